@@ -1,0 +1,68 @@
+"""Track training runs, query them, and open TensorBoard on the ones that match."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Each name loads on first use, so that a training script never pays for pandas or SQLAlchemy.
+_EXPORTS = {
+    "errors": "BoardError ColumnError ExportError FlagError QueryError RunFailed StoreError"
+    " TfrunsError TfrunsWarning",
+    "record.flags": "Flags flag flags",
+    "record.log": "is_run_active log_eval log_metrics log_properties run_dir",
+    "index.refresh": "reindex",
+    "query.expressions": "col",
+    "query.history": "history",
+    "query.lookup": "latest_run ls_runs run_info",
+    "query.run": "Run",
+    "tables.export": "export_runs",
+    "launch.inline": "start_run",
+    "launch.train": "train",
+    "board.board": "Board tensorboard",
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if TYPE_CHECKING:
+    from tfruns_py.board.board import Board as Board
+    from tfruns_py.board.board import tensorboard as tensorboard
+    from tfruns_py.errors import BoardError as BoardError
+    from tfruns_py.errors import ColumnError as ColumnError
+    from tfruns_py.errors import ExportError as ExportError
+    from tfruns_py.errors import FlagError as FlagError
+    from tfruns_py.errors import QueryError as QueryError
+    from tfruns_py.errors import RunFailed as RunFailed
+    from tfruns_py.errors import StoreError as StoreError
+    from tfruns_py.errors import TfrunsError as TfrunsError
+    from tfruns_py.errors import TfrunsWarning as TfrunsWarning
+    from tfruns_py.index.refresh import reindex as reindex
+    from tfruns_py.launch.inline import start_run as start_run
+    from tfruns_py.launch.train import train as train
+    from tfruns_py.query.expressions import col as col
+    from tfruns_py.query.history import history as history
+    from tfruns_py.query.lookup import latest_run as latest_run
+    from tfruns_py.query.lookup import ls_runs as ls_runs
+    from tfruns_py.query.lookup import run_info as run_info
+    from tfruns_py.query.run import Run as Run
+    from tfruns_py.record.flags import Flags as Flags
+    from tfruns_py.record.flags import flag as flag
+    from tfruns_py.record.flags import flags as flags
+    from tfruns_py.record.log import is_run_active as is_run_active
+    from tfruns_py.record.log import log_eval as log_eval
+    from tfruns_py.record.log import log_metrics as log_metrics
+    from tfruns_py.record.log import log_properties as log_properties
+    from tfruns_py.record.log import run_dir as run_dir
+    from tfruns_py.tables.export import export_runs as export_runs
+else:
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,3 @@
+from tfruns_py.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""TensorBoard: the view of a selection, and the server."""

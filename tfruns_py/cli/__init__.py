@@ -1,0 +1,1 @@
+"""The `tfruns` command: each command parses, calls the library and prints."""

@@ -1,0 +1,48 @@
+"""The commands, and how their errors and warnings are printed.
+
+Each command imports the library only when it runs, so that `--help` and completion are quick.
+"""
+
+import warnings
+from typing import Annotated
+
+import typer
+
+import tfruns_py
+from tfruns_py.cli import board, runs, train
+from tfruns_py.errors import FlagError, QueryError, TfrunsError
+from tfruns_py.notices import notice
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(context_settings={"allow_interspersed_args": False})(train.train)
+for command in (runs.ls, runs.show, runs.history, board.tensorboard, runs.export, runs.reindex):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"tfruns_py {tfruns_py.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Track training runs, query them, and open TensorBoard on the ones that match."""
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: notice(str(message))
+    try:
+        app(prog_name="tfruns")
+    except TfrunsError as error:
+        notice(str(error))
+        is_usage = isinstance(error, QueryError | FlagError) or type(error) is TfrunsError
+        raise SystemExit(2 if is_usage else 1) from None

@@ -1,0 +1,77 @@
+"""The arguments and options that several commands share."""
+
+import contextlib
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from tfruns_py.errors import TfrunsError
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def query_options(
+    order: str | None, ascending: bool, latest: int | None, limit: int | None
+) -> dict[str, Any]:
+    """The selection options, by the names that the library has for them."""
+    return {"order": order, "decreasing": not ascending, "latest_n": latest, "limit": limit}
+
+
+def _complete(ctx: typer.Context, incomplete: str, *, with_ids: bool) -> list[str]:
+    from tfruns_py.query.execute import all_ids, ask
+    from tfruns_py.query.query import make_query
+    from tfruns_py.rundir.store import find_store
+
+    with contextlib.suppress(TfrunsError):
+        store = find_store(ctx.params.get("runs_dir"))
+        words = [
+            *ask(store, make_query(limit=0)).all_columns,
+            *(all_ids(store) if with_ids else []),
+        ]
+        return sorted(word for word in words if word.startswith(incomplete))
+    return []
+
+
+def complete_column(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _complete(ctx, incomplete, with_ids=False)
+
+
+def complete_selection(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _complete(ctx, incomplete, with_ids=True)
+
+
+Selections = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[RUNS]...",
+        help='Filters such as "eval_acc > 0.98", or ids, endings of ids, names or folders.',
+        autocompletion=complete_selection,
+        show_default=False,
+    ),
+]
+Order = Annotated[
+    str | None,
+    typer.Option(
+        help='Columns to sort by, greatest first: "eval_acc, lr asc".',
+        autocompletion=complete_column,
+    ),
+]
+Ascending = Annotated[bool, typer.Option("--ascending", help="Sort least first.")]
+Latest = Annotated[
+    int | None, typer.Option(min=0, help="Look at only this many of the newest runs.")
+]
+Limit = Annotated[int | None, typer.Option(min=0, help="Keep only this many of the matches.")]
+Columns = Annotated[
+    str | None,
+    typer.Option(help='Just these columns: "eval_acc, flag_*".', autocompletion=complete_column),
+]
+Archived = Annotated[bool, typer.Option("--archived", help="Use the archived runs.")]
+Formatted = Annotated[Format, typer.Option("--format", help="CSV and JSON keep every digit.")]
+RunsDir = Annotated[
+    str | None, typer.Option(metavar="PATH", help="The store, if not $TFRUNS_DIR or ./tfruns.")
+]

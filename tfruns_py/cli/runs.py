@@ -1,0 +1,168 @@
+"""The commands that read the store."""
+
+import shutil
+import sys
+import textwrap
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tfruns_py.cli.options import (
+    Archived,
+    Ascending,
+    Columns,
+    Format,
+    Formatted,
+    Latest,
+    Limit,
+    Order,
+    RunsDir,
+    Selections,
+    complete_column,
+    complete_selection,
+    query_options,
+)
+from tfruns_py.errors import listed
+from tfruns_py.notices import counted, notice
+
+if TYPE_CHECKING:
+    from tfruns_py.query.table import Table
+
+
+def ls(
+    runs: Selections = None,
+    order: Order = None,
+    ascending: Ascending = False,
+    latest: Latest = None,
+    limit: Limit = None,
+    columns: Columns = None,
+    archived: Archived = False,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+) -> None:
+    """List runs, newest first."""
+    from tfruns_py.query.execute import all_ids, ask
+    from tfruns_py.query.query import as_columns
+    from tfruns_py.query.resolver import resolve_query
+    from tfruns_py.report.listing import fitted_listing
+    from tfruns_py.tables.short_names import short_ids
+
+    store, query = resolve_query(
+        runs or [], runs_dir, archived=archived, **query_options(order, ascending, latest, limit)
+    )
+    answer = ask(store, query, as_columns(columns) or query.columns)
+    if not answer.found:
+        notice(
+            "No run matches." if answer.all_columns else f"There are no runs in {answer.folder}."
+        )
+        if format is Format.table:
+            return
+    if columns or format is not Format.table:
+        _print_table(answer.wanted_table() if columns else answer.table(), format)
+        return
+
+    named, width = answer.wanted_table(), shutil.get_terminal_size().columns
+    if not query.archived:  # only the full path selects an archived run
+        named["id"] = short_ids(named["id"], among=all_ids(store))
+    lines, left_out = fitted_listing(answer.table(), named, width)
+    _print_lines(lines)
+    if left_out:
+        text = f"Not shown: {listed(left_out, most=6)}. Pick with --columns."
+        typer.secho(textwrap.fill(text, width), dim=True, err=True)
+
+
+def show(
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            help="An id, its ending, a name or a filter.", autocompletion=complete_selection
+        ),
+    ] = None,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Describe one run. The default is the latest."""
+    from tfruns_py.query.lookup import latest_run, run_info
+    from tfruns_py.report.description import describe_run
+
+    found = latest_run(runs_dir=runs_dir) if run is None else run_info(run, runs_dir=runs_dir)
+    for index, (title, lines) in enumerate(describe_run(found)):
+        _print_lines(["\n" * bool(index) + title, *(f"  {line}" for line in lines)])
+
+
+def history(
+    runs: Selections = None,
+    names: Annotated[
+        str | None,
+        typer.Option(help='Just these curves: "loss, val_loss".', autocompletion=complete_column),
+    ] = None,
+    order: Order = None,
+    ascending: Ascending = False,
+    latest: Latest = None,
+    limit: Limit = None,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Print every point of some runs' curves. The default is the latest run."""
+    from tfruns_py.query.history import history_table
+    from tfruns_py.query.resolver import narrow
+
+    _print_table(
+        history_table(
+            narrow(runs or [], runs_dir, **query_options(order, ascending, latest, limit)), names
+        ),
+        format,
+    )
+
+
+def export(
+    to: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE", help="Ending in .csv .tsv .json .jsonl .parquet .xlsx .md .html or .tex"
+        ),
+    ],
+    runs: Selections = None,
+    order: Order = None,
+    ascending: Ascending = False,
+    latest: Latest = None,
+    limit: Limit = None,
+    columns: Columns = None,
+    archived: Archived = False,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Write the runs table to a file. The default is every run."""
+    from tfruns_py.query.execute import ask
+    from tfruns_py.query.query import as_columns
+    from tfruns_py.query.resolver import resolve_query
+    from tfruns_py.tables.export import write_table
+
+    store, query = resolve_query(
+        runs or [], runs_dir, archived=archived, **query_options(order, ascending, latest, limit)
+    )
+    answer = ask(store, query, as_columns(columns))
+    path = write_table(answer.wanted_table() if columns else answer.table(), to)
+    notice(f"Wrote {counted(len(answer.found), 'run')} to {path}")
+
+
+def reindex(runs_dir: RunsDir = None) -> None:
+    """Read every run again, as after editing files inside a finished one."""
+    from tfruns_py.index.refresh import reindex
+
+    notice(f"Indexed {counted(reindex(runs_dir=runs_dir), 'run')}.")
+
+
+def _print_table(table: "Table", format: Format) -> None:
+    from tfruns_py.report.listing import full_listing
+    from tfruns_py.tables.data_formats import to_csv, to_json
+
+    if format is Format.table:
+        _print_lines(full_listing(table))
+    else:
+        text = to_csv(table) if format is Format.csv else to_json(table)
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+        sys.stdout.flush()
+
+
+def _print_lines(lines: list[str]) -> None:
+    """The first is a heading."""
+    typer.echo("\n".join([typer.style(lines[0], bold=True), *lines[1:]]))

@@ -1,0 +1,69 @@
+"""What we raise. Every message names the bad value and the way out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tfruns_py.query.run import Run
+
+
+class TfrunsError(Exception):
+    """The base of all our errors."""
+
+
+class FlagError(TfrunsError):
+    """A flag is undeclared or has an unusable value, or a flags file cannot be read."""
+
+
+class QueryError(TfrunsError):
+    """A filter, an order or a selection of runs makes no sense."""
+
+
+class ColumnError(QueryError, LookupError):
+    """A name fits no column, or several."""
+
+
+class StoreError(TfrunsError):
+    """The store or its index cannot be used."""
+
+
+class BoardError(TfrunsError):
+    """TensorBoard has nothing to show, or did not start."""
+
+
+class ExportError(TfrunsError):
+    """A table cannot be written where or how it was asked for."""
+
+
+class RunFailed(TfrunsError):
+    """The script did not complete. `.run` is its record."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.run = run
+
+    def __str__(self) -> str:
+        return f"Run {self.run.id} {self.run.status}: {self.run['error_message']}"
+
+
+class TfrunsWarning(UserWarning):
+    """Something is wrong, and the work went on without it."""
+
+
+def listed(names: Iterable[str], most: int = 20) -> str:
+    """Names for a message: `'a', 'b' and 3 more`."""
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """The sentence that follows `No such name.`: the nearest choice, or all of them."""
+    from difflib import get_close_matches
+
+    choices = list(choices)
+    if close := get_close_matches(name, choices, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"The choices are {listed(choices)}." if choices else "There are none."

@@ -1,0 +1,1 @@
+"""The database, and keeping its rows in step with the run directories."""

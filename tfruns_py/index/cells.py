@@ -1,0 +1,72 @@
+"""Any value as (kind, number, text), so that SQL compares it as Python would.
+
+Two values of one kind compare as their (number, text) pairs do. No part is ever NULL or NaN,
+on which databases disagree, and no integer is too large.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from tfruns_py.rundir.summary import TIME_COLUMNS, Summary
+
+# The kinds, in the order in which they sort. MISSING is None or NaN.
+NUMBER, TIME, BOOLEAN, TEXT, LIST, MISSING = range(6)
+
+
+class Cell(NamedTuple):
+    kind: int
+    number: float = 0.0
+    text: str = ""
+
+
+def cell(value: Any) -> Cell:
+    match value:
+        case None:
+            return Cell(MISSING)
+        case bool():
+            return Cell(BOOLEAN, float(value))
+        case float():
+            return Cell(MISSING) if math.isnan(value) else Cell(NUMBER, value)
+        case int():
+            return _integer(value)
+        case str():
+            return Cell(TEXT, text=value)
+        case datetime():
+            return Cell(TIME, value.timestamp())
+    return Cell(LIST, text=json.dumps(_canonical(value), sort_keys=True))
+
+
+def cells_of(summary: Summary) -> Iterator[tuple[tuple[str, str], Cell]]:
+    """Each of a run's cells, after the name and part of its field."""
+    for name, value in summary.row.items():
+        yield (name, "value"), Cell(TIME, value) if name in TIME_COLUMNS else cell(value)
+        if isinstance(value, list):
+            for item in {cell(item) for item in value}:
+                yield (name, "item"), item
+    for name, extremes in summary.extremes.items():
+        for part, value in extremes.items():
+            yield (name, part), cell(value)
+
+
+def _integer(value: int) -> Cell:
+    """The greatest float that is not above `value`, and what is left as text that sorts."""
+    if abs(value) <= 2**53:
+        return Cell(NUMBER, float(value))
+    limit = int(sys.float_info.max)
+    value = max(value, -limit)
+    floor = float(min(value, limit))
+    if floor > value:
+        floor = math.nextafter(floor, -math.inf)
+    rest = f"{value - int(floor):x}"
+    return Cell(NUMBER, floor, "" if rest == "0" else f"{len(rest):08}{rest}")
+
+
+def _canonical(value: Any) -> Any:
+    """Spell 1.0 as 1, so that equal lists have equal texts."""
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,128 @@
+"""Opening the index: transactions, upgrades, and recovery from damage."""
+
+import contextlib
+import json
+import sqlite3
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from sqlalchemy import Connection, Engine, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from tfruns_py.errors import StoreError
+from tfruns_py.index.location import database_path
+from tfruns_py.index.schema import REVISION
+from tfruns_py.notices import notice
+from tfruns_py.rundir.store import Store
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+T = TypeVar("T")
+
+LOCK_SECONDS = 60
+_SIGNS_OF_DAMAGE = (
+    "not a database",
+    "malformed",
+    "no such table",
+    "no such column",
+    "already exists",
+    "Could not decode",
+)
+# What a connection reports when another process has moved the file from under it.
+_SIGNS_OF_A_MOVE = ("SQLITE_READONLY_DBMOVED", "SQLITE_IOERR")
+
+
+def with_index(store: Store, work: Callable[[Connection], T], patience: float = LOCK_SECONDS) -> T:
+    """Call `work` on the store's index, and again on a new index if that one proves damaged."""
+    path = database_path(store)
+    fault: BaseException | None = None
+    for _ in range(3):
+        inode = _inode(path)
+        try:
+            if path != store.database:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with _engine(path, patience).connect() as connection:
+                _upgrade(connection, path)
+                return work(connection)
+        except (DBAPIError, json.JSONDecodeError) as error:
+            fault = getattr(error, "orig", error)
+        if not isinstance(fault, sqlite3.Error) or any(s in str(fault) for s in _SIGNS_OF_DAMAGE):
+            if _inode(path) == inode:  # or else another process has seen to it
+                _set_aside(path, fault)
+        elif not getattr(fault, "sqlite_errorname", "").startswith(_SIGNS_OF_A_MOVE):
+            break
+    raise StoreError(
+        f"Cannot use the index {path}: {fault}. The runs are not affected: try again, or delete"
+        " that file and it will be rebuilt."
+    )
+
+
+@contextlib.contextmanager
+def transaction(connection: Connection, *, write: bool = False) -> Iterator[None]:
+    """A writer takes the lock at once: SQLite waits for it then, but not on a later upgrade."""
+    with connection.begin():
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        yield
+
+
+def alembic_config(connection: Connection) -> "Config":
+    from alembic.config import Config
+
+    package = Path(__file__).parents[1]
+    installed = package / "_migrations"
+    folder = installed if installed.is_dir() else package.parent / "migrations"
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    return config
+
+
+@lru_cache(maxsize=32)
+def _engine(path: Path, patience: float) -> Engine:
+    """No connection outlives its use, so a fork or a replaced file does no harm."""
+
+    def connect() -> sqlite3.Connection:
+        return sqlite3.connect(path, timeout=patience, isolation_level=None)
+
+    return create_engine("sqlite://", creator=connect, poolclass=NullPool)
+
+
+def _upgrade(connection: Connection, path: Path) -> None:
+    with transaction(connection):
+        revision = _revision(connection)
+    if revision is not None and revision > REVISION:
+        raise StoreError(
+            f"The index {path} is from a newer tfruns_py (schema {revision}; this one knows"
+            f" {REVISION}). It was left as it is. Upgrade tfruns_py to use this store."
+        )
+    with connection.begin():
+        # Not WAL, which is unreadable in a read-only folder. And not the default, where the
+        # journal's coming and going would make the store's folder look changed.
+        connection.exec_driver_sql("PRAGMA journal_mode=TRUNCATE")
+    if revision != REVISION:
+        from alembic import command
+
+        with transaction(connection, write=True):
+            command.upgrade(alembic_config(connection), "head")
+
+
+def _revision(connection: Connection) -> str | None:
+    exists = "SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'"
+    if connection.exec_driver_sql(exists).first():
+        return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    return None
+
+
+def _inode(path: Path) -> int | None:
+    with contextlib.suppress(OSError):
+        return path.stat().st_ino
+    return None
+
+
+def _set_aside(path: Path, fault: object) -> None:
+    aside = path.with_name(f"{path.name}.damaged")
+    with contextlib.suppress(FileNotFoundError):
+        path.replace(aside)
+        notice(f"The index is damaged ({fault}), and will be rebuilt. The old one is {aside}.")

@@ -1,0 +1,185 @@
+"""Keeping the index in step with the run directories, without looking at every run."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, Connection, func, select, update
+
+from tfruns_py.index.database import transaction, with_index
+from tfruns_py.index.location import database_path
+from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs
+from tfruns_py.index.schema import folders, runs
+from tfruns_py.notices import notice, warn
+from tfruns_py.rundir.state import State, look_at
+from tfruns_py.rundir.store import (
+    Store,
+    StrPath,
+    changes_since,
+    find_store,
+    is_run,
+    store_of,
+    subfolders,
+)
+from tfruns_py.rundir.summary import Summary, summarize
+
+T = TypeVar("T")
+
+_BATCH = 500  # runs in a transaction: few enough that no other writer waits long
+
+
+def reindex(*, runs_dir: StrPath | None = None) -> int:
+    """Read every run again, archived ones too, and return how many there are.
+
+    Queries notice new, removed and live runs by themselves. This is for after an edit inside a
+    finished run.
+
+    Example:
+        reindex()
+    """
+    store = find_store(runs_dir)
+    counts = [read_index(store, archived, _count, reread=True) for archived in (False, True)]
+    return sum(count or 0 for count in counts)
+
+
+def read_index(
+    store: Store, archived: bool, read: Callable[[Connection, int], T], reread: bool = False
+) -> T | None:
+    """Bring the index up to date, then call `read` with the key of the store's folder.
+
+    Returns None, and creates nothing, where there is no store.
+    """
+    root = store.folder(archived)
+    if not has_index(store) and not any(is_run(root / name) for name in subfolders(root)):
+        return None
+
+    def work(connection: Connection) -> T:
+        folder = _refresh(connection, store, archived, reread)
+        with transaction(connection):
+            return read(connection, folder)
+
+    return with_index(store, work)
+
+
+def has_index(store: Store) -> bool:
+    return store.root.is_dir() and database_path(store).exists()
+
+
+def index_run(state: State, summary: Summary, patience: float) -> None:
+    """Put one run in the index, waiting `patience` seconds at most for a lock."""
+    store, archived = store_of(state.paths.root)
+
+    def work(connection: Connection) -> None:
+        with transaction(connection, write=True):
+            put_runs(connection, ensure_folder(connection, archived), [(state, summary)])
+
+    with_index(store, work, patience)
+
+
+def _refresh(connection: Connection, store: Store, archived: bool, reread: bool) -> int:
+    root = store.folder(archived)
+    with transaction(connection):
+        last = find_folder(connection, archived)
+    if last is None:
+        with transaction(connection, write=True):
+            ensure_folder(connection, archived)
+        return _refresh(connection, store, archived, reread)
+
+    # Note how things stand before looking, so that a change made meanwhile shows next time.
+    stamp = _stamp(root)
+    announced, bookmark = changes_since(store, last.bookmark)
+    fingerprints = partial(_fingerprints, connection, last.pk)
+    with transaction(connection):
+        known = fingerprints(runs.c.is_settled.is_(False))
+        suspects = known.keys() | json.loads(last.other_names)
+        must_list = reread or announced or stamp is None or stamp != last.stamp
+        if must_list:
+            known = fingerprints()
+    if must_list:
+        present = subfolders(root)
+        suspects |= present if reread else present & announced
+        suspects |= present ^ known.keys()
+        if len(present - known.keys()) > 0 and last.stamp is None and not known and not reread:
+            notice(f"Building the index of {root} from its run directories.")
+
+    others: set[str] = set()
+    ordered = sorted(suspects)
+    for start in _with_progress(range(0, len(ordered), _BATCH)):
+        states = {name: look_at(root / name) for name in ordered[start : start + _BATCH]}
+        gone = {name for name, state in states.items() if state is None}
+        others |= {name for name in gone if (root / name).is_dir()}
+        changed = [
+            s for s in states.values() if s and (reread or s.fingerprint != known.get(s.paths.id))
+        ]
+        _write(connection, last.pk, changed, gone & known.keys(), known)
+
+    now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(sorted(others))}
+    with transaction(connection):
+        is_saved = connection.execute(select(folders).filter_by(pk=last.pk, **now)).first()
+    if not is_saved:
+        with transaction(connection, write=True):
+            connection.execute(update(folders).filter_by(pk=last.pk).values(now))
+    return int(last.pk)
+
+
+def _write(
+    connection: Connection, folder: int, changed: list[State], gone: set[str], known: dict[str, str]
+) -> None:
+    if not changed and not gone:
+        return
+    summaries = [summarize(state) for state in changed]  # slow, so done before taking the lock
+    with transaction(connection, write=True):
+        stored = _fingerprints(connection, folder, runs.c.id.in_([s.paths.id for s in changed]))
+        read = []
+        for state, summary in zip(changed, summaries, strict=True):
+            # If another process has written something else, the next query sees who is right.
+            is_disputed = stored.get(state.paths.id) not in (
+                known.get(state.paths.id),
+                state.fingerprint,
+            )
+            read.append((replace(state, is_settled=False) if is_disputed else state, summary))
+        drop_runs(connection, folder, gone)
+        put_runs(connection, folder, read)
+        # Until this refresh ends, its rows may be older than another process's stamp.
+        connection.execute(update(folders).filter_by(pk=folder).values(stamp=None))
+    for state, summary in read:
+        for problem in summary.problems:
+            warn(f"Run {state.paths.id}: {problem}")
+
+
+def _fingerprints(
+    connection: Connection, folder: int, *where: ColumnElement[bool]
+) -> dict[str, str]:
+    found = select(runs.c.id, runs.c.fingerprint).where(runs.c.folder == folder, *where)
+    return dict(connection.execute(found).tuples().all())
+
+
+def _count(connection: Connection, folder: int) -> int:
+    return connection.execute(select(func.count()).where(runs.c.folder == folder)).scalar_one()
+
+
+def _stamp(folder: Path) -> str | None:
+    """What changes when a run comes or goes. None while a further change could still hide."""
+    try:
+        stat = folder.stat()
+    except OSError:
+        return None
+    tick = 0.05 if stat.st_mtime_ns % 10**9 else 2  # of the file system's clock, with a margin
+    if time.time() - max(stat.st_mtime, stat.st_ctime) < tick:
+        return None
+    return f"{stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+def _with_progress(batches: range) -> Iterable[int]:
+    if len(batches) < 3 or not sys.stderr.isatty():
+        return batches
+
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(batches, "Reading runs", console=Console(stderr=True), transient=True)

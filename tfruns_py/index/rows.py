@@ -1,0 +1,82 @@
+"""Writing and removing runs' rows. The caller holds a write transaction."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select
+
+from tfruns_py.index.cells import cells_of
+from tfruns_py.index.schema import cells, fields, folders, runs
+from tfruns_py.rundir.state import State
+from tfruns_py.rundir.store import ARCHIVE
+from tfruns_py.rundir.summary import Summary
+
+
+def find_folder(connection: Connection, archived: bool) -> Row[Any] | None:
+    return connection.execute(select(folders).where(folders.c.name == _name(archived))).first()
+
+
+def ensure_folder(connection: Connection, archived: bool) -> int:
+    if folder := find_folder(connection, archived):
+        return int(folder.pk)
+    new = insert(folders).values(name=_name(archived), bookmark="", other_names="[]")
+    return int(connection.execute(new.returning(folders.c.pk)).scalar_one())
+
+
+def field_keys(connection: Connection, folder: int) -> dict[tuple[str, str], int]:
+    found = connection.execute(select(fields).where(fields.c.folder == folder))
+    return {(field.name, field.part): field.pk for field in found}
+
+
+def put_runs(connection: Connection, folder: int, read: Sequence[tuple[State, Summary]]) -> None:
+    if not read:
+        return
+    drop_runs(connection, folder, [state.paths.id for state, _ in read])
+    rows = [_row(folder, state, summary) for state, summary in read]
+    added = connection.execute(insert(runs).returning(runs.c.id, runs.c.pk), rows)
+    run_keys = {run.id: run.pk for run in added}
+    found = [
+        (key, cell, run_keys[state.paths.id]) for state, s in read for key, cell in cells_of(s)
+    ]
+    keys = field_keys(connection, folder)
+    if new := {key for key, _, _ in found} - keys.keys():
+        connection.execute(
+            insert(fields), [{"folder": folder, "name": n, "part": p} for n, p in new]
+        )
+        keys = field_keys(connection, folder)
+    # Tuples go straight to the driver, which halves the time of a rebuild.
+    statement = str(insert(cells).compile(connection))
+    connection.exec_driver_sql(statement, [(keys[key], *cell, run) for key, cell, run in found])
+
+
+def drop_runs(connection: Connection, folder: int, ids: Collection[str]) -> None:
+    """Remove these runs, and the columns that no other run has."""
+    if not ids:
+        return
+    chosen = (runs.c.folder == folder) & (runs.c.id == bindparam("chosen"))
+    each = [{"chosen": run_id} for run_id in ids]
+    run = select(runs.c.pk).where(chosen).scalar_subquery()
+    connection.execute(delete(cells).where(cells.c.run == run), each)
+    connection.execute(delete(runs).where(chosen), each)
+    connection.execute(delete(fields).where(~exists().where(cells.c.field == fields.c.pk)))
+
+
+def summary_from(row: str, details: str) -> Summary:
+    return Summary(json.loads(row), **json.loads(details))
+
+
+def _row(folder: int, state: State, summary: Summary) -> dict[str, Any]:
+    return {
+        "folder": folder,
+        "id": state.paths.id,
+        "start": summary.row.get("start", 0),
+        "is_settled": state.is_settled,
+        "fingerprint": state.fingerprint,
+        "row": json.dumps(summary.row, separators=(",", ":")),
+        "details": json.dumps({key: v for key, v in vars(summary).items() if key != "row"}),
+    }
+
+
+def _name(archived: bool) -> str:
+    return ARCHIVE if archived else "."

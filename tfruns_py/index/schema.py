@@ -1,0 +1,72 @@
+"""The tables. Alembic alone creates them: a change here needs a revision in `migrations/`."""
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+#: The newest revision. Knowing it spares every open but the first from loading Alembic.
+REVISION = "0001"
+
+metadata = MetaData()
+
+#: The store's own folder and its archive, and how each looked when it was last listed.
+folders = Table(
+    "folders",
+    metadata,
+    Column("pk", Integer, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("stamp", Text),
+    Column("bookmark", Text, nullable=False),
+    Column("other_names", Text, nullable=False),  # a JSON list of the subfolders that are no runs
+    UniqueConstraint("name", name="folders_by_name"),
+)
+
+#: A run's row of the runs table as one JSON text, which is the quickest to hand back.
+runs = Table(
+    "runs",
+    metadata,
+    Column("pk", Integer, primary_key=True),
+    Column("folder", Integer, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("start", Double, nullable=False),
+    Column("is_settled", Boolean, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("row", Text, nullable=False),
+    Column("details", Text, nullable=False),
+    UniqueConstraint("folder", "id", name="runs_by_id"),
+    Index("runs_by_start", "folder", "start", "id"),
+    Index("runs_by_settled", "folder", "is_settled"),
+)
+
+#: The columns in use. `part` is `value`, `min`, `max`, or `item` for the members of a list.
+fields = Table(
+    "fields",
+    metadata,
+    Column("pk", Integer, primary_key=True),
+    Column("folder", Integer, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("part", Text, nullable=False),
+    UniqueConstraint("folder", "name", "part", name="fields_by_name"),
+)
+
+#: Every value once more, in sorted order, for filtering and ordering. See `cells.py`.
+cells = Table(
+    "cells",
+    metadata,
+    Column("field", Integer, primary_key=True),
+    Column("kind", SmallInteger, primary_key=True),
+    Column("number", Double, primary_key=True),
+    Column("text", Text, primary_key=True),
+    Column("run", Integer, primary_key=True),
+    Index("cells_by_run", "run", "field"),
+    sqlite_with_rowid=False,
+)

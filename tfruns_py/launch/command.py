@@ -1,0 +1,43 @@
+"""The command line and environment that a script is started with."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tfruns_py import record
+from tfruns_py.errors import TfrunsError
+from tfruns_py.rundir.store import StrPath
+
+Script = StrPath | Sequence[StrPath]
+
+_BOOT = Path(record.__file__).with_name("boot")
+
+
+def build_command(script: Script, args: Sequence[object], python: StrPath | None) -> list[str]:
+    if isinstance(args, str):
+        raise TfrunsError(f"args must be a list of words, such as {args.split()!r}.")
+    if isinstance(script, str | os.PathLike):
+        path = os.path.expanduser(script)
+        if not os.path.exists(path):
+            raise TfrunsError(f"There is no script {path!r} in {Path.cwd()}.")
+        command = [os.path.expanduser(python or sys.executable), path]
+    elif python:
+        raise TfrunsError("python= is for a script. In a command, name the interpreter yourself.")
+    else:
+        command = [str(word) for word in script]
+    if not command or not shutil.which(command[0]):
+        raise TfrunsError(f"There is no program {''.join(command[:1])!r} to run.")
+    return [*command, *map(str, args)]
+
+
+def script_name(script: Script) -> str:
+    """The script, or a command's first Python file, or else its program."""
+    words = [str(script)] if isinstance(script, str | os.PathLike) else list(map(str, script))
+    return next((word for word in words if word.endswith(".py") and " " not in word), words[0])
+
+
+def build_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    search_path = os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, **variables, "PYTHONPATH": search_path}

@@ -1,0 +1,69 @@
+"""From how a script or a `start_run` block ended, to the run's status and error."""
+
+import os
+import signal
+from dataclasses import dataclass
+
+from tfruns_py.launch.process import Exit
+from tfruns_py.record.crash import describe
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.rundir.journal import read_journal
+
+STOP_SIGNALS = [
+    number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+]
+_WINDOWS_CTRL_C = 0xC000013A
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: str
+    error_message: str | None = None
+    traceback: str | None = None
+    exit_code: int | None = None
+
+
+def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
+    code = exit.code
+    # A script may handle Ctrl-C and go on to succeed. One that exits on SIGTERM has been cut short.
+    asked = [s for s in STOP_SIGNALS if s in exit.signals and (code or s != signal.SIGINT)]
+    if code == 0 and not asked:
+        return Ending("completed", exit_code=code)
+
+    # The last process to raise is the script itself, or the one whose failure made it exit.
+    error = [{}, *read_journal(paths).errors][-1] if code in (1, -signal.SIGINT) else {}
+    message, traceback = error.get("message"), error.get("traceback")
+    # A shell reports its child's signal as 128 more than the number.
+    cause = next((s for s in signal.Signals if code in (-s, 128 + s)), None)
+    if code == _WINDOWS_CTRL_C or message == "KeyboardInterrupt":
+        cause = signal.SIGINT
+    if cause in STOP_SIGNALS or (asked and not cause and (not message or asked != [signal.SIGINT])):
+        name = (cause or asked[-1]).name.replace("SIGINT", "Ctrl-C")
+        return Ending("interrupted", f"Stopped by {name}.", traceback, code)
+    if cause and cause.name == "SIGKILL":
+        return Ending("killed", "Killed by SIGKILL, as when memory runs out.", exit_code=code)
+    if cause and code < 0:
+        return Ending("failed", f"Crashed with {cause.name}.", exit_code=code)
+    return Ending(
+        "failed", message or f"Exited with code {code}.{_last_words(paths)}", traceback, code
+    )
+
+
+def ending_of_exception(error: BaseException) -> Ending:
+    if isinstance(error, SystemExit) and error.code in (0, None):
+        return Ending("completed")
+    described = describe(error)
+    if isinstance(error, KeyboardInterrupt):
+        return Ending("interrupted", "Stopped by Ctrl-C.", described["traceback"])
+    return Ending("failed", described["message"], described["traceback"])
+
+
+def _last_words(paths: RunPaths) -> str:
+    """`sys.exit("why")` and argparse give their reason in the last line."""
+    try:
+        with paths.output.open("rb") as output:
+            output.seek(max(0, output.seek(0, os.SEEK_END) - 2000))
+            line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+    except OSError:
+        return ""
+    return f" Its last line was: {line[:300]}" if line else ""

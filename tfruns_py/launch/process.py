@@ -1,0 +1,86 @@
+"""Running the script's process to its end."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tfruns_py.errors import TfrunsError
+from tfruns_py.launch.strays import stop_strays
+from tfruns_py.launch.streams import open_channels
+from tfruns_py.launch.transcript import Transcript
+from tfruns_py.launch.watchdog import RELAYED_SIGNALS, Watchdog
+from tfruns_py.record.paths import RunPaths
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    #: The signals that reached the launcher, and through it the script.
+    signals: list[int]
+
+
+def run_process(
+    command: list[str],
+    environment: Mapping[str, str],
+    paths: RunPaths,
+    echo: bool,
+    on_start: Callable[[int], None],
+) -> Exit:
+    signals: list[int] = []
+    with contextlib.ExitStack() as stack:
+        transcript = stack.enter_context(contextlib.closing(Transcript(paths.output)))
+        channels = stack.enter_context(open_channels(transcript, echo))
+        watchdog = Watchdog(paths, [channel.reader for channel in channels])
+        stack.callback(watchdog.close)
+        if not channels[0].is_terminal:
+            environment = {"PYTHONUNBUFFERED": "1", **environment}  # or a pipe would hold it back
+        try:
+            process = subprocess.Popen(
+                command, env=environment, stdout=channels[0].writer, stderr=channels[-1].writer
+            )
+        except OSError as error:
+            raise TfrunsError(f"Cannot run {command[0]!r}: {error.strerror}.") from None
+
+        def relay(number: int, _: Any) -> None:
+            signals.append(number)
+            if not watchdog.also_got(number):
+                process.send_signal(number)
+
+        def resize(*_: Any) -> None:
+            for channel in channels:
+                channel.match_size()
+
+        handlers = dict.fromkeys(RELAYED_SIGNALS, relay)
+        if sys.platform != "win32":
+            handlers[signal.SIGWINCH] = resize
+        try:
+            with _handling(handlers):
+                watchdog.watch(process.pid)
+                on_start(process.pid)
+                process.wait()
+        finally:
+            if process.poll() is None:  # an exception in the launcher, such as a caller's timeout
+                process.terminate()
+            if signals or process.returncode != 0:
+                stop_strays(paths.root)
+    return Exit(process.returncode, signals)
+
+
+@contextlib.contextmanager
+def _handling(handlers: Mapping[int, Callable[..., None]]) -> Iterator[None]:
+    """An ignored signal stays ignored, as `nohup` wants. Only the main thread can have handlers."""
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number, handler in handlers.items():
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                before[number] = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            signal.signal(number, old)

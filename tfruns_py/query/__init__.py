@@ -1,0 +1,1 @@
+"""Expressions, their parser and SQL, the runs table and the resolver."""

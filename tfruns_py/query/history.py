@@ -1,0 +1,69 @@
+"""Every point of some runs' curves."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfruns_py.errors import QueryError
+from tfruns_py.notices import warn
+from tfruns_py.query.names import resolve_name
+from tfruns_py.query.query import OrderBy, as_columns
+from tfruns_py.query.resolver import Runs, resolve
+from tfruns_py.query.table import Table, to_frame
+from tfruns_py.rundir.curve import Curve
+from tfruns_py.rundir.curves import event_files, read_curves
+from tfruns_py.rundir.state import look_at
+from tfruns_py.rundir.store import StrPath
+from tfruns_py.rundir.summary import read_content, result_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_YEAR_9999 = 253402214400
+
+
+def history(
+    runs: Runs, names: OrderBy = None, *, runs_dir: StrPath | None = None
+) -> "pd.DataFrame":
+    """A long table of points: `id`, `name`, `step`, `time` and `value`.
+
+    `runs` can also be plain TensorBoard log folders. `names` picks curves as a query would.
+
+    Example:
+        history(ls_runs(latest_n=2), "val_loss").pivot(index="step", columns="id", values="value")
+    """
+    return to_frame(history_table(resolve(runs, runs_dir, log_folders=True), names))
+
+
+def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
+    curves_of = {folder: _curves(folder) for folder in folders}
+    columns = {c for curves in curves_of.values() for name in curves for c in result_columns(name)}
+    wanted = [resolve_name(column.name, columns) for column in as_columns(names) if columns]
+
+    table: Table = {"id": [], "name": [], "step": [], "time": [], "value": []}
+    for folder, curves in curves_of.items():
+        curve_in = {column: name for name in curves for column in result_columns(name)}
+        chosen = [next((curve_in[c] for c in fits if c in curve_in), "") for fits in wanted]
+        for name in curves if names is None else dict.fromkeys(filter(None, chosen)):
+            curve = curves[name]
+            table["id"] += [folder.name] * len(curve.steps)
+            table["name"] += [name] * len(curve.steps)
+            table["step"] += curve.steps
+            table["time"] += [
+                datetime.fromtimestamp(t, UTC) if 0 <= t < _YEAR_9999 else None for t in curve.times
+            ]
+            table["value"] += curve.readable(curve.values)
+    return table
+
+
+def _curves(folder: Path) -> dict[str, Curve]:
+    if state := look_at(folder):
+        _, curves, problems = read_content(state)
+    elif folder.is_dir():
+        curves, problems = read_curves(folder, event_files(folder), live=True)
+    else:
+        raise QueryError(f"There is no run or folder {folder}.")
+    for problem in problems:
+        warn(f"Run {folder.name}: {problem}")
+    return curves

@@ -1,0 +1,66 @@
+"""Finding runs."""
+
+from typing import TYPE_CHECKING
+
+from tfruns_py.errors import QueryError
+from tfruns_py.query.execute import ask, latest, load_runs
+from tfruns_py.query.query import OrderBy, Where, as_columns, make_query
+from tfruns_py.query.resolver import Runs, resolve
+from tfruns_py.query.run import Run
+from tfruns_py.query.table import to_frame
+from tfruns_py.rundir.store import StrPath, find_store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def ls_runs(
+    *where: Where,
+    order: OrderBy = None,
+    decreasing: bool = True,
+    latest_n: int | None = None,
+    limit: int | None = None,
+    columns: OrderBy = None,
+    archived: bool = False,
+    runs_dir: StrPath | None = None,
+) -> "pd.DataFrame":
+    """The runs that pass every filter, a row each, newest first unless `order` is given.
+
+    `latest_n` narrows the store to its newest runs before the filter, and `limit` cuts the result
+    after the order. `columns` keeps `id` and the columns named, or matched as by `flag_*`.
+
+    Example:
+        ls_runs(eval_acc > 0.98, flag_lr < 0.1, order=eval_acc, limit=5)
+        ls_runs("min(val_loss) < 0.2 and 'baseline' in tags")
+    """
+    query = make_query(
+        *where,
+        order=order,
+        decreasing=decreasing,
+        latest_n=latest_n,
+        limit=limit,
+        archived=archived,
+    )
+    answer = ask(find_store(runs_dir), query, as_columns(columns))
+    return to_frame(answer.table() if columns is None else answer.wanted_table())
+
+
+def latest_run(*, runs_dir: StrPath | None = None) -> Run:
+    """The run that started last.
+
+    Example:
+        latest_run().evaluation
+    """
+    return latest(find_store(runs_dir))
+
+
+def run_info(run: Runs, *, runs_dir: StrPath | None = None) -> Run:
+    """A fresh snapshot of the one run that `run` names.
+
+    Example:
+        run_info(ls_runs(order=eval_acc, limit=1)).flags
+    """
+    found = resolve(run, runs_dir)
+    if len(found) != 1:
+        raise QueryError(f"That selects {len(found)} runs, and just one is needed.")
+    return load_runs(found)[0]

@@ -1,0 +1,56 @@
+"""Which column a name means."""
+
+import re
+from collections.abc import Callable, Collection
+from difflib import get_close_matches
+
+from tfruns_py.errors import ColumnError, listed
+from tfruns_py.rundir.summary import RESULT_PREFIXES
+
+_ACCURACY = re.compile(r"(?<![a-z])(acc)uracy(?![a-z])", re.IGNORECASE)
+_PREFIX = re.compile(r"^(flag|metric|prop)_")
+
+
+def resolve_name(name: str, columns: Collection[str]) -> list[str]:
+    """The column that `name` means, as each spelling that runs have for it, the closest first.
+
+    There are two spellings where some runs say `acc` and others `accuracy`.
+    """
+    ways: list[tuple[tuple[str, ...], Callable[[str], str]]] = [
+        (("",), _one_word),
+        (("flag_", "metric_"), _one_word),
+        (("",), _loose),
+        (("flag_", "metric_"), _loose),
+        (("prop_",), _one_word),
+        (("prop_",), _loose),
+    ]
+    for prefixes, key in ways:
+        fits = [
+            column
+            for prefix in prefixes
+            for column in columns
+            if column.startswith(prefix) and key(column) == key(prefix + name)
+        ]
+        if len({_one_word(column) for column in fits}) > 1:
+            raise ColumnError(f"{name!r} fits several columns: {listed(sorted(fits))}. Name one.")
+        if fits:
+            return sorted(fits, key=lambda column: (not column.endswith(name), column))
+    raise ColumnError(f"No column {name!r}. {_nearest(name, columns)}")
+
+
+def _one_word(column: str) -> str:
+    return _ACCURACY.sub(r"\1", column) if column.lower().startswith(RESULT_PREFIXES) else column
+
+
+def _loose(column: str) -> str:
+    return re.sub(r"[\W_]", "", _one_word(re.sub(r"\W", "_", column))).casefold()
+
+
+def _nearest(name: str, columns: Collection[str]) -> str:
+    spellings = {_PREFIX.sub("", column): column for column in columns} | {c: c for c in columns}
+    if close := get_close_matches(name, spellings, n=1):
+        return f"Did you mean {spellings[close[0]]!r}?"
+    results_first = sorted(
+        columns, key=lambda c: (not c.startswith(RESULT_PREFIXES), "_" not in c, c)
+    )
+    return f"The columns are {listed(results_first)}."

@@ -1,0 +1,183 @@
+"""The one resolver: whatever names some runs, to their directories."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.errors import ColumnError, QueryError, listed
+from tfruns_py.query.execute import all_ids, ask, latest
+from tfruns_py.query.expressions import Column, Filter
+from tfruns_py.query.parser import parse_filter
+from tfruns_py.query.query import OrderBy, Query, make_query
+from tfruns_py.query.run import Run
+from tfruns_py.rundir.store import Store, StrPath, find_store, is_run, is_url, store_of
+
+#: A `Run`, a runs table or a slice or row of one, a filter, a string, a path, or a list of these.
+Runs = Any
+
+SHORTEST_ENDING = 4
+_LOOKS_LIKE_A_FILTER = re.compile(r"[<>`]|[=!]=| (in|is) ")
+
+
+def resolve(
+    runs: Runs, runs_dir: StrPath | None = None, *, log_folders: bool = False
+) -> list[Path]:
+    """Each directory once, in the order given. An empty selection stays empty."""
+    found: dict[Path, None] = {}
+    for part in _parts(runs, runs_dir):
+        is_filter = isinstance(part, Filter)
+        matches = ask(find_store(runs_dir), make_query(part)).run_dirs() if is_filter else [part]
+        found |= dict.fromkeys(matches)
+    for folder in found:
+        if folder.is_file():
+            raise QueryError(f"{folder} is a file. Name the folder that holds it.")
+        if not log_folders and not is_run(folder):
+            raise QueryError(f"{folder} is not a run directory.")
+    return list(found)
+
+
+def resolve_query(
+    selections: Sequence[Runs], runs_dir: StrPath | None = None, **options: Any
+) -> tuple[Store, Query]:
+    """For selections with `make_query`'s options: the named runs that pass all the filters."""
+    filters, naming = _sorted_out(selections, runs_dir)
+    named = resolve(naming, runs_dir)
+    places = {store_of(run_dir) for run_dir in named}
+    if len(places) > 1:
+        raise QueryError("These runs are in several stores, and a query works on one at a time.")
+    store = find_store(runs_dir)
+    if places:
+        store, options["archived"] = places.pop()
+    if naming:
+        filters.append(Column("id").isin(run_dir.name for run_dir in named))
+    return store, make_query(*filters, **options)
+
+
+def narrow(
+    selections: Sequence[Runs],
+    runs_dir: StrPath | None = None,
+    *,
+    order: OrderBy = None,
+    decreasing: bool = True,
+    latest_n: int | None = None,
+    limit: int | None = None,
+) -> list[Path]:
+    """`resolve_query` for curves: log folders count too, and the default is the latest run."""
+    if order is None and latest_n is None and limit is None:
+        if not selections:
+            return [latest(find_store(runs_dir)).run_dir]
+        filters, naming = _sorted_out(selections, runs_dir)
+        if not filters:
+            return resolve(naming, runs_dir, log_folders=True)
+    options = {"order": order, "decreasing": decreasing, "latest_n": latest_n, "limit": limit}
+    return ask(*resolve_query(selections, runs_dir, **options)).run_dirs()
+
+
+def _sorted_out(
+    selections: Sequence[Runs], runs_dir: StrPath | None
+) -> tuple[list[Filter], list[Runs]]:
+    """The selections that are just a filter, and the others."""
+    filters, naming = [], []
+    for selection in selections:
+        match list(_parts(selection, runs_dir)):
+            case [Filter() as condition]:
+                filters.append(condition)
+            case parts:
+                naming.append(parts)
+    return filters, naming
+
+
+def _parts(runs: Runs, runs_dir: StrPath | None) -> Iterator[Any]:
+    """Paths and filters."""
+    if isinstance(runs, Filter):
+        yield runs
+    elif isinstance(runs, Run):
+        yield runs.run_dir
+    elif isinstance(runs, str):
+        yield from _from_text(runs, find_store(runs_dir))
+    elif isinstance(runs, os.PathLike):
+        yield _path(runs)
+    elif (rows := _rows(runs)) is not None:
+        store = find_store(runs_dir)
+        yield from (_from_row(row, store) for row in rows)
+    elif isinstance(runs, Iterable) and not isinstance(runs, bytes):
+        for item in runs:
+            yield from _parts(item, runs_dir)
+    else:
+        raise QueryError(f"{runs!r} is not a run, a runs table, a filter, an id or a folder.")
+
+
+def _rows(runs: Any) -> list[Mapping[str, Any]] | None:
+    """The rows of a table, or a lone row. Recognised by shape, so as not to import pandas."""
+    if hasattr(runs, "itertuples"):
+        frame = (
+            runs.reset_index() if runs.index.name in {"id", "run_dir"} - {*runs.columns} else runs
+        )
+        keys = [key for key in ("id", "run_dir") if key in frame.columns]
+        if not keys and len(frame):
+            raise QueryError("This table has neither an id nor a run_dir column. Keep one of them.")
+        return list(frame[keys].to_dict("records"))
+    if hasattr(runs, "_asdict"):
+        return [runs._asdict()]
+    is_row = hasattr(runs, "keys") and ("id" in runs.keys() or "run_dir" in runs.keys())  # noqa: SIM118
+    return [runs] if is_row or isinstance(runs, Mapping) else None
+
+
+def _from_row(row: Mapping[str, Any], store: Store) -> Path:
+    run_dir, run_id = row.get("run_dir"), row.get("id")
+    if run_dir and is_run(Path(run_dir)):
+        return _path(run_dir)
+    if run_id and is_run(store.root / str(run_id)):
+        return store.root / str(run_id)
+    raise QueryError(
+        f"No run {run_dir or run_id!r} in {store.root}. If it is in another store, pass runs_dir."
+    )
+
+
+def _from_text(text: str, store: Store) -> list[Path] | list[Filter]:
+    if not text.strip():
+        raise QueryError(
+            "An empty string selects no run. Give an id, a name, a folder or a filter."
+        )
+    if os.path.basename(text) == text and is_run(store.root / text):
+        return [store.root / text]
+    if named := ask(store, make_query(Column("name") == text)).run_dirs():
+        return named
+    if os.path.exists(os.path.expanduser(text)):
+        return [_path(text)]
+    is_filter = _LOOKS_LIKE_A_FILTER.search(text)
+    if not is_filter and ("/" in text or os.sep in text):
+        return [_path(text)]
+    if not is_filter and len(text) >= SHORTEST_ENDING:
+        ids = sorted(run_id for run_id in all_ids(store) if run_id.endswith(text))
+        if len(ids) > 1:
+            raise QueryError(f"Several ids end in {text!r}: {listed(ids)}. Give more of one.")
+        if ids:
+            return [store.root / ids[0]]
+    return [_filter(text, store)]
+
+
+def _filter(text: str, store: Store) -> Filter:
+    """The last thing that a string can be, so a lone word that is no column gets a wider error."""
+    if not re.fullmatch(r"[\w.-]+", text):
+        return parse_filter(text)
+    try:
+        found = parse_filter(text)
+        if ask(store, make_query(found, limit=0)).all_columns:
+            return found
+        hint = "It holds no runs."
+    except QueryError as error:
+        if "is no filter" in str(error):
+            raise
+        hint = str(error) if isinstance(error, ColumnError) and "Did you" in str(error) else ""
+    raise QueryError(f"No run in {store.root} has the id or name {text!r}. {hint}".strip())
+
+
+def _path(path: StrPath) -> Path:
+    if is_url(path):
+        raise QueryError(f"{path} is a URL. Only folders on this machine can be read.")
+    # The last part stays as it is: a link to a run, in a store, is a run of that store.
+    absolute = Path(os.path.abspath(os.path.expanduser(path)))
+    return absolute.parent.resolve() / absolute.name

@@ -1,0 +1,116 @@
+"""One run, as users hold it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.query.expressions import Column
+from tfruns_py.query.names import resolve_name
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.rundir.r_format import is_r_run
+from tfruns_py.rundir.summary import FIXED_COLUMNS, TIME_COLUMNS, Summary
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    """A read-only snapshot of a run. `run_info(run)` takes a new one.
+
+    Example:
+        run = latest_run()
+        run.flags["lr"], run["eval_acc"], run[val_loss.min()]
+    """
+
+    run_dir: Path
+    _summary: Summary
+
+    @property
+    def id(self) -> str:
+        return self.run_dir.name
+
+    @property
+    def status(self) -> str:
+        return str(self._summary.row["status"])
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        return self._group("flag_")
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The last value of each curve."""
+        return self._group("metric_")
+
+    @property
+    def evaluation(self) -> dict[str, float]:
+        return self._group("eval_")
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return self._group("prop_")
+
+    @property
+    def command(self) -> list[str]:
+        return list(self._summary.command)
+
+    @property
+    def exit_code(self) -> int | None:
+        """As `subprocess` gives it: -9 is a kill by signal 9."""
+        return self._summary.exit_code
+
+    @property
+    def traceback(self) -> str | None:
+        return self._summary.traceback
+
+    @property
+    def problems(self) -> list[str]:
+        """What is wrong with the run's files."""
+        return list(self._summary.problems)
+
+    @property
+    def output(self) -> str:
+        """What the script has printed by now."""
+        paths = RunPaths(self.run_dir)
+        file = paths.r_properties / "output" if is_r_run(paths) else paths.output
+        return file.read_text("utf-8", "replace") if file.exists() else ""
+
+    def to_dict(self) -> dict[str, Any]:
+        """This run's row of the runs table."""
+        return dict.fromkeys(FIXED_COLUMNS) | table_row(str(self.run_dir), self._summary.row)
+
+    def __getitem__(self, column: str | Column) -> Any:
+        column = Column(column) if isinstance(column, str) else column
+        return value_of(self, column.part, resolve_name(column.name, self.to_dict()))
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.to_dict()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and other.run_dir == self.run_dir
+
+    def __hash__(self) -> int:
+        return hash(self.run_dir)
+
+    def __repr__(self) -> str:
+        results = "".join(f" eval_{name}={value:.4g}" for name, value in self.evaluation.items())
+        return f"<Run {self.id} {self.status}{results}>"
+
+    def _group(self, prefix: str) -> dict[str, Any]:
+        row = self._summary.row
+        return {name.removeprefix(prefix): row[name] for name in row if name.startswith(prefix)}
+
+
+def table_row(run_dir: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A summary's row as users see it: with its directory, and times as times."""
+    times = {n: datetime.fromtimestamp(stored[n], UTC) for n in TIME_COLUMNS if n in stored}
+    return {**stored, **times, "run_dir": run_dir}
+
+
+def value_of(run: Run, part: str, spellings: Collection[str]) -> Any:
+    """The value, min or max of the first of `spellings` that the run has."""
+    if part == "value":
+        values = run.to_dict()
+    else:
+        values = {name: extremes[part] for name, extremes in run._summary.extremes.items()}
+    return next((values[name] for name in spellings if name in values), None)

@@ -1,0 +1,192 @@
+"""Queries to SQL, with every value as a bound parameter.
+
+Each condition becomes the set of runs that have a cell which meets it. A negation is pushed down
+to the cell, so a run with no such cell matches neither a condition nor its opposite.
+"""
+
+import operator
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    and_,
+    exists,
+    false,
+    func,
+    or_,
+    select,
+    true,
+    tuple_,
+)
+
+from tfruns_py.errors import ColumnError, QueryError
+from tfruns_py.index.cells import BOOLEAN, LIST, MISSING, TEXT, Cell, cell
+from tfruns_py.index.rows import field_keys
+from tfruns_py.index.schema import cells, runs
+from tfruns_py.query import expressions as ex
+from tfruns_py.query.names import resolve_name
+from tfruns_py.query.query import Query
+from tfruns_py.rundir.summary import FIXED_COLUMNS, RESULT_PREFIXES, TIME_COLUMNS
+
+Condition = ColumnElement[bool]
+
+_OPERATORS = {
+    "==": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+class Compiler:
+    """Compiles against the columns that one folder of a store has now."""
+
+    def __init__(self, connection: Connection, folder: int) -> None:
+        self.connection = connection
+        self.folder = folder
+        self.fields = field_keys(connection, folder)
+        self.columns = {*FIXED_COLUMNS, *(name for name, _ in self.fields)}
+
+    def statement(self, query: Query, *wanted: ColumnElement[Any]) -> Select[Any]:
+        statement = select(*wanted).select_from(runs).where(runs.c.folder == self.folder)
+        newest_first = (runs.c.start.desc(), runs.c.id.desc())
+        if query.latest_n is not None:
+            latest = statement.with_only_columns(runs.c.pk).order_by(*newest_first)
+            statement = statement.where(runs.c.pk.in_(latest.limit(query.latest_n).correlate(None)))
+        statement = statement.where(self.condition(query.where))
+        for order in query.order:
+            key = cells.alias()
+            on = and_(
+                key.c.run == runs.c.pk, self.cell_of(order.column, key), key.c.kind != MISSING
+            )
+            values = [
+                part.desc() if order.decreasing else part for part in (key.c.number, key.c.text)
+            ]
+            statement = statement.outerjoin(key, on).order_by(key.c.kind.nulls_last(), *values)
+        ties = newest_first if query.order or query.decreasing else (runs.c.start, runs.c.id)
+        return statement.order_by(*ties).limit(query.limit)
+
+    def condition(self, node: ex.Filter, negated: bool = False) -> Condition:
+        match node:
+            case ex.Not(inner):
+                return self.condition(inner, not negated)
+            case ex.AllOf(parts) | ex.AnyOf(parts):
+                compiled = [self.condition(part, negated) for part in parts]
+                is_all = isinstance(node, ex.AllOf) != negated
+                return and_(true(), *compiled) if is_all else or_(false(), *compiled)
+            case ex.IsNa(column):
+                has_value = self.having(column, true())
+                return has_value if negated else ~has_value
+            case ex.Column():
+                self.check_boolean(node)
+                return self.condition(node == (not negated))
+            case ex.Compare(column, sign, ex.Column() as other):
+                return self.between_columns(column, sign, other, negated)
+            case ex.Compare(column, sign, value):
+                literal = self.literal(column, value)
+                if literal.kind == MISSING:
+                    return self.having(column, false())
+                return self.having(column, _compared(cells, sign, literal), negated)
+            case ex.IsIn(column, values):
+                literals = [tuple(self.literal(column, value)) for value in values]
+                among = tuple_(cells.c.kind, cells.c.number, cells.c.text).in_(literals)
+                return self.having(column, among, negated)
+            case ex.Contains(column, item):
+                return self.having(column, self.containing(column, cell(item)), negated)
+        raise QueryError(f"{node!r} is not a filter.")
+
+    def having(self, column: ex.Column, test: Condition, negated: bool = False) -> Condition:
+        """The runs that have a value in `column`, and whose value passes `test`."""
+        tests = (self.cell_of(column, cells), cells.c.kind != MISSING, ~test if negated else test)
+        return runs.c.pk.in_(select(cells.c.run).where(*tests))
+
+    def cell_of(self, column: ex.Column, table: FromClause) -> Condition:
+        """Picks each run's cell for `column`: that of the first spelling which the run has."""
+        spellings = self.spellings(column)
+        keys = [self.fields.get((name, column.part), -1) for name in spellings]
+        choices = [table.c.field == keys[0]]
+        for index, key in enumerate(keys[1:], start=1):
+            closer = cells.alias()
+            has_closer = exists().where(
+                closer.c.run == table.c.run, closer.c.field.in_(keys[:index])
+            )
+            choices.append((table.c.field == key) & ~has_closer.correlate(table))
+        return or_(*choices)
+
+    def spellings(self, column: ex.Column) -> list[str]:
+        names = resolve_name(column.name, self.columns)
+        if column.part != "value" and not names[0].startswith(RESULT_PREFIXES):
+            raise QueryError(f"Only a metric has a {column.part}, and {names[0]!r} is not one.")
+        if names == ["run_dir"]:
+            raise QueryError("Runs are not indexed by run_dir, since a store may move. Use id.")
+        return names
+
+    def between_columns(
+        self, column: ex.Column, sign: str, other: ex.Column, negated: bool
+    ) -> Condition:
+        quote_it = f"If {other.name} is meant as text, put it in quotes."
+        try:
+            pair = self.spellings(column) + self.spellings(other)
+        except ColumnError as error:
+            self.spellings(column)
+            raise ColumnError(f"{error} {quote_it}") from None
+        if pair == ["status", "completed"]:
+            raise QueryError(f"Cannot compare the columns status and completed. {quote_it}")
+        right = cells.alias()
+        test = _compared(cells, sign, (right.c.kind, right.c.number, right.c.text))
+        match = exists().where(
+            right.c.run == cells.c.run,
+            self.cell_of(other, right),
+            right.c.kind != MISSING,
+            ~test if negated else test,
+        )
+        return self.having(column, match.correlate(cells))
+
+    def containing(self, column: ex.Column, item: Cell) -> Condition:
+        members = cells.alias()
+        field = self.fields.get((self.spellings(column)[0], "item"), -1)
+        holders = select(members.c.run).where(
+            members.c.field == field, _compared(members, "==", item)
+        )
+        in_list = cells.c.run.in_(holders) if item.kind != MISSING else false()
+        if item.kind != TEXT:
+            return in_list
+        # Unlike LIKE, this has no wildcards, and minds case in every database.
+        in_text = func.replace(cells.c.text, item.text, "") != cells.c.text if item.text else true()
+        return in_list | ((cells.c.kind == TEXT) & in_text)
+
+    def literal(self, column: ex.Column, value: Any) -> Cell:
+        if self.spellings(column)[0] in TIME_COLUMNS and not isinstance(value, datetime):
+            try:
+                return cell(datetime.fromisoformat(value))
+            except (ValueError, TypeError):
+                raise QueryError(
+                    f"{value!r} is not a date. Write it year first and in quotes, as in"
+                    " '2026-01-31' or '2026-01-31 14:30'."
+                ) from None
+        return cell(value)
+
+    def check_boolean(self, column: ex.Column) -> None:
+        """A column alone that is never true or false is a mistake, and would match nothing."""
+        values = select(cells.c.kind).where(self.cell_of(column, cells), cells.c.kind != MISSING)
+        has_boolean = self.connection.execute(
+            values.where(cells.c.kind == BOOLEAN).limit(1)
+        ).first()
+        if not has_boolean and self.connection.execute(values.limit(1)).first():
+            raise QueryError(
+                f"{column} is not true or false, so it is no filter. Compare it with something,"
+                f" or write '{column} is not None'."
+            )
+
+
+def _compared(table: FromClause, sign: str, other: Sequence[Any]) -> Condition:
+    kind, *value = other
+    holds = _OPERATORS[sign](tuple_(table.c.number, table.c.text), tuple_(*value))
+    is_ordered = true() if sign == "==" else table.c.kind != LIST
+    return and_(table.c.kind == kind, is_ordered, holds)

@@ -1,0 +1,101 @@
+"""The runs table as plain Python values, which the command line can use without pandas."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from tfruns_py.rundir.summary import FIXED_COLUMNS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: Each column's name and values. None is a missing value.
+Table = dict[str, list[Any]]
+
+_TIME = "datetime64[us, UTC]"
+_DTYPES_WHEN_EMPTY = {
+    **dict.fromkeys(FIXED_COLUMNS, str),
+    **dict.fromkeys(("start", "end", "time"), _TIME),
+    "completed": bool,
+    "duration": float,
+    "step": int,
+    "tags": object,
+}
+
+
+def table_of(rows: Sequence[Mapping[str, Any]], also: Iterable[str] = ()) -> Table:
+    """Every column that one of `rows` has, with the fixed ones and those in `also`."""
+    names = in_table_order(set(FIXED_COLUMNS).union(also, *rows))
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def in_table_order(names: Iterable[str]) -> list[str]:
+    groups = ["id", "eval_", "metric_", "flag_", *FIXED_COLUMNS[1:-1], "prop_", "run_dir"]
+
+    def place(name: str) -> tuple[int, str]:
+        return groups.index(name if name in groups else name[: name.index("_") + 1]), name
+
+    return sorted(names, key=place)
+
+
+def is_numeric(values: Iterable[Any]) -> bool:
+    return bool(kinds := set(map(type, values)) - {type(None)}) and kinds <= {int, float}
+
+
+def to_frame(table: Table) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame({name: _array(name, values) for name, values in table.items()}, copy=False)
+
+
+def from_frame(frame: "pd.DataFrame") -> Table:
+    """A named index counts as a column."""
+    import pandas as pd
+
+    def native(value: Any) -> Any:
+        if pd.api.types.is_scalar(value) and pd.isna(value):
+            return None
+        return value.to_pydatetime(warn=False) if isinstance(value, pd.Timestamp) else value
+
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if named:
+        frame = frame.reset_index(named)
+    return {
+        " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name): [
+            native(value) for value in column.tolist()
+        ]
+        for name, column in frame.items()
+    }
+
+
+def _array(name: str, values: list[Any]) -> Any:
+    import numpy as np
+    import pandas as pd
+
+    dtype = _dtype(name, values)
+    if dtype is str:  # pandas 3 has a dtype for text, while pandas 2 would turn None into "None"
+        dtype = "str" if pd.get_option("future.infer_string") else object
+    if dtype is object:
+        return pd.Series(values, dtype=object)
+    return np.array(values, dtype) if isinstance(dtype, type) else pd.array(values, dtype)
+
+
+def _dtype(name: str, values: list[Any]) -> Any:
+    """The narrowest one that changes no value."""
+    kinds = set(map(type, values))
+    is_complete = type(None) not in kinds
+    kinds -= {type(None)}
+    if not kinds:
+        return _DTYPES_WHEN_EMPTY.get(name, float)
+    largest = (
+        max((abs(value) for value in values if type(value) is int), default=0)
+        if int in kinds
+        else 0
+    )
+    if kinds == {bool}:
+        return bool if is_complete else "boolean"
+    if kinds == {int} and largest < 2**63:
+        return int if is_complete else "Int64"
+    if kinds <= {int, float} and largest <= 2**53:
+        return float
+    return str if kinds == {str} else _TIME if kinds == {datetime} else object

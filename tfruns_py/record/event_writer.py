@@ -1,0 +1,102 @@
+"""Scalars in TensorBoard's event format, each in the file by the time that its call returns.
+
+The protocol buffers are spelled out by hand, so that no protobuf version is forced on the
+training process. Their fields may come in any order: what is constant for a tag comes first, so
+that its bytes and their checksum are worked out once.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+import time
+from functools import lru_cache
+from pathlib import Path
+
+_FLOAT32_MAX = 3.4028234663852886e38
+# The float32 value, then the tensor's `double_val` and the event's `wall_time`, each after its key.
+_NUMBERS = struct.Struct("<f2sdsd")
+_CHECKSUM = struct.Struct("<I")
+
+
+class EventWriter:
+    """One new event file in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        name = f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}.tfruns"
+        self._file = open(folder / name, "ab", buffering=0)  # noqa: SIM115
+        version = struct.pack("<sd", b"\x09", time.time()) + _field(3, b"brain.Event:2")
+        self._file.write(_header(len(version)) + version + _checksum(_crc(version)))
+
+    def write(self, tag: str, value: float, step: int) -> None:
+        start, crc = _start_of_event(tag)
+        narrow = math.copysign(math.inf, value) if abs(value) > _FLOAT32_MAX else value
+        rest = _NUMBERS.pack(narrow, b"\x32\x08", value, b"\x09", time.time())
+        rest += b"\x10" + _varint(step % 2**64)
+        header = _header(len(start) + len(rest))
+        self._file.write(header + start + rest + _checksum(_crc(rest, crc)))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def masked_crc(crc: int) -> int:
+    """A CRC-32C as event files store it."""
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@lru_cache(maxsize=65536)
+def _start_of_event(tag: str) -> tuple[bytes, int]:
+    """An event up to its first number, and the CRC so far.
+
+    TensorBoard's fast loader drops float64 scalars, so the tensor is a float32 that also carries
+    the exact value in `double_val`.
+    """
+    metadata = _field(1, _field(1, b"scalars")) + b"\x20\x01"
+    double_val = _field(6, bytes(8))
+    tensor = b"\x08\x01" + _field(2, b"") + _field(5, bytes(4)) + double_val
+    value = _field(1, tag.encode(errors="replace")) + _field(9, metadata) + _field(8, tensor)
+    start = _field(5, _field(1, value))[: -4 - len(double_val)]
+    return start, _crc(start)
+
+
+@lru_cache(maxsize=1024)
+def _header(length: int) -> bytes:
+    packed = struct.pack("<Q", length)
+    return packed + _checksum(_crc(packed))
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def _varint(number: int) -> bytes:
+    digits = bytearray()
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    digits.append(number)
+    return bytes(digits)
+
+
+def _checksum(crc: int) -> bytes:
+    return _CHECKSUM.pack(masked_crc(crc))
+
+
+def _crc(data: bytes, so_far: int = 0) -> int:
+    crc, table = so_far ^ 0xFFFFFFFF, _CRC_TABLE
+    for byte in data:
+        crc = table[(crc & 0xFF) ^ byte] ^ (crc >> 8)
+    return crc ^ 0xFFFFFFFF
+
+
+def _crc_of_byte(crc: int) -> int:
+    for _ in range(8):
+        crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
+    return crc
+
+
+_CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]

@@ -1,0 +1,145 @@
+"""A script's settings: declared with defaults, set from outside, and recorded."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.errors import FlagError, suggestion
+from tfruns_py.notices import notice
+from tfruns_py.record.flag_arguments import find_name, help_text, in_notebook, parse_arguments
+from tfruns_py.record.flag_files import CONFIG_VARIABLE, profiles_of, read_project_file
+from tfruns_py.record.flag_types import Flag, convert
+from tfruns_py.record.log import run_dir
+from tfruns_py.record.recorder import current
+from tfruns_py.record.request import Request, receive
+from tfruns_py.record.values import RUN_DIR_PLACEHOLDER, flatten
+
+
+class Flags(Mapping[str, Any]):
+    """Flag values: a read-only mapping whose keys are also attributes."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        vars(self)["_values"] = dict(values)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __getattr__(self, name: str) -> Any:
+        values = vars(self).get("_values", {})  # unpickling asks before there are any
+        if name not in values:
+            raise AttributeError(f"No flag {name!r}. {suggestion(name, values)}")
+        return values[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"Flag {name!r} is read-only, so that the run's record stays true.")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __dir__(self) -> list[str]:
+        return list(self._values)
+
+    def __repr__(self) -> str:
+        return f"Flags({self._values!r})"
+
+
+def flag(
+    default: Any,
+    *,
+    help: str | None = None,
+    type: Callable[[Any], Any] | None = None,
+    choices: Iterable[Any] | None = None,
+) -> Flag:
+    """Describe a flag that needs more than a default.
+
+    Example:
+        flags(optimizer=flag("adam", choices=["adam", "sgd"]), clip=flag(None, type=float))
+    """
+    return Flag(default, help, type, None if choices is None else tuple(choices))
+
+
+def flags(**defaults: Any) -> Flags:
+    """Declare the script's flags, and return their values.
+
+    These come, in rising priority, from the defaults, flags.yml, the command line and
+    `train(flags=)`. Each is converted to its default's type.
+
+    Example:
+        FLAGS = flags(lr=1e-3, epochs=10, layers=[64, 32])
+        optimizer = Adam(model.parameters(), FLAGS.lr)
+    """
+    declared = {
+        name: default if isinstance(default, Flag) else Flag(default)
+        for name, default in flatten(defaults).items()
+    }
+    arguments = [] if in_notebook() else sys.argv[1:]
+    if "--help" in arguments or "-h" in arguments:
+        print(help_text(declared))
+        sys.exit(0)
+
+    values = {name: declaration.default for name, declaration in declared.items()}
+    try:
+        for origin, given in _sources(defaults, declared, arguments):
+            values.update(_checked(origin, given, declared))
+    except FlagError as error:
+        _print_without_traceback(error)
+        raise
+    values = {name: _with_run_dir(value) for name, value in values.items()}
+    if run := current():
+        with run.guard("the flags"):
+            run.note_flags(values)
+    return _nested(defaults, values)
+
+
+def _sources(
+    defaults: Mapping[str, Any], declared: Mapping[str, Flag], arguments: list[str]
+) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    run = current()
+    request = receive(run.paths) if run else Request({}, os.environ.get(CONFIG_VARIABLE) or None)
+    document = read_project_file() if request.flags_file is None else request.flags_file
+    for profile in profiles_of(document, request.config, defaults):
+        yield "in flags.yml", profile
+    yield "on the command line", parse_arguments(arguments, declared)
+    yield "given to the run", request.flags
+
+
+def _checked(origin: str, given: Mapping[str, Any], declared: Mapping[str, Flag]) -> dict[str, Any]:
+    values = {}
+    for spelling, value in flatten(given, leaves=declared).items():
+        name = find_name(spelling, declared)
+        if name is None:
+            raise FlagError(f"Unknown flag {spelling!r} {origin}. {suggestion(spelling, declared)}")
+        if name in values:
+            raise FlagError(f"Flag {name!r} is set twice {origin}. Keep one of its spellings.")
+        values[name] = convert(name, declared[name], value)
+    return values
+
+
+def _with_run_dir(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_run_dir, value))
+    if isinstance(value, (str, Path)) and RUN_DIR_PLACEHOLDER in str(value):
+        return type(value)(str(value).replace(RUN_DIR_PLACEHOLDER, str(run_dir())))
+    return value
+
+
+def _nested(shape: Mapping[str, Any], values: Mapping[str, Any], at: str = "") -> Flags:
+    return Flags(
+        {
+            key: values[at + key] if at + key in values else _nested(part, values, f"{at}{key}.")
+            for key, part in zip(map(str, shape), shape.values())
+        }
+    )
+
+
+def _print_without_traceback(error: FlagError) -> None:
+    """If `error` ends the program, it is a usage error, and the message says it all."""
+    hook = sys.excepthook
+    sys.excepthook = lambda *info: notice(str(error)) if info[1] is error else hook(*info)

@@ -1,0 +1,101 @@
+"""The run that this process belongs to, and its way of writing to it."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.notices import notice
+from tfruns_py.record.event_writer import EventWriter
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.record.request import RUN_DIR_VARIABLE
+from tfruns_py.record.secrets import mask
+from tfruns_py.record.values import flatten, plain
+
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+
+
+class Recorder:
+    """Appends to one run's journal and event file. Nothing is buffered."""
+
+    def __init__(self, paths: RunPaths) -> None:
+        self.paths = paths
+        self._events: EventWriter | None = None
+        self._opening = threading.Lock()
+        self._next_steps: dict[str, int] = {}
+        self._reported: set[str] = set()
+
+    def note(self, kind: str, values: Mapping[str, Any]) -> None:
+        line = json.dumps({kind: flatten(plain(values))})
+        with open(self.paths.journal(rank()), "ab", buffering=0) as journal:
+            # The newline comes first, so that a line torn by a kill cannot spoil the next one.
+            journal.write(f"\n{line}".encode())
+
+    def note_flags(self, flags: Mapping[str, Any]) -> None:
+        self.note("flags", mask(plain(flags)))
+
+    def scalar(self, name: str, value: float, step: int | None) -> None:
+        if step is None:
+            step = self._next_steps.get(name, 0)
+        self._next_steps[name] = step + 1
+        (self._events or self._open_events()).write(name, value, step)
+
+    def fault(self, what: str, error: Exception) -> None:
+        """Say, once, that `what` was not recorded. Training goes on."""
+        subject = "disk" if isinstance(error, OSError) else what
+        if subject not in self._reported:
+            self._reported.add(subject)
+            notice(f"Could not record {what}: {error}")
+
+    @contextmanager
+    def guard(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - no fault of ours may end the training
+            self.fault(what, error)
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+
+    def _open_events(self) -> EventWriter:
+        with self._opening:
+            self._events = self._events or EventWriter(self.paths.logs(rank()))
+            return self._events
+
+
+def rank() -> int:
+    """This process's place in a distributed job, or 0."""
+    values = (os.environ.get(variable, "") for variable in _RANK_VARIABLES)
+    return next((int(value) for value in values if value.isdecimal()), 0)
+
+
+# A thread sees the run that it entered itself, or else the process's newest.
+_entered: ContextVar[Recorder | None] = ContextVar("run", default=None)
+_open: list[Recorder] = []
+if os.environ.get(RUN_DIR_VARIABLE):
+    _open.append(Recorder(RunPaths(Path(os.environ[RUN_DIR_VARIABLE]))))
+
+
+def current() -> Recorder | None:
+    return _entered.get() or (_open[-1] if _open else None)
+
+
+@contextmanager
+def recording(paths: RunPaths) -> Iterator[Recorder]:
+    """Make `paths` the current run for a while."""
+    recorder = Recorder(paths)
+    token = _entered.set(recorder)
+    _open.append(recorder)
+    try:
+        yield recorder
+    finally:
+        _open.remove(recorder)
+        _entered.reset(token)
+        recorder.close()

@@ -1,0 +1,49 @@
+"""What a launcher asks of the script, and how that reaches the script's process."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any, NamedTuple
+
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.record.secrets import MASK, mask
+from tfruns_py.record.values import Untyped
+
+RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
+SECRETS_VARIABLE = "TFRUNS_SECRETS"
+
+
+class Request(NamedTuple):
+    flags: dict[str, Any]
+    config: str | None = None
+    #: flags.yml as the launcher read it, since the script's environment may have no YAML library.
+    flags_file: dict[str, Any] | None = None
+
+
+def send(request: Request, paths: RunPaths) -> dict[str, str]:
+    """Save `request` in the run, and return the environment variables that lead a process to it.
+
+    Secrets travel in the environment alone, in the order in which they were masked.
+    """
+    secrets = []
+
+    def withhold(secret: Any) -> str:
+        secrets.append(secret)
+        return MASK
+
+    paths.request.write_text(_encode(mask(request._asdict(), withhold)))
+    return {RUN_DIR_VARIABLE: str(paths.root), SECRETS_VARIABLE: _encode(secrets)}
+
+
+def receive(paths: RunPaths) -> Request:
+    secrets = iter(_decode(os.environ.get(SECRETS_VARIABLE, "[]")))
+    return Request(**mask(_decode(paths.request.read_text()), lambda _: next(secrets, MASK)))
+
+
+def _encode(tree: Any) -> str:
+    return json.dumps(tree, default=lambda untyped: {"$untyped": untyped.text})
+
+
+def _decode(text: str) -> Any:
+    return json.loads(text, object_hook=lambda o: Untyped(o["$untyped"]) if "$untyped" in o else o)

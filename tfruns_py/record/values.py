@@ -1,0 +1,91 @@
+"""Users' values, turned into what JSON can hold."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Container, Mapping
+from enum import Enum
+from typing import Any
+
+from tfruns_py.errors import TfrunsError
+
+MAX_NESTING = 20
+RUN_DIR_PLACEHOLDER = "{run_dir}"
+
+_WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,300})")
+_FRACTION = re.compile(r"[-+]?((\d+\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]?\d+)", re.IGNORECASE)
+_NON_FINITE = re.compile(r"[-+]?\.?(inf|nan)", re.IGNORECASE)
+
+
+class Untyped:
+    """Text from a command line or a YAML file, which gets its type from the flag that takes it."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __repr__(self) -> str:
+        return repr(self.text)
+
+    def guess(self) -> Any:
+        """The value, where no flag says what type it has."""
+        if self.text.lower() in _WORDS:
+            return _WORDS[self.text.lower()]
+        if _INTEGER.fullmatch(self.text):
+            return int(self.text)
+        if _NON_FINITE.fullmatch(self.text):
+            return float(self.text.replace(".", ""))
+        if _FRACTION.fullmatch(self.text) and math.isfinite(float(self.text)):
+            return float(self.text)
+        return self.text
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """`value` as None, a bool, number or text, or a list or dict of these."""
+    if depth > MAX_NESTING:
+        raise TfrunsError(f"A value is nested more than {MAX_NESTING} deep.")
+    if value is None or type(value) in (bool, int, float):
+        return value
+    if isinstance(value, Untyped):
+        return plain(value.guess())
+    if isinstance(value, Enum):
+        return plain(value.value, depth + 1)
+    if isinstance(value, Mapping):
+        return {plain(str(key)): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, (set, frozenset)):
+        value = sorted(value, key=repr)
+    if isinstance(value, (list, tuple, range)):
+        return [plain(item, depth + 1) for item in value]
+    for method in ("tolist", "numpy"):  # NumPy, PyTorch and JAX; TensorFlow and Keras
+        if hasattr(value, method) and not isinstance(value, type):
+            return plain(getattr(value, method)(), depth + 1)
+    text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    return text.encode(errors="backslashreplace").decode()  # no lone surrogates
+
+
+def number(value: Any) -> float:
+    """The one number that `value` holds. An integer stays one."""
+    if type(value) is float:
+        return value
+    found = plain(value)
+    while isinstance(found, list) and len(found) == 1:
+        found = found[0]
+    if isinstance(found, (int, float)):
+        return found + 0  # a bool counts as 0 or 1
+    if isinstance(found, str) and hasattr(value, "__float__") and not isinstance(value, str):
+        return float(value)
+    raise TfrunsError(f"{found!r:.60} is not a single number.")
+
+
+def flatten(tree: Mapping[Any, Any], leaves: Container[str] = (), at: str = "") -> dict[str, Any]:
+    """Nested mappings as one with dotted names. The names in `leaves` are not opened."""
+    flat = {}
+    for key, value in tree.items():
+        name = f"{at}{key}"
+        if isinstance(value, Mapping) and value and name not in leaves:
+            flat.update(flatten(value, leaves, f"{name}."))
+        else:
+            flat[name] = value
+    return flat

@@ -1,0 +1,1 @@
+"""Runs as text for people to read."""

@@ -1,0 +1,101 @@
+"""The runs table, fitted to a terminal."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import zip_longest
+from typing import Any
+
+from tfruns_py.query.table import Table, is_numeric
+from tfruns_py.report.grid import GAP, TextColumn, grid, shorten, span
+from tfruns_py.rundir.summary import FIXED_COLUMNS, result_columns
+from tfruns_py.tables.short_names import differing_columns
+from tfruns_py.tables.text import brief
+
+_WIDEST_CELL = 24
+_OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")
+
+
+def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], list[str]]:
+    """The lines to print, and the columns that are left out.
+
+    `named` holds the id and the columns that the query names. They come first and always show.
+    """
+    headings = _headings([*table, *named])
+    shown = {name: _column(headings[name], name, values) for name, values in named.items()}
+    room = width - sum(column.width for column in shown.values()) - len(GAP) * (len(shown) - 1)
+    others = {n: values for n, values in table.items() if n not in named and _has_any(values)}
+    for name in _by_interest(others):
+        column = _column(headings[name], name, others[name])
+        if column.width + len(GAP) <= room:
+            room -= column.width + len(GAP)
+            shown[name] = column
+    order = [*named, *sorted(shown.keys() - named, key=lambda n: _place(n, list(table)))]
+    left_out = [name for name in others if name not in shown]
+    return grid([shown[name] for name in order]), sorted(left_out, key=FIXED_COLUMNS.__contains__)
+
+
+def full_listing(table: Table) -> list[str]:
+    return grid(
+        [
+            TextColumn(brief(name), [brief(value) for value in values], is_numeric(values))
+            for name, values in table.items()
+        ]
+    )
+
+
+def _by_interest(table: Table) -> Iterator[str]:
+    """Flags that differ take turns with results, so that many of one do not crowd out the other."""
+    differing = differing_columns(table)
+    is_lone_run = len(next(iter(table.values()), [])) == 1
+    flags = [name for name in (table if is_lone_run else differing) if name.startswith("flag_")]
+    finals = [name for name in table if name.startswith("eval_")]
+    curves = [name for name in table if name.startswith("metric_")]
+    curves = [c for c in curves if len(result_columns(c.removeprefix("metric_"))) == 1]
+    curves.sort(key=lambda name: (name not in differing, not re.search("val|test", name)))
+    all_completed = all(table.get("completed", []))
+    first = [*flags[:3], *([] if all_completed else ["status"]), *(finals + curves)[:1], "name"]
+    turns = (name for pair in zip_longest(flags, finals) for name in pair)
+    rest = [
+        "status",
+        "start",
+        *curves,
+        "duration",
+        "tags",
+        *(n for n in differing if n == "script"),
+    ]
+    yield from (name for name in dict.fromkeys([*first, *turns, *rest]) if name and name in table)
+
+
+def _place(name: str, table_order: list[str]) -> tuple[int, int]:
+    groups = ("name", "flag_", "eval_", "metric_", "")
+    return next(i for i, group in enumerate(groups) if name.startswith(group)), table_order.index(
+        name
+    )
+
+
+def _headings(names: Sequence[str]) -> dict[str, str]:
+    """As a query would spell them: without `flag_` or `metric_`, where that is unambiguous."""
+    short = {name: _OMITTABLE_PREFIX.sub("", name) for name in names}
+    uses = Counter(short.values())
+    return {name: brief(text if uses[text] == 1 else name) for name, text in short.items()}
+
+
+def _column(heading: str, name: str, values: list[Any]) -> TextColumn:
+    def text(value: Any) -> str:
+        if isinstance(value, datetime):
+            local = value.astimezone()
+            return (
+                f"{local:%b %d %H:%M}" if local.year == datetime.now().year else f"{local:%Y-%m-%d}"
+            )
+        if name == "duration" and value is not None:
+            return span(value)
+        shown = brief(value, digits=6 if name.startswith("flag_") else 4) or "-"
+        return shown if name == "id" else shorten(shown, _WIDEST_CELL)
+
+    return TextColumn(heading, [text(value) for value in values], is_numeric(values))
+
+
+def _has_any(values: list[Any]) -> bool:
+    return any(value is not None and value != [] for value in values)

@@ -1,0 +1,91 @@
+"""Runs written by R's tfruns, read as they lie."""
+
+import contextlib
+import json
+import math
+from typing import Any
+
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.record.values import flatten
+from tfruns_py.rundir.curve import Curve
+from tfruns_py.rundir.journal import Journal
+from tfruns_py.rundir.record import Record
+
+# R keeps every property as text, and reads these back as numbers.
+_NUMERIC = {
+    **dict.fromkeys(("start", "end", "learning_rate"), float),
+    **dict.fromkeys(("samples", "validation_samples", "batch_size", "epochs", "steps"), int),
+    "steps_completed": int,
+}
+_IN_RECORD = ("start", "end", "completed", "script")
+
+
+def is_r_run(paths: RunPaths) -> bool:
+    return paths.r_properties.is_dir() and not paths.record.exists()
+
+
+def read_r_record(paths: RunPaths) -> Record:
+    start, end, completed, script = (_property(paths, name) for name in _IN_RECORD)
+    error = _json(paths, "error.json", [])
+    if end is None:
+        status = "unknown"  # R leaves no trace of its process
+    else:
+        status = "completed" if completed == "TRUE" else "failed" if error else "interrupted"
+    frames = error.get("traceback", [])
+    return Record(
+        status,
+        start if isinstance(start, float) else None,
+        end if isinstance(end, float) else None,
+        script=script,
+        error_message=error.get("message"),
+        traceback=(frames if isinstance(frames, str) else "\n".join(map(str, frames))) or None,
+    )
+
+
+def read_r_run(paths: RunPaths) -> tuple[Journal, dict[str, Curve]]:
+    """An R run's flags, results and properties, and its history with a step per epoch."""
+    problems: list[str] = []
+    curves = {}
+    for name, values in _json(paths, "metrics.json", problems).items():
+        curve = Curve()
+        for epoch, value in enumerate(values if isinstance(values, list) else [values]):
+            if value not in (None, "NA"):  # the padding after an early stop
+                curve.add(epoch, math.nan, _number(value))
+        if curve.steps:
+            curves[name] = curve
+    names = sorted({file.name for file in paths.r_properties.iterdir()} - {*_IN_RECORD, "output"})
+    properties = {name: _property(paths, name) for name in names if name[0] != "."}
+    if curves:
+        properties["epochs_completed"] = max(len(curve.steps) for curve in curves.values())
+    results = flatten(_json(paths, "evaluation.json", problems))
+    flags = flatten(_json(paths, "flags.json", problems))
+    evaluation = {name: _number(value) for name, value in results.items()}
+    return Journal(flags, evaluation, properties, problems=problems), curves
+
+
+def _property(paths: RunPaths, name: str) -> Any:
+    try:
+        text = (paths.r_properties / name).read_text("utf-8", "replace").rstrip("\n")
+    except OSError:
+        return None
+    with contextlib.suppress(KeyError, ValueError, OverflowError):
+        return _NUMERIC[name](float(text))  # R writes 100000 as 1e+05
+    return text
+
+
+def _json(paths: RunPaths, name: str, problems: list[str]) -> dict[str, Any]:
+    try:
+        return dict(json.loads((paths.meta / name).read_text("utf-8", "replace")))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError) as error:
+        problems.append(f"{name} cannot be read: {error}.")
+        return {}
+
+
+def _number(value: Any) -> float:
+    """R writes NaN, NA and the infinities as text."""
+    try:
+        return float(value)
+    except (ValueError, TypeError):
+        return math.nan

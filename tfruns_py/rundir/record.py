@@ -1,0 +1,62 @@
+"""run.json: how a run began and how it ended."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.record.values import plain
+from tfruns_py.rundir.atomic import replacing
+from tfruns_py.rundir.store import announce_change
+
+FORMAT = 1
+LIVE = ("queued", "running", "unknown")
+
+
+@dataclass(frozen=True)
+class Record:
+    status: str
+    start: float | None = None
+    end: float | None = None
+    name: str | None = None
+    tags: list[str] = field(default_factory=list)
+    script: str | None = None
+    command: list[str] = field(default_factory=list)
+    git_commit: str | None = None
+    host: str | None = None
+    #: Which boot and container of the host the process ids belong to.
+    pid_scope: str = ""
+    #: The id and time of birth of the launcher and the script.
+    processes: list[list[float]] = field(default_factory=list)
+    exit_code: int | None = None
+    error_message: str | None = None
+    traceback: str | None = None
+    #: The size of each journal and event file at the end, by which a half-made copy shows.
+    sizes: dict[str, int] | None = None
+
+
+def save_record(paths: RunPaths, record: Record) -> None:
+    with replacing(paths.record) as draft:
+        draft.write_text(json.dumps({"format": FORMAT, **plain(asdict(record))}, indent=2) + "\n")
+    announce_change(paths)
+
+
+def load_record(paths: RunPaths) -> Record:
+    """Raises `OSError` or `ValueError` for a record that is missing, damaged or too new."""
+    content = json.loads(paths.record.read_bytes())
+    if not isinstance(content, dict) or not {"format", "status"} <= content.keys():
+        raise ValueError("it is not a run's record")
+    if content["format"] != FORMAT:
+        raise ValueError(f"it has format {content['format']}, which needs a newer tfruns_py")
+    known = {part.name: part.type for part in fields(Record) if part.name in content}
+    for name, kind in known.items():
+        if not _is_a(content[name], kind):
+            raise ValueError(f"its {name} cannot be {content[name]!r}")
+    return Record(**{name: content[name] for name in known})
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    if isinstance(kind, UnionType):
+        return any(_is_a(value, option) for option in get_args(kind))
+    return isinstance(value, int | float if kind is float else get_origin(kind) or kind)

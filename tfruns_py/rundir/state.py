@@ -1,0 +1,98 @@
+"""A quick look at a run: its true status, and whether anything in it has changed."""
+
+import contextlib
+import hashlib
+import os
+import time
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tfruns_py.record.paths import JOURNAL, RunPaths
+from tfruns_py.rundir.curves import event_files
+from tfruns_py.rundir.liveness import last_heard, status_now
+from tfruns_py.rundir.r_format import is_r_run, read_r_record
+from tfruns_py.rundir.record import LIVE, Record, load_record
+
+# A run that left no list of its files (a killed one, or R's) may be a copy in the making.
+QUIET_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class State:
+    paths: RunPaths
+    record: Record
+    event_files: list[Path]
+    problems: list[str]
+    #: Whether the run is over and whole, so that nobody need look again.
+    is_settled: bool
+    fingerprint: str
+
+
+def look_at(run_dir: Path) -> State | None:
+    """None if the folder is not a run, or not yet. Reads the record, and no other content."""
+    paths = RunPaths(run_dir)
+    from_r = is_r_run(paths)
+    problems = []
+    try:
+        record = read_r_record(paths) if from_r else _true_record(paths)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, TypeError) as error:
+        problems.append(f"Its record, {paths.record.name}, cannot be read: {error}.")
+        record = Record("unknown", error_message=problems[0])
+    if record.start is None:
+        record = replace(record, start=_time_in(paths.id))
+
+    events = event_files(run_dir)
+    others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
+    stats = _stats(paths, [*events, *_journals(paths), *others])
+    if record.sizes is None:
+        changed = max((stat.st_ctime for stat in stats.values()), default=record.end or 0)
+        is_whole = time.time() - changed > QUIET_SECONDS
+    else:
+        short = [n for n, size in record.sizes.items() if n not in stats or stats[n].st_size < size]
+        problems += [f"{name} is missing, or shorter than the run left it." for name in short]
+        is_whole = not short
+    is_settled = is_whole and record.status not in LIVE
+    seen = record, is_settled, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
+    fingerprint = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
+    return State(paths, record, events, problems, is_settled, fingerprint)
+
+
+def file_sizes(paths: RunPaths) -> dict[str, int]:
+    """For `Record.sizes`."""
+    stats = _stats(paths, [*event_files(paths.root), *_journals(paths)])
+    return {name: stat.st_size for name, stat in stats.items()}
+
+
+def _true_record(paths: RunPaths) -> Record:
+    record = load_record(paths)
+    if record.status != "running":
+        return record
+    status = status_now(paths, record)
+    if status != "killed":
+        return replace(record, status=status)
+    if load_record(paths) != record:  # it ended properly while we looked
+        return _true_record(paths)
+    message = "Its process is gone, and left no word of why."
+    return replace(record, status=status, end=last_heard(paths, record), error_message=message)
+
+
+def _journals(paths: RunPaths) -> list[Path]:
+    return sorted(file for file in paths.meta.glob("*") if JOURNAL.fullmatch(file.name))
+
+
+def _stats(paths: RunPaths, files: list[Path]) -> dict[str, os.stat_result]:
+    stats = {}
+    for file in files:
+        with contextlib.suppress(OSError):
+            stats[file.relative_to(paths.root).as_posix()] = file.stat()
+    return stats
+
+
+def _time_in(run_id: str) -> float | None:
+    try:
+        return datetime.strptime(run_id[:20], "%Y-%m-%dT%H-%M-%SZ").replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return None

@@ -1,0 +1,100 @@
+"""A run read in full, and boiled down to its row of the runs table."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tfruns_py.rundir.curve import Curve, as_meant
+from tfruns_py.rundir.curves import read_curves
+from tfruns_py.rundir.journal import Journal, read_journal
+from tfruns_py.rundir.r_format import is_r_run, read_r_run
+from tfruns_py.rundir.record import LIVE
+from tfruns_py.rundir.state import State
+
+#: What every row has, besides its `eval_`, `metric_`, `flag_` and `prop_` columns.
+FIXED_COLUMNS = (
+    "id",
+    "name",
+    "status",
+    "completed",
+    "start",
+    "end",
+    "duration",
+    "script",
+    "tags",
+    "note",
+    "error_message",
+    "host",
+    "git_commit",
+    "sweep",
+    "run_dir",
+)
+TIME_COLUMNS = ("start", "end")
+RESULT_PREFIXES = ("eval_", "metric_")
+
+
+@dataclass(frozen=True)
+class Summary:
+    #: Column names and values, less those that are missing. Times are seconds since 1970.
+    #: `run_dir` is left out, so that a summary stays true when the store is moved.
+    row: dict[str, Any]
+    #: The `min` and `max` of each result column.
+    extremes: dict[str, dict[str, float]]
+    command: list[str]
+    exit_code: int | None
+    traceback: str | None
+    problems: list[str]
+
+
+def read_content(state: State) -> tuple[Journal, dict[str, Curve], list[str]]:
+    """All that was logged in a run, and what is wrong with its files."""
+    live = state.record.status in LIVE
+    curves, problems = read_curves(state.paths.root, state.event_files, live)
+    if is_r_run(state.paths):
+        journal, history = read_r_run(state.paths)
+        curves |= history
+    else:
+        journal = read_journal(state.paths, live)
+    return journal, curves, [*state.problems, *journal.problems, *problems]
+
+
+def result_columns(curve_name: str) -> list[str]:
+    """The columns that a curve fills."""
+    final = re.fullmatch(r"eval[/_](.+)", curve_name)
+    return [f"metric_{curve_name}", *([f"eval_{final[1]}"] if final else [])]
+
+
+def summarize(state: State) -> Summary:
+    record = state.record
+    journal, curves, problems = read_content(state)
+    results: dict[str, tuple[float, ...]] = {}
+    for name, curve in curves.items():
+        results |= dict.fromkeys(result_columns(name), curve.last_min_max())
+    for name, value in journal.evaluation.items():
+        results[f"eval_{name}"] = (as_meant(value),) * 3
+
+    start, end = record.start, record.end
+    if end and record.exit_code is None and record.status == "killed":
+        end = max([end, *(curve.times[-1] for curve in curves.values())])
+    fixed = {
+        "id": state.paths.id,
+        "name": record.name,
+        "status": record.status,
+        "completed": record.status == "completed",
+        "start": start and round(start, 6),
+        "end": end and round(end, 6),
+        "duration": round(end - start, 6) if start and end else None,
+        "script": record.script,
+        "tags": record.tags,
+        "error_message": record.error_message,
+        "host": record.host,
+        "git_commit": record.git_commit,
+    }
+    row = {
+        **{name: value for name, value in fixed.items() if value is not None},
+        **{name: last for name, (last, _, _) in results.items()},
+        **{f"flag_{name}": value for name, value in journal.flags.items()},
+        **{f"prop_{name}": value for name, value in journal.properties.items()},
+    }
+    extremes = {name: {"min": low, "max": high} for name, (_, low, high) in results.items()}
+    return Summary(row, extremes, record.command, record.exit_code, record.traceback, problems)
