@@ -48,7 +48,6 @@ def complete_selection(ctx: typer.Context, incomplete: str) -> list[str]:
 Selections = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[RUNS]...",
         help='Filters such as "eval_acc > 0.98", or ids, endings of ids, names or folders.',
         autocompletion=complete_selection,
         show_default=False,

@@ -51,7 +51,7 @@ def ls(
         runs or [], runs_dir, archived=archived, **query_options(order, ascending, latest, limit)
     )
     answer = ask(store, query, as_columns(columns) or query.columns)
-    if not answer.found:
+    if not answer.rows:
         notice(
             "No run matches." if answer.all_columns else f"There are no runs in {answer.folder}."
         )
@@ -141,7 +141,7 @@ def export(
     )
     answer = ask(store, query, as_columns(columns))
     path = write_table(answer.wanted_table() if columns else answer.table(), to)
-    notice(f"Wrote {counted(len(answer.found), 'run')} to {path}")
+    notice(f"Wrote {counted(len(answer.rows), 'run')} to {path}")
 
 
 def reindex(runs_dir: RunsDir = None) -> None:

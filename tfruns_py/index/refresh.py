@@ -104,7 +104,7 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
         present = subfolders(root)
         suspects |= present if reread else present & announced
         suspects |= present ^ known.keys()
-        if len(present - known.keys()) > 0 and last.stamp is None and not known and not reread:
+        if present and not (known or last.stamp or reread):
             notice(f"Building the index of {root} from its run directories.")
 
     others: set[str] = set()
@@ -156,7 +156,7 @@ def _fingerprints(
     connection: Connection, folder: int, *where: ColumnElement[bool]
 ) -> dict[str, str]:
     found = select(runs.c.id, runs.c.fingerprint).where(runs.c.folder == folder, *where)
-    return dict(connection.execute(found).tuples().all())
+    return {run.id: run.fingerprint for run in connection.execute(found)}
 
 
 def _count(connection: Connection, folder: int) -> int:

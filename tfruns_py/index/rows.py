@@ -62,8 +62,8 @@ def drop_runs(connection: Connection, folder: int, ids: Collection[str]) -> None
     connection.execute(delete(fields).where(~exists().where(cells.c.field == fields.c.pk)))
 
 
-def summary_from(row: str, details: str) -> Summary:
-    return Summary(json.loads(row), **json.loads(details))
+def summary_from(row: dict[str, Any], details: str) -> Summary:
+    return Summary(row, **json.loads(details))
 
 
 def _row(folder: int, state: State, summary: Summary) -> dict[str, Any]:

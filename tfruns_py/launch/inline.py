@@ -3,8 +3,9 @@
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO, cast
 
 from tfruns_py.launch.ending import Ending, ending_of_exception
 from tfruns_py.launch.lifecycle import FlagsGiven, OpenRun, Tags, given_flags
@@ -12,7 +13,8 @@ from tfruns_py.launch.transcript import Transcript
 from tfruns_py.query.run import Run
 from tfruns_py.record.flag_arguments import in_notebook
 from tfruns_py.record.flag_files import CONFIG_VARIABLE
-from tfruns_py.record.recorder import recording
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.record.recorder import current, recording
 from tfruns_py.record.request import Request
 from tfruns_py.rundir.store import StrPath, find_store
 
@@ -44,13 +46,7 @@ def start_run(
     )
     run, ending, pid = opened.snapshot(), Ending("completed"), os.getpid()
     try:
-        with (
-            recording(opened.paths) as recorder,
-            _exported(opened.variables),
-            contextlib.closing(Transcript(opened.paths.output)) as transcript,
-            contextlib.redirect_stdout(_Tee(sys.stdout, transcript)),
-            contextlib.redirect_stderr(_Tee(sys.stderr, transcript)),
-        ):
+        with recording(opened.paths) as recorder, _surroundings(opened):
             with recorder.guard("the flags"):
                 recorder.note_flags(request.flags)
             vars(run).update(vars(opened.snapshot()))
@@ -64,32 +60,53 @@ def start_run(
 
 
 class _Tee:
-    """Stands in for a stream, and saves what is written to it."""
+    """Stands in for a stream, and saves what is written to it in the writer's run."""
 
-    def __init__(self, stream: TextIO, transcript: Transcript) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self._stream = stream
-        self._transcript = transcript
 
     def write(self, text: str) -> int:
         written = self._stream.write(text)
-        self._transcript.write(text)
+        recorder = current()
+        if block := recorder and _blocks.get(recorder.paths):
+            block.transcript.write(text)
         return written
-
-    def flush(self) -> None:
-        self._stream.flush()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
 
+class _Block(NamedTuple):
+    transcript: Transcript
+    variables: Mapping[str, str]
+
+
+# Streams and environment belong to the process, while blocks in threads can end in any order.
+_blocks: dict[RunPaths, _Block] = {}
+_undo = contextlib.ExitStack()
+_changing = threading.Lock()
+
+
 @contextlib.contextmanager
-def _exported(variables: Mapping[str, str]) -> Iterator[None]:
-    """So that workers started in the block log to this run."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
+def _surroundings(opened: OpenRun) -> Iterator[None]:
+    """Save the output, and lead workers that are started in the block to this run."""
+    with _changing:
+        if not _blocks:
+            _undo.enter_context(contextlib.redirect_stdout(cast(TextIO, _Tee(sys.stdout))))
+            _undo.enter_context(contextlib.redirect_stderr(cast(TextIO, _Tee(sys.stderr))))
+            _undo.callback(
+                os.environ.update, {n: os.environ[n] for n in opened.variables if n in os.environ}
+            )
+            for name in opened.variables:
+                _undo.callback(os.environ.pop, name, None)
+        _blocks[opened.paths] = _Block(Transcript(opened.paths.output), opened.variables)
+        os.environ.update(opened.variables)
     try:
         yield
     finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+        with _changing:
+            _blocks.pop(opened.paths).transcript.close()
+            if _blocks:
+                os.environ.update([*_blocks.values()][-1].variables)
+            else:
+                _undo.close()

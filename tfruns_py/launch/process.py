@@ -55,7 +55,7 @@ def run_process(
             for channel in channels:
                 channel.match_size()
 
-        handlers = dict.fromkeys(RELAYED_SIGNALS, relay)
+        handlers: dict[int, Callable[..., None]] = dict.fromkeys(RELAYED_SIGNALS, relay)
         if sys.platform != "win32":
             handlers[signal.SIGWINCH] = resize
         try:

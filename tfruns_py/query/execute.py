@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from tfruns_py.errors import QueryError
 from tfruns_py.index.refresh import has_index, read_index
 from tfruns_py.index.rows import summary_from
 from tfruns_py.index.schema import runs
-from tfruns_py.query.expressions import Column
+from tfruns_py.query.expressions import MAX_VALUES, Column
 from tfruns_py.query.query import Query, make_query
 from tfruns_py.query.run import Run, table_row, value_of
 from tfruns_py.query.sql import Compiler
@@ -28,25 +27,26 @@ from tfruns_py.rundir.summary import summarize
 
 @dataclass(frozen=True)
 class Answer:
-    """The runs that match. Their JSON is decoded only when it is asked for."""
+    """The runs that match."""
 
     folder: Path
-    #: Each run's id, row and details.
-    found: Sequence[Any] = ()
+    rows: Sequence[dict[str, Any]] = ()
+    #: The rest of each run's summary, as JSON, which a table has no use for.
+    details: Sequence[str] = ()
     #: The columns that were asked for: a heading, and the part and spellings to fill it from.
     wanted: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
     all_columns: frozenset[str] = frozenset()
 
     def run_dirs(self) -> list[Path]:
-        return [self.folder / run_id for run_id, _, _ in self.found]
+        return [self.folder / row["id"] for row in self.rows]
 
     def runs(self) -> list[Run]:
-        return [Run(self.folder / id_, summary_from(row, more)) for id_, row, more in self.found]
+        summaries = map(summary_from, self.rows, self.details)
+        return list(map(Run, self.run_dirs(), summaries))
 
     def table(self) -> Table:
         """With no rows, it has all the store's columns."""
-        stored = json.loads(f"[{','.join(row for _, row, _ in self.found)}]")
-        rows = [table_row(f"{self.folder}{os.sep}{row['id']}", row) for row in stored]
+        rows = [table_row(f"{self.folder}{os.sep}{row['id']}", row) for row in self.rows]
         return table_of(rows, also=() if rows else self.all_columns)
 
     def wanted_table(self) -> Table:
@@ -65,10 +65,11 @@ def ask(store: Store, query: Query, columns: Sequence[Column] = ()) -> Answer:
         compiler = Compiler(connection, folder)
         if not compiler.fields:
             return nothing
-        statement = compiler.statement(query, runs.c.id, runs.c.row, runs.c.details)
-        found = connection.execute(statement).all()
+        found = connection.execute(compiler.statement(query, runs.c.row, runs.c.details)).all()
+        rows = json.loads(f"[{','.join(row for row, _ in found)}]")  # quicker in one piece
+        details = [more for _, more in found]
         wanted = _wanted(compiler, columns)
-        return Answer(nothing.folder, found, wanted, frozenset(compiler.columns))
+        return Answer(nothing.folder, rows, details, wanted, frozenset(compiler.columns))
 
     return read_index(store, query.archived, read) or nothing
 
@@ -94,9 +95,11 @@ def load_runs(run_dirs: Sequence[Path]) -> list[Run]:
         by_folder[store_of(run_dir)].append(run_dir.name)
     loaded: dict[Path, Run] = {}
     for (store, archived), ids in by_folder.items():
-        if has_index(store):
-            found = read_index(store, archived, partial(_by_id, ids=ids)) or []
-            loaded |= {run.run_dir: run for run in Answer(store.folder(archived), found).runs()}
+        for start in range(0, len(ids) if has_index(store) else 0, MAX_VALUES):
+            query = make_query(
+                Column("id").isin(ids[start : start + MAX_VALUES]), archived=archived
+            )
+            loaded |= {run.run_dir: run for run in ask(store, query).runs()}
     return [loaded.get(run_dir) or read_run(run_dir) for run_dir in run_dirs]
 
 
@@ -107,18 +110,11 @@ def read_run(run_dir: Path) -> Run:
     return Run(run_dir, summarize(state))
 
 
-def _by_id(connection: Connection, folder: int, ids: list[str], batch: int = 5000) -> list[Any]:
-    rows = select(runs.c.id, runs.c.row, runs.c.details).where(runs.c.folder == folder)
-    batches = (ids[start : start + batch] for start in range(0, len(ids), batch))
-    return [row for some in batches for row in connection.execute(rows.where(runs.c.id.in_(some)))]
-
-
 def _wanted(compiler: Compiler, columns: Sequence[Column]) -> dict[str, tuple[str, list[str]]]:
     wanted = {}
     for column in columns:
-        names = [name for name in compiler.columns if fnmatchcase(name, column.name)]
-        for spellings in [[name] for name in in_table_order(names) if "*" in column.name] or [
-            ["run_dir"] if column.name == "run_dir" else compiler.spellings(column)
-        ]:
+        matches = [name for name in compiler.columns if fnmatchcase(name, column.name)]
+        for name in in_table_order(matches) if "*" in column.name and matches else [column.name]:
+            spellings = compiler.spellings(Column(name, column.part))
             wanted[repr(Column(spellings[0], column.part))] = column.part, spellings
     return wanted

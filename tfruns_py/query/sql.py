@@ -109,6 +109,8 @@ class Compiler:
     def cell_of(self, column: ex.Column, table: FromClause) -> Condition:
         """Picks each run's cell for `column`: that of the first spelling which the run has."""
         spellings = self.spellings(column)
+        if spellings == ["run_dir"]:
+            raise QueryError("Runs are not indexed by run_dir, since a store may move. Use id.")
         keys = [self.fields.get((name, column.part), -1) for name in spellings]
         choices = [table.c.field == keys[0]]
         for index, key in enumerate(keys[1:], start=1):
@@ -123,8 +125,6 @@ class Compiler:
         names = resolve_name(column.name, self.columns)
         if column.part != "value" and not names[0].startswith(RESULT_PREFIXES):
             raise QueryError(f"Only a metric has a {column.part}, and {names[0]!r} is not one.")
-        if names == ["run_dir"]:
-            raise QueryError("Runs are not indexed by run_dir, since a store may move. Use id.")
         return names
 
     def between_columns(

@@ -74,8 +74,8 @@ def _array(name: str, values: list[Any]) -> Any:
 
     dtype = _dtype(name, values)
     if dtype is str:  # pandas 3 has a dtype for text, while pandas 2 would turn None into "None"
-        dtype = "str" if pd.get_option("future.infer_string") else object
-    if dtype is object:
+        dtype = pd.Index([""]).dtype
+    if pd.api.types.is_object_dtype(dtype):
         return pd.Series(values, dtype=object)
     return np.array(values, dtype) if isinstance(dtype, type) else pd.array(values, dtype)
 

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 
 from tfruns_py.record.recorder import current
 
 
 def describe(error: BaseException) -> dict[str, str]:
+    """Its message, and its traceback from the user's first frame on."""
     import traceback
 
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("tfruns_py."):
+        frames = frames.tb_next
     text = str(error)
     return {
         "message": f"{type(error).__name__}: {text}" if text else type(error).__name__,
-        "traceback": "".join(traceback.format_exception(type(error), error, error.__traceback__)),
+        "traceback": "".join(traceback.format_exception(type(error), error, frames)),
     }
 
 
@@ -23,3 +28,8 @@ def record_uncaught() -> None:
     if error is not None and run:
         with run.guard("the error"):
             run.note("error", describe(error))
+    if isinstance(error, KeyboardInterrupt):
+        # Python dies of SIGINT only if the last code that it ran from text was interrupted.
+        # Our imports above have run some since, which would turn the exit code into 1.
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")

@@ -22,6 +22,8 @@ from tfruns_py.record.values import RUN_DIR_PLACEHOLDER, flatten
 class Flags(Mapping[str, Any]):
     """Flag values: a read-only mapping whose keys are also attributes."""
 
+    _values: dict[str, Any]
+
     def __init__(self, values: Mapping[str, Any]) -> None:
         vars(self)["_values"] = dict(values)
 

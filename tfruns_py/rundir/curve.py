@@ -1,7 +1,6 @@
 """A curve: the points logged under one name."""
 
 import math
-import struct
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -51,7 +50,8 @@ def as_meant(value: float, is_float32: bool = False) -> float:
 
     So 0.9800000190734863 is 0.98 again. Any other value is returned as it is.
     """
-    if not abs(value) < 3.4e38 or (value % 1 == 0 and not is_float32) or _narrow(value) != value:
+    is_fraction = value % 1 != 0
+    if not (math.isfinite(value) and (is_float32 or is_fraction) and _narrow(value) == value):
         return value
     # Except in a subnormal, six digits are as good as fewer. Nine always suffice.
     fewest = 6 if abs(value) > 1.2e-38 else 1
@@ -60,5 +60,4 @@ def as_meant(value: float, is_float32: bool = False) -> float:
 
 
 def _narrow(value: float) -> float:
-    narrowed: float = struct.unpack("f", struct.pack("f", value))[0]
-    return narrowed
+    return array("f", [value])[0]

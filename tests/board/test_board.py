@@ -1,0 +1,172 @@
+import os
+import signal
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pexpect
+import psutil
+import pytest
+
+from tests.support import (
+    TFRUNS,
+    board_data,
+    is_gone,
+    make_run,
+    python,
+    script,
+    wait_for,
+    wait_for_text,
+    write_events,
+)
+from tfruns_py import BoardError, log_metrics, ls_runs, start_run, tensorboard
+from tfruns_py.columns import eval_acc
+
+OPENING = """
+    import pathlib, psutil, tfruns_py
+    tfruns_py.tensorboard("logs/")
+    family = psutil.Process().children(recursive=True)
+    pathlib.Path("pids").write_text(" ".join(str(child.pid) for child in family))
+"""
+
+
+def shown(board):
+    return sorted(board_data(board.url, "runs"))
+
+
+def curve(board, run, tag="loss"):
+    tags = board_data(board.url, "plugin/scalars/tags")
+    points = tag in tags.get(run, {}) and board_data(
+        board.url, "plugin/scalars/scalars", run=run, tag=tag
+    )
+    return [value for _, _, value in points or []]
+
+
+def nothing_is_left():
+    pids = wait_for_text("pids").split()
+    return wait_for(lambda: all(map(is_gone, pids)) and not os.listdir(tempfile.gettempdir()))
+
+
+def test_exactly_the_7_of_300_runs_that_match_are_shown():
+    made = [make_run(curves={"loss": [2, n]}, evaluation={"acc": n}) for n in range(300)]
+    with tensorboard(ls_runs(eval_acc > 292)) as board:
+        assert shown(board) == [run_dir.name for run_dir in made[293:]]
+        assert [curve(board, made[n].name) for n in (293, 299)] == [[2, 293], [2, 299]]
+        server = psutil.Process(board._process.pid)
+        sockets = [
+            s for p in (server, *server.children()) for s in p.net_connections() if not s.raddr
+        ]
+        assert {s.laddr.ip for s in sockets} <= {"127.0.0.1", "::1"}
+    assert os.listdir(tempfile.gettempdir()) == []
+
+
+def test_no_match_is_a_message_and_no_server():
+    make_run(evaluation={"acc": 0})
+    for selection in (ls_runs(eval_acc > 1), eval_acc > 1, []):
+        with pytest.raises(BoardError, match="No run matches"):
+            tensorboard(selection)
+    assert os.listdir(tempfile.gettempdir()) == []
+
+
+def test_two_boards_in_an_awkward_folder(monkeypatch):
+    Path("a,b: c").mkdir()
+    monkeypatch.chdir("a,b: c")
+    best, latest = (make_run(curves={"loss": [1]}, evaluation={"acc": acc}) for acc in (1, 0))
+    files = sorted(Path("tfruns").glob("2*/**/*"))
+    with tensorboard() as first:
+        with tensorboard(order=eval_acc, limit=1) as second:
+            assert (shown(first), shown(second)) == ([latest.name], [best.name])
+        assert curve(first, latest.name) == [1]
+    assert sorted(Path("tfruns").glob("2*/**/*")) == files
+
+
+def test_runs_and_log_folders_can_be_mixed_and_may_not_exist_yet():
+    run_dir = make_run(curves={"loss": [1]})
+    write_events("a/logs", [("loss", 0, 2)])
+    with tensorboard([run_dir, "a/logs", Path("b/logs")]) as board, tensorboard("c/d") as lone:
+        assert shown(board) == [run_dir.name, "a logs"]
+        assert not Path("b").exists()
+        write_events("b/logs", [("loss", 0, 3)])
+        write_events("c/d/train", [("loss", 0, 4)])
+        assert wait_for(lambda: curve(board, "b logs")) == [3]
+        assert wait_for(lambda: curve(lone, "train")) == [4]
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "",
+        "import os\ndef refuse(*_, **__): raise OSError\nos.symlink = refuse",
+        "import sys; sys.modules['tensorboard_data_server'] = None",
+    ],
+    ids=["plain", "no links", "no fast loader"],
+)
+def test_a_live_curve_grows(obstacle, project, monkeypatch):
+    script(obstacle, "site/sitecustomize.py")
+    monkeypatch.setenv("PYTHONPATH", str(project / "site"))
+    with start_run() as run:
+        log_metrics(loss=0.5)
+        with tensorboard(run) as board:
+            assert wait_for(lambda: curve(board, run.id)) == [0.5]
+            log_metrics(loss=0.25)
+            wait_for(lambda: curve(board, run.id) == [0.5, 0.25])
+
+
+def test_a_taken_port_gives_way_to_a_free_one(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with tensorboard("logs/", port=port) as board:
+            assert urlsplit(board.url).port != port
+    assert f"Port {port} was taken" in capsys.readouterr().err
+    with tensorboard("logs/", port=port) as board:
+        assert board.url == f"http://localhost:{port}/"
+
+
+def test_if_tensorboard_dies_on_start_its_own_error_is_raised(project, monkeypatch):
+    script("raise ImportError('no pkg_resources')", "site/tensorboard.py")
+    monkeypatch.setenv("PYTHONPATH", str(project / "site"))
+    with pytest.raises(BoardError, match="ImportError: no pkg_resources"):
+        tensorboard("logs/")
+    assert os.listdir(tempfile.gettempdir()) == []
+
+
+def test_a_browser_is_opened(project, monkeypatch):
+    Path(script('#!/bin/sh\nprintf "$1" > opened', "browser")).chmod(0o755)
+    monkeypatch.setenv("BROWSER", str(project / "browser"))
+    result = python(
+        "-c",
+        "import os, tfruns_py\nprint(tfruns_py.tensorboard('logs/').url)\nwhile not os.path.exists('opened'): pass",
+    )
+    assert wait_for_text("opened") == result.stdout.strip()
+
+
+def test_without_a_terminal_the_board_stops_with_the_script():
+    assert python(script(OPENING)).returncode == 0
+    assert nothing_is_left()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_owner_leaves_nothing_behind(spawn, number):
+    owner = spawn(sys.executable, script(OPENING + "    __import__('time').sleep(100)"))
+    wait_for_text("pids")
+    os.killpg(owner.pid, number)
+    assert nothing_is_left()
+
+
+def test_in_a_terminal_the_board_serves_until_ctrl_c():
+    session = pexpect.spawn(sys.executable, [script(OPENING)], encoding="utf-8", timeout=120)
+    session.expect(r"Still serving (\S+)\. Press Ctrl-C")
+    assert board_data(session.match[1], "runs") == []
+    session.sendintr()
+    session.expect(pexpect.EOF)
+    assert "Traceback" not in session.before
+    assert nothing_is_left()
+
+
+def test_a_board_opened_by_a_run_stops_with_the_run_even_in_a_terminal():
+    session = pexpect.spawn(TFRUNS[0], [*TFRUNS[1:], "train", script(OPENING)], timeout=120)
+    session.expect(pexpect.EOF)
+    assert b"completed" in session.before
+    assert nothing_is_left()

@@ -1,0 +1,62 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import DATA
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+_OUTSIDE = ("TFRUNS_", "SLURM_", "RANK", "LOCAL_RANK", "DISPLAY", "WAYLAND_DISPLAY", "COLUMNS")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Each test has an empty project, cache and temporary folder, and opens no browser."""
+    for name in [name for name in os.environ if name.startswith(_OUTSIDE)]:
+        monkeypatch.delenv(name)
+    for name in ("project", "temp"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("BROWSER", "true")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr("sys.argv", ["train.py"])
+    monkeypatch.setattr("sys.excepthook", sys.excepthook)
+    monkeypatch.chdir(tmp_path / "project")
+    # A shell starts background jobs with Ctrl-C ignored, and our children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def r_runs(project):
+    return shutil.copytree(DATA / "r_tfruns" / "runs", project / "runs")
+
+
+@pytest.fixture
+def spawn():
+    """Starts a process in a session of its own, and kills it after the test."""
+    started = []
+
+    def start(*words, **options):
+        options = {"stdin": subprocess.DEVNULL, "start_new_session": True, **options}
+        started.append(subprocess.Popen([str(word) for word in words], **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()

@@ -1,0 +1,277 @@
+import os
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+from alembic import command
+from alembic.script import ScriptDirectory
+from sqlalchemy import create_engine
+
+from tests.support import DATA, TFRUNS, ids, make_run, script, tfruns, wait_for, write_events
+from tfruns_py import (
+    ColumnError,
+    StoreError,
+    TfrunsWarning,
+    history,
+    log_metrics,
+    ls_runs,
+    reindex,
+    run_info,
+    start_run,
+    train,
+)
+from tfruns_py.index import refresh
+from tfruns_py.index.database import alembic_config
+from tfruns_py.index.schema import REVISION
+
+DATABASE = Path("tfruns/runs.db")
+
+
+def sql(statement):
+    with closing(sqlite3.connect(DATABASE, isolation_level=None)) as database:
+        return database.execute(statement).fetchall()
+
+
+def settle():
+    """Query until the index trusts its listing of the store."""
+    wait_for(lambda: len(ls_runs()) >= 0 and sql("select stamp from folders")[0][0])
+
+
+def test_reading_creates_nothing(project):
+    assert ls_runs("eval_acc > 0.9", order="lr").empty
+    assert ls_runs(runs_dir=project).empty
+    assert reindex() == 0
+    assert os.listdir() == []
+
+
+def test_a_store_that_we_create_ignores_itself_in_git(monkeypatch):
+    monkeypatch.setenv("TFRUNS_DIR", "else/where")
+    train(script("pass"))
+    assert Path("else/where/.gitignore").read_text() == "*\n"
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/x", Path("s3://bucket/x")])
+def test_a_url_never_becomes_a_folder(url):
+    with pytest.raises(StoreError, match="URL"):
+        train(script("pass"), runs_dir=url)
+    assert os.listdir() == ["train.py"]
+
+
+def test_32_processes_open_an_empty_store(spawn):
+    script("from tfruns_py import log_eval; log_eval(a=1)")
+    both = f"{' '.join(TFRUNS)} train --quiet train.py && {' '.join(TFRUNS)} ls"
+    with open("log", "w") as log:
+        processes = [spawn("sh", "-c", both, stdout=log, stderr=log) for _ in range(32)]
+        assert [process.wait() for process in processes] == [0] * 32
+    assert "damaged" not in Path("log").read_text()
+    assert len(ls_runs("completed and eval_a == 1")) == 32
+
+
+def test_a_local_run_is_indexed_as_it_ends_and_a_cluster_job_is_not(monkeypatch):
+    run = train(script("pass"))
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    train()
+    assert sql("select id from runs") == [(run.id,)]
+    assert len(ls_runs()) == 2
+
+
+def test_a_locked_database_does_not_harm_a_run(capfd):
+    first = train(script("from tfruns_py import log_eval; log_eval(a=1)"))
+    with closing(sqlite3.connect(DATABASE, isolation_level=None)) as lock:
+        lock.execute("begin exclusive")
+        second = train()
+    assert (second.status, second["eval_a"]) == ("completed", 1)
+    assert "saved, but not yet indexed" in capfd.readouterr().err
+    assert ids(ls_runs()) == [second.id, first.id]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda: DATABASE.unlink(),
+        lambda: DATABASE.write_bytes(b"garbled" * 1000),
+        lambda: DATABASE.write_bytes(DATABASE.read_bytes()[:5000]),
+        lambda: DATABASE.write_bytes(DATABASE.read_bytes()[:8192].ljust(80000, b"x")),
+        lambda: DATABASE.write_bytes(b""),
+        lambda: sql("drop table cells"),
+        lambda: sql("drop table alembic_version"),
+        lambda: sql("update runs set row = '{'"),
+    ],
+    ids=["deleted", "garbled", "cut", "overwritten", "empty", "no table", "no version", "bad row"],
+)
+def test_a_lost_or_damaged_database_is_rebuilt_with_a_notice(damage, capsys):
+    make_run({"lr": 1}, tags=["a"], name="n")
+    before = ls_runs("lr == 1")
+    capsys.readouterr()
+    damage()
+    assert ls_runs("lr == 1").equals(before)
+    assert "Building the index" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("content", ['{"format": 1, "sta', "[]", '{"format": 1, "status": 3}'])
+def test_a_damaged_record_flags_that_run_alone(content):
+    _, damaged = make_run({"lr": 1}), make_run({"lr": 2})
+    (damaged / "tfruns.d/run.json").write_text(content)
+    with pytest.warns(TfrunsWarning, match=f"{damaged.name}.*run.json"):
+        table = ls_runs(order="lr")
+    assert list(table.status) == ["unknown", "completed"]
+    assert list(table.error_message.notna()) == [True, False]
+
+
+def test_a_run_from_a_newer_release_is_listed_and_says_so():
+    (make_run() / "tfruns.d/run.json").write_text('{"format": 99, "status": "completed"}')
+    with pytest.warns(TfrunsWarning, match="needs a newer tfruns_py"):
+        assert list(ls_runs().status) == ["unknown"]
+
+
+def test_a_database_from_a_newer_release_is_left_untouched():
+    make_run()
+    ls_runs()
+    sql("update alembic_version set version_num = '9999'")
+    before = DATABASE.read_bytes()
+    with pytest.raises(StoreError, match="newer tfruns_py"):
+        ls_runs()
+    assert train(script("pass")).status == "completed"
+    assert DATABASE.read_bytes() == before
+
+
+def test_the_migrations_make_the_schema_that_the_code_uses():
+    with create_engine("sqlite://").begin() as connection:
+        config = alembic_config(connection)
+        command.upgrade(config, "head")
+        command.check(config)
+    assert ScriptDirectory.from_config(config).get_heads() == [REVISION]
+
+
+def test_a_renamed_project_works_and_copied_runs_appear_once(project, monkeypatch):
+    ours = make_run(curves={"loss": [1]})
+    theirs = make_run(runs_dir="../other")
+    shutil.copytree(ours, theirs.with_name(ours.name))
+    ls_runs(), ls_runs(runs_dir="../other")
+    renamed = project.rename(project.with_name("100% new?"))
+    monkeypatch.chdir(renamed)
+    shutil.copytree("../other", "tfruns", dirs_exist_ok=True)
+    table = ls_runs()
+    assert list(table.run_dir) == [str(renamed / "tfruns" / run.name) for run in (theirs, ours)]
+    assert list(history(table).value) == [1]
+
+
+def test_mv_and_rm_are_seen_at_the_next_query():
+    removed, renamed, archived = make_run({"only": 1}), make_run(), make_run()
+    settle()
+    shutil.rmtree(removed)
+    renamed.rename(renamed.with_name("best"))
+    Path("tfruns/archive").mkdir()
+    archived.rename(Path("tfruns/archive") / archived.name)
+    assert ids(ls_runs()) == ["best"]
+    assert run_info(ls_runs(archived=True)).id == archived.name
+    with pytest.raises(ColumnError):
+        ls_runs("only == 1")
+
+
+def test_other_folders_are_ignored():
+    run_dir = make_run()
+    write_events("tfruns/experiment_1", [("loss", 0, 1)])
+    Path("tfruns/notes.txt").touch()
+    assert ids(ls_runs()) == [run_dir.name]
+
+
+@pytest.mark.filterwarnings("ignore:.*(missing|cut short|damaged)")
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_run_that_is_being_copied_in_ends_up_whole(reverse):
+    make_run()
+    source = make_run({"lr": 1}, {"loss": [3, 2, 1]}, runs_dir="../other")
+    for file in sorted(filter(Path.is_file, source.rglob("*")), reverse=reverse):
+        copy = "tfruns" / file.relative_to(source.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        settle()
+        if file.name != "run.json":
+            copy.write_bytes(file.read_bytes()[:-10])
+            settle()
+        shutil.copy2(file, copy)
+    assert ids(ls_runs("lr == 1 and loss == 1 and completed")) == [source.name]
+    assert sql("select count(*) from runs where not is_settled") == [(0,)]
+
+
+def test_a_query_looks_only_at_unfinished_runs(monkeypatch):
+    for _ in range(5):
+        make_run()
+    with start_run() as live:
+        settle()
+        looked_at, look_at = [], refresh.look_at
+        monkeypatch.setattr(
+            refresh, "look_at", lambda path: looked_at.append(path) or look_at(path)
+        )
+        monkeypatch.setattr(refresh, "subfolders", None)
+        log_metrics(loss=0.5)
+        assert ids(ls_runs("loss == 0.5 and status == 'running'")) == [live.id]
+        assert looked_at == [live.run_dir]
+        monkeypatch.undo()
+
+
+def test_an_edit_inside_a_finished_run_shows_after_reindex():
+    run_dir = make_run()
+    settle()
+    write_events(run_dir / "logs", [("late", 0, 1)])
+    assert "metric_late" not in ls_runs()
+    assert reindex() == 1
+    assert ls_runs().metric_late[0] == 1
+
+
+def test_a_record_that_our_writers_change_shows_at_once():
+    from tfruns_py.record.paths import RunPaths
+    from tfruns_py.rundir.record import Record, save_record
+
+    run_dir = make_run()
+    settle()
+    save_record(RunPaths(run_dir), Record("completed", name="renamed"))
+    assert list(ls_runs().name) == ["renamed"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cache is elsewhere")
+def test_a_store_on_a_network_is_indexed_in_the_cache(project, tmp_path, monkeypatch):
+    nfs = psutil.disk_partitions(all=True)[0]._replace(mountpoint=str(project), fstype="nfs4")
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: [nfs])
+    train(script("pass"))
+    assert len(ls_runs()) == 1
+    assert not DATABASE.exists()
+    assert len(list((tmp_path / "cache").rglob("*.db"))) == 1
+
+
+@pytest.fixture
+def unprivileged():
+    """Root may write anywhere, unless it gives up that right."""
+    if os.geteuid() != 0:
+        return []
+    return ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+
+
+def test_a_read_only_store_can_be_queried_and_does_not_stop_training(unprivileged):
+    from tests.support import command as run
+
+    run_dir = make_run()
+    Path("tfruns").chmod(0o555)
+    listing = run(*unprivileged, *TFRUNS, "ls", "--format", "csv")
+    training = run(*unprivileged, *TFRUNS, "train", script("print('trained')"))
+    Path("tfruns").chmod(0o755)
+    assert run_dir.name in listing.stdout
+    assert not DATABASE.exists()
+    assert (training.returncode, training.stdout) == (0, "trained\n")
+    assert "Cannot write to" in training.stderr
+
+
+@pytest.mark.parametrize("with_index", [True, False])
+def test_a_store_of_format_1_opens_whole(with_index):
+    shutil.copytree(DATA / "stores" / "format_1", "tfruns")
+    if not with_index:
+        DATABASE.unlink()
+    failed, good = run_info("not completed"), run_info("'baseline' in tags")
+    assert (good["name"], good.flags) == ("first", {"lr": 0.01, "layers": [64, 32], "fail": False})
+    assert (good.evaluation, good.properties) == ({"acc": 0.1 + 0.2}, {"data": "digits"})
+    assert (good.output, list(history(good).value)) == ("done\n", [0.9, 0.2, 0.6])
+    assert (failed["error_message"], failed.exit_code) == ("ValueError: diverged", 1)
+    assert tfruns("ls", "min(loss) == 0.2").stdout.count("\n") == 3

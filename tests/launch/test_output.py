@@ -1,0 +1,118 @@
+import subprocess
+from pathlib import Path
+
+import pexpect
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import TFRUNS, script, tfruns
+from tfruns_py import latest_run, train
+from tfruns_py.launch.transcript import Transcript
+
+
+@pytest.fixture
+def terminal():
+    def start(source):
+        words = [*TFRUNS[1:], "train", script(source)]
+        started.append(
+            pexpect.spawn(TFRUNS[0], words, encoding="utf-8", dimensions=(30, 100), timeout=60)
+        )
+        return started[-1]
+
+    started = []
+    yield start
+    for each in started:
+        each.close(force=True)
+
+
+def saved(*pieces):
+    path = Path("output.txt")
+    path.write_text("")
+    transcript = Transcript(path)
+    for piece in pieces:
+        transcript.write(piece)
+    transcript.close()
+    return path.read_text()
+
+
+def test_input_and_a_debugger_work_in_a_terminal(terminal):
+    session = terminal("answer = input('Name? ')\nbreakpoint()\nprint('Hello', answer)")
+    for prompt, typed in [("Name? ", "digits"), ("(Pdb) ", "p answer * 2"), ("digitsdigits", "c")]:
+        session.expect_exact(prompt)
+        session.sendline(typed)
+    session.expect_exact("Hello digits\r\n")
+    session.expect(pexpect.EOF)
+    assert latest_run().status == "completed"
+
+
+def test_the_script_has_a_terminal_of_the_right_size_and_ctrl_c_stops_it(terminal):
+    session = terminal("""
+        import os, sys, time
+        while True:
+            print(sys.stderr.isatty(), *os.get_terminal_size())
+            time.sleep(0.05)
+    """)
+    session.expect_exact("True 100 30")
+    session.setwinsize(20, 60)
+    session.expect_exact("True 60 20")
+    session.sendintr()
+    session.expect(pexpect.EOF)
+    assert session.before.count("KeyboardInterrupt") == 1
+    assert latest_run().status == "interrupted"
+
+
+def test_a_progress_bar_moves_in_the_terminal_and_is_saved_once(terminal):
+    session = terminal("""
+        from tqdm import trange
+        for _ in trange(50, mininterval=0, desc="outer"):
+            for _ in trange(5, mininterval=0, desc="inner", leave=False):
+                pass
+        print("\\x1b[1mdone\\x1b[0m")
+    """)
+    session.expect_exact("25/50")
+    session.expect(pexpect.EOF)
+    lines = [line for line in latest_run().output.split("\n") if line.strip()]
+    assert len(lines) <= 3
+    assert ("50/50" in lines[-2], lines[-1].strip()) == (True, "done")
+
+
+def test_output_through_a_pipe_is_live(spawn):
+    script("print('early'); input()")
+    launcher = spawn(*TFRUNS, "train", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert launcher.stdout.readline() == b"early\n"
+    assert latest_run().output == "early\n"
+
+
+def test_every_byte_arrives_and_a_closed_pipe_does_not_stop_training(spawn):
+    script("import sys; sys.stdout.buffer.write(b'\\xff line\\n' * 300_000)")
+    assert tfruns("train", text=False).stdout == b"\xff line\n" * 300_000
+    launcher = spawn(*TFRUNS, "train", stdout=subprocess.PIPE)
+    launcher.stdout.close()
+    launcher.wait()
+    assert (latest_run().status, latest_run().output) == ("completed", "\ufffd line\n" * 300_000)
+
+
+def test_without_echo_output_is_only_saved(capfd):
+    assert train(script("print('hush')"), echo=False).output == "hush\n"
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [
+        ("a\r\nb\r\n", "a\nb\n"),
+        ("10%\r100%\n", "100%\n"),
+        ("long line\r\x1b[Kshort\n", "short\n"),
+        ("\r\x1b[1m1/2\x1b[0m ━━" + "\b" * 20 + "\r\x1b[1m2/2\x1b[0m ━━\n", "2/2 ━━\n"),
+        ("a\nb\r\x1b[2K\x1b[1A\x1b[2Kc\nd\n", "c\nd\n"),
+        ("\x1b]0;title\x07\x1b[?25ltext", "text"),
+    ],
+)
+def test_saved_output_is_what_a_terminal_would_show(printed, expected):
+    assert saved(printed) == expected
+
+
+@given(st.lists(st.sampled_from(["a", "bc", "\n", "\r", "\b", "\x1b[32m", "\x1b[2K"])).map("".join))
+def test_it_does_not_matter_where_output_is_cut(printed):
+    assert saved(*printed) == saved(printed)

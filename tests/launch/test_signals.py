@@ -1,0 +1,91 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import TFRUNS, is_gone, script, wait_for, wait_for_text
+from tfruns_py import latest_run
+
+WAITING = """
+    import os, pathlib, signal, sys, time
+    from tfruns_py import log_metrics
+    {setup}
+    log_metrics(loss=1)
+    pathlib.Path("pid").write_text(str(os.getpid()))
+    while not os.path.exists("finish"):
+        time.sleep(0.01)
+"""
+
+
+@pytest.fixture
+def training(spawn):
+    def start(setup="", launcher=(*TFRUNS, "train")):
+        script(WAITING.format(setup=setup))
+        return spawn(*launcher), int(wait_for_text("pid"))
+
+    yield start
+    Path("finish").touch()
+
+
+@pytest.mark.parametrize("target", ["launcher", "script", "group"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_signal_gives_a_true_status_and_leaves_no_process(training, target, number):
+    launcher, pid = training()
+    family = psutil.Process(launcher.pid).children(recursive=True)
+    assert (latest_run().status, latest_run().metrics) == ("running", {"loss": 1})
+    os.kill({"launcher": launcher.pid, "script": pid, "group": -launcher.pid}[target], number)
+    assert launcher.wait() in (-number, 128 + number)
+    wait_for(lambda: all(is_gone(process.pid) for process in family))
+    run = latest_run()
+    assert run.status == ("killed" if number == signal.SIGKILL else "interrupted")
+    assert (run.metrics, bool(run["error_message"]), bool(run["end"])) == ({"loss": 1}, True, True)
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["launcher", "group"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1])
+def test_the_script_gets_a_signal_exactly_once_and_may_go_on(training, sign, number):
+    launcher, _ = training(
+        f"signal.signal({number:d}, lambda *_: print('got it'));"
+        "signal.signal(signal.SIGUSR2, lambda *_: open('finish', 'w'))"
+    )
+    os.kill(sign * launcher.pid, number)
+    wait_for(lambda: latest_run().output)
+    launcher.send_signal(signal.SIGUSR2)  # relayed after any second copy of the first would be
+    assert launcher.wait() == 0
+    assert (latest_run().status, latest_run().output) == ("completed", "got it\n")
+
+
+def test_a_script_that_exits_politely_on_sigterm_was_still_interrupted(training):
+    launcher, _ = training("signal.signal(15, lambda *_: sys.exit(0))")
+    launcher.terminate()
+    assert (launcher.wait(), latest_run().status) == (0, "interrupted")
+
+
+def test_a_script_outlives_its_launcher_only_to_save_itself(training):
+    launcher, pid = training("signal.signal(15, lambda *_: print('saving'))")
+    launcher.kill()
+    launcher.wait()
+    wait_for(lambda: latest_run().output == "saving\n")
+    assert latest_run().status == "running"
+    Path("finish").touch()
+    wait_for(lambda: is_gone(pid))
+    assert latest_run().status == "killed"
+
+
+def test_ctrl_c_also_stops_the_callers_loop(training):
+    loop = "import tfruns_py\nfor _ in range(3): tfruns_py.train(check=False)"
+    launcher, _ = training(launcher=(sys.executable, "-c", loop))
+    os.killpg(launcher.pid, signal.SIGINT)
+    assert launcher.wait() == -signal.SIGINT
+    assert len(list(Path("tfruns").glob("2*"))) == 1
+    assert "KeyboardInterrupt" in latest_run().traceback
+
+
+def test_nohup_is_respected(training):
+    launcher, _ = training(launcher=("nohup", *TFRUNS, "train"))
+    os.killpg(launcher.pid, signal.SIGHUP)
+    Path("finish").touch()
+    assert (launcher.wait(), latest_run().status) == (0, "completed")

@@ -1,0 +1,44 @@
+import os
+import platform
+import time
+
+import psutil
+import pytest
+
+from tests.support import make_run
+from tfruns_py import ls_runs, run_info
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.rundir.liveness import beat, identify, pid_scope
+
+
+def unfinished(**record):
+    here = {"host": platform.node(), "pid_scope": pid_scope()}
+    return make_run(status="running", end=None, sizes=None, **here | record)
+
+
+def test_a_run_lives_while_any_of_its_processes_does(spawn):
+    first, second = spawn("sleep", 100), spawn("sleep", 100)
+    unfinished(processes=[identify(first.pid), identify(second.pid)])
+    for process, status in [(first, "running"), (second, "killed")]:
+        process.kill()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # it stays, as a zombie
+        assert list(ls_runs().status) == [status]
+
+
+def test_a_later_process_with_the_same_id_is_not_the_run():
+    pid, birth = identify(os.getpid())
+    assert run_info(unfinished(processes=[[pid, birth - 60]])).status == "killed"
+
+
+@pytest.mark.parametrize("host", ["elsewhere", platform.node()], ids=["other host", "container"])
+def test_a_run_that_we_cannot_see_is_unknown_while_silent_and_may_come_back(host, monkeypatch):
+    monkeypatch.setattr(psutil, "boot_time", lambda: 0)
+    run_dir = unfinished(host=host, pid_scope="another", start=time.time() - 400)
+    assert list(ls_runs().status) == ["unknown"]
+    beat(RunPaths(run_dir))
+    assert list(ls_runs().status) == ["running"]
+
+
+def test_a_run_from_before_this_host_rebooted_is_killed():
+    run_dir = unfinished(pid_scope="earlier boot", start=psutil.boot_time() - 1000)
+    assert run_info(run_dir).status == "killed"

@@ -1,0 +1,115 @@
+"""Ways to make runs, start processes and wait for things."""
+
+import itertools
+import json
+import subprocess
+import sys
+import textwrap
+import time
+import urllib.parse
+import urllib.request
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from tfruns_py.record.recorder import Recorder
+from tfruns_py.rundir.record import Record, save_record
+from tfruns_py.rundir.state import file_sizes
+from tfruns_py.rundir.store import create_run_dir, find_store
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+TFRUNS = [sys.executable, "-m", "tfruns_py"]
+
+_clock = itertools.count(1_780_000_000)
+
+
+def make_run(flags=None, curves=None, evaluation=None, properties=None, runs_dir=None, **record):
+    """A finished run, written as a real one is but with no process. Each starts after the last."""
+    start = float(record.pop("start", next(_clock)))
+    paths = create_run_dir(find_store(runs_dir), start)
+    paths.meta.mkdir()
+    recorder = Recorder(paths)
+    recorder.note_flags(flags or {})
+    recorder.note("evaluation", evaluation or {})
+    recorder.note("properties", properties or {})
+    for name, values in (curves or {}).items():
+        for value in values:
+            recorder.scalar(name, value, None)
+    recorder.close()
+    finished = Record("completed", start, start + 1, sizes=file_sizes(paths))
+    save_record(paths, replace(finished, **record))
+    return paths.root
+
+
+def write_events(folder, points, purge_step=None):
+    """An event file from TensorBoard's own writer. A point is a tag, a step and a value."""
+    now = next(_clock)
+    path = Path(folder, f"events.out.tfevents.{now}.host")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    events = [Event(wall_time=now, file_version="brain.Event:2")]
+    if purge_step is not None:
+        restart = SessionLog(status=SessionLog.START)
+        events.append(Event(wall_time=now, step=purge_step, session_log=restart))
+    for tag, step, value in points:
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value)])
+        events.append(Event(wall_time=now, step=step, summary=summary))
+    with path.open("wb") as file:
+        for event in events:
+            RecordWriter(file).write(event.SerializeToString())
+    return path
+
+
+def script(source, name="train.py"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(textwrap.dedent(source))
+    return name
+
+
+def command(*words, **options):
+    options = {"capture_output": True, "text": True, "timeout": 240, **options}
+    if "input" not in options:
+        options["stdin"] = subprocess.DEVNULL
+    return subprocess.run([str(word) for word in words], check=False, **options)
+
+
+def tfruns(*words, **options):
+    return command(*TFRUNS, *words, **options)
+
+
+def python(*words, **options):
+    return command(sys.executable, *words, **options)
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def wait_for_text(path):
+    return wait_for(lambda: Path(path).exists() and Path(path).read_text())
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def board_data(url, route, **parameters):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{url}data/{route}?{urllib.parse.urlencode(parameters)}") as response:
+        return json.load(response)
+
+
+def ids(found):
+    """From a runs table, or from run directories."""
+    return list(found["id"]) if hasattr(found, "columns") else [path.name for path in found]
