@@ -15,7 +15,7 @@ lint: .venv-lint/ready
 	.venv-lint/bin/lint-imports
 
 integration: .venv-integration/ready
-	.venv-integration/bin/pytest -n auto -m integration tests/integration
+	.venv-integration/bin/pytest -n auto tests/integration
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv-%/ready: pyproject.toml

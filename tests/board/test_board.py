@@ -135,10 +135,13 @@ def test_if_tensorboard_dies_on_start_its_own_error_is_raised(project, monkeypat
 def test_a_browser_is_opened(project, monkeypatch):
     Path(script('#!/bin/sh\nprintf "$1" > opened', "browser")).chmod(0o755)
     monkeypatch.setenv("BROWSER", str(project / "browser"))
-    result = python(
-        "-c",
-        "import os, tfruns_py\nprint(tfruns_py.tensorboard('logs/').url)\nwhile not os.path.exists('opened'): pass",
-    )
+    source = """
+        import os, tfruns_py
+        print(tfruns_py.tensorboard("logs/").url)
+        while not os.path.exists("opened"):
+            pass
+    """
+    result = python(script(source))
     assert wait_for_text("opened") == result.stdout.strip()
 
 

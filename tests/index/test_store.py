@@ -142,6 +142,7 @@ def test_a_database_from_a_newer_release_is_left_untouched():
 def test_the_migrations_make_the_schema_that_the_code_uses():
     with create_engine("sqlite://").begin() as connection:
         config = alembic_config(connection)
+        config.stdout = sys.stdout
         command.upgrade(config, "head")
         command.check(config)
     assert ScriptDirectory.from_config(config).get_heads() == [REVISION]

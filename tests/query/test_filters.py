@@ -64,7 +64,7 @@ def test_a_name_is_resolved_in_the_documented_order():
     run = latest_run()
     assert [run[name] for name in ("lr", "status", "LAMBDA", "gpu")] == [1, "completed", 4, 7]
     assert len(ls_runs("lambda == 4")) == 1
-    with pytest.raises(ColumnError, match="several.*'flag_loss', 'metric_loss'"):
+    with pytest.raises(ColumnError, match=r"several.*'flag_loss', 'metric_loss'"):
         ls_runs(loss > 0)
 
 

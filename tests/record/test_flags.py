@@ -175,7 +175,7 @@ def test_profiles_build_on_default_and_on_what_they_inherit(monkeypatch):
 
 def test_a_mistyped_profile_stops_before_there_is_a_run():
     Path("flags.yml").write_text("big: {a: 2}")
-    with pytest.raises(FlagError, match="No profile 'bog'.*Did you mean 'big'"):
+    with pytest.raises(FlagError, match=r"No profile 'bog'.*Did you mean 'big'"):
         train(script(DECLARING), config="bog")
     assert not Path("tfruns").exists()
 

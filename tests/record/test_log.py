@@ -101,8 +101,8 @@ def test_threads_and_spawned_workers_log_to_the_run():
         import multiprocessing, threading
         from tfruns_py import log_metrics
         if __name__ == "__main__":
-            for way in ("spawn", "fork", "thread"):
-                kind = threading.Thread if way == "thread" else multiprocessing.get_context(way).Process
+            kinds = {way: multiprocessing.get_context(way).Process for way in ("spawn", "fork")}
+            for way, kind in {**kinds, "thread": threading.Thread}.items():
                 worker = kind(target=log_metrics, args=[{way: 1}])
                 worker.start()
                 worker.join()

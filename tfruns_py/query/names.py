@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from difflib import get_close_matches
+from functools import lru_cache
 
 from tfruns_py.errors import ColumnError, listed
 from tfruns_py.rundir.summary import RESULT_PREFIXES
@@ -38,6 +39,7 @@ def resolve_name(name: str, columns: Collection[str]) -> list[str]:
     raise ColumnError(f"No column {name!r}. {_nearest(name, columns)}")
 
 
+@lru_cache(maxsize=4096)
 def _one_word(column: str) -> str:
     return _ACCURACY.sub(r"\1", column) if column.lower().startswith(RESULT_PREFIXES) else column
 

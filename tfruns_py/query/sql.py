@@ -25,7 +25,7 @@ from sqlalchemy import (
 )
 
 from tfruns_py.errors import ColumnError, QueryError
-from tfruns_py.index.cells import BOOLEAN, LIST, MISSING, TEXT, Cell, cell
+from tfruns_py.index.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, Cell, cell
 from tfruns_py.index.rows import field_keys
 from tfruns_py.index.schema import cells, runs
 from tfruns_py.query import expressions as ex
@@ -54,12 +54,17 @@ class Compiler:
         self.columns = {*FIXED_COLUMNS, *(name for name, _ in self.fields)}
 
     def statement(self, query: Query, *wanted: ColumnElement[Any]) -> Select[Any]:
-        statement = select(*wanted).select_from(runs).where(runs.c.folder == self.folder)
         newest_first = (runs.c.start.desc(), runs.c.id.desc())
+        in_folder = runs.c.folder == self.folder
+        chosen = [self.condition(query.where)]
         if query.latest_n is not None:
-            latest = statement.with_only_columns(runs.c.pk).order_by(*newest_first)
-            statement = statement.where(runs.c.pk.in_(latest.limit(query.latest_n).correlate(None)))
-        statement = statement.where(self.condition(query.where))
+            latest = select(runs.c.pk).where(in_folder).order_by(*newest_first)
+            chosen.append(runs.c.pk.in_(latest.limit(query.latest_n).correlate(None)))
+        if query.order or query.latest_n is not None:
+            in_folder = runs.c.folder + 0 == self.folder  # or SQLite would start from every run
+        if query.order and query.limit:
+            chosen.append(self.contenders(query.order[0], query.limit, chosen))
+        statement = select(*wanted).select_from(runs).where(in_folder, *chosen)
         for order in query.order:
             key = cells.alias()
             on = and_(
@@ -71,6 +76,21 @@ class Compiler:
             statement = statement.outerjoin(key, on).order_by(key.c.kind.nulls_last(), *values)
         ties = newest_first if query.order or query.decreasing else (runs.c.start, runs.c.id)
         return statement.order_by(*ties).limit(query.limit)
+
+    def contenders(self, order: ex.Order, limit: int, chosen: list[Condition]) -> Condition:
+        """The runs that are no worse than the one in place `limit`, so that few need sorting."""
+        key = cells.alias()
+        is_chosen = exists().where(runs.c.pk == key.c.run, *chosen).correlate(key)
+        ranking = (
+            select(key.c.number)
+            .where(self.cell_of(order.column, key), key.c.kind == NUMBER, is_chosen)
+            .order_by(key.c.number.desc() if order.decreasing else key.c.number)
+        )
+        last = self.connection.scalar(ranking.offset(limit - 1).limit(1))
+        if last is None:
+            return true()
+        is_no_worse = cells.c.number >= last if order.decreasing else cells.c.number <= last
+        return self.having(order.column, (cells.c.kind == NUMBER) & is_no_worse)
 
     def condition(self, node: ex.Filter, negated: bool = False) -> Condition:
         match node:

@@ -45,7 +45,9 @@ def is_numeric(values: Iterable[Any]) -> bool:
 def to_frame(table: Table) -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame({name: _array(name, values) for name, values in table.items()}, copy=False)
+    text = pd.Index([""]).dtype  # pandas 3 has one, while pandas 2 would turn None into "None"
+    arrays = {name: _array(values, _dtype(name, values), text) for name, values in table.items()}
+    return pd.DataFrame(arrays, copy=False)
 
 
 def from_frame(frame: "pd.DataFrame") -> Table:
@@ -68,13 +70,11 @@ def from_frame(frame: "pd.DataFrame") -> Table:
     }
 
 
-def _array(name: str, values: list[Any]) -> Any:
+def _array(values: list[Any], dtype: Any, text_dtype: Any) -> Any:
     import numpy as np
     import pandas as pd
 
-    dtype = _dtype(name, values)
-    if dtype is str:  # pandas 3 has a dtype for text, while pandas 2 would turn None into "None"
-        dtype = pd.Index([""]).dtype
+    dtype = text_dtype if dtype is str else dtype
     if pd.api.types.is_object_dtype(dtype):
         return pd.Series(values, dtype=object)
     return np.array(values, dtype) if isinstance(dtype, type) else pd.array(values, dtype)
