@@ -22,7 +22,7 @@ def tensorboard(
     ascending: Ascending = False,
     latest: Latest = None,
     limit: Limit = None,
-    port: Annotated[int | None, typer.Option(help="The port, if not 6006.")] = None,
+    port: Annotated[int | None, typer.Option(metavar="N", help="The port, if not 6006.")] = None,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the URL.")] = False,
     runs_dir: RunsDir = None,
 ) -> None:

@@ -56,18 +56,19 @@ Selections = Annotated[
 Order = Annotated[
     str | None,
     typer.Option(
-        help='Columns to sort by, greatest first: "eval_acc, lr asc".',
+        metavar="COLUMNS",
+        help='Sort, greatest first: "eval_acc, lr asc".',
         autocompletion=complete_column,
     ),
 ]
 Ascending = Annotated[bool, typer.Option("--ascending", help="Sort least first.")]
-Latest = Annotated[
-    int | None, typer.Option(min=0, help="Look at only this many of the newest runs.")
-]
-Limit = Annotated[int | None, typer.Option(min=0, help="Keep only this many of the matches.")]
+Latest = Annotated[int | None, typer.Option(metavar="N", help="Look at only the N newest runs.")]
+Limit = Annotated[int | None, typer.Option(metavar="N", help="Keep only N of the matches.")]
 Columns = Annotated[
     str | None,
-    typer.Option(help='Just these columns: "eval_acc, flag_*".', autocompletion=complete_column),
+    typer.Option(
+        metavar="NAMES", help='Just these: "eval_acc, flag_*".', autocompletion=complete_column
+    ),
 ]
 Archived = Annotated[bool, typer.Option("--archived", help="Use the archived runs.")]
 Formatted = Annotated[Format, typer.Option("--format", help="CSV and JSON keep every digit.")]

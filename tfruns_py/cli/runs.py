@@ -93,7 +93,9 @@ def history(
     runs: Selections = None,
     names: Annotated[
         str | None,
-        typer.Option(help='Just these curves: "loss, val_loss".', autocompletion=complete_column),
+        typer.Option(
+            metavar="CURVES", help='Just these: "loss, val_loss".', autocompletion=complete_column
+        ),
     ] = None,
     order: Order = None,
     ascending: Ascending = False,
@@ -145,7 +147,7 @@ def export(
 
 
 def reindex(runs_dir: RunsDir = None) -> None:
-    """Read every run again, as after editing files inside a finished one."""
+    """Read every run again. This is for after an edit inside a finished one."""
     from tfruns_py.index.refresh import reindex
 
     notice(f"Indexed {counted(reindex(runs_dir=runs_dir), 'run')}.")

@@ -20,9 +20,13 @@ def train(
     flags: Annotated[
         str | None, typer.Option(metavar="PATH", help="A YAML or JSON file of flags.")
     ] = None,
-    config: Annotated[str | None, typer.Option(help="A profile in flags.yml.")] = None,
-    name: Annotated[str | None, typer.Option(help="A name for the run.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="A tag for the run. Repeatable.")] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A profile in flags.yml.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(metavar="NAME", help="A name for the run.")] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="TAG", help="A tag for the run. Repeatable.")
+    ] = None,
     property: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Record a fact. Repeatable.")
     ] = None,

@@ -9,6 +9,7 @@ from typing import Any
 from tfruns_py.errors import ColumnError, QueryError, listed
 from tfruns_py.query.execute import all_ids, ask, latest
 from tfruns_py.query.expressions import Column, Filter
+from tfruns_py.query.names import resolve_name
 from tfruns_py.query.parser import parse_filter
 from tfruns_py.query.query import OrderBy, Query, make_query
 from tfruns_py.query.run import Run
@@ -164,15 +165,12 @@ def _filter(text: str, store: Store) -> Filter:
     if not re.fullmatch(r"[\w.-]+", text):
         return parse_filter(text)
     try:
-        found = parse_filter(text)
-        if ask(store, make_query(found, limit=0)).all_columns:
-            return found
-        hint = "It holds no runs."
-    except QueryError as error:
-        if "is no filter" in str(error):
-            raise
-        hint = str(error) if isinstance(error, ColumnError) and "Did you" in str(error) else ""
-    raise QueryError(f"No run in {store.root} has the id or name {text!r}. {hint}".strip())
+        resolve_name(text, ask(store, make_query(limit=0)).all_columns)
+    except ColumnError:
+        raise QueryError(
+            f"No run in {store.root} has the id or name {text!r}, and no one column is called that."
+        ) from None
+    return Column(text)
 
 
 def _path(path: StrPath) -> Path:
