@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import psutil
+from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -64,6 +66,14 @@ def write_events(folder, points, purge_step=None):
     return path
 
 
+def plugins_in(folder):
+    """The dashboards that have something to show of these events."""
+    events = (
+        event for file in folder.glob("*tfevents*") for event in EventFileLoader(str(file)).Load()
+    )
+    return {v.metadata.plugin_data.plugin_name for event in events for v in event.summary.value}
+
+
 def script(source, name="train.py"):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(textwrap.dedent(source))
@@ -83,6 +93,10 @@ def tfruns(*words, **options):
 
 def python(*words, **options):
     return command(sys.executable, *words, **options)
+
+
+def interpreter(version):
+    return os.environ.get(f"PYTHON_{version.replace('.', '_')}", f"python{version}")
 
 
 def wait_for(condition, seconds=60):

@@ -1,6 +1,5 @@
 """The package as users get it: outside the checkout, in a new environment."""
 
-import os
 import subprocess
 import sys
 import zipfile
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, command, script
+from tests.support import ROOT, command, interpreter, script
 
 TRAINING = """
     from tfruns_py import flags, log_eval, log_metrics
@@ -56,8 +55,7 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("version", ["3.11", "3.13"])
 def test_the_main_job_after_installing_from_a_wheel_and_from_git(version, wheel, monkeypatch):
-    interpreter = os.environ.get(f"PYTHON_{version.replace('.', '_')}", f"python{version}")
-    succeed(interpreter, "-m", "venv", "venv")
+    succeed(interpreter(version), "-m", "venv", "venv")
     programs = Path("venv/bin").absolute()
     for number, source in enumerate([wheel, f"git+{ROOT.as_uri()}"]):
         succeed(programs / "pip", "install", source)

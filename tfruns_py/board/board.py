@@ -23,7 +23,9 @@ from tfruns_py.errors import BoardError, listed
 from tfruns_py.notices import counted, notice
 from tfruns_py.query.query import OrderBy
 from tfruns_py.query.resolver import Runs, narrow
+from tfruns_py.record.capture.logs import place_in_run
 from tfruns_py.record.log import is_run_active
+from tfruns_py.record.recorder import current
 from tfruns_py.record.request import RUN_DIR_VARIABLE
 from tfruns_py.rundir.curves import event_files
 from tfruns_py.rundir.store import StrPath, is_run
@@ -132,6 +134,8 @@ def tensorboard(
     if not folders:
         raise BoardError("No run matches, so there is nothing for TensorBoard to show.")
 
+    if (run := current()) and run.captures("logs"):
+        folders = [folder if is_run(folder) else place_in_run(run, folder) for folder in folders]
     is_lone_log_folder = len(folders) == 1 and not is_run(folders[0])
     plan = {"": folders[0]} if is_lone_log_folder else plan_view(folders)
     empty = {label: target for label, target in plan.items() if not event_files(target)}

@@ -85,7 +85,8 @@ def show(
     from tfruns_py.report.description import describe_run
 
     found = latest_run(runs_dir=runs_dir) if run is None else run_info(run, runs_dir=runs_dir)
-    for index, (title, lines) in enumerate(describe_run(found)):
+    width = shutil.get_terminal_size().columns - 2
+    for index, (title, lines) in enumerate(describe_run(found, width)):
         _print_lines(["\n" * bool(index) + title, *(f"  {line}" for line in lines)])
 
 

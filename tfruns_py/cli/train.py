@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tfruns_py.cli.options import RunsDir
+from tfruns_py.record.request import CAPTURE_KINDS
 
 
 def train(
@@ -33,12 +34,16 @@ def train(
     python: Annotated[
         str | None, typer.Option(metavar="PATH", help="The interpreter for the script.")
     ] = None,
+    no_capture: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND", help=f"Leave out {', '.join(CAPTURE_KINDS)} or all."),
+    ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Save the output only.")] = False,
     runs_dir: RunsDir = None,
 ) -> None:
     """Run a script as a tracked run. Our options come first: what follows the script is its own."""
+    from tfruns_py.launch.asking import given_flags
     from tfruns_py.launch.command import build_command, build_environment
-    from tfruns_py.launch.lifecycle import given_flags
     from tfruns_py.launch.train import launch
 
     is_program = not python and not script.endswith(".py") and shutil.which(script)
@@ -55,6 +60,7 @@ def train(
         tags=tag or [],
         properties=_assignments("--property", property),
         python=python,
+        capture="all" not in (no_capture or []) and dict.fromkeys(no_capture or [], False),
         echo=not quiet,
         runs_dir=runs_dir,
     )

@@ -33,9 +33,17 @@ def build_command(script: Script, args: Sequence[object], python: StrPath | None
 
 
 def script_name(script: Script) -> str:
-    """The script, or a command's first Python file, or else its program."""
+    """The script, or a command's first Python or shell file, or else its program."""
     words = [str(script)] if isinstance(script, str | os.PathLike) else list(map(str, script))
-    return next((word for word in words if word.endswith(".py") and " " not in word), words[0])
+    files = (word for word in words if word.endswith((".py", ".sh")) and " " not in word)
+    return next(files, words[0])
+
+
+def python_file(script: Script) -> str | None:
+    """The file that takes the flags, where the command shows which that is."""
+    name = os.path.expanduser(script_name(script))
+    is_python = isinstance(script, str | os.PathLike) or name.endswith(".py")
+    return os.path.abspath(name) if is_python and os.path.isfile(name) else None
 
 
 def build_environment(variables: Mapping[str, str]) -> dict[str, str]:

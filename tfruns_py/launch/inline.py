@@ -7,15 +7,16 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TextIO, cast
 
+from tfruns_py.launch.asking import Capture, FlagsGiven, make_request
 from tfruns_py.launch.ending import Ending, ending_of_exception
-from tfruns_py.launch.lifecycle import FlagsGiven, OpenRun, Tags, given_flags
+from tfruns_py.launch.lifecycle import OpenRun, Tags
 from tfruns_py.launch.transcript import Transcript
 from tfruns_py.query.run import Run
+from tfruns_py.record.capture.source import save_loaded_modules
+from tfruns_py.record.capture.start import start_capture
 from tfruns_py.record.flag_arguments import in_notebook
-from tfruns_py.record.flag_files import CONFIG_VARIABLE
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.recorder import current, recording
-from tfruns_py.record.request import Request
 from tfruns_py.rundir.store import StrPath, find_store
 
 
@@ -25,6 +26,7 @@ def start_run(
     *,
     name: str | None = None,
     tags: Tags = (),
+    capture: Capture = True,
     runs_dir: StrPath | None = None,
 ) -> Iterator[Run]:
     """Track the code in a `with` block as a run. The run is brought up to date as the block ends.
@@ -34,7 +36,7 @@ def start_run(
             log_eval(acc=fit_and_score(run.flags["lr"]))
         run["eval_acc"]
     """
-    request = Request(given_flags(flags), os.environ.get(CONFIG_VARIABLE) or None)
+    request = make_request(flags, None, capture)
     is_script = not in_notebook() and os.path.isfile(sys.argv[0])
     opened = OpenRun(
         find_store(runs_dir),
@@ -47,8 +49,11 @@ def start_run(
     run, ending, pid = opened.snapshot(), Ending("completed"), os.getpid()
     try:
         with recording(opened.paths) as recorder, _surroundings(opened):
-            with recorder.guard("the flags"):
+            with recorder.guard("the start of the run"):
                 recorder.note_flags(request.flags)
+                recorder.note_taken(request.flags)
+                start_capture(recorder)
+                save_loaded_modules(recorder)
             vars(run).update(vars(opened.snapshot()))
             yield run
     except BaseException as error:

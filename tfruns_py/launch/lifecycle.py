@@ -3,35 +3,37 @@
 import contextlib
 import os
 import platform
-import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from tfruns_py.errors import StoreError, TfrunsError
+from tfruns_py.errors import StoreError
 from tfruns_py.launch.ending import Ending
+from tfruns_py.launch.keep import keep_files, size_limit
+from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names
 from tfruns_py.notices import notice
 from tfruns_py.query.run import Run
-from tfruns_py.record.flag_files import read_flags_file
 from tfruns_py.record.request import Request, send
 from tfruns_py.record.secrets import mask_command
-from tfruns_py.record.values import plain
+from tfruns_py.record.values import untaken
+from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.liveness import HEARTBEAT_SECONDS, beat, identify, pid_scope
 from tfruns_py.rundir.record import Record, save_record
 from tfruns_py.rundir.state import State, file_sizes, look_at
-from tfruns_py.rundir.store import Store, StrPath, create_run_dir
+from tfruns_py.rundir.store import Store, create_run_dir
 from tfruns_py.rundir.summary import summarize
 
-FlagsGiven = Mapping[str, Any] | StrPath | None
 Tags = Iterable[str] | str
 
 _INDEX_PATIENCE_SECONDS = 2
+_WATCH_SECONDS = 0.5
+_MOST_NOTICES = 5
 
 
 class OpenRun:
@@ -47,6 +49,10 @@ class OpenRun:
         script: str | None,
         command: list[str],
     ) -> None:
+        self._request = request
+        self._size_limit = size_limit()
+        self._peak_memory = 0
+        self._changing = threading.Lock()
         self._record = Record(
             "running",
             start=time.time(),
@@ -54,7 +60,7 @@ class OpenRun:
             tags=list(dict.fromkeys([tags] if isinstance(tags, str) else map(str, tags or ()))),
             script=script,
             command=mask_command(command),
-            git_commit=_git_commit(),
+            git_commit=git_commit() if "environment" in request.capture else None,
             host=platform.node(),
             pid_scope=pid_scope(),
             processes=[identify(os.getpid())],
@@ -68,22 +74,26 @@ class OpenRun:
             )
             self._create(spare, request)
         self._ended = threading.Event()
-        threading.Thread(target=self._keep_beating, daemon=True).start()
+        self._surveyor = threading.Thread(target=self._survey, daemon=True)
+        self._surveyor.start()
+        threading.Thread(target=self._keep_watch, daemon=True).start()
 
     def add_process(self, pid: int) -> None:
         """The run lives while any of its processes does."""
         with contextlib.suppress(psutil.Error, OSError):
-            self._record = replace(self._record, processes=[*self._record.processes, identify(pid)])
-            save_record(self.paths, self._record)
+            self._update(processes=[*self._record.processes, identify(pid)])
 
     def snapshot(self) -> Run:
         return Run(self.paths.root, summarize(self._state()))
 
     def end(self, ending: Ending) -> Run:
-        self._ended.set()
-        self._record = replace(self._record, end=time.time(), **asdict(ending))
+        found = {"end": time.time(), **asdict(ending)}
         try:
-            save_record(self.paths, replace(self._record, sizes=file_sizes(self.paths)))
+            try:
+                found |= self._collect()
+            finally:  # even if Ctrl-C cuts the copying short
+                self._ended.set()
+                self._update(sizes=file_sizes(self.paths), **found)
         except OSError as error:
             notice(f"Could not record the end of run {self.paths.id}: {error}")
             return self.snapshot()
@@ -100,6 +110,26 @@ class OpenRun:
                 notice(f"The run is saved, but not yet indexed. {error}")
         return Run(self.paths.root, summary)
 
+    def _collect(self) -> dict[str, Any]:
+        """Keep the run's files, and return the rest of its record."""
+        self._surveyor.join()
+        journal, request = read_journal(self.paths), self._request
+        left_out = keep_files(self.paths, Path(request.project), journal.written, self._size_limit)
+        for name, reason in list(left_out.items())[:_MOST_NOTICES]:
+            notice(f"{name} is not kept in run {self.paths.id}: {reason}.")
+        if len(left_out) > _MOST_NOTICES:
+            notice(f"Nor are {len(left_out) - _MOST_NOTICES} more, which `tfruns show` lists.")
+        return {
+            "files_left_out": left_out,
+            "unused_flags": untaken(request.flags, journal.taken),
+            "peak_memory": max(self._peak_memory, journal.peak_memory) or None,
+        }
+
+    def _update(self, **changes: Any) -> None:
+        with self._changing:
+            self._record = replace(self._record, **changes)
+            save_record(self.paths, self._record)
+
     def _create(self, store: Store, request: Request) -> None:
         self.paths = create_run_dir(store, self._record.start or 0)
         self.paths.meta.mkdir()
@@ -113,24 +143,22 @@ class OpenRun:
         state = look_at(self.paths.root) or State(self.paths, self._record, [], [], False, "")
         return replace(state, record=self._record)
 
-    def _keep_beating(self) -> None:
-        while not self._ended.wait(HEARTBEAT_SECONDS):
+    def _survey(self) -> None:
+        """In the background, since git and nvidia-smi can each take seconds."""
+        if "environment" in self._request.capture:
+            found = {"git_dirty": self._record.git_commit and git_is_dirty(), "gpus": gpu_names()}
             with contextlib.suppress(OSError):
-                beat(self.paths)
+                self._update(**found)
 
-
-def given_flags(flags: FlagsGiven) -> dict[str, Any]:
-    if isinstance(flags, str | os.PathLike):
-        return read_flags_file(Path(flags).expanduser())
-    if flags is not None and not isinstance(flags, Mapping):
-        raise TfrunsError(f"flags must be a mapping, or a YAML or JSON file, not {flags!r:.60}.")
-    return dict(plain(flags or {}))
-
-
-def _git_commit() -> str | None:
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "rev-parse", "--verify", "HEAD"]
-        return subprocess.check_output(
-            command, stderr=subprocess.DEVNULL, text=True, timeout=5
-        ).strip()
-    return None
+    def _keep_watch(self) -> None:
+        """A process notes its own peak memory at exit, but one that runs out of it cannot."""
+        last_beat = time.monotonic()
+        while not self._ended.wait(_WATCH_SECONDS):
+            with contextlib.suppress(psutil.Error):
+                if "environment" in self._request.capture:
+                    script = psutil.Process(int(self._record.processes[-1][0]))
+                    self._peak_memory = max(self._peak_memory, script.memory_info().rss)
+            if time.monotonic() - last_beat >= HEARTBEAT_SECONDS:
+                last_beat = time.monotonic()
+                with contextlib.suppress(OSError):
+                    beat(self.paths)

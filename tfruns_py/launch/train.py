@@ -6,17 +6,24 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfruns_py.errors import FlagError, RunFailed, listed
-from tfruns_py.launch.command import Script, build_command, build_environment, script_name
+from tfruns_py.errors import RunFailed, listed
+from tfruns_py.launch.asking import Capture, FlagsGiven, make_request
+from tfruns_py.launch.command import (
+    Script,
+    build_command,
+    build_environment,
+    python_file,
+    script_name,
+)
 from tfruns_py.launch.ending import STOP_SIGNALS, ending_of_exception, ending_of_process
-from tfruns_py.launch.lifecycle import FlagsGiven, OpenRun, Tags, given_flags
+from tfruns_py.launch.lifecycle import OpenRun, Tags
 from tfruns_py.launch.process import Exit, run_process
 from tfruns_py.notices import notice, warn
 from tfruns_py.query.run import Run
-from tfruns_py.record.flag_files import CONFIG_VARIABLE, profiles_of, read_project_file
+from tfruns_py.record.capture.project import is_own
+from tfruns_py.record.capture.source import save_source
 from tfruns_py.record.recorder import Recorder
-from tfruns_py.record.request import Request
-from tfruns_py.record.values import RUN_DIR_PLACEHOLDER, flatten
+from tfruns_py.record.values import RUN_DIR_PLACEHOLDER
 from tfruns_py.rundir.store import StrPath, find_store
 
 
@@ -30,6 +37,7 @@ def train(
     tags: Tags = (),
     properties: Mapping[str, Any] | None = None,
     python: StrPath | None = None,
+    capture: Capture = True,
     echo: bool = True,
     check: bool = True,
     runs_dir: StrPath | None = None,
@@ -37,8 +45,9 @@ def train(
     """Run a script in a process of its own, and record it in a new run directory.
 
     `script` is a path, or a list for any command. `flags` is a mapping, or a YAML or JSON file,
-    and `config` picks a profile in flags.yml. A run that does not complete is recorded, and then
-    raises `RunFailed` unless `check` is false.
+    and `config` picks a profile in flags.yml. `capture={"files": False}` switches one kind of
+    capture off. A run that does not complete is recorded, and then raises `RunFailed` unless
+    `check` is false.
 
     Example:
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
@@ -53,6 +62,7 @@ def train(
         tags=tags,
         properties=properties,
         python=python,
+        capture=capture,
         echo=echo,
         runs_dir=runs_dir,
     )
@@ -74,12 +84,13 @@ def launch(
     tags: Tags,
     properties: Mapping[str, Any] | None,
     python: StrPath | None,
+    capture: Capture,
     echo: bool,
     runs_dir: StrPath | None,
 ) -> tuple[Run, Exit]:
     """`train`, leaving it to the caller what to do about a failure."""
     command = build_command(script, args, python)
-    request = _request(flags, config or os.environ.get(CONFIG_VARIABLE) or None)
+    request = make_request(flags, config, capture, python_file(script))
     store = find_store(runs_dir)
     opened = OpenRun(
         store, request, name=name, tags=tags, script=script_name(script), command=command
@@ -90,6 +101,7 @@ def launch(
             notice(f"Run {paths.id} started in {_shown(paths.root.parent)}")
         if properties:
             Recorder(paths).note("properties", properties)
+        _save_script(opened, script_name(script))
         command = [word.replace(RUN_DIR_PLACEHOLDER, str(paths.root)) for word in command]
         environment = build_environment(opened.variables)
         exit = run_process(command, environment, paths, echo, on_start=opened.add_process)
@@ -99,24 +111,21 @@ def launch(
     run = opened.end(ending_of_process(exit, paths))
     if echo:
         notice(f"Run {run.id} {run.status} after {run['duration']:.1f} s")
-    _report_unused(request, run)
+    _report_unused(run)
     return run, exit
 
 
-def _request(flags: FlagsGiven, config: str | None) -> Request:
-    document = None
-    # A broken file may be nothing to this script. If it matters, `flags()` will say so.
-    with contextlib.suppress(*([] if config else [FlagError])):
-        document = read_project_file()
-    if config and document is not None:
-        profiles_of(document, config)  # a mistyped name stops here, before there is a run
-    return Request(given_flags(flags), config, document)
+def _save_script(opened: OpenRun, script: str) -> None:
+    """A Python script saves itself, but not if it cannot be compiled, nor does a shell script."""
+    recorder = Recorder(opened.paths)
+    with recorder.guard("the script"):
+        if recorder.captures("source") and is_own(recorder, script):
+            save_source(recorder, script)
 
 
-def _report_unused(request: Request, run: Run) -> None:
-    if request.flags and run.status == "completed" and not run.flags:
-        names = listed(flatten(request.flags))
-        warn(f"{run['script']} never read the flags {names}. Declare them with flags().")
+def _report_unused(run: Run) -> None:
+    if run.status == "completed" and (names := run.provenance.unused_flags):
+        warn(f"{run['script']} never read the flags {listed(names)}, so they had no effect.")
 
 
 def _shown(folder: os.PathLike[str]) -> str:

@@ -66,8 +66,8 @@ def ask(store: Store, query: Query, columns: Sequence[Column] = ()) -> Answer:
         if not compiler.fields:
             return nothing
         found = connection.execute(compiler.statement(query, runs.c.row, runs.c.details)).all()
-        rows = json.loads(f"[{','.join(run[0] for run in found)}]")  # quicker in one piece
-        details = [run[1] for run in found]
+        rows = json.loads(f"[{','.join(run.row for run in found)}]")  # quicker in one piece
+        details = [run.details for run in found]
         wanted = _wanted(compiler, columns)
         return Answer(nothing.folder, rows, details, wanted, frozenset(compiler.columns))
 

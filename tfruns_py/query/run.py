@@ -9,6 +9,7 @@ from typing import Any
 from tfruns_py.query.expressions import Column
 from tfruns_py.query.names import resolve_name
 from tfruns_py.record.paths import RunPaths
+from tfruns_py.rundir.provenance import Provenance, read_provenance
 from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.summary import FIXED_COLUMNS, TIME_COLUMNS, Summary
 
@@ -74,6 +75,11 @@ class Run:
         paths = RunPaths(self.run_dir)
         file = paths.r_properties / "output" if is_r_run(paths) else paths.output
         return file.read_text("utf-8", "replace") if file.exists() else ""
+
+    @property
+    def provenance(self) -> Provenance:
+        """The saved source, the environment and the run's files, as they are on disk now."""
+        return read_provenance(RunPaths(self.run_dir))
 
     def to_dict(self) -> dict[str, Any]:
         """This run's row of the runs table."""

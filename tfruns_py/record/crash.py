@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 
+from tfruns_py.notices import notice
 from tfruns_py.record.recorder import current
 
 
@@ -33,3 +34,9 @@ def record_uncaught() -> None:
         # Our imports above have run some since, which would turn the exit code into 1.
         with contextlib.suppress(KeyboardInterrupt):
             exec("raise KeyboardInterrupt")
+
+
+def print_without_traceback(error: Exception) -> None:
+    """If `error` ends the program, it is a usage error, and the message says it all."""
+    hook = sys.excepthook
+    sys.excepthook = lambda *info: notice(str(error)) if info[1] is error else hook(*info)

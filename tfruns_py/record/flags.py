@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import FlagError, suggestion
-from tfruns_py.notices import notice
+from tfruns_py.record.crash import print_without_traceback
 from tfruns_py.record.flag_arguments import find_name, help_text, in_notebook, parse_arguments
 from tfruns_py.record.flag_files import CONFIG_VARIABLE, profiles_of, read_project_file
 from tfruns_py.record.flag_types import Flag, convert
 from tfruns_py.record.log import run_dir
 from tfruns_py.record.recorder import current
-from tfruns_py.record.request import Request, receive
-from tfruns_py.record.values import RUN_DIR_PLACEHOLDER, flatten
+from tfruns_py.record.request import Request
+from tfruns_py.record.values import RUN_DIR_PLACEHOLDER, Untyped, flatten
 
 
 class Flags(Mapping[str, Any]):
@@ -91,12 +91,13 @@ def flags(**defaults: Any) -> Flags:
         for origin, given in _sources(defaults, declared, arguments):
             values.update(_checked(origin, given, declared))
     except FlagError as error:
-        _print_without_traceback(error)
+        print_without_traceback(error)
         raise
-    values = {name: _with_run_dir(value) for name, value in values.items()}
+    values = {name: with_run_dir(value) for name, value in values.items()}
     if run := current():
         with run.guard("the flags"):
             run.note_flags(values)
+            run.note_taken(run.request.flags)
     return _nested(defaults, values)
 
 
@@ -104,7 +105,7 @@ def _sources(
     defaults: Mapping[str, Any], declared: Mapping[str, Flag], arguments: list[str]
 ) -> Iterator[tuple[str, Mapping[str, Any]]]:
     run = current()
-    request = receive(run.paths) if run else Request({}, os.environ.get(CONFIG_VARIABLE) or None)
+    request = run.request if run else Request({}, os.environ.get(CONFIG_VARIABLE) or None)
     document = read_project_file() if request.flags_file is None else request.flags_file
     for profile in profiles_of(document, request.config, defaults):
         yield "in flags.yml", profile
@@ -124,9 +125,11 @@ def _checked(origin: str, given: Mapping[str, Any], declared: Mapping[str, Flag]
     return values
 
 
-def _with_run_dir(value: Any) -> Any:
+def with_run_dir(value: Any) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(map(_with_run_dir, value))
+        return type(value)(map(with_run_dir, value))
+    if isinstance(value, Untyped):
+        return Untyped(with_run_dir(value.text))
     if isinstance(value, (str, Path)) and RUN_DIR_PLACEHOLDER in str(value):
         return type(value)(str(value).replace(RUN_DIR_PLACEHOLDER, str(run_dir())))
     return value
@@ -139,9 +142,3 @@ def _nested(shape: Mapping[str, Any], values: Mapping[str, Any], at: str = "") -
             for key, part in zip(map(str, shape), shape.values())
         }
     )
-
-
-def _print_without_traceback(error: FlagError) -> None:
-    """If `error` ends the program, it is a usage error, and the message says it all."""
-    hook = sys.excepthook
-    sys.excepthook = lambda *info: notice(str(error)) if info[1] is error else hook(*info)

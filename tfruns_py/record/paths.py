@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 META = "tfruns.d"
 RANK_FOLDER = re.compile(r"rank_(\d+)")
+_PARENT = "^"  # stands for ".." among the saved source
 JOURNAL = re.compile(r"journal\.(\d+)\.jsonl")
 
 
@@ -39,6 +42,14 @@ class RunPaths(NamedTuple):
         return self.meta / "heartbeat"
 
     @property
+    def environment(self) -> Path:
+        return self.meta / "environment.json"
+
+    @property
+    def source(self) -> Path:
+        return self.meta / "source"
+
+    @property
     def r_properties(self) -> Path:
         """The folder that marks a run as written by R's tfruns."""
         return self.meta / "properties"
@@ -48,3 +59,14 @@ class RunPaths(NamedTuple):
 
     def logs(self, rank: int = 0) -> Path:
         return self.root / "logs" / f"rank_{rank}" if rank else self.root / "logs"
+
+    def source_of(self, name: str) -> Path:
+        """The saved copy of a file, given its path from the project's folder."""
+        return self.source.joinpath(*(_PARENT if p == ".." else p for p in Path(name).parts))
+
+    def original_of(self, copy: Path) -> str:
+        return "/".join(".." if p == _PARENT else p for p in copy.relative_to(self.source).parts)
+
+    def claims(self, file: str | Path) -> Path:
+        """A folder of the store, in which each run that opens `file` to write touches its id."""
+        return self.root.parent / ".writing" / f"{zlib.crc32(os.fsencode(file)):08x}"

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
+import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.notices import notice
 from tfruns_py.record.event_writer import EventWriter
 from tfruns_py.record.paths import RunPaths
-from tfruns_py.record.request import RUN_DIR_VARIABLE
+from tfruns_py.record.request import RUN_DIR_VARIABLE, Request, receive
 from tfruns_py.record.secrets import mask
 from tfruns_py.record.values import flatten, plain
 
@@ -26,10 +29,22 @@ class Recorder:
 
     def __init__(self, paths: RunPaths) -> None:
         self.paths = paths
+        #: The requested flags that the script has taken in this process.
+        self.taken: set[str] = set()
+        #: For each part of capture to keep what it has seen, under a name of its own.
+        self.memory: dict[str, Any] = {}
+        self._last_tasks: dict[int, list[Callable[[Recorder], None]]] = {}
         self._events: EventWriter | None = None
         self._opening = threading.Lock()
         self._next_steps: dict[str, int] = {}
         self._reported: set[str] = set()
+
+    @cached_property
+    def request(self) -> Request:
+        return receive(self.paths)
+
+    def captures(self, kind: str) -> bool:
+        return kind in self.request.capture
 
     def note(self, kind: str, values: Mapping[str, Any]) -> None:
         line = json.dumps({kind: flatten(plain(values))})
@@ -39,6 +54,14 @@ class Recorder:
 
     def note_flags(self, flags: Mapping[str, Any]) -> None:
         self.note("flags", mask(plain(flags)))
+
+    def note_taken(self, names: Iterable[str]) -> None:
+        if new := set(names) - self.taken:
+            self.taken |= new
+            self.note("taken", dict.fromkeys(new, True))
+
+    def has_curve(self, name: str) -> bool:
+        return name in self._next_steps
 
     def scalar(self, name: str, value: float, step: int | None) -> None:
         if step is None:
@@ -60,9 +83,23 @@ class Recorder:
         except Exception as error:  # noqa: BLE001 - no fault of ours may end the training
             self.fault(what, error)
 
+    def at_exit(self, task: Callable[[Recorder], None]) -> None:
+        """Do `task` when this process ends, or leaves the run. A fork does not inherit it."""
+        if os.getpid() not in self._last_tasks:
+            atexit.register(self._finish)
+            if workers := sys.modules.get("multiprocessing.util"):  # whose forks skip `atexit`
+                workers.Finalize(None, self._finish, exitpriority=20)
+        self._last_tasks.setdefault(os.getpid(), []).append(task)
+
     def close(self) -> None:
+        self._finish()
         if self._events:
             self._events.close()
+
+    def _finish(self) -> None:
+        for task in self._last_tasks.pop(os.getpid(), []):
+            with self.guard("the end of the run"):
+                task(self)
 
     def _open_events(self) -> EventWriter:
         with self._opening:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfruns_py.record.paths import RunPaths
@@ -12,6 +13,7 @@ from tfruns_py.record.values import Untyped
 
 RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
 SECRETS_VARIABLE = "TFRUNS_SECRETS"
+CAPTURE_KINDS = ("logs", "flags", "keras", "files", "source", "environment")
 
 
 class Request(NamedTuple):
@@ -19,6 +21,10 @@ class Request(NamedTuple):
     config: str | None = None
     #: flags.yml as the launcher read it, since the script's environment may have no YAML library.
     flags_file: dict[str, Any] | None = None
+    capture: Sequence[str] = ()
+    #: The working directory, and the Python file that takes the flags. Both are absolute.
+    project: str = ""
+    script: str | None = None
 
 
 def send(request: Request, paths: RunPaths) -> dict[str, str]:

@@ -42,27 +42,52 @@ class Untyped:
         return self.text
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain(value: Any, *, keep_untyped: bool = False) -> Any:
     """`value` as None, a bool, number or text, or a list or dict of these."""
-    if depth > MAX_NESTING:
-        raise TfrunsError(f"A value is nested more than {MAX_NESTING} deep.")
-    if value is None or type(value) in (bool, int, float):
-        return value
-    if isinstance(value, Untyped):
-        return plain(value.guess())
+
+    def convert(value: Any, depth: int) -> Any:
+        if depth > MAX_NESTING:
+            raise TfrunsError(f"A value is nested more than {MAX_NESTING} deep.")
+        if value is None or type(value) in (bool, int, float):
+            return value
+        if isinstance(value, Untyped):
+            return value if keep_untyped else convert(value.guess(), depth)
+        if isinstance(value, Mapping):
+            return {_text(key): convert(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, (list, tuple, range)):
+            return [convert(item, depth + 1) for item in value]
+        inner = value if isinstance(value, type) else _opened(value)
+        return _text(value) if inner is value else convert(inner, depth + 1)
+
+    return convert(value, 0)
+
+
+def _opened(value: Any) -> Any:
+    """The data in a wrapper, or else the value itself."""
     if isinstance(value, Enum):
-        return plain(value.value, depth + 1)
-    if isinstance(value, Mapping):
-        return {plain(str(key)): plain(item, depth + 1) for key, item in value.items()}
+        return value.value
     if isinstance(value, (set, frozenset)):
-        value = sorted(value, key=repr)
-    if isinstance(value, (list, tuple, range)):
-        return [plain(item, depth + 1) for item in value]
-    for method in ("tolist", "numpy"):  # NumPy, PyTorch and JAX; TensorFlow and Keras
-        if hasattr(value, method) and not isinstance(value, type):
-            return plain(getattr(value, method)(), depth + 1)
-    text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
-    return text.encode(errors="backslashreplace").decode()  # no lone surrogates
+        return sorted(value, key=repr)
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name, None) for name in value.__dataclass_fields__}
+    if type(value).__name__.endswith("Namespace"):
+        return vars(value)
+    # NumPy, PyTorch and JAX; TensorFlow and Keras; pydantic.
+    for method in ("tolist", "numpy", "model_dump"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return value
+
+
+def _text(value: Any) -> str:
+    """The same in every run: a function or an open file is its name, and nothing has an address."""
+    if isinstance(value, (str, os.PathLike)):
+        text = os.fsdecode(value)
+    elif hasattr(value, "read") and hasattr(value, "name"):
+        text = str(value.name)
+    else:
+        text = getattr(value, "__name__", None) or re.sub(r" at 0x\w+>", ">", str(value))
+    return str(text).encode(errors="backslashreplace").decode()  # no lone surrogates
 
 
 def number(value: Any) -> float:
@@ -89,3 +114,8 @@ def flatten(tree: Mapping[Any, Any], leaves: Container[str] = (), at: str = "") 
         else:
             flat[name] = value
     return flat
+
+
+def untaken(requested: Mapping[str, Any], taken: Container[str]) -> list[str]:
+    """The dotted names in `requested` that were taken neither alone nor with their group."""
+    return [name for name in flatten(requested, leaves=taken) if name not in taken]

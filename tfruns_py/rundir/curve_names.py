@@ -53,12 +53,20 @@ def name_curves(sources: Iterable[Source]) -> dict[Source, str]:
             choices[source].pop(0)
 
 
+def keras_name(source: Source) -> str | None:
+    """`val_loss` for `validation/epoch_loss`."""
+    split = source.folder[-1] if source.folder else ""
+    if split in _KERAS_PREFIXES and source.tag.startswith("epoch_"):
+        return _KERAS_PREFIXES[split] + source.tag.removeprefix("epoch_")
+    return None
+
+
 def _choices(source: Source) -> list[str]:
     folder, tag = source
     split = folder[-1] if folder else ""
     names = ["/".join([*folder[start:], tag]) for start in range(len(folder), -1, -1)]
-    if split in _KERAS_PREFIXES and tag.startswith("epoch_"):
-        names[0] = _KERAS_PREFIXES[split] + tag.removeprefix("epoch_")
+    if name := keras_name(source):
+        names[0] = name
     elif split.lower() in _SPLITS:
         del names[0]
     return [*names, f"{'/'.join(folder)}:{tag}"]

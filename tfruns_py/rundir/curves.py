@@ -1,12 +1,13 @@
 """All the curves under a folder, put together from its event files."""
 
 import os
+from array import array
 from collections import defaultdict
 from pathlib import Path
 
 from tfruns_py.record.paths import META, RANK_FOLDER
 from tfruns_py.rundir.curve import Curve
-from tfruns_py.rundir.curve_names import Source, name_curves, stable_folder
+from tfruns_py.rundir.curve_names import Source, keras_name, name_curves, stable_folder
 
 
 def event_files(root: Path) -> list[Path]:
@@ -29,6 +30,8 @@ def read_curves(root: Path, files: list[Path], live: bool) -> tuple[dict[str, Cu
                 source = Source(stable_folder(folder.parts), tag)
                 pieces[source].append((max(ranks, default=0), curve))
 
+    for source in [source for source in pieces if _is_repeated(source, pieces)]:
+        del pieces[source]
     named: dict[str, Curve] = defaultdict(Curve)
     for source, name in name_curves(pieces).items():
         lowest = min(rank for rank, _ in pieces[source])
@@ -36,6 +39,14 @@ def read_curves(root: Path, files: list[Path], live: bool) -> tuple[dict[str, Cu
             if rank == lowest:
                 named[name].extend(curve)
     return dict(named), problems
+
+
+def _is_repeated(source: Source, pieces: dict[Source, list[tuple[int, Curve]]]) -> bool:
+    """Whether this is the TensorBoard callback's copy of what we recorded from Keras' `fit`."""
+    name = keras_name(source)
+    ours = [curve for s in pieces if s.tag == name for _, curve in pieces[s]] if name else []
+    known = {repr(value) for curve in ours for value in array("f", curve.values)}
+    return bool(ours) and all(repr(v) in known for _, c in pieces[source] for v in c.values)
 
 
 def _read_folders(

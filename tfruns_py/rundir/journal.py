@@ -1,9 +1,12 @@
 """Reading what a run's processes noted: flags, results, properties and errors."""
 
 import json
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfruns_py.record.flag_arguments import find_name
 from tfruns_py.record.paths import JOURNAL, RunPaths
 
 
@@ -12,6 +15,10 @@ class Journal:
     flags: dict[str, Any] = field(default_factory=dict)
     evaluation: dict[str, Any] = field(default_factory=dict)
     properties: dict[str, Any] = field(default_factory=dict)
+    #: The requested flags that the script took, and the files that it wrote in the project.
+    taken: Collection[str] = ()
+    written: Collection[str] = ()
+    peak_memory: int = 0
     #: Each uncaught exception's `message` and `traceback`.
     errors: list[dict[str, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -19,23 +26,33 @@ class Journal:
 
 def read_journal(paths: RunPaths, live: bool = False) -> Journal:
     """All ranks' journals as one. A later line wins, and a lower rank wins over that."""
-    journal = Journal()
+    notes: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    problems = []
     ranks = [int(m[1]) for file in paths.meta.glob("*") if (m := JOURNAL.fullmatch(file.name))]
     for rank in sorted(ranks, reverse=True):
         file = paths.journal(rank)
         lines = file.read_bytes().split(b"\n")
         for number, line in enumerate(lines, start=1):
             try:
-                _apply(journal, json.loads(line or b"{}"))
+                for kind, values in json.loads(line or b"{}").items():
+                    notes[kind].append(dict(values))
             except (ValueError, TypeError, AttributeError):
                 if not (live and number == len(lines)):
-                    journal.problems.append(f"Line {number} of {file.name} is damaged.")
-    return journal
+                    problems.append(f"Line {number} of {file.name} is damaged.")
 
+    def merged(*kinds: str) -> dict[str, Any]:
+        return {name: v for kind in kinds for note in notes[kind] for name, v in note.items()}
 
-def _apply(journal: Journal, entry: dict[str, Any]) -> None:
-    journal.flags.update(entry.get("flags", {}))
-    journal.evaluation.update(entry.get("evaluation", {}))
-    journal.properties.update(entry.get("properties", {}))
-    if "error" in entry:
-        journal.errors.append(entry["error"])
+    # Constants are the flags only where no parser turned up.
+    flags = merged("overrides", "flags") if notes["flags"] else merged("constants", "overrides")
+    flags |= {n: v for n, v in merged("hyperparameters").items() if not find_name(n, flags)}
+    return Journal(
+        flags,
+        merged("evaluation"),
+        merged("properties"),
+        merged("taken"),
+        merged("written"),
+        max((note.get("peak", 0) for note in notes["memory"]), default=0),
+        notes["error"],
+        problems,
+    )

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from tfruns_py.record.atomic import replacing
 from tfruns_py.record.paths import RunPaths
-from tfruns_py.rundir.atomic import replacing
 from tfruns_py.rundir.record import Record
 
 HEARTBEAT_SECONDS = 30

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field, fields
 from types import UnionType
 from typing import Any, get_args, get_origin
 
+from tfruns_py.record.atomic import replacing
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.values import plain
-from tfruns_py.rundir.atomic import replacing
 from tfruns_py.rundir.store import announce_change
 
 FORMAT = 1
@@ -24,7 +24,9 @@ class Record:
     script: str | None = None
     command: list[str] = field(default_factory=list)
     git_commit: str | None = None
+    git_dirty: bool | None = None
     host: str | None = None
+    gpus: list[str] = field(default_factory=list)
     #: Which boot and container of the host the process ids belong to.
     pid_scope: str = ""
     #: The id and time of birth of the launcher and the script.
@@ -32,6 +34,9 @@ class Record:
     exit_code: int | None = None
     error_message: str | None = None
     traceback: str | None = None
+    peak_memory: int | None = None
+    unused_flags: list[str] = field(default_factory=list)
+    files_left_out: dict[str, str] = field(default_factory=dict)
     #: The size of each journal and event file at the end, by which a half-made copy shows.
     sizes: dict[str, int] | None = None
 

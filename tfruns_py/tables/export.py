@@ -7,7 +7,7 @@ from tfruns_py.errors import ExportError
 from tfruns_py.query.execute import load_runs
 from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.query.table import Table, from_frame, table_of
-from tfruns_py.rundir.atomic import replacing
+from tfruns_py.record.atomic import replacing
 from tfruns_py.rundir.store import StrPath, is_url
 from tfruns_py.tables.binary_formats import write_parquet, write_xlsx
 from tfruns_py.tables.data_formats import to_csv, to_json, to_json_lines, to_tsv

@@ -1,0 +1,160 @@
+"""argparse. Requested values are put in after the command line is read, and so win over it."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import Any
+
+from tfruns_py.errors import FlagError
+from tfruns_py.record.capture.hooks import Arguments, Steps, hook
+from tfruns_py.record.capture.project import caller_is_own
+from tfruns_py.record.capture.requested import (
+    as_bool,
+    as_list,
+    as_word,
+    bare,
+    is_none,
+    refuse_the_rest,
+    take,
+)
+from tfruns_py.record.flag_types import Flag, convert
+from tfruns_py.record.recorder import Recorder
+from tfruns_py.record.values import plain
+
+_SUPPRESS, _SUBCOMMANDS = "==SUPPRESS==", "A..."
+_PLAIN_TYPES = (bool, int, float, str)
+_made_by_the_script: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+@hook("flags", "argparse:ArgumentParser.__init__")
+def _made(run: Recorder, call: Arguments) -> None:
+    if caller_is_own(run, "argparse", making=call["self"]):
+        _made_by_the_script.add(call["self"])
+
+
+@hook(
+    "flags",
+    "argparse:ArgumentParser.parse_args",
+    "argparse:ArgumentParser.parse_intermixed_args",
+)
+def _parse_all(run: Recorder, call: Arguments) -> Steps:
+    yield
+    if _is_the_scripts(run, call["self"]):
+        refuse_the_rest(run)
+
+
+@hook(
+    "flags",
+    "argparse:ArgumentParser.parse_known_args",
+    "argparse:ArgumentParser.parse_known_intermixed_args",
+)
+def _parse(run: Recorder, call: Arguments) -> Steps:
+    """A subcommand's parser comes through here by itself."""
+    parser = call["self"]
+    if not _is_the_scripts(run, parser):
+        return
+    actions = [a for a in parser._actions if a.dest not in (_SUPPRESS, "help")]
+    by_option = {option: action for action in actions for option in bare(action.option_strings)}
+    by_name = {action.dest: action for action in reversed(actions)}
+    aliases = {o: a for o, a in by_option.items() if o.replace("-", "_") not in by_name}
+    spellings = {**aliases, **by_name}
+    given = take(run, spellings)
+    names = {spellings[spelling].dest for spelling in given}
+    for name in [name for name in given if spellings[name].nargs == _SUBCOMMANDS]:
+        call["args"] = _with_subcommand(spellings[name], call["args"], as_word(given.pop(name)))
+
+    groups = parser._mutually_exclusive_groups
+    needed = [action for action in actions if action.required and action.dest in names]
+    needed += [g for g in groups if g.required and names & {a.dest for a in g._group_actions}]
+    for part in needed:
+        part.required = False
+    try:
+        namespace, _ = yield
+    finally:
+        for part in needed:
+            part.required = True
+    for spelling, value in given.items():
+        _set(parser, namespace, spellings[spelling], spelling, value)
+    run.note_flags({n: v for n, v in vars(namespace).items() if not n.startswith("_")})
+
+
+def _is_the_scripts(run: Recorder, parser: Any) -> bool:
+    return parser in _made_by_the_script or caller_is_own(run, "argparse")
+
+
+def _with_subcommand(action: Any, args: Any, name: str) -> list[str]:
+    words = list(sys.argv[1:] if args is None else args)
+    typed = next((i for i, word in enumerate(words) if word in action.choices), len(words))
+    return [*words[:typed], name, *words[typed + 1 :]]
+
+
+def _set(parser: Any, namespace: Any, action: Any, spelling: str, given: Any) -> None:
+    name, kind = action.dest, type(action).__name__
+    if spelling == name and plain(given) == plain(getattr(namespace, name, _SUPPRESS)):
+        return
+    if is_none(given, action.default):
+        setattr(namespace, name, None)
+    elif action.nargs == 0 and spelling != name:
+        _switch(parser, namespace, action, spelling, as_bool(spelling, given))
+    elif action.nargs == 0:
+        setattr(namespace, name, _constant(parser, action, given))
+    elif kind in ("_AppendAction", "_ExtendAction"):
+        item = _value if kind == "_AppendAction" else _item
+        setattr(namespace, name, [item(action, each) for each in as_list(name, given)])
+    else:
+        action(parser, namespace, _value(action, given), *action.option_strings[:1])
+
+
+def _switch(parser: Any, namespace: Any, action: Any, spelling: str, is_on: bool) -> None:
+    """A flag that is named for an option such as `--no-cuda`, and not for where its value goes."""
+    option = action.option_strings[bare(action.option_strings).index(spelling)]
+    action(parser, namespace, [], option)
+    if not is_on:
+        value = getattr(namespace, action.dest)
+        setattr(namespace, action.dest, not value if isinstance(value, bool) else action.default)
+
+
+def _constant(parser: Any, action: Any, given: Any) -> Any:
+    """For options that take no value."""
+    name, kind = action.dest, type(action).__name__
+    if kind in ("_CountAction", "_AppendConstAction"):
+        return convert(name, Flag(0 if kind == "_CountAction" else []), given)
+    if action.const is None or isinstance(action.const, bool):
+        return as_bool(name, given)
+    choices = [action.default, *(other.const for other in parser._actions if other.dest == name)]
+    for choice in choices:
+        if plain(choice) in (plain(given), as_word(given)):
+            return choice
+    raise FlagError(f"Flag {name!r} cannot be {given!r}. It is one of {plain(choices)}.")
+
+
+def _value(action: Any, given: Any) -> Any:
+    if action.nargs in (None, "?"):
+        return _item(action, given)
+    items = as_list(action.dest, given)
+    if (action.nargs == "+" and not items) or (
+        isinstance(action.nargs, int) and action.nargs != len(items)
+    ):
+        count = "one or more" if action.nargs == "+" else action.nargs
+        raise FlagError(f"Flag {action.dest!r} takes {count} values, but got {given!r}.")
+    return [_item(action, item) for item in items]
+
+
+def _item(action: Any, given: Any) -> Any:
+    """Even `type=bool` gives False for False, which on a command line it does not."""
+    name, default = action.dest, action.default
+    kind = action.type or (type(default) if type(default) in _PLAIN_TYPES else None)
+    if kind in _PLAIN_TYPES:
+        value = convert(name, Flag(default, type=kind), given)
+    elif kind is None:
+        value = given if isinstance(given, (int, float)) else as_word(given)
+        value = plain(given) if isinstance(given, (list, dict)) else value
+    else:
+        try:
+            value = kind(as_word(given))
+        except Exception as error:  # noqa: BLE001 - the script's own converter, which may raise anything
+            raise FlagError(f"Flag {name!r} cannot be {given!r}: {error}") from None
+    if action.choices is not None and value not in action.choices:
+        raise FlagError(f"Flag {name!r} cannot be {given!r}. It is one of {list(action.choices)}.")
+    return value

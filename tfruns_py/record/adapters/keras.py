@@ -1,0 +1,140 @@
+"""Keras, on any backend: `fit`, `evaluate` and the TensorBoard callback."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tfruns_py.errors import TfrunsError
+from tfruns_py.record.capture.hooks import Arguments, Steps, hook
+from tfruns_py.record.capture.logs import move
+from tfruns_py.record.recorder import Recorder
+from tfruns_py.record.values import number
+
+LONGEST_SUMMARY = 20_000
+_DEFAULT_BATCH_SIZE = 32
+
+
+@hook("logs", "keras:callbacks.TensorBoard.set_model")
+def _tensorboard(run: Recorder, call: Arguments) -> Steps:
+    """Here the callback works out its folders. The script goes on seeing its own `log_dir`."""
+    callback, named = call["self"], call["self"].log_dir
+    if callback.embeddings_freq:
+        from tfruns_py.record.capture.embeddings import bring_embeddings
+
+        bring_embeddings(run, named, config_is_moved=True)
+    callback.log_dir = move(run, named)
+    try:
+        yield
+    finally:
+        callback.log_dir = named
+
+
+@hook("keras", "keras:Model.fit")
+def _fit(run: Recorder, call: Arguments) -> Steps:
+    progress = run.memory.setdefault("keras", _Progress())
+    model, offset = call["self"], max(0, progress.next_step - call["initial_epoch"])
+    run.note("properties", {**_settings(model, call), "epochs": offset + call["epochs"]})
+
+    def on_epoch_end(epoch: int, logs: Mapping[str, Any] | None = None) -> None:
+        progress.next_step = offset + epoch + 1
+        for name, value in _numbers(logs).items():
+            if name in progress.curves or not run.has_curve(name):  # or the script logs it itself
+                progress.curves.add(name)
+                run.scalar(name, value, offset + epoch)
+        run.note("properties", {"epochs_completed": progress.next_step})
+        if model is not progress.summarized:  # some models are built only by their first step
+            progress.summarized = model
+            run.note("properties", {"model": _summary(model)})
+
+    progress.fits_under_way += 1
+    try:
+        with _listening(run, call, "on_epoch_end", on_epoch_end):
+            yield
+    finally:
+        progress.fits_under_way -= 1
+        progress.summarized = None
+
+
+@hook("keras", "keras:Model.evaluate")
+def _evaluate(run: Recorder, call: Arguments) -> Steps:
+    def on_test_end(logs: Mapping[str, Any] | None = None) -> None:
+        run.note("evaluation", _numbers(logs))
+
+    if not run.memory.setdefault("keras", _Progress()).fits_under_way:
+        with _listening(run, call, "on_test_end", on_test_end):
+            yield
+
+
+class _Progress:
+    """What carries over from one `fit` to the next."""
+
+    def __init__(self) -> None:
+        self.next_step = 0
+        self.fits_under_way = 0
+        self.curves: set[str] = set()
+        self.summarized: object = None
+
+
+@contextlib.contextmanager
+def _listening(
+    run: Recorder, call: Arguments, event: str, listener: Callable[..., None]
+) -> Iterator[None]:
+    """Add a callback. It has no per-batch method, which would make Keras wait for each step."""
+    callbacks, given = sys.modules["keras"].callbacks, call["callbacks"]
+    ours = callbacks.Callback()
+    setattr(ours, event, run.guard("Keras' metrics")(listener))
+    if isinstance(given, callbacks.CallbackList):
+        given.append(ours)
+        try:
+            yield
+        finally:
+            given.callbacks.remove(ours)
+    else:
+        theirs = given if isinstance(given, (list, tuple)) else [given] if given else []
+        call["callbacks"] = [*theirs, ours]
+        yield
+
+
+def _settings(model: Any, call: Arguments) -> dict[str, Any]:
+    """Named as in R's tfruns."""
+    data, optimizer = call["x"], getattr(model, "optimizer", None)
+    is_array = hasattr(data, "shape") or isinstance(data, (dict, list, tuple))
+    default_size = _DEFAULT_BATCH_SIZE if is_array and not call["steps_per_epoch"] else None
+    rate = getattr(optimizer, "learning_rate", None)
+    found = {
+        "optimizer": optimizer and type(getattr(optimizer, "inner_optimizer", optimizer)).__name__,
+        "learning_rate": None if rate is None else float(f"{_number(rate):.7g}"),
+        "loss_function": _loss_name(getattr(model, "loss", None)),
+        "batch_size": getattr(data, "batch_size", None) or call["batch_size"] or default_size,
+    }
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _loss_name(loss: Any) -> Any:
+    if isinstance(loss, Mapping):
+        return [_loss_name(each) for each in loss.values()]
+    if isinstance(loss, (list, tuple)):
+        return [_loss_name(each) for each in loss]
+    return getattr(loss, "name", loss)
+
+
+def _number(value: Any) -> float:
+    return number(getattr(value, "value", value))
+
+
+def _numbers(logs: Mapping[str, Any] | None) -> dict[str, float]:
+    found = {}
+    for name, value in (logs or {}).items():
+        with contextlib.suppress(TfrunsError):  # a score for each class is no curve
+            found[name] = number(value)
+    return found
+
+
+def _summary(model: Any) -> str:
+    pieces: list[str] = []
+    model.summary(print_fn=lambda text, **_: pieces.append(text))
+    text, half = "\n".join(pieces).rstrip(), LONGEST_SUMMARY // 2
+    return text if len(text) <= LONGEST_SUMMARY else f"{text[:half]}\n...\n{text[-half:]}"

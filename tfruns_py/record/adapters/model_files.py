@@ -1,0 +1,18 @@
+"""File formats that are written by native code, which Python's audit events do not see."""
+
+from __future__ import annotations
+
+from tfruns_py.record.capture.files import note_written
+from tfruns_py.record.capture.hooks import Arguments, hook
+from tfruns_py.record.recorder import Recorder
+
+
+@hook("files", "h5py:File.__init__")
+def _hdf5(run: Recorder, call: Arguments) -> None:
+    if call["mode"] != "r":
+        note_written(run, call["name"])
+
+
+@hook("files", "safetensors.numpy:save_file", "safetensors.torch:save_file")
+def _safetensors(run: Recorder, call: Arguments) -> None:
+    note_written(run, call["filename"])

@@ -1,0 +1,63 @@
+"""TensorFlow's writers of logs, checkpoints and models, all of which are native code."""
+
+from __future__ import annotations
+
+import glob
+import os
+import weakref
+
+from tfruns_py.record.capture.files import note_written
+from tfruns_py.record.capture.hooks import Arguments, Steps, hook
+from tfruns_py.record.capture.logs import flush_at_exit, move
+from tfruns_py.record.recorder import Recorder
+
+
+@hook("logs", "tensorflow:summary.create_file_writer")
+def _writer(run: Recorder, call: Arguments) -> Steps:
+    call["logdir"] = move(run, call["logdir"])
+    writer = weakref.proxy((yield))  # one that is dropped flushes itself
+    flush_at_exit(run, lambda: writer.flush())
+
+
+@hook("logs", "tensorflow:compat.v1.summary.FileWriter.__init__")
+def _old_writer(run: Recorder, call: Arguments) -> Steps:
+    call["logdir"] = move(run, call["logdir"])
+    yield
+    flush_at_exit(run, call["self"].event_writer.flush)
+
+
+@hook("logs", "tensorflow:profiler.experimental.start")
+def _profile(run: Recorder, call: Arguments) -> None:
+    call["logdir"] = move(run, call["logdir"])
+
+
+@hook("logs", "tensorflow:debugging.experimental.enable_dump_debug_info")
+def _debugger(run: Recorder, call: Arguments) -> None:
+    call["dump_root"] = move(run, call["dump_root"])
+
+
+@hook(
+    "files",
+    "tensorflow:train.Checkpoint.save",
+    "tensorflow:train.Checkpoint.write",
+    "tensorflow:train.CheckpointManager.save",
+    "tensorflow:compat.v1.train.Saver.save",
+)
+def _checkpoint(run: Recorder, call: Arguments) -> Steps:
+    prefix = yield
+    if isinstance(prefix, str):  # in a graph it is a tensor
+        note_written(run, os.path.join(os.path.dirname(prefix), "checkpoint"))
+        for file in glob.glob(f"{glob.escape(prefix)}.*"):
+            note_written(run, file)
+
+
+@hook("files", "tensorflow:saved_model.save")
+def _saved_model(run: Recorder, call: Arguments) -> None:
+    for part in ("saved_model.pb", "fingerprint.pb", "variables", "assets"):
+        note_written(run, os.path.join(os.fsdecode(call["export_dir"]), part))
+
+
+@hook("files", "tensorflow:io.gfile.GFile.__init__")
+def _file(run: Recorder, call: Arguments) -> None:
+    if not call["mode"].startswith("r"):
+        note_written(run, call["name"])

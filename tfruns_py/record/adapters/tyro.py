@@ -1,0 +1,78 @@
+"""tyro. Requested values are added to its command line, after what was typed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import warnings
+from typing import Any
+
+from tfruns_py.record.capture.hooks import Arguments, Steps, hook
+from tfruns_py.record.capture.project import caller_is_own
+from tfruns_py.record.capture.requested import (
+    as_bool,
+    as_list,
+    as_word,
+    bare,
+    refuse_the_rest,
+    take,
+)
+from tfruns_py.record.recorder import Recorder
+
+_SUBCOMMANDS = "A..."
+
+
+@hook("flags", "tyro:cli")
+def _cli(run: Recorder, call: Arguments) -> None:
+    if not (run.request.flags or run.request.config) or not caller_is_own(run, "tyro"):
+        return
+    options = {name: call[name] for name in ("default", "config", "registry") if name in call}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # deprecated, but the only public list of the options
+        parser = sys.modules["tyro"].extras.get_parser(call["f"], **options)
+    typed = sys.argv[1:] if call["args"] is None else call["args"]
+    call["args"] = _with_requests(run, parser, list(typed))
+    if not call["return_unknown_args"]:
+        refuse_the_rest(run)
+
+
+@hook("flags", "tyro:_calling.callable_with_args")
+def _values(run: Recorder, call: Arguments) -> Steps:
+    """What tyro is about to call the script's function or class with."""
+    ready, _ = yield
+    if isinstance(ready, functools.partial) and caller_is_own(run, "tyro"):
+        names = inspect.signature(ready.func).parameters if ready.args else ()
+        values = {**dict(zip(names, ready.args)), **ready.keywords}
+        run.note_flags({name: v for name, v in values.items() if not name.startswith("__tyro")})
+
+
+def _with_requests(run: Recorder, parser: Any, words: list[str]) -> list[str]:
+    """Each parser's options go in before the word that chooses its subcommand."""
+    commands: Any = next((a.choices for a in parser._actions if a.nargs == _SUBCOMMANDS), {})
+    end = next((index for index, word in enumerate(words) if word in commands), len(words))
+    actions = [a for a in parser._actions if a.nargs != _SUBCOMMANDS and a.dest != "help"]
+    spellings = {a.dest.replace("-", "_"): a for a in actions if not a.dest.startswith("__tyro")}
+    for action in actions:
+        for option in bare(action.option_strings[:1]):
+            spellings.setdefault(option.replace("-", "_"), action)
+    added: list[str] = []
+    for name, given in take(run, spellings).items():
+        more = _words(spellings[name], name, given)
+        added = [*added, *more] if spellings[name].option_strings else [*more, *added]
+    rest = words[end:]
+    if rest:
+        rest[1:] = _with_requests(run, commands[rest[0]], rest[1:])
+    return [*words[:end], *added, *rest]
+
+
+def _words(action: Any, name: str, given: Any) -> list[str]:
+    options = [option for option in action.option_strings if option.startswith("--")]
+    if action.nargs == 0:  # --option and --no-option, or just the one that is not the default
+        is_on = as_bool(name, given)
+        is_lone = len(options) == 1
+        return options[: is_on != action.default] if is_lone else [options[0 if is_on else 1]]
+    if action.nargs in (None, 1, "?") or given is None:
+        return [f"{options[0]}={as_word(given)}" if options else as_word(given)]
+    items = [i for pair in given.items() for i in pair] if isinstance(given, dict) else given
+    return [*options[:1], *map(as_word, as_list(name, items))]

@@ -1,0 +1,1 @@
+"""Recording a script that never mentions us: its logs, flags, files and source."""

@@ -1,0 +1,41 @@
+"""The Python that the script runs in: its version, its packages and its peak memory."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+from tfruns_py.record.atomic import replacing
+from tfruns_py.record.recorder import Recorder
+
+_INSTALLED = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
+
+
+def save(run: Recorder) -> None:
+    if run.captures("environment"):
+        found = {"python": sys.version.split()[0], "packages": _packages()}
+        with replacing(run.paths.environment) as draft:
+            draft.write_text(json.dumps(found, indent=2) + "\n")
+
+
+def save_at_exit(run: Recorder) -> None:
+    if not run.paths.environment.exists():  # no script ran, as with an installed command
+        save(run)
+    with contextlib.suppress(OSError):
+        # Not `getrusage`, which on Linux starts from the size of the process that launched us.
+        if peak := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
+            run.note("memory", {"peak": int(peak[1]) * 1024})
+
+
+def _packages() -> dict[str, str]:
+    """From the names of the metadata folders, which takes neither pip nor any time."""
+    found: dict[str, str] = {}
+    for folder in filter(os.path.isabs, sys.path):
+        with contextlib.suppress(OSError):
+            for match in filter(None, map(_INSTALLED.fullmatch, os.listdir(folder))):
+                found.setdefault(re.sub(r"[_.]+", "-", match[1]).lower(), match[2])
+    return dict(sorted(found.items()))

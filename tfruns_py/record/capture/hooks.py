@@ -1,0 +1,175 @@
+"""The one way in which we get between a script and a library.
+
+A hook is a function of the run and the call's arguments, which it may change. If it yields, that
+is where the library's own function runs, and the result is sent in. A hook that fails costs one
+warning, and the call goes ahead as the script made it.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Generator
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NamedTuple, Optional
+
+from tfruns_py.errors import FlagError
+from tfruns_py.record.crash import print_without_traceback
+from tfruns_py.record.recorder import Recorder, current
+
+Arguments = dict[str, Any]
+Steps = Generator[None, Any, None]
+Hook = Callable[[Recorder, Arguments], Optional[Steps]]
+
+#: A package, and the file in `adapters/` that hooks it.
+ADAPTERS = {
+    "absl": "absl",
+    "argparse": "argparse",
+    "click": "click",
+    "h5py": "model_files",
+    "keras": "keras",
+    "lightning": "lightning",
+    "pytorch_lightning": "lightning",
+    "safetensors": "model_files",
+    "tensorboard": "tensorboard",
+    "tensorboardX": "pytorch",
+    "tensorflow": "tensorflow",
+    "torch": "pytorch",
+    "typer": "click",
+    "tyro": "tyro",
+}
+
+
+class _Target(NamedTuple):
+    kind: str
+    path: str
+    hook: Hook
+
+
+_waiting: dict[str, list[_Target]] = {}
+
+
+def hook(kind: str, *targets: str) -> Callable[[Hook], Hook]:
+    """Hook each `module:name.in.it`, for the runs that capture `kind`."""
+
+    def register(function: Hook) -> Hook:
+        for module, path in (target.split(":") for target in targets):
+            _waiting.setdefault(module, []).append(_Target(kind, path, function))
+        return function
+
+    return register
+
+
+def install() -> None:
+    """Hook the libraries that are loaded, and the others as they load."""
+    sys.meta_path.insert(0, _Finder())
+    for package in ADAPTERS.keys() & sys.modules.keys():
+        _load_adapter(package)
+    for name in [name for name in _waiting if sys.modules.get(name)]:
+        _patch(name)
+
+
+class _Finder:
+    """Finds nothing itself: it only learns when a hooked module has loaded."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name in ADAPTERS:
+            _load_adapter(name)
+        if name not in _waiting:
+            return None
+        others = [finder for finder in sys.meta_path if finder is not self]
+        specs = (other.find_spec(name, path, target) for other in others)
+        spec: Any = next(filter(None, specs), None)
+        if spec and hasattr(spec.loader, "exec_module"):
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                execute(module)
+                _patch(name)
+
+            spec.loader.exec_module = execute_and_patch
+        return spec
+
+
+def _load_adapter(package: str) -> None:
+    import_module(f"tfruns_py.record.adapters.{ADAPTERS[package]}")
+
+
+def _patch(module: str) -> None:
+    package = module.partition(".")[0]
+    what, replaced = f"everything from this version of {package}", {}
+    for target in _waiting.pop(module, []):
+        try:
+            *owners, name = target.path.split(".")
+            owner: Any = functools.reduce(getattr, owners, sys.modules[module])
+            original = getattr(owner, name)
+            setattr(owner, name, _wrapped(original, target, what))
+            if not isinstance(owner, type):
+                replaced[id(original)] = original, getattr(owner, name)
+        except Exception as error:  # noqa: BLE001 - an import must not fail because of us
+            if (run := current()) and run.captures(target.kind):
+                run.fault(what, error)
+    # A function is known by several names, in its own package and in a notebook that imported it.
+    for name, holder in list(sys.modules.items()) if replaced else ():
+        if name.partition(".")[0] in (package, "__main__"):
+            names = getattr(holder, "__dict__", {})
+            names.update({n: replaced[id(v)][1] for n, v in names.items() if id(v) in replaced})
+
+
+def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        run, steps = current(), None
+        if run is None or not run.captures(target.kind):
+            return original(*args, **kwargs)
+        with _Guard(run, what):
+            call = _bind(original, args, kwargs)
+            if call:
+                before = dict(call.arguments)
+                steps = target.hook(run, call.arguments)
+                if steps:
+                    next(steps)
+                if any(call.arguments[name] is not value for name, value in before.items()):
+                    args, kwargs = call.args, call.kwargs
+        try:
+            result = original(*args, **kwargs)
+            with _Guard(run, what):
+                if steps:
+                    steps.send(result)
+            return result
+        finally:
+            if steps:
+                steps.close()
+
+    return wrapper
+
+
+def _bind(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """None for a call that is wrong anyway, which is for the library to report."""
+    import inspect
+
+    try:
+        call = inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return None
+    call.apply_defaults()
+    return call
+
+
+class _Guard(NamedTuple):
+    """Lets nothing out of a hook but a flag that the user asked for and that cannot be set."""
+
+    run: Recorder
+    what: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, FlagError):
+            print_without_traceback(error)
+            return False
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            self.run.fault(self.what, error)
+        return isinstance(error, Exception)

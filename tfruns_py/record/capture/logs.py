@@ -1,0 +1,52 @@
+"""Moving the log folders that a script names into its run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.record.recorder import Recorder, rank
+from tfruns_py.record.secrets import MASK
+
+
+def place_in_run(run: Recorder, folder: Any) -> Path:
+    """`logs/a` goes to the run's `logs/a`, and `runs/a` to its `logs/runs/a`."""
+    full = Path(os.path.abspath(os.fsdecode(folder)))
+    if full.resolve().is_relative_to(run.paths.root):
+        return full  # writers nest, and a script may log to `run_dir()` by itself
+    project = run.request.project
+    parts = full.relative_to(project if full.is_relative_to(project) else full.anchor).parts
+    return run.paths.logs(rank()).joinpath(*parts[parts[:1] == ("logs",) :])
+
+
+def move(run: Recorder, folder: Any) -> Any:
+    """The folder that a writer should use instead of `folder`."""
+    if not isinstance(folder, (str, bytes, os.PathLike)) or not os.fspath(folder):
+        return folder
+    if "://" in (text := os.fsdecode(folder)):
+        _note_url(run, re.sub(r"://[^/@]*@", f"://{MASK}@", text))
+        return folder
+    moved = place_in_run(run, folder)
+    moved.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, exist_ok=True)  # scripts count on the writer to make it
+    return str(moved)
+
+
+def flush_at_exit(run: Recorder, flush: Callable[[], object]) -> None:
+    def flush_unless_closed(_: Recorder) -> None:
+        with contextlib.suppress(Exception):  # each library has its own error for "closed"
+            flush()
+
+    run.at_exit(flush_unless_closed)
+
+
+def _note_url(run: Recorder, url: str) -> None:
+    urls = run.memory.setdefault("log_urls", [])
+    if not any(f"{url}/".startswith(f"{known.rstrip('/')}/") for known in urls):
+        urls.append(url)
+        run.note("properties", {"log_urls": urls})

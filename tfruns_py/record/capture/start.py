@@ -1,0 +1,68 @@
+"""Switching capture on in a process, and what Python's audit events tell us."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from typing import Any
+
+from tfruns_py.record.capture import constants, environment, files, hooks, project, source
+from tfruns_py.record.recorder import Recorder, current
+
+_WRITING = os.O_WRONLY | os.O_RDWR
+_busy = threading.local()
+
+
+def start_capture(run: Recorder) -> None:
+    if run.request.capture:
+        _install()
+    if run.captures("environment"):
+        run.at_exit(environment.save_at_exit)
+
+
+@functools.cache
+def _install() -> None:
+    """For the life of the process. Outside a run, all of it lets calls pass."""
+    hooks.install()
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, details: tuple[Any, ...]) -> None:
+    if event not in _HANDLERS or getattr(_busy, "now", False):
+        return
+    if run := current():
+        _busy.now = True  # what a handler opens and imports raises events too
+        try:
+            with run.guard("a file"):
+                _HANDLERS[event](run, *details)
+        finally:
+            _busy.now = False
+
+
+def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
+    if isinstance(path, int):
+        return
+    if flags & _WRITING:
+        files.note_written(run, path)
+    elif source.looks_like_config(path) and run.captures("source"):
+        source.save_config(run, path)
+
+
+def _on_rename(run: Recorder, old: Any, new: Any, *_: Any) -> None:
+    files.note_renamed(run, old, new)
+
+
+def _on_exec(run: Recorder, code: Any) -> None:
+    if getattr(code, "co_name", "") != "<module>" or not project.is_own(run, code.co_filename):
+        return
+    if run.captures("source"):
+        source.save_source(run, code.co_filename)
+    if project.is_script(run, code.co_filename) and not project.is_worker():
+        environment.save(run)
+    if run.captures("flags") and project.is_script(run, code.co_filename):
+        constants.track(run, code)
+
+
+_HANDLERS: dict[str, Any] = {"open": _on_open, "os.rename": _on_rename, "exec": _on_exec}
