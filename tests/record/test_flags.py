@@ -214,7 +214,7 @@ def test_secrets_reach_the_script_but_no_file(project):
     script("""
         from tfruns_py import flags
         F = flags(api_key="", hf_token="", eos_token="</s>", db={"password": ""})
-        assert [F.db.password, F.api_key, F.hf_token] == ["hunter1", "hunter2", "hunter3"]
+        assert [F.db.password, F.api_key, F.hf_token] == ["hun" + f"ter{n}" for n in "123"]
     """)
     run = train(flags={"api_key": "hunter2"}, args=["--hf-token", "hunter3"])
     assert run.flags == {
