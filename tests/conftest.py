@@ -19,7 +19,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_OUTSIDE = ("TFRUNS_", "SLURM_", "RANK", "LOCAL_RANK", "DISPLAY", "WAYLAND_DISPLAY", "COLUMNS")
+_OUTSIDE = (
+    "TFRUNS_",
+    "SSH_",
+    "JUPYTERHUB_",
+    "TENSORBOARD_",
+    "SLURM_",
+    "RANK",
+    "LOCAL_RANK",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "COLUMNS",
+)
 
 
 @pytest.fixture(autouse=True)

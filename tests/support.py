@@ -1,5 +1,6 @@
 """Ways to make runs, start processes and wait for things."""
 
+import gzip
 import itertools
 import json
 import os
@@ -121,7 +122,8 @@ def is_gone(pid):
 def board_data(url, route, **parameters):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"{url}data/{route}?{urllib.parse.urlencode(parameters)}") as response:
-        return json.load(response)
+        is_packed = response.headers["Content-Encoding"] == "gzip"  # the profiler does not ask
+        return json.load(gzip.open(response) if is_packed else response)
 
 
 def ids(found):

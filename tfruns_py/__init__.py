@@ -21,13 +21,14 @@ _EXPORTS = {
     "tables.export": "export_runs",
     "launch.inline": "start_run",
     "launch.train": "train",
-    "board.board": "Board tensorboard",
+    "board.board": "Board",
+    "board.opening": "tensorboard",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if TYPE_CHECKING:
     from tfruns_py.board.board import Board as Board
-    from tfruns_py.board.board import tensorboard as tensorboard
+    from tfruns_py.board.opening import tensorboard as tensorboard
     from tfruns_py.errors import BoardError as BoardError
     from tfruns_py.errors import ColumnError as ColumnError
     from tfruns_py.errors import ExportError as ExportError

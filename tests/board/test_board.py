@@ -10,6 +10,7 @@ import pexpect
 import psutil
 import pytest
 
+from tests.boards import curve, label, shown, status
 from tests.support import (
     TFRUNS,
     board_data,
@@ -32,18 +33,6 @@ OPENING = """
 """
 
 
-def shown(board):
-    return sorted(board_data(board.url, "runs"))
-
-
-def curve(board, run, tag="loss"):
-    tags = board_data(board.url, "plugin/scalars/tags")
-    points = tag in tags.get(run, {}) and board_data(
-        board.url, "plugin/scalars/scalars", run=run, tag=tag
-    )
-    return [value for _, _, value in points or []]
-
-
 def nothing_is_left():
     pids = wait_for_text("pids").split()
     return wait_for(lambda: all(map(is_gone, pids)) and not os.listdir(tempfile.gettempdir()))
@@ -52,8 +41,8 @@ def nothing_is_left():
 def test_exactly_the_7_of_300_runs_that_match_are_shown():
     made = [make_run(curves={"loss": [2, n]}, evaluation={"acc": n}) for n in range(300)]
     with tensorboard(ls_runs(eval_acc > 292)) as board:
-        assert shown(board) == [run_dir.name for run_dir in made[293:]]
-        assert [curve(board, made[n].name) for n in (293, 299)] == [[2, 293], [2, 299]]
+        assert shown(board) == sorted(map(label, made[293:]))
+        assert [curve(board, label(made[n])) for n in (293, 299)] == [[2, 293], [2, 299]]
         server = psutil.Process(board._process.pid)
         sockets = [
             s for p in (server, *server.children()) for s in p.net_connections() if not s.raddr
@@ -64,7 +53,7 @@ def test_exactly_the_7_of_300_runs_that_match_are_shown():
 
 def test_no_match_is_a_message_and_no_server():
     make_run(evaluation={"acc": 0})
-    for selection in (ls_runs(eval_acc > 1), eval_acc > 1, []):
+    for selection in (ls_runs(eval_acc > 1), []):
         with pytest.raises(BoardError, match="No run matches"):
             tensorboard(selection)
     assert os.listdir(tempfile.gettempdir()) == []
@@ -77,8 +66,8 @@ def test_two_boards_in_an_awkward_folder(monkeypatch):
     files = sorted(Path("tfruns").glob("2*/**/*"))
     with tensorboard() as first:
         with tensorboard(order=eval_acc, limit=1) as second:
-            assert (shown(first), shown(second)) == ([latest.name], [best.name])
-        assert curve(first, latest.name) == [1]
+            assert (shown(first), shown(second)) == ([label(latest)], [label(best)])
+        assert curve(first, label(latest)) == [1]
     assert sorted(Path("tfruns").glob("2*/**/*")) == files
 
 
@@ -86,7 +75,7 @@ def test_runs_and_log_folders_can_be_mixed_and_may_not_exist_yet():
     run_dir = make_run(curves={"loss": [1]})
     write_events("a/logs", [("loss", 0, 2)])
     with tensorboard([run_dir, "a/logs", Path("b/logs")]) as board, tensorboard("c/d") as lone:
-        assert shown(board) == [run_dir.name, "a logs"]
+        assert shown(board) == sorted([label(run_dir), "a logs"])
         assert not Path("b").exists()
         write_events("b/logs", [("loss", 0, 3)])
         write_events("c/d/train", [("loss", 0, 4)])
@@ -109,9 +98,9 @@ def test_a_live_curve_grows(obstacle, project, monkeypatch):
     with start_run() as run:
         log_metrics(loss=0.5)
         with tensorboard(run) as board:
-            assert wait_for(lambda: curve(board, run.id)) == [0.5]
+            assert wait_for(lambda: curve(board, label(run))) == [0.5]
             log_metrics(loss=0.25)
-            wait_for(lambda: curve(board, run.id) == [0.5, 0.25])
+            wait_for(lambda: curve(board, label(run)) == [0.5, 0.25])
 
 
 def test_a_taken_port_gives_way_to_a_free_one(capsys):
@@ -130,6 +119,51 @@ def test_if_tensorboard_dies_on_start_its_own_error_is_raised(project, monkeypat
     with pytest.raises(BoardError, match="ImportError: no pkg_resources"):
         tensorboard("logs/")
     assert os.listdir(tempfile.gettempdir()) == []
+
+
+def test_options_pass_through_and_a_path_prefix_is_served():
+    make_run(curves={"loss": range(50)})
+    args = ["--samples_per_plugin", "scalars=5", "--window_title=Ours"]
+    with tensorboard(path_prefix="team/board/", args=args) as board:
+        assert board.url.endswith("/team/board/")
+        assert board_data(board.url, "environment")["window_title"] == "Ours"
+        assert len(curve(board, *shown(board))) == 5
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["--logdir=/"], "--logdir cannot be passed on"),
+        (["--nope"], "unrecognized arguments: --nope"),
+    ],
+)
+def test_a_bad_option_is_named(args, message):
+    with pytest.raises(BoardError, match=message):
+        tensorboard("logs/", args=args)
+
+
+def test_a_selection_past_the_open_file_limit_is_handled_or_refused():
+    for _ in range(300):
+        make_run(curves={"loss": [1]})
+    source = """
+        import json, resource, sys, urllib.request, tfruns_py
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, int(sys.argv[1])))
+        url = tfruns_py.tensorboard("completed").url + "data/plugin/scalars/tags"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        while len(json.load(direct.open(url))) < 300:
+            pass
+    """
+    assert python(script(source), 1000).returncode == 0
+    assert "300 event files, and the limit on open files" in python("train.py", 256).stderr
+
+
+def test_other_sites_are_refused():
+    with tensorboard("logs/") as board:
+        port = urlsplit(board.url).port
+        assert status(board.url + "data/runs") == 200
+        assert status(board.url + "data/runs", {"Host": f"rebound.example:{port}"}) == 403
+        assert status(board.url + "data/runs", {"Sec-Fetch-Site": "cross-site"}) == 403
+        assert status(board.url, {"Sec-Fetch-Site": "cross-site"}) == 200
 
 
 def test_a_browser_is_opened(project, monkeypatch):

@@ -108,7 +108,7 @@ def test_users_text_cannot_drive_the_terminal():
         (["show", "nope"], 2, "'nope'"),
         (["train", "nope.py"], 2, "no script 'nope.py'"),
         (["train", "--flag", "lr"], 2, "NAME=VALUE"),
-        (["tensorboard", "lr > 1"], 1, "No run matches"),
+        (["tensorboard", "--port", "70000"], 1, "The port must be"),
         (["export", "runs.doc"], 1, ".csv"),
     ],
 )
@@ -181,7 +181,7 @@ def test_tensorboard_serves_the_selection_until_ctrl_c(sweep, spawn):
         *TFRUNS, "tensorboard", "size == 8", "lr < 0.01", stderr=subprocess.PIPE, text=True
     )
     url = next(match[0] for line in process.stderr if (match := re.search(r"http\S+", line)))
-    assert board_data(url, "runs") == [sweep[0].name]
+    assert board_data(url, "runs") == [sweep[0].name[-4:]]
     assert "Ctrl-C" in process.stderr.readline()
     process.send_signal(signal.SIGINT)
     assert process.wait() in (0, 130)

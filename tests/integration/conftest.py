@@ -1,6 +1,10 @@
+import os
+import shutil
 import sys
+from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.support import script
 
@@ -13,3 +17,28 @@ def no_tensorflow(tmp_path, monkeypatch):
     script("import sys; sys.modules['tensorflow'] = None", tmp_path / "site" / "sitecustomize.py")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     monkeypatch.setenv("KERAS_BACKEND", "torch")
+
+
+@pytest.fixture
+def page():
+    """A page in Chromium. Any script error, or any request that leaves loopback, fails the test."""
+    faults = []
+
+    def stay_on_loopback(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    def is_outside(url):
+        return urlsplit(url).hostname not in (None, "localhost", "127.0.0.1")
+
+    with sync_playwright() as playwright:
+        short_paths = {**os.environ, "TMPDIR": "/tmp"}  # for Chromium's sockets
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), env=short_paths
+        )
+        page = browser.new_page(viewport={"width": 1400, "height": 800})
+        page.context.route(is_outside, stay_on_loopback)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        yield page
+        browser.close()
+    assert faults == []

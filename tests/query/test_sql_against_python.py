@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support import ids, make_run
 from tfruns_py import QueryError, col, ls_runs
+from tfruns_py.query.spelling import spell
 
 NUMBERS = [
     0,
@@ -143,6 +144,7 @@ def test_filters(store, node):
     expected = [run_id for run_id, row in rows if evaluate(node, row)]
     assert ids(ls_runs(as_object(node), columns="id", runs_dir=folder)) == expected
     assert ids(ls_runs(as_string(node), columns="id", runs_dir=folder)) == expected
+    assert ids(ls_runs(spell(as_object(node)), columns="id", runs_dir=folder)) == expected
 
 
 @given(st.lists(st.tuples(names, st.booleans()), min_size=1, max_size=3), st.integers(0, 120))

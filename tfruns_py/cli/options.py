@@ -70,6 +70,14 @@ Columns = Annotated[
         metavar="NAMES", help='Just these: "eval_acc, flag_*".', autocompletion=complete_column
     ),
 ]
+By = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FLAGS",
+        help='What makes a configuration, if not every other flag: "lr, depth".',
+        autocompletion=complete_column,
+    ),
+]
 Archived = Annotated[bool, typer.Option("--archived", help="Use the archived runs.")]
 Formatted = Annotated[Format, typer.Option("--format", help="CSV and JSON keep every digit.")]
 RunsDir = Annotated[

@@ -4,11 +4,14 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from tfruns_py.cli.options import RunsDir
+from tfruns_py.errors import BoardError
+from tfruns_py.notices import notice
 from tfruns_py.record.request import CAPTURE_KINDS
 
 
@@ -39,6 +42,9 @@ def train(
         typer.Option(metavar="KIND", help=f"Leave out {', '.join(CAPTURE_KINDS)} or all."),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Save the output only.")] = False,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Open TensorBoard on the run as it starts.")
+    ] = False,
     runs_dir: RunsDir = None,
 ) -> None:
     """Run a script as a tracked run. Our options come first: what follows the script is its own."""
@@ -63,11 +69,22 @@ def train(
         capture="all" not in (no_capture or []) and dict.fromkeys(no_capture or [], False),
         echo=not quiet,
         runs_dir=runs_dir,
+        before_start=_open_board if tensorboard else None,
     )
     if exit.code == -signal.SIGINT:  # a shell leaves its loop only if we die of it too
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGINT)
     raise typer.Exit(128 - exit.code if exit.code < 0 else exit.code)
+
+
+def _open_board(run_dir: Path) -> None:
+    """In a terminal, it goes on serving after the run."""
+    from tfruns_py.board.opening import open_board
+
+    try:
+        open_board([run_dir])
+    except BoardError as error:
+        notice(f"{error}\nTraining goes on without it.")
 
 
 def _assignments(option: str, words: list[str] | None) -> dict[str, Any]:

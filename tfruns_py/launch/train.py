@@ -3,7 +3,8 @@
 import contextlib
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import RunFailed, listed
@@ -87,6 +88,7 @@ def launch(
     capture: Capture,
     echo: bool,
     runs_dir: StrPath | None,
+    before_start: Callable[[Path], None] | None = None,
 ) -> tuple[Run, Exit]:
     """`train`, leaving it to the caller what to do about a failure."""
     command = build_command(script, args, python)
@@ -102,6 +104,8 @@ def launch(
         if properties:
             Recorder(paths).note("properties", properties)
         _save_script(opened, script_name(script))
+        if before_start:
+            before_start(paths.root)
         command = [word.replace(RUN_DIR_PLACEHOLDER, str(paths.root)) for word in command]
         environment = build_environment(opened.variables)
         exit = run_process(command, environment, paths, echo, on_start=opened.add_process)

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from tfruns_py.errors import QueryError
 from tfruns_py.index.refresh import has_index, read_index
@@ -72,6 +72,17 @@ def ask(store: Store, query: Query, columns: Sequence[Column] = ()) -> Answer:
         return Answer(nothing.folder, rows, details, wanted, frozenset(compiler.columns))
 
     return read_index(store, query.archived, read) or nothing
+
+
+def count(store: Store, query: Query) -> int:
+    def read(connection: Connection, folder: int) -> int:
+        compiler = Compiler(connection, folder)
+        if not compiler.fields:
+            return 0
+        matches = compiler.statement(query, runs.c.pk).order_by(None).subquery()
+        return connection.execute(select(func.count()).select_from(matches)).scalar_one()
+
+    return read_index(store, query.archived, read) or 0
 
 
 def latest(store: Store) -> Run:

@@ -37,12 +37,12 @@ def history(
 
 
 def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
-    curves_of = {folder: _curves(folder) for folder in folders}
-    columns = {c for curves in curves_of.values() for name in curves for c in result_columns(name)}
+    by_folder = {folder: curves_of(folder) for folder in folders}
+    columns = {c for curves in by_folder.values() for name in curves for c in result_columns(name)}
     wanted = [resolve_name(column.name, columns) for column in as_columns(names) if columns]
 
     table: Table = {"id": [], "name": [], "step": [], "time": [], "value": []}
-    for folder, curves in curves_of.items():
+    for folder, curves in by_folder.items():
         curve_in = {column: name for name in curves for column in result_columns(name)}
         chosen = [next((curve_in[c] for c in fits if c in curve_in), "") for fits in wanted]
         for name in curves if names is None else dict.fromkeys(filter(None, chosen)):
@@ -57,7 +57,7 @@ def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
     return table
 
 
-def _curves(folder: Path) -> dict[str, Curve]:
+def curves_of(folder: Path) -> dict[str, Curve]:
     if state := look_at(folder):
         _, curves, problems = read_content(state)
     elif folder.is_dir():

@@ -66,6 +66,10 @@ def parse_order(source: str) -> list[Order]:
     return orders
 
 
+def is_reserved(word: str) -> bool:
+    return word.lower() in (*_KEYWORDS, *_CONSTANTS, "inf")
+
+
 def _check_length(source: str) -> None:
     if len(source) > MAX_LENGTH:
         raise QueryError(f"The query is longer than {MAX_LENGTH:,} characters.")

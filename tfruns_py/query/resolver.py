@@ -8,10 +8,10 @@ from typing import Any
 
 from tfruns_py.errors import ColumnError, QueryError, listed
 from tfruns_py.query.execute import all_ids, ask, latest
-from tfruns_py.query.expressions import Column, Filter
+from tfruns_py.query.expressions import Column, Filter, any_of
 from tfruns_py.query.names import resolve_name
 from tfruns_py.query.parser import parse_filter
-from tfruns_py.query.query import OrderBy, Query, make_query
+from tfruns_py.query.query import Query, make_query
 from tfruns_py.query.run import Run
 from tfruns_py.rundir.store import Store, StrPath, find_store, is_run, is_url, store_of
 
@@ -57,36 +57,39 @@ def resolve_query(
 
 
 def narrow(
-    selections: Sequence[Runs],
-    runs_dir: StrPath | None = None,
-    *,
-    order: OrderBy = None,
-    decreasing: bool = True,
-    latest_n: int | None = None,
-    limit: int | None = None,
+    selections: Sequence[Runs], runs_dir: StrPath | None = None, **options: Any
 ) -> list[Path]:
     """`resolve_query` for curves: log folders count too, and the default is the latest run."""
-    if order is None and latest_n is None and limit is None:
+    if not _narrows(options):
         if not selections:
             return [latest(find_store(runs_dir)).run_dir]
         filters, naming = _sorted_out(selections, runs_dir)
         if not filters:
             return resolve(naming, runs_dir, log_folders=True)
-    options = {"order": order, "decreasing": decreasing, "latest_n": latest_n, "limit": limit}
     return ask(*resolve_query(selections, runs_dir, **options)).run_dirs()
+
+
+def is_query(selections: Sequence[Runs], runs_dir: StrPath | None = None, **options: Any) -> bool:
+    """Whether these ask something of a store, and name no run."""
+    filters, naming = _sorted_out(selections, runs_dir)
+    return not naming and (bool(filters) or _narrows(options))
+
+
+def _narrows(options: Mapping[str, Any]) -> bool:
+    return any(options.get(name) is not None for name in ("order", "latest_n", "limit"))
 
 
 def _sorted_out(
     selections: Sequence[Runs], runs_dir: StrPath | None
 ) -> tuple[list[Filter], list[Runs]]:
-    """The selections that are just a filter, and the others."""
+    """The selections that are nothing but filters, and the others."""
     filters, naming = [], []
     for selection in selections:
-        match list(_parts(selection, runs_dir)):
-            case [Filter() as condition]:
-                filters.append(condition)
-            case parts:
-                naming.append(parts)
+        parts = list(_parts(selection, runs_dir))
+        if parts and all(isinstance(part, Filter) for part in parts):
+            filters.append(any_of(parts))
+        else:
+            naming.append(parts)
     return filters, naming
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfruns_py.record.paths import RANK_FOLDER
 
-_SPLITS = ("train", "val", "validation", "test", "eval")
+SPLITS = ("train", "val", "validation", "test", "eval")
 _KERAS_PREFIXES = {"train": "", "validation": "val_"}
 _CHANGES_BY_RUN = re.compile(
     r"""(?<!\d)(
@@ -67,7 +67,7 @@ def _choices(source: Source) -> list[str]:
     names = ["/".join([*folder[start:], tag]) for start in range(len(folder), -1, -1)]
     if name := keras_name(source):
         names[0] = name
-    elif split.lower() in _SPLITS:
+    elif split.lower() in SPLITS:
         del names[0]
     return [*names, f"{'/'.join(folder)}:{tag}"]
 

@@ -11,11 +11,15 @@ from tfruns_py.rundir.curve_names import Source, keras_name, name_curves, stable
 
 
 def event_files(root: Path) -> list[Path]:
+    return files_under(root, "tfevents")
+
+
+def files_under(root: Path, part_of_name: str = "") -> list[Path]:
+    """Less our own, and less hidden ones, which are copies in the making."""
     found = []
     for folder, subfolders, names in os.walk(root):
         subfolders[:] = [name for name in subfolders if name != META]
-        # A hidden one is a copy in the making.
-        found += [Path(folder, name) for name in names if "tfevents" in name and name[0] != "."]
+        found += [Path(folder, name) for name in names if part_of_name in name and name[0] != "."]
     return sorted(found)
 
 

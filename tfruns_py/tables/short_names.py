@@ -1,11 +1,16 @@
 """The least that tells runs apart."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from tfruns_py.index.cells import cell
 from tfruns_py.query.resolver import SHORTEST_ENDING
 from tfruns_py.query.table import Table
+from tfruns_py.tables.text import brief
+
+_LONGEST_VALUE = 24
+_MOST_FLAGS = 6
 
 
 def short_ids(ids: Iterable[str], among: Collection[str]) -> list[str]:
@@ -28,3 +33,22 @@ def short_ids(ids: Iterable[str], among: Collection[str]) -> list[str]:
 def differing_columns(table: Table) -> list[str]:
     """The columns in which the runs are not all alike."""
     return [name for name, values in table.items() if len(set(map(cell, values))) > 1]
+
+
+def differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For each row, the values in which the rows are not all alike: `lr=0.1 depth=4`.
+
+    An empty row, as of a run that died before it read its flags, makes nothing differ.
+    """
+    names = {name: None for row in rows for name in row}
+    differing = differing_columns({name: [row.get(name) for row in rows if row] for name in names})
+    return [_assignments({name: row[name] for name in differing if name in row}) for row in rows]
+
+
+def _assignments(values: Mapping[str, Any]) -> str:
+    words = []
+    for name, value in values.items():
+        text = "None" if value is None else brief(value).replace(", ", ",")
+        short = text if len(text) <= _LONGEST_VALUE else f"…{text[1 - _LONGEST_VALUE :]}"
+        words.append(f"{brief(name.removeprefix('flag_'))}={short}")
+    return " ".join(words if len(words) <= _MOST_FLAGS else [*words[:_MOST_FLAGS], "…"])

@@ -1,0 +1,90 @@
+"""Opening a board, and telling the user how to get to it."""
+
+import threading
+import webbrowser
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from tfruns_py.board.board import Board
+from tfruns_py.board.reach import has_browser, proxy_template, public_url, tunnel_command
+from tfruns_py.notices import notice
+from tfruns_py.rundir.store import StrPath
+
+if TYPE_CHECKING:
+    from tfruns_py.board.orders import Orders
+    from tfruns_py.query.query import OrderBy
+    from tfruns_py.query.resolver import Runs
+
+
+def tensorboard(
+    runs: "Runs" = None,
+    *,
+    order: "OrderBy" = None,
+    decreasing: bool = True,
+    latest_n: int | None = None,
+    limit: int | None = None,
+    average_over: "OrderBy" = None,
+    by: "OrderBy" = None,
+    port: int | None = None,
+    path_prefix: str = "",
+    open_browser: bool | None = None,
+    args: Sequence[str] = (),
+    runs_dir: StrPath | None = None,
+) -> Board:
+    """Start TensorBoard on exactly these runs or log folders, and return once it answers.
+
+    The default is the latest run. A filter, or an order or limit alone, follows the store as runs
+    come and go, while a table is fixed. `average_over="seed"` shows a mean curve for each
+    configuration. `args` are TensorBoard's own options.
+
+    Example:
+        tensorboard(eval_acc > 0.98)
+        tensorboard(order=eval_acc, limit=5)
+    """
+    return open_board(
+        [] if runs is None else [runs],
+        order=order,
+        decreasing=decreasing,
+        latest_n=latest_n,
+        limit=limit,
+        average_over=average_over,
+        by=by,
+        port=port,
+        path_prefix=path_prefix,
+        open_browser=open_browser,
+        args=args,
+        runs_dir=runs_dir,
+    )
+
+
+def open_board(
+    selections: Sequence["Runs"],
+    *,
+    port: int | None = None,
+    path_prefix: str = "",
+    open_browser: bool | None = None,
+    args: Sequence[str] = (),
+    runs_dir: StrPath | None = None,
+    **options: Any,
+) -> Board:
+    """`tensorboard`, for the named runs that pass all the filters. `options` are `select`'s."""
+
+    def make_orders() -> "Orders":
+        from tfruns_py.board.orders import Orders
+        from tfruns_py.board.selection import select
+
+        prefix = f"/{path_prefix.strip('/')}".rstrip("/")
+        is_proxied = bool(prefix or proxy_template())
+        return Orders(select(selections, runs_dir, **options), port, prefix, is_proxied, args)
+
+    board = Board(make_orders)
+    actual_port = urlsplit(board.url).port or 0
+    if port and actual_port != port:
+        notice(f"Port {port} was taken.")
+    notice(f"TensorBoard is at {public_url(board.url)}")
+    if not proxy_template() and (command := tunnel_command(actual_port)):
+        notice(f"To reach it, run this on your own machine:\n\n    {command}\n")
+    if has_browser() if open_browser is None else open_browser:
+        threading.Thread(target=webbrowser.open, args=[board.url], daemon=True).start()
+    return board

@@ -1,0 +1,119 @@
+"""The folders that TensorBoard reads: a link for each selected run, and nothing else.
+
+`--logdir_spec` needs no folder, but mangles commas and colons, and turns the fast loader off.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfruns_py.board.server.without_tensorflow import let_projector_read_checkpoints
+from tfruns_py.errors import BoardError
+from tfruns_py.rundir.curves import files_under
+
+_SPARE_DESCRIPTORS = 100
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The files in a folder that some dashboard reads."""
+
+    folder: Path
+    events: list[Path]
+    profiles: list[Path]
+    projector_configs: list[Path]
+    debugger_dumps: list[Path]
+
+
+def survey(folder: Path) -> Contents:
+    files = files_under(folder)
+    return Contents(
+        folder,
+        [file for file in files if "tfevents" in file.name],
+        [file for file in files if file.parts[-4:-2] == ("plugins", "profile")],
+        [file for file in files if file.name == "projector_config.pbtxt"],
+        [file.parent for file in files if re.fullmatch(r"tfdbg_events.*\.metadata", file.name)],
+    )
+
+
+class View:
+    def __init__(self, scratch: Path) -> None:
+        self.root = scratch / "view"
+        #: The profiler follows no link, and writes beside what it reads, so it has a tree apart.
+        self.profiles = scratch / "profiles"
+        self.contents: Mapping[str, Contents] = {}
+        self.root.mkdir()
+        self.profiles.mkdir()
+        self._most_files = _raise_open_file_limit() - _SPARE_DESCRIPTORS
+
+    def update(self, contents: Mapping[str, Contents]) -> None:
+        """Make each folder appear under its key, and remove the others."""
+        count = sum(len(found.events) for found in contents.values())
+        if count > self._most_files:  # the fast loader would leave the rest out without a word
+            raise BoardError(
+                f"These runs have {count:,} event files, and the limit on open files leaves room"
+                f" for {self._most_files:,}. Select fewer, or raise it with `ulimit -Hn`."
+            )
+        for key in self.contents.keys() - contents.keys():
+            _remove(self.root / key)
+            _remove(self.profiles / key)
+        for key, found in contents.items():
+            if found != self.contents.get(key) and any(map(_is_in_tf, found.projector_configs)):
+                let_projector_read_checkpoints()
+            if key not in self.contents:
+                with contextlib.suppress(OSError):
+                    (self.root / key).symlink_to(found.folder, target_is_directory=True)
+            if not (self.root / key).is_symlink():
+                assets = (files_under(config.parent) for config in found.projector_configs)
+                for files in (found.events, *assets):
+                    _mirror(files, found.folder, self.root / key)
+        self.contents = contents
+
+    def gather_profiles(self) -> None:
+        for key, found in self.contents.items():
+            _mirror(found.profiles, found.folder, self.profiles / key)
+
+
+def _mirror(files: Iterable[Path], folder: Path, to: Path) -> None:
+    """Append, since TensorBoard's fast loader does not follow a file that is replaced."""
+    for source in files:
+        copy = to / source.relative_to(folder)
+        with contextlib.suppress(OSError):
+            if to.parent.is_dir():  # or the board has stopped
+                copy.parent.mkdir(parents=True, exist_ok=True)
+            with source.open("rb") as original, copy.open("ab") as mirror:
+                original.seek(mirror.tell())
+                shutil.copyfileobj(original, mirror)
+
+
+def _remove(path: Path) -> None:
+    if path.is_symlink():
+        path.unlink()
+    else:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _is_in_tf(config: Path) -> bool:
+    """Whether some embedding is in a checkpoint, and not in a file of its own."""
+    with contextlib.suppress(OSError):
+        text = config.read_bytes()
+        return text.count(b"embeddings {") > text.count(b"tensor_path:")
+    return False
+
+
+def _raise_open_file_limit() -> int:
+    if sys.platform == "win32":
+        return sys.maxsize  # it has no fast loader, and the other keeps no file open
+
+    import resource
+
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    for soft in (10240, hard):  # macOS calls the hard limit infinite, and may refuse that
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return os.sysconf("SC_OPEN_MAX") % sys.maxsize
