@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint integration
+.PHONY: demo test lint integration oldest
 
 demo: .venv-demo/ready
 	mkdir -p demo && cd demo && ../.venv-demo/bin/python ../examples/demo.py
@@ -16,6 +16,9 @@ lint: .venv-lint/ready
 
 integration: .venv-integration/ready
 	.venv-integration/bin/pytest -n auto tests/integration
+
+oldest: .venv-oldest/ready
+	.venv-oldest/bin/pytest -n auto tests/board tests/integration/test_board_in_browser.py
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv-%/ready: pyproject.toml

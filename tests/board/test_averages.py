@@ -17,8 +17,8 @@ def test_a_mean_for_each_configuration_with_its_spread_and_count(capsys):
         assert "over the runs that reach that step" in said
         assert shown(board) == ["mean lr=1", "mean lr=2"]
         assert curve(board, "mean lr=1") == [5, 4, 1]
-        assert curve(board, "mean lr=1", "count/loss") == [2, 2, 1]
-        assert curve(board, "mean lr=1", "sd/loss") == pytest.approx([2**0.5, 8**0.5, 0])
+        assert curve(board, "mean lr=1", "~count/loss") == [2, 2, 1]
+        assert curve(board, "mean lr=1", "~sd/loss") == pytest.approx([2**0.5, 8**0.5, 0])
         assert hparams_rows(board)["mean lr=1"][1] == {"eval_acc": 0.75, "loss": 3.5, "count": 2}
         [chart] = board_data(board.url, "plugin/custom_scalars/layout")["category"][0]["chart"]
         upper = chart["margin"]["series"][0]["upper"]

@@ -13,10 +13,9 @@ from tfruns_py.query.history import curves_of
 from tfruns_py.rundir.curve import Curve
 from tfruns_py.tables.groups import Group
 
-METHOD = (
-    "Each step's mean is over the runs that reach that step, and the `count` charts say how many."
-)
-_SPREAD, _COUNT, _LOWER, _UPPER = "sd/", "count/", "mean-sd/", "mean+sd/"
+METHOD = "Each step's mean is over the runs that reach that step, as counted under ~count."
+# The tilde sorts these charts after the means.
+_SPREAD, _COUNT, _LOWER, _UPPER = "~sd/", "~count/", "~mean-sd/", "~mean+sd/"
 
 
 def mean_entry(group: Group, label: str) -> Entry:

@@ -1,0 +1,65 @@
+"""Time a board on 20 of 10,000 runs against stock TensorBoard: python benchmarks/board.py"""
+
+import contextlib
+import json
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+from stores import fill
+
+from tfruns_py import reindex, tensorboard
+from tfruns_py.rundir.store import Store
+
+OURS = [sys.executable, "-m", "tfruns_py", "tensorboard", "--no-browser"]
+STOCK = [sys.executable, "-m", "tensorboard.main"]
+direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def seconds_to_curves(command: list, runs: int = 20) -> float:
+    """From the start of the process until every run's last curve is listed."""
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    start = time.perf_counter()
+    with subprocess.Popen([*command, f"--port={port}"], stderr=subprocess.DEVNULL) as server:
+        while server.poll() is None:
+            with contextlib.suppress(OSError):
+                tags = json.load(direct.open(f"http://localhost:{port}/data/plugin/scalars/tags"))
+                if sum("m7" in found for found in tags.values()) == runs:
+                    server.terminate()
+                    return time.perf_counter() - start
+            time.sleep(0.05)
+    raise RuntimeError(f"{command} ended with {server.returncode}")
+
+
+def compare(ours: list, stock: list, repeats: int) -> None:
+    pairs = [(seconds_to_curves(ours), seconds_to_curves(stock)) for _ in range(repeats)]
+    us, them = map(statistics.median, zip(*pairs, strict=True))
+    print(f"Ours {us:.2f} s, stock TensorBoard {them:.2f} s: {us / them:.2f} times as long")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        store, plain = Store(Path(folder, "store")), Path(folder, "plain")
+        fill(store, 9_980)
+        for run_dir in fill(store, 20, steps=1000, tags=("chosen",)):
+            shutil.copytree(run_dir / "logs", plain / run_dir.name)
+        reindex(runs_dir=store.root)
+        ours = [*OURS, "'chosen' in tags", "--runs-dir", store.root]
+        compare(ours, [*STOCK, "--logdir", plain], repeats=7)
+
+        with tensorboard(runs_dir=store.root, open_browser=False) as board:
+            for query in ("order=eval_acc", "order=eval_acc&first=9900"):
+                start = time.perf_counter()
+                direct.open(f"{board.url}data/plugin/runs/table?{query}").read()
+                print(f"The Runs tab, {query}: {(time.perf_counter() - start) * 1000:.0f} ms")
+
+
+if __name__ == "__main__":
+    main()
