@@ -1,5 +1,6 @@
 """Time a board on 20 of 10,000 runs against stock TensorBoard: python benchmarks/board.py"""
 
+import compileall
 import contextlib
 import json
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from stores import fill
 
+import tfruns_py
 from tfruns_py import reindex, tensorboard
 from tfruns_py.rundir.store import Store
 
@@ -23,7 +25,7 @@ direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def seconds_to_curves(command: list, runs: int = 20) -> float:
-    """From the start of the process until every run's last curve is listed."""
+    """From the start of the process until every run's last curve is listed, and the page loads."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     start = time.perf_counter()
@@ -32,6 +34,8 @@ def seconds_to_curves(command: list, runs: int = 20) -> float:
             with contextlib.suppress(OSError):
                 tags = json.load(direct.open(f"http://localhost:{port}/data/plugin/scalars/tags"))
                 if sum("m7" in found for found in tags.values()) == runs:
+                    page = f"http://localhost:{port}/index.js"
+                    direct.open(urllib.request.Request(page, None, {"Accept-Encoding": "gzip"}))
                     server.terminate()
                     return time.perf_counter() - start
             time.sleep(0.05)
@@ -45,6 +49,7 @@ def compare(ours: list, stock: list, repeats: int) -> None:
 
 
 def main() -> None:
+    compileall.compile_dir(tfruns_py.__path__[0], quiet=1)  # as pip does on an install
     with tempfile.TemporaryDirectory() as folder:
         store, plain = Store(Path(folder, "store")), Path(folder, "plain")
         fill(store, 9_980)

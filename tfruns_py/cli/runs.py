@@ -63,7 +63,7 @@ def ls(
 
     named, width = answer.wanted_table(), shutil.get_terminal_size().columns
     if not query.archived:  # only the full path selects an archived run
-        named["id"] = short_ids(named["id"], among=all_ids(store))
+        named["id"] = short_ids(named["id"], among=all_ids(store, named["id"]))
     lines, left_out = fitted_listing(answer.table(), named, width)
     _print_lines(lines)
     if left_out:

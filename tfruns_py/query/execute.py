@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,6 +23,9 @@ from tfruns_py.query.table import Table, in_table_order, table_of
 from tfruns_py.rundir.state import look_at
 from tfruns_py.rundir.store import Store, store_of
 from tfruns_py.rundir.summary import summarize
+
+#: The fewest characters of an id's end that can stand for it.
+SHORTEST_ENDING = 4
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Answer:
         }
 
 
-def ask(store: Store, query: Query, columns: Sequence[Column] = ()) -> Answer:
+def ask(store: Store, query: Query, columns: Sequence[Column] = (), skip: int = 0) -> Answer:
     """`columns` are for `Answer.wanted_table`, and may be patterns such as `flag_*`."""
     nothing = Answer(store.folder(query.archived))
 
@@ -65,7 +68,10 @@ def ask(store: Store, query: Query, columns: Sequence[Column] = ()) -> Answer:
         compiler = Compiler(connection, folder)
         if not compiler.fields:
             return nothing
-        found = connection.execute(compiler.statement(query, runs.c.row, runs.c.details)).all()
+        statement = compiler.statement(query, runs.c.row, runs.c.details)
+        if skip:
+            statement = statement.offset(skip).limit(query.limit and max(0, query.limit - skip))
+        found = connection.execute(statement).all()
         rows = json.loads(f"[{','.join(run.row for run in found)}]")  # quicker in one piece
         details = [run.details for run in found]
         wanted = _wanted(compiler, columns)
@@ -92,11 +98,18 @@ def latest(store: Store) -> Run:
     return found[0]
 
 
-def all_ids(store: Store, archived: bool = False) -> list[str]:
-    def read(connection: Connection, folder: int) -> list[str]:
-        return list(connection.scalars(select(runs.c.id).where(runs.c.folder == folder)))
+def all_ids(store: Store, ending_like: Collection[str] | None = None) -> list[str]:
+    """With `ending_like`, it is enough to list those that end as one of these does."""
 
-    return read_index(store, archived, read) or []
+    def read(connection: Connection, folder: int) -> list[str]:
+        found = select(runs.c.id).where(runs.c.folder == folder)
+        if ending_like is not None and len(ending_like) <= MAX_VALUES:
+            ending = func.substr(runs.c.id, func.length(runs.c.id) - (SHORTEST_ENDING - 1))
+            endings = {run_id[-SHORTEST_ENDING:] for run_id in ending_like}
+            found = found.where(ending.in_(endings))
+        return list(connection.scalars(found).all())
+
+    return read_index(store, False, read) or []
 
 
 def load_runs(run_dirs: Sequence[Path]) -> list[Run]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import ColumnError, QueryError, listed
-from tfruns_py.query.execute import all_ids, ask, latest
+from tfruns_py.query.execute import SHORTEST_ENDING, all_ids, ask, latest
 from tfruns_py.query.expressions import Column, Filter, any_of
 from tfruns_py.query.names import resolve_name
 from tfruns_py.query.parser import parse_filter
@@ -18,7 +18,6 @@ from tfruns_py.rundir.store import Store, StrPath, find_store, is_run, is_url, s
 #: A `Run`, a runs table or a slice or row of one, a filter, a string, a path, or a list of these.
 Runs = Any
 
-SHORTEST_ENDING = 4
 _LOOKS_LIKE_A_FILTER = re.compile(r"[<>`]|[=!]=| (in|is) ")
 
 
@@ -155,7 +154,7 @@ def _from_text(text: str, store: Store) -> list[Path] | list[Filter]:
     if not is_filter and ("/" in text or os.sep in text):
         return [_path(text)]
     if not is_filter and len(text) >= SHORTEST_ENDING:
-        ids = sorted(run_id for run_id in all_ids(store) if run_id.endswith(text))
+        ids = sorted(run_id for run_id in all_ids(store, [text]) if run_id.endswith(text))
         if len(ids) > 1:
             raise QueryError(f"Several ids end in {text!r}: {listed(ids)}. Give more of one.")
         if ids:

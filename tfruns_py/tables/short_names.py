@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tfruns_py.index.cells import cell
-from tfruns_py.query.resolver import SHORTEST_ENDING
+from tfruns_py.query.execute import SHORTEST_ENDING
 from tfruns_py.query.table import Table
 from tfruns_py.tables.text import brief
 

@@ -1,6 +1,7 @@
 """The server's life. It ends, and removes its scratch folder, as soon as its owner does."""
 
 import contextlib
+import gc
 import json
 import os
 import pickle
@@ -29,6 +30,7 @@ def main(scratch: Path, owner: int) -> None:
         with contextlib.suppress(OSError):
             os.write(to_owner, f"\n{json.dumps({kind: text})}\n".encode())
 
+    gc.disable()  # while the libraries load, which leaves no garbage
     signal.signal(signal.SIGTERM, leave)
     tempfile.tempdir = str(scratch)
     to_owner = os.dup(1)
@@ -38,8 +40,14 @@ def main(scratch: Path, owner: int) -> None:
 
     start_without_tensorflow()
 
+    from tfruns_py.board.server import assets
+
+    assets.prepare()
+
     from tfruns_py.board.server.serve import serve
 
+    gc.freeze()
+    gc.enable()
     try:
         orders = pickle.load(sys.stdin.buffer)
         threading.Thread(target=wait_for_owner, daemon=True).start()

@@ -2,15 +2,15 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from wsgiref.types import WSGIApplication
 
 from tensorboard.backend.http_util import Respond
 from tensorboard.plugins import base_plugin
-from werkzeug import Request, Response
+from werkzeug import Request
 
 from tfruns_py.board.selection import Selection
 from tfruns_py.board.server.stage import Stage
@@ -72,8 +72,7 @@ class RunsTab(base_plugin.TBPlugin):  # type: ignore[misc]
         store, first = scene.selection.store, max(0, request.args.get("first", 0, int))
         total = count(store, query)
         page = replace(query, limit=min(total, first + PAGE_ROWS))
-        answer = ask(store, page, query.columns)
-        answer = replace(answer, rows=answer.rows[first:], details=answer.details[first:])
+        answer = ask(store, page, query.columns, skip=first)
         table = _arranged(answer.wanted_table(), answer.table())
         rows, on_board = zip(*table.values(), strict=True), {run.id for run in scene.runs}
         return {
@@ -105,19 +104,6 @@ class RunsTab(base_plugin.TBPlugin):  # type: ignore[misc]
         count(last.store, query)  # here a column that no run has is a slip, and is not waited for
         self._stage.show(Selection(last.store, query, average_over=last.average_over, by=last.by))
         return self._state(request)
-
-
-def with_reloader(app: WSGIApplication, path_prefix: str) -> WSGIApplication:
-    """Adds a script to the front page, which reloads the dashboards when there is news."""
-
-    def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if environ["PATH_INFO"] != f"{path_prefix}/":
-            return app(environ, start_response)
-        page = Response.from_app(app, environ, buffered=True)
-        page.data += b'<script type="module" src="data/plugin/runs/reloader.js"></script>'
-        return page(environ, start_response)
-
-    return answer
 
 
 def _application(answer: Callable[[Request], Any]) -> WSGIApplication:

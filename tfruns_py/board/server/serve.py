@@ -12,9 +12,9 @@ from tensorboard import main_lib, program
 from tensorboard.plugins.base_plugin import FlagsError
 
 from tfruns_py.board.orders import DEFAULT_PORT, Orders
+from tfruns_py.board.server.assets import front_page, with_assets
 from tfruns_py.board.server.guard import guarded
 from tfruns_py.board.server.plugins import plugin_loaders
-from tfruns_py.board.server.runs_tab import with_reloader
 from tfruns_py.board.server.stage import Stage
 from tfruns_py.board.server.view import View
 from tfruns_py.errors import BoardError
@@ -29,7 +29,7 @@ def serve(orders: Orders, scratch: Path, tell: Callable[[str], None]) -> str:
     stage = Stage(View(scratch), tell)
 
     def bind(app: Any, flags: Any) -> Any:
-        app = guarded(with_reloader(app, orders.path_prefix), orders)
+        app = guarded(with_assets(app, orders.path_prefix), orders)
         try:
             return program.WerkzeugServer(app, flags)
         except (program.TensorBoardPortInUseError, SystemExit):  # werkzeug exits if it loses a race
@@ -38,7 +38,7 @@ def serve(orders: Orders, scratch: Path, tell: Callable[[str], None]) -> str:
 
     main_lib.global_init()
     loaders, provider = plugin_loaders(stage)
-    board = program.TensorBoard(loaders, server_class=bind)
+    board = program.TensorBoard(loaders, front_page, server_class=bind)
     _configure(board, orders, stage.view.root)
     stage.show(orders.selection)
     try:

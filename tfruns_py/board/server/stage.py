@@ -95,7 +95,7 @@ class Stage:
     ) -> tuple[dict[str, Entry], list[str]]:
         if new := [run for run in runs if run.run_dir not in self._keys]:
             ids = [run.id for run in new]
-            keys = short_ids(ids, among={*ids, *all_ids(last.selection.store)})
+            keys = short_ids(ids, among={*ids, *all_ids(last.selection.store, ids)})
             for run, key in zip(new, keys, strict=True):
                 self._keys.name(run.run_dir, key)
         entries = {}

@@ -1,0 +1,61 @@
+"""TensorBoard's own page and scripts.
+
+Left to itself, it compresses all of them before it starts. Doing that on demand, and the largest
+in the background, makes up for the time that loading our own libraries takes.
+"""
+
+import gzip
+import io
+import mimetypes
+import threading
+import zipfile
+from collections.abc import Iterable
+from functools import cache
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from tensorboard import assets
+from tensorboard.backend.http_util import Respond
+from werkzeug import Request
+
+_FRONT_PAGE = "index.html"
+_RELOADER = b'<script type="module" src="data/plugin/runs/reloader.js"></script>'
+_DAY = 86400
+
+
+def prepare() -> None:
+    threading.Thread(target=_compressed, args=["index.js"], daemon=True).start()
+
+
+def front_page() -> io.BytesIO:
+    """All that TensorBoard is left to serve, with a script that reloads it when there is news."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(_FRONT_PAGE, _archive().read(_FRONT_PAGE) + _RELOADER)
+    return content
+
+
+def with_assets(app: WSGIApplication, path_prefix: str) -> WSGIApplication:
+    names = {f"{path_prefix}/{name}": name for name in _archive().namelist() if name != _FRONT_PAGE}
+
+    def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        request = Request(environ)
+        if not (name := names.get(request.path)):
+            return app(environ, start_response)
+        kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
+        expires = _DAY if "_file_hash" in request.args else 0
+        found: WSGIApplication = Respond(
+            request, _compressed(name), kind, expires=expires, content_encoding="gzip"
+        )
+        return found(environ, start_response)
+
+    return answer
+
+
+@cache
+def _compressed(name: str) -> bytes:
+    return gzip.compress(_archive().read(name), compresslevel=3)
+
+
+def _archive() -> zipfile.ZipFile:
+    with assets.get_default_assets_zip_provider()() as file:
+        return zipfile.ZipFile(file.name)
