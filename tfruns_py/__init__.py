@@ -9,8 +9,8 @@ __version__ = "0.1.0"
 
 # Each name loads on first use, so that a training script never pays for pandas or SQLAlchemy.
 _EXPORTS = {
-    "errors": "BoardError ColumnError ExportError FlagError QueryError RunFailed StoreError"
-    " TfrunsError TfrunsWarning",
+    "errors": "BoardError ColumnError ExportError FlagError QueryError RunFailed SlurmError"
+    " StoreError TfrunsError TfrunsWarning",
     "record.flags": "Flags flag flags",
     "record.log": "is_run_active log_eval log_metrics log_properties run_dir",
     "index.refresh": "reindex",
@@ -20,7 +20,9 @@ _EXPORTS = {
     "query.run": "Run",
     "tables.export": "export_runs",
     "launch.inline": "start_run",
+    "launch.rerun": "rerun",
     "launch.train": "train",
+    "launch.tune": "tune",
     "board.board": "Board",
     "board.opening": "tensorboard",
 }
@@ -35,12 +37,15 @@ if TYPE_CHECKING:
     from tfruns_py.errors import FlagError as FlagError
     from tfruns_py.errors import QueryError as QueryError
     from tfruns_py.errors import RunFailed as RunFailed
+    from tfruns_py.errors import SlurmError as SlurmError
     from tfruns_py.errors import StoreError as StoreError
     from tfruns_py.errors import TfrunsError as TfrunsError
     from tfruns_py.errors import TfrunsWarning as TfrunsWarning
     from tfruns_py.index.refresh import reindex as reindex
     from tfruns_py.launch.inline import start_run as start_run
+    from tfruns_py.launch.rerun import rerun as rerun
     from tfruns_py.launch.train import train as train
+    from tfruns_py.launch.tune import tune as tune
     from tfruns_py.query.expressions import col as col
     from tfruns_py.query.history import history as history
     from tfruns_py.query.lookup import latest_run as latest_run

@@ -33,6 +33,10 @@ class BoardError(TfrunsError):
     """TensorBoard has nothing to show, or did not start."""
 
 
+class SlurmError(TfrunsError):
+    """Slurm is not there, or did not take the job."""
+
+
 class ExportError(TfrunsError):
     """A table cannot be written where or how it was asked for."""
 

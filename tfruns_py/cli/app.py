@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import tfruns_py
-from tfruns_py.cli import board, runs, train
+from tfruns_py.cli import board, runs, train, tune
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
 from tfruns_py.notices import notice
 
@@ -19,8 +19,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(context_settings={"allow_interspersed_args": False})(train.train)
-for command in (runs.ls, runs.show, runs.history, board.tensorboard, runs.export, runs.reindex):
+for launcher in (train.train, tune.tune):
+    app.command(context_settings={"allow_interspersed_args": False})(launcher)
+for command in (
+    train.rerun,
+    runs.ls,
+    runs.show,
+    runs.history,
+    board.tensorboard,
+    runs.export,
+    runs.reindex,
+):
     app.command()(command)
 
 

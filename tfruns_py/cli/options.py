@@ -53,6 +53,12 @@ Selections = Annotated[
         show_default=False,
     ),
 ]
+OneRun = Annotated[
+    str | None,
+    typer.Argument(
+        help="An id, its ending, a name or a filter.", autocompletion=complete_selection
+    ),
+]
 Order = Annotated[
     str | None,
     typer.Option(

@@ -1,9 +1,7 @@
 """The commands that read the store."""
 
 import shutil
-import sys
-import textwrap
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,18 +13,15 @@ from tfruns_py.cli.options import (
     Formatted,
     Latest,
     Limit,
+    OneRun,
     Order,
     RunsDir,
     Selections,
     complete_column,
-    complete_selection,
     query_options,
 )
-from tfruns_py.errors import listed
+from tfruns_py.cli.printing import print_lines, print_listing, print_table
 from tfruns_py.notices import counted, notice
-
-if TYPE_CHECKING:
-    from tfruns_py.query.table import Table
 
 
 def ls(
@@ -44,7 +39,6 @@ def ls(
     from tfruns_py.query.execute import all_ids, ask
     from tfruns_py.query.query import as_columns
     from tfruns_py.query.resolver import resolve_query
-    from tfruns_py.report.listing import fitted_listing
     from tfruns_py.tables.short_names import short_ids
 
     store, query = resolve_query(
@@ -58,26 +52,17 @@ def ls(
         if format is Format.table:
             return
     if columns or format is not Format.table:
-        _print_table(answer.wanted_table() if columns else answer.table(), format)
+        print_table(answer.wanted_table() if columns else answer.table(), format)
         return
 
-    named, width = answer.wanted_table(), shutil.get_terminal_size().columns
+    named = answer.wanted_table()
     if not query.archived:  # only the full path selects an archived run
         named["id"] = short_ids(named["id"], among=all_ids(store, named["id"]))
-    lines, left_out = fitted_listing(answer.table(), named, width)
-    _print_lines(lines)
-    if left_out:
-        text = f"Not shown: {listed(left_out, most=6)}. Pick with --columns."
-        typer.secho(textwrap.fill(text, width), dim=True, err=True)
+    print_listing(answer.table(), named)
 
 
 def show(
-    run: Annotated[
-        str | None,
-        typer.Argument(
-            help="An id, its ending, a name or a filter.", autocompletion=complete_selection
-        ),
-    ] = None,
+    run: OneRun = None,
     runs_dir: RunsDir = None,
 ) -> None:
     """Describe one run. The default is the latest."""
@@ -87,7 +72,7 @@ def show(
     found = latest_run(runs_dir=runs_dir) if run is None else run_info(run, runs_dir=runs_dir)
     width = shutil.get_terminal_size().columns - 2
     for index, (title, lines) in enumerate(describe_run(found, width)):
-        _print_lines(["\n" * bool(index) + title, *(f"  {line}" for line in lines)])
+        print_lines(["\n" * bool(index) + title, *(f"  {line}" for line in lines)])
 
 
 def history(
@@ -109,7 +94,7 @@ def history(
     from tfruns_py.query.history import history_table
     from tfruns_py.query.resolver import narrow
 
-    _print_table(
+    print_table(
         history_table(
             narrow(runs or [], runs_dir, **query_options(order, ascending, latest, limit)), names
         ),
@@ -152,20 +137,3 @@ def reindex(runs_dir: RunsDir = None) -> None:
     from tfruns_py.index.refresh import reindex
 
     notice(f"Indexed {counted(reindex(runs_dir=runs_dir), 'run')}.")
-
-
-def _print_table(table: "Table", format: Format) -> None:
-    from tfruns_py.report.listing import full_listing
-    from tfruns_py.tables.data_formats import to_csv, to_json
-
-    if format is Format.table:
-        _print_lines(full_listing(table))
-    else:
-        text = to_csv(table) if format is Format.csv else to_json(table)
-        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
-        sys.stdout.flush()
-
-
-def _print_lines(lines: list[str]) -> None:
-    """The first is a heading."""
-    typer.echo("\n".join([typer.style(lines[0], bold=True), *lines[1:]]))

@@ -8,6 +8,7 @@ from tfruns_py.launch.process import Exit
 from tfruns_py.record.crash import describe
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.rundir.journal import read_journal
+from tfruns_py.rundir.slurm_jobs import last_words
 
 STOP_SIGNALS = [
     number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
@@ -39,13 +40,18 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
         cause = signal.SIGINT
     if cause in STOP_SIGNALS or (asked and not cause and (not message or asked != [signal.SIGINT])):
         name = (cause or asked[-1]).name.replace("SIGINT", "Ctrl-C")
-        return Ending("interrupted", f"Stopped by {name}.", traceback, code)
+        why = last_words(paths)
+        if "REQUEUE" in why:
+            return Ending("queued")
+        return Ending(
+            "interrupted", f"Stopped by {name}{f': {why}' if why else '.'}", traceback, code
+        )
     if cause and cause.name == "SIGKILL":
         return Ending("killed", "Killed by SIGKILL, as when memory runs out.", exit_code=code)
     if cause and code < 0:
         return Ending("failed", f"Crashed with {cause.name}.", exit_code=code)
     return Ending(
-        "failed", message or f"Exited with code {code}.{_last_words(paths)}", traceback, code
+        "failed", message or f"Exited with code {code}.{_last_line(paths)}", traceback, code
     )
 
 
@@ -58,7 +64,7 @@ def ending_of_exception(error: BaseException) -> Ending:
     return Ending("failed", described["message"], described["traceback"])
 
 
-def _last_words(paths: RunPaths) -> str:
+def _last_line(paths: RunPaths) -> str:
     """`sys.exit("why")` and argparse give their reason in the last line."""
     try:
         with paths.output.open("rb") as output:

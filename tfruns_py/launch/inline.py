@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TextIO, cast
 
 from tfruns_py.launch.asking import Capture, FlagsGiven, make_request
 from tfruns_py.launch.ending import Ending, ending_of_exception
-from tfruns_py.launch.lifecycle import OpenRun, Tags
+from tfruns_py.launch.job import Job
+from tfruns_py.launch.lifecycle import OpenRun
 from tfruns_py.launch.transcript import Transcript
 from tfruns_py.query.run import Run
 from tfruns_py.record.capture.source import save_loaded_modules
@@ -17,6 +18,7 @@ from tfruns_py.record.capture.start import start_capture
 from tfruns_py.record.flag_arguments import in_notebook
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.recorder import current, recording
+from tfruns_py.rundir.labels import Tags, as_tags
 from tfruns_py.rundir.store import StrPath, find_store
 
 
@@ -39,12 +41,14 @@ def start_run(
     request = make_request(flags, None, capture)
     is_script = not in_notebook() and os.path.isfile(sys.argv[0])
     opened = OpenRun(
-        find_store(runs_dir),
-        request,
-        name=name,
-        tags=tags,
-        script=sys.argv[0] if is_script else None,
-        command=[sys.executable, *sys.argv] if is_script else [],
+        Job(
+            find_store(runs_dir),
+            request,
+            command=[sys.executable, *sys.argv] if is_script else [],
+            script=sys.argv[0] if is_script else None,
+            name=name,
+            tags=as_tags(tags),
+        )
     )
     run, ending, pid = opened.snapshot(), Ending("completed"), os.getpid()
     try:

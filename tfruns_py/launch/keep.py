@@ -58,7 +58,7 @@ def keep_files(paths: RunPaths, project: Path, names: Iterable[str], limit: int)
 
 def _changed_files(paths: RunPaths, path: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """A file that was opened for writing and left alone is data, and one that is gone a draft."""
-    began = paths.request.stat().st_mtime - _CLOCK_SLACK_SECONDS
+    began = _began(paths)
     inside = itertools.islice(path.rglob("*"), MOST_FILES_IN_A_FOLDER) if path.is_dir() else [path]
     for file in inside:
         with contextlib.suppress(OSError):
@@ -67,10 +67,16 @@ def _changed_files(paths: RunPaths, path: Path) -> Iterator[tuple[Path, os.stat_
                 yield file, stat
 
 
+def _began(paths: RunPaths) -> float:
+    return paths.request.stat().st_mtime - _CLOCK_SLACK_SECONDS
+
+
 def _copy(paths: RunPaths, file: Path, copy: Path, claimed_as: Path) -> str | None:
     """Returns why not, if it was not copied."""
     try:
-        if copy.exists():
+        if copy.exists() and copy.stat().st_mtime >= _began(
+            paths
+        ):  # or it is from before a requeue
             is_same = filecmp.cmp(file, copy, shallow=False)
             return None if is_same else "the run directory has another file of that name"
         copy.parent.mkdir(parents=True, exist_ok=True)

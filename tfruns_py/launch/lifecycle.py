@@ -6,7 +6,6 @@ import platform
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -15,21 +14,23 @@ import psutil
 
 from tfruns_py.errors import StoreError
 from tfruns_py.launch.ending import Ending
+from tfruns_py.launch.isolation import close_workspace, open_workspace
+from tfruns_py.launch.job import Job
 from tfruns_py.launch.keep import keep_files, size_limit
 from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names
+from tfruns_py.launch.requeue import earlier_attempt, forget_attempt, remember_attempt
 from tfruns_py.notices import notice
 from tfruns_py.query.run import Run
-from tfruns_py.record.request import Request, send
-from tfruns_py.record.secrets import mask_command
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.record.request import send
 from tfruns_py.record.values import untaken
 from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.liveness import HEARTBEAT_SECONDS, beat, identify, pid_scope
-from tfruns_py.rundir.record import Record, save_record
+from tfruns_py.rundir.record import load_record, save_record
+from tfruns_py.rundir.slurm_jobs import current_job
 from tfruns_py.rundir.state import State, file_sizes, look_at
 from tfruns_py.rundir.store import Store, create_run_dir
 from tfruns_py.rundir.summary import summarize
-
-Tags = Iterable[str] | str
 
 _INDEX_PATIENCE_SECONDS = 2
 _WATCH_SECONDS = 0.5
@@ -39,40 +40,27 @@ _MOST_NOTICES = 5
 class OpenRun:
     """A run that this process has started and must end."""
 
-    def __init__(
-        self,
-        store: Store,
-        request: Request,
-        *,
-        name: str | None,
-        tags: Tags,
-        script: str | None,
-        command: list[str],
-    ) -> None:
-        self._request = request
+    def __init__(self, job: Job) -> None:
+        self._job = job
         self._size_limit = size_limit()
         self._peak_memory = 0
         self._changing = threading.Lock()
-        self._record = Record(
-            "running",
-            start=time.time(),
-            name=None if name is None else str(name),
-            tags=list(dict.fromkeys([tags] if isinstance(tags, str) else map(str, tags or ()))),
-            script=script,
-            command=mask_command(command),
-            git_commit=git_commit() if "environment" in request.capture else None,
+        self._record = replace(
+            job.record("running"),
+            git_commit=git_commit(job.project) if "environment" in job.request.capture else None,
             host=platform.node(),
             pid_scope=pid_scope(),
             processes=[identify(os.getpid())],
+            **current_job(),
         )
         try:
-            self._create(store, request)
+            self._create(job.store)
         except OSError as error:
             spare = Store(Path(tempfile.mkdtemp(prefix="tfruns-")).resolve())
-            notice(
-                f"Cannot write to {store.root} ({error.strerror}). This run goes to {spare.root}."
-            )
-            self._create(spare, request)
+            cause = f"{job.store.root} ({error.strerror})"
+            notice(f"Cannot write to {cause}. This run goes to {spare.root}.")
+            self._job = replace(job, run_dir=None)
+            self._create(spare)
         self._ended = threading.Event()
         self._surveyor = threading.Thread(target=self._survey, daemon=True)
         self._surveyor.start()
@@ -87,7 +75,7 @@ class OpenRun:
         return Run(self.paths.root, summarize(self._state()))
 
     def end(self, ending: Ending) -> Run:
-        found = {"end": time.time(), **asdict(ending)}
+        found = {"end": None if ending.status == "queued" else time.time(), **asdict(ending)}
         try:
             try:
                 found |= self._collect()
@@ -97,6 +85,8 @@ class OpenRun:
         except OSError as error:
             notice(f"Could not record the end of run {self.paths.id}: {error}")
             return self.snapshot()
+        if ending.status in ("completed", "failed"):
+            forget_attempt(self._job)
         state = self._state()
         summary = summarize(state)
         for problem in summary.problems:
@@ -114,7 +104,12 @@ class OpenRun:
         """Keep the run's files, and return the rest of its record."""
         self._surveyor.join()
         journal, request = read_journal(self.paths), self._request
-        left_out = keep_files(self.paths, Path(request.project), journal.written, self._size_limit)
+        left_out = {}
+        if not (self.workspace and self.workspace.isolates):
+            project = Path(request.project)
+            left_out = keep_files(self.paths, project, journal.written, self._size_limit)
+        if self.workspace:
+            left_out |= close_workspace(self.workspace, self.paths)
         for name, reason in list(left_out.items())[:_MOST_NOTICES]:
             notice(f"{name} is not kept in run {self.paths.id}: {reason}.")
         if len(left_out) > _MOST_NOTICES:
@@ -130,13 +125,21 @@ class OpenRun:
             self._record = replace(self._record, **changes)
             save_record(self.paths, self._record)
 
-    def _create(self, store: Store, request: Request) -> None:
-        self.paths = create_run_dir(store, self._record.start or 0)
-        self.paths.meta.mkdir()
-        self.paths.logs().mkdir()
+    def _create(self, store: Store) -> None:
+        job, known = self._job, self._job.run_dir or earlier_attempt(self._job)
+        self.paths = RunPaths(known) if known else create_run_dir(store, self._record.start or 0)
+        self.paths.meta.mkdir(exist_ok=True)
+        self.paths.logs().mkdir(exist_ok=True)
+        if self.paths.record.exists() and (earlier := load_record(self.paths)).host:
+            self._record = replace(self._record, start=earlier.start)
+        #: Where the script finds its source, if not in the project.
+        self.workspace = open_workspace(job, job.source, self.paths) if job.source else None
+        self._request = job.request_in(self.workspace)
         #: The environment variables that make a process part of this run.
-        self.variables = send(request, self.paths)
+        self.variables = send(self._request, self.paths)
         save_record(self.paths, self._record)
+        if not job.run_dir:
+            remember_attempt(job, self.paths)
 
     def _state(self) -> State:
         """With the record as we know it, even if the script has deleted the directory."""
@@ -146,9 +149,10 @@ class OpenRun:
     def _survey(self) -> None:
         """In the background, since git and nvidia-smi can each take seconds."""
         if "environment" in self._request.capture:
-            found = {"git_dirty": self._record.git_commit and git_is_dirty(), "gpus": gpu_names()}
+            is_dirty = self._record.git_commit and git_is_dirty(self._job.project)
+            gpus = gpu_names({**os.environ, **self._job.variables})
             with contextlib.suppress(OSError):
-                self._update(**found)
+                self._update(git_dirty=is_dirty, gpus=gpus)
 
     def _keep_watch(self) -> None:
         """A process notes its own peak memory at exit, but one that runs out of it cannot."""

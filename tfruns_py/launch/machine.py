@@ -1,4 +1,4 @@
-"""What other programs can tell us about where a run is: git's state, and the GPUs."""
+"""What other programs can tell us about where a run is: git's state, GPUs and packages."""
 
 import contextlib
 import os
@@ -8,13 +8,14 @@ from collections.abc import Mapping
 _PATIENCE_SECONDS = 10
 
 
-def git_commit() -> str | None:
-    return _output("git", "rev-parse", "--verify", "HEAD")
+def git_commit(project: str) -> str | None:
+    return _output("git", "-C", project, "rev-parse", "--verify", "HEAD")
 
 
-def git_is_dirty() -> bool | None:
+def git_is_dirty(project: str) -> bool | None:
     """Untracked files do not count: to find them, git would have to walk the data folders."""
-    changes = _output("git", "--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"]
+    changes = _output("git", "-C", project, *status)
     return None if changes is None else bool(changes)
 
 
@@ -30,6 +31,11 @@ def gpu_names(environment: Mapping[str, str] = os.environ) -> list[str]:
         for index, uuid, name in gpus
         if device == index or (device.startswith("GPU-") and uuid.startswith(device))
     ]
+
+
+def search_path(python: str) -> list[str]:
+    """Where that interpreter finds its packages."""
+    return (_output(python, "-c", "import sys; print(*sys.path, sep='\\n')") or "").splitlines()
 
 
 def _output(*command: str) -> str | None:

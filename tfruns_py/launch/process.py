@@ -16,6 +16,8 @@ from tfruns_py.launch.transcript import Transcript
 from tfruns_py.launch.watchdog import RELAYED_SIGNALS, Watchdog
 from tfruns_py.record.paths import RunPaths
 
+_ASKING_SECONDS = 0.2
+
 
 @dataclass(frozen=True)
 class Exit:
@@ -30,7 +32,11 @@ def run_process(
     paths: RunPaths,
     echo: bool,
     on_start: Callable[[int], None],
+    cwd: str,
+    has_stdin: bool,
+    signals_asked: Callable[[], list[int]] | None,
 ) -> Exit:
+    """`signals_asked` is how a sweep reaches a run in another thread or on another machine."""
     signals: list[int] = []
     with contextlib.ExitStack() as stack:
         transcript = stack.enter_context(contextlib.closing(Transcript(paths.output)))
@@ -41,7 +47,12 @@ def run_process(
             environment = {"PYTHONUNBUFFERED": "1", **environment}  # or a pipe would hold it back
         try:
             process = subprocess.Popen(
-                command, env=environment, stdout=channels[0].writer, stderr=channels[-1].writer
+                command,
+                cwd=cwd,
+                env=environment,
+                stdin=None if has_stdin else subprocess.DEVNULL,
+                stdout=channels[0].writer,
+                stderr=channels[-1].writer,
             )
         except OSError as error:
             raise TfrunsError(f"Cannot run {command[0]!r}: {error.strerror}.") from None
@@ -51,6 +62,15 @@ def run_process(
             if not watchdog.also_got(number):
                 process.send_signal(number)
 
+        def relay_asked() -> None:
+            while signals_asked and not ended.wait(_ASKING_SECONDS):
+                for number in signals_asked()[len(signals) :]:
+                    relay(number, None)
+
+        ended = threading.Event()
+        stack.callback(ended.set)
+        threading.Thread(target=relay_asked, daemon=True).start()
+
         def resize(*_: Any) -> None:
             for channel in channels:
                 channel.match_size()
@@ -59,7 +79,7 @@ def run_process(
         if sys.platform != "win32":
             handlers[signal.SIGWINCH] = resize
         try:
-            with _handling(handlers):
+            with handling(handlers):
                 watchdog.watch(process.pid)
                 on_start(process.pid)
                 process.wait()
@@ -72,7 +92,7 @@ def run_process(
 
 
 @contextlib.contextmanager
-def _handling(handlers: Mapping[int, Callable[..., None]]) -> Iterator[None]:
+def handling(handlers: Mapping[int, Callable[..., None]]) -> Iterator[None]:
     """An ignored signal stays ignored, as `nohup` wants. Only the main thread can have handlers."""
     before = {}
     if threading.current_thread() is threading.main_thread():

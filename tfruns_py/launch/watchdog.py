@@ -51,14 +51,16 @@ class Watchdog:
             return True  # a console sends Ctrl-C to all of its processes
         time.sleep(0.05)  # a scheduler signals a job's processes one by one
         self._tell(f"got {number}")
-        return self._process.stdout is not None and self._process.stdout.read(1) == b"y"
+        with contextlib.suppress(ValueError):  # the run may have ended meanwhile
+            return self._process.stdout is not None and self._process.stdout.read(1) == b"y"
+        return True
 
     def close(self) -> None:
         with self._process:
             self._process.kill()
 
     def _tell(self, message: str) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             if self._process.stdin:
                 self._process.stdin.write(f"{message}\n".encode())
 
@@ -92,7 +94,10 @@ def _serve(paths: RunPaths, readers: list[int]) -> None:
 def _stop_script(paths: RunPaths, script: int | None, readers: list[int]) -> None:
     import psutil
 
+    from tfruns_py.launch.isolation import close_workspace
     from tfruns_py.launch.strays import stop, stop_strays
+    from tfruns_py.record.request import saved_request
+    from tfruns_py.record.workspace import Workspace
 
     transcript = Transcript(paths.output)
 
@@ -106,6 +111,9 @@ def _stop_script(paths: RunPaths, script: int | None, readers: list[int]) -> Non
     with contextlib.suppress(psutil.Error):
         stop([psutil.Process(script)] if script else [], GRACE_SECONDS)
     stop_strays(paths.root)
+    with contextlib.suppress(OSError, ValueError):
+        if fields := saved_request(paths).workspace:
+            close_workspace(Workspace(*fields), paths)
     for saver in savers:
         saver.join(1)
     transcript.close()

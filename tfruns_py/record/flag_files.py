@@ -25,20 +25,29 @@ def read_project_file() -> dict[str, Any]:
 
 
 def read_flags_file(path: Path) -> dict[str, Any]:
+    if not isinstance(tree := read_document(path), dict):
+        raise FlagError(
+            f"Cannot read flags from {path}: it must hold a 'name: value' pair for each flag"
+        )
+    return tree
+
+
+def read_document(path: Path) -> Any:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES // 1024} KB")
+        content = read_small_file(path)
         if path.suffix.lower() == ".json":
-            tree = plain(json.loads(content, object_pairs_hook=_without_repeats))
-        else:
-            tree = _parse_yaml(content)
-        if not isinstance(tree, dict):
-            raise ValueError("it must hold a 'name: value' pair for each flag")
+            return plain(json.loads(content, object_pairs_hook=_without_repeats))
+        return _parse_yaml(content)
     except (OSError, ValueError, RecursionError, TfrunsError) as error:
         raise FlagError(f"Cannot read flags from {path}: {error}") from None
-    return tree
+
+
+def read_small_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES // 1024} KB")
+    return content
 
 
 def profiles_of(

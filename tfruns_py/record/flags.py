@@ -96,6 +96,7 @@ def flags(**defaults: Any) -> Flags:
     values = {name: with_run_dir(value) for name, value in values.items()}
     if run := current():
         with run.guard("the flags"):
+            values.update(run.as_first_run(values))
             run.note_flags(values)
             run.note_taken(run.request.flags)
     return _nested(defaults, values)

@@ -42,6 +42,11 @@ class RunPaths(NamedTuple):
         return self.meta / "heartbeat"
 
     @property
+    def job_log(self) -> Path:
+        """What Slurm and the launcher said, as against the script."""
+        return self.meta / "job.txt"
+
+    @property
     def environment(self) -> Path:
         return self.meta / "environment.json"
 

@@ -20,6 +20,7 @@ from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.request import RUN_DIR_VARIABLE, Request, receive
 from tfruns_py.record.secrets import mask
 from tfruns_py.record.values import flatten, plain
+from tfruns_py.record.workspace import Workspace
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 
@@ -43,17 +44,34 @@ class Recorder:
     def request(self) -> Request:
         return receive(self.paths)
 
+    @cached_property
+    def workspace(self) -> Workspace | None:
+        has_one = self.paths.request.exists() and self.request.workspace
+        return Workspace(*has_one) if has_one else None
+
     def captures(self, kind: str) -> bool:
         return kind in self.request.capture
 
     def note(self, kind: str, values: Mapping[str, Any]) -> None:
         line = json.dumps({kind: flatten(plain(values))})
+        if self.workspace:  # whose name differs in every run, and is soon gone
+            private, real = (json.dumps(p.rstrip(os.sep))[1:-1] for p in self.workspace[:2])
+            line = line.replace(private, real)
         with open(self.paths.journal(rank()), "ab", buffering=0) as journal:
             # The newline comes first, so that a line torn by a kill cannot spoil the next one.
             journal.write(f"\n{line}".encode())
 
     def note_flags(self, flags: Mapping[str, Any]) -> None:
         self.note("flags", mask(plain(flags)))
+
+    def as_first_run(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """For a rerun, the flags to put back: their defaults came from the clock, say."""
+        saved = self.request.saved_flags or {}
+        return {
+            name: saved[name]
+            for name in saved.keys() & values.keys()
+            if type(values[name]) is type(saved[name]) and values[name] != saved[name]
+        }
 
     def note_taken(self, names: Iterable[str]) -> None:
         if new := set(names) - self.taken:

@@ -25,6 +25,10 @@ class Request(NamedTuple):
     #: The working directory, and the Python file that takes the flags. Both are absolute.
     project: str = ""
     script: str | None = None
+    #: The fields of a `Workspace`, for a run from saved source.
+    workspace: Sequence[Any] | None = None
+    #: For a rerun: the values that the first run used, less those that are to change.
+    saved_flags: dict[str, Any] | None = None
 
 
 def send(request: Request, paths: RunPaths) -> dict[str, str]:
@@ -34,7 +38,7 @@ def send(request: Request, paths: RunPaths) -> dict[str, str]:
     """
     secrets = []
 
-    def withhold(secret: Any) -> str:
+    def withhold(_: str, secret: Any) -> str:
         secrets.append(secret)
         return MASK
 
@@ -44,7 +48,12 @@ def send(request: Request, paths: RunPaths) -> dict[str, str]:
 
 def receive(paths: RunPaths) -> Request:
     secrets = iter(_decode(os.environ.get(SECRETS_VARIABLE, "[]")))
-    return Request(**mask(_decode(paths.request.read_text()), lambda _: next(secrets, MASK)))
+    return Request(**mask(saved_request(paths)._asdict(), lambda *_: next(secrets, MASK)))
+
+
+def saved_request(paths: RunPaths) -> Request:
+    """With its secrets masked."""
+    return Request(**_decode(paths.request.read_text()))
 
 
 def _encode(tree: Any) -> str:

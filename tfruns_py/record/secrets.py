@@ -35,12 +35,12 @@ def is_secret(name: str) -> bool:
     return bool(_SECRET.fullmatch(words.lower()))
 
 
-def mask(tree: Any, replace: Callable[[Any], Any] = lambda _: MASK, at: str = "") -> Any:
-    """`tree` with each secret in it, at any depth, put through `replace`."""
+def mask(tree: Any, replace: Callable[[str, Any], Any] = lambda *_: MASK, at: str = "") -> Any:
+    """`tree` with each secret in it, at any depth, put through `replace` after its name."""
     if isinstance(tree, Mapping):
         return {name: mask(value, replace, name) for name, value in tree.items()}
     if is_secret(at) and tree not in (None, "") and not isinstance(tree, bool):
-        return replace(tree)
+        return replace(at, tree)
     if isinstance(tree, list):
         return [mask(item, replace) for item in tree]
     return tree
@@ -63,3 +63,14 @@ def mask_command(command: Sequence[str]) -> list[str]:
         else:
             words.append(_OPTION.sub(masked, _ASSIGNMENT.sub(masked, word)))
     return words
+
+
+def unmask_command(command: Sequence[str], secret: Callable[[str], Any]) -> list[str]:
+    """The reverse of `mask_command`, given the way from a secret's name to its value."""
+    masked = re.compile(rf"([\w.-]+)(=| +){re.escape(MASK)}")
+    return [
+        str(secret(before))
+        if word == MASK and is_secret(before)
+        else masked.sub(lambda m: f"{m[1]}{m[2]}{secret(m[1])}" if is_secret(m[1]) else m[0], word)
+        for before, word in zip(["", *command], command)
+    ]

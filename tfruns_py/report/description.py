@@ -7,8 +7,8 @@ from typing import Any
 
 from tfruns_py.query.expressions import Column
 from tfruns_py.query.run import Run
-from tfruns_py.report.grid import TextColumn, grid, size, span
-from tfruns_py.tables.text import brief, exact, visible
+from tfruns_py.report.grid import TextColumn, grid
+from tfruns_py.tables.text import brief, exact, size, span, visible
 
 _OUTPUT_LINES = 10
 _MOST_FILES = 20

@@ -33,20 +33,3 @@ def grid(columns: Sequence[TextColumn]) -> list[str]:
 
 def shorten(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
-
-
-def span(seconds: float) -> str:
-    """`4.2s`, `3m 05s` or `26h 40m`."""
-    if seconds < 60:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
-
-
-def size(count: float) -> str:
-    """`512 B`, `1.2 MB` or `340 GB`."""
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"

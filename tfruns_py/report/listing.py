@@ -8,10 +8,10 @@ from itertools import zip_longest
 from typing import Any
 
 from tfruns_py.query.table import Table, is_numeric
-from tfruns_py.report.grid import GAP, TextColumn, grid, shorten, span
+from tfruns_py.report.grid import GAP, TextColumn, grid, shorten
 from tfruns_py.rundir.summary import FIXED_COLUMNS, result_columns
 from tfruns_py.tables.short_names import differing_columns
-from tfruns_py.tables.text import brief
+from tfruns_py.tables.text import brief, span
 
 _WIDEST_CELL = 24
 _OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")

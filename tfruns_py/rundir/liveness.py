@@ -11,21 +11,33 @@ import psutil
 from tfruns_py.record.atomic import replacing
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.rundir.record import Record
+from tfruns_py.rundir.slurm_jobs import ACTIVE, WAITING, job_state, last_words
 
 HEARTBEAT_SECONDS = 30
 SILENCE_SECONDS = 300
+_NO_WORD = "Its process is gone, and left no word of why."
 
 
-def status_now(paths: RunPaths, record: Record) -> str:
-    """`running`, `killed` or `unknown`. A run is `killed` only where we can know it."""
+def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
+    """The status, and what to say if that is `killed`, which it is only where we can know it."""
     same_host = record.host == platform.node()
-    if record.pid_scope == pid_scope() and (same_host or record.pid_scope):
+    is_in_sight = record.pid_scope == pid_scope() and bool(same_host or record.pid_scope)
+    if record.status == "running" and is_in_sight:
         alive = any(_lives(int(pid), birth) for pid, birth in record.processes)
-        return "running" if alive else "killed"
+        if alive or not record.job:
+            return "running" if alive else "killed", _NO_WORD
+
+    state = job_state(record)
+    if state is not None and state not in ACTIVE:
+        why = last_words(paths) or state
+        return "killed", f"Slurm job {record.job} is gone{f': {why}' if why else '.'}"
+    if record.status == "queued" or state in WAITING:
+        return "queued", ""
     heard = last_heard(paths, record)
-    if time.time() - heard < SILENCE_SECONDS:
-        return "running"
-    return "killed" if same_host and heard < psutil.boot_time() else "unknown"
+    if time.time() - heard < SILENCE_SECONDS and not is_in_sight:
+        return "running", ""
+    is_dead = is_in_sight or (same_host and heard < psutil.boot_time())
+    return "killed" if is_dead else "unknown", _NO_WORD
 
 
 def beat(paths: RunPaths) -> None:

@@ -21,6 +21,9 @@ class Record:
     end: float | None = None
     name: str | None = None
     tags: list[str] = field(default_factory=list)
+    sweep: str | None = None
+    #: The run that this is a rerun of.
+    parent: str | None = None
     script: str | None = None
     command: list[str] = field(default_factory=list)
     git_commit: str | None = None
@@ -31,6 +34,9 @@ class Record:
     pid_scope: str = ""
     #: The id and time of birth of the launcher and the script.
     processes: list[list[float]] = field(default_factory=list)
+    #: The Slurm job, and its `user@cluster`.
+    job: str | None = None
+    job_owner: str | None = None
     exit_code: int | None = None
     error_message: str | None = None
     traceback: str | None = None

@@ -68,14 +68,13 @@ def file_sizes(paths: RunPaths) -> dict[str, int]:
 
 def _true_record(paths: RunPaths) -> Record:
     record = load_record(paths)
-    if record.status != "running":
+    if record.status not in ("queued", "running"):
         return record
-    status = status_now(paths, record)
+    status, message = status_now(paths, record)
     if status != "killed":
         return replace(record, status=status)
     if load_record(paths) != record:  # it ended properly while we looked
         return _true_record(paths)
-    message = "Its process is gone, and left no word of why."
     return replace(record, status=status, end=last_heard(paths, record), error_message=message)
 
 

@@ -1,5 +1,6 @@
 """The folder that holds the runs."""
 
+import contextlib
 import os
 import random
 import re
@@ -28,6 +29,11 @@ class Store:
     def change_log(self) -> Path:
         """A line for each time that a run's record was written: the run's id."""
         return self.root / ".changes"
+
+    @property
+    def work(self) -> Path:
+        """For what is needed only until some runs end: saved source, and private folders."""
+        return self.root / ".work"
 
     def folder(self, archived: bool = False) -> Path:
         return self.root / ARCHIVE if archived else self.root
@@ -74,17 +80,22 @@ def subfolders(folder: Path) -> set[str]:
         raise StoreError(f"Cannot list the runs in {folder}: {error.strerror}.") from None
 
 
-def create_run_dir(store: Store, start: float) -> RunPaths:
-    try:
+def create_store(store: Store) -> None:
+    with contextlib.suppress(FileExistsError):
         store.root.mkdir(parents=True)
         (store.root / ".gitignore").write_text("*\n")
-    except FileExistsError:
-        pass
-    stamp = time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime(start))
+
+
+def new_id(start: float) -> str:
+    # Not the shared generator: scripts seed it, and drawing from it would alter their runs.
+    ending = "".join(random.SystemRandom().choices(_ID_LETTERS, k=4))
+    return f"{time.strftime('%Y-%m-%dT%H-%M-%SZ', time.gmtime(start))}-{ending}"
+
+
+def create_run_dir(store: Store, start: float) -> RunPaths:
+    create_store(store)
     while True:
-        # Not the shared generator: scripts seed it, and drawing from it would alter their runs.
-        ending = "".join(random.SystemRandom().choices(_ID_LETTERS, k=4))
-        paths = RunPaths(store.root / f"{stamp}-{ending}")
+        paths = RunPaths(store.root / new_id(start))
         try:
             paths.root.mkdir()
         except FileExistsError:

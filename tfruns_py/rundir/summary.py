@@ -89,6 +89,9 @@ def summarize(state: State) -> Summary:
         "error_message": record.error_message,
         "host": record.host,
         "git_commit": record.git_commit,
+        "sweep": record.sweep,
+        "prop_parent": record.parent,
+        "prop_slurm_job": record.job,
     }
     row = {
         **{name: value for name, value in fixed.items() if value is not None},

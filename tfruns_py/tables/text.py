@@ -34,3 +34,20 @@ def brief(value: Any, digits: int = 6) -> str:
 def visible(text: str) -> str:
     """With control characters spelled out, so that a terminal or a parser cannot act on them."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def span(seconds: float) -> str:
+    """`4.2s`, `3m 05s` or `26h 40m`."""
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def size(count: float) -> str:
+    """`512 B`, `1.2 MB` or `340 GB`."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"

@@ -34,6 +34,8 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
     if flags := _own_flags(run, call["self"]):
         if not call["known_only"]:
             refuse_the_rest(run)
+        for name, value in run.as_first_run({flag.name: flag.value for flag in flags}).items():
+            call["self"][name].value = value
         run.note_flags({flag.name: flag.value for flag in flags})
 
 

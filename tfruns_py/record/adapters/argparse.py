@@ -76,6 +76,7 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
             part.required = True
     for spelling, value in given.items():
         _set(parser, namespace, spellings[spelling], spelling, value)
+    vars(namespace).update(run.as_first_run(vars(namespace)))
     run.note_flags({n: v for n, v in vars(namespace).items() if not n.startswith("_")})
 
 

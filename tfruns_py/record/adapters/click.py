@@ -52,6 +52,7 @@ def _command(run: Recorder, call: Arguments) -> Steps:
         is_chained = context.parent and getattr(context.parent.command, "chain", False)
         if not (hasattr(context.command, "list_commands") or is_chained):
             refuse_the_rest(run)
+        context.params.update(run.as_first_run(context.params))
         run.note_flags(context.params)
 
 

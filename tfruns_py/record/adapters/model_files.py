@@ -10,9 +10,9 @@ from tfruns_py.record.recorder import Recorder
 @hook("files", "h5py:File.__init__")
 def _hdf5(run: Recorder, call: Arguments) -> None:
     if call["mode"] != "r":
-        note_written(run, call["name"])
+        note_written(run, call["name"], keep_content=call["mode"] != "w")
 
 
 @hook("files", "safetensors.numpy:save_file", "safetensors.torch:save_file")
 def _safetensors(run: Recorder, call: Arguments) -> None:
-    note_written(run, call["filename"])
+    note_written(run, call["filename"], keep_content=False)

@@ -35,4 +35,4 @@ def _hparams(run: Recorder, call: Arguments) -> Steps:
 
 @hook("files", "torch:save", "torch:jit.save", "torch:jit.RecursiveScriptModule.save")
 def _save(run: Recorder, call: Arguments) -> None:
-    note_written(run, call["f"])
+    note_written(run, call["f"], keep_content=False)

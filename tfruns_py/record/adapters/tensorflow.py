@@ -8,6 +8,7 @@ import weakref
 
 from tfruns_py.record.capture.files import note_written
 from tfruns_py.record.capture.hooks import Arguments, Steps, hook
+from tfruns_py.record.capture.isolation import before_changing, before_entering
 from tfruns_py.record.capture.logs import flush_at_exit, move
 from tfruns_py.record.recorder import Recorder
 
@@ -44,6 +45,11 @@ def _debugger(run: Recorder, call: Arguments) -> None:
     "tensorflow:compat.v1.train.Saver.save",
 )
 def _checkpoint(run: Recorder, call: Arguments) -> Steps:
+    wanted = call.get("file_prefix") or call.get("save_path")
+    if isinstance(wanted, (str, os.PathLike)):
+        before_changing(run, wanted)
+    elif isinstance(folder := getattr(call["self"], "directory", None), (str, os.PathLike)):
+        before_entering(run, folder)
     prefix = yield
     if isinstance(prefix, str):  # in a graph it is a tensor
         note_written(run, os.path.join(os.path.dirname(prefix), "checkpoint"))
@@ -54,10 +60,12 @@ def _checkpoint(run: Recorder, call: Arguments) -> Steps:
 @hook("files", "tensorflow:saved_model.save")
 def _saved_model(run: Recorder, call: Arguments) -> None:
     for part in ("saved_model.pb", "fingerprint.pb", "variables", "assets"):
-        note_written(run, os.path.join(os.fsdecode(call["export_dir"]), part))
+        path = os.path.join(os.fsdecode(call["export_dir"]), part)
+        before_entering(run, path)
+        note_written(run, path, keep_content=False)
 
 
 @hook("files", "tensorflow:io.gfile.GFile.__init__")
 def _file(run: Recorder, call: Arguments) -> None:
     if not call["mode"].startswith("r"):
-        note_written(run, call["name"])
+        note_written(run, call["name"], keep_content=call["mode"].startswith("a"))

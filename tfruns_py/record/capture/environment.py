@@ -17,7 +17,7 @@ _INSTALLED = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
 
 def save(run: Recorder) -> None:
     if run.captures("environment"):
-        found = {"python": sys.version.split()[0], "packages": _packages()}
+        found = {"python": sys.version.split()[0], "packages": packages_in(sys.path)}
         with replacing(run.paths.environment) as draft:
             draft.write_text(json.dumps(found, indent=2) + "\n")
 
@@ -31,10 +31,10 @@ def save_at_exit(run: Recorder) -> None:
             run.note("memory", {"peak": int(peak[1]) * 1024})
 
 
-def _packages() -> dict[str, str]:
+def packages_in(search_path: list[str]) -> dict[str, str]:
     """From the names of the metadata folders, which takes neither pip nor any time."""
     found: dict[str, str] = {}
-    for folder in filter(os.path.isabs, sys.path):
+    for folder in filter(os.path.isabs, search_path):
         with contextlib.suppress(OSError):
             for match in filter(None, map(_INSTALLED.fullmatch, os.listdir(folder))):
                 found.setdefault(re.sub(r"[_.]+", "-", match[1]).lower(), match[2])

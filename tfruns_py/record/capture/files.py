@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from tfruns_py.record.capture.isolation import before_writing
 from tfruns_py.record.capture.project import in_project
 from tfruns_py.record.recorder import Recorder
 
@@ -12,10 +13,11 @@ from tfruns_py.record.recorder import Recorder
 MOST_FILES_IN_A_FOLDER = 1000
 
 
-def note_written(run: Recorder, path: Any) -> None:
-    """`path` may be a folder, all of which is the run's work."""
+def note_written(run: Recorder, path: Any, keep_content: bool = True) -> None:
+    """Call this before the write. `path` may be a folder, all of which is the run's work."""
     if not (run.captures("files") and isinstance(path, (str, bytes, os.PathLike))):
         return
+    before_writing(run, path, keep_content)
     name = in_project(run, path)
     if name is None or "tfevents" in name:
         return
@@ -25,6 +27,8 @@ def note_written(run: Recorder, path: Any) -> None:
             return
         siblings.add(name)
         run.note("written", {name: True})
+    if run.workspace and run.workspace.isolates:
+        return
     claim = run.paths.claims(os.path.join(run.request.project, name)) / run.paths.id
     try:
         os.utime(claim)
@@ -37,7 +41,7 @@ def note_renamed(run: Recorder, old: Any, new: Any) -> None:
     """A draft that takes its final name. A folder that the run only moves is not its work."""
     name = in_project(run, old)
     if name is None or name in _written(run) or not os.path.isdir(old):
-        note_written(run, new)
+        note_written(run, new, keep_content=False)
 
 
 def has_written(run: Recorder, path: Any) -> bool:

@@ -36,8 +36,9 @@ def is_own(run: Recorder, path: Any) -> bool:
     text, script = os.fsdecode(path), run.request.script
     if text.startswith("<") or text.startswith(_INSTALLED):
         return False
-    is_near = in_project(run, text) or (script and in_project(run, text, os.path.dirname(script)))
-    return bool(is_near) or is_script(run, text)
+    roots = [run.request.project, script and os.path.dirname(script)]
+    roots += [run.workspace.project] if run.workspace else []
+    return any(in_project(run, text, root) for root in roots if root) or is_script(run, text)
 
 
 def is_script(run: Recorder, path: str) -> bool:

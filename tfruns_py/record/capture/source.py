@@ -15,14 +15,16 @@ from tfruns_py.record.recorder import Recorder
 MAX_CONFIG_BYTES = 256 * 1024
 MOST_CONFIGS_IN_A_FOLDER = 20
 
-_CONFIG_ENDINGS = (".cfg", ".conf", ".gin", ".ini", ".json", ".toml", ".yaml", ".yml")
-_NO_CONFIG = re.compile(r"^data(sets?)?[/\\]|credential|secret|kaggle\.json", re.IGNORECASE)
+CONFIG_ENDINGS = (".cfg", ".conf", ".gin", ".ini", ".json", ".toml", ".yaml", ".yml")
+NO_CONFIG = re.compile(r"^data(sets?)?[/\\]|credential|secret|kaggle\.json", re.IGNORECASE)
 
 
 def save_source(run: Recorder, path: Any) -> None:
     """The first version that the run saw is the one that stays."""
     file = Path(os.path.abspath(os.fsdecode(path)))
-    copy = run.paths.source_of(os.path.relpath(file, run.request.project))
+    space = run.workspace
+    project = space.project if space and file.is_relative_to(space.root) else run.request.project
+    copy = run.paths.source_of(os.path.relpath(file, project))
     if not copy.exists() and file.is_file():
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(file.read_bytes())
@@ -37,7 +39,7 @@ def save_loaded_modules(run: Recorder) -> None:
 
 
 def looks_like_config(path: Any) -> bool:
-    return os.fsdecode(path).lower().endswith(_CONFIG_ENDINGS)
+    return os.fsdecode(path).lower().endswith(CONFIG_ENDINGS)
 
 
 def save_config(run: Recorder, path: Any) -> None:
@@ -49,5 +51,5 @@ def save_config(run: Recorder, path: Any) -> None:
     seen.add(path)
     name = in_project(run, path) or os.path.basename(os.fsdecode(path))
     is_small = os.path.isfile(path) and os.path.getsize(path) <= MAX_CONFIG_BYTES
-    if is_small and not _NO_CONFIG.search(name):
+    if is_small and not NO_CONFIG.search(name):
         save_source(run, path)

@@ -8,7 +8,15 @@ import sys
 import threading
 from typing import Any
 
-from tfruns_py.record.capture import constants, environment, files, hooks, project, source
+from tfruns_py.record.capture import (
+    constants,
+    environment,
+    files,
+    hooks,
+    isolation,
+    project,
+    source,
+)
 from tfruns_py.record.recorder import Recorder, current
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -16,6 +24,8 @@ _busy = threading.local()
 
 
 def start_capture(run: Recorder) -> None:
+    if run.workspace:
+        isolation.import_from_workspace(run, run.workspace)
     if run.request.capture:
         _install()
     if run.captures("environment"):
@@ -45,12 +55,13 @@ def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
     if isinstance(path, int):
         return
     if flags & _WRITING:
-        files.note_written(run, path)
+        files.note_written(run, path, keep_content=not flags & os.O_TRUNC)
     elif source.looks_like_config(path) and run.captures("source"):
         source.save_config(run, path)
 
 
 def _on_rename(run: Recorder, old: Any, new: Any, *_: Any) -> None:
+    isolation.before_changing(run, old, new)
     files.note_renamed(run, old, new)
 
 
@@ -66,3 +77,4 @@ def _on_exec(run: Recorder, code: Any) -> None:
 
 
 _HANDLERS: dict[str, Any] = {"open": _on_open, "os.rename": _on_rename, "exec": _on_exec}
+_HANDLERS.update(isolation.HANDLERS)

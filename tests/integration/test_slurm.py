@@ -1,0 +1,136 @@
+"""On a real one-node Slurm, whose arrays may have four tasks."""
+
+import os
+import shlex
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import ROOT, TFRUNS, command, script, tfruns, wait_for
+from tfruns_py import FlagError, SlurmError, history, ls_runs, run_info, train, tune
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.rundir.record import load_record
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+SQUARE = """
+    from tfruns_py import flags, log_eval
+    F = flags(x=0, text="", api_key="")
+    print("squaring")
+    log_eval(square=F.x ** 2, key=len(F.api_key))
+"""
+RESUMES = """
+    import os, pathlib, time
+    from tfruns_py import flags, log_metrics
+    flags(x=0)
+    checkpoint = pathlib.Path("step.txt")
+    step = int(checkpoint.read_text()) + 1 if checkpoint.exists() else 0
+    checkpoint.write_text(str(step))
+    log_metrics(loss=10 - step, step=step)
+    time.sleep(0 if step else 200)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    service = ROOT / "tests" / "services" / "slurm.sh"
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        try:
+            assert os.system(shlex.join([str(service), "start", folder])) == 0
+            yield f"{folder}/slurm.conf"
+        finally:
+            command(service, "stop", folder)
+
+
+@pytest.fixture(autouse=True)
+def on_the_cluster(cluster, project, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", cluster)
+
+
+def once(run, status, loss=None):
+    def fresh():
+        found = run_info(run)
+        return found.status == status and found.metrics.get("loss") == loss and found
+
+    return wait_for(fresh, seconds=120)
+
+
+def test_a_sweep_past_the_array_limit_with_hostile_flags_and_a_secret():
+    text = "'; touch pwned; $(touch pwned)\n#SBATCH --x"
+    grid = {"x": range(6), "text": text, "api_key": "hunter2"}
+    table = tune(
+        script(SQUARE), grid, slurm={"partition": "debug", "time": 5, "hold": True, "wait": False}
+    )
+    assert set(table.status) == {"queued"}
+    arrays = {job.partition("_")[0] for job in table.prop_slurm_job}
+    assert (len(set(table.prop_slurm_job)), len(arrays)) == (6, 2)
+    files = [file for file in Path("tfruns").rglob("*") if file.is_file()]
+    assert [file for file in files if b"hunter2" in file.read_bytes()] == []
+
+    script("raise SystemExit('edited while queued')")
+    command("scontrol", "release", ",".join(arrays))
+    wait_for(lambda: not command("squeue", "-h", "-j", ",".join(arrays)).stdout, seconds=120)
+    assert not Path("tfruns/runs.db").exists()
+    found = ls_runs(order="x asc")
+    assert list(found.eval_square) == [x**2 for x in range(6)]
+    assert (set(found.flag_text), set(found.eval_key), set(found.status)) == (
+        {text},
+        {7},
+        {"completed"},
+    )
+    assert not list(Path().rglob("pwned"))
+
+
+def test_the_submitter_may_wait_and_sees_the_output():
+    result = tfruns("train", "--slurm", "time=5 mem=100M", script(SQUARE), "--x", "3")
+    assert (result.returncode, result.stdout) == (0, "squaring\n"), result.stderr
+    assert ls_runs().eval_square[0] == 9
+    assert os.listdir("tfruns/.work") == []
+
+
+def test_a_mistyped_flag_stops_the_array():
+    with pytest.raises(FlagError, match="Unknown flag 'xx'"):
+        tune(script(SQUARE), {"xx": range(3)}, workers=1, slurm={})
+    assert sorted(ls_runs().status) == ["failed", "interrupted", "interrupted"]
+
+
+def test_a_refused_job_leaves_no_run():
+    with pytest.raises(SlurmError, match="nvalid partition"):
+        train(script(SQUARE), slurm={"partition": "nope"})
+    assert (list(Path("tfruns").glob("2*")), os.listdir("tfruns/.work")) == ([], [])
+
+
+def test_cancelled_timed_out_lost_and_requeued_jobs():
+    table = tune(script(RESUMES), {"x": range(4)}, slurm={"wait": False})
+    waiting = train("train.py", slurm={"begin": "now+1hour", "wait": False})
+    cancelled, timed_out, lost, requeued = (once(run_id, "running", 10) for run_id in table.id)
+
+    command("scancel", waiting["slurm_job"], cancelled["slurm_job"])
+    command("scontrol", "update", f"JobId={timed_out['slurm_job']}", "EndTime=now+2")
+    command("scontrol", "requeue", requeued["slurm_job"])
+    launcher = psutil.Process(int(load_record(RunPaths(lost.run_dir)).processes[0][0]))
+    for process in [launcher, *launcher.children()]:
+        process.kill()
+
+    assert "CANCELLED" in once(waiting, "killed")["error_message"]
+    assert "CANCELLED" in once(cancelled, "interrupted", 10)["error_message"]
+    once(lost, "killed", 10)
+    again = once(requeued, "completed", 9)
+    assert (list(history(again).value), again["start"]) == ([10, 9], requeued["start"])
+    assert (again.run_dir / "step.txt").read_text() == "1"
+    assert "TIME LIMIT" in once(timed_out, "interrupted", 10)["error_message"]
+    assert len(ls_runs()) == 5
+
+
+def test_train_in_the_users_own_batch_script_goes_on_after_a_requeue():
+    script(f"#!/bin/sh\nexec {shlex.join(TFRUNS)} train {script(RESUMES)}", "job.sh")
+    job = command("sbatch", "--parsable", "job.sh").stdout.strip()
+    [run_dir] = wait_for(
+        lambda: list(Path("tfruns").glob("2*/logs/*")) and list(Path("tfruns").glob("2*"))
+    )
+    assert once(run_dir, "running", 10)["slurm_job"] == job
+    command("scontrol", "requeue", job)
+    once(run_dir, "completed", 9)
+    assert (len(ls_runs()), (run_dir / "step.txt").read_text()) == (1, "1")

@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import make_run, script, tfruns
+from tfruns_py import FlagError, ls_runs, tune
+from tfruns_py.launch.combinations import combinations
+
+CHOSEN = [{"lr": 0.001, "opt": "adam"}, {"lr": 1.5, "opt": "sgd"}]
+
+
+def planned(flags, **options):
+    table = tune(script(""), flags, dry_run=True, **options)
+    return table.rename(columns=lambda name: name.removeprefix("flag_")).to_dict("records")
+
+
+def test_a_grid_varies_its_last_flag_fastest_and_a_dry_run_makes_no_store():
+    grid = {"layers": [[64, 32], [8]], "data": {"seed": np.arange(2)}, "opt": "adam"}
+    assert planned(grid) == [
+        {"layers": layers, "data.seed": seed, "opt": "adam"}
+        for layers in ([64, 32], [8])
+        for seed in (0, 1)
+    ]
+    assert not Path("tfruns").exists()
+
+
+def test_a_table_is_its_rows_and_not_their_product():
+    assert planned(CHOSEN) == planned(pd.DataFrame(CHOSEN)) == CHOSEN
+    for flags in CHOSEN[::-1]:
+        make_run(flags, evaluation={"acc": 1})
+    assert planned(ls_runs()) == CHOSEN
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yml", "- {lr: 1e-3, opt: adam}\n- {lr: 1.5, opt: sgd}"),
+        ("a.json", '[{"lr": 1e-3, "opt": "adam"}, {"lr": 1.5, "opt": "sgd"}]'),
+        ("a.csv", "lr,opt\n1e-3,adam\n1.5,sgd"),
+        ("A.CSV", "\ufeffMy sweep, take two!\r\n\r\nlr;opt;\r\n0,001;adam;\r\n;;\r\n1,5;sgd;\r\n"),
+        ("a.csv", 'Sweep,,\n,lr,opt\n0, 0.001 ,adam\n1,1.5, "sgd"\n'),
+        ("a.tsv", "# by hand\nlr\topt\n0.001\tadam\n1.5\tsgd"),
+    ],
+)
+def test_files(name, text):
+    Path(name).write_text(text, "utf-8")
+    assert planned(name) == CHOSEN
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lr,opt\n0,001,adam", "line 2 has 'adam' under no name"),
+        ("lr,opt\n0.1", "line 2 has fewer cells"),
+        ("lr,lr\n1,2", "'lr' heads two columns"),
+        ("0.1,2\n0.2,3", "line 1 should be the flags' names"),
+        ("lr,opt", "a line for each run"),
+    ],
+)
+def test_an_unclear_table_is_refused(text, message):
+    Path("a.csv").write_text(text)
+    with pytest.raises(FlagError, match=message):
+        planned("a.csv")
+
+
+def test_a_huge_grid_is_refused_or_sampled_without_being_built():
+    grid = {name: range(10**6) for name in "abcde"}
+    with pytest.raises(FlagError, match="a sweep may have 10,000"):
+        planned(grid)
+    assert planned(grid, sample=3) == planned(grid, sample=3) != planned(grid, sample=3, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("sample", "count"), [(0.07, 7), (0.001, 1), (1.0, 100), (1, 1), (500, 100)]
+)
+def test_a_float_is_a_fraction_and_an_int_a_count(sample, count):
+    assert len(planned({"a": range(100)}, sample=sample)) == count
+
+
+@pytest.mark.parametrize("options", [{"sample": 0}, {"sample": 1.5}, {"flags": {"a": []}}])
+def test_a_sweep_of_nothing_is_an_error(options):
+    with pytest.raises(FlagError):
+        planned(**{"flags": {"a": [1]}, **options})
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.integers(1, 50), st.integers())
+def test_a_sample_is_part_of_the_grid_with_no_repeats(sizes, count, seed):
+    grid = {f"f{n}": range(size) for n, size in enumerate(sizes)}
+    whole, sample = combinations([grid]), combinations([grid], count, seed)
+    assert [row for row in whole if row in sample] == sample
+    assert len(sample) == min(count, len(whole))
+
+
+def test_the_command_line_splits_values_outside_brackets_and_quotes():
+    words = ["--grid", "layers=[64,32],[8]", "--grid", "text='a,b',c", "--flag", "lr=1e-3"]
+    result = tfruns("tune", *words, "--dry-run", "--format", "csv", script(""))
+    assert result.stdout.splitlines() == [
+        "flag_layers,flag_text,flag_lr",
+        '"[64,32]","a,b",0.001',
+        '"[64,32]",c,0.001',
+        '[8],"a,b",0.001',
+        "[8],c,0.001",
+    ]

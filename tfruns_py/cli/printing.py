@@ -1,0 +1,43 @@
+"""Tables on stdout."""
+
+import shutil
+import sys
+import textwrap
+from typing import TYPE_CHECKING
+
+import typer
+
+from tfruns_py.cli.options import Format
+from tfruns_py.errors import listed
+
+if TYPE_CHECKING:
+    from tfruns_py.query.table import Table
+
+
+def print_listing(table: "Table", named: "Table") -> None:
+    """Fitted to the terminal, with the columns in `named` first."""
+    from tfruns_py.report.listing import fitted_listing
+
+    width = shutil.get_terminal_size().columns
+    lines, left_out = fitted_listing(table, named, width)
+    print_lines(lines)
+    if left_out:
+        text = f"Not shown: {listed(left_out, most=6)}. Pick with `tfruns ls --columns`."
+        typer.secho(textwrap.fill(text, width), dim=True, err=True)
+
+
+def print_table(table: "Table", format: Format) -> None:
+    from tfruns_py.report.listing import full_listing
+    from tfruns_py.tables.data_formats import to_csv, to_json
+
+    if format is Format.table:
+        print_lines(full_listing(table) or [""])
+    else:
+        text = to_csv(table) if format is Format.csv else to_json(table)
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+        sys.stdout.flush()
+
+
+def print_lines(lines: list[str]) -> None:
+    """The first is a heading."""
+    typer.echo("\n".join([typer.style(lines[0], bold=True), *lines[1:]]))

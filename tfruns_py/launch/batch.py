@@ -1,0 +1,89 @@
+"""What runs that are launched together have in common: a folder, wherever each of them runs."""
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfruns_py.errors import StoreError, TfrunsError, listed
+from tfruns_py.launch.job import Job, Source
+from tfruns_py.launch.running import run_job
+from tfruns_py.launch.snapshot import save_snapshot
+from tfruns_py.query.run import Run
+from tfruns_py.record.atomic import replacing
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.rundir.store import StrPath, create_store, new_id
+
+
+@dataclass(frozen=True)
+class Batch:
+    root: Path
+
+    @property
+    def mistake(self) -> str | None:
+        """Why no more runs should start, if it is that a flag is mistyped."""
+        with contextlib.suppress(OSError):
+            return (self.root / "mistake").read_text()
+        return None
+
+    def signals(self) -> list[int]:
+        with contextlib.suppress(OSError):
+            return list((self.root / "signals").read_bytes())
+        return []
+
+    def send_signal(self, number: int) -> None:
+        with (self.root / "signals").open("ab") as file:
+            file.write(bytes([number]))
+
+    def run(self, job: Job, echo: bool = False) -> Run | None:
+        """None if the batch has been stopped."""
+        if self.mistake or self.signals():
+            return None
+        run, _ = run_job(job, echo, signals_asked=self.signals)
+        if job.sweep and (mistake := _mistake_in(run)):
+            with replacing(self.root / "mistake") as draft:
+                draft.write_text(mistake)
+        return run
+
+    def remove(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+
+
+def start_batch(
+    job: Job, isolate: bool, share: Iterable[StrPath] | StrPath = ()
+) -> tuple[Batch, Source]:
+    """Save the source of the job's project as it is now."""
+    names = [share] if isinstance(share, str | os.PathLike) else share
+    shared = [Path(os.path.abspath(os.path.expanduser(name))) for name in names]
+    batch = Batch(job.store.work / new_id(time.time()))
+    try:
+        create_store(job.store)
+        batch.root.mkdir(parents=True)
+        for folder in (folder for folder in shared if not folder.exists()):
+            folder.mkdir(parents=True)
+        save_snapshot(Path(job.project), job.script_file, RunPaths(batch.root))
+    except OSError as error:
+        batch.remove()
+        raise StoreError(f"Cannot save the source in {job.store.root}: {error}") from None
+    try:
+        if isolate:
+            (batch.root / "link").symlink_to("nowhere")
+    except OSError as error:
+        batch.remove()
+        raise TfrunsError(
+            f"Runs are isolated by links, and none can be made here ({error.strerror}). Pass"
+            " isolate=False."
+        ) from None
+    return batch, Source(RunPaths(batch.root), isolate, shared)
+
+
+def _mistake_in(run: Run) -> str | None:
+    message = run["error_message"] or ""
+    if message.startswith("FlagError: Unknown flag"):
+        return message.removeprefix("FlagError: ")
+    if run.status == "completed" and (names := run.provenance.unused_flags):
+        return f"{run['script']} never read the flags {listed(names)}."
+    return None

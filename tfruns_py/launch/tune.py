@@ -1,0 +1,143 @@
+"""Running a script for many combinations of its flags."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tfruns_py.errors import FlagError, RunFailed, TfrunsError
+from tfruns_py.launch.asking import Capture
+from tfruns_py.launch.batch import start_batch
+from tfruns_py.launch.combinations import Sweep, combinations
+from tfruns_py.launch.command import Script
+from tfruns_py.launch.job import Job, make_job
+from tfruns_py.launch.pool import Gpus, device_slots, run_in_pool
+from tfruns_py.launch.resume import still_to_do
+from tfruns_py.launch.slurm import run_on_slurm
+from tfruns_py.notices import counted, notice
+from tfruns_py.query.run import Run
+from tfruns_py.query.table import Table, table_of, to_frame
+from tfruns_py.record.secrets import mask
+from tfruns_py.record.values import flatten, plain
+from tfruns_py.rundir.labels import Tags
+from tfruns_py.rundir.record import LIVE
+from tfruns_py.rundir.store import StrPath
+from tfruns_py.tables.short_names import differences
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def tune(
+    script: Script,
+    flags: Sweep,
+    *,
+    sample: float | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    gpus: Gpus = None,
+    resume: bool = False,
+    isolate: bool = True,
+    share: Iterable[StrPath] | StrPath = (),
+    executor: Executor | None = None,
+    dry_run: bool = False,
+    args: Sequence[object] = (),
+    config: str | None = None,
+    name: str | None = None,
+    tags: Tags = (),
+    properties: Mapping[str, Any] | None = None,
+    python: StrPath | None = None,
+    capture: Capture = True,
+    slurm: Mapping[str, Any] | None = None,
+    echo: bool = True,
+    check: bool = False,
+    runs_dir: StrPath | None = None,
+) -> "pd.DataFrame":
+    """Run a script for each combination of flags, and return the table of those runs.
+
+    `flags` is a grid, a DataFrame or list of chosen combinations, or a file of either. `sample` is
+    a fraction or a count of them. Runs go one at a time, or one for each of `gpus`, unless
+    `workers` says otherwise. The other options are `train`'s.
+
+    Example:
+        tune("train.py", {"lr": [1e-3, 1e-2], "seed": range(3)}, workers=4)
+    """
+    job = make_job(
+        script,
+        None,
+        args=args,
+        config=config,
+        name=name,
+        tags=tags,
+        properties=properties,
+        python=python,
+        capture=capture,
+        runs_dir=runs_dir,
+    )
+    jobs = plan_sweep(job, combinations([flags], sample, seed), resume)
+    if dry_run:
+        return to_frame(planned_table(jobs))
+    runs = run_sweep(
+        jobs,
+        workers=workers,
+        gpus=gpus,
+        isolate=isolate,
+        share=share,
+        executor=executor,
+        slurm=slurm,
+        echo=echo,
+    )
+    for run in runs if check else ():
+        if run.status not in ("completed", *LIVE):
+            raise RunFailed(run)
+    return to_frame(table_of([run.to_dict() for run in runs]))
+
+
+def plan_sweep(job: Job, chosen: Sequence[dict[str, Any]], resume: bool) -> list[Job]:
+    jobs = [replace(job, request=job.request._replace(flags=flags)) for flags in chosen]
+    return still_to_do(jobs) if resume else jobs
+
+
+def planned_table(jobs: Sequence[Job]) -> Table:
+    rows = list(map(_flags_of, jobs))
+    names = {name: None for row in rows for name in row}
+    return {f"flag_{name}": [row.get(name) for row in rows] for name in names}
+
+
+def run_sweep(
+    jobs: Sequence[Job],
+    *,
+    workers: int | None,
+    gpus: Gpus,
+    isolate: bool,
+    share: Iterable[StrPath] | StrPath,
+    executor: Executor | None,
+    slurm: Mapping[str, Any] | None,
+    echo: bool,
+) -> list[Run]:
+    if workers is not None and not (isinstance(workers, int) and workers > 0):
+        raise TfrunsError(f"workers must be a whole number above 0, not {workers!r}.")
+    if slurm is not None and (gpus or executor):
+        raise TfrunsError("With slurm, give no gpus or executor. Ask for GPUs with 'gres'.")
+    slots = device_slots(gpus, workers or (len(jobs) if executor and not gpus else None))
+    if not jobs:
+        return []
+
+    batch, source = start_batch(jobs[0], isolate, share)
+    jobs = [replace(job, source=source, sweep=batch.root.name) for job in jobs]
+    labels = differences(list(map(_flags_of, jobs)))
+    notice(f"Sweep {batch.root.name} has {counted(len(jobs), 'run')} of {jobs[0].script}.")
+    if slurm is not None:
+        runs, mistake = run_on_slurm(batch, jobs, labels, slurm, workers)
+    else:
+        try:
+            runs, mistake = run_in_pool(batch, jobs, labels, slots, executor, echo), batch.mistake
+        finally:
+            batch.remove()
+    if mistake:
+        raise FlagError(f"{mistake} The sweep was stopped.")
+    return runs
+
+
+def _flags_of(job: Job) -> dict[str, Any]:
+    return flatten(mask(plain(job.request.flags)))
