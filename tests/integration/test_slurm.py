@@ -114,7 +114,7 @@ def test_cancelled_timed_out_lost_and_requeued_jobs():
     for process in [launcher, *launcher.children()]:
         process.kill()
 
-    assert "CANCELLED" in once(waiting, "killed")["error_message"]
+    assert "is gone" in once(waiting, "killed")["error_message"]
     assert "CANCELLED" in once(cancelled, "interrupted", 10)["error_message"]
     once(lost, "killed", 10)
     again = once(requeued, "completed", 9)

@@ -56,6 +56,7 @@ def test_files(name, text):
     [
         ("lr,opt\n0,001,adam", "line 2 has 'adam' under no name"),
         ("lr,opt\n0.1", "line 2 has fewer cells"),
+        ("lr;size\n0,1;1.024", "write 1.024 with no thousands separator"),
         ("lr,lr\n1,2", "'lr' heads two columns"),
         ("0.1,2\n0.2,3", "line 1 should be the flags' names"),
         ("lr,opt", "a line for each run"),
@@ -65,6 +66,11 @@ def test_an_unclear_table_is_refused(text, message):
     Path("a.csv").write_text(text)
     with pytest.raises(FlagError, match=message):
         planned("a.csv")
+
+
+def test_a_spreadsheets_error_and_a_list_are_left_for_the_flag_to_judge():
+    Path("a.csv").write_text("lr;layers\n0,1;64,32\n#N/A;8")
+    assert planned("a.csv") == [{"lr": 0.1, "layers": "64,32"}, {"lr": "#N/A", "layers": 8}]
 
 
 def test_a_huge_grid_is_refused_or_sampled_without_being_built():

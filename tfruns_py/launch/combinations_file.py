@@ -16,6 +16,7 @@ _NAME = re.compile(r"[^\W\d][\w./ -]*")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 # These cannot be a list of two numbers, nor have a thousands separator.
 _SURELY_DECIMAL = re.compile(r"[-+]?(0,\d+|\d+,(0\d?|\d+e[-+]?\d+))", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.\s]\d{3})+(,\d+)?")
 
 _Rows = list[tuple[int, list[str]]]
 
@@ -39,7 +40,7 @@ def _rows(text: str) -> _Rows:
             io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
         )
         rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-        return [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")]
+        return [(line, row) for line, row in rows if any(row) and not row[0].startswith("# ")]
 
     def width(rows: _Rows) -> int:
         return max((sum(map(bool, row)) for _, row in rows if _is_heading(row)), default=0)
@@ -65,13 +66,6 @@ def _combinations(rows: _Rows) -> list[dict[str, Any]]:
             raise ValueError(f"{name!r} heads two columns")
     body = [(line, row) for line, row in body if row != names]
     is_indexed = not names[0] and all(row[0].isdecimal() for _, row in body)  # by pandas or R
-    cells = [cell for _, row in body for cell in row]
-    has_decimal_commas = any(map(_SURELY_DECIMAL.fullmatch, cells))
-
-    def value(cell: str) -> Untyped:
-        is_number = has_decimal_commas and _DECIMAL_COMMA.fullmatch(cell)
-        return Untyped(cell.replace(",", ".") if is_number else cell)
-
     width = max(place for place, name in enumerate(names) if name) + 1
     for line, row in body:
         stray = [
@@ -80,4 +74,22 @@ def _combinations(rows: _Rows) -> list[dict[str, Any]]:
         if stray or len(row) < width:
             fault = f"{stray[0]!r} under no name" if stray else "fewer cells than there are names"
             raise ValueError(f"line {line} has {fault}")
-    return [{n: value(c) for n, c in zip(names, row, strict=False) if n and c} for _, row in body]
+    columns = {name: [row[at] for _, row in body] for at, name in enumerate(names) if name}
+    rows_of_cells = zip(*_with_decimal_points(columns).values(), strict=True)
+    return [
+        {n: Untyped(c) for n, c in zip(columns, row, strict=True) if c} for row in rows_of_cells
+    ]
+
+
+def _with_decimal_points(columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Any other comma is left for the flag to judge: `64,32` is a list, and no number."""
+    decimal = [
+        name for name, cells in columns.items() if any(map(_SURELY_DECIMAL.fullmatch, cells))
+    ]
+    for cell in (cell for cells in columns.values() for cell in cells) if decimal else ():
+        if _THOUSANDS.fullmatch(cell):
+            raise ValueError(f"it has decimal commas, so write {cell} with no thousands separator")
+    return columns | {
+        name: [c.replace(",", ".") if _DECIMAL_COMMA.fullmatch(c) else c for c in columns[name]]
+        for name in decimal
+    }

@@ -41,7 +41,7 @@ def run_process(
     with contextlib.ExitStack() as stack:
         transcript = stack.enter_context(contextlib.closing(Transcript(paths.output)))
         channels = stack.enter_context(open_channels(transcript, echo))
-        watchdog = Watchdog(paths, [channel.reader for channel in channels])
+        watchdog = Watchdog(paths.root, [channel.reader for channel in channels])
         stack.callback(watchdog.close)
         if not channels[0].is_terminal:
             environment = {"PYTHONUNBUFFERED": "1", **environment}  # or a pipe would hold it back

@@ -17,10 +17,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfruns_py.launch.streams import read_until_closed
-from tfruns_py.launch.transcript import Transcript
-from tfruns_py.record.paths import RunPaths
-
 GRACE_SECONDS = 30
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
@@ -30,11 +26,11 @@ RELAYED_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, n
 class Watchdog:
     """The launcher's end."""
 
-    def __init__(self, paths: RunPaths, readers: list[int]) -> None:
+    def __init__(self, run_dir: Path, readers: list[int]) -> None:
         readers = [] if sys.platform == "win32" else readers
         with _signals_blocked():  # the watchdog inherits this, and so finds them pending
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__, paths.root, *map(str, readers)],
+                [sys.executable, "-m", __name__, run_dir, *map(str, readers)],
                 cwd=Path(__file__).parents[2],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -77,7 +73,7 @@ def _signals_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _serve(paths: RunPaths, readers: list[int]) -> None:
+def _serve(run_dir: Path, readers: list[int]) -> None:
     if sys.platform == "win32":
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     script = None
@@ -88,17 +84,22 @@ def _serve(paths: RunPaths, readers: list[int]) -> None:
         elif sys.platform != "win32":
             got = int(number) in signal.sigpending() and signal.sigwait([int(number)])
             os.write(sys.stdout.fileno(), b"y" if got else b"n")
-    _stop_script(paths, script, readers)
+    _stop_script(run_dir, script, readers)
 
 
-def _stop_script(paths: RunPaths, script: int | None, readers: list[int]) -> None:
+def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
+    """It loads what it needs only now, so as not to slow the script's start."""
     import psutil
 
     from tfruns_py.launch.isolation import close_workspace
     from tfruns_py.launch.strays import stop, stop_strays
+    from tfruns_py.launch.streams import read_until_closed
+    from tfruns_py.launch.transcript import Transcript
+    from tfruns_py.record.paths import RunPaths
     from tfruns_py.record.request import saved_request
     from tfruns_py.record.workspace import Workspace
 
+    paths = RunPaths(run_dir)
     transcript = Transcript(paths.output)
 
     def save(reader: int) -> None:
@@ -120,4 +121,4 @@ def _stop_script(paths: RunPaths, script: int | None, readers: list[int]) -> Non
 
 
 if __name__ == "__main__":
-    _serve(RunPaths(Path(sys.argv[1])), [int(reader) for reader in sys.argv[2:]])
+    _serve(Path(sys.argv[1]), [int(reader) for reader in sys.argv[2:]])

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,7 +40,8 @@ class Workspace(NamedTuple):
         """Make each link on the way to `folder`, and itself, a real folder of links."""
         for step in [*reversed(folder.parents), folder][len(Path(self.root).parts) - 1 :]:
             if is_ours(step) and step.is_dir():
-                target, draft = Path(os.readlink(step)), Path(tempfile.mkdtemp(dir=step.parent))
+                target, draft = Path(os.readlink(step)), step.with_name(f".{os.urandom(4).hex()}")
+                draft.mkdir()
                 with contextlib.suppress(PermissionError):  # as in a /home that cannot be listed
                     for name in set(os.listdir(target)) - {BYTECODE}:
                         os.symlink(target / name, draft / name)
@@ -50,7 +49,9 @@ class Workspace(NamedTuple):
                     step.unlink()
                     draft.rename(step)
                 except OSError:  # another process of the run was quicker
-                    shutil.rmtree(draft)
+                    for link in draft.iterdir():
+                        link.unlink()
+                    draft.rmdir()
 
     def give_way(self, file: Path, keep_content: bool) -> None:
         self.open_up(file.parent)
@@ -58,6 +59,8 @@ class Workspace(NamedTuple):
             target = os.readlink(file)
             file.unlink()
             if keep_content and os.path.isfile(target):
+                import shutil
+
                 shutil.copyfile(target, file)
 
 

@@ -29,7 +29,7 @@ def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
 
     state = job_state(record)
     if state is not None and state not in ACTIVE:
-        why = last_words(paths) or state
+        why = last_words(paths) or state or (record.status == "queued" and "it never started.")
         return "killed", f"Slurm job {record.job} is gone{f': {why}' if why else '.'}"
     if record.status == "queued" or state in WAITING:
         return "queued", ""

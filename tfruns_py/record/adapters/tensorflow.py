@@ -8,7 +8,7 @@ import weakref
 
 from tfruns_py.record.capture.files import note_written
 from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.isolation import before_changing, before_entering
+from tfruns_py.record.capture.isolation import before_changing, before_entering, before_writing
 from tfruns_py.record.capture.logs import flush_at_exit, move
 from tfruns_py.record.recorder import Recorder
 
@@ -45,16 +45,26 @@ def _debugger(run: Recorder, call: Arguments) -> None:
     "tensorflow:compat.v1.train.Saver.save",
 )
 def _checkpoint(run: Recorder, call: Arguments) -> Steps:
-    wanted = call.get("file_prefix") or call.get("save_path")
-    if isinstance(wanted, (str, os.PathLike)):
-        before_changing(run, wanted)
-    elif isinstance(folder := getattr(call["self"], "directory", None), (str, os.PathLike)):
-        before_entering(run, folder)
     prefix = yield
     if isinstance(prefix, str):  # in a graph it is a tensor
         note_written(run, os.path.join(os.path.dirname(prefix), "checkpoint"))
         for file in glob.glob(f"{glob.escape(prefix)}.*"):
             note_written(run, file)
+
+
+@hook(
+    "files",
+    "tensorflow.python.checkpoint.checkpoint:TrackableSaver.save",
+    "tensorflow.python.training.saver:Saver.save",
+)
+def _before_checkpoint(run: Recorder, call: Arguments) -> None:
+    """Every checkpoint comes through here, and only here is its name known in advance."""
+    prefix = call.get("file_prefix", call.get("save_path"))
+    if isinstance(prefix, (str, os.PathLike)):
+        before_changing(run, prefix)
+        ending = ".*" if call.get("checkpoint_number", call.get("global_step")) is None else "-*"
+        for file in glob.glob(glob.escape(os.fspath(prefix)) + ending):
+            before_writing(run, file)
 
 
 @hook("files", "tensorflow:saved_model.save")
