@@ -38,18 +38,19 @@ def project(tmp_path, monkeypatch):
     """Each test has an empty project, cache and temporary folder, and opens no browser."""
     for name in [name for name in os.environ if name.startswith(_OUTSIDE)]:
         monkeypatch.delenv(name)
-    for name in ("project", "temp"):
-        (tmp_path / name).mkdir()
+    (tmp_path / "project").mkdir()
+    temp = tempfile.mkdtemp(dir="/tmp")  # short enough for the paths of sockets
     monkeypatch.setenv("BROWSER", "true")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
+    monkeypatch.setenv("TMPDIR", temp)
     monkeypatch.setattr(tempfile, "tempdir", None)
     monkeypatch.setattr("sys.argv", ["train.py"])
     monkeypatch.setattr("sys.excepthook", sys.excepthook)
     monkeypatch.chdir(tmp_path / "project")
     # A shell starts background jobs with Ctrl-C ignored, and our children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    return tmp_path / "project"
+    yield tmp_path / "project"
+    shutil.rmtree(temp, ignore_errors=True)
 
 
 @pytest.fixture

@@ -25,6 +25,13 @@ _EXPORTS = {
     "launch.tune": "tune",
     "board.board": "Board",
     "board.opening": "tensorboard",
+    "tables.summaries": "summarize_runs",
+    "report.pages": "Report compare_runs view_run",
+    "report.plots": "plot_runs",
+    "manage.archive": "clean_runs purge_runs restore_runs",
+    "manage.copy": "copy_run copy_run_files",
+    "manage.importing": "import_runs",
+    "manage.tag": "tag_runs",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
@@ -46,6 +53,13 @@ if TYPE_CHECKING:
     from tfruns_py.launch.rerun import rerun as rerun
     from tfruns_py.launch.train import train as train
     from tfruns_py.launch.tune import tune as tune
+    from tfruns_py.manage.archive import clean_runs as clean_runs
+    from tfruns_py.manage.archive import purge_runs as purge_runs
+    from tfruns_py.manage.archive import restore_runs as restore_runs
+    from tfruns_py.manage.copy import copy_run as copy_run
+    from tfruns_py.manage.copy import copy_run_files as copy_run_files
+    from tfruns_py.manage.importing import import_runs as import_runs
+    from tfruns_py.manage.tag import tag_runs as tag_runs
     from tfruns_py.query.expressions import col as col
     from tfruns_py.query.history import history as history
     from tfruns_py.query.lookup import latest_run as latest_run
@@ -60,7 +74,12 @@ if TYPE_CHECKING:
     from tfruns_py.record.log import log_metrics as log_metrics
     from tfruns_py.record.log import log_properties as log_properties
     from tfruns_py.record.log import run_dir as run_dir
+    from tfruns_py.report.pages import Report as Report
+    from tfruns_py.report.pages import compare_runs as compare_runs
+    from tfruns_py.report.pages import view_run as view_run
+    from tfruns_py.report.plots import plot_runs as plot_runs
     from tfruns_py.tables.export import export_runs as export_runs
+    from tfruns_py.tables.summaries import summarize_runs as summarize_runs
 else:
     __all__ = sorted(_MODULE_OF)
 

@@ -1,4 +1,3 @@
-import os
 import shutil
 import sys
 from urllib.parse import urlsplit
@@ -32,10 +31,7 @@ def page():
         return urlsplit(url).hostname not in (None, "localhost", "127.0.0.1")
 
     with sync_playwright() as playwright:
-        short_paths = {**os.environ, "TMPDIR": "/tmp"}  # for Chromium's sockets
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), env=short_paths
-        )
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1400, "height": 800})
         page.context.route(is_outside, stay_on_loopback)
         page.on("pageerror", lambda error: faults.append(error.stack))

@@ -1,13 +1,12 @@
 """Opening a board, and telling the user how to get to it."""
 
-import threading
-import webbrowser
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from tfruns_py.board.board import Board
-from tfruns_py.board.reach import has_browser, proxy_template, public_url, tunnel_command
+from tfruns_py.board.reach import proxy_template, public_url, tunnel_command
+from tfruns_py.browser import has_browser, open_in_browser
 from tfruns_py.notices import notice
 from tfruns_py.rundir.store import StrPath
 
@@ -86,5 +85,5 @@ def open_board(
     if not proxy_template() and (command := tunnel_command(actual_port)):
         notice(f"To reach it, run this on your own machine:\n\n    {command}\n")
     if has_browser() if open_browser is None else open_browser:
-        threading.Thread(target=webbrowser.open, args=[board.url], daemon=True).start()
+        open_in_browser(board.url)
     return board

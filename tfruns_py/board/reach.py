@@ -45,14 +45,6 @@ def tunnel_command(port: int) -> str | None:
     )
 
 
-def has_browser() -> bool:
-    """Without a display, `webbrowser` would take over the terminal with a text browser."""
-    if in_notebook() or tunnel_command(0):
-        return False
-    signs = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
-    return sys.platform in ("darwin", "win32") or any(os.environ.get(name) for name in signs)
-
-
 def notebook_cell() -> tuple[str, str] | None:
     """What tells the running cell from the others, and this execution of it from earlier ones."""
     shell = in_notebook() and "IPython" in sys.modules and sys.modules["IPython"].get_ipython()

@@ -4,12 +4,13 @@ Each command imports the library only when it runs, so that `--help` and complet
 """
 
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import tfruns_py
-from tfruns_py.cli import board, runs, train, tune
+from tfruns_py.cli import board, history, look, ls, manage, train, tune
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
 from tfruns_py.notices import notice
 
@@ -21,16 +22,13 @@ app = typer.Typer(
 )
 for launcher in (train.train, tune.tune):
     app.command(context_settings={"allow_interspersed_args": False})(launcher)
-for command in (
-    train.rerun,
-    runs.ls,
-    runs.show,
-    runs.history,
-    board.tensorboard,
-    runs.export,
-    runs.reindex,
-):
-    app.command()(command)
+_COMMANDS: list[Callable[..., None]] = [
+    *(train.rerun, ls.ls, look.show, look.view, look.compare, history.history),
+    *(board.tensorboard, ls.export, manage.import_, manage.copy, manage.tag),
+    *(manage.clean, manage.restore, manage.purge, manage.reindex),
+]
+for command in _COMMANDS:
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -14,11 +14,15 @@ if TYPE_CHECKING:
     from tfruns_py.query.table import Table
 
 
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
 def print_listing(table: "Table", named: "Table") -> None:
     """Fitted to the terminal, with the columns in `named` first."""
     from tfruns_py.report.listing import fitted_listing
 
-    width = shutil.get_terminal_size().columns
+    width = terminal_width()
     lines, left_out = fitted_listing(table, named, width)
     print_lines(lines)
     if left_out:
@@ -36,6 +40,14 @@ def print_table(table: "Table", format: Format) -> None:
         text = to_csv(table) if format is Format.csv else to_json(table)
         sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
         sys.stdout.flush()
+
+
+def print_sections(sections: list[tuple[str, list[str]]]) -> None:
+    for index, (title, lines) in enumerate(sections):
+        is_diff = lines[0].startswith("@@")
+        colours = {"+": "green", "-": "red", "@": "cyan"} if is_diff else {}
+        body = [f"  {typer.style(line, colours.get(line[:1]))}" for line in lines]
+        print_lines(["\n" * bool(index) + title, *body])
 
 
 def print_lines(lines: list[str]) -> None:

@@ -63,9 +63,9 @@ def rerun(
     """Run a run's saved source again, with its flags. The default is the latest run."""
     from tfruns_py.launch.asking import given_flags
     from tfruns_py.launch.rerun import run_again
-    from tfruns_py.query.lookup import latest_run, run_info
+    from tfruns_py.query.lookup import run_or_latest
 
-    first = latest_run(runs_dir=runs_dir) if run is None else run_info(run, runs_dir=runs_dir)
+    first = run_or_latest(run, runs_dir)
     changes = given_flags(flags) | ours.assignments("--flag", flag)
     _exit_as(run_again(first, changes, not quiet)[1].code)
 

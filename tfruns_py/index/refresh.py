@@ -1,9 +1,8 @@
 """Keeping the index in step with the run directories, without looking at every run."""
 
 import json
-import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from tfruns_py.index.location import database_path
 from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs
 from tfruns_py.index.schema import folders, runs
 from tfruns_py.notices import notice, warn
+from tfruns_py.progress_bar import with_progress
 from tfruns_py.rundir.state import State, look_at
 from tfruns_py.rundir.store import (
     Store,
@@ -109,7 +109,7 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
 
     others: set[str] = set()
     ordered = sorted(suspects)
-    for start in _with_progress(range(0, len(ordered), _BATCH)):
+    for start in with_progress(range(0, len(ordered), _BATCH), "Reading runs"):
         states = {name: look_at(root / name) for name in ordered[start : start + _BATCH]}
         gone = {name for name, state in states.items() if state is None}
         others |= {name for name in gone if (root / name).is_dir()}
@@ -173,13 +173,3 @@ def _stamp(folder: Path) -> str | None:
     if time.time() - max(stat.st_mtime, stat.st_ctime) < tick:
         return None
     return f"{stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-
-
-def _with_progress(batches: range) -> Iterable[int]:
-    if len(batches) < 3 or not sys.stderr.isatty():
-        return batches
-
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(batches, "Reading runs", console=Console(stderr=True), transient=True)

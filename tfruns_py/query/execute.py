@@ -98,7 +98,9 @@ def latest(store: Store) -> Run:
     return found[0]
 
 
-def all_ids(store: Store, ending_like: Collection[str] | None = None) -> list[str]:
+def all_ids(
+    store: Store, ending_like: Collection[str] | None = None, archived: bool = False
+) -> list[str]:
     """With `ending_like`, it is enough to list those that end as one of these does."""
 
     def read(connection: Connection, folder: int) -> list[str]:
@@ -109,7 +111,7 @@ def all_ids(store: Store, ending_like: Collection[str] | None = None) -> list[st
             found = found.where(ending.in_(endings))
         return list(connection.scalars(found).all())
 
-    return read_index(store, False, read) or []
+    return read_index(store, archived, read) or []
 
 
 def load_runs(run_dirs: Sequence[Path]) -> list[Run]:

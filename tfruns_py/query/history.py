@@ -36,17 +36,25 @@ def history(
     return to_frame(history_table(resolve(runs, runs_dir, log_folders=True), names))
 
 
-def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
+def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[str, Curve]]:
     by_folder = {folder: curves_of(folder) for folder in folders}
+    if names is None:
+        return by_folder
     columns = {c for curves in by_folder.values() for name in curves for c in result_columns(name)}
     wanted = [resolve_name(column.name, columns) for column in as_columns(names) if columns]
 
-    table: Table = {"id": [], "name": [], "step": [], "time": [], "value": []}
-    for folder, curves in by_folder.items():
+    def chosen(curves: dict[str, Curve]) -> dict[str, Curve]:
         curve_in = {column: name for name in curves for column in result_columns(name)}
-        chosen = [next((curve_in[c] for c in fits if c in curve_in), "") for fits in wanted]
-        for name in curves if names is None else dict.fromkeys(filter(None, chosen)):
-            curve = curves[name]
+        found = (next((curve_in[c] for c in fits if c in curve_in), "") for fits in wanted)
+        return {name: curves[name] for name in found if name}
+
+    return {folder: chosen(curves) for folder, curves in by_folder.items()}
+
+
+def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
+    table: Table = {"id": [], "name": [], "step": [], "time": [], "value": []}
+    for folder, curves in chosen_curves(folders, names).items():
+        for name, curve in curves.items():
             table["id"] += [folder.name] * len(curve.steps)
             table["name"] += [name] * len(curve.steps)
             table["step"] += curve.steps

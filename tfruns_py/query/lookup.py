@@ -64,3 +64,7 @@ def run_info(run: Runs, *, runs_dir: StrPath | None = None) -> Run:
     if len(found) != 1:
         raise QueryError(f"That selects {len(found)} runs, and just one is needed.")
     return load_runs(found)[0]
+
+
+def run_or_latest(run: Runs, runs_dir: StrPath | None) -> Run:
+    return latest_run(runs_dir=runs_dir) if run is None else run_info(run, runs_dir=runs_dir)

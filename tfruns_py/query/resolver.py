@@ -22,13 +22,21 @@ _LOOKS_LIKE_A_FILTER = re.compile(r"[<>`]|[=!]=| (in|is) ")
 
 
 def resolve(
-    runs: Runs, runs_dir: StrPath | None = None, *, log_folders: bool = False
+    runs: Runs,
+    runs_dir: StrPath | None = None,
+    *,
+    log_folders: bool = False,
+    archived: bool = False,
 ) -> list[Path]:
     """Each directory once, in the order given. An empty selection stays empty."""
     found: dict[Path, None] = {}
-    for part in _parts(runs, runs_dir):
+    for part in _parts(runs, runs_dir, archived):
         is_filter = isinstance(part, Filter)
-        matches = ask(find_store(runs_dir), make_query(part)).run_dirs() if is_filter else [part]
+        matches = (
+            ask(find_store(runs_dir), make_query(part, archived=archived)).run_dirs()
+            if is_filter
+            else [part]
+        )
         found |= dict.fromkeys(matches)
     for folder in found:
         if folder.is_file():
@@ -42,8 +50,9 @@ def resolve_query(
     selections: Sequence[Runs], runs_dir: StrPath | None = None, **options: Any
 ) -> tuple[Store, Query]:
     """For selections with `make_query`'s options: the named runs that pass all the filters."""
-    filters, naming = _sorted_out(selections, runs_dir)
-    named = resolve(naming, runs_dir)
+    archived = options.get("archived", False)
+    filters, naming = _sorted_out(selections, runs_dir, archived)
+    named = resolve(naming, runs_dir, archived=archived)
     places = {store_of(run_dir) for run_dir in named}
     if len(places) > 1:
         raise QueryError("These runs are in several stores, and a query works on one at a time.")
@@ -62,9 +71,10 @@ def narrow(
     if not _narrows(options):
         if not selections:
             return [latest(find_store(runs_dir)).run_dir]
-        filters, naming = _sorted_out(selections, runs_dir)
+        archived = options.get("archived", False)
+        filters, naming = _sorted_out(selections, runs_dir, archived)
         if not filters:
-            return resolve(naming, runs_dir, log_folders=True)
+            return resolve(naming, runs_dir, log_folders=True, archived=archived)
     return ask(*resolve_query(selections, runs_dir, **options)).run_dirs()
 
 
@@ -79,12 +89,12 @@ def _narrows(options: Mapping[str, Any]) -> bool:
 
 
 def _sorted_out(
-    selections: Sequence[Runs], runs_dir: StrPath | None
+    selections: Sequence[Runs], runs_dir: StrPath | None, archived: bool = False
 ) -> tuple[list[Filter], list[Runs]]:
     """The selections that are nothing but filters, and the others."""
     filters, naming = [], []
     for selection in selections:
-        parts = list(_parts(selection, runs_dir))
+        parts = list(_parts(selection, runs_dir, archived))
         if parts and all(isinstance(part, Filter) for part in parts):
             filters.append(any_of(parts))
         else:
@@ -92,22 +102,22 @@ def _sorted_out(
     return filters, naming
 
 
-def _parts(runs: Runs, runs_dir: StrPath | None) -> Iterator[Any]:
+def _parts(runs: Runs, runs_dir: StrPath | None, archived: bool) -> Iterator[Any]:
     """Paths and filters."""
     if isinstance(runs, Filter):
         yield runs
     elif isinstance(runs, Run):
         yield runs.run_dir
     elif isinstance(runs, str):
-        yield from _from_text(runs, find_store(runs_dir))
+        yield from _from_text(runs, find_store(runs_dir), archived)
     elif isinstance(runs, os.PathLike):
         yield _path(runs)
     elif (rows := _rows(runs)) is not None:
         store = find_store(runs_dir)
-        yield from (_from_row(row, store) for row in rows)
+        yield from (_from_row(row, store.folder(archived)) for row in rows)
     elif isinstance(runs, Iterable) and not isinstance(runs, bytes):
         for item in runs:
-            yield from _parts(item, runs_dir)
+            yield from _parts(item, runs_dir, archived)
     else:
         raise QueryError(f"{runs!r} is not a run, a runs table, a filter, an id or a folder.")
 
@@ -128,25 +138,25 @@ def _rows(runs: Any) -> list[Mapping[str, Any]] | None:
     return [runs] if is_row or isinstance(runs, Mapping) else None
 
 
-def _from_row(row: Mapping[str, Any], store: Store) -> Path:
+def _from_row(row: Mapping[str, Any], folder: Path) -> Path:
     run_dir, run_id = row.get("run_dir"), row.get("id")
     if run_dir and is_run(Path(run_dir)):
         return _path(run_dir)
-    if run_id and is_run(store.root / str(run_id)):
-        return store.root / str(run_id)
+    if run_id and os.path.basename(str(run_id)) == run_id and is_run(folder / str(run_id)):
+        return folder / str(run_id)
     raise QueryError(
-        f"No run {run_dir or run_id!r} in {store.root}. If it is in another store, pass runs_dir."
+        f"No run {run_dir or run_id!r} in {folder}. If it is in another store, pass runs_dir."
     )
 
 
-def _from_text(text: str, store: Store) -> list[Path] | list[Filter]:
+def _from_text(text: str, store: Store, archived: bool) -> list[Path] | list[Filter]:
     if not text.strip():
         raise QueryError(
             "An empty string selects no run. Give an id, a name, a folder or a filter."
         )
-    if os.path.basename(text) == text and is_run(store.root / text):
-        return [store.root / text]
-    if named := ask(store, make_query(Column("name") == text)).run_dirs():
+    if os.path.basename(text) == text and is_run(store.folder(archived) / text):
+        return [store.folder(archived) / text]
+    if named := ask(store, make_query(Column("name") == text, archived=archived)).run_dirs():
         return named
     if os.path.exists(os.path.expanduser(text)):
         return [_path(text)]
@@ -154,23 +164,24 @@ def _from_text(text: str, store: Store) -> list[Path] | list[Filter]:
     if not is_filter and ("/" in text or os.sep in text):
         return [_path(text)]
     if not is_filter and len(text) >= SHORTEST_ENDING:
-        ids = sorted(run_id for run_id in all_ids(store, [text]) if run_id.endswith(text))
+        ids = sorted(run_id for run_id in all_ids(store, [text], archived) if run_id.endswith(text))
         if len(ids) > 1:
             raise QueryError(f"Several ids end in {text!r}: {listed(ids)}. Give more of one.")
         if ids:
-            return [store.root / ids[0]]
-    return [_filter(text, store)]
+            return [store.folder(archived) / ids[0]]
+    return [_filter(text, store, archived)]
 
 
-def _filter(text: str, store: Store) -> Filter:
+def _filter(text: str, store: Store, archived: bool) -> Filter:
     """The last thing that a string can be, so a lone word that is no column gets a wider error."""
     if not re.fullmatch(r"[\w.-]+", text):
         return parse_filter(text)
     try:
-        resolve_name(text, ask(store, make_query(limit=0)).all_columns)
+        resolve_name(text, ask(store, make_query(limit=0, archived=archived)).all_columns)
     except ColumnError:
         raise QueryError(
-            f"No run in {store.root} has the id or name {text!r}, and no one column is called that."
+            f"No run in {store.folder(archived)} has the id or name {text!r}, and no"
+            f" one column is called that."
         ) from None
     return Column(text)
 

@@ -72,9 +72,13 @@ class Run:
     @property
     def output(self) -> str:
         """What the script has printed by now."""
-        paths = RunPaths(self.run_dir)
-        file = paths.r_properties / "output" if is_r_run(paths) else paths.output
+        file = self.output_file
         return file.read_text("utf-8", "replace") if file.exists() else ""
+
+    @property
+    def output_file(self) -> Path:
+        paths = RunPaths(self.run_dir)
+        return paths.r_properties / "output" if is_r_run(paths) else paths.output
 
     @property
     def provenance(self) -> Provenance:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 META = "tfruns.d"
 RANK_FOLDER = re.compile(r"rank_(\d+)")
 _PARENT = "^"  # stands for ".." among the saved source
+LABELS = re.compile(r"labels\.\d+\.\w+\.json")
 JOURNAL = re.compile(r"journal\.(\d+)\.jsonl")
 
 
@@ -58,6 +59,13 @@ class RunPaths(NamedTuple):
     def r_properties(self) -> Path:
         """The folder that marks a run as written by R's tfruns."""
         return self.meta / "properties"
+
+    @property
+    def r_source(self) -> Path:
+        return self.meta / "source.tar.gz"
+
+    def labels(self, nanoseconds: int, tiebreak: str) -> Path:
+        return self.meta / f"labels.{nanoseconds:020}.{tiebreak}.json"
 
     def journal(self, rank: int = 0) -> Path:
         return self.meta / f"journal.{rank}.jsonl"

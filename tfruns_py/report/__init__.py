@@ -1,1 +1,1 @@
-"""Runs as text for people to read."""
+"""Runs for people to read: pages, plots and terminal text."""

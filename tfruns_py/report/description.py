@@ -3,11 +3,14 @@
 import shlex
 import textwrap
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from tfruns_py.query.expressions import Column
 from tfruns_py.query.run import Run
+from tfruns_py.report.content import output_ends
 from tfruns_py.report.grid import TextColumn, grid
+from tfruns_py.rundir.provenance import Provenance
 from tfruns_py.tables.text import brief, exact, size, span, visible
 
 _OUTPUT_LINES = 10
@@ -17,7 +20,7 @@ _MOST_FILES = 20
 def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
     """Sections, each a title and its lines. There are no empty ones."""
     row, provenance = run.to_dict(), run.provenance
-    memory, output = provenance.peak_memory, visible(run.output[-10_000:])
+    output = visible(output_ends(run)[-10_000:])
     facts = {
         "name": row["name"],
         "status": run.status,
@@ -25,18 +28,11 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         "start": row["start"],
         "duration": row["duration"] and span(row["duration"]),
         "tags": row["tags"],
+        "note": row["note"],
         "command": shlex.join(run.command) or row["script"],
         "directory": str(run.run_dir),
     }
-    environment = {
-        "host": row["host"],
-        "GPUs": provenance.gpus,
-        "peak memory": memory and size(memory),
-        "git commit": f"{row['git_commit']}, dirty" if provenance.git_dirty else row["git_commit"],
-        "Python": provenance.python,
-    }
     packages = ", ".join(f"{name}=={version}" for name, version in provenance.packages.items())
-    files = {name: size(file.stat().st_size) for name, file in provenance.files.items()}
     sections = {
         f"Run {brief(run.id)}": _facts(facts),
         "Problems": [brief(problem) for problem in run.problems],
@@ -46,10 +42,10 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         "Metrics": _curves(run),
         "Properties": _pairs({n: v for n, v in run.properties.items() if n != "model"}),
         "Model": visible(exact(run.properties.get("model"))).splitlines(),
-        "Files": _first(_pairs(files)),
+        "Files": _pairs(file_sizes(provenance, _MOST_FILES)),
         "Files that were not kept": _pairs(provenance.files_left_out),
         "Source": _filled(", ".join(provenance.source), width),
-        "Environment": _facts(environment),
+        "Environment": _pairs(environment_facts(run, provenance)),
         "Packages": _filled(packages, width),
         "Traceback": visible(run.traceback or "").splitlines(),
         "End of output": [] if run.traceback else output.splitlines()[-_OUTPUT_LINES:],
@@ -57,13 +53,26 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
     return [(title, lines) for title, lines in sections.items() if lines]
 
 
+def environment_facts(run: Run, provenance: Provenance) -> dict[str, str]:
+    commit, memory = run["git_commit"], provenance.peak_memory
+    facts = {
+        "host": run["host"],
+        "GPUs": provenance.gpus,
+        "peak memory": memory and size(memory),
+        "git commit": f"{commit}, dirty" if provenance.git_dirty else commit,
+        "Python": provenance.python,
+    }
+    return {name: brief(value) for name, value in facts.items() if value}
+
+
+def file_sizes(provenance: Provenance, most: int) -> dict[str, str]:
+    first = {name: size(count) for name, count in islice(provenance.file_sizes.items(), most)}
+    rest = len(provenance.file_sizes) - most
+    return first | ({f"and {rest:,} more": ""} if rest > 0 else {})
+
+
 def _facts(values: Mapping[str, Any]) -> list[str]:
     return _pairs({name: brief(value) for name, value in values.items() if value})
-
-
-def _first(lines: list[str]) -> list[str]:
-    rest = len(lines) - _MOST_FILES
-    return [*lines[:_MOST_FILES], f"and {rest:,} more"] if rest > 1 else lines
 
 
 def _filled(text: str, width: int) -> list[str]:

@@ -7,9 +7,10 @@ from datetime import datetime
 from itertools import zip_longest
 from typing import Any
 
+from tfruns_py.errors import listed
 from tfruns_py.query.table import Table, is_numeric
 from tfruns_py.report.grid import GAP, TextColumn, grid, shorten
-from tfruns_py.rundir.summary import FIXED_COLUMNS, result_columns
+from tfruns_py.rundir.summary import FIXED_COLUMNS, RESULT_PREFIXES, result_columns
 from tfruns_py.tables.short_names import differing_columns
 from tfruns_py.tables.text import brief, span
 
@@ -43,6 +44,24 @@ def full_listing(table: Table) -> list[str]:
             for name, values in table.items()
         ]
     )
+
+
+def summary_listing(table: Table, width: int) -> list[str]:
+    """Each result as its mean ± its standard deviation, for as many as fit."""
+    results = [name.removesuffix("_mean") for name in table if name.startswith(RESULT_PREFIXES)]
+    results = [name for name in results if f"{name}_std" in table]
+    keys = [name for name in table if not name.startswith(RESULT_PREFIXES)]
+    headings = _headings([*keys, *results])
+    columns = [_column(headings[name], name, table[name]) for name in keys]
+    for number, name in enumerate(results):
+        cells = [
+            " ± ".join(filter(None, [brief(mean, 4) or "-", brief(deviation, 2)]))
+            for mean, deviation in zip(table[f"{name}_mean"], table[f"{name}_std"], strict=True)
+        ]
+        columns.append(TextColumn(headings[name], cells))
+        if number and sum(column.width + len(GAP) for column in columns) > width:
+            return [*grid(columns[:-1]), f"Not shown: {listed(results[number:], most=3)}."]
+    return grid(columns)
 
 
 def _by_interest(table: Table) -> Iterator[str]:

@@ -22,6 +22,7 @@ from tfruns_py.rundir.curve import Curve
 # No writer puts a scalar in a record this large: it is a graph or a video, and is skipped unread.
 MAX_RECORD_BYTES = 16 * 2**20
 
+_HPARAMS_TAG = "_hparams_/session_start_info"
 _HEADER = struct.Struct("<QI")
 _CHECKSUM_BYTES = 4
 _POSSIBLE_HEADER = re.compile(rb"(?=(?!\0\0\0)...\0{5}....)", re.DOTALL)
@@ -39,6 +40,7 @@ class EventFile:
     curves: dict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
     #: The step and time of each restart that disowned the later steps logged before it.
     purges: list[tuple[int, float]] = field(default_factory=list)
+    hparams: dict[str, Any] = field(default_factory=dict)
     started: float = math.inf
     is_damaged: bool = False
     is_cut_short: bool = False
@@ -76,11 +78,25 @@ def _add_scalars(event: Any, found: EventFile, scalar_tags: set[str]) -> None:
             number = _number_in(tensor)
             is_float32 = tensor.dtype == types_pb2.DT_FLOAT and not tensor.double_val
         else:
+            if tag == _HPARAMS_TAG:
+                found.hparams |= _hparams_in(value.metadata.plugin_data.content)
             continue
         if number is not None:
             curve = found.curves[tag]
             curve.add(event.step, event.wall_time, number)
             curve.is_float32 = is_float32
+
+
+def _hparams_in(content: bytes) -> dict[str, Any]:
+    """The format has only one kind of number, so a whole one is taken for an integer."""
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    try:
+        logged = HParamsPluginData.FromString(content).session_start_info.hparams
+    except DecodeError:
+        return {}
+    values = {name: value for name in sorted(logged) for _, value in logged[name].ListFields()}
+    return {n: int(v) if type(v) is float and v.is_integer() else v for n, v in values.items()}
 
 
 def _number_in(tensor: Any) -> Any:

@@ -2,11 +2,11 @@
 
 import contextlib
 import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfruns_py.record.paths import META, RunPaths
+from tfruns_py.rundir.files import all_files
 from tfruns_py.rundir.record import Record, load_record
 
 
@@ -23,6 +23,7 @@ class Provenance:
     source: dict[str, Path] = field(default_factory=dict)
     #: The other files in the run directory, less its logs.
     files: dict[str, Path] = field(default_factory=dict)
+    file_sizes: dict[str, int] = field(default_factory=dict)
     #: Each file that the run wrote and that was not kept, with the reason.
     files_left_out: dict[str, str] = field(default_factory=dict)
     #: The flags that were asked for, and that the script never took.
@@ -35,24 +36,18 @@ def read_provenance(paths: RunPaths) -> Provenance:
         record = load_record(paths)
     with contextlib.suppress(OSError, ValueError, TypeError):
         environment = dict(json.loads(paths.environment.read_bytes()))
-    files = _files(paths.root)
+    sizes = all_files(paths.root)
+    source = [file for name in sizes if (file := paths.root / name).is_relative_to(paths.source)]
+    own = {n: s for n, s in sizes.items() if META not in n.split("/") and "tfevents" not in n}
     return Provenance(
         environment.get("python"),
         environment.get("packages", {}),
         record.git_dirty,
         record.gpus,
         record.peak_memory,
-        {paths.original_of(file): file for file in _files(paths.source).values()},
-        {name: file for name, file in files.items() if "tfevents" not in file.name},
+        {paths.original_of(file): file for file in source},
+        {name: paths.root / name for name in own},
+        own,
         record.files_left_out,
         record.unused_flags,
     )
-
-
-def _files(root: Path) -> dict[str, Path]:
-    """No link is followed, so none leads out of the run."""
-    found = []
-    for folder, subfolders, names in os.walk(root):
-        subfolders[:] = [name for name in subfolders if name != META]
-        found += [file for name in names if not (file := Path(folder, name)).is_symlink()]
-    return {file.relative_to(root).as_posix(): file for file in sorted(found)}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfruns_py.record.paths import JOURNAL, RunPaths
 from tfruns_py.rundir.curves import event_files
+from tfruns_py.rundir.labels import label_files
 from tfruns_py.rundir.liveness import last_heard, status_now
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
 from tfruns_py.rundir.record import LIVE, Record, load_record
@@ -46,7 +47,7 @@ def look_at(run_dir: Path) -> State | None:
 
     events = event_files(run_dir)
     others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
-    stats = _stats(paths, [*events, *_journals(paths), *others])
+    stats = _stats(paths, [*events, *_journals(paths), *label_files(paths), *others])
     if record.sizes is None:
         changed = max((stat.st_ctime for stat in stats.values()), default=record.end or 0)
         is_whole = time.time() - changed > QUIET_SECONDS

@@ -86,9 +86,10 @@ def create_store(store: Store) -> None:
         (store.root / ".gitignore").write_text("*\n")
 
 
-def new_id(start: float) -> str:
+def new_id(start: float, seed: str | None = None) -> str:
     # Not the shared generator: scripts seed it, and drawing from it would alter their runs.
-    ending = "".join(random.SystemRandom().choices(_ID_LETTERS, k=4))
+    chance = random.SystemRandom() if seed is None else random.Random(seed)
+    ending = "".join(chance.choices(_ID_LETTERS, k=4))
     return f"{time.strftime('%Y-%m-%dT%H-%M-%SZ', time.gmtime(start))}-{ending}"
 
 

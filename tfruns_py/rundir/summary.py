@@ -7,6 +7,7 @@ from typing import Any
 from tfruns_py.rundir.curve import Curve, as_meant
 from tfruns_py.rundir.curves import read_curves
 from tfruns_py.rundir.journal import Journal, read_journal
+from tfruns_py.rundir.labels import read_labels
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
 from tfruns_py.rundir.record import LIVE
 from tfruns_py.rundir.state import State
@@ -76,6 +77,7 @@ def summarize(state: State) -> Summary:
     start, end = record.start, record.end
     if end and record.exit_code is None and record.status == "killed":
         end = max([end, *(curve.times[-1] for curve in curves.values())])
+    tags, note = read_labels(state.paths, record.tags)
     fixed = {
         "id": state.paths.id,
         "name": record.name,
@@ -85,7 +87,8 @@ def summarize(state: State) -> Summary:
         "end": end and round(end, 6),
         "duration": round(end - start, 6) if start and end else None,
         "script": record.script,
-        "tags": record.tags,
+        "tags": tags,
+        "note": note,
         "error_message": record.error_message,
         "host": record.host,
         "git_commit": record.git_commit,

@@ -3,11 +3,11 @@
 import json
 import math
 from datetime import UTC, datetime
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import ExportError
+from tfruns_py.extras import require
 from tfruns_py.query.table import Table, to_frame
 from tfruns_py.record.values import plain
 from tfruns_py.tables.text import exact, visible
@@ -16,7 +16,7 @@ _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_575, 16_38
 
 
 def write_parquet(table: Table, path: Path) -> None:
-    _require("pyarrow", extra="parquet")
+    require("pyarrow", "parquet", "This format", ExportError)
     frame = to_frame(table)
     for name, values in table.items():
         if frame[name].dtype == object and not _has_one_type(values):
@@ -25,7 +25,7 @@ def write_parquet(table: Table, path: Path) -> None:
 
 
 def write_xlsx(table: Table, path: Path) -> None:
-    _require("openpyxl", extra="xlsx")
+    require("openpyxl", "xlsx", "This format", ExportError)
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
@@ -68,10 +68,3 @@ def _has_one_type(values: list[Any]) -> bool:
     if kinds == {int}:
         return all(-(2**63) <= value < 2**63 for value in present)
     return kinds in (set(), {str}, {float}, {bool})
-
-
-def _require(module: str, extra: str) -> None:
-    if find_spec(module) is None:
-        raise ExportError(
-            f"This format needs {module}, from the '{extra}' extra. Run: pip install {module}"
-        )

@@ -15,6 +15,7 @@ from pathlib import Path
 from tfruns_py.board.server.without_tensorflow import let_projector_read_checkpoints
 from tfruns_py.errors import BoardError
 from tfruns_py.rundir.curves import files_under
+from tfruns_py.rundir.files import catch_up
 
 _SPARE_DESCRIPTORS = 100
 
@@ -80,15 +81,10 @@ class View:
 
 
 def _mirror(files: Iterable[Path], folder: Path, to: Path) -> None:
-    """Append, since TensorBoard's fast loader does not follow a file that is replaced."""
-    for source in files:
-        copy = to / source.relative_to(folder)
+    for file in files:
         with contextlib.suppress(OSError):
             if to.parent.is_dir():  # or the board has stopped
-                copy.parent.mkdir(parents=True, exist_ok=True)
-            with source.open("rb") as original, copy.open("ab") as mirror:
-                original.seek(mirror.tell())
-                shutil.copyfileobj(original, mirror)
+                catch_up(to / file.relative_to(folder), file)
 
 
 def _remove(path: Path) -> None:

@@ -1,0 +1,82 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.hparams import summary_v2 as hp
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from tests.support import DATA, make_run, write_events
+from tfruns_py import TfrunsError, clean_runs, history, import_runs, ls_runs, run_info
+
+POINT = [("loss", 0, 1)]
+
+
+def write_hparams(folder, summary):
+    writer = EventFileWriter(folder)
+    writer.add_event(Event(wall_time=1, summary=summary))
+    writer.close()
+
+
+def flags_by_name(table):
+    return {run["name"]: run.flags for run in map(run_info, table.id)}
+
+
+def test_each_writers_folder_is_one_run_with_the_values_of_a_tracked_one():
+    shutil.copytree(DATA / "events", "events")
+    before = {file: file.stat().st_mtime_ns for file in Path("events").rglob("*")}
+    table = import_runs("events")
+    assert [name.split("/")[1] for name in table.name] == sorted(
+        folder.name for folder in Path("events").iterdir()
+    )
+    for run in map(run_info, table.id):
+        tracked = make_run(runs_dir="other")
+        shutil.copytree(Path(*Path(run["name"]).parts[:2]), tracked / "logs")
+        assert len(history(run)) > 0
+        assert history(run).drop(columns="id").equals(history(tracked).drop(columns="id"))
+    flags = flags_by_name(table)
+    assert flags["events/lightning/lightning_logs/version_0"] == {"lr": 0.1}
+    assert flags["events/pytorch"]["lr"] > 0
+    assert {file: file.stat().st_mtime_ns for file in Path("events").rglob("*")} == before
+
+
+def test_flags_come_from_folder_names_in_nested_sweeps():
+    expected = {
+        "logs/lr=0.01,bs=32": {"lr": 0.01, "bs": 32},
+        "logs/lr=1e-3_batch_size=8-opt=adam": {"lr": 0.001, "batch_size": 8, "opt": "adam"},
+        "logs/model=res_net/seed=1": {"model": "res_net", "seed": 1},
+        "logs/model=res_net/seed=2": {"model": "res_net", "seed": 2},
+        "logs/test": {},
+    }
+    for folder in expected:
+        write_events(folder, POINT)
+    write_events("logs/keras,bn=True/train", POINT), write_events("logs/keras,bn=True/images", [])
+    assert flags_by_name(import_runs("logs")) == expected | {"logs/keras,bn=True": {"bn": True}}
+
+
+def test_each_trial_of_an_hparams_sweep_is_a_run():
+    write_hparams("logs", hp.hparams_config_pb([hp.HParam("units")], []))
+    for units in (16, 32):
+        write_hparams(f"logs/run-{units}", hp.hparams_pb({"units": units}))
+        write_events(f"logs/run-{units}", POINT)
+    assert list(import_runs("logs").flag_units) == [16, 32]
+
+
+def test_a_preview_writes_nothing_and_a_second_call_adds_only_what_is_new(project, monkeypatch):
+    write_events("logs/a=1", POINT), write_events("logs/a=2", POINT)
+    preview = import_runs("logs", dry_run=True)
+    assert (list(preview.flag_a), Path("tfruns").exists()) == ([1, 2], False)
+    clean_runs(import_runs("logs")[1:])
+    monkeypatch.chdir(shutil.move(project, project.with_name("renamed")))
+    assert len(import_runs("logs")) == len(import_runs(".")) == 0
+
+    assert list(ls_runs().metric_loss) == [1]
+    write_events("logs/a=1", [("loss", 1, 0.5)]), write_events("logs/a=3", POINT)
+    assert list(import_runs("logs").flag_a) == [1, 3]
+    assert list(ls_runs(order="a asc").metric_loss) == [0.5, 1]
+
+
+def test_what_is_no_log_folder_is_named():
+    for path, message in (("nowhere", "not a folder of logs"), (make_run(), "a run already")):
+        with pytest.raises(TfrunsError, match=message):
+            import_runs(path)

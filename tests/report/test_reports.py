@@ -1,0 +1,133 @@
+import html
+import io
+import math
+import re
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from tests.support import command, make_run, script, tfruns, wait_for_text
+from tfruns_py import QueryError, compare_runs, ls_runs, plot_runs, tag_runs, train, view_run
+from tfruns_py.report.charts import HEIGHT, WIDTH, charts, thinned
+from tfruns_py.rundir.curve import Curve
+
+
+def curve_of(values):
+    curve = Curve()
+    for step, value in enumerate(values):
+        curve.add(step, 0, value)
+    return curve
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_the_comparison_shows_what_changed_and_whether_it_helped(in_git):
+    source = """
+        from tfruns_py import flags, log_eval
+        import helper
+        F = flags(lr=1, epochs=3)
+        log_eval(acc=helper.GAIN * F.lr, loss=F.lr, size=F.lr, same=1)
+    """
+    script(source), script("GAIN = 0.125", "helper.py")
+    if in_git:
+        command(
+            "sh", "-c", "git init && git add . && git -c user.name=a -c user.email=a commit -m a"
+        )
+    train()
+    script("GAIN = 0.25", "helper.py")
+    train(flags={"lr": 2})
+    lines = [" ".join(line.split()) for line in tfruns("compare").stdout.splitlines()]
+    expected = ["lr 1 2", "eval_acc 0.125 0.5 +0.375 better", "eval_loss 1 2 +1 worse"]
+    expected += ["eval_size 1 2 +1", "-GAIN = 0.125", "+GAIN = 0.25"]
+    assert [line for line in lines if line in expected] == expected
+    assert lines[-1].startswith("1 flag, 1 result, 1 source file")
+    assert '<span class="added">+GAIN = 0.25</span>' in compare_runs(to="page.html").html
+
+
+def test_one_run_is_no_comparison():
+    make_run()
+    with pytest.raises(QueryError, match="two runs or more"):
+        compare_runs()
+
+
+def test_terminal_escapes_show_as_text():
+    hostile = "\x1b]0;owned\x07"
+    make_run({"a": "plain"})
+    tag_runs(make_run({"a": hostile, hostile: 1}, {hostile: [1]}), add=hostile, note=hostile)
+    for words in (["compare"], ["show"], ["ls"], ["ls", "--by", "a"]):
+        said = tfruns(*words).stdout
+        assert ("\x07" in said, "\\x1b]0;owned" in said) == (False, True)
+
+
+def test_a_page_opens_in_the_browser_or_inline(project, monkeypatch):
+    make_run(name="a <b>")
+    Path(script('#!/bin/sh\nprintf "$1" > opened', "browser")).chmod(0o755)
+    monkeypatch.setenv("BROWSER", str(project / "browser"))
+    tfruns("view")
+    assert "a &lt;b&gt;" in Path(wait_for_text("opened").removeprefix("file://")).read_text()
+
+    monkeypatch.setattr("sys.argv", ["ipykernel_launcher.py"])
+    report = view_run()
+    assert report.path is None
+    assert html.unescape(re.search('srcdoc="(.*)"', report._repr_html_(), re.S)[1]) == report.html
+
+
+def test_a_million_points_and_100_mb_of_output_make_a_small_page_with_its_spike():
+    run = make_run(curves={"loss": (9.0 if step == 654_321 else 1.0 for step in range(10**6))})
+    (run / "tfruns.d" / "output.txt").write_text("first\n" + "<&>\n" * 25_000_000 + "last\n")
+    for number in range(5):
+        Image.effect_noise((1500, 1500), 99).save(run / f"{number}.png")
+    page = view_run(run, to="page.html").html
+    assert Path("page.html").stat().st_size < 5e6
+    assert all(text in page for text in ("first\n", "last\n", "max 9", "data:image/webp"))
+    heights = re.findall(r",([\d.]+)", re.search('<path d="(.*?)"', page)[1])
+    assert min(map(float, heights)) < HEIGHT / 10
+
+
+def test_nothing_is_read_through_a_link_or_unpacked_from_rs_archive(r_runs):
+    secret = Path(script("hunter2", "secret.png")).absolute()
+    run = sorted(r_runs.iterdir())[0]
+    (run / "plot.png").symlink_to(secret)
+    with tarfile.open(run / "tfruns.d" / "source.tar.gz", "w:gz") as archive:
+        link = tarfile.TarInfo("source/link.R")
+        link.type, link.linkname = tarfile.SYMTYPE, str(secret)
+        archive.addfile(link)
+        archive.addfile(tarfile.TarInfo("../../out.R"), io.BytesIO())
+    page = view_run(run, to="page.html").html
+    assert ("hunter2" in page, "data:image" in page, list(Path().rglob("out.R"))) == (
+        False,
+        False,
+        [],
+    )
+
+
+@given(st.lists(st.floats(), min_size=1, max_size=300), st.integers(8, 50))
+def test_any_curve_keeps_its_extremes_and_stays_in_its_chart(values, most):
+    finite = [value for value in values if math.isfinite(value)]
+    kept = [value for value in thinned(curve_of(values), most)[1] if math.isfinite(value)]
+    assert (min(kept, default=0), max(kept, default=0)) == (
+        min(finite, default=0),
+        max(finite, default=0),
+    )
+    [chart] = charts([{"a": curve_of(values)}])
+    for x, y in re.findall(r"([^M, ]+),([^M, ]+)", chart.lines[0].path):
+        assert (0 <= float(x) <= WIDTH, 0 <= float(y) <= HEIGHT) == (True, True)
+
+
+def test_a_figure_has_a_panel_for_each_curve_and_the_short_legends():
+    made = [make_run({"a": a, "b": 1}, {"loss": [2, 1], "acc": [3]}) for a in ("$x^$", 2)]
+    figure = plot_runs(made, "loss")
+    figure.savefig("curves.png")
+    [panel] = figure.axes
+    assert (panel.get_title(), [list(line.get_ydata()) for line in panel.lines]) == (
+        "loss",
+        [[2, 1]] * 2,
+    )
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [
+        f"{made[0].name[-4:]} a=$x^$",
+        f"{made[1].name[-4:]} a=2",
+    ]
+    assert len(plot_runs(ls_runs()).axes) == 2

@@ -1,0 +1,1 @@
+"""Changing what a store holds: import, copy, tag, clean and purge."""

@@ -1,0 +1,70 @@
+"""Copying runs out of a store, or into another."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tfruns_py.errors import StoreError, TfrunsError
+from tfruns_py.manage.archive import without_live
+from tfruns_py.query.resolver import Runs, resolve
+from tfruns_py.record.paths import META
+from tfruns_py.rundir.store import ARCHIVE, StrPath, find_store
+
+Rename = str | Iterable[str] | None
+
+
+def copy_run(
+    runs: Runs, to: StrPath, *, rename: Rename = None, runs_dir: StrPath | None = None
+) -> list[Path]:
+    """Copy whole runs into the folder or store `to`, and return the copies' directories.
+
+    Each is named by its id, or by `rename`. Nothing is overwritten, and live runs are left.
+
+    Example:
+        copy_run(ls_runs(order=eval_acc, limit=1), "kept", rename="best")
+    """
+    targets = _targets(resolve(runs, runs_dir), to, rename)
+    return [_copy(run_dir, targets[run_dir], []) for run_dir in without_live(targets, True)]
+
+
+def copy_run_files(
+    runs: Runs, to: StrPath, *, rename: Rename = None, runs_dir: StrPath | None = None
+) -> list[Path]:
+    """As `copy_run`, with just the files that the scripts wrote, and for live runs too.
+
+    Example:
+        copy_run_files(latest_run(), "models", rename="v2")
+    """
+    targets = _targets(resolve(runs, runs_dir), to, rename)
+    return [_copy(run_dir, target, [META]) for run_dir, target in targets.items()]
+
+
+def _targets(run_dirs: Sequence[Path], to: StrPath, rename: Rename) -> dict[Path, Path]:
+    """All is checked before anything is copied."""
+    given = [rename] if isinstance(rename, str) else rename
+    names = [run_dir.name for run_dir in run_dirs] if given is None else list(map(str, given))
+    if len(set(names)) != len(run_dirs) or len(names) != len(run_dirs):
+        raise TfrunsError(f"Give {len(run_dirs)} different names to rename to, one for each run.")
+    folder = find_store(to).root
+    for name, run_dir in zip(names, run_dirs, strict=True):
+        if name != os.path.basename(name) or name[:1] in ("", ".") or name == ARCHIVE:
+            raise TfrunsError(f"A run cannot be named {name!r}. Give a plain name for a folder.")
+        if os.path.lexists(folder / name):
+            raise StoreError(f"{folder / name} is there already. Remove it, or rename the copy.")
+        if folder.is_relative_to(run_dir.resolve()):
+            raise StoreError(f"Cannot copy run {run_dir.name} into itself.")
+    return {run_dir: folder / name for run_dir, name in zip(run_dirs, names, strict=True)}
+
+
+def _copy(run_dir: Path, target: Path, leave_out: list[str]) -> Path:
+    """Under a hidden name until it is whole. A link is copied as a link."""
+    draft = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
+    try:
+        shutil.copytree(run_dir, draft, symlinks=True, ignore=shutil.ignore_patterns(*leave_out))
+        draft.rename(target)
+    except OSError as error:
+        raise StoreError(f"Cannot copy run {run_dir.name} to {target}: {error}") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return target

@@ -1,0 +1,34 @@
+"""Tags and notes."""
+
+from tfruns_py.errors import StoreError, TfrunsError
+from tfruns_py.query.resolver import Runs, resolve
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.rundir.labels import Tags, as_tags, change_labels
+from tfruns_py.rundir.store import StrPath
+
+
+def tag_runs(
+    runs: Runs,
+    *,
+    add: Tags = (),
+    remove: Tags = (),
+    note: str | None = None,
+    runs_dir: StrPath | None = None,
+) -> list[str]:
+    """Add and remove tags, or set the note, and return the runs' ids. An empty note clears it.
+
+    Example:
+        tag_runs(eval_acc > 0.98, add="best", note="For table 2")
+    """
+    added, removed = as_tags(add), as_tags(remove)
+    if not added and not removed and note is None:
+        raise TfrunsError("There is nothing to change. Give a tag to add or remove, or a note.")
+    found = resolve(runs, runs_dir)
+    for run_dir in found:
+        try:
+            change_labels(RunPaths(run_dir), added, removed, None if note is None else str(note))
+        except FileNotFoundError:
+            raise StoreError(f"Run {run_dir.name} was moved while it was being tagged.") from None
+        except OSError as error:
+            raise StoreError(f"Cannot tag run {run_dir.name}: {error.strerror}.") from None
+    return [run_dir.name for run_dir in found]

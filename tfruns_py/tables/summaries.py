@@ -1,0 +1,84 @@
+"""Mean, standard deviation and count for each configuration."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfruns_py.index.cells import cell
+from tfruns_py.notices import notice
+from tfruns_py.query.execute import load_runs
+from tfruns_py.query.expressions import Order
+from tfruns_py.query.names import resolve_name
+from tfruns_py.query.query import OrderBy
+from tfruns_py.query.resolver import Runs, resolve
+from tfruns_py.query.run import Run
+from tfruns_py.query.table import Table, in_table_order, to_frame
+from tfruns_py.rundir.store import StrPath
+from tfruns_py.rundir.summary import RESULT_PREFIXES
+from tfruns_py.tables.groups import group_runs
+from tfruns_py.tables.short_names import differing_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def summarize_runs(
+    runs: Runs, *, over: OrderBy = "seed", by: OrderBy = None, runs_dir: StrPath | None = None
+) -> "pd.DataFrame":
+    """A row for each configuration: its flags, `count`, and each result's `_mean` and `_std`.
+
+    A configuration is the script and every flag but `over`, or else the columns in `by`. Only
+    completed runs count.
+
+    Example:
+        export_runs(summarize_runs(ls_runs(), over="seed"), "table.tex")
+    """
+    return to_frame(summary_table(load_runs(resolve(runs, runs_dir)), over, by))
+
+
+def summary_table(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> Table:
+    groups, notes = group_runs(runs, over, by)
+    for note in notes:
+        notice(note)
+    keys = {name: None for group in groups for name in group.configuration}
+    table = {name: [group.configuration.get(name) for group in groups] for name in keys}
+    table = table if by else {name: table[name] for name in differing_columns(table)}
+    table["count"] = [len(group.runs) for group in groups]
+
+    members = [[run.to_dict() for run in group.runs] for group in groups]
+    results = {n for rows in members for row in rows for n in row if n.startswith(RESULT_PREFIXES)}
+    for name in in_table_order(results):
+        samples = [[row[name] for row in rows if name in row] for rows in members]
+        table[f"{name}_mean"] = [_mean(values) for values in samples]
+        table[f"{name}_std"] = [_deviation(values) for values in samples]
+        if any(0 < len(s) < len(rows) for s, rows in zip(samples, members, strict=True)):
+            table[f"{name}_count"] = list(map(len, samples))
+    return table
+
+
+def arranged(table: Table, orders: Sequence[Order], limit: int | None, only: list[str]) -> Table:
+    """A summary, sorted by flags or by results' means, and with just the results in `only`."""
+    places = list(range(len(table["count"])))
+    named = {name.removesuffix("_mean"): values for name, values in table.items()}
+    for order in reversed(orders) if places else ():
+        cells = list(map(cell, named[resolve_name(order.column.name, named)[0]]))
+        places.sort(key=cells.__getitem__, reverse=bool(order.decreasing))
+        places.sort(key=[found.kind for found in cells].__getitem__)
+    return {
+        name: [values[place] for place in places[:limit]]
+        for name, values in table.items()
+        if not (only and name.startswith(RESULT_PREFIXES)) or name.rpartition("_")[0] in only
+    }
+
+
+def _mean(values: list[float]) -> Any:
+    """A run that diverged makes it NaN, and is not passed over."""
+    return sum(values) / len(values) if values else None
+
+
+def _deviation(values: list[float]) -> float | None:
+    """Of the sample."""
+    if len(values) < 2:
+        return None
+    mean = _mean(values)
+    return math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
