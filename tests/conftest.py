@@ -21,6 +21,7 @@ settings.load_profile("seeded")
 
 _OUTSIDE = (
     "TFRUNS_",
+    "AWS_",
     "SSH_",
     "JUPYTERHUB_",
     "TENSORBOARD_",
@@ -31,6 +32,15 @@ _OUTSIDE = (
     "WAYLAND_DISPLAY",
     "COLUMNS",
 )
+# So that no test, whatever URL it names, reaches past loopback.
+_NO_CLOUD = {
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +50,9 @@ def project(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     (tmp_path / "project").mkdir()
     temp = tempfile.mkdtemp(dir="/tmp")  # short enough for the paths of sockets
+    for name, value in _NO_CLOUD.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("TFRUNS_DATABASE_URL", os.environ.get("TEST_DATABASE_URL", ""))
     monkeypatch.setenv("BROWSER", "true")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("TMPDIR", temp)

@@ -4,6 +4,7 @@ import gzip
 import itertools
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -117,6 +118,16 @@ def is_gone(pid):
         return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def board_data(url, route, **parameters):

@@ -6,6 +6,11 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
+_SORTED_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")  # by code point
+_RUN_KEY = sa.BigInteger().with_variant(
+    sa.Integer(), "sqlite"
+)  # a live run gets a new one at each look
+
 
 def upgrade() -> None:
     op.create_table(
@@ -19,9 +24,9 @@ def upgrade() -> None:
     )
     op.create_table(
         "runs",
-        sa.Column("pk", sa.Integer, primary_key=True),
+        sa.Column("pk", _RUN_KEY, primary_key=True),
         sa.Column("folder", sa.Integer, nullable=False),
-        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("id", _SORTED_TEXT, nullable=False),
         sa.Column("start", sa.Double, nullable=False),
         sa.Column("is_settled", sa.Boolean, nullable=False),
         sa.Column("fingerprint", sa.Text, nullable=False),
@@ -41,11 +46,14 @@ def upgrade() -> None:
     )
     op.create_table(
         "cells",
-        sa.Column("field", sa.Integer, primary_key=True),
-        sa.Column("kind", sa.SmallInteger, primary_key=True),
-        sa.Column("number", sa.Double, primary_key=True),
-        sa.Column("text", sa.Text, primary_key=True),
-        sa.Column("run", sa.Integer, primary_key=True),
+        sa.Column("field", sa.Integer, nullable=False),
+        sa.Column("kind", sa.SmallInteger, nullable=False),
+        sa.Column("number", sa.Double, nullable=False),
+        sa.Column("text", _SORTED_TEXT, nullable=False),
+        sa.Column("run", _RUN_KEY, nullable=False),
+        sa.PrimaryKeyConstraint("field", "kind", "number", "text", "run").ddl_if(dialect="sqlite"),
         sqlite_with_rowid=False,
     )
     op.create_index("cells_by_run", "cells", ["run", "field"])
+    if op.get_bind().dialect.name == "postgresql":
+        op.create_index("cells_by_value", "cells", ["field", "kind", "number", "run"])

@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,7 +11,7 @@ import pexpect
 import psutil
 import pytest
 
-from tests.boards import curve, label, shown, status
+from tests.boards import curve, fetch, label, shown, status
 from tests.support import (
     TFRUNS,
     board_data,
@@ -18,6 +19,7 @@ from tests.support import (
     make_run,
     python,
     script,
+    tfruns,
     wait_for,
     wait_for_text,
     write_events,
@@ -164,6 +166,42 @@ def test_other_sites_are_refused():
         assert status(board.url + "data/runs", {"Host": f"rebound.example:{port}"}) == 403
         assert status(board.url + "data/runs", {"Sec-Fetch-Site": "cross-site"}) == 403
         assert status(board.url, {"Sec-Fetch-Site": "cross-site"}) == 200
+
+
+@pytest.mark.parametrize("options", [{"host": "0.0.0.0"}, {"token": True, "path_prefix": "/a"}])
+def test_with_a_token_no_route_but_health_answers_without_it(options, capsys):
+    make_run(curves={"loss": [1]})
+    with tensorboard(**options) as board:
+        parts = urlsplit(board.url)
+        url = f"http://localhost:{parts.port}{parts.path}"
+        assert f"?token={board.token}" in capsys.readouterr().err
+        for route in ("", "index.js", "data/runs", "data/plugin/runs/table"):
+            assert status(url + route) == status(f"{url}{route}?token=wrong") == 401
+            assert status(url + route, {"Authorization": "Bearer wrong"}) == 401
+            assert status(url + route, {"Authorization": f"Bearer {board.token}"}) == 200
+        assert status(f"{url}health") == 200
+        if "token" in options:  # on a shared machine, there is no second port to get in by
+            assert psutil.Process(board._process.pid).children() == []
+
+
+def test_behind_a_proxy_the_token_can_be_off_but_another_sites_name_is_still_refused():
+    with tensorboard("logs/", token=False) as board:
+        port = urlsplit(board.url).port
+        assert status(board.url, {"Host": "board.example"}) == 200
+        assert status(board.url, {"Host": f"rebound.example:{port}"}) == 403
+
+
+def test_serve_follows_the_store_keeps_its_token_quiet_and_stops_on_sigterm(spawn, monkeypatch):
+    monkeypatch.setenv("TFRUNS_TOKEN", "hunter2")
+    server = spawn(*TFRUNS, "serve", "--token", "--port", 0, stderr=subprocess.PIPE, text=True)
+    said = "".join(iter(server.stderr.readline, "tfruns: Press Ctrl-C to stop.\n"))
+    url, run = said.split()[-1], make_run(curves={"loss": [1]})
+    assert "hunter2" not in said
+    header = {"Authorization": "Bearer hunter2"}
+    wait_for(lambda: label(run).encode() in fetch(f"{url}data/runs", header)[1])
+    assert "is taken" in tfruns("serve", "--port", urlsplit(url).port).stderr
+    server.terminate()
+    assert (server.wait(), os.listdir(tempfile.gettempdir())) == (0, [])
 
 
 def test_a_browser_is_opened(project, monkeypatch):

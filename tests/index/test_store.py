@@ -55,8 +55,9 @@ def test_a_store_that_we_create_ignores_itself_in_git(monkeypatch):
 
 
 @pytest.mark.parametrize("url", ["s3://bucket/x", Path("s3://bucket/x")])
-def test_a_url_never_becomes_a_folder(url):
-    with pytest.raises(StoreError, match="URL"):
+def test_a_url_never_becomes_a_folder(url, monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(StoreError, match="pip install s3fs"):
         train(script("pass"), runs_dir=url)
     assert os.listdir() == ["train.py"]
 

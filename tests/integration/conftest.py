@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.services.servers import Minio, Postgres
 from tests.support import script
 
 sys.modules["tensorflow"] = None  # the scripts under test import it, and the tests need not
@@ -38,3 +39,28 @@ def page():
         yield page
         browser.close()
     assert faults == []
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(minio, project, monkeypatch):
+    """The URL of a new, empty bucket."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio.endpoint)
+    return minio.new_bucket()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """`machine("a")` moves to another machine, which is to say another cache."""
+    return lambda name: monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / name))

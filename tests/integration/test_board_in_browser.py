@@ -1,5 +1,4 @@
 import csv
-import socket
 import sys
 from pathlib import Path
 
@@ -7,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.boards import label, shown
-from tests.support import make_run, wait_for
+from tests.support import free_port, listens, make_run, wait_for
 from tfruns_py import ls_runs, tensorboard
 from tfruns_py.columns import eval_acc
 
@@ -78,13 +77,12 @@ def test_under_jupyterhub_a_board_goes_through_the_users_proxy(
     path_prefix, page, spawn, monkeypatch
 ):
     run = make_run(curves={"loss": [1]})
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     home = f"http://localhost:{port}/user/a/"
     options = {"base_url": "/user/a/", "port": port, "allow_root": True, "open_browser": False}
     words = [f"--ServerApp.{name}={value}" for name, value in options.items()]
     spawn(sys.executable, "-m", "jupyter_server", "--IdentityProvider.token=t", *words)
-    wait_for(lambda: _listens(port))
+    wait_for(lambda: listens(port))
 
     monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/a/")
     with tensorboard(path_prefix=path_prefix) as board:
@@ -99,6 +97,20 @@ def test_under_jupyterhub_a_board_goes_through_the_users_proxy(
         expect(tab.locator("#board")).to_contain_text("following the store")
 
 
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def test_a_token_is_asked_for_once_and_another_site_cannot_use_it(page):
+    run = make_run(curves={"loss": [1]})
+    with tensorboard(token="hunter2", path_prefix="/team") as board, tensorboard("x/") as other:
+        page.goto(board.url)
+        page.get_by_label("needs a token").fill("hunter2")
+        page.get_by_role("button").click()
+        expect(page.locator("runs-selector")).to_contain_text(label(run))
+        assert "hunter2" not in page.url
+
+        page.goto(f"{other.url}health")  # another origin, and one that the cookie is sent from
+        change = f"{board.url}data/plugin/runs/show?limit=0"
+        with page.expect_response(change) as answer:
+            page.evaluate(
+                "url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'})",
+                change,
+            )
+        assert answer.value.status == 403

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from tfruns_py.board.reach import notebook_cell, public_url
+from tfruns_py.board.reach import notebook_cell, public_url, with_token
 from tfruns_py.errors import BoardError
 from tfruns_py.notices import notice
 from tfruns_py.record.log import is_run_active
@@ -33,6 +33,8 @@ class Board:
     def __init__(self, make_orders: Callable[[], "Orders"]) -> None:
         """The server loads while `make_orders` runs, since each of the two takes a while."""
         self.url = ""
+        #: What viewers must give, if anything.
+        self.token: str | None = None
         self._owner = os.getpid()
         self._cell = notebook_cell()
         self._scratch = Path(tempfile.mkdtemp(prefix="tfruns-board-"))
@@ -49,6 +51,7 @@ class Board:
         _open_boards.append(self)
         try:
             orders = make_orders()
+            self.token = orders.token
             for board in [board for board in _open_boards if self._replaces(board)]:
                 board.stop()
             self._start(orders)
@@ -86,7 +89,7 @@ class Board:
         return f"<Board {self.url}{'' if self._process.poll() is None else ' stopped'}>"
 
     def _repr_html_(self) -> str | None:
-        source = html.escape(public_url(self.url))
+        source = html.escape(with_token(public_url(self.url), self.token))
         frame = f'<iframe src="{source}" width="100%" height="800" style="border: 0"></iframe>'
         return frame if self._process.poll() is None else None
 

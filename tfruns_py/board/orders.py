@@ -5,7 +5,7 @@ The owner pickles `Orders` to the server's stdin. The server answers with lines 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfruns_py.board.selection import Selection
 from tfruns_py.errors import BoardError
@@ -16,8 +16,12 @@ DEFAULT_PORT = 6006
 @dataclass(frozen=True)
 class Orders:
     selection: Selection
+    host: str = "localhost"
     port: int | None = None
     path_prefix: str = ""
+    token: str | None = field(default=None, repr=False)
+    #: Whether a port that is taken is an error, since others count on it.
+    is_permanent: bool = False
     #: Whether browsers may come through a proxy, and so under its host name.
     is_proxied: bool = False
     args: Sequence[str] = ()

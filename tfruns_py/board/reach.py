@@ -1,11 +1,13 @@
 """How the user's browser gets to a board: directly, through Jupyter's proxy, or over SSH."""
 
+import contextlib
 import getpass
+import ipaddress
 import os
 import platform
 import shlex
 import sys
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from tfruns_py.record.flag_arguments import in_notebook
 
@@ -25,6 +27,16 @@ def public_url(url: str) -> str:
     if f"{base}/".endswith(parts.path):
         return f"{base}/"
     return parts.path if f"/proxy/absolute/{parts.port}/" in parts.path else base + parts.path
+
+
+def with_token(url: str, token: str | None) -> str:
+    return f"{url}?{urlencode({'token': token})}" if token else url
+
+
+def is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def tunnel_command(port: int) -> str | None:

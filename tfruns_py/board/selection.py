@@ -12,6 +12,8 @@ from tfruns_py.query.query import OrderBy, Query, as_columns
 from tfruns_py.query.resolver import Runs, is_query, narrow, resolve_query
 from tfruns_py.record.capture.logs import place_in_run
 from tfruns_py.record.recorder import current
+from tfruns_py.rundir.remote.download import fetch_all
+from tfruns_py.rundir.remote.mirror import url_of
 from tfruns_py.rundir.store import Store, StrPath, find_store, is_run, store_of
 from tfruns_py.tables.groups import group_runs
 
@@ -26,6 +28,10 @@ class Selection:
     log_folders: Sequence[Path] = ()
     average_over: OrderBy = None
     by: OrderBy = None
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.store.url) or any(map(url_of, self.log_folders))
 
     @property
     def is_averaged(self) -> bool:
@@ -56,6 +62,7 @@ def select(
             raise BoardError(f"{logs[0]} is no run, so it has no flags to be averaged by.")
         group_runs(load_runs(run_dirs), average_over, by)
     if (run := current()) and run.captures("logs"):
-        logs = [place_in_run(run, folder) for folder in logs]
+        logs = [folder if url_of(folder) else place_in_run(run, folder) for folder in logs]
+    fetch_all(logs)
     store = store_of(run_dirs[0])[0] if run_dirs else find_store(runs_dir)
     return Selection(store, None, run_dirs, logs, average_over, by)

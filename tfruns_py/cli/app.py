@@ -24,7 +24,7 @@ for launcher in (train.train, tune.tune):
     app.command(context_settings={"allow_interspersed_args": False})(launcher)
 _COMMANDS: list[Callable[..., None]] = [
     *(train.rerun, ls.ls, look.show, look.view, look.compare, history.history),
-    *(board.tensorboard, ls.export, manage.import_, manage.copy, manage.tag),
+    *(board.tensorboard, board.serve, ls.export, manage.import_, manage.copy, manage.tag),
     *(manage.clean, manage.restore, manage.purge, manage.reindex),
 ]
 for command in _COMMANDS:

@@ -123,7 +123,9 @@ def _print_runs(store: "Store", query: "Query", columns: str | None, format: For
     answer = ask(store, query, as_columns(columns) or query.columns)
     if not answer.rows:
         notice(
-            "No run matches." if answer.all_columns else f"There are no runs in {answer.folder}."
+            "No run matches."
+            if answer.all_columns
+            else f"There are no runs in {store.url or answer.folder}."
         )
     if format is not Format.table or (columns and answer.rows):
         print_table(answer.wanted_table() if columns else answer.table(), format)

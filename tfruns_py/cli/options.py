@@ -87,5 +87,6 @@ By = Annotated[
 Archived = Annotated[bool, typer.Option("--archived", help="Use the archived runs.")]
 Formatted = Annotated[Format, typer.Option("--format", help="CSV and JSON keep every digit.")]
 RunsDir = Annotated[
-    str | None, typer.Option(metavar="PATH", help="The store, if not $TFRUNS_DIR or ./tfruns.")
+    str | None,
+    typer.Option(metavar="PATH", help="A folder or s3:// URL, if not $TFRUNS_DIR or ./tfruns."),
 ]

@@ -15,6 +15,8 @@ from tfruns_py.rundir.summary import TIME_COLUMNS, Summary
 
 # The kinds, in the order in which they sort. MISSING is None or NaN.
 NUMBER, TIME, BOOLEAN, TEXT, LIST, MISSING = range(6)
+# PostgreSQL takes no NUL in text. This keeps texts apart, and in order.
+_WITHOUT_NUL = {0: "\x01\x01", 1: "\x01\x02"}
 
 
 class Cell(NamedTuple):
@@ -34,7 +36,7 @@ def cell(value: Any) -> Cell:
         case int():
             return _integer(value)
         case str():
-            return Cell(TEXT, text=value)
+            return Cell(TEXT, text=value.translate(_WITHOUT_NUL))
         case datetime():
             return Cell(TIME, value.timestamp())
     return Cell(LIST, text=json.dumps(_canonical(value), sort_keys=True))

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from tfruns_py.errors import StoreError
+from tfruns_py.index import postgres
 from tfruns_py.index.location import database_path
 from tfruns_py.index.schema import REVISION
 from tfruns_py.notices import notice
@@ -37,6 +38,10 @@ _SIGNS_OF_A_MOVE = ("SQLITE_READONLY_DBMOVED", "SQLITE_IOERR")
 
 def with_index(store: Store, work: Callable[[Connection], T], patience: float = LOCK_SECONDS) -> T:
     """Call `work` on the store's index, and again on a new index if that one proves damaged."""
+    if url := postgres.database_url():
+        with postgres.connect(url, patience) as connection:
+            _upgrade(connection, "in PostgreSQL")
+            return work(connection)
     path = database_path(store)
     fault: BaseException | None = None
     for _ in range(3):
@@ -64,8 +69,15 @@ def with_index(store: Store, work: Callable[[Connection], T], patience: float = 
 def transaction(connection: Connection, *, write: bool = False) -> Iterator[None]:
     """A writer takes the lock at once: SQLite waits for it then, but not on a later upgrade."""
     with connection.begin():
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        if is_sqlite(connection):
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        else:
+            postgres.begin(connection, write)
         yield
+
+
+def is_sqlite(connection: Connection) -> bool:
+    return connection.dialect.name == "sqlite"
 
 
 def alembic_config(connection: Connection) -> "Config":
@@ -89,7 +101,7 @@ def _engine(path: Path, patience: float) -> Engine:
     return create_engine("sqlite://", creator=connect, poolclass=NullPool)
 
 
-def _upgrade(connection: Connection, path: Path) -> None:
+def _upgrade(connection: Connection, path: Path | str) -> None:
     with transaction(connection):
         revision = _revision(connection)
     if revision is not None and revision > REVISION:
@@ -97,20 +109,22 @@ def _upgrade(connection: Connection, path: Path) -> None:
             f"The index {path} is from a newer tfruns_py (schema {revision}; this one knows"
             f" {REVISION}). It was left as it is. Upgrade tfruns_py to use this store."
         )
-    with connection.begin():
-        # Not WAL, which is unreadable in a read-only folder. And not the default, where the
-        # journal's coming and going would make the store's folder look changed.
-        connection.exec_driver_sql("PRAGMA journal_mode=TRUNCATE")
+    if is_sqlite(connection):
+        with connection.begin():
+            # Not WAL, which is unreadable in a read-only folder. And not the default, where the
+            # journal's coming and going would make the store's folder look changed.
+            connection.exec_driver_sql("PRAGMA journal_mode=TRUNCATE")
     if revision != REVISION:
         from alembic import command
 
         with transaction(connection, write=True):
+            if not is_sqlite(connection):
+                postgres.create_schema(connection)
             command.upgrade(alembic_config(connection), "head")
 
 
 def _revision(connection: Connection) -> str | None:
-    exists = "SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'"
-    if connection.exec_driver_sql(exists).first():
+    if connection.dialect.has_table(connection, "alembic_version"):
         return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     return None
 

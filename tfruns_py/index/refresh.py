@@ -2,20 +2,25 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, func, select, update
+from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 
 from tfruns_py.index.database import transaction, with_index
-from tfruns_py.index.location import database_path
+from tfruns_py.index.location import database_path, folder_name
+from tfruns_py.index.postgres import database_url
 from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs
 from tfruns_py.index.schema import folders, runs
 from tfruns_py.notices import notice, warn
 from tfruns_py.progress_bar import with_progress
+from tfruns_py.rundir.remote.bucket import in_parallel
+from tfruns_py.rundir.remote.catalog import UNSTAMPED, list_runs
+from tfruns_py.rundir.remote.download import fetch
+from tfruns_py.rundir.remote.upload import send_what_is_owed
 from tfruns_py.rundir.state import State, look_at
 from tfruns_py.rundir.store import (
     Store,
@@ -59,7 +64,8 @@ def read_index(
         return None
 
     def work(connection: Connection) -> T:
-        folder = _refresh(connection, store, archived, reread)
+        refresh = _refresh_remote if store.url else _refresh
+        folder = refresh(connection, store, archived, reread)
         with transaction(connection):
             return read(connection, folder)
 
@@ -67,6 +73,8 @@ def read_index(
 
 
 def has_index(store: Store) -> bool:
+    if store.url or (database_url() and store.change_log.exists()):
+        return True
     return store.root.is_dir() and database_path(store).exists()
 
 
@@ -76,20 +84,18 @@ def index_run(state: State, summary: Summary, patience: float) -> None:
 
     def work(connection: Connection) -> None:
         with transaction(connection, write=True):
-            put_runs(connection, ensure_folder(connection, archived), [(state, summary)])
+            put_runs(
+                connection,
+                ensure_folder(connection, folder_name(store, archived)),
+                [(state, summary)],
+            )
 
     with_index(store, work, patience)
 
 
 def _refresh(connection: Connection, store: Store, archived: bool, reread: bool) -> int:
     root = store.folder(archived)
-    with transaction(connection):
-        last = find_folder(connection, archived)
-    if last is None:
-        with transaction(connection, write=True):
-            ensure_folder(connection, archived)
-        return _refresh(connection, store, archived, reread)
-
+    last = _folder(connection, store, archived)
     # Note how things stand before looking, so that a change made meanwhile shows next time.
     stamp = _stamp(root)
     announced, bookmark = changes_since(store, last.bookmark)
@@ -107,17 +113,7 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
         if present and not (known or last.stamp or reread):
             notice(f"Building the index of {root} from its run directories.")
 
-    others: set[str] = set()
-    ordered = sorted(suspects)
-    for start in with_progress(range(0, len(ordered), _BATCH), "Reading runs"):
-        states = {name: look_at(root / name) for name in ordered[start : start + _BATCH]}
-        gone = {name for name, state in states.items() if state is None}
-        others |= {name for name in gone if (root / name).is_dir()}
-        changed = [
-            s for s in states.values() if s and (reread or s.fingerprint != known.get(s.paths.id))
-        ]
-        _write(connection, last.pk, changed, gone & known.keys(), known)
-
+    others = _look_again(connection, last.pk, root, suspects, known, reread)
     now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(sorted(others))}
     with transaction(connection):
         is_saved = connection.execute(select(folders).filter_by(pk=last.pk, **now)).first()
@@ -125,6 +121,62 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
         with transaction(connection, write=True):
             connection.execute(update(folders).filter_by(pk=last.pk).values(now))
     return int(last.pk)
+
+
+def _refresh_remote(connection: Connection, store: Store, archived: bool, reread: bool) -> int:
+    """By the versions in S3, so that a shared index spares each machine the fetching."""
+    root, folder = store.folder(archived), int(_folder(connection, store, archived).pk)
+    with transaction(connection):
+        known = _fingerprints(connection, folder)
+        unsettled = _fingerprints(connection, folder, runs.c.is_settled.is_(False))
+    versions = list_runs(store, archived)
+    if None in versions.values():
+        send_what_is_owed(store)
+    suspects = unsettled.keys() | known.keys() - versions.keys()
+    suspects |= {n for n, v in versions.items() if reread or known.get(n, "").split(" ")[0] != v}
+
+    def look(run_dir: Path) -> State | None:
+        if run_dir.name not in versions:
+            return None
+        fetch(run_dir, version=UNSTAMPED if reread else versions[run_dir.name])
+        return look_at(run_dir)
+
+    _look_again(connection, folder, root, suspects, known, reread, partial(in_parallel, look))
+    return folder
+
+
+def _folder(connection: Connection, store: Store, archived: bool) -> Row[Any]:
+    name = folder_name(store, archived)
+    while True:
+        with transaction(connection):
+            if found := find_folder(connection, name):
+                return found
+        with transaction(connection, write=True):
+            ensure_folder(connection, name)
+
+
+def _look_again(
+    connection: Connection,
+    folder: int,
+    root: Path,
+    suspects: set[str],
+    known: dict[str, str],
+    reread: bool,
+    look: Callable[[list[Path]], Iterable[State | None]] = lambda dirs: map(look_at, dirs),
+) -> set[str]:
+    """Bring these runs' rows up to date. Returns the folders among them that are no runs."""
+    others: set[str] = set()
+    ordered = sorted(suspects)
+    for start in with_progress(range(0, len(ordered), _BATCH), "Reading runs"):
+        names = ordered[start : start + _BATCH]
+        states = dict(zip(names, look([root / name for name in names]), strict=True))
+        gone = {name for name, state in states.items() if state is None}
+        others |= {name for name in gone if (root / name).is_dir()}
+        changed = [
+            s for s in states.values() if s and (reread or s.fingerprint != known.get(s.paths.id))
+        ]
+        _write(connection, folder, changed, gone & known.keys(), known)
+    return others
 
 
 def _write(

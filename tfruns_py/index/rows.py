@@ -7,26 +7,28 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select
 
 from tfruns_py.index.cells import cells_of
+from tfruns_py.index.database import is_sqlite
 from tfruns_py.index.schema import cells, fields, folders, runs
 from tfruns_py.rundir.state import State
-from tfruns_py.rundir.store import ARCHIVE
 from tfruns_py.rundir.summary import Summary
 
-
-def find_folder(connection: Connection, archived: bool) -> Row[Any] | None:
-    return connection.execute(select(folders).where(folders.c.name == _name(archived))).first()
+_WORTH_ANALYZING = 100
 
 
-def ensure_folder(connection: Connection, archived: bool) -> int:
-    if folder := find_folder(connection, archived):
+def find_folder(connection: Connection, name: str) -> Row[Any] | None:
+    return connection.execute(select(folders).where(folders.c.name == name)).first()
+
+
+def ensure_folder(connection: Connection, name: str) -> int:
+    if folder := find_folder(connection, name):
         return int(folder.pk)
-    new = insert(folders).values(name=_name(archived), bookmark="", other_names="[]")
+    new = insert(folders).values(name=name, bookmark="", other_names="[]")
     return int(connection.execute(new.returning(folders.c.pk)).scalar_one())
 
 
 def field_keys(connection: Connection, folder: int) -> dict[tuple[str, str], int]:
     found = connection.execute(select(fields).where(fields.c.folder == folder))
-    return {(field.name, field.part): field.pk for field in found}
+    return {(json.loads(field.name), field.part): field.pk for field in found}
 
 
 def put_runs(connection: Connection, folder: int, read: Sequence[tuple[State, Summary]]) -> None:
@@ -42,12 +44,15 @@ def put_runs(connection: Connection, folder: int, read: Sequence[tuple[State, Su
     keys = field_keys(connection, folder)
     if new := {key for key, _, _ in found} - keys.keys():
         connection.execute(
-            insert(fields), [{"folder": folder, "name": n, "part": p} for n, p in new]
+            insert(fields), [{"folder": folder, "name": json.dumps(n), "part": p} for n, p in new]
         )
         keys = field_keys(connection, folder)
     # Tuples go straight to the driver, which halves the time of a rebuild.
-    statement = str(insert(cells).compile(connection))
+    marks = ", ".join(["?" if is_sqlite(connection) else "%s"] * len(cells.c))
+    statement = f"INSERT INTO {cells.name} VALUES ({marks})"
     connection.exec_driver_sql(statement, [(keys[key], *cell, run) for key, cell, run in found])
+    if len(read) >= _WORTH_ANALYZING and not is_sqlite(connection):
+        connection.exec_driver_sql("ANALYZE runs, fields, cells")
 
 
 def drop_runs(connection: Connection, folder: int, ids: Collection[str]) -> None:
@@ -76,7 +81,3 @@ def _row(folder: int, state: State, summary: Summary) -> dict[str, Any]:
         "row": json.dumps(summary.row, separators=(",", ":")),
         "details": json.dumps({key: v for key, v in vars(summary).items() if key != "row"}),
     }
-
-
-def _name(archived: bool) -> str:
-    return ARCHIVE if archived else "."

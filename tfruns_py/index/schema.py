@@ -1,6 +1,7 @@
 """The tables. Alembic alone creates them: a change here needs a revision in `migrations/`."""
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -18,6 +19,9 @@ REVISION = "0001"
 
 metadata = MetaData()
 
+_SORTED_TEXT = Text().with_variant(Text(collation="C"), "postgresql")  # by code point
+_RUN_KEY = BigInteger().with_variant(Integer(), "sqlite")  # a live run gets a new one at each look
+
 #: The store's own folder and its archive, and how each looked when it was last listed.
 folders = Table(
     "folders",
@@ -34,9 +38,9 @@ folders = Table(
 runs = Table(
     "runs",
     metadata,
-    Column("pk", Integer, primary_key=True),
+    Column("pk", _RUN_KEY, primary_key=True),
     Column("folder", Integer, nullable=False),
-    Column("id", Text, nullable=False),
+    Column("id", _SORTED_TEXT, nullable=False),
     Column("start", Double, nullable=False),
     Column("is_settled", Boolean, nullable=False),
     Column("fingerprint", Text, nullable=False),
@@ -47,7 +51,8 @@ runs = Table(
     Index("runs_by_settled", "folder", "is_settled"),
 )
 
-#: The columns in use. `part` is `value`, `min`, `max`, or `item` for the members of a list.
+#: The columns in use, with their names in JSON. `part` is `value`, `min`, `max`, or `item`
+#: for the members of a list.
 fields = Table(
     "fields",
     metadata,
@@ -59,14 +64,15 @@ fields = Table(
 )
 
 #: Every value once more, in sorted order, for filtering and ordering. See `cells.py`.
+#: PostgreSQL cannot index a long text, so there an index without `text` stands in for the key.
 cells = Table(
     "cells",
     metadata,
     Column("field", Integer, primary_key=True),
     Column("kind", SmallInteger, primary_key=True),
     Column("number", Double, primary_key=True),
-    Column("text", Text, primary_key=True),
-    Column("run", Integer, primary_key=True),
+    Column("text", _SORTED_TEXT, primary_key=True),
+    Column("run", _RUN_KEY, primary_key=True),
     Index("cells_by_run", "run", "field"),
     sqlite_with_rowid=False,
 )

@@ -17,11 +17,13 @@ from tfruns_py.launch.ending import Ending
 from tfruns_py.launch.isolation import close_workspace, open_workspace
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.keep import keep_files, size_limit
-from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names
+from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
 from tfruns_py.launch.requeue import earlier_attempt, forget_attempt, remember_attempt
+from tfruns_py.launch.uploader import Uploader
 from tfruns_py.notices import notice
 from tfruns_py.query.run import Run
 from tfruns_py.record.paths import RunPaths
+from tfruns_py.record.recorder import Recorder
 from tfruns_py.record.request import send
 from tfruns_py.record.values import untaken
 from tfruns_py.rundir.journal import read_journal
@@ -61,6 +63,9 @@ class OpenRun:
             notice(f"Cannot write to {cause}. This run goes to {spare.root}.")
             self._job = replace(job, run_dir=None)
             self._create(spare)
+        self._uploader = Uploader(
+            self.paths, self._request.project, self._record.start or 0, self._size_limit
+        )
         self._ended = threading.Event()
         self._surveyor = threading.Thread(target=self._survey, daemon=True)
         self._surveyor.start()
@@ -78,6 +83,7 @@ class OpenRun:
         found = {"end": None if ending.status == "queued" else time.time(), **asdict(ending)}
         try:
             try:
+                self._uploader.stop()
                 found |= self._collect()
             finally:  # even if Ctrl-C cuts the copying short
                 self._ended.set()
@@ -91,7 +97,9 @@ class OpenRun:
         summary = summarize(state)
         for problem in summary.problems:
             notice(f"Run {self.paths.id}: {problem}")
-        if "SLURM_JOB_ID" not in os.environ:  # a cluster node writes only its run directory
+        self._uploader.finish()
+        # A cluster node writes only its run directory, and a store in S3 is indexed as it is read.
+        if "SLURM_JOB_ID" not in os.environ and not self._job.store.url:
             from tfruns_py.index.refresh import index_run
 
             try:
@@ -130,6 +138,7 @@ class OpenRun:
         self.paths = RunPaths(known) if known else create_run_dir(store, self._record.start or 0)
         self.paths.meta.mkdir(exist_ok=True)
         self.paths.logs().mkdir(exist_ok=True)
+        self.paths.manifest.unlink(missing_ok=True)  # S3 is owed the rest of a queued run
         if self.paths.record.exists() and (earlier := load_record(self.paths)).host:
             self._record = replace(self._record, start=earlier.start)
         #: Where the script finds its source, if not in the project.
@@ -138,6 +147,8 @@ class OpenRun:
         #: The environment variables that make a process part of this run.
         self.variables = send(self._request, self.paths)
         save_record(self.paths, self._record)
+        if name := sagemaker_job():
+            Recorder(self.paths).note("properties", {"sagemaker_job": name})
         if not job.run_dir:
             remember_attempt(job, self.paths)
 

@@ -1,6 +1,7 @@
 """What other programs can tell us about where a run is: git's state, GPUs and packages."""
 
 import contextlib
+import json
 import os
 import subprocess
 from collections.abc import Mapping
@@ -31,6 +32,12 @@ def gpu_names(environment: Mapping[str, str] = os.environ) -> list[str]:
         for index, uuid, name in gpus
         if device == index or (device.startswith("GPU-") and uuid.startswith(device))
     ]
+
+
+def sagemaker_job() -> str | None:
+    with contextlib.suppress(LookupError, ValueError, TypeError):
+        return str(json.loads(os.environ["SM_TRAINING_ENV"])["job_name"])
+    return os.environ.get("TRAINING_JOB_NAME")
 
 
 def search_path(python: str) -> list[str]:

@@ -61,7 +61,7 @@ def run_again(first: Run, flags: FlagsGiven, echo: bool) -> tuple[Run, Exit]:
 
 def _job(first: Run, changes: dict[str, Any]) -> Job:
     paths = RunPaths(first.run_dir)
-    if not (first.command and paths.request.exists() and first.provenance.source):
+    if not (first.command and first.provenance.source and paths.request.exists()):
         raise TfrunsError(f"Run {first.id} has no saved command and source, so it cannot be rerun.")
 
     @cache

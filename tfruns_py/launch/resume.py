@@ -10,18 +10,25 @@ from tfruns_py.errors import listed
 from tfruns_py.index.cells import cell
 from tfruns_py.launch.job import Job
 from tfruns_py.notices import counted, notice, warn
+from tfruns_py.query.execute import ask
+from tfruns_py.query.expressions import Column
+from tfruns_py.query.query import make_query
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.request import Request, saved_request
 from tfruns_py.record.secrets import mask, mask_command
 from tfruns_py.record.values import flatten, plain
 from tfruns_py.rundir.provenance import read_provenance
 from tfruns_py.rundir.record import load_record
+from tfruns_py.rundir.remote.download import fetch_all
 from tfruns_py.rundir.store import subfolders
 
 
 def still_to_do(jobs: Sequence[Job]) -> list[Job]:
     """From the run directories, since a cluster node must not open the database."""
     store, done = jobs[0].store, defaultdict(list)
+    if store.url:
+        done_there = make_query(Column("script") == jobs[0].script, Column("completed"))
+        fetch_all(ask(store, done_there).run_dirs(), lambda name: name.endswith("/request.json"))
     for paths in (RunPaths(store.root / name) for name in sorted(subfolders(store.root))):
         with contextlib.suppress(OSError, ValueError, TypeError):
             if (record := load_record(paths)).status == "completed":

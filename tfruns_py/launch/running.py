@@ -31,7 +31,7 @@ def run_job(
     paths, space, speaks = opened.paths, opened.workspace, echo and not job.sweep
     try:
         if speaks:
-            notice(f"Run {paths.id} started in {_shown(paths.root.parent)}")
+            notice(f"Run {paths.id} started in {job.store.url or _shown(paths.root.parent)}")
         recorder = Recorder(paths)
         script = job.script_file or Path(job.project, job.script or "")
         command = [word.replace(RUN_DIR_PLACEHOLDER, str(paths.root)) for word in job.command]

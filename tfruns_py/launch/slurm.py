@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.errors import SlurmError
+from tfruns_py.errors import SlurmError, StoreError
 from tfruns_py.launch import task
 from tfruns_py.launch.batch import Batch, start_batch
 from tfruns_py.launch.job import Job
@@ -25,6 +25,7 @@ from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.request import send
 from tfruns_py.record.values import plain
 from tfruns_py.rundir.record import save_record
+from tfruns_py.rundir.remote.upload import publish
 from tfruns_py.rundir.slurm_jobs import ACTIVE, configuration, job_states, owner, slurm
 from tfruns_py.rundir.store import Store, create_run_dir
 
@@ -113,6 +114,8 @@ def _submit(
         for job, (slurm_job, paths) in zip(jobs, made.items(), strict=True):
             send(job.request, paths)
             save_record(paths, replace(job.record("queued"), job=slurm_job, job_owner=owner()))
+            with contextlib.suppress(StoreError):  # then it is owed
+                publish(paths.root)
         (batch.root / _IDS_FILE).write_text(" ".join([str(owner()), *made]))
         if "--hold" not in words:
             slurm("scontrol", "release", ",".join(arrays), timeout=_SUBMIT_SECONDS)

@@ -14,6 +14,9 @@ from tfruns_py.record.flag_arguments import in_notebook
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.rundir.files import all_files
 from tfruns_py.rundir.record import LIVE
+from tfruns_py.rundir.remote import catalog
+from tfruns_py.rundir.remote.bucket import Bucket
+from tfruns_py.rundir.remote.download import fetch_all
 from tfruns_py.rundir.state import look_at
 from tfruns_py.rundir.store import (
     Store,
@@ -57,11 +60,15 @@ def purge_runs(*, confirm: bool | None = None, runs_dir: StrPath | None = None) 
     """
     store = find_store(runs_dir)
     archive = _archive_of(store)
+    if store.url:
+        catalog.list_runs(store, archived=True)
     doomed = without_live(filter(is_run, map(archive.joinpath, sorted(subfolders(archive)))), True)
     total = sum(sum(all_files(run_dir).values()) for run_dir in doomed if not run_dir.is_symlink())
     notice(f"The archive has {counted(len(doomed), 'run')}, of {size(total)}.")
     if doomed and not (_ask() if confirm is None else confirm is True):
         return []
+    if store.url:
+        catalog.purge(Bucket(store.url), [run_dir.name for run_dir in doomed])
     bin_ = store.work / "purged"  # out of sight first, so that no run is ever seen half deleted
     try:
         for run_dir in doomed:
@@ -75,6 +82,7 @@ def purge_runs(*, confirm: bool | None = None, runs_dir: StrPath | None = None) 
 
 
 def without_live(run_dirs: Iterable[Path], takes_unknown: bool = False) -> list[Path]:
+    fetch_all(run_dirs := list(run_dirs))
     live = [status for status in LIVE if not (takes_unknown and status == "unknown")]
     states = {run_dir: state.record.status for run_dir in run_dirs if (state := look_at(run_dir))}
     if left := [f"{run_dir.name} ({s})" for run_dir, s in states.items() if s in live]:
@@ -92,6 +100,8 @@ def _move(run_dirs: Iterable[Path], to_archive: bool) -> list[str]:
         if os.path.lexists(target) and os.path.lexists(run_dir):
             warn(f"Left run {run_dir.name} alone, since {target} is there already.")
             continue
+        if store.url:
+            catalog.set_archived(Bucket(store.url), run_dir.name, to_archive)
         try:
             target.parent.mkdir(exist_ok=True)
             if run_dir.is_symlink():  # which may be relative

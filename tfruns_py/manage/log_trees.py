@@ -16,11 +16,9 @@ from tfruns_py.record.flag_files import read_flags_file
 from tfruns_py.record.values import Untyped, flatten, plain
 from tfruns_py.rundir.curve_names import SPLITS
 from tfruns_py.rundir.event_file import read_event_file
+from tfruns_py.rundir.files import is_for_dashboards
 from tfruns_py.rundir.store import is_run
 
-_FOR_A_DASHBOARD = re.compile(
-    r"tfevents|hparams\.yaml$|projector_config|\.tsv$|sprite\.png$|plugins[/\\]profile[/\\]"
-)
 # A value ends at a comma, or where an underscore, hyphen or space begins the next name.
 _ASSIGNMENT = re.compile(
     r"([A-Za-z][\w.]*)=(\[[^]]*\]|[^,=]*?)(?:[,;] *|[-_ ](?=[A-Za-z][\w.]*=)|$)"
@@ -84,7 +82,7 @@ def _dashboard_files(top: Path) -> list[Path]:
     for folder, subfolders, names in os.walk(top):
         subfolders[:] = [n for n in subfolders if n[0] != "." and not is_run(Path(folder, n))]
         files = (Path(folder, name) for name in names if name[0] != ".")
-        found += [f for f in files if _FOR_A_DASHBOARD.search(str(f.relative_to(top)))]
+        found += [f for f in files if is_for_dashboards(f.relative_to(top).as_posix())]
     return sorted(filter(Path.is_file, found))
 
 

@@ -1,10 +1,15 @@
 """Tags and notes."""
 
+from pathlib import Path
+
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.record.paths import RunPaths
+from tfruns_py.rundir.files import is_owed
 from tfruns_py.rundir.labels import Tags, as_tags, change_labels
-from tfruns_py.rundir.store import StrPath
+from tfruns_py.rundir.remote.download import fetch_all
+from tfruns_py.rundir.remote.upload import Upload
+from tfruns_py.rundir.store import StrPath, store_of
 
 
 def tag_runs(
@@ -24,11 +29,22 @@ def tag_runs(
     if not added and not removed and note is None:
         raise TfrunsError("There is nothing to change. Give a tag to add or remove, or a note.")
     found = resolve(runs, runs_dir)
+    fetch_all(found)
     for run_dir in found:
         try:
-            change_labels(RunPaths(run_dir), added, removed, None if note is None else str(note))
+            _change(run_dir, added, removed, None if note is None else str(note))
         except FileNotFoundError:
             raise StoreError(f"Run {run_dir.name} was moved while it was being tagged.") from None
         except OSError as error:
             raise StoreError(f"Cannot tag run {run_dir.name}: {error.strerror}.") from None
     return [run_dir.name for run_dir in found]
+
+
+def _change(run_dir: Path, add: list[str], remove: list[str], note: str | None) -> None:
+    file = change_labels(RunPaths(run_dir), add, remove, note)
+    if store_of(run_dir)[0].url and not is_owed(run_dir):
+        try:
+            Upload(run_dir).send({file.relative_to(run_dir).as_posix(): file})
+        except StoreError:
+            file.unlink()
+            raise

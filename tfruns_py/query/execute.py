@@ -20,6 +20,7 @@ from tfruns_py.query.query import Query, make_query
 from tfruns_py.query.run import Run, table_row, value_of
 from tfruns_py.query.sql import Compiler
 from tfruns_py.query.table import Table, in_table_order, table_of
+from tfruns_py.rundir.remote.download import fetch
 from tfruns_py.rundir.state import look_at
 from tfruns_py.rundir.store import Store, store_of
 from tfruns_py.rundir.summary import summarize
@@ -94,7 +95,9 @@ def count(store: Store, query: Query) -> int:
 def latest(store: Store) -> Run:
     found = ask(store, make_query(limit=1)).runs()
     if not found:
-        raise QueryError(f"There are no runs in {store.root}. Start one with `tfruns train`.")
+        raise QueryError(
+            f"There are no runs in {store.url or store.root}. Start one with `tfruns train`."
+        )
     return found[0]
 
 
@@ -130,6 +133,7 @@ def load_runs(run_dirs: Sequence[Path]) -> list[Run]:
 
 
 def read_run(run_dir: Path) -> Run:
+    fetch(run_dir)
     state = look_at(run_dir)
     if state is None:
         raise QueryError(f"{run_dir} is not a run directory.")

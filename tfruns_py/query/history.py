@@ -13,6 +13,7 @@ from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.query.table import Table, to_frame
 from tfruns_py.rundir.curve import Curve
 from tfruns_py.rundir.curves import event_files, read_curves
+from tfruns_py.rundir.remote.download import fetch
 from tfruns_py.rundir.state import look_at
 from tfruns_py.rundir.store import StrPath
 from tfruns_py.rundir.summary import read_content, result_columns
@@ -66,6 +67,7 @@ def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
 
 
 def curves_of(folder: Path) -> dict[str, Curve]:
+    fetch(folder, lambda name: "tfevents" in name)
     if state := look_at(folder):
         _, curves, problems = read_content(state)
     elif folder.is_dir():

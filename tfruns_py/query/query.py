@@ -87,4 +87,4 @@ def _count(option: str, value: Any) -> int | None:
         return None
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < 0:
         raise QueryError(f"{option} must be a whole number, 0 or more, not {value!r}.")
-    return min(operator.index(value), 2**62)
+    return min(operator.index(value), 2**31 - 1)

@@ -13,6 +13,7 @@ from tfruns_py.query.names import resolve_name
 from tfruns_py.query.parser import parse_filter
 from tfruns_py.query.query import Query, make_query
 from tfruns_py.query.run import Run
+from tfruns_py.rundir.remote.mirror import mirror_of, url_of
 from tfruns_py.rundir.store import Store, StrPath, find_store, is_run, is_url, store_of
 
 #: A `Run`, a runs table or a slice or row of one, a filter, a string, a path, or a list of these.
@@ -42,7 +43,7 @@ def resolve(
         if folder.is_file():
             raise QueryError(f"{folder} is a file. Name the folder that holds it.")
         if not log_folders and not is_run(folder):
-            raise QueryError(f"{folder} is not a run directory.")
+            raise QueryError(f"{url_of(folder) or folder} is not a run directory.")
     return list(found)
 
 
@@ -114,6 +115,8 @@ def _parts(runs: Runs, runs_dir: StrPath | None, archived: bool) -> Iterator[Any
         yield _path(runs)
     elif (rows := _rows(runs)) is not None:
         store = find_store(runs_dir)
+        if store.url:
+            all_ids(store, [], archived)  # which gives each run a folder in the mirror
         yield from (_from_row(row, store.folder(archived)) for row in rows)
     elif isinstance(runs, Iterable) and not isinstance(runs, bytes):
         for item in runs:
@@ -154,6 +157,8 @@ def _from_text(text: str, store: Store, archived: bool) -> list[Path] | list[Fil
         raise QueryError(
             "An empty string selects no run. Give an id, a name, a folder or a filter."
         )
+    if is_url(text):
+        return [_path(text)]
     if os.path.basename(text) == text and is_run(store.folder(archived) / text):
         return [store.folder(archived) / text]
     if named := ask(store, make_query(Column("name") == text, archived=archived)).run_dirs():
@@ -188,7 +193,7 @@ def _filter(text: str, store: Store, archived: bool) -> Filter:
 
 def _path(path: StrPath) -> Path:
     if is_url(path):
-        raise QueryError(f"{path} is a URL. Only folders on this machine can be read.")
+        return mirror_of(path, "logs")
     # The last part stays as it is: a link to a run, in a store, is a run of that store.
     absolute = Path(os.path.abspath(os.path.expanduser(path)))
     return absolute.parent.resolve() / absolute.name

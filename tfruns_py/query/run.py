@@ -11,6 +11,7 @@ from tfruns_py.query.names import resolve_name
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.rundir.provenance import Provenance, read_provenance
 from tfruns_py.rundir.r_format import is_r_run
+from tfruns_py.rundir.remote.download import fetch
 from tfruns_py.rundir.summary import FIXED_COLUMNS, TIME_COLUMNS, Summary
 
 
@@ -78,6 +79,7 @@ class Run:
     @property
     def output_file(self) -> Path:
         paths = RunPaths(self.run_dir)
+        fetch(self.run_dir, lambda name: name.endswith((paths.output.name, "properties/output")))
         return paths.r_properties / "output" if is_r_run(paths) else paths.output
 
     @property

@@ -48,6 +48,16 @@ class RunPaths(NamedTuple):
         return self.meta / "job.txt"
 
     @property
+    def results(self) -> Path:
+        """In S3: each curve's last, least and greatest value, so that a query needs no events."""
+        return self.meta / "results.json"
+
+    @property
+    def manifest(self) -> Path:
+        """In a mirror of S3 alone."""
+        return self.meta / "mirror"
+
+    @property
     def environment(self) -> Path:
         return self.meta / "environment.json"
 

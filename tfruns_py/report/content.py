@@ -6,7 +6,7 @@ import io
 import mimetypes
 import os
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tfruns_py.query.run import Run
@@ -24,43 +24,48 @@ _LARGEST_SIDE = 900
 
 def source_texts(run: Run) -> dict[str, str]:
     """By path, with the script first."""
-    paths = RunPaths(run.run_dir)
-    found = _in_archive(paths.r_source) if is_r_run(paths) else _in_folder(run.provenance.source)
+    paths, saved = RunPaths(run.run_dir), run.provenance.source
+    found = _in_archive(paths.r_source) if is_r_run(paths) else _in_folder(saved)
     texts = {name: content.decode(errors="replace") for name, content in found}
     return dict(sorted(texts.items(), key=lambda item: item[0] != run["script"]))
 
 
 def output_ends(run: Run) -> str:
     """The start and the end of the output, which may be far too long to read."""
-    if run.output_file.is_symlink():
+    if (path := run.output_file).is_symlink():
         return ""
-    with contextlib.suppress(OSError), run.output_file.open("rb") as file:
+    with contextlib.suppress(OSError), path.open("rb") as file:
         left_out = file.seek(0, os.SEEK_END) - _OUTPUT_HEAD - _OUTPUT_TAIL
         file.seek(0)
         if left_out <= 0:
             return file.read().decode(errors="replace")
         head = file.read(_OUTPUT_HEAD)
         file.seek(left_out, os.SEEK_CUR)
-        gap = f"\n\n[… {size(left_out)} more is in {run.output_file} …]\n\n".encode(
-            errors="replace"
-        )
+        gap = f"\n\n[… {size(left_out)} more is in {path} …]\n\n".encode(errors="replace")
         return (head + gap + file.read(_OUTPUT_TAIL)).decode(errors="replace")
     return ""
 
 
+def image_names(names: Iterable[str]) -> list[str]:
+    return [name for name in names if _kind(name).startswith("image/")][:_MOST_IMAGES]
+
+
 def images(files: Mapping[str, Path]) -> dict[str, str]:
     """As many as fit, each as a `data:` URL. A large one is scaled down."""
-    kinds = {name: mimetypes.guess_type(f"x{file.suffix}")[0] or "" for name, file in files.items()}
     room, found = _ALL_IMAGES, {}
-    for name in [name for name in files if kinds[name].startswith("image/")][:_MOST_IMAGES]:
+    for name in files:
         with contextlib.suppress(OSError, ValueError):
             is_small = files[name].stat().st_size <= _ONE_IMAGE
             content = files[name].read_bytes() if is_small else _scaled_down(files[name])
             if len(content) <= room:
                 room -= len(content)
-                kind = kinds[name] if is_small else "image/webp"
+                kind = _kind(name) if is_small else "image/webp"
                 found[name] = f"data:{kind};base64,{base64.b64encode(content).decode()}"
     return found
+
+
+def _kind(name: str) -> str:
+    return mimetypes.guess_type(f"x{Path(name).suffix}")[0] or ""
 
 
 def _scaled_down(file: Path) -> bytes:

@@ -28,6 +28,7 @@ from tfruns_py.record.flag_arguments import in_notebook
 from tfruns_py.report import charts, content
 from tfruns_py.report.comparison import compare
 from tfruns_py.report.description import environment_facts, file_sizes
+from tfruns_py.rundir.remote.download import fetch
 from tfruns_py.rundir.store import StrPath, is_url
 from tfruns_py.tables.short_names import differences
 from tfruns_py.tables.text import brief, exact, size, span, visible
@@ -62,6 +63,8 @@ def view_run(
     """
     found = run_or_latest(run, runs_dir)
     saved = found.provenance
+    if pictures := content.image_names(saved.file_sizes):
+        fetch(found.run_dir, pictures.__contains__)
     page = _render(
         "run.html",
         run=found,
@@ -74,7 +77,7 @@ def view_run(
         | environment_facts(found, saved),
         charts=charts.charts([curves_of(found.run_dir)]),
         output=content.output_ends(found),
-        images=content.images(saved.files),
+        images=content.images({name: found.run_dir / name for name in pictures}),
         source=_highlighted(content.source_texts(found)),
     )
     return _present(page, to)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfruns_py.record.paths import META, RunPaths
-from tfruns_py.rundir.files import all_files
+from tfruns_py.rundir.files import all_files, only_grows
 from tfruns_py.rundir.record import Record, load_record
+from tfruns_py.rundir.remote.download import fetch
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Provenance:
     peak_memory: int | None = None
     #: The saved code and config files, by their paths in the project.
     source: dict[str, Path] = field(default_factory=dict)
-    #: The other files in the run directory, less its logs.
+    #: The other files in the run directory, less its logs. From S3, those that have been fetched.
     files: dict[str, Path] = field(default_factory=dict)
     file_sizes: dict[str, int] = field(default_factory=dict)
     #: Each file that the run wrote and that was not kept, with the reason.
@@ -31,6 +32,7 @@ class Provenance:
 
 
 def read_provenance(paths: RunPaths) -> Provenance:
+    fetch(paths.root, lambda name: name.startswith(META) and not only_grows(name))
     record, environment = Record("unknown"), {}
     with contextlib.suppress(OSError, ValueError):
         record = load_record(paths)
@@ -46,7 +48,7 @@ def read_provenance(paths: RunPaths) -> Provenance:
         record.gpus,
         record.peak_memory,
         {paths.original_of(file): file for file in source},
-        {name: paths.root / name for name in own},
+        {name: file for name in own if (file := paths.root / name).exists()},
         own,
         record.files_left_out,
         record.unused_flags,

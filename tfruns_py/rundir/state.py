@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfruns_py.record.paths import JOURNAL, RunPaths
 from tfruns_py.rundir.curves import event_files
+from tfruns_py.rundir.files import load_manifest
 from tfruns_py.rundir.labels import label_files
 from tfruns_py.rundir.liveness import last_heard, status_now
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
@@ -28,6 +29,8 @@ class State:
     #: Whether the run is over and whole, so that nobody need look again.
     is_settled: bool
     fingerprint: str
+    #: Whether it is a mirror, with its curves' results in place of its event files.
+    has_results: bool = False
 
 
 def look_at(run_dir: Path) -> State | None:
@@ -45,20 +48,39 @@ def look_at(run_dir: Path) -> State | None:
     if record.start is None:
         record = replace(record, start=_time_in(paths.id))
 
+    manifest = load_manifest(paths)
+    has_results = bool(manifest) and paths.results.exists()
     events = event_files(run_dir)
     others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
-    stats = _stats(paths, [*events, *_journals(paths), *label_files(paths), *others])
+    stats = _stats(
+        paths,
+        [
+            *([paths.results] if has_results else events),
+            *_journals(paths),
+            *label_files(paths),
+            *others,
+        ],
+    )
     if record.sizes is None:
         changed = max((stat.st_ctime for stat in stats.values()), default=record.end or 0)
         is_whole = time.time() - changed > QUIET_SECONDS
     else:
-        short = [n for n, size in record.sizes.items() if n not in stats or stats[n].st_size < size]
+        sizes = {n: s for n, s in record.sizes.items() if not (has_results and "tfevents" in n)}
+        short = [n for n, size in sizes.items() if n not in stats or stats[n].st_size < size]
         problems += [f"{name} is missing, or shorter than the run left it." for name in short]
         is_whole = not short
     is_settled = is_whole and record.status not in LIVE
     seen = record, is_settled, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
     fingerprint = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
-    return State(paths, record, events, problems, is_settled, fingerprint)
+    return State(
+        paths,
+        record,
+        events,
+        problems,
+        is_settled,
+        f"{manifest.version} {fingerprint}" if manifest else fingerprint,
+        has_results,
+    )
 
 
 def file_sizes(paths: RunPaths) -> dict[str, int]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfruns_py.errors import StoreError
 from tfruns_py.record.paths import RunPaths
+from tfruns_py.rundir.remote.mirror import mirror_of, url_of
 
 StrPath = str | os.PathLike[str]
 
@@ -20,6 +21,11 @@ _ID_LETTERS = "abcdefghijkmnpqrstuvwxyz23456789"  # none that is easily misread
 @dataclass(frozen=True)
 class Store:
     root: Path
+
+    @property
+    def url(self) -> str | None:
+        """Of a store in S3, for which `root` is the mirror."""
+        return url_of(self.root)
 
     @property
     def database(self) -> Path:
@@ -48,7 +54,7 @@ def find_store(runs_dir: StrPath | None = None) -> Store:
         )
         given = "runs" if from_r else "tfruns"
     if is_url(given):
-        raise StoreError(f"{given} is a URL. A store must be a folder on this machine.")
+        return Store(mirror_of(given, "store"))
     root = Path(given).expanduser().resolve()
     if root.is_file():
         raise StoreError(f"{root} is a file. Name a folder with runs_dir= or TFRUNS_DIR.")

@@ -1,9 +1,12 @@
 """A run read in full, and boiled down to its row of the runs table."""
 
+import json
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from tfruns_py.record.atomic import replacing
 from tfruns_py.rundir.curve import Curve, as_meant
 from tfruns_py.rundir.curves import read_curves
 from tfruns_py.rundir.journal import Journal, read_journal
@@ -65,18 +68,40 @@ def result_columns(curve_name: str) -> list[str]:
     return [f"metric_{curve_name}", *([f"eval_{final[1]}"] if final else [])]
 
 
+def save_results(state: State) -> None:
+    """Only if they have changed, or they would be uploaded again."""
+    _, curves, _ = read_content(state)
+    text = json.dumps(_outlines(curves))
+    if not state.paths.results.exists() or state.paths.results.read_text() != text:
+        with replacing(state.paths.results) as draft:
+            draft.write_text(text)
+
+
+def _outlines(curves: dict[str, Curve]) -> dict[str, list[float]]:
+    """Each curve's last, least and greatest value, and the time of its last."""
+    return {name: [*curve.last_min_max(), curve.times[-1]] for name, curve in curves.items()}
+
+
 def summarize(state: State) -> Summary:
     record = state.record
-    journal, curves, problems = read_content(state)
-    results: dict[str, tuple[float, ...]] = {}
-    for name, curve in curves.items():
-        results |= dict.fromkeys(result_columns(name), curve.last_min_max())
+    journal, curves, problems = read_content(
+        replace(state, event_files=[]) if state.has_results else state
+    )
+    outlines = _outlines(curves)
+    if state.has_results:
+        try:
+            outlines |= json.loads(state.paths.results.read_bytes())
+        except (OSError, ValueError, TypeError) as error:
+            problems.append(f"{state.paths.results.name} cannot be read: {error}.")
+    results: dict[str, Sequence[float]] = {}
+    for name, outline in outlines.items():
+        results |= dict.fromkeys(result_columns(name), outline[:3])
     for name, value in journal.evaluation.items():
         results[f"eval_{name}"] = (as_meant(value),) * 3
 
     start, end = record.start, record.end
     if end and record.exit_code is None and record.status == "killed":
-        end = max([end, *(curve.times[-1] for curve in curves.values())])
+        end = max([end, *(outline[3] for outline in outlines.values())])
     tags, note = read_labels(state.paths, record.tags)
     fixed = {
         "id": state.paths.id,

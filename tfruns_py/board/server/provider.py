@@ -18,6 +18,7 @@ from tfruns_py.board.server.legend import folder_choices
 from tfruns_py.board.server.stage import Stage
 from tfruns_py.query.spelling import spell
 from tfruns_py.rundir.curve import Curve
+from tfruns_py.rundir.remote.mirror import url_of
 
 ByRunAndTag = dict[str, dict[str, Any]]
 
@@ -38,7 +39,9 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         selection = self._stage.scene.selection
         query = selection.query and spell(selection.query.where)
         places = selection.log_folders or [selection.store.root]
-        return provider.ExperimentMetadata(data_location=query or ", ".join(map(str, places)))
+        return provider.ExperimentMetadata(
+            data_location=query or ", ".join(url_of(p) or str(p) for p in places)
+        )
 
     def list_runs(self, ctx: Any = None, **_: Any) -> list[Any]:
         made = [e for e in self._stage.scene.entries.values() if e.curves]

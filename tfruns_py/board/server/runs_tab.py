@@ -51,6 +51,7 @@ class RunsTab(base_plugin.TBPlugin):  # type: ignore[misc]
 
     def _state(self, request: Request) -> Any:
         """`version` changes whenever the dashboards have something new to fetch."""
+        self._stage.pace.note_viewer()
         scene = self._stage.scene
         query = scene.selection.query or make_query()
         is_growing = any(entry.status in (None, *LIVE) for entry in scene.entries.values())

@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import re
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +14,7 @@ from tensorboard import main_lib, program
 from tensorboard.plugins.base_plugin import FlagsError
 
 from tfruns_py.board.orders import DEFAULT_PORT, Orders
+from tfruns_py.board.reach import is_loopback
 from tfruns_py.board.server.assets import front_page, with_assets
 from tfruns_py.board.server.guard import guarded
 from tfruns_py.board.server.plugins import plugin_loaders
@@ -33,6 +36,8 @@ def serve(orders: Orders, scratch: Path, tell: Callable[[str], None]) -> str:
         try:
             return program.WerkzeugServer(app, flags)
         except (program.TensorBoardPortInUseError, SystemExit):  # werkzeug exits if it loses a race
+            if orders.is_permanent:
+                raise BoardError(f"Port {flags.port} is taken.") from None
             flags.port = 0
             return program.WerkzeugServer(app, flags)
 
@@ -49,17 +54,19 @@ def serve(orders: Orders, scratch: Path, tell: Callable[[str], None]) -> str:
     deadline = time.monotonic() + _FIRST_LOAD_SECONDS  # large runs may still be loading after this
     while not provider.has_every_run() and time.monotonic() < deadline:
         time.sleep(0.02)
-    return url
+    return re.sub(r"//(0\.0\.0\.0|\[::\]):", f"//{socket.gethostname()}:", url)
 
 
 def _configure(board: Any, orders: Orders, logdir: Path) -> None:
     ours = {
         "logdir": str(logdir),
-        "host": "localhost",
+        "host": orders.host,
         "port": DEFAULT_PORT if orders.port is None else orders.port,
         "path_prefix": orders.path_prefix,
     }
     given = [f"--{name}={value}" for name, value in ours.items()]
+    if orders.token and is_loopback(orders.host):
+        given.append("--load_fast=false")  # whose own port would be open to the machine's users
     try:
         with contextlib.redirect_stderr(io.StringIO()) as usage:
             board.configure(["", *given, *_DEFAULTS, *map(str, orders.args)])

@@ -1,5 +1,6 @@
 """What is on the board now, kept in step with the store."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,17 +11,19 @@ from tfruns_py.board.selection import Selection
 from tfruns_py.board.server.averages import METHOD, mean_entry
 from tfruns_py.board.server.entries import Entry, folder_labels, run_entry
 from tfruns_py.board.server.legend import Names
+from tfruns_py.board.server.pace import TICK_SECONDS, Pace
 from tfruns_py.board.server.view import Contents, View, survey
-from tfruns_py.errors import ColumnError, TfrunsError, listed
+from tfruns_py.errors import ColumnError, listed
 from tfruns_py.notices import counted
 from tfruns_py.query.execute import all_ids, ask, load_runs
 from tfruns_py.query.run import Run
+from tfruns_py.rundir.files import is_for_dashboards
 from tfruns_py.rundir.record import LIVE
+from tfruns_py.rundir.remote.download import fetch_all
+from tfruns_py.rundir.remote.mirror import url_of
 from tfruns_py.rundir.store import is_run
 from tfruns_py.tables.groups import group_runs
 from tfruns_py.tables.short_names import differences, short_ids
-
-_FOLLOW_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Stage:
         self.view = view
         #: Why the scene is not up to date.
         self.fault: str | None = None
+        self.pace = Pace()
         self._tell = tell
         self._keys = Names()  # for the board's life: TensorBoard stays stale on a name used again
         self._means: dict[tuple[str, tuple[Run, ...]], Entry] = {}
@@ -58,14 +62,24 @@ class Stage:
     def follow(self) -> None:
         while True:
             self.view.gather_profiles()
-            time.sleep(_FOLLOW_SECONDS)
+            time.sleep(TICK_SECONDS)
+            if self.scene.selection.is_remote and not self.pace.is_due():
+                continue
+            before = self._mark()
             try:
                 with self._changing:
                     self.scene, self.fault = self._next(self.scene), None
-            except (TfrunsError, OSError) as error:
+            except Exception as error:  # noqa: BLE001 - a board that stopped following would lie
                 if self.fault is None:
                     self._tell(f"The board cannot be brought up to date for now. {error}")
                 self.fault = str(error)
+            self.pace.note_look(found_news=self._mark() != before)
+
+    def _mark(self) -> object:
+        """What changes when there is news."""
+        files = (file for found in self.view.contents.values() for file in found.events)
+        sizes = [os.path.exists(file) and os.path.getsize(file) for file in files]
+        return sizes, [(run.id, run.status) for run in self.scene.runs]
 
     def _next(self, last: Scene) -> Scene:
         selection = last.selection
@@ -88,7 +102,11 @@ class Stage:
         known = {found.folder: found for found in self.view.contents.values()}
         same = {run.run_dir for run in runs if repr(ended.get(run)) == repr(run.to_dict())}
         folders = [*(run.run_dir for run in runs), *last.selection.log_folders]
-        return {f: known[f] if f in same and f in known else survey(f) for f in folders}
+        fresh = [folder for folder in folders if folder not in same or folder not in known]
+        fetch_all(fresh, is_for_dashboards)
+        return {folder: known[folder] for folder in same & known.keys()} | {
+            f: survey(f) for f in fresh
+        }
 
     def _entries(
         self, last: Scene, runs: Sequence[Run], contents: Mapping[Path, Contents]
@@ -139,6 +157,9 @@ def _headline(scene: Scene) -> str:
         used = sum(int(entry.results["count"]) for entry in scene.entries.values())
         shown = [f"{counted(len(scene.entries), 'mean')} of {counted(used, 'run')}"]
     elif selection.log_folders:
-        shown = [*shown[: len(scene.runs)], listed(map(str, selection.log_folders), 3)]
+        shown = [
+            *shown[: len(scene.runs)],
+            listed((url_of(f) or str(f) for f in selection.log_folders), 3),
+        ]
     following = ", and following the store" if selection.query else ""
     return f"Showing {' and '.join(shown)}{following}."

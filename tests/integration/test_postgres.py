@@ -1,0 +1,84 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, TFRUNS, board_data, command, ids, make_run, script, wait_for
+from tfruns_py import StoreError, col, copy_run, ls_runs, run_info, tensorboard, train
+
+
+@pytest.fixture(autouse=True)
+def database(postgres, project, monkeypatch):
+    monkeypatch.setenv("TFRUNS_DATABASE_URL", url := postgres.new_database())
+    return url
+
+
+@pytest.mark.timeout(600)
+def test_the_query_tests_pass(database):
+    environment = os.environ | {"TEST_DATABASE_URL": database}
+    words = ["-m", "pytest", "-q", "tests/query", "tests/rundir/test_r_format.py"]
+    result = command(sys.executable, *words, cwd=ROOT, env=environment, timeout=600)
+    assert result.returncode == 0, result.stdout[-5000:]
+
+
+def test_two_stores_never_mix_and_no_file_holds_the_password():
+    ours, theirs = train(script("print('hello')")), make_run({"a": 1}, runs_dir="other")
+    assert (ids(ls_runs()), ids(ls_runs(runs_dir="other"))) == ([ours.id], [theirs.name])
+    assert "flag_a" not in ls_runs("completed", limit=0)
+    files = [file for file in Path().rglob("*") if file.is_file()]
+    assert [f for f in files if b"hunter2" in f.read_bytes() or f.suffix == ".db"] == []
+
+
+def test_nul_and_long_texts():
+    texts = ["a\0b", "a\x01", "a", os.urandom(20_000).hex()]
+    for text in texts:
+        make_run({"text": text, "na\0me": 1})
+    assert list(ls_runs(order="text asc").flag_text) == sorted(texts)
+    assert [list(ls_runs(col("text") == text).flag_text) for text in texts] == [[t] for t in texts]
+
+
+def test_many_processes_open_a_new_database_at_once(spawn):
+    make_run()
+    assert [process.wait() for process in [spawn(*TFRUNS, "ls") for _ in range(8)]] == [0] * 8
+
+
+def test_with_a_shared_index_a_new_machine_fetches_no_records(bucket, machine, monkeypatch):
+    copy_run(make_run({"a": 1}, {"loss": [2]}), bucket)
+    monkeypatch.setenv("TFRUNS_DIR", bucket)
+    ls_runs()
+    machine("new")
+    table = ls_runs("loss == 2")
+    assert (list(table.flag_a), list(Path(table.run_dir[0]).rglob("*.json"))) == ([1], [])
+    assert run_info(table).provenance.files == {}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:hunter2@127.0.0.1:1/x",
+        "postgresql://me:a@hunter2@127.0.0.1:1/x",
+        "postgres://127.0.0.1:1/x?password=hunter2",
+        "mysql://me:hunter2@127.0.0.1:1/x",
+        "hunter2",
+    ],
+)
+def test_no_message_has_the_password(url, monkeypatch):
+    monkeypatch.setenv("TFRUNS_DATABASE_URL", url)
+    assert train(script("")).status == "completed"
+    with pytest.raises(StoreError, match="TFRUNS_DATABASE_URL") as caught:
+        ls_runs()
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_board_outlives_an_outage(postgres):
+    make_run(curves={"loss": [1]})
+    with tensorboard("completed") as board:
+        postgres.stop()
+        try:
+            wait_for(lambda: "PostgreSQL" in str(board_data(board.url, "plugin/runs/state")))
+            assert len(board_data(board.url, "runs")) == 1
+            make_run(curves={"loss": [2]})
+        finally:
+            postgres.start()
+        wait_for(lambda: len(board_data(board.url, "runs")) == 2)

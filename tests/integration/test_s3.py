@@ -1,0 +1,220 @@
+"""A store in S3, on a real MinIO."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import s3fs
+
+from tests.boards import curve, shown, status
+from tests.support import (
+    DATA,
+    TFRUNS,
+    board_data,
+    ids,
+    make_run,
+    script,
+    tfruns,
+    wait_for,
+    wait_for_text,
+)
+from tfruns_py import (
+    StoreError,
+    clean_runs,
+    compare_runs,
+    copy_run,
+    copy_run_files,
+    history,
+    latest_run,
+    log_metrics,
+    ls_runs,
+    purge_runs,
+    rerun,
+    restore_runs,
+    run_info,
+    start_run,
+    tag_runs,
+    tensorboard,
+    train,
+    tune,
+    view_run,
+)
+from tfruns_py.rundir.remote.bucket import Bucket, in_parallel
+
+QUICK = """
+    from tfruns_py import flags, log_eval, log_metrics
+    F = flags(x=1)
+    print("trained")
+    log_metrics(loss=F.x), log_metrics(loss=F.x + 1), log_eval(acc=F.x / 4)
+    open("model.pt", "w").write("weights")
+"""
+WAITS = """
+    import os, time
+    from tfruns_py import log_metrics
+    log_metrics(loss=2)
+    open("model.pt", "w").write("weights")
+    while not os.path.exists("go"):
+        time.sleep(0.05)
+    log_metrics(loss=1)
+"""
+
+
+@pytest.fixture(autouse=True)
+def store(bucket, monkeypatch):
+    monkeypatch.setenv("TFRUNS_DIR", f"{bucket}/project")
+    return f"{bucket}/project"
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """The operation and key of each request that this process makes from now on."""
+    made, send = [], s3fs.S3FileSystem._call_s3
+
+    async def counted(self, method, *args, **options):
+        made.append((method, options.get("Key")))
+        return await send(self, method, *args, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counted)
+    monkeypatch.setattr(s3fs.S3FileSystem, "call_s3", s3fs.core.sync_wrapper(counted))
+    return made
+
+
+def test_two_machines_train_while_a_third_queries_and_watches(machine, spawn, monkeypatch):
+    monkeypatch.setenv("SM_TRAINING_ENV", '{"job_name": "job-7"}')
+    script(WAITS)
+    writers = [machine(name) or spawn(*TFRUNS, "train", "--name", name) for name in "ab"]
+    machine("c")
+    with tensorboard("loss < 9") as board:
+        wait_for(lambda: list(ls_runs().get("metric_loss", [])) == [2, 2], seconds=30)
+        assert (set(ls_runs().status), set(ls_runs().prop_sagemaker_job)) == (
+            {"running"},
+            {"job-7"},
+        )
+        Path("go").touch()
+        assert [writer.wait() for writer in writers] == [0, 0]
+        assert ls_runs(order="name asc")[["name", "status", "metric_loss"]].values.tolist() == [
+            [name, "completed", 1] for name in "ab"
+        ]
+        wait_for(lambda: [curve(board, name) for name in shown(board)] == [[2, 1]] * 2)
+    assert sorted(os.listdir()) == ["go", "model.pt", "train.py"]
+
+
+def test_records_come_first_and_the_rest_on_demand(machine, requests, store):
+    first = tune(script(QUICK), {"x": [1, 2]}).id[0]
+    machine("other")
+    del requests[:]
+    assert list(ls_runs("min(loss) == 1").eval_acc) == [0.25]
+    assert not [key for _, key in requests if key and "/tfruns.d/" not in key]
+
+    run = run_info(first)
+    assert (list(history(run).value), run.output) == ([1, 2], "trained\n")
+    assert all(text in view_run(run, to="a.html").html for text in ("model.pt", "log_eval"))
+    assert "+0.25 better" in compare_runs(to="b.html").html
+    assert not (run.run_dir / "model.pt").exists()
+    assert (copy_run_files(run, "out")[0] / "model.pt").read_text() == "weights"
+    assert list(tune("train.py", {"x": [1, 2, 3]}, resume=True).flag_x) == [3]
+    assert rerun(run).evaluation == run.evaluation
+
+
+def test_tags_clean_purge_and_copies_reach_every_machine(machine, minio, bucket, store):
+    made = [make_run({"n": n}, {"loss": [n]}, runs_dir="local") for n in range(2)]
+    copy_run(made, store)
+    machine("other")
+    with pytest.raises(StoreError, match="is there already"):
+        copy_run(made[0], store)
+    tag_runs("n == 1", add="best", note="keep")
+    clean_runs(ls_runs())
+    machine("cache")
+    assert (len(ls_runs()), restore_runs("'best' in tags")) == (0, [made[1].name])
+    machine("third")
+    assert purge_runs(confirm=True) == [made[0].name]
+    assert not [key for key in minio.keys(bucket) if made[0].name in key]
+    machine("other")
+    assert (ids(ls_runs()), len(ls_runs(archived=True))) == ([made[1].name], 0)
+    back = run_info(copy_run(latest_run(), "back")[0])
+    assert (back["note"], back.problems, list(history(back).value)) == ("keep", [], [1])
+
+
+def test_over_a_thousand_runs_and_an_unchanged_store_costs_no_request_for_each(store, requests):
+    record = (make_run(runs_dir="local") / "tfruns.d" / "run.json").read_bytes()
+    record = record.replace(b'"sizes"', b'"sizes": {}, "x"')
+    names = [f"2026-01-01T00-00-00Z-{n:04}" for n in range(1010)]
+    in_parallel(lambda name: Bucket(store).write(f"{name}/tfruns.d/run.json", record), names)
+    assert sorted(ls_runs().id) == names
+    del requests[:]
+    assert len(ls_runs("completed")) == 1010
+    assert [method for method, _ in requests] == ["list_objects_v2"] * 3
+
+
+def test_runs_that_another_tool_copied_in_are_found(minio, store):
+    for file in filter(Path.is_file, (DATA / "r_tfruns" / "runs").rglob("*")):
+        minio.put(f"{store}/{file.relative_to(DATA / 'r_tfruns' / 'runs')}", file.read_bytes())
+    minio.put(f"{store}/logs/other.txt", b"")
+    theirs = ls_runs(runs_dir=shutil.copytree(DATA / "r_tfruns" / "runs", "runs"))
+    assert ls_runs().drop(columns="run_dir").equals(theirs.drop(columns="run_dir"))
+
+
+def test_an_outage_stops_neither_training_nor_a_board(minio, machine, spawn, project):
+    with tensorboard(latest_n=5) as board:
+        machine("writer")
+        writer = spawn(*TFRUNS, "train", script(WAITS), stderr=subprocess.PIPE, text=True)
+        wait_for_text("model.pt")
+        minio.stop()
+        try:
+            Path("go").touch()
+            assert "is uploaded when this machine next uses the store" in writer.communicate()[1]
+            assert writer.returncode == 0
+            wait_for(lambda: "Cannot use s3:" in str(board_data(board.url, "plugin/runs/state")))
+            assert status(f"{board.url}health") == 200
+        finally:
+            minio.start()
+        assert "Uploaded what was owed of 1 run" in tfruns("ls").stderr
+        wait_for(lambda: [curve(board, name) for name in shown(board)] == [[2, 1]])
+
+
+def test_a_lost_machine_costs_under_half_a_minute(machine, minio, bucket, spawn):
+    machine("lost")
+    writer = spawn(*TFRUNS, "train", script(WAITS))
+    wait_for_text("model.pt")
+    wait_for(lambda: any(key.endswith("/model.pt") for key in minio.keys(bucket)), seconds=30)
+    machine("other")
+    wait_for(lambda: latest_run().metrics, seconds=5)
+    family = psutil.Process(writer.pid).children()
+    os.killpg(writer.pid, signal.SIGKILL)
+    psutil.wait_procs(family, 1), writer.wait()
+    assert (latest_run().status, latest_run().metrics) == ("killed", {"loss": 2})
+    assert (copy_run_files(latest_run(), "out")[0] / "model.pt").read_text() == "weights"
+
+
+def test_a_large_event_file_is_added_to(requests, machine, monkeypatch):
+    monkeypatch.setattr("tfruns_py.launch.uploader.INTERVAL_SECONDS", 0.2)
+    with start_run() as run:
+        while not any(method == "upload_part_copy" for method, _ in requests):
+            log_metrics({"x" * 100_000: 1})
+            time.sleep(0.005)
+        count = len(history(run))
+        machine("other")
+        wait_for(lambda: len(history(run.id)) == count)
+        assert run_info(run.id).problems == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("AWS_SECRET_ACCESS_KEY", "wrong", "Check your AWS credentials"),
+        ("TFRUNS_DIR", "s3://no-such-bucket/x", "bucket does not exist"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:1", "Could not connect"),
+    ],
+)
+def test_a_store_that_cannot_be_reached_is_one_quick_message(variable, value, message, monkeypatch):
+    monkeypatch.setenv(variable, value)
+    for words in (["ls"], ["tensorboard", os.environ["TFRUNS_DIR"]]):
+        result = tfruns(*words, timeout=20)
+        assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr
+        assert message in result.stderr
+    assert train(script(QUICK))["eval_acc"] == 0.25
