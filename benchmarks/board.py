@@ -1,10 +1,10 @@
-"""Time a board on 20 of 10,000 runs against stock TensorBoard: python benchmarks/board.py"""
+"""Time a board against stock TensorBoard: python -m benchmarks.board [s3]"""
 
 import compileall
 import contextlib
 import json
+import os
 import shutil
-import socket
 import statistics
 import subprocess
 import sys
@@ -13,10 +13,11 @@ import time
 import urllib.request
 from pathlib import Path
 
-from stores import fill
-
 import tfruns_py
-from tfruns_py import reindex, tensorboard
+from benchmarks.stores import fill
+from tests.services.servers import KEY, SECRET, Minio
+from tests.support import free_port
+from tfruns_py import copy_run, reindex, tensorboard
 from tfruns_py.rundir.store import Store
 
 OURS = [sys.executable, "-m", "tfruns_py", "tensorboard", "--no-browser"]
@@ -26,10 +27,16 @@ direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def seconds_to_curves(command: list, runs: int = 20) -> float:
     """From the start of the process until every run's last curve is listed, and the page loads."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     start = time.perf_counter()
-    with subprocess.Popen([*command, f"--port={port}"], stderr=subprocess.DEVNULL) as server:
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        subprocess.Popen(
+            [*command, f"--port={port}"],
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"XDG_CACHE_HOME": cache},
+        ) as server,
+    ):
         while server.poll() is None:
             with contextlib.suppress(OSError):
                 tags = json.load(direct.open(f"http://localhost:{port}/data/plugin/scalars/tags"))
@@ -48,8 +55,26 @@ def compare(ours: list, stock: list, repeats: int) -> None:
     print(f"Ours {us:.2f} s, stock TensorBoard {them:.2f} s: {us / them:.2f} times as long")
 
 
-def main() -> None:
-    compileall.compile_dir(tfruns_py.__path__[0], quiet=1)  # as pip does on an install
+def in_s3() -> None:
+    """20 runs in a MinIO on loopback, with nothing in the mirror yet."""
+    with tempfile.TemporaryDirectory() as folder, Minio(Path(folder, "minio")) as server:
+        os.environ.update(
+            AWS_ACCESS_KEY_ID=KEY,
+            AWS_SECRET_ACCESS_KEY=SECRET,
+            AWS_DEFAULT_REGION="us-east-1",
+            AWS_EC2_METADATA_DISABLED="true",
+            AWS_ENDPOINT_URL=server.endpoint,
+            S3_ENDPOINT=server.endpoint,
+            XDG_CACHE_HOME=folder,
+        )
+        url = f"{server.new_bucket()}/runs"
+        copy_run(fill(Store(Path(folder, "store")), 20, steps=1000), url)
+        for ours in ([*OURS, url], [*OURS, "--latest", "20", "--runs-dir", url]):
+            compare(ours, [*STOCK, "--logdir", url], repeats=3)
+
+
+def on_disk() -> None:
+    """20 of 10,000 runs."""
     with tempfile.TemporaryDirectory() as folder:
         store, plain = Store(Path(folder, "store")), Path(folder, "plain")
         fill(store, 9_980)
@@ -67,4 +92,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    compileall.compile_dir(tfruns_py.__path__[0], quiet=1)  # as pip does on an install
+    in_s3() if sys.argv[1:] == ["s3"] else on_disk()

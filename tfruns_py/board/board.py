@@ -24,7 +24,7 @@ from tfruns_py.record.request import RUN_DIR_VARIABLE
 if TYPE_CHECKING:
     from tfruns_py.board.orders import Orders
 
-_START_SECONDS = 300
+_START_SECONDS = 900
 
 
 class Board:

@@ -1,12 +1,13 @@
 """An index in PostgreSQL, which a team shares. Its tables are in a schema of their own."""
 
+import atexit
 import contextlib
 import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from sqlalchemy import Connection, Engine, NullPool, create_engine, make_url
+from sqlalchemy import Connection, Engine, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from tfruns_py.errors import StoreError
@@ -23,7 +24,7 @@ def database_url() -> str | None:
 
 @contextlib.contextmanager
 def connect(url: str, patience: float) -> Iterator[Connection]:
-    engine = _engine(url)
+    engine = _engine(url, os.getpid())
     try:
         with engine.connect() as connection:
             with connection.begin():
@@ -56,8 +57,8 @@ def create_schema(connection: Connection) -> None:
 
 
 @lru_cache(maxsize=4)
-def _engine(text: str) -> Engine:
-    """No message quotes the URL, since a password that is not escaped can be any part of it."""
+def _engine(text: str, pid: int) -> Engine:
+    """One for each process. No message quotes the URL: an unescaped password can be any part."""
     try:
         url = make_url(text)
         is_sound = re.match(r"postgres(ql)?\b", url.drivername) and text.count("@") <= 1
@@ -70,4 +71,8 @@ def _engine(text: str) -> Engine:
         )
     require("psycopg", "postgres", URL_VARIABLE, StoreError, package="'psycopg[binary]'")
     url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "5", **url.query})
-    return create_engine(url, poolclass=NullPool)
+    # Statements are not prepared, since the best plan depends on which column is asked about.
+    options = {"pool_size": 1, "pool_pre_ping": True, "connect_args": {"prepare_threshold": None}}
+    engine = create_engine(url, **options)
+    atexit.register(lambda: engine.dispose(close=os.getpid() == pid))
+    return engine

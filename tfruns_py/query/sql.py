@@ -5,6 +5,7 @@ to the cell, so a run with no such cell matches neither a condition nor its oppo
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -114,9 +115,8 @@ class Compiler:
                     return self.having(column, false())
                 return self.having(column, _compared(cells, sign, literal), negated)
             case ex.IsIn(column, values):
-                literals = [tuple(self.literal(column, value)) for value in values]
-                among = tuple_(cells.c.kind, cells.c.number, cells.c.text).in_(literals)
-                return self.having(column, among, negated)
+                literals = [self.literal(column, value) for value in values]
+                return self.having(column, _among(literals), negated)
             case ex.Contains(column, item):
                 return self.having(column, self.containing(column, cell(item)), negated)
         raise QueryError(f"{node!r} is not a filter.")
@@ -210,3 +210,19 @@ def _compared(table: FromClause, sign: str, other: Sequence[Any]) -> Condition:
     holds = _OPERATORS[sign](tuple_(table.c.number, table.c.text), tuple_(*value))
     is_ordered = true() if sign == "==" else table.c.kind != LIST
     return and_(table.c.kind == kind, is_ordered, holds)
+
+
+def _among(literals: Sequence[Cell]) -> Condition:
+    """As lists of numbers and of texts, since PostgreSQL cannot take a long list of tuples."""
+    numbers, texts = defaultdict(list), defaultdict(list)
+    for kind, number, text in literals:
+        if text:
+            texts[kind, number].append(text)
+        else:
+            numbers[kind].append(number)
+    part = cells.c
+    return or_(
+        false(),
+        *((part.kind == k) & (part.text == "") & part.number.in_(v) for k, v in numbers.items()),
+        *((part.kind == k) & (part.number == n) & part.text.in_(v) for (k, n), v in texts.items()),
+    )

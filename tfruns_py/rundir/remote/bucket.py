@@ -62,7 +62,8 @@ class Bucket:
             file.open("r+b") as copy,
         ):
             for start in range(copy.seek(0, os.SEEK_END), size, _CHUNK_BYTES):
-                copy.write(s3.cat_file(self._path(name), start, min(size, start + _CHUNK_BYTES)))
+                end = min(size, start + _CHUNK_BYTES)
+                copy.write(s3.cat_file(self._path(name), start=start, end=end))
 
     def upload(self, file: Path, name: str, known_size: int = 0) -> None:
         """`known_size` is how much of a file that only grows is there already."""
