@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint integration oldest
+.PHONY: demo test lint integration oldest bench faults
 
 demo: .venv-demo/ready
 	mkdir -p demo && cd demo && ../.venv-demo/bin/python ../examples/demo.py
@@ -19,6 +19,12 @@ integration: .venv-integration/ready
 
 oldest: .venv-oldest/ready
 	.venv-oldest/bin/pytest -n auto tests/board tests/integration/test_board_in_browser.py
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.peers
+
+faults: .venv-test/ready
+	TEST_CAMPAIGN=long .venv-test/bin/pytest tests/faults --timeout 3600 --capture no
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv-%/ready: pyproject.toml

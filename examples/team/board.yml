@@ -84,7 +84,7 @@ Resources:
   BoardGroup:
     Type: AWS::EC2::SecurityGroup
     Properties:
-      GroupDescription: The board's port from the load balancer alone
+      GroupDescription: Port 6006 from the load balancer alone
       VpcId: !Ref Vpc
       SecurityGroupIngress:
         - { IpProtocol: tcp, FromPort: 6006, ToPort: 6006, SourceSecurityGroupId: !Ref BalancerGroup }

@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("fingerprint", sa.Text, nullable=False),
         sa.Column("row", sa.Text, nullable=False),
         sa.Column("details", sa.Text, nullable=False),
+        sa.Column("scans", sa.Text),
         sa.UniqueConstraint("folder", "id", name="runs_by_id"),
     )
     op.create_index("runs_by_start", "runs", ["folder", "start", "id"])

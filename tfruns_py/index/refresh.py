@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 from tfruns_py.index.database import transaction, with_index
 from tfruns_py.index.location import database_path, folder_name
 from tfruns_py.index.postgres import database_url
-from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs
+from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs, saved_scans
 from tfruns_py.index.schema import folders, runs
 from tfruns_py.notices import notice, warn
 from tfruns_py.progress_bar import with_progress
@@ -175,16 +175,24 @@ def _look_again(
         changed = [
             s for s in states.values() if s and (reread or s.fingerprint != known.get(s.paths.id))
         ]
-        _write(connection, folder, changed, gone & known.keys(), known)
+        _write(connection, folder, changed, gone & known.keys(), known, reread)
     return others
 
 
 def _write(
-    connection: Connection, folder: int, changed: list[State], gone: set[str], known: dict[str, str]
+    connection: Connection,
+    folder: int,
+    changed: list[State],
+    gone: set[str],
+    known: dict[str, str],
+    reread: bool,
 ) -> None:
     if not changed and not gone:
         return
-    summaries = [summarize(state) for state in changed]  # slow, so done before taking the lock
+    with transaction(connection):
+        scans = saved_scans(connection, folder, [] if reread else [s.paths.id for s in changed])
+    # This is slow, and so is done before taking the lock.
+    summaries = [summarize(state, scans.setdefault(state.paths.id, {})) for state in changed]
     with transaction(connection, write=True):
         stored = _fingerprints(connection, folder, runs.c.id.in_([s.paths.id for s in changed]))
         read = []
@@ -196,7 +204,7 @@ def _write(
             )
             read.append((replace(state, is_settled=False) if is_disputed else state, summary))
         drop_runs(connection, folder, gone)
-        put_runs(connection, folder, read)
+        put_runs(connection, folder, read, scans)
         # Until this refresh ends, its rows may be older than another process's stamp.
         connection.execute(update(folders).filter_by(pk=folder).values(stamp=None))
     for state, summary in read:

@@ -1,7 +1,7 @@
 """Writing and removing runs' rows. The caller holds a write transaction."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select
@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, selec
 from tfruns_py.index.cells import cells_of
 from tfruns_py.index.database import is_sqlite
 from tfruns_py.index.schema import cells, fields, folders, runs
+from tfruns_py.rundir.outlines import Scans, dump_scans, load_scans
 from tfruns_py.rundir.state import State
 from tfruns_py.rundir.summary import Summary
 
@@ -31,11 +32,21 @@ def field_keys(connection: Connection, folder: int) -> dict[tuple[str, str], int
     return {(json.loads(field.name), field.part): field.pk for field in found}
 
 
-def put_runs(connection: Connection, folder: int, read: Sequence[tuple[State, Summary]]) -> None:
+def saved_scans(connection: Connection, folder: int, ids: Collection[str]) -> dict[str, Scans]:
+    found = select(runs.c.id, runs.c.scans).where(runs.c.folder == folder, runs.c.id.in_(ids))
+    return {run.id: load_scans(run.scans) for run in connection.execute(found)}
+
+
+def put_runs(
+    connection: Connection,
+    folder: int,
+    read: Sequence[tuple[State, Summary]],
+    scans: Mapping[str, Scans],
+) -> None:
     if not read:
         return
     drop_runs(connection, folder, [state.paths.id for state, _ in read])
-    rows = [_row(folder, state, summary) for state, summary in read]
+    rows = [_row(folder, state, summary, scans.get(state.paths.id)) for state, summary in read]
     added = connection.execute(insert(runs).returning(runs.c.id, runs.c.pk), rows)
     run_keys = {run.id: run.pk for run in added}
     found = [
@@ -71,13 +82,14 @@ def summary_from(row: dict[str, Any], details: str) -> Summary:
     return Summary(row, **json.loads(details))
 
 
-def _row(folder: int, state: State, summary: Summary) -> dict[str, Any]:
+def _row(folder: int, state: State, summary: Summary, scans: Scans | None) -> dict[str, Any]:
     return {
         "folder": folder,
         "id": state.paths.id,
         "start": summary.row.get("start", 0),
         "is_settled": state.is_settled,
         "fingerprint": state.fingerprint,
+        "scans": dump_scans(scans) if scans and not state.is_settled else None,
         "row": json.dumps(summary.row, separators=(",", ":")),
         "details": json.dumps({key: v for key, v in vars(summary).items() if key != "row"}),
     }

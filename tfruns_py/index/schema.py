@@ -46,6 +46,7 @@ runs = Table(
     Column("fingerprint", Text, nullable=False),
     Column("row", Text, nullable=False),
     Column("details", Text, nullable=False),
+    Column("scans", Text),  # how far an unfinished run's event files have been read
     UniqueConstraint("folder", "id", name="runs_by_id"),
     Index("runs_by_start", "folder", "start", "id"),
     Index("runs_by_settled", "folder", "is_settled"),

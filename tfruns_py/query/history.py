@@ -13,10 +13,12 @@ from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.query.table import Table, to_frame
 from tfruns_py.rundir.curve import Curve
 from tfruns_py.rundir.curves import event_files, read_curves
+from tfruns_py.rundir.r_format import is_r_run, read_r_run
+from tfruns_py.rundir.record import LIVE
 from tfruns_py.rundir.remote.download import fetch
 from tfruns_py.rundir.state import look_at
 from tfruns_py.rundir.store import StrPath
-from tfruns_py.rundir.summary import read_content, result_columns
+from tfruns_py.rundir.summary import result_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,18 +64,19 @@ def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
             table["time"] += [
                 datetime.fromtimestamp(t, UTC) if 0 <= t < _YEAR_9999 else None for t in curve.times
             ]
-            table["value"] += curve.readable(curve.values)
+            table["value"] += curve.readable()
     return table
 
 
 def curves_of(folder: Path) -> dict[str, Curve]:
     fetch(folder, lambda name: "tfevents" in name)
-    if state := look_at(folder):
-        _, curves, problems = read_content(state)
-    elif folder.is_dir():
-        curves, problems = read_curves(folder, event_files(folder), live=True)
-    else:
+    if not folder.is_dir():
         raise QueryError(f"There is no run or folder {folder}.")
+    state = look_at(folder)
+    live = state is None or state.record.status in LIVE
+    curves, problems = read_curves(folder, event_files(folder), live)
+    if state and is_r_run(state.paths):
+        curves |= read_r_run(state.paths)[1]
     for problem in problems:
         warn(f"Run {folder.name}: {problem}")
     return curves

@@ -35,7 +35,7 @@ class EventWriter:
         start, crc = _start_of_event(tag)
         narrow = math.copysign(math.inf, value) if abs(value) > _FLOAT32_MAX else value
         rest = _NUMBERS.pack(narrow, b"\x32\x08", value, b"\x09", time.time())
-        rest += b"\x10" + _varint(step % 2**64)
+        rest += b"\x10" + varint(step % 2**64)
         header = _header(len(start) + len(rest))
         self._file.write(header + start + rest + _checksum(_crc(rest, crc)))
 
@@ -70,10 +70,10 @@ def _header(length: int) -> bytes:
 
 
 def _field(number: int, content: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+    return bytes([number << 3 | 2]) + varint(len(content)) + content
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     digits = bytearray()
     while number > 0x7F:
         digits.append(number & 0x7F | 0x80)
@@ -87,7 +87,7 @@ def _checksum(crc: int) -> bytes:
 
 
 def _crc(data: bytes, so_far: int = 0) -> int:
-    crc, table = so_far ^ 0xFFFFFFFF, _CRC_TABLE
+    crc, table = so_far ^ 0xFFFFFFFF, CRC_TABLE
     for byte in data:
         crc = table[(crc & 0xFF) ^ byte] ^ (crc >> 8)
     return crc ^ 0xFFFFFFFF
@@ -99,4 +99,4 @@ def _crc_of_byte(crc: int) -> int:
     return crc
 
 
-_CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
+CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]

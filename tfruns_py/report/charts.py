@@ -85,7 +85,7 @@ def _chart(name: str, curves: Mapping[int, Curve], most: int) -> Chart:
         pairs = list(zip(x(own_steps).tolist(), y(scale(own_values)).tolist(), strict=True))
         words = " ".join("M" if math.isnan(b) else f"{a:g},{b:g}" for a, b in pairs)
         path = "".join(f"M{piece.strip()}" for piece in words.split("M") if piece.strip())
-        last, least, greatest = (brief(value, 4) for value in curves[run].last_min_max())
+        last, least, greatest = (brief(value, 4) for value in curves[run].outline().last_min_max())
         lines.append(Line(run, path, pairs[-1], last, f"min {least}, max {greatest}"))
     x_ticks, y_ticks = _ticks(*x_range, least_gap=1), _ticks(*y_range, least_gap=is_log)
     x_labels = [f"{t / 1000:g}k" if x_ticks[-1] >= 10_000 and t else f"{t:g}" for t in x_ticks]

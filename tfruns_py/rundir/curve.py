@@ -2,9 +2,11 @@
 
 import math
 from array import array
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
+
+_TAIL = 32
 
 
 @dataclass
@@ -22,8 +24,15 @@ class Curve:
         self.times.append(time)
         self.values.append(value)
 
+    def __bool__(self) -> bool:
+        return bool(self.steps)
+
+    @property
+    def tail(self) -> list[float]:
+        return self.values[-_TAIL:].tolist()
+
     def extend(self, later: "Curve") -> None:
-        self.is_float32 = later.is_float32 and (self.is_float32 or not self.steps)
+        self.is_float32 = later.is_float32 and (self.is_float32 or not self)
         self.steps += later.steps
         self.times += later.times
         self.values += later.values
@@ -31,18 +40,55 @@ class Curve:
     def rewind(self, step: int, written_by: float = math.inf) -> None:
         """Drop the points from `step` on, of those that were there at the time `written_by`."""
         if max(self.steps, default=step - 1) >= step:
-            keep = [s < step or t > written_by for s, t in zip(self.steps, self.times, strict=True)]
-            self.steps = array("q", compress(self.steps, keep))
-            self.times = array("d", compress(self.times, keep))
-            self.values = array("d", compress(self.values, keep))
+            points = zip(self.steps, self.times, strict=True)
+            self.keep([s < step or t > written_by for s, t in points])
 
-    def last_min_max(self) -> tuple[float, ...]:
-        """NaN can be the last value, but is the least or greatest only if there is no other."""
-        numbers = array("d", (value for value in self.values if value == value)) or [math.nan]
-        return tuple(self.readable([self.values[-1], min(numbers), max(numbers)]))
+    def keep(self, chosen: list[bool]) -> None:
+        self.steps = array("q", compress(self.steps, chosen))
+        self.times = array("d", compress(self.times, chosen))
+        self.values = array("d", compress(self.values, chosen))
 
-    def readable(self, values: Iterable[float]) -> list[float]:
-        return [as_meant(value, self.is_float32) for value in values]
+    def outline(self) -> "Outline":
+        ends = self.steps[0], max(self.steps), *_extremes(self.values), self.times[-1]
+        return Outline(self.tail, *ends, self.is_float32)
+
+    def readable(self) -> list[float]:
+        return [as_meant(value, self.is_float32) for value in self.values]
+
+
+@dataclass
+class Outline:
+    """All that the runs table needs of a curve."""
+
+    #: Its last few values.
+    tail: list[float] = field(default_factory=list)
+    first_step: int = 0
+    last_step: int = 0
+    least: float = math.nan
+    greatest: float = math.nan
+    last_time: float = math.nan
+    is_float32: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.tail)
+
+    def extend(self, later: "Outline") -> None:
+        self.first_step = self.first_step if self else later.first_step
+        self.last_step = max(self.last_step, later.last_step) if self else later.last_step
+        self.is_float32 = later.is_float32 and (self.is_float32 or not self)
+        both = [self.least, self.greatest, later.least, later.greatest]
+        self.least, self.greatest = _extremes(both)
+        self.tail, self.last_time = [*self.tail, *later.tail][-_TAIL:], later.last_time
+
+    def last_min_max(self) -> list[float]:
+        return [as_meant(v, self.is_float32) for v in (self.tail[-1], self.least, self.greatest)]
+
+
+def _extremes(values: Sequence[float]) -> tuple[float, float]:
+    """NaN only if there is no other. `min` and `max` pass over any NaN but a first one."""
+    if values[0] != values[0]:
+        values = [value for value in values if value == value] or values
+    return min(values), max(values)
 
 
 def as_meant(value: float, is_float32: bool = False) -> float:

@@ -1,150 +1,97 @@
-"""The scalars in one TensorBoard event file, read without TensorFlow.
-
-A record is a length, its checksum, an `Event` protocol buffer and its checksum.
-"""
+"""The scalars in one TensorBoard event file, read without TensorFlow, a block at a time."""
 
 import math
-import re
-import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
-from google.protobuf.message import DecodeError
-from google_crc32c import value as crc32c
-from tensorboard.compat.proto import event_pb2, types_pb2
-
-from tfruns_py.record.event_writer import masked_crc
 from tfruns_py.rundir.curve import Curve
+from tfruns_py.rundir.event_records import Place, sound_records
+from tfruns_py.rundir.events import hparams_in, parse, purge_in, scalars_in
 
-# No writer puts a scalar in a record this large: it is a graph or a video, and is skipped unread.
-MAX_RECORD_BYTES = 16 * 2**20
+BLOCK_BYTES = 4 * 2**20
+#: Below this, a block is read record by record, which spares loading NumPy.
+FEWEST_BYTES_FOR_NUMPY = 2**17
 
-_HPARAMS_TAG = "_hparams_/session_start_info"
-_HEADER = struct.Struct("<QI")
-_CHECKSUM_BYTES = 4
-_POSSIBLE_HEADER = re.compile(rb"(?=(?!\0\0\0)...\0{5}....)", re.DOTALL)
-_CONTENT_FORMATS = {
-    types_pb2.DT_FLOAT: "<f",
-    types_pb2.DT_DOUBLE: "<d",
-    types_pb2.DT_HALF: "<e",
-    types_pb2.DT_INT32: "<i",
-    types_pb2.DT_INT64: "<q",
-}
+
+class Purge(NamedTuple):
+    """A restart, which disowns the points from `step` on that were logged before it."""
+
+    step: int
+    time: float
 
 
 @dataclass
-class EventFile:
-    curves: dict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
-    #: The step and time of each restart that disowned the later steps logged before it.
-    purges: list[tuple[int, float]] = field(default_factory=list)
-    hparams: dict[str, Any] = field(default_factory=dict)
+class Reader(Place):
+    """How far a file has been read, and what was found on the way, other than points."""
+
     started: float = math.inf
-    is_damaged: bool = False
-    is_cut_short: bool = False
+    hparams: dict[str, Any] = field(default_factory=dict)
+    #: Only a tag's first event need say that it is a scalar.
+    scalar_tags: dict[str, None] = field(default_factory=dict)
+
+    def read_on(self, path: Path) -> Iterator[dict[str, Curve] | Purge]:
+        """What the file has gained, in order. A record that is cut short is left for next time."""
+        size, self.is_cut_short = path.stat().st_size, False
+        with path.open("rb") as file:
+            while self.offset < size and not self.is_cut_short:
+                is_large = min(size - self.offset, BLOCK_BYTES) >= FEWEST_BYTES_FOR_NUMPY
+                curves = self._in_bulk(file, size) if is_large else None
+                yield from self._one_by_one(file, size) if curves is None else [curves]
+
+    def _one_by_one(self, file: BinaryIO, size: int) -> Iterator[dict[str, Curve] | Purge]:
+        curves: dict[str, Curve] = defaultdict(Curve)
+        for record in sound_records(file, self, until=self.offset + BLOCK_BYTES, size=size):
+            if (event := parse(record)) is None:
+                self.is_damaged = True
+            elif purge := purge_in(event):
+                self._note(event)
+                yield from (curves, Purge(*purge))
+                curves = defaultdict(Curve)
+            else:
+                self._note(event)
+                for tag, value, is_float32 in scalars_in(event, self.scalar_tags):
+                    curves[tag].add(event.step, event.wall_time, value)
+                    curves[tag].is_float32 = is_float32
+        yield curves
+
+    def _in_bulk(self, file: BinaryIO, size: int) -> dict[str, Curve] | None:
+        """None for a block that has anything unusual in it."""
+        from tfruns_py.rundir.event_blocks import read_block
+
+        file.seek(self.offset)
+        block = read_block(file.read(min(BLOCK_BYTES, size - self.offset)), self.scalar_tags)
+        if block is None:
+            return None
+        for event in block.other_events:
+            self._note(event)
+        self.offset += block.size
+        return block.curves
+
+    def _note(self, event: Any) -> None:
+        if self.started == math.inf:
+            self.started = event.wall_time
+        self.hparams.update(hparams_in(event))
+
+
+@dataclass
+class EventFile(Reader):
+    """All of a file's points."""
+
+    curves: dict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
+    purges: list[Purge] = field(default_factory=list)
 
 
 def read_event_file(path: Path) -> EventFile:
     found = EventFile()
-    scalar_tags: set[str] = set()
-    with path.open("rb") as file:
-        for record in _records(file, path.stat().st_size, found):
-            try:
-                event = event_pb2.Event.FromString(record)
-            except DecodeError:
-                found.is_damaged = True
-                continue
-            if found.started == math.inf:
-                found.started = event.wall_time
-            if event.HasField("summary"):
-                _add_scalars(event, found, scalar_tags)
-            elif event.session_log.status == event_pb2.SessionLog.START:
-                found.purges.append((event.step, event.wall_time))
-                for curve in found.curves.values():
-                    curve.rewind(event.step)
-    return found
-
-
-def _add_scalars(event: Any, found: EventFile, scalar_tags: set[str]) -> None:
-    for value in event.summary.value:
-        tag = value.tag
-        if value.HasField("simple_value"):
-            number, is_float32 = value.simple_value, True
-        elif tag in scalar_tags or value.metadata.plugin_data.plugin_name == "scalars":
-            scalar_tags.add(tag)  # only a tag's first event need say what it is
-            tensor = value.tensor
-            number = _number_in(tensor)
-            is_float32 = tensor.dtype == types_pb2.DT_FLOAT and not tensor.double_val
+    for piece in found.read_on(path):
+        if isinstance(piece, Purge):
+            found.purges.append(piece)
+            for curve in found.curves.values():
+                curve.rewind(piece.step)
         else:
-            if tag == _HPARAMS_TAG:
-                found.hparams |= _hparams_in(value.metadata.plugin_data.content)
-            continue
-        if number is not None:
-            curve = found.curves[tag]
-            curve.add(event.step, event.wall_time, number)
-            curve.is_float32 = is_float32
-
-
-def _hparams_in(content: bytes) -> dict[str, Any]:
-    """The format has only one kind of number, so a whole one is taken for an integer."""
-    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
-
-    try:
-        logged = HParamsPluginData.FromString(content).session_start_info.hparams
-    except DecodeError:
-        return {}
-    values = {name: value for name in sorted(logged) for _, value in logged[name].ListFields()}
-    return {n: int(v) if type(v) is float and v.is_integer() else v for n, v in values.items()}
-
-
-def _number_in(tensor: Any) -> Any:
-    if numbers := tensor.double_val or tensor.float_val or tensor.int_val or tensor.int64_val:
-        return numbers[0]
-    content = tensor.tensor_content
-    layout = _CONTENT_FORMATS.get(tensor.dtype)
-    if layout and len(content) == struct.calcsize(layout):
-        return struct.unpack(layout, content)[0]
-    return None
-
-
-def _records(file: BinaryIO, size: int, found: EventFile) -> Iterator[bytes]:
-    """Every sound record in the first `size` bytes, also after a damaged one."""
-    position = 0
-    while position < size:
-        header = file.read(_HEADER.size)
-        if len(header) < _HEADER.size:
-            found.is_cut_short = True
-            return
-        length = _length_in(header)
-        if length is not None:
-            end = position + _HEADER.size + length + _CHECKSUM_BYTES
-            if end > size:
-                found.is_cut_short = True
-                return
-            if length > MAX_RECORD_BYTES:
-                position = file.seek(end)
-                continue
-            record = file.read(length)
-            if masked_crc(crc32c(record)) == int.from_bytes(file.read(_CHECKSUM_BYTES), "little"):
-                position = end
-                yield record
-                continue
-        found.is_damaged = True
-        position = file.seek(_next_header(file, position + 1, size))
-
-
-def _length_in(header: bytes) -> int | None:
-    length, checksum = _HEADER.unpack(header)
-    return length if masked_crc(crc32c(header[:8])) == checksum else None
-
-
-def _next_header(file: BinaryIO, position: int, size: int, stride: int = 4096) -> int:
-    for start in range(position, size, stride):
-        file.seek(start)
-        chunk = file.read(stride + _HEADER.size)
-        for match in _POSSIBLE_HEADER.finditer(chunk):
-            if _length_in(chunk[match.start() : match.start() + _HEADER.size]) is not None:
-                return start + match.start()
-    return size
+            for tag, curve in piece.items():
+                found.curves[tag].extend(curve)
+    return found

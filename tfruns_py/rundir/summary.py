@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfruns_py.record.atomic import replacing
-from tfruns_py.rundir.curve import Curve, as_meant
-from tfruns_py.rundir.curves import read_curves
+from tfruns_py.rundir.curve import Outline, as_meant
 from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.labels import read_labels
+from tfruns_py.rundir.outlines import Scans, read_outlines
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
 from tfruns_py.rundir.record import LIVE
 from tfruns_py.rundir.state import State
@@ -50,58 +50,54 @@ class Summary:
     problems: list[str]
 
 
-def read_content(state: State) -> tuple[Journal, dict[str, Curve], list[str]]:
-    """All that was logged in a run, and what is wrong with its files."""
-    live = state.record.status in LIVE
-    curves, problems = read_curves(state.paths.root, state.event_files, live)
-    if is_r_run(state.paths):
-        journal, history = read_r_run(state.paths)
-        curves |= history
-    else:
-        journal = read_journal(state.paths, live)
-    return journal, curves, [*state.problems, *journal.problems, *problems]
-
-
 def result_columns(curve_name: str) -> list[str]:
     """The columns that a curve fills."""
     final = re.fullmatch(r"eval[/_](.+)", curve_name)
     return [f"metric_{curve_name}", *([f"eval_{final[1]}"] if final else [])]
 
 
-def save_results(state: State) -> None:
+def save_results(state: State, scans: Scans) -> None:
     """Only if they have changed, or they would be uploaded again."""
-    _, curves, _ = read_content(state)
-    text = json.dumps(_outlines(curves))
+    outlines, _ = read_outlines(state.paths.root, state.event_files, True, scans)
+    text = json.dumps(
+        {name: replace(o, tail=o.tail[-1:]) for name, o in outlines.items()}, default=vars
+    )
     if not state.paths.results.exists() or state.paths.results.read_text() != text:
         with replacing(state.paths.results) as draft:
             draft.write_text(text)
 
 
-def _outlines(curves: dict[str, Curve]) -> dict[str, list[float]]:
-    """Each curve's last, least and greatest value, and the time of its last."""
-    return {name: [*curve.last_min_max(), curve.times[-1]] for name, curve in curves.items()}
-
-
-def summarize(state: State) -> Summary:
-    record = state.record
-    journal, curves, problems = read_content(
-        replace(state, event_files=[]) if state.has_results else state
-    )
-    outlines = _outlines(curves)
+def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list[str]]:
+    """All that was logged in a run, and what is wrong with its files."""
+    paths, live = state.paths, state.record.status in LIVE
+    files = [] if state.has_results else state.event_files
+    outlines, problems = read_outlines(paths.root, files, live, scans)
     if state.has_results:
         try:
-            outlines |= json.loads(state.paths.results.read_bytes())
-        except (OSError, ValueError, TypeError) as error:
-            problems.append(f"{state.paths.results.name} cannot be read: {error}.")
+            outlines = {n: Outline(**o) for n, o in json.loads(paths.results.read_bytes()).items()}
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            problems.append(f"{paths.results.name} cannot be read: {error}.")
+    if is_r_run(paths):
+        journal, history = read_r_run(paths)
+        outlines |= {name: curve.outline() for name, curve in history.items()}
+    else:
+        journal = read_journal(paths, live)
+    return journal, outlines, [*state.problems, *journal.problems, *problems]
+
+
+def summarize(state: State, scans: Scans | None = None) -> Summary:
+    """`scans` is what an earlier call read of the run's event files, and is brought up to date."""
+    record = state.record
+    journal, outlines, problems = _read(state, {} if scans is None else scans)
     results: dict[str, Sequence[float]] = {}
     for name, outline in outlines.items():
-        results |= dict.fromkeys(result_columns(name), outline[:3])
+        results |= dict.fromkeys(result_columns(name), outline.last_min_max())
     for name, value in journal.evaluation.items():
         results[f"eval_{name}"] = (as_meant(value),) * 3
 
     start, end = record.start, record.end
     if end and record.exit_code is None and record.status == "killed":
-        end = max([end, *(outline[3] for outline in outlines.values())])
+        end = max([end, *(outline.last_time for outline in outlines.values())])
     tags, note = read_labels(state.paths, record.tags)
     fixed = {
         "id": state.paths.id,

@@ -9,6 +9,7 @@ from tfruns_py.errors import StoreError
 from tfruns_py.notices import counted, notice
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.rundir.files import Manifest, all_files, is_owed, only_grows, save_manifest
+from tfruns_py.rundir.outlines import Scans
 from tfruns_py.rundir.record import save_record
 from tfruns_py.rundir.remote.bucket import Bucket, in_parallel
 from tfruns_py.rundir.remote.catalog import stamp
@@ -25,6 +26,7 @@ class Upload:
         self._store = Bucket(str(store_of(run_dir)[0].url))
         self._bucket = Bucket(f"{self._store.url}/{run_dir.name}")
         self._sent: dict[str, tuple[int, int]] = {}
+        self._scans: Scans = {}
         self._is_stamped = True
 
     def files(self) -> dict[str, Path]:
@@ -34,7 +36,7 @@ class Upload:
 
     def update_results(self) -> None:
         if state := look_at(self._paths.root):
-            save_results(state)
+            save_results(state, self._scans)
 
     def send(self, files: Mapping[str, Path], may_append: bool = False) -> None:
         """Those that have changed. The record goes last, since it tells of the others."""
