@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.util.tensor_util import make_ndarray
 
-from benchmarks.peers.timing import process, report, timed
+from benchmarks.timing import process, report, timed
 from tfruns_py.record.event_writer import masked_crc
 from tfruns_py.rundir.curves import event_files
 from tfruns_py.rundir.outlines import read_outlines

@@ -1,5 +1,6 @@
 """Queries on 10,000 runs of 30 columns, each to a DataFrame."""
 
+import gc
 import json
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import pandas as pd
 from trackio.sqlite_storage import SQLiteStorage
 
 from benchmarks.peers.loading import PROJECT
-from benchmarks.peers.timing import process, report, timed
+from benchmarks.timing import process, report, timed
 from tfruns_py import ls_runs
 from tfruns_py.columns import eval_acc
 
@@ -31,6 +32,7 @@ def _mlflow(**options: object) -> pd.DataFrame:
 
 
 def measure(store: Path) -> None:
+    gc.freeze()  # so that nobody pays for collecting among the others' modules
     ours, best_first = partial(ls_runs, runs_dir=store), ["metrics.eval_acc DESC"]
     work = {
         "Filter (2% match) and order": (
@@ -47,8 +49,8 @@ def measure(store: Path) -> None:
     }
     for name, (us, trackio, other) in work.items():
         assert list(us().id) == list(trackio().id) == list(other().id), name
-        repeats = 3 if us is ours else 21
-        report(name, repeats, timed(us), Trackio=timed(trackio), MLflow=timed(other))
+        calls = 1 if us is ours else 7
+        report(name, 3, timed(us, calls), Trackio=timed(trackio, calls), MLflow=timed(other, calls))
 
     listing = partial(process, "-m", "tfruns_py", "ls", "--runs-dir", store)
     theirs = partial(process, "-m", "trackio.cli", "list", "runs", "--project", PROJECT)

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.peers.loading import PROJECT
-from benchmarks.peers.timing import process, report, timed
+from benchmarks.timing import process, report, timed
 
 _STOPWATCH = (
     "import time\n{}\nbegan = time.perf_counter()\n{}\nprint((time.perf_counter() - began) / {})"

@@ -30,6 +30,7 @@ def upgrade() -> None:
         sa.Column("start", sa.Double, nullable=False),
         sa.Column("is_settled", sa.Boolean, nullable=False),
         sa.Column("fingerprint", sa.Text, nullable=False),
+        sa.Column("names", sa.Text, nullable=False),
         sa.Column("row", sa.Text, nullable=False),
         sa.Column("details", sa.Text, nullable=False),
         sa.Column("scans", sa.Text),

@@ -162,9 +162,11 @@ def test_outlines_read_bit_by_bit_are_those_of_the_whole_curves(tmp_path_factory
             read_curves(root, files, True)[0],
         )
         saved = dump_scans(scans)
-        assert {name: repr([v + 0 for v in o.last_min_max()]) for name, o in outlines.items()} == {
-            name: repr([v + 0 for v in curve.outline().last_min_max()])
-            for name, curve in curves.items()
+        assert {n: repr([o.tail, o.least + 0, o.greatest + 0]) for n, o in outlines.items()} == {
+            n: repr(
+                [c.tail, np.fmin.reduce(c.values).item() + 0, np.fmax.reduce(c.values).item() + 0]
+            )
+            for n, c in curves.items()
         }
 
 

@@ -3,6 +3,8 @@
 Each command imports the library only when it runs, so that `--help` and completion are quick.
 """
 
+import atexit
+import gc
 import warnings
 from collections.abc import Callable
 from typing import Annotated
@@ -47,6 +49,8 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # or a quarter of a short command's time goes on looking for garbage
+    atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: notice(str(message))
     try:
         app(prog_name="tfruns")

@@ -101,8 +101,8 @@ def export(
         written = counted(len(table["count"]), "configuration")
     else:
         answer = ask(store, query, as_columns(columns))
-        table = answer.wanted_table() if columns else answer.table()
-        written = counted(len(answer.rows), "run")
+        table = answer.wanted_table() if columns else answer.table
+        written = counted(len(answer.ids), "run")
     notice(f"Wrote {written} to {write_table(table, to)}")
 
 
@@ -121,18 +121,18 @@ def _print_runs(store: "Store", query: "Query", columns: str | None, format: For
     from tfruns_py.tables.short_names import short_ids
 
     answer = ask(store, query, as_columns(columns) or query.columns)
-    if not answer.rows:
+    if not answer.ids:
         notice(
             "No run matches."
             if answer.all_columns
             else f"There are no runs in {store.url or answer.folder}."
         )
-    if format is not Format.table or (columns and answer.rows):
-        print_table(answer.wanted_table() if columns else answer.table(), format)
-    elif answer.rows:
+    if format is not Format.table or (columns and answer.ids):
+        print_table(answer.wanted_table() if columns else answer.table, format)
+    elif answer.ids:
         named = answer.wanted_table()
         named["id"] = short_ids(named["id"], among=all_ids(store, named["id"], query.archived))
-        print_listing(answer.table(), named)
+        print_listing(answer.table, named)
 
 
 def _summary(store: "Store", query: "Query", given: dict[str, Any]) -> "Table":

@@ -84,11 +84,8 @@ def index_run(state: State, summary: Summary, patience: float) -> None:
 
     def work(connection: Connection) -> None:
         with transaction(connection, write=True):
-            put_runs(
-                connection,
-                ensure_folder(connection, folder_name(store, archived)),
-                [(state, summary)],
-            )
+            folder = ensure_folder(connection, folder_name(store, archived))
+            put_runs(connection, folder, [(state, summary)], {})
 
     with_index(store, work, patience)
 
@@ -113,11 +110,9 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
         if present and not (known or last.stamp or reread):
             notice(f"Building the index of {root} from its run directories.")
 
-    others = _look_again(connection, last.pk, root, suspects, known, reread)
+    others, has_written = _look_again(connection, last.pk, root, suspects, known, reread)
     now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(sorted(others))}
-    with transaction(connection):
-        is_saved = connection.execute(select(folders).filter_by(pk=last.pk, **now)).first()
-    if not is_saved:
+    if has_written or any(getattr(last, name) != value for name, value in now.items()):
         with transaction(connection, write=True):
             connection.execute(update(folders).filter_by(pk=last.pk).values(now))
     return int(last.pk)
@@ -163,10 +158,10 @@ def _look_again(
     known: dict[str, str],
     reread: bool,
     look: Callable[[list[Path]], Iterable[State | None]] = lambda dirs: map(look_at, dirs),
-) -> set[str]:
-    """Bring these runs' rows up to date. Returns the folders among them that are no runs."""
+) -> tuple[set[str], bool]:
+    """Update these runs' rows. Returns the folders that are no runs, and whether it wrote."""
     others: set[str] = set()
-    ordered = sorted(suspects)
+    ordered, has_written = sorted(suspects), False
     for start in with_progress(range(0, len(ordered), _BATCH), "Reading runs"):
         names = ordered[start : start + _BATCH]
         states = dict(zip(names, look([root / name for name in names]), strict=True))
@@ -175,8 +170,10 @@ def _look_again(
         changed = [
             s for s in states.values() if s and (reread or s.fingerprint != known.get(s.paths.id))
         ]
-        _write(connection, folder, changed, gone & known.keys(), known, reread)
-    return others
+        if changed or gone & known.keys():
+            _write(connection, folder, changed, gone & known.keys(), known, reread)
+            has_written = True
+    return others, has_written
 
 
 def _write(
@@ -187,8 +184,6 @@ def _write(
     known: dict[str, str],
     reread: bool,
 ) -> None:
-    if not changed and not gone:
-        return
     with transaction(connection):
         scans = saved_scans(connection, folder, [] if reread else [s.paths.id for s in changed])
     # This is slow, and so is done before taking the lock.

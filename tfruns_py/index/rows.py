@@ -1,7 +1,9 @@
 """Writing and removing runs' rows. The caller holds a write transaction."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select
@@ -14,10 +16,14 @@ from tfruns_py.rundir.state import State
 from tfruns_py.rundir.summary import Summary
 
 _WORTH_ANALYZING = 100
+_FOLDER = select(folders).where(folders.c.name == bindparam("name"))
+_FIELDS = select(fields).where(fields.c.folder == bindparam("folder"))
+_field_name = lru_cache(maxsize=8192)(json.loads)
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def find_folder(connection: Connection, name: str) -> Row[Any] | None:
-    return connection.execute(select(folders).where(folders.c.name == name)).first()
+    return connection.execute(_FOLDER, {"name": name}).first()
 
 
 def ensure_folder(connection: Connection, name: str) -> int:
@@ -28,8 +34,8 @@ def ensure_folder(connection: Connection, name: str) -> int:
 
 
 def field_keys(connection: Connection, folder: int) -> dict[tuple[str, str], int]:
-    found = connection.execute(select(fields).where(fields.c.folder == folder))
-    return {(json.loads(field.name), field.part): field.pk for field in found}
+    found = connection.execute(_FIELDS, {"folder": folder})
+    return {(_field_name(name), part): pk for pk, _, name, part in found.all()}
 
 
 def saved_scans(connection: Connection, folder: int, ids: Collection[str]) -> dict[str, Scans]:
@@ -78,8 +84,26 @@ def drop_runs(connection: Connection, folder: int, ids: Collection[str]) -> None
     connection.execute(delete(fields).where(~exists().where(cells.c.field == fields.c.pk)))
 
 
-def summary_from(row: dict[str, Any], details: str) -> Summary:
-    return Summary(row, **json.loads(details))
+def summary_from(names: str, row: str, details: str) -> Summary:
+    values = dict(zip(json.loads(names), json.loads(row), strict=True))
+    return Summary(values, **json.loads(details))
+
+
+def columns_from(names: Sequence[str], rows: Sequence[str]) -> dict[str, list[Any]]:
+    """Many runs' rows as columns, with None where a run has no value."""
+    places = defaultdict(list)
+    for place, shape in enumerate(names):
+        places[shape].append(place)
+    columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(rows))
+    for shape, own in places.items():
+        values = json.loads(f"[{','.join([rows[place] for place in own])}]")  # quicker in one piece
+        for name, column in zip(json.loads(shape), zip(*values, strict=True), strict=True):
+            if len(own) == len(rows):
+                columns[name] = list(column)
+            else:
+                for place, value in zip(own, column, strict=True):
+                    columns[name][place] = value
+    return dict(columns)
 
 
 def _row(folder: int, state: State, summary: Summary, scans: Scans | None) -> dict[str, Any]:
@@ -90,6 +114,7 @@ def _row(folder: int, state: State, summary: Summary, scans: Scans | None) -> di
         "is_settled": state.is_settled,
         "fingerprint": state.fingerprint,
         "scans": dump_scans(scans) if scans and not state.is_settled else None,
-        "row": json.dumps(summary.row, separators=(",", ":")),
-        "details": json.dumps({key: v for key, v in vars(summary).items() if key != "row"}),
+        "names": _compact(list(summary.row)),
+        "row": _compact(list(summary.row.values())),
+        "details": _compact({key: v for key, v in vars(summary).items() if key != "row"}),
     }

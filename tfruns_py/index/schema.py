@@ -34,7 +34,8 @@ folders = Table(
     UniqueConstraint("name", name="folders_by_name"),
 )
 
-#: A run's row of the runs table as one JSON text, which is the quickest to hand back.
+#: A run's row of the runs table as a JSON list, which is the quickest to hand back. Most runs have
+#: the same `names` for it, which then need parsing only once.
 runs = Table(
     "runs",
     metadata,
@@ -44,6 +45,7 @@ runs = Table(
     Column("start", Double, nullable=False),
     Column("is_settled", Boolean, nullable=False),
     Column("fingerprint", Text, nullable=False),
+    Column("names", Text, nullable=False),
     Column("row", Text, nullable=False),
     Column("details", Text, nullable=False),
     Column("scans", Text),  # how far an unfinished run's event files have been read

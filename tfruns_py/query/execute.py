@@ -1,32 +1,33 @@
 """Putting a query to a store."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import Connection, func, select
 
 from tfruns_py.errors import QueryError
 from tfruns_py.index.refresh import has_index, read_index
-from tfruns_py.index.rows import summary_from
+from tfruns_py.index.rows import columns_from, summary_from
 from tfruns_py.index.schema import runs
 from tfruns_py.query.expressions import MAX_VALUES, Column
 from tfruns_py.query.query import Query, make_query
-from tfruns_py.query.run import Run, table_row, value_of
+from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.sql import Compiler
-from tfruns_py.query.table import Table, in_table_order, table_of
+from tfruns_py.query.table import Table, in_table_order
 from tfruns_py.rundir.remote.download import fetch
 from tfruns_py.rundir.state import look_at
 from tfruns_py.rundir.store import Store, store_of
-from tfruns_py.rundir.summary import summarize
+from tfruns_py.rundir.summary import FIXED_COLUMNS, TIME_COLUMNS, summarize
 
 #: The fewest characters of an id's end that can stand for it.
 SHORTEST_ENDING = 4
+_FEW = 500
 
 
 @dataclass(frozen=True)
@@ -34,31 +35,41 @@ class Answer:
     """The runs that match."""
 
     folder: Path
-    rows: Sequence[dict[str, Any]] = ()
-    #: The rest of each run's summary, as JSON, which a table has no use for.
+    ids: Sequence[str] = ()
+    #: As the index has them. A table has no use for the details.
+    names: Sequence[str] = ()
+    rows: Sequence[str] = ()
     details: Sequence[str] = ()
     #: The columns that were asked for: a heading, and the part and spellings to fill it from.
     wanted: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
     all_columns: frozenset[str] = frozenset()
 
     def run_dirs(self) -> list[Path]:
-        return [self.folder / row["id"] for row in self.rows]
+        return [self.folder / run_id for run_id in self.ids]
 
     def runs(self) -> list[Run]:
-        summaries = map(summary_from, self.rows, self.details)
+        summaries = map(summary_from, self.names, self.rows, self.details)
         return list(map(Run, self.run_dirs(), summaries))
 
+    @cached_property
     def table(self) -> Table:
         """With no rows, it has all the store's columns."""
-        rows = [table_row(f"{self.folder}{os.sep}{row['id']}", row) for row in self.rows]
-        return table_of(rows, also=() if rows else self.all_columns)
+        found = columns_from(self.names, self.rows)
+        for name in found.keys() & TIME_COLUMNS:
+            found[name] = [t if t is None else datetime.fromtimestamp(t, UTC) for t in found[name]]
+        prefix = f"{self.folder}{os.sep}"
+        found["run_dir"] = [prefix + run_id for run_id in self.ids]
+        names = in_table_order({*FIXED_COLUMNS, *(found if self.ids else self.all_columns)})
+        return {name: found.get(name) or [None] * len(self.ids) for name in names}
 
     def wanted_table(self) -> Table:
-        found = self.runs()
-        return {
-            heading: [value_of(run, part, spellings) for run in found]
-            for heading, (part, spellings) in {"id": ("value", ["id"]), **self.wanted}.items()
-        }
+        table: Table = {"id": list(self.ids)}
+        for heading, (part, spellings) in self.wanted.items():
+            if part == "value" and len(spellings) == 1:
+                table[heading] = self.table.get(spellings[0], [None] * len(self.ids))
+            else:
+                table[heading] = [value_of(run, part, spellings) for run in self.runs()]
+        return table
 
 
 def ask(store: Store, query: Query, columns: Sequence[Column] = (), skip: int = 0) -> Answer:
@@ -69,14 +80,12 @@ def ask(store: Store, query: Query, columns: Sequence[Column] = (), skip: int = 
         compiler = Compiler(connection, folder)
         if not compiler.fields:
             return nothing
-        statement = compiler.statement(query, runs.c.row, runs.c.details)
+        statement = compiler.statement(query, runs.c.id, runs.c.names, runs.c.row, runs.c.details)
         if skip:
             statement = statement.offset(skip).limit(query.limit and max(0, query.limit - skip))
-        found = connection.execute(statement).all()
-        rows = json.loads(f"[{','.join(run.row for run in found)}]")  # quicker in one piece
-        details = [run.details for run in found]
-        wanted = _wanted(compiler, columns)
-        return Answer(nothing.folder, rows, details, wanted, frozenset(compiler.columns))
+        found = list(zip(*connection.execute(statement).all(), strict=True)) or [(), (), (), ()]
+        wanted, all_columns = _wanted(compiler, columns), frozenset(compiler.columns)
+        return Answer(nothing.folder, found[0], found[1], found[2], found[3], wanted, all_columns)
 
     return read_index(store, query.archived, read) or nothing
 
@@ -108,7 +117,7 @@ def all_ids(
 
     def read(connection: Connection, folder: int) -> list[str]:
         found = select(runs.c.id).where(runs.c.folder == folder)
-        if ending_like is not None and len(ending_like) <= MAX_VALUES:
+        if ending_like is not None and len(ending_like) <= _FEW:
             ending = func.substr(runs.c.id, func.length(runs.c.id) - (SHORTEST_ENDING - 1))
             endings = {run_id[-SHORTEST_ENDING:] for run_id in ending_like}
             found = found.where(ending.in_(endings))

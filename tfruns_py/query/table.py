@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 #: Each column's name and values. None is a missing value.
 Table = dict[str, list[Any]]
 
+_GROUPS = ("id", "eval_", "metric_", "flag_", *FIXED_COLUMNS[1:-1], "prop_", "run_dir")
+_PLACES = {group: place for place, group in enumerate(_GROUPS)}
 _TIME = "datetime64[us, UTC]"
 _DTYPES_WHEN_EMPTY = {
     **dict.fromkeys(FIXED_COLUMNS, str),
@@ -23,17 +25,15 @@ _DTYPES_WHEN_EMPTY = {
 }
 
 
-def table_of(rows: Sequence[Mapping[str, Any]], also: Iterable[str] = ()) -> Table:
-    """Every column that one of `rows` has, with the fixed ones and those in `also`."""
-    names = in_table_order(set(FIXED_COLUMNS).union(also, *rows))
+def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:
+    """Every column that one of `rows` has, with the fixed ones."""
+    names = in_table_order(set(FIXED_COLUMNS).union(*rows))
     return {name: [row.get(name) for row in rows] for name in names}
 
 
 def in_table_order(names: Iterable[str]) -> list[str]:
-    groups = ["id", "eval_", "metric_", "flag_", *FIXED_COLUMNS[1:-1], "prop_", "run_dir"]
-
     def place(name: str) -> tuple[int, str]:
-        return groups.index(name if name in groups else name[: name.index("_") + 1]), name
+        return _PLACES[name if name in _PLACES else name[: name.index("_") + 1]], name
 
     return sorted(names, key=place)
 
@@ -76,7 +76,7 @@ def _array(values: list[Any], dtype: Any, text_dtype: Any) -> Any:
 
     dtype = text_dtype if dtype is str else dtype
     if pd.api.types.is_object_dtype(dtype):
-        return pd.Series(values, dtype=object)
+        return pd.Series(np.fromiter(values, object, len(values)), dtype=object, copy=False)
     return np.array(values, dtype) if isinstance(dtype, type) else pd.array(values, dtype)
 
 
@@ -87,11 +87,8 @@ def _dtype(name: str, values: list[Any]) -> Any:
     kinds -= {type(None)}
     if not kinds:
         return _DTYPES_WHEN_EMPTY.get(name, float)
-    largest = (
-        max((abs(value) for value in values if type(value) is int), default=0)
-        if int in kinds
-        else 0
-    )
+    whole = [value for value in values if type(value) is int] if int in kinds else []
+    largest = max(max(whole), -min(whole)) if whole else 0
     if kinds == {bool}:
         return bool if is_complete else "boolean"
     if kinds == {int} and largest < 2**63:

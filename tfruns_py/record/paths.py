@@ -12,7 +12,7 @@ META = "tfruns.d"
 RANK_FOLDER = re.compile(r"rank_(\d+)")
 _PARENT = "^"  # stands for ".." among the saved source
 LABELS = re.compile(r"labels\.\d+\.\w+\.json")
-JOURNAL = re.compile(r"journal\.(\d+)\.jsonl")
+JOURNAL = re.compile(r"journal\.\d+\.jsonl")
 
 
 class RunPaths(NamedTuple):
@@ -76,6 +76,14 @@ class RunPaths(NamedTuple):
 
     def labels(self, nanoseconds: int, tiebreak: str) -> Path:
         return self.meta / f"labels.{nanoseconds:020}.{tiebreak}.json"
+
+    def in_meta(self, pattern: re.Pattern[str]) -> list[Path]:
+        """The files whose names fit, in order."""
+        meta = self.meta
+        try:
+            return [meta / name for name in sorted(os.listdir(meta)) if pattern.fullmatch(name)]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
     def journal(self, rank: int = 0) -> Path:
         return self.meta / f"journal.{rank}.jsonl"

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from rich.cells import cell_len, set_cell_size
-
 GAP = "  "
 
 
@@ -17,13 +15,13 @@ class TextColumn:
 
     @cached_property
     def width(self) -> int:
-        return max(map(cell_len, [self.heading, *self.cells]))
+        return max(map(_width, {self.heading, *self.cells}))
 
     def lines(self) -> list[str]:
-        padded = (
-            (text, " " * (self.width - cell_len(text))) for text in [self.heading, *self.cells]
-        )
-        return [pad + text if self.is_right_aligned else text + pad for text, pad in padded]
+        pad = str.rjust if self.is_right_aligned else str.ljust
+        texts = [self.heading, *self.cells]
+        padded = {text: pad(text, self.width - _width(text) + len(text)) for text in set(texts)}
+        return [padded[text] for text in texts]
 
 
 def grid(columns: Sequence[TextColumn]) -> list[str]:
@@ -32,4 +30,16 @@ def grid(columns: Sequence[TextColumn]) -> list[str]:
 
 
 def shorten(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+    if _width(text) <= width:
+        return text
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, width - 1) + "…"
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

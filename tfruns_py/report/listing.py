@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
@@ -15,6 +16,7 @@ from tfruns_py.tables.short_names import differing_columns
 from tfruns_py.tables.text import brief, span
 
 _WIDEST_CELL = 24
+_MAY_DIFFER = ("flag_", "metric_", "script")
 _OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")
 
 
@@ -28,6 +30,8 @@ def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], l
     room = width - sum(column.width for column in shown.values()) - len(GAP) * (len(shown) - 1)
     others = {n: values for n, values in table.items() if n not in named and _has_any(values)}
     for name in _by_interest(others):
+        if _column(headings[name], name, others[name][:1]).width + len(GAP) > room:
+            continue
         column = _column(headings[name], name, others[name])
         if column.width + len(GAP) <= room:
             room -= column.width + len(GAP)
@@ -66,7 +70,7 @@ def summary_listing(table: Table, width: int) -> list[str]:
 
 def _by_interest(table: Table) -> Iterator[str]:
     """Flags that differ take turns with results, so that many of one do not crowd out the other."""
-    differing = differing_columns(table)
+    differing = differing_columns({n: v for n, v in table.items() if n.startswith(_MAY_DIFFER)})
     is_lone_run = len(next(iter(table.values()), [])) == 1
     flags = [name for name in (table if is_lone_run else differing) if name.startswith("flag_")]
     finals = [name for name in table if name.startswith("eval_")]
@@ -113,7 +117,13 @@ def _column(heading: str, name: str, values: list[Any]) -> TextColumn:
         shown = brief(value, digits=6 if name.startswith("flag_") else 4) or "-"
         return shown if name == "id" else shorten(shown, _WIDEST_CELL)
 
-    return TextColumn(heading, [text(value) for value in values], is_numeric(values))
+    if name == "id" and all(map(str.isprintable, values)):
+        return TextColumn(heading, values)
+    is_repetitive = name.startswith(("flag_", "status")) and {list, dict}.isdisjoint(
+        map(type, values)
+    )
+    cells = map(lru_cache(None, typed=True)(text) if is_repetitive else text, values)
+    return TextColumn(heading, list(cells), is_numeric(values))
 
 
 def _has_any(values: list[Any]) -> bool:

@@ -28,7 +28,7 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
     """All ranks' journals as one. A later line wins, and a lower rank wins over that."""
     notes: dict[str, list[dict[str, Any]]] = defaultdict(list)
     problems = []
-    ranks = [int(m[1]) for file in paths.meta.glob("*") if (m := JOURNAL.fullmatch(file.name))]
+    ranks = [int(file.name.split(".")[1]) for file in paths.in_meta(JOURNAL)]
     for rank in sorted(ranks, reverse=True):
         file = paths.journal(rank)
         lines = file.read_bytes().split(b"\n")

@@ -23,13 +23,8 @@ def as_tags(tags: Tags) -> list[str]:
     return list(dict.fromkeys([tags] if isinstance(tags, str) else map(str, tags or ())))
 
 
-def label_files(paths: RunPaths) -> list[Path]:
-    """Oldest first."""
-    return sorted(file for file in paths.meta.glob("*") if LABELS.fullmatch(file.name))
-
-
 def change_labels(paths: RunPaths, add: list[str], remove: list[str], note: str | None) -> Path:
-    latest = max((int(file.name.split(".")[1]) for file in label_files(paths)), default=0)
+    latest = max((int(file.name.split(".")[1]) for file in paths.in_meta(LABELS)), default=0)
     file = paths.labels(max(time.time_ns(), latest + 1), os.urandom(2).hex())  # clocks differ
     with replacing(file) as draft:
         draft.write_text(json.dumps(plain({"add": add, "remove": remove, "note": note})) + "\n")
@@ -40,7 +35,7 @@ def change_labels(paths: RunPaths, add: list[str], remove: list[str], note: str 
 def read_labels(paths: RunPaths, tags: list[str]) -> tuple[list[str], str | None]:
     """The tags and the note now, given the tags that the run began with."""
     note = ""
-    for file in label_files(paths):
+    for file in paths.in_meta(LABELS):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             change = json.loads(file.read_bytes())
             tags = [tag for tag in as_tags([*tags, *change["add"]]) if tag not in change["remove"]]

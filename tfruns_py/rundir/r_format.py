@@ -21,7 +21,7 @@ _IN_RECORD = ("start", "end", "completed", "script")
 
 
 def is_r_run(paths: RunPaths) -> bool:
-    return paths.r_properties.is_dir() and not paths.record.exists()
+    return not paths.record.exists() and paths.r_properties.is_dir()
 
 
 def read_r_record(paths: RunPaths) -> Record:

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tfruns_py.record.paths import JOURNAL, RunPaths
+from tfruns_py.record.paths import JOURNAL, LABELS, RunPaths
 from tfruns_py.rundir.curves import event_files
 from tfruns_py.rundir.files import load_manifest
-from tfruns_py.rundir.labels import label_files
 from tfruns_py.rundir.liveness import last_heard, status_now
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
 from tfruns_py.rundir.record import LIVE, Record, load_record
@@ -56,8 +55,8 @@ def look_at(run_dir: Path) -> State | None:
         paths,
         [
             *([paths.results] if has_results else events),
-            *_journals(paths),
-            *label_files(paths),
+            *paths.in_meta(JOURNAL),
+            *paths.in_meta(LABELS),
             *others,
         ],
     )
@@ -85,7 +84,7 @@ def look_at(run_dir: Path) -> State | None:
 
 def file_sizes(paths: RunPaths) -> dict[str, int]:
     """For `Record.sizes`."""
-    stats = _stats(paths, [*event_files(paths.root), *_journals(paths)])
+    stats = _stats(paths, [*event_files(paths.root), *paths.in_meta(JOURNAL)])
     return {name: stat.st_size for name, stat in stats.items()}
 
 
@@ -101,15 +100,11 @@ def _true_record(paths: RunPaths) -> Record:
     return replace(record, status=status, end=last_heard(paths, record), error_message=message)
 
 
-def _journals(paths: RunPaths) -> list[Path]:
-    return sorted(file for file in paths.meta.glob("*") if JOURNAL.fullmatch(file.name))
-
-
 def _stats(paths: RunPaths, files: list[Path]) -> dict[str, os.stat_result]:
-    stats = {}
+    stats, start = {}, len(paths.root.as_posix()) + 1
     for file in files:
         with contextlib.suppress(OSError):
-            stats[file.relative_to(paths.root).as_posix()] = file.stat()
+            stats[file.as_posix()[start:]] = file.stat()
     return stats
 
 

@@ -24,15 +24,23 @@ def short_ids(ids: Iterable[str], among: Collection[str]) -> list[str]:
         return length >= SHORTEST_ENDING and counts[length][ending] == 1
 
     def shorten(run_id: str) -> str:
-        starts = [index + 1 for index, character in enumerate(run_id) if character == "-"]
-        return next(filter(is_unique, (run_id[start:] for start in reversed(starts))), run_id)
+        end = len(run_id)
+        while (end := run_id.rfind("-", 0, end)) >= 0:
+            if is_unique(run_id[end + 1 :]):
+                return run_id[end + 1 :]
+        return run_id
 
     return [shorten(run_id) for run_id in ids]
 
 
 def differing_columns(table: Table) -> list[str]:
     """The columns in which the runs are not all alike."""
-    return [name for name, values in table.items() if len(set(map(cell, values))) > 1]
+
+    def differ(values: list[Any]) -> bool:
+        first = cell(values[0])
+        return any(cell(value) != first for value in values if value is not values[0])
+
+    return [name for name, values in table.items() if values and differ(values)]
 
 
 def differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:

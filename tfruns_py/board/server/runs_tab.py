@@ -74,7 +74,7 @@ class RunsTab(base_plugin.TBPlugin):  # type: ignore[misc]
         total = count(store, query)
         page = replace(query, limit=min(total, first + PAGE_ROWS))
         answer = ask(store, page, query.columns, skip=first)
-        table = _arranged(answer.wanted_table(), answer.table())
+        table = _arranged(answer.wanted_table(), answer.table)
         rows, on_board = zip(*table.values(), strict=True), {run.id for run in scene.runs}
         return {
             "total": total,
@@ -91,7 +91,7 @@ class RunsTab(base_plugin.TBPlugin):  # type: ignore[misc]
         ending = request.args.get("format", "")
         if ending not in WRITERS:
             raise QueryError(f"No format {ending!r}. The choices are {' '.join(WRITERS)}")
-        table = ask(self._stage.scene.selection.store, _query(request.args)).table()
+        table = ask(self._stage.scene.selection.store, _query(request.args)).table
         with tempfile.TemporaryDirectory() as folder:
             content = write_table(table, Path(folder, f"runs{ending}")).read_bytes()
         headers = [("Content-Disposition", f"attachment; filename=runs{ending}")]

@@ -1,6 +1,5 @@
 """Timing contenders by turns, so that a slow moment falls on all of them."""
 
-import gc
 import statistics
 import subprocess
 import sys
@@ -8,14 +7,15 @@ import time
 from collections.abc import Callable
 
 
-def timed(work: Callable) -> Callable[[], float]:
+def timed(work: Callable, calls: int = 1) -> Callable[[], float]:
+    """The median of so many calls in a row."""
+
     def seconds() -> float:
-        gc.collect()
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
 
-    return seconds
+    return lambda: statistics.median(seconds() for _ in range(calls))
 
 
 def process(*words: object) -> str:
