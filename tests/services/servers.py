@@ -43,10 +43,10 @@ class Minio(_Server):
         self._process.wait()
 
     def client(self):
-        import boto3
+        from botocore.session import Session  # boto3 would make pip search for one that suits s3fs
 
         keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
-        return boto3.client("s3", endpoint_url=self.endpoint, region_name="us-east-1", **keys)
+        return Session().create_client("s3", "us-east-1", endpoint_url=self.endpoint, **keys)
 
     def new_bucket(self):
         self.client().create_bucket(Bucket=(name := uuid.uuid4().hex))
