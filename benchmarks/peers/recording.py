@@ -1,14 +1,19 @@
 """What tracking costs a training script."""
 
+import re
 from functools import partial
 from pathlib import Path
 
 from benchmarks.peers.loading import PROJECT
 from benchmarks.timing import process, report, timed
 
-_STOPWATCH = (
-    "import time\n{}\nbegan = time.perf_counter()\n{}\nprint((time.perf_counter() - began) / {})"
-)
+_STOPWATCH = """
+import time
+{}
+began = time.perf_counter()
+{}
+print("took", (time.perf_counter() - began) / {})
+"""
 _TRAIN = ("-m", "tfruns_py", "train", "--runs-dir")
 _CALLS = 20_000
 
@@ -16,7 +21,7 @@ _CALLS = 20_000
 def _inside(setup: str, work: str, count: int = 1, *launcher: object) -> float:
     """Timed in a process of its own."""
     Path("timed.py").write_text(_STOPWATCH.format(setup, work, count))
-    return float(process(*launcher, "timed.py").split()[-1])
+    return float(re.search(r"took (\S+)", process(*launcher, "timed.py"))[1])
 
 
 def measure(store: Path) -> None:

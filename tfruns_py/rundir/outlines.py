@@ -65,8 +65,9 @@ def read_outlines(
 
     folders: dict[Path, dict[str, Outline]] = defaultdict(lambda: defaultdict(Outline))
     for path, cut_short in reversed(kept):
+        outlines = folders[path.parent]
         for tag, outline in cut_short.outlines.items():
-            folders[path.parent][tag].extend(outline)
+            outlines[tag].extend(outline)
     return by_name(root, folders, Outline), problems
 
 
