@@ -11,7 +11,7 @@ from alembic import command
 from alembic.script import ScriptDirectory
 from sqlalchemy import create_engine
 
-from tests.support import DATA, TFRUNS, ids, make_run, script, tfruns, wait_for, write_events
+from tests.support import ids, make_run, script, wait_for, write_events
 from tfruns_py import (
     ColumnError,
     StoreError,
@@ -62,32 +62,12 @@ def test_a_url_never_becomes_a_folder(url, monkeypatch):
     assert os.listdir() == ["train.py"]
 
 
-def test_32_processes_open_an_empty_store(spawn):
-    script("from tfruns_py import log_eval; log_eval(a=1)")
-    both = f"{' '.join(TFRUNS)} train --quiet train.py && {' '.join(TFRUNS)} ls"
-    with open("log", "w") as log:
-        processes = [spawn("sh", "-c", both, stdout=log, stderr=log) for _ in range(32)]
-        assert [process.wait() for process in processes] == [0] * 32
-    assert "damaged" not in Path("log").read_text()
-    assert len(ls_runs("completed and eval_a == 1")) == 32
-
-
 def test_a_local_run_is_indexed_as_it_ends_and_a_cluster_job_is_not(monkeypatch):
     run = train(script("pass"))
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     train()
     assert sql("select id from runs") == [(run.id,)]
     assert len(ls_runs()) == 2
-
-
-def test_a_locked_database_does_not_harm_a_run(capfd):
-    first = train(script("from tfruns_py import log_eval; log_eval(a=1)"))
-    with closing(sqlite3.connect(DATABASE, isolation_level=None)) as lock:
-        lock.execute("begin exclusive")
-        second = train()
-    assert (second.status, second["eval_a"]) == ("completed", 1)
-    assert "saved, but not yet indexed" in capfd.readouterr().err
-    assert ids(ls_runs()) == [second.id, first.id]
 
 
 @pytest.mark.parametrize(
@@ -242,38 +222,3 @@ def test_a_store_on_a_network_is_indexed_in_the_cache(project, tmp_path, monkeyp
     assert len(ls_runs()) == 1
     assert not DATABASE.exists()
     assert len(list((tmp_path / "cache").rglob("*.db"))) == 1
-
-
-@pytest.fixture
-def unprivileged():
-    """Root may write anywhere, unless it gives up that right."""
-    if os.geteuid() != 0:
-        return []
-    return ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
-
-
-def test_a_read_only_store_can_be_queried_and_does_not_stop_training(unprivileged):
-    from tests.support import command as run
-
-    run_dir = make_run()
-    Path("tfruns").chmod(0o555)
-    listing = run(*unprivileged, *TFRUNS, "ls", "--format", "csv")
-    training = run(*unprivileged, *TFRUNS, "train", script("print('trained')"))
-    Path("tfruns").chmod(0o755)
-    assert run_dir.name in listing.stdout
-    assert not DATABASE.exists()
-    assert (training.returncode, training.stdout) == (0, "trained\n")
-    assert "Cannot write to" in training.stderr
-
-
-@pytest.mark.parametrize("with_index", [True, False])
-def test_a_store_of_format_1_opens_whole(with_index):
-    shutil.copytree(DATA / "stores" / "format_1", "tfruns")
-    if not with_index:
-        DATABASE.unlink()
-    failed, good = run_info("not completed"), run_info("'baseline' in tags")
-    assert (good["name"], good.flags) == ("first", {"lr": 0.01, "layers": [64, 32], "fail": False})
-    assert (good.evaluation, good.properties) == ({"acc": 0.1 + 0.2}, {"data": "digits"})
-    assert (good.output, list(history(good).value)) == ("done\n", [0.9, 0.2, 0.6])
-    assert (failed["error_message"], failed.exit_code) == ("ValueError: diverged", 1)
-    assert tfruns("ls", "min(loss) == 0.2").stdout.count("\n") == 3

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.support import TFRUNS, script, tfruns
 from tfruns_py import latest_run, train
 from tfruns_py.launch.transcript import Transcript
+from tfruns_py.record.paths import RunPaths
 
 
 @pytest.fixture
@@ -27,13 +28,14 @@ def terminal():
 
 
 def saved(*pieces):
-    path = Path("output.txt")
-    path.write_text("")
-    transcript = Transcript(path)
+    paths = RunPaths(Path())
+    paths.meta.mkdir(exist_ok=True)
+    paths.output.write_text("")
+    transcript = Transcript(paths)
     for piece in pieces:
         transcript.write(piece)
     transcript.close()
-    return path.read_text()
+    return paths.output.read_text()
 
 
 def test_input_and_a_debugger_work_in_a_terminal(terminal):

@@ -66,21 +66,6 @@ def test_a_bad_value_costs_one_message_and_nothing_else(capsys):
     assert said[0] == "tfruns: Could not record 'word': 'high' is not a single number."
 
 
-def test_a_full_disk_costs_one_message():
-    run = train(
-        script("""
-            import resource, signal
-            from tfruns_py import log_eval, log_metrics
-            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-            for step in range(100):
-                log_metrics(a=step, b=step)
-                log_eval(a=step)
-        """)
-    )
-    assert run.status == "completed"
-    assert run.output.count("Could not record") == 1
-
-
 def test_all_that_was_logged_survives_kill_9():
     script("""
         import os

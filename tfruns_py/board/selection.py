@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import BoardError, ColumnError
-from tfruns_py.query.execute import ask, load_runs
+from tfruns_py.query.execute import count, load_runs
 from tfruns_py.query.query import OrderBy, Query, as_columns
 from tfruns_py.query.resolver import Runs, is_query, narrow, resolve_query
 from tfruns_py.record.capture.logs import place_in_run
@@ -50,7 +50,7 @@ def select(
     if is_query(selections, runs_dir, **options) or (not selections and (average_over or by)):
         store, query = resolve_query(selections, runs_dir, **options)
         with contextlib.suppress(ColumnError):  # a run that has the column may be yet to come
-            ask(store, query)
+            count(store, query)
         return Selection(store, query, average_over=average_over, by=by)
 
     folders = narrow(selections, runs_dir, **options)

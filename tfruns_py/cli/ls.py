@@ -101,8 +101,8 @@ def export(
         written = counted(len(table["count"]), "configuration")
     else:
         answer = ask(store, query, as_columns(columns))
-        table = answer.wanted_table() if columns else answer.table
-        written = counted(len(answer.ids), "run")
+        table = answer.wanted if columns else answer.table
+        written = counted(len(table["id"]), "run")
     notice(f"Wrote {written} to {write_table(table, to)}")
 
 
@@ -121,29 +121,29 @@ def _print_runs(store: "Store", query: "Query", columns: str | None, format: For
     from tfruns_py.tables.short_names import short_ids
 
     answer = ask(store, query, as_columns(columns) or query.columns)
-    if not answer.ids:
+    ids = answer.table["id"]
+    if not ids:
         notice(
             "No run matches."
             if answer.all_columns
-            else f"There are no runs in {store.url or answer.folder}."
+            else f"There are no runs in {store.url or store.folder(query.archived)}."
         )
-    if format is not Format.table or (columns and answer.ids):
-        print_table(answer.wanted_table() if columns else answer.table, format)
-    elif answer.ids:
-        named = answer.wanted_table()
-        named["id"] = short_ids(named["id"], among=all_ids(store, named["id"], query.archived))
-        print_listing(answer.table, named)
+    if format is not Format.table or (columns and ids):
+        print_table(answer.wanted if columns else answer.table, format)
+    elif ids:
+        short = short_ids(ids, among=all_ids(store, ids, query.archived))
+        print_listing(answer.table, {**answer.wanted, "id": short})
 
 
 def _summary(store: "Store", query: "Query", given: dict[str, Any]) -> "Table":
     """The order and the limit are of configurations: to take the best runs would bias the means."""
-    from tfruns_py.query.execute import ask
+    from tfruns_py.query.execute import ask, find_runs
     from tfruns_py.query.query import as_columns
     from tfruns_py.tables.summaries import arranged, summary_table
 
-    answer = ask(store, replace(query, limit=None), as_columns(given["columns"]))
-    table = summary_table(answer.runs(), given["over"], given["by"])
-    return arranged(table, query.order, query.limit, list(answer.wanted))
+    _, *wanted = ask(store, replace(query, limit=0), as_columns(given["columns"])).wanted
+    table = summary_table(find_runs(store, replace(query, limit=None)), given["over"], given["by"])
+    return arranged(table, query.order, query.limit, wanted)
 
 
 def _watch(show: Callable[[], None]) -> None:

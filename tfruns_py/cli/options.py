@@ -23,16 +23,12 @@ def query_options(
 
 
 def _complete(ctx: typer.Context, incomplete: str, *, with_ids: bool) -> list[str]:
-    from tfruns_py.query.execute import all_ids, ask
-    from tfruns_py.query.query import make_query
+    from tfruns_py.query.execute import all_columns, all_ids
     from tfruns_py.rundir.store import find_store
 
     with contextlib.suppress(TfrunsError):
         store = find_store(ctx.params.get("runs_dir"))
-        words = [
-            *ask(store, make_query(limit=0)).all_columns,
-            *(all_ids(store) if with_ids else []),
-        ]
+        words = [*all_columns(store), *(all_ids(store) if with_ids else [])]
         return sorted(word for word in words if word.startswith(incomplete))
     return []
 

@@ -118,6 +118,8 @@ def _upgrade(connection: Connection, path: Path | str) -> None:
         from alembic import command
 
         with transaction(connection, write=True):
+            if _revision(connection) == REVISION:  # another process has seen to it
+                return
             if not is_sqlite(connection):
                 postgres.create_schema(connection)
             command.upgrade(alembic_config(connection), "head")

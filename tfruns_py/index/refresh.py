@@ -105,10 +105,10 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
             known = fingerprints()
     if must_list:
         present = subfolders(root)
+        if present - suspects - known.keys() and not (last.stamp or last.bookmark or reread):
+            notice(f"Building the index of {root} from its run directories.")
         suspects |= present if reread else present & announced
         suspects |= present ^ known.keys()
-        if present and not (known or last.stamp or reread):
-            notice(f"Building the index of {root} from its run directories.")
 
     others, has_written = _look_again(connection, last.pk, root, suspects, known, reread)
     now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(sorted(others))}

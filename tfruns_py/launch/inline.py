@@ -108,7 +108,7 @@ def _surroundings(opened: OpenRun) -> Iterator[None]:
             )
             for name in opened.variables:
                 _undo.callback(os.environ.pop, name, None)
-        _blocks[opened.paths] = _Block(Transcript(opened.paths.output), opened.variables)
+        _blocks[opened.paths] = _Block(Transcript(opened.paths), opened.variables)
         os.environ.update(opened.variables)
     try:
         yield

@@ -26,17 +26,19 @@ from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.recorder import Recorder
 from tfruns_py.record.request import send
 from tfruns_py.record.values import untaken
+from tfruns_py.record.write_faults import write_failed
 from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.liveness import HEARTBEAT_SECONDS, beat, identify, pid_scope
 from tfruns_py.rundir.record import load_record, save_record
 from tfruns_py.rundir.slurm_jobs import current_job
 from tfruns_py.rundir.state import State, file_sizes, look_at
-from tfruns_py.rundir.store import Store, create_run_dir
+from tfruns_py.rundir.store import Store, create_run_dir, create_store
 from tfruns_py.rundir.summary import summarize
 
 _INDEX_PATIENCE_SECONDS = 2
 _WATCH_SECONDS = 0.5
 _MOST_NOTICES = 5
+_RESERVE_BYTES = 2**16
 
 
 class OpenRun:
@@ -55,14 +57,7 @@ class OpenRun:
             processes=[identify(os.getpid())],
             **current_job(),
         )
-        try:
-            self._create(job.store)
-        except OSError as error:
-            spare = Store(Path(tempfile.mkdtemp(prefix="tfruns-")).resolve())
-            cause = f"{job.store.root} ({error.strerror})"
-            notice(f"Cannot write to {cause}. This run goes to {spare.root}.")
-            self._job = replace(job, run_dir=None)
-            self._create(spare)
+        self._create_somewhere()
         self._uploader = Uploader(
             self.paths, self._request.project, self._record.start or 0, self._size_limit
         )
@@ -87,16 +82,18 @@ class OpenRun:
                 found |= self._collect()
             finally:  # even if Ctrl-C cuts the copying short
                 self._ended.set()
+                with self._reserve:
+                    self._reserve.truncate(0)  # a fork may still have it open
                 self._update(sizes=file_sizes(self.paths), **found)
         except OSError as error:
-            notice(f"Could not record the end of run {self.paths.id}: {error}")
+            write_failed(self.paths, f"the end of run {self.paths.id}", error)
             return self.snapshot()
         if ending.status in ("completed", "failed"):
             forget_attempt(self._job)
         state = self._state()
         summary = summarize(state)
         for problem in summary.problems:
-            notice(f"Run {self.paths.id}: {problem}")
+            self._notice(f"Run {self.paths.id}: {problem}")
         self._uploader.finish()
         # A cluster node writes only its run directory, and a store in S3 is indexed as it is read.
         if "SLURM_JOB_ID" not in os.environ and not self._job.store.url:
@@ -105,7 +102,7 @@ class OpenRun:
             try:
                 index_run(state, summary, _INDEX_PATIENCE_SECONDS)
             except (StoreError, OSError) as error:
-                notice(f"The run is saved, but not yet indexed. {error}")
+                self._notice(f"The run is saved, but not yet indexed. {error}")
         return Run(self.paths.root, summary)
 
     def _collect(self) -> dict[str, Any]:
@@ -119,9 +116,9 @@ class OpenRun:
         if self.workspace:
             left_out |= close_workspace(self.workspace, self.paths)
         for name, reason in list(left_out.items())[:_MOST_NOTICES]:
-            notice(f"{name} is not kept in run {self.paths.id}: {reason}.")
+            self._notice(f"{name} is not kept in run {self.paths.id}: {reason}.")
         if len(left_out) > _MOST_NOTICES:
-            notice(f"Nor are {len(left_out) - _MOST_NOTICES} more, which `tfruns show` lists.")
+            self._notice(f"Nor are {len(left_out) - _MOST_NOTICES} more. See `tfruns show`.")
         return {
             "files_left_out": left_out,
             "unused_flags": untaken(request.flags, journal.taken),
@@ -133,8 +130,31 @@ class OpenRun:
             self._record = replace(self._record, **changes)
             save_record(self.paths, self._record)
 
+    def _notice(self, message: str) -> None:
+        """A failed write has had its one warning, and the run's record has the rest."""
+        if not self.paths.write_failed.exists():
+            notice(message)
+
+    def _create_somewhere(self) -> None:
+        """In the store, or else in the temporary folder, or else in memory."""
+        try:
+            return self._create(self._job.store)
+        except OSError as error:
+            fault = f"Cannot write to {self._job.store.root} ({error.strerror})"
+        self._job = replace(self._job, run_dir=None)
+        for folder in (None, "/dev/shm"):
+            with contextlib.suppress(OSError):
+                spare = Path(tempfile.mkdtemp(prefix="tfruns-", dir=folder)).resolve()
+                self._create(Store(spare))
+                return notice(f"{fault}. This run goes to {spare}.")
+        raise StoreError(f"{fault}, nor to a temporary folder. Name another with runs_dir.")
+
     def _create(self, store: Store) -> None:
         job, known = self._job, self._job.run_dir or earlier_attempt(self._job)
+        create_store(store)
+        # Room that is given back at the end, so that a run which fills the disk can still end.
+        self._reserve = tempfile.TemporaryFile(dir=store.root, buffering=0)  # noqa: SIM115
+        self._reserve.write(os.urandom(_RESERVE_BYTES))
         self.paths = RunPaths(known) if known else create_run_dir(store, self._record.start or 0)
         self.paths.meta.mkdir(exist_ok=True)
         self.paths.logs().mkdir(exist_ok=True)

@@ -39,7 +39,7 @@ def run_process(
     """`signals_asked` is how a sweep reaches a run in another thread or on another machine."""
     signals: list[int] = []
     with contextlib.ExitStack() as stack:
-        transcript = stack.enter_context(contextlib.closing(Transcript(paths.output)))
+        transcript = stack.enter_context(contextlib.closing(Transcript(paths)))
         channels = stack.enter_context(open_channels(transcript, echo))
         watchdog = Watchdog(paths.root, [channel.reader for channel in channels])
         stack.callback(watchdog.close)

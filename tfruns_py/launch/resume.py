@@ -10,7 +10,7 @@ from tfruns_py.errors import listed
 from tfruns_py.index.cells import cell
 from tfruns_py.launch.job import Job
 from tfruns_py.notices import counted, notice, warn
-from tfruns_py.query.execute import ask
+from tfruns_py.query.execute import find_run_dirs
 from tfruns_py.query.expressions import Column
 from tfruns_py.query.query import make_query
 from tfruns_py.record.paths import RunPaths
@@ -28,7 +28,7 @@ def still_to_do(jobs: Sequence[Job]) -> list[Job]:
     store, done = jobs[0].store, defaultdict(list)
     if store.url:
         done_there = make_query(Column("script") == jobs[0].script, Column("completed"))
-        fetch_all(ask(store, done_there).run_dirs(), lambda name: name.endswith("/request.json"))
+        fetch_all(find_run_dirs(store, done_there), lambda name: name.endswith("/request.json"))
     for paths in (RunPaths(store.root / name) for name in sorted(subfolders(store.root))):
         with contextlib.suppress(OSError, ValueError, TypeError):
             if (record := load_record(paths)).status == "completed":

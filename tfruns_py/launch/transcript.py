@@ -2,10 +2,10 @@
 
 import re
 import threading
-from pathlib import Path
 from typing import TextIO
 
-from tfruns_py.notices import notice
+from tfruns_py.record.paths import RunPaths
+from tfruns_py.record.write_faults import write_failed
 
 _CONTROL = re.compile(
     r"""( \x1b\[[0-?]*[ -/]*[@-~]                 # colours, cursor moves, erasing
@@ -23,8 +23,8 @@ _LONGEST_ROW_HELD = 100_000
 class Transcript:
     """A line is saved once it can no longer be redrawn, so a progress bar leaves its last state."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, paths: RunPaths) -> None:
+        self._paths = paths
         self._file: TextIO | None = None
         self._is_open = True
         self._lock = threading.RLock()
@@ -93,9 +93,11 @@ class Transcript:
         if not (text and self._is_open):
             return
         try:
-            self._file = self._file or self._path.open("a", encoding="utf-8", errors="replace")
+            self._file = self._file or self._paths.output.open(
+                "a", encoding="utf-8", errors="replace"
+            )
             self._file.write(text)
             self._file.flush()
         except OSError as error:
             self._is_open, self._file = False, None
-            notice(f"Could not save the output: {error}")
+            write_failed(self._paths, "the output", error)

@@ -100,7 +100,7 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
     from tfruns_py.record.workspace import Workspace
 
     paths = RunPaths(run_dir)
-    transcript = Transcript(paths.output)
+    transcript = Transcript(paths)
 
     def save(reader: int) -> None:
         for _, text in read_until_closed(reader):

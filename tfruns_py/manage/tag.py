@@ -34,15 +34,20 @@ def tag_runs(
         try:
             _change(run_dir, added, removed, None if note is None else str(note))
         except FileNotFoundError:
-            raise StoreError(f"Run {run_dir.name} was moved while it was being tagged.") from None
+            raise StoreError(f"Run {run_dir.name} was removed while it was being tagged.") from None
         except OSError as error:
             raise StoreError(f"Cannot tag run {run_dir.name}: {error.strerror}.") from None
     return [run_dir.name for run_dir in found]
 
 
 def _change(run_dir: Path, add: list[str], remove: list[str], note: str | None) -> None:
-    file = change_labels(RunPaths(run_dir), add, remove, note)
-    if store_of(run_dir)[0].url and not is_owed(run_dir):
+    store, archived = store_of(run_dir)
+    try:
+        file = change_labels(RunPaths(run_dir), add, remove, note)
+    except FileNotFoundError:  # another process may have just cleaned or restored it
+        run_dir = store.folder(not archived) / run_dir.name
+        file = change_labels(RunPaths(run_dir), add, remove, note)
+    if store.url and not is_owed(run_dir):
         try:
             Upload(run_dir).send({file.relative_to(run_dir).as_posix(): file})
         except StoreError:

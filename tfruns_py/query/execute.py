@@ -2,12 +2,12 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import Connection, func, select
 
@@ -19,7 +19,7 @@ from tfruns_py.query.expressions import MAX_VALUES, Column
 from tfruns_py.query.query import Query, make_query
 from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.sql import Compiler
-from tfruns_py.query.table import Table, in_table_order
+from tfruns_py.query.table import Table, in_table_order, table_of
 from tfruns_py.rundir.remote.download import fetch
 from tfruns_py.rundir.state import look_at
 from tfruns_py.rundir.store import Store, store_of
@@ -29,85 +29,79 @@ from tfruns_py.rundir.summary import FIXED_COLUMNS, TIME_COLUMNS, summarize
 SHORTEST_ENDING = 4
 _FEW = 500
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Answer:
-    """The runs that match."""
-
-    folder: Path
-    ids: Sequence[str] = ()
-    #: As the index has them. A table has no use for the details.
-    names: Sequence[str] = ()
-    rows: Sequence[str] = ()
-    details: Sequence[str] = ()
-    #: The columns that were asked for: a heading, and the part and spellings to fill it from.
-    wanted: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
-    all_columns: frozenset[str] = frozenset()
-
-    def run_dirs(self) -> list[Path]:
-        return [self.folder / run_id for run_id in self.ids]
-
-    def runs(self) -> list[Run]:
-        summaries = map(summary_from, self.names, self.rows, self.details)
-        return list(map(Run, self.run_dirs(), summaries))
-
-    @cached_property
-    def table(self) -> Table:
-        """With no rows, it has all the store's columns."""
-        found = columns_from(self.names, self.rows)
-        for name in found.keys() & TIME_COLUMNS:
-            found[name] = [t if t is None else datetime.fromtimestamp(t, UTC) for t in found[name]]
-        prefix = f"{self.folder}{os.sep}"
-        found["run_dir"] = [prefix + run_id for run_id in self.ids]
-        names = in_table_order({*FIXED_COLUMNS, *(found if self.ids else self.all_columns)})
-        return {name: found.get(name) or [None] * len(self.ids) for name in names}
-
-    def wanted_table(self) -> Table:
-        table: Table = {"id": list(self.ids)}
-        for heading, (part, spellings) in self.wanted.items():
-            if part == "value" and len(spellings) == 1:
-                table[heading] = self.table.get(spellings[0], [None] * len(self.ids))
-            else:
-                table[heading] = [value_of(run, part, spellings) for run in self.runs()]
-        return table
+    #: The runs that match. With no rows, it has all the store's columns.
+    table: Table
+    #: `id`, and the columns that were asked for.
+    wanted: Table
+    #: Empty where the store has no runs.
+    all_columns: Collection[str] = ()
 
 
 def ask(store: Store, query: Query, columns: Sequence[Column] = (), skip: int = 0) -> Answer:
-    """`columns` are for `Answer.wanted_table`, and may be patterns such as `flag_*`."""
-    nothing = Answer(store.folder(query.archived))
+    """`columns` are for `Answer.wanted`, and may be patterns such as `flag_*`."""
+    folder = store.folder(query.archived)
 
-    def read(connection: Connection, folder: int) -> Answer:
-        compiler = Compiler(connection, folder)
-        if not compiler.fields:
-            return nothing
-        statement = compiler.statement(query, runs.c.id, runs.c.names, runs.c.row, runs.c.details)
+    def read(compiler: Compiler) -> Answer:
+        wanted = _wanted(compiler, columns)
+        needs_runs = any(part != "value" or len(names) > 1 for part, names in wanted.values())
+        stored = [runs.c.id, runs.c.names, runs.c.row, *([runs.c.details] if needs_runs else [])]
+        statement = compiler.statement(query, *stored)
         if skip:
             statement = statement.offset(skip).limit(query.limit and max(0, query.limit - skip))
-        found = list(zip(*connection.execute(statement).all(), strict=True)) or [(), (), (), ()]
-        wanted, all_columns = _wanted(compiler, columns), frozenset(compiler.columns)
-        return Answer(nothing.folder, found[0], found[1], found[2], found[3], wanted, all_columns)
+        rows = compiler.connection.execute(statement).all()
+        table = _table(folder, rows, compiler.columns)
+        matches = _runs(folder, rows) if needs_runs else []
+        values = {
+            heading: [value_of(run, part, names) for run in matches]
+            if needs_runs
+            else table.get(names[0], [None] * len(rows))
+            for heading, (part, names) in wanted.items()
+        }
+        return Answer(table, {"id": table["id"], **values}, compiler.columns)
 
-    return read_index(store, query.archived, read) or nothing
+    return _compiling(store, query.archived, read) or Answer(table_of([]), {"id": []})
+
+
+def find_runs(store: Store, query: Query) -> list[Run]:
+    def read(compiler: Compiler) -> list[Run]:
+        statement = compiler.statement(query, runs.c.id, runs.c.names, runs.c.row, runs.c.details)
+        return _runs(store.folder(query.archived), compiler.connection.execute(statement).all())
+
+    return _compiling(store, query.archived, read) or []
+
+
+def find_run_dirs(store: Store, query: Query) -> list[Path]:
+    def read(compiler: Compiler) -> Sequence[str]:
+        return compiler.connection.scalars(compiler.statement(query, runs.c.id)).all()
+
+    ids = _compiling(store, query.archived, read) or []
+    return list(map(store.folder(query.archived).joinpath, ids))
 
 
 def count(store: Store, query: Query) -> int:
-    def read(connection: Connection, folder: int) -> int:
-        compiler = Compiler(connection, folder)
-        if not compiler.fields:
-            return 0
+    def read(compiler: Compiler) -> int:
         matches = compiler.statement(query, runs.c.pk).order_by(None).subquery()
-        return connection.execute(select(func.count()).select_from(matches)).scalar_one()
+        return compiler.connection.execute(select(func.count()).select_from(matches)).scalar_one()
 
-    return read_index(store, query.archived, read) or 0
+    return _compiling(store, query.archived, read) or 0
 
 
 def latest(store: Store) -> Run:
-    found = ask(store, make_query(limit=1)).runs()
+    found = find_runs(store, make_query(limit=1))
     if not found:
         raise QueryError(
             f"There are no runs in {store.url or store.root}. Start one with `tfruns train`."
         )
     return found[0]
+
+
+def all_columns(store: Store, archived: bool = False) -> set[str]:
+    return _compiling(store, archived, lambda compiler: compiler.columns) or set()
 
 
 def all_ids(
@@ -137,7 +131,7 @@ def load_runs(run_dirs: Sequence[Path]) -> list[Run]:
             query = make_query(
                 Column("id").isin(ids[start : start + MAX_VALUES]), archived=archived
             )
-            loaded |= {run.run_dir: run for run in ask(store, query).runs()}
+            loaded |= {run.run_dir: run for run in find_runs(store, query)}
     return [loaded.get(run_dir) or read_run(run_dir) for run_dir in run_dirs]
 
 
@@ -149,7 +143,32 @@ def read_run(run_dir: Path) -> Run:
     return Run(run_dir, summarize(state))
 
 
+def _compiling(store: Store, archived: bool, read: Callable[[Compiler], T]) -> T | None:
+    """None where there are no runs. `read` must decode its rows, so that damage is seen in time."""
+
+    def work(connection: Connection, folder: int) -> T | None:
+        compiler = Compiler(connection, folder)
+        return read(compiler) if compiler.fields else None
+
+    return read_index(store, archived, work)
+
+
+def _runs(folder: Path, rows: Sequence[Sequence[str]]) -> list[Run]:
+    return [Run(folder / run_id, summary_from(*stored)) for run_id, *stored in rows]
+
+
+def _table(folder: Path, rows: Sequence[Sequence[str]], when_empty: Collection[str]) -> Table:
+    found = columns_from([row[1] for row in rows], [row[2] for row in rows])
+    for name in found.keys() & TIME_COLUMNS:
+        found[name] = [t if t is None else datetime.fromtimestamp(t, UTC) for t in found[name]]
+    prefix = f"{folder}{os.sep}"
+    found["run_dir"] = [prefix + row[0] for row in rows]
+    names = in_table_order({*FIXED_COLUMNS, *(found if rows else when_empty)})
+    return {name: found.get(name) or [None] * len(rows) for name in names}
+
+
 def _wanted(compiler: Compiler, columns: Sequence[Column]) -> dict[str, tuple[str, list[str]]]:
+    """Each heading, and the part and spellings to fill it from."""
     wanted = {}
     for column in columns:
         matches = [name for name in compiler.columns if fnmatchcase(name, column.name)]

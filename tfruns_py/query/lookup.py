@@ -42,7 +42,7 @@ def ls_runs(
         archived=archived,
     )
     answer = ask(find_store(runs_dir), query, as_columns(columns))
-    return to_frame(answer.table if columns is None else answer.wanted_table())
+    return to_frame(answer.table if columns is None else answer.wanted)
 
 
 def latest_run(*, runs_dir: StrPath | None = None) -> Run:

@@ -19,11 +19,13 @@ from tfruns_py.query.expressions import MAX_NESTING, Column, Filter, Order, all_
 
 MAX_LENGTH = 100_000
 
+# Nothing in it backtracks, and an open quote takes the rest, so that any text is read in one pass.
 _TOKEN = re.compile(
-    r"""(?P<number> [-+]?(?: (?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)? | inf ) (?![\w.]) )
+    r"""(?P<number> [-+]?(?> (?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)? | inf ) (?![\w.]) )
       | (?P<word>   \w[\w.]* )
-      | (?P<quoted> `(?:[^`]|``)+` )
-      | (?P<text>   '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" )
+      | (?P<quoted> `(?:[^`]|``)++` )
+      | (?P<text>   '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" )
+      | (?P<open>   ['"`].* )
       | (?P<sign>   [<>=!]= | && | \|\| | \S )""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
@@ -209,7 +211,7 @@ class _Parser:
 
     def error(self, wanted: str) -> QueryError:
         kind, text, position = self.tokens[-1]
-        hint = _HINTS.get(text[:1] if kind == "number" else text, "")
+        hint = _HINTS.get(text[:1] if kind in ("number", "open") else text, "")
         if kind == "word" and text.lower() not in _KEYWORDS:
             hint = "Put a name with spaces in backticks, and 'and' or 'or' between conditions."
         found = "it ends" if kind == "end" else f"found {text[:40]!r}"

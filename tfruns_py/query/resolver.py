@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import ColumnError, QueryError, listed
-from tfruns_py.query.execute import SHORTEST_ENDING, all_ids, ask, latest
+from tfruns_py.query.execute import SHORTEST_ENDING, all_columns, all_ids, find_run_dirs, latest
 from tfruns_py.query.expressions import Column, Filter, any_of
 from tfruns_py.query.names import resolve_name
 from tfruns_py.query.parser import parse_filter
@@ -30,21 +30,17 @@ def resolve(
     archived: bool = False,
 ) -> list[Path]:
     """Each directory once, in the order given. An empty selection stays empty."""
-    found: dict[Path, None] = {}
+    found: list[Path] = []
     for part in _parts(runs, runs_dir, archived):
-        is_filter = isinstance(part, Filter)
-        matches = (
-            ask(find_store(runs_dir), make_query(part, archived=archived)).run_dirs()
-            if is_filter
-            else [part]
-        )
-        found |= dict.fromkeys(matches)
-    for folder in found:
-        if folder.is_file():
-            raise QueryError(f"{folder} is a file. Name the folder that holds it.")
-        if not log_folders and not is_run(folder):
-            raise QueryError(f"{url_of(folder) or folder} is not a run directory.")
-    return list(found)
+        if isinstance(part, Filter):
+            found += find_run_dirs(find_store(runs_dir), make_query(part, archived=archived))
+        elif part.is_file():
+            raise QueryError(f"{part} is a file. Name the folder that holds it.")
+        elif log_folders or is_run(part):
+            found.append(part)
+        else:
+            raise QueryError(f"{url_of(part) or part} is not a run directory.")
+    return list(dict.fromkeys(found))
 
 
 def resolve_query(
@@ -76,7 +72,7 @@ def narrow(
         filters, naming = _sorted_out(selections, runs_dir, archived)
         if not filters:
             return resolve(naming, runs_dir, log_folders=True, archived=archived)
-    return ask(*resolve_query(selections, runs_dir, **options)).run_dirs()
+    return find_run_dirs(*resolve_query(selections, runs_dir, **options))
 
 
 def is_query(selections: Sequence[Runs], runs_dir: StrPath | None = None, **options: Any) -> bool:
@@ -161,7 +157,7 @@ def _from_text(text: str, store: Store, archived: bool) -> list[Path] | list[Fil
         return [_path(text)]
     if os.path.basename(text) == text and is_run(store.folder(archived) / text):
         return [store.folder(archived) / text]
-    if named := ask(store, make_query(Column("name") == text, archived=archived)).run_dirs():
+    if named := find_run_dirs(store, make_query(Column("name") == text, archived=archived)):
         return named
     if os.path.exists(os.path.expanduser(text)):
         return [_path(text)]
@@ -182,7 +178,7 @@ def _filter(text: str, store: Store, archived: bool) -> Filter:
     if not re.fullmatch(r"[\w.-]+", text):
         return parse_filter(text)
     try:
-        resolve_name(text, ask(store, make_query(limit=0, archived=archived)).all_columns)
+        resolve_name(text, all_columns(store, archived))
     except ColumnError:
         raise QueryError(
             f"No run in {store.folder(archived)} has the id or name {text!r}, and no"

@@ -29,7 +29,8 @@ class EventWriter:
         name = f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}.tfruns"
         self._file = open(folder / name, "ab", buffering=0)  # noqa: SIM115
         version = struct.pack("<sd", b"\x09", time.time()) + _field(3, b"brain.Event:2")
-        self._file.write(_header(len(version)) + version + _checksum(_crc(version)))
+        # What a full disk refuses of a record goes before the next, or all after it would be lost.
+        self._unwritten = _header(len(version)) + version + _checksum(_crc(version))
 
     def write(self, tag: str, value: float, step: int) -> None:
         start, crc = _start_of_event(tag)
@@ -37,7 +38,10 @@ class EventWriter:
         rest = _NUMBERS.pack(narrow, b"\x32\x08", value, b"\x09", time.time())
         rest += b"\x10" + varint(step % 2**64)
         header = _header(len(start) + len(rest))
-        self._file.write(header + start + rest + _checksum(_crc(rest, crc)))
+        if self._unwritten:
+            self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
+        record = header + start + rest + _checksum(_crc(rest, crc))
+        self._unwritten = self._unwritten or record[self._file.write(record) :]
 
     def close(self) -> None:
         self._file.close()

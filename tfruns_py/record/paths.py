@@ -43,6 +43,11 @@ class RunPaths(NamedTuple):
         return self.meta / "heartbeat"
 
     @property
+    def write_failed(self) -> Path:
+        """Empty, so that even a full disk takes it."""
+        return self.meta / "write_failed"
+
+    @property
     def job_log(self) -> Path:
         """What Slurm and the launcher said, as against the script."""
         return self.meta / "job.txt"

@@ -21,6 +21,7 @@ from tfruns_py.record.request import RUN_DIR_VARIABLE, Request, receive
 from tfruns_py.record.secrets import mask
 from tfruns_py.record.values import flatten, plain
 from tfruns_py.record.workspace import Workspace
+from tfruns_py.record.write_faults import write_failed
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 
@@ -90,8 +91,12 @@ class Recorder:
     def fault(self, what: str, error: Exception) -> None:
         """Say, once, that `what` was not recorded. Training goes on."""
         subject = "disk" if isinstance(error, OSError) else what
-        if subject not in self._reported:
-            self._reported.add(subject)
+        if subject in self._reported:
+            return
+        self._reported.add(subject)
+        if isinstance(error, OSError):
+            write_failed(self.paths, what, error)
+        else:
             notice(f"Could not record {what}: {error}")
 
     @contextmanager

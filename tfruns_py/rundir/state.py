@@ -47,6 +47,9 @@ def look_at(run_dir: Path) -> State | None:
     if record.start is None:
         record = replace(record, start=_time_in(paths.id))
 
+    if paths.write_failed.exists():
+        problems.append("A write failed, as on a full disk, so some of it may be missing.")
+
     manifest = load_manifest(paths)
     has_results = bool(manifest) and paths.results.exists()
     events = event_files(run_dir)

@@ -74,7 +74,7 @@ class RunsTab(base_plugin.TBPlugin):  # type: ignore[misc]
         total = count(store, query)
         page = replace(query, limit=min(total, first + PAGE_ROWS))
         answer = ask(store, page, query.columns, skip=first)
-        table = _arranged(answer.wanted_table(), answer.table)
+        table = _arranged(answer.wanted, answer.table)
         rows, on_board = zip(*table.values(), strict=True), {run.id for run in scene.runs}
         return {
             "total": total,

@@ -15,7 +15,7 @@ from tfruns_py.board.server.pace import TICK_SECONDS, Pace
 from tfruns_py.board.server.view import Contents, View, survey
 from tfruns_py.errors import ColumnError, listed
 from tfruns_py.notices import counted
-from tfruns_py.query.execute import all_ids, ask, load_runs
+from tfruns_py.query.execute import all_ids, find_runs, load_runs
 from tfruns_py.query.run import Run
 from tfruns_py.rundir.files import is_for_dashboards
 from tfruns_py.rundir.record import LIVE
@@ -144,7 +144,7 @@ class Stage:
 def _runs(last: Scene) -> list[Run]:
     selection = last.selection
     if selection.query:
-        return ask(selection.store, selection.query).runs()
+        return find_runs(selection.store, selection.query)
     known = {run.run_dir: run for run in last.runs if run.status not in LIVE}
     present = list(filter(is_run, selection.run_dirs))
     known |= {run.run_dir: run for run in load_runs([d for d in present if d not in known])}

@@ -1,0 +1,113 @@
+"""Whatever is wrong with the store, training ends as it would have."""
+
+import json
+import os
+import shlex
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support import TFRUNS, command, ids, make_run, script, tfruns
+from tfruns_py import TfrunsWarning, history, latest_run, ls_runs
+
+DATABASE = Path("tfruns/runs.db")
+TRAINING = """
+import os, sys
+from tfruns_py import flags, log_eval, log_metrics
+
+then = flags(then="").then
+for step in range(3000):
+    if step == 100 and then:
+        os.system("cat /dev/zero > tfruns/ballast 2> /dev/null")
+    if step == 2000 and then == "fill and free":
+        os.remove("tfruns/ballast")
+    log_metrics(loss=step)
+    log_eval(last=step)
+    print("step", step)
+sys.exit(3)
+"""
+OUTPUT = "".join(f"step {step}\n" for step in range(3000))
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it mounts a file system")
+
+
+@pytest.fixture(autouse=True)
+def training():
+    script(TRAINING)
+
+
+def warnings_of(result):
+    assert (result.returncode, result.stdout) == (3, OUTPUT)
+    return [line for line in result.stderr.splitlines() if not line.startswith("tfruns: Run 2")]
+
+
+def on_a_small_disk(*flags, first="true"):
+    """The store is a file system of 1 MB, which only this command sees. `after` is a copy of it."""
+    Path("tfruns").mkdir()
+    train = shlex.join([*TFRUNS, "train", "train.py", *flags])
+    steps = f"mount -t tmpfs -o size=1m none tfruns || exit; {first}; {train}"
+    return command(
+        "unshare", "-rm", "sh", "-c", f"{steps}; code=$?; cp -r tfruns after; exit $code"
+    )
+
+
+@on_linux
+@pytest.mark.filterwarnings("ignore:.*(cut short|is damaged)")
+@pytest.mark.parametrize("then", ["fill", "fill and free"])
+def test_a_disk_that_fills(then):
+    result = on_a_small_disk("--then", then)
+    [warning] = warnings_of(result)
+    assert "No space left" in warning
+    assert result.stderr.count("\n") == 3
+    for index in Path("after").glob("runs.db*"):
+        index.unlink()
+    with pytest.warns(TfrunsWarning) as said:
+        run = latest_run(runs_dir="after")
+    assert "A write failed" in str(said[0].message)
+    assert (run.status, run.exit_code) == ("failed", 3)
+    assert set(history(run).value) >= {*range(100), *(range(2000, 3000) if "free" in then else ())}
+
+
+@on_linux
+def test_a_disk_that_is_full_from_the_start():
+    [warning] = warnings_of(on_a_small_disk(first="cat /dev/zero > tfruns/ballast 2> /dev/null"))
+    spare = warning.partition("This run goes to ")[2].rstrip(".")
+    assert latest_run(runs_dir=spare)["eval_last"] == 2999
+
+
+def test_a_read_only_store_can_also_be_queried():
+    # Root may write anywhere, unless it gives up that right.
+    plain = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+    user = [*(plain if os.geteuid() == 0 else []), *TFRUNS]
+    run_dir = make_run()
+    Path("tfruns").chmod(0o555)
+    listing, result = command(*user, "ls", "--format", "json"), command(*user, "train", "train.py")
+    Path("tfruns").chmod(0o755)
+    assert [run["id"] for run in json.loads(listing.stdout)] == [run_dir.name]
+    assert not DATABASE.exists()
+    [warning] = warnings_of(result)
+    assert "Cannot write to" in warning
+
+
+def test_a_locked_database():
+    make_run()
+    ls_runs()
+    with closing(sqlite3.connect(DATABASE, isolation_level=None)) as lock:
+        lock.execute("begin exclusive")
+        [warning] = warnings_of(tfruns("train", "train.py"))
+    assert "saved, but not yet indexed" in warning
+    assert (len(ls_runs()), latest_run()["eval_last"]) == (2, 2999)
+
+
+@pytest.mark.parametrize("content", [None, b"garbled" * 1000], ids=["deleted", "garbled"])
+def test_a_lost_database(content, capsys):
+    earlier = make_run()
+    ls_runs()
+    DATABASE.write_bytes(content) if content else DATABASE.unlink()
+    capsys.readouterr()
+    said = warnings_of(tfruns("train", "train.py"))
+    assert ["is damaged" in line for line in said] == [True] * bool(content)
+    assert ids(ls_runs())[1:] == [earlier.name]
+    assert "Building the index" in capsys.readouterr().err
