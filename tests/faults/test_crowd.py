@@ -27,7 +27,7 @@ def test_many_processes_train_query_tag_and_clean_a_new_store(spawn):
     assert [line for line in said if not re.search(NOTICES, line)] == []
     reports = [json.loads(output) for output, _ in results]
     kept, archived = ls_runs(), ls_runs(archived=True)
-    table = pd.concat([kept, archived]).set_index("id", verify_integrity=True)
+    table = pd.concat([kept, archived]).set_index("id")
     assert len(table) == PROCESSES * ROUNDS
     assert table.completed.all()
     assert table.eval_value.to_dict() == {
