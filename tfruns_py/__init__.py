@@ -18,6 +18,7 @@ _EXPORTS = {
     "query.history": "history",
     "query.lookup": "latest_run ls_runs run_info",
     "query.run": "Run",
+    "rundir.provenance": "Provenance",
     "tables.export": "export_runs",
     "launch.inline": "start_run",
     "launch.rerun": "rerun",
@@ -78,12 +79,15 @@ if TYPE_CHECKING:
     from tfruns_py.report.pages import compare_runs as compare_runs
     from tfruns_py.report.pages import view_run as view_run
     from tfruns_py.report.plots import plot_runs as plot_runs
+    from tfruns_py.rundir.provenance import Provenance as Provenance
     from tfruns_py.tables.export import export_runs as export_runs
     from tfruns_py.tables.summaries import summarize_runs as summarize_runs
 else:
     __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name):
+        if name == "columns":
+            return import_module(f"{__name__}.columns")
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

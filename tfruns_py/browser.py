@@ -5,7 +5,7 @@ import sys
 import threading
 import webbrowser
 
-from tfruns_py.record.flag_arguments import in_notebook
+from tfruns_py.notebook import in_notebook
 
 
 def has_browser() -> bool:

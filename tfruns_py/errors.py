@@ -68,6 +68,7 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     choices = list(choices)
-    if close := get_close_matches(name, choices, n=1):
-        return f"Did you mean {close[0]!r}?"
+    lowered = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(name.lower(), lowered, n=1):
+        return f"Did you mean {lowered[close[0]]!r}?"
     return f"The choices are {listed(choices)}." if choices else "There are none."

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -216,3 +217,43 @@ def test_the_shell_completes_commands_and_columns(sweep, typed, offer):
         "COMP_CWORD": str(len(typed.split())),
     }
     assert tfruns(env=os.environ | asking).stdout == f"{offer}\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "name"), [(["-u", "train.py"], "train.py"), (["-m", "train", "x.py"], "train")]
+)
+def test_a_command_is_known_by_its_script_or_module(words, name):
+    script("")
+    tfruns("train", sys.executable, *words)
+    assert latest_run()["script"] == name
+
+
+def test_repeated_options_add_up():
+    first, second = make_run({"a": 1, "b": 1}), make_run({"a": 0, "b": 2})
+    words = "--order a --order b --columns a --columns b --format csv"
+    assert tfruns("ls", *words.split()).stdout.split() == [
+        "id,flag_a,flag_b",
+        f"{first.name},1,1",
+        f"{second.name},0,2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["clean", "status != 'complete'"], "Did you mean 'completed'?"),
+        (["clean", "tags != 'best'"], "Write 'best' in tags"),
+        (["ls", "acc > 0"], "Did you mean 'eval_acc'?"),
+        (["ls", "--over", "seed", "--order", "min(loss)"], "so no min(loss)"),
+        (["view", "--to", "train.py"], "End it in .html"),
+        (["train", "go.sh"], "bash go.sh"),
+        (["tune", "--grid", "n=1", "--seed", "3"], "seed picks a sample"),
+    ],
+)
+def test_a_slip_is_refused_and_changes_nothing(words, message):
+    run_dir = make_run({"seed": 1}, {"loss": [1]}, {"acc": 1})
+    script("mine"), script("", "go.sh")
+    result = tfruns(*words)
+    assert result.returncode > 0
+    assert message in result.stderr
+    assert (latest_run().id, Path("train.py").read_text()) == (run_dir.name, "mine")

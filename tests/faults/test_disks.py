@@ -30,6 +30,10 @@ for step in range(3000):
 sys.exit(3)
 """
 OUTPUT = "".join(f"step {step}\n" for step in range(3000))
+# Root may read and write anywhere, unless it gives up those rights.
+RIGHTS = "-dac_override,-dac_read_search"
+PLAIN = ["setpriv", f"--bounding-set={RIGHTS}", f"--inh-caps={RIGHTS}"]
+USER = [*(PLAIN if os.geteuid() == 0 else []), *TFRUNS]
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it mounts a file system")
 
 
@@ -78,17 +82,23 @@ def test_a_disk_that_is_full_from_the_start():
 
 
 def test_a_read_only_store_can_also_be_queried():
-    # Root may write anywhere, unless it gives up that right.
-    plain = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
-    user = [*(plain if os.geteuid() == 0 else []), *TFRUNS]
     run_dir = make_run()
     Path("tfruns").chmod(0o555)
-    listing, result = command(*user, "ls", "--format", "json"), command(*user, "train", "train.py")
+    listing, result = command(*USER, "ls", "--format", "json"), command(*USER, "train", "train.py")
     Path("tfruns").chmod(0o755)
     assert [run["id"] for run in json.loads(listing.stdout)] == [run_dir.name]
     assert not DATABASE.exists()
     [warning] = warnings_of(result)
     assert "Cannot write to" in warning
+
+
+def test_folders_that_may_not_be_read():
+    closed, half, _ = make_run(), make_run(), make_run()
+    Path("tfruns/lost+found").mkdir(0)
+    closed.chmod(0), (half / "tfruns.d/journal.0.jsonl").chmod(0)
+    result = command(*USER, "ls", "--format", "json")
+    assert [run["status"] for run in json.loads(result.stdout)] == [*["completed"] * 2, "unknown"]
+    assert result.stderr.count("Permission denied") == 2
 
 
 def test_a_locked_database():

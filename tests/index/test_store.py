@@ -2,6 +2,7 @@ import os
 import shutil
 import sqlite3
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -57,7 +58,7 @@ def test_a_store_that_we_create_ignores_itself_in_git(monkeypatch):
 @pytest.mark.parametrize("url", ["s3://bucket/x", Path("s3://bucket/x")])
 def test_a_url_never_becomes_a_folder(url, monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
-    with pytest.raises(StoreError, match="pip install s3fs"):
+    with pytest.raises(StoreError, match="pip install 's3fs"):
         train(script("pass"), runs_dir=url)
     assert os.listdir() == ["train.py"]
 
@@ -222,3 +223,17 @@ def test_a_store_on_a_network_is_indexed_in_the_cache(project, tmp_path, monkeyp
     assert len(ls_runs()) == 1
     assert not DATABASE.exists()
     assert len(list((tmp_path / "cache").rglob("*.db"))) == 1
+
+
+def test_a_run_that_takes_the_name_of_another_is_read():
+    old, new = make_run({"n": 1}), make_run({"n": 2}, runs_dir="elsewhere")
+    time.sleep(0.1)
+    assert list(ls_runs().flag_n) == [1]
+    shutil.rmtree(old)
+    shutil.copytree(new, old)
+    assert list(ls_runs().flag_n) == [2]
+
+
+def test_a_store_is_not_mistaken_for_the_archive_of_its_parent():
+    with pytest.raises(StoreError, match="cannot be called 'archive'"):
+        ls_runs(runs_dir="archive")

@@ -35,7 +35,7 @@ def test_a_script_that_logs_to_a_url_gets_its_own_metrics(
     minio, bucket, monkeypatch, no_tensorflow
 ):
     source = f"""
-        from tensorboardX import SummaryWriter
+        from torch.utils.tensorboard import SummaryWriter
         with SummaryWriter("{bucket}/logs") as writer:
             writer.add_scalar("loss", 0.5, 0)
     """

@@ -144,3 +144,15 @@ def test_if_the_launcher_is_killed_the_runs_files_still_reach_it(spawn, project)
     wait_for_text("ready")
     sweep.kill()
     assert wait_for_text(Path(ls_runs().run_dir[0], "model.pt")) == "weights"
+
+
+def test_copies_of_the_source_and_absolute_links_are_kept():
+    source = """
+        import os, shutil
+        N = 0
+        shutil.copy2("train.py", "backup.py")
+        os.symlink(os.devnull, "nothing")
+    """
+    [run] = runs_of(tune(script(source), {"N": [1]}))
+    assert (run.run_dir / "backup.py").read_text() == Path("train.py").read_text()
+    assert os.readlink(run.run_dir / "nothing") == os.devnull

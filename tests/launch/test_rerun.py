@@ -6,7 +6,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from tests.support import TFRUNS, make_run, script, tfruns
+from tests.support import TFRUNS, make_run, python, script, tfruns
 from tfruns_py import FlagError, TfrunsError, TfrunsWarning, latest_run, rerun, train, tune
 
 SEEDED = """
@@ -84,3 +84,9 @@ def test_secrets_are_asked_for_again():
 def test_a_run_with_no_source_cannot_be_rerun():
     with pytest.raises(TfrunsError, match="no saved command and source"):
         rerun(make_run())
+
+
+def test_a_block_is_not_rerun_as_its_whole_file():
+    python(script("import tfruns_py\nwith tfruns_py.start_run(name='block'): pass"))
+    with pytest.raises(TfrunsError, match="is a start_run block"):
+        rerun("block")

@@ -65,7 +65,7 @@ def test_a_script_that_exits_politely_on_sigterm_was_still_interrupted(training)
 
 
 def test_a_script_outlives_its_launcher_only_to_save_itself(training):
-    launcher, pid = training("signal.signal(15, lambda *_: print('saving'))")
+    launcher, pid = training("signal.signal(15, lambda *_: print('saving') or open('model', 'w'))")
     launcher.kill()
     launcher.wait()
     wait_for(lambda: latest_run().output == "saving\n")
@@ -73,6 +73,7 @@ def test_a_script_outlives_its_launcher_only_to_save_itself(training):
     Path("finish").touch()
     wait_for(lambda: is_gone(pid))
     assert latest_run().status == "killed"
+    wait_for(lambda: "model" in latest_run().provenance.files)
 
 
 def test_ctrl_c_also_stops_the_callers_loop(training):

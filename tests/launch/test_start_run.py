@@ -69,3 +69,11 @@ def test_in_a_real_notebook():
     assert printed == ["", "0.5\n", "from the script\n"]
     assert (run_info("cell").flags, run_info("cell").output) == ({"lr": 0.5, "n": 1}, "0.5\n")
     assert list(ls_runs().status) == ["completed"] * 2
+
+
+def test_a_call_with_no_block_says_so(capsys):
+    start_run()
+    assert "only in a `with` block" in capsys.readouterr().err
+    with start_run():
+        pass
+    assert capsys.readouterr().err == ""

@@ -129,3 +129,9 @@ def test_a_copy_that_is_cut_short_leaves_no_part_of_a_run(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         copy_run(run, "other")
     assert os.listdir("other") == []
+
+
+def test_a_run_that_is_held_is_followed_into_the_archive_and_back():
+    run = run_info(make_run({"lr": 1}, name="a", tags=["b"]))
+    assert clean_runs(run) == restore_runs(run) == ids(ls_runs())
+    assert (run.name, run.tags, "lr" in run, "depth" in run) == ("a", ["b"], True, False)

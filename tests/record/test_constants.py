@@ -86,3 +86,31 @@ def test_an_override_that_the_script_never_reached_is_not_shown():
     assert train(script("A = 1\nraise SystemExit(3)\nB = 1"), {"B": 2}, check=False).flags == {
         "A": 1
     }
+
+
+def test_options_are_left_to_a_parser_in_a_module_of_the_project():
+    script("from parts.options import given", "helper.py")
+    parsing = "p = argparse.ArgumentParser(); p.add_argument('--n'); given = p.parse_args()"
+    script(f"import argparse; {parsing}", "parts/options.py")
+    result = tfruns("train", script("import helper\nN = 1\nprint(N, helper.given.n)"), "--n", "x")
+    assert result.stdout == "1 x\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "hint"), [("DROPOUT = 0", "Did you mean 'DROPOUT'?"), ("print()", "There are none.")]
+)
+def test_an_option_that_nothing_reads_is_named(source, hint):
+    result = tfruns("train", script(source), "--dropuot", "0.5")
+    assert result.returncode == 0
+    assert f"--dropuot names none of the script's constants. {hint}" in result.stderr
+
+
+def test_a_list_or_dict_that_the_script_changes_is_no_flag():
+    source = """
+        A, B, C, D = {"x": 1}, {"x": {"y": 1}}, [1], [1]
+        A.update(x=2)
+        def change():
+            B["x"]["y"] = 2
+            C.append(D[0])
+    """
+    assert train(script(source)).flags == {"D": [1]}

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from tests.support import python, script
 from tfruns_py import (
+    col,
     history,
     is_run_active,
     log_eval,
@@ -150,3 +151,33 @@ def test_a_script_imports_nothing_outside_the_standard_library():
         "print({m.split('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)",
     )
     assert result.stdout == "{'tfruns_py'}\n"
+
+
+def test_a_later_process_counts_on_from_an_earlier_one():
+    script("import tfruns_py\nfor n in range(200): tfruns_py.log_metrics(loss=n)")
+    run = train(["sh", "-c", '"$0" train.py && "$0" train.py', sys.executable])
+    assert list(history(run).step) == list(range(400))
+
+
+def test_workers_that_log_one_name_at_once_keep_every_point():
+    source = """
+        import multiprocessing, tfruns_py
+        def work(number, together):
+            for step in range(20):
+                tfruns_py.log_metrics(loss=number + step / 100)
+                together.wait()
+        fork = multiprocessing.get_context("fork")
+        together = fork.Barrier(2)
+        for number in range(2):
+            fork.Process(target=work, args=(number, together)).start()
+    """
+    run = train(script(source))
+    assert len(history(run)) == 40
+    assert (run[col("loss").min()], run[col("loss").max()]) == (0, 1.19)
+
+
+def test_a_result_may_have_its_prefix_already_and_must_fit_a_float(capsys):
+    with start_run() as run:
+        log_eval({"eval/acc": 1}, eval_loss=2, huge=10**400)
+    assert run.evaluation == {"acc": 1, "loss": 2}
+    assert "Could not record 'huge'" in capsys.readouterr().err

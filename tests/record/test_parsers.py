@@ -257,3 +257,15 @@ def test_a_parser_in_a_start_run_block_is_recorded():
         scope = {}
         exec(compile(Path("o.py").read_text() + "; a = p.parse_args([])", "o.py", "exec"), scope)
     assert (scope["a"].n, latest_run().flags) == (5, {"n": 5, "other": 1})
+
+
+def test_asking_a_parser_for_its_defaults_changes_no_flag():
+    source = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--a", default=1, type=int), parser.add_argument("--b", default=1)
+        print(parser.parse_args(), parser.parse_args([]))
+    """
+    run = train(script(source), {"b": 3}, args=["--a", "2"])
+    assert run.output == "Namespace(a=2, b=3) Namespace(a=1, b=1)\n"
+    assert run.flags == {"a": 2, "b": 3}

@@ -196,3 +196,8 @@ def test_a_record_that_claims_a_huge_length_is_not_believed(project):
     file.write_bytes(file.read_bytes() + length + struct.pack("<I", masked_crc32c(length)))
     found = read_event_file(file)
     assert (found.is_cut_short, list(found.curves["a"].values)) == (True, [1])
+
+
+def test_log_folders_of_one_name_are_told_apart(project):
+    folders = [write_events(project / name / "logs", [("a", 0, 1)]).parent for name in "xy"]
+    assert list(history(folders).id) == list(map(str, folders))

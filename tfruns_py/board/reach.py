@@ -9,7 +9,7 @@ import shlex
 import sys
 from urllib.parse import urlencode, urlsplit
 
-from tfruns_py.record.flag_arguments import in_notebook
+from tfruns_py.notebook import in_notebook
 
 
 def proxy_template() -> str | None:

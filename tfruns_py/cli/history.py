@@ -22,7 +22,7 @@ from tfruns_py.cli.printing import print_table
 def history(
     runs: Selections = None,
     names: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="CURVES", help='Just these: "loss, val_loss".', autocompletion=complete_column
         ),
@@ -40,7 +40,8 @@ def history(
 
     print_table(
         history_table(
-            narrow(runs or [], runs_dir, **query_options(order, ascending, latest, limit)), names
+            narrow(runs or [], runs_dir, **query_options(order, ascending, latest, limit)),
+            names or None,
         ),
         format,
     )

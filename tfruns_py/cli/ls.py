@@ -6,7 +6,6 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -115,7 +114,7 @@ def _query(given: dict[str, Any]) -> tuple["Store", "Query"]:
     )
 
 
-def _print_runs(store: "Store", query: "Query", columns: str | None, format: Format) -> None:
+def _print_runs(store: "Store", query: "Query", columns: Columns, format: Format) -> None:
     from tfruns_py.query.execute import all_ids, ask
     from tfruns_py.query.query import as_columns
     from tfruns_py.tables.short_names import short_ids
@@ -136,14 +135,11 @@ def _print_runs(store: "Store", query: "Query", columns: str | None, format: For
 
 
 def _summary(store: "Store", query: "Query", given: dict[str, Any]) -> "Table":
-    """The order and the limit are of configurations: to take the best runs would bias the means."""
-    from tfruns_py.query.execute import ask, find_runs
     from tfruns_py.query.query import as_columns
-    from tfruns_py.tables.summaries import arranged, summary_table
+    from tfruns_py.tables.summaries import ask_for_summary
 
-    _, *wanted = ask(store, replace(query, limit=0), as_columns(given["columns"])).wanted
-    table = summary_table(find_runs(store, replace(query, limit=None)), given["over"], given["by"])
-    return arranged(table, query.order, query.limit, wanted)
+    columns = as_columns(given["columns"])
+    return ask_for_summary(store, query, columns, given["over"], given["by"])
 
 
 def _watch(show: Callable[[], None]) -> None:

@@ -29,12 +29,13 @@ def import_(
     """Turn TensorBoard logs into runs. A second call adds only what is new."""
     from tfruns_py.manage.importing import import_table
     from tfruns_py.rundir.store import find_store
+    from tfruns_py.tables.short_names import short_ids
 
     table = import_table(logdir, find_store(runs_dir), dry_run)
     if dry_run or format is not Format.table:
         print_table(table, format)
     elif table["id"]:
-        print_listing(table, {"id": [run_id[-4:] for run_id in table["id"]]})
+        print_listing(table, {"id": short_ids(table["id"], among=table["id"])})
 
 
 def tag(

@@ -16,10 +16,10 @@ class Format(StrEnum):
 
 
 def query_options(
-    order: str | None, ascending: bool, latest: int | None, limit: int | None
+    order: list[str] | None, ascending: bool, latest: int | None, limit: int | None
 ) -> dict[str, Any]:
     """The selection options, by the names that the library has for them."""
-    return {"order": order, "decreasing": not ascending, "latest_n": latest, "limit": limit}
+    return {"order": order or None, "decreasing": not ascending, "latest_n": latest, "limit": limit}
 
 
 def _complete(ctx: typer.Context, incomplete: str, *, with_ids: bool) -> list[str]:
@@ -56,7 +56,7 @@ OneRun = Annotated[
     ),
 ]
 Order = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
         metavar="COLUMNS",
         help='Sort, greatest first: "eval_acc, lr asc".',
@@ -67,7 +67,7 @@ Ascending = Annotated[bool, typer.Option("--ascending", help="Sort least first."
 Latest = Annotated[int | None, typer.Option(metavar="N", help="Look at only the N newest runs.")]
 Limit = Annotated[int | None, typer.Option(metavar="N", help="Keep only N of the matches.")]
 Columns = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
         metavar="NAMES", help='Just these: "eval_acc, flag_*".', autocompletion=complete_column
     ),

@@ -48,9 +48,10 @@ def train(
         raise typer.BadParameter("Run `tfruns tensorboard` beside a job.", param_hint="--slurm")
 
     from tfruns_py.launch.slurm import train_on_slurm
+    from tfruns_py.rundir.record import UNSUCCESSFUL
 
     run = train_on_slurm(job, options, not quiet)
-    _exit_as(run.exit_code or run.status in ("interrupted", "killed", "failed"))
+    _exit_as(run.exit_code or run.status in UNSUCCESSFUL)
 
 
 def rerun(

@@ -28,10 +28,10 @@ def tune(
     sample: Annotated[
         str | None, typer.Option(metavar="N", help="Run a fraction (0.2) or a count (20) of them.")
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Which sample.")] = 0,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Which sample.")] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Runs at once.")] = None,
     gpus: Annotated[
-        str | None, typer.Option(metavar="0,1", help="Devices, each for one run at a time.")
+        str | None, typer.Option(metavar="0,1", help="Device numbers, each for one run at a time.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Skip what is completed.")] = False,
     no_isolate: Annotated[
@@ -57,6 +57,8 @@ def tune(
     from tfruns_py.launch.tune import plan_sweep, planned_table, run_sweep
     from tfruns_py.query.table import table_of
     from tfruns_py.record.values import Untyped
+    from tfruns_py.rundir.record import UNSUCCESSFUL
+    from tfruns_py.tables.short_names import short_ids
 
     if not (grid or flags):
         raise typer.BadParameter("Give --grid or --flags, before the script.")
@@ -81,8 +83,8 @@ def tune(
     if format is not Format.table:
         print_table(table, format)
     elif runs:
-        print_listing(table, {"id": [run.id[-4:] for run in runs]})
-    has_failed = any(run.status in ("interrupted", "killed", "failed") for run in runs)
+        print_listing(table, {"id": short_ids(table["id"], among=table["id"])})
+    has_failed = any(run.status in UNSUCCESSFUL for run in runs)
     raise typer.Exit(int(has_failed or len(runs) < len(jobs)))
 
 

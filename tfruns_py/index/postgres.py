@@ -69,7 +69,7 @@ def _engine(text: str, pid: int) -> Engine:
             f"{URL_VARIABLE} must look like postgresql://user:password@host:port/database, with"
             " any @ in the password written as %40."
         )
-    require("psycopg", "postgres", URL_VARIABLE, StoreError, package="'psycopg[binary]'")
+    require("psycopg", "postgres", URL_VARIABLE, StoreError)
     url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "5", **url.query})
     # Statements are not prepared, since the best plan depends on which column is asked about.
     options = {"pool_size": 1, "pool_pre_ping": True, "connect_args": {"prepare_threshold": None}}

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ from tfruns_py.rundir.store import (
     StrPath,
     changes_since,
     find_store,
+    folder_version,
     is_run,
     store_of,
     subfolders,
@@ -108,7 +109,7 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
         if present - suspects - known.keys() and not (last.stamp or last.bookmark or reread):
             notice(f"Building the index of {root} from its run directories.")
         suspects |= present if reread else present & announced
-        suspects |= present ^ known.keys()
+        suspects |= _differing(known, {name: folder_version(f"{root}/{name}") for name in present})
 
     others, has_written = _look_again(connection, last.pk, root, suspects, known, reread)
     now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(sorted(others))}
@@ -127,8 +128,7 @@ def _refresh_remote(connection: Connection, store: Store, archived: bool, reread
     versions = list_runs(store, archived)
     if None in versions.values():
         send_what_is_owed(store)
-    suspects = unsettled.keys() | known.keys() - versions.keys()
-    suspects |= {n for n, v in versions.items() if reread or known.get(n, "").split(" ")[0] != v}
+    suspects = {*unsettled, *_differing(known, versions), *(versions if reread else ())}
 
     def look(run_dir: Path) -> State | None:
         if run_dir.name not in versions:
@@ -138,6 +138,12 @@ def _refresh_remote(connection: Connection, store: Store, archived: bool, reread
 
     _look_again(connection, folder, root, suspects, known, reread, partial(in_parallel, look))
     return folder
+
+
+def _differing(known: dict[str, str], versions: Mapping[str, str | None]) -> set[str]:
+    """The runs that have come or gone, or are not at the version that was indexed."""
+    changed = {n for n, version in versions.items() if known.get(n, "?").split(" ")[0] != version}
+    return changed | known.keys() - versions.keys()
 
 
 def _folder(connection: Connection, store: Store, archived: bool) -> Row[Any]:

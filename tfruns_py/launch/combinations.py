@@ -25,9 +25,13 @@ _Axis = tuple[str | None, Sequence[Any]]
 
 
 def combinations(
-    parts: Iterable[Sweep], sample: float | None = None, seed: int = 0
+    parts: Iterable[Sweep], sample: float | None = None, seed: int | None = None
 ) -> list[dict[str, Any]]:
     """Of the product of `parts`, in which the last flag varies fastest. Only a sample is built."""
+    if seed is not None and sample is None:
+        raise FlagError(
+            "seed picks a sample, and none is asked for. Give a script's seed as a flag."
+        )
     axes = [axis for part in parts for axis in _axes(part)]
     size = math.prod(len(values) for _, values in axes)
     count = size if sample is None else _sample_size(sample, size)
@@ -36,7 +40,7 @@ def combinations(
             f"That is {count:,} runs, and a sweep may have {MAX_RUNS:,}. Try fewer values, or take"
             " a sample."
         )
-    chance, chosen = random.Random(seed), set(range(size) if count == size else ())
+    chance, chosen = random.Random(seed or 0), set(range(size) if count == size else ())
     while len(chosen) < count:
         chosen.add(chance.randrange(size))
     return [_combination(axes, index) for index in sorted(chosen)]

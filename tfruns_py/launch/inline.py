@@ -4,7 +4,8 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TextIO, cast
 
 from tfruns_py.launch.asking import Capture, FlagsGiven, make_request
@@ -12,17 +13,17 @@ from tfruns_py.launch.ending import Ending, ending_of_exception
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.lifecycle import OpenRun
 from tfruns_py.launch.transcript import Transcript
+from tfruns_py.notebook import in_notebook
+from tfruns_py.notices import notice
 from tfruns_py.query.run import Run
 from tfruns_py.record.capture.source import save_loaded_modules
 from tfruns_py.record.capture.start import start_capture
-from tfruns_py.record.flag_arguments import in_notebook
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.recorder import current, recording
 from tfruns_py.rundir.labels import Tags, as_tags
 from tfruns_py.rundir.store import StrPath, find_store
 
 
-@contextlib.contextmanager
 def start_run(
     flags: FlagsGiven = None,
     *,
@@ -30,7 +31,7 @@ def start_run(
     tags: Tags = (),
     capture: Capture = True,
     runs_dir: StrPath | None = None,
-) -> Iterator[Run]:
+) -> contextlib.AbstractContextManager[Run]:
     """Track the code in a `with` block as a run. The run is brought up to date as the block ends.
 
     Example:
@@ -38,18 +39,24 @@ def start_run(
             log_eval(acc=fit_and_score(run.flags["lr"]))
         run["eval_acc"]
     """
-    request = make_request(flags, None, capture)
     is_script = not in_notebook() and os.path.isfile(sys.argv[0])
-    opened = OpenRun(
-        Job(
-            find_store(runs_dir),
-            request,
-            command=[sys.executable, *sys.argv] if is_script else [],
-            script=sys.argv[0] if is_script else None,
-            name=name,
-            tags=as_tags(tags),
-        )
+    job = Job(
+        find_store(runs_dir),
+        make_request(flags, None, capture)._replace(is_block=True),
+        command=[sys.executable, *sys.argv] if is_script else [],
+        script=sys.argv[0] if is_script else None,
+        name=name,
+        tags=as_tags(tags),
     )
+    block = _tracking(job, on_entry=lambda: forgotten.detach())
+    forgotten: Any = weakref.finalize(block, notice, "start_run() records only in a `with` block.")
+    return block
+
+
+@contextlib.contextmanager
+def _tracking(job: Job, on_entry: Callable[[], object]) -> Iterator[Run]:
+    on_entry()
+    opened, request = OpenRun(job), job.request
     run, ending, pid = opened.snapshot(), Ending("completed"), os.getpid()
     try:
         with recording(opened.paths) as recorder, _surroundings(opened):

@@ -4,14 +4,15 @@ import contextlib
 import itertools
 import os
 import shutil
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfruns_py.launch.snapshot import is_source, is_tooling
-from tfruns_py.record.paths import META, RunPaths
-from tfruns_py.record.workspace import BYTECODE, Workspace, is_ours
+from tfruns_py.record.paths import EVENTS, META, RunPaths
+from tfruns_py.record.workspace import BYTECODE, Workspace
 from tfruns_py.rundir.store import store_of
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 LEVELS_ABOVE = 3
 MOST_FILES_CHECKED = 2000
 _MOST_SIBLINGS = 200
-_UNTOUCHED = 10**9  # the time that saved source is given, by which a write to it shows
 
 
 def open_workspace(job: "Job", source: "Source", paths: RunPaths) -> Workspace:
@@ -48,9 +48,9 @@ def open_workspace(job: "Job", source: "Source", paths: RunPaths) -> Workspace:
         _place(space, space.twin(real))
         shutil.copyfile(copy, space.twin(real))
         space.twin(real).chmod(0o755 if copy.suffix != ".py" or os.access(real, os.X_OK) else 0o644)
-        os.utime(space.twin(real), (_UNTOUCHED, _UNTOUCHED))
+        os.utime(space.twin(real), (_untouched(space.twin(real)),) * 2)
     for file in _files(paths.root) if source.isolate else ():  # from before a requeue
-        if "tfevents" not in file.name:
+        if EVENTS not in file.name:
             name = saved.original_of(saved.source / file.relative_to(paths.root))
             file.replace(_place(space, _full(space.project, name)))
     return space
@@ -60,7 +60,8 @@ def close_workspace(space: Workspace, paths: RunPaths) -> dict[str, str]:
     """Returns what did not end up in the run, each with a reason."""
     stuck, began = {}, paths.request.stat().st_mtime
     for file in _files(Path(space.root)):
-        if not is_ours(file) and file.lstat().st_mtime != _UNTOUCHED:
+        is_our_link = file.is_symlink() and file.readlink() == space.original(file)
+        if not is_our_link and file.lstat().st_mtime != _untouched(file):
             name = os.path.relpath(file, space.project)
             kept = paths.root / paths.source_of(name).relative_to(paths.source)
             try:
@@ -78,6 +79,11 @@ def close_workspace(space: Workspace, paths: RunPaths) -> dict[str, str]:
     if not stuck:
         shutil.rmtree(space.root, ignore_errors=True)
     return stuck | escaped
+
+
+def _untouched(file: Path) -> int:
+    """The time that saved source is given. A write changes it, and a copy has another's."""
+    return 10**9 - zlib.crc32(os.fsencode(file)) % 10**8
 
 
 def _highest_to_mirror(project: Path) -> Path:

@@ -94,6 +94,6 @@ def make_job(
 ) -> Job:
     """From `train`'s arguments."""
     command = build_command(script, args, python)
-    request = make_request(flags, config, capture, python_file(script))
+    request = make_request(flags, config, capture, python_file(script, args))
     labels = name, as_tags(tags), plain(properties or {})
-    return Job(find_store(runs_dir), request, command, script_name(script), *labels)
+    return Job(find_store(runs_dir), request, command, script_name(script, args), *labels)

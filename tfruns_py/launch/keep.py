@@ -10,9 +10,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfruns_py.errors import TfrunsError
+from tfruns_py.launch.isolation import close_workspace
 from tfruns_py.record.atomic import replacing
 from tfruns_py.record.capture.files import MOST_FILES_IN_A_FOLDER
 from tfruns_py.record.paths import RunPaths
+from tfruns_py.record.request import Request
+from tfruns_py.record.workspace import Workspace
 from tfruns_py.rundir.record import LIVE
 from tfruns_py.rundir.state import look_at
 
@@ -28,8 +31,18 @@ def size_limit() -> int:
     return int(text) * 10**6
 
 
-def keep_files(paths: RunPaths, project: Path, names: Iterable[str], limit: int) -> dict[str, str]:
-    """Keep the newest first, while they fit in `limit`. Returns the others, each with a reason."""
+def gather_files(
+    paths: RunPaths, request: Request, written: Iterable[str], limit: int
+) -> dict[str, str]:
+    """From the project, or the workspace. Returns those that were left, each with a reason."""
+    space = Workspace(*request.workspace) if request.workspace else None
+    is_isolated = space and space.isolates
+    left_out = {} if is_isolated else _keep(paths, Path(request.project), written, limit)
+    return left_out | close_workspace(space, paths) if space else left_out
+
+
+def _keep(paths: RunPaths, project: Path, names: Iterable[str], limit: int) -> dict[str, str]:
+    """Keep the newest first, while they fit in `limit`."""
     written = [project / name for name in names]
     counts = Counter(path.parent for path in written)
     crowded = [folder for folder, count in counts.items() if count > MOST_FILES_IN_A_FOLDER]
@@ -74,9 +87,8 @@ def _began(paths: RunPaths) -> float:
 def _copy(paths: RunPaths, file: Path, copy: Path, claimed_as: Path) -> str | None:
     """Returns why not, if it was not copied."""
     try:
-        if copy.exists() and copy.stat().st_mtime >= _began(
-            paths
-        ):  # or it is from before a requeue
+        # An older copy is from before a requeue, and gives way.
+        if copy.exists() and copy.stat().st_mtime >= _began(paths):
             is_same = filecmp.cmp(file, copy, shallow=False)
             return None if is_same else "the run directory has another file of that name"
         copy.parent.mkdir(parents=True, exist_ok=True)

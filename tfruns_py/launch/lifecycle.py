@@ -14,9 +14,9 @@ import psutil
 
 from tfruns_py.errors import StoreError
 from tfruns_py.launch.ending import Ending
-from tfruns_py.launch.isolation import close_workspace, open_workspace
+from tfruns_py.launch.isolation import open_workspace
 from tfruns_py.launch.job import Job
-from tfruns_py.launch.keep import keep_files, size_limit
+from tfruns_py.launch.keep import gather_files, size_limit
 from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
 from tfruns_py.launch.requeue import earlier_attempt, forget_attempt, remember_attempt
 from tfruns_py.launch.uploader import Uploader
@@ -109,12 +109,7 @@ class OpenRun:
         """Keep the run's files, and return the rest of its record."""
         self._surveyor.join()
         journal, request = read_journal(self.paths), self._request
-        left_out = {}
-        if not (self.workspace and self.workspace.isolates):
-            project = Path(request.project)
-            left_out = keep_files(self.paths, project, journal.written, self._size_limit)
-        if self.workspace:
-            left_out |= close_workspace(self.workspace, self.paths)
+        left_out = gather_files(self.paths, request, journal.written, self._size_limit)
         for name, reason in list(left_out.items())[:_MOST_NOTICES]:
             self._notice(f"{name} is not kept in run {self.paths.id}: {reason}.")
         if len(left_out) > _MOST_NOTICES:
@@ -152,6 +147,7 @@ class OpenRun:
     def _create(self, store: Store) -> None:
         job, known = self._job, self._job.run_dir or earlier_attempt(self._job)
         create_store(store)
+        store.change_log.open("ab").close()  # so that a refusal leaves no half-made run
         # Room that is given back at the end, so that a run which fills the disk can still end.
         self._reserve = tempfile.TemporaryFile(dir=store.root, buffering=0)  # noqa: SIM115
         self._reserve.write(os.urandom(_RESERVE_BYTES))

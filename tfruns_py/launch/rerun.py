@@ -15,12 +15,13 @@ from tfruns_py.launch.machine import search_path
 from tfruns_py.launch.process import Exit
 from tfruns_py.launch.running import run_job
 from tfruns_py.launch.train import finished
+from tfruns_py.notebook import in_notebook
 from tfruns_py.notices import warn
 from tfruns_py.query.lookup import run_info
 from tfruns_py.query.resolver import Runs
 from tfruns_py.query.run import Run
 from tfruns_py.record.capture.environment import packages_in
-from tfruns_py.record.flag_arguments import find_name, in_notebook
+from tfruns_py.record.flag_arguments import find_name
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.request import Request, saved_request
 from tfruns_py.record.secrets import MASK, mask, unmask_command
@@ -63,6 +64,8 @@ def _job(first: Run, changes: dict[str, Any]) -> Job:
     paths = RunPaths(first.run_dir)
     if not (first.command and first.provenance.source and paths.request.exists()):
         raise TfrunsError(f"Run {first.id} has no saved command and source, so it cannot be rerun.")
+    if saved_request(paths).is_block:
+        raise TfrunsError(f"Run {first.id} is a start_run block, so it cannot be rerun by itself.")
 
     @cache
     def secret(name: str) -> Any:

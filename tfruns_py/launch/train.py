@@ -13,7 +13,7 @@ from tfruns_py.launch.process import Exit
 from tfruns_py.launch.running import run_job
 from tfruns_py.query.run import Run
 from tfruns_py.rundir.labels import Tags
-from tfruns_py.rundir.record import LIVE
+from tfruns_py.rundir.record import UNSUCCESSFUL
 from tfruns_py.rundir.store import StrPath
 
 
@@ -66,7 +66,7 @@ def train(
 
 def finished(run: Run, exit: Exit | None, *, check: bool) -> Run:
     """What a Python caller gets of a run."""
-    if run.status not in ("completed", *LIVE):
+    if run.status in UNSUCCESSFUL:
         for number in set(exit.signals if exit else []) & set(STOP_SIGNALS):
             signal.raise_signal(number)  # it was meant for the caller too: Ctrl-C stops its loop
         if check:

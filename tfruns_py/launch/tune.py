@@ -20,7 +20,7 @@ from tfruns_py.query.table import Table, table_of, to_frame
 from tfruns_py.record.secrets import mask
 from tfruns_py.record.values import flatten, plain
 from tfruns_py.rundir.labels import Tags
-from tfruns_py.rundir.record import LIVE
+from tfruns_py.rundir.record import UNSUCCESSFUL
 from tfruns_py.rundir.store import StrPath
 from tfruns_py.tables.short_names import differences
 
@@ -33,7 +33,7 @@ def tune(
     flags: Sweep,
     *,
     sample: float | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     workers: int | None = None,
     gpus: Gpus = None,
     resume: bool = False,
@@ -88,8 +88,10 @@ def tune(
         echo=echo,
     )
     for run in runs if check else ():
-        if run.status not in ("completed", *LIVE):
+        if run.status in UNSUCCESSFUL:
             raise RunFailed(run)
+    if check and len(runs) < len(jobs):
+        raise TfrunsError(f"{counted(len(jobs) - len(runs), 'run')} of the sweep went missing.")
     return to_frame(table_of([run.to_dict() for run in runs]))
 
 

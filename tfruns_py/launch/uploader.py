@@ -12,7 +12,7 @@ from pathlib import Path
 from tfruns_py.errors import StoreError
 from tfruns_py.extras import require
 from tfruns_py.notices import notice
-from tfruns_py.record.paths import META, RunPaths
+from tfruns_py.record.paths import EVENTS, META, RunPaths
 from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.remote.download import fetch_logs
 from tfruns_py.rundir.remote.upload import Upload, send_what_is_owed
@@ -115,4 +115,4 @@ class Uploader:
 
 
 def _is_record(name: str) -> bool:
-    return name.startswith(META) or "tfevents" in name
+    return name.startswith(META) or EVENTS in name

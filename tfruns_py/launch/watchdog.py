@@ -1,6 +1,6 @@
 """A small process beside the script, with two jobs.
 
-If the launcher dies, it tells the script to stop, and saves what the script prints meanwhile.
+If the launcher dies, it stops the script, and saves its output and its files.
 
 And it is a witness. Ctrl-C signals the whole process group, while `kill` signals the launcher
 alone. The script must get each signal exactly once, so the launcher passes on only those that the
@@ -91,13 +91,13 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
     """It loads what it needs only now, so as not to slow the script's start."""
     import psutil
 
-    from tfruns_py.launch.isolation import close_workspace
+    from tfruns_py.launch.keep import gather_files, size_limit
     from tfruns_py.launch.strays import stop, stop_strays
     from tfruns_py.launch.streams import read_until_closed
     from tfruns_py.launch.transcript import Transcript
     from tfruns_py.record.paths import RunPaths
     from tfruns_py.record.request import saved_request
-    from tfruns_py.record.workspace import Workspace
+    from tfruns_py.rundir.journal import read_journal
 
     paths = RunPaths(run_dir)
     transcript = Transcript(paths)
@@ -113,8 +113,7 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
         stop([psutil.Process(script)] if script else [], GRACE_SECONDS)
     stop_strays(paths.root)
     with contextlib.suppress(OSError, ValueError):
-        if fields := saved_request(paths).workspace:
-            close_workspace(Workspace(*fields), paths)
+        gather_files(paths, saved_request(paths), read_journal(paths).written, size_limit())
     for saver in savers:
         saver.join(1)
     transcript.close()

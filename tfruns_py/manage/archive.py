@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tfruns_py.errors import StoreError, TfrunsError, listed
+from tfruns_py.notebook import in_notebook
 from tfruns_py.notices import counted, notice, warn
 from tfruns_py.query.resolver import Runs, resolve
-from tfruns_py.record.flag_arguments import in_notebook
 from tfruns_py.record.paths import RunPaths
 from tfruns_py.rundir.files import all_files
 from tfruns_py.rundir.record import LIVE

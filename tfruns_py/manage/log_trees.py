@@ -13,6 +13,7 @@ from typing import Any
 from tfruns_py.errors import FlagError
 from tfruns_py.notices import warn
 from tfruns_py.record.flag_files import read_flags_file
+from tfruns_py.record.paths import EVENTS
 from tfruns_py.record.values import Untyped, flatten, plain
 from tfruns_py.rundir.curve_names import SPLITS
 from tfruns_py.rundir.event_file import read_event_file
@@ -48,14 +49,14 @@ def find_runs(top: Path, track: Callable[[list[Path]], Iterable[Path]]) -> dict[
     """Each run by its folder. `track` shows progress through the event files."""
     files = _dashboard_files(top)
     folders: dict[Path, Logs] = defaultdict(Logs)
-    for file in track([file for file in files if "tfevents" in file.name]):
+    for file in track([file for file in files if EVENTS in file.name]):
         folders[file.parent].join(_read(file))
 
     runs: dict[Path, Logs] = defaultdict(Logs)
     roots = _roots(top, dict(folders))
     for folder in sorted(roots):
         runs[roots[folder]].join(folders[folder])
-    for file in (file for file in files if "tfevents" not in file.name):
+    for file in (file for file in files if EVENTS not in file.name):
         if root := next((folder for folder in file.parents if folder in runs), None):
             runs[root].files.append(file)
     above = {folder for root in runs for folder in root.parents}

@@ -1,5 +1,6 @@
 """Every point of some runs' curves."""
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from tfruns_py.query.names import resolve_name
 from tfruns_py.query.query import OrderBy, as_columns
 from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.query.table import Table, to_frame
+from tfruns_py.record.paths import EVENTS
 from tfruns_py.rundir.curve import Curve
 from tfruns_py.rundir.curves import event_files, read_curves
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
@@ -56,9 +58,12 @@ def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[st
 
 def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
     table: Table = {"id": [], "name": [], "step": [], "time": [], "value": []}
-    for folder, curves in chosen_curves(folders, names).items():
+    chosen = chosen_curves(folders, names)
+    uses = Counter(folder.name for folder in chosen)
+    for folder, curves in chosen.items():
+        label = folder.name if uses[folder.name] == 1 else str(folder)
         for name, curve in curves.items():
-            table["id"] += [folder.name] * len(curve.steps)
+            table["id"] += [label] * len(curve.steps)
             table["name"] += [name] * len(curve.steps)
             table["step"] += curve.steps
             table["time"] += [
@@ -69,7 +74,7 @@ def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
 
 
 def curves_of(folder: Path) -> dict[str, Curve]:
-    fetch(folder, lambda name: "tfevents" in name)
+    fetch(folder, lambda name: EVENTS in name)
     if not folder.is_dir():
         raise QueryError(f"There is no run or folder {folder}.")
     state = look_at(folder)

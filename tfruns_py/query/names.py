@@ -9,7 +9,7 @@ from tfruns_py.errors import ColumnError, listed
 from tfruns_py.rundir.summary import RESULT_PREFIXES
 
 _ACCURACY = re.compile(r"(?<![a-z])(acc)uracy(?![a-z])", re.IGNORECASE)
-_PREFIX = re.compile(r"^(flag|metric|prop)_")
+_PREFIX = re.compile(r"^(eval|flag|metric|prop)_")
 
 
 def resolve_name(name: str, columns: Collection[str]) -> list[str]:

@@ -104,7 +104,9 @@ def _parts(runs: Runs, runs_dir: StrPath | None, archived: bool) -> Iterator[Any
     if isinstance(runs, Filter):
         yield runs
     elif isinstance(runs, Run):
-        yield runs.run_dir
+        store, was_archived = store_of(runs.run_dir)
+        moved = store.folder(not was_archived) / runs.id  # if it has been cleaned or restored since
+        yield moved if is_run(moved) and not is_run(runs.run_dir) else runs.run_dir
     elif isinstance(runs, str):
         yield from _from_text(runs, find_store(runs_dir), archived)
     elif isinstance(runs, os.PathLike):
@@ -181,8 +183,8 @@ def _filter(text: str, store: Store, archived: bool) -> Filter:
         resolve_name(text, all_columns(store, archived))
     except ColumnError:
         raise QueryError(
-            f"No run in {store.folder(archived)} has the id or name {text!r}, and no"
-            f" one column is called that."
+            f"No run in {store.url or store.folder(archived)} has the id or name {text!r}. To"
+            f' select by tag, write "{text!r} in tags".'
         ) from None
     return Column(text)
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.errors import ColumnError
 from tfruns_py.query.expressions import Column
 from tfruns_py.query.names import resolve_name
 from tfruns_py.record.paths import RunPaths
@@ -30,6 +31,14 @@ class Run:
     @property
     def id(self) -> str:
         return self.run_dir.name
+
+    @property
+    def name(self) -> str | None:
+        return self._summary.row.get("name")
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self._summary.row["tags"])
 
     @property
     def status(self) -> str:
@@ -95,8 +104,12 @@ class Run:
         column = Column(column) if isinstance(column, str) else column
         return value_of(self, column.part, resolve_name(column.name, self.to_dict()))
 
-    def __contains__(self, column: str) -> bool:
-        return column in self.to_dict()
+    def __contains__(self, column: str | Column) -> bool:
+        try:
+            self[column]
+        except ColumnError:
+            return False
+        return True
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and other.run_dir == self.run_dir

@@ -25,13 +25,14 @@ from sqlalchemy import (
     tuple_,
 )
 
-from tfruns_py.errors import ColumnError, QueryError
+from tfruns_py.errors import ColumnError, QueryError, suggestion
 from tfruns_py.index.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, Cell, cell
 from tfruns_py.index.rows import field_keys
 from tfruns_py.index.schema import cells, runs
 from tfruns_py.query import expressions as ex
 from tfruns_py.query.names import resolve_name
 from tfruns_py.query.query import Query
+from tfruns_py.rundir.record import STATUSES
 from tfruns_py.rundir.summary import FIXED_COLUMNS, RESULT_PREFIXES, TIME_COLUMNS
 
 Condition = ColumnElement[bool]
@@ -182,7 +183,15 @@ class Compiler:
         return in_list | ((cells.c.kind == TEXT) & in_text)
 
     def literal(self, column: ex.Column, value: Any) -> Cell:
-        if self.spellings(column)[0] in TIME_COLUMNS and not isinstance(value, datetime):
+        """A slip that could match no run is refused: under `not`, it would match them all."""
+        name = self.spellings(column)[0]
+        if name == "status" and value not in STATUSES:
+            raise QueryError(f"No status {value!r}. {suggestion(str(value), STATUSES)}")
+        if name == "tags" and isinstance(value, str):
+            raise QueryError(
+                f"tags is a list. Write {value!r} in tags, or tags.contains({value!r})."
+            )
+        if name in TIME_COLUMNS and not isinstance(value, datetime):
             try:
                 return cell(datetime.fromisoformat(value))
             except (ValueError, TypeError):

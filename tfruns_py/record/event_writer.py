@@ -7,12 +7,16 @@ that its bytes and their checksum are worked out once.
 
 from __future__ import annotations
 
+import contextlib
 import math
+import mmap
 import os
 import struct
 import time
 from functools import lru_cache
 from pathlib import Path
+
+from tfruns_py.record.paths import EVENTS
 
 _FLOAT32_MAX = 3.4028234663852886e38
 # The float32 value, then the tensor's `double_val` and the event's `wall_time`, each after its key.
@@ -26,8 +30,9 @@ class EventWriter:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        name = f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}.tfruns"
-        self._file = open(folder / name, "ab", buffering=0)  # noqa: SIM115
+        name = f"events.out.{EVENTS}.{seconds}.{nanoseconds:09}.{os.getpid()}.tfruns"
+        self._path = folder / name
+        self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
         version = struct.pack("<sd", b"\x09", time.time()) + _field(3, b"brain.Event:2")
         # What a full disk refuses of a record goes before the next, or all after it would be lost.
         self._unwritten = _header(len(version)) + version + _checksum(_crc(version))
@@ -42,6 +47,17 @@ class EventWriter:
             self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
         record = header + start + rest + _checksum(_crc(rest, crc))
         self._unwritten = self._unwritten or record[self._file.write(record) :]
+
+    def step_after_others(self, tag: str) -> int:
+        """Where `tag` goes on from, if another process of the run has logged it in this folder."""
+        start, steps = _start_of_event(tag)[0], [-1]
+        for path in set(self._path.parent.glob("events.*.tfruns")) - {self._path}:
+            with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                if (at := content.rfind(start)) >= 0:
+                    at += len(start) + _NUMBERS.size + 1
+                    steps.append(_from_varint(content[at : at + 10]))
+        return max(step for step in steps if step < 2**63) + 1
 
     def close(self) -> None:
         self._file.close()
@@ -84,6 +100,10 @@ def varint(number: int) -> bytes:
         number >>= 7
     digits.append(number)
     return bytes(digits)
+
+
+def _from_varint(digits: bytes) -> int:
+    return digits[0] & 0x7F | _from_varint(digits[1:]) << 7 if digits[0] > 0x7F else digits[0]
 
 
 def _checksum(crc: int) -> bytes:

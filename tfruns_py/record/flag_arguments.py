@@ -13,13 +13,6 @@ from tfruns_py.record.flag_types import Flag
 from tfruns_py.record.secrets import mask
 from tfruns_py.record.values import Untyped, plain
 
-_NOTEBOOK = re.compile(r"ipykernel(_launcher|.__main__)\.py$|kernel_launcher\.py$|ipython3?$")
-
-
-def in_notebook() -> bool:
-    """Whether `sys.argv` is a kernel's. Under `%run` it is the script's."""
-    return bool(_NOTEBOOK.search("".join(sys.argv[:1])))
-
 
 def find_name(name: str, names: Iterable[str]) -> str | None:
     """The one of `names` that `name` spells, give or take case, hyphens and spaces."""

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import FlagError, suggestion
+from tfruns_py.notebook import in_notebook
 from tfruns_py.record.crash import print_without_traceback
-from tfruns_py.record.flag_arguments import find_name, help_text, in_notebook, parse_arguments
+from tfruns_py.record.flag_arguments import find_name, help_text, parse_arguments
 from tfruns_py.record.flag_files import CONFIG_VARIABLE, profiles_of, read_project_file
 from tfruns_py.record.flag_types import Flag, convert
 from tfruns_py.record.log import run_dir

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,12 +28,16 @@ def log_metrics(
 
 
 def log_eval(mapping: Mapping[str, Any] | None = None, /, **values: Any) -> None:
-    """Record final results, as `eval_<name>` columns.
+    """Record final results, as `eval_<name>` columns. A name may have that prefix already.
 
     Example:
         log_eval(acc=0.985, loss=0.04)
     """
-    _each(mapping, values, lambda run, name, value: run.note("evaluation", {name: number(value)}))
+
+    def write(run: Recorder, name: str, value: Any) -> None:
+        run.note("evaluation", {re.sub(r"^eval[/_](?=.)", "", name): number(value)})
+
+    _each(mapping, values, write)
 
 
 def log_properties(mapping: Mapping[str, Any] | None = None, /, **values: Any) -> None:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 META = "tfruns.d"
+#: TensorBoard takes any file with this in its name for an event file.
+EVENTS = "tfevents"
 RANK_FOLDER = re.compile(r"rank_(\d+)")
 _PARENT = "^"  # stands for ".." among the saved source
 LABELS = re.compile(r"labels\.\d+\.\w+\.json")
@@ -87,7 +89,7 @@ class RunPaths(NamedTuple):
         meta = self.meta
         try:
             return [meta / name for name in sorted(os.listdir(meta)) if pattern.fullmatch(name)]
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError:
             return []
 
     def journal(self, rank: int = 0) -> Path:

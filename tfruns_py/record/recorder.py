@@ -83,10 +83,11 @@ class Recorder:
         return name in self._next_steps
 
     def scalar(self, name: str, value: float, step: int | None) -> None:
+        events = self._events or self._open_events()
         if step is None:
-            step = self._next_steps.get(name, 0)
+            step = self._next_steps.get(name) or events.step_after_others(name)
         self._next_steps[name] = step + 1
-        (self._events or self._open_events()).write(name, value, step)
+        events.write(name, value, step)
 
     def fault(self, what: str, error: Exception) -> None:
         """Say, once, that `what` was not recorded. Training goes on."""

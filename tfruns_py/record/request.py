@@ -29,6 +29,8 @@ class Request(NamedTuple):
     workspace: Sequence[Any] | None = None
     #: For a rerun: the values that the first run used, less those that are to change.
     saved_flags: dict[str, Any] | None = None
+    #: Whether the run is a `start_run` block, and not a whole process.
+    is_block: bool = False
 
 
 def send(request: Request, paths: RunPaths) -> dict[str, str]:

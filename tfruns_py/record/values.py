@@ -98,6 +98,7 @@ def number(value: Any) -> float:
     while isinstance(found, list) and len(found) == 1:
         found = found[0]
     if isinstance(found, (int, float)):
+        float(found)  # which raises for an integer that is too large
         return found + 0  # a bool counts as 0 or 1
     if isinstance(found, str) and hasattr(value, "__float__") and not isinstance(value, str):
         return float(value)

@@ -17,6 +17,7 @@ from tfruns_py.tables.text import brief, span
 
 _WIDEST_CELL = 24
 _MAY_DIFFER = ("flag_", "metric_", "script")
+_SELDOM_MISSED = ("completed", "end", "git_commit", "host", "run_dir", "script", "sweep")
 _OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")
 
 
@@ -26,7 +27,7 @@ def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], l
     `named` holds the id and the columns that the query names. They come first and always show.
     """
     headings = _headings([*table, *named])
-    shown = {name: _column(headings[name], name, values) for name, values in named.items()}
+    shown = {name: _column(headings[name], name, values, 6) for name, values in named.items()}
     room = width - sum(column.width for column in shown.values()) - len(GAP) * (len(shown) - 1)
     others = {n: values for n, values in table.items() if n not in named and _has_any(values)}
     for name in _by_interest(others):
@@ -37,7 +38,7 @@ def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], l
             room -= column.width + len(GAP)
             shown[name] = column
     order = [*named, *sorted(shown.keys() - named, key=lambda n: _place(n, list(table)))]
-    left_out = [name for name in others if name not in shown]
+    left_out = [name for name in others if name not in shown and name not in _SELDOM_MISSED]
     return grid([shown[name] for name in order]), sorted(left_out, key=FIXED_COLUMNS.__contains__)
 
 
@@ -105,7 +106,7 @@ def _headings(names: Sequence[str]) -> dict[str, str]:
     return {name: brief(text if uses[text] == 1 else name) for name, text in short.items()}
 
 
-def _column(heading: str, name: str, values: list[Any]) -> TextColumn:
+def _column(heading: str, name: str, values: list[Any], digits: int = 4) -> TextColumn:
     def text(value: Any) -> str:
         if isinstance(value, datetime):
             local = value.astimezone()
@@ -114,7 +115,7 @@ def _column(heading: str, name: str, values: list[Any]) -> TextColumn:
             )
         if name == "duration" and value is not None:
             return span(value)
-        shown = brief(value, digits=6 if name.startswith("flag_") else 4) or "-"
+        shown = brief(value, digits=6 if name.startswith("flag_") else digits) or "-"
         return shown if name == "id" else shorten(shown, _WIDEST_CELL)
 
     if name == "id" and all(map(str.isprintable, values)):

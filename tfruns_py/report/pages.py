@@ -17,6 +17,7 @@ from pygments.util import ClassNotFound
 
 from tfruns_py.browser import has_browser, open_in_browser
 from tfruns_py.errors import ExportError
+from tfruns_py.notebook import in_notebook
 from tfruns_py.notices import notice
 from tfruns_py.query.execute import load_runs
 from tfruns_py.query.history import curves_of
@@ -24,7 +25,6 @@ from tfruns_py.query.lookup import run_or_latest
 from tfruns_py.query.resolver import Runs, narrow, resolve
 from tfruns_py.query.run import Run
 from tfruns_py.record.atomic import replacing
-from tfruns_py.record.flag_arguments import in_notebook
 from tfruns_py.report import charts, content
 from tfruns_py.report.comparison import compare
 from tfruns_py.report.description import environment_facts, file_sizes
@@ -141,6 +141,8 @@ def _present(page: str, to: StrPath | None) -> Report:
     if to is not None and is_url(to):
         raise ExportError(f"{to} is a URL. Save the page to a file on this machine.")
     path = Path(to or Path(tempfile.mkdtemp(prefix="tfruns-"), "report.html")).expanduser()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ExportError(f"{path} is no name for a page. End it in .html.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:

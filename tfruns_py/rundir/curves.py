@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from tfruns_py.record.paths import META, RANK_FOLDER
+from tfruns_py.record.paths import EVENTS, META, RANK_FOLDER
 from tfruns_py.rundir.curve import Curve, Outline
 from tfruns_py.rundir.curve_names import Source, keras_name, name_curves, stable_folder
 from tfruns_py.rundir.event_file import Reader, read_event_file
@@ -17,7 +17,7 @@ R = TypeVar("R", bound=Reader)
 
 
 def event_files(root: Path) -> list[Path]:
-    return files_under(root, "tfevents")
+    return files_under(root, EVENTS)
 
 
 def files_under(root: Path, part_of_name: str = "") -> list[Path]:
@@ -30,7 +30,10 @@ def files_under(root: Path, part_of_name: str = "") -> list[Path]:
 
 
 def read_curves(root: Path, files: list[Path], live: bool) -> tuple[dict[str, Curve], list[str]]:
-    """The curves by name, and what is wrong with the files. A later file rewinds earlier ones."""
+    """The curves by name, and what is wrong with the files.
+
+    A later file rewinds what was written before it began. Writers that overlap keep all they log.
+    """
     found, problems = oldest_first(root, files, live, read_event_file)
     folders: dict[Path, dict[str, Curve]] = defaultdict(lambda: defaultdict(Curve))
     for path, file in found:
@@ -40,7 +43,7 @@ def read_curves(root: Path, files: list[Path], live: bool) -> tuple[dict[str, Cu
                 curve.rewind(purge.step, written_by=purge.time)
         for tag, later in file.curves.items():
             if later:
-                curves[tag].rewind(later.steps[0])
+                curves[tag].rewind(later.steps[0], written_by=file.started)
                 curves[tag].extend(later)
     return by_name(root, folders, Curve), problems
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.record.atomic import replacing
-from tfruns_py.record.paths import META, RunPaths
+from tfruns_py.record.paths import EVENTS, META, RunPaths
 
 _FOR_DASHBOARDS = re.compile(
     r"tfevents|tfdbg_events|hparams\.yaml$|projector_config|\.tsv$|sprite\.png$|plugins/profile/"
@@ -48,7 +48,7 @@ def is_for_dashboards(name: str) -> bool:
 
 
 def only_grows(name: str) -> bool:
-    return "tfevents" in name or name.startswith((f"{META}/journal.", f"{META}/output."))
+    return EVENTS in name or name.startswith((f"{META}/journal.", f"{META}/output."))
 
 
 def catch_up(copy: Path, original: Path) -> None:

@@ -1,6 +1,7 @@
 """Reading what a run's processes noted: flags, results, properties and errors."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -31,12 +32,18 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
     ranks = [int(file.name.split(".")[1]) for file in paths.in_meta(JOURNAL)]
     for rank in sorted(ranks, reverse=True):
         file = paths.journal(rank)
-        lines = file.read_bytes().split(b"\n")
+        try:
+            lines = file.read_bytes().split(b"\n")
+        except OSError as error:
+            problems.append(f"{file.name} cannot be read: {error.strerror}.")
+            continue
         for number, line in enumerate(lines, start=1):
             try:
                 for kind, values in json.loads(line or b"{}").items():
+                    for value in values.values() if kind == "evaluation" else ():
+                        math.isnan(value)  # which takes only a number that a float can hold
                     notes[kind].append(dict(values))
-            except (ValueError, TypeError, AttributeError):
+            except (ValueError, TypeError, AttributeError, OverflowError):
                 if not (live and number == len(lines)):
                     problems.append(f"Line {number} of {file.name} is damaged.")
 

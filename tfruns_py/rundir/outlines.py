@@ -60,7 +60,7 @@ def read_outlines(
         kept.append((path, scan(path, {tag: cut for tag, cut in cuts.items() if cut})))
         later[path.parent] += [(None, (step, math.inf, time)) for step, time in whole.purges]
         later[path.parent] += [
-            (t, (o.first_step, math.inf, math.inf)) for t, o in own.outlines.items()
+            (t, (o.first_step, math.inf, whole.started)) for t, o in own.outlines.items()
         ]
 
     folders: dict[Path, dict[str, Outline]] = defaultdict(lambda: defaultdict(Outline))

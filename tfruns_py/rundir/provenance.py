@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfruns_py.record.paths import META, RunPaths
+from tfruns_py.record.paths import EVENTS, META, RunPaths
 from tfruns_py.rundir.files import all_files, only_grows
 from tfruns_py.rundir.record import Record, load_record
 from tfruns_py.rundir.remote.download import fetch
@@ -40,7 +40,7 @@ def read_provenance(paths: RunPaths) -> Provenance:
         environment = dict(json.loads(paths.environment.read_bytes()))
     sizes = all_files(paths.root)
     source = [file for name in sizes if (file := paths.root / name).is_relative_to(paths.source)]
-    own = {n: s for n, s in sizes.items() if META not in n.split("/") and "tfevents" not in n}
+    own = {n: s for n, s in sizes.items() if META not in n.split("/") and EVENTS not in n}
     return Provenance(
         environment.get("python"),
         environment.get("packages", {}),

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 from typing import Any
 
 from tfruns_py.record.paths import RunPaths
@@ -21,7 +22,7 @@ _IN_RECORD = ("start", "end", "completed", "script")
 
 
 def is_r_run(paths: RunPaths) -> bool:
-    return not paths.record.exists() and paths.r_properties.is_dir()
+    return not os.path.exists(paths.record) and os.path.isdir(paths.r_properties)
 
 
 def read_r_record(paths: RunPaths) -> Record:

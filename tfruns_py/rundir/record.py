@@ -12,6 +12,9 @@ from tfruns_py.rundir.store import announce_change
 
 FORMAT = 1
 LIVE = ("queued", "running", "unknown")
+#: Over, and not completed.
+UNSUCCESSFUL = ("failed", "interrupted", "killed")
+STATUSES = (*LIVE, "completed", *UNSUCCESSFUL)
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tfruns_py.record.paths import JOURNAL, LABELS, RunPaths
+from tfruns_py.record.paths import EVENTS, JOURNAL, LABELS, RunPaths
 from tfruns_py.rundir.curves import event_files
 from tfruns_py.rundir.files import load_manifest
 from tfruns_py.rundir.liveness import last_heard, status_now
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
 from tfruns_py.rundir.record import LIVE, Record, load_record
+from tfruns_py.rundir.store import folder_version, is_run
 
 # A run that left no list of its files (a killed one, or R's) may be a copy in the making.
 QUIET_SECONDS = 600
@@ -27,6 +28,7 @@ class State:
     problems: list[str]
     #: Whether the run is over and whole, so that nobody need look again.
     is_settled: bool
+    #: The version of its folder, here or in S3, and then a digest of what is in it.
     fingerprint: str
     #: Whether it is a mirror, with its curves' results in place of its event files.
     has_results: bool = False
@@ -35,8 +37,9 @@ class State:
 def look_at(run_dir: Path) -> State | None:
     """None if the folder is not a run, or not yet. Reads the record, and no other content."""
     paths = RunPaths(run_dir)
-    from_r = is_r_run(paths)
-    problems = []
+    if not is_run(run_dir) and _time_in(paths.id) is None:  # or it may be one that we may not read
+        return None
+    version, from_r, problems = folder_version(run_dir), is_r_run(paths), []
     try:
         record = read_r_record(paths) if from_r else _true_record(paths)
     except (FileNotFoundError, NotADirectoryError):
@@ -47,7 +50,7 @@ def look_at(run_dir: Path) -> State | None:
     if record.start is None:
         record = replace(record, start=_time_in(paths.id))
 
-    if paths.write_failed.exists():
+    if os.path.exists(paths.write_failed):
         problems.append("A write failed, as on a full disk, so some of it may be missing.")
 
     manifest = load_manifest(paths)
@@ -67,7 +70,7 @@ def look_at(run_dir: Path) -> State | None:
         changed = max((stat.st_ctime for stat in stats.values()), default=record.end or 0)
         is_whole = time.time() - changed > QUIET_SECONDS
     else:
-        sizes = {n: s for n, s in record.sizes.items() if not (has_results and "tfevents" in n)}
+        sizes = {n: s for n, s in record.sizes.items() if not (has_results and EVENTS in n)}
         short = [n for n, size in sizes.items() if n not in stats or stats[n].st_size < size]
         problems += [f"{name} is missing, or shorter than the run left it." for name in short]
         is_whole = not short
@@ -80,7 +83,7 @@ def look_at(run_dir: Path) -> State | None:
         events,
         problems,
         is_settled,
-        f"{manifest.version} {fingerprint}" if manifest else fingerprint,
+        f"{manifest.version if manifest else version} {fingerprint}",
         has_results,
     )
 

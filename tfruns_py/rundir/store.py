@@ -58,6 +58,11 @@ def find_store(runs_dir: StrPath | None = None) -> Store:
     root = Path(given).expanduser().resolve()
     if root.is_file():
         raise StoreError(f"{root} is a file. Name a folder with runs_dir= or TFRUNS_DIR.")
+    if root.name == ARCHIVE:
+        raise StoreError(
+            f"A store cannot be called {ARCHIVE!r}, which is where one keeps its cleaned runs."
+            " Choose another name or, to list those runs, pass archived=True."
+        )
     return Store(root)
 
 
@@ -84,6 +89,14 @@ def subfolders(folder: Path) -> set[str]:
         return set()
     except OSError as error:
         raise StoreError(f"Cannot list the runs in {folder}: {error.strerror}.") from None
+
+
+def folder_version(run_dir: StrPath) -> str:
+    """What tells a run's folder from another that has taken its name."""
+    try:
+        return str(os.stat(run_dir).st_ctime_ns)
+    except OSError:
+        return ""
 
 
 def create_store(store: Store) -> None:

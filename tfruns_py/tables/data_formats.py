@@ -1,4 +1,4 @@
-"""Text formats that keep every value exactly: CSV, TSV, JSON and JSON Lines."""
+"""Text formats that keep every digit: CSV, TSV, JSON and JSON Lines."""
 
 import csv
 import io

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from tfruns_py.errors import QueryError
 from tfruns_py.index.cells import cell
 from tfruns_py.notices import notice
-from tfruns_py.query.execute import load_runs
-from tfruns_py.query.expressions import Order
+from tfruns_py.query.execute import ask, find_runs, load_runs
+from tfruns_py.query.expressions import Column, Order
 from tfruns_py.query.names import resolve_name
-from tfruns_py.query.query import OrderBy
+from tfruns_py.query.query import OrderBy, Query
 from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.query.run import Run
 from tfruns_py.query.table import Table, in_table_order, to_frame
-from tfruns_py.rundir.store import StrPath
+from tfruns_py.rundir.store import Store, StrPath
 from tfruns_py.rundir.summary import RESULT_PREFIXES
 from tfruns_py.tables.groups import group_runs
 from tfruns_py.tables.short_names import differing_columns
@@ -56,8 +58,20 @@ def summary_table(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> Table:
     return table
 
 
-def arranged(table: Table, orders: Sequence[Order], limit: int | None, only: list[str]) -> Table:
-    """A summary, sorted by flags or by results' means, and with just the results in `only`."""
+def ask_for_summary(
+    store: Store, query: Query, columns: Sequence[Column], over: OrderBy, by: OrderBy
+) -> Table:
+    """The order and the limit are of configurations: to take the best runs would bias the means."""
+    for column in (*columns, *(order.column for order in query.order)):
+        if column.part != "value":
+            raise QueryError(f"A summary has the means of last values, and so no {column}.")
+    _, *wanted = ask(store, replace(query, limit=0), columns).wanted
+    table = summary_table(find_runs(store, replace(query, limit=None)), over, by)
+    return _arranged(table, query.order, query.limit, wanted)
+
+
+def _arranged(table: Table, orders: Sequence[Order], limit: int | None, only: list[str]) -> Table:
+    """Sorted by flags or by results' means, and with just the results in `only`."""
     places = list(range(len(table["count"])))
     named = {name.removesuffix("_mean"): values for name, values in table.items()}
     for order in reversed(orders) if places else ():

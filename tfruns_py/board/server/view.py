@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tfruns_py.board.server.without_tensorflow import let_projector_read_checkpoints
 from tfruns_py.errors import BoardError
+from tfruns_py.record.paths import EVENTS
 from tfruns_py.rundir.curves import files_under
 from tfruns_py.rundir.files import catch_up
 
@@ -35,7 +36,7 @@ def survey(folder: Path) -> Contents:
     files = files_under(folder)
     return Contents(
         folder,
-        [file for file in files if "tfevents" in file.name],
+        [file for file in files if EVENTS in file.name],
         [file for file in files if file.parts[-4:-2] == ("plugins", "profile")],
         [file for file in files if file.name == "projector_config.pbtxt"],
         [file.parent for file in files if re.fullmatch(r"tfdbg_events.*\.metadata", file.name)],

@@ -55,6 +55,11 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
     if not _is_the_scripts(run, parser):
         return
     actions = [a for a in parser._actions if a.dest not in (_SUPPRESS, "help")]
+    parsed = run.memory.setdefault("parsed", set())
+    if call["args"] != []:
+        parsed.update(action.dest for action in actions)
+    elif all(action.dest in parsed for action in actions):
+        return  # the script has its values, and now asks what the defaults were
     by_option = {option: action for action in actions for option in bare(action.option_strings)}
     by_name = {action.dest: action for action in reversed(actions)}
     aliases = {o: a for o, a in by_option.items() if o.replace("-", "_") not in by_name}

@@ -6,13 +6,13 @@ again. So the script's own code runs, under its own name, in every process that 
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from types import CodeType, FrameType
 from typing import Any
 
-from tfruns_py.errors import FlagError
+from tfruns_py.errors import FlagError, suggestion
+from tfruns_py.notices import notice
 from tfruns_py.record.capture.project import is_worker
 from tfruns_py.record.capture.requested import refuse_the_rest, take
 from tfruns_py.record.crash import print_without_traceback
@@ -25,15 +25,18 @@ def track(run: Recorder, code: CodeType) -> None:
     """Call this just before the script's `code` runs."""
     if not code.co_names:
         return
-    from tfruns_py.record.capture.script_text import read_script
+    from tfruns_py.record.capture import script_text
 
-    script = read_script(code.co_filename)
-    if script.has_parser or not script.constants:
+    path = code.co_filename
+    script = script_text.read_script(path)
+    has_options = re.match(r"--\w", "".join(sys.argv[1:2]))
+    is_for_us = has_options and not script_text.anything_reads_arguments(path, script)
+    if script.has_parser or not (script.constants or is_for_us):
         return
     defaults = flatten({name: constant.value for name, constant in script.constants.items()})
     try:
-        changes = _changes(run, defaults, script.reads_arguments)
-        if not any(_is_own_module(code, name) for name in script.imports):
+        changes = _changes(run, defaults, sys.argv[1:] if is_for_us else [])
+        if not any(script_text.own_modules(path, script.imports)):
             refuse_the_rest(run)  # or else a parser in one of those may yet take them
     except FlagError as error:
         _raise_in(code, error)
@@ -55,13 +58,15 @@ def track(run: Recorder, code: CodeType) -> None:
         _trace(code, assign)
 
 
-def _changes(run: Recorder, defaults: dict[str, Any], reads_arguments: bool) -> dict[str, Any]:
+def _changes(run: Recorder, defaults: dict[str, Any], arguments: list[str]) -> dict[str, Any]:
     from tfruns_py.record.flag_arguments import parse_arguments
     from tfruns_py.record.flag_types import Flag, convert
 
     declared = {name: Flag(default) for name, default in defaults.items()}
-    has_options = not reads_arguments and re.match(r"--\w", "".join(sys.argv[1:2]))
-    typed = parse_arguments(sys.argv[1:], declared) if has_options else {}
+    typed = parse_arguments(arguments, declared)
+    for name in () if is_worker() else typed.keys() - declared.keys():
+        # No error, since a library that we do not know of may read it.
+        notice(f"--{name} names none of the script's constants. {suggestion(name, declared)}")
     given = {**{n: value for n, value in typed.items() if n in declared}, **take(run, declared)}
     changes = {}
     for name, value in given.items():
@@ -81,11 +86,6 @@ def _set(values: dict[Any, Any], name: str, value: Any) -> None:
             values[key] = value
         elif name.startswith(f"{key}.") and isinstance(values[key], dict):
             _set(values[key], name[len(f"{key}.") :], value)
-
-
-def _is_own_module(code: CodeType, name: str) -> bool:
-    folders = (os.path.dirname(code.co_filename), os.curdir)
-    return any(os.path.exists(os.path.join(f, name + end)) for f in folders for end in ("", ".py"))
 
 
 def _raise_in(code: CodeType, error: FlagError) -> None:

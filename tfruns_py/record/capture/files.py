@@ -7,6 +7,7 @@ from typing import Any
 
 from tfruns_py.record.capture.isolation import before_writing
 from tfruns_py.record.capture.project import in_project
+from tfruns_py.record.paths import EVENTS
 from tfruns_py.record.recorder import Recorder
 
 #: A folder that gets more new files than this holds a data set.
@@ -19,7 +20,7 @@ def note_written(run: Recorder, path: Any, keep_content: bool = True) -> None:
         return
     before_writing(run, path, keep_content)
     name = in_project(run, path)
-    if name is None or "tfevents" in name:
+    if name is None or EVENTS in name:
         return
     siblings = _written(run).setdefault(os.path.dirname(name), set())
     if name not in siblings:

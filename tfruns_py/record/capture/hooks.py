@@ -78,7 +78,11 @@ class _Finder:
             _load_adapter(name)
         if name not in _waiting:
             return None
-        others = [finder for finder in sys.meta_path if finder is not self]
+        others = [
+            finder
+            for finder in sys.meta_path
+            if finder is not self and hasattr(finder, "find_spec")
+        ]
         specs = (other.find_spec(name, path, target) for other in others)
         spec: Any = next(filter(None, specs), None)
         if spec and hasattr(spec.loader, "exec_module"):

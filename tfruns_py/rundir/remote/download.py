@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from tfruns_py.record.paths import JOURNAL, META, RunPaths
+from tfruns_py.record.paths import EVENTS, JOURNAL, META, RunPaths
 from tfruns_py.rundir.files import (
     Manifest,
     is_for_dashboards,
@@ -57,7 +57,7 @@ def _fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | N
     chosen = {
         name: stored
         for name, stored in files.items()
-        if wanted(name) or _is_record(name) or ("tfevents" in name and not has_results)
+        if wanted(name) or _is_record(name) or (EVENTS in name and not has_results)
     }
     for name in stale - chosen.keys():
         if name not in files or not only_grows(name):
