@@ -6,49 +6,65 @@ from pathlib import Path
 
 from benchmarks.peers.loading import PROJECT
 from benchmarks.timing import process, report, timed
+from tfruns_py import history
 
 _STOPWATCH = """
 import time
-{}
-began = time.perf_counter()
-{}
-print("took", (time.perf_counter() - began) / {})
+{setup}
+began = time.{clock}()
+{work}
+print("took", time.{clock}() - began)
 """
 _TRAIN = ("-m", "tfruns_py", "train", "--runs-dir")
 _CALLS = 20_000
+# Each one's setup, its call, and what makes it store all that it was given.
+_LOGGERS = {
+    "ours": ("from tfruns_py import log_metrics", "log_metrics(loss=n / 3, step=n)", ""),
+    "Trackio": (
+        "import trackio; trackio.init('logged')",
+        "trackio.log({'loss': n / 3}, n)",
+        "trackio.finish()",
+    ),
+    "tensorboardX": (
+        "import tensorboardX; writer = tensorboardX.SummaryWriter('x/' + str(time.time()))",
+        "writer.add_scalar('loss', n / 3, n)",
+        "writer.close()",
+    ),
+}
 
 
-def _inside(setup: str, work: str, count: int = 1, *launcher: object) -> float:
+def _inside(work: str, setup: str = "", clock: str = "perf_counter", launcher: tuple = ()) -> float:
     """Timed in a process of its own."""
-    Path("timed.py").write_text(_STOPWATCH.format(setup, work, count))
+    Path("timed.py").write_text(_STOPWATCH.format(setup=setup, work=work, clock=clock))
     return float(re.search(r"took (\S+)", process(*launcher, "timed.py"))[1])
 
 
+def _one_scalar(logger: str, until_stored: bool) -> float:
+    """The peers' calls only queue a value, and another thread stores it."""
+    setup, call, finish = _LOGGERS[logger]
+    work = f"for n in range({_CALLS}): {call}\n{finish * until_stored}"
+    clock = "process_time" if until_stored else "perf_counter"
+    return _inside(work, setup, clock, (*_TRAIN, "logged") * (logger == "ours")) / _CALLS
+
+
 def measure(store: Path) -> None:
+    from trackio.sqlite_storage import SQLiteStorage
+
     report(
         "Import, in a training script",
         9,
-        partial(_inside, "", "from tfruns_py import flags, log_eval, log_metrics"),
-        Trackio=partial(_inside, "", "import trackio"),
+        partial(_inside, "from tfruns_py import flags, log_eval, log_metrics"),
+        Trackio=partial(_inside, "import trackio"),
     )
-
-    def loop(setup: str, call: str, *launcher: object) -> partial:
-        return partial(_inside, setup, f"for n in range({_CALLS}): {call}", _CALLS, *launcher)
-
     report(
-        "Log one scalar",
+        "Log one scalar, CPU until stored",
         3,
-        loop(
-            "from tfruns_py import log_metrics",
-            "log_metrics(loss=n / 3, step=n)",
-            *_TRAIN,
-            "logged",
-        ),
-        Trackio=loop("import trackio; trackio.init('logged')", "trackio.log({'loss': n / 3}, n)"),
-        tensorboardX=loop(
-            "import tensorboardX; writer = tensorboardX.SummaryWriter()",
-            "writer.add_scalar('loss', n / 3, n)",
-        ),
+        **{n: partial(_one_scalar, n, True) for n in _LOGGERS},
+    )
+    stored = SQLiteStorage.query_project("logged", "SELECT count(*) AS n FROM metrics")["rows"]
+    assert len(history("completed", runs_dir="logged")) == len(history("x/")) == stored[0]["n"]
+    report(
+        "Log one scalar, the call alone", 3, **{n: partial(_one_scalar, n, False) for n in _LOGGERS}
     )
 
     def added(*words: object) -> float:

@@ -8,6 +8,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from sqlalchemy import (
@@ -67,8 +68,8 @@ class Compiler:
         if query.order and query.limit:
             chosen.append(self.contenders(query.order[0], query.limit, chosen))
         statement = select(*wanted).select_from(runs).where(in_folder, *chosen)
-        for order in query.order:
-            key = cells.alias()
+        for place, order in enumerate(query.order):
+            key = _cells_as(f"order_{place}")
             on = and_(
                 key.c.run == runs.c.pk, self.cell_of(order.column, key), key.c.kind != MISSING
             )
@@ -81,7 +82,7 @@ class Compiler:
 
     def contenders(self, order: ex.Order, limit: int, chosen: list[Condition]) -> Condition:
         """The runs that are no worse than the one in place `limit`, so that few need sorting."""
-        key = cells.alias()
+        key = _cells_as("ranked")
         is_chosen = exists().where(runs.c.pk == key.c.run, *chosen).correlate(key)
         ranking = (
             select(key.c.number)
@@ -135,7 +136,7 @@ class Compiler:
         keys = [self.fields.get((name, column.part), -1) for name in spellings]
         choices = [table.c.field == keys[0]]
         for index, key in enumerate(keys[1:], start=1):
-            closer = cells.alias()
+            closer = _cells_as("closer")
             has_closer = exists().where(
                 closer.c.run == table.c.run, closer.c.field.in_(keys[:index])
             )
@@ -159,7 +160,7 @@ class Compiler:
             raise ColumnError(f"{error} {quote_it}") from None
         if pair == ["status", "completed"]:
             raise QueryError(f"Cannot compare the columns status and completed. {quote_it}")
-        right = cells.alias()
+        right = _cells_as("other")
         test = _compared(cells, sign, (right.c.kind, right.c.number, right.c.text))
         match = exists().where(
             right.c.run == cells.c.run,
@@ -170,7 +171,7 @@ class Compiler:
         return self.having(column, match.correlate(cells))
 
     def containing(self, column: ex.Column, item: Cell) -> Condition:
-        members = cells.alias()
+        members = _cells_as("members")
         field = self.fields.get((self.spellings(column)[0], "item"), -1)
         holders = select(members.c.run).where(
             members.c.field == field, _compared(members, "==", item)
@@ -212,6 +213,12 @@ class Compiler:
                 f"{column} is not true or false, so it is no filter. Compare it with something,"
                 f" or write '{column} is not None'."
             )
+
+
+@cache
+def _cells_as(name: str) -> FromClause:
+    """To make one takes longer than most queries do."""
+    return cells.alias(name)
 
 
 def _compared(table: FromClause, sign: str, other: Sequence[Any]) -> Condition:
