@@ -55,11 +55,13 @@ def put_runs(
     rows = [_row(folder, state, summary, scans.get(state.paths.id)) for state, summary in read]
     added = connection.execute(insert(runs).returning(runs.c.id, runs.c.pk), rows)
     run_keys = {run.id: run.pk for run in added}
-    found = [
-        (key, cell, run_keys[state.paths.id]) for state, s in read for key, cell in cells_of(s)
-    ]
+    found = defaultdict(list)
+    for state, summary in read:
+        run = run_keys[state.paths.id]
+        for key, cell in cells_of(summary):
+            found[key].append((*cell, run))
     keys = field_keys(connection, folder)
-    if new := {key for key, _, _ in found} - keys.keys():
+    if new := found.keys() - keys.keys():
         connection.execute(
             insert(fields), [{"folder": folder, "name": json.dumps(n), "part": p} for n, p in new]
         )
@@ -67,7 +69,7 @@ def put_runs(
     # Tuples go straight to the driver, which halves the time of a rebuild.
     marks = ", ".join(["?" if is_sqlite(connection) else "%s"] * len(cells.c))
     statement = f"INSERT INTO {cells.name} VALUES ({marks})"
-    connection.exec_driver_sql(statement, [(keys[key], *cell, run) for key, cell, run in found])
+    connection.exec_driver_sql(statement, [(keys[key], *c) for key in found for c in found[key]])
     if len(read) >= _WORTH_ANALYZING and not is_sqlite(connection):
         connection.exec_driver_sql("ANALYZE runs, fields, cells")
 
