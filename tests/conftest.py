@@ -60,8 +60,9 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["train.py"])
     monkeypatch.setattr("sys.excepthook", sys.excepthook)
     monkeypatch.chdir(tmp_path / "project")
-    # A shell starts background jobs with Ctrl-C ignored, and our children would inherit that.
+    # A background job ignores Ctrl-C and nohup a hangup, and our children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     yield tmp_path / "project"
     shutil.rmtree(temp, ignore_errors=True)
 
