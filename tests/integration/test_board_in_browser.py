@@ -57,8 +57,10 @@ def test_a_run_appears_on_an_open_page_by_itself(page):
     with tensorboard("completed") as board:
         page.goto(board.url)
         expect(page.locator("runs-selector")).to_contain_text(label(first))
-        second = make_run(curves={"loss": [2]})
-        expect(page.locator("runs-selector")).to_contain_text(label(second), timeout=10_000)
+        for idle_ms in (0, 6000):
+            page.wait_for_timeout(idle_ms)
+            new = make_run(curves={"loss": [2]})
+            expect(page.locator("runs-selector")).to_contain_text(label(new), timeout=10_000)
 
 
 def test_the_hparams_tab_has_every_run_and_column(page):
