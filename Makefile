@@ -24,7 +24,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.peers
 
 faults: .venv-test/ready
-	TEST_CAMPAIGN=long .venv-test/bin/pytest tests/faults --timeout 3600 --capture no
+	TEST_CAMPAIGN=long .venv-test/bin/pytest tests/faults --timeout 3600 -rP --show-capture stdout
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv-%/ready: pyproject.toml

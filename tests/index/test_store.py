@@ -23,6 +23,7 @@ from tfruns_py import (
     reindex,
     run_info,
     start_run,
+    tag_runs,
     train,
 )
 from tfruns_py.index import refresh
@@ -92,6 +93,14 @@ def test_a_lost_or_damaged_database_is_rebuilt_with_a_notice(damage, capsys):
     damage()
     assert ls_runs("lr == 1").equals(before)
     assert "Building the index" in capsys.readouterr().err
+
+
+def test_a_new_change_log_is_not_taken_for_the_one_that_was_deleted():
+    run_dir = make_run()
+    for tags in (["a"], ["a", "b"]):
+        Path("tfruns/.changes").unlink()
+        tag_runs(run_dir, add=tags)
+        assert ls_runs().tags.item() == tags
 
 
 @pytest.mark.parametrize("content", ['{"format": 1, "sta', "[]", '{"format": 1, "status": 3}'])

@@ -33,7 +33,7 @@ class Store:
 
     @property
     def change_log(self) -> Path:
-        """A line for each time that a run's record was written: the run's id."""
+        """A line for each time that a run's record was written: `id/nanoseconds`."""
         return self.root / ".changes"
 
     @property
@@ -127,13 +127,14 @@ def announce_change(paths: RunPaths) -> None:
     """Tell every index of the store to look at this run again."""
     store, _ = store_of(paths.root)
     with store.change_log.open("ab", buffering=0) as log:
-        log.write(os.fsencode(paths.id) + b"\n")
+        log.write(os.fsencode(f"{paths.id}/{time.time_ns()}\n"))
 
 
 def changes_since(store: Store, bookmark: str) -> tuple[set[str], str]:
     """The ids announced since `bookmark`, and the next bookmark. "" is the beginning.
 
-    A bookmark is an offset and the line that begins there, which shows if the log was replaced.
+    A bookmark is an offset and the line that begins there. No two lines are alike, so it shows if
+    the log was replaced.
     """
     offset_text, _, line = bookmark.partition(" ")
     offset, seen = int(offset_text or 0), os.fsencode(line)
@@ -148,4 +149,5 @@ def changes_since(store: Store, bookmark: str) -> tuple[set[str], str]:
     if not lines:
         return set(), bookmark
     offset += len(seen) + sum(map(len, lines[:-1]))
-    return {os.fsdecode(line[:-1]) for line in lines}, f"{offset} {os.fsdecode(lines[-1])}"
+    ids = {os.fsdecode(line[:-1]).partition("/")[0] for line in lines}
+    return ids, f"{offset} {os.fsdecode(lines[-1])}"
