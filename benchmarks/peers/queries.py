@@ -49,10 +49,11 @@ def measure(store: Path) -> None:
     }
     for name, (us, trackio, other) in work.items():
         assert list(us().id) == list(trackio().id) == list(other().id), name
-        calls = 1 if us is ours else 7
-        report(name, 3, timed(us, calls), Trackio=timed(trackio, calls), MLflow=timed(other, calls))
+        rounds, calls = (3, 1) if us is ours else (25, 7)
+        peers = {"Trackio": timed(trackio, calls), "MLflow": timed(other, calls)}
+        report(name, rounds, timed(us, calls), **peers)
 
     listing = partial(process, "-m", "tfruns_py", "ls", "--runs-dir", store)
     theirs = partial(process, "-m", "trackio.cli", "list", "runs", "--project", PROJECT)
     assert min(len(listing().splitlines()), len(theirs().splitlines())) >= 10_000
-    report("`tfruns ls`, whole process", 7, timed(listing), Trackio=timed(theirs))
+    report("`tfruns ls`, whole process", 21, timed(listing), Trackio=timed(theirs))

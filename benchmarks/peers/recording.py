@@ -52,7 +52,7 @@ def measure(store: Path) -> None:
 
     report(
         "Import, in a training script",
-        9,
+        21,
         partial(_inside, "from tfruns_py import flags, log_eval, log_metrics"),
         Trackio=partial(_inside, "import trackio"),
     )

@@ -114,8 +114,6 @@ def _upgrade(connection: Connection, path: Path | str) -> None:
             # Not WAL, which is unreadable in a read-only folder. And not the default, where the
             # journal's coming and going would make the store's folder look changed.
             connection.exec_driver_sql("PRAGMA journal_mode=TRUNCATE")
-            # Up to 128 MB, so that a batch of runs is written out once and not page by page.
-            connection.exec_driver_sql("PRAGMA cache_size=-131072")
     if revision != REVISION:
         from alembic import command
 

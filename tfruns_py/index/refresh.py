@@ -36,7 +36,9 @@ from tfruns_py.rundir.summary import Summary, summarize
 
 T = TypeVar("T")
 
-_BATCH = 500  # runs in a transaction: few enough that no other writer waits long
+# Runs in a transaction: few enough that no other writer waits long. But each transaction rewrites
+# pages all over the sorted cells, so a large store gets larger batches and not more of them.
+_LEAST_BATCH, _MOST_BATCH, _BATCHES = 500, 5000, 20
 
 
 def reindex(*, runs_dir: StrPath | None = None) -> int:
@@ -168,8 +170,9 @@ def _look_again(
     """Update these runs' rows. Returns the folders that are no runs, and whether it wrote."""
     others: set[str] = set()
     ordered, has_written = sorted(suspects), False
-    for start in with_progress(range(0, len(ordered), _BATCH), "Reading runs"):
-        names = ordered[start : start + _BATCH]
+    batch = min(max(_LEAST_BATCH, len(ordered) // _BATCHES), _MOST_BATCH)
+    for start in with_progress(range(0, len(ordered), batch), "Reading runs"):
+        names = ordered[start : start + batch]
         states = dict(zip(names, look([root / name for name in names]), strict=True))
         gone = {name for name, state in states.items() if state is None}
         others |= {name for name in gone if (root / name).is_dir()}

@@ -51,6 +51,8 @@ def put_runs(
 ) -> None:
     if not read:
         return
+    if is_sqlite(connection):  # up to 512 MB, so that a batch is written once, not page by page
+        connection.exec_driver_sql("PRAGMA cache_size=-524288")
     drop_runs(connection, folder, [state.paths.id for state, _ in read])
     rows = [_row(folder, state, summary, scans.get(state.paths.id)) for state, summary in read]
     added = connection.execute(insert(runs).returning(runs.c.id, runs.c.pk), rows)
