@@ -95,6 +95,18 @@ def test_a_lost_or_damaged_database_is_rebuilt_with_a_notice(damage, capsys):
     assert "Building the index" in capsys.readouterr().err
 
 
+def test_a_run_that_is_moved_away_as_it_is_read_is_gone_and_not_damaged(monkeypatch):
+    make_run({"lr": 1}, {"loss": [1]})
+    summarize = refresh.summarize
+
+    def move_first(state, scans):
+        state.paths.root.rename("elsewhere")
+        return summarize(state, scans)
+
+    monkeypatch.setattr(refresh, "summarize", move_first)
+    assert ls_runs().empty
+
+
 def test_a_new_change_log_is_not_taken_for_the_one_that_was_deleted():
     run_dir = make_run()
     for tags in (["a"], ["a", "b"]):

@@ -1,6 +1,7 @@
 """Keeping the index in step with the run directories, without looking at every run."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -197,17 +198,20 @@ def _write(
         scans = saved_scans(connection, folder, [] if reread else [s.paths.id for s in changed])
     # This is slow, and so is done before taking the lock.
     summaries = [summarize(state, scans.setdefault(state.paths.id, {})) for state in changed]
+    moved = {state.paths.id for state in changed if not os.path.isdir(state.paths.root)}
     with transaction(connection, write=True):
         stored = _fingerprints(connection, folder, runs.c.id.in_([s.paths.id for s in changed]))
         read = []
         for state, summary in zip(changed, summaries, strict=True):
+            if state.paths.id in moved:  # while it was read, so its files only seemed missing
+                continue
             # If another process has written something else, the next query sees who is right.
             is_disputed = stored.get(state.paths.id) not in (
                 known.get(state.paths.id),
                 state.fingerprint,
             )
             read.append((replace(state, is_settled=False) if is_disputed else state, summary))
-        drop_runs(connection, folder, gone)
+        drop_runs(connection, folder, gone | moved)
         put_runs(connection, folder, read, scans)
         # Until this refresh ends, its rows may be older than another process's stamp.
         connection.execute(update(folders).filter_by(pk=folder).values(stamp=None))
