@@ -18,7 +18,7 @@ from benchmarks.stores import fill
 from tests.services.servers import KEY, SECRET, Minio
 from tests.support import free_port
 from tfruns_py import copy_run, reindex, tensorboard
-from tfruns_py.rundir.store import Store
+from tfruns_py.store.folder import Store
 
 OURS = [sys.executable, "-m", "tfruns_py", "tensorboard", "--no-browser"]
 STOCK = [sys.executable, "-m", "tensorboard.main"]

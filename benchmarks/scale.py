@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.stores import fill
 from benchmarks.timing import report, timed
 from tfruns_py import ls_runs, reindex
-from tfruns_py.rundir.store import Store
+from tfruns_py.store.folder import Store
 
 with tempfile.TemporaryDirectory() as folder:
     small, large = Path(folder, "small"), Path(folder, "large")

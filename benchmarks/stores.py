@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tfruns_py.record.recorder import Recorder
 from tfruns_py.rundir.record import Record, save_record
-from tfruns_py.rundir.state import file_sizes
-from tfruns_py.rundir.store import Store, create_run_dir
+from tfruns_py.rundir.summary import logged_sizes
+from tfruns_py.store.folder import Store, create_run_dir
 
 
 def fill(store: Store, count: int = 10_000, steps: int = 1, tags: tuple = ()) -> list[Path]:
@@ -25,7 +25,7 @@ def fill(store: Store, count: int = 10_000, steps: int = 1, tags: tuple = ()) ->
             for curve in range(8):
                 recorder.scalar(f"m{curve}", chance.random(), step)
         recorder.close()
-        sizes = file_sizes(paths)
+        sizes = logged_sizes(paths)
         save_record(paths, Record("completed", start, start + 1, tags=list(tags), sizes=sizes))
         made.append(paths.root)
     return made

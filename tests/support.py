@@ -22,8 +22,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfruns_py.record.recorder import Recorder
 from tfruns_py.rundir.record import Record, save_record
-from tfruns_py.rundir.state import file_sizes
-from tfruns_py.rundir.store import create_run_dir, find_store
+from tfruns_py.rundir.summary import logged_sizes
+from tfruns_py.store.folder import create_run_dir, find_store
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -45,7 +45,7 @@ def make_run(flags=None, curves=None, evaluation=None, properties=None, runs_dir
         for value in values:
             recorder.scalar(name, value, None)
     recorder.close()
-    finished = Record("completed", start, start + 1, sizes=file_sizes(paths))
+    finished = Record("completed", start, start + 1, sizes=logged_sizes(paths))
     save_record(paths, replace(finished, **record))
     return paths.root
 

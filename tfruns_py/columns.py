@@ -5,7 +5,7 @@ from tfruns_py.columns import eval_acc, flag_lr
 ls_runs(eval_acc > 0.98, order=flag_lr)
 """
 
-from tfruns_py.query import expressions as _expressions
+from tfruns_py.query.language import expressions as _expressions
 
 
 def __getattr__(name: str) -> _expressions.Column:

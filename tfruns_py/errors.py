@@ -1,4 +1,4 @@
-"""What we raise. Every message names the bad value and the way out."""
+"""The errors that we raise, and the pieces of their messages."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tfruns_py.query.run import Run
+
+
+_PACKAGES = {"psycopg": "'psycopg[binary]'", "s3fs": "'s3fs>=2025.5' filelock"}
 
 
 class TfrunsError(Exception):
@@ -72,3 +75,11 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(name.lower(), lowered, n=1):
         return f"Did you mean {lowered[close[0]]!r}?"
     return f"The choices are {listed(choices)}." if choices else "There are none."
+
+
+def require(module: str, extra: str, what: str, error: type[TfrunsError] = TfrunsError) -> None:
+    from importlib.util import find_spec
+
+    if not find_spec(module):
+        command = f"pip install {_PACKAGES.get(module, module)}"
+        raise error(f"{what} needs {module}, from the '{extra}' extra. Run: {command}")

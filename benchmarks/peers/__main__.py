@@ -14,7 +14,7 @@ from pathlib import Path
 import tfruns_py
 from benchmarks.peers import events, loading, recording
 from benchmarks.stores import fill
-from tfruns_py.rundir.store import Store
+from tfruns_py.store.folder import Store
 
 QUIET = {
     "DO_NOT_TRACK": "1",

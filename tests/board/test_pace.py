@@ -1,4 +1,4 @@
-from tfruns_py.board.server import pace
+from tfruns_py.board.server import stage as pace
 
 
 def looks_in_an_idle_hour(monkeypatch, is_watched):

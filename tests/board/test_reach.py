@@ -8,7 +8,7 @@ import pytest
 from nbclient import NotebookClient
 
 from tfruns_py import tensorboard
-from tfruns_py.board.reach import public_url, tunnel_command
+from tfruns_py.board.port_forwarding import public_url, tunnel_command
 
 USER, NODE = getpass.getuser(), platform.node()
 HUB = {"JUPYTERHUB_SERVICE_PREFIX": "/user/a/"}

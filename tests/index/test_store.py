@@ -227,7 +227,7 @@ def test_an_edit_inside_a_finished_run_shows_after_reindex():
 
 
 def test_a_record_that_our_writers_change_shows_at_once():
-    from tfruns_py.record.paths import RunPaths
+    from tfruns_py.layout.paths import RunPaths
     from tfruns_py.rundir.record import Record, save_record
 
     run_dir = make_run()

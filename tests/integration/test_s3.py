@@ -44,7 +44,7 @@ from tfruns_py import (
     tune,
     view_run,
 )
-from tfruns_py.rundir.remote.bucket import Bucket, in_parallel
+from tfruns_py.store.s3.bucket import Bucket, in_parallel
 
 QUICK = """
     from tfruns_py import flags, log_eval, log_metrics
@@ -192,7 +192,7 @@ def test_a_lost_machine_costs_under_half_a_minute(machine, minio, bucket, spawn)
 
 
 def test_a_large_event_file_is_added_to(requests, machine, monkeypatch):
-    monkeypatch.setattr("tfruns_py.launch.uploader.INTERVAL_SECONDS", 0.2)
+    monkeypatch.setattr("tfruns_py.store.s3.live.INTERVAL_SECONDS", 0.2)
     with start_run() as run:
         while not any(method == "upload_part_copy" for method, _ in requests):
             log_metrics({"x" * 100_000: 1})

@@ -5,7 +5,7 @@ from pathlib import Path
 from tests.boards import curve, shown
 from tests.support import script, wait_for, write_events
 from tfruns_py import history, import_runs, ls_runs, tensorboard, train
-from tfruns_py.rundir.remote.bucket import Bucket
+from tfruns_py.store.s3.bucket import Bucket
 
 
 def test_a_board_follows_them_and_fetches_only_new_bytes(minio, bucket):

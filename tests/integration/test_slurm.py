@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import ROOT, TFRUNS, command, script, tfruns, wait_for
 from tfruns_py import FlagError, SlurmError, history, ls_runs, run_info, train, tune
-from tfruns_py.record.paths import RunPaths
+from tfruns_py.layout.paths import RunPaths
 from tfruns_py.rundir.record import load_record
 
 pytestmark = pytest.mark.xdist_group("slurm")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support import make_run, script, tfruns
 from tfruns_py import FlagError, ls_runs, tune
-from tfruns_py.launch.combinations import combinations
+from tfruns_py.launch.sweep.combinations import combinations
 
 CHOSEN = [{"lr": 0.001, "opt": "adam"}, {"lr": 1.5, "opt": "sgd"}]
 

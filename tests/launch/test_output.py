@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support import TFRUNS, script, tfruns
 from tfruns_py import latest_run, train
-from tfruns_py.launch.transcript import Transcript
-from tfruns_py.record.paths import RunPaths
+from tfruns_py.launch.process.transcript import Transcript
+from tfruns_py.layout.paths import RunPaths
 
 
 @pytest.fixture

@@ -19,4 +19,4 @@ def test_every_module_imports_without_posix_modules_and_signals():
     """
     result = python(script(source))
     assert result.returncode == 0, result.stderr
-    assert "tfruns_py.launch.watchdog" in result.stdout.split()
+    assert "tfruns_py.launch.process.watchdog" in result.stdout.split()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support import ids, make_run
 from tfruns_py import QueryError, col, ls_runs
-from tfruns_py.query.spelling import spell
+from tfruns_py.query.language.parser import spell
 
 NUMBERS = [
     0,

@@ -13,7 +13,7 @@ from PIL import Image
 from tests.support import command, make_run, script, tfruns, wait_for_text
 from tfruns_py import QueryError, compare_runs, ls_runs, plot_runs, tag_runs, train, view_run
 from tfruns_py.report.charts import HEIGHT, WIDTH, charts, thinned
-from tfruns_py.rundir.curve import Curve
+from tfruns_py.rundir.points import Curve
 
 
 def curve_of(values):

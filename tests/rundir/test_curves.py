@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support import DATA, make_run, write_events
 from tfruns_py import TfrunsWarning, col, history, ls_runs, run_info, start_run
-from tfruns_py.rundir.curve import as_meant
-from tfruns_py.rundir.curve_names import Source, name_curves
-from tfruns_py.rundir.event_file import read_event_file
+from tfruns_py.rundir.curves.names import Origin, name_curves
+from tfruns_py.rundir.events.reader import read_event_file
+from tfruns_py.rundir.points import as_meant
 
 KERAS = {
     ("train", "epoch_accuracy"): "accuracy",
@@ -119,7 +119,7 @@ def test_curves_that_would_share_a_name_stay_apart():
 @given(
     st.sets(
         st.builds(
-            Source,
+            Origin,
             st.lists(st.sampled_from(["logs", "train", "validation", "a"]), max_size=3).map(tuple),
             st.sampled_from(["loss", "epoch_loss", "val_loss", "a/loss", "train/loss"]),
         )

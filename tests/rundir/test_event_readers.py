@@ -17,10 +17,15 @@ from tensorboard.util import tensor_util
 from tests.support import python, script
 from tfruns_py import log_metrics, ls_runs, start_run
 from tfruns_py.record.event_writer import EventWriter, masked_crc
-from tfruns_py.rundir import event_file
-from tfruns_py.rundir.curves import event_files, read_curves
-from tfruns_py.rundir.event_file import read_event_file
-from tfruns_py.rundir.outlines import dump_scans, load_scans, read_outlines
+from tfruns_py.rundir.curves.rewinding import (
+    dump_scans,
+    event_files,
+    load_scans,
+    read_curves,
+    read_outlines,
+)
+from tfruns_py.rundir.events import reader
+from tfruns_py.rundir.events.reader import read_event_file
 
 TAGS = ["a", "b", "loss", "lösz", "Loss/train", "Loss/valid", "\t", "x" * 200]
 VALUES = [0.0, -0.0, 1.0, 0.98, float("nan"), float("inf"), 1e-40, 3.0e38]
@@ -70,8 +75,8 @@ def content_of(events):
 
 def points(path, in_bulk):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(event_file, "FEWEST_BYTES_FOR_NUMPY", 0 if in_bulk else 2**60)
-        patch.setattr(event_file, "BLOCK_BYTES", 20_000)
+        patch.setattr(reader, "FEWEST_BYTES_FOR_NUMPY", 0 if in_bulk else 2**60)
+        patch.setattr(reader, "BLOCK_BYTES", 20_000)
         file = read_event_file(path)
     return (
         repr(

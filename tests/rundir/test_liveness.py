@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import make_run
 from tfruns_py import ls_runs, run_info
-from tfruns_py.record.paths import RunPaths
+from tfruns_py.layout.paths import RunPaths
 from tfruns_py.rundir.liveness import beat, identify, pid_scope
 
 

@@ -1,4 +1,4 @@
-"""A TensorBoard server, as the process that started it sees it."""
+"""Starts a TensorBoard server on some runs, and tells the user how to get to it."""
 
 import atexit
 import contextlib
@@ -6,32 +6,136 @@ import html
 import json
 import os
 import pickle
+import secrets
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlsplit
 
-from tfruns_py.board.reach import notebook_cell, public_url, with_token
+from tfruns_py.board.port_forwarding import (
+    is_loopback,
+    notebook_cell,
+    proxy_template,
+    public_url,
+    tunnel_command,
+    with_token,
+)
+from tfruns_py.display import has_browser, open_in_browser
 from tfruns_py.errors import BoardError
+from tfruns_py.layout.request import RUN_DIR_VARIABLE
 from tfruns_py.notices import notice
 from tfruns_py.record.log import is_run_active
-from tfruns_py.record.request import RUN_DIR_VARIABLE
+from tfruns_py.store.folder import StrPath
 
 if TYPE_CHECKING:
-    from tfruns_py.board.orders import Orders
+    from tfruns_py.board.settings import Settings
+    from tfruns_py.query.language.query import OrderBy
+    from tfruns_py.query.resolver import Runs
+
+
+TOKEN_VARIABLE = "TFRUNS_TOKEN"
 
 _START_SECONDS = 900
+
+
+def tensorboard(
+    runs: "Runs" = None,
+    *,
+    order: "OrderBy" = None,
+    decreasing: bool = True,
+    latest_n: int | None = None,
+    limit: int | None = None,
+    average_over: "OrderBy" = None,
+    by: "OrderBy" = None,
+    host: str = "localhost",
+    port: int | None = None,
+    path_prefix: str = "",
+    token: str | bool | None = None,
+    open_browser: bool | None = None,
+    args: Sequence[str] = (),
+    runs_dir: StrPath | None = None,
+) -> "Board":
+    """Start TensorBoard on exactly these runs or log folders, and return once it answers.
+
+    The default is the latest run. A filter, or an order or limit alone, follows the store as runs
+    come and go, while a table is fixed. `average_over="seed"` shows a mean curve for each
+    configuration. `args` are TensorBoard's own options. Unless `host` is loopback, viewers need a
+    token.
+
+    Example:
+        tensorboard(eval_acc > 0.98)
+        tensorboard(order=eval_acc, limit=5)
+    """
+    return open_board(
+        [] if runs is None else [runs],
+        order=order,
+        decreasing=decreasing,
+        latest_n=latest_n,
+        limit=limit,
+        average_over=average_over,
+        by=by,
+        host=host,
+        port=port,
+        token=token,
+        path_prefix=path_prefix,
+        open_browser=open_browser,
+        args=args,
+        runs_dir=runs_dir,
+    )
+
+
+def open_board(
+    selections: Sequence["Runs"],
+    *,
+    host: str = "localhost",
+    port: int | None = None,
+    path_prefix: str = "",
+    token: str | bool | None = None,
+    is_permanent: bool = False,
+    open_browser: bool | None = None,
+    args: Sequence[str] = (),
+    runs_dir: StrPath | None = None,
+    **options: Any,
+) -> "Board":
+    """`tensorboard`, for the named runs that pass all the filters. `options` are `select`'s."""
+    if token == "":
+        raise BoardError("The token is empty. To have none, pass token=False.")
+    chosen = token if isinstance(token, str) else os.environ.get(TOKEN_VARIABLE)
+    is_required = not is_loopback(host) if token is None else bool(token)
+    secret = chosen or secrets.token_urlsafe(24) if is_required else None
+
+    def make_settings() -> "Settings":
+        from tfruns_py.board.selection import select
+        from tfruns_py.board.settings import Settings
+
+        prefix = f"/{path_prefix.strip('/')}".rstrip("/")
+        is_proxied = bool(prefix or proxy_template() or token is False)
+        selection = select(selections, runs_dir, **options)
+        return Settings(selection, host, port, prefix, secret, is_permanent, is_proxied, args)
+
+    board = Board(make_settings)
+    actual_port = urlsplit(board.url).port or 0
+    if port and actual_port != port:
+        notice(f"Port {port} was taken.")
+    shown = None if chosen else secret  # one that the user chose stays out of logs
+    notice(f"TensorBoard is at {with_token(public_url(board.url), shown)}")
+    if is_loopback(host) and not proxy_template() and (command := tunnel_command(actual_port)):
+        notice(f"To reach it, run this on your own machine:\n\n    {command}\n")
+    if has_browser() if open_browser is None else open_browser:
+        open_in_browser(with_token(board.url, secret))
+    return board
 
 
 class Board:
     """A running TensorBoard, from `tensorboard()`. As a context manager it stops on the way out."""
 
-    def __init__(self, make_orders: Callable[[], "Orders"]) -> None:
-        """The server loads while `make_orders` runs, since each of the two takes a while."""
+    def __init__(self, make_settings: Callable[[], "Settings"]) -> None:
+        """The server loads while `make_settings` runs, since each of the two takes a while."""
         self.url = ""
         #: What viewers must give, if anything.
         self.token: str | None = None
@@ -50,11 +154,11 @@ class Board:
             )
         _open_boards.append(self)
         try:
-            orders = make_orders()
-            self.token = orders.token
+            settings = make_settings()
+            self.token = settings.token
             for board in [board for board in _open_boards if self._replaces(board)]:
                 board.stop()
-            self._start(orders)
+            self._start(settings)
         except BaseException:
             self.stop()
             raise
@@ -98,13 +202,13 @@ class Board:
         ours, theirs = self._cell, other._cell
         return bool(ours and theirs and ours[0] == theirs[0] and ours != theirs)
 
-    def _start(self, orders: "Orders") -> None:
+    def _start(self, settings: "Settings") -> None:
         assert self._process.stdin
         timer = threading.Timer(_START_SECONDS, self._process.kill)
         timer.start()
         try:
             with contextlib.suppress(BrokenPipeError):
-                pickle.dump(orders, self._process.stdin)
+                pickle.dump(settings, self._process.stdin)
                 self._process.stdin.flush()
             urls = self._listen()
             self.url = next(urls, "")

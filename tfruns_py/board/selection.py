@@ -8,14 +8,14 @@ from typing import Any
 
 from tfruns_py.errors import BoardError, ColumnError
 from tfruns_py.query.execute import count, load_runs
-from tfruns_py.query.query import OrderBy, Query, as_columns
+from tfruns_py.query.language.query import OrderBy, Query, as_columns
 from tfruns_py.query.resolver import Runs, is_query, narrow, resolve_query
 from tfruns_py.record.capture.logs import place_in_run
 from tfruns_py.record.recorder import current
-from tfruns_py.rundir.remote.download import fetch_all
-from tfruns_py.rundir.remote.mirror import url_of
-from tfruns_py.rundir.store import Store, StrPath, find_store, is_run, store_of
-from tfruns_py.tables.groups import group_runs
+from tfruns_py.store.folder import Store, StrPath, find_store, is_run, store_of
+from tfruns_py.store.s3.download import fetch_all
+from tfruns_py.store.s3.mirror import url_of
+from tfruns_py.tables.means import group_runs
 
 
 @dataclass(frozen=True)

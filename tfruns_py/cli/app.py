@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import tfruns_py
-from tfruns_py.cli import board, history, look, ls, manage, train, tune
+from tfruns_py.cli import board, launch, listing, manage, reports
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
 from tfruns_py.notices import notice
 
@@ -22,11 +22,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for launcher in (train.train, tune.tune):
+for launcher in (launch.train, launch.tune):
     app.command(context_settings={"allow_interspersed_args": False})(launcher)
 _COMMANDS: list[Callable[..., None]] = [
-    *(train.rerun, ls.ls, look.show, look.view, look.compare, history.history),
-    *(board.tensorboard, board.serve, ls.export, manage.import_, manage.copy, manage.tag),
+    *(launch.rerun, listing.ls, reports.show, reports.view, reports.compare, listing.history),
+    *(board.tensorboard, board.serve, listing.export, manage.import_, manage.copy, manage.tag),
     *(manage.clean, manage.restore, manage.purge, manage.reindex),
 ]
 for command in _COMMANDS:

@@ -89,7 +89,7 @@ def _selections(given: dict[str, Any]) -> list[str]:
 
 
 def _serve(given: dict[str, Any], **options: Any) -> None:
-    from tfruns_py.board.opening import open_board
+    from tfruns_py.board.board import open_board
 
     selections = _selections(given)
     options |= query_options(given["order"], given["ascending"], given["latest"], given["limit"])

@@ -27,8 +27,8 @@ def import_(
     runs_dir: RunsDir = None,
 ) -> None:
     """Turn TensorBoard logs into runs. A second call adds only what is new."""
-    from tfruns_py.manage.importing import import_table
-    from tfruns_py.rundir.store import find_store
+    from tfruns_py.manage.importers.importing import import_table
+    from tfruns_py.store.folder import find_store
     from tfruns_py.tables.short_names import short_ids
 
     table = import_table(logdir, find_store(runs_dir), dry_run)

@@ -24,7 +24,7 @@ def query_options(
 
 def _complete(ctx: typer.Context, incomplete: str, *, with_ids: bool) -> list[str]:
     from tfruns_py.query.execute import all_columns, all_ids
-    from tfruns_py.rundir.store import find_store
+    from tfruns_py.store.folder import find_store
 
     with contextlib.suppress(TfrunsError):
         store = find_store(ctx.params.get("runs_dir"))

@@ -20,7 +20,7 @@ def terminal_width() -> int:
 
 def print_listing(table: "Table", named: "Table") -> None:
     """Fitted to the terminal, with the columns in `named` first."""
-    from tfruns_py.report.listing import fitted_listing
+    from tfruns_py.report.terminal.listing import fitted_listing
 
     width = terminal_width()
     lines, left_out = fitted_listing(table, named, width)
@@ -31,8 +31,8 @@ def print_listing(table: "Table", named: "Table") -> None:
 
 
 def print_table(table: "Table", format: Format) -> None:
-    from tfruns_py.report.listing import full_listing
-    from tfruns_py.tables.data_formats import to_csv, to_json
+    from tfruns_py.report.terminal.listing import full_listing
+    from tfruns_py.tables.export.data_formats import to_csv, to_json
 
     if format is Format.table:
         print_lines(full_listing(table) or [""])

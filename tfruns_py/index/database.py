@@ -1,25 +1,31 @@
-"""Opening the index: transactions, upgrades, and recovery from damage."""
+"""Finds and opens a store's index: transactions, upgrades, and recovery from damage."""
 
 import contextlib
+import hashlib
 import json
+import os
+import platform
 import sqlite3
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+import psutil
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from tfruns_py.errors import StoreError
 from tfruns_py.index import postgres
-from tfruns_py.index.location import database_path
+from tfruns_py.index.postgres import database_url
 from tfruns_py.index.schema import REVISION
 from tfruns_py.notices import notice
-from tfruns_py.rundir.store import Store
+from tfruns_py.store.folder import ARCHIVE, Store
+from tfruns_py.store.s3.mirror import endpoint
 
 if TYPE_CHECKING:
     from alembic.config import Config
+
 
 T = TypeVar("T")
 
@@ -34,6 +40,12 @@ _SIGNS_OF_DAMAGE = (
 )
 # What a connection reports when another process has moved the file from under it.
 _SIGNS_OF_A_MOVE = ("SQLITE_READONLY_DBMOVED", "SQLITE_IOERR")
+
+# SQLite's locks cannot be trusted on these.
+_NETWORK_FILE_SYSTEMS = frozenset(
+    "9p afs beegfs blobfuse2 ceph cifs gcsfuse glusterfs gpfs lustre mountpoint-s3 nfs nfs4"  # noqa: SIM905
+    " panfs rclone s3fs smb3 smbfs sshfs wekafs".split()
+)
 
 
 def with_index(store: Store, work: Callable[[Connection], T], patience: float = LOCK_SECONDS) -> T:
@@ -142,3 +154,42 @@ def _set_aside(path: Path, fault: object) -> None:
     with contextlib.suppress(FileNotFoundError):
         path.replace(aside)
         notice(f"The index is damaged ({fault}), and will be rebuilt. The old one is {aside}.")
+
+
+def database_path(store: Store) -> Path:
+    """In the store, or in the user's cache where the store is read-only or on a network."""
+    needed = (
+        store.root,
+        store.database,
+        store.database.with_name(f"{store.database.name}-journal"),
+    )
+    is_writable = all(os.access(path, os.W_OK) or not os.path.exists(path) for path in needed)
+    if is_writable and not _network_source(store.root):
+        return store.database
+
+    from platformdirs import user_cache_path
+
+    digest = hashlib.sha256(os.fsencode(store.root)).hexdigest()[:16]
+    return user_cache_path("tfruns_py") / f"{digest}.db"
+
+
+def folder_name(store: Store, archived: bool) -> str:
+    """What the index calls a store's folder. In a shared one, that must tell stores apart."""
+    name = ARCHIVE if archived else "."
+    if not database_url():
+        return name
+    if store.url:
+        return ascii((endpoint(), store.url, name))
+    return ascii((_network_source(store.root) or platform.node(), str(store.root), name))
+
+
+@cache
+def _network_source(folder: Path) -> str | None:
+    """The server's share, for a folder on a network file system."""
+    mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
+    if not mounts:
+        return folder.drive if folder.drive.startswith("\\\\") else None
+    mount = max(reversed(mounts), key=lambda m: len(m.mountpoint))  # a later mount hides an earlier
+    kind = mount.fstype.removeprefix("fuse.")
+    is_remote = kind in _NETWORK_FILE_SYSTEMS or "remote" in mount.opts.split(",")
+    return mount.device or kind if is_remote else None

@@ -10,8 +10,7 @@ from functools import lru_cache
 from sqlalchemy import Connection, Engine, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from tfruns_py.errors import StoreError
-from tfruns_py.extras import require
+from tfruns_py.errors import StoreError, require
 
 URL_VARIABLE = "TFRUNS_DATABASE_URL"
 SCHEMA = "tfruns"

@@ -11,19 +11,14 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 
-from tfruns_py.index.database import transaction, with_index
-from tfruns_py.index.location import database_path, folder_name
+from tfruns_py.index.database import database_path, folder_name, transaction, with_index
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs, saved_scans
 from tfruns_py.index.schema import folders, runs
 from tfruns_py.notices import notice, warn
 from tfruns_py.progress_bar import with_progress
-from tfruns_py.rundir.remote.bucket import in_parallel
-from tfruns_py.rundir.remote.catalog import UNSTAMPED, list_runs
-from tfruns_py.rundir.remote.download import fetch
-from tfruns_py.rundir.remote.upload import send_what_is_owed
-from tfruns_py.rundir.state import State, look_at
-from tfruns_py.rundir.store import (
+from tfruns_py.rundir.summary import State, Summary, look_at, summarize
+from tfruns_py.store.folder import (
     Store,
     StrPath,
     changes_since,
@@ -33,7 +28,10 @@ from tfruns_py.rundir.store import (
     store_of,
     subfolders,
 )
-from tfruns_py.rundir.summary import Summary, summarize
+from tfruns_py.store.s3.bucket import in_parallel
+from tfruns_py.store.s3.catalog import UNSTAMPED, list_runs
+from tfruns_py.store.s3.download import fetch
+from tfruns_py.store.s3.upload import send_what_is_owed
 
 T = TypeVar("T")
 

@@ -11,9 +11,8 @@ from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, selec
 from tfruns_py.index.cells import cells_of
 from tfruns_py.index.database import is_sqlite
 from tfruns_py.index.schema import cells, fields, folders, runs
-from tfruns_py.rundir.outlines import Scans, dump_scans, load_scans
-from tfruns_py.rundir.state import State
-from tfruns_py.rundir.summary import Summary
+from tfruns_py.rundir.curves.rewinding import Scans, dump_scans, load_scans
+from tfruns_py.rundir.summary import State, Summary
 
 _WORTH_ANALYZING = 100
 _FOLDER = select(folders).where(folders.c.name == bindparam("name"))

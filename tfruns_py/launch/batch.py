@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.launch.job import Job, Source
+from tfruns_py.isolation.snapshot import save_snapshot
+from tfruns_py.launch.job import Job, SavedSource
 from tfruns_py.launch.running import run_job
-from tfruns_py.launch.snapshot import save_snapshot
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.writing import replacing
 from tfruns_py.query.run import Run
-from tfruns_py.record.atomic import replacing
-from tfruns_py.record.paths import RunPaths
-from tfruns_py.rundir.store import StrPath, create_store, new_id
+from tfruns_py.store.folder import StrPath, create_store, new_id
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Batch:
 
 def start_batch(
     job: Job, isolate: bool, share: Iterable[StrPath] | StrPath = ()
-) -> tuple[Batch, Source]:
+) -> tuple[Batch, SavedSource]:
     """Save the source of the job's project as it is now."""
     names = [share] if isinstance(share, str | os.PathLike) else share
     shared = [Path(os.path.abspath(os.path.expanduser(name))) for name in names]
@@ -77,7 +77,7 @@ def start_batch(
             f"Runs are isolated by links, and none can be made here ({error.strerror}). Pass"
             " isolate=False."
         ) from None
-    return batch, Source(RunPaths(batch.root), isolate, shared)
+    return batch, SavedSource(RunPaths(batch.root), isolate, shared)
 
 
 def _mistake_in(run: Run) -> str | None:

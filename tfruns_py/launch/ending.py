@@ -4,9 +4,9 @@ import os
 import signal
 from dataclasses import dataclass
 
-from tfruns_py.launch.process import Exit
-from tfruns_py.record.crash import describe
-from tfruns_py.record.paths import RunPaths
+from tfruns_py.launch.process.script import Exit
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.record.recorder import describe
 from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.slurm_jobs import last_words
 

@@ -13,27 +13,26 @@ from typing import Any
 import psutil
 
 from tfruns_py.errors import StoreError
+from tfruns_py.isolation.launcher_side import open_workspace
 from tfruns_py.launch.ending import Ending
-from tfruns_py.launch.isolation import open_workspace
 from tfruns_py.launch.job import Job
-from tfruns_py.launch.keep import gather_files, size_limit
 from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
 from tfruns_py.launch.requeue import earlier_attempt, forget_attempt, remember_attempt
-from tfruns_py.launch.uploader import Uploader
+from tfruns_py.launch.written_files import gather_files, size_limit
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.request import send
+from tfruns_py.layout.values import untaken
+from tfruns_py.layout.writing import write_failed
 from tfruns_py.notices import notice
 from tfruns_py.query.run import Run
-from tfruns_py.record.paths import RunPaths
 from tfruns_py.record.recorder import Recorder
-from tfruns_py.record.request import send
-from tfruns_py.record.values import untaken
-from tfruns_py.record.write_faults import write_failed
 from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.liveness import HEARTBEAT_SECONDS, beat, identify, pid_scope
 from tfruns_py.rundir.record import load_record, save_record
 from tfruns_py.rundir.slurm_jobs import current_job
-from tfruns_py.rundir.state import State, file_sizes, look_at
-from tfruns_py.rundir.store import Store, create_run_dir, create_store
-from tfruns_py.rundir.summary import summarize
+from tfruns_py.rundir.summary import State, logged_sizes, look_at, summarize
+from tfruns_py.store.folder import Store, create_run_dir, create_store
+from tfruns_py.store.s3.live import Uploader
 
 _INDEX_PATIENCE_SECONDS = 2
 _WATCH_SECONDS = 0.5
@@ -84,7 +83,7 @@ class OpenRun:
                 self._ended.set()
                 with self._reserve:
                     self._reserve.truncate(0)  # a fork may still have it open
-                self._update(sizes=file_sizes(self.paths), **found)
+                self._update(sizes=logged_sizes(self.paths), **found)
         except OSError as error:
             write_failed(self.paths, f"the end of run {self.paths.id}", error)
             return self.snapshot()

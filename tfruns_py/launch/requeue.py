@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from tfruns_py.launch.job import Job
-from tfruns_py.record.paths import RunPaths
-from tfruns_py.record.secrets import mask, mask_command
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.secrets import mask, mask_command
 from tfruns_py.rundir.slurm_jobs import current_job
 
 

@@ -8,26 +8,24 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.display import in_notebook
 from tfruns_py.errors import FlagError, TfrunsError, listed
-from tfruns_py.launch.asking import FlagsGiven, given_flags
-from tfruns_py.launch.job import Job, Source
+from tfruns_py.isolation.workspace import Workspace
+from tfruns_py.launch.job import FlagsGiven, Job, SavedSource, given_flags
 from tfruns_py.launch.machine import search_path
-from tfruns_py.launch.process import Exit
+from tfruns_py.launch.process.script import Exit
 from tfruns_py.launch.running import run_job
 from tfruns_py.launch.train import finished
-from tfruns_py.notebook import in_notebook
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.request import Request, saved_request
+from tfruns_py.layout.secrets import MASK, mask, unmask_command
+from tfruns_py.layout.values import find_name, flatten
 from tfruns_py.notices import warn
 from tfruns_py.query.lookup import run_info
 from tfruns_py.query.resolver import Runs
 from tfruns_py.query.run import Run
 from tfruns_py.record.capture.environment import packages_in
-from tfruns_py.record.flag_arguments import find_name
-from tfruns_py.record.paths import RunPaths
-from tfruns_py.record.request import Request, saved_request
-from tfruns_py.record.secrets import MASK, mask, unmask_command
-from tfruns_py.record.values import flatten
-from tfruns_py.record.workspace import Workspace
-from tfruns_py.rundir.store import StrPath, store_of
+from tfruns_py.store.folder import StrPath, store_of
 
 
 def rerun(
@@ -106,7 +104,7 @@ def _job(first: Run, changes: dict[str, Any]) -> Job:
         workspace=None,
         saved_flags=saved if all(changed) else None,  # an alias could stand for any of them
     )
-    source = Source(paths, isolate=True, share=share)
+    source = SavedSource(paths, isolate=True, share=share)
     store = store_of(first.run_dir)[0]
     return Job(store, request, command, script, parent=first.id, source=source)
 

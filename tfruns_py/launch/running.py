@@ -6,17 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tfruns_py.errors import listed
-from tfruns_py.launch.command import build_environment
 from tfruns_py.launch.ending import ending_of_exception, ending_of_process
-from tfruns_py.launch.job import Job
+from tfruns_py.launch.job import Job, build_environment
 from tfruns_py.launch.lifecycle import OpenRun
-from tfruns_py.launch.process import Exit, run_process
+from tfruns_py.launch.process.script import Exit, run_process
+from tfruns_py.layout.values import RUN_DIR_PLACEHOLDER
 from tfruns_py.notices import notice, warn
 from tfruns_py.query.run import Run
+from tfruns_py.record.capture.files import save_source
 from tfruns_py.record.capture.project import is_own
-from tfruns_py.record.capture.source import save_source
 from tfruns_py.record.recorder import Recorder
-from tfruns_py.record.values import RUN_DIR_PLACEHOLDER
 
 
 def run_job(

@@ -11,8 +11,8 @@ from typing import Any
 
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.job import Job
-from tfruns_py.record.paths import RunPaths
-from tfruns_py.record.secrets import mask, mask_command
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.secrets import mask, mask_command
 from tfruns_py.rundir.record import save_record
 from tfruns_py.rundir.slurm_jobs import current_job
 

@@ -5,16 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfruns_py.errors import RunFailed
-from tfruns_py.launch.asking import Capture, FlagsGiven
-from tfruns_py.launch.command import Script
 from tfruns_py.launch.ending import STOP_SIGNALS
-from tfruns_py.launch.job import make_job
-from tfruns_py.launch.process import Exit
+from tfruns_py.launch.job import Capture, FlagsGiven, Script, make_job
+from tfruns_py.launch.process.script import Exit
 from tfruns_py.launch.running import run_job
 from tfruns_py.query.run import Run
-from tfruns_py.rundir.labels import Tags
-from tfruns_py.rundir.record import UNSUCCESSFUL
-from tfruns_py.rundir.store import StrPath
+from tfruns_py.rundir.record import UNSUCCESSFUL, Tags
+from tfruns_py.store.folder import StrPath
 
 
 def train(
@@ -59,7 +56,7 @@ def train(
     if slurm is None:
         return finished(*run_job(job, echo), check=check)
 
-    from tfruns_py.launch.slurm import train_on_slurm
+    from tfruns_py.launch.slurm.submit import train_on_slurm
 
     return finished(train_on_slurm(job, slurm, echo), None, check=check)
 

@@ -7,18 +7,15 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from tfruns_py.display import in_notebook
 from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.notebook import in_notebook
+from tfruns_py.layout.paths import RunPaths
 from tfruns_py.notices import counted, notice, warn
 from tfruns_py.query.resolver import Runs, resolve
-from tfruns_py.record.paths import RunPaths
 from tfruns_py.rundir.files import all_files
 from tfruns_py.rundir.record import LIVE
-from tfruns_py.rundir.remote import catalog
-from tfruns_py.rundir.remote.bucket import Bucket
-from tfruns_py.rundir.remote.download import fetch_all
-from tfruns_py.rundir.state import look_at
-from tfruns_py.rundir.store import (
+from tfruns_py.rundir.summary import look_at
+from tfruns_py.store.folder import (
     Store,
     StrPath,
     announce_change,
@@ -27,6 +24,9 @@ from tfruns_py.rundir.store import (
     store_of,
     subfolders,
 )
+from tfruns_py.store.s3 import catalog
+from tfruns_py.store.s3.bucket import Bucket
+from tfruns_py.store.s3.download import fetch_all
 from tfruns_py.tables.text import size
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tfruns_py.errors import StoreError, TfrunsError
+from tfruns_py.layout.paths import RunPaths
 from tfruns_py.manage.archive import without_live
 from tfruns_py.query.resolver import Runs, resolve
-from tfruns_py.record.paths import RunPaths
-from tfruns_py.rundir.remote.catalog import list_runs
-from tfruns_py.rundir.remote.download import fetch
-from tfruns_py.rundir.remote.upload import publish
-from tfruns_py.rundir.store import ARCHIVE, StrPath, find_store, is_url
+from tfruns_py.store.folder import ARCHIVE, StrPath, find_store, is_url
+from tfruns_py.store.s3.catalog import list_runs
+from tfruns_py.store.s3.download import fetch
+from tfruns_py.store.s3.upload import publish
 
 Rename = str | Iterable[str] | None
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from tfruns_py.errors import StoreError, TfrunsError
+from tfruns_py.layout.paths import RunPaths
 from tfruns_py.query.resolver import Runs, resolve
-from tfruns_py.record.paths import RunPaths
 from tfruns_py.rundir.files import is_owed
-from tfruns_py.rundir.labels import Tags, as_tags, change_labels
-from tfruns_py.rundir.remote.download import fetch_all
-from tfruns_py.rundir.remote.upload import Upload
-from tfruns_py.rundir.store import StrPath, store_of
+from tfruns_py.rundir.record import Tags, as_tags, change_labels
+from tfruns_py.store.folder import StrPath, store_of
+from tfruns_py.store.s3.download import fetch_all
+from tfruns_py.store.s3.upload import Upload
 
 
 def tag_runs(

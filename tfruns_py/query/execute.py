@@ -15,15 +15,14 @@ from tfruns_py.errors import QueryError
 from tfruns_py.index.refresh import has_index, read_index
 from tfruns_py.index.rows import columns_from, summary_from
 from tfruns_py.index.schema import runs
-from tfruns_py.query.expressions import MAX_VALUES, Column
-from tfruns_py.query.query import Query, make_query
+from tfruns_py.query.language.expressions import MAX_VALUES, Column
+from tfruns_py.query.language.query import Query, make_query
 from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.sql import Compiler
 from tfruns_py.query.table import Table, in_table_order, table_of
-from tfruns_py.rundir.remote.download import fetch
-from tfruns_py.rundir.state import look_at
-from tfruns_py.rundir.store import Store, store_of
-from tfruns_py.rundir.summary import FIXED_COLUMNS, TIME_COLUMNS, summarize
+from tfruns_py.rundir.summary import FIXED_COLUMNS, TIME_COLUMNS, look_at, summarize
+from tfruns_py.store.folder import Store, store_of
+from tfruns_py.store.s3.download import fetch
 
 #: The fewest characters of an id's end that can stand for it.
 SHORTEST_ENDING = 4

@@ -7,20 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfruns_py.errors import QueryError
+from tfruns_py.layout.paths import EVENTS
 from tfruns_py.notices import warn
-from tfruns_py.query.names import resolve_name
-from tfruns_py.query.query import OrderBy, as_columns
+from tfruns_py.query.language.names import resolve_name
+from tfruns_py.query.language.query import OrderBy, as_columns
 from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.query.table import Table, to_frame
-from tfruns_py.record.paths import EVENTS
-from tfruns_py.rundir.curve import Curve
-from tfruns_py.rundir.curves import event_files, read_curves
+from tfruns_py.rundir.curves.rewinding import event_files, read_curves
+from tfruns_py.rundir.points import Curve
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
 from tfruns_py.rundir.record import LIVE
-from tfruns_py.rundir.remote.download import fetch
-from tfruns_py.rundir.state import look_at
-from tfruns_py.rundir.store import StrPath
-from tfruns_py.rundir.summary import result_columns
+from tfruns_py.rundir.summary import look_at, result_columns
+from tfruns_py.store.folder import StrPath
+from tfruns_py.store.s3.download import fetch
 
 if TYPE_CHECKING:
     import pandas as pd

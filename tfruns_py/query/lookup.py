@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 from tfruns_py.errors import QueryError
 from tfruns_py.query.execute import ask, latest, load_runs
-from tfruns_py.query.query import OrderBy, Where, as_columns, make_query
+from tfruns_py.query.language.query import OrderBy, Where, as_columns, make_query
 from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.query.run import Run
 from tfruns_py.query.table import to_frame
-from tfruns_py.rundir.store import StrPath, find_store
+from tfruns_py.store.folder import StrPath, find_store
 
 if TYPE_CHECKING:
     import pandas as pd

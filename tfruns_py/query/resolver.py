@@ -8,13 +8,13 @@ from typing import Any
 
 from tfruns_py.errors import ColumnError, QueryError, listed
 from tfruns_py.query.execute import SHORTEST_ENDING, all_columns, all_ids, find_run_dirs, latest
-from tfruns_py.query.expressions import Column, Filter, any_of
-from tfruns_py.query.names import resolve_name
-from tfruns_py.query.parser import parse_filter
-from tfruns_py.query.query import Query, make_query
+from tfruns_py.query.language.expressions import Column, Filter, any_of
+from tfruns_py.query.language.names import resolve_name
+from tfruns_py.query.language.parser import parse_filter
+from tfruns_py.query.language.query import Query, make_query
 from tfruns_py.query.run import Run
-from tfruns_py.rundir.remote.mirror import mirror_of, url_of
-from tfruns_py.rundir.store import Store, StrPath, find_store, is_run, is_url, store_of
+from tfruns_py.store.folder import Store, StrPath, find_store, is_run, is_url, store_of
+from tfruns_py.store.s3.mirror import mirror_of, url_of
 
 #: A `Run`, a runs table or a slice or row of one, a filter, a string, a path, or a list of these.
 Runs = Any

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import ColumnError
-from tfruns_py.query.expressions import Column
-from tfruns_py.query.names import resolve_name
-from tfruns_py.record.paths import RunPaths
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.query.language.expressions import Column
+from tfruns_py.query.language.names import resolve_name
 from tfruns_py.rundir.provenance import Provenance, read_provenance
 from tfruns_py.rundir.r_format import is_r_run
-from tfruns_py.rundir.remote.download import fetch
 from tfruns_py.rundir.summary import FIXED_COLUMNS, TIME_COLUMNS, Summary
+from tfruns_py.store.s3.download import fetch
 
 
 @dataclass(frozen=True, repr=False, eq=False)

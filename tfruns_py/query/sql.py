@@ -30,9 +30,9 @@ from tfruns_py.errors import ColumnError, QueryError, suggestion
 from tfruns_py.index.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, Cell, cell
 from tfruns_py.index.rows import field_keys
 from tfruns_py.index.schema import cells, runs
-from tfruns_py.query import expressions as ex
-from tfruns_py.query.names import resolve_name
-from tfruns_py.query.query import Query
+from tfruns_py.query.language import expressions as ex
+from tfruns_py.query.language.names import resolve_name
+from tfruns_py.query.language.query import Query
 from tfruns_py.rundir.record import STATUSES
 from tfruns_py.rundir.summary import FIXED_COLUMNS, RESULT_PREFIXES, TIME_COLUMNS
 

@@ -1,8 +1,9 @@
-"""The run that this process belongs to, and its way of writing to it."""
+"""The run that this process belongs to, and how the process writes to it."""
 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import json
 import os
 import sys
@@ -14,14 +15,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.isolation.workspace import Workspace
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.request import RUN_DIR_VARIABLE, Request, receive
+from tfruns_py.layout.secrets import mask
+from tfruns_py.layout.values import flatten, plain
+from tfruns_py.layout.writing import write_failed
 from tfruns_py.notices import notice
 from tfruns_py.record.event_writer import EventWriter
-from tfruns_py.record.paths import RunPaths
-from tfruns_py.record.request import RUN_DIR_VARIABLE, Request, receive
-from tfruns_py.record.secrets import mask
-from tfruns_py.record.values import flatten, plain
-from tfruns_py.record.workspace import Workspace
-from tfruns_py.record.write_faults import write_failed
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 
@@ -160,3 +161,36 @@ def recording(paths: RunPaths) -> Iterator[Recorder]:
         _open.remove(recorder)
         _entered.reset(token)
         recorder.close()
+
+
+def describe(error: BaseException) -> dict[str, str]:
+    """Its message, and its traceback from the user's first frame on."""
+    import traceback
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("tfruns_py."):
+        frames = frames.tb_next
+    text = str(error)
+    return {
+        "message": f"{type(error).__name__}: {text}" if text else type(error).__name__,
+        "traceback": "".join(traceback.format_exception(type(error), error, frames)),
+    }
+
+
+def record_uncaught() -> None:
+    """For `atexit`: Python leaves the exception in `sys`, whatever `excepthook` the script set."""
+    error, run = getattr(sys, "last_value", None), current()
+    if error is not None and run:
+        with run.guard("the error"):
+            run.note("error", describe(error))
+    if isinstance(error, KeyboardInterrupt):
+        # Python dies of SIGINT only if the last code that it ran from text was interrupted.
+        # Our imports above have run some since, which would turn the exit code into 1.
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
+
+
+def print_without_traceback(error: Exception) -> None:
+    """If `error` ends the program, it is a usage error, and the message says it all."""
+    hook = sys.excepthook
+    sys.excepthook = lambda *info: notice(str(error)) if info[1] is error else hook(*info)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfruns_py.rundir.curve import Curve
+from tfruns_py.rundir.points import Curve
 from tfruns_py.tables.text import brief
 
 WIDTH, HEIGHT = 300, 150

@@ -9,8 +9,8 @@ import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from tfruns_py.layout.paths import RunPaths
 from tfruns_py.query.run import Run
-from tfruns_py.record.paths import RunPaths
 from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.tables.text import size
 

@@ -3,15 +3,14 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from tfruns_py.errors import QueryError
-from tfruns_py.extras import require
-from tfruns_py.notebook import in_notebook
+from tfruns_py.display import in_notebook
+from tfruns_py.errors import QueryError, require
 from tfruns_py.query.execute import load_runs
 from tfruns_py.query.history import chosen_curves
-from tfruns_py.query.query import OrderBy
+from tfruns_py.query.language.query import OrderBy
 from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.report.charts import thinned
-from tfruns_py.rundir.store import StrPath
+from tfruns_py.store.folder import StrPath
 from tfruns_py.tables.short_names import differences, short_ids
 from tfruns_py.tables.text import brief
 

@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.record.atomic import replacing
-from tfruns_py.record.paths import EVENTS, META, RunPaths
+from tfruns_py.layout.paths import EVENTS, META, RunPaths
+from tfruns_py.layout.writing import replacing
 
 _FOR_DASHBOARDS = re.compile(
     r"tfevents|tfdbg_events|hparams\.yaml$|projector_config|\.tsv$|sprite\.png$|plugins/profile/"

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfruns_py.record.flag_arguments import find_name
-from tfruns_py.record.paths import JOURNAL, RunPaths
+from tfruns_py.layout.paths import JOURNAL, RunPaths
+from tfruns_py.layout.values import find_name
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,34 @@
-"""Whether a run that has not recorded its end is still going."""
+"""The status of a run that has not recorded its end: `queued`, `running`, `killed` or `unknown`."""
 
 import os
 import platform
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
-from tfruns_py.record.atomic import replacing
-from tfruns_py.record.paths import RunPaths
-from tfruns_py.rundir.record import Record
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.writing import replacing
+from tfruns_py.rundir.record import Record, load_record
 from tfruns_py.rundir.slurm_jobs import ACTIVE, WAITING, job_state, last_words
 
 HEARTBEAT_SECONDS = 30
 SILENCE_SECONDS = 300
 _NO_WORD = "Its process is gone, and left no word of why."
+
+
+def _true_record(paths: RunPaths) -> Record:
+    record = load_record(paths)
+    if record.status not in ("queued", "running"):
+        return record
+    status, message = status_now(paths, record)
+    if status != "killed":
+        return replace(record, status=status)
+    if load_record(paths) != record:  # it ended properly while we looked
+        return _true_record(paths)
+    return replace(record, status=status, end=last_heard(paths, record), error_message=message)
 
 
 def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:

@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfruns_py.record.paths import EVENTS, META, RunPaths
+from tfruns_py.layout.paths import EVENTS, META, RunPaths
 from tfruns_py.rundir.files import all_files, only_grows
 from tfruns_py.rundir.record import Record, load_record
-from tfruns_py.rundir.remote.download import fetch
+from tfruns_py.store.s3.download import fetch
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import math
 import os
 from typing import Any
 
-from tfruns_py.record.paths import RunPaths
-from tfruns_py.record.values import flatten
-from tfruns_py.rundir.curve import Curve
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.values import flatten
 from tfruns_py.rundir.journal import Journal
+from tfruns_py.rundir.points import Curve
 from tfruns_py.rundir.record import Record
 
 # R keeps every property as text, and reads these back as numbers.

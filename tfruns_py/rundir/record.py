@@ -1,20 +1,27 @@
-"""run.json: how a run began and how it ended."""
+"""A run's record: run.json, which says how it began and ended, and later changes to its tags."""
 
+import contextlib
 import json
+import os
+import time
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from tfruns_py.record.atomic import replacing
-from tfruns_py.record.paths import RunPaths
-from tfruns_py.record.values import plain
-from tfruns_py.rundir.store import announce_change
+from tfruns_py.layout.paths import LABELS, RunPaths
+from tfruns_py.layout.values import plain
+from tfruns_py.layout.writing import replacing
+from tfruns_py.store.folder import announce_change
 
 FORMAT = 1
 LIVE = ("queued", "running", "unknown")
 #: Over, and not completed.
 UNSUCCESSFUL = ("failed", "interrupted", "killed")
 STATUSES = (*LIVE, "completed", *UNSUCCESSFUL)
+
+Tags = Iterable[str] | str
 
 
 @dataclass(frozen=True)
@@ -74,3 +81,27 @@ def _is_a(value: Any, kind: Any) -> bool:
     if isinstance(kind, UnionType):
         return any(_is_a(value, option) for option in get_args(kind))
     return isinstance(value, int | float if kind is float else get_origin(kind) or kind)
+
+
+def as_tags(tags: Tags) -> list[str]:
+    return list(dict.fromkeys([tags] if isinstance(tags, str) else map(str, tags or ())))
+
+
+def change_labels(paths: RunPaths, add: list[str], remove: list[str], note: str | None) -> Path:
+    latest = max((int(file.name.split(".")[1]) for file in paths.in_meta(LABELS)), default=0)
+    file = paths.labels(max(time.time_ns(), latest + 1), os.urandom(2).hex())  # clocks differ
+    with replacing(file) as draft:
+        draft.write_text(json.dumps(plain({"add": add, "remove": remove, "note": note})) + "\n")
+    announce_change(paths)
+    return file
+
+
+def read_labels(paths: RunPaths, tags: list[str]) -> tuple[list[str], str | None]:
+    """The tags and the note now, given the tags that the run began with."""
+    note = ""
+    for file in paths.in_meta(LABELS):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            change = json.loads(file.read_bytes())
+            tags = [tag for tag in as_tags([*tags, *change["add"]]) if tag not in change["remove"]]
+            note = note if change["note"] is None else str(change["note"])
+    return tags, note or None

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from tfruns_py.errors import SlurmError
-from tfruns_py.record.paths import RunPaths
+from tfruns_py.layout.paths import RunPaths
 from tfruns_py.rundir.record import Record
 
 WAITING = ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")

@@ -1,19 +1,30 @@
-"""A run read in full, and boiled down to its row of the runs table."""
+"""Reads a run: first a quick look at its state, then in full, as a row of the runs table."""
 
+import contextlib
+import hashlib
 import json
+import os
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
-from tfruns_py.record.atomic import replacing
-from tfruns_py.rundir.curve import Outline, as_meant
+from tfruns_py.layout.paths import EVENTS, JOURNAL, LABELS, RunPaths
+from tfruns_py.layout.writing import replacing
+from tfruns_py.rundir.curves.rewinding import Scans, event_files, read_outlines
+from tfruns_py.rundir.files import load_manifest
 from tfruns_py.rundir.journal import Journal, read_journal
-from tfruns_py.rundir.labels import read_labels
-from tfruns_py.rundir.outlines import Scans, read_outlines
-from tfruns_py.rundir.r_format import is_r_run, read_r_run
-from tfruns_py.rundir.record import LIVE
-from tfruns_py.rundir.state import State
+from tfruns_py.rundir.liveness import _true_record
+from tfruns_py.rundir.points import Outline, as_meant
+from tfruns_py.rundir.r_format import is_r_run, read_r_record, read_r_run
+from tfruns_py.rundir.record import LIVE, Record, read_labels
+from tfruns_py.store.folder import folder_version, is_run
+
+# A run that left no list of its files (a killed one, or R's) may be a copy in the making.
+QUIET_SECONDS = 600
 
 #: What every row has, besides its `eval_`, `metric_`, `flag_` and `prop_` columns.
 FIXED_COLUMNS = (
@@ -38,6 +49,20 @@ RESULT_PREFIXES = ("eval_", "metric_")
 
 
 @dataclass(frozen=True)
+class State:
+    paths: RunPaths
+    record: Record
+    event_files: list[Path]
+    problems: list[str]
+    #: Whether the run is over and whole, so that nobody need look again.
+    is_settled: bool
+    #: The version of its folder, here or in S3, and then a digest of what is in it.
+    fingerprint: str
+    #: Whether it is a mirror, with its curves' results in place of its event files.
+    has_results: bool = False
+
+
+@dataclass(frozen=True)
 class Summary:
     #: Column names and values, less those that are missing. Times are seconds since 1970.
     #: `run_dir` is left out, so that a summary stays true when the store is moved.
@@ -48,6 +73,66 @@ class Summary:
     exit_code: int | None
     traceback: str | None
     problems: list[str]
+
+
+def look_at(run_dir: Path) -> State | None:
+    """None if the folder is not a run, or not yet. Reads the record, and no other content."""
+    paths = RunPaths(run_dir)
+    if not is_run(run_dir) and _time_in(paths.id) is None:  # or it may be one that we may not read
+        return None
+    version, from_r, problems = folder_version(run_dir), is_r_run(paths), []
+    try:
+        record = read_r_record(paths) if from_r else _true_record(paths)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, TypeError) as error:
+        problems.append(f"Its record, {paths.record.name}, cannot be read: {error}.")
+        record = Record("unknown", error_message=problems[0])
+    if record.start is None:
+        record = replace(record, start=_time_in(paths.id))
+
+    if os.path.exists(paths.write_failed):
+        problems.append("A write failed, as on a full disk, so some of it may be missing.")
+
+    manifest = load_manifest(paths)
+    has_results = bool(manifest) and paths.results.exists()
+    events = event_files(run_dir)
+    others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
+    stats = _stats(
+        paths,
+        [
+            *([paths.results] if has_results else events),
+            *paths.in_meta(JOURNAL),
+            *paths.in_meta(LABELS),
+            *others,
+        ],
+    )
+    if record.sizes is None:
+        changed = max((stat.st_ctime for stat in stats.values()), default=record.end or 0)
+        is_whole = time.time() - changed > QUIET_SECONDS
+    else:
+        sizes = {n: s for n, s in record.sizes.items() if not (has_results and EVENTS in n)}
+        short = [n for n, size in sizes.items() if n not in stats or stats[n].st_size < size]
+        problems += [f"{name} is missing, or shorter than the run left it." for name in short]
+        is_whole = not short
+    is_settled = is_whole and record.status not in LIVE
+    seen = record, is_settled, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
+    fingerprint = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
+    return State(
+        paths,
+        record,
+        events,
+        problems,
+        is_settled,
+        f"{manifest.version if manifest else version} {fingerprint}",
+        has_results,
+    )
+
+
+def logged_sizes(paths: RunPaths) -> dict[str, int]:
+    """For `Record.sizes`."""
+    stats = _stats(paths, [*event_files(paths.root), *paths.in_meta(JOURNAL)])
+    return {name: stat.st_size for name, stat in stats.items()}
 
 
 def result_columns(curve_name: str) -> list[str]:
@@ -65,24 +150,6 @@ def save_results(state: State, scans: Scans) -> None:
     if not state.paths.results.exists() or state.paths.results.read_text() != text:
         with replacing(state.paths.results) as draft:
             draft.write_text(text)
-
-
-def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list[str]]:
-    """All that was logged in a run, and what is wrong with its files."""
-    paths, live = state.paths, state.record.status in LIVE
-    files = [] if state.has_results else state.event_files
-    outlines, problems = read_outlines(paths.root, files, live, scans)
-    if state.has_results:
-        try:
-            outlines = {n: Outline(**o) for n, o in json.loads(paths.results.read_bytes()).items()}
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            problems.append(f"{paths.results.name} cannot be read: {error}.")
-    if is_r_run(paths):
-        journal, history = read_r_run(paths)
-        outlines |= {name: curve.outline() for name, curve in history.items()}
-    else:
-        journal = read_journal(paths, live)
-    return journal, outlines, [*state.problems, *journal.problems, *problems]
 
 
 def summarize(state: State, scans: Scans | None = None) -> Summary:
@@ -125,3 +192,36 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     }
     extremes = {name: {"min": low, "max": high} for name, (_, low, high) in results.items()}
     return Summary(row, extremes, record.command, record.exit_code, record.traceback, problems)
+
+
+def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list[str]]:
+    """All that was logged in a run, and what is wrong with its files."""
+    paths, live = state.paths, state.record.status in LIVE
+    files = [] if state.has_results else state.event_files
+    outlines, problems = read_outlines(paths.root, files, live, scans)
+    if state.has_results:
+        try:
+            outlines = {n: Outline(**o) for n, o in json.loads(paths.results.read_bytes()).items()}
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            problems.append(f"{paths.results.name} cannot be read: {error}.")
+    if is_r_run(paths):
+        journal, history = read_r_run(paths)
+        outlines |= {name: curve.outline() for name, curve in history.items()}
+    else:
+        journal = read_journal(paths, live)
+    return journal, outlines, [*state.problems, *journal.problems, *problems]
+
+
+def _stats(paths: RunPaths, files: list[Path]) -> dict[str, os.stat_result]:
+    stats, start = {}, len(paths.root.as_posix()) + 1
+    for file in files:
+        with contextlib.suppress(OSError):
+            stats[file.as_posix()[start:]] = file.stat()
+    return stats
+
+
+def _time_in(run_id: str) -> float | None:
+    try:
+        return datetime.strptime(run_id[:20], "%Y-%m-%dT%H-%M-%SZ").replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return None

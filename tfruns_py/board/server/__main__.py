@@ -36,22 +36,22 @@ def main(scratch: Path, owner: int) -> None:
     to_owner = os.dup(1)
     os.dup2(2, 1)  # what TensorBoard and its plugins print goes to the log
 
-    from tfruns_py.board.server.without_tensorflow import start_without_tensorflow
+    from tfruns_py.board.tensorboard.without_tensorflow import start_without_tensorflow
 
     start_without_tensorflow()
 
-    from tfruns_py.board.server import assets
+    from tfruns_py.board.tensorboard import assets
 
     assets.prepare()
 
-    from tfruns_py.board.server.serve import serve
+    from tfruns_py.board.tensorboard.application import serve
 
     gc.freeze()
     gc.enable()
     try:
-        orders = pickle.load(sys.stdin.buffer)
+        settings = pickle.load(sys.stdin.buffer)
         threading.Thread(target=wait_for_owner, daemon=True).start()
-        tell("url", serve(orders, scratch, lambda text: tell("notice", text)))
+        tell("url", serve(settings, scratch, lambda text: tell("notice", text)))
     except EOFError:
         leave()
     except TfrunsError as error:

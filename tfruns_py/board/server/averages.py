@@ -10,8 +10,8 @@ from tensorboard.plugins.custom_scalar import layout_pb2
 
 from tfruns_py.board.server.entries import Entry, results_of
 from tfruns_py.query.history import curves_of
-from tfruns_py.rundir.curve import Curve
-from tfruns_py.tables.groups import Group
+from tfruns_py.rundir.points import Curve
+from tfruns_py.tables.means import Group
 
 METHOD = "Each step's mean is over the runs that reach that step, as counted under ~count."
 # The tilde sorts these charts after the means.

@@ -16,12 +16,12 @@ from tfruns_py.board.selection import Selection
 from tfruns_py.board.server.stage import Stage
 from tfruns_py.errors import QueryError, TfrunsError
 from tfruns_py.query.execute import ask, count
-from tfruns_py.query.expressions import Column
-from tfruns_py.query.query import Query, make_query
-from tfruns_py.query.spelling import spell, spell_order
+from tfruns_py.query.language.expressions import Column
+from tfruns_py.query.language.parser import spell, spell_order
+from tfruns_py.query.language.query import Query, make_query
 from tfruns_py.query.table import Table, in_table_order, is_numeric
 from tfruns_py.rundir.record import LIVE
-from tfruns_py.tables.export import WRITERS, write_table
+from tfruns_py.tables.export.writers import WRITERS, write_table
 from tfruns_py.tables.short_names import differing_columns
 from tfruns_py.tables.text import brief
 

@@ -1,4 +1,4 @@
-"""What is on the board now, kept in step with the store."""
+"""x"""
 
 import os
 import threading
@@ -9,9 +9,7 @@ from pathlib import Path
 
 from tfruns_py.board.selection import Selection
 from tfruns_py.board.server.averages import METHOD, mean_entry
-from tfruns_py.board.server.entries import Entry, folder_labels, run_entry
-from tfruns_py.board.server.legend import Names
-from tfruns_py.board.server.pace import TICK_SECONDS, Pace
+from tfruns_py.board.server.entries import Entry, Names, folder_labels, run_entry
 from tfruns_py.board.server.view import Contents, View, survey
 from tfruns_py.errors import ColumnError, listed
 from tfruns_py.notices import counted
@@ -19,11 +17,15 @@ from tfruns_py.query.execute import all_ids, find_runs, load_runs
 from tfruns_py.query.run import Run
 from tfruns_py.rundir.files import is_for_dashboards
 from tfruns_py.rundir.record import LIVE
-from tfruns_py.rundir.remote.download import fetch_all
-from tfruns_py.rundir.remote.mirror import url_of
-from tfruns_py.rundir.store import is_run
-from tfruns_py.tables.groups import group_runs
+from tfruns_py.store.folder import is_run
+from tfruns_py.store.s3.download import fetch_all
+from tfruns_py.store.s3.mirror import url_of
+from tfruns_py.tables.means import group_runs
 from tfruns_py.tables.short_names import differences, short_ids
+
+TICK_SECONDS = 2
+_SLOWEST_IF_WATCHED, _SLOWEST = 8, 120
+_WATCH_LASTS = 10
 
 
 @dataclass(frozen=True)
@@ -163,3 +165,23 @@ def _headline(scene: Scene) -> str:
         ]
     following = ", and following the store" if selection.query else ""
     return f"Showing {' and '.join(shown)}{following}."
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._looked = self._changed = time.monotonic()
+        self._watched = -float("inf")
+
+    def note_viewer(self) -> None:
+        self._watched = time.monotonic()
+
+    def note_look(self, found_news: bool) -> None:
+        self._looked = time.monotonic()
+        if found_news:
+            self._changed = self._looked
+
+    def is_due(self) -> bool:
+        """It waits half as long as it has been idle."""
+        now = time.monotonic()
+        slowest = _SLOWEST_IF_WATCHED if now - self._watched < _WATCH_LASTS else _SLOWEST
+        return now - self._looked >= min(slowest, (self._looked - self._changed) / 2)

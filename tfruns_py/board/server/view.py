@@ -12,10 +12,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfruns_py.board.server.without_tensorflow import let_projector_read_checkpoints
+from tfruns_py.board.tensorboard.without_tensorflow import let_projector_read_checkpoints
 from tfruns_py.errors import BoardError
-from tfruns_py.record.paths import EVENTS
-from tfruns_py.rundir.curves import files_under
+from tfruns_py.layout.paths import EVENTS
+from tfruns_py.rundir.curves.rewinding import files_under
 from tfruns_py.rundir.files import catch_up
 
 _SPARE_DESCRIPTORS = 100

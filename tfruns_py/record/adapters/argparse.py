@@ -7,9 +7,11 @@ import weakref
 from typing import Any
 
 from tfruns_py.errors import FlagError
+from tfruns_py.layout.values import plain
 from tfruns_py.record.capture.hooks import Arguments, Steps, hook
 from tfruns_py.record.capture.project import caller_is_own
-from tfruns_py.record.capture.requested import (
+from tfruns_py.record.flags.conversion import Flag, convert
+from tfruns_py.record.flags.requested import (
     as_bool,
     as_list,
     as_word,
@@ -18,9 +20,7 @@ from tfruns_py.record.capture.requested import (
     refuse_the_rest,
     take,
 )
-from tfruns_py.record.flag_types import Flag, convert
 from tfruns_py.record.recorder import Recorder
-from tfruns_py.record.values import plain
 
 _SUPPRESS, _SUBCOMMANDS = "==SUPPRESS==", "A..."
 _PLAIN_TYPES = (bool, int, float, str)

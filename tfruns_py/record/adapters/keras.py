@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfruns_py.errors import TfrunsError
+from tfruns_py.layout.values import number
 from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.logs import move
+from tfruns_py.record.capture.logs import bring_embeddings, move
 from tfruns_py.record.recorder import Recorder
-from tfruns_py.record.values import number
 
 LONGEST_SUMMARY = 20_000
 _DEFAULT_BATCH_SIZE = 32
@@ -22,8 +22,6 @@ def _tensorboard(run: Recorder, call: Arguments) -> Steps:
     """Here the callback works out its folders. The script goes on seeing its own `log_dir`."""
     callback, named = call["self"], call["self"].log_dir
     if callback.embeddings_freq:
-        from tfruns_py.record.capture.embeddings import bring_embeddings
-
         bring_embeddings(run, named, config_is_moved=True)
     callback.log_dir = move(run, named)
     try:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfruns_py.record.capture.hooks import Arguments, hook
-from tfruns_py.record.capture.requested import note_hyperparameters
+from tfruns_py.record.flags.requested import note_hyperparameters
 from tfruns_py.record.recorder import Recorder
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.requested import note_hyperparameters
+from tfruns_py.record.capture.logs import bring_embeddings
+from tfruns_py.record.flags.requested import note_hyperparameters
 from tfruns_py.record.recorder import Recorder
 
 
@@ -15,7 +16,5 @@ def _hparams(run: Recorder, call: Arguments) -> Steps:
 
 @hook("logs", "tensorboard.plugins.projector:visualize_embeddings")
 def _embeddings(run: Recorder, call: Arguments) -> None:
-    from tfruns_py.record.capture.embeddings import bring_embeddings
-
     if not hasattr(call["logdir"], "get_logdir"):  # a writer's folder has moved already
         bring_embeddings(run, call["logdir"], config_is_moved=False)

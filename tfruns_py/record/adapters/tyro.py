@@ -10,14 +10,7 @@ from typing import Any
 
 from tfruns_py.record.capture.hooks import Arguments, Steps, hook
 from tfruns_py.record.capture.project import caller_is_own
-from tfruns_py.record.capture.requested import (
-    as_bool,
-    as_list,
-    as_word,
-    bare,
-    refuse_the_rest,
-    take,
-)
+from tfruns_py.record.flags.requested import as_bool, as_list, as_word, bare, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder
 
 _SUBCOMMANDS = "A..."

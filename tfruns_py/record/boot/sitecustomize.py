@@ -20,8 +20,7 @@ def _join_run(package):  # type: (str) -> None
         spec.loader.exec_module(module)
 
     from tfruns_py.record.capture.start import start_capture
-    from tfruns_py.record.crash import record_uncaught
-    from tfruns_py.record.recorder import current
+    from tfruns_py.record.recorder import current, record_uncaught
 
     atexit.register(record_uncaught)
     run = current()

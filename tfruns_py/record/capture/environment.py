@@ -9,22 +9,22 @@ import re
 import sys
 from pathlib import Path
 
-from tfruns_py.record.atomic import replacing
+from tfruns_py.layout.writing import replacing
 from tfruns_py.record.recorder import Recorder
 
-_INSTALLED = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
+_METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
 
 
-def save(run: Recorder) -> None:
+def save_environment(run: Recorder) -> None:
     if run.captures("environment"):
         found = {"python": sys.version.split()[0], "packages": packages_in(sys.path)}
         with replacing(run.paths.environment) as draft:
             draft.write_text(json.dumps(found, indent=2) + "\n")
 
 
-def save_at_exit(run: Recorder) -> None:
+def save_environment_at_exit(run: Recorder) -> None:
     if not run.paths.environment.exists():  # no script ran, as with an installed command
-        save(run)
+        save_environment(run)
     with contextlib.suppress(OSError):
         # Not `getrusage`, which on Linux starts from the size of the process that launched us.
         if peak := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
@@ -36,6 +36,6 @@ def packages_in(search_path: list[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for folder in filter(os.path.isabs, search_path):
         with contextlib.suppress(OSError):
-            for match in filter(None, map(_INSTALLED.fullmatch, os.listdir(folder))):
+            for match in filter(None, map(_METADATA_FOLDER.fullmatch, os.listdir(folder))):
                 found.setdefault(re.sub(r"[_.]+", "-", match[1]).lower(), match[2])
     return dict(sorted(found.items()))

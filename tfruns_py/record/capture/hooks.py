@@ -15,8 +15,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, Optional
 
 from tfruns_py.errors import FlagError
-from tfruns_py.record.crash import print_without_traceback
-from tfruns_py.record.recorder import Recorder, current
+from tfruns_py.record.recorder import Recorder, current, print_without_traceback
 
 Arguments = dict[str, Any]
 Steps = Generator[None, Any, None]
@@ -61,7 +60,7 @@ def hook(kind: str, *targets: str) -> Callable[[Hook], Hook]:
     return register
 
 
-def install() -> None:
+def install_hooks() -> None:
     """Hook the libraries that are loaded, and the others as they load."""
     sys.meta_path.insert(0, _Finder())
     for package in ADAPTERS.keys() & sys.modules.keys():

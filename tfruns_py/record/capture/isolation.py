@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.isolation.workspace import Workspace, is_ours
 from tfruns_py.record.capture.project import in_project
 from tfruns_py.record.recorder import Recorder
-from tfruns_py.record.workspace import Workspace, is_ours
 
 _SMALL_FOLDER = 1000
 

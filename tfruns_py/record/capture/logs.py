@@ -1,4 +1,4 @@
-"""Moving the log folders that a script names into its run."""
+"""Moves the TensorBoard log folders that a script names into its run."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.layout.secrets import MASK
 from tfruns_py.record.recorder import Recorder, rank
-from tfruns_py.record.secrets import MASK
+
+_CONFIG = "projector_config.pbtxt"
+_CHECKPOINTS = "checkpoint"
 
 
 def place_in_run(run: Recorder, folder: Any) -> Path:
@@ -43,6 +46,30 @@ def flush_at_exit(run: Recorder, flush: Callable[[], object]) -> None:
             flush()
 
     run.at_exit(flush_unless_closed)
+
+
+def bring_embeddings(run: Recorder, folder: Any, config_is_moved: bool) -> None:
+    """At exit, copy what the projector's config names from `folder` to where its events went."""
+    import glob
+    import shutil
+
+    original, moved = Path(folder).absolute(), Path(move(run, folder))
+
+    def copy(_: Recorder) -> None:
+        config = (moved if config_is_moved else original) / _CONFIG
+        lists = [config] if config_is_moved else [config, original / _CHECKPOINTS]
+        lists = [file for file in lists if file.is_file()]
+        text = "".join(file.read_text("utf-8", "replace") for file in lists)
+        names = re.findall(r'\w_path: "([^/"][^"]*)"', text)
+        patterns = [f"{glob.escape(name)}*" for name in names if ".." not in name]
+        for file in {*lists, *(file for pattern in patterns for file in original.glob(pattern))}:
+            if file.is_file() and file.is_relative_to(original) and not file.is_relative_to(moved):
+                target = moved / file.relative_to(original)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, target)
+
+    if moved.is_absolute() and moved != original:  # a URL stays as it is
+        run.at_exit(copy)
 
 
 def _note_url(run: Recorder, url: str) -> None:

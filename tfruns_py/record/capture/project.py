@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from tfruns_py.record.paths import META
+from tfruns_py.layout.paths import META
 from tfruns_py.record.recorder import Recorder
 
 # This package, the standard library, and the environment's programs.

@@ -1,0 +1,133 @@
+"""TensorBoard's data as the scene has it: only its entries, by their labels, with our curves."""
+
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import partialmethod
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from tensorboard.context import RequestContext
+from tensorboard.data import provider
+from tensorboard.plugins.custom_scalar import metadata as custom_scalars
+
+from tfruns_py.board.server.averages import bands
+from tfruns_py.board.server.entries import folder_choices
+from tfruns_py.board.server.stage import Stage
+from tfruns_py.query.language.parser import spell
+from tfruns_py.rundir.points import Curve
+from tfruns_py.store.s3.mirror import url_of
+
+ByRunAndTag = dict[str, dict[str, Any]]
+
+
+class Provider(provider.DataProvider):  # type: ignore[misc]
+    #: TensorBoard's own provider, which reads the view. It is set as the plugins load.
+    files: Any
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._naming = threading.Lock()
+
+    def has_every_run(self) -> bool:
+        loaded = {run.run_name.replace("\\", "/").split("/")[0] for run in self._loaded()}
+        return all(key in loaded for key, c in self._stage.view.contents.items() if c.events)
+
+    def experiment_metadata(self, ctx: Any = None, **_: Any) -> Any:
+        selection = self._stage.scene.selection
+        query = selection.query and spell(selection.query.where)
+        places = selection.log_folders or [selection.store.root]
+        return provider.ExperimentMetadata(
+            data_location=query or ", ".join(url_of(p) or str(p) for p in places)
+        )
+
+    def list_runs(self, ctx: Any = None, **_: Any) -> list[Any]:
+        made = [e for e in self._stage.scene.entries.values() if e.curves]
+        starts = {name: run.start_time for name, run in self._names().items()}
+        starts |= {entry.label: entry.start for entry in made}
+        return [provider.Run(name, name, start) for name, start in starts.items()]
+
+    def read_blob(self, ctx: Any = None, **options: Any) -> Any:
+        return self.files.read_blob(ctx, **options)
+
+    def _read(self, method: str, ctx: Any = None, **options: Any) -> ByRunAndTag:
+        wanted = options.pop("run_tag_filter", None) or provider.RunTagFilter()
+        names = {
+            run.run_name: name for name, run in self._names().items() if _has(wanted.runs, name)
+        }
+        only = provider.RunTagFilter(names, wanted.tags)
+        found = getattr(self.files, method)(ctx, run_tag_filter=only, **options)
+        answer: ByRunAndTag = defaultdict(dict, {names[run]: found[run] for run in found})
+        for run, tag, value in self._made(method, options, wanted):
+            answer[run][tag] = value
+        return dict(answer)
+
+    list_scalars = partialmethod(_read, "list_scalars")
+    read_scalars = partialmethod(_read, "read_scalars")
+    read_last_scalars = partialmethod(_read, "read_last_scalars")
+    list_tensors = partialmethod(_read, "list_tensors")
+    read_tensors = partialmethod(_read, "read_tensors")
+    list_blob_sequences = partialmethod(_read, "list_blob_sequences")
+    read_blob_sequences = partialmethod(_read, "read_blob_sequences")
+
+    def _made(
+        self, method: str, options: Mapping[str, Any], wanted: Any
+    ) -> Iterator[tuple[str, str, Any]]:
+        entries = [e for e in self._stage.scene.entries.values() if _has(wanted.runs, e.label)]
+        asked = method, options["plugin_name"]
+        if asked == ("read_tensors", custom_scalars.PLUGIN_NAME) and (layout := bands(entries)):
+            datum = provider.TensorDatum(0, 0, np.array(layout, object))
+            yield entries[0].label, custom_scalars.CONFIG_SUMMARY_TAG, [datum]
+        for entry in entries if method.endswith("_scalars") and asked[1] == "scalars" else ():
+            for tag, curve in entry.curves.items():
+                if _has(wanted.tags, tag):
+                    found = points(curve, entry.start, options.get("downsample", 1))
+                    forms = {"list_scalars": series(found[-1]), "read_last_scalars": found[-1]}
+                    yield entry.label, tag, forms.get(method, found)
+
+    def _loaded(self) -> Any:
+        return self.files.list_runs(RequestContext(), experiment_id="")
+
+    def _names(self) -> dict[str, Any]:
+        """TensorBoard's runs, which are folders in the view, by their names in the legend."""
+        scene, names = self._stage.scene, {}
+        folders: dict[str, dict[PurePath, Any]] = defaultdict(dict)
+        for run in self._loaded():
+            key, *below = PurePath(run.run_name).parts
+            folders[key][PurePath(*below)] = run
+        with self._naming:
+            for key, entry in scene.entries.items():
+                for folder, run in sorted(folders[key].items()):
+                    if entry.status is None:
+                        names[PurePath(entry.label, folder).as_posix()] = run
+                        continue
+                    choices = folder_choices(entry.label, folder, folders[key])
+                    names[scene.folder_names.name((key, folder), *choices)] = run
+        return names
+
+
+def points(curve: Curve, start: float, most: int) -> list[Any]:
+    """At most `most`, evenly spaced, and always with the last. R keeps no times."""
+    chosen = np.linspace(len(curve.steps) - 1, 0, min(most, len(curve.steps)), dtype=int)[::-1]
+    return [
+        provider.ScalarDatum(
+            curve.steps[i], start if math.isnan(curve.times[i]) else curve.times[i], curve.values[i]
+        )
+        for i in chosen
+    ]
+
+
+def series(last: Any, content: bytes = b"") -> Any:
+    return provider.ScalarTimeSeries(
+        max_step=last.step,
+        max_wall_time=last.wall_time,
+        plugin_content=content,
+        description="",
+        display_name="",
+    )
+
+
+def _has(wanted: frozenset[str] | None, name: str) -> bool:
+    return wanted is None or name in wanted

@@ -1,0 +1,127 @@
+"""A run in the caller's own process, for notebooks."""
+
+import contextlib
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TextIO, cast
+
+from tfruns_py.display import in_notebook
+from tfruns_py.launch.ending import Ending, ending_of_exception
+from tfruns_py.launch.job import Capture, FlagsGiven, Job, make_request
+from tfruns_py.launch.lifecycle import OpenRun
+from tfruns_py.launch.process.transcript import Transcript
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.notices import notice
+from tfruns_py.query.run import Run
+from tfruns_py.record.capture.files import save_loaded_modules
+from tfruns_py.record.capture.start import start_capture
+from tfruns_py.record.recorder import current, recording
+from tfruns_py.rundir.record import Tags, as_tags
+from tfruns_py.store.folder import StrPath, find_store
+
+
+def start_run(
+    flags: FlagsGiven = None,
+    *,
+    name: str | None = None,
+    tags: Tags = (),
+    capture: Capture = True,
+    runs_dir: StrPath | None = None,
+) -> contextlib.AbstractContextManager[Run]:
+    """Track the code in a `with` block as a run. The run is brought up to date as the block ends.
+
+    Example:
+        with start_run({"lr": 0.01}, name="probe") as run:
+            log_eval(acc=fit_and_score(run.flags["lr"]))
+        run["eval_acc"]
+    """
+    is_script = not in_notebook() and os.path.isfile(sys.argv[0])
+    job = Job(
+        find_store(runs_dir),
+        make_request(flags, None, capture)._replace(is_block=True),
+        command=[sys.executable, *sys.argv] if is_script else [],
+        script=sys.argv[0] if is_script else None,
+        name=name,
+        tags=as_tags(tags),
+    )
+    block = _tracking(job, on_entry=lambda: forgotten.detach())
+    forgotten: Any = weakref.finalize(block, notice, "start_run() records only in a `with` block.")
+    return block
+
+
+@contextlib.contextmanager
+def _tracking(job: Job, on_entry: Callable[[], object]) -> Iterator[Run]:
+    on_entry()
+    opened, request = OpenRun(job), job.request
+    run, ending, pid = opened.snapshot(), Ending("completed"), os.getpid()
+    try:
+        with recording(opened.paths) as recorder, _surroundings(opened):
+            with recorder.guard("the start of the run"):
+                recorder.note_flags(request.flags)
+                recorder.note_taken(request.flags)
+                start_capture(recorder)
+                save_loaded_modules(recorder)
+            vars(run).update(vars(opened.snapshot()))
+            yield run
+    except BaseException as error:
+        ending = ending_of_exception(error)
+        raise
+    finally:
+        if os.getpid() == pid:  # a forked child that leaves the block does not end the run
+            vars(run).update(vars(opened.end(ending)))
+
+
+class _Tee:
+    """Stands in for a stream, and saves what is written to it in the writer's run."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        written = self._stream.write(text)
+        recorder = current()
+        if block := recorder and _blocks.get(recorder.paths):
+            block.transcript.write(text)
+        return written
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class _Block(NamedTuple):
+    transcript: Transcript
+    variables: Mapping[str, str]
+
+
+# Streams and environment belong to the process, while blocks in threads can end in any order.
+_blocks: dict[RunPaths, _Block] = {}
+_undo = contextlib.ExitStack()
+_changing = threading.Lock()
+
+
+@contextlib.contextmanager
+def _surroundings(opened: OpenRun) -> Iterator[None]:
+    """Save the output, and lead workers that are started in the block to this run."""
+    with _changing:
+        if not _blocks:
+            _undo.enter_context(contextlib.redirect_stdout(cast(TextIO, _Tee(sys.stdout))))
+            _undo.enter_context(contextlib.redirect_stderr(cast(TextIO, _Tee(sys.stderr))))
+            _undo.callback(
+                os.environ.update, {n: os.environ[n] for n in opened.variables if n in os.environ}
+            )
+            for name in opened.variables:
+                _undo.callback(os.environ.pop, name, None)
+        _blocks[opened.paths] = _Block(Transcript(opened.paths), opened.variables)
+        os.environ.update(opened.variables)
+    try:
+        yield
+    finally:
+        with _changing:
+            _blocks.pop(opened.paths).transcript.close()
+            if _blocks:
+                os.environ.update([*_blocks.values()][-1].variables)
+            else:
+                _undo.close()

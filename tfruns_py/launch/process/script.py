@@ -1,0 +1,143 @@
+"""Runs the script's process to its end, and stops the workers that it leaves if it fails."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tfruns_py.errors import TfrunsError
+from tfruns_py.launch.process.output import open_channels
+from tfruns_py.launch.process.transcript import Transcript
+from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS, Watchdog
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.request import RUN_DIR_VARIABLE
+
+_ASKING_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    #: The signals that reached the launcher, and through it the script.
+    signals: list[int]
+
+
+def run_process(
+    command: list[str],
+    environment: Mapping[str, str],
+    paths: RunPaths,
+    echo: bool,
+    on_start: Callable[[int], None],
+    cwd: str,
+    has_stdin: bool,
+    signals_asked: Callable[[], list[int]] | None,
+) -> Exit:
+    """`signals_asked` is how a sweep reaches a run in another thread or on another machine."""
+    signals: list[int] = []
+    with contextlib.ExitStack() as stack:
+        transcript = stack.enter_context(contextlib.closing(Transcript(paths)))
+        channels = stack.enter_context(open_channels(transcript, echo))
+        watchdog = Watchdog(paths.root, [channel.reader for channel in channels])
+        stack.callback(watchdog.close)
+        if not channels[0].is_terminal:
+            environment = {"PYTHONUNBUFFERED": "1", **environment}  # or a pipe would hold it back
+        try:
+            process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=environment,
+                stdin=None if has_stdin else subprocess.DEVNULL,
+                stdout=channels[0].writer,
+                stderr=channels[-1].writer,
+            )
+        except OSError as error:
+            raise TfrunsError(f"Cannot run {command[0]!r}: {error.strerror}.") from None
+
+        def relay(number: int, _: Any) -> None:
+            signals.append(number)
+            if not watchdog.also_got(number):
+                process.send_signal(number)
+
+        def relay_asked() -> None:
+            while signals_asked and not ended.wait(_ASKING_SECONDS):
+                for number in signals_asked()[len(signals) :]:
+                    relay(number, None)
+
+        ended = threading.Event()
+        stack.callback(ended.set)
+        threading.Thread(target=relay_asked, daemon=True).start()
+
+        def resize(*_: Any) -> None:
+            for channel in channels:
+                channel.match_size()
+
+        handlers: dict[int, Callable[..., None]] = dict.fromkeys(RELAYED_SIGNALS, relay)
+        if sys.platform != "win32":
+            handlers[signal.SIGWINCH] = resize
+        try:
+            with handling(handlers):
+                watchdog.watch(process.pid)
+                on_start(process.pid)
+                process.wait()
+        finally:
+            if process.poll() is None:  # an exception in the launcher, such as a caller's timeout
+                process.terminate()
+            if signals or process.returncode != 0:
+                stop_strays(paths.root)
+    return Exit(process.returncode, signals)
+
+
+@contextlib.contextmanager
+def handling(handlers: Mapping[int, Callable[..., None]]) -> Iterator[None]:
+    """An ignored signal stays ignored, as `nohup` wants. Only the main thread can have handlers."""
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number, handler in handlers.items():
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                before[number] = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            signal.signal(number, old)
+
+
+def stop_processes(processes: list[psutil.Process], grace: float) -> None:
+    """Ask them to stop_processes, and kill those that have not after `grace` seconds."""
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
+    deadline = time.monotonic() + grace
+    while (processes := list(filter(_is_running, processes))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+def stop_strays(run_dir: Path) -> None:
+    """Stop the workers of a script that died. They are known by the environment that they got."""
+    strays = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if (
+                process.environ().get(RUN_DIR_VARIABLE) == str(run_dir)
+                and process.pid != os.getpid()
+            ):
+                strays.append(process)
+    stop_processes(strays, grace=5)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -1,0 +1,123 @@
+"""A small process beside the script, with two jobs.
+
+If the launcher dies, it stops the script, and saves its output and its files.
+
+And it is a witness. Ctrl-C signals the whole process group, while `kill` signals the launcher
+alone. The script must get each signal exactly once, so the launcher passes on only those that the
+watchdog did not get too.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+GRACE_SECONDS = 30
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+RELAYED_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+
+
+class Watchdog:
+    """The launcher's end."""
+
+    def __init__(self, run_dir: Path, readers: list[int]) -> None:
+        readers = [] if sys.platform == "win32" else readers
+        with _signals_blocked():  # the watchdog inherits this, and so finds them pending
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", __name__, run_dir, *map(str, readers)],
+                cwd=Path(__file__).parents[3],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                pass_fds=readers,
+                bufsize=0,
+            )
+
+    def watch(self, pid: int) -> None:
+        self._tell(f"watch {pid}")
+
+    def also_got(self, number: int) -> bool:
+        if sys.platform == "win32":
+            return True  # a console sends Ctrl-C to all of its processes
+        time.sleep(0.05)  # a scheduler signals a job's processes one by one
+        self._tell(f"got {number}")
+        with contextlib.suppress(ValueError):  # the run may have ended meanwhile
+            return self._process.stdout is not None and self._process.stdout.read(1) == b"y"
+        return True
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+
+    def _tell(self, message: str) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            if self._process.stdin:
+                self._process.stdin.write(f"{message}\n".encode())
+
+
+@contextlib.contextmanager
+def _signals_blocked() -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _serve(run_dir: Path, readers: list[int]) -> None:
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    script = None
+    for line in sys.stdin:  # this ends only when the launcher dies
+        verb, number = line.split()
+        if verb == "watch":
+            script = int(number)
+        elif sys.platform != "win32":
+            got = int(number) in signal.sigpending() and signal.sigwait([int(number)])
+            os.write(sys.stdout.fileno(), b"y" if got else b"n")
+    _stop_script(run_dir, script, readers)
+
+
+def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
+    """It loads what it needs only now, so as not to slow the script's start."""
+    import psutil
+
+    from tfruns_py.launch.process.output import read_until_closed
+    from tfruns_py.launch.process.script import stop_processes, stop_strays
+    from tfruns_py.launch.process.transcript import Transcript
+    from tfruns_py.launch.written_files import gather_files, size_limit
+    from tfruns_py.layout.paths import RunPaths
+    from tfruns_py.layout.request import saved_request
+    from tfruns_py.rundir.journal import read_journal
+
+    paths = RunPaths(run_dir)
+    transcript = Transcript(paths)
+
+    def save(reader: int) -> None:
+        for _, text in read_until_closed(reader):
+            transcript.write(text)
+
+    savers = [threading.Thread(target=save, args=[reader], daemon=True) for reader in readers]
+    for saver in savers:
+        saver.start()
+    with contextlib.suppress(psutil.Error):
+        stop_processes([psutil.Process(script)] if script else [], GRACE_SECONDS)
+    stop_strays(paths.root)
+    with contextlib.suppress(OSError, ValueError):
+        gather_files(paths, saved_request(paths), read_journal(paths).written, size_limit())
+    for saver in savers:
+        saver.join(1)
+    transcript.close()
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]), [int(reader) for reader in sys.argv[2:]])

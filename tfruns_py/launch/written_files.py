@@ -1,0 +1,131 @@
+"""Copying the files that a run wrote in its project into its directory, as it ends."""
+
+import contextlib
+import filecmp
+import itertools
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tfruns_py.errors import TfrunsError
+from tfruns_py.isolation.launcher_side import close_workspace
+from tfruns_py.isolation.workspace import Workspace
+from tfruns_py.layout.paths import RunPaths
+from tfruns_py.layout.request import Request
+from tfruns_py.layout.writing import replacing
+from tfruns_py.record.capture.files import MOST_FILES_IN_A_FOLDER
+from tfruns_py.rundir.record import LIVE
+from tfruns_py.rundir.summary import look_at
+
+LIMIT_VARIABLE = "TFRUNS_KEEP_MB"
+_DEFAULT_MEGABYTES = 1000
+_CLOCK_SLACK_SECONDS = 0.05
+
+
+def size_limit() -> int:
+    text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_MEGABYTES)
+    if not text.strip().isdecimal():
+        raise TfrunsError(f"{LIMIT_VARIABLE} must be a whole number of megabytes, not {text!r}.")
+    return int(text) * 10**6
+
+
+def gather_files(
+    paths: RunPaths, request: Request, written: Iterable[str], limit: int
+) -> dict[str, str]:
+    """From the project, or the workspace. Returns those that were left, each with a reason."""
+    space = Workspace(*request.workspace) if request.workspace else None
+    is_isolated = space and space.isolates
+    left_out = {} if is_isolated else _copy_newest(paths, Path(request.project), written, limit)
+    return left_out | close_workspace(space, paths) if space else left_out
+
+
+def _copy_newest(
+    paths: RunPaths, project: Path, names: Iterable[str], limit: int
+) -> dict[str, str]:
+    """Keep the newest first, while they fit in `limit`."""
+    written = [project / name for name in names]
+    counts = Counter(path.parent for path in written)
+    crowded = [folder for folder, count in counts.items() if count > MOST_FILES_IN_A_FOLDER]
+    too_many = f"it got more than {MOST_FILES_IN_A_FOLDER:,} files"
+    left_out = {f"{folder.relative_to(project).as_posix()}/": too_many for folder in crowded}
+    found = {
+        file: (stat, path)
+        for path in written
+        if path.parent not in crowded
+        for file, stat in _changed_files(paths, path)
+    }
+    room = limit
+    for file, (stat, path) in sorted(found.items(), key=lambda item: -item[1][0].st_mtime):
+        name = file.relative_to(project).as_posix()
+        if stat.st_size > room:
+            size, most = f"{stat.st_size / 1e6:,.1f} MB", f"{limit // 10**6:,} MB"
+            left_out[name] = f"its {size} would pass the limit of {most} ({LIMIT_VARIABLE})"
+        elif reason := _copy(paths, file, paths.root / name, claimed_as=path):
+            left_out[name] = reason
+        else:
+            room -= stat.st_size
+    for path in written:
+        _release(paths, path)
+    return left_out
+
+
+def _changed_files(paths: RunPaths, path: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """A file that was opened for writing and left alone is data, and one that is gone a draft."""
+    began = _began(paths)
+    inside = itertools.islice(path.rglob("*"), MOST_FILES_IN_A_FOLDER) if path.is_dir() else [path]
+    for file in inside:
+        with contextlib.suppress(OSError):
+            stat = file.stat()
+            if file.is_file() and stat.st_mtime >= began:
+                yield file, stat
+
+
+def _began(paths: RunPaths) -> float:
+    return paths.request.stat().st_mtime - _CLOCK_SLACK_SECONDS
+
+
+def _copy(paths: RunPaths, file: Path, copy: Path, claimed_as: Path) -> str | None:
+    """Returns why not, if it was not copied."""
+    try:
+        # An older copy is from before a requeue, and gives way.
+        if copy.exists() and copy.stat().st_mtime >= _began(paths):
+            is_same = filecmp.cmp(file, copy, shallow=False)
+            return None if is_same else "the run directory has another file of that name"
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(copy) as draft:
+            shutil.copyfile(file, draft)
+        if rival := _rival(paths, claimed_as, file.stat().st_mtime):  # asked last, to miss none
+            copy.unlink()
+            return f"run {rival} wrote it too"
+    except OSError as error:
+        return f"it could not be copied: {error.strerror}"
+    return None
+
+
+def _rival(paths: RunPaths, path: Path, finished: float) -> str | None:
+    """Another run that began to write after we did, or so shortly before as to be still at it."""
+    claims = _claims(paths, path)
+    started = paths.request.stat().st_mtime
+    ours = claims.pop(paths.id, started)
+    since = max(started, ours - max(0, finished - ours)) - _CLOCK_SLACK_SECONDS
+    return next((run_id for run_id, time in claims.items() if time >= since), None)
+
+
+def _release(paths: RunPaths, path: Path) -> None:
+    """The last run to end clears the claims away."""
+    claims = _claims(paths, path)
+    others = (look_at(paths.root.with_name(run_id)) for run_id in claims.keys() - {paths.id})
+    if not any(state and state.record.status in LIVE for state in others):
+        with contextlib.suppress(OSError):
+            for run_id in claims:
+                (paths.claims(path) / run_id).unlink()
+            paths.claims(path).rmdir()
+
+
+def _claims(paths: RunPaths, path: Path) -> dict[str, float]:
+    """When each run last opened `path` for writing."""
+    with contextlib.suppress(OSError):
+        return {claim.name: claim.stat().st_mtime for claim in paths.claims(path).iterdir()}
+    return {}

@@ -1,0 +1,1 @@
+"""Turning what other tools have logged into runs."""

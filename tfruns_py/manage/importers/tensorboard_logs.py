@@ -1,0 +1,134 @@
+"""Telling which folders of a tree of TensorBoard logs make one run, and what its flags were."""
+
+import contextlib
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.errors import FlagError
+from tfruns_py.layout.paths import EVENTS
+from tfruns_py.layout.values import Untyped, flatten, plain
+from tfruns_py.notices import warn
+from tfruns_py.record.flags.files import read_flags_file
+from tfruns_py.rundir.curves.names import SPLITS
+from tfruns_py.rundir.events.reader import read_event_file
+from tfruns_py.rundir.files import is_for_dashboards
+from tfruns_py.store.folder import is_run
+
+# A value ends at a comma, or where an underscore, hyphen or space begins the next name.
+_ASSIGNMENT = re.compile(
+    r"([A-Za-z][\w.]*)=(\[[^]]*\]|[^,=]*?)(?:[,;] *|[-_ ](?=[A-Za-z][\w.]*=)|$)"
+)
+_SLACK_SECONDS = 60
+
+
+@dataclass
+class Logs:
+    """What a folder's event files hold or, once folders are joined, a run's."""
+
+    files: list[Path] = field(default_factory=list)
+    #: How many points each scalar has.
+    points: dict[str, int] = field(default_factory=dict)
+    hparams: dict[str, Any] = field(default_factory=dict)
+    start: float = math.inf
+    end: float = 0
+
+    def join(self, other: "Logs") -> None:
+        self.files += other.files
+        self.points |= other.points
+        self.hparams |= other.hparams
+        self.start, self.end = min(self.start, other.start), max(self.end, other.end)
+
+
+def find_runs(top: Path, track: Callable[[list[Path]], Iterable[Path]]) -> dict[Path, Logs]:
+    """Each run by its folder. `track` shows progress through the event files."""
+    files = _dashboard_files(top)
+    folders: dict[Path, Logs] = defaultdict(Logs)
+    for file in track([file for file in files if EVENTS in file.name]):
+        folders[file.parent].join(_read(file))
+
+    runs: dict[Path, Logs] = defaultdict(Logs)
+    roots = _roots(top, dict(folders))
+    for folder in sorted(roots):
+        runs[roots[folder]].join(folders[folder])
+    for file in (file for file in files if EVENTS not in file.name):
+        if root := next((folder for folder in file.parents if folder in runs), None):
+            runs[root].files.append(file)
+    above = {folder for root in runs for folder in root.parents}
+    # A sweep's own folder may have an event file that only describes the sweep.
+    return {r: logs for r, logs in runs.items() if logs.points or logs.hparams or r not in above}
+
+
+def flags_of(top: Path, root: Path, logs: Logs) -> dict[str, Any]:
+    """From folder names, then logged hyperparameters, then Lightning's file: the last wins."""
+    names = root.relative_to(top.parent).parts
+    flags = {name: Untyped(text) for part in names for name, text in _ASSIGNMENT.findall(part)}
+    flags |= logs.hparams
+    if (root / "hparams.yaml").is_file():
+        try:
+            flags |= read_flags_file(root / "hparams.yaml")
+        except FlagError as error:
+            warn(str(error))
+    return flatten(plain(flags))
+
+
+def _dashboard_files(top: Path) -> list[Path]:
+    """Not checkpoints, which may be large, nor what lies in a run of ours."""
+    found = []
+    for folder, subfolders, names in os.walk(top):
+        subfolders[:] = [n for n in subfolders if n[0] != "." and not is_run(Path(folder, n))]
+        files = (Path(folder, name) for name in names if name[0] != ".")
+        found += [f for f in files if is_for_dashboards(f.relative_to(top).as_posix())]
+    return sorted(filter(Path.is_file, found))
+
+
+def _read(file: Path) -> Logs:
+    with contextlib.suppress(OSError):
+        found, changed = read_event_file(file), file.stat().st_mtime
+        start = found.started if 0 < found.started < changed else changed
+        end = max([start, *(curve.times[-1] for curve in found.curves.values() if curve.times)])
+        points = {tag: len(curve.steps) for tag, curve in found.curves.items()}
+        return Logs([file], points, found.hparams, start, end)
+    warn(f"{file} cannot be read, and was left out.")
+    return Logs()
+
+
+def _roots(top: Path, folders: Mapping[Path, Logs]) -> dict[Path, Path]:
+    """The folder of the run that each folder of events belongs to."""
+    trials = defaultdict(set)
+    for folder, logs in folders.items():
+        if _is_from_add_hparams(logs):
+            trials[folder.parent].add(repr(logs.hparams))
+
+    def root(folder: Path) -> Path:
+        logs, parent = folders[folder], folder.parent
+        if folder == top:
+            return folder
+        for above in (above for above in folder.parents if above in folders):
+            if _is_from_add_scalars(logs, folder.relative_to(above)):
+                return root(above)
+        is_split, train = folder.name.lower() in SPLITS, folders.get(parent / "train")
+        is_lone_trial = _is_from_add_hparams(logs) and len(trials[parent]) == 1
+        if parent in folders and (is_split or is_lone_trial):
+            return root(parent)
+        is_meanwhile = (
+            train and train.start - _SLACK_SECONDS < logs.start < train.end + _SLACK_SECONDS
+        )
+        return parent if train and (is_split or is_meanwhile) else folder
+
+    return {folder: root(folder) for folder, logs in folders.items() if logs.files}
+
+
+def _is_from_add_hparams(logs: Logs) -> bool:
+    return bool(logs.hparams) and all(count == 1 for count in logs.points.values())
+
+
+def _is_from_add_scalars(logs: Logs, path: Path) -> bool:
+    """That writes one tag into a folder that is named for the tag and the line."""
+    prefixes = [f"{tag.replace('/', '_')}_" for tag in logs.points]
+    return len(prefixes) == 1 and "_".join(path.parts).startswith(prefixes[0])

@@ -1,0 +1,139 @@
+"""One run, or a comparison of runs, described for a terminal."""
+
+import shlex
+import textwrap
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from tfruns_py.notices import counted
+from tfruns_py.query.language.expressions import Column
+from tfruns_py.query.run import Run
+from tfruns_py.report.content import output_ends
+from tfruns_py.report.terminal.listing import TextColumn, grid, shorten
+from tfruns_py.rundir.provenance import Provenance
+from tfruns_py.tables.comparison import Comparison, Rows
+from tfruns_py.tables.text import brief, exact, size, span, visible
+
+_OUTPUT_LINES = 10
+_MOST_FILES = 20
+
+_WIDEST_COMPARED = 32
+
+
+def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
+    """Sections, each a title and its lines. There are no empty ones."""
+    row, provenance = run.to_dict(), run.provenance
+    output = visible(output_ends(run)[-10_000:])
+    facts = {
+        "name": row["name"],
+        "status": run.status,
+        "error": row["error_message"],
+        "start": row["start"],
+        "duration": row["duration"] and span(row["duration"]),
+        "tags": row["tags"],
+        "note": row["note"],
+        "command": shlex.join(run.command) or row["script"],
+        "directory": str(run.run_dir),
+    }
+    packages = ", ".join(f"{name}=={version}" for name, version in provenance.packages.items())
+    sections = {
+        f"Run {brief(run.id)}": _facts(facts),
+        "Problems": [brief(problem) for problem in run.problems],
+        "Flags": _pairs(run.flags),
+        "Flags that the script never read": [brief(name) for name in provenance.unused_flags],
+        "Evaluation": _pairs(run.evaluation),
+        "Metrics": _curves(run),
+        "Properties": _pairs({n: v for n, v in run.properties.items() if n != "model"}),
+        "Model": visible(exact(run.properties.get("model"))).splitlines(),
+        "Files": _pairs(file_sizes(provenance, _MOST_FILES)),
+        "Files that were not kept": _pairs(provenance.files_left_out),
+        "Source": _filled(", ".join(provenance.source), width),
+        "Environment": _pairs(environment_facts(run, provenance)),
+        "Packages": _filled(packages, width),
+        "Traceback": visible(run.traceback or "").splitlines(),
+        "End of output": [] if run.traceback else output.splitlines()[-_OUTPUT_LINES:],
+    }
+    return [(title, lines) for title, lines in sections.items() if lines]
+
+
+def describe_comparison(found: Comparison) -> list[tuple[str, list[str]]]:
+    """Sections, each a title and its lines."""
+
+    def table(rows: Rows) -> list[str]:
+        columns = [TextColumn("", [brief(name) for name in rows.differing])]
+        for place, label in enumerate(found.labels):
+            cells = [row[place] for row in rows.differing.values()]
+            columns.append(
+                TextColumn(label, [shorten(cell.text, _WIDEST_COMPARED) for cell in cells])
+            )
+            if any(cell.change for cell in cells):
+                columns.append(TextColumn("", [f"{c.change} {c.verdict}".strip() for c in cells]))
+        return grid(columns) if rows.differing else []
+
+    counts = {
+        "flag": len(found.flags.same),
+        "result": len(found.results.same),
+        "source file": len(found.same_files),
+        "package": len(found.packages.same),
+    }
+    same = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+    sections = {
+        "Flags that differ": table(found.flags) or ["None."],
+        "Results": table(found.results) or ["None differ."],
+        "Other differences": table(found.facts),
+        "Packages that differ": table(found.packages),
+        **{
+            f"{brief(diff.file)}, from {found.labels[0]} to {diff.label}": list(
+                map(visible, diff.lines)
+            )
+            for diff in found.diffs
+        },
+        "The same in all": [same] if same else [],
+    }
+    return [(title, lines) for title, lines in sections.items() if lines]
+
+
+def environment_facts(run: Run, provenance: Provenance) -> dict[str, str]:
+    commit, memory = run["git_commit"], provenance.peak_memory
+    facts = {
+        "host": run["host"],
+        "GPUs": provenance.gpus,
+        "peak memory": memory and size(memory),
+        "git commit": f"{commit}, dirty" if provenance.git_dirty else commit,
+        "Python": provenance.python,
+    }
+    return {name: brief(value) for name, value in facts.items() if value}
+
+
+def file_sizes(provenance: Provenance, most: int) -> dict[str, str]:
+    first = {name: size(count) for name, count in islice(provenance.file_sizes.items(), most)}
+    rest = len(provenance.file_sizes) - most
+    return first | ({f"and {rest:,} more": ""} if rest > 0 else {})
+
+
+def _facts(values: Mapping[str, Any]) -> list[str]:
+    return _pairs({name: brief(value) for name, value in values.items() if value})
+
+
+def _filled(text: str, width: int) -> list[str]:
+    return textwrap.wrap(brief(text), width, break_on_hyphens=False, break_long_words=False)
+
+
+def _pairs(values: Mapping[str, Any]) -> list[str]:
+    width = max(map(len, values), default=0)
+    lines = []
+    for name, value in values.items():
+        text = textwrap.indent(
+            visible("None" if value is None else exact(value)), " " * (width + 2)
+        )
+        lines += f"{brief(name):<{width}}  {text[width + 2 :]}".splitlines()
+    return lines
+
+
+def _curves(run: Run) -> list[str]:
+    columns = [TextColumn("", [brief(name) for name in run.metrics])]
+    for heading, part in {"last": "value", "min": "min", "max": "max"}.items():
+        values = [brief(run[Column(f"metric_{name}", part)]) for name in run.metrics]
+        columns.append(TextColumn(heading, values, is_right_aligned=True))
+    return grid(columns) if run.metrics else []

@@ -1,0 +1,171 @@
+"""The runs table, lined up in columns and fitted to a terminal."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, lru_cache
+from itertools import zip_longest
+from typing import Any
+
+from tfruns_py.errors import listed
+from tfruns_py.query.table import Table, is_numeric
+from tfruns_py.rundir.summary import FIXED_COLUMNS, RESULT_PREFIXES, result_columns
+from tfruns_py.tables.short_names import differing_columns
+from tfruns_py.tables.text import brief, span
+
+GAP = "  "
+
+_WIDEST_CELL = 24
+_MAY_DIFFER = ("flag_", "metric_", "script")
+_SELDOM_MISSED = ("completed", "end", "git_commit", "host", "run_dir", "script", "sweep")
+_OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    heading: str
+    cells: Sequence[str]
+    is_right_aligned: bool = False
+
+    @cached_property
+    def width(self) -> int:
+        return max(map(_width, {self.heading, *self.cells}))
+
+    def lines(self) -> list[str]:
+        pad = str.rjust if self.is_right_aligned else str.ljust
+        texts = [self.heading, *self.cells]
+        padded = {text: pad(text, self.width - _width(text) + len(text)) for text in set(texts)}
+        return [padded[text] for text in texts]
+
+
+def grid(columns: Sequence[TextColumn]) -> list[str]:
+    """The headings, then a line for each row."""
+    return [GAP.join(row).rstrip() for row in zip(*(c.lines() for c in columns), strict=True)]
+
+
+def shorten(text: str, width: int) -> str:
+    if _width(text) <= width:
+        return text
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, width - 1) + "…"
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], list[str]]:
+    """The lines to print, and the columns that are left out.
+
+    `named` holds the id and the columns that the query names. They come first and always show.
+    """
+    headings = _headings([*table, *named])
+    shown = {name: _column(headings[name], name, values, 6) for name, values in named.items()}
+    room = width - sum(column.width for column in shown.values()) - len(GAP) * (len(shown) - 1)
+    others = {n: values for n, values in table.items() if n not in named and _has_any(values)}
+    for name in _by_interest(others):
+        if _column(headings[name], name, others[name][:1]).width + len(GAP) > room:
+            continue
+        column = _column(headings[name], name, others[name])
+        if column.width + len(GAP) <= room:
+            room -= column.width + len(GAP)
+            shown[name] = column
+    order = [*named, *sorted(shown.keys() - named, key=lambda n: _place(n, list(table)))]
+    left_out = [name for name in others if name not in shown and name not in _SELDOM_MISSED]
+    return grid([shown[name] for name in order]), sorted(left_out, key=FIXED_COLUMNS.__contains__)
+
+
+def full_listing(table: Table) -> list[str]:
+    return grid(
+        [
+            TextColumn(brief(name), [brief(value) for value in values], is_numeric(values))
+            for name, values in table.items()
+        ]
+    )
+
+
+def means_listing(table: Table, width: int) -> list[str]:
+    """Each result as its mean ± its standard deviation, for as many as fit."""
+    results = [name.removesuffix("_mean") for name in table if name.startswith(RESULT_PREFIXES)]
+    results = [name for name in results if f"{name}_std" in table]
+    keys = [name for name in table if not name.startswith(RESULT_PREFIXES)]
+    headings = _headings([*keys, *results])
+    columns = [_column(headings[name], name, table[name]) for name in keys]
+    for number, name in enumerate(results):
+        cells = [
+            " ± ".join(filter(None, [brief(mean, 4) or "-", brief(deviation, 2)]))
+            for mean, deviation in zip(table[f"{name}_mean"], table[f"{name}_std"], strict=True)
+        ]
+        columns.append(TextColumn(headings[name], cells))
+        if number and sum(column.width + len(GAP) for column in columns) > width:
+            return [*grid(columns[:-1]), f"Not shown: {listed(results[number:], most=3)}."]
+    return grid(columns)
+
+
+def _by_interest(table: Table) -> Iterator[str]:
+    """Flags that differ take turns with results, so that many of one do not crowd out the other."""
+    differing = differing_columns({n: v for n, v in table.items() if n.startswith(_MAY_DIFFER)})
+    is_lone_run = len(next(iter(table.values()), [])) == 1
+    flags = [name for name in (table if is_lone_run else differing) if name.startswith("flag_")]
+    finals = [name for name in table if name.startswith("eval_")]
+    curves = [name for name in table if name.startswith("metric_")]
+    curves = [c for c in curves if len(result_columns(c.removeprefix("metric_"))) == 1]
+    curves.sort(key=lambda name: (name not in differing, not re.search("val|test", name)))
+    all_completed = all(table.get("completed", []))
+    first = [*flags[:3], *([] if all_completed else ["status"]), *(finals + curves)[:1], "name"]
+    turns = (name for pair in zip_longest(flags, finals) for name in pair)
+    rest = [
+        "status",
+        "start",
+        *curves,
+        "duration",
+        "tags",
+        *(n for n in differing if n == "script"),
+    ]
+    yield from (name for name in dict.fromkeys([*first, *turns, *rest]) if name and name in table)
+
+
+def _place(name: str, table_order: list[str]) -> tuple[int, int]:
+    groups = ("name", "flag_", "eval_", "metric_", "")
+    return next(i for i, group in enumerate(groups) if name.startswith(group)), table_order.index(
+        name
+    )
+
+
+def _headings(names: Sequence[str]) -> dict[str, str]:
+    """As a query would spell them: without `flag_` or `metric_`, where that is unambiguous."""
+    short = {name: _OMITTABLE_PREFIX.sub("", name) for name in names}
+    uses = Counter(short.values())
+    return {name: brief(text if uses[text] == 1 else name) for name, text in short.items()}
+
+
+def _column(heading: str, name: str, values: list[Any], digits: int = 4) -> TextColumn:
+    def text(value: Any) -> str:
+        if isinstance(value, datetime):
+            local = value.astimezone()
+            return (
+                f"{local:%b %d %H:%M}" if local.year == datetime.now().year else f"{local:%Y-%m-%d}"
+            )
+        if name == "duration" and value is not None:
+            return span(value)
+        shown = brief(value, digits=6 if name.startswith("flag_") else digits) or "-"
+        return shown if name == "id" else shorten(shown, _WIDEST_CELL)
+
+    if name == "id" and all(map(str.isprintable, values)):
+        return TextColumn(heading, values)
+    is_repetitive = name.startswith(("flag_", "status")) and {list, dict}.isdisjoint(
+        map(type, values)
+    )
+    cells = map(lru_cache(None, typed=True)(text) if is_repetitive else text, values)
+    return TextColumn(heading, list(cells), is_numeric(values))
+
+
+def _has_any(values: list[Any]) -> bool:
+    return any(value is not None and value != [] for value in values)

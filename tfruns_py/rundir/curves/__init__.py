@@ -1,0 +1,1 @@
+"""From the points in a run's event files to its named curves."""

@@ -1,0 +1,204 @@
+"""Many scalar frames at once, with NumPy.
+
+A writer's frames of one length mostly differ only in their time, step, tag and value. So they are
+stacked as the rows of a matrix, one is parsed to learn which columns those are, and the rest are
+read off. Any row that does not fit is parsed by itself.
+"""
+
+import struct
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from google_crc32c import value as crc32c
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tfruns_py.record.event_writer import CRC_TABLE, masked_crc, varint
+from tfruns_py.rundir.events.frames import (
+    CHECKSUM_BYTES,
+    HEADER,
+    is_sound,
+    length_in,
+    parse,
+    purge_in,
+    scalars_in,
+)
+from tfruns_py.rundir.points import Curve
+
+Array = NDArray[Any]
+
+_FRAMING = HEADER.size + CHECKSUM_BYTES
+_LONGEST_ROW = 512
+_FEWEST_ROWS = 16
+_MOST_LAYOUTS = 12  # to try for one length
+_POINT = np.dtype([("at", "i8"), ("step", "i8"), ("time", "f8"), ("value", "f8"), ("is_f32", "?")])
+
+
+class Block(NamedTuple):
+    size: int
+    curves: dict[str, Curve]
+    #: In order. The block's first event is always among them.
+    other_events: list[Any]
+
+
+class _Layout(NamedTuple):
+    #: The bits that must be as in the example.
+    fixed: Array
+    time: slice
+    step: slice
+    tag: slice
+    value: slice
+    is_tensor: bool
+
+
+def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
+    """Its whole frames. None if there are few, or if there is damage or a restart among them."""
+    edges = np.array(_edges(data))
+    starts, lengths = edges[:-1], np.diff(edges) - _FRAMING
+    if len(starts) < _FEWEST_ROWS:
+        return None
+    points: dict[str, list[Array]] = defaultdict(list)
+    is_left, tags = np.ones(len(starts), bool), dict(scalar_tags)
+    sizes, counts = np.unique(lengths[1:], return_counts=True)
+    for length in sizes[(counts >= _FEWEST_ROWS) & (sizes <= _LONGEST_ROW)].tolist():
+        at = np.flatnonzero(lengths[1:] == length) + 1
+        rows = sliding_window_view(np.frombuffer(data, np.uint8), length + _FRAMING)[starts[at]]
+        if not _are_sound(rows):
+            return None
+        for tag, found, is_tensor in _read_rows(rows[:, HEADER.size : -CHECKSUM_BYTES], at):
+            points[tag].append(found)
+            is_left[found["at"]] = False
+            tags |= {tag: None} if is_tensor else {}
+
+    events, singles = [], defaultdict(list)
+    for left in np.flatnonzero(is_left).tolist():
+        event = _event_in(data[edges[left] : edges[left + 1]])
+        if event is None or purge_in(event):
+            return None
+        events.append(event)
+        for tag, value, is_float32 in scalars_in(event, tags):
+            singles[tag].append((left, event.step, event.wall_time, value, is_float32))
+    for tag, single in singles.items():
+        points[tag].append(np.array(single, _POINT))
+    scalar_tags |= tags
+    first_seen = sorted(points, key=lambda tag: min(part["at"][0] for part in points[tag]))
+    return Block(int(edges[-1]), {tag: _curve(points[tag]) for tag in first_seen}, events)
+
+
+def _edges(data: bytes) -> list[int]:
+    """Where each whole payload begins and the last ends, if their lengths are to be believed."""
+    edges, position, last, length_at = [], 0, len(data) - 8, struct.Struct("<Q").unpack_from
+    while position <= last:
+        edges.append(position)
+        position += length_at(data, position)[0] + _FRAMING
+    return [*edges, position] if position <= len(data) else edges
+
+
+def _event_in(frame: bytes) -> Any:
+    payload = frame[HEADER.size : -CHECKSUM_BYTES]
+    is_whole = length_in(frame[: HEADER.size]) is not None and is_sound(
+        payload, frame[-CHECKSUM_BYTES:]
+    )
+    return parse(payload) if is_whole else None
+
+
+def _are_sound(rows: Array) -> bool:
+    """A CRC is linear, so each row's is the first one's, changed by the bytes that differ."""
+    first, end = rows[0].tobytes(), rows.shape[1] - CHECKSUM_BYTES
+    changes = rows[:, :end] ^ rows[0, :end]
+    varying = np.flatnonzero(np.bitwise_or.reduce(changes))
+    if length_in(first[: HEADER.size]) is None or (varying < HEADER.size).any():
+        return False
+    crcs = np.full(len(rows), crc32c(first[HEADER.size : end]), np.uint32)
+    for column in varying.tolist():
+        crcs ^= _effects(end - 1 - column).take(changes[:, column])
+    return np.array_equal(masked_crc(crcs), _numbers(rows[:, end:], "<u4"))  # type: ignore[arg-type]
+
+
+@cache
+def _effects(bytes_after: int) -> Array:
+    """What each value of a byte does to the CRC, with so many bytes after it."""
+    table = effects = np.array(CRC_TABLE, np.uint32)
+    for _ in range(bytes_after):
+        effects = table[effects & 0xFF] ^ (effects >> 8)
+    return effects
+
+
+def _read_rows(rows: Array, at: Array) -> Iterator[tuple[str, Array, bool]]:
+    for _ in range(_MOST_LAYOUTS):
+        if len(rows) < _FEWEST_ROWS:
+            return
+        layout = _layout(rows[0].tobytes())
+        if layout is None:
+            rows, at = rows[1:], at[1:]
+            continue
+        fits = ~((rows ^ rows[0]) & layout.fixed).any(axis=1)
+        alike = rows if fits.all() else rows[fits]
+        found = np.zeros(len(alike), _POINT)
+        found["at"], found["time"] = at[fits], _numbers(alike[:, layout.time], "<f8")
+        found["is_f32"] = is_float32 = layout.value.stop - layout.value.start == 4
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            found["value"] = _numbers(alike[:, layout.value], "<f4" if is_float32 else "<f8")
+        for place, digits in enumerate(alike[:, layout.step].T):
+            found["step"] |= (digits & 0x7F).astype(np.int64) << (7 * place)
+        for tag, chosen in _by_tag(alike[:, layout.tag]):
+            yield tag, found[chosen], layout.is_tensor
+        rows, at = rows[~fits], at[~fits]
+
+
+def _by_tag(tags: Array) -> Iterator[tuple[str, Array]]:
+    varying = tags[:, (tags != tags[0]).any(axis=0)]
+    order = np.lexsort(varying.T) if varying.size else np.arange(len(tags))
+    starts = np.flatnonzero(np.diff(varying[order], axis=0).any(axis=1)) + 1
+    for chosen in np.split(order, starts):
+        yield tags[chosen[0]].tobytes().decode(errors="replace"), chosen
+
+
+def _layout(payload: bytes) -> _Layout | None:
+    """Of a payload that holds one scalar, and says so, if each part can be found without doubt."""
+    event = parse(payload)
+    found = list(scalars_in(event, {})) if event and len(event.summary.value) == 1 else []
+    if not found or not found[0][0] or not event.wall_time:
+        return None
+    [(tag, number, is_float32)], value = found, event.summary.value[0]
+    packed, is_tensor = struct.pack("<f" if is_float32 else "<d", number), value.HasField("tensor")
+    key = b"\x32\x08" if value.tensor.double_val else b"\x2a\x04" if value.tensor.float_val else b""
+    parts = {
+        "time": (b"\x09", struct.pack("<d", event.wall_time)),
+        "tag": (b"\x0a" + varint(len(tag.encode())), tag.encode()),
+        "value": ((key or bytes([0x22, len(packed)])) if is_tensor else b"\x15", packed),
+    }
+    if event.step:  # which a writer may leave out if it is 0
+        parts["step"] = b"\x10", varint(event.step % 2**64)
+    if value.tensor.double_val and value.tensor.float_val:  # as we write them
+        parts["unused"] = b"\x2a\x04", struct.pack("<f", value.tensor.float_val[0])
+    if value.tensor.dtype > 2 or any(
+        payload.count(key + part) != 1 for key, part in parts.values()
+    ):
+        return None
+    fixed, places = np.full(len(payload), 0xFF, np.uint8), {"step": slice(0, 0)}
+    for name, (key, part) in parts.items():
+        start = payload.index(key + part) + len(key)
+        places[name] = slice(start, start + len(part))
+        fixed[places[name]] = 0x80 if name == "step" else 0
+    return _Layout(fixed, places["time"], places["step"], places["tag"], places["value"], is_tensor)
+
+
+def _numbers(columns: Array, dtype: str) -> Array:
+    return np.ascontiguousarray(columns).view(dtype)[:, 0]
+
+
+def _curve(parts: list[Array]) -> Curve:
+    points = np.concatenate(parts)
+    if len(parts) > 1:
+        points = points[np.argsort(points["at"], kind="stable")]
+    return Curve(
+        array("q", points["step"].tobytes()),
+        array("d", points["time"].tobytes()),
+        array("d", points["value"].tobytes()),
+        bool(points["is_f32"][-1]),
+    )

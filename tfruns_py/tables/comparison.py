@@ -1,0 +1,119 @@
+"""What differs between some runs and the first of them."""
+
+import difflib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tfruns_py.errors import QueryError
+from tfruns_py.query.run import Run
+from tfruns_py.report.content import source_texts
+from tfruns_py.tables.short_names import differing_columns, short_ids
+from tfruns_py.tables.text import brief
+
+MOST_DIFF_LINES = 2000
+_LESS_IS_BETTER = re.compile(r"loss|err|nll|perplexity|entropy|\b(r?mse|ma[ep]e?|ppl|[wc]er|fid)\b")
+_MORE_IS_BETTER = re.compile(r"acc|precision|recall|reward|\b(auc|auroc|f1|m?iou|m?ap|bleu|r2)\b")
+
+
+@dataclass(frozen=True)
+class ComparedValue:
+    text: str
+    change: str = ""
+    #: `better` or `worse` than the first run, where the result's name tells which way is up.
+    verdict: str = ""
+
+
+@dataclass(frozen=True)
+class Rows:
+    differing: dict[str, list[ComparedValue]]
+    same: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Diff:
+    label: str
+    file: str
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    runs: Sequence[Run]
+    labels: list[str]
+    flags: Rows
+    results: Rows
+    facts: Rows
+    packages: Rows
+    diffs: list[Diff]
+    same_files: list[str]
+
+
+def make_comparison(runs: Sequence[Run]) -> Comparison:
+    if len(runs) < 2:
+        raise QueryError(f"A comparison needs two runs or more, and this selects {len(runs)}.")
+    ids = [run.id for run in runs]
+    labels, saved = short_ids(ids, among=ids), [run.provenance for run in runs]
+    results = [{f"eval_{n}": v for n, v in run.evaluation.items()} | run.metrics for run in runs]
+    facts = [
+        {name: run[name] for name in ("status", "script", "git_commit", "host")}
+        | {"Python": found.python, "GPUs": found.gpus or None}
+        | {name: value for name, value in run.properties.items() if name != "model"}
+        for run, found in zip(runs, saved, strict=True)
+    ]
+    first, *others = (source_texts(run) for run in runs)
+    diffs = [
+        Diff(label, file, _diff(first.get(file), other.get(file)))
+        for label, other in zip(labels[1:], others, strict=True)
+        for file in sorted({*first, *other})
+        if first and other and first.get(file) != other.get(file)
+    ]
+    has_packages = all(found.packages for found in saved)
+    return Comparison(
+        runs,
+        labels,
+        _rows([run.flags for run in runs]),
+        _rows(results, are_results=True),
+        _rows([{name: v for name, v in row.items() if v is not None} for row in facts]),
+        _rows([found.packages for found in saved if has_packages]),
+        diffs,
+        sorted(file for file in first if all(other.get(file) == first[file] for other in others)),
+    )
+
+
+def _rows(rows: Sequence[Mapping[str, Any]], are_results: bool = False) -> Rows:
+    def text(row: Mapping[str, Any], name: str) -> str:
+        return "-" if name not in row else "None" if row[name] is None else brief(row[name])
+
+    table = {name: [row.get(name) for row in rows] for name in {n: 0 for r in rows for n in r}}
+    differing = differing_columns(table)
+    return Rows(
+        {
+            name: [
+                ComparedValue(
+                    text(row, name), *(_change(name, table[name][0], value) if are_results else ())
+                )
+                for row, value in zip(rows, table[name], strict=True)
+            ]
+            for name in differing
+        },
+        {name: text(rows[0], name) for name in table if name not in differing},
+    )
+
+
+def _change(name: str, first: float | None, value: float | None) -> tuple[str, ...]:
+    if first is None or value is None or value == first or not math.isfinite(value - first):
+        return ()
+    words = re.sub(r"[\W_]", " ", name.lower())
+    up = -1 if _LESS_IS_BETTER.search(words) else 1 if _MORE_IS_BETTER.search(words) else 0
+    verdict = "better" if up * (value - first) > 0 else "worse"
+    return f"{value - first:+.3g}", verdict if up else ""
+
+
+def _diff(before: str | None, after: str | None) -> list[str]:
+    old, new = (before or "").splitlines(), (after or "").splitlines()
+    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:] or ["@@ Only line ends differ."]
+    rest = len(lines) - MOST_DIFF_LINES
+    return [*lines[:MOST_DIFF_LINES], f"@@ And {rest:,} more lines."] if rest > 0 else lines
