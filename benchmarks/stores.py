@@ -6,7 +6,7 @@ from pathlib import Path
 from tfruns_py.record.recorder import Recorder
 from tfruns_py.rundir.record import Record, save_record
 from tfruns_py.rundir.summary import logged_sizes
-from tfruns_py.store.folder import Store, create_run_dir
+from tfruns_py.store.folder import Store
 
 
 def fill(store: Store, count: int = 10_000, steps: int = 1, tags: tuple = ()) -> list[Path]:
@@ -14,7 +14,7 @@ def fill(store: Store, count: int = 10_000, steps: int = 1, tags: tuple = ()) ->
     chance, made = random.Random(0), []
     for number in range(count):
         start = 1_780_000_000.0 + number
-        paths = create_run_dir(store, start)
+        paths = store.new_run_dir(start)
         paths.meta.mkdir()
         recorder = Recorder(paths)
         recorder.note_flags(

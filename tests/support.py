@@ -23,7 +23,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tfruns_py.record.recorder import Recorder
 from tfruns_py.rundir.record import Record, save_record
 from tfruns_py.rundir.summary import logged_sizes
-from tfruns_py.store.folder import create_run_dir, find_store
+from tfruns_py.store.locations import find_store
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -35,7 +35,7 @@ _clock = itertools.count(1_780_000_000)
 def make_run(flags=None, curves=None, evaluation=None, properties=None, runs_dir=None, **record):
     """A finished run, written as a real one is but with no process. Each starts after the last."""
     start = float(record.pop("start", next(_clock)))
-    paths = create_run_dir(find_store(runs_dir), start)
+    paths = find_store(runs_dir).new_run_dir(start)
     paths.meta.mkdir()
     recorder = Recorder(paths)
     recorder.note_flags(flags or {})

@@ -21,65 +21,71 @@ _EXPORTS = {
     "manage.copy": "copy_run copy_run_files",
     "manage.importers.importing": "import_runs",
     "manage.tag": "tag_runs",
+    "query.finding": "latest_run ls_runs run_info",
     "query.history": "history",
     "query.language.expressions": "col",
-    "query.lookup": "latest_run ls_runs run_info",
     "query.run": "Run",
     "record.flags.declared": "Flags flag flags",
     "record.log": "is_run_active log_eval log_metrics log_properties run_dir",
     "report.html.pages": "Report compare_runs view_run",
     "report.plots": "plot_runs",
-    "rundir.provenance": "Provenance",
-    "tables.export.writers": "export_runs",
+    "rundir.files": "Provenance",
+    "tables.export": "export_runs",
     "tables.means": "summarize_runs",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if TYPE_CHECKING:
-    from tfruns_py.board.board import Board as Board
-    from tfruns_py.board.board import tensorboard as tensorboard
-    from tfruns_py.errors import BoardError as BoardError
-    from tfruns_py.errors import ColumnError as ColumnError
-    from tfruns_py.errors import ExportError as ExportError
-    from tfruns_py.errors import FlagError as FlagError
-    from tfruns_py.errors import QueryError as QueryError
-    from tfruns_py.errors import RunFailed as RunFailed
-    from tfruns_py.errors import SlurmError as SlurmError
-    from tfruns_py.errors import StoreError as StoreError
-    from tfruns_py.errors import TfrunsError as TfrunsError
-    from tfruns_py.errors import TfrunsWarning as TfrunsWarning
+    from tfruns_py.board.board import Board as Board, tensorboard as tensorboard
+    from tfruns_py.errors import (
+        BoardError as BoardError,
+        ColumnError as ColumnError,
+        ExportError as ExportError,
+        FlagError as FlagError,
+        QueryError as QueryError,
+        RunFailed as RunFailed,
+        SlurmError as SlurmError,
+        StoreError as StoreError,
+        TfrunsError as TfrunsError,
+        TfrunsWarning as TfrunsWarning,
+    )
     from tfruns_py.index.refresh import reindex as reindex
     from tfruns_py.launch.block import start_run as start_run
     from tfruns_py.launch.rerun import rerun as rerun
     from tfruns_py.launch.sweep.tune import tune as tune
     from tfruns_py.launch.train import train as train
-    from tfruns_py.manage.archive import clean_runs as clean_runs
-    from tfruns_py.manage.archive import purge_runs as purge_runs
-    from tfruns_py.manage.archive import restore_runs as restore_runs
-    from tfruns_py.manage.copy import copy_run as copy_run
-    from tfruns_py.manage.copy import copy_run_files as copy_run_files
+    from tfruns_py.manage.archive import (
+        clean_runs as clean_runs,
+        purge_runs as purge_runs,
+        restore_runs as restore_runs,
+    )
+    from tfruns_py.manage.copy import copy_run as copy_run, copy_run_files as copy_run_files
     from tfruns_py.manage.importers.importing import import_runs as import_runs
     from tfruns_py.manage.tag import tag_runs as tag_runs
+    from tfruns_py.query.finding import (
+        latest_run as latest_run,
+        ls_runs as ls_runs,
+        run_info as run_info,
+    )
     from tfruns_py.query.history import history as history
     from tfruns_py.query.language.expressions import col as col
-    from tfruns_py.query.lookup import latest_run as latest_run
-    from tfruns_py.query.lookup import ls_runs as ls_runs
-    from tfruns_py.query.lookup import run_info as run_info
     from tfruns_py.query.run import Run as Run
-    from tfruns_py.record.flags.declared import Flags as Flags
-    from tfruns_py.record.flags.declared import flag as flag
-    from tfruns_py.record.flags.declared import flags as flags
-    from tfruns_py.record.log import is_run_active as is_run_active
-    from tfruns_py.record.log import log_eval as log_eval
-    from tfruns_py.record.log import log_metrics as log_metrics
-    from tfruns_py.record.log import log_properties as log_properties
-    from tfruns_py.record.log import run_dir as run_dir
-    from tfruns_py.report.html.pages import Report as Report
-    from tfruns_py.report.html.pages import compare_runs as compare_runs
-    from tfruns_py.report.html.pages import view_run as view_run
+    from tfruns_py.record.flags.declared import Flags as Flags, flag as flag, flags as flags
+    from tfruns_py.record.log import (
+        is_run_active as is_run_active,
+        log_eval as log_eval,
+        log_metrics as log_metrics,
+        log_properties as log_properties,
+        run_dir as run_dir,
+    )
+    from tfruns_py.report.html.pages import (
+        Report as Report,
+        compare_runs as compare_runs,
+        view_run as view_run,
+    )
     from tfruns_py.report.plots import plot_runs as plot_runs
-    from tfruns_py.rundir.provenance import Provenance as Provenance
-    from tfruns_py.tables.export.writers import export_runs as export_runs
+    from tfruns_py.rundir.files import Provenance as Provenance
+    from tfruns_py.tables.export import export_runs as export_runs
     from tfruns_py.tables.means import summarize_runs as summarize_runs
 else:
     __all__ = sorted(_MODULE_OF)

@@ -5,10 +5,10 @@ from tfruns_py.columns import eval_acc, flag_lr
 ls_runs(eval_acc > 0.98, order=flag_lr)
 """
 
-from tfruns_py.query.language import expressions as _expressions
+from tfruns_py.query import Column as _Column
 
 
-def __getattr__(name: str) -> _expressions.Column:
+def __getattr__(name: str) -> _Column:
     if name.startswith("_"):  # tools probe modules for `__path__`, `_repr_html_` and the like
         raise AttributeError(name)
-    return _expressions.Column(name)
+    return _Column(name)

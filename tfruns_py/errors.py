@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tfruns_py.query.run import Run
+    from tfruns_py.query import Run
 
 
 _PACKAGES = {"psycopg": "'psycopg[binary]'", "s3fs": "'s3fs>=2025.5' filelock"}
@@ -78,6 +78,7 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 
 
 def require(module: str, extra: str, what: str, error: type[TfrunsError] = TfrunsError) -> None:
+    """Raise `error`, with the command to install it, if an optional dependency is missing."""
     from importlib.util import find_spec
 
     if not find_spec(module):

@@ -16,7 +16,8 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from benchmarks.timing import process, report, timed
 from tfruns_py.record.event_writer import masked_crc
-from tfruns_py.rundir.curves.rewinding import event_files, read_outlines
+from tfruns_py.rundir.curves.rewinding import read_outlines
+from tfruns_py.rundir.files import event_files
 
 _TAGS = ("Loss/train", "Loss/valid", "acc", "learning_rate")
 _PEAK = """

@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pexpect
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from tests.support import TFRUNS, script, tfruns
 from tfruns_py import latest_run, train
-from tfruns_py.launch.process.transcript import Transcript
+from tfruns_py.launch.process.output import Transcript
 from tfruns_py.layout.paths import RunPaths
 
 

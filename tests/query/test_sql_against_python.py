@@ -6,8 +6,7 @@ import random
 from functools import cmp_to_key
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from tests.support import ids, make_run
 from tfruns_py import QueryError, col, ls_runs

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from tests.support import python, script

@@ -6,14 +6,13 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 
 from tests.support import command, make_run, script, tfruns, wait_for_text
 from tfruns_py import QueryError, compare_runs, ls_runs, plot_runs, tag_runs, train, view_run
 from tfruns_py.report.charts import HEIGHT, WIDTH, charts, thinned
-from tfruns_py.rundir.points import Curve
+from tfruns_py.rundir.events.points import Curve
 
 
 def curve_of(values):

@@ -5,14 +5,13 @@ import struct
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from tests.support import DATA, make_run, write_events
 from tfruns_py import TfrunsWarning, col, history, ls_runs, run_info, start_run
 from tfruns_py.rundir.curves.names import Origin, name_curves
-from tfruns_py.rundir.events.reader import read_event_file
-from tfruns_py.rundir.points import as_meant
+from tfruns_py.rundir.curves.rewinding import read_event_file
+from tfruns_py.rundir.events.points import as_meant
 
 KERAS = {
     ("train", "epoch_accuracy"): "accuracy",

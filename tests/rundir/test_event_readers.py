@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from google_crc32c import value as crc32c
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.util import tensor_util
@@ -19,13 +18,13 @@ from tfruns_py import log_metrics, ls_runs, start_run
 from tfruns_py.record.event_writer import EventWriter, masked_crc
 from tfruns_py.rundir.curves.rewinding import (
     dump_scans,
-    event_files,
     load_scans,
     read_curves,
+    read_event_file,
     read_outlines,
 )
 from tfruns_py.rundir.events import reader
-from tfruns_py.rundir.events.reader import read_event_file
+from tfruns_py.rundir.files import event_files
 
 TAGS = ["a", "b", "loss", "lösz", "Loss/train", "Loss/valid", "\t", "x" * 200]
 VALUES = [0.0, -0.0, 1.0, 0.98, float("nan"), float("inf"), 1e-40, 3.0e38]

@@ -8,7 +8,7 @@ import pytest
 from tests.support import make_run
 from tfruns_py import ls_runs, run_info
 from tfruns_py.layout.paths import RunPaths
-from tfruns_py.rundir.liveness import beat, identify, pid_scope
+from tfruns_py.rundir.liveness import pid_scope, process_identity, save_heartbeat
 
 
 def unfinished(**record):
@@ -18,7 +18,7 @@ def unfinished(**record):
 
 def test_a_run_lives_while_any_of_its_processes_does(spawn):
     first, second = spawn("sleep", 100), spawn("sleep", 100)
-    unfinished(processes=[identify(first.pid), identify(second.pid)])
+    unfinished(processes=[process_identity(first.pid), process_identity(second.pid)])
     for process, status in [(first, "running"), (second, "killed")]:
         process.kill()
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # it stays, as a zombie
@@ -26,7 +26,7 @@ def test_a_run_lives_while_any_of_its_processes_does(spawn):
 
 
 def test_a_later_process_with_the_same_id_is_not_the_run():
-    pid, birth = identify(os.getpid())
+    pid, birth = process_identity(os.getpid())
     assert run_info(unfinished(processes=[[pid, birth - 60]])).status == "killed"
 
 
@@ -35,7 +35,7 @@ def test_a_run_that_we_cannot_see_is_unknown_while_silent_and_may_come_back(host
     monkeypatch.setattr(psutil, "boot_time", lambda: 0)
     run_dir = unfinished(host=host, pid_scope="another", start=time.time() - 400)
     assert list(ls_runs().status) == ["unknown"]
-    beat(RunPaths(run_dir))
+    save_heartbeat(RunPaths(run_dir))
     assert list(ls_runs().status) == ["running"]
 
 

@@ -25,17 +25,14 @@ from tfruns_py.board.port_forwarding import (
     tunnel_command,
     with_token,
 )
-from tfruns_py.display import has_browser, open_in_browser
+from tfruns_py.display import has_browser, notice, open_in_browser
 from tfruns_py.errors import BoardError
-from tfruns_py.layout.request import RUN_DIR_VARIABLE
-from tfruns_py.notices import notice
-from tfruns_py.record.log import is_run_active
-from tfruns_py.store.folder import StrPath
+from tfruns_py.layout import RUN_DIR_VARIABLE, StrPath
+from tfruns_py.record import is_run_active
 
 if TYPE_CHECKING:
     from tfruns_py.board.settings import Settings
-    from tfruns_py.query.language.query import OrderBy
-    from tfruns_py.query.resolver import Runs
+    from tfruns_py.query import OrderBy, Runs
 
 
 TOKEN_VARIABLE = "TFRUNS_TOKEN"
@@ -99,10 +96,9 @@ def open_board(
     is_permanent: bool = False,
     open_browser: bool | None = None,
     args: Sequence[str] = (),
-    runs_dir: StrPath | None = None,
     **options: Any,
 ) -> "Board":
-    """`tensorboard`, for the named runs that pass all the filters. `options` are `select`'s."""
+    """As `tensorboard`, with several selections. The other options go to `choose_runs`."""
     if token == "":
         raise BoardError("The token is empty. To have none, pass token=False.")
     chosen = token if isinstance(token, str) else os.environ.get(TOKEN_VARIABLE)
@@ -110,13 +106,12 @@ def open_board(
     secret = chosen or secrets.token_urlsafe(24) if is_required else None
 
     def make_settings() -> "Settings":
-        from tfruns_py.board.selection import select
-        from tfruns_py.board.settings import Settings
+        from tfruns_py.board.settings import Settings, choose_runs
 
         prefix = f"/{path_prefix.strip('/')}".rstrip("/")
         is_proxied = bool(prefix or proxy_template() or token is False)
-        selection = select(selections, runs_dir, **options)
-        return Settings(selection, host, port, prefix, secret, is_permanent, is_proxied, args)
+        shown = choose_runs(selections, **options)
+        return Settings(*shown, host, port, prefix, secret, is_permanent, is_proxied, args)
 
     board = Board(make_settings)
     actual_port = urlsplit(board.url).port or 0
@@ -135,7 +130,7 @@ class Board:
     """A running TensorBoard, from `tensorboard()`. As a context manager it stops on the way out."""
 
     def __init__(self, make_settings: Callable[[], "Settings"]) -> None:
-        """The server loads while `make_settings` runs, since each of the two takes a while."""
+        """Start the server. It loads while `make_settings` runs, since both take a while."""
         self.url = ""
         #: What viewers must give, if anything.
         self.token: str | None = None

@@ -19,7 +19,7 @@ def proxy_template() -> str | None:
 
 
 def public_url(url: str) -> str:
-    """A path prefix that has the proxy's own path in it is for a proxy that leaves paths whole."""
+    """The board's URL as the user's browser must spell it, which may be through a proxy."""
     template, parts = proxy_template(), urlsplit(url)
     if not template:
         return parts.path if f"/proxy/absolute/{parts.port}/" in parts.path else url

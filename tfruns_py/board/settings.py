@@ -4,18 +4,34 @@ The owner pickles `Settings` to the server's stdin. The server answers with line
 `url`, a `notice` or an `error`.
 """
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from tfruns_py.board.selection import Selection
-from tfruns_py.errors import BoardError
+from tfruns_py.errors import BoardError, ColumnError
+from tfruns_py.query import OrderBy, Runs, Selection, as_columns, load_runs, select
+from tfruns_py.record import current
+from tfruns_py.record.capture import place_in_run
+from tfruns_py.rundir import is_run
+from tfruns_py.store import fetch, is_remote
+from tfruns_py.tables import group_runs
 
 DEFAULT_PORT = 6006
 
 
 @dataclass(frozen=True)
+class Averaging:
+    """The flags to take means over, or those that make a configuration."""
+
+    over: OrderBy
+    by: OrderBy
+
+
+@dataclass(frozen=True)
 class Settings:
     selection: Selection
+    averaging: Averaging | None
     host: str = "localhost"
     port: int | None = None
     path_prefix: str = ""
@@ -31,3 +47,28 @@ class Settings:
             raise BoardError(f"The port must be a number from 0 to 65535, not {self.port!r}.")
         if isinstance(self.args, str):
             raise BoardError(f"args must be a list of words, such as {self.args.split()!r}.")
+
+
+def choose_runs(
+    given: Sequence[Runs], average_over: OrderBy = None, by: OrderBy = None, **options: Any
+) -> tuple[Selection, Averaging | None]:
+    """A query to follow, or else fixed folders. A bad one raises here, before there is a server."""
+    over, by = as_columns(average_over) or None, as_columns(by) or None
+    averaging = Averaging(over, by) if over or by else None
+    selection = select(*given, follow=True, **options)
+    selection = selection if averaging else selection.or_latest()
+    if selection.follows_store:
+        with contextlib.suppress(ColumnError):  # a run that has the column may be yet to come
+            selection.count()
+        return selection, averaging
+    if not (folders := selection.folders()):
+        raise BoardError("No run matches, so there is nothing for TensorBoard to show.")
+    run_dirs, logs = list(filter(is_run, folders)), [f for f in folders if not is_run(f)]
+    if averaging:
+        if logs:
+            raise BoardError(f"{logs[0]} is no run, so it has no flags to be averaged by.")
+        group_runs(load_runs(run_dirs), over, by)
+    if (run := current()) and run.captures("logs"):
+        logs = [folder if is_remote(folder) else place_in_run(run, folder) for folder in logs]
+    fetch(logs)
+    return Selection(selection.store, named=[*run_dirs, *logs]), averaging

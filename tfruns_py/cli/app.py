@@ -13,8 +13,9 @@ import typer
 
 import tfruns_py
 from tfruns_py.cli import board, launch, listing, manage, reports
+from tfruns_py.cli.options import with_groups
+from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
-from tfruns_py.notices import notice
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -23,14 +24,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for launcher in (launch.train, launch.tune):
-    app.command(context_settings={"allow_interspersed_args": False})(launcher)
+    app.command(context_settings={"allow_interspersed_args": False})(with_groups(launcher))
 _COMMANDS: list[Callable[..., None]] = [
     *(launch.rerun, listing.ls, reports.show, reports.view, reports.compare, listing.history),
     *(board.tensorboard, board.serve, listing.export, manage.import_, manage.copy, manage.tag),
     *(manage.clean, manage.restore, manage.purge, manage.reindex),
 ]
 for command in _COMMANDS:
-    app.command(command.__name__.rstrip("_"))(command)
+    app.command(command.__name__.rstrip("_"))(with_groups(command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -2,54 +2,40 @@
 
 import os
 import signal
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
 
-from tfruns_py.cli.options import (
-    Ascending,
-    By,
-    Latest,
-    Limit,
-    Order,
-    RunsDir,
-    Selections,
-    query_options,
-)
-from tfruns_py.notices import notice
+from tfruns_py.cli.options import By, Ranking, RunsDir, Selections, option
+from tfruns_py.display import notice
 
 SERVED_BY_DEFAULT = 20
+_TOKEN_HELP = "Require $TFRUNS_TOKEN, or else a new token. The default, except on loopback."
 
-AverageOver = Annotated[
-    str | None, typer.Option(metavar="FLAGS", help="Show means over this flag, such as seed.")
-]
-Host = Annotated[str, typer.Option(metavar="ADDRESS", help="What to listen on.")]
-Port = Annotated[int | None, typer.Option(metavar="N", help="The port, if not 6006.")]
-PathPrefix = Annotated[str, typer.Option(metavar="PATH", help="Serve under this path.")]
-Token = Annotated[
-    bool | None,
-    typer.Option(
-        "--token/--no-token",
-        help="Require $TFRUNS_TOKEN, or else a new token. The default, except on loopback.",
-        show_default=False,
-    ),
-]
+
+@dataclass(frozen=True)
+class Serving:
+    """The options of a board, by the names that the library has for them."""
+
+    average_over: Annotated[
+        str | None, option("FLAGS", "Show means over this flag, such as seed.")
+    ] = None
+    by: By = None
+    host: Annotated[str, option("ADDRESS", "What to listen on.")] = "localhost"
+    port: Annotated[int | None, option("N", "The port, if not 6006.")] = None
+    path_prefix: Annotated[str, option("PATH", "Serve under this path.")] = ""
+    token: Annotated[
+        bool | None, typer.Option("--token/--no-token", help=_TOKEN_HELP, show_default=False)
+    ] = None
 
 
 def tensorboard(
-    context: typer.Context,
+    *,
     runs: Selections = None,
-    order: Order = None,
-    ascending: Ascending = False,
-    latest: Latest = None,
-    limit: Limit = None,
-    average_over: AverageOver = None,
-    by: By = None,
-    host: Host = "localhost",
-    port: Port = None,
-    path_prefix: PathPrefix = "",
-    token: Token = None,
+    ranking: Ranking,
+    serving: Serving,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the URL.")] = False,
     runs_dir: RunsDir = None,
 ) -> None:
@@ -57,44 +43,29 @@ def tensorboard(
 
     A filter, an order or a limit follows the store. TensorBoard's own options go after --.
     """
-    _serve(context.params, open_browser=False if no_browser else None)
+    _serve(runs, ranking, serving, runs_dir=runs_dir, open_browser=False if no_browser else None)
 
 
 def serve(
-    context: typer.Context,
-    runs: Selections = None,
-    order: Order = None,
-    ascending: Ascending = False,
-    latest: Latest = None,
-    limit: Limit = None,
-    average_over: AverageOver = None,
-    by: By = None,
-    host: Host = "localhost",
-    port: Port = None,
-    path_prefix: PathPrefix = "",
-    token: Token = None,
-    runs_dir: RunsDir = None,
+    *, runs: Selections = None, ranking: Ranking, serving: Serving, runs_dir: RunsDir = None
 ) -> None:
     """Keep a TensorBoard up for a team. The default is the 20 latest runs, as they come."""
-    given = dict(context.params)
-    if not (_selections(given) or average_over or by) and latest is None and limit is None:
-        given["limit"] = SERVED_BY_DEFAULT
+    if not (_selections(runs) or serving.average_over or serving.by or ranking.is_limited):
+        ranking = replace(ranking, limit=SERVED_BY_DEFAULT)
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a service may start with it ignored
-    _serve(given, open_browser=False, is_permanent=True)
+    _serve(runs, ranking, serving, runs_dir=runs_dir, open_browser=False, is_permanent=True)
 
 
-def _selections(given: dict[str, Any]) -> list[str]:
-    return list(takewhile(lambda word: not word.startswith("--"), given["runs"] or []))
+def _selections(words: Selections) -> list[str]:
+    """The words before the first of TensorBoard's own options."""
+    return list(takewhile(lambda word: not word.startswith("--"), words or []))
 
 
-def _serve(given: dict[str, Any], **options: Any) -> None:
-    from tfruns_py.board.board import open_board
+def _serve(words: Selections, ranking: Ranking, serving: Serving, **options: Any) -> None:
+    from tfruns_py.board import open_board
 
-    selections = _selections(given)
-    options |= query_options(given["order"], given["ascending"], given["latest"], given["limit"])
-    for name in ("average_over", "by", "host", "port", "path_prefix", "token", "runs_dir"):
-        options[name] = given[name]
-    with open_board(selections, args=(given["runs"] or [])[len(selections) :], **options) as board:
+    selections, options = _selections(words), {**options, **ranking.options(), **vars(serving)}
+    with open_board(selections, args=(words or [])[len(selections) :], **options) as board:
         notice("Press Ctrl-C to stop.")
         board.wait()

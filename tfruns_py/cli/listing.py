@@ -6,74 +6,71 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tfruns_py.cli.options import (
-    Archived,
-    Ascending,
-    By,
-    Columns,
-    Format,
-    Formatted,
-    Latest,
-    Limit,
-    Order,
-    RunsDir,
-    Selections,
-    complete_column,
-    query_options,
-)
+from tfruns_py.cli.options import By, Format, Formatted, Ranking, RunsDir, Selections, option
 from tfruns_py.cli.printing import print_lines, print_listing, print_table, terminal_width
+from tfruns_py.display import counted, notice
 from tfruns_py.errors import ColumnError
-from tfruns_py.notices import counted, notice
 
 if TYPE_CHECKING:
-    from tfruns_py.query.language.query import Query
-    from tfruns_py.query.table import Table
-    from tfruns_py.store.folder import Store
+    from tfruns_py.query import Selection, Table
 
 
-Over = Annotated[
-    str | None, typer.Option(metavar="FLAGS", help="Give means over this flag, such as seed.")
-]
 _WATCH_SECONDS = 1
 
 
+@dataclass(frozen=True)
+class Content:
+    """The options that say what a table is to hold."""
+
+    columns: Annotated[
+        list[str] | None, option("NAMES", 'Just these: "eval_acc, flag_*".', takes_columns=True)
+    ] = None
+    over: Annotated[str | None, option("FLAGS", "Give means over this flag, such as seed.")] = None
+    by: By = None
+    archived: Annotated[bool, typer.Option("--archived", help="Use the archived runs.")] = False
+
+    def means(self, selection: "Selection") -> "Table | None":
+        """The table of means, if that is what was asked for."""
+        from tfruns_py.query import as_columns
+        from tfruns_py.tables import ask_for_means
+
+        if not (self.over or self.by):
+            return None
+        return ask_for_means(selection, as_columns(self.columns), self.over, self.by)
+
+
 def ls(
-    context: typer.Context,
+    *,
     runs: Selections = None,
-    order: Order = None,
-    ascending: Ascending = False,
-    latest: Latest = None,
-    limit: Limit = None,
-    columns: Columns = None,
-    over: Over = None,
-    by: By = None,
-    archived: Archived = False,
+    ranking: Ranking,
+    content: Content,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
     """List runs, newest first."""
-    store, query = _query(context.params)
+    selection = ranking.select(runs, runs_dir, content.archived)
 
     def show() -> None:
-        if not (over or by):
-            _print_runs(store, query, columns, format)
+        if not (means := content.means(selection)):
+            _print_runs(selection, content.columns, format)
         elif format is Format.table:
-            from tfruns_py.report.terminal.listing import means_listing
+            from tfruns_py.report.terminal import means_listing
 
-            print_lines(means_listing(_means(store, query, context.params), terminal_width()))
+            print_lines(means_listing(means, terminal_width()))
         else:
-            print_table(_means(store, query, context.params), format)
+            print_table(means, format)
 
     _watch(show) if watch else show()
 
 
 def export(
-    context: typer.Context,
+    *,
     to: Annotated[
         str,
         typer.Argument(
@@ -81,95 +78,56 @@ def export(
         ),
     ],
     runs: Selections = None,
-    order: Order = None,
-    ascending: Ascending = False,
-    latest: Latest = None,
-    limit: Limit = None,
-    columns: Columns = None,
-    over: Over = None,
-    by: By = None,
-    archived: Archived = False,
+    ranking: Ranking,
+    content: Content,
     runs_dir: RunsDir = None,
 ) -> None:
     """Write the runs table to a file. The default is every run."""
-    from tfruns_py.query.execute import ask
-    from tfruns_py.query.language.query import as_columns
-    from tfruns_py.tables.export.writers import write_table
+    from tfruns_py.query import as_columns
+    from tfruns_py.tables import write_table
 
-    store, query = _query(context.params)
-    if over or by:
-        table = _means(store, query, context.params)
+    selection = ranking.select(runs, runs_dir, content.archived)
+    if table := content.means(selection):
         written = counted(len(table["count"]), "configuration")
     else:
-        answer = ask(store, query, as_columns(columns))
-        table = answer.wanted if columns else answer.table
+        answer = selection.answer(as_columns(content.columns))
+        table = answer.wanted if content.columns else answer.table
         written = counted(len(table["id"]), "run")
     notice(f"Wrote {written} to {write_table(table, to)}")
 
 
 def history(
+    *,
     runs: Selections = None,
     names: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="CURVES", help='Just these: "loss, val_loss".', autocompletion=complete_column
-        ),
+        option("CURVES", 'Just these: "loss, val_loss".', takes_columns=True),
     ] = None,
-    order: Order = None,
-    ascending: Ascending = False,
-    latest: Latest = None,
-    limit: Limit = None,
+    ranking: Ranking,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
     """Print every point of some runs' curves. The default is the latest run."""
-    from tfruns_py.query.history import history_table
-    from tfruns_py.query.resolver import narrow
+    from tfruns_py.query import history_table
 
-    print_table(
-        history_table(
-            narrow(runs or [], runs_dir, **query_options(order, ascending, latest, limit)),
-            names or None,
-        ),
-        format,
-    )
+    folders = ranking.select(runs, runs_dir).or_latest().folders()
+    print_table(history_table(folders, names or None), format)
 
 
-def _query(given: dict[str, Any]) -> tuple["Store", "Query"]:
-    from tfruns_py.query.resolver import resolve_query
+def _print_runs(selection: "Selection", columns: list[str] | None, format: Format) -> None:
+    from tfruns_py.query import as_columns
+    from tfruns_py.tables import short_ids
 
-    options = query_options(given["order"], given["ascending"], given["latest"], given["limit"])
-    return resolve_query(
-        given["runs"] or [], given["runs_dir"], archived=given["archived"], **options
-    )
-
-
-def _print_runs(store: "Store", query: "Query", columns: Columns, format: Format) -> None:
-    from tfruns_py.query.execute import all_ids, ask
-    from tfruns_py.query.language.query import as_columns
-    from tfruns_py.tables.short_names import short_ids
-
-    answer = ask(store, query, as_columns(columns) or query.columns)
+    answer = selection.answer(as_columns(columns) or selection.query.columns)
     ids = answer.table["id"]
     if not ids:
-        notice(
-            "No run matches."
-            if answer.all_columns
-            else f"There are no runs in {store.url or store.folder(query.archived)}."
-        )
+        store = selection.store.name(selection.query.archived)
+        notice("No run matches." if answer.all_columns else f"There are no runs in {store}.")
     if format is not Format.table or (columns and ids):
         print_table(answer.wanted if columns else answer.table, format)
     elif ids:
-        short = short_ids(ids, among=all_ids(store, ids, query.archived))
+        short = short_ids(ids, among=selection.all_ids(ids))
         print_listing(answer.table, {**answer.wanted, "id": short})
-
-
-def _means(store: "Store", query: "Query", given: dict[str, Any]) -> "Table":
-    from tfruns_py.query.language.query import as_columns
-    from tfruns_py.tables.means import ask_for_means
-
-    columns = as_columns(given["columns"])
-    return ask_for_means(store, query, columns, given["over"], given["by"])
 
 
 def _watch(show: Callable[[], None]) -> None:

@@ -1,23 +1,14 @@
 """The commands that change what a store holds."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from tfruns_py.cli.options import (
-    Ascending,
-    Format,
-    Formatted,
-    Latest,
-    Limit,
-    Order,
-    RunsDir,
-    Selections,
-    query_options,
-)
-from tfruns_py.cli.printing import print_listing, print_table
-from tfruns_py.notices import counted, notice
+import tfruns_py
+from tfruns_py.cli.options import Format, Formatted, Ranking, RunsDir, Selections, option
+from tfruns_py.cli.printing import print_new_runs, print_table
+from tfruns_py.display import counted, notice
 
 
 def import_(
@@ -27,87 +18,61 @@ def import_(
     runs_dir: RunsDir = None,
 ) -> None:
     """Turn TensorBoard logs into runs. A second call adds only what is new."""
-    from tfruns_py.manage.importers.importing import import_table
-    from tfruns_py.store.folder import find_store
-    from tfruns_py.tables.short_names import short_ids
+    from tfruns_py.manage import import_table
+    from tfruns_py.store import find_store
 
     table = import_table(logdir, find_store(runs_dir), dry_run)
-    if dry_run or format is not Format.table:
-        print_table(table, format)
-    elif table["id"]:
-        print_listing(table, {"id": short_ids(table["id"], among=table["id"])})
+    (print_table if dry_run else print_new_runs)(table, format)
 
 
 def tag(
-    context: typer.Context,
+    *,
     runs: Selections = None,
-    add: Annotated[list[str] | None, typer.Option(metavar="TAG", help="Repeatable.")] = None,
-    remove: Annotated[list[str] | None, typer.Option(metavar="TAG", help="Repeatable.")] = None,
-    note: Annotated[str | None, typer.Option(metavar="TEXT", help="Replace the note.")] = None,
-    order: Order = None,
-    ascending: Ascending = False,
-    latest: Latest = None,
-    limit: Limit = None,
+    add: Annotated[list[str] | None, option("TAG", "Repeatable.")] = None,
+    remove: Annotated[list[str] | None, option("TAG", "Repeatable.")] = None,
+    note: Annotated[str | None, option("TEXT", "Replace the note.")] = None,
+    ranking: Ranking,
     runs_dir: RunsDir = None,
 ) -> None:
     """Add or remove tags, or set a note."""
-    from tfruns_py.manage.tag import tag_runs
-
-    changed = tag_runs(_selected(context.params), add=add or (), remove=remove or (), note=note)
+    changed = tfruns_py.tag_runs(
+        _selected(runs, ranking, runs_dir), add=add or (), remove=remove or (), note=note
+    )
     notice(f"Changed {counted(len(changed), 'run')}.")
 
 
 def copy(
-    context: typer.Context,
-    to: Annotated[str, typer.Option(metavar="PATH", help="A folder, or another store.")],
+    *,
+    to: Annotated[str, option("PATH", "A folder, or another store.")],
     runs: Selections = None,
-    rename: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="For the copy. One for each run.")
-    ] = None,
+    rename: Annotated[list[str] | None, option("NAME", "For the copy. One for each run.")] = None,
     files: Annotated[bool, typer.Option("--files", help="Just what the script wrote.")] = False,
-    order: Order = None,
-    ascending: Ascending = False,
-    latest: Latest = None,
-    limit: Limit = None,
+    ranking: Ranking,
     runs_dir: RunsDir = None,
 ) -> None:
     """Copy runs. Nothing is overwritten."""
-    from tfruns_py.manage.copy import copy_run, copy_run_files
-
-    copies = (copy_run_files if files else copy_run)(_selected(context.params), to, rename=rename)
+    copies = (tfruns_py.copy_run_files if files else tfruns_py.copy_run)(
+        _selected(runs, ranking, runs_dir), to, rename=rename
+    )
     notice(f"Copied {counted(len(copies), 'run')} to {to}")
 
 
 def clean(
-    context: typer.Context,
+    *,
     runs: Selections = None,
     force: Annotated[bool, typer.Option("--force", help="Runs of unknown status too.")] = False,
-    order: Order = None,
-    ascending: Ascending = False,
-    latest: Latest = None,
-    limit: Limit = None,
+    ranking: Ranking,
     runs_dir: RunsDir = None,
 ) -> None:
     """Move runs to the archive, from which they can be restored."""
-    from tfruns_py.manage.archive import clean_runs
-
-    moved = clean_runs(_selected(context.params), force=force)
+    moved = tfruns_py.clean_runs(_selected(runs, ranking, runs_dir), force=force)
     notice(f"Moved {counted(len(moved), 'run')} to the archive.")
 
 
-def restore(
-    context: typer.Context,
-    runs: Selections = None,
-    order: Order = None,
-    ascending: Ascending = False,
-    latest: Latest = None,
-    limit: Limit = None,
-    runs_dir: RunsDir = None,
-) -> None:
+def restore(*, runs: Selections = None, ranking: Ranking, runs_dir: RunsDir = None) -> None:
     """Move runs back from the archive."""
-    from tfruns_py.manage.archive import restore_runs
-
-    notice(f"Restored {counted(len(restore_runs(_selected(context.params, True))), 'run')}.")
+    moved = tfruns_py.restore_runs(_selected(runs, ranking, runs_dir, archived=True))
+    notice(f"Restored {counted(len(moved), 'run')}.")
 
 
 def purge(
@@ -115,23 +80,19 @@ def purge(
     runs_dir: RunsDir = None,
 ) -> None:
     """Delete the archived runs for good."""
-    from tfruns_py.manage.archive import purge_runs
-
-    notice(f"Deleted {counted(len(purge_runs(confirm=yes or None, runs_dir=runs_dir)), 'run')}.")
+    deleted = tfruns_py.purge_runs(confirm=yes or None, runs_dir=runs_dir)
+    notice(f"Deleted {counted(len(deleted), 'run')}.")
 
 
 def reindex(runs_dir: RunsDir = None) -> None:
     """Read every run again. This is for after an edit inside a finished one."""
-    from tfruns_py.index.refresh import reindex
-
-    notice(f"Indexed {counted(reindex(runs_dir=runs_dir), 'run')}.")
+    notice(f"Indexed {counted(tfruns_py.reindex(runs_dir=runs_dir), 'run')}.")
 
 
-def _selected(given: dict[str, Any], archived: bool = False) -> list[Path]:
+def _selected(
+    runs: Selections, ranking: Ranking, runs_dir: RunsDir, archived: bool = False
+) -> list[Path]:
     """These commands have no default, and an order alone would be every run."""
-    from tfruns_py.query.resolver import narrow
-
-    if not given["runs"] and given["latest"] is None and given["limit"] is None:
+    if not (runs or ranking.is_limited):
         raise typer.BadParameter("Say which runs: give ids, a filter, --latest or --limit.")
-    options = query_options(given["order"], given["ascending"], given["latest"], given["limit"])
-    return narrow(given["runs"] or [], given["runs_dir"], archived=archived, **options)
+    return ranking.select(runs, runs_dir, archived).folders()

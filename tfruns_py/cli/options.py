@@ -1,12 +1,19 @@
 """The arguments and options that several commands share."""
 
 import contextlib
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tfruns_py.errors import TfrunsError
+
+if TYPE_CHECKING:
+    from tfruns_py.query import Selection
 
 
 class Format(StrEnum):
@@ -15,20 +22,45 @@ class Format(StrEnum):
     json = "json"
 
 
-def query_options(
-    order: list[str] | None, ascending: bool, latest: int | None, limit: int | None
-) -> dict[str, Any]:
-    """The selection options, by the names that the library has for them."""
-    return {"order": order or None, "decreasing": not ascending, "latest_n": latest, "limit": limit}
+def option(metavar: str, help: str, *, takes_columns: bool = False) -> Any:
+    completer = complete_column if takes_columns else None
+    return typer.Option(metavar=metavar, help=help, autocompletion=completer)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a dataclass parameter as an option, in that parameter's place."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {
+        part.name: part.annotation for part in own if is_dataclass(part.annotation)
+    }
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(*(given.pop(part.name) for part in fields(group)))
+        command(**given)
+
+    flat = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for part in own
+        for each in (
+            inspect.signature(groups[part.name]).parameters.values()
+            if part.name in groups
+            else [part]
+        )
+    ]
+    vars(call)["__signature__"] = inspect.Signature(flat)
+    call.__annotations__ = {part.name: part.annotation for part in flat}
+    del call.__wrapped__
+    return call
 
 
 def _complete(ctx: typer.Context, incomplete: str, *, with_ids: bool) -> list[str]:
-    from tfruns_py.query.execute import all_columns, all_ids
-    from tfruns_py.store.folder import find_store
+    from tfruns_py.query import select
 
     with contextlib.suppress(TfrunsError):
-        store = find_store(ctx.params.get("runs_dir"))
-        words = [*all_columns(store), *(all_ids(store) if with_ids else [])]
+        found = select(runs_dir=ctx.params.get("runs_dir"))
+        words = [*found.all_columns(), *(found.all_ids() if with_ids else [])]
         return sorted(word for word in words if word.startswith(incomplete))
     return []
 
@@ -55,34 +87,42 @@ OneRun = Annotated[
         help="An id, its ending, a name or a filter.", autocompletion=complete_selection
     ),
 ]
-Order = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="COLUMNS",
-        help='Sort, greatest first: "eval_acc, lr asc".',
-        autocompletion=complete_column,
-    ),
-]
-Ascending = Annotated[bool, typer.Option("--ascending", help="Sort least first.")]
-Latest = Annotated[int | None, typer.Option(metavar="N", help="Look at only the N newest runs.")]
-Limit = Annotated[int | None, typer.Option(metavar="N", help="Keep only N of the matches.")]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="NAMES", help='Just these: "eval_acc, flag_*".', autocompletion=complete_column
-    ),
-]
 By = Annotated[
     str | None,
-    typer.Option(
-        metavar="FLAGS",
-        help='What makes a configuration, if not every other flag: "lr, depth".',
-        autocompletion=complete_column,
+    option(
+        "FLAGS",
+        'What makes a configuration, if not every other flag: "lr, depth".',
+        takes_columns=True,
     ),
 ]
-Archived = Annotated[bool, typer.Option("--archived", help="Use the archived runs.")]
 Formatted = Annotated[Format, typer.Option("--format", help="CSV and JSON keep every digit.")]
 RunsDir = Annotated[
-    str | None,
-    typer.Option(metavar="PATH", help="A folder or s3:// URL, if not $TFRUNS_DIR or ./tfruns."),
+    str | None, option("PATH", "A folder or s3:// URL, if not $TFRUNS_DIR or ./tfruns.")
 ]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The options that order and cut a selection."""
+
+    order: Annotated[
+        list[str] | None,
+        option("COLUMNS", 'Sort, greatest first: "eval_acc, lr asc".', takes_columns=True),
+    ] = None
+    ascending: Annotated[bool, typer.Option("--ascending", help="Sort least first.")] = False
+    latest: Annotated[int | None, option("N", "Look at only the N newest runs.")] = None
+    limit: Annotated[int | None, option("N", "Keep only N of the matches.")] = None
+
+    @property
+    def is_limited(self) -> bool:
+        return self.latest is not None or self.limit is not None
+
+    def options(self) -> dict[str, Any]:
+        """By the names that the library has for them."""
+        counts = {"latest_n": self.latest, "limit": self.limit}
+        return {"order": self.order or None, "decreasing": not self.ascending, **counts}
+
+    def select(self, runs: Selections, runs_dir: RunsDir, archived: bool = False) -> "Selection":
+        from tfruns_py.query import select
+
+        return select(*runs or (), runs_dir=runs_dir, archived=archived, **self.options())

@@ -11,7 +11,7 @@ from tfruns_py.cli.options import Format
 from tfruns_py.errors import listed
 
 if TYPE_CHECKING:
-    from tfruns_py.query.table import Table
+    from tfruns_py.query import Table
 
 
 def terminal_width() -> int:
@@ -20,7 +20,7 @@ def terminal_width() -> int:
 
 def print_listing(table: "Table", named: "Table") -> None:
     """Fitted to the terminal, with the columns in `named` first."""
-    from tfruns_py.report.terminal.listing import fitted_listing
+    from tfruns_py.report.terminal import fitted_listing
 
     width = terminal_width()
     lines, left_out = fitted_listing(table, named, width)
@@ -31,8 +31,8 @@ def print_listing(table: "Table", named: "Table") -> None:
 
 
 def print_table(table: "Table", format: Format) -> None:
-    from tfruns_py.report.terminal.listing import full_listing
-    from tfruns_py.tables.export.data_formats import to_csv, to_json
+    from tfruns_py.report.terminal import full_listing
+    from tfruns_py.tables import to_csv, to_json
 
     if format is Format.table:
         print_lines(full_listing(table) or [""])
@@ -40,6 +40,16 @@ def print_table(table: "Table", format: Format) -> None:
         text = to_csv(table) if format is Format.csv else to_json(table)
         sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
         sys.stdout.flush()
+
+
+def print_new_runs(table: "Table", format: Format) -> None:
+    """Print the runs that a command has made."""
+    from tfruns_py.tables import short_ids
+
+    if format is not Format.table:
+        print_table(table, format)
+    elif table["id"]:
+        print_listing(table, {"id": short_ids(table["id"], among=table["id"])})
 
 
 def print_sections(sections: list[tuple[str, list[str]]]) -> None:
@@ -51,5 +61,5 @@ def print_sections(sections: list[tuple[str, list[str]]]) -> None:
 
 
 def print_lines(lines: list[str]) -> None:
-    """The first is a heading."""
+    """Print lines, of which the first is a heading."""
     typer.echo("\n".join([typer.style(lines[0], bold=True), *lines[1:]]))

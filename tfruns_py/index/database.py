@@ -15,13 +15,13 @@ import psutil
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
 from tfruns_py.index import postgres
 from tfruns_py.index.postgres import database_url
-from tfruns_py.index.schema import REVISION
-from tfruns_py.notices import notice
-from tfruns_py.store.folder import ARCHIVE, Store
-from tfruns_py.store.s3.mirror import endpoint
+from tfruns_py.index.schema import REVISION, metadata
+from tfruns_py.layout import ARCHIVE
+from tfruns_py.store import Store
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -30,14 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 LOCK_SECONDS = 60
-_SIGNS_OF_DAMAGE = (
-    "not a database",
-    "malformed",
-    "no such table",
-    "no such column",
-    "already exists",
-    "Could not decode",
-)
+_FILE_NAME = "runs.db"
 # What a connection reports when another process has moved the file from under it.
 _SIGNS_OF_A_MOVE = ("SQLITE_READONLY_DBMOVED", "SQLITE_IOERR")
 
@@ -59,14 +52,14 @@ def with_index(store: Store, work: Callable[[Connection], T], patience: float = 
     for _ in range(3):
         inode = _inode(path)
         try:
-            if path != store.database:
+            if path.parent != store.root:
                 path.parent.mkdir(parents=True, exist_ok=True)
             with _engine(path, patience).connect() as connection:
                 _upgrade(connection, path)
                 return work(connection)
         except (DBAPIError, json.JSONDecodeError) as error:
             fault = getattr(error, "orig", error)
-        if not isinstance(fault, sqlite3.Error) or any(s in str(fault) for s in _SIGNS_OF_DAMAGE):
+        if _is_damage(fault, path):
             if _inode(path) == inode:  # or else another process has seen to it
                 _set_aside(path, fault)
         elif not getattr(fault, "sqlite_errorname", "").startswith(_SIGNS_OF_A_MOVE):
@@ -79,7 +72,7 @@ def with_index(store: Store, work: Callable[[Connection], T], patience: float = 
 
 @contextlib.contextmanager
 def transaction(connection: Connection, *, write: bool = False) -> Iterator[None]:
-    """A writer takes the lock at once: SQLite waits for it then, but not on a later upgrade."""
+    """A transaction. A writer takes its lock at once, since SQLite waits for it only then."""
     with connection.begin():
         if is_sqlite(connection):
             connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -105,7 +98,7 @@ def alembic_config(connection: Connection) -> "Config":
 
 @lru_cache(maxsize=32)
 def _engine(path: Path, patience: float) -> Engine:
-    """No connection outlives its use, so a fork or a replaced file does no harm."""
+    """An engine with no pool, so that a fork or a replaced file does no harm."""
 
     def connect() -> sqlite3.Connection:
         return sqlite3.connect(path, timeout=patience, isolation_level=None)
@@ -143,6 +136,22 @@ def _revision(connection: Connection) -> str | None:
     return None
 
 
+def _is_damage(fault: BaseException | None, path: Path) -> bool:
+    code = getattr(fault, "sqlite_errorname", None)
+    if code is None:  # Python itself could not decode a value
+        return isinstance(fault, sqlite3.OperationalError | json.JSONDecodeError)
+    if code != "SQLITE_ERROR":
+        return bool(code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")))
+    # That code stands for a missing table and for a bad statement alike, so see if all is there.
+    try:
+        with _engine(path, LOCK_SECONDS).connect() as connection:
+            for table in metadata.tables.values():
+                connection.execute(table.select().limit(0))
+            return _revision(connection) != REVISION
+    except DBAPIError as error:
+        return getattr(error.orig, "sqlite_errorname", None) == "SQLITE_ERROR"
+
+
 def _inode(path: Path) -> int | None:
     with contextlib.suppress(OSError):
         return path.stat().st_ino
@@ -157,15 +166,11 @@ def _set_aside(path: Path, fault: object) -> None:
 
 
 def database_path(store: Store) -> Path:
-    """In the store, or in the user's cache where the store is read-only or on a network."""
-    needed = (
-        store.root,
-        store.database,
-        store.database.with_name(f"{store.database.name}-journal"),
-    )
+    """The SQLite file: in the store, or in the cache if that is read-only or on a network."""
+    needed = store.root, store.root / _FILE_NAME, store.root / f"{_FILE_NAME}-journal"
     is_writable = all(os.access(path, os.W_OK) or not os.path.exists(path) for path in needed)
     if is_writable and not _network_source(store.root):
-        return store.database
+        return store.root / _FILE_NAME
 
     from platformdirs import user_cache_path
 
@@ -178,9 +183,8 @@ def folder_name(store: Store, archived: bool) -> str:
     name = ARCHIVE if archived else "."
     if not database_url():
         return name
-    if store.url:
-        return ascii((endpoint(), store.url, name))
-    return ascii((_network_source(store.root) or platform.node(), str(store.root), name))
+    address = store.address() or (_network_source(store.root) or platform.node(), str(store.root))
+    return ascii((*address, name))
 
 
 @cache

@@ -42,7 +42,7 @@ def connect(url: str, patience: float) -> Iterator[Connection]:
 
 
 def begin(connection: Connection, write: bool) -> None:
-    """As in SQLite, writers take turns, and a reader sees one moment."""
+    """Begin a transaction in which, as in SQLite, writers take turns and readers see one moment."""
     if write:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK_KEY})")
     else:
@@ -50,14 +50,14 @@ def begin(connection: Connection, write: bool) -> None:
 
 
 def create_schema(connection: Connection) -> None:
-    """Only if need be, since an administrator may have made it for a user who cannot."""
+    """Create our schema if it is missing. An administrator may have made it for the user."""
     if not connection.exec_driver_sql(f"SELECT to_regnamespace('{SCHEMA}')").scalar():
         connection.exec_driver_sql(f"CREATE SCHEMA {SCHEMA}")
 
 
 @lru_cache(maxsize=4)
 def _engine(text: str, pid: int) -> Engine:
-    """One for each process. No message quotes the URL: an unescaped password can be any part."""
+    """This process's engine. No message quotes the URL, since any part may be a password."""
     try:
         url = make_url(text)
         is_sound = re.match(r"postgres(ql)?\b", url.drivername) and text.count("@") <= 1

@@ -1,40 +1,23 @@
-"""Keeping the index in step with the run directories, without looking at every run."""
+"""Keeps the index in step with the run directories, without looking at every run."""
 
 import json
 import os
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 
+from tfruns_py.display import notice, warn, with_progress
 from tfruns_py.index.database import database_path, folder_name, transaction, with_index
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs, saved_scans
 from tfruns_py.index.schema import folders, runs
-from tfruns_py.notices import notice, warn
-from tfruns_py.progress_bar import with_progress
-from tfruns_py.rundir.summary import State, Summary, look_at, summarize
-from tfruns_py.store.folder import (
-    Store,
-    StrPath,
-    changes_since,
-    find_store,
-    folder_version,
-    is_run,
-    store_of,
-    subfolders,
-)
-from tfruns_py.store.s3.bucket import in_parallel
-from tfruns_py.store.s3.catalog import UNSTAMPED, list_runs
-from tfruns_py.store.s3.download import fetch
-from tfruns_py.store.s3.upload import send_what_is_owed
+from tfruns_py.layout import StrPath
+from tfruns_py.rundir import State, Summary, is_run, summarize
+from tfruns_py.store import Store, find_store, is_archived, store_of, subfolders
 
 T = TypeVar("T")
-
 # Runs in a transaction: few enough that no other writer waits long. But each transaction rewrites
 # pages all over the sorted cells, so a large store gets larger batches and not more of them.
 _LEAST_BATCH, _MOST_BATCH, _BATCHES = 500, 5000, 20
@@ -66,8 +49,7 @@ def read_index(
         return None
 
     def work(connection: Connection) -> T:
-        refresh = _refresh_remote if store.url else _refresh
-        folder = refresh(connection, store, archived, reread)
+        folder = _refresh(connection, store, archived, reread)
         with transaction(connection):
             return read(connection, folder)
 
@@ -75,14 +57,14 @@ def read_index(
 
 
 def has_index(store: Store) -> bool:
-    if store.url or (database_url() and store.change_log.exists()):
+    if store.is_remote or (database_url() and store.change_log.exists()):
         return True
     return store.root.is_dir() and database_path(store).exists()
 
 
 def index_run(state: State, summary: Summary, patience: float) -> None:
     """Put one run in the index, waiting `patience` seconds at most for a lock."""
-    store, archived = store_of(state.paths.root)
+    store, archived = store_of(state.paths.root), is_archived(state.paths.root)
 
     def work(connection: Connection) -> None:
         with transaction(connection, write=True):
@@ -93,58 +75,41 @@ def index_run(state: State, summary: Summary, patience: float) -> None:
 
 
 def _refresh(connection: Connection, store: Store, archived: bool, reread: bool) -> int:
-    root = store.folder(archived)
-    last = _folder(connection, store, archived)
+    """Find the runs that may have changed, and update their rows. Returns the folder's key."""
+    root, last = store.folder(archived), _folder(connection, store, archived)
     # Note how things stand before looking, so that a change made meanwhile shows next time.
-    stamp = _stamp(root)
-    announced, bookmark = changes_since(store, last.bookmark)
-    fingerprints = partial(_fingerprints, connection, last.pk)
+    stamp, announced, bookmark = store.news(archived, last.bookmark)
+    must_list = reread or announced or stamp is None or stamp != last.stamp
     with transaction(connection):
-        known = fingerprints(runs.c.is_settled.is_(False))
+        known = _fingerprints(connection, last.pk, runs.c.is_settled.is_(False))
         suspects = known.keys() | json.loads(last.other_names)
-        must_list = reread or announced or stamp is None or stamp != last.stamp
-        if must_list:
-            known = fingerprints()
+        known = _fingerprints(connection, last.pk) if must_list else known
+    versions = store.versions(archived) if must_list else {}
     if must_list:
-        present = subfolders(root)
-        if present - suspects - known.keys() and not (last.stamp or last.bookmark or reread):
+        is_first = not (last.stamp or last.bookmark or reread or store.is_remote)
+        if is_first and versions.keys() - suspects - known.keys():
             notice(f"Building the index of {root} from its run directories.")
-        suspects |= present if reread else present & announced
-        suspects |= _differing(known, {name: folder_version(f"{root}/{name}") for name in present})
+        suspects |= versions.keys() if reread else versions.keys() & announced
+        suspects |= {n for n, v in versions.items() if known.get(n, "?").split(" ")[0] != v}
+        suspects |= known.keys() - versions.keys()
 
-    others, has_written = _look_again(connection, last.pk, root, suspects, known, reread)
-    now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(sorted(others))}
+    ordered, others, has_written = sorted(suspects), [], False
+    batch = min(max(_LEAST_BATCH, len(ordered) // _BATCHES), _MOST_BATCH)
+    for start in with_progress(range(0, len(ordered), batch), "Reading runs"):
+        names = ordered[start : start + batch]
+        states = store.states([root / name for name in names], versions, reread)
+        gone = [name for name, state in zip(names, states, strict=True) if state is None]
+        others += [name for name in gone if (root / name).is_dir()]
+        changed = [s for s in states if s and (reread or s.fingerprint != known.get(s.paths.id))]
+        if changed or known.keys() & gone:
+            _write(connection, last.pk, changed, known.keys() & gone, known, reread)
+            has_written = True
+
+    now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(others)}
     if has_written or any(getattr(last, name) != value for name, value in now.items()):
         with transaction(connection, write=True):
             connection.execute(update(folders).filter_by(pk=last.pk).values(now))
     return int(last.pk)
-
-
-def _refresh_remote(connection: Connection, store: Store, archived: bool, reread: bool) -> int:
-    """By the versions in S3, so that a shared index spares each machine the fetching."""
-    root, folder = store.folder(archived), int(_folder(connection, store, archived).pk)
-    with transaction(connection):
-        known = _fingerprints(connection, folder)
-        unsettled = _fingerprints(connection, folder, runs.c.is_settled.is_(False))
-    versions = list_runs(store, archived)
-    if None in versions.values():
-        send_what_is_owed(store)
-    suspects = {*unsettled, *_differing(known, versions), *(versions if reread else ())}
-
-    def look(run_dir: Path) -> State | None:
-        if run_dir.name not in versions:
-            return None
-        fetch(run_dir, version=UNSTAMPED if reread else versions[run_dir.name])
-        return look_at(run_dir)
-
-    _look_again(connection, folder, root, suspects, known, reread, partial(in_parallel, look))
-    return folder
-
-
-def _differing(known: dict[str, str], versions: Mapping[str, str | None]) -> set[str]:
-    """The runs that have come or gone, or are not at the version that was indexed."""
-    changed = {n for n, version in versions.items() if known.get(n, "?").split(" ")[0] != version}
-    return changed | known.keys() - versions.keys()
 
 
 def _folder(connection: Connection, store: Store, archived: bool) -> Row[Any]:
@@ -155,33 +120,6 @@ def _folder(connection: Connection, store: Store, archived: bool) -> Row[Any]:
                 return found
         with transaction(connection, write=True):
             ensure_folder(connection, name)
-
-
-def _look_again(
-    connection: Connection,
-    folder: int,
-    root: Path,
-    suspects: set[str],
-    known: dict[str, str],
-    reread: bool,
-    look: Callable[[list[Path]], Iterable[State | None]] = lambda dirs: map(look_at, dirs),
-) -> tuple[set[str], bool]:
-    """Update these runs' rows. Returns the folders that are no runs, and whether it wrote."""
-    others: set[str] = set()
-    ordered, has_written = sorted(suspects), False
-    batch = min(max(_LEAST_BATCH, len(ordered) // _BATCHES), _MOST_BATCH)
-    for start in with_progress(range(0, len(ordered), batch), "Reading runs"):
-        names = ordered[start : start + batch]
-        states = dict(zip(names, look([root / name for name in names]), strict=True))
-        gone = {name for name, state in states.items() if state is None}
-        others |= {name for name in gone if (root / name).is_dir()}
-        changed = [
-            s for s in states.values() if s and (reread or s.fingerprint != known.get(s.paths.id))
-        ]
-        if changed or gone & known.keys():
-            _write(connection, folder, changed, gone & known.keys(), known, reread)
-            has_written = True
-    return others, has_written
 
 
 def _write(
@@ -227,15 +165,3 @@ def _fingerprints(
 
 def _count(connection: Connection, folder: int) -> int:
     return connection.execute(select(func.count()).where(runs.c.folder == folder)).scalar_one()
-
-
-def _stamp(folder: Path) -> str | None:
-    """What changes when a run comes or goes. None while a further change could still hide."""
-    try:
-        stat = folder.stat()
-    except OSError:
-        return None
-    tick = 0.05 if stat.st_mtime_ns % 10**9 else 2  # of the file system's clock, with a margin
-    if time.time() - max(stat.st_mtime, stat.st_ctime) < tick:
-        return None
-    return f"{stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns}"

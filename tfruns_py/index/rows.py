@@ -2,17 +2,25 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select
 
-from tfruns_py.index.cells import cells_of
 from tfruns_py.index.database import is_sqlite
 from tfruns_py.index.schema import cells, fields, folders, runs
-from tfruns_py.rundir.curves.rewinding import Scans, dump_scans, load_scans
-from tfruns_py.rundir.summary import State, Summary
+from tfruns_py.rundir import (
+    TIME,
+    TIME_COLUMNS,
+    Cell,
+    Scans,
+    State,
+    Summary,
+    cell,
+    dump_scans,
+    load_scans,
+)
 
 _WORTH_ANALYZING = 100
 _FOLDER = select(folders).where(folders.c.name == bindparam("name"))
@@ -59,8 +67,8 @@ def put_runs(
     found = defaultdict(list)
     for state, summary in read:
         run = run_keys[state.paths.id]
-        for key, cell in cells_of(summary):
-            found[key].append((*cell, run))
+        for key, value in _cells_of(summary):
+            found[key].append((*value, run))
     keys = field_keys(connection, folder)
     if new := found.keys() - keys.keys():
         connection.execute(
@@ -121,3 +129,15 @@ def _row(folder: int, state: State, summary: Summary, scans: Scans | None) -> di
         "row": _compact(list(summary.row.values())),
         "details": _compact({key: v for key, v in vars(summary).items() if key != "row"}),
     }
+
+
+def _cells_of(summary: Summary) -> Iterator[tuple[tuple[str, str], Cell]]:
+    """Each of a run's cells, after the name and part of its field."""
+    for name, value in summary.row.items():
+        yield (name, "value"), Cell(TIME, value) if name in TIME_COLUMNS else cell(value)
+        if isinstance(value, list):
+            for item in {cell(item) for item in value}:
+                yield (name, "item"), item
+    for name, extremes in summary.extremes.items():
+        for part, value in extremes.items():
+            yield (name, part), cell(value)

@@ -66,7 +66,7 @@ fields = Table(
     UniqueConstraint("folder", "name", "part", name="fields_by_name"),
 )
 
-#: Every value once more, in sorted order, for filtering and ordering. See `cells.py`.
+#: Every value once more, in sorted order, for filtering and ordering. See `rundir/cells.py`.
 #: PostgreSQL cannot index a long text, so there an index without `text` stands in for the key.
 cells = Table(
     "cells",

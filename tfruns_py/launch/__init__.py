@@ -1,1 +1,10 @@
-"""What happens around the training process."""
+"""Starts a script and watches it. It offers `train`, `start_run`, `rerun` and what they share.
+
+Each of them makes a `Job`, and `lifecycle` takes that through a run's life, with `process` for the
+script's process and `ending` for its status. `sweep` runs many jobs, and `slurm` sends them away.
+"""
+
+from tfruns_py.launch.job import Job, build_environment, given_flags, make_job
+from tfruns_py.launch.lifecycle import run_job
+from tfruns_py.launch.rerun import run_again
+from tfruns_py.launch.train import train_on_slurm

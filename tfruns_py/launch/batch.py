@@ -1,21 +1,24 @@
-"""What runs that are launched together have in common: a folder, wherever each of them runs."""
+"""What runs that are launched together share, wherever each of them runs.
+
+That is a folder with their saved source, and with the notes by which they are told to stop.
+"""
 
 import contextlib
 import os
 import shutil
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.isolation.snapshot import save_snapshot
-from tfruns_py.launch.job import Job, SavedSource
-from tfruns_py.launch.running import run_job
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.writing import replacing
-from tfruns_py.query.run import Run
-from tfruns_py.store.folder import StrPath, create_store, new_id
+from tfruns_py.isolation import SavedSource, save_snapshot
+from tfruns_py.launch.job import Job
+from tfruns_py.launch.lifecycle import run_job
+from tfruns_py.layout import RunPaths, StrPath, replacing
+from tfruns_py.query import Run
+from tfruns_py.rundir import read_journal
+from tfruns_py.store import new_id
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Batch:
             return (self.root / "mistake").read_text()
         return None
 
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.mistake or self.signals())
+
     def signals(self) -> list[int]:
         with contextlib.suppress(OSError):
             return list((self.root / "signals").read_bytes())
@@ -39,8 +46,8 @@ class Batch:
             file.write(bytes([number]))
 
     def run(self, job: Job, echo: bool = False) -> Run | None:
-        """None if the batch has been stopped."""
-        if self.mistake or self.signals():
+        """Run a job, or return None if the batch has been stopped."""
+        if self.is_stopped:
             return None
         run, _ = run_job(job, echo, signals_asked=self.signals)
         if job.sweep and (mistake := _mistake_in(run)):
@@ -54,13 +61,13 @@ class Batch:
 
 def start_batch(
     job: Job, isolate: bool, share: Iterable[StrPath] | StrPath = ()
-) -> tuple[Batch, SavedSource]:
-    """Save the source of the job's project as it is now."""
+) -> tuple[Batch, Job]:
+    """Save the project's source as it is now. Returns the batch, and the job to run from it."""
     names = [share] if isinstance(share, str | os.PathLike) else share
     shared = [Path(os.path.abspath(os.path.expanduser(name))) for name in names]
     batch = Batch(job.store.work / new_id(time.time()))
     try:
-        create_store(job.store)
+        job.store.create()
         batch.root.mkdir(parents=True)
         for folder in (folder for folder in shared if not folder.exists()):
             folder.mkdir(parents=True)
@@ -77,13 +84,12 @@ def start_batch(
             f"Runs are isolated by links, and none can be made here ({error.strerror}). Pass"
             " isolate=False."
         ) from None
-    return batch, SavedSource(RunPaths(batch.root), isolate, shared)
+    return batch, replace(job, source=SavedSource(str(batch.root), isolate, list(map(str, shared))))
 
 
 def _mistake_in(run: Run) -> str | None:
-    message = run["error_message"] or ""
-    if message.startswith("FlagError: Unknown flag"):
-        return message.removeprefix("FlagError: ")
+    if run.status == "failed":
+        return [{}, *read_journal(RunPaths(run.run_dir)).errors][-1].get("mistake")
     if run.status == "completed" and (names := run.provenance.unused_flags):
         return f"{run['script']} never read the flags {listed(names)}."
     return None

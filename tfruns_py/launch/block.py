@@ -8,19 +8,17 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TextIO, cast
 
-from tfruns_py.display import in_notebook
+from tfruns_py.display import in_notebook, notice
 from tfruns_py.launch.ending import Ending, ending_of_exception
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, make_request
 from tfruns_py.launch.lifecycle import OpenRun
-from tfruns_py.launch.process.transcript import Transcript
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.notices import notice
-from tfruns_py.query.run import Run
-from tfruns_py.record.capture.files import save_loaded_modules
-from tfruns_py.record.capture.start import start_capture
-from tfruns_py.record.recorder import current, recording
-from tfruns_py.rundir.record import Tags, as_tags
-from tfruns_py.store.folder import StrPath, find_store
+from tfruns_py.launch.process.output import Transcript
+from tfruns_py.layout import RunPaths, StrPath
+from tfruns_py.query import Run
+from tfruns_py.record import current, recording
+from tfruns_py.record.capture import save_loaded_modules, start_capture
+from tfruns_py.rundir import Tags, as_tags
+from tfruns_py.store import find_store
 
 
 def start_run(
@@ -40,11 +38,11 @@ def start_run(
     """
     is_script = not in_notebook() and os.path.isfile(sys.argv[0])
     job = Job(
-        find_store(runs_dir),
+        str(find_store(runs_dir).root),
         make_request(flags, None, capture)._replace(is_block=True),
         command=[sys.executable, *sys.argv] if is_script else [],
         script=sys.argv[0] if is_script else None,
-        name=name,
+        name=None if name is None else str(name),
         tags=as_tags(tags),
     )
     block = _tracking(job, on_entry=lambda: forgotten.detach())

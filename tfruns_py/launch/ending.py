@@ -1,14 +1,16 @@
-"""From how a script or a `start_run` block ended, to the run's status and error."""
+"""Decides a run's status and error from how its script or its `start_run` block ended.
+
+If the launcher itself dies, nothing gets here, and `rundir/liveness.py` finds the run `killed`.
+"""
 
 import os
 import signal
 from dataclasses import dataclass
 
 from tfruns_py.launch.process.script import Exit
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.record.recorder import describe
-from tfruns_py.rundir.journal import read_journal
-from tfruns_py.rundir.slurm_jobs import last_words
+from tfruns_py.layout import RunPaths
+from tfruns_py.record import describe_error
+from tfruns_py.rundir import is_being_requeued, last_words, read_journal
 
 STOP_SIGNALS = [
     number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
@@ -36,13 +38,13 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
     message, traceback = error.get("message"), error.get("traceback")
     # A shell reports its child's signal as 128 more than the number.
     cause = next((s for s in signal.Signals if code in (-s, 128 + s)), None)
-    if code == _WINDOWS_CTRL_C or message == "KeyboardInterrupt":
+    if code == _WINDOWS_CTRL_C or error.get("is_interrupt"):
         cause = signal.SIGINT
     if cause in STOP_SIGNALS or (asked and not cause and (not message or asked != [signal.SIGINT])):
         name = (cause or asked[-1]).name.replace("SIGINT", "Ctrl-C")
-        why = last_words(paths)
-        if "REQUEUE" in why:
+        if paths.job_log.exists() and is_being_requeued():
             return Ending("queued")
+        why = last_words(paths)
         return Ending(
             "interrupted", f"Stopped by {name}{f': {why}' if why else '.'}", traceback, code
         )
@@ -58,14 +60,14 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
 def ending_of_exception(error: BaseException) -> Ending:
     if isinstance(error, SystemExit) and error.code in (0, None):
         return Ending("completed")
-    described = describe(error)
+    described = describe_error(error)
     if isinstance(error, KeyboardInterrupt):
         return Ending("interrupted", "Stopped by Ctrl-C.", described["traceback"])
     return Ending("failed", described["message"], described["traceback"])
 
 
 def _last_line(paths: RunPaths) -> str:
-    """`sys.exit("why")` and argparse give their reason in the last line."""
+    """The output's last line, which is where `sys.exit("why")` and argparse give a reason."""
     try:
         with paths.output.open("rb") as output:
             output.seek(max(0, output.seek(0, os.SEEK_END) - 2000))

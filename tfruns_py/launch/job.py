@@ -11,21 +11,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfruns_py import record
 from tfruns_py.errors import FlagError, TfrunsError, suggestion
-from tfruns_py.isolation.workspace import Workspace
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.request import CAPTURE_KINDS, Request
-from tfruns_py.layout.secrets import mask_command
-from tfruns_py.layout.values import plain
-from tfruns_py.record.flags.files import (
+from tfruns_py.isolation import SavedSource
+from tfruns_py.layout import (
+    CAPTURE_KINDS,
     CONFIG_VARIABLE,
-    profiles_of,
-    read_flags_file,
-    read_project_file,
+    Request,
+    StrPath,
+    load_unmasked,
+    mask,
+    mask_command,
+    plain,
+    save_masked,
 )
-from tfruns_py.rundir.record import Record, Tags, as_tags
-from tfruns_py.store.folder import Store, StrPath, find_store
+from tfruns_py.record.flags import profiles_of, read_flags_file, read_project_file
+from tfruns_py.rundir import Record, Tags, as_tags
+from tfruns_py.store import Store, find_store, store_at
 
 FlagsGiven = Mapping[str, Any] | StrPath | None
 #: All kinds or none, the kinds to keep on, or a mapping such as `{"files": False}`.
@@ -33,23 +34,15 @@ Capture = bool | str | Iterable[str] | Mapping[str, bool]
 
 Script = StrPath | Sequence[StrPath]
 
-_BOOT = Path(record.__file__).with_name("boot")
+_BOOT = Path(__file__).parents[1] / "record" / "boot"
 _RUNNERS = {".sh": "bash", ".ipynb": "jupyter execute", ".r": "Rscript"}
 
 
 @dataclass(frozen=True)
-class SavedSource:
-    """Saved source to run from, in place of the project's own."""
-
-    saved: RunPaths
-    isolate: bool
-    #: The absolute paths that stay in common.
-    share: Sequence[Path] = ()
-
-
-@dataclass(frozen=True)
 class Job:
-    store: Store
+    """Every field is JSON, so that a thread, an executor and a Slurm node can all take it."""
+
+    store_root: str
     request: Request
     command: list[str]
     script: str | None
@@ -61,7 +54,11 @@ class Job:
     source: SavedSource | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
     #: Its directory, where that was made in advance.
-    run_dir: Path | None = None
+    run_dir: str | None = None
+
+    @property
+    def store(self) -> Store:
+        return store_at(Path(self.store_root))
 
     @property
     def project(self) -> str:
@@ -69,7 +66,7 @@ class Job:
 
     @property
     def script_file(self) -> Path | None:
-        """None for a command that names just a program."""
+        """The script's absolute path, or None for a command that names just a program."""
         if self.script and self.script.endswith(".sh"):
             return Path(os.path.abspath(Path(self.project, os.path.expanduser(self.script))))
         return Path(self.request.script) if self.request.script else None
@@ -78,7 +75,7 @@ class Job:
         return Record(
             status,
             start=time.time(),
-            name=None if self.name is None else str(self.name),
+            name=self.name,
             tags=list(self.tags),
             sweep=self.sweep,
             parent=self.parent,
@@ -86,21 +83,10 @@ class Job:
             command=mask_command(self.command),
         )
 
-    def request_in(self, space: Workspace | None) -> Request:
-        if space is None:
-            return self.request
-        script = self.request.script and str(space.twin(self.request.script))
-        request = self.request._replace(script=script, workspace=space)
-        if not space.isolates:
-            return request
-        # The hooks that see files being written are the ones that make links give way.
-        return request._replace(project=space.project, capture=sorted({*request.capture, "files"}))
-
 
 def make_job(
     script: Script,
     flags: FlagsGiven,
-    *,
     args: Sequence[object],
     config: str | None,
     name: str | None,
@@ -110,11 +96,24 @@ def make_job(
     capture: Capture,
     runs_dir: StrPath | None,
 ) -> Job:
-    """From `train`'s arguments."""
+    """Check `train`'s arguments, and make a job of them."""
     command = build_command(script, args, python)
     request = make_request(flags, config, capture, python_file(script, args))
-    labels = name, as_tags(tags), plain(properties or {})
-    return Job(find_store(runs_dir), request, command, script_name(script, args), *labels)
+    labels = None if name is None else str(name), as_tags(tags), plain(properties or {})
+    return Job(str(find_store(runs_dir).root), request, command, script_name(script, args), *labels)
+
+
+def save_jobs(file: Path, jobs: Sequence[Job]) -> dict[str, str]:
+    """Write jobs as JSON, and return the environment variable that has their secrets."""
+    trees = [{**vars(job), "request": job.request._asdict()} for job in jobs]
+    masked = [{**mask(tree), "command": mask_command(tree["command"])} for tree in trees]
+    return save_masked(file, trees, masked)
+
+
+def load_job(file: Path, index: int) -> Job:
+    tree = load_unmasked(file)[index]
+    source = tree["source"] and SavedSource(*tree["source"])
+    return Job(**{**tree, "request": Request(**tree["request"]), "source": source})
 
 
 def make_request(

@@ -1,4 +1,8 @@
-"""A run's life as its launcher sees it: created, kept alive, ended and indexed."""
+"""A run's life, from top to bottom: it is created, its script runs, it ends, and it is indexed.
+
+`run_job` does all of that for a script. A `start_run` block has no process to start, so it uses
+`OpenRun` by itself.
+"""
 
 import contextlib
 import os
@@ -6,33 +10,51 @@ import platform
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from tfruns_py.errors import StoreError
-from tfruns_py.isolation.launcher_side import open_workspace
-from tfruns_py.launch.ending import Ending
-from tfruns_py.launch.job import Job
+from tfruns_py.display import notice, warn
+from tfruns_py.errors import StoreError, listed
+from tfruns_py.isolation import open_workspace, request_in
+from tfruns_py.launch.ending import Ending, ending_of_exception, ending_of_process
+from tfruns_py.launch.job import Job, build_environment
 from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
-from tfruns_py.launch.requeue import earlier_attempt, forget_attempt, remember_attempt
+from tfruns_py.launch.process.script import Command, Exit, run_process
 from tfruns_py.launch.written_files import gather_files, size_limit
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.request import send
-from tfruns_py.layout.values import untaken
-from tfruns_py.layout.writing import write_failed
-from tfruns_py.notices import notice
-from tfruns_py.query.run import Run
-from tfruns_py.record.recorder import Recorder
-from tfruns_py.rundir.journal import read_journal
-from tfruns_py.rundir.liveness import HEARTBEAT_SECONDS, beat, identify, pid_scope
-from tfruns_py.rundir.record import load_record, save_record
-from tfruns_py.rundir.slurm_jobs import current_job
-from tfruns_py.rundir.summary import State, logged_sizes, look_at, summarize
-from tfruns_py.store.folder import Store, create_run_dir, create_store
-from tfruns_py.store.s3.live import Uploader
+from tfruns_py.layout import (
+    RUN_DIR_PLACEHOLDER,
+    RunPaths,
+    StrPath,
+    mask,
+    mask_command,
+    send_request,
+    untaken,
+    write_failed,
+)
+from tfruns_py.query import Run
+from tfruns_py.record import Recorder
+from tfruns_py.record.capture import is_own, save_source
+from tfruns_py.rundir import (
+    HEARTBEAT_SECONDS,
+    Attempt,
+    State,
+    current_job,
+    load_record,
+    logged_sizes,
+    look_at,
+    pid_scope,
+    process_identity,
+    read_journal,
+    save_heartbeat,
+    save_record,
+    summarize,
+)
+from tfruns_py.store import LiveSync, Store, store_of
 
 _INDEX_PATIENCE_SECONDS = 2
 _WATCH_SECONDS = 0.5
@@ -40,44 +62,156 @@ _MOST_NOTICES = 5
 _RESERVE_BYTES = 2**16
 
 
+def run_job(
+    job: Job,
+    echo: bool,
+    *,
+    before_start: Callable[[Path], None] | None = None,
+    signals_asked: Callable[[], list[int]] | None = None,
+) -> tuple[Run, Exit]:
+    """Run a job to its end in a child process. What to do about a failure is left to the caller."""
+    opened = OpenRun(job)
+    paths, speaks = opened.paths, echo and not job.sweep  # a sweep speaks for its own runs
+    try:
+        if speaks:
+            notice(f"Run {paths.id} started in {_shown(store_of(paths.root))}")
+        command = opened.prepare_script()
+        if before_start:
+            before_start(paths.root)
+        has_stdin = echo or not job.sweep
+        exit = run_process(command, paths, echo, has_stdin, opened.add_process, signals_asked)
+    except BaseException as error:
+        opened.end(ending_of_exception(error))
+        raise
+    run = opened.end(ending_of_process(exit, paths))
+    if speaks:
+        notice(f"Run {run.id} {run.status} after {run['duration'] or 0:.1f} s")
+    if run.status == "completed" and not job.sweep and (names := run.provenance.unused_flags):
+        warn(f"{job.script} never read the flags {listed(names)}, so they had no effect.")
+    return run, exit
+
+
 class OpenRun:
     """A run that this process has started and must end."""
 
+    # 1. It is created.
+
     def __init__(self, job: Job) -> None:
-        self._job = job
-        self._size_limit = size_limit()
-        self._peak_memory = 0
-        self._changing = threading.Lock()
+        self._job, self._size_limit, self._peak_memory = job, size_limit(), 0
+        self._attempt = Attempt(job.store.work, mask_command(job.command), mask(job.request.flags))
+        self._changing, self._ended = threading.Lock(), threading.Event()
         self._record = replace(
             job.record("running"),
             git_commit=git_commit(job.project) if "environment" in job.request.capture else None,
             host=platform.node(),
             pid_scope=pid_scope(),
-            processes=[identify(os.getpid())],
+            processes=[process_identity(os.getpid())],
             **current_job(),
         )
         self._create_somewhere()
-        self._uploader = Uploader(
-            self.paths, self._request.project, self._record.start or 0, self._size_limit
-        )
-        self._ended = threading.Event()
+        start = self._record.start or 0
+        self._sync = LiveSync(self.paths, self._request.project, start, self._size_limit)
         self._surveyor = threading.Thread(target=self._survey, daemon=True)
         self._surveyor.start()
         threading.Thread(target=self._keep_watch, daemon=True).start()
 
+    def _create_somewhere(self) -> None:
+        """Create the run in the store, or else in the temporary folder, or else in memory."""
+        store, given = self._job.store, self._job.run_dir
+        try:
+            return self._create(store, given or self._attempt.earlier_run(store.root))
+        except OSError as error:
+            fault = f"Cannot write to {store.root} ({error.strerror})"
+        for folder in (None, "/dev/shm"):
+            with contextlib.suppress(OSError):
+                spare = Path(tempfile.mkdtemp(prefix="tfruns-", dir=folder)).resolve()
+                self._create(Store(spare), None)
+                return notice(f"{fault}. This run goes to {spare}.")
+        raise StoreError(f"{fault}, nor to a temporary folder. Name another with runs_dir.")
+
+    def _create(self, store: Store, known: StrPath | None) -> None:
+        job, start = self._job, self._record.start or 0
+        store.create()
+        store.change_log.open("ab").close()  # so that a refusal leaves no half-made run
+        # Room that is given back at the end, so that a run which fills the disk can still end.
+        self._reserve = tempfile.TemporaryFile(dir=store.root, buffering=0)  # noqa: SIM115
+        self._reserve.write(os.urandom(_RESERVE_BYTES))
+        self.paths = paths = RunPaths(Path(known)) if known else store.new_run_dir(start)
+        paths.meta.mkdir(exist_ok=True)
+        paths.logs().mkdir(exist_ok=True)
+        paths.store_note.unlink(missing_ok=True)  # a queued run is no longer stored whole
+        if paths.record.exists() and (earlier := load_record(paths)).host:
+            self._record = replace(self._record, start=earlier.start)
+        self._space, self._request = None, job.request
+        if job.source:
+            root, project = store.work / paths.id, Path(job.project)
+            self._space = open_workspace(root, job.source, project, job.script_file, paths)
+            self._request = request_in(self._space, job.request)
+        #: The environment variables that make a process part of this run.
+        self.variables = send_request(self._request, paths)
+        save_record(paths, self._record)
+        if name := sagemaker_job():
+            Recorder(paths).note("properties", {"sagemaker_job": name})
+        if not job.run_dir:
+            self._attempt.remember(paths)
+
+    # 2. Its script runs.
+
+    def prepare_script(self) -> Command:
+        """Record what is known of the script, and return what starts it as a part of this run."""
+        job, recorder = self._job, Recorder(self.paths)
+        script = job.script_file or Path(job.project, job.script or "")
+        words = [word.replace(RUN_DIR_PLACEHOLDER, str(self.paths.root)) for word in job.command]
+        variables = {**self.variables, **job.variables}
+        if self._space:
+            script = self._space.twin(script) if job.script_file else script
+            words, variables["PWD"] = _relocated(words, job, script), self._request.project
+        with recorder.guard("the script"):
+            if job.properties:
+                recorder.note("properties", job.properties)
+            # A Python script saves itself, but not if it cannot be compiled. Nor does any other.
+            if recorder.captures("source") and is_own(recorder, script):
+                save_source(recorder, script)
+        return Command(words, build_environment(variables), self._request.project)
+
     def add_process(self, pid: int) -> None:
-        """The run lives while any of its processes does."""
+        """Record the script's process, since the run lives while any of its processes does."""
         with contextlib.suppress(psutil.Error, OSError):
-            self._update(processes=[*self._record.processes, identify(pid)])
+            self._update(processes=[*self._record.processes, process_identity(pid)])
+        if self._is_indexed_here():
+            import_module("tfruns_py.index")  # now, while there is nothing else to do
 
     def snapshot(self) -> Run:
         return Run(self.paths.root, summarize(self._state()))
+
+    def _survey(self) -> None:
+        """Record git's state and the GPUs. It has a thread, since each can take seconds."""
+        if "environment" in self._request.capture:
+            is_dirty = self._record.git_commit and git_is_dirty(self._job.project)
+            gpus = gpu_names({**os.environ, **self._job.variables})
+            with contextlib.suppress(OSError):
+                self._update(git_dirty=is_dirty, gpus=gpus)
+
+    def _keep_watch(self) -> None:
+        """Save heartbeats, and sample the memory of a script that may be killed for using it."""
+        last_beat = time.monotonic()
+        while not self._ended.wait(_WATCH_SECONDS):
+            with contextlib.suppress(psutil.Error):
+                if "environment" in self._request.capture:
+                    script = psutil.Process(int(self._record.processes[-1][0]))
+                    self._peak_memory = max(self._peak_memory, script.memory_info().rss)
+            if time.monotonic() - last_beat >= HEARTBEAT_SECONDS:
+                last_beat = time.monotonic()
+                with contextlib.suppress(OSError):
+                    save_heartbeat(self.paths)
+
+    # 3. It ends, and is stored and indexed.
 
     def end(self, ending: Ending) -> Run:
         found = {"end": None if ending.status == "queued" else time.time(), **asdict(ending)}
         try:
             try:
-                self._uploader.stop()
+                self._sync.stop()
                 found |= self._collect()
             finally:  # even if Ctrl-C cuts the copying short
                 self._ended.set()
@@ -88,15 +222,14 @@ class OpenRun:
             write_failed(self.paths, f"the end of run {self.paths.id}", error)
             return self.snapshot()
         if ending.status in ("completed", "failed"):
-            forget_attempt(self._job)
+            self._attempt.forget()
         state = self._state()
         summary = summarize(state)
         for problem in summary.problems:
             self._notice(f"Run {self.paths.id}: {problem}")
-        self._uploader.finish()
-        # A cluster node writes only its run directory, and a store in S3 is indexed as it is read.
-        if "SLURM_JOB_ID" not in os.environ and not self._job.store.url:
-            from tfruns_py.index.refresh import index_run
+        self._sync.finish()
+        if self._is_indexed_here():
+            from tfruns_py.index import index_run
 
             try:
                 index_run(state, summary, _INDEX_PATIENCE_SECONDS)
@@ -119,76 +252,35 @@ class OpenRun:
             "peak_memory": max(self._peak_memory, journal.peak_memory) or None,
         }
 
+    def _is_indexed_here(self) -> bool:
+        """A cluster node writes only its run directory. A remote store is indexed as it is read."""
+        return "SLURM_JOB_ID" not in os.environ and not self._job.store.is_remote
+
     def _update(self, **changes: Any) -> None:
         with self._changing:
             self._record = replace(self._record, **changes)
             save_record(self.paths, self._record)
 
-    def _notice(self, message: str) -> None:
-        """A failed write has had its one warning, and the run's record has the rest."""
-        if not self.paths.write_failed.exists():
-            notice(message)
-
-    def _create_somewhere(self) -> None:
-        """In the store, or else in the temporary folder, or else in memory."""
-        try:
-            return self._create(self._job.store)
-        except OSError as error:
-            fault = f"Cannot write to {self._job.store.root} ({error.strerror})"
-        self._job = replace(self._job, run_dir=None)
-        for folder in (None, "/dev/shm"):
-            with contextlib.suppress(OSError):
-                spare = Path(tempfile.mkdtemp(prefix="tfruns-", dir=folder)).resolve()
-                self._create(Store(spare))
-                return notice(f"{fault}. This run goes to {spare}.")
-        raise StoreError(f"{fault}, nor to a temporary folder. Name another with runs_dir.")
-
-    def _create(self, store: Store) -> None:
-        job, known = self._job, self._job.run_dir or earlier_attempt(self._job)
-        create_store(store)
-        store.change_log.open("ab").close()  # so that a refusal leaves no half-made run
-        # Room that is given back at the end, so that a run which fills the disk can still end.
-        self._reserve = tempfile.TemporaryFile(dir=store.root, buffering=0)  # noqa: SIM115
-        self._reserve.write(os.urandom(_RESERVE_BYTES))
-        self.paths = RunPaths(known) if known else create_run_dir(store, self._record.start or 0)
-        self.paths.meta.mkdir(exist_ok=True)
-        self.paths.logs().mkdir(exist_ok=True)
-        self.paths.manifest.unlink(missing_ok=True)  # S3 is owed the rest of a queued run
-        if self.paths.record.exists() and (earlier := load_record(self.paths)).host:
-            self._record = replace(self._record, start=earlier.start)
-        #: Where the script finds its source, if not in the project.
-        self.workspace = open_workspace(job, job.source, self.paths) if job.source else None
-        self._request = job.request_in(self.workspace)
-        #: The environment variables that make a process part of this run.
-        self.variables = send(self._request, self.paths)
-        save_record(self.paths, self._record)
-        if name := sagemaker_job():
-            Recorder(self.paths).note("properties", {"sagemaker_job": name})
-        if not job.run_dir:
-            remember_attempt(job, self.paths)
-
     def _state(self) -> State:
-        """With the record as we know it, even if the script has deleted the directory."""
+        """The run's state with the record as we know it, even if the script has deleted it."""
         state = look_at(self.paths.root) or State(self.paths, self._record, [], [], False, "")
         return replace(state, record=self._record)
 
-    def _survey(self) -> None:
-        """In the background, since git and nvidia-smi can each take seconds."""
-        if "environment" in self._request.capture:
-            is_dirty = self._record.git_commit and git_is_dirty(self._job.project)
-            gpus = gpu_names({**os.environ, **self._job.variables})
-            with contextlib.suppress(OSError):
-                self._update(git_dirty=is_dirty, gpus=gpus)
+    def _notice(self, message: str) -> None:
+        """Print a notice, unless a write has failed, which has had its one warning."""
+        if not self.paths.write_failed.exists():
+            notice(message)
 
-    def _keep_watch(self) -> None:
-        """A process notes its own peak memory at exit, but one that runs out of it cannot."""
-        last_beat = time.monotonic()
-        while not self._ended.wait(_WATCH_SECONDS):
-            with contextlib.suppress(psutil.Error):
-                if "environment" in self._request.capture:
-                    script = psutil.Process(int(self._record.processes[-1][0]))
-                    self._peak_memory = max(self._peak_memory, script.memory_info().rss)
-            if time.monotonic() - last_beat >= HEARTBEAT_SECONDS:
-                last_beat = time.monotonic()
-                with contextlib.suppress(OSError):
-                    beat(self.paths)
+
+def _relocated(command: list[str], job: Job, script: Path) -> list[str]:
+    """The command with the saved script, and the real path of an interpreter in the project."""
+    name = job.script_file and os.path.expanduser(job.script or "")
+    program, *rest = (str(script) if word == name else word for word in command)
+    return [os.path.join(job.project, program) if os.sep in program else program, *rest]
+
+
+def _shown(store: Store) -> str:
+    with contextlib.suppress(ValueError):
+        if not store.is_remote and not (relative := os.path.relpath(store.root)).startswith(".."):
+            return relative + os.sep
+    return store.name() + ("" if store.is_remote else os.sep)

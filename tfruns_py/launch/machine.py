@@ -14,14 +14,14 @@ def git_commit(project: str) -> str | None:
 
 
 def git_is_dirty(project: str) -> bool | None:
-    """Untracked files do not count: to find them, git would have to walk the data folders."""
+    """Whether tracked files have changed. To find untracked ones, git would walk the data."""
     status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"]
     changes = _output("git", "-C", project, *status)
     return None if changes is None else bool(changes)
 
 
 def gpu_names(environment: Mapping[str, str] = os.environ) -> list[str]:
-    """Of the NVIDIA GPUs that a process with this environment can see."""
+    """The names of the NVIDIA GPUs that a process with this environment can see."""
     listing = _output("nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader") or ""
     gpus = [parts for line in listing.splitlines() if len(parts := line.split(", ", 2)) == 3]
     if "CUDA_VISIBLE_DEVICES" not in environment:

@@ -8,24 +8,27 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.display import in_notebook
+from tfruns_py.display import in_notebook, warn
 from tfruns_py.errors import FlagError, TfrunsError, listed
-from tfruns_py.isolation.workspace import Workspace
-from tfruns_py.launch.job import FlagsGiven, Job, SavedSource, given_flags
+from tfruns_py.isolation import SavedSource, real_paths
+from tfruns_py.launch.job import FlagsGiven, Job, given_flags
+from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.machine import search_path
 from tfruns_py.launch.process.script import Exit
-from tfruns_py.launch.running import run_job
 from tfruns_py.launch.train import finished
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.request import Request, saved_request
-from tfruns_py.layout.secrets import MASK, mask, unmask_command
-from tfruns_py.layout.values import find_name, flatten
-from tfruns_py.notices import warn
-from tfruns_py.query.lookup import run_info
-from tfruns_py.query.resolver import Runs
-from tfruns_py.query.run import Run
-from tfruns_py.record.capture.environment import packages_in
-from tfruns_py.store.folder import StrPath, store_of
+from tfruns_py.layout import (
+    MASK,
+    Request,
+    RunPaths,
+    StrPath,
+    find_name,
+    flatten,
+    mask,
+    saved_request,
+    unmask_command,
+)
+from tfruns_py.query import Run, Runs, run_info
+from tfruns_py.record.capture import packages_in
 
 
 def rerun(
@@ -78,9 +81,7 @@ def _job(first: Run, changes: dict[str, Any]) -> Job:
         return secret(name.lstrip("-").replace("-", "_"))
 
     request = Request(**mask(saved_request(paths)._asdict(), ask))
-    space = request.workspace and Workspace(*request.workspace)
-    project = space.original(Path(space.project)) if space else Path(request.project)
-    share = [space.original(Path(path)) for path in space.shared] if space else []
+    project, share = real_paths(request)
     script, command = first["script"], unmask_command(first.command, ask)
     if not project.is_dir():  # it has moved, or this is another machine
         moved = os.path.relpath(script, project) if os.path.isabs(script) else script
@@ -104,13 +105,12 @@ def _job(first: Run, changes: dict[str, Any]) -> Job:
         workspace=None,
         saved_flags=saved if all(changed) else None,  # an alias could stand for any of them
     )
-    source = SavedSource(paths, isolate=True, share=share)
-    store = store_of(first.run_dir)[0]
-    return Job(store, request, command, script, parent=first.id, source=source)
+    source = SavedSource(str(paths.root), isolate=True, share=share)
+    return Job(str(paths.store_root), request, command, script, parent=first.id, source=source)
 
 
 def _compare_packages(first: Run, program: str) -> None:
-    """Of the interpreter, or of the one that lies beside a program such as torchrun."""
+    """Warn if packages have changed, in the interpreter or the one beside the program."""
     folder = os.path.dirname(shutil.which(program) or "")
     is_python = Path(program).name.startswith("python")
     python = program if is_python else shutil.which("python", path=folder)

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfruns_py.errors import RunFailed
+from tfruns_py.launch.batch import start_batch
 from tfruns_py.launch.ending import STOP_SIGNALS
-from tfruns_py.launch.job import Capture, FlagsGiven, Script, make_job
+from tfruns_py.launch.job import Capture, FlagsGiven, Job, Script, make_job
+from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.process.script import Exit
-from tfruns_py.launch.running import run_job
-from tfruns_py.query.run import Run
-from tfruns_py.rundir.record import UNSUCCESSFUL, Tags
-from tfruns_py.store.folder import StrPath
+from tfruns_py.layout import StrPath
+from tfruns_py.query import Run
+from tfruns_py.rundir import UNSUCCESSFUL, Tags
 
 
 def train(
@@ -41,28 +42,25 @@ def train(
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
         run["eval_acc"]
     """
-    job = make_job(
-        script,
-        flags,
-        args=args,
-        config=config,
-        name=name,
-        tags=tags,
-        properties=properties,
-        python=python,
-        capture=capture,
-        runs_dir=runs_dir,
-    )
+    job = make_job(script, flags, args, config, name, tags, properties, python, capture, runs_dir)
     if slurm is None:
         return finished(*run_job(job, echo), check=check)
-
-    from tfruns_py.launch.slurm.submit import train_on_slurm
 
     return finished(train_on_slurm(job, slurm, echo), None, check=check)
 
 
+def train_on_slurm(job: Job, options: Mapping[str, Any], echo: bool) -> Run:
+    """Submit a job with the source as it is now, since it may wait for hours."""
+    from tfruns_py.launch.slurm import SlurmRunner
+    from tfruns_py.launch.sweep import ListedFlags, run_trials
+
+    batch, job = start_batch(job, isolate=False)
+    runner = SlurmRunner(batch, options, None, echo)
+    return run_trials(job, ListedFlags([job.request.flags]), runner, batch)[0]
+
+
 def finished(run: Run, exit: Exit | None, *, check: bool) -> Run:
-    """What a Python caller gets of a run."""
+    """Return a run to a Python caller, or raise what that caller should get instead."""
     if run.status in UNSUCCESSFUL:
         for number in set(exit.signals if exit else []) & set(STOP_SIGNALS):
             signal.raise_signal(number)  # it was meant for the caller too: Ctrl-C stops its loop

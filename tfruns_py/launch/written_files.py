@@ -10,14 +10,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfruns_py.errors import TfrunsError
-from tfruns_py.isolation.launcher_side import close_workspace
-from tfruns_py.isolation.workspace import Workspace
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.request import Request
-from tfruns_py.layout.writing import replacing
-from tfruns_py.record.capture.files import MOST_FILES_IN_A_FOLDER
-from tfruns_py.rundir.record import LIVE
-from tfruns_py.rundir.summary import look_at
+from tfruns_py.isolation import Workspace, close_workspace
+from tfruns_py.layout import MOST_FILES_IN_A_FOLDER, Request, RunPaths, replacing
+from tfruns_py.rundir import LIVE, look_at
 
 LIMIT_VARIABLE = "TFRUNS_KEEP_MB"
 _DEFAULT_MEGABYTES = 1000
@@ -34,7 +29,7 @@ def size_limit() -> int:
 def gather_files(
     paths: RunPaths, request: Request, written: Iterable[str], limit: int
 ) -> dict[str, str]:
-    """From the project, or the workspace. Returns those that were left, each with a reason."""
+    """Keep the files that the script wrote. Returns those that were left out, with reasons."""
     space = Workspace(*request.workspace) if request.workspace else None
     is_isolated = space and space.isolates
     left_out = {} if is_isolated else _copy_newest(paths, Path(request.project), written, limit)
@@ -72,7 +67,7 @@ def _copy_newest(
 
 
 def _changed_files(paths: RunPaths, path: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """A file that was opened for writing and left alone is data, and one that is gone a draft."""
+    """The files at or below `path` that are still there, and that changed during the run."""
     began = _began(paths)
     inside = itertools.islice(path.rglob("*"), MOST_FILES_IN_A_FOLDER) if path.is_dir() else [path]
     for file in inside:
@@ -87,7 +82,7 @@ def _began(paths: RunPaths) -> float:
 
 
 def _copy(paths: RunPaths, file: Path, copy: Path, claimed_as: Path) -> str | None:
-    """Returns why not, if it was not copied."""
+    """Copy a file into the run. Returns the reason if it was not copied."""
     try:
         # An older copy is from before a requeue, and gives way.
         if copy.exists() and copy.stat().st_mtime >= _began(paths):
@@ -114,7 +109,7 @@ def _rival(paths: RunPaths, path: Path, finished: float) -> str | None:
 
 
 def _release(paths: RunPaths, path: Path) -> None:
-    """The last run to end clears the claims away."""
+    """Remove the runs' claims on a file, if none of the other runs is still live."""
     claims = _claims(paths, path)
     others = (look_at(paths.root.with_name(run_id)) for run_id in claims.keys() - {paths.id})
     if not any(state and state.record.status in LIVE for state in others):

@@ -1,6 +1,54 @@
-"""What the script's side and the launcher's side agree on. Standard library only.
+"""What the script's process and the launcher agree on. Standard library only, Python 3.9.
 
-It has the names of a run's files (`paths`), what the launcher asks of the script (`request`), the
-form in which values are stored (`values`), which of them are `secrets`, and which files of a
-project are its `source`.
+It offers the names of a run's files (`paths`), what the launcher asks of the script (`request`),
+the form in which `values` are stored, which of them are `secrets`, and which files are `source`.
 """
+
+from tfruns_py.layout.paths import (
+    ARCHIVE,
+    CHANGE_LOG,
+    EVENTS,
+    JOURNAL,
+    LABELS,
+    META,
+    RANK_FOLDER,
+    RunPaths,
+    StrPath,
+    replacing,
+    write_failed,
+)
+from tfruns_py.layout.request import (
+    CAPTURE_KINDS,
+    CONFIG_VARIABLE,
+    RUN_DIR_VARIABLE,
+    Request,
+    load_unmasked,
+    receive_request,
+    save_masked,
+    saved_request,
+    send_request,
+)
+from tfruns_py.layout.secrets import MASK, mask, mask_command, unmask_command
+from tfruns_py.layout.source import (
+    BYTECODE,
+    CODE_ENDINGS,
+    CONFIG_ENDINGS,
+    INSTALLED,
+    MOST_CONFIGS_HELD,
+    MOST_CONFIGS_READ,
+    MOST_FILES_IN_A_FOLDER,
+    has_source_ending,
+    is_config,
+    is_tooling,
+    name_in_project,
+)
+from tfruns_py.layout.values import (
+    MAX_NESTING,
+    RUN_DIR_PLACEHOLDER,
+    Untyped,
+    find_name,
+    flatten,
+    number,
+    plain,
+    untaken,
+)

@@ -1,13 +1,20 @@
-"""The layout of a run directory. No other module spells these names."""
+"""The names of a run's files, which no other module spells, and how they are written safely."""
 
 from __future__ import annotations
 
 import os
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Union
 
+from tfruns_py.display import notice
+
+StrPath = Union[str, os.PathLike[str]]
+#: A store's folder for its cleaned runs, and its file that lists each change to a run's record.
+ARCHIVE, CHANGE_LOG = "archive", ".changes"
 META = "tfruns.d"
 #: TensorBoard takes any file with this in its name for an event file.
 EVENTS = "tfevents"
@@ -17,8 +24,39 @@ LABELS = re.compile(r"labels\.\d+\.\w+\.json")
 JOURNAL = re.compile(r"journal\.\d+\.jsonl")
 
 
-class RunPaths(NamedTuple):
+class _InMeta:
+    """An attribute of `RunPaths` that is the path of a name in the run's own folder."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, paths: RunPaths, owner: object) -> Path:
+        return paths.meta / self._name
+
+
+class _Root(NamedTuple):
     root: Path
+
+
+class RunPaths(_Root):
+    """The path of each file that we keep in a run directory."""
+
+    record = _InMeta("run.json")
+    request = _InMeta("request.json")
+    environment = _InMeta("environment.json")
+    source = _InMeta("source")
+    output = _InMeta("output.txt")
+    heartbeat = _InMeta("heartbeat")
+    #: Says that a write has failed. It is empty, so that even a full disk takes it.
+    write_failed = _InMeta("write_failed")
+    #: What Slurm and the launcher printed, as against the script.
+    job_log = _InMeta("job.txt")
+    #: Of a remote run: each curve's outline, so that a query need not fetch its event files.
+    results = _InMeta("results.json")
+    #: Of the local copy of a remote run: what its store has fetched or sent.
+    store_note = _InMeta("mirror")
+    #: Of a run that R's tfruns wrote.
+    r_properties, r_source = _InMeta("properties"), _InMeta("source.tar.gz")
 
     @property
     def id(self) -> str:
@@ -29,57 +67,8 @@ class RunPaths(NamedTuple):
         return self.root / META
 
     @property
-    def record(self) -> Path:
-        return self.meta / "run.json"
-
-    @property
-    def request(self) -> Path:
-        return self.meta / "request.json"
-
-    @property
-    def output(self) -> Path:
-        return self.meta / "output.txt"
-
-    @property
-    def heartbeat(self) -> Path:
-        return self.meta / "heartbeat"
-
-    @property
-    def write_failed(self) -> Path:
-        """Empty, so that even a full disk takes it."""
-        return self.meta / "write_failed"
-
-    @property
-    def job_log(self) -> Path:
-        """What Slurm and the launcher said, as against the script."""
-        return self.meta / "job.txt"
-
-    @property
-    def results(self) -> Path:
-        """In S3: each curve's last, least and greatest value, so that a query needs no events."""
-        return self.meta / "results.json"
-
-    @property
-    def manifest(self) -> Path:
-        """In a mirror of S3 alone."""
-        return self.meta / "mirror"
-
-    @property
-    def environment(self) -> Path:
-        return self.meta / "environment.json"
-
-    @property
-    def source(self) -> Path:
-        return self.meta / "source"
-
-    @property
-    def r_properties(self) -> Path:
-        """The folder that marks a run as written by R's tfruns."""
-        return self.meta / "properties"
-
-    @property
-    def r_source(self) -> Path:
-        return self.meta / "source.tar.gz"
+    def store_root(self) -> Path:
+        return self.root.parents[1] if self.root.parent.name == ARCHIVE else self.root.parent
 
     def labels(self, nanoseconds: int, tiebreak: str) -> Path:
         return self.meta / f"labels.{nanoseconds:020}.{tiebreak}.json"
@@ -108,3 +97,24 @@ class RunPaths(NamedTuple):
     def claims(self, file: str | Path) -> Path:
         """A folder of the store, in which each run that opens `file` to write touches its id."""
         return self.root.parent / ".writing" / f"{zlib.crc32(os.fsencode(file)):08x}"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
+    draft = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_failed(paths: RunPaths, what: str, error: OSError) -> None:
+    try:
+        paths.write_failed.touch(exist_ok=False)
+    except FileExistsError:
+        return
+    except OSError:
+        pass
+    notice(f"Could not record {what}, and may miss more: {error}")

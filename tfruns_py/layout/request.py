@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfruns_py.layout.paths import RunPaths
@@ -13,6 +14,7 @@ from tfruns_py.layout.values import Untyped
 
 RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
 SECRETS_VARIABLE = "TFRUNS_SECRETS"
+CONFIG_VARIABLE = "TFRUNS_CONFIG"
 CAPTURE_KINDS = ("logs", "flags", "keras", "files", "source", "environment")
 
 
@@ -33,29 +35,51 @@ class Request(NamedTuple):
     is_block: bool = False
 
 
-def send(request: Request, paths: RunPaths) -> dict[str, str]:
-    """Save `request` in the run, and return the environment variables that lead a process to it.
-
-    Secrets travel in the environment alone, in the order in which they were masked.
-    """
-    secrets = []
-
-    def withhold(_: str, secret: Any) -> str:
-        secrets.append(secret)
-        return MASK
-
-    paths.request.write_text(_encode(mask(request._asdict(), withhold)))
-    return {RUN_DIR_VARIABLE: str(paths.root), SECRETS_VARIABLE: _encode(secrets)}
+def send_request(request: Request, paths: RunPaths) -> dict[str, str]:
+    """Save `request` in the run, and return the environment variables that lead a process to it."""
+    tree = request._asdict()
+    return {RUN_DIR_VARIABLE: str(paths.root), **save_masked(paths.request, tree, mask(tree))}
 
 
-def receive(paths: RunPaths) -> Request:
-    secrets = iter(_decode(os.environ.get(SECRETS_VARIABLE, "[]")))
-    return Request(**mask(saved_request(paths)._asdict(), lambda *_: next(secrets, MASK)))
+def receive_request(paths: RunPaths) -> Request:
+    return Request(**load_unmasked(paths.request))
 
 
 def saved_request(paths: RunPaths) -> Request:
-    """With its secrets masked."""
+    """The request as it is on disk, with its secrets masked."""
     return Request(**_decode(paths.request.read_text()))
+
+
+def save_masked(file: Path, tree: Any, masked: Any) -> dict[str, str]:
+    """Write `masked` as JSON, and return an environment variable with what it hides of `tree`.
+
+    This is the one way in which a secret reaches another process, so that none is ever on disk.
+    """
+    secrets: dict[str, int] = {}  # each just once, since a sweep repeats them for every run
+    order = [
+        secrets.setdefault(_encode(real), len(secrets))
+        for _, _, real in _masks(*_decode(_encode([masked, tree])))
+    ]
+    file.write_text(_encode(masked))
+    return {SECRETS_VARIABLE: json.dumps([list(secrets), order])}
+
+
+def load_unmasked(file: Path) -> Any:
+    """Read what `save_masked` wrote, and put the secrets back from the environment."""
+    tree = _decode(file.read_text())
+    secrets, order = json.loads(os.environ.get(SECRETS_VARIABLE, "[[], []]"))
+    for (holder, key, _), index in zip(list(_masks(tree, tree)), order):
+        holder[key] = _decode(secrets[index])
+    return tree
+
+
+def _masks(masked: Any, tree: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """For each masked value: the list or dict that holds it, its key, and its value in `tree`."""
+    for key, value in masked.items() if isinstance(masked, dict) else enumerate(masked):
+        if isinstance(value, (dict, list)):
+            yield from _masks(value, tree[key])
+        elif MASK in str(value):
+            yield masked, key, tree[key]
 
 
 def _encode(tree: Any) -> str:

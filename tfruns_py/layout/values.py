@@ -80,7 +80,7 @@ def _opened(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    """The same in every run: a function or an open file is its name, and nothing has an address."""
+    """Text that is the same in every run: a function or a file is its name, with no address."""
     if isinstance(value, (str, os.PathLike)):
         text = os.fsdecode(value)
     elif hasattr(value, "read") and hasattr(value, "name"):

@@ -1,1 +1,3 @@
-"""Changing what a store holds: import, copy, tag, clean and purge."""
+"""Changes what a store holds. It offers `tag`, `copy`, `archive`, and the `importers`."""
+
+from tfruns_py.manage.importers.importing import import_table

@@ -3,13 +3,10 @@
 from pathlib import Path
 
 from tfruns_py.errors import StoreError, TfrunsError
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.query.resolver import Runs, resolve
-from tfruns_py.rundir.files import is_owed
-from tfruns_py.rundir.record import Tags, as_tags, change_labels
-from tfruns_py.store.folder import StrPath, store_of
-from tfruns_py.store.s3.download import fetch_all
-from tfruns_py.store.s3.upload import Upload
+from tfruns_py.layout import RunPaths, StrPath
+from tfruns_py.query import Runs, select
+from tfruns_py.rundir import Tags, as_tags, change_labels
+from tfruns_py.store import fetch, is_archived, store_of
 
 
 def tag_runs(
@@ -28,8 +25,8 @@ def tag_runs(
     added, removed = as_tags(add), as_tags(remove)
     if not added and not removed and note is None:
         raise TfrunsError("There is nothing to change. Give a tag to add or remove, or a note.")
-    found = resolve(runs, runs_dir)
-    fetch_all(found)
+    found = select(runs, runs_dir=runs_dir).run_dirs()
+    fetch(found)
     for run_dir in found:
         try:
             _change(run_dir, added, removed, None if note is None else str(note))
@@ -41,15 +38,10 @@ def tag_runs(
 
 
 def _change(run_dir: Path, add: list[str], remove: list[str], note: str | None) -> None:
-    store, archived = store_of(run_dir)
+    store = store_of(run_dir)
     try:
         file = change_labels(RunPaths(run_dir), add, remove, note)
     except FileNotFoundError:  # another process may have just cleaned or restored it
-        run_dir = store.folder(not archived) / run_dir.name
+        run_dir = store.folder(not is_archived(run_dir)) / run_dir.name
         file = change_labels(RunPaths(run_dir), add, remove, note)
-    if store.url and not is_owed(run_dir):
-        try:
-            Upload(run_dir).send({file.relative_to(run_dir).as_posix(): file})
-        except StoreError:
-            file.unlink()
-            raise
+    store.publish_file(run_dir, file)

@@ -1,1 +1,23 @@
-"""Expressions, their parser and SQL, the runs table and the resolver."""
+"""How runs are chosen, for the library, the command line and the board alike.
+
+It offers `select`, which makes a `Selection` of whatever names runs, and what a selection gives: a
+`Run`, a `Table` or a `history`. `language` parses filters and orders, and `sql` compiles them.
+"""
+
+from tfruns_py.query.finding import run_info, run_or_latest
+from tfruns_py.query.history import chosen_curves, curves_of, history_table
+from tfruns_py.query.language.expressions import Column, Order
+from tfruns_py.query.language.names import SHORTEST_ENDING, resolve_name
+from tfruns_py.query.language.parser import spell, spell_order
+from tfruns_py.query.language.query import OrderBy, Query, as_columns, make_query
+from tfruns_py.query.run import Run, read_run
+from tfruns_py.query.selection import Runs, Selection, load_runs, select
+from tfruns_py.query.table import (
+    Table,
+    columns_of,
+    from_frame,
+    in_table_order,
+    is_numeric,
+    table_of,
+    to_frame,
+)

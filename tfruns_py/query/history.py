@@ -6,20 +6,24 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfruns_py.display import warn
 from tfruns_py.errors import QueryError
-from tfruns_py.layout.paths import EVENTS
-from tfruns_py.notices import warn
+from tfruns_py.layout import EVENTS, StrPath
 from tfruns_py.query.language.names import resolve_name
 from tfruns_py.query.language.query import OrderBy, as_columns
-from tfruns_py.query.resolver import Runs, resolve
+from tfruns_py.query.selection import Runs, select
 from tfruns_py.query.table import Table, to_frame
-from tfruns_py.rundir.curves.rewinding import event_files, read_curves
-from tfruns_py.rundir.points import Curve
-from tfruns_py.rundir.r_format import is_r_run, read_r_run
-from tfruns_py.rundir.record import LIVE
-from tfruns_py.rundir.summary import look_at, result_columns
-from tfruns_py.store.folder import StrPath
-from tfruns_py.store.s3.download import fetch
+from tfruns_py.rundir import (
+    LIVE,
+    Curve,
+    event_files,
+    is_r_run,
+    look_at,
+    read_curves,
+    read_r_run,
+    result_columns,
+)
+from tfruns_py.store import fetch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +41,7 @@ def history(
     Example:
         history(ls_runs(latest_n=2), "val_loss").pivot(index="step", columns="id", values="value")
     """
-    return to_frame(history_table(resolve(runs, runs_dir, log_folders=True), names))
+    return to_frame(history_table(select(runs, runs_dir=runs_dir).folders(), names))
 
 
 def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[str, Curve]]:
@@ -73,7 +77,7 @@ def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
 
 
 def curves_of(folder: Path) -> dict[str, Curve]:
-    fetch(folder, lambda name: EVENTS in name)
+    fetch([folder], lambda name: EVENTS in name)
     if not folder.is_dir():
         raise QueryError(f"There is no run or folder {folder}.")
     state = look_at(folder)

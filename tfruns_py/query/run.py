@@ -6,14 +6,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.errors import ColumnError
-from tfruns_py.layout.paths import RunPaths
+from tfruns_py.errors import ColumnError, QueryError
+from tfruns_py.layout import RunPaths
 from tfruns_py.query.language.expressions import Column
 from tfruns_py.query.language.names import resolve_name
-from tfruns_py.rundir.provenance import Provenance, read_provenance
-from tfruns_py.rundir.r_format import is_r_run
-from tfruns_py.rundir.summary import FIXED_COLUMNS, TIME_COLUMNS, Summary
-from tfruns_py.store.s3.download import fetch
+from tfruns_py.rundir import (
+    FIXED_COLUMNS,
+    TIME_COLUMNS,
+    Provenance,
+    Summary,
+    is_r_run,
+    look_at,
+    summarize,
+)
+from tfruns_py.store import fetch, provenance_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -88,13 +94,13 @@ class Run:
     @property
     def output_file(self) -> Path:
         paths = RunPaths(self.run_dir)
-        fetch(self.run_dir, lambda name: name.endswith((paths.output.name, "properties/output")))
+        fetch([self.run_dir], lambda name: name.endswith((paths.output.name, "properties/output")))
         return paths.r_properties / "output" if is_r_run(paths) else paths.output
 
     @property
     def provenance(self) -> Provenance:
         """The saved source, the environment and the run's files, as they are on disk now."""
-        return read_provenance(RunPaths(self.run_dir))
+        return provenance_of(self.run_dir)
 
     def to_dict(self) -> dict[str, Any]:
         """This run's row of the runs table."""
@@ -139,3 +145,11 @@ def value_of(run: Run, part: str, spellings: Collection[str]) -> Any:
     else:
         values = {name: extremes[part] for name, extremes in run._summary.extremes.items()}
     return next((values[name] for name in spellings if name in values), None)
+
+
+def read_run(run_dir: Path) -> Run:
+    fetch([run_dir])
+    state = look_at(run_dir)
+    if state is None:
+        raise QueryError(f"{run_dir} is not a run directory.")
+    return Run(run_dir, summarize(state))

@@ -1,7 +1,7 @@
-"""Queries to SQL, with every value as a bound parameter.
+"""Compiles a query to SQL, with every value as a bound parameter.
 
-Each condition becomes the set of runs that have a cell which meets it. A negation is pushed down
-to the cell, so a run with no such cell matches neither a condition nor its opposite.
+Each condition becomes the set of runs that have a cell which meets it. A negation is pushed down to
+the cell, so a run with no such cell matches neither a condition nor its opposite.
 """
 
 import operator
@@ -27,17 +27,25 @@ from sqlalchemy import (
 )
 
 from tfruns_py.errors import ColumnError, QueryError, suggestion
-from tfruns_py.index.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, Cell, cell
-from tfruns_py.index.rows import field_keys
-from tfruns_py.index.schema import cells, runs
+from tfruns_py.index import cells, field_keys, runs
 from tfruns_py.query.language import expressions as ex
 from tfruns_py.query.language.names import resolve_name
 from tfruns_py.query.language.query import Query
-from tfruns_py.rundir.record import STATUSES
-from tfruns_py.rundir.summary import FIXED_COLUMNS, RESULT_PREFIXES, TIME_COLUMNS
+from tfruns_py.rundir import (
+    BOOLEAN,
+    FIXED_COLUMNS,
+    LIST,
+    MISSING,
+    NUMBER,
+    RESULT_PREFIXES,
+    STATUSES,
+    TEXT,
+    TIME_COLUMNS,
+    Cell,
+    cell,
+)
 
 Condition = ColumnElement[bool]
-
 _OPERATORS = {
     "==": operator.eq,
     "<": operator.lt,
@@ -184,7 +192,7 @@ class Compiler:
         return in_list | ((cells.c.kind == TEXT) & in_text)
 
     def literal(self, column: ex.Column, value: Any) -> Cell:
-        """A slip that could match no run is refused: under `not`, it would match them all."""
+        """A value as a cell. One that no run could have is refused: under `not` it matches all."""
         name = self.spellings(column)[0]
         if name == "status" and value not in STATUSES:
             raise QueryError(f"No status {value!r}. {suggestion(str(value), STATUSES)}")
@@ -203,7 +211,7 @@ class Compiler:
         return cell(value)
 
     def check_boolean(self, column: ex.Column) -> None:
-        """A column alone that is never true or false is a mistake, and would match nothing."""
+        """Refuse a column that stands alone as a filter, and is never true or false."""
         values = select(cells.c.kind).where(self.cell_of(column, cells), cells.c.kind != MISSING)
         has_boolean = self.connection.execute(
             values.where(cells.c.kind == BOOLEAN).limit(1)
@@ -217,7 +225,7 @@ class Compiler:
 
 @cache
 def _cells_as(name: str) -> FromClause:
-    """To make one takes longer than most queries do."""
+    """An alias of the cells table. It is cached, since making one is slower than most queries."""
     return cells.alias(name)
 
 
@@ -229,7 +237,7 @@ def _compared(table: FromClause, sign: str, other: Sequence[Any]) -> Condition:
 
 
 def _among(literals: Sequence[Cell]) -> Condition:
-    """As lists of numbers and of texts, since PostgreSQL cannot take a long list of tuples."""
+    """Test for any of these, with no list of tuples, of which PostgreSQL takes only a few."""
     numbers, texts = defaultdict(list), defaultdict(list)
     for kind, number, text in literals:
         if text:

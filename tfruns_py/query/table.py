@@ -1,10 +1,11 @@
 """The runs table as plain Python values, which the command line can use without pandas."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from tfruns_py.rundir.summary import FIXED_COLUMNS
+from tfruns_py.rundir import FIXED_COLUMNS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +24,16 @@ _DTYPES_WHEN_EMPTY = {
     "step": int,
     "tags": object,
 }
+
+
+@dataclass(frozen=True)
+class Answer:
+    #: The runs that match. With no rows, it has all the store's columns.
+    table: Table
+    #: `id`, and the columns that were asked for.
+    wanted: Table
+    #: Empty where the store has no runs.
+    all_columns: Collection[str] = ()
 
 
 def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:
@@ -51,7 +62,7 @@ def to_frame(table: Table) -> "pd.DataFrame":
 
 
 def from_frame(frame: "pd.DataFrame") -> Table:
-    """A named index counts as a column."""
+    """A DataFrame as a table. A named index counts as a column."""
     import pandas as pd
 
     def native(value: Any) -> Any:
@@ -81,7 +92,7 @@ def _array(values: list[Any], dtype: Any, text_dtype: Any) -> Any:
 
 
 def _dtype(name: str, values: list[Any]) -> Any:
-    """The narrowest one that changes no value."""
+    """The narrowest dtype that changes no value."""
     kinds = set(map(type, values))
     is_complete = type(None) not in kinds
     kinds -= {type(None)}
@@ -96,3 +107,8 @@ def _dtype(name: str, values: list[Any]) -> Any:
     if kinds <= {int, float} and largest <= 2**53:
         return float
     return str if kinds == {str} else _TIME if kinds == {datetime} else object
+
+
+def columns_of(rows: Sequence[Mapping[str, Any]]) -> Table:
+    """Any rows as a table, with its columns in the order in which they first appear."""
+    return {name: [row.get(name) for row in rows] for name in {n: 0 for row in rows for n in row}}

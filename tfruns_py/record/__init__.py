@@ -1,1 +1,10 @@
-"""What runs inside the training process. Standard library only, Python 3.9 and later."""
+"""What runs inside the training process. Standard library only, Python 3.9 and later.
+
+It offers the log calls (`log`) and the `Recorder` that writes to the current run. `flags` sets a
+script's flags, `capture` records a script that never mentions us, and `adapters` has a file of
+hooks for each library. `boot` is what loads all this into the script's process.
+"""
+
+from tfruns_py.record.event_writer import CRC_TABLE, masked_crc, varint
+from tfruns_py.record.log import is_run_active
+from tfruns_py.record.recorder import Recorder, current, describe_error, recording

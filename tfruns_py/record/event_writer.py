@@ -16,7 +16,7 @@ import time
 from functools import lru_cache
 from pathlib import Path
 
-from tfruns_py.layout.paths import EVENTS
+from tfruns_py.layout import EVENTS
 
 _FLOAT32_MAX = 3.4028234663852886e38
 # The float32 value, then the tensor's `double_val` and the event's `wall_time`, each after its key.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import TfrunsError
-from tfruns_py.layout.values import flatten, number, plain
+from tfruns_py.layout import flatten, number, plain
 from tfruns_py.record.recorder import Recorder, current
 
 

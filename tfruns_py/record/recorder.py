@@ -13,16 +13,23 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tfruns_py.isolation.workspace import Workspace
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.request import RUN_DIR_VARIABLE, Request, receive
-from tfruns_py.layout.secrets import mask
-from tfruns_py.layout.values import flatten, plain
-from tfruns_py.layout.writing import write_failed
-from tfruns_py.notices import notice
+from tfruns_py.display import notice
+from tfruns_py.layout import (
+    RUN_DIR_VARIABLE,
+    Request,
+    RunPaths,
+    flatten,
+    mask,
+    plain,
+    receive_request,
+    write_failed,
+)
 from tfruns_py.record.event_writer import EventWriter
+
+if TYPE_CHECKING:
+    from tfruns_py.isolation import Workspace
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 
@@ -44,21 +51,24 @@ class Recorder:
 
     @cached_property
     def request(self) -> Request:
-        return receive(self.paths)
+        return receive_request(self.paths)
 
     @cached_property
     def workspace(self) -> Workspace | None:
-        has_one = self.paths.request.exists() and self.request.workspace
-        return Workspace(*has_one) if has_one else None
+        if not (self.paths.request.exists() and self.request.workspace):
+            return None
+        from tfruns_py.isolation import Workspace
+
+        return Workspace(*self.request.workspace)
 
     def captures(self, kind: str) -> bool:
         return kind in self.request.capture
 
     def note(self, kind: str, values: Mapping[str, Any]) -> None:
+        """Append a line to the journal. `rundir/journal.py` reads each `kind` back."""
         line = json.dumps({kind: flatten(plain(values))})
-        if self.workspace:  # whose name differs in every run, and is soon gone
-            private, real = (json.dumps(p.rstrip(os.sep))[1:-1] for p in self.workspace[:2])
-            line = line.replace(private, real)
+        if self.workspace:
+            line = self.workspace.with_real_paths(line)
         with open(self.paths.journal(rank()), "ab", buffering=0) as journal:
             # The newline comes first, so that a line torn by a kill cannot spoil the next one.
             journal.write(f"\n{line}".encode())
@@ -67,7 +77,7 @@ class Recorder:
         self.note("flags", mask(plain(flags)))
 
     def as_first_run(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """For a rerun, the flags to put back: their defaults came from the clock, say."""
+        """In a rerun, the first run's value of each flag that has changed by itself since."""
         saved = self.request.saved_flags or {}
         return {
             name: saved[name]
@@ -163,8 +173,8 @@ def recording(paths: RunPaths) -> Iterator[Recorder]:
         recorder.close()
 
 
-def describe(error: BaseException) -> dict[str, str]:
-    """Its message, and its traceback from the user's first frame on."""
+def describe_error(error: BaseException) -> dict[str, Any]:
+    """An error as the journal holds it, with its traceback from the user's first frame on."""
     import traceback
 
     frames = error.__traceback__
@@ -174,15 +184,17 @@ def describe(error: BaseException) -> dict[str, str]:
     return {
         "message": f"{type(error).__name__}: {text}" if text else type(error).__name__,
         "traceback": "".join(traceback.format_exception(type(error), error, frames)),
+        "is_interrupt": isinstance(error, KeyboardInterrupt),
+        "mistake": text if getattr(error, "is_mistake", False) else None,
     }
 
 
 def record_uncaught() -> None:
-    """For `atexit`: Python leaves the exception in `sys`, whatever `excepthook` the script set."""
+    """At exit, record the exception that ended the script, whatever its `excepthook` was."""
     error, run = getattr(sys, "last_value", None), current()
     if error is not None and run:
         with run.guard("the error"):
-            run.note("error", describe(error))
+            run.note("error", describe_error(error))
     if isinstance(error, KeyboardInterrupt):
         # Python dies of SIGINT only if the last code that it ran from text was interrupted.
         # Our imports above have run some since, which would turn the exit code into 1.
@@ -191,6 +203,6 @@ def record_uncaught() -> None:
 
 
 def print_without_traceback(error: Exception) -> None:
-    """If `error` ends the program, it is a usage error, and the message says it all."""
+    """Arrange for `error` to be printed as one line if it ends the program."""
     hook = sys.excepthook
     sys.excepthook = lambda *info: notice(str(error)) if info[1] is error else hook(*info)

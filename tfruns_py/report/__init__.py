@@ -1,1 +1,4 @@
-"""Runs for people to read: pages, plots and terminal text."""
+"""How runs look to people. It offers `terminal` text, `html` pages, and matplotlib `plots`.
+
+Each of the three is imported by itself, since they need different libraries.
+"""

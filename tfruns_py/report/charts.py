@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfruns_py.rundir.points import Curve
-from tfruns_py.tables.text import brief
+from tfruns_py.rundir import Curve
+from tfruns_py.tables import brief
 
 WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
@@ -38,7 +38,7 @@ class Chart:
 
 
 def charts(curves_by_run: Sequence[Mapping[str, Curve]]) -> list[Chart]:
-    """One for each name, with a line for each run."""
+    """A chart for each curve's name, with a line for each run."""
     names = list({name: None for curves in curves_by_run for name in curves})[:MOST_CHARTS]
     most = _POINTS_ON_A_PAGE // max(1, len(names) * len(curves_by_run))
     found = (

@@ -5,14 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from tfruns_py.display import in_notebook
 from tfruns_py.errors import QueryError, require
-from tfruns_py.query.execute import load_runs
-from tfruns_py.query.history import chosen_curves
-from tfruns_py.query.language.query import OrderBy
-from tfruns_py.query.resolver import Runs, resolve
+from tfruns_py.layout import StrPath
+from tfruns_py.query import OrderBy, Runs, chosen_curves, select
 from tfruns_py.report.charts import thinned
-from tfruns_py.store.folder import StrPath
-from tfruns_py.tables.short_names import differences, short_ids
-from tfruns_py.tables.text import brief
+from tfruns_py.tables import brief, differences, short_ids
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,7 +27,7 @@ def plot_runs(runs: Runs, names: OrderBy = None, *, runs_dir: StrPath | None = N
     require("matplotlib", "plot", "plot_runs")
     from matplotlib import pyplot
 
-    found = load_runs(resolve(runs, runs_dir))
+    found = select(runs, runs_dir=runs_dir).runs()
     curves = chosen_curves([run.run_dir for run in found], names)
     panels = list({name: None for own in curves.values() for name in own})
     if not 0 < len(panels) <= MOST_PANELS:

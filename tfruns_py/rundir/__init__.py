@@ -1,1 +1,68 @@
-"""A run on disk: its record, whether it lives, its curves, and R's format."""
+"""One run on disk. It alone knows the file formats.
+
+It offers a run's `record` and `journal`, its status (`liveness`, with `slurm`), its `files`, its
+curves (`events` turns bytes into points, and `curves` points into named curves), runs from R, and
+the `summary` of all that as a row of the runs table, whose values compare as `cells`.
+"""
+
+from tfruns_py.rundir.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, TIME, Cell, cell
+from tfruns_py.rundir.curves.names import SPLITS, stable_folder
+from tfruns_py.rundir.curves.rewinding import (
+    Scans,
+    dump_scans,
+    load_scans,
+    read_curves,
+    read_event_file,
+)
+from tfruns_py.rundir.events.points import Curve
+from tfruns_py.rundir.files import (
+    Provenance,
+    catch_up,
+    event_files,
+    files_under,
+    folder_version,
+    is_for_dashboards,
+    is_run,
+    local_files,
+    only_grows,
+    read_provenance,
+    source_texts,
+)
+from tfruns_py.rundir.journal import read_journal
+from tfruns_py.rundir.liveness import HEARTBEAT_SECONDS, pid_scope, process_identity, save_heartbeat
+from tfruns_py.rundir.r_format import is_r_run, read_r_run
+from tfruns_py.rundir.record import (
+    LIVE,
+    STATUSES,
+    UNSUCCESSFUL,
+    Record,
+    Tags,
+    announce_change,
+    as_tags,
+    change_labels,
+    load_record,
+    save_record,
+)
+from tfruns_py.rundir.slurm import (
+    ACTIVE,
+    Attempt,
+    call_slurm,
+    current_job,
+    is_being_requeued,
+    job_owner,
+    job_states,
+    last_words,
+    slurm_configuration,
+)
+from tfruns_py.rundir.summary import (
+    FIXED_COLUMNS,
+    RESULT_PREFIXES,
+    TIME_COLUMNS,
+    State,
+    Summary,
+    logged_sizes,
+    look_at,
+    result_columns,
+    save_results,
+    summarize,
+)

@@ -1,49 +1,63 @@
-"""The files of a run, here or in S3."""
+"""A run's files: which there are, what each is for, and what they say of its provenance."""
 
 import contextlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from tfruns_py.layout.paths import EVENTS, META, RunPaths
-from tfruns_py.layout.writing import replacing
+from tfruns_py.layout import EVENTS, META, RunPaths, StrPath
+from tfruns_py.rundir.r_format import is_r_run
+from tfruns_py.rundir.record import Record, load_record
 
 _FOR_DASHBOARDS = re.compile(
     r"tfevents|tfdbg_events|hparams\.yaml$|projector_config|\.tsv$|sprite\.png$|plugins/profile/"
 )
+_LONGEST_SOURCE = 1_000_000
+_MOST_SOURCE_FILES = 2000
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """What a mirror knows of its run in S3."""
-
-    #: The run's version when its records were last fetched.
-    version: str = ""
-    #: Each object's size and version.
-    files: dict[str, Sequence[Any]] = field(default_factory=dict)
-    #: Whether the run was uploaded from this folder, which therefore has all of it.
-    is_original: bool = False
-
-
-def all_files(run_dir: Path) -> dict[str, int]:
-    """Each one's size, by its path in the run. No link is followed, so none leads out of it."""
-    paths = RunPaths(run_dir)
-    sizes = {name: size for name, (size, _) in (load_manifest(paths) or Manifest()).files.items()}
+def local_files(run_dir: Path) -> dict[str, int]:
+    """Each file's size, by its path in the run. No link is followed, so none leads out of it."""
+    sizes, note = {}, RunPaths(run_dir).store_note
     for folder, _, names in os.walk(run_dir):
         for file in (Path(folder, name) for name in names):
             with contextlib.suppress(OSError):
-                if not file.is_symlink() and file != paths.manifest:
-                    sizes.setdefault(file.relative_to(run_dir).as_posix(), file.stat().st_size)
+                if not file.is_symlink() and file != note:
+                    sizes[file.relative_to(run_dir).as_posix()] = file.stat().st_size
     return dict(sorted(sizes.items()))
 
 
+def event_files(root: Path) -> list[Path]:
+    return files_under(root, EVENTS)
+
+
+def files_under(root: Path, part_of_name: str = "") -> list[Path]:
+    """The files below `root`, less our own and hidden ones, which are unfinished copies."""
+    found = []
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name != META]
+        found += [Path(folder, name) for name in names if part_of_name in name and name[0] != "."]
+    return sorted(found)
+
+
+def is_run(folder: Path) -> bool:
+    return os.path.isdir(RunPaths(folder).meta)
+
+
+def folder_version(run_dir: StrPath) -> str:
+    """A text that changes when another folder takes this one's name."""
+    try:
+        return str(os.stat(run_dir).st_ctime_ns)
+    except OSError:
+        return ""
+
+
 def is_for_dashboards(name: str) -> bool:
-    """Checkpoints are not, which may be large."""
+    """Whether TensorBoard reads this file. Checkpoints, which may be large, do not count."""
     return bool(_FOR_DASHBOARDS.search(name))
 
 
@@ -59,17 +73,66 @@ def catch_up(copy: Path, original: Path) -> None:
         shutil.copyfileobj(source, target)
 
 
-def is_owed(run_dir: Path) -> bool:
-    """For a run in a mirror: whether S3 is yet to get some of it."""
-    return not RunPaths(run_dir).manifest.exists()
+@dataclass(frozen=True)
+class Provenance:
+    python: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    #: Whether tracked files differed from `git_commit`.
+    git_dirty: bool | None = None
+    gpus: list[str] = field(default_factory=list)
+    #: Of the largest process, in bytes.
+    peak_memory: int | None = None
+    #: The saved code and config files, by their paths in the project.
+    source: dict[str, Path] = field(default_factory=dict)
+    #: The other files in the run directory, less its logs. Of a remote run, those fetched.
+    files: dict[str, Path] = field(default_factory=dict)
+    file_sizes: dict[str, int] = field(default_factory=dict)
+    #: Each file that the run wrote and that was not kept, with the reason.
+    files_left_out: dict[str, str] = field(default_factory=dict)
+    #: The flags that were asked for, and that the script never took.
+    unused_flags: list[str] = field(default_factory=list)
 
 
-def load_manifest(paths: RunPaths) -> Manifest | None:
+def read_provenance(paths: RunPaths, sizes: Mapping[str, int]) -> Provenance:
+    """`sizes` has every file of the run, also those that its store has not fetched."""
+    record, environment = Record("unknown"), {}
+    with contextlib.suppress(OSError, ValueError):
+        record = load_record(paths)
     with contextlib.suppress(OSError, ValueError, TypeError):
-        return Manifest(**json.loads(paths.manifest.read_bytes()))
-    return None
+        environment = dict(json.loads(paths.environment.read_bytes()))
+    source = [file for name in sizes if (file := paths.root / name).is_relative_to(paths.source)]
+    own = {n: s for n, s in sizes.items() if META not in n.split("/") and EVENTS not in n}
+    return Provenance(
+        environment.get("python"),
+        environment.get("packages", {}),
+        record.git_dirty,
+        record.gpus,
+        record.peak_memory,
+        {paths.original_of(file): file for file in source},
+        {name: file for name in own if (file := paths.root / name).exists()},
+        own,
+        record.files_left_out,
+        record.unused_flags,
+    )
 
 
-def save_manifest(paths: RunPaths, manifest: Manifest) -> None:
-    with replacing(paths.manifest) as draft:
-        draft.write_text(json.dumps(asdict(manifest)))
+def source_texts(paths: RunPaths, saved: Provenance) -> dict[str, str]:
+    """The saved source by its path in the project."""
+    found = _in_archive(paths.r_source) if is_r_run(paths) else _in_folder(saved.source)
+    return {name: content.decode(errors="replace") for name, content in found}
+
+
+def _in_folder(files: Mapping[str, Path]) -> Iterator[tuple[str, bytes]]:
+    for name, path in list(files.items())[:_MOST_SOURCE_FILES]:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            yield name, file.read(_LONGEST_SOURCE)
+
+
+def _in_archive(path: Path) -> Iterator[tuple[str, bytes]]:
+    """The files in R's archive of source. Nothing is unpacked, and links are passed over."""
+    import tarfile
+
+    with contextlib.suppress(OSError, EOFError, tarfile.TarError), tarfile.open(path) as archive:
+        for _, member in zip(range(_MOST_SOURCE_FILES), archive, strict=False):
+            if member.isfile() and (file := archive.extractfile(member)):
+                yield member.name.removeprefix("source/"), file.read(_LONGEST_SOURCE)

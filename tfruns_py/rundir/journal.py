@@ -7,8 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfruns_py.layout.paths import JOURNAL, RunPaths
-from tfruns_py.layout.values import find_name
+from tfruns_py.layout import JOURNAL, RunPaths, find_name
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,8 @@ class Journal:
     taken: Collection[str] = ()
     written: Collection[str] = ()
     peak_memory: int = 0
-    #: Each uncaught exception's `message` and `traceback`.
-    errors: list[dict[str, str]] = field(default_factory=list)
+    #: Each uncaught exception, as `describe_error` gives it.
+    errors: list[dict[str, Any]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 

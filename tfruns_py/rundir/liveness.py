@@ -1,4 +1,7 @@
-"""The status of a run that has not recorded its end: `queued`, `running`, `killed` or `unknown`."""
+"""The status of a run that has not recorded its end: `queued`, `running`, `killed` or `unknown`.
+
+A run whose launcher died cannot record that, so its status is worked out here at every read.
+"""
 
 import os
 import platform
@@ -9,17 +12,17 @@ from pathlib import Path
 
 import psutil
 
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.writing import replacing
+from tfruns_py.layout import RunPaths, replacing
 from tfruns_py.rundir.record import Record, load_record
-from tfruns_py.rundir.slurm_jobs import ACTIVE, WAITING, job_state, last_words
+from tfruns_py.rundir.slurm import ACTIVE, WAITING, job_state, last_words
 
 HEARTBEAT_SECONDS = 30
 SILENCE_SECONDS = 300
 _NO_WORD = "Its process is gone, and left no word of why."
 
 
-def _true_record(paths: RunPaths) -> Record:
+def current_record(paths: RunPaths) -> Record:
+    """A run's record, with the status that it has now and not the one that it last saved."""
     record = load_record(paths)
     if record.status not in ("queued", "running"):
         return record
@@ -27,12 +30,12 @@ def _true_record(paths: RunPaths) -> Record:
     if status != "killed":
         return replace(record, status=status)
     if load_record(paths) != record:  # it ended properly while we looked
-        return _true_record(paths)
+        return current_record(paths)
     return replace(record, status=status, end=last_heard(paths, record), error_message=message)
 
 
 def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
-    """The status, and what to say if that is `killed`, which it is only where we can know it."""
+    """The status, and the error message to give if that is `killed`."""
     same_host = record.host == platform.node()
     is_in_sight = record.pid_scope == pid_scope() and bool(same_host or record.pid_scope)
     if record.status == "running" and is_in_sight:
@@ -53,8 +56,8 @@ def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
     return "killed" if is_dead else "unknown", _NO_WORD
 
 
-def beat(paths: RunPaths) -> None:
-    """The time goes in the file, since copying a run changes the time on it."""
+def save_heartbeat(paths: RunPaths) -> None:
+    """Save the time as the file's content, since copying a run changes the file's own time."""
     with replacing(paths.heartbeat) as draft:
         draft.write_text(repr(time.time()))
 
@@ -75,7 +78,7 @@ def pid_scope() -> str:
         return ""
 
 
-def identify(pid: int) -> list[float]:
+def process_identity(pid: int) -> list[float]:
     """A process's id and its time of birth, which tells it from a later one with that id."""
     return [pid, _birth(psutil.Process(pid))]
 

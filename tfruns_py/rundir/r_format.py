@@ -6,10 +6,9 @@ import math
 import os
 from typing import Any
 
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.values import flatten
+from tfruns_py.layout import RunPaths, flatten
+from tfruns_py.rundir.events.points import Curve
 from tfruns_py.rundir.journal import Journal
-from tfruns_py.rundir.points import Curve
 from tfruns_py.rundir.record import Record
 
 # R keeps every property as text, and reads these back as numbers.
@@ -85,7 +84,7 @@ def _json(paths: RunPaths, name: str, problems: list[str]) -> dict[str, Any]:
 
 
 def _number(value: Any) -> float:
-    """R writes NaN, NA and the infinities as text."""
+    """A number from R, which writes NaN, NA and the infinities as text."""
     try:
         return float(value)
     except (ValueError, TypeError):

@@ -10,10 +10,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from tfruns_py.layout.paths import LABELS, RunPaths
-from tfruns_py.layout.values import plain
-from tfruns_py.layout.writing import replacing
-from tfruns_py.store.folder import announce_change
+from tfruns_py.layout import CHANGE_LOG, LABELS, RunPaths, plain, replacing
 
 FORMAT = 1
 LIVE = ("queued", "running", "unknown")
@@ -105,3 +102,9 @@ def read_labels(paths: RunPaths, tags: list[str]) -> tuple[list[str], str | None
             tags = [tag for tag in as_tags([*tags, *change["add"]]) if tag not in change["remove"]]
             note = note if change["note"] is None else str(change["note"])
     return tags, note or None
+
+
+def announce_change(paths: RunPaths) -> None:
+    """Tell every index of the store to look at this run again, by a line `id/nanoseconds`."""
+    with (paths.store_root / CHANGE_LOG).open("ab", buffering=0) as log:
+        log.write(os.fsencode(f"{paths.id}/{time.time_ns()}\n"))

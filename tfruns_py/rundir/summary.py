@@ -12,16 +12,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout.paths import EVENTS, JOURNAL, LABELS, RunPaths
-from tfruns_py.layout.writing import replacing
-from tfruns_py.rundir.curves.rewinding import Scans, event_files, read_outlines
-from tfruns_py.rundir.files import load_manifest
+from tfruns_py.layout import EVENTS, JOURNAL, LABELS, RunPaths, replacing
+from tfruns_py.rundir.curves.rewinding import Scans, read_outlines
+from tfruns_py.rundir.events.points import Outline, as_meant
+from tfruns_py.rundir.files import event_files, folder_version, is_run
 from tfruns_py.rundir.journal import Journal, read_journal
-from tfruns_py.rundir.liveness import _true_record
-from tfruns_py.rundir.points import Outline, as_meant
+from tfruns_py.rundir.liveness import current_record
 from tfruns_py.rundir.r_format import is_r_run, read_r_record, read_r_run
 from tfruns_py.rundir.record import LIVE, Record, read_labels
-from tfruns_py.store.folder import folder_version, is_run
 
 # A run that left no list of its files (a killed one, or R's) may be a copy in the making.
 QUIET_SECONDS = 600
@@ -50,20 +48,24 @@ RESULT_PREFIXES = ("eval_", "metric_")
 
 @dataclass(frozen=True)
 class State:
+    """What a quick look at a run shows, which is enough to tell whether to read it again."""
+
     paths: RunPaths
     record: Record
     event_files: list[Path]
     problems: list[str]
     #: Whether the run is over and whole, so that nobody need look again.
     is_settled: bool
-    #: The version of its folder, here or in S3, and then a digest of what is in it.
+    #: The version that its store gives it, and then a digest of what is in it.
     fingerprint: str
-    #: Whether it is a mirror, with its curves' results in place of its event files.
+    #: Whether it is a copy of a remote run, with its curves' outlines in place of its events.
     has_results: bool = False
 
 
 @dataclass(frozen=True)
 class Summary:
+    """One run, read in full."""
+
     #: Column names and values, less those that are missing. Times are seconds since 1970.
     #: `run_dir` is left out, so that a summary stays true when the store is moved.
     row: dict[str, Any]
@@ -75,14 +77,15 @@ class Summary:
     problems: list[str]
 
 
-def look_at(run_dir: Path) -> State | None:
-    """None if the folder is not a run, or not yet. Reads the record, and no other content."""
+def look_at(run_dir: Path, version: str | None = None) -> State | None:
+    """Read a run's record and its files' sizes. None if the folder is not a run, or not yet."""
     paths = RunPaths(run_dir)
     if not is_run(run_dir) and _time_in(paths.id) is None:  # or it may be one that we may not read
         return None
-    version, from_r, problems = folder_version(run_dir), is_r_run(paths), []
+    version = folder_version(run_dir) if version is None else version
+    from_r, problems = is_r_run(paths), []
     try:
-        record = read_r_record(paths) if from_r else _true_record(paths)
+        record = read_r_record(paths) if from_r else current_record(paths)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, TypeError) as error:
@@ -94,19 +97,11 @@ def look_at(run_dir: Path) -> State | None:
     if os.path.exists(paths.write_failed):
         problems.append("A write failed, as on a full disk, so some of it may be missing.")
 
-    manifest = load_manifest(paths)
-    has_results = bool(manifest) and paths.results.exists()
+    has_results = os.path.exists(paths.store_note) and paths.results.exists()
     events = event_files(run_dir)
     others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
-    stats = _stats(
-        paths,
-        [
-            *([paths.results] if has_results else events),
-            *paths.in_meta(JOURNAL),
-            *paths.in_meta(LABELS),
-            *others,
-        ],
-    )
+    others += [*paths.in_meta(JOURNAL), *paths.in_meta(LABELS)]
+    stats = _stats(paths, [*([paths.results] if has_results else events), *others])
     if record.sizes is None:
         changed = max((stat.st_ctime for stat in stats.values()), default=record.end or 0)
         is_whole = time.time() - changed > QUIET_SECONDS
@@ -117,20 +112,12 @@ def look_at(run_dir: Path) -> State | None:
         is_whole = not short
     is_settled = is_whole and record.status not in LIVE
     seen = record, is_settled, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
-    fingerprint = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
-    return State(
-        paths,
-        record,
-        events,
-        problems,
-        is_settled,
-        f"{manifest.version if manifest else version} {fingerprint}",
-        has_results,
-    )
+    digest = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
+    return State(paths, record, events, problems, is_settled, f"{version} {digest}", has_results)
 
 
 def logged_sizes(paths: RunPaths) -> dict[str, int]:
-    """For `Record.sizes`."""
+    """The size of each journal and event file, for `Record.sizes`."""
     stats = _stats(paths, [*event_files(paths.root), *paths.in_meta(JOURNAL)])
     return {name: stat.st_size for name, stat in stats.items()}
 
@@ -142,7 +129,7 @@ def result_columns(curve_name: str) -> list[str]:
 
 
 def save_results(state: State, scans: Scans) -> None:
-    """Only if they have changed, or they would be uploaded again."""
+    """Save the curves' outlines, but only if they have changed, to spare an upload."""
     outlines, _ = read_outlines(state.paths.root, state.event_files, True, scans)
     text = json.dumps(
         {name: replace(o, tail=o.tail[-1:]) for name, o in outlines.items()}, default=vars
@@ -153,7 +140,7 @@ def save_results(state: State, scans: Scans) -> None:
 
 
 def summarize(state: State, scans: Scans | None = None) -> Summary:
-    """`scans` is what an earlier call read of the run's event files, and is brought up to date."""
+    """Read a run in full. `scans` says how far its events were read, and is brought up to date."""
     record = state.record
     journal, outlines, problems = _read(state, {} if scans is None else scans)
     results: dict[str, Sequence[float]] = {}

@@ -1,1 +1,20 @@
-"""x"""
+"""Where a set of runs is kept: in a folder, or in S3. No other package knows which.
+
+It offers `Store`, whose methods are the protocol for both, the functions that lead from a path or
+URL to its store, and `LiveSync`, which keeps a running run in step with remote storage.
+"""
+
+from tfruns_py.store.folder import Store, new_id, subfolders
+from tfruns_py.store.locations import (
+    fetch,
+    find_store,
+    is_archived,
+    is_remote,
+    is_url,
+    local_folder,
+    location_of,
+    provenance_of,
+    store_at,
+    store_of,
+)
+from tfruns_py.store.s3.upload import LiveSync

@@ -1,83 +1,125 @@
-"""The folder that holds the runs."""
+"""A store of runs in a folder. Its methods are the protocol that every kind of store follows."""
 
 import contextlib
 import os
 import random
-import re
+import shutil
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 from tfruns_py.errors import StoreError
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.store.s3.mirror import mirror_of, url_of
+from tfruns_py.layout import ARCHIVE, CHANGE_LOG, RunPaths
+from tfruns_py.rundir import State, announce_change, folder_version, local_files, look_at
 
-StrPath = str | os.PathLike[str]
-
-ARCHIVE = "archive"
+#: Picks files by their paths in a run.
+Wanted = Callable[[str], bool]
+#: By a run's id. None where a run has none yet.
+Versions = Mapping[str, str | None]
 _ID_LETTERS = "abcdefghijkmnpqrstuvwxyz23456789"  # none that is easily misread
+
+
+class News(NamedTuple):
+    """What a store can tell cheaply about its changes."""
+
+    #: Differs from the last one if a run has come or gone. None if that cannot be told.
+    stamp: str | None
+    #: The runs whose records were written since the last bookmark, and the next bookmark.
+    announced: set[str]
+    bookmark: str
 
 
 @dataclass(frozen=True)
 class Store:
+    """Every store has its runs as directories in `root`. For a remote one those are copies."""
+
     root: Path
-
-    @property
-    def url(self) -> str | None:
-        """Of a store in S3, for which `root` is the mirror."""
-        return url_of(self.root)
-
-    @property
-    def database(self) -> Path:
-        return self.root / "runs.db"
+    is_remote: ClassVar[bool] = False
 
     @property
     def change_log(self) -> Path:
-        """A line for each time that a run's record was written: `id/nanoseconds`."""
-        return self.root / ".changes"
+        return self.root / CHANGE_LOG
 
     @property
     def work(self) -> Path:
-        """For what is needed only until some runs end: saved source, and private folders."""
+        """The folder for what is needed only while some runs last, such as workspaces."""
         return self.root / ".work"
 
     def folder(self, archived: bool = False) -> Path:
         return self.root / ARCHIVE if archived else self.root
 
+    def name(self, archived: bool = False) -> str:
+        """What messages call the store."""
+        return str(self.folder(archived))
 
-def find_store(runs_dir: StrPath | None = None) -> Store:
-    """The store that `runs_dir` means. It need not exist."""
-    given = runs_dir or os.environ.get("TFRUNS_DIR")
-    if not given:
-        from_r = not Path("tfruns").exists() and any(
-            RunPaths(Path("runs", name)).r_properties.is_dir() for name in subfolders(Path("runs"))
-        )
-        given = "runs" if from_r else "tfruns"
-    if is_url(given):
-        return Store(mirror_of(given, "store"))
-    root = Path(given).expanduser().resolve()
-    if root.is_file():
-        raise StoreError(f"{root} is a file. Name a folder with runs_dir= or TFRUNS_DIR.")
-    if root.name == ARCHIVE:
-        raise StoreError(
-            f"A store cannot be called {ARCHIVE!r}, which is where one keeps its cleaned runs."
-            " Choose another name or, to list those runs, pass archived=True."
-        )
-    return Store(root)
+    def address(self) -> tuple[str, ...] | None:
+        """What the store is known by on every machine, if it is more than a path."""
+        return None
 
+    def create(self) -> None:
+        with contextlib.suppress(FileExistsError):
+            self.root.mkdir(parents=True)
+            (self.root / ".gitignore").write_text("*\n")
 
-def store_of(run_dir: Path) -> tuple[Store, bool]:
-    """The store that a run lies in, and whether it is archived there."""
-    archived = run_dir.parent.name == ARCHIVE
-    return Store(run_dir.parents[1] if archived else run_dir.parent), archived
+    def new_run_dir(self, start: float) -> RunPaths:
+        self.create()
+        while True:
+            paths = RunPaths(self.root / new_id(start))
+            with contextlib.suppress(FileExistsError):
+                paths.root.mkdir()
+                return paths
 
+    def news(self, archived: bool, bookmark: str) -> News:
+        return News(_stamp(self.folder(archived)), *_changes_since(self.change_log, bookmark))
 
-def is_url(location: StrPath) -> bool:
-    return bool(re.match(r"\w{2,}:/", os.fspath(location)))  # `Path` leaves one slash of two
+    def versions(self, archived: bool) -> Versions:
+        """Each folder that may be a run, and a text that changes if another takes its name."""
+        folder = self.folder(archived)
+        return {name: folder_version(f"{folder}/{name}") for name in subfolders(folder)}
 
+    def states(self, run_dirs: list[Path], versions: Versions, reread: bool) -> list[State | None]:
+        """Look at each of these. One that is here at its version is fetched only to `reread`."""
+        return list(map(look_at, run_dirs))
 
-def is_run(folder: Path) -> bool:
-    return os.path.isdir(RunPaths(folder).meta)
+    def file_sizes(self, run_dir: Path) -> dict[str, int]:
+        """The size of each of a run's files, fetched or not, by its path in the run."""
+        return local_files(run_dir)
+
+    def move(self, run_dir: Path, to_archive: bool) -> None:
+        """Move a run into the archive or out of it, by one rename."""
+        target = self.folder(to_archive) / run_dir.name
+        target.parent.mkdir(exist_ok=True)
+        if run_dir.is_symlink():  # which may be relative
+            target.symlink_to(run_dir.resolve())
+            run_dir.unlink()
+        else:
+            run_dir.rename(target)
+        announce_change(RunPaths(target))
+
+    def delete(self, run_dirs: list[Path]) -> None:
+        """Delete archived runs, out of sight, so that none is ever seen half deleted."""
+        hidden = self.work / "purged"
+        for run_dir in run_dirs:
+            hidden.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                run_dir.rename(hidden / f"{run_dir.name}.{os.urandom(4).hex()}")
+        shutil.rmtree(hidden, ignore_errors=True)
+
+    # A folder has nothing to do for the rest, since its directories are the runs themselves.
+
+    def fetch_names(self) -> None:
+        """See to it that each run has a directory here, if only an empty one."""
+
+    def fetch(self, run_dir: Path, wanted: Wanted) -> None:
+        """Bring a run's records up to date, and those of its other files that are `wanted`."""
+
+    def publish(self, run_dir: Path) -> None:
+        """Store a run that has been written in its directory here."""
+
+    def publish_file(self, run_dir: Path, file: Path) -> None:
+        """Store one new file of a run, or else remove the file and raise `StoreError`."""
 
 
 def subfolders(folder: Path) -> set[str]:
@@ -91,20 +133,6 @@ def subfolders(folder: Path) -> set[str]:
         raise StoreError(f"Cannot list the runs in {folder}: {error.strerror}.") from None
 
 
-def folder_version(run_dir: StrPath) -> str:
-    """What tells a run's folder from another that has taken its name."""
-    try:
-        return str(os.stat(run_dir).st_ctime_ns)
-    except OSError:
-        return ""
-
-
-def create_store(store: Store) -> None:
-    with contextlib.suppress(FileExistsError):
-        store.root.mkdir(parents=True)
-        (store.root / ".gitignore").write_text("*\n")
-
-
 def new_id(start: float, seed: str | None = None) -> str:
     # Not the shared generator: scripts seed it, and drawing from it would alter their runs.
     chance = random.SystemRandom() if seed is None else random.Random(seed)
@@ -112,25 +140,7 @@ def new_id(start: float, seed: str | None = None) -> str:
     return f"{time.strftime('%Y-%m-%dT%H-%M-%SZ', time.gmtime(start))}-{ending}"
 
 
-def create_run_dir(store: Store, start: float) -> RunPaths:
-    create_store(store)
-    while True:
-        paths = RunPaths(store.root / new_id(start))
-        try:
-            paths.root.mkdir()
-        except FileExistsError:
-            continue
-        return paths
-
-
-def announce_change(paths: RunPaths) -> None:
-    """Tell every index of the store to look at this run again."""
-    store, _ = store_of(paths.root)
-    with store.change_log.open("ab", buffering=0) as log:
-        log.write(os.fsencode(f"{paths.id}/{time.time_ns()}\n"))
-
-
-def changes_since(store: Store, bookmark: str) -> tuple[set[str], str]:
+def _changes_since(change_log: Path, bookmark: str) -> tuple[set[str], str]:
     """The ids announced since `bookmark`, and the next bookmark. "" is the beginning.
 
     A bookmark is an offset and the line that begins there. No two lines are alike, so it shows if
@@ -139,7 +149,7 @@ def changes_since(store: Store, bookmark: str) -> tuple[set[str], str]:
     offset_text, _, line = bookmark.partition(" ")
     offset, seen = int(offset_text or 0), os.fsencode(line)
     try:
-        with store.change_log.open("rb") as log:
+        with change_log.open("rb") as log:
             log.seek(offset)
             if log.read(len(seen)) != seen:
                 offset, seen = log.seek(0), b""
@@ -151,3 +161,15 @@ def changes_since(store: Store, bookmark: str) -> tuple[set[str], str]:
     offset += len(seen) + sum(map(len, lines[:-1]))
     ids = {os.fsdecode(line[:-1]).partition("/")[0] for line in lines}
     return ids, f"{offset} {os.fsdecode(lines[-1])}"
+
+
+def _stamp(folder: Path) -> str | None:
+    """What changes when a run comes or goes. None while a further change could still hide."""
+    try:
+        stat = folder.stat()
+    except OSError:
+        return None
+    tick = 0.05 if stat.st_mtime_ns % 10**9 else 2  # of the file system's clock, with a margin
+    if time.time() - max(stat.st_mtime, stat.st_ctime) < tick:
+        return None
+    return f"{stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns}"

@@ -1,1 +1,11 @@
-"""What is made from a runs table."""
+"""What is worked out from a runs table, with no thought for how it will look.
+
+It offers `short_names` for runs, `means` over seeds, a `comparison` of runs, values as `text`, and
+`export` to files.
+"""
+
+from tfruns_py.tables.comparison import Comparison, Rows, make_comparison
+from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table
+from tfruns_py.tables.means import Group, ask_for_means, group_runs
+from tfruns_py.tables.short_names import differences, differing_columns, short_ids
+from tfruns_py.tables.text import brief, exact, size, span, visible

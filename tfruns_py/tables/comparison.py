@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfruns_py.errors import QueryError
-from tfruns_py.query.run import Run
-from tfruns_py.report.content import source_texts
+from tfruns_py.layout import RunPaths
+from tfruns_py.query import Run, columns_of
+from tfruns_py.rundir import source_texts
 from tfruns_py.tables.short_names import differing_columns, short_ids
 from tfruns_py.tables.text import brief
 
@@ -63,7 +64,7 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
         | {name: value for name, value in run.properties.items() if name != "model"}
         for run, found in zip(runs, saved, strict=True)
     ]
-    first, *others = (source_texts(run) for run in runs)
+    first, *others = map(source_texts, (RunPaths(run.run_dir) for run in runs), saved)
     diffs = [
         Diff(label, file, _diff(first.get(file), other.get(file)))
         for label, other in zip(labels[1:], others, strict=True)
@@ -87,7 +88,7 @@ def _rows(rows: Sequence[Mapping[str, Any]], are_results: bool = False) -> Rows:
     def text(row: Mapping[str, Any], name: str) -> str:
         return "-" if name not in row else "None" if row[name] is None else brief(row[name])
 
-    table = {name: [row.get(name) for row in rows] for name in {n: 0 for r in rows for n in r}}
+    table = columns_of(rows)
     differing = differing_columns(table)
     return Rows(
         {

@@ -3,21 +3,28 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tfruns_py.display import counted, notice
 from tfruns_py.errors import QueryError, listed
-from tfruns_py.index.cells import Cell, cell
-from tfruns_py.notices import counted, notice
-from tfruns_py.query.execute import ask, find_runs, load_runs
-from tfruns_py.query.language.expressions import Column, Order
-from tfruns_py.query.language.names import resolve_name
-from tfruns_py.query.language.query import OrderBy, Query, as_columns
-from tfruns_py.query.resolver import Runs, resolve
-from tfruns_py.query.run import Run
-from tfruns_py.query.table import Table, in_table_order, to_frame
-from tfruns_py.rundir.summary import RESULT_PREFIXES
-from tfruns_py.store.folder import Store, StrPath
+from tfruns_py.layout import StrPath
+from tfruns_py.query import (
+    Column,
+    Order,
+    OrderBy,
+    Run,
+    Runs,
+    Selection,
+    Table,
+    as_columns,
+    columns_of,
+    in_table_order,
+    resolve_name,
+    select,
+    to_frame,
+)
+from tfruns_py.rundir import RESULT_PREFIXES, Cell, cell
 from tfruns_py.tables.short_names import differing_columns
 
 if TYPE_CHECKING:
@@ -83,15 +90,14 @@ def summarize_runs(
     Example:
         export_runs(summarize_runs(ls_runs(), over="seed"), "table.tex")
     """
-    return to_frame(means_table(load_runs(resolve(runs, runs_dir)), over, by))
+    return to_frame(means_table(select(runs, runs_dir=runs_dir).runs(), over, by))
 
 
 def means_table(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> Table:
     groups, notes = group_runs(runs, over, by)
     for note in notes:
         notice(note)
-    keys = {name: None for group in groups for name in group.configuration}
-    table = {name: [group.configuration.get(name) for group in groups] for name in keys}
+    table = columns_of([group.configuration for group in groups])
     table = table if by else {name: table[name] for name in differing_columns(table)}
     table["count"] = [len(group.runs) for group in groups]
 
@@ -107,14 +113,15 @@ def means_table(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> Table:
 
 
 def ask_for_means(
-    store: Store, query: Query, columns: Sequence[Column], over: OrderBy, by: OrderBy
+    selection: Selection, columns: Sequence[Column], over: OrderBy, by: OrderBy
 ) -> Table:
-    """The order and the limit are of configurations: to take the best runs would bias the means."""
+    """The table of means. The order and limit apply to it, since to pick runs would bias it."""
+    query = selection.query
     for column in (*columns, *(order.column for order in query.order)):
         if column.part != "value":
             raise QueryError(f"A summary has the means of last values, and so no {column}.")
-    _, *wanted = ask(store, replace(query, limit=0), columns).wanted
-    table = means_table(find_runs(store, replace(query, limit=None)), over, by)
+    _, *wanted = selection.limited(0).answer(columns).wanted
+    table = means_table(selection.limited(None).runs(), over, by)
     return _arranged(table, query.order, query.limit, wanted)
 
 
@@ -134,12 +141,12 @@ def _arranged(table: Table, orders: Sequence[Order], limit: int | None, only: li
 
 
 def _mean(values: list[float]) -> Any:
-    """A run that diverged makes it NaN, and is not passed over."""
+    """The mean, which is NaN if any run diverged."""
     return sum(values) / len(values) if values else None
 
 
 def _deviation(values: list[float]) -> float | None:
-    """Of the sample."""
+    """The sample standard deviation."""
     if len(values) < 2:
         return None
     mean = _mean(values)

@@ -1,12 +1,11 @@
-"""The least that tells runs apart."""
+"""The shortest ids, and the fewest flags, that tell some runs apart."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from tfruns_py.index.cells import cell
-from tfruns_py.query.execute import SHORTEST_ENDING
-from tfruns_py.query.table import Table
+from tfruns_py.query import SHORTEST_ENDING, Table, columns_of
+from tfruns_py.rundir import cell
 from tfruns_py.tables.text import brief
 
 _LONGEST_VALUE = 24
@@ -48,8 +47,7 @@ def differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
     An empty row, as of a run that died before it read its flags, makes nothing differ.
     """
-    names = {name: None for row in rows for name in row}
-    differing = differing_columns({name: [row.get(name) for row in rows if row] for name in names})
+    differing = differing_columns(columns_of([row for row in rows if row]))
     return [_assignments({name: row[name] for name in differing if name in row}) for row in rows]
 
 

@@ -1,1 +1,1 @@
-"""The process that TensorBoard runs in."""
+"""The board's server process: what it shows, the Runs tab, and who may see them."""

@@ -58,7 +58,7 @@ def _ask_for_token(request: Request, token: str, is_front_page: bool) -> Respons
 
 
 def _is_our_name(request: Request, settings: Settings) -> bool:
-    """A site can point a name of its own at us, but has to name our port. A proxy names its own."""
+    """Whether the request names this host, or a proxy. That keeps DNS rebinding out."""
     with contextlib.suppress(ValueError):
         host = urlsplit(f"//{request.host}")
         name = host.hostname or ""

@@ -1,21 +1,30 @@
 """The entries of the board's legend, and their names: runs, log folders and means over seeds."""
 
 import itertools
-from collections import Counter
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from statistics import mean
 from typing import Any
 
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.query.run import Run
-from tfruns_py.rundir.curves.names import SPLITS, stable_folder
-from tfruns_py.rundir.points import Curve
-from tfruns_py.rundir.r_format import is_r_run, read_r_run
+import numpy as np
+
+from tfruns_py.layout import RunPaths
+from tfruns_py.query import Run, curves_of
+from tfruns_py.rundir import SPLITS, Curve, is_r_run, read_r_run, stable_folder
+from tfruns_py.tables import Group
+
+METHOD = "Each step's mean is over the runs that reach that step, as counted under ~count."
+# The tilde sorts these charts after the means.
+_SPREAD, _COUNT, LOWER, UPPER = "~sd/", "~count/", "~mean-sd/", "~mean+sd/"
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One line of the legend: a run, a log folder, or a mean over runs."""
+
     label: str
     #: Where its event files are.
     folder: Path | None = None
@@ -40,7 +49,7 @@ def results_of(run: Run) -> dict[str, float]:
 
 
 def folder_labels(folders: Sequence[Path]) -> list[str]:
-    """The ends of their paths that tell them apart."""
+    """A label for each log folder: the shortest end of its path that no other has."""
     labels = {folder: folder.name for folder in folders}
     for depth in range(2, max((len(folder.parts) for folder in folders), default=0)):
         uses = Counter(labels.values())
@@ -49,6 +58,8 @@ def folder_labels(folders: Sequence[Path]) -> list[str]:
 
 
 class Names:
+    """Gives each thing a name that no other has, and keeps it."""
+
     def __init__(self) -> None:
         self._given: dict[Hashable, str] = {}
         self._taken: set[str] = set()
@@ -67,7 +78,7 @@ class Names:
 
 
 def folder_choices(label: str, folder: PurePath, others: Collection[PurePath]) -> Iterable[str]:
-    """For one of a run's event folders, shortest first: `k3f9`, or `k3f9/train` for a split."""
+    """The names that an event folder of a run could have, shortest first: `k3f9/train`."""
     is_outermost = all(other.is_relative_to(folder) for other in others)
     if is_outermost and folder.name.lower() not in SPLITS:
         yield label
@@ -76,3 +87,40 @@ def folder_choices(label: str, folder: PurePath, others: Collection[PurePath]) -
         for start in reversed(range(len(parts) if is_distinct else 0)):
             yield "/".join([label, *parts[start:]])
     yield label
+
+
+def mean_entry(group: Group, label: str) -> Entry:
+    pieces, results = defaultdict(list), defaultdict(list)
+    for run in group.runs:
+        for name, curve in curves_of(run.run_dir).items():
+            pieces[name].append(curve)
+        for name, value in results_of(run).items():
+            results[name].append(value)
+    return Entry(
+        label,
+        status="completed",
+        flags={name.removeprefix("flag_"): value for name, value in group.configuration.items()},
+        results={name: mean(v) for name, v in results.items()} | {"count": len(group.runs)},
+        curves={k + name: c for name in pieces for k, c in _statistics(pieces[name]).items()},
+    )
+
+
+def _statistics(curves: Sequence[Curve]) -> dict[str, Curve]:
+    """The mean, spread and count at each step. A run is interpolated between its own points."""
+    steps = np.unique(np.concatenate([curve.steps for curve in curves]))
+    values, times = np.zeros((2, len(curves), len(steps)))
+    reach = np.zeros(values.shape, bool)
+    for row, curve in enumerate(curves):
+        own, last = np.unique(curve.steps[::-1], return_index=True)  # a repeated step's last point
+        values[row] = np.interp(steps, own, np.array(curve.values[::-1])[last])
+        times[row] = np.interp(steps, own, np.array(curve.times[::-1])[last])
+        reach[row] = (own[0] <= steps) & (steps <= own[-1])
+    count = reach.sum(axis=0)
+    with np.errstate(all="ignore"):
+        centre, when = values.mean(axis=0, where=reach), times.mean(axis=0, where=reach)
+        squares = np.sum((values - centre) ** 2, axis=0, where=reach)
+        spread = np.sqrt(squares / np.maximum(count - 1, 1))
+        found = {"": centre, _COUNT: count, _SPREAD: spread}
+        found |= {LOWER: centre - spread, UPPER: centre + spread}
+    axes = array("q", steps.tolist()), array("d", when.tolist())
+    return {kind: Curve(*axes, array("d", line.tolist())) for kind, line in found.items()}

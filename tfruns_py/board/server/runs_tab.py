@@ -2,28 +2,27 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-from wsgiref.types import WSGIApplication
+from typing import Any, NamedTuple
 
-from tensorboard.backend.http_util import Respond
-from tensorboard.plugins import base_plugin
 from werkzeug import Request
 
-from tfruns_py.board.selection import Selection
-from tfruns_py.board.server.stage import Stage
-from tfruns_py.errors import QueryError, TfrunsError
-from tfruns_py.query.execute import ask, count
-from tfruns_py.query.language.expressions import Column
-from tfruns_py.query.language.parser import spell, spell_order
-from tfruns_py.query.language.query import Query, make_query
-from tfruns_py.query.table import Table, in_table_order, is_numeric
-from tfruns_py.rundir.record import LIVE
-from tfruns_py.tables.export.writers import WRITERS, write_table
-from tfruns_py.tables.short_names import differing_columns
-from tfruns_py.tables.text import brief
+from tfruns_py.board.server.updater import Updater
+from tfruns_py.errors import QueryError
+from tfruns_py.query import (
+    Column,
+    Query,
+    Selection,
+    Table,
+    in_table_order,
+    is_numeric,
+    make_query,
+    spell,
+    spell_order,
+)
+from tfruns_py.rundir import LIVE
+from tfruns_py.tables import WRITERS, brief, differing_columns, write_table
 
 PAGE_ROWS = 100
 _STATIC = Path(__file__).with_name("static")
@@ -32,51 +31,49 @@ _RELOAD_SECONDS = 5
 _LONGEST_CELL = 200
 
 
-class RunsTab(base_plugin.TBPlugin):  # type: ignore[misc]
-    plugin_name = "runs"
+class Reply(NamedTuple):
+    content: Any
+    kind: str = "application/json"
+    headers: Sequence[tuple[str, str]] = ()
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
 
-    def is_active(self) -> bool:
-        return self._stage.scene.selection.store.root.is_dir()
+class RunsTab:
+    def __init__(self, updater: Updater) -> None:
+        self._updater = updater
 
-    def frontend_metadata(self) -> Any:
-        return base_plugin.FrontendMetadata(es_module_path="/runs.js", tab_name="Runs")
-
-    def get_plugin_apps(self) -> dict[str, WSGIApplication]:
+    def routes(self) -> dict[str, Callable[[Request], Reply]]:
         routes = {"/state": self._state, "/table": self._table, "/export": self._export}
-        routes |= {"/show": self._show, **{f"/{f.name}": _file for f in _STATIC.iterdir()}}
-        return {route: _application(answer) for route, answer in routes.items()}
+        return routes | {"/show": self._show, **{f"/{f.name}": _file for f in _STATIC.iterdir()}}
 
-    def _state(self, request: Request) -> Any:
+    def _state(self, request: Request) -> Reply:
         """`version` changes whenever the dashboards have something new to fetch."""
-        self._stage.pace.note_viewer()
-        scene = self._stage.scene
-        query = scene.selection.query or make_query()
-        is_growing = any(entry.status in (None, *LIVE) for entry in scene.entries.values())
-        shown = [(e.label, e.status, e.results.get("count")) for e in scene.entries.values()]
+        self._updater.polling.note_viewer()
+        shown = self._updater.shown
+        query = shown.selection.query
+        is_growing = any(entry.status in (None, *LIVE) for entry in shown.entries.values())
+        labels = [(e.label, e.status, e.results.get("count")) for e in shown.entries.values()]
         is_whole_store = not spell(query.where) and not query.order
-        return {
-            "version": str(hash((*shown, is_growing and time.time() // _RELOAD_SECONDS))),
+        state = {
+            "version": str(hash((*labels, is_growing and time.time() // _RELOAD_SECONDS))),
             "where": spell(query.where),
             "order": spell_order(query.order),
             "limit": query.limit or (query.latest_n if is_whole_store else None),
-            "isLive": scene.selection.query is not None,
-            "runs": len(scene.runs),
-            "notes": [self._stage.fault] if self._stage.fault else list(scene.notes),
+            "isLive": shown.selection.follows_store,
+            "runs": len(shown.runs),
+            "notes": [self._updater.fault] if self._updater.fault else list(shown.notes),
             "formats": list(WRITERS),
         }
+        return Reply(state)
 
-    def _table(self, request: Request) -> Any:
-        scene, query = self._stage.scene, _query(request.args)
-        store, first = scene.selection.store, max(0, request.args.get("first", 0, int))
-        total = count(store, query)
-        page = replace(query, limit=min(total, first + PAGE_ROWS))
-        answer = ask(store, page, query.columns, skip=first)
+    def _table(self, request: Request) -> Reply:
+        shown, selection = self._updater.shown, self._selection(request.args)
+        total, first = selection.count(), max(0, request.args.get("first", 0, int))
+        answer = selection.limited(min(total, first + PAGE_ROWS)).answer(
+            selection.query.columns, first
+        )
         table = _arranged(answer.wanted, answer.table)
-        rows, on_board = zip(*table.values(), strict=True), {run.id for run in scene.runs}
-        return {
+        rows, on_board = zip(*table.values(), strict=True), {run.id for run in shown.runs}
+        page = {
             "total": total,
             "pageRows": PAGE_ROWS,
             "names": [spell(Column(name)) for name in in_table_order(answer.all_columns)],
@@ -86,42 +83,34 @@ class RunsTab(base_plugin.TBPlugin):  # type: ignore[misc]
             "rows": [[brief(value)[:_LONGEST_CELL] for value in row] for row in rows],
             "onBoard": [run_id in on_board for run_id in table["id"]],
         }
+        return Reply(page)
 
-    def _export(self, request: Request) -> Any:
+    def _export(self, request: Request) -> Reply:
         ending = request.args.get("format", "")
         if ending not in WRITERS:
             raise QueryError(f"No format {ending!r}. The choices are {' '.join(WRITERS)}")
-        table = ask(self._stage.scene.selection.store, _query(request.args)).table
+        table = self._selection(request.args).answer().table
         with tempfile.TemporaryDirectory() as folder:
             content = write_table(table, Path(folder, f"runs{ending}")).read_bytes()
         headers = [("Content-Disposition", f"attachment; filename=runs{ending}")]
-        return Respond(request, content, "application/octet-stream", headers=headers)
+        return Reply(content, "application/octet-stream", headers)
 
-    def _show(self, request: Request) -> Any:
+    def _show(self, request: Request) -> Reply:
         # Another site's page can post a form, but cannot post JSON.
         if request.method != "POST" or not request.is_json:
             raise QueryError("A selection must be posted as JSON.")
-        query, last = _query(request.args), self._stage.scene.selection
-        count(last.store, query)  # here a column that no run has is a slip, and is not waited for
-        self._stage.show(Selection(last.store, query, average_over=last.average_over, by=last.by))
+        selection = self._selection(request.args)
+        selection.count()  # here a column that no run has is a slip, and is not waited for
+        self._updater.show(selection)
         return self._state(request)
 
-
-def _application(answer: Callable[[Request], Any]) -> WSGIApplication:
-    @Request.application
-    def application(request: Request) -> Any:
-        try:
-            found = answer(request)
-        except TfrunsError as error:
-            return Respond(request, {"error": str(error)}, "application/json", code=400)
-        return Respond(request, found, "application/json") if isinstance(found, dict) else found
-
-    return application
+    def _selection(self, given: Mapping[str, str]) -> Selection:
+        return Selection(self._updater.shown.selection.store, _query(given))
 
 
-def _file(request: Request) -> Any:
+def _file(request: Request) -> Reply:
     file = _STATIC / Path(request.path).name
-    return Respond(request, file.read_bytes(), _TYPES[file.suffix])
+    return Reply(file.read_bytes(), _TYPES[file.suffix])
 
 
 def _query(given: Mapping[str, str]) -> Query:

@@ -11,11 +11,11 @@ from tensorboard.data import provider
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 
 from tfruns_py.board.server.entries import Entry
-from tfruns_py.board.server.stage import Stage
+from tfruns_py.board.server.updater import Updater
 from tfruns_py.board.tensorboard.provider import ByRunAndTag, points, series
-from tfruns_py.query.history import curves_of
-from tfruns_py.rundir.record import LIVE
-from tfruns_py.tables.text import exact
+from tfruns_py.query import curves_of
+from tfruns_py.rundir import LIVE
+from tfruns_py.tables import exact
 
 _NO_POINT = provider.ScalarDatum(0, 0, 0)
 
@@ -23,11 +23,11 @@ _FIELDS = {float: "number_value", bool: "bool_value", str: "string_value"}
 
 
 class HParamsProvider(provider.DataProvider):  # type: ignore[misc]
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, updater: Updater) -> None:
+        self._updater = updater
 
     def entries(self) -> list[Entry]:
-        return [entry for entry in self._stage.scene.entries.values() if entry.status]
+        return [entry for entry in self._updater.shown.entries.values() if entry.status]
 
     def list_runs(self, ctx: Any = None, **_: Any) -> list[Any]:
         return [provider.Run(entry.label, entry.label, entry.start) for entry in self.entries()]
@@ -79,7 +79,7 @@ class HParamsProvider(provider.DataProvider):  # type: ignore[misc]
 
 
 def _uniform(values: dict[str, Any]) -> dict[str, Any]:
-    """A column is all numbers, all booleans or all text. The tab drops rows that do not fit."""
+    """Make a column all numbers, all booleans or all text, since the tab drops odd rows."""
     kinds = set(map(type, values.values()))
     if kinds <= {int, float} and all(abs(v) <= 2**53 and math.isfinite(v) for v in values.values()):
         return {label: float(value) for label, value in values.items()}

@@ -1,9 +1,12 @@
-"""TensorBoard's data as the scene has it: only its entries, by their labels, with our curves."""
+"""Shows TensorBoard only the selected runs, under their legend names.
+
+It also adds the curves that are in no event file: means over seeds, and those of R's runs.
+"""
 
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partialmethod
 from pathlib import PurePath
 from typing import Any
@@ -11,40 +14,38 @@ from typing import Any
 import numpy as np
 from tensorboard.context import RequestContext
 from tensorboard.data import provider
-from tensorboard.plugins.custom_scalar import metadata as custom_scalars
+from tensorboard.plugins.custom_scalar import layout_pb2, metadata as custom_scalars
 
-from tfruns_py.board.server.averages import bands
-from tfruns_py.board.server.entries import folder_choices
-from tfruns_py.board.server.stage import Stage
-from tfruns_py.query.language.parser import spell
-from tfruns_py.rundir.points import Curve
-from tfruns_py.store.s3.mirror import url_of
+from tfruns_py.board.server.entries import LOWER, UPPER, Entry, folder_choices
+from tfruns_py.board.server.updater import Updater
+from tfruns_py.query import spell
+from tfruns_py.rundir import Curve
+from tfruns_py.store import location_of
 
 ByRunAndTag = dict[str, dict[str, Any]]
 
 
 class Provider(provider.DataProvider):  # type: ignore[misc]
-    #: TensorBoard's own provider, which reads the view. It is set as the plugins load.
+    #: TensorBoard's own provider, which reads the log folder. It is set as the plugins load.
     files: Any
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, updater: Updater) -> None:
+        self._updater = updater
         self._naming = threading.Lock()
 
     def has_every_run(self) -> bool:
         loaded = {run.run_name.replace("\\", "/").split("/")[0] for run in self._loaded()}
-        return all(key in loaded for key, c in self._stage.view.contents.items() if c.events)
+        return all(key in loaded for key, c in self._updater.logdir.contents.items() if c.events)
 
     def experiment_metadata(self, ctx: Any = None, **_: Any) -> Any:
-        selection = self._stage.scene.selection
-        query = selection.query and spell(selection.query.where)
-        places = selection.log_folders or [selection.store.root]
+        shown = self._updater.shown
+        places = ", ".join(map(location_of, shown.log_folders or [shown.selection.store.root]))
         return provider.ExperimentMetadata(
-            data_location=query or ", ".join(url_of(p) or str(p) for p in places)
+            data_location=spell(shown.selection.query.where) or places
         )
 
     def list_runs(self, ctx: Any = None, **_: Any) -> list[Any]:
-        made = [e for e in self._stage.scene.entries.values() if e.curves]
+        made = [e for e in self._updater.shown.entries.values() if e.curves]
         starts = {name: run.start_time for name, run in self._names().items()}
         starts |= {entry.label: entry.start for entry in made}
         return [provider.Run(name, name, start) for name, start in starts.items()]
@@ -75,9 +76,9 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
     def _made(
         self, method: str, options: Mapping[str, Any], wanted: Any
     ) -> Iterator[tuple[str, str, Any]]:
-        entries = [e for e in self._stage.scene.entries.values() if _has(wanted.runs, e.label)]
+        entries = [e for e in self._updater.shown.entries.values() if _has(wanted.runs, e.label)]
         asked = method, options["plugin_name"]
-        if asked == ("read_tensors", custom_scalars.PLUGIN_NAME) and (layout := bands(entries)):
+        if asked == ("read_tensors", custom_scalars.PLUGIN_NAME) and (layout := _bands(entries)):
             datum = provider.TensorDatum(0, 0, np.array(layout, object))
             yield entries[0].label, custom_scalars.CONFIG_SUMMARY_TAG, [datum]
         for entry in entries if method.endswith("_scalars") and asked[1] == "scalars" else ():
@@ -91,25 +92,25 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         return self.files.list_runs(RequestContext(), experiment_id="")
 
     def _names(self) -> dict[str, Any]:
-        """TensorBoard's runs, which are folders in the view, by their names in the legend."""
-        scene, names = self._stage.scene, {}
+        """TensorBoard's runs, which are folders in the log folder, by their names in the legend."""
+        shown, names = self._updater.shown, {}
         folders: dict[str, dict[PurePath, Any]] = defaultdict(dict)
         for run in self._loaded():
             key, *below = PurePath(run.run_name).parts
             folders[key][PurePath(*below)] = run
         with self._naming:
-            for key, entry in scene.entries.items():
+            for key, entry in shown.entries.items():
                 for folder, run in sorted(folders[key].items()):
                     if entry.status is None:
                         names[PurePath(entry.label, folder).as_posix()] = run
                         continue
                     choices = folder_choices(entry.label, folder, folders[key])
-                    names[scene.folder_names.name((key, folder), *choices)] = run
+                    names[shown.folder_names.name((key, folder), *choices)] = run
         return names
 
 
 def points(curve: Curve, start: float, most: int) -> list[Any]:
-    """At most `most`, evenly spaced, and always with the last. R keeps no times."""
+    """At most `most` of a curve's points, evenly spaced, and always with the last."""
     chosen = np.linspace(len(curve.steps) - 1, 0, min(most, len(curve.steps)), dtype=int)[::-1]
     return [
         provider.ScalarDatum(
@@ -131,3 +132,13 @@ def series(last: Any, content: bytes = b"") -> Any:
 
 def _has(wanted: frozenset[str] | None, name: str) -> bool:
     return wanted is None or name in wanted
+
+
+def _bands(entries: Sequence[Entry]) -> bytes:
+    """The layout in which the Custom Scalars tab shades the spread around each mean."""
+    names = {n.removeprefix(LOWER) for e in entries for n in e.curves if n.startswith(LOWER)}
+    category = layout_pb2.Category(title="Mean and standard deviation")
+    for name in sorted(names):
+        chart = category.chart.add(title=name)
+        chart.margin.series.add(value=name, lower=LOWER + name, upper=UPPER + name)
+    return bytes(layout_pb2.Layout(category=[category]).SerializeToString()) if names else b""

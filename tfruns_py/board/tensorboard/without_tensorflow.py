@@ -2,7 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from importlib import import_module, util
 
 
@@ -24,7 +25,11 @@ def tensorflow_hidden() -> Iterator[None]:
             del sys.modules["tensorflow"]
 
 
-def let_projector_read_checkpoints() -> None:
+@cache
+def let_projector_read_checkpoints(tell: Callable[[str], None]) -> None:
+    """Hand the projector the real TensorFlow, by a private name, since there is no other way."""
     if util.find_spec("tensorflow"):
         projector = import_module("tensorboard.plugins.projector.projector_plugin")
+        if not hasattr(projector, "tf"):
+            tell("With this version of TensorBoard, the projector may not read checkpoints.")
         vars(projector)["tf"] = import_module("tensorflow")

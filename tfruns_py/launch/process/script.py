@@ -15,13 +15,18 @@ from typing import Any
 import psutil
 
 from tfruns_py.errors import TfrunsError
-from tfruns_py.launch.process.output import open_channels
-from tfruns_py.launch.process.transcript import Transcript
+from tfruns_py.launch.process.output import Transcript, open_channels
 from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS, Watchdog
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.request import RUN_DIR_VARIABLE
+from tfruns_py.layout import RUN_DIR_VARIABLE, RunPaths
 
 _ASKING_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Command:
+    words: list[str]
+    environment: Mapping[str, str]
+    folder: str
 
 
 @dataclass(frozen=True)
@@ -32,35 +37,32 @@ class Exit:
 
 
 def run_process(
-    command: list[str],
-    environment: Mapping[str, str],
+    command: Command,
     paths: RunPaths,
     echo: bool,
-    on_start: Callable[[int], None],
-    cwd: str,
     has_stdin: bool,
+    on_start: Callable[[int], None],
     signals_asked: Callable[[], list[int]] | None,
 ) -> Exit:
-    """`signals_asked` is how a sweep reaches a run in another thread or on another machine."""
+    """Run a command to its end. `signals_asked` is polled for signals that a sweep sends."""
     signals: list[int] = []
     with contextlib.ExitStack() as stack:
         transcript = stack.enter_context(contextlib.closing(Transcript(paths)))
         channels = stack.enter_context(open_channels(transcript, echo))
         watchdog = Watchdog(paths.root, [channel.reader for channel in channels])
         stack.callback(watchdog.close)
-        if not channels[0].is_terminal:
-            environment = {"PYTHONUNBUFFERED": "1", **environment}  # or a pipe would hold it back
+        unbuffered = {} if channels[0].is_terminal else {"PYTHONUNBUFFERED": "1"}
         try:
             process = subprocess.Popen(
-                command,
-                cwd=cwd,
-                env=environment,
+                command.words,
+                cwd=command.folder,
+                env={**unbuffered, **command.environment},
                 stdin=None if has_stdin else subprocess.DEVNULL,
                 stdout=channels[0].writer,
                 stderr=channels[-1].writer,
             )
         except OSError as error:
-            raise TfrunsError(f"Cannot run {command[0]!r}: {error.strerror}.") from None
+            raise TfrunsError(f"Cannot run {command.words[0]!r}: {error.strerror}.") from None
 
         def relay(number: int, _: Any) -> None:
             signals.append(number)
@@ -97,8 +99,8 @@ def run_process(
 
 
 @contextlib.contextmanager
-def handling(handlers: Mapping[int, Callable[..., None]]) -> Iterator[None]:
-    """An ignored signal stays ignored, as `nohup` wants. Only the main thread can have handlers."""
+def handling(handlers: Mapping[Any, Callable[..., None]]) -> Iterator[None]:
+    """Set signal handlers for a while, if this is the main thread. An ignored one stays so."""
     before = {}
     if threading.current_thread() is threading.main_thread():
         for number, handler in handlers.items():
@@ -112,7 +114,7 @@ def handling(handlers: Mapping[int, Callable[..., None]]) -> Iterator[None]:
 
 
 def stop_processes(processes: list[psutil.Process], grace: float) -> None:
-    """Ask them to stop_processes, and kill those that have not after `grace` seconds."""
+    """Ask them to stop, and kill those that have not after `grace` seconds."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.terminate()

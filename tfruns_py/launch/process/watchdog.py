@@ -24,13 +24,13 @@ RELAYED_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, n
 
 
 class Watchdog:
-    """The launcher's end."""
+    """The launcher's handle on the watchdog process."""
 
     def __init__(self, run_dir: Path, readers: list[int]) -> None:
         readers = [] if sys.platform == "win32" else readers
         with _signals_blocked():  # the watchdog inherits this, and so finds them pending
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__, run_dir, *map(str, readers)],
+                [sys.executable, "-P", __file__, run_dir, *map(str, readers)],
                 cwd=Path(__file__).parents[3],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -88,16 +88,15 @@ def _serve(run_dir: Path, readers: list[int]) -> None:
 
 
 def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
-    """It loads what it needs only now, so as not to slow the script's start."""
+    """Stop the script and save what it left. Imports wait until now, to keep starts quick."""
+    sys.path.insert(0, os.getcwd())
     import psutil
 
-    from tfruns_py.launch.process.output import read_until_closed
+    from tfruns_py.launch.process.output import Transcript, read_until_closed
     from tfruns_py.launch.process.script import stop_processes, stop_strays
-    from tfruns_py.launch.process.transcript import Transcript
     from tfruns_py.launch.written_files import gather_files, size_limit
-    from tfruns_py.layout.paths import RunPaths
-    from tfruns_py.layout.request import saved_request
-    from tfruns_py.rundir.journal import read_journal
+    from tfruns_py.layout import RunPaths, saved_request
+    from tfruns_py.rundir import read_journal
 
     paths = RunPaths(run_dir)
     transcript = Transcript(paths)

@@ -1,1 +1,4 @@
-"""Running jobs on Slurm: `submit` sends them as an array, and `task` runs one on a node."""
+"""Runs jobs on Slurm. It offers `SlurmRunner`, which submits them, and `node` runs each one."""
+
+from tfruns_py.launch.slurm.node import run_on_node
+from tfruns_py.launch.slurm.submit import SlurmRunner

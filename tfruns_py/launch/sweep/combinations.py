@@ -1,4 +1,4 @@
-"""The flags of each run in a sweep."""
+"""The flags of each run in a sweep, from a grid, a table, or a file of either."""
 
 import itertools
 import math
@@ -12,12 +12,11 @@ from typing import Any
 
 from tfruns_py.errors import FlagError
 from tfruns_py.launch.sweep.table_file import read_combinations
-from tfruns_py.layout.values import flatten, plain
-from tfruns_py.query.table import from_frame
-from tfruns_py.record.flags.files import read_document
+from tfruns_py.layout import flatten, plain
+from tfruns_py.query import from_frame
+from tfruns_py.record.flags import read_document
 
 MAX_RUNS = 10_000
-
 #: A grid, a DataFrame or a list of mappings, or a file of either.
 Sweep = Any
 #: A flag's name and values, or None and whole combinations.
@@ -27,7 +26,7 @@ _Axis = tuple[str | None, Sequence[Any]]
 def combinations(
     parts: Iterable[Sweep], sample: float | None = None, seed: int | None = None
 ) -> list[dict[str, Any]]:
-    """Of the product of `parts`, in which the last flag varies fastest. Only a sample is built."""
+    """The product of `parts`, or a sample of it. The last flag varies fastest."""
     if seed is not None and sample is None:
         raise FlagError(
             "seed picks a sample, and none is asked for. Give a script's seed as a flag."
@@ -76,13 +75,13 @@ def _axes(sweep: Sweep) -> list[_Axis]:
 
 
 def _flags_in(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A row of the runs table stands for its flags."""
+    """A row's flags. In a row of the runs table, those are its `flag_` columns."""
     flags = {n.removeprefix("flag_"): v for n, v in row.items() if str(n).startswith("flag_")}
     return flags if flags and ("id" in row or len(flags) == len(row)) else row
 
 
 def _values(name: str, values: Any) -> Sequence[Any]:
-    """A lone value holds for every run."""
+    """A flag's values in a grid. A lone value holds for every run."""
     if isinstance(values, set | frozenset) or hasattr(values, "tolist"):
         values = plain(values)
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):

@@ -4,23 +4,20 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from pathlib import Path
 
+from tfruns_py.display import notice
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.process.script import handling
-from tfruns_py.launch.progress import Progress
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.values import untaken
-from tfruns_py.notices import notice
-from tfruns_py.query.run import Run
-from tfruns_py.rundir.journal import read_journal
-from tfruns_py.store.folder import create_run_dir
+from tfruns_py.launch.sweep.loop import Trial
+from tfruns_py.layout import RunPaths, untaken
+from tfruns_py.query import Run
+from tfruns_py.rundir import read_journal
 
 Gpus = int | Sequence[int | str] | None
 
@@ -39,64 +36,66 @@ def device_slots(gpus: Gpus, workers: int | None) -> list[dict[str, str]]:
     return [slots[number % len(slots)] for number in range(workers or len(slots))]
 
 
-def run_in_pool(
-    batch: Batch,
-    jobs: Sequence[Job],
-    labels: Sequence[str],
-    slots: list[dict[str, str]],
-    executor: Executor | None,
-    echo: bool,
-) -> list[Run]:
-    """A signal stops the runs, and is then raised again for the caller."""
-    progress, echo = Progress(len(jobs)), echo and len(slots) == 1 and not executor
-    waiting = list(enumerate(jobs))[::-1]
-    runs: dict[int, Run] = {}
-    running: dict[Future[Run | None], tuple[int, dict[str, str]]] = {}
-    probe = create_run_dir(jobs[0].store, time.time())
-    may_fan_out = _has_taken_flags(jobs[0], probe)
-    with contextlib.ExitStack() as stack:
-        stack.callback(_remove_if_unused, probe.root)
-        stack.enter_context(
-            handling(dict.fromkeys(STOP_SIGNALS, lambda n, _: batch.send_signal(n)))
-        )
-        stack.enter_context(contextlib.nullcontext() if echo else progress.bar())
-        pool = executor or stack.enter_context(ThreadPoolExecutor(len(slots)))
-        while running or waiting:
-            if batch.mistake or batch.signals():
-                waiting.clear()
-                for future in list(running) if executor else ():
-                    if not future.running():
-                        future.cancel()
-            while waiting and slots and (not running or runs or may_fan_out()):
-                (index, job), slot = waiting.pop(), slots.pop(0)
-                job = replace(job, variables=slot, run_dir=None if index else probe.root)
-                running[pool.submit(batch.run, job, echo)] = index, slot
-            progress.running(len(running))
-            for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                index, slot = running.pop(future)
-                slots.append(slot)
-                if run := _result(future, labels[index]):
-                    runs[index] = run
-                    progress.ended(run, labels[index])
-    for number in batch.signals()[:1]:
-        signal.raise_signal(number)
-    return [runs[index] for index in sorted(runs)]
+class PoolRunner:
+    """Runs a job in each slot. A signal stops the runs, and is then raised again for the caller."""
 
+    def __init__(
+        self, batch: Batch, slots: list[dict[str, str]], executor: Executor | None, echo: bool
+    ) -> None:
+        self.echoes = echo and len(slots) == 1 and not executor
+        self._batch, self._slots, self._is_theirs = batch, slots, executor is not None
+        self._executor = executor or ThreadPoolExecutor(len(slots))
+        self._futures: dict[Future[Run | None], tuple[Trial, dict[str, str]]] = {}
+        self._first: tuple[Job, RunPaths] | None = None
+        self._has_one_ended = False
 
-def _has_taken_flags(job: Job, paths: RunPaths) -> Callable[[], bool]:
-    """The first run goes alone until then, so that a mistyped flag costs just that one."""
-    return lambda: not untaken(job.request.flags, read_journal(paths, live=True).taken)
+    @property
+    def running(self) -> int:
+        return len(self._futures)
 
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        handlers = dict.fromkeys(STOP_SIGNALS, lambda number, _: self._batch.send_signal(number))
+        try:
+            with (
+                handling(handlers),
+                contextlib.nullcontext() if self._is_theirs else self._executor,
+            ):
+                yield
+        finally:
+            with contextlib.suppress(OSError):
+                if self._first:
+                    self._first[1].root.rmdir()  # if its run never started
+            signals = self._batch.signals()
+            self._batch.remove()
+        for number in signals[:1]:
+            signal.raise_signal(number)
 
-def _result(future: "Future[Run | None]", label: str) -> Run | None:
-    if future.cancelled():
-        return None
-    if error := future.exception():  # such as a worker that died
-        notice(f"The run {label} could not be seen to its end: {error!r}")
-        return None
-    return future.result()
+    def has_room(self) -> bool:
+        """The first run goes alone until it has its flags, so that a mistyped one costs one run."""
+        if self._slots and self._first and self._futures and not self._has_one_ended:
+            job, paths = self._first
+            return not untaken(job.request.flags, read_journal(paths, live=True).taken)
+        return bool(self._slots)
 
+    def start(self, trial: Trial, job: Job) -> None:
+        if not self._first:
+            self._first = job, job.store.new_run_dir(time.time())
+            job = replace(job, run_dir=str(self._first[1].root))
+        slot = self._slots.pop(0)
+        future = self._executor.submit(self._batch.run, replace(job, variables=slot), self.echoes)
+        self._futures[future] = trial, slot
 
-def _remove_if_unused(run_dir: Path) -> None:
-    with contextlib.suppress(OSError):
-        run_dir.rmdir()
+    def wait(self) -> dict[int, Run | None]:
+        for future in self._futures if self._is_theirs and self._batch.is_stopped else ():
+            if not future.running():
+                future.cancel()
+        ended: dict[int, Run | None] = {}
+        for future in wait(self._futures, _POLL_SECONDS, FIRST_COMPLETED).done:
+            trial, slot = self._futures.pop(future)
+            self._slots.append(slot)
+            if not future.cancelled() and (error := future.exception()):  # a worker died, say
+                notice(f"The run {trial.label} could not be seen to its end: {error!r}")
+            ended[trial.number] = None if future.cancelled() or error else future.result()
+        self._has_one_ended |= any(ended.values())
+        return ended

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import FlagError
-from tfruns_py.layout.values import Untyped
-from tfruns_py.record.flags.files import read_small_file
+from tfruns_py.layout import Untyped
+from tfruns_py.record.flags import read_small_file
 
 _SEPARATORS = ",;\t|"
 _NAME = re.compile(r"[^\W\d][\w./ -]*")
@@ -22,7 +22,7 @@ _Rows = list[tuple[int, list[str]]]
 
 
 def read_combinations(path: Path) -> list[dict[str, Any]]:
-    """An empty cell leaves its flag at the default."""
+    """Read a CSV or TSV file. An empty cell leaves its flag at the default."""
     try:
         text = read_small_file(path).decode("utf-8-sig")
         return _combinations(_rows(text))
@@ -56,6 +56,7 @@ def _is_heading(row: list[str]) -> bool:
 
 
 def _combinations(rows: _Rows) -> list[dict[str, Any]]:
+    """Each row's flags, given that the first row has their names."""
     if len(rows) < 2:
         raise ValueError("it needs a line of flag names, and a line for each run")
     (first_line, names), body = rows[0], rows[1:]
@@ -82,7 +83,7 @@ def _combinations(rows: _Rows) -> list[dict[str, Any]]:
 
 
 def _with_decimal_points(columns: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Any other comma is left for the flag to judge: `64,32` is a list, and no number."""
+    """Turn commas into points in the columns that surely have decimal commas."""
     decimal = [
         name for name, cells in columns.items() if any(map(_SURELY_DECIMAL.fullmatch, cells))
     ]

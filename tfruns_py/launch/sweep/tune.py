@@ -1,4 +1,4 @@
-"""Running a script for many combinations of its flags."""
+"""`tune`: works out which combinations of flags are still to be run, and runs them."""
 
 import contextlib
 import filecmp
@@ -9,28 +9,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfruns_py.errors import FlagError, RunFailed, TfrunsError, listed
-from tfruns_py.index.cells import cell
+from tfruns_py.display import counted, notice, warn
+from tfruns_py.errors import RunFailed, TfrunsError, listed
 from tfruns_py.launch.batch import start_batch
 from tfruns_py.launch.job import Capture, Job, Script, make_job
-from tfruns_py.launch.slurm.submit import run_on_slurm
+from tfruns_py.launch.slurm import SlurmRunner
 from tfruns_py.launch.sweep.combinations import Sweep, combinations
-from tfruns_py.launch.sweep.pool import Gpus, device_slots, run_in_pool
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.request import Request, saved_request
-from tfruns_py.layout.secrets import mask, mask_command
-from tfruns_py.layout.values import flatten, plain
-from tfruns_py.notices import counted, notice, warn
-from tfruns_py.query.execute import find_run_dirs
-from tfruns_py.query.language.expressions import Column
-from tfruns_py.query.language.query import make_query
-from tfruns_py.query.run import Run
-from tfruns_py.query.table import Table, table_of, to_frame
-from tfruns_py.rundir.provenance import read_provenance
-from tfruns_py.rundir.record import UNSUCCESSFUL, Tags, load_record
-from tfruns_py.store.folder import StrPath, subfolders
-from tfruns_py.store.s3.download import fetch_all
-from tfruns_py.tables.short_names import differences
+from tfruns_py.launch.sweep.loop import ListedFlags, Runner, run_trials
+from tfruns_py.launch.sweep.pool import Gpus, PoolRunner, device_slots
+from tfruns_py.layout import (
+    Request,
+    RunPaths,
+    StrPath,
+    flatten,
+    mask,
+    mask_command,
+    plain,
+    saved_request,
+)
+from tfruns_py.query import (
+    Column,
+    Run,
+    Selection,
+    Table,
+    columns_of,
+    make_query,
+    table_of,
+    to_frame,
+)
+from tfruns_py.rundir import UNSUCCESSFUL, Tags, cell, load_record
+from tfruns_py.store import fetch, provenance_of, subfolders
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,53 +78,34 @@ def tune(
     Example:
         tune("train.py", {"lr": [1e-3, 1e-2], "seed": range(3)}, workers=4)
     """
-    job = make_job(
-        script,
-        None,
-        args=args,
-        config=config,
-        name=name,
-        tags=tags,
-        properties=properties,
-        python=python,
-        capture=capture,
-        runs_dir=runs_dir,
-    )
-    jobs = plan_sweep(job, combinations([flags], sample, seed), resume)
+    job = make_job(script, None, args, config, name, tags, properties, python, capture, runs_dir)
+    chosen = plan_sweep(job, [flags], sample, seed, resume)
     if dry_run:
-        return to_frame(planned_table(jobs))
-    runs = run_sweep(
-        jobs,
-        workers=workers,
-        gpus=gpus,
-        isolate=isolate,
-        share=share,
-        executor=executor,
-        slurm=slurm,
-        echo=echo,
-    )
+        return to_frame(planned_table(chosen))
+    runs = run_sweep(job, chosen, workers, gpus, isolate, share, executor, slurm, echo)
     for run in runs if check else ():
         if run.status in UNSUCCESSFUL:
             raise RunFailed(run)
-    if check and len(runs) < len(jobs):
-        raise TfrunsError(f"{counted(len(jobs) - len(runs), 'run')} of the sweep went missing.")
+    if check and len(runs) < len(chosen):
+        raise TfrunsError(f"{counted(len(chosen) - len(runs), 'run')} of the sweep went missing.")
     return to_frame(table_of([run.to_dict() for run in runs]))
 
 
-def plan_sweep(job: Job, chosen: Sequence[dict[str, Any]], resume: bool) -> list[Job]:
-    jobs = [replace(job, request=job.request._replace(flags=flags)) for flags in chosen]
-    return still_to_do(jobs) if resume else jobs
+def plan_sweep(
+    job: Job, parts: Iterable[Sweep], sample: float | None, seed: int | None, resume: bool
+) -> list[dict[str, Any]]:
+    """The flags of each run that is to be made."""
+    chosen = combinations(parts, sample, seed)
+    return still_to_do(job, chosen) if resume else chosen
 
 
-def planned_table(jobs: Sequence[Job]) -> Table:
-    rows = list(map(_flags_of, jobs))
-    names = {name: None for row in rows for name in row}
-    return {f"flag_{name}": [row.get(name) for row in rows] for name in names}
+def planned_table(chosen: Sequence[dict[str, Any]]) -> Table:
+    return columns_of([flatten(mask(plain(flags)), at="flag_") for flags in chosen])
 
 
 def run_sweep(
-    jobs: Sequence[Job],
-    *,
+    job: Job,
+    chosen: Sequence[dict[str, Any]],
     workers: int | None,
     gpus: Gpus,
     isolate: bool,
@@ -129,51 +118,42 @@ def run_sweep(
         raise TfrunsError(f"workers must be a whole number above 0, not {workers!r}.")
     if slurm is not None and (gpus or executor):
         raise TfrunsError("With slurm, give no gpus or executor. Ask for GPUs with 'gres'.")
-    slots = device_slots(gpus, workers or (len(jobs) if executor and not gpus else None))
-    if not jobs:
+    slots = device_slots(gpus, workers or (len(chosen) if executor and not gpus else None))
+    if not chosen:
         return []
 
-    batch, source = start_batch(jobs[0], isolate, share)
-    jobs = [replace(job, source=source, sweep=batch.root.name) for job in jobs]
-    labels = differences(list(map(_flags_of, jobs)))
-    notice(f"Sweep {batch.root.name} has {counted(len(jobs), 'run')} of {jobs[0].script}.")
-    if slurm is not None:
-        runs, mistake = run_on_slurm(batch, jobs, labels, slurm, workers)
-    else:
-        try:
-            runs, mistake = run_in_pool(batch, jobs, labels, slots, executor, echo), batch.mistake
-        finally:
-            batch.remove()
-    if mistake:
-        raise FlagError(f"{mistake} The sweep was stopped.")
-    return runs
+    source = ListedFlags(chosen)
+    batch, job = start_batch(job, isolate, share)
+    notice(f"Sweep {batch.root.name} has {counted(len(chosen), 'run')} of {job.script}.")
+    runner: Runner = (
+        PoolRunner(batch, slots, executor, echo)
+        if slurm is None
+        else SlurmRunner(batch, slurm, workers)
+    )
+    return run_trials(replace(job, sweep=batch.root.name), source, runner, batch)
 
 
-def _flags_of(job: Job) -> dict[str, Any]:
-    return flatten(mask(plain(job.request.flags)))
-
-
-def still_to_do(jobs: Sequence[Job]) -> list[Job]:
-    """From the run directories, since a cluster node must not open the database."""
-    store, done = jobs[0].store, defaultdict(list)
-    if store.url:
-        done_there = make_query(Column("script") == jobs[0].script, Column("completed"))
-        fetch_all(find_run_dirs(store, done_there), lambda name: name.endswith("/request.json"))
+def still_to_do(job: Job, chosen: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The combinations with no completed run. It reads no index, so it works on a node."""
+    store, done = job.store, defaultdict(list)
+    if store.is_remote:
+        done_there = make_query(Column("script") == job.script, Column("completed"))
+        fetch(Selection(store, done_there).folders(), lambda name: name.endswith("/request.json"))
     for paths in (RunPaths(store.root / name) for name in sorted(subfolders(store.root))):
         with contextlib.suppress(OSError, ValueError, TypeError):
             if (record := load_record(paths)).status == "completed":
                 done[_work(record.command, saved_request(paths))].append(paths)
     left, skipped = [], []
-    for job in jobs:
-        if earlier := done[_work(mask_command(job.command), job.request)]:
+    for flags in chosen:
+        if earlier := done[_work(mask_command(job.command), job.request._replace(flags=flags))]:
             skipped.append(earlier.pop())
         else:
-            left.append(job)
-    notice(f"Skipping {counted(len(skipped), 'combination')} that {jobs[0].script} has completed.")
+            left.append(flags)
+    notice(f"Skipping {counted(len(skipped), 'combination')} that {job.script} has completed.")
     changed = {
         name
         for paths in skipped
-        for name, copy in read_provenance(paths).source.items()
+        for name, copy in provenance_of(paths.root).source.items()
         if not Path(name).is_file() or not filecmp.cmp(name, copy, shallow=False)
     }
     if changed:
@@ -182,7 +162,7 @@ def still_to_do(jobs: Sequence[Job]) -> list[Job]:
 
 
 def _work(command: list[str], request: Request) -> Hashable:
-    """The same, however the flags and the script's path were spelled, and whichever Python ran."""
+    """A key for a run's work, whatever Python ran it and however its flags were spelled."""
     flags = flatten(mask(plain(request.flags)))
     words = [str(Path(word)) for word in command[Path(command[0]).name.startswith("python") :]]
     named = frozenset((n.lower().replace("-", "_"), cell(value)) for n, value in flags.items())

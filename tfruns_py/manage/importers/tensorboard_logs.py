@@ -10,15 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.display import warn
 from tfruns_py.errors import FlagError
-from tfruns_py.layout.paths import EVENTS
-from tfruns_py.layout.values import Untyped, flatten, plain
-from tfruns_py.notices import warn
-from tfruns_py.record.flags.files import read_flags_file
-from tfruns_py.rundir.curves.names import SPLITS
-from tfruns_py.rundir.events.reader import read_event_file
-from tfruns_py.rundir.files import is_for_dashboards
-from tfruns_py.store.folder import is_run
+from tfruns_py.layout import EVENTS, Untyped, flatten, plain
+from tfruns_py.record.flags import read_flags_file
+from tfruns_py.rundir import SPLITS, is_for_dashboards, is_run, read_event_file
 
 # A value ends at a comma, or where an underscore, hyphen or space begins the next name.
 _ASSIGNMENT = re.compile(
@@ -65,7 +61,7 @@ def find_runs(top: Path, track: Callable[[list[Path]], Iterable[Path]]) -> dict[
 
 
 def flags_of(top: Path, root: Path, logs: Logs) -> dict[str, Any]:
-    """From folder names, then logged hyperparameters, then Lightning's file: the last wins."""
+    """A run's flags from folder names, logged hyperparameters and hparams.yaml. The last wins."""
     names = root.relative_to(top.parent).parts
     flags = {name: Untyped(text) for part in names for name, text in _ASSIGNMENT.findall(part)}
     flags |= logs.hparams
@@ -78,7 +74,7 @@ def flags_of(top: Path, root: Path, logs: Logs) -> dict[str, Any]:
 
 
 def _dashboard_files(top: Path) -> list[Path]:
-    """Not checkpoints, which may be large, nor what lies in a run of ours."""
+    """The files below `top` that TensorBoard reads, less those in runs of ours."""
     found = []
     for folder, subfolders, names in os.walk(top):
         subfolders[:] = [n for n in subfolders if n[0] != "." and not is_run(Path(folder, n))]
@@ -129,6 +125,6 @@ def _is_from_add_hparams(logs: Logs) -> bool:
 
 
 def _is_from_add_scalars(logs: Logs, path: Path) -> bool:
-    """That writes one tag into a folder that is named for the tag and the line."""
+    """Whether `add_scalars` wrote this: one tag, in a folder that is named for it."""
     prefixes = [f"{tag.replace('/', '_')}_" for tag in logs.points]
     return len(prefixes) == 1 and "_".join(path.parts).startswith(prefixes[0])

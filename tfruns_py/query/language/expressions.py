@@ -6,7 +6,7 @@ from datetime import date, datetime
 from typing import Any, NoReturn
 
 from tfruns_py.errors import QueryError
-from tfruns_py.layout.values import plain
+from tfruns_py.layout import plain
 
 MAX_FILTER_NESTING = 20
 MAX_CONDITIONS = 500

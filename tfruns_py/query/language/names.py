@@ -6,8 +6,10 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from tfruns_py.errors import ColumnError, listed
-from tfruns_py.rundir.summary import RESULT_PREFIXES
+from tfruns_py.rundir import RESULT_PREFIXES
 
+#: The fewest characters of an id's end that can stand for it.
+SHORTEST_ENDING = 4
 _ACCURACY = re.compile(r"(?<![a-z])(acc)uracy(?![a-z])", re.IGNORECASE)
 _PREFIX = re.compile(r"^(eval|flag|metric|prop)_")
 

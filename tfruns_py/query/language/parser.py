@@ -238,7 +238,7 @@ class _Parser:
 
 
 def spell(node: Filter) -> str:
-    """The filter that every run passes is the empty string."""
+    """The query string that parses to this filter. One that every run passes is empty."""
     match node:
         case Column(name, part):
             is_word = re.fullmatch(r"[^\W\d][\w.]*", name) and not is_reserved(name)

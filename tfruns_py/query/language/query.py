@@ -13,6 +13,7 @@ from tfruns_py.query.language.expressions import (
     all_of,
     check_size,
     columns_in,
+    conditions,
 )
 from tfruns_py.query.language.parser import parse_filter, parse_order
 
@@ -31,6 +32,12 @@ class Query:
     latest_n: int | None
     limit: int | None
     archived: bool
+
+    @property
+    def narrows(self) -> bool:
+        """Whether it has a condition, an order or a limit."""
+        is_limited = self.latest_n is not None or self.limit is not None
+        return is_limited or bool(self.order) or any(True for _ in conditions(self.where))
 
     @property
     def columns(self) -> list[Column]:
@@ -74,7 +81,7 @@ def as_orders(order: OrderBy) -> list[Order]:
 
 
 def as_columns(columns: OrderBy) -> list[Column]:
-    """Columns are listed as an order is."""
+    """Parse a list of columns, which is written as an order is."""
     return [each.column for each in as_orders(columns)]
 
 

@@ -1,4 +1,4 @@
-"""absl. Its one registry also holds every library's flags, so ours are told by their module."""
+"""absl's flags. Its registry also holds every library's, so the script's are told by module."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ import sys
 from typing import Any
 
 from tfruns_py.errors import FlagError
-from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.project import is_own, takes_flags
-from tfruns_py.record.flags.requested import as_bool, as_list, as_word, refuse_the_rest, take
+from tfruns_py.record.capture import Arguments, Steps, hook, is_own, takes_flags
+from tfruns_py.record.flags import as_bool, as_list, as_word, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder
 
 
 @hook("flags", "absl.flags:FlagValues.validate_all_flags")
 def _set(run: Recorder, call: Arguments) -> None:
-    """This comes after the command line is read, and before required flags are missed."""
+    """Set the requested flags, after the command line is read and before any is found missing."""
     flags = _own_flags(run, call["self"])
     spellings = {n: flag for flag in flags for n in (flag.short_name, flag.name) if n}
     for spelling, given in take(run, spellings).items():

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import sys
 import weakref
+from functools import cache
 from typing import Any
 
 from tfruns_py.errors import FlagError
-from tfruns_py.layout.values import plain
-from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.project import caller_is_own
-from tfruns_py.record.flags.conversion import Flag, convert
-from tfruns_py.record.flags.requested import (
+from tfruns_py.layout import plain
+from tfruns_py.record.capture import Arguments, Steps, caller_is_own, hook
+from tfruns_py.record.flags import (
+    Flag,
     as_bool,
     as_list,
     as_word,
     bare,
+    convert,
     is_none,
     refuse_the_rest,
     take,
@@ -50,7 +51,7 @@ def _parse_all(run: Recorder, call: Arguments) -> Steps:
     "argparse:ArgumentParser.parse_known_intermixed_args",
 )
 def _parse(run: Recorder, call: Arguments) -> Steps:
-    """A subcommand's parser comes through here by itself."""
+    """Set the requested flags and record them all. It is called again for each subcommand."""
     parser = call["self"]
     if not _is_the_scripts(run, parser):
         return
@@ -96,7 +97,7 @@ def _with_subcommand(action: Any, args: Any, name: str) -> list[str]:
 
 
 def _set(parser: Any, namespace: Any, action: Any, spelling: str, given: Any) -> None:
-    name, kind = action.dest, type(action).__name__
+    name, kind = action.dest, _kinds().get(type(action))
     if spelling == name and plain(given) == plain(getattr(namespace, name, _SUPPRESS)):
         return
     if is_none(given, action.default):
@@ -105,15 +106,15 @@ def _set(parser: Any, namespace: Any, action: Any, spelling: str, given: Any) ->
         _switch(parser, namespace, action, spelling, as_bool(spelling, given))
     elif action.nargs == 0:
         setattr(namespace, name, _constant(parser, action, given))
-    elif kind in ("_AppendAction", "_ExtendAction"):
-        item = _value if kind == "_AppendAction" else _item
+    elif kind in ("append", "extend"):
+        item = _value if kind == "append" else _item
         setattr(namespace, name, [item(action, each) for each in as_list(name, given)])
     else:
         action(parser, namespace, _value(action, given), *action.option_strings[:1])
 
 
 def _switch(parser: Any, namespace: Any, action: Any, spelling: str, is_on: bool) -> None:
-    """A flag that is named for an option such as `--no-cuda`, and not for where its value goes."""
+    """Set a flag that was requested by its option, such as `no_cuda`, and not by its `dest`."""
     option = action.option_strings[bare(action.option_strings).index(spelling)]
     action(parser, namespace, [], option)
     if not is_on:
@@ -122,10 +123,10 @@ def _switch(parser: Any, namespace: Any, action: Any, spelling: str, is_on: bool
 
 
 def _constant(parser: Any, action: Any, given: Any) -> Any:
-    """For options that take no value."""
-    name, kind = action.dest, type(action).__name__
-    if kind in ("_CountAction", "_AppendConstAction"):
-        return convert(name, Flag(0 if kind == "_CountAction" else []), given)
+    """The value to store for an option that takes none on the command line."""
+    name, kind = action.dest, _kinds().get(type(action))
+    if kind in ("count", "append_const"):
+        return convert(name, Flag(0 if kind == "count" else []), given)
     if action.const is None or isinstance(action.const, bool):
         return as_bool(name, given)
     choices = [action.default, *(other.const for other in parser._actions if other.dest == name)]
@@ -148,7 +149,7 @@ def _value(action: Any, given: Any) -> Any:
 
 
 def _item(action: Any, given: Any) -> Any:
-    """Even `type=bool` gives False for False, which on a command line it does not."""
+    """Convert one value. Unlike on a command line, `type=bool` gives False for False."""
     name, default = action.dest, action.default
     kind = action.type or (type(default) if type(default) in _PLAIN_TYPES else None)
     if kind in _PLAIN_TYPES:
@@ -164,3 +165,12 @@ def _item(action: Any, given: Any) -> Any:
     if action.choices is not None and value not in action.choices:
         raise FlagError(f"Flag {name!r} cannot be {given!r}. It is one of {list(action.choices)}.")
     return value
+
+
+@cache
+def _kinds() -> dict[type, str]:
+    """The public name of each action whose class is private."""
+    probe = sys.modules["argparse"].ArgumentParser()
+    actions = {n: probe.add_argument(f"--{n}", action=n) for n in ("append", "count", "extend")}
+    actions["append_const"] = probe.add_argument("-c", action="append_const", const=0)
+    return {type(action): name for name, action in actions.items()}

@@ -5,9 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.project import is_own, takes_flags
-from tfruns_py.record.flags.requested import as_bool, as_list, as_word, bare, refuse_the_rest, take
+from tfruns_py.record.capture import Arguments, Steps, hook, is_own, takes_flags
+from tfruns_py.record.flags import as_bool, as_list, as_word, bare, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder
 
 

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfruns_py.errors import TfrunsError
-from tfruns_py.layout.values import number
-from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.logs import bring_embeddings, move
+from tfruns_py.layout import number
+from tfruns_py.record.capture import Arguments, Steps, bring_embeddings, hook, move
 from tfruns_py.record.recorder import Recorder
 
 LONGEST_SUMMARY = 20_000
@@ -19,7 +18,7 @@ _DEFAULT_BATCH_SIZE = 32
 
 @hook("logs", "keras:callbacks.TensorBoard.set_model")
 def _tensorboard(run: Recorder, call: Arguments) -> Steps:
-    """Here the callback works out its folders. The script goes on seeing its own `log_dir`."""
+    """Move the callback's folders into the run. The script goes on seeing its own `log_dir`."""
     callback, named = call["self"], call["self"].log_dir
     if callback.embeddings_freq:
         bring_embeddings(run, named, config_is_moved=True)
@@ -97,7 +96,7 @@ def _listening(
 
 
 def _settings(model: Any, call: Arguments) -> dict[str, Any]:
-    """Named as in R's tfruns."""
+    """The run's properties that come from `fit`, named as in R's tfruns."""
     data, optimizer = call["x"], getattr(model, "optimizer", None)
     is_array = hasattr(data, "shape") or isinstance(data, (dict, list, tuple))
     default_size = _DEFAULT_BATCH_SIZE if is_array and not call["steps_per_epoch"] else None

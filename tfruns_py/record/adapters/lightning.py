@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tfruns_py.record.capture.hooks import Arguments, hook
-from tfruns_py.record.flags.requested import note_hyperparameters
+from tfruns_py.record.capture import Arguments, hook
+from tfruns_py.record.flags import note_hyperparameters
 from tfruns_py.record.recorder import Recorder
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from tfruns_py.record.capture.files import note_written
-from tfruns_py.record.capture.hooks import Arguments, hook
+from tfruns_py.record.capture import Arguments, hook, note_written
 from tfruns_py.record.recorder import Recorder
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from tfruns_py.record.capture.files import note_written
-from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.logs import flush_at_exit, move
-from tfruns_py.record.flags.requested import note_hyperparameters
+from tfruns_py.record.capture import Arguments, Steps, flush_at_exit, hook, move, note_written
+from tfruns_py.record.flags import note_hyperparameters
 from tfruns_py.record.recorder import Recorder
 
 

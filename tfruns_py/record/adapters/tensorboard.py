@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.logs import bring_embeddings
-from tfruns_py.record.flags.requested import note_hyperparameters
+from tfruns_py.record.capture import Arguments, Steps, bring_embeddings, hook
+from tfruns_py.record.flags import note_hyperparameters
 from tfruns_py.record.recorder import Recorder
 
 

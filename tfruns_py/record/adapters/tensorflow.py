@@ -6,10 +6,7 @@ import glob
 import os
 import weakref
 
-from tfruns_py.record.capture.files import note_written
-from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.isolation import before_changing, before_entering, before_writing
-from tfruns_py.record.capture.logs import flush_at_exit, move
+from tfruns_py.record.capture import Arguments, Steps, flush_at_exit, hook, move, note_written
 from tfruns_py.record.recorder import Recorder
 
 
@@ -52,26 +49,24 @@ def _checkpoint(run: Recorder, call: Arguments) -> Steps:
             note_written(run, file)
 
 
-@hook(
-    "files",
-    "tensorflow.python.checkpoint.checkpoint:TrackableSaver.save",
-    "tensorflow.python.training.saver:Saver.save",
-)
+@hook("files", "tensorflow:compat.v1.train.Saver.save")
+@hook("files", "tensorflow.python.checkpoint.checkpoint:TrackableSaver.save", after="tensorflow")
 def _before_checkpoint(run: Recorder, call: Arguments) -> None:
-    """Every checkpoint comes through here, and only here is its name known in advance."""
+    """Make room in a workspace. Only these calls know a checkpoint's name in advance."""
     prefix = call.get("file_prefix", call.get("save_path"))
-    if isinstance(prefix, (str, os.PathLike)):
-        before_changing(run, prefix)
+    if run.workspace and isinstance(prefix, (str, os.PathLike)):
+        run.workspace.before_changing(prefix)
         ending = ".*" if call.get("checkpoint_number", call.get("global_step")) is None else "-*"
         for file in glob.glob(glob.escape(os.fspath(prefix)) + ending):
-            before_writing(run, file)
+            run.workspace.before_writing(file)
 
 
 @hook("files", "tensorflow:saved_model.save")
 def _saved_model(run: Recorder, call: Arguments) -> None:
     for part in ("saved_model.pb", "fingerprint.pb", "variables", "assets"):
         path = os.path.join(os.fsdecode(call["export_dir"]), part)
-        before_entering(run, path)
+        if run.workspace:
+            run.workspace.before_entering(path)
         note_written(run, path, keep_content=False)
 
 

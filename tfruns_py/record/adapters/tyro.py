@@ -8,9 +8,8 @@ import sys
 import warnings
 from typing import Any
 
-from tfruns_py.record.capture.hooks import Arguments, Steps, hook
-from tfruns_py.record.capture.project import caller_is_own
-from tfruns_py.record.flags.requested import as_bool, as_list, as_word, bare, refuse_the_rest, take
+from tfruns_py.record.capture import Arguments, Steps, caller_is_own, hook
+from tfruns_py.record.flags import as_bool, as_list, as_word, bare, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder
 
 _SUBCOMMANDS = "A..."
@@ -32,7 +31,7 @@ def _cli(run: Recorder, call: Arguments) -> None:
 
 @hook("flags", "tyro:_calling.callable_with_args")
 def _values(run: Recorder, call: Arguments) -> Steps:
-    """What tyro is about to call the script's function or class with."""
+    """Record what tyro is about to call the script's function with. No public name has that."""
     ready, _ = yield
     if isinstance(ready, functools.partial) and caller_is_own(run, "tyro"):
         names = inspect.signature(ready.func).parameters if ready.args else ()

@@ -1,1 +1,17 @@
-"""Recording a script that never mentions us: its logs, flags, files and source."""
+"""Records a script that never mentions us: its logs, flags, files, source and environment.
+
+It offers `start_capture`, and to the adapters `hook` and the calls that record what a hook sees.
+"""
+
+from tfruns_py.record.capture.environment import packages_in
+from tfruns_py.record.capture.files import (
+    caller_is_own,
+    is_own,
+    note_written,
+    save_loaded_modules,
+    save_source,
+    takes_flags,
+)
+from tfruns_py.record.capture.hooks import Arguments, Steps, hook
+from tfruns_py.record.capture.logs import bring_embeddings, flush_at_exit, move, place_in_run
+from tfruns_py.record.capture.start import start_capture

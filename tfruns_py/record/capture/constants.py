@@ -17,14 +17,11 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from tfruns_py.errors import FlagError, suggestion
-from tfruns_py.layout.secrets import mask
-from tfruns_py.layout.values import flatten, plain
-from tfruns_py.notices import notice
-from tfruns_py.record.capture.project import is_worker
-from tfruns_py.record.flags.conversion import Flag, convert
-from tfruns_py.record.flags.declared import parse_arguments
-from tfruns_py.record.flags.requested import refuse_the_rest, take
+from tfruns_py.display import notice
+from tfruns_py.errors import FlagError, listed, suggestion
+from tfruns_py.layout import flatten, mask, plain
+from tfruns_py.record.capture.files import is_worker
+from tfruns_py.record.flags import Flag, convert, parse_arguments, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder, print_without_traceback
 
 _PARSERS = {"click", "typer", "tyro"}
@@ -50,7 +47,10 @@ class ScriptText(NamedTuple):
 
 
 def track_constants(run: Recorder, code: CodeType) -> None:
-    """Call this just before the script's `code` runs."""
+    """Record the script's constants, and arrange to override those that were requested.
+
+    Call this just before the script's `code` runs.
+    """
     if not code.co_names:
         return
 
@@ -81,8 +81,13 @@ def track_constants(run: Recorder, code: CodeType) -> None:
                     run.note("overrides", mask(plain({name: changes[name]})))
         return bool(lines)
 
+    def report_missed(_: Recorder) -> None:
+        if lines:
+            notice(f"Could not set {listed(lines)}: a debugger or profiler took over the tracing.")
+
     if changes:
         _trace(code, assign)
+        run.at_exit(report_missed)
 
 
 def _changes(run: Recorder, defaults: dict[str, Any], arguments: list[str]) -> dict[str, Any]:
@@ -114,7 +119,7 @@ def _set(values: dict[Any, Any], name: str, value: Any) -> None:
 
 
 def _raise_in(code: CodeType, error: FlagError) -> None:
-    """As the script's first act, so that it ends as it does after any other bad flag."""
+    """Raise `error` as the script's first act, so that it ends as after any other bad flag."""
 
     def fail(frame: FrameType, event: str) -> bool:
         print_without_traceback(error)
@@ -167,7 +172,7 @@ def own_modules(path: str, imports: Iterable[str]) -> Iterator[Path]:
 
 
 def anything_reads_arguments(path: str, script: ScriptText) -> bool:
-    """The script, or a module of the project that it leads to. In doubt, something does."""
+    """Whether the script or a project module that it imports may read the command line."""
     texts, seen = [script], set[Path]()
     for text in texts:
         if text.has_parser or text.reads_arguments:
@@ -182,7 +187,7 @@ def anything_reads_arguments(path: str, script: ScriptText) -> bool:
 
 
 def _constants_in(tree: ast.Module, nodes: list[ast.AST]) -> dict[str, Constant]:
-    """A name that is assigned again, such as `best = 0`, holds state and not a setting."""
+    """The literals that are assigned once. One that changes, as `best = 0` does, is no flag."""
     stores = Counter(_stored(tree))
     stores.update(name for node in nodes if isinstance(node, ast.Global) for name in node.names)
     stores.update(filter(None, map(_changed_by, nodes)))
@@ -227,7 +232,7 @@ def _literals(statement: ast.stmt) -> Iterator[tuple[str, Any]]:
 
 
 def _is_setting(value: Any) -> bool:
-    """An empty list is there to be filled."""
+    """Whether a literal can be a flag. An empty list cannot: it is there to be filled."""
     if isinstance(value, (list, tuple, dict)):
         items = value.values() if isinstance(value, dict) else value
         return bool(value) and all(map(_is_setting, items))

@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-from tfruns_py.layout.writing import replacing
+from tfruns_py.layout import replacing
 from tfruns_py.record.recorder import Recorder
 
 _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
@@ -32,7 +32,7 @@ def save_environment_at_exit(run: Recorder) -> None:
 
 
 def packages_in(search_path: list[str]) -> dict[str, str]:
-    """From the names of the metadata folders, which takes neither pip nor any time."""
+    """The installed packages, from the names of their metadata folders, which is quick."""
     found: dict[str, str] = {}
     for folder in filter(os.path.isabs, search_path):
         with contextlib.suppress(OSError):

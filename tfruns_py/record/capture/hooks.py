@@ -42,6 +42,7 @@ ADAPTERS = {
 
 class _Target(NamedTuple):
     kind: str
+    module: str
     path: str
     hook: Hook
 
@@ -49,12 +50,16 @@ class _Target(NamedTuple):
 _waiting: dict[str, list[_Target]] = {}
 
 
-def hook(kind: str, *targets: str) -> Callable[[Hook], Hook]:
-    """Hook each `module:name.in.it`, for the runs that capture `kind`."""
+def hook(kind: str, *targets: str, after: str | None = None) -> Callable[[Hook], Hook]:
+    """Hook each `module:name.in.it` once its module loads, for the runs that capture `kind`.
+
+    A private module may move, and then would never load. So name its package as `after`: the
+    target is looked for once that has loaded, and the user is warned if it is gone.
+    """
 
     def register(function: Hook) -> Hook:
         for module, path in (target.split(":") for target in targets):
-            _waiting.setdefault(module, []).append(_Target(kind, path, function))
+            _waiting.setdefault(after or module, []).append(_Target(kind, module, path, function))
         return function
 
     return register
@@ -70,7 +75,7 @@ def install_hooks() -> None:
 
 
 class _Finder:
-    """Finds nothing itself: it only learns when a hooked module has loaded."""
+    """An import hook that patches each hooked module as soon as it has loaded."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name in ADAPTERS:
@@ -105,7 +110,8 @@ def _patch(module: str) -> None:
     for target in _waiting.pop(module, []):
         try:
             *owners, name = target.path.split(".")
-            owner: Any = functools.reduce(getattr, owners, sys.modules[module])
+            holder = sys.modules.get(target.module) or import_module(target.module)
+            owner: Any = functools.reduce(getattr, owners, holder)
             original = getattr(owner, name)
             setattr(owner, name, _wrapped(original, target, what))
             if not isinstance(owner, type):
@@ -149,7 +155,7 @@ def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callab
 
 
 def _bind(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """None for a call that is wrong anyway, which is for the library to report."""
+    """Name a call's arguments. None for a wrong call, which is for the library to report."""
     import inspect
 
     try:
@@ -161,7 +167,7 @@ def _bind(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 class _Guard(NamedTuple):
-    """Lets nothing out of a hook but a flag that the user asked for and that cannot be set."""
+    """Turns a hook's error into one warning. Only a `FlagError` gets through to the script."""
 
     run: Recorder
     what: str

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout.secrets import MASK
+from tfruns_py.layout import MASK
 from tfruns_py.record.recorder import Recorder, rank
 
 _CONFIG = "projector_config.pbtxt"

@@ -1,4 +1,4 @@
-"""Switching capture on in a process, and what Python's audit events tell us."""
+"""Switches capture on in a process, and passes Python's audit events to what handles them."""
 
 from __future__ import annotations
 
@@ -6,29 +6,33 @@ import functools
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from tfruns_py.record.capture import isolation
+from tfruns_py.layout import CONFIG_ENDINGS
 from tfruns_py.record.capture.constants import track_constants
 from tfruns_py.record.capture.environment import save_environment, save_environment_at_exit
 from tfruns_py.record.capture.files import (
-    looks_like_config,
+    is_own,
+    is_script,
+    is_worker,
     note_renamed,
     note_written,
     save_config,
     save_source,
 )
 from tfruns_py.record.capture.hooks import install_hooks
-from tfruns_py.record.capture.project import is_own, is_script, is_worker
 from tfruns_py.record.recorder import Recorder, current
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _busy = threading.local()
+_workspace_handlers: dict[str, Callable[..., object]] = {}
 
 
 def start_capture(run: Recorder) -> None:
     if run.workspace:
-        isolation.import_from_workspace(run, run.workspace)
+        run.workspace.import_from_here()
+        _workspace_handlers.update(run.workspace.audit_handlers())
     if run.request.capture:
         _install()
     if run.captures("environment"):
@@ -37,19 +41,24 @@ def start_capture(run: Recorder) -> None:
 
 @functools.cache
 def _install() -> None:
-    """For the life of the process. Outside a run, all of it lets calls pass."""
+    """Install the hooks for the life of the process. Outside a run they let all calls pass."""
     install_hooks()
     sys.addaudithook(_audit)
 
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:
-    if event not in _HANDLERS or getattr(_busy, "now", False):
+    if (event not in _HANDLERS and event not in _workspace_handlers) or getattr(
+        _busy, "now", False
+    ):
         return
     if run := current():
         _busy.now = True  # what a handler opens and imports raises events too
         try:
             with run.guard("a file"):
-                _HANDLERS[event](run, *details)
+                if event in _workspace_handlers and run.workspace:
+                    _workspace_handlers[event](*details)
+                if event in _HANDLERS:
+                    _HANDLERS[event](run, *details)
         finally:
             _busy.now = False
 
@@ -59,13 +68,8 @@ def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
         return
     if flags & _WRITING:
         note_written(run, path, keep_content=not flags & os.O_TRUNC)
-    elif looks_like_config(path) and run.captures("source"):
+    elif os.fsdecode(path).lower().endswith(CONFIG_ENDINGS) and run.captures("source"):
         save_config(run, path)
-
-
-def _on_rename(run: Recorder, old: Any, new: Any, *_: Any) -> None:
-    isolation.before_changing(run, old, new)
-    note_renamed(run, old, new)
 
 
 def _on_exec(run: Recorder, code: Any) -> None:
@@ -79,5 +83,4 @@ def _on_exec(run: Recorder, code: Any) -> None:
         track_constants(run, code)
 
 
-_HANDLERS: dict[str, Any] = {"open": _on_open, "os.rename": _on_rename, "exec": _on_exec}
-_HANDLERS.update(isolation.HANDLERS)
+_HANDLERS: dict[str, Any] = {"open": _on_open, "os.rename": note_renamed, "exec": _on_exec}

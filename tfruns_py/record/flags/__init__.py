@@ -1,1 +1,26 @@
-"""A script's flags: how they are `declared`, read from `files`, and `requested` by the launcher."""
+"""Gives a script's flags their values. It offers the readers of flags and of flag files.
+
+`declared` is our own `flags()`. `requested` hands what the launcher asked for to the script's
+parser, and is called by that parser's file in `adapters/`. In a script with no parser,
+`capture/constants.py` overrides the constants.
+"""
+
+from tfruns_py.record.flags.conversion import Flag, convert
+from tfruns_py.record.flags.declared import parse_arguments
+from tfruns_py.record.flags.files import (
+    profiles_of,
+    read_document,
+    read_flags_file,
+    read_project_file,
+    read_small_file,
+)
+from tfruns_py.record.flags.requested import (
+    as_bool,
+    as_list,
+    as_word,
+    bare,
+    is_none,
+    note_hyperparameters,
+    refuse_the_rest,
+    take,
+)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import contextlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from tfruns_py.errors import FlagError
-from tfruns_py.layout.values import Untyped, plain
+from tfruns_py.errors import FlagError, suggestion
+from tfruns_py.layout import Untyped, plain
 
 _TRUE = ("true", "t", "yes", "y", "on", "1")
 _FALSE = ("false", "f", "no", "n", "off", "0")
@@ -85,7 +85,7 @@ def _as_type(flag: Flag, given: Any) -> Any:
 
 
 def _integer(given: Any) -> int:
-    """Takes 3.0 and 1e6, but not 2.5."""
+    """Convert to an integer, which takes 3.0 and 1e6 but not 2.5."""
     if isinstance(given, int) or (isinstance(given, str) and given.lstrip("+-").isdecimal()):
         return int(given)
     if not float(given).is_integer():
@@ -106,3 +106,10 @@ def _items(default: Any, given: Any) -> list[Any]:
     examples = plain(default) or []
     is_uniform = len({type(example) for example in examples}) == 1
     return [_as_type(Flag(examples[0] if is_uniform else None), item) for item in given]
+
+
+def unknown_flag(name: str, origin: str, known: Iterable[str]) -> FlagError:
+    """The error for a mistyped name. It is marked as a mistake, which stops a sweep."""
+    error = FlagError(f"Unknown flag {name!r} {origin}. {suggestion(name, known)}")
+    vars(error)["is_mistake"] = True
+    return error

@@ -11,11 +11,18 @@ from typing import Any
 
 from tfruns_py.display import in_notebook
 from tfruns_py.errors import FlagError, suggestion
-from tfruns_py.layout.request import Request
-from tfruns_py.layout.secrets import mask
-from tfruns_py.layout.values import RUN_DIR_PLACEHOLDER, Untyped, find_name, flatten, plain
-from tfruns_py.record.flags.conversion import Flag, convert
-from tfruns_py.record.flags.files import CONFIG_VARIABLE, profiles_of, read_project_file
+from tfruns_py.layout import (
+    CONFIG_VARIABLE,
+    RUN_DIR_PLACEHOLDER,
+    Request,
+    Untyped,
+    find_name,
+    flatten,
+    mask,
+    plain,
+)
+from tfruns_py.record.flags.conversion import Flag, convert, unknown_flag
+from tfruns_py.record.flags.files import profiles_of, read_project_file
 from tfruns_py.record.log import run_dir
 from tfruns_py.record.recorder import current, print_without_traceback
 
@@ -120,7 +127,7 @@ def _checked(origin: str, given: Mapping[str, Any], declared: Mapping[str, Flag]
     for spelling, value in flatten(given, leaves=declared).items():
         name = find_name(spelling, declared)
         if name is None:
-            raise FlagError(f"Unknown flag {spelling!r} {origin}. {suggestion(spelling, declared)}")
+            raise unknown_flag(spelling, origin, declared)
         if name in values:
             raise FlagError(f"Flag {name!r} is set twice {origin}. Keep one of its spellings.")
         values[name] = convert(name, declared[name], value)

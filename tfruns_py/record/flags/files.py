@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import FlagError, TfrunsError, suggestion
-from tfruns_py.layout.values import MAX_NESTING, Untyped, plain
+from tfruns_py.layout import MAX_NESTING, Untyped, plain
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 100_000
-CONFIG_VARIABLE = "TFRUNS_CONFIG"
 
 
 def read_project_file() -> dict[str, Any]:

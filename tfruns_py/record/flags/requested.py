@@ -1,4 +1,4 @@
-"""The flags that were asked for, as they are handed to a parser that is not ours."""
+"""Hands the flags that the launcher asked for to a parser that is not ours."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from tfruns_py.errors import FlagError, suggestion
-from tfruns_py.layout.secrets import mask
-from tfruns_py.layout.values import Untyped, find_name, flatten, plain, untaken
-from tfruns_py.record.flags.conversion import Flag, convert
+from tfruns_py.layout import Untyped, find_name, flatten, mask, plain, untaken
+from tfruns_py.record.flags.conversion import Flag, convert, unknown_flag
 from tfruns_py.record.flags.declared import with_run_dir
 from tfruns_py.record.flags.files import profiles_of
 from tfruns_py.record.recorder import Recorder
@@ -29,21 +27,21 @@ def take(run: Recorder, spellings: Collection[str]) -> dict[str, Any]:
 
 
 def refuse_the_rest(run: Recorder) -> None:
-    """For when a parser has had its last word. Of several programs, a later one may take them."""
+    """Raise for a requested flag that no parser took, unless a later program may take it."""
     for name in untaken(_requested(run), run.taken) if run.request.script else ():
         offered = sorted({n.replace("-", "_") for n in run.memory.get("offered", ())})
-        raise FlagError(f"Unknown flag {name!r} given to the run. {suggestion(name, offered)}")
+        raise unknown_flag(name, "given to the run", offered)
 
 
 def note_hyperparameters(run: Recorder, values: Mapping[Any, Any]) -> None:
-    """Models get whole networks and tensors as arguments, which are no settings."""
+    """Record logged hyperparameters as flags, less huge ones such as whole networks."""
     named = flatten(plain({getattr(key, "name", key): value for key, value in values.items()}))
     short = {name: v for name, v in named.items() if len(repr(v)) <= _LONGEST_HYPERPARAMETER}
     run.note("hyperparameters", mask(short))
 
 
 def as_word(value: Any) -> str:
-    """As it would be typed after its option."""
+    """A value as it would be typed on a command line."""
     if isinstance(value, Untyped):
         return value.text
     if isinstance(value, list):
@@ -52,7 +50,7 @@ def as_word(value: Any) -> str:
 
 
 def as_list(name: str, value: Any) -> list[Any]:
-    """`[1, 2]`, `1,2` and a lone value are all lists."""
+    """A value as a list, whether it is `[1, 2]`, `1,2` or a lone item."""
     return value if isinstance(value, list) else list(convert(name, Flag([]), value))
 
 
@@ -61,7 +59,7 @@ def as_bool(name: str, value: Any) -> bool:
 
 
 def is_none(value: Any, default: Any) -> bool:
-    """A typed `none` is just a word, unless the flag's default is None."""
+    """Whether a value means None. The word `none` does only where the default is None."""
     return value is None or (default is None and plain(value) is None)
 
 
@@ -70,7 +68,7 @@ def bare(options: Iterable[str]) -> list[str]:
 
 
 def _requested(run: Recorder) -> dict[str, Any]:
-    """flags.yml counts only if a profile was named: it must not change a script by lying there."""
+    """All that was asked for. flags.yml counts only if one of its profiles was named."""
     request = run.request
     profiles = profiles_of(request.flags_file or {}, request.config) if request.config else []
     return {name: value for part in (*profiles, request.flags) for name, value in part.items()}

@@ -1,9 +1,13 @@
 """A run, or a comparison of runs, as one HTML page that needs nothing else."""
 
+import base64
+import contextlib
 import html
+import io
+import mimetypes
 import shlex
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,26 +19,30 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
-from tfruns_py.display import has_browser, in_notebook, open_in_browser
+from tfruns_py.display import has_browser, in_notebook, notice, open_in_browser
 from tfruns_py.errors import ExportError
-from tfruns_py.layout.writing import replacing
-from tfruns_py.notices import notice
-from tfruns_py.query.execute import load_runs
-from tfruns_py.query.history import curves_of
-from tfruns_py.query.lookup import run_or_latest
-from tfruns_py.query.resolver import Runs, narrow, resolve
-from tfruns_py.query.run import Run
+from tfruns_py.layout import RunPaths, StrPath
+from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select
 from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts
-from tfruns_py.report.content import image_names, images, output_ends, source_texts
-from tfruns_py.report.terminal.description import environment_facts, file_sizes
-from tfruns_py.store.folder import StrPath, is_url
-from tfruns_py.store.s3.download import fetch
-from tfruns_py.tables.comparison import make_comparison
-from tfruns_py.tables.short_names import differences
-from tfruns_py.tables.text import brief, exact, size, span, visible
+from tfruns_py.report.terminal import environment_facts, file_sizes, output_ends
+from tfruns_py.rundir import source_texts
+from tfruns_py.store import fetch, is_url
+from tfruns_py.tables import (
+    brief,
+    differences,
+    exact,
+    make_comparison,
+    save_export,
+    size,
+    span,
+    visible,
+)
 
 _HIGHLIGHTED_CHARACTERS = 150_000
 _MOST_FILES = 500
+_ALL_IMAGES, _ONE_IMAGE = 1_200_000, 150_000
+_MOST_IMAGES = 40
+_LARGEST_SIDE = 900
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +72,7 @@ def view_run(
     found = run_or_latest(run, runs_dir)
     saved = found.provenance
     if pictures := image_names(saved.file_sizes):
-        fetch(found.run_dir, pictures.__contains__)
+        fetch([found.run_dir], pictures.__contains__)
     page = _render(
         "run.html",
         run=found,
@@ -77,8 +85,8 @@ def view_run(
         | environment_facts(found, saved),
         charts=charts([curves_of(found.run_dir)]),
         output=output_ends(found),
-        images=images({name: found.run_dir / name for name in pictures}),
-        source=_highlighted(source_texts(found)),
+        images=embedded_images({name: found.run_dir / name for name in pictures}),
+        source=_highlighted(source_texts(RunPaths(found.run_dir), saved), first=found["script"]),
     )
     return _present(page, to)
 
@@ -93,8 +101,9 @@ def compare_runs(
     Example:
         compare_runs(ls_runs(order=eval_acc, limit=3))
     """
-    found = narrow([], runs_dir, latest_n=2)[::-1] if runs is None else resolve(runs, runs_dir)
-    return _present(_comparison_page(load_runs(found)), to)
+    if runs is None:
+        return _present(_comparison_page(select(runs_dir=runs_dir, latest_n=2).runs()[::-1]), to)
+    return _present(_comparison_page(select(runs, runs_dir=runs_dir).runs()), to)
 
 
 def _comparison_page(runs: Sequence[Run]) -> str:
@@ -120,8 +129,9 @@ def _render(template: str, **values: Any) -> str:
     return templates.get_template(template).render(values)
 
 
-def _highlighted(texts: dict[str, str]) -> dict[str, Markup | None]:
-    """None for the files that there is no room for."""
+def _highlighted(texts: dict[str, str], first: str | None) -> dict[str, Markup | None]:
+    """Each source file as HTML, with `first` first. None for those that there is no room for."""
+    texts = dict(sorted(texts.items(), key=lambda item: item[0] != first))
     room, found = _HIGHLIGHTED_CHARACTERS, dict.fromkeys(texts)
     for name, text in texts.items():
         if len(text) <= room:
@@ -143,13 +153,42 @@ def _present(page: str, to: StrPath | None) -> Report:
     path = Path(to or Path(tempfile.mkdtemp(prefix="tfruns-"), "report.html")).expanduser()
     if path.suffix.lower() not in (".html", ".htm"):
         raise ExportError(f"{path} is no name for a page. End it in .html.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            draft.write_bytes(page.encode(errors="backslashreplace"))
-    except OSError as error:
-        raise ExportError(f"Cannot write {path}: {error.strerror}.") from None
+    save_export(path, lambda draft: draft.write_bytes(page.encode(errors="backslashreplace")))
     notice(f"The page is {path}")
     if to is None and has_browser():
         open_in_browser(path.as_uri())
     return Report(page, path)
+
+
+def image_names(names: Iterable[str]) -> list[str]:
+    return [name for name in names if _kind(name).startswith("image/")][:_MOST_IMAGES]
+
+
+def embedded_images(files: Mapping[str, Path]) -> dict[str, str]:
+    """As many images as fit in a page, each as a `data:` URL. A large one is scaled down."""
+    room, found = _ALL_IMAGES, {}
+    for name in files:
+        with contextlib.suppress(OSError, ValueError):
+            is_small = files[name].stat().st_size <= _ONE_IMAGE
+            content = files[name].read_bytes() if is_small else _scaled_down(files[name])
+            if len(content) <= room:
+                room -= len(content)
+                kind = _kind(name) if is_small else "image/webp"
+                found[name] = f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    return found
+
+
+def _kind(name: str) -> str:
+    return mimetypes.guess_type(f"x{Path(name).suffix}")[0] or ""
+
+
+def _scaled_down(file: Path) -> bytes:
+    from PIL import Image
+
+    try:
+        with Image.open(file) as image:
+            image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+            image.convert("RGBA").save(content := io.BytesIO(), "webp")
+    except Image.DecompressionBombError as error:
+        raise ValueError(error) from None
+    return content.getvalue()

@@ -1,21 +1,21 @@
 """One run, or a comparison of runs, described for a terminal."""
 
+import contextlib
+import os
 import shlex
 import textwrap
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from tfruns_py.notices import counted
-from tfruns_py.query.language.expressions import Column
-from tfruns_py.query.run import Run
-from tfruns_py.report.content import output_ends
+from tfruns_py.display import counted
+from tfruns_py.query import Column, Run
 from tfruns_py.report.terminal.listing import TextColumn, grid, shorten
-from tfruns_py.rundir.provenance import Provenance
-from tfruns_py.tables.comparison import Comparison, Rows
-from tfruns_py.tables.text import brief, exact, size, span, visible
+from tfruns_py.rundir import Provenance
+from tfruns_py.tables import Comparison, Rows, brief, exact, size, span, visible
 
 _OUTPUT_LINES = 10
+_OUTPUT_HEAD, _OUTPUT_TAIL = 30_000, 120_000
 _MOST_FILES = 20
 
 _WIDEST_COMPARED = 32
@@ -92,6 +92,22 @@ def describe_comparison(found: Comparison) -> list[tuple[str, list[str]]]:
         "The same in all": [same] if same else [],
     }
     return [(title, lines) for title, lines in sections.items() if lines]
+
+
+def output_ends(run: Run) -> str:
+    """The start and the end of the output, which may be far too long to read."""
+    if (path := run.output_file).is_symlink():
+        return ""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        left_out = file.seek(0, os.SEEK_END) - _OUTPUT_HEAD - _OUTPUT_TAIL
+        file.seek(0)
+        if left_out <= 0:
+            return file.read().decode(errors="replace")
+        head = file.read(_OUTPUT_HEAD)
+        file.seek(left_out, os.SEEK_CUR)
+        gap = f"\n\n[… {size(left_out)} more is in {path} …]\n\n".encode(errors="replace")
+        return (head + gap + file.read(_OUTPUT_TAIL)).decode(errors="replace")
+    return ""
 
 
 def environment_facts(run: Run, provenance: Provenance) -> dict[str, str]:

@@ -10,10 +10,9 @@ from itertools import zip_longest
 from typing import Any
 
 from tfruns_py.errors import listed
-from tfruns_py.query.table import Table, is_numeric
-from tfruns_py.rundir.summary import FIXED_COLUMNS, RESULT_PREFIXES, result_columns
-from tfruns_py.tables.short_names import differing_columns
-from tfruns_py.tables.text import brief, span
+from tfruns_py.query import Table, is_numeric
+from tfruns_py.rundir import FIXED_COLUMNS, RESULT_PREFIXES, result_columns
+from tfruns_py.tables import brief, differing_columns, span
 
 GAP = "  "
 
@@ -110,7 +109,7 @@ def means_listing(table: Table, width: int) -> list[str]:
 
 
 def _by_interest(table: Table) -> Iterator[str]:
-    """Flags that differ take turns with results, so that many of one do not crowd out the other."""
+    """The columns, most telling first. Flags and results take turns, so that both get room."""
     differing = differing_columns({n: v for n, v in table.items() if n.startswith(_MAY_DIFFER)})
     is_lone_run = len(next(iter(table.values()), [])) == 1
     flags = [name for name in (table if is_lone_run else differing) if name.startswith("flag_")]
@@ -140,7 +139,7 @@ def _place(name: str, table_order: list[str]) -> tuple[int, int]:
 
 
 def _headings(names: Sequence[str]) -> dict[str, str]:
-    """As a query would spell them: without `flag_` or `metric_`, where that is unambiguous."""
+    """Each column's heading, which has no `flag_` or `metric_` where that is unambiguous."""
     short = {name: _OMITTABLE_PREFIX.sub("", name) for name in names}
     uses = Counter(short.values())
     return {name: brief(text if uses[text] == 1 else name) for name, text in short.items()}

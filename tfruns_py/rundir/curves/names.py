@@ -1,11 +1,14 @@
 """What a curve is called, given its tag and the folder of its event file."""
 
 import re
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from tfruns_py.layout.paths import RANK_FOLDER
+from tfruns_py.layout import RANK_FOLDER
+from tfruns_py.rundir.events.points import Curve, Outline
 
 SPLITS = ("train", "val", "validation", "test", "eval")
 _KERAS_PREFIXES = {"train": "", "validation": "val_"}
@@ -19,6 +22,9 @@ _CHANGES_BY_RUN = re.compile(
     )(?!\d)""",
     re.VERBOSE,
 )
+
+
+C = TypeVar("C", Curve, Outline)
 
 
 class Origin(NamedTuple):
@@ -80,3 +86,35 @@ def _is_outermost(origin: Origin, rivals: list[Origin]) -> bool:
         for rival in rivals
         if rival != origin
     )
+
+
+def curves_by_name(
+    root: Path, files: Iterable[tuple[Path, Mapping[str, C]]], kind: type[C]
+) -> dict[str, C]:
+    """Join each file's curves by tag into named ones. Of several ranks, the lowest counts."""
+    folders: dict[Path, dict[str, C]] = defaultdict(lambda: defaultdict(kind))
+    for path, curves in files:
+        for tag, curve in curves.items():
+            folders[path.parent][tag].extend(curve)
+    pieces: dict[Origin, list[tuple[int, C]]] = defaultdict(list)
+    for folder, curves in folders.items():
+        parts = folder.parts[len(root.parts) :]
+        ranks = [int(match[1]) for part in parts if (match := RANK_FOLDER.fullmatch(part))]
+        stable, rank = stable_folder(parts), max(ranks, default=0)
+        for tag, curve in curves.items():
+            pieces[Origin(stable, tag)].append((rank, curve))
+
+    def is_repeated(origin: Origin) -> bool:
+        """Whether this is the TensorBoard callback's copy of what we recorded from Keras' `fit`."""
+        name = keras_name(origin)
+        ours = [curve for s in pieces if s.tag == name for _, curve in pieces[s]] if name else []
+        known = {repr(value) for curve in ours for value in array("f", curve.tail)}
+        return any(repr(value) in known for value in pieces[origin][-1][1].tail[-2:])
+
+    named: dict[str, C] = defaultdict(kind)
+    for origin, name in name_curves([s for s in pieces if not is_repeated(s)]).items():
+        lowest = min(rank for rank, _ in pieces[origin])
+        for rank, curve in pieces[origin]:
+            if rank == lowest:
+                named[name].extend(curve)
+    return dict(named)

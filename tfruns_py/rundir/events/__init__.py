@@ -1,5 +1,4 @@
-"""From the bytes of a TensorBoard event file to points, without TensorFlow.
+"""Turns the bytes of a TensorBoard event file into `points`, without TensorFlow.
 
-`frames` decodes one event at a time, `bulk` decodes many at once, and `reader` chooses
-between them.
+`reader` decodes one event at a time, and hands large blocks to `bulk`.
 """

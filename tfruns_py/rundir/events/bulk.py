@@ -17,8 +17,9 @@ from google_crc32c import value as crc32c
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tfruns_py.record.event_writer import CRC_TABLE, masked_crc, varint
-from tfruns_py.rundir.events.frames import (
+from tfruns_py.record import CRC_TABLE, masked_crc, varint
+from tfruns_py.rundir.events.points import Curve
+from tfruns_py.rundir.events.reader import (
     CHECKSUM_BYTES,
     HEADER,
     is_sound,
@@ -27,7 +28,6 @@ from tfruns_py.rundir.events.frames import (
     purge_in,
     scalars_in,
 )
-from tfruns_py.rundir.points import Curve
 
 Array = NDArray[Any]
 
@@ -56,7 +56,7 @@ class _Layout(NamedTuple):
 
 
 def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
-    """Its whole frames. None if there are few, or if there is damage or a restart among them."""
+    """Read the whole frames in `data`. None if they are few, or have damage or a restart."""
     edges = np.array(_edges(data))
     starts, lengths = edges[:-1], np.diff(edges) - _FRAMING
     if len(starts) < _FEWEST_ROWS:
@@ -90,7 +90,7 @@ def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
 
 
 def _edges(data: bytes) -> list[int]:
-    """Where each whole payload begins and the last ends, if their lengths are to be believed."""
+    """Where each whole frame begins and the last ends, if their lengths are to be believed."""
     edges, position, last, length_at = [], 0, len(data) - 8, struct.Struct("<Q").unpack_from
     while position <= last:
         edges.append(position)
@@ -107,7 +107,7 @@ def _event_in(frame: bytes) -> Any:
 
 
 def _are_sound(rows: Array) -> bool:
-    """A CRC is linear, so each row's is the first one's, changed by the bytes that differ."""
+    """Check every row's CRC. It is linear, so only the bytes that differ need any work."""
     first, end = rows[0].tobytes(), rows.shape[1] - CHECKSUM_BYTES
     changes = rows[:, :end] ^ rows[0, :end]
     varying = np.flatnonzero(np.bitwise_or.reduce(changes))
@@ -159,7 +159,7 @@ def _by_tag(tags: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _layout(payload: bytes) -> _Layout | None:
-    """Of a payload that holds one scalar, and says so, if each part can be found without doubt."""
+    """Where a frame with one scalar has each of its parts. None if there is any doubt."""
     event = parse(payload)
     found = list(scalars_in(event, {})) if event and len(event.summary.value) == 1 else []
     if not found or not found[0][0] or not event.wall_time:

@@ -1,25 +1,142 @@
-"""Reads the scalars in one event file, going on from where it last stopped."""
+"""Reads the scalars in one event file, going on from where it last stopped.
+
+The file is a series of frames. Each is a length and an event, with their checksums.
+"""
 
 import math
+import re
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from tfruns_py.rundir.events.frames import (
-    Place,
-    hparams_in,
-    parse,
-    purge_in,
-    scalars_in,
-    sound_payloads,
-)
-from tfruns_py.rundir.points import Curve
+from google_crc32c import value as crc32c
 
+from tfruns_py.record import masked_crc
+from tfruns_py.rundir.events.points import Curve
+
+# No writer puts a scalar in a payload this large: it is a graph or a video, and is skipped unread.
+MAX_FRAME_BYTES = 16 * 2**20
+HEADER = struct.Struct("<QI")
+CHECKSUM_BYTES = 4
+_POSSIBLE_HEADER = re.compile(rb"(?=(?!\0\0\0)...\0{5}....)", re.DOTALL)
+_HPARAMS_TAG = "_hparams_/session_start_info"
+_START = 1  # of a session, in `SessionLog`
+_PLAIN = (bool, float, str)
+_FLOAT32 = 1
+# By a tensor's dtype: float32, float64, int32, int64 and float16.
+_CONTENT_FORMATS = {_FLOAT32: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}
 BLOCK_BYTES = 4 * 2**20
 #: Below this, a block is read payload by payload, which spares loading NumPy.
 FEWEST_BYTES_FOR_NUMPY = 2**17
+
+
+@dataclass
+class Place:
+    offset: int = 0
+    is_damaged: bool = False
+    is_cut_short: bool = False
+
+
+def sound_payloads(file: BinaryIO, place: Place, until: int, size: int) -> Iterator[bytes]:
+    """The events, as bytes, that begin before `until` and end by `size`. Damage is skipped."""
+    file.seek(place.offset)
+    while place.offset < min(until, size):
+        header = file.read(HEADER.size)
+        length = length_in(header) if len(header) == HEADER.size else 0
+        end = place.offset + HEADER.size + (length or 0) + CHECKSUM_BYTES
+        if length is not None and end > size:
+            place.is_cut_short = True
+            return
+        if length is not None and length > MAX_FRAME_BYTES:
+            place.offset = file.seek(end)
+        elif length is not None and is_sound(
+            payload := file.read(length), file.read(CHECKSUM_BYTES)
+        ):
+            place.offset = end
+            yield payload
+        else:
+            place.is_damaged = True
+            place.offset = file.seek(_next_header(file, place.offset + 1, size))
+
+
+def length_in(header: bytes) -> int | None:
+    return HEADER.unpack(header)[0] if is_sound(header[:8], header[8:]) else None
+
+
+def is_sound(content: bytes, checksum: bytes) -> bool:
+    return masked_crc(crc32c(content)) == int.from_bytes(checksum, "little")
+
+
+def _next_header(file: BinaryIO, position: int, size: int, stride: int = 4096) -> int:
+    for start in range(position, size, stride):
+        file.seek(start)
+        chunk = file.read(stride + HEADER.size)
+        for match in _POSSIBLE_HEADER.finditer(chunk):
+            if length_in(chunk[match.start() : match.start() + HEADER.size]) is not None:
+                return start + match.start()
+    return size
+
+
+def parse(payload: bytes) -> Any:
+    """Decode an event, or return None if the bytes are none."""
+    event, error = _protocol()
+    try:
+        return event.FromString(payload)
+    except error:
+        return None
+
+
+def purge_in(event: Any) -> tuple[int, float] | None:
+    is_start = event.HasField("session_log") and event.session_log.status == _START
+    return (event.step, event.wall_time) if is_start else None
+
+
+def scalars_in(event: Any, scalar_tags: dict[str, None]) -> Iterator[tuple[str, float, bool]]:
+    """Each scalar's tag and value, and whether that is a float32. It adds to `scalar_tags`."""
+    for value in event.summary.value:
+        if value.HasField("simple_value"):
+            yield value.tag, value.simple_value, True
+        elif value.tag in scalar_tags or value.metadata.plugin_data.plugin_name == "scalars":
+            scalar_tags[value.tag], tensor = None, value.tensor
+            if (number := _number_in(tensor)) is not None:
+                yield value.tag, number, tensor.dtype == _FLOAT32 and not tensor.double_val
+
+
+def hparams_in(event: Any) -> dict[str, Any]:
+    """The hyperparameters in an event. A whole number is taken for an integer."""
+    values: dict[str, Any] = {}
+    for value in (value for value in event.summary.value if value.tag == _HPARAMS_TAG):
+        from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+        try:
+            data = HParamsPluginData.FromString(value.metadata.plugin_data.content)
+        except _protocol()[1]:
+            continue
+        given = sorted(data.session_start_info.hparams.items())
+        values |= {n: v for n, one in given for _, v in one.ListFields() if type(v) in _PLAIN}
+    return {n: int(v) if type(v) is float and v.is_integer() else v for n, v in values.items()}
+
+
+def _number_in(tensor: Any) -> Any:
+    if numbers := tensor.double_val or tensor.float_val or tensor.int_val or tensor.int64_val:
+        return numbers[0]
+    content, layout = tensor.tensor_content, _CONTENT_FORMATS.get(tensor.dtype)
+    if layout and len(content) == struct.calcsize(layout):
+        return struct.unpack(layout, content)[0]
+    return None
+
+
+@cache
+def _protocol() -> tuple[Any, type[Exception]]:
+    """The event class and its error. They load late, since most queries read no event."""
+    from google.protobuf.message import DecodeError
+    from tensorboard.compat.proto.event_pb2 import Event
+
+    return Event, DecodeError
 
 
 class Purge(NamedTuple):
@@ -39,7 +156,7 @@ class Reader(Place):
     scalar_tags: dict[str, None] = field(default_factory=dict)
 
     def read_on(self, path: Path) -> Iterator[dict[str, Curve] | Purge]:
-        """What the file has gained, in order. A payload that is cut short is left for next time."""
+        """Yield what the file has gained, in order. An unfinished frame is left for next time."""
         size, self.is_cut_short = path.stat().st_size, False
         with path.open("rb") as file:
             while self.offset < size and not self.is_cut_short:
@@ -64,7 +181,7 @@ class Reader(Place):
         yield curves
 
     def _in_bulk(self, file: BinaryIO, size: int) -> dict[str, Curve] | None:
-        """None for a block that has anything unusual in it."""
+        """Read the next block with NumPy, or return None if it has anything unusual in it."""
         from tfruns_py.rundir.events.bulk import read_block
 
         file.seek(self.offset)
@@ -80,24 +197,3 @@ class Reader(Place):
         if self.started == math.inf:
             self.started = event.wall_time
         self.hparams.update(hparams_in(event))
-
-
-@dataclass
-class EventFile(Reader):
-    """All of a file's points."""
-
-    curves: dict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
-    purges: list[Purge] = field(default_factory=list)
-
-
-def read_event_file(path: Path) -> EventFile:
-    found = EventFile()
-    for piece in found.read_on(path):
-        if isinstance(piece, Purge):
-            found.purges.append(piece)
-            for curve in found.curves.values():
-                curve.rewind(piece.step)
-        else:
-            for tag, curve in piece.items():
-                found.curves[tag].extend(curve)
-    return found

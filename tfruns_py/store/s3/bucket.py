@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tfruns_py.errors import StoreError
-from tfruns_py.layout.writing import replacing
+from tfruns_py.layout import replacing
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,7 +32,7 @@ class Bucket:
         self._prefix = f"{prefix}/".lstrip("/")
 
     def objects(self, folder: str = "") -> dict[str, Stored]:
-        """All below `folder`, which ends in a slash, less any whose name could lead out of it."""
+        """The objects below `folder`, which ends in a slash, less any with `..` in its name."""
         found = {
             entry["Key"][len(self._prefix + folder) :]: Stored(entry["Size"], entry["ETag"])
             for entry in self._list("Contents", Prefix=self._prefix + folder)
@@ -53,7 +53,7 @@ class Bucket:
             s3.get_file(self._path(name), str(draft))
 
     def download_rest(self, name: str, file: Path, size: int) -> None:
-        """Only new bytes, and in place: TensorBoard does not follow a file that is replaced."""
+        """Append the new bytes in place, since TensorBoard does not follow a replaced file."""
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
         with (
@@ -66,7 +66,7 @@ class Bucket:
                 copy.write(s3.cat_file(self._path(name), start=start, end=end))
 
     def upload(self, file: Path, name: str, known_size: int = 0) -> None:
-        """`known_size` is how much of a file that only grows is there already."""
+        """Upload a file or, if `known_size` bytes of it are there already, append the rest."""
         with self._file_system() as s3:
             if known_size < _SMALLEST_PART:
                 s3.put_file(str(file), self._path(name))
@@ -87,7 +87,7 @@ class Bucket:
         in_parallel(remove_one, names)
 
     def _list(self, part: str, **options: str) -> Iterator[dict[str, Any]]:
-        """fsspec's own listings take a missing bucket for an empty one."""
+        """List by S3's own call, since fsspec would take a missing bucket for an empty one."""
         with self._file_system() as s3:
             while True:
                 page = s3.call_s3("list_objects_v2", Bucket=self._name, **options)
@@ -115,7 +115,7 @@ class Bucket:
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """The first fault ends it, so that an outage is reported as quickly for many as for one."""
+    """Map `work` over `items` in threads. The first error ends it, and is raised."""
     if len(items := list(items)) < 2:
         return list(map(work, items))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
@@ -124,7 +124,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 @lru_cache(maxsize=8)
 def _connect(settings: tuple[tuple[str, str], ...], pid: int) -> Any:
-    """Anew when the settings change, or after a fork."""
+    """A client, which is made anew when the settings change and after a fork."""
     import fsspec
 
     patience = {"connect_timeout": 3, "read_timeout": 10, "retries": {"total_max_attempts": 2}}

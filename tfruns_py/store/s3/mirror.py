@@ -1,14 +1,24 @@
-"""Where a URL's local copy is, and the way back from that."""
+"""The mirror of a URL: where that local copy is, what it holds, and fetching into it."""
 
+import contextlib
 import hashlib
+import json
 import os
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from tfruns_py.errors import StoreError, require
-from tfruns_py.layout.writing import replacing
+from tfruns_py.layout import EVENTS, JOURNAL, META, RunPaths, replacing
+from tfruns_py.rundir import only_grows
+from tfruns_py.store.folder import Wanted
+from tfruns_py.store.s3.bucket import Bucket, Stored, in_parallel
 
+#: The version of a run that another tool put there, with no word in the index.
+UNSTAMPED = "unstamped"
 _MARKER = ".tfruns-url"
 
 
@@ -45,3 +55,80 @@ def url_of(folder: Path) -> str | None:
 
 def endpoint() -> str:
     return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a mirror knows of its run in S3."""
+
+    #: The run's version when its records were last fetched.
+    version: str = ""
+    #: Each object's size and version.
+    files: dict[str, Sequence[Any]] = field(default_factory=dict)
+    #: Whether the run was uploaded from this folder, which therefore has all of it.
+    is_original: bool = False
+
+
+def is_owed(run_dir: Path) -> bool:
+    """Whether S3 has yet to get some of this run."""
+    return not RunPaths(run_dir).store_note.exists()
+
+
+def load_manifest(paths: RunPaths) -> Manifest | None:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return Manifest(**json.loads(paths.store_note.read_bytes()))
+    return None
+
+
+def save_manifest(paths: RunPaths, manifest: Manifest) -> None:
+    with replacing(paths.store_note) as draft:
+        draft.write_text(json.dumps(asdict(manifest)))
+
+
+def fetch_logs(url: str, folder: Path, wanted: Wanted) -> None:
+    bucket = Bucket(url)
+    found = {name: stored for name, stored in bucket.objects().items() if wanted(name)}
+    _download(bucket, folder, found, stale=set())
+
+
+def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | None) -> None:
+    """Fetch a run's records and `wanted` files, unless the mirror is at `version` already."""
+    last = load_manifest(paths)
+    if last is None or (
+        last.is_original if version is None else version == last.version != UNSTAMPED
+    ):
+        return
+    files = bucket.objects()
+    has_results = paths.results.relative_to(paths.root).as_posix() in files
+    stale = {name for name, known in last.files.items() if files.get(name) != tuple(known)}
+    chosen = {
+        name: stored
+        for name, stored in files.items()
+        if wanted(name) or _is_record(name) or (EVENTS in name and not has_results)
+    }
+    for name in stale - chosen.keys():
+        if name not in files or not only_grows(name):
+            (paths.root / name).unlink(missing_ok=True)
+    _download(bucket, paths.root, chosen, stale)
+    save_manifest(paths, Manifest(version or last.version, dict(files)))
+
+
+def _is_record(name: str) -> bool:
+    """Whether a query needs this file."""
+    folder, _, base = name.partition("/")
+    if folder != META or base in ("environment.json", "request.json", "properties/output"):
+        return False
+    is_small = base == "heartbeat" or ("/" not in base and base.endswith(".json"))
+    return is_small or base.startswith("properties/") or bool(JOURNAL.fullmatch(base))
+
+
+def _download(bucket: Bucket, folder: Path, files: Mapping[str, Stored], stale: set[str]) -> None:
+    def download(name: str) -> None:
+        if only_grows(name) and sizes[name] < files[name].size:
+            bucket.download_rest(name, folder / name, files[name].size)
+        else:
+            bucket.download(name, folder / name)
+
+    sizes = {n: os.path.getsize(folder / n) if (folder / n).is_file() else -1 for n in files}
+    changed = [n for n in files if sizes[n] != files[n].size or (n in stale and not only_grows(n))]
+    in_parallel(download, changed)

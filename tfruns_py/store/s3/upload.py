@@ -1,36 +1,53 @@
-"""Sending a run from the mirror to S3. It is owed until all of it has arrived."""
+"""Sends a run from the mirror to S3, while it runs and when it ends.
+
+A run is owed until all of it has arrived, and the next use of the store sends what is owed.
+"""
 
 import contextlib
 import os
-from collections.abc import Mapping
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from tfruns_py.errors import StoreError
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.notices import counted, notice
-from tfruns_py.rundir.curves.rewinding import Scans
-from tfruns_py.rundir.files import Manifest, all_files, is_owed, only_grows, save_manifest
-from tfruns_py.rundir.record import save_record
-from tfruns_py.rundir.summary import look_at, save_results
-from tfruns_py.store.folder import Store, store_of, subfolders
+from tfruns_py.display import counted, notice
+from tfruns_py.errors import StoreError, require
+from tfruns_py.layout import EVENTS, META, RunPaths
+from tfruns_py.rundir import (
+    Scans,
+    local_files,
+    look_at,
+    only_grows,
+    read_journal,
+    save_record,
+    save_results,
+)
+from tfruns_py.store.folder import subfolders
 from tfruns_py.store.s3.bucket import Bucket, in_parallel
-from tfruns_py.store.s3.catalog import stamp
+from tfruns_py.store.s3.mirror import Manifest, fetch_logs, is_owed, save_manifest, url_of
+
+#: The prefix below which a store has a small object for each run.
+INDEX = ".index/"
+INTERVAL_SECONDS = 10
+_QUIET_SECONDS = 1
 
 
 class Upload:
-    """Remembers what it has sent."""
+    """One run's upload, which remembers what it has sent."""
 
-    def __init__(self, run_dir: Path) -> None:
+    def __init__(self, store_url: str, run_dir: Path) -> None:
         self._paths = RunPaths(run_dir)
-        self._store = Bucket(str(store_of(run_dir)[0].url))
+        self._store = Bucket(store_url)
         self._bucket = Bucket(f"{self._store.url}/{run_dir.name}")
         self._sent: dict[str, tuple[int, int]] = {}
         self._scans: Scans = {}
         self._is_stamped = True
 
     def files(self) -> dict[str, Path]:
-        """Less those that are being written under a hidden name."""
-        names = all_files(self._paths.root)
+        """The run's files, less those that are being written under a hidden name."""
+        names = local_files(self._paths.root)
         return {n: self._paths.root / n for n in names if not os.path.basename(n).startswith(".")}
 
     def update_results(self) -> None:
@@ -38,7 +55,7 @@ class Upload:
             save_results(state, self._scans)
 
     def send(self, files: Mapping[str, Path], may_append: bool = False) -> None:
-        """Those that have changed. The record goes last, since it tells of the others."""
+        """Send the files that have changed. The record goes last, since it tells of the others."""
 
         def send_one(name: str) -> None:
             with contextlib.suppress(FileNotFoundError):
@@ -64,24 +81,117 @@ class Upload:
         save_manifest(self._paths, Manifest(is_original=True))
 
 
-def publish(run_dir: Path) -> None:
-    """For a run that has been written or changed in a store's folder, which may be a mirror."""
-    if store_of(run_dir)[0].url:
-        RunPaths(run_dir).manifest.unlink(missing_ok=True)
-        Upload(run_dir).finish()
+def stamp(bucket: Bucket, run_id: str) -> None:
+    """Give a run a new version, so that every reader looks at it again."""
+    bucket.write(INDEX + run_id, os.urandom(8).hex().encode())
 
 
-def send_what_is_owed(store: Store) -> None:
-    """The runs that ended in an outage, or whose launcher was killed."""
-    owed = filter(is_owed, map(store.root.joinpath, subfolders(store.root)))
+def send_what_is_owed(url: str, root: Path) -> None:
+    """Upload the runs that ended in an outage, or whose launcher was killed."""
+    owed = filter(is_owed, map(root.joinpath, subfolders(root)))
     states = [s for s in map(look_at, owed) if s and s.record.status not in ("running", "unknown")]
     for state in states:
         if state.record.status == "killed":  # which only this machine can know
             save_record(state.paths, state.record)
         try:
-            Upload(state.paths.root).finish()
+            Upload(url, state.paths.root).finish()
         except StoreError as error:
             notice(f"Run {state.paths.id} is still only on this machine. {error}")
             return
     if states:
-        notice(f"Uploaded what was owed of {counted(len(states), 'run')} to {store.url}.")
+        notice(f"Uploaded what was owed of {counted(len(states), 'run')} to {url}.")
+
+
+class LiveSync:
+    """Uploads a running run, and fetches the logs that its script writes straight to S3.
+
+    Large files go in a thread of their own, so that they never hold the records up.
+    """
+
+    def __init__(self, paths: RunPaths, project: str, start: float, size_limit: int) -> None:
+        self._paths, self._project = paths, project
+        self._start, self._size_limit = start, size_limit
+        self._url = url_of(paths.store_root) or ""
+        self._upload = Upload(self._url, paths.root) if self._url else None
+        self._failing: set[str] = set()
+        self._ended = threading.Event()
+        tasks = [self._send_records, self._send_files] if self._upload else []
+        self._threads = [
+            threading.Thread(target=self._repeat, args=[task], daemon=True)
+            for task in (*tasks, self._fetch_own_logs)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Call this before the run's end is recorded, and `finish` after."""
+        self._ended.set()
+        for thread in self._threads:
+            thread.join()
+        self._attempt(self._fetch_own_logs)
+
+    def finish(self) -> None:
+        try:
+            if self._upload:
+                self._upload.finish()
+                send_what_is_owed(self._url, self._paths.store_root)
+        except (StoreError, OSError) as error:
+            notice(
+                f"{error} Run {self._paths.id} is safe in {self._paths.root}. The rest of it is"
+                " uploaded when this machine next uses the store."
+            )
+
+    def _repeat(self, task: Callable[[], None]) -> None:
+        if task == self._send_records:
+            self._attempt(task)
+        while not self._ended.wait(INTERVAL_SECONDS):
+            self._attempt(task)
+
+    def _attempt(self, task: Callable[[], None]) -> None:
+        try:
+            task()
+        except (StoreError, OSError) as error:
+            if not self._failing:
+                notice(f"{error} Training goes on, and we keep trying.")
+            self._failing.add(task.__name__)
+        else:
+            self._failing.discard(task.__name__)
+
+    def _send_records(self) -> None:
+        assert self._upload
+        self._upload.update_results()
+        files = self._upload.files()
+        self._upload.send({n: f for n, f in files.items() if _is_record(n)}, may_append=True)
+
+    def _send_files(self) -> None:
+        """Send the run's other files, and those that it has written in the project so far."""
+        assert self._upload
+        written = read_journal(self._paths, live=True).written
+        files = {Path(name).as_posix(): Path(self._project, name) for name in written}
+        files |= {name: file for name, file in self._upload.files().items() if not _is_record(name)}
+        ready: dict[str, Path] = {}
+        for name, file in files.items():
+            with contextlib.suppress(OSError):
+                stat = file.stat()
+                is_quiet = self._start <= stat.st_mtime < time.time() - _QUIET_SECONDS
+                fits = stat.st_size <= self._size_limit or file.is_relative_to(self._paths.root)
+                ready |= {name: file} if is_quiet and fits and file.is_file() else {}
+        self._upload.send(ready)
+
+    def _fetch_own_logs(self) -> None:
+        """Fetch the event files begun on this host during this run. Others may share the URL."""
+
+        def is_own(name: str) -> bool:
+            found = re.search(r"tfevents\.(\d+)\.(.+)", os.path.basename(name))
+            return bool(found and int(found[1]) >= int(self._start) and found[2].startswith(host))
+
+        host, journal = socket.gethostname(), read_journal(self._paths, live=True)
+        for url in journal.properties.get("log_urls", ()):
+            if url.startswith("s3://"):
+                require("s3fs", "s3", f"Reading this run's logs from {url}", StoreError)
+                last = url.rstrip("/").rpartition("/")[2]
+                fetch_logs(url.rstrip("/"), self._paths.logs() / last.strip("."), is_own)
+
+
+def _is_record(name: str) -> bool:
+    return name.startswith(META) or EVENTS in name

@@ -1,14 +1,13 @@
-"""Finding runs."""
+"""`ls_runs`, `latest_run` and `run_info`."""
 
 from typing import TYPE_CHECKING
 
-from tfruns_py.errors import QueryError
-from tfruns_py.query.execute import ask, latest, load_runs
+from tfruns_py.layout import StrPath
 from tfruns_py.query.language.query import OrderBy, Where, as_columns, make_query
-from tfruns_py.query.resolver import Runs, resolve
 from tfruns_py.query.run import Run
+from tfruns_py.query.selection import Runs, Selection, select
 from tfruns_py.query.table import to_frame
-from tfruns_py.store.folder import StrPath, find_store
+from tfruns_py.store import find_store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +40,7 @@ def ls_runs(
         limit=limit,
         archived=archived,
     )
-    answer = ask(find_store(runs_dir), query, as_columns(columns))
+    answer = Selection(find_store(runs_dir), query).answer(as_columns(columns))
     return to_frame(answer.table if columns is None else answer.wanted)
 
 
@@ -51,7 +50,7 @@ def latest_run(*, runs_dir: StrPath | None = None) -> Run:
     Example:
         latest_run().evaluation
     """
-    return latest(find_store(runs_dir))
+    return select(runs_dir=runs_dir).or_latest().one()
 
 
 def run_info(run: Runs, *, runs_dir: StrPath | None = None) -> Run:
@@ -60,10 +59,7 @@ def run_info(run: Runs, *, runs_dir: StrPath | None = None) -> Run:
     Example:
         run_info(ls_runs(order=eval_acc, limit=1)).flags
     """
-    found = resolve(run, runs_dir)
-    if len(found) != 1:
-        raise QueryError(f"That selects {len(found)} runs, and just one is needed.")
-    return load_runs(found)[0]
+    return select(run, runs_dir=runs_dir).one()
 
 
 def run_or_latest(run: Runs, runs_dir: StrPath | None) -> Run:

@@ -1,4 +1,4 @@
-"""The folders that TensorBoard reads: a link for each selected run, and nothing else.
+"""The folder that TensorBoard reads as its `--logdir`, with a link for each selected run.
 
 `--logdir_spec` needs no folder, but mangles commas and colons, and turns the fast loader off.
 """
@@ -8,15 +8,14 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfruns_py.board.tensorboard.without_tensorflow import let_projector_read_checkpoints
 from tfruns_py.errors import BoardError
-from tfruns_py.layout.paths import EVENTS
-from tfruns_py.rundir.curves.rewinding import files_under
-from tfruns_py.rundir.files import catch_up
+from tfruns_py.layout import EVENTS
+from tfruns_py.rundir import catch_up, files_under
 
 _SPARE_DESCRIPTORS = 100
 
@@ -32,7 +31,7 @@ class Contents:
     debugger_dumps: list[Path]
 
 
-def survey(folder: Path) -> Contents:
+def list_contents(folder: Path) -> Contents:
     files = files_under(folder)
     return Contents(
         folder,
@@ -43,8 +42,9 @@ def survey(folder: Path) -> Contents:
     )
 
 
-class View:
-    def __init__(self, scratch: Path) -> None:
+class LogDir:
+    def __init__(self, scratch: Path, tell: Callable[[str], None]) -> None:
+        self._tell = tell
         self.root = scratch / "view"
         #: The profiler follows no link, and writes beside what it reads, so it has a tree apart.
         self.profiles = scratch / "profiles"
@@ -66,7 +66,7 @@ class View:
             _remove(self.profiles / key)
         for key, found in contents.items():
             if found != self.contents.get(key) and any(map(_is_in_tf, found.projector_configs)):
-                let_projector_read_checkpoints()
+                let_projector_read_checkpoints(self._tell)
             if key not in self.contents:
                 with contextlib.suppress(OSError):
                     (self.root / key).symlink_to(found.folder, target_is_directory=True)

@@ -29,6 +29,7 @@ from tfruns_py import (
 from tfruns_py.index import refresh
 from tfruns_py.index.database import alembic_config
 from tfruns_py.index.schema import REVISION
+from tfruns_py.store import folder
 
 DATABASE = Path("tfruns/runs.db")
 
@@ -206,11 +207,9 @@ def test_a_query_looks_only_at_unfinished_runs(monkeypatch):
         make_run()
     with start_run() as live:
         settle()
-        looked_at, look_at = [], refresh.look_at
-        monkeypatch.setattr(
-            refresh, "look_at", lambda path: looked_at.append(path) or look_at(path)
-        )
-        monkeypatch.setattr(refresh, "subfolders", None)
+        looked_at, look_at = [], folder.look_at
+        monkeypatch.setattr(folder, "look_at", lambda path: looked_at.append(path) or look_at(path))
+        monkeypatch.setattr(folder, "subfolders", None)
         log_metrics(loss=0.5)
         assert ids(ls_runs("loss == 0.5 and status == 'running'")) == [live.id]
         assert looked_at == [live.run_dir]

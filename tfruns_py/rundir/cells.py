@@ -7,11 +7,8 @@ on which databases disagree, and no integer is too large.
 import json
 import math
 import sys
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
-
-from tfruns_py.rundir.summary import TIME_COLUMNS, Summary
 
 # The kinds, in the order in which they sort. MISSING is None or NaN.
 NUMBER, TIME, BOOLEAN, TEXT, LIST, MISSING = range(6)
@@ -40,18 +37,6 @@ def cell(value: Any) -> Cell:
         case datetime():
             return Cell(TIME, value.timestamp())
     return Cell(LIST, text=json.dumps(_canonical(value), sort_keys=True))
-
-
-def cells_of(summary: Summary) -> Iterator[tuple[tuple[str, str], Cell]]:
-    """Each of a run's cells, after the name and part of its field."""
-    for name, value in summary.row.items():
-        yield (name, "value"), Cell(TIME, value) if name in TIME_COLUMNS else cell(value)
-        if isinstance(value, list):
-            for item in {cell(item) for item in value}:
-                yield (name, "item"), item
-    for name, extremes in summary.extremes.items():
-        for part, value in extremes.items():
-            yield (name, part), cell(value)
 
 
 def _integer(value: int) -> Cell:

@@ -1,4 +1,4 @@
-"""A curve: the points logged under one name."""
+"""A curve's points, the outline of them that the runs table needs, and their exact decimals."""
 
 import math
 from array import array
@@ -36,12 +36,6 @@ class Curve:
         self.steps += later.steps
         self.times += later.times
         self.values += later.values
-
-    def rewind(self, step: int, written_by: float = math.inf) -> None:
-        """Drop the points from `step` on, of those that were there at the time `written_by`."""
-        if max(self.steps, default=step - 1) >= step:
-            points = zip(self.steps, self.times, strict=True)
-            self.keep([s < step or t > written_by for s, t in points])
 
     def keep(self, chosen: list[bool]) -> None:
         self.steps = array("q", compress(self.steps, chosen))
@@ -85,7 +79,7 @@ class Outline:
 
 
 def _extremes(values: Sequence[float]) -> tuple[float, float]:
-    """NaN only if there is no other. `min` and `max` pass over any NaN but a first one."""
+    """The least and greatest value, which are NaN only if all the values are."""
     if values[0] != values[0]:
         values = [value for value in values if value == value] or values
     return min(values), max(values)

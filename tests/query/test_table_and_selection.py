@@ -7,7 +7,11 @@ import pytest
 from tests.support import DATA, ids, make_run, write_events
 from tfruns_py import ColumnError, QueryError, RunFailed, history, latest_run, ls_runs, run_info
 from tfruns_py.columns import eval_acc
-from tfruns_py.query.resolver import resolve
+from tfruns_py.query.selection import select
+
+
+def resolve(runs):
+    return select(runs).run_dirs()
 
 
 @pytest.fixture
@@ -103,7 +107,7 @@ def test_a_string_is_an_id_then_a_name_then_a_path_then_an_ending(three):
     ending = three[0].name[-4:]
     assert resolve(ending) == three[:1]
     Path(ending).mkdir()
-    assert resolve(ending, log_folders=True) == [Path(ending).resolve()]
+    assert select(ending).folders() == [Path(ending).resolve()]
     named = make_run(name=ending)
     assert resolve(ending) == [named]
     make_run(name=three[1].name)

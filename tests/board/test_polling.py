@@ -1,18 +1,18 @@
-from tfruns_py.board.server import stage as pace
+from tfruns_py.board.server import updater
 
 
 def looks_in_an_idle_hour(monkeypatch, is_watched):
-    monkeypatch.setattr(pace.time, "monotonic", lambda: now)
+    monkeypatch.setattr(updater.time, "monotonic", lambda: now)
     now, looks = 0, 0
-    timing = pace.Pace()
-    while (now := now + pace.TICK_SECONDS) < 3600:
+    timing = updater.Polling()
+    while (now := now + updater.TICK_SECONDS) < 3600:
         if is_watched:
             timing.note_viewer()
         if timing.is_due():
             timing.note_look(found_news=False)
             looks += 1
     timing.note_look(found_news=True)
-    now += pace.TICK_SECONDS
+    now += updater.TICK_SECONDS
     assert timing.is_due()
     return looks
 

@@ -1,0 +1,27 @@
+"""What a task of a Slurm job array runs on its node: the job that has the task's number."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from tfruns_py.launch.batch import Batch
+from tfruns_py.launch.job import Job, load_job
+from tfruns_py.layout import RunPaths
+from tfruns_py.rundir import current_job, save_record
+
+
+def run_on_node(batch: Batch, job: Job) -> int:
+    """Returns the task's exit code."""
+    assert job.run_dir
+    if run := batch.run(job):
+        return run.status != "completed"
+    record = replace(job.record("interrupted"), **current_job(), sizes={})
+    record = replace(record, end=record.start, error_message=f"It was not started. {batch.mistake}")
+    save_record(RunPaths(Path(job.run_dir)), record)
+    return 1
+
+
+if __name__ == "__main__":
+    jobs_file, index = Path(sys.argv[1]), int(os.environ["SLURM_ARRAY_TASK_ID"])
+    sys.exit(run_on_node(Batch(jobs_file.parent), load_job(jobs_file, index)))

@@ -1,0 +1,255 @@
+"""A selection of runs: the one way in which the library, command line and board choose them.
+
+`select` makes one from whatever a user may give, such as ids, names, folders, tables and filters.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import filterfalse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tfruns_py.errors import ColumnError, QueryError, listed
+from tfruns_py.layout import StrPath
+from tfruns_py.query.language.expressions import MAX_VALUES, Column, Filter, any_of, check_size
+from tfruns_py.query.language.names import SHORTEST_ENDING, resolve_name
+from tfruns_py.query.language.parser import parse_filter
+from tfruns_py.query.language.query import Query, make_query
+from tfruns_py.query.run import Run, read_run
+from tfruns_py.query.table import Answer, table_of
+from tfruns_py.rundir import is_run
+from tfruns_py.store import (
+    Store,
+    find_store,
+    is_archived,
+    is_url,
+    local_folder,
+    location_of,
+    store_of,
+)
+
+if TYPE_CHECKING:
+    from tfruns_py.query.index_reader import IndexReader
+
+T = TypeVar("T")
+#: A `Run`, a runs table or a slice or row of one, a filter, a string, a path, or a list of these.
+Runs = Any
+_LOOKS_LIKE_A_FILTER = re.compile(r"[<>`]|[=!]=| (in|is) ")
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The runs of a store that pass a query or, if some were named, those of them that pass it.
+
+    Each method asks the store anew. With nothing to narrow them, named runs keep their order, and
+    may lie in several stores.
+    """
+
+    store: Store
+    query: Query = field(default_factory=make_query)
+    #: Run directories and log folders.
+    named: Sequence[Path] | None = None
+
+    @property
+    def follows_store(self) -> bool:
+        """Whether it names no run, so that its runs change as the store does."""
+        return self.named is None
+
+    def or_latest(self) -> "Selection":
+        """The latest run, if nothing at all was asked for."""
+        if not self.follows_store or self.query.narrows:
+            return self
+        if found := Selection(self.store, make_query(limit=1)).folders():
+            return replace(self, named=found)
+        raise QueryError(
+            f"There are no runs in {self.store.name()}. Start one with `tfruns train`."
+        )
+
+    def folders(self) -> list[Path]:
+        """Each run directory or log folder, once."""
+        if self.named is not None and not self.query.narrows:
+            return list(self.named)
+        return self._ask(lambda index, query: index.run_dirs(query)) or []
+
+    def run_dirs(self) -> list[Path]:
+        """As `folders`, for the uses that refuse a log folder."""
+        for folder in filterfalse(is_run, self.named or ()):
+            raise QueryError(f"{location_of(folder)} is not a run directory.")
+        return self.folders()
+
+    def runs(self) -> list[Run]:
+        if self.named is not None and not self.query.narrows:
+            return load_runs(self.run_dirs())
+        return self._ask(lambda index, query: index.runs(query)) or []
+
+    def one(self) -> Run:
+        if len(found := self.run_dirs()) != 1:
+            raise QueryError(f"That selects {len(found)} runs, and just one is needed.")
+        return load_runs(found)[0]
+
+    def count(self) -> int:
+        return self._ask(lambda index, query: index.count(query)) or 0
+
+    def answer(self, columns: Sequence[Column] = (), skip: int = 0) -> Answer:
+        """The runs table. `columns` are for `Answer.wanted`, and may be patterns like `flag_*`."""
+        found = self._ask(lambda index, query: index.answer(query, columns, skip))
+        return found or Answer(table_of([]), {"id": []})
+
+    def limited(self, limit: int | None) -> "Selection":
+        return replace(self, query=replace(self.query, limit=limit))
+
+    def all_columns(self) -> set[str]:
+        """The columns of all the store's runs, selected or not."""
+        return self._ask(lambda index, _: index.columns) or set()
+
+    def all_ids(self, ending_like: Collection[str] | None = None) -> list[str]:
+        """The ids of all the store's runs, or at least of those that end as one of these does."""
+        return self._ask(lambda index, _: index.ids(ending_like)) or []
+
+    def _ask(self, read: Callable[["IndexReader", Query], T]) -> T | None:
+        """Named runs become one more condition. Only here does SQLAlchemy load."""
+        from tfruns_py.query.index_reader import with_reader
+
+        store, query = self.store, self.query
+        if self.named is not None:
+            named = Selection(store, named=self.named).run_dirs()
+            if len({run_dir.parent for run_dir in named}) > 1:
+                raise QueryError(
+                    "These runs are in several stores, and a query works on one at a time."
+                )
+            where = query.where & Column("id").isin(run_dir.name for run_dir in named)
+            check_size(where)
+            query = replace(query, where=where, archived=any(map(is_archived, named[:1])))
+        return with_reader(store, query.archived, lambda index: read(index, query))
+
+
+def load_runs(run_dirs: Sequence[Path]) -> list[Run]:
+    """From the index where there is one. A run that lies by itself is read directly."""
+    from tfruns_py.index import has_index
+
+    by_folder = defaultdict(list)
+    for run_dir in run_dirs:
+        by_folder[run_dir.parent].append(run_dir)
+    loaded: dict[Path, Run] = {}
+    for own in by_folder.values():
+        store = store_of(own[0])
+        for start in range(0, len(own) if has_index(store) else 0, MAX_VALUES):
+            ids = Column("id").isin(run_dir.name for run_dir in own[start : start + MAX_VALUES])
+            found = Selection(store, make_query(ids, archived=is_archived(own[0]))).runs()
+            loaded |= {run.run_dir: run for run in found}
+    return [loaded.get(run_dir) or read_run(run_dir) for run_dir in run_dirs]
+
+
+def select(
+    *given: Runs, runs_dir: StrPath | None = None, follow: bool = False, **options: Any
+) -> Selection:
+    """The runs that any of `given` names, and that pass each one that is a filter.
+
+    `options` are those of `make_query`. A list of filters stands for the runs of each in turn or,
+    with `follow`, for one filter that any of them passes.
+    """
+    everything = Selection(find_store(runs_dir), make_query(archived=bool(options.get("archived"))))
+    filters: list[Filter] = []
+    named: list[Path] | None = None
+    for each in given:
+        parts = list(_parts(each, everything))
+        are_filters = bool(parts) and all(isinstance(part, Filter) for part in parts)
+        if are_filters and (follow or len(parts) == 1):
+            filters.append(any_of(parts))
+        else:
+            named = [*(named or ()), *(path for p in parts for path in _paths(p, everything))]
+    store = next((store_of(path) for path in named or () if is_run(path)), everything.store)
+    return Selection(store, make_query(*filters, **options), named and list(dict.fromkeys(named)))
+
+
+def _paths(part: Path | Filter, among: Selection) -> list[Path]:
+    if isinstance(part, Filter):
+        return replace(among, query=make_query(part, archived=among.query.archived)).folders()
+    if part.is_file():
+        raise QueryError(f"{part} is a file. Name the folder that holds it.")
+    return [part]
+
+
+def _parts(runs: Runs, among: Selection) -> Iterator[Any]:
+    """The paths and filters in `runs`."""
+    if isinstance(runs, Filter):
+        yield runs
+    elif isinstance(runs, Run):  # which may have been cleaned or restored since
+        moved = store_of(runs.run_dir).folder(not is_archived(runs.run_dir)) / runs.id
+        yield moved if is_run(moved) and not is_run(runs.run_dir) else runs.run_dir
+    elif isinstance(runs, str):
+        yield from _from_text(runs, among)
+    elif isinstance(runs, os.PathLike):
+        yield local_folder(runs)
+    elif (rows := _rows(runs)) is not None:
+        among.store.fetch_names()
+        yield from (_from_row(row, among.store.folder(among.query.archived)) for row in rows)
+    elif isinstance(runs, Iterable) and not isinstance(runs, bytes):
+        for item in runs:
+            yield from _parts(item, among)
+    else:
+        raise QueryError(f"{runs!r} is not a run, a runs table, a filter, an id or a folder.")
+
+
+def _rows(runs: Any) -> list[Mapping[str, Any]] | None:
+    """The rows of a table, or a lone row. Recognised by shape, so as not to import pandas."""
+    if hasattr(runs, "itertuples"):
+        frame = (
+            runs.reset_index() if runs.index.name in {"id", "run_dir"} - {*runs.columns} else runs
+        )
+        keys = [key for key in ("id", "run_dir") if key in frame.columns]
+        if not keys and len(frame):
+            raise QueryError("This table has neither an id nor a run_dir column. Keep one of them.")
+        return list(frame[keys].to_dict("records"))
+    if hasattr(runs, "_asdict"):
+        return [runs._asdict()]
+    is_row = hasattr(runs, "keys") and ("id" in runs.keys() or "run_dir" in runs.keys())  # noqa: SIM118
+    return [runs] if is_row or isinstance(runs, Mapping) else None
+
+
+def _from_row(row: Mapping[str, Any], folder: Path) -> Path:
+    run_dir, run_id = row.get("run_dir"), row.get("id")
+    if run_dir and is_run(Path(run_dir)):
+        return local_folder(run_dir)
+    if run_id and os.path.basename(str(run_id)) == run_id and is_run(folder / str(run_id)):
+        return folder / str(run_id)
+    raise QueryError(
+        f"No run {run_dir or run_id!r} in {folder}. If it is in another store, pass runs_dir."
+    )
+
+
+def _from_text(text: str, among: Selection) -> Sequence[Path | Filter]:
+    """In this order, a text is a URL, an id, a name, a path, an id's ending or a filter."""
+    folder = among.store.folder(among.query.archived)
+    if not text.strip():
+        raise QueryError(
+            "An empty string selects no run. Give an id, a name, a folder or a filter."
+        )
+    if is_url(text):
+        return [local_folder(text)]
+    if os.path.basename(text) == text and is_run(folder / text):
+        return [folder / text]
+    if named := _paths(Column("name") == text, among):
+        return named
+    is_filter = _LOOKS_LIKE_A_FILTER.search(text)
+    if os.path.exists(os.path.expanduser(text)) or (not is_filter and {"/", os.sep} & set(text)):
+        return [local_folder(text)]
+    if not is_filter and len(text) >= SHORTEST_ENDING:
+        ids = sorted(run_id for run_id in among.all_ids([text]) if run_id.endswith(text))
+        if len(ids) > 1:
+            raise QueryError(f"Several ids end in {text!r}: {listed(ids)}. Give more of one.")
+        if ids:
+            return [folder / ids[0]]
+    if not re.fullmatch(r"[\w.-]+", text):
+        return [parse_filter(text)]
+    try:
+        resolve_name(text, among.all_columns())
+    except ColumnError:
+        raise QueryError(
+            f"No run in {among.store.name(among.query.archived)} has the id or name {text!r}. To"
+            f' select by tag, write "{text!r} in tags".'
+        ) from None
+    return [Column(text)]

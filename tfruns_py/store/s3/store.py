@@ -1,0 +1,144 @@
+"""A store in S3: which runs it has, which of them have changed, and how they are moved."""
+
+import contextlib
+import os
+import re
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from tfruns_py.errors import StoreError
+from tfruns_py.layout import ARCHIVE, RunPaths
+from tfruns_py.rundir import State, local_files, look_at
+from tfruns_py.store.folder import News, Store, Versions, Wanted, subfolders
+from tfruns_py.store.s3.bucket import Bucket, in_parallel
+from tfruns_py.store.s3.mirror import (
+    UNSTAMPED,
+    Manifest,
+    endpoint,
+    fetch_run,
+    is_owed,
+    load_manifest,
+    save_manifest,
+)
+from tfruns_py.store.s3.upload import INDEX, Upload, send_what_is_owed, stamp
+
+_ARCHIVED = ".archived"
+_LOOKS_LIKE_AN_ID = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ.*")
+
+
+@dataclass(frozen=True)
+class S3Store(Store):
+    """A store in S3. Its `root` is the mirror."""
+
+    url: str
+    is_remote: ClassVar[bool] = True
+
+    def name(self, archived: bool = False) -> str:
+        return self.url
+
+    def address(self) -> tuple[str, ...]:
+        return endpoint(), self.url
+
+    def news(self, archived: bool, bookmark: str) -> News:
+        return News(None, set(), bookmark)
+
+    def versions(self, archived: bool) -> Versions:
+        """The versions in S3, so that a shared index spares each machine the fetching."""
+        stored, folder = self._list(), self.folder(archived)
+        present = subfolders(folder)
+        if owed := {name for name in present if is_owed(folder / name)}:
+            send_what_is_owed(self.url, self.root)
+        return {name: stored[name] for name in present & stored.keys()} | dict.fromkeys(owed)
+
+    def states(self, run_dirs: list[Path], versions: Versions, reread: bool) -> list[State | None]:
+        def look(run_dir: Path) -> State | None:
+            if run_dir.name not in versions:
+                return None
+            self.fetch(run_dir, lambda _: False, UNSTAMPED if reread else versions[run_dir.name])
+            manifest = load_manifest(RunPaths(run_dir))
+            return look_at(run_dir, manifest.version if manifest else None)
+
+        return in_parallel(look, run_dirs)
+
+    def file_sizes(self, run_dir: Path) -> dict[str, int]:
+        stored = (load_manifest(RunPaths(run_dir)) or Manifest()).files
+        return dict(sorted((local_files(run_dir) | {n: f[0] for n, f in stored.items()}).items()))
+
+    def move(self, run_dir: Path, to_archive: bool) -> None:
+        bucket, mark = Bucket(self.url), INDEX + run_dir.name + _ARCHIVED
+        if to_archive:
+            stamp(bucket, run_dir.name)
+            bucket.write(mark, b"")
+        else:
+            bucket.remove([mark])
+        super().move(run_dir, to_archive)
+
+    def delete(self, run_dirs: list[Path]) -> None:
+        """An archived run with no stamp is out of sight, and any later call finishes the job."""
+        bucket = Bucket(self.url)
+        bucket.remove(INDEX + run_dir.name for run_dir in run_dirs)
+        index = bucket.objects(INDEX)
+        for name in (name for name in index if name.endswith(_ARCHIVED)):
+            if (run_id := name.removesuffix(_ARCHIVED)) not in index:
+                bucket.remove(f"{run_id}/{file}" for file in bucket.objects(f"{run_id}/"))
+                bucket.remove([INDEX + name])
+        super().delete(run_dirs)
+
+    def fetch_names(self) -> None:
+        self._list()
+
+    def fetch(self, run_dir: Path, wanted: Wanted, version: str | None = None) -> None:
+        from filelock import FileLock
+
+        with FileLock(self.work / "locks" / run_dir.name):
+            fetch_run(Bucket(f"{self.url}/{run_dir.name}"), RunPaths(run_dir), wanted, version)
+
+    def publish(self, run_dir: Path) -> None:
+        RunPaths(run_dir).store_note.unlink(missing_ok=True)
+        Upload(self.url, run_dir).finish()
+
+    def publish_file(self, run_dir: Path, file: Path) -> None:
+        try:
+            if not is_owed(run_dir):
+                Upload(self.url, run_dir).send({file.relative_to(run_dir).as_posix(): file})
+        except StoreError:
+            file.unlink()
+            raise
+
+    def _list(self) -> dict[str, str]:
+        """Each run's version. It leaves the mirror with a folder for each, and for no other."""
+        bucket, began = Bucket(self.url), time.time()
+        index, folders = bucket.objects(INDEX), bucket.folders()
+        in_archive = {name.removesuffix(_ARCHIVED) for name in index if name.endswith(_ARCHIVED)}
+        versions = {
+            name: index[name].version if name in index else UNSTAMPED
+            for name in folders - {ARCHIVE}
+            if name in index or (_LOOKS_LIKE_AN_ID.fullmatch(name) and name not in in_archive)
+        }
+        for is_archive in (False, True):
+            here, there = self.folder(is_archive), self.folder(not is_archive)
+            wanted = {name for name in versions if (name in in_archive) == is_archive}
+            present = subfolders(here)
+            for name in wanted - present:
+                _make_room(RunPaths(here / name), RunPaths(there / name))
+            for paths in (RunPaths(here / name) for name in present - versions.keys()):
+                with contextlib.suppress(OSError):
+                    if paths.store_note.stat().st_mtime < began - 1:  # or it was just uploaded
+                        shutil.rmtree(paths.root)
+        return versions
+
+
+def _make_room(paths: RunPaths, elsewhere: RunPaths) -> None:
+    """Make a run's folder in the mirror. Until it has a manifest it is hidden, or it looks owed."""
+    paths.root.parent.mkdir(exist_ok=True)
+    draft = RunPaths(paths.root.with_name(f".{os.urandom(4).hex()}"))
+    if not elsewhere.root.exists():
+        draft.meta.mkdir(parents=True)
+        save_manifest(draft, Manifest())
+    try:
+        (draft if draft.root.exists() else elsewhere).root.rename(paths.root)
+    except OSError:  # another process was quicker
+        shutil.rmtree(draft.root, ignore_errors=True)

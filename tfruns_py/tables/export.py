@@ -1,0 +1,236 @@
+"""Writes a runs table to a file. A new format is a function here, and a row in `WRITERS`.
+
+CSV, TSV, JSON, Parquet and Excel keep every digit. Markdown, HTML and LaTeX are for reading, so
+their numbers are rounded.
+"""
+
+import csv
+import html
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.errors import ExportError, require
+from tfruns_py.layout import StrPath, plain, replacing
+from tfruns_py.query import Runs, Table, from_frame, is_numeric, select, table_of, to_frame
+from tfruns_py.store import is_url
+from tfruns_py.tables.text import brief, exact, visible
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_575, 16_384, 32_767, 15
+# An underscore within a word means nothing to Markdown, and column names are full of them.
+_MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{character: f"{{{character}}}" for character in "[]*"},  # special after a row's \\
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<title>Runs</title>
+<style>
+:root {{ color-scheme: light dark; font: 14px system-ui, sans-serif; }}
+table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; }}
+th, td {{ padding: .3em .8em; border-bottom: 1px solid #8884; text-align: left; white-space: pre; }}
+.number {{ text-align: right; }}
+</style>
+<table>
+<thead>{head}</thead>
+<tbody>
+{body}
+</tbody>
+</table>
+</html>
+"""
+
+
+def to_csv(table: Table, delimiter: str = ",") -> str:
+    text = io.StringIO()
+    rows = [table, *zip(*table.values(), strict=True)]
+    csv.writer(text, delimiter=delimiter).writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def to_tsv(table: Table) -> str:
+    return to_csv(table, "\t")
+
+
+def to_json(table: Table) -> str:
+    return "[" + ",".join(f"\n{record}" for record in _records(table)) + "\n]\n"
+
+
+def to_json_lines(table: Table) -> str:
+    return "".join(f"{record}\n" for record in _records(table))
+
+
+def _inert(value: Any) -> str:
+    """A value for a CSV cell, with an apostrophe before text that a spreadsheet would run."""
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else exact(value)
+
+
+def _records(table: Table) -> Iterator[str]:
+    for row in zip(*table.values(), strict=True):
+        values = (exact(v) if isinstance(v, datetime) else plain(v) for v in row)
+        yield json.dumps(dict(zip(table, map(_strict, values), strict=True)))
+
+
+def _strict(value: Any) -> Any:
+    """A value for JSON, which has no NaN and no infinities."""
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else json.dumps(value)
+    return value
+
+
+def write_parquet(table: Table, path: Path) -> None:
+    require("pyarrow", "parquet", "This format", ExportError)
+    frame = to_frame(table)
+    for name, values in table.items():
+        if frame[name].dtype == object and not _has_one_type(values):
+            frame[name] = [value if value is None else json.dumps(plain(value)) for value in values]
+    frame.to_parquet(path, index=False)
+
+
+def write_xlsx(table: Table, path: Path) -> None:
+    require("openpyxl", "xlsx", "This format", ExportError)
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    rows = [[_excel(value) for value in row] for row in (table, *zip(*table.values(), strict=True))]
+    if len(rows) > _EXCEL_ROWS or len(table) > _EXCEL_COLUMNS:
+        raise ExportError("The table is larger than an Excel sheet. Export it as .csv or .parquet.")
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("runs")
+    sheet.freeze_panes = "B2"
+    for row in rows:
+        cells = [WriteOnlyCell(sheet, value) for value, _ in row]
+        for cell, (_, data_type) in zip(cells, row, strict=True):
+            cell.data_type = data_type or cell.data_type
+        sheet.append(cells)
+    book.save(path)
+
+
+def _excel(value: Any) -> tuple[Any, Any]:
+    """A cell's value, and its type where openpyxl would guess wrong."""
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).replace(tzinfo=None), None
+    if value is None or isinstance(value, bool):
+        return value, None
+    if isinstance(value, float) and math.isfinite(value):
+        return repr(value), "n"  # openpyxl would drop a float's seventeenth digit
+    if isinstance(value, int) and abs(value) < 10**_EXCEL_DIGITS:
+        return value, None
+    text = visible(exact(value))
+    if len(text) > _EXCEL_CHARACTERS:
+        raise ExportError(f"{text[:30]!r}... is too long for an Excel cell. Export it as .csv.")
+    return text, "s"
+
+
+def _has_one_type(values: list[Any]) -> bool:
+    """Whether Parquet can hold these as they are: texts, or lists of one plain type."""
+    present = [value for value in values if value is not None]
+    if all(isinstance(value, list) for value in present):
+        present = [item for value in present for item in value if item is not None]
+    kinds = set(map(type, present))
+    if kinds == {int}:
+        return all(-(2**63) <= value < 2**63 for value in present)
+    return kinds in (set(), {str}, {float}, {bool})
+
+
+def to_markdown(table: Table) -> str:
+    head, *body = _cells(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", html.escape(text, False)))
+    rule = ["---:" if is_numeric(values) else "---" for values in table.values()]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
+
+
+def to_html(table: Table) -> str:
+    classes = [' class="number"' if is_numeric(values) else "" for values in table.values()]
+
+    def line(tag: str, row: list[str]) -> str:
+        cells = (f"<{tag}{kind}>{text}</{tag}>" for kind, text in zip(classes, row, strict=True))
+        return f"<tr>{''.join(cells)}</tr>"
+
+    head, *body = _cells(table, html.escape)
+    return _PAGE.format(head=line("th", head), body="\n".join(line("td", row) for row in body))
+
+
+def to_latex(table: Table) -> str:
+    """A `tabular` with the rules of the booktabs package."""
+    head, *body = [" & ".join(row) + r" \\" for row in _cells(table, lambda t: t.translate(_LATEX))]
+    alignment = "".join("r" if is_numeric(values) else "l" for values in table.values())
+    begin, end = rf"\begin{{tabular}}{{{alignment}}}", r"\end{tabular}"
+    return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", end, ""])
+
+
+def _cells(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
+    rows = [table, *zip(*table.values(), strict=True)]
+    return [[escape(brief(value)) for value in row] for row in rows]
+
+
+def _as_text(render: Callable[[Table], str]) -> Callable[[Table, Path], object]:
+    return lambda table, path: path.write_bytes(render(table).encode(errors="backslashreplace"))
+
+
+WRITERS: dict[str, Callable[[Table, Path], object]] = {
+    ".csv": _as_text(to_csv),
+    ".tsv": _as_text(to_tsv),
+    ".json": _as_text(to_json),
+    ".jsonl": _as_text(to_json_lines),
+    ".parquet": write_parquet,
+    ".xlsx": write_xlsx,
+    ".md": _as_text(to_markdown),
+    ".html": _as_text(to_html),
+    ".tex": _as_text(to_latex),
+}
+
+
+def export_runs(runs: Runs, to: StrPath, *, runs_dir: StrPath | None = None) -> Path:
+    """Write runs to a file, in the format that its extension names, and return its path.
+
+    A DataFrame is written as it is, with whatever columns you have added or dropped.
+
+    Example:
+        export_runs(ls_runs(eval_acc > 0.98), "best.xlsx")
+    """
+    if hasattr(runs, "itertuples"):
+        return write_table(from_frame(runs), to)
+    return write_table(
+        table_of([run.to_dict() for run in select(runs, runs_dir=runs_dir).runs()]), to
+    )
+
+
+def write_table(table: Table, to: StrPath) -> Path:
+    path = Path(to).expanduser()
+    write = WRITERS.get(path.suffix.lower())
+    if write is None:
+        raise ExportError(f"Cannot tell the format of {path}. End it in one of {' '.join(WRITERS)}")
+    if is_url(to):
+        raise ExportError(f"{to} is a URL. Export to a file on this machine.")
+    return save_export(path, lambda draft: write(table, draft))
+
+
+def save_export(path: Path, write: Callable[[Path], object]) -> Path:
+    """Have `write` make the file, which appears only once it is whole."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            write(draft)
+    except OSError as error:
+        raise ExportError(f"Cannot write {path}: {error.strerror or error}.") from None
+    return path
