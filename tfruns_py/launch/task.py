@@ -9,13 +9,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from werkzeug import Request
-
 from tfruns_py.isolation import SavedSource
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.slurm import run_on_node
-from tfruns_py.layout import RunPaths, Untyped
+from tfruns_py.layout import Request, RunPaths, Untyped
 
 _CLASSES = {"Request": Request, "RunPaths": RunPaths, "Untyped": Untyped}
 

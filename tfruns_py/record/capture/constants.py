@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, listed, suggestion
 from tfruns_py.layout import flatten, mask, plain
-from tfruns_py.record.capture.files import is_worker
+from tfruns_py.record.capture.ownership import is_worker
 from tfruns_py.record.flags import Flag, convert, parse_arguments, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder, print_without_traceback
 
@@ -91,7 +91,6 @@ def track_constants(run: Recorder, code: CodeType) -> None:
 
 
 def _changes(run: Recorder, defaults: dict[str, Any], arguments: list[str]) -> dict[str, Any]:
-
     declared = {name: Flag(default) for name, default in defaults.items()}
     typed = parse_arguments(arguments, declared)
     for name in () if is_worker() else typed.keys() - declared.keys():

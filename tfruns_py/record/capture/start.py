@@ -9,19 +9,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from tfruns_py.layout import CONFIG_ENDINGS
-from tfruns_py.record.capture.constants import track_constants
-from tfruns_py.record.capture.environment import save_environment, save_environment_at_exit
-from tfruns_py.record.capture.files import (
-    is_own,
-    is_script,
-    is_worker,
-    note_renamed,
-    note_written,
-    save_config,
-    save_source,
-)
+from tfruns_py.record.capture.environment import save_environment_at_exit
+from tfruns_py.record.capture.files import note_renamed, note_written
 from tfruns_py.record.capture.hooks import install_hooks
+from tfruns_py.record.capture.source import before_reading, before_running
 from tfruns_py.record.recorder import Recorder, current
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -68,19 +59,8 @@ def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
         return
     if flags & _WRITING:
         note_written(run, path, keep_content=not flags & os.O_TRUNC)
-    elif os.fsdecode(path).lower().endswith(CONFIG_ENDINGS) and run.captures("source"):
-        save_config(run, path)
+    else:
+        before_reading(run, path)
 
 
-def _on_exec(run: Recorder, code: Any) -> None:
-    if getattr(code, "co_name", "") != "<module>" or not is_own(run, code.co_filename):
-        return
-    if run.captures("source"):
-        save_source(run, code.co_filename)
-    if is_script(run, code.co_filename) and not is_worker():
-        save_environment(run)
-    if run.captures("flags") and is_script(run, code.co_filename):
-        track_constants(run, code)
-
-
-_HANDLERS: dict[str, Any] = {"open": _on_open, "os.rename": note_renamed, "exec": _on_exec}
+_HANDLERS: dict[str, Any] = {"open": _on_open, "os.rename": note_renamed, "exec": before_running}
