@@ -1,4 +1,22 @@
 """A file of hooks for each library, which loads only when a script imports that library.
 
-To add one, write its file here, and add a row to `ADAPTERS` in `capture/hooks.py`.
+To add one, write its file here, and give it a row below. `capture/hooks.py` says what a hook is.
 """
+
+#: A package, and the file here that hooks it.
+ADAPTERS = {
+    "absl": "absl",
+    "argparse": "argparse",
+    "click": "click",
+    "h5py": "model_files",
+    "keras": "keras",
+    "lightning": "lightning",
+    "pytorch_lightning": "lightning",
+    "safetensors": "model_files",
+    "tensorboard": "tensorboard",
+    "tensorboardX": "pytorch",
+    "tensorflow": "tensorflow",
+    "torch": "pytorch",
+    "typer": "click",
+    "tyro": "tyro",
+}

@@ -15,29 +15,12 @@ from types import ModuleType
 from typing import Any, NamedTuple, Optional
 
 from tfruns_py.errors import FlagError
+from tfruns_py.record.adapters import ADAPTERS
 from tfruns_py.record.recorder import Recorder, current, print_without_traceback
 
 Arguments = dict[str, Any]
 Steps = Generator[None, Any, None]
 Hook = Callable[[Recorder, Arguments], Optional[Steps]]
-
-#: A package, and the file in `adapters/` that hooks it.
-ADAPTERS = {
-    "absl": "absl",
-    "argparse": "argparse",
-    "click": "click",
-    "h5py": "model_files",
-    "keras": "keras",
-    "lightning": "lightning",
-    "pytorch_lightning": "lightning",
-    "safetensors": "model_files",
-    "tensorboard": "tensorboard",
-    "tensorboardX": "pytorch",
-    "tensorflow": "tensorflow",
-    "torch": "pytorch",
-    "typer": "click",
-    "tyro": "tyro",
-}
 
 
 class _Target(NamedTuple):

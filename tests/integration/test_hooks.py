@@ -1,0 +1,23 @@
+"""Every name that we hook is still where its library keeps it."""
+
+from tests.support import script
+from tfruns_py import train
+
+
+def test_every_hook_finds_its_target():
+    source = """
+        import functools, importlib
+        from tfruns_py.record.adapters import ADAPTERS
+        from tfruns_py.record.capture import hooks
+
+        for name in ADAPTERS.values():
+            importlib.import_module(f"tfruns_py.record.adapters.{name}")
+        targets = [target for waiting in hooks._waiting.values() for target in waiting]
+        assert {target.module.partition(".")[0] for target in targets} == set(ADAPTERS)
+        import torch, tensorflow
+        for target in targets:
+            module = importlib.import_module(target.module)
+            found = functools.reduce(getattr, target.path.split("."), module)
+            assert found.__code__.co_filename == hooks.__file__, target
+    """
+    assert "tfruns:" not in train(script(source)).output
