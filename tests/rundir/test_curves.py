@@ -2,13 +2,15 @@ import json
 import math
 import shutil
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
+from tests.rundir.writers import Writer
 from tests.support import DATA, make_run, write_events
-from tfruns_py import TfrunsWarning, col, history, ls_runs, run_info, start_run
+from tfruns_py import TfrunsWarning, col, history, import_runs, ls_runs, run_info, start_run
 from tfruns_py.rundir.curves.names import Origin, name_curves
 from tfruns_py.rundir.curves.rewinding import read_event_file
 from tfruns_py.rundir.events.points import as_meant
@@ -30,7 +32,7 @@ PREFIXES = {
     "acc/both/val": "val/",
 }
 # EventAccumulator keeps the points that a later file rewinds over. We drop them.
-REWOUND = {("resumed_no_purge", "loss"): list(range(8)), ("lightning", "hp_metric"): [0]}
+REWOUND = {("resumed_no_purge", "loss"): list(range(8))}
 
 
 def metrics_of(folders):
@@ -48,7 +50,7 @@ def test_each_writers_files_give_the_values_that_tensorboard_reads(writer):
     last, steps = {}, {}
     for folder, content in expected["dirs"].items():
         for tag, curve in content["tags"].items():
-            if curve["kind"] == "scalars" and curve["count"]:
+            if curve["kind"] == "scalars" and curve["count"] and tag != "hp_metric":
                 name = KERAS.get((folder, tag), PREFIXES.get(folder, "") + tag)
                 last[name] = float(str(np.float32(curve["last_value"])))
                 steps[name] = REWOUND.get((writer, tag), curve["steps"])
@@ -64,6 +66,94 @@ def test_a_later_file_rewinds_the_last_value_and_the_best():
     write_events(run_dir / "logs", [("loss", step, 500 - step) for step in range(100, 121)])
     run = run_info(run_dir)
     assert (run["loss"], run[col("loss").min()], run[col("loss").max()]) == (380, 101, 400)
+
+
+@pytest.fixture(params=["tracked", "imported"])
+def run_of_logs(request):
+    """Makes a run of what the test has written in `logs`."""
+
+    def make():
+        if request.param == "imported":
+            return run_info(import_runs("logs").id.item())
+        return run_info(shutil.copytree("logs", make_run() / "logs").parent)
+
+    return make
+
+
+def test_two_writers_that_take_turns_make_one_curve_in_order(run_of_logs):
+    writers = Writer("logs"), Writer("logs")
+    for step in range(7):
+        writers[step % 2].scalar("loss", 9 - step, step)
+    run = run_of_logs()
+    assert (run["loss"], list(history(run).step)) == (3, list(range(7)))
+
+
+def test_turns_within_one_tick_of_the_clock_go_by_step(run_of_logs):
+    writers = Writer("logs"), Writer("logs")
+    for step in range(7):
+        writers[step % 2].scalar("loss", 9 - step, step, time=2e9)
+    run = run_of_logs()
+    assert (run["loss"], list(history(run).step)) == (3, list(range(7)))
+
+
+def test_a_later_file_comes_later_whatever_times_the_script_gives_its_points(run_of_logs):
+    Writer("logs").scalar("loss", 2, 0, time=50)
+    Writer("logs").scalar("loss", 1, 1, time=5)
+    run = run_of_logs()
+    assert (run["loss"], list(history(run).value)) == (1, [2, 1])
+
+
+def test_lightnings_placeholder_is_no_point_and_rewinds_nothing(run_of_logs):
+    fit = Writer("logs")
+    fit.declare({"hp_metric": -1})
+    for step, value in enumerate([0.5, 0.6, 0.7]):
+        fit.scalar("hp_metric", value, step)
+    Writer("logs").declare({"hp_metric": -1})
+    run = run_of_logs()
+    assert list(history(run).value) == [0.5, 0.6, 0.7]
+    assert (run["hp_metric"], run[col("hp_metric").min()]) == (0.7, 0.5)
+
+
+def test_a_declared_value_counts_only_if_it_is_no_blank_and_all_that_there_is(run_of_logs):
+    fit = Writer("logs")
+    fit.declare({"hp_metric": -1, "never": 0, "nor_this": math.inf, "loss": 999, "best": 0})
+    fit.scalar("loss", 2, 0), fit.scalar("loss", 1, 1), fit.scalar("reward", -1, 0)
+    Writer("logs").declare({"loss": 1.5, "best": 0.75})
+    run = run_of_logs()
+    assert run.metrics == {"loss": 1, "reward": -1, "best": 0.75}
+    assert list(history(run, "loss, best").value) == [2, 1, 0.75]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["train", "val/clean"],
+        ["val", "val/clean", "test/clean", "a/b/c"],
+        ["alone"],
+        ["version_1", "version_2"],
+        ["x/rank_0", "x/rank_1"],
+        ["2026-01-01", "2026-01-02", "lr=0.1 (best)", "a", "a_"],
+    ],
+)
+@pytest.mark.parametrize(
+    ("folder", "tag", "name"),
+    [
+        ("Loss_all_{}", "Loss/all", "Loss_all_{}/Loss/all"),
+        ("Loss/all (%)/{}", "Loss/all____", "{}/Loss/all____"),
+    ],
+    ids=["PyTorch", "tensorboardX"],
+)
+def test_the_whole_key_of_add_scalars_is_in_the_name(keys, folder, tag, name, run_of_logs):
+    Writer("logs/20260301-140211")
+    for value, key in enumerate(keys):
+        Writer(Path("logs/20260301-140211", folder.format(key))).scalar(tag, value, 0)
+    assert run_of_logs().metrics == {name.format(key): value for value, key in enumerate(keys)}
+
+
+def test_a_folder_that_is_merely_named_like_its_tag_is_no_key():
+    run_dir = make_run(curves={"acc": [1]})
+    write_events(run_dir / "logs/loss_20260301-140211", [("loss", 0, 2)])
+    assert run_info(run_dir).metrics == {"acc": 1, "loss": 2}
 
 
 def test_a_resumed_curve_rewinds_only_its_own_folder():

@@ -18,6 +18,8 @@ from pathlib import Path
 
 from tfruns_py.layout import EVENTS
 
+#: What the names of our event files end in.
+OWN_ENDING = ".tfruns"
 _FLOAT32_MAX = 3.4028234663852886e38
 # The float32 value, then the tensor's `double_val` and the event's `wall_time`, each after its key.
 _NUMBERS = struct.Struct("<f2sdsd")
@@ -30,7 +32,7 @@ class EventWriter:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        name = f"events.out.{EVENTS}.{seconds}.{nanoseconds:09}.{os.getpid()}.tfruns"
+        name = f"events.out.{EVENTS}.{seconds}.{nanoseconds:09}.{os.getpid()}{OWN_ENDING}"
         self._path = folder / name
         self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
         version = struct.pack("<sd", b"\x09", time.time()) + _field(3, b"brain.Event:2")
@@ -51,7 +53,7 @@ class EventWriter:
     def step_after_others(self, tag: str) -> int:
         """Where `tag` goes on from, if another process of the run has logged it in this folder."""
         start, steps = _start_of_event(tag)[0], [-1]
-        for path in set(self._path.parent.glob("events.*.tfruns")) - {self._path}:
+        for path in set(self._path.parent.glob(f"events.*{OWN_ENDING}")) - {self._path}:
             with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 if (at := content.rfind(start)) >= 0:

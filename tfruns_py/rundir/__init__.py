@@ -6,7 +6,7 @@ the `summary` of all that as a row of the runs table, whose values compare as `c
 """
 
 from tfruns_py.rundir.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, TIME, Cell, cell
-from tfruns_py.rundir.curves.names import SPLITS, stable_folder
+from tfruns_py.rundir.curves.names import SPLITS, add_scalars_key, stable_folder
 from tfruns_py.rundir.curves.rewinding import (
     Scans,
     dump_scans,
@@ -57,6 +57,7 @@ from tfruns_py.rundir.slurm import (
 from tfruns_py.rundir.summary import (
     FIXED_COLUMNS,
     RESULT_PREFIXES,
+    RULES,
     TIME_COLUMNS,
     State,
     Summary,

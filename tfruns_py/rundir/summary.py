@@ -23,6 +23,10 @@ from tfruns_py.rundir.record import LIVE, Record, read_labels
 
 # A run that left no list of its files (a killed one, or R's) may be a copy in the making.
 QUIET_SECONDS = 600
+#: The edition of the rules that turn a run's files into its row. Raise it with any change that
+#: gives an existing run other values: whatever was derived by another edition is derived again.
+RULES = 2
+_SAVED_OF_AN_OUTLINE = ("least", "greatest", "last_time", "is_float32")
 
 #: What every row has, besides its `eval_`, `metric_`, `flag_` and `prop_` columns.
 FIXED_COLUMNS = (
@@ -60,6 +64,8 @@ class State:
     fingerprint: str
     #: Whether it is a copy of a remote run, with its curves' outlines in place of its events.
     has_results: bool = False
+    #: Whether it is a copy of a remote run whose saved outlines follow other `RULES`.
+    needs_events: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,8 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
         problems.append("A write failed, as on a full disk, so some of it may be missing.")
 
     has_results = os.path.exists(paths.store_note) and paths.results.exists()
-    events = event_files(run_dir)
+    events, needs_events = event_files(run_dir), has_results and not _rules_note(paths).exists()
+    has_results = has_results and not (needs_events and events)
     others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
     others += [*paths.in_meta(JOURNAL), *paths.in_meta(LABELS)]
     stats = _stats(paths, [*([paths.results] if has_results else events), *others])
@@ -113,7 +120,10 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     is_settled = is_whole and record.status not in LIVE
     seen = record, is_settled, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
     digest = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
-    return State(paths, record, events, problems, is_settled, f"{version} {digest}", has_results)
+    fingerprint = f"{version} {digest}"
+    return State(
+        paths, record, events, problems, is_settled, fingerprint, has_results, needs_events
+    )
 
 
 def logged_sizes(paths: RunPaths) -> dict[str, int]:
@@ -132,11 +142,16 @@ def save_results(state: State, scans: Scans) -> None:
     """Save the curves' outlines, but only if they have changed, to spare an upload."""
     outlines, _ = read_outlines(state.paths.root, state.event_files, True, scans)
     text = json.dumps(
-        {name: replace(o, tail=o.tail[-1:]) for name, o in outlines.items()}, default=vars
+        {
+            name: {"tail": o.tail[-1:], **{part: getattr(o, part) for part in _SAVED_OF_AN_OUTLINE}}
+            for name, o in outlines.items()
+        }
     )
     if not state.paths.results.exists() or state.paths.results.read_text() != text:
         with replacing(state.paths.results) as draft:
             draft.write_text(text)
+    if not _rules_note(state.paths).exists():
+        _rules_note(state.paths).write_text("{}")
 
 
 def summarize(state: State, scans: Scans | None = None) -> Summary:
@@ -197,6 +212,14 @@ def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list
     else:
         journal = read_journal(paths, live)
     return journal, outlines, [*state.problems, *journal.problems, *problems]
+
+
+def _rules_note(paths: RunPaths) -> Path:
+    """Its presence says that the saved outlines follow today's rules.
+
+    It is a file apart, since earlier releases refuse any addition to the outlines' own.
+    """
+    return paths.results.with_suffix(f".rules-{RULES}.json")
 
 
 def _stats(paths: RunPaths, files: list[Path]) -> dict[str, os.stat_result]:

@@ -3,11 +3,13 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from tfruns_py.layout import RANK_FOLDER
+from tfruns_py.record import OWN_ENDING
 from tfruns_py.rundir.events.points import Curve, Outline
 
 SPLITS = ("train", "val", "validation", "test", "eval")
@@ -22,16 +24,39 @@ _CHANGES_BY_RUN = re.compile(
     )(?!\d)""",
     re.VERBOSE,
 )
+_NOT_IN_TAGS = re.compile(r"[^-\w.]")  # tensorboardX replaces these in a tag, but not in a path
 
 
 C = TypeVar("C", Curve, Outline)
 
 
-class Origin(NamedTuple):
+@dataclass(frozen=True)
+class Origin:
     """Where a curve comes from, in terms that are the same in every run of a script."""
 
     folder: tuple[str, ...]
     tag: str
+    #: How many of the folder's last parts hold a key of `add_scalars`, and so are in every name.
+    key_parts: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class EventFile(Generic[C]):
+    path: Path
+    started: float
+    by_tag: Mapping[str, C]
+
+
+def add_scalars_key(below: Sequence[str], tags: Collection[str]) -> Sequence[str]:
+    """The parts of a path below a writer's folder that hold a key, if `add_scalars` made it.
+
+    For the tag `a/b` and the key `c/d`, PyTorch writes to `a_b_c/d`, and tensorboardX to `a/b/c/d`.
+    """
+    path = "/".join(below)
+    prefixes = [_NOT_IN_TAGS.sub("_", f"{tag}/") for tag in tags]
+    if prefixes and all(map(_NOT_IN_TAGS.sub("_", path).startswith, prefixes)):
+        return below[path[: len(min(prefixes))].count("/") :]
+    return ()
 
 
 def stable_folder(parts: Iterable[str]) -> tuple[str, ...]:
@@ -62,16 +87,18 @@ def name_curves(origins: Iterable[Origin]) -> dict[Origin, str]:
 def keras_name(origin: Origin) -> str | None:
     """`val_loss` for `validation/epoch_loss`."""
     split = origin.folder[-1] if origin.folder else ""
-    if split in _KERAS_PREFIXES and origin.tag.startswith("epoch_"):
+    if split in _KERAS_PREFIXES and origin.tag.startswith("epoch_") and not origin.key_parts:
         return _KERAS_PREFIXES[split] + origin.tag.removeprefix("epoch_")
     return None
 
 
 def _choices(origin: Origin) -> list[str]:
-    folder, tag = origin
+    folder, tag = origin.folder, origin.tag
     split = folder[-1] if folder else ""
     names = ["/".join([*folder[start:], tag]) for start in range(len(folder), -1, -1)]
-    if name := keras_name(origin):
+    if origin.key_parts:
+        del names[: origin.key_parts]
+    elif name := keras_name(origin):
         names[0] = name
     elif split.lower() in SPLITS:
         del names[0]
@@ -88,33 +115,32 @@ def _is_outermost(origin: Origin, rivals: list[Origin]) -> bool:
     )
 
 
-def curves_by_name(
-    root: Path, files: Iterable[tuple[Path, Mapping[str, C]]], kind: type[C]
-) -> dict[str, C]:
-    """Join each file's curves by tag into named ones. Of several ranks, the lowest counts."""
-    folders: dict[Path, dict[str, C]] = defaultdict(lambda: defaultdict(kind))
-    for path, curves in files:
-        for tag, curve in curves.items():
-            folders[path.parent][tag].extend(curve)
-    pieces: dict[Origin, list[tuple[int, C]]] = defaultdict(list)
-    for folder, curves in folders.items():
-        parts = folder.parts[len(root.parts) :]
-        ranks = [int(match[1]) for part in parts if (match := RANK_FOLDER.fullmatch(part))]
-        stable, rank = stable_folder(parts), max(ranks, default=0)
-        for tag, curve in curves.items():
-            pieces[Origin(stable, tag)].append((rank, curve))
+def curves_by_name(root: Path, files: Sequence[EventFile[C]], kind: type[C]) -> dict[str, C]:
+    """Name and join the curves in `files`, oldest first. Of several ranks, the lowest counts."""
+    folders = [file.path.parent.parts[len(root.parts) :] for file in files]
+    tags: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    for parts, file in zip(folders, files, strict=True):
+        if not file.path.name.endswith(OWN_ENDING):  # our writer has no `add_scalars`
+            tags[parts].update(file.by_tag)
+
+    ranks: dict[Origin, dict[int, list[tuple[float, C]]]] = defaultdict(lambda: defaultdict(list))
+    for parts, file in zip(folders, files, strict=True):
+        writers = (depth for depth in range(len(parts)) if parts[:depth] in tags)
+        keys = (add_scalars_key(parts[depth:], tags.get(parts, ())) for depth in writers)
+        key: Sequence[str] = next((key for key in keys if key), ())
+        above: Sequence[str] = parts[: len(parts) - len(key)]
+        rank = max((int(m[1]) for part in above if (m := RANK_FOLDER.fullmatch(part))), default=0)
+        folder = *stable_folder(above), *key
+        for tag, curve in file.by_tag.items():
+            ranks[Origin(folder, tag, len(key))][rank].append((file.started, curve))
+    curves = {origin: kind.merged(pieces[min(pieces)]) for origin, pieces in ranks.items()}
 
     def is_repeated(origin: Origin) -> bool:
         """Whether this is the TensorBoard callback's copy of what we recorded from Keras' `fit`."""
         name = keras_name(origin)
-        ours = [curve for s in pieces if s.tag == name for _, curve in pieces[s]] if name else []
+        ours = [curve for other, curve in curves.items() if other.tag == name] if name else []
         known = {repr(value) for curve in ours for value in array("f", curve.tail)}
-        return any(repr(value) in known for value in pieces[origin][-1][1].tail[-2:])
+        return any(repr(value) in known for value in curves[origin].tail[-2:])
 
-    named: dict[str, C] = defaultdict(kind)
-    for origin, name in name_curves([s for s in pieces if not is_repeated(s)]).items():
-        lowest = min(rank for rank, _ in pieces[origin])
-        for rank, curve in pieces[origin]:
-            if rank == lowest:
-                named[name].extend(curve)
-    return dict(named)
+    names = name_curves([origin for origin in curves if not is_repeated(origin)])
+    return {name: curves[origin] for origin, name in names.items()}

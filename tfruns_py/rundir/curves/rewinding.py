@@ -1,26 +1,45 @@
-"""Reads a run's curves, without the points that a restart has replaced.
+"""Reads a run's curves, without placeholders and the points that a restart has replaced.
 
 This is the one rule for rewinding. A purge, which a writer logs when it restarts, drops the points
-from its step on that were logged before it. A later file in the same folder does the same to each
-of its tags, from the first step that it has. Writers that overlap in time keep all that they log.
+in its folder from its step on that were logged before it. A later file in the same folder does the
+same to each of its tags, from the first step that it has, as of the time when the file was begun.
+So writers that overlap in time keep what they log meanwhile.
+
+Lightning declares a metric to the HParams dashboard by logging a value at step 0. That is a
+placeholder if the metric has other points too, or if it is a blank such as 0. A placeholder is no
+point, and rewinds nothing.
 
 A first scan of each file finds out what to drop, and only a file that loses points is read again.
 """
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
-from tfruns_py.rundir.curves.names import curves_by_name
+from tfruns_py.rundir.curves.names import EventFile, curves_by_name
 from tfruns_py.rundir.events.points import Curve, Outline
-from tfruns_py.rundir.events.reader import Purge, Reader
+from tfruns_py.rundir.events.reader import Declaration, Purge, Reader
 
-#: Drops a tag's points from a step on, of its first so many, and of those written by a time.
-Cut = Sequence[float]
+#: The tag, step and value that Lightning logs unasked at the start of every stage.
+_DEFAULT_TAG, _DEFAULT_POINT = "hp_metric", (0, -1)
+
+
+class Cut(NamedTuple):
+    """Drops a tag's points from `step` on that were written by `time`.
+
+    It reaches only those from `start` up to `stop`, counted among the tag's points in the file.
+    """
+
+    step: float
+    time: float = math.inf
+    start: float = 0
+    stop: float = math.inf
+
+
 Cuts = Mapping[str, list[Cut]]
 
 
@@ -35,6 +54,10 @@ class Scan(Reader):
     purges: list[Sequence[float]] = field(default_factory=list)
     #: What the file's purges drop of its own points.
     cuts: dict[str, list[Cut]] = field(default_factory=dict)
+    #: The value of each tag whose latest point is at step 0, and so may be about to be declared.
+    at_zero: dict[str, float] = field(default_factory=dict)
+    #: The tag, place and value of each point that came with a declaration.
+    declared: list[tuple[str, int, float]] = field(default_factory=list)
 
     def catch_up(self, path: Path, cuts: Cuts) -> Self:
         """Take in what the file has gained, less the points that `cuts` drop."""
@@ -42,14 +65,25 @@ class Scan(Reader):
             if isinstance(piece, Purge):
                 self.purges.append(piece)
                 for tag in (t for t, o in self.outlines.items() if piece.step <= o.last_step):
-                    self.cuts.setdefault(tag, []).append((piece.step, self.counts[tag], math.inf))
-                continue
-            for tag, curve in piece.items():
-                before = self.counts.get(tag, 0)
-                self.counts[tag] = before + len(curve.steps)
-                if left := _after_cuts(curve, cuts.get(tag, ()), before):
-                    self.add(tag, left)
+                    self.cuts.setdefault(tag, []).append(Cut(piece.step, stop=self.counts[tag]))
+            elif isinstance(piece, Declaration):
+                for tag in sorted(self.at_zero.keys() & piece.tags):
+                    self.declared.append((tag, self.counts[tag] - 1, self.at_zero.pop(tag)))
+            else:
+                for tag, curve in piece.items():
+                    self._take(tag, curve, cuts.get(tag, ()))
         return self
+
+    def _take(self, tag: str, curve: Curve, cuts: Sequence[Cut]) -> None:
+        self.at_zero.pop(tag, None)
+        if curve.steps[-1] == 0 and (tag, (0, curve.values[-1])) != (_DEFAULT_TAG, _DEFAULT_POINT):
+            self.at_zero[tag] = curve.values[-1]
+        if tag == _DEFAULT_TAG:  # a cut would have every file of Lightning's read twice
+            curve.keep([p != _DEFAULT_POINT for p in zip(curve.steps, curve.values, strict=True)])
+        before = self.counts.get(tag, 0)
+        self.counts[tag] = before + len(curve.steps)
+        if left := _after_cuts(curve, cuts, before):
+            self.add(tag, left)
 
     def add(self, tag: str, points: Curve) -> None:
         self.outlines.setdefault(tag, Outline()).extend(points.outline())
@@ -74,13 +108,15 @@ Scans = dict[str, Scan]
 def read_event_file(path: Path) -> FullScan:
     """One file's curves by tag."""
     whole = FullScan().catch_up(path, {})
-    return FullScan().catch_up(path, whole.cuts) if whole.cuts else whole
+    [cuts] = _own_cuts([whole])
+    return FullScan().catch_up(path, cuts) if cuts else whole
 
 
 def read_curves(root: Path, files: list[Path], live: bool) -> tuple[dict[str, Curve], list[str]]:
     """The curves by name, and what is wrong with the files. A live run's may end abruptly."""
     kept, problems = _rewound(root, files, live, FullScan, {})
-    return curves_by_name(root, [(path, s.curves) for path, s in kept], Curve), problems
+    found = [EventFile(path, scan.started, scan.curves) for path, scan in kept]
+    return curves_by_name(root, found, Curve), problems
 
 
 def read_outlines(
@@ -88,7 +124,8 @@ def read_outlines(
 ) -> tuple[dict[str, Outline], list[str]]:
     """As `read_curves`, but it reads only what is new since `scans`, which it brings up to date."""
     kept, problems = _rewound(root, files, live, Scan, scans)
-    return curves_by_name(root, [(path, s.outlines) for path, s in kept], Outline), problems
+    found = [EventFile(path, scan.started, scan.outlines) for path, scan in kept]
+    return curves_by_name(root, found, Outline), problems
 
 
 def dump_scans(scans: Scans) -> str:
@@ -125,20 +162,39 @@ def _rewound(
         return scans[key]
 
     found, problems = _oldest_first(root, files, live, lambda path: scan(path, {}))
-    later: dict[Path, list[tuple[str | None, Cut]]] = defaultdict(list)
-    kept = []
-    for path, whole in reversed(found):
-        own = scan(path, whole.cuts)
-        cuts = {tag: list(whole.cuts.get(tag, ())) for tag in whole.outlines}
-        for only, cut in later[path.parent]:
-            for tag in cuts if only is None else cuts.keys() & {only}:
-                cuts[tag] += [cut] if cut[0] <= whole.outlines[tag].last_step else []
-        kept.append((path, scan(path, {tag: cut for tag, cut in cuts.items() if cut})))
-        later[path.parent] += [(None, (step, math.inf, time)) for step, time in whole.purges]
-        later[path.parent] += [
-            (t, (o.first_step, math.inf, whole.started)) for t, o in own.outlines.items()
-        ]
-    return kept[::-1], problems
+    folders: dict[Path, dict[Path, S]] = defaultdict(dict)
+    for path, whole in found:
+        folders[path.parent][path] = whole
+    kept = {}
+    for wholes in folders.values():
+        purges = [(p, Cut(*purge)) for p, whole in wholes.items() for purge in whole.purges]
+        restarts: dict[str, list[Cut]] = defaultdict(list)
+        own_cuts = _own_cuts(list(wholes.values()))
+        for path, own in reversed(list(zip(wholes, own_cuts, strict=True))):
+            left, cuts = scan(path, own), dict(own)
+            purged = [cut for other, cut in purges if other != path and left.started <= cut.time]
+            for tag, outline in left.outlines.items():
+                if more := [c for c in (*purged, *restarts[tag]) if c.step <= outline.last_step]:
+                    cuts[tag] = [*own.get(tag, ()), *more]
+                restarts[tag].append(Cut(outline.first_step, left.started))
+            kept[path] = scan(path, cuts)
+    return [(path, kept[path]) for path, _ in found], problems
+
+
+def _own_cuts(folder: Sequence[Scan]) -> list[Cuts]:
+    """For each file in a folder, what its own purges drop, and its placeholders."""
+    undeclared: Counter[str] = Counter()
+    for whole in folder:
+        undeclared.update(whole.counts)
+        undeclared.subtract(tag for tag, _, _ in whole.declared)
+    found: list[Cuts] = []
+    for whole in folder:
+        cuts = dict(whole.cuts)
+        for tag, place, value in whole.declared:
+            if undeclared[tag] or value in (0, -1) or not math.isfinite(value):
+                cuts[tag] = [*cuts.get(tag, ()), Cut(0, start=place, stop=place + 1)]
+        found.append(cuts)
+    return found
 
 
 def _oldest_first(
@@ -165,7 +221,10 @@ def _after_cuts(curve: Curve, cuts: Sequence[Cut], before: int) -> Curve:
         points = enumerate(zip(curve.steps, curve.times, strict=True), before)
         curve.keep(
             [
-                all(s < step or n >= count or t > time for step, count, time in cuts)
+                all(
+                    s < step or t > time or not start <= n < stop
+                    for step, time, start, stop in cuts
+                )
                 for n, (s, t) in points
             ]
         )

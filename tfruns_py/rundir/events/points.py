@@ -1,10 +1,11 @@
 """A curve's points, the outline of them that the runs table needs, and their exact decimals."""
 
+import heapq
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, pairwise
 
 _TAIL = 32
 
@@ -42,9 +43,33 @@ class Curve:
         self.times = array("d", compress(self.times, chosen))
         self.values = array("d", compress(self.values, chosen))
 
+    @staticmethod
+    def merged(pieces: Sequence[tuple[float, "Curve"]]) -> "Curve":
+        """Several writers' curves as one, in order of time. Each comes with its file's start.
+
+        A writer's own points keep their order, whatever its clock says. They are merged from the
+        end, so that the last few of the whole depend only on the last few of each.
+        """
+
+        def backwards(start: float, curve: Curve) -> Iterator[tuple[float, int, float, float]]:
+            points = zip(curve.steps[::-1], curve.times[::-1], curve.values[::-1], strict=True)
+            return ((max(start, time), step, time, value) for step, time, value in points)
+
+        whole = Curve()
+        if all(max(start, one.times[-1]) < then for (start, one), (then, _) in pairwise(pieces)):
+            for _, curve in pieces:
+                whole.extend(curve)
+            return whole
+        each = [backwards(*piece) for piece in reversed(pieces)]
+        for _, *point in reversed(list(heapq.merge(*each, key=lambda p: p[:2], reverse=True))):
+            whole.add(*point)  # type: ignore[arg-type]
+        whole.is_float32 = all(curve.is_float32 for _, curve in pieces)
+        return whole
+
     def outline(self) -> "Outline":
         ends = self.steps[0], max(self.steps), *_extremes(self.values), self.times[-1]
-        return Outline(self.tail, *ends, self.is_float32)
+        places = self.steps[-_TAIL:].tolist(), self.times[-_TAIL:].tolist()
+        return Outline(self.tail, *ends, self.is_float32, *places)
 
     def readable(self) -> list[float]:
         return [as_meant(value, self.is_float32) for value in self.values]
@@ -62,6 +87,8 @@ class Outline:
     greatest: float = math.nan
     last_time: float = math.nan
     is_float32: bool = False
+    tail_steps: list[int] = field(default_factory=list)
+    tail_times: list[float] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return bool(self.tail)
@@ -73,6 +100,23 @@ class Outline:
         both = [self.least, self.greatest, later.least, later.greatest]
         self.least, self.greatest = _extremes(both)
         self.tail, self.last_time = [*self.tail, *later.tail][-_TAIL:], later.last_time
+        self.tail_steps = [*self.tail_steps, *later.tail_steps][-_TAIL:]
+        self.tail_times = [*self.tail_times, *later.tail_times][-_TAIL:]
+
+    @staticmethod
+    def merged(pieces: Sequence[tuple[float, "Outline"]]) -> "Outline":
+        """The outline of what `Curve.merged` makes of the curves."""
+        if len(pieces) == 1:
+            return pieces[0][1]
+        whole, tails = Outline(), []
+        for start, one in pieces:
+            whole.extend(one)
+            columns = array("q", one.tail_steps), array("d", one.tail_times), array("d", one.tail)
+            tails.append((start, Curve(*columns)))
+        end = Curve.merged(tails).outline()
+        whole.tail, whole.tail_steps, whole.tail_times = end.tail, end.tail_steps, end.tail_times
+        whole.last_time = end.last_time
+        return whole
 
     def last_min_max(self) -> list[float]:
         return [as_meant(v, self.is_float32) for v in (self.tail[-1], self.least, self.greatest)]

@@ -3,6 +3,7 @@
 The file is a series of frames. Each is a length and an event, with their checksums.
 """
 
+import contextlib
 import math
 import re
 import struct
@@ -24,6 +25,7 @@ HEADER = struct.Struct("<QI")
 CHECKSUM_BYTES = 4
 _POSSIBLE_HEADER = re.compile(rb"(?=(?!\0\0\0)...\0{5}....)", re.DOTALL)
 _HPARAMS_TAG = "_hparams_/session_start_info"
+_EXPERIMENT_TAG = "_hparams_/experiment"
 _START = 1  # of a session, in `SessionLog`
 _PLAIN = (bool, float, str)
 _FLOAT32 = 1
@@ -109,16 +111,18 @@ def scalars_in(event: Any, scalar_tags: dict[str, None]) -> Iterator[tuple[str, 
 def hparams_in(event: Any) -> dict[str, Any]:
     """The hyperparameters in an event. A whole number is taken for an integer."""
     values: dict[str, Any] = {}
-    for value in (value for value in event.summary.value if value.tag == _HPARAMS_TAG):
-        from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
-
-        try:
-            data = HParamsPluginData.FromString(value.metadata.plugin_data.content)
-        except _protocol()[1]:
-            continue
+    for data in _hparams_data(event, _HPARAMS_TAG):
         given = sorted(data.session_start_info.hparams.items())
         values |= {n: v for n, one in given for _, v in one.ListFields() if type(v) in _PLAIN}
     return {n: int(v) if type(v) is float and v.is_integer() else v for n, v in values.items()}
+
+
+def _hparams_data(event: Any, tag: str) -> Iterator[Any]:
+    for value in (value for value in event.summary.value if value.tag == tag):
+        from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+        with contextlib.suppress(_protocol()[1]):
+            yield HParamsPluginData.FromString(value.metadata.plugin_data.content)
 
 
 def _number_in(tensor: Any) -> Any:
@@ -146,6 +150,15 @@ class Purge(NamedTuple):
     time: float
 
 
+class Declaration(NamedTuple):
+    """The tags that a writer names as the metrics of the HParams dashboard."""
+
+    tags: list[str]
+
+
+Piece = dict[str, Curve] | Purge | Declaration
+
+
 @dataclass
 class Reader(Place):
     """How far a file has been read, and what was found on the way, other than points."""
@@ -155,7 +168,7 @@ class Reader(Place):
     #: Only a tag's first event need say that it is a scalar.
     scalar_tags: dict[str, None] = field(default_factory=dict)
 
-    def read_on(self, path: Path) -> Iterator[dict[str, Curve] | Purge]:
+    def read_on(self, path: Path) -> Iterator[Piece]:
         """Yield what the file has gained, in order. An unfinished frame is left for next time."""
         size, self.is_cut_short = path.stat().st_size, False
         with path.open("rb") as file:
@@ -164,7 +177,7 @@ class Reader(Place):
                 curves = self._in_bulk(file, size) if is_large else None
                 yield from self._one_by_one(file, size) if curves is None else [curves]
 
-    def _one_by_one(self, file: BinaryIO, size: int) -> Iterator[dict[str, Curve] | Purge]:
+    def _one_by_one(self, file: BinaryIO, size: int) -> Iterator[Piece]:
         curves: dict[str, Curve] = defaultdict(Curve)
         for payload in sound_payloads(file, self, until=self.offset + BLOCK_BYTES, size=size):
             if (event := parse(payload)) is None:
@@ -173,6 +186,15 @@ class Reader(Place):
                 self._note(event)
                 yield from (curves, Purge(*purge))
                 curves = defaultdict(Curve)
+            elif _EXPERIMENT_TAG.encode() in payload and (
+                found := list(_hparams_data(event, _EXPERIMENT_TAG))
+            ):
+                self._note(event)
+                tags = [
+                    metric.name.tag for data in found for metric in data.experiment.metric_infos
+                ]
+                yield from (curves, Declaration(tags))
+                return  # so that the rest can be read in bulk
             else:
                 self._note(event)
                 for tag, value, is_float32 in scalars_in(event, self.scalar_tags):
@@ -185,7 +207,8 @@ class Reader(Place):
         from tfruns_py.rundir.events.bulk import read_block
 
         file.seek(self.offset)
-        block = read_block(file.read(min(BLOCK_BYTES, size - self.offset)), self.scalar_tags)
+        data = file.read(min(BLOCK_BYTES, size - self.offset))
+        block = read_block(data.partition(_EXPERIMENT_TAG.encode())[0], self.scalar_tags)
         if block is None:
             return None
         for event in block.other_events:
@@ -194,6 +217,6 @@ class Reader(Place):
         return block.curves
 
     def _note(self, event: Any) -> None:
-        if self.started == math.inf:
+        if self.started == math.inf and not math.isnan(event.wall_time):
             self.started = event.wall_time
         self.hparams.update(hparams_in(event))
