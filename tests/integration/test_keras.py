@@ -71,6 +71,36 @@ def test_an_early_stop_shows_and_capture_can_be_switched_off(no_tensorflow):
     assert (run.metrics, run.properties) == ({}, {})
 
 
+def test_a_fit_that_is_taken_up_again_goes_on_from_its_backup(no_tensorflow):
+    source = """
+    import sys
+    class Fail(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            if failures and epoch == failures[0]:
+                raise OSError(failures.pop(0))
+    def attempt(*callbacks, **options):
+        try:
+            return model.fit(**fitting, epochs=5, callbacks=[*callbacks, Fail()], **options).history
+        except OSError:
+            return None
+    model.fit(**fitting, epochs=int(sys.argv[1])) if int(sys.argv[1]) else model(x)
+    failures = [3, 4] if int(sys.argv[1]) else [3]
+    if int(sys.argv[1]):  # each retry goes back to a checkpoint before the failure
+        found = attempt() or attempt(initial_epoch=1) or attempt(initial_epoch=2)
+    else:
+        backup = keras.callbacks.BackupAndRestore("backup")
+        found = attempt(backup) or attempt(backup)
+    print(found["loss"])
+    """
+    for before in (0, 2):
+        run = train(script(MODEL + source), args=[str(before)])
+        curve, last = history(run, "loss"), ast.literal_eval(run.output)
+        assert list(curve.step) == list(range(before + 5))
+        assert list(curve.value[-len(last) :]) == pytest.approx(last)
+        assert run["loss"] == pytest.approx(last[-1])
+        assert run["epochs"] == run["epochs_completed"] == before + 5
+
+
 def test_start_run_captures_frameworks_that_were_imported_before_it():
     source = """
     import tensorflow as tf, tfruns_py

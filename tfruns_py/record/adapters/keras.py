@@ -10,7 +10,8 @@ from typing import Any
 from tfruns_py.errors import TfrunsError
 from tfruns_py.layout import number
 from tfruns_py.record.capture import Arguments, Steps, bring_embeddings, hook, move
-from tfruns_py.record.recorder import Recorder
+from tfruns_py.record.event_writer import EventWriter
+from tfruns_py.record.recorder import Recorder, rank
 
 LONGEST_SUMMARY = 20_000
 _DEFAULT_BATCH_SIZE = 32
@@ -32,25 +33,47 @@ def _tensorboard(run: Recorder, call: Arguments) -> Steps:
 @hook("keras", "keras:Model.fit")
 def _fit(run: Recorder, call: Arguments) -> Steps:
     progress = run.memory.setdefault("keras", _Progress())
-    model, offset = call["self"], max(0, progress.next_step - call["initial_epoch"])
-    run.note("properties", {**_settings(model, call), "epochs": offset + call["epochs"]})
+    model, offset, restart = call["self"], None, None
+    planned = {} if progress.next_step else {"epochs": call["epochs"]}
+    run.note("properties", {**_settings(model, call), **planned})
+
+    def on_epoch_begin(epoch: int, logs: object = None) -> None:
+        """Only now is the first epoch known, since `BackupAndRestore` overrides `initial_epoch`."""
+        nonlocal offset, restart
+        if offset is not None:
+            return
+        if not (progress.has_failed and epoch):  # or else it is that same fit, taken up again
+            progress.offset = max(0, progress.next_step - epoch)
+        offset = progress.offset
+        restart = offset + epoch if offset + epoch < progress.next_step else None
+        run.note("properties", {"epochs": offset + call["epochs"]})
 
     def on_epoch_end(epoch: int, logs: Mapping[str, Any] | None = None) -> None:
-        progress.next_step = offset + epoch + 1
-        for name, value in _numbers(logs).items():
-            if name in progress.curves or not run.has_curve(name):  # or the script logs it itself
-                progress.curves.add(name)
-                run.scalar(name, value, offset + epoch)
+        step = (offset or 0) + epoch
+        progress.next_step = step + 1
+        # The script may log some of them itself.
+        values = {
+            n: v for n, v in _numbers(logs).items() if n in progress.curves or not run.has_curve(n)
+        }
+        progress.curves.update(values)
+        if step == restart:
+            _rewind(run, values, step)
+        else:
+            for name, value in values.items():
+                run.scalar(name, value, step)
         run.note("properties", {"epochs_completed": progress.next_step})
         if model is not progress.summarized:  # some models are built only by their first step
             progress.summarized = model
             run.note("properties", {"model": _summary(model)})
 
     progress.fits_under_way += 1
+    has_failed = True
     try:
-        with _listening(run, call, "on_epoch_end", on_epoch_end):
+        with _listening(run, call, on_epoch_begin, on_epoch_end):
             yield
+        has_failed = False
     finally:
+        progress.has_failed = has_failed
         progress.fits_under_way -= 1
         progress.summarized = None
 
@@ -61,7 +84,7 @@ def _evaluate(run: Recorder, call: Arguments) -> Steps:
         run.note("evaluation", _numbers(logs))
 
     if not run.memory.setdefault("keras", _Progress()).fits_under_way:
-        with _listening(run, call, "on_test_end", on_test_end):
+        with _listening(run, call, on_test_end):
             yield
 
 
@@ -70,19 +93,28 @@ class _Progress:
 
     def __init__(self) -> None:
         self.next_step = 0
+        #: The step of the last fit's epoch 0, and whether that fit ended in an exception.
+        self.offset = 0
+        self.has_failed = False
         self.fits_under_way = 0
         self.curves: set[str] = set()
         self.summarized: object = None
 
 
+def _rewind(run: Recorder, values: Mapping[str, float], step: int) -> None:
+    """Log in a new event file, which replaces the points of these curves from `step` on."""
+    with contextlib.closing(EventWriter(run.paths.logs(rank()))) as writer:
+        for name, value in values.items():
+            writer.write(name, value, step)
+
+
 @contextlib.contextmanager
-def _listening(
-    run: Recorder, call: Arguments, event: str, listener: Callable[..., None]
-) -> Iterator[None]:
+def _listening(run: Recorder, call: Arguments, *methods: Callable[..., None]) -> Iterator[None]:
     """Add a callback. It has no per-batch method, which would make Keras wait for each step."""
     callbacks, given = sys.modules["keras"].callbacks, call["callbacks"]
     ours = callbacks.Callback()
-    setattr(ours, event, run.guard("Keras' metrics")(listener))
+    for method in methods:
+        setattr(ours, method.__name__, run.guard("Keras' metrics")(method))
     if isinstance(given, callbacks.CallbackList):
         given.append(ours)
         try:
