@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import plugins_in, script
-from tfruns_py import history, ls_runs, train
+from tests.support import plugins_in, python, script
+from tfruns_py import history, import_runs, ls_runs, run_info, train
 
 pytestmark = pytest.mark.usefixtures("no_tensorflow")
 WRITERS = ["torch.utils.tensorboard", "tensorboardX"]
@@ -40,6 +40,67 @@ def test_events_land_in_the_run_whatever_folder_is_named(module, tmp_path):
     assert events_outside_the_store() == []
     assert all(f.is_relative_to(run.run_dir / "logs") for f in run.run_dir.rglob("*tfevents*"))
     assert list(run.provenance.files) == ["logs/run_a/model.pt"]
+
+
+def tracked_and_imported(source, folder):
+    assert (result := python(script(source))).returncode == 0, result.stderr
+    return run_info(import_runs(folder).id.item()), train("train.py")
+
+
+@pytest.mark.parametrize(("module", "start"), [(WRITERS[0], "Loss_"), (WRITERS[1], "")])
+def test_writers_that_take_turns_and_odd_keys_of_add_scalars(module, start):
+    source = f"""
+        from {module} import SummaryWriter
+        writers = [SummaryWriter("logs/a", filename_suffix=suffix) for suffix in "xy"]
+        for step in range(7):
+            writers[step % 2].add_scalar("turns", 9 - step, step)
+        writers[0].add_scalars("Loss", {{"train": 1, "val/clean": 2, "version_1": 3}}, 0)
+        for writer in writers:
+            writer.close()
+    """
+    keys = {"train": 1, "val/clean": 2, "version_1": 3}
+    for run in tracked_and_imported(source, "logs"):
+        assert run.metrics == {"turns": 3} | {f"{start}{k}/Loss": v for k, v in keys.items()}
+        assert list(history(run, "turns").step) == list(range(7))
+
+
+def test_lightning_gives_the_same_flags_and_curves_tracked_or_imported():
+    source = """
+        import dataclasses, pathlib, lightning, numpy, torch
+        @dataclasses.dataclass
+        class Schedule:
+            warmup: int = 5
+        class Model(lightning.LightningModule):
+            def __init__(self, **settings):
+                super().__init__()
+                self.save_hyperparameters()
+                self.layer = torch.nn.Linear(1, 1)
+            def on_train_start(self):
+                self.logger.log_hyperparams(self.hparams, {"loss": 0, "never": 0})
+            def training_step(self, batch, step):
+                self.log_dict({"hp_metric": [0.5, 0.6, 0.7][step], "loss": 3.0 - step})
+                return self.layer(batch).sum()
+            def test_step(self, batch):
+                self.log("test_acc", 1.0)
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1)
+        model = Model(
+            lr=numpy.float64(0.3), data=pathlib.Path("data/b"), size="1e3", nothing=None,
+            opt={"betas": (0.9, 0.99), "decay": {"rate": 1}}, schedule=Schedule(),
+            kind=torch.nn.ReLU, layer=torch.nn.Linear(1, 2), weight=torch.tensor([2.5]),
+            dtype=torch.float16, device=torch.device("cpu"), shape=torch.Size([1, 2]),
+        )
+        data = torch.utils.data.DataLoader(torch.ones(3, 1))
+        trainer = lightning.Trainer(max_epochs=1, log_every_n_steps=1, enable_checkpointing=False)
+        trainer.fit(model, data)
+        trainer.test(model, data)
+    """
+    imported, tracked = tracked_and_imported(source, "lightning_logs")
+    assert imported.flags == tracked.flags
+    assert {"lr": 0.3, "data": "data/b", "size": "1e3"}.items() <= imported.flags.items()
+    for run in (imported, tracked):
+        assert run.metrics == {"hp_metric": 0.7, "loss": 1, "test_acc": 1, "epoch": 1}
+        assert list(history(run, "hp_metric, loss").value) == [0.5, 0.6, 0.7, 3, 2, 1]
 
 
 def test_every_kind_of_summary_and_file_comes_along():

@@ -1,13 +1,28 @@
+import argparse
+import enum
 import shutil
+from collections import OrderedDict, defaultdict, namedtuple
+from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pytest
+import yaml
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams import summary_v2 as hp
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from tests.support import DATA, make_run, write_events
-from tfruns_py import TfrunsError, clean_runs, history, import_runs, ls_runs, run_info
+from tfruns_py import (
+    TfrunsError,
+    TfrunsWarning,
+    clean_runs,
+    history,
+    import_runs,
+    ls_runs,
+    run_info,
+)
 
 POINT = [("loss", 0, 1)]
 
@@ -52,6 +67,76 @@ def test_flags_come_from_folder_names_in_nested_sweeps():
         write_events(folder, POINT)
     write_events("logs/keras,bn=True/train", POINT), write_events("logs/keras,bn=True/images", [])
     assert flags_by_name(import_runs("logs")) == expected | {"logs/keras,bn=True": {"bn": True}}
+
+
+@dataclass
+class Schedule:
+    warmup: int
+    factors: tuple
+
+
+class Precision(enum.Enum):
+    HALF = "bf16"
+
+
+class Network:
+    def __init__(self):
+        self.weights = [1, 2]
+
+    def __repr__(self):
+        return "a network"
+
+
+Size = namedtuple("Size", "width height")
+
+
+def imported_flags(saved, logged):
+    write_hparams("logs/version_0", hp.hparams_pb(logged))
+    Path("logs/version_0/hparams.yaml").write_text(saved)
+    return run_info(import_runs("logs").id.item()).flags
+
+
+def test_lightnings_hyperparameters_are_those_that_a_tracked_run_has():
+    values = {
+        "lr": np.float64(0.3),
+        "numbers": [np.float32(0.1), np.int64(3), np.bool_(True), np.str_("é"), 1e-5, 2**60],
+        "grid": np.asfortranarray([[1, 2, 3], [4, 5, 6]]),
+        "data": Path("data/b"),
+        "texts": ["1e3", "007", "no", "None", ""],
+        "nothing": None,
+        "opt": {"betas": (0.9, 0.99), "decay": {"rate": 1}, "a/b": 2, "precision": Precision.HALF},
+        "groups": [{"lr": 1}, {"lr": 2}],
+        "ordered": OrderedDict(a=1),
+        "counts": defaultdict(int, a=1),
+        "sets": [{2, 1}, frozenset([3]), range(3), Size(1, 2)],
+        "args": argparse.Namespace(seed=1),
+        "schedule": Schedule(5, (1, 2)),
+        "kinds": [Network, shutil.copy, max, Decimal("0.1")],
+        "net": Network(),
+    }
+    logged = {"lr": 0.3, "data": "data/b", "nothing": "None", "net": "a network", "late/x": 1}
+    logged |= {"opt/betas": "(0.9, 0.99)", "opt/decay/rate": 1, "groups/0/lr": 1}
+    saved = yaml.dump(values | {"_instantiator": "x", "huge": list(range(1000))})
+    tracked = run_info(make_run(values | {"late": {"x": 1}}, runs_dir="other")).flags
+    assert repr(sorted(imported_flags(saved, logged).items())) == repr(sorted(tracked.items()))
+
+
+def test_nothing_in_hparams_yaml_is_run_and_what_cannot_be_read_has_no_column():
+    saved = """
+        lr: 0.1
+        call: !!python/object/apply:os.system {args: [touch ran, again]}
+        module: !!python/object/new:this {state: 1}
+        broken: !!python/object/apply:numpy._core.multiarray.scalar [1]
+        tagged: !custom 1
+        inside: [{a: !custom 1}]
+    """
+    assert (imported_flags(saved, {"lr": 0.1}), Path("ran").exists()) == ({"lr": 0.1}, False)
+
+
+@pytest.mark.parametrize("saved", ["a: [", "- 1", "a: &a [*a]", "a: " + "x" * 300_000], ids=len)
+def test_with_an_unreadable_hparams_yaml_flags_come_from_the_events(saved):
+    with pytest.warns(TfrunsWarning, match="hparams.yaml, so flags come from the events"):
+        assert imported_flags(saved, {"opt/lr": 0.1}) == {"opt.lr": 0.1}
 
 
 def test_each_trial_of_an_hparams_sweep_is_a_run():

@@ -1,5 +1,6 @@
 """Turning TensorBoard logs that are there already into runs."""
 
+import contextlib
 import os
 import shutil
 from dataclasses import replace
@@ -11,9 +12,18 @@ from tfruns_py.display import counted, notice, with_progress
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.layout import RunPaths, StrPath, mask
 from tfruns_py.manage.importers.tensorboard_logs import Logs, find_runs, flags_of
-from tfruns_py.query import Table, columns_of, read_run, table_of, to_frame
+from tfruns_py.query import Run, Table, columns_of, table_of, to_frame
 from tfruns_py.record import Recorder
-from tfruns_py.rundir import Record, catch_up, is_run, load_record, logged_sizes, save_record
+from tfruns_py.rundir import (
+    Record,
+    catch_up,
+    is_run,
+    load_record,
+    logged_sizes,
+    look_at,
+    save_record,
+    summarize,
+)
 from tfruns_py.store import Store, fetch, find_store, is_url, local_folder, location_of, new_id
 
 if TYPE_CHECKING:
@@ -63,13 +73,26 @@ def import_table(logdir: StrPath, store: Store, dry_run: bool) -> Table:
         except OSError as error:
             raise StoreError(f"Cannot import {root}: {error}") from None
         store.publish(run_dir)
-        rows.append(read_run(run_dir).to_dict())
+        rows.append(_indexed(store, run_dir).to_dict())
     done = "Would import" if dry_run else "Imported"
     known = (
         f" The store has the other {len(found) - len(rows):,}." if len(found) > len(rows) else ""
     )
     notice(f"{done} {counted(len(rows), 'run')} from {location_of(top)}.{known}")
     return columns_of(rows) if dry_run else table_of(rows)
+
+
+def _indexed(store: Store, run_dir: Path) -> Run:
+    """Read a new run, and spare the next query from reading it again."""
+    from tfruns_py.index import index_run
+
+    if (state := look_at(run_dir)) is None:
+        raise StoreError(f"{run_dir} was removed while it was being imported.")
+    summary = summarize(state)
+    if not store.is_remote:
+        with contextlib.suppress(StoreError, OSError):  # the next query sees to it, or says why not
+            index_run(state, summary, patience=1)
+    return Run(run_dir, summary)
 
 
 def _place(store: Store, origin: str, logs: Logs) -> Path:

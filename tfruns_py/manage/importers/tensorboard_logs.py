@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.display import warn
-from tfruns_py.errors import FlagError
 from tfruns_py.layout import EVENTS, Untyped, flatten, plain
-from tfruns_py.record.flags import read_flags_file
-from tfruns_py.rundir import SPLITS, is_for_dashboards, is_run, read_event_file
+from tfruns_py.rundir import SPLITS, add_scalars_key, is_for_dashboards, is_run, read_event_file
 
 # A value ends at a comma, or where an underscore, hyphen or space begins the next name.
 _ASSIGNMENT = re.compile(
@@ -61,16 +59,13 @@ def find_runs(top: Path, track: Callable[[list[Path]], Iterable[Path]]) -> dict[
 
 
 def flags_of(top: Path, root: Path, logs: Logs) -> dict[str, Any]:
-    """A run's flags from folder names, logged hyperparameters and hparams.yaml. The last wins."""
+    """A run's flags from its folders' names, and from its hyperparameters, which win."""
+    # It loads NumPy and YAML, which the rest of `manage` has no need of.
+    from tfruns_py.manage.importers.lightning_hparams import hyperparameters
+
     names = root.relative_to(top.parent).parts
     flags = {name: Untyped(text) for part in names for name, text in _ASSIGNMENT.findall(part)}
-    flags |= logs.hparams
-    if (root / "hparams.yaml").is_file():
-        try:
-            flags |= read_flags_file(root / "hparams.yaml")
-        except FlagError as error:
-            warn(str(error))
-    return flatten(plain(flags))
+    return flatten(plain(flags | hyperparameters(root, logs.hparams)))
 
 
 def _dashboard_files(top: Path) -> list[Path]:
@@ -106,7 +101,7 @@ def _roots(top: Path, folders: Mapping[Path, Logs]) -> dict[Path, Path]:
         if folder == top:
             return folder
         for above in (above for above in folder.parents if above in folders):
-            if _is_from_add_scalars(logs, folder.relative_to(above)):
+            if add_scalars_key(folder.relative_to(above).parts, logs.points):
                 return root(above)
         is_split, train = folder.name.lower() in SPLITS, folders.get(parent / "train")
         is_lone_trial = _is_from_add_hparams(logs) and len(trials[parent]) == 1
@@ -122,9 +117,3 @@ def _roots(top: Path, folders: Mapping[Path, Logs]) -> dict[Path, Path]:
 
 def _is_from_add_hparams(logs: Logs) -> bool:
     return bool(logs.hparams) and all(count == 1 for count in logs.points.values())
-
-
-def _is_from_add_scalars(logs: Logs, path: Path) -> bool:
-    """Whether `add_scalars` wrote this: one tag, in a folder that is named for it."""
-    prefixes = [f"{tag.replace('/', '_')}_" for tag in logs.points]
-    return len(prefixes) == 1 and "_".join(path.parts).startswith(prefixes[0])

@@ -1,0 +1,171 @@
+"""Lightning's hyperparameters, as `train` would have recorded them from the script.
+
+Lightning leaves them twice. Its events have each under a name with slashes, and all but numbers
+as text. Its hparams.yaml has their types, but spells an object as the calls that would unpickle
+it. Those calls are only read here: nothing that the file names is imported or run.
+"""
+
+import itertools
+import re
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import numpy as np
+import yaml
+from yaml.constructor import SafeConstructor
+
+from tfruns_py.display import warn
+from tfruns_py.layout import MAX_NESTING, flatten, plain
+from tfruns_py.record.flags import read_small_file
+
+_PYTHON = "tag:yaml.org,2002:python/"
+_MOST_VALUES = 100_000
+_LONGEST_VALUE = 1000
+_UNKNOWN = "\0"  # in place of a value that gets no column
+_NUMPY_TYPE = re.compile(r"[biufU]\d+")  # no objects, which would be pointers
+
+
+class _UnreadableError(Exception):
+    """An object whose value cannot be told from its parts."""
+
+
+def hyperparameters(folder: Path, logged: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a run, by dotted name, given the ones that were `logged` in its events."""
+    file, saved = folder / "hparams.yaml", {}
+    if not (file.is_file() or re.fullmatch(r"version_\d+", folder.name)):
+        return dict(logged)
+    try:
+        if file.is_file() and (root := yaml.compose(read_small_file(file), yaml.SafeLoader)):
+            saved = _Reader(logged).mapping(root, ())
+    except (OSError, ValueError, RecursionError, yaml.YAMLError, _UnreadableError) as error:
+        cause = " ".join(str(error).split()) or "it has no 'name: value' pairs"
+        warn(f"Cannot read {file}, so flags come from the events alone: {cause}")
+    others = {
+        name.replace("/", "."): _without_address(value)
+        for name, value in logged.items()
+        if not any(f"{name}/".startswith(f"{known}/") for known in saved)
+    }
+    return {
+        name: value
+        for name, value in flatten(plain(others | saved)).items()
+        if not name.startswith("_") and len(repr(value)) <= _LONGEST_VALUE and value != _UNKNOWN
+    }
+
+
+class _Reader:
+    """Turns YAML nodes into values. `at` is a value's path, by which the events know it."""
+
+    def __init__(self, logged: Mapping[str, Any]) -> None:
+        self._logged = logged
+        self._counter = itertools.count()
+
+    def mapping(self, node: Any, at: tuple[str, ...]) -> dict[str, Any]:
+        found = {}
+        for key, item in _parts(node).items():
+            try:
+                found[key] = self._value(item, (*at, key))
+            except _UnreadableError:
+                text = self._logged.get("/".join([*at, key]))
+                found[key] = _without_address(text) if isinstance(text, str) else _UNKNOWN
+        return found
+
+    def _items(self, node: Any, at: tuple[str, ...]) -> list[Any]:
+        items = [self._value(item, (*at, str(n))) for n, item in enumerate(node.value)]
+        if _UNKNOWN in flatten(dict(enumerate(items))).values():
+            raise _UnreadableError
+        return items
+
+    def _value(self, node: Any, at: tuple[str, ...]) -> Any:
+        if len(at) > MAX_NESTING or next(self._counter) > _MOST_VALUES:  # aliases can multiply
+            raise ValueError(f"it is over {MAX_NESTING} deep or has over {_MOST_VALUES:,} values")
+        kind, _, name = node.tag.removeprefix(_PYTHON).partition(":")
+        logged = self._logged.get("/".join(at))
+        if kind in ("name", "module"):
+            return name.rpartition(".")[2]
+        if kind.startswith("object"):
+            try:
+                return self._object(node, name, at, logged)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                raise _UnreadableError from error
+        if isinstance(node, yaml.SequenceNode):
+            return self._items(node, at)
+        if isinstance(node, yaml.MappingNode):
+            is_set = node.tag.endswith(":set")
+            return {_scalar(key) for key, _ in node.value} if is_set else self.mapping(node, at)
+        value = _scalar(node)
+        # The file is written once, and has only the name of a type that YAML cannot hold.
+        if isinstance(value, str) and isinstance(logged, str) and not logged.endswith(f".{value}"):
+            return logged
+        is_number = type(value) in (int, float) and type(logged) in (int, float)
+        return logged if is_number and abs(value) < 2**53 and logged != value else value
+
+    def _object(self, node: Any, name: str, at: tuple[str, ...], logged: Any) -> Any:
+        package, kind = name.partition(".")[0], name.rpartition(".")[2]
+        if node.tag.startswith(f"{_PYTHON}object:"):
+            return self._instance(node, kind, at, logged)
+        parts = {"args": node} if isinstance(node, yaml.SequenceNode) else _parts(node)
+        if "dictitems" in parts:
+            return self.mapping(parts["dictitems"], at)
+        if package == "numpy" and kind == "scalar":
+            return _array(*parts["args"].value).item()
+        if package == "numpy" and kind == "_reconstruct":
+            _, shape, dtype, is_by_column, data = parts["state"].value
+            order = "F" if _scalar(is_by_column) else "C"
+            return _array(dtype, data).reshape(self._items(shape, at), order=order).tolist()
+        if kind == "_rebuild_tensor_v2":  # the events have a tensor's first number, and no more
+            return np.reshape(float(logged), self._items(parts["args"].value[2], at)).tolist()
+        given = self._items(parts["args"], at)
+        if package == "pathlib":
+            return str((PureWindowsPath if "Windows" in kind else PurePosixPath)(*given))
+        if name == "builtins.range":
+            return list(range(*given)[:_LONGEST_VALUE])
+        if name in ("collections.OrderedDict", "builtins.frozenset"):
+            return dict(*given) if package == "collections" else set(*given)
+        if name == "torch.Size":
+            return given[0]
+        if node.tag.startswith(f"{_PYTHON}object/new:") and len(parts) == 1:  # a named tuple
+            return given
+        if len(parts) == 1 and len(given) == 1 and package not in ("builtins", "datetime"):
+            return given[0]  # an enum's value, or the text of a device or a decimal
+        raise _UnreadableError
+
+    def _instance(self, node: Any, kind: str, at: tuple[str, ...], logged: Any) -> Any:
+        """A dataclass, namespace or pydantic model is its fields. Another object is its text."""
+        fields = _parts(node)
+        if "__dict__" in fields:
+            return self.mapping(fields["__dict__"], at)
+        if isinstance(logged, str):
+            is_data = logged.startswith(f"{kind}(") and all(f"{f}=" in logged for f in fields)
+        else:
+            is_data = not any(field.startswith("_") for field in fields)
+        if not (is_data or kind.endswith("Namespace")):
+            raise _UnreadableError
+        return self.mapping(node, at)
+
+
+def _parts(node: Any) -> dict[str, Any]:
+    if not isinstance(node, yaml.MappingNode):
+        raise _UnreadableError
+    return {str(_scalar(key)): item for key, item in node.value}
+
+
+def _scalar(node: Any) -> Any:
+    if not isinstance(node, yaml.ScalarNode):
+        raise _UnreadableError
+    try:
+        return SafeConstructor().construct_object(node)
+    except (yaml.YAMLError, LookupError, ValueError, AttributeError) as error:
+        raise _UnreadableError from error
+
+
+def _array(dtype: Any, data: Any) -> Any:
+    parts = _parts(dtype)
+    code, byte_order = _scalar(parts["args"].value[0]), _scalar(parts["state"].value[1])
+    if not _NUMPY_TYPE.fullmatch(code):
+        raise _UnreadableError
+    return np.frombuffer(_scalar(data), np.dtype(code).newbyteorder(byte_order))
+
+
+def _without_address(value: Any) -> Any:
+    return re.sub(r" at 0x\w+>", ">", value) if isinstance(value, str) else value
