@@ -3,7 +3,8 @@ import shutil
 import sqlite3
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -12,12 +13,14 @@ from alembic import command
 from alembic.script import ScriptDirectory
 from sqlalchemy import create_engine
 
-from tests.support import ids, make_run, script, wait_for, write_events
+from tests.support import DATA, ids, make_run, script, wait_for, write_events
 from tfruns_py import (
     ColumnError,
     StoreError,
     TfrunsWarning,
+    col,
     history,
+    import_runs,
     log_metrics,
     ls_runs,
     reindex,
@@ -94,6 +97,63 @@ def test_a_lost_or_damaged_database_is_rebuilt_with_a_notice(damage, capsys):
     damage()
     assert ls_runs("lr == 1").equals(before)
     assert "Building the index" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("first", ["live", "imported", "on a cluster"])
+def test_the_first_query_of_a_new_store_says_nothing(first, capsys):
+    with start_run() if first == "live" else nullcontext():
+        if first == "imported":
+            import_runs(write_events("logs", [("loss", 0, 1)]).parent)
+        if first == "on a cluster":
+            make_run(job="7")
+        capsys.readouterr()
+        assert len(ls_runs()) == 1
+        assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_an_index_of_the_released_rules_is_not_believed_nor_changed(is_writable, monkeypatch):
+    shutil.copytree(DATA / "stores" / "format_1", "tfruns")
+    sql("update runs set row = replace(row, '0.6', '-1'), is_settled = 1")
+    sql("update cells set number = -1 where number = 0.6")
+    released = sql("select * from runs"), sql("select * from alembic_version")
+    if not is_writable:
+        monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    assert list(ls_runs("loss > 0").metric_loss) == [0.6] * 4
+    assert sql("select * from runs")[: len(released[0])] == released[0]
+    assert sql("select * from alembic_version") == released[1]
+
+
+def test_releases_with_other_rules_share_an_index_and_each_keeps_its_values(monkeypatch, capsys):
+    @contextmanager
+    def older_release():
+        def summarize(state, scans):
+            summary = today(state, scans)
+            return replace(summary, row=summary.row | {"metric_loss": -1})
+
+        today = refresh.summarize
+        with monkeypatch.context() as patch:
+            patch.setattr(refresh, "RULES", refresh.RULES - 1)
+            patch.setattr(refresh, "summarize", summarize)
+            yield
+
+    for count in (1, 2):
+        make_run(curves={"loss": [1]})
+        with older_release():
+            assert list(ls_runs().metric_loss) == [-1] * count
+            capsys.readouterr()
+        assert list(ls_runs("loss == 1").metric_loss) == [1] * count
+        assert ("Building the index" in capsys.readouterr().err) == (count == 1)
+
+
+def test_names_of_any_length_are_columns():
+    start = os.urandom(1500).hex()
+    first, second = make_run({f"{start}a": 1, "lr": 1}), make_run({f"{start}b": [2]})
+    assert ids(ls_runs(col(f"{start}a") == 1)) == [first.name]
+    third = make_run({f"{start}a": 3})
+    shutil.rmtree(first)
+    assert ids(ls_runs(col(f"{start}a") > 0)) == [third.name]
+    assert run_info(second).flags == {f"{start}b": [2]}
 
 
 def test_a_run_that_is_moved_away_as_it_is_read_is_gone_and_not_damaged(monkeypatch):

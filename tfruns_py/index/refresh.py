@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
@@ -13,9 +14,9 @@ from tfruns_py.index.database import database_path, folder_name, transaction, wi
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs, saved_scans
 from tfruns_py.index.schema import folders, runs
-from tfruns_py.layout import StrPath
-from tfruns_py.rundir import State, Summary, is_run, summarize
-from tfruns_py.store import Store, find_store, is_archived, store_of, subfolders
+from tfruns_py.layout import EVENTS, StrPath
+from tfruns_py.rundir import RULES, State, Summary, is_run, summarize
+from tfruns_py.store import Store, fetch, find_store, is_archived, store_of, subfolders
 
 T = TypeVar("T")
 # Runs in a transaction: few enough that no other writer waits long. But each transaction rewrites
@@ -68,7 +69,7 @@ def index_run(state: State, summary: Summary, patience: float) -> None:
 
     def work(connection: Connection) -> None:
         with transaction(connection, write=True):
-            folder = ensure_folder(connection, folder_name(store, archived))
+            folder = ensure_folder(connection, _name(store, archived))
             put_runs(connection, folder, [(state, summary)], {})
 
     with_index(store, work, patience)
@@ -86,18 +87,19 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
         known = _fingerprints(connection, last.pk) if must_list else known
     versions = store.versions(archived) if must_list else {}
     if must_list:
-        is_first = not (last.stamp or last.bookmark or reread or store.is_remote)
-        if is_first and versions.keys() - suspects - known.keys():
-            notice(f"Building the index of {root} from its run directories.")
         suspects |= versions.keys() if reread else versions.keys() & announced
         suspects |= {n for n, v in versions.items() if known.get(n, "?").split(" ")[0] != v}
         suspects |= known.keys() - versions.keys()
 
     ordered, others, has_written = sorted(suspects), [], False
+    is_first = not (last.stamp or last.bookmark or reread or store.is_remote)
     batch = min(max(_LEAST_BATCH, len(ordered) // _BATCHES), _MOST_BATCH)
     for start in with_progress(range(0, len(ordered), batch), "Reading runs"):
         names = ordered[start : start + batch]
-        states = store.states([root / name for name in names], versions, reread)
+        states = _states(store, [root / name for name in names], versions, reread)
+        if is_first and any(s and s.paths.id not in known and _was_indexed(s) for s in states):
+            notice(f"Building the index of {root} from its run directories.")
+            is_first = False
         gone = [name for name, state in zip(names, states, strict=True) if state is None]
         others += [name for name in gone if (root / name).is_dir()]
         changed = [s for s in states if s and (reread or s.fingerprint != known.get(s.paths.id))]
@@ -112,8 +114,29 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
     return int(last.pk)
 
 
+def _states(
+    store: Store, run_dirs: list[Path], versions: Mapping[str, str | None], reread: bool
+) -> list[State | None]:
+    """Look at these runs, with the events of each remote one whose saved results are outdated."""
+    states = store.states(run_dirs, versions, reread)
+    outdated = [state.paths.root for state in states if state and state.needs_events]
+    fetch(outdated, lambda name: EVENTS in name)
+    again = dict(zip(outdated, store.states(outdated, versions, False), strict=True))
+    return [again.get(run_dir, state) for run_dir, state in zip(run_dirs, states, strict=True)]
+
+
+def _was_indexed(state: State) -> bool:
+    """Whether this run went into an index as it ended, so that one without it is being rebuilt."""
+    return state.record.status in ("completed", "failed") and not state.record.job
+
+
+def _name(store: Store, archived: bool) -> str:
+    """Each edition of the rules has rows of its own, so that releases can share one index."""
+    return f"{folder_name(store, archived)} by rules {RULES}"
+
+
 def _folder(connection: Connection, store: Store, archived: bool) -> Row[Any]:
-    name = folder_name(store, archived)
+    name = _name(store, archived)
     while True:
         with transaction(connection):
             if found := find_folder(connection, name):

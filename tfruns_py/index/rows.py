@@ -1,5 +1,6 @@
 """Writing and removing runs' rows. The caller holds a write transaction."""
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ from tfruns_py.rundir import (
 )
 
 _WORTH_ANALYZING = 100
+_LONGEST_FIELD_NAME = 2000  # PostgreSQL cannot index a row of over 2,704 bytes
 _FOLDER = select(folders).where(folders.c.name == bindparam("name"))
 _FIELDS = select(fields).where(fields.c.folder == bindparam("folder"))
 _field_name = lru_cache(maxsize=8192)(json.loads)
@@ -37,12 +39,13 @@ def ensure_folder(connection: Connection, name: str) -> int:
     if folder := find_folder(connection, name):
         return int(folder.pk)
     new = insert(folders).values(name=name, bookmark="", other_names="[]")
-    return int(connection.execute(new.returning(folders.c.pk)).scalar_one())
+    connection.execute(new)
+    return ensure_folder(connection, name)
 
 
 def field_keys(connection: Connection, folder: int) -> dict[tuple[str, str], int]:
     found = connection.execute(_FIELDS, {"folder": folder})
-    return {(_field_name(name), part): pk for pk, _, name, part in found.all()}
+    return {(_whole_name(connection, pk, name), part): pk for pk, _, name, part in found.all()}
 
 
 def saved_scans(connection: Connection, folder: int, ids: Collection[str]) -> dict[str, Scans]:
@@ -62,8 +65,9 @@ def put_runs(
         connection.exec_driver_sql("PRAGMA cache_size=-524288")
     drop_runs(connection, folder, [state.paths.id for state, _ in read])
     rows = [_row(folder, state, summary, scans.get(state.paths.id)) for state, summary in read]
-    added = connection.execute(insert(runs).returning(runs.c.id, runs.c.pk), rows)
-    run_keys = {run.id: run.pk for run in added}
+    connection.execute(insert(runs), rows)  # with no RETURNING, which SQLite has only from 3.35
+    added = runs.c.folder == folder, runs.c.id.in_([state.paths.id for state, _ in read])
+    run_keys = {r.id: r.pk for r in connection.execute(select(runs.c.id, runs.c.pk).where(*added))}
     found = defaultdict(list)
     for state, summary in read:
         run = run_keys[state.paths.id]
@@ -72,9 +76,10 @@ def put_runs(
     keys = field_keys(connection, folder)
     if new := found.keys() - keys.keys():
         connection.execute(
-            insert(fields), [{"folder": folder, "name": json.dumps(n), "part": p} for n, p in new]
+            insert(fields), [{"folder": folder, "name": _stored(n), "part": p} for n, p in new]
         )
-        keys = field_keys(connection, folder)
+        made = {(f.name, f.part): f.pk for f in connection.execute(_FIELDS, {"folder": folder})}
+        keys |= {(name, part): made[_stored(name), part] for name, part in new}
     # Tuples go straight to the driver, which halves the time of a rebuild.
     marks = ", ".join(["?" if is_sqlite(connection) else "%s"] * len(cells.c))
     statement = f"INSERT INTO {cells.name} VALUES ({marks})"
@@ -115,6 +120,22 @@ def columns_from(names: Sequence[str], rows: Sequence[str]) -> dict[str, list[An
                 for place, value in zip(own, column, strict=True):
                     columns[name][place] = value
     return dict(columns)
+
+
+def _stored(name: str) -> str:
+    """A column's name as its field has it: in JSON or, if that is too long, as a digest."""
+    text = json.dumps(name)
+    return text if len(text) <= _LONGEST_FIELD_NAME else hashlib.sha256(text.encode()).hexdigest()
+
+
+def _whole_name(connection: Connection, field: int, stored: str) -> str:
+    if stored.startswith('"'):
+        return str(_field_name(stored))
+    any_run = (
+        select(runs.c.names).join(cells, cells.c.run == runs.c.pk).where(cells.c.field == field)
+    )
+    names: list[str] = json.loads(connection.scalar(any_run.limit(1)) or "")
+    return next(name for name in names if _stored(name) == stored)
 
 
 def _row(folder: int, state: State, summary: Summary, scans: Scans | None) -> dict[str, Any]:

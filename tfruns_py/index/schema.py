@@ -54,8 +54,8 @@ runs = Table(
     Index("runs_by_settled", "folder", "is_settled"),
 )
 
-#: The columns in use, with their names in JSON. `part` is `value`, `min`, `max`, or `item`
-#: for the members of a list.
+#: The columns in use, with their names in JSON, or a digest for a very long one. `part` is `value`,
+#: `min`, `max`, or `item` for the members of a list.
 fields = Table(
     "fields",
     metadata,
