@@ -30,11 +30,13 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,max_array_tasks=4
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 KillWait=5
-MaxArraySize=4
 NodeName=$H NodeAddr=127.0.0.1 CPUs=8 RealMemory=8000
 PartitionName=debug Nodes=ALL Default=YES State=UP
+PartitionName=urgent Nodes=ALL PriorityTier=2 State=UP
 C
 (umask 077; head -c 128 /dev/urandom > "$D/munge.key")
 munged --key-file="$D/munge.key" --socket="$D/munge.sock" --pid-file="$D/munged.pid" --log-file="$D/munged.log" --seed-file="$D/munge.seed"
