@@ -1,16 +1,18 @@
-"""On a real one-node Slurm, whose arrays may have four tasks."""
+"""On a real one-node Slurm, whose `max_array_tasks` is four."""
 
 import os
 import shlex
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support import ROOT, TFRUNS, command, script, tfruns, wait_for
+from tests.support import ROOT, TFRUNS, command, make_run, script, tfruns, wait_for
 from tfruns_py import FlagError, SlurmError, history, ls_runs, run_info, train, tune
 from tfruns_py.layout.paths import RunPaths
+from tfruns_py.rundir import job_owner
 from tfruns_py.rundir.record import load_record
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -124,13 +126,53 @@ def test_cancelled_timed_out_lost_and_requeued_jobs():
     assert len(ls_runs()) == 5
 
 
-def test_train_in_the_users_own_batch_script_goes_on_after_a_requeue():
+def test_a_warning_of_the_time_limit_reaches_the_script():
+    source = """
+        import signal, sys, time
+        from tfruns_py import log_metrics
+        signal.signal(signal.SIGUSR1, lambda *_: print("saving") or sys.exit())
+        log_metrics(loss=1)
+        time.sleep(200)
+    """
+    run = train(script(source), slurm={"time": 10, "signal": "USR1@100", "wait": False})
+    once(run, "running", 1)
+    command("scontrol", "update", f"JobId={run['slurm_job']}", "EndTime=now+100")
+    assert once(run, "completed", 1).output == "saving\n"
+
+
+def test_a_run_in_a_waiting_heterogeneous_job_is_not_taken_for_dead():
+    words = ["sbatch", "--parsable", "--hold", "--wrap=true", "-n1", ":", "-n1"]
+    job = int(command(*words).stdout)
+    assert f"{job}+1" in command("squeue").stdout
+    for part in (job, job + 1):  # as SLURM_JOB_ID has them
+        make_run(status="running", start=time.time(), job=str(part), job_owner=job_owner())
+    assert list(ls_runs().status) == ["queued", "queued"]
+    command("scancel", job)
+    wait_for(lambda: list(ls_runs().status) == ["killed", "killed"])
+
+
+def test_train_in_the_users_own_batch_script_is_queued_when_preempted_and_goes_on():
     script(f"#!/bin/sh\nexec {shlex.join(TFRUNS)} train {script(RESUMES)}", "job.sh")
     job = command("sbatch", "--parsable", "job.sh").stdout.strip()
     [run_dir] = wait_for(
         lambda: list(Path("tfruns").glob("2*/logs/*")) and list(Path("tfruns").glob("2*"))
     )
     assert once(run_dir, "running", 10)["slurm_job"] == job
-    command("scontrol", "requeue", job)
+    urgent = command("sbatch", "--parsable", "-purgent", "-c8", "--wrap=sleep 200").stdout.strip()
+    wait_for(lambda: command("squeue", "-h", "-tR", "-j", urgent).stdout)
+    assert run_info(run_dir).status == "queued"
+    command("scancel", urgent)
     once(run_dir, "completed", 9)
     assert (len(ls_runs()), (run_dir / "step.txt").read_text()) == (1, "1")
+
+
+def test_a_job_whose_node_fails_is_queued_and_if_then_cancelled_was_interrupted():
+    run = train(script(RESUMES), slurm={"wait": False})
+    once(run, "running", 10)
+    node = command("sinfo", "-h", "-o%N").stdout.strip()
+    command("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
+    wait_for(lambda: load_record(RunPaths(run.run_dir)).status != "running")
+    assert run_info(run).status == "queued"
+    command("scancel", run["slurm_job"])
+    command("scontrol", "update", f"NodeName={node}", "State=RESUME")
+    assert "NODE FAILURE" in once(run, "interrupted", 10)["error_message"]

@@ -3,6 +3,7 @@
 If the launcher itself dies, nothing gets here, and `rundir/liveness.py` finds the run `killed`.
 """
 
+import contextlib
 import os
 import signal
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from tfruns_py.launch.process.script import Exit
 from tfruns_py.layout import RunPaths
 from tfruns_py.record import describe_error
-from tfruns_py.rundir import is_being_requeued, last_words, read_journal
+from tfruns_py.rundir import is_being_requeued, last_words, read_journal, save_heartbeat
 
 STOP_SIGNALS = [
     number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
@@ -32,6 +33,10 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
     asked = [s for s in STOP_SIGNALS if s in exit.signals and (code or s != signal.SIGINT)]
     if code == 0 and not asked:
         return Ending("completed", exit_code=code)
+    if is_being_requeued():
+        with contextlib.suppress(OSError):
+            save_heartbeat(paths)  # which is its end, should it never start again
+        return Ending("queued")
 
     # The last process to raise is the script itself, or the one whose failure made it exit.
     error = [{}, *read_journal(paths).errors][-1] if code in (1, -signal.SIGINT) else {}
@@ -42,8 +47,6 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
         cause = signal.SIGINT
     if cause in STOP_SIGNALS or (asked and not cause and (not message or asked != [signal.SIGINT])):
         name = (cause or asked[-1]).name.replace("SIGINT", "Ctrl-C")
-        if paths.job_log.exists() and is_being_requeued():
-            return Ending("queued")
         why = last_words(paths)
         return Ending(
             "interrupted", f"Stopped by {name}{f': {why}' if why else '.'}", traceback, code

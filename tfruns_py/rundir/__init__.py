@@ -44,13 +44,12 @@ from tfruns_py.rundir.record import (
     save_record,
 )
 from tfruns_py.rundir.slurm import (
-    ACTIVE,
     Attempt,
     call_slurm,
     current_job,
     is_being_requeued,
     job_owner,
-    job_states,
+    job_state,
     last_words,
     slurm_configuration,
 )

@@ -1,4 +1,4 @@
-"""The status of a run that has not recorded its end: `queued`, `running`, `killed` or `unknown`.
+"""The status of a run that has not recorded its end: whether it waits, runs, or is gone.
 
 A run whose launcher died cannot record that, so its status is worked out here at every read.
 """
@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from tfruns_py.layout import RunPaths, replacing
-from tfruns_py.rundir.record import Record, load_record
-from tfruns_py.rundir.slurm import ACTIVE, WAITING, job_state, last_words
+from tfruns_py.rundir.record import LIVE, Record, load_record
+from tfruns_py.rundir.slurm import job_state, last_words
 
 HEARTBEAT_SECONDS = 30
 SILENCE_SECONDS = 300
@@ -27,7 +27,7 @@ def current_record(paths: RunPaths) -> Record:
     if record.status not in ("queued", "running"):
         return record
     status, message = status_now(paths, record)
-    if status != "killed":
+    if status in LIVE:
         return replace(record, status=status)
     if load_record(paths) != record:  # it ended properly while we looked
         return current_record(paths)
@@ -35,7 +35,7 @@ def current_record(paths: RunPaths) -> Record:
 
 
 def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
-    """The status, and the error message to give if that is `killed`."""
+    """The status, and the error message to give if the run is over."""
     same_host = record.host == platform.node()
     is_in_sight = record.pid_scope == pid_scope() and bool(same_host or record.pid_scope)
     if record.status == "running" and is_in_sight:
@@ -43,11 +43,13 @@ def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
         if alive or not record.job:
             return "running" if alive else "killed", _NO_WORD
 
-    state = job_state(record)
-    if state is not None and state not in ACTIVE:
-        why = last_words(paths) or state or (record.status == "queued" and "it never started.")
-        return "killed", f"Slurm job {record.job} is gone{f': {why}' if why else '.'}"
-    if record.status == "queued" or state in WAITING:
+    state = job_state(record.job, record.job_owner, since=record.start or 0)
+    if state is not None and state.is_over:
+        why = last_words(paths) or state or (not record.host and "it never started.")
+        was_stopped = record.status == "queued" and record.host  # to be requeued, it seemed
+        message = f"Slurm job {record.job} is gone{f': {why}' if why else '.'}"
+        return "interrupted" if was_stopped else "killed", message
+    if record.status == "queued" or (state and state.is_waiting):
         return "queued", ""
     heard = last_heard(paths, record)
     if time.time() - heard < SILENCE_SECONDS and not is_in_sight:

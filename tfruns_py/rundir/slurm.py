@@ -1,6 +1,7 @@
 """What Slurm says of a run's job, and how a requeued job finds its run again.
 
-`sacct` is never asked, since many clusters have none.
+A job's number means something only on its cluster, so each job is kept with its owner, which is
+`user@cluster`. `sacct` is never asked, since many clusters have none.
 """
 
 import contextlib
@@ -16,49 +17,81 @@ from typing import Any
 
 from tfruns_py.errors import SlurmError
 from tfruns_py.layout import RunPaths
-from tfruns_py.rundir.record import Record
 
-WAITING = ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
-ACTIVE = (
-    *WAITING,
-    "COMPLETING",
-    "CONFIGURING",
-    "RESIZING",
-    "RUNNING",
-    "SIGNALING",
-    "STAGE_OUT",
-    "STOPPED",
-    "SUSPENDED",
+_WAITING = (
+    "EXPEDITING",
+    "PENDING",
+    "REQUEUED",
+    "REQUEUE_FED",
+    "REQUEUE_HOLD",
+    "RESV_DEL_HOLD",
+    "SPECIAL_EXIT",
 )
+# Slurm gains states from time to time, so any that is not here is taken for alive.
+_OVER = (
+    "",  # forgotten
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+)
+# A user's defaults, which would hide jobs from us or send a command to another cluster.
+_DEFAULTS = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
 _FRESH_SECONDS = 2
-_listing: tuple[float, dict[str, str] | None] = (0, None)
+#: For each owner: when Slurm was asked, until when its answer will do, and the jobs' states.
+_listings: dict[str, tuple[float, float, dict[str, str] | None]] = {}
 
 
-def call_slurm(*command: str, timeout: float = 10, **options: Any) -> str:
+class JobState(str):
+    """Slurm's word for a job's state, which is empty once Slurm has forgotten the job."""
+
+    @property
+    def is_waiting(self) -> bool:
+        return self in _WAITING
+
+    @property
+    def is_over(self) -> bool:
+        return self in _OVER
+
+
+def call_slurm(
+    program: str, *words: str, cluster: str | None = None, timeout: float = 10, **options: Any
+) -> str:
+    """Run one of Slurm's programs, for this machine's cluster unless another is named."""
+    if cluster and cluster != _own_cluster():  # the option needs a database that many lack
+        words = (f"--clusters={cluster}", *words)
+    options.setdefault("env", {n: v for n, v in os.environ.items() if not n.startswith(_DEFAULTS)})
     try:
         done = subprocess.run(
-            command, capture_output=True, errors="replace", timeout=timeout, check=False, **options
+            [program, *words], capture_output=True, errors="replace", timeout=timeout, **options
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise SlurmError(f"Cannot run Slurm's {command[0]} on this machine: {error}") from None
+        raise SlurmError(f"Cannot run Slurm's {program} on this machine: {error}") from None
     if done.returncode:
-        raise SlurmError(done.stderr.strip() or f"{command[0]} failed.")
+        raise SlurmError(done.stderr.strip() or f"{program} failed.")
     return str(done.stdout)
 
 
-def slurm_configuration() -> dict[str, str]:
-    return dict(
-        re.findall(r"^(\w+) *= *(.*)$", call_slurm("scontrol", "show", "config"), re.MULTILINE)
-    )
+def slurm_configuration(cluster: str | None = None) -> dict[str, str]:
+    said = call_slurm("scontrol", "show", "config", cluster=cluster)
+    return dict(re.findall(r"^(\w+) *= *(.*)$", said, re.MULTILINE))
 
 
 @cache
-def job_owner() -> str | None:
-    """This `user@cluster`. `squeue` is sure to list only the jobs that have this owner."""
+def _own_cluster() -> str | None:
     with contextlib.suppress(SlurmError):
-        cluster = os.environ.get("SLURM_CLUSTER_NAME") or slurm_configuration().get("ClusterName")
-        return f"{getpass.getuser()}@{cluster}"
+        return os.environ.get("SLURM_CLUSTER_NAME") or slurm_configuration().get("ClusterName")
     return None
+
+
+def job_owner(cluster: str | None = None) -> str | None:
+    """This user on that cluster, or on this machine's. None where there is no Slurm."""
+    return _own_cluster() and f"{getpass.getuser()}@{cluster or _own_cluster()}"
 
 
 def current_job() -> dict[str, Any]:
@@ -68,27 +101,29 @@ def current_job() -> dict[str, Any]:
     return {"job": job, "job_owner": job_owner()} if job else {}
 
 
-def job_states(since: float = 0) -> dict[str, str] | None:
-    """This user's jobs, as of a moment ago but not before `since`. None if Slurm does not say."""
-    global _listing
-    if _listing[0] < max(time.time() - _FRESH_SECONDS, min(since, time.time())):
-        asked, options = time.time(), ["--noheader", "--all", "--array", "--states=all"]
-        filters = [name for name in os.environ if name.startswith("SQUEUE_")]
-        unfiltered = {name: value for name, value in os.environ.items() if name not in filters}
-        try:
-            lines = call_slurm("squeue", *options, "--me", "--format=%i %T", env=unfiltered)
-            _listing = asked, dict(re.findall(r"^(\S+) (\S+)$", lines, re.MULTILINE))
-        except SlurmError:
-            _listing = time.time() + 60, None  # a controller that is down takes long to say so
-    return _listing[1]
+def job_state(job: str | None, owner: str | None, since: float) -> JobState | None:
+    """A job's state as of a moment ago, but not before `since`. None if Slurm does not say.
 
-
-def job_state(record: Record) -> str | None:
-    """Slurm's word for a run's job. Empty if it is forgotten, and None if we cannot ask."""
-    if not record.job or not record.job_owner or record.job_owner != job_owner():
+    `squeue` is sure to list only this user's jobs, so it is not asked about another's.
+    """
+    if not job or not owner or owner != job_owner(cluster := owner.rpartition("@")[2]):
         return None
-    states = job_states(since=record.start or 0)
-    return None if states is None else states.get(record.job, "")
+    now = time.time()
+    asked, fresh_until, states = _listings.get(owner, (0, 0, None))
+    if now > fresh_until or (states is not None and asked < min(since, now)):
+        try:
+            rows = _squeue("--me", "--array", "--format=%i %A %T", cluster=cluster)
+            # A part of a heterogeneous job is listed as 5+1, and knows itself as 6.
+            states = {name: row[-1] for row in rows for name in row[:-1]}
+            _listings[owner] = now, time.time() + _FRESH_SECONDS, states
+        except SlurmError:  # a controller that is down takes long to say so
+            states, _listings[owner] = None, (now, time.time() + 60, None)
+    return None if states is None else JobState(states.get(job, ""))
+
+
+def _squeue(*words: str, cluster: str | None = None) -> list[list[str]]:
+    said = call_slurm("squeue", "--noheader", "--all", "--states=all", *words, cluster=cluster)
+    return [line.split() for line in said.splitlines()]
 
 
 def restart_count() -> int:
@@ -97,10 +132,15 @@ def restart_count() -> int:
 
 
 def is_being_requeued() -> bool:
-    """Whether Slurm is stopping the job that this process is in, to start it again later."""
-    with contextlib.suppress(SlurmError, KeyError):
-        said = call_slurm("scontrol", "show", "job", current_job()["job"])
-        return any(int(n) > restart_count() for n in re.findall(r"\bRestarts=(\d+)", said)[:1])
+    """Whether Slurm is stopping the job that this process is in, and may start it again later."""
+    with contextlib.suppress(SlurmError, LookupError, ValueError):
+        columns = "--Format=RestartCnt,State,Requeue,PreemptTime:40"
+        restarts, state, may_requeue, preempted = _squeue(
+            f"--jobs={current_job()['job']}", columns
+        )[0]
+        # In a preempted job's grace time, Slurm has not yet requeued or cancelled it.
+        is_in_grace = state == "RUNNING" and may_requeue == "1" and preempted != "N/A"
+        return int(restarts) > restart_count() or is_in_grace
     return False
 
 

@@ -21,6 +21,8 @@ GRACE_SECONDS = 30
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 RELAYED_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+#: Those that do not ask for a stop. A scheduler sends one ahead of a job's time limit.
+WARNING_SIGNALS = [number for number in RELAYED_SIGNALS if "USR" in number.name]
 
 
 class Watchdog:

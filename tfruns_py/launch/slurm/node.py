@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.job import Job, load_job
+from tfruns_py.launch.process.script import handling
+from tfruns_py.launch.process.watchdog import WARNING_SIGNALS
 from tfruns_py.layout import RunPaths
 from tfruns_py.rundir import current_job, save_record
 
@@ -14,8 +16,10 @@ from tfruns_py.rundir import current_job, save_record
 def run_on_node(batch: Batch, job: Job) -> int:
     """Returns the task's exit code."""
     assert job.run_dir
-    if run := batch.run(job):
-        return run.status != "completed"
+    # Slurm's warning of the time limit may come when there is no script to pass it on to.
+    with handling(dict.fromkeys(WARNING_SIGNALS, lambda *_: None)):
+        if run := batch.run(job):
+            return run.status != "completed"
     record = replace(job.record("interrupted"), **current_job(), sizes={})
     record = replace(record, end=record.start, error_message=f"It was not started. {batch.mistake}")
     save_record(RunPaths(Path(job.run_dir)), record)

@@ -13,20 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfruns_py.display import counted, notice
+from tfruns_py.display import counted, notice, warn
 from tfruns_py.errors import SlurmError, StoreError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.job import Job, save_jobs
+from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS
 from tfruns_py.layout import RunPaths, plain, send_request
 from tfruns_py.query import Run, read_run
-from tfruns_py.rundir import (
-    ACTIVE,
-    call_slurm,
-    job_owner,
-    job_states,
-    save_record,
-    slurm_configuration,
-)
+from tfruns_py.rundir import call_slurm, job_owner, job_state, save_record, slurm_configuration
 
 if TYPE_CHECKING:
     from tfruns_py.launch.sweep import Trial
@@ -34,6 +28,7 @@ if TYPE_CHECKING:
 _OURS = ("array", "chdir", "error", "export", "open-mode", "output", "parsable", "wrap")
 _IDS_FILE = "slurm-jobs"
 _SUBMIT_SECONDS = 120
+_USUAL_ARRAY_SIZE = 1001
 
 
 class SlurmRunner:
@@ -49,7 +44,9 @@ class SlurmRunner:
         self._unsent: dict[int, Job] = {}
         #: Each unfinished trial's Slurm job and run.
         self._sent: dict[int, tuple[str, RunPaths]] = {}
-        self._arrays = ""
+        #: The numbers of the job arrays, and their cluster if sbatch had a choice.
+        self._arrays: list[str] = []
+        self._cluster: str | None = None
         self._shown, self._decoder = 0, codecs.getincrementaldecoder("utf-8")("replace")
 
     @contextlib.contextmanager
@@ -58,7 +55,8 @@ class SlurmRunner:
             yield
         except KeyboardInterrupt:
             if self._arrays:
-                notice(f"The job goes on. To stop it: scancel {self._arrays}")
+                where = [f"--clusters={self._cluster}"] if self._cluster else []
+                notice(f"The job goes on. To stop it: scancel {' '.join(where + self._arrays)}")
             raise
         finally:
             if not self._arrays:
@@ -73,87 +71,118 @@ class SlurmRunner:
 
     def wait(self) -> dict[int, Run | None]:
         if self._unsent:
-            jobs, words = list(self._unsent.values()), _as_words(self._options)
-            made = _submit(self._batch, jobs, words, self._workers)
-            self._sent, self._unsent = dict(zip(self._unsent, made.items(), strict=True)), {}
-            self._arrays = " ".join(dict.fromkeys(job.partition("_")[0] for job in made))
-            notice(f"Submitted {counted(len(made), 'run')} as Slurm job {self._arrays}.")
+            sent = self._submit(list(self._unsent.values()))
+            self._sent, self._unsent = dict(zip(self._unsent, sent, strict=True)), {}
+            where = " ".join(self._arrays) + (f" on {self._cluster}" if self._cluster else "")
+            notice(f"Submitted {counted(len(sent), 'run')} as Slurm job {where}.")
         over = self._poll() if self._waits else list(self._sent)
         return {number: read_run(self._sent.pop(number)[1].root) for number in over}
 
     def _poll(self) -> list[int]:
         time.sleep(min(30, 0.5 + (time.time() - self._began) / 20))  # to spare the controller
-        states = job_states(since=time.time())
+        now, owner = time.time(), job_owner(self._cluster)
+        states = {number: job_state(job, owner, now) for number, (job, _) in self._sent.items()}
         for _, paths in self._sent.values() if self.echoes else ():
             with contextlib.suppress(OSError), paths.output.open("rb") as output:
                 output.seek(self._shown)
                 print(self._decoder.decode(output.read()), end="", flush=True)
                 self._shown = output.tell()
-        if states is None:
-            return []
-        self.running = sum(states.get(job) == "RUNNING" for job, _ in self._sent.values())
-        return [number for number, (job, _) in self._sent.items() if states.get(job) not in ACTIVE]
+        self.running = sum(state == "RUNNING" for state in states.values())
+        return [number for number, state in states.items() if state is not None and state.is_over]
+
+    def _submit(self, jobs: Sequence[Job]) -> list[tuple[str, RunPaths]]:
+        """Submit the jobs on hold, record their runs as queued, and release them."""
+        words, most = _as_words(self._options), _array_limit(self._options)
+        places = [job.store.new_run_dir(time.time()) for job in jobs]
+        jobs = [replace(job, run_dir=str(at.root)) for job, at in zip(jobs, places, strict=True)]
+        try:
+            tasks = [
+                task
+                for first in range(0, len(jobs), most)
+                for task in self._hold_array(jobs[first : first + most], first, words)
+            ]
+            owner = job_owner(self._cluster)
+            for job, task, paths in zip(jobs, tasks, places, strict=True):
+                send_request(job.request, paths)
+                save_record(paths, replace(job.record("queued"), job=task, job_owner=owner))
+                with contextlib.suppress(StoreError):  # then it is owed
+                    job.store.publish(paths.root)
+            (self._batch.root / _IDS_FILE).write_text(" ".join([str(owner), *tasks]))
+            if "--hold" not in words:
+                self._call("scontrol", "release", ",".join(self._arrays))
+        except BaseException:
+            with contextlib.suppress(SlurmError):
+                if self._arrays:
+                    self._call("scancel", *self._arrays)
+            self._arrays = []
+            for paths in places:
+                shutil.rmtree(paths.root)
+            raise
+        return list(zip(tasks, places, strict=True))
+
+    def _hold_array(self, jobs: Sequence[Job], first: int, words: list[str]) -> list[str]:
+        """Submit one job array on hold, and return its tasks' ids."""
+        root, workers = self._batch.root, self._workers
+        file = root / f"{first}.json"
+        environment = {**os.environ, **save_jobs(file, jobs)}
+        for index, job in enumerate(jobs):
+            paths = RunPaths(Path(str(job.run_dir)))
+            paths.meta.mkdir()
+            (root / f"{first}+{index}.txt").symlink_to(paths.job_log)
+        ours = [f"--array=0-{len(jobs) - 1}{f'%{workers}' if workers else ''}"]
+        ours += [f"--dependency=afterany:{self._arrays[-1]}"] if workers and self._arrays else []
+        ours += [f"--clusters={self._cluster}"] if self._cluster else []
+        ours += [f"--chdir={root}", f"--output={first}+%a.txt", "--open-mode=truncate"]
+        ours += ["--export=ALL", "--hold", "--parsable"]
+        command = ["sbatch", f"--job-name={Path(jobs[0].script or '').name}", *words, *ours]
+        said = call_slurm(*command, input=_script(file), env=environment, timeout=_SUBMIT_SECONDS)
+        array, _, cluster = said.split()[-1].partition(";")
+        self._arrays, self._cluster = [*self._arrays, array], cluster or None
+        return [f"{array}_{index}" for index in range(len(jobs))]
+
+    def _call(self, *command: str) -> None:
+        call_slurm(*command, cluster=self._cluster, timeout=_SUBMIT_SECONDS)
 
 
 def _as_words(options: Mapping[str, Any]) -> list[str]:
     words = []
-    for name, value in options.items():
+    for name, value in {"signal": os.environ.get("SBATCH_SIGNAL") or None, **options}.items():
         if name in _OURS or not re.fullmatch(r"[a-z][a-z-]+", name):
             raise SlurmError(
                 f"{name!r} cannot be given to Slurm. Use sbatch's long options, other than"
                 f" {', '.join(_OURS)}."
             )
         if value is not None and value is not False:
-            text = ",".join(map(str, value)) if isinstance(value, list) else value
+            text = _for_the_launcher(_text(value)) if name == "signal" else _text(value)
             words.append(f"--{name}" if value is True else f"--{name}={text}")
     return words
 
 
-def _submit(
-    batch: Batch, jobs: Sequence[Job], words: list[str], workers: int | None
-) -> dict[str, RunPaths]:
-    """Submit the jobs on hold, record their runs as queued, and release them.
+def _text(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
-    Returns each run by its Slurm job.
-    """
-    most = max(1, int(slurm_configuration().get("MaxArraySize", 1001)))
-    places = [job.store.new_run_dir(time.time()) for job in jobs]
-    arrays: list[str] = []
-    made: dict[str, RunPaths] = {}
-    try:
-        jobs = [replace(job, run_dir=str(at.root)) for job, at in zip(jobs, places, strict=True)]
-        for first in range(0, len(jobs), most):
-            part, file = places[first : first + most], batch.root / f"{first}.json"
-            environment = {**os.environ, **save_jobs(file, jobs[first : first + most])}
-            for index, paths in enumerate(part):
-                paths.meta.mkdir()
-                (batch.root / f"{first}+{index}.txt").symlink_to(paths.job_log)
-            ours = [f"--array=0-{len(part) - 1}{f'%{workers}' if workers else ''}"]
-            ours += [f"--dependency=afterany:{arrays[-1]}"] if workers and arrays else []
-            ours += [f"--chdir={batch.root}", f"--output={first}+%a.txt", "--open-mode=truncate"]
-            command = ["sbatch", f"--job-name={Path(jobs[0].script or '').name}", *words, *ours]
-            command += ["--export=ALL", "--hold", "--parsable"]
-            said = call_slurm(
-                *command, input=_script(file), env=environment, timeout=_SUBMIT_SECONDS
-            )
-            arrays.append(said.split()[-1].partition(";")[0])
-            made |= {f"{arrays[-1]}_{index}": paths for index, paths in enumerate(part)}
-        for job, (slurm_job, paths) in zip(jobs, made.items(), strict=True):
-            send_request(job.request, paths)
-            save_record(paths, replace(job.record("queued"), job=slurm_job, job_owner=job_owner()))
-            with contextlib.suppress(StoreError):  # then it is owed
-                job.store.publish(paths.root)
-        (batch.root / _IDS_FILE).write_text(" ".join([str(job_owner()), *made]))
-        if "--hold" not in words:
-            call_slurm("scontrol", "release", ",".join(arrays), timeout=_SUBMIT_SECONDS)
-    except BaseException:
-        with contextlib.suppress(SlurmError):
-            if arrays:
-                call_slurm("scancel", *arrays)
-        for paths in places:
-            shutil.rmtree(paths.root)
-        raise
-    return made
+
+def _for_the_launcher(signal: str) -> str:
+    """Add `B:` to a value of `--signal`, or Slurm would signal only what `srun` starts."""
+    prefix, _, rest = signal.upper().rpartition(":")
+    name = rest.partition("@")[0].removeprefix("SIG")
+    if any(name in (number.name.removeprefix("SIG"), f"{number:d}") for number in RELAYED_SIGNALS):
+        return f"{prefix.replace('B', '')}B:{rest}"
+    warn(f"The signal {name} is not passed on to the script. Use USR1 or USR2.")
+    return signal
+
+
+def _array_limit(options: Mapping[str, Any]) -> int:
+    """The most tasks that an array may have, on whichever cluster sbatch chooses."""
+    given = [options.get("clusters"), options.get("cluster")]
+    given += map(os.environ.get, ["SBATCH_CLUSTERS", "SLURM_CLUSTERS"])
+    limits = []
+    for cluster in _text(next(filter(None, given), "")).split(","):
+        with contextlib.suppress(SlurmError):  # sbatch will pass over that cluster, or say why not
+            found = slurm_configuration(None if cluster == "all" else cluster)
+            limits += re.findall(r"(?i)max_array_tasks=(\d+)", found.get("SchedulerParameters", ""))
+            limits.append(found.get("MaxArraySize", _USUAL_ARRAY_SIZE))
+    return max(1, min(map(int, limits), default=_USUAL_ARRAY_SIZE))
 
 
 def _script(jobs_file: Path) -> str:
@@ -167,7 +196,8 @@ def _clear_away(work: Path) -> None:
     """Remove the source of batches whose jobs are all over, whoever waited for them."""
     for file in work.glob(f"*/{_IDS_FILE}"):
         with contextlib.suppress(OSError, ValueError):
-            whose, *jobs = file.read_text().split()
-            states = job_states(since=file.stat().st_mtime) if whose == job_owner() else None
-            if states is not None and not any(states.get(job) in ACTIVE for job in jobs):
+            owner, *jobs = file.read_text().split()
+            since = file.stat().st_mtime
+            states = (job_state(job, owner, since) for job in jobs)
+            if all(state is not None and state.is_over for state in states):
                 Batch(file.parent).remove()
