@@ -135,3 +135,14 @@ def test_an_unknown_version_of_a_library_costs_one_warning(library, tmp_path, mo
     output = train(script(source)).output
     assert output.count("tfruns: Could not record everything from this version of click") == 1
     assert "done" in output
+
+
+@pytest.mark.parametrize(("folders", "name"), [(30, "meta.json"), (150, "{n}.json")])
+def test_files_in_a_folder_for_each_sample_are_no_source(folders, name):
+    for n in range(folders):
+        script("{}", f"corpus/{n}/{name.format(n=n)}")
+    script("{}", "meta.json")
+    source = "import glob\nfor name in glob.glob('**/*.json', recursive=True): open(name).close()"
+    run = train(script(source))
+    assert sorted(saved(run)) == ["meta.json", "train.py"]
+    assert not (run.run_dir / "tfruns.d" / "source" / "corpus").exists()

@@ -77,3 +77,49 @@ def test_a_call_with_no_block_says_so(capsys):
     with start_run():
         pass
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "joblib.Parallel(2)(joblib.delayed(work)(n) for _ in range(2))",
+        "pool('fork').map(work, [n])",
+        "pool('spawn').map(work, [n])",
+        "pool('forkserver').map(work, [n])",
+        "p = get_context('forkserver').Process(target=work, args=[n]); p.start(); p.join()",
+    ],
+)
+def test_workers_log_to_the_block_that_is_open_now(use):
+    source = f"""
+        import functools, joblib, tfruns_py
+        from multiprocessing import get_context
+        pool = functools.cache(lambda method: get_context(method).Pool(1))
+        def work(n):
+            tfruns_py.log_eval({{f"n{{n}}": n}})
+        def use(n):
+            {use}
+        if __name__ == "__main__":
+            for n in (1, 2):
+                with tfruns_py.start_run():
+                    use(n)
+            use(3)
+    """
+    result = python(script(source))
+    assert result.returncode == 0, result.stderr
+    assert [run_info(run).evaluation for run in ls_runs().id] == [{"n2": 2}, {"n1": 1}]
+
+
+def test_a_process_with_one_task_stays_with_the_block_that_started_it():
+    source = """
+        import multiprocessing, tfruns_py
+        forks = multiprocessing.get_context("fork")
+        go = forks.Event()
+        with tfruns_py.start_run(name="first"):
+            late = forks.Process(target=lambda: go.wait() and tfruns_py.log_eval(late=1))
+            late.start()
+        with tfruns_py.start_run(name="second"):
+            go.set(), late.join()
+    """
+    python(script(source))
+    first = run_info("first").run_dir
+    assert (run_info(first).evaluation, run_info("second").evaluation) == ({"late": 1}, {})

@@ -13,7 +13,7 @@ import typer
 import tfruns_py
 from tests.support import ROOT, TFRUNS, make_run, python, script, tfruns, wait_for
 from tfruns_py.cli.app import app
-from tfruns_py.layout.secrets import SECRET_ENDINGS
+from tfruns_py.layout.secrets import KEY_ENDINGS, SECRET_ENDINGS
 
 PAGES = {
     page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -85,7 +85,9 @@ def test_every_public_name_is_documented(name):
 
 
 def test_every_secret_name_is_documented():
-    assert [name for name in SECRET_ENDINGS if f"`{name}`" not in PAGES["recording.md"]] == []
+    assert [
+        name for name in (*SECRET_ENDINGS, *KEY_ENDINGS) if f"`{name}`" not in PAGES["recording.md"]
+    ] == []
 
 
 def test_type_checkers_see_the_names_that_load_lazily():

@@ -20,6 +20,7 @@ from tfruns_py.layout import CAPTURE_KINDS, Untyped
 
 if TYPE_CHECKING:
     from tfruns_py.launch import Job
+    from tfruns_py.query import Run
 
 
 Script = Annotated[str, typer.Argument(help="A Python script, or any program.")]
@@ -70,6 +71,7 @@ class Launching:
 
 def train(
     *,
+    context: typer.Context,
     script: Script = "train.py",
     args: Args = None,
     flag: Flag = None,
@@ -89,7 +91,8 @@ def train(
     if "--help" in (args or []):  # asking for help is no run
         raise typer.Exit(subprocess.call(job.command, env=build_environment({})))
     if (options := slurm_options(launching.slurm)) is None:
-        _, exit = run_job(job, not quiet, before_start=_open_board if tensorboard else None)
+        run, exit = run_job(job, not quiet, before_start=_open_board if tensorboard else None)
+        _hint_at_misplaced(context, args or [], run)
         _exit_as(exit.code)
     if tensorboard:
         raise typer.BadParameter("Run `tfruns tensorboard` beside a job.", param_hint="--slurm")
@@ -164,6 +167,17 @@ def rerun(
     _exit_as(run_again(first, changes, not quiet)[1].code)
 
 
+def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> None:
+    """Say so if the script has complained of an option that is one of ours."""
+    ours = {word for parameter in context.command.params for word in parameter.opts}
+    for word in sorted(ours & {word.partition("=")[0] for word in args if word[:2] == "--"}):
+        name = word[2:].replace("-", "[-_]")
+        complaint = rf"(?i)(unrecognized|unknown|no such)\b.{{0,300}}\b{name}\b|--{name} names none"
+        if re.search(complaint, run.output[-4000:].replace("\n", " ")):
+            notice(f"Our own options go before the script: tfruns train {word} ... {run['script']}")
+            return
+
+
 def _exit_as(code: int) -> NoReturn:
     if code == -signal.SIGINT:  # a shell leaves its loop only if we die of it too
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -182,7 +196,6 @@ def _open_board(run_dir: Path) -> None:
 
 
 def assignments(hint: str, words: list[str] | None) -> dict[str, Any]:
-
     found = {}
     for word in words or []:
         name, equals, value = word.partition("=")
@@ -206,6 +219,5 @@ def slurm_options(given: list[str] | None) -> dict[str, Any] | None:
 
 def _values(text: str) -> list[Any]:
     """Split at the commas that are outside brackets and quotes."""
-
     words = [word.strip() for word in _VALUE.findall(text)]
     return [w[1:-1] if re.fullmatch(r"""(["']).*\1""", w) else Untyped(w) for w in words]

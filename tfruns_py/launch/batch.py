@@ -27,7 +27,7 @@ class Batch:
 
     @property
     def mistake(self) -> str | None:
-        """Why no more runs should start, if it is that a flag is mistyped."""
+        """Why no more runs should start, if it is that a flag is mistyped or overwritten."""
         with contextlib.suppress(OSError):
             return (self.root / "mistake").read_text()
         return None
@@ -50,7 +50,7 @@ class Batch:
         if self.is_stopped:
             return None
         run, _ = run_job(job, echo, signals_asked=self.signals)
-        if job.sweep and (mistake := _mistake_in(run)):
+        if job.sweep and not self.mistake and (mistake := _mistake_in(run)):
             with replacing(self.root / "mistake") as draft:
                 draft.write_text(mistake)
         return run
@@ -88,8 +88,11 @@ def start_batch(
 
 
 def _mistake_in(run: Run) -> str | None:
+    journal = read_journal(RunPaths(run.run_dir))
+    if journal.overwritten:
+        return " ".join(journal.overwritten)
     if run.status == "failed":
-        return [{}, *read_journal(RunPaths(run.run_dir)).errors][-1].get("mistake")
+        return [{}, *journal.errors][-1].get("mistake")
     if run.status == "completed" and (names := run.provenance.unused_flags):
         return f"{run['script']} never read the flags {listed(names)}."
     return None

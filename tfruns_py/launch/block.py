@@ -13,9 +13,10 @@ from tfruns_py.launch.ending import Ending, ending_of_exception
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, make_request
 from tfruns_py.launch.lifecycle import OpenRun
 from tfruns_py.launch.process.output import Transcript
+from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.layout import RunPaths, StrPath
 from tfruns_py.query import Run
-from tfruns_py.record import current, recording
+from tfruns_py.record import announce_blocks, current, recording
 from tfruns_py.record.capture import save_loaded_modules, start_capture
 from tfruns_py.rundir import Tags, as_tags
 from tfruns_py.store import find_store
@@ -44,6 +45,7 @@ def start_run(
         script=sys.argv[0] if is_script else None,
         name=None if name is None else str(name),
         tags=as_tags(tags),
+        secret_options=secret_options(sys.argv, sys.argv[0]) if is_script else (),
     )
     block = _tracking(job, on_entry=lambda: forgotten.detach())
     forgotten: Any = weakref.finalize(block, notice, "start_run() records only in a `with` block.")
@@ -92,6 +94,7 @@ class _Tee:
 class _Block(NamedTuple):
     transcript: Transcript
     variables: Mapping[str, str]
+    thread: int
 
 
 # Streams and environment belong to the process, while blocks in threads can end in any order.
@@ -112,14 +115,23 @@ def _surroundings(opened: OpenRun) -> Iterator[None]:
             )
             for name in opened.variables:
                 _undo.callback(os.environ.pop, name, None)
-        _blocks[opened.paths] = _Block(Transcript(opened.paths), opened.variables)
+        _blocks[opened.paths] = _Block(
+            Transcript(opened.paths), opened.variables, threading.get_ident()
+        )
         os.environ.update(opened.variables)
+        _tell_workers()
     try:
         yield
     finally:
         with _changing:
             _blocks.pop(opened.paths).transcript.close()
+            _tell_workers()
             if _blocks:
                 os.environ.update([*_blocks.values()][-1].variables)
             else:
                 _undo.close()
+
+
+def _tell_workers() -> None:
+    with contextlib.suppress(OSError):
+        announce_blocks({paths.root: block.thread for paths, block in _blocks.items()})

@@ -9,7 +9,7 @@ import signal
 from dataclasses import dataclass
 
 from tfruns_py.launch.process.script import Exit
-from tfruns_py.layout import RunPaths
+from tfruns_py.layout import RunPaths, mask_message
 from tfruns_py.record import describe_error
 from tfruns_py.rundir import is_being_requeued, last_words, read_journal, save_heartbeat
 
@@ -77,4 +77,4 @@ def _last_line(paths: RunPaths) -> str:
             line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
     except OSError:
         return ""
-    return f" Its last line was: {line[:300]}" if line else ""
+    return f" Its last line was: {mask_message(line)[:300]}" if line else ""

@@ -13,6 +13,7 @@ from typing import Any
 
 from tfruns_py.errors import FlagError, TfrunsError, suggestion
 from tfruns_py.isolation import SavedSource
+from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.layout import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
@@ -55,6 +56,12 @@ class Job:
     variables: Mapping[str, str] = field(default_factory=dict)
     #: Its directory, where that was made in advance.
     run_dir: str | None = None
+    #: The options in `command` that take a secret, though their spelling does not show it.
+    secret_options: Sequence[str] = ()
+
+    @property
+    def masked_command(self) -> list[str]:
+        return mask_command(self.command, self.secret_options)
 
     @property
     def store(self) -> Store:
@@ -80,7 +87,7 @@ class Job:
             sweep=self.sweep,
             parent=self.parent,
             script=self.script,
-            command=mask_command(self.command),
+            command=self.masked_command,
         )
 
 
@@ -100,13 +107,17 @@ def make_job(
     command = build_command(script, args, python)
     request = make_request(flags, config, capture, python_file(script, args))
     labels = None if name is None else str(name), as_tags(tags), plain(properties or {})
-    return Job(str(find_store(runs_dir).root), request, command, script_name(script, args), *labels)
+    root, named = str(find_store(runs_dir).root), script_name(script, args)
+    parser = request.script or f"{named.replace('.', os.sep)}.py"
+    return Job(
+        root, request, command, named, *labels, secret_options=secret_options(command, parser)
+    )
 
 
 def save_jobs(file: Path, jobs: Sequence[Job]) -> dict[str, str]:
     """Write jobs as JSON, and return the environment variable that has their secrets."""
     trees = [{**vars(job), "request": job.request._asdict()} for job in jobs]
-    masked = [{**mask(tree), "command": mask_command(tree["command"])} for tree in trees]
+    masked = [{**mask(t), "command": j.masked_command} for t, j in zip(trees, jobs, strict=True)]
     return save_masked(file, trees, masked)
 
 

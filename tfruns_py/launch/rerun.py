@@ -2,8 +2,10 @@
 
 import getpass
 import os
+import re
 import shutil
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,12 +25,14 @@ from tfruns_py.layout import (
     StrPath,
     find_name,
     flatten,
+    is_masked,
     mask,
+    mask_command,
     saved_request,
-    unmask_command,
 )
 from tfruns_py.query import Run, Runs, run_info
 from tfruns_py.record.capture import packages_in
+from tfruns_py.rundir import read_journal
 
 
 def rerun(
@@ -53,10 +57,9 @@ def run_again(first: Run, flags: FlagsGiven, echo: bool) -> tuple[Run, Exit]:
     job = _job(first, flatten(given_flags(flags)))
     _compare_packages(first, job.command[0])
     run, exit = run_job(job, echo)
-    saved = job.request.saved_flags or {}
-    if moved := [
-        name for name in saved if repr(run.flags.get(name, saved[name])) != repr(saved[name])
-    ]:
+    was, now = first.flags, run.flags
+    saved = was.keys() & now.keys() & (job.request.saved_flags or {}).keys()
+    if moved := sorted(n for n in saved if repr(now[n]) != repr(was[n]).replace(first.id, run.id)):
         warn(f"The flags {listed(moved)} differ from those of run {first.id}.")
     return run, exit
 
@@ -68,21 +71,9 @@ def _job(first: Run, changes: dict[str, Any]) -> Job:
     if saved_request(paths).is_block:
         raise TfrunsError(f"Run {first.id} is a start_run block, so it cannot be rerun by itself.")
 
-    @cache
-    def secret(name: str) -> Any:
-        if given := find_name(name, [*changes, *(n.rpartition(".")[2] for n in changes)]):
-            value = next(v for n, v in changes.items() if given in (n, n.rpartition(".")[2]))
-            return getattr(value, "text", value)
-        if not (in_notebook() or sys.stdin.isatty()):
-            raise FlagError(f"Run {first.id} had the secret {name!r}. Give that flag again.")
-        return getpass.getpass(f"{name} for run {first.id}: ")
-
-    def ask(name: str, _: Any = None) -> Any:
-        return secret(name.lstrip("-").replace("-", "_"))
-
-    request = Request(**mask(saved_request(paths)._asdict(), ask))
+    request, command, secret_options = _with_secrets(first, saved_request(paths), changes)
     project, share = real_paths(request)
-    script, command = first["script"], unmask_command(first.command, ask)
+    script = first["script"]
     if not project.is_dir():  # it has moved, or this is another machine
         moved = os.path.relpath(script, project) if os.path.isabs(script) else script
         command = [moved if word == script else word for word in command]
@@ -91,22 +82,61 @@ def _job(first: Run, changes: dict[str, Any]) -> Job:
         command[0] = sys.executable
 
     changed = [find_name(name, first.flags) for name in changes]
-    kept = {n: v for n, v in flatten(request.flags).items() if not find_name(n, changes)}
     saved = {
         name: value
-        for name, value in first.flags.items()
-        if name not in changed and value != MASK and first.id not in repr(value)
+        for name, value in read_journal(
+            paths
+        ).parsed_flags.items()  # or `lr *= 4` would apply twice
+        if name not in changed and not is_masked(name, value) and first.id not in repr(value)
     }
     is_python = request.script or script.endswith(".py")
     request = request._replace(
-        flags=kept | changes,
+        flags=request.flags | changes,
         project=str(project),
         script=os.path.abspath(project / os.path.expanduser(script)) if is_python else None,
         workspace=None,
         saved_flags=saved if all(changed) else None,  # an alias could stand for any of them
     )
     source = SavedSource(str(paths.root), isolate=True, share=share)
-    return Job(str(paths.store_root), request, command, script, parent=first.id, source=source)
+    job = Job(str(paths.store_root), request, command, script, parent=first.id, source=source)
+    return replace(job, secret_options=secret_options)
+
+
+def _with_secrets(
+    first: Run, request: Request, changes: dict[str, Any]
+) -> tuple[Request, list[str], list[str]]:
+    """The request less `changes`, the command, and its secret options. Each secret is put back."""
+    given = {n: getattr(v, "text", v) for n, v in changes.items()}
+    given = {n.rpartition(".")[2]: v for n, v in given.items()} | given
+    masked = {name: value for name, value in first.flags.items() if is_masked(name, value)}
+    options = []
+
+    @cache
+    def secret(name: str) -> Any:
+        if spelling := find_name(name, given) or find_name(name.rpartition(".")[2], given):
+            return given[spelling]
+        if not (in_notebook() or sys.stdin.isatty()):
+            raise FlagError(f"Run {first.id} had the secret {name!r}. Give that flag again.")
+        return getpass.getpass(f"{name} for run {first.id}: ")
+
+    def ask(name: str, value: Any) -> Any:
+        flag = name.lstrip("-").replace("-", "_")
+        options.extend([name] if name[0] == "-" else [])
+        if name[0] == "-" and not find_name(flag, masked):  # a short form, such as `-k`
+            whole = [n for n in masked if masked[n] == MASK]
+            flag = next((n for n in whole if len(whole) == 1 or n.startswith(flag)), flag)
+        return secret(flag) if value == MASK else value
+
+    command = first.command
+    for name, text in masked.items():  # as for a URL, which is asked for whole
+        if text != MASK and any(str(text) in word for word in command):
+            command = [word.replace(str(text), str(secret(name))) for word in command]
+    short = [word[:2] for word in command if word[2:] == MASK and word[0] == "-"]
+    short += [word.partition("=")[0] for word in command if re.fullmatch(r"-\S+=\*{3}", word)]
+    kept = {n: v for n, v in flatten(request.flags).items() if not find_name(n, changes)}
+    flags = {name: secret(name) if is_masked(name, v) else v for name, v in kept.items()}
+    request = request._replace(flags=flags, flags_file=mask(request.flags_file, ask))
+    return request, mask_command(command, short, ask), options
 
 
 def _compare_packages(first: Run, program: str) -> None:

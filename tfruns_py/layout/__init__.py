@@ -28,7 +28,7 @@ from tfruns_py.layout.request import (
     saved_request,
     send_request,
 )
-from tfruns_py.layout.secrets import MASK, mask, mask_command, unmask_command
+from tfruns_py.layout.secrets import MASK, is_masked, is_secret, mask, mask_command, mask_message
 from tfruns_py.layout.source import (
     BYTECODE,
     CODE_ENDINGS,
@@ -38,6 +38,7 @@ from tfruns_py.layout.source import (
     MOST_CONFIGS_READ,
     MOST_FILES_IN_A_FOLDER,
     has_source_ending,
+    holds_samples,
     is_config,
     is_tooling,
     name_in_project,

@@ -6,6 +6,8 @@ script's process follows them as it imports and reads files.
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import re
 import sys
@@ -42,6 +44,15 @@ def is_config(name: str, size: int) -> bool:
     """Whether a file, given by its path in the project, holds settings and not data or keys."""
     is_small = size <= MAX_CONFIG_BYTES
     return name.lower().endswith(CONFIG_ENDINGS) and is_small and not _NO_CONFIG.search(name)
+
+
+def holds_samples(folder: Path) -> bool:
+    """Whether this is a data set with a folder for each sample."""
+    with contextlib.suppress(OSError), os.scandir(folder) as listing:
+        entries = list(itertools.islice(listing, 10 * MOST_CONFIGS_HELD))
+        has_code = any(entry.name.endswith(CODE_ENDINGS) for entry in entries)
+        return not has_code and sum(entry.is_dir() for entry in entries) > MOST_CONFIGS_HELD
+    return False
 
 
 def is_tooling(entry: os.DirEntry[str]) -> bool:

@@ -35,6 +35,7 @@ def log_eval(mapping: Mapping[str, Any] | None = None, /, **values: Any) -> None
     """
 
     def write(run: Recorder, name: str, value: Any) -> None:
+        run.first_point()
         run.note("evaluation", {re.sub(r"^eval[/_](?=.)", "", name): number(value)})
 
     _each(mapping, values, write)

@@ -22,28 +22,35 @@ from tfruns_py.layout import (
     RunPaths,
     flatten,
     mask,
+    mask_message,
     plain,
     receive_request,
+    saved_request,
     write_failed,
 )
 from tfruns_py.record.event_writer import EventWriter
+from tfruns_py.record.pools import Follower
 
 if TYPE_CHECKING:
     from tfruns_py.isolation import Workspace
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+#: The kinds of note that hold users' values, in which secrets are masked.
+_SHOWN = ("constants", "flags", "hyperparameters", "overrides", "properties", "used")
 
 
 class Recorder:
     """Appends to one run's journal and event file. Nothing is buffered."""
 
-    def __init__(self, paths: RunPaths) -> None:
-        self.paths = paths
+    def __init__(self, paths: RunPaths, has_secrets: bool = True) -> None:
+        self.paths, self._has_secrets, self.pid = paths, has_secrets, os.getpid()
         #: The requested flags that the script has taken in this process.
         self.taken: set[str] = set()
         #: For each part of capture to keep what it has seen, under a name of its own.
         self.memory: dict[str, Any] = {}
         self._last_tasks: dict[int, list[Callable[[Recorder], None]]] = {}
+        #: What is to be done as the first point is logged.
+        self.waiting: list[Callable[[Recorder], None]] = []
         self._events: EventWriter | None = None
         self._opening = threading.Lock()
         self._next_steps: dict[str, int] = {}
@@ -51,7 +58,7 @@ class Recorder:
 
     @cached_property
     def request(self) -> Request:
-        return receive_request(self.paths)
+        return (receive_request if self._has_secrets else saved_request)(self.paths)
 
     @cached_property
     def workspace(self) -> Workspace | None:
@@ -66,7 +73,7 @@ class Recorder:
 
     def note(self, kind: str, values: Mapping[str, Any]) -> None:
         """Append a line to the journal. `rundir/journal.py` reads each `kind` back."""
-        line = json.dumps({kind: flatten(plain(values))})
+        line = json.dumps({kind: flatten(mask(plain(values)) if kind in _SHOWN else plain(values))})
         if self.workspace:
             line = self.workspace.with_real_paths(line)
         with open(self.paths.journal(rank()), "ab", buffering=0) as journal:
@@ -74,7 +81,7 @@ class Recorder:
             journal.write(f"\n{line}".encode())
 
     def note_flags(self, flags: Mapping[str, Any]) -> None:
-        self.note("flags", mask(plain(flags)))
+        self.note("flags", flags)
 
     def as_first_run(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """In a rerun, the first run's value of each flag that has changed by itself since."""
@@ -94,6 +101,9 @@ class Recorder:
         return name in self._next_steps
 
     def scalar(self, name: str, value: float, step: int | None) -> None:
+        """Add a point to a curve. With no step, it goes after the curve's last."""
+        if self.waiting:
+            self.first_point()
         events = self._events or self._open_events()
         if step is None:
             step = self._next_steps.get(name) or events.step_after_others(name)
@@ -118,6 +128,17 @@ class Recorder:
         except Exception as error:  # noqa: BLE001 - no fault of ours may end the training
             self.fault(what, error)
 
+    def at_first_point(self, task: Callable[[Recorder], None]) -> None:
+        """Do `task` as the script next logs a point or a result, or else at exit."""
+        self.waiting.append(task)
+        self.at_exit(Recorder.first_point)
+
+    def first_point(self) -> None:
+        tasks, self.waiting = self.waiting, []
+        for task in tasks:
+            with self.guard("the flags that training uses"):
+                task(self)
+
     def at_exit(self, task: Callable[[Recorder], None]) -> None:
         """Do `task` when this process ends, or leaves the run. A fork does not inherit it."""
         if os.getpid() not in self._last_tasks:
@@ -130,6 +151,7 @@ class Recorder:
         self._finish()
         if self._events:
             self._events.close()
+            self._events = None
 
     def _finish(self) -> None:
         for task in self._last_tasks.pop(os.getpid(), []):
@@ -150,13 +172,39 @@ def rank() -> int:
 
 # A thread sees the run that it entered itself, or else the process's newest.
 _entered: ContextVar[Recorder | None] = ContextVar("run", default=None)
-_open: list[Recorder] = []
-if os.environ.get(RUN_DIR_VARIABLE):
-    _open.append(Recorder(RunPaths(Path(os.environ[RUN_DIR_VARIABLE]))))
+_run_dir = os.environ.get(RUN_DIR_VARIABLE)
+_inherited = Recorder(RunPaths(Path(_run_dir))) if _run_dir else None
+_open = [_inherited] if _inherited else []
+#: In a worker of `multiprocessing`, by its process id: its follower, and the run that it works for.
+_following: dict[int, tuple[Follower | None, Recorder | None]] = {}
 
 
 def current() -> Recorder | None:
-    return _entered.get() or (_open[-1] if _open else None)
+    run = _entered.get() or (_open[-1] if _open else None)
+    find_parent = getattr(sys.modules.get("multiprocessing"), "parent_process", None)
+    parent = find_parent and find_parent()
+    is_in_own_block = parent and run and run is not _inherited and run.pid == os.getpid()
+    return _followed(parent.pid, run) if parent and not is_in_own_block else run
+
+
+def _followed(parent: int, run: Recorder | None) -> Recorder | None:
+    pid = os.getpid()
+    if pid not in _following:
+        run = _following.get(parent, (None, run))[1]
+        _following[pid] = None, run  # meanwhile, since what follows raises audit events
+        with contextlib.suppress(OSError):
+            _following[pid] = Follower(parent, run.paths.root if run else None), run
+    follower, run = _following[pid]
+    with contextlib.suppress(OSError, ValueError):
+        if follower and follower.has_news() and follower.run_dir != (run and run.paths.root):
+            left, run = run, _inherited if _inherited and not _inherited.request.is_block else None
+            if follower.run_dir:
+                run = Recorder(RunPaths(follower.run_dir), has_secrets=False)
+                os.environ[RUN_DIR_VARIABLE] = str(follower.run_dir)  # for its own workers
+            _following[pid] = follower, run
+            if left and left.request.is_block:
+                left.close()
+    return run
 
 
 @contextmanager
@@ -180,10 +228,10 @@ def describe_error(error: BaseException) -> dict[str, Any]:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("tfruns_py."):
         frames = frames.tb_next
-    text = str(error)
+    text = mask_message(str(error))
     return {
         "message": f"{type(error).__name__}: {text}" if text else type(error).__name__,
-        "traceback": "".join(traceback.format_exception(type(error), error, frames)),
+        "traceback": mask_message("".join(traceback.format_exception(type(error), error, frames))),
         "is_interrupt": isinstance(error, KeyboardInterrupt),
         "mistake": text if getattr(error, "is_mistake", False) else None,
     }
@@ -205,4 +253,6 @@ def record_uncaught() -> None:
 def print_without_traceback(error: Exception) -> None:
     """Arrange for `error` to be printed as one line if it ends the program."""
     hook = sys.excepthook
-    sys.excepthook = lambda *info: notice(str(error)) if info[1] is error else hook(*info)
+    sys.excepthook = lambda *info: (
+        notice(mask_message(str(error))) if info[1] is error else hook(*info)
+    )

@@ -5,9 +5,12 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import JOURNAL, RunPaths, find_name
+from tfruns_py.layout import JOURNAL, RunPaths, find_name, mask
+
+Notes = dict[str, list[dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -22,43 +25,84 @@ class Journal:
     #: Each uncaught exception, as `describe_error` gives it.
     errors: list[dict[str, Any]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    #: The flags as they were parsed, before the script changed any.
+    parsed_flags: dict[str, Any] = field(default_factory=dict)
+    #: A sentence on each requested flag that did not hold.
+    overwritten: list[str] = field(default_factory=list)
+    #: Whether the script can change its flags no more, or they have been read again.
+    is_settled: bool = False
 
 
 def read_journal(paths: RunPaths, live: bool = False) -> Journal:
     """All ranks' journals as one. A later line wins, and a lower rank wins over that."""
-    notes: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    problems = []
+    notes: Notes = defaultdict(list)
+    problems: list[str] = []
     ranks = [int(file.name.split(".")[1]) for file in paths.in_meta(JOURNAL)]
     for rank in sorted(ranks, reverse=True):
-        file = paths.journal(rank)
-        try:
-            lines = file.read_bytes().split(b"\n")
-        except OSError as error:
-            problems.append(f"{file.name} cannot be read: {error.strerror}.")
-            continue
-        for number, line in enumerate(lines, start=1):
-            try:
-                for kind, values in json.loads(line or b"{}").items():
-                    for value in values.values() if kind == "evaluation" else ():
-                        math.isnan(value)  # which takes only a number that a float can hold
-                    notes[kind].append(dict(values))
-            except (ValueError, TypeError, AttributeError, OverflowError):
-                if not (live and number == len(lines)):
-                    problems.append(f"Line {number} of {file.name} is damaged.")
+        own = _notes_in(paths.journal(rank), live, problems)
+        if "standing" in own:  # how another rank changed its flags says nothing of this one's
+            notes["used"].clear()
+        for kind, lines in own.items():
+            notes[kind] += lines
 
     def merged(*kinds: str) -> dict[str, Any]:
         return {name: v for kind in kinds for note in notes[kind] for name, v in note.items()}
 
     # Constants are the flags only where no parser turned up.
-    flags = merged("overrides", "flags") if notes["flags"] else merged("constants", "overrides")
+    parsed = merged("overrides", "flags") if notes["flags"] else merged("constants", "overrides")
+    flags = _as_used(paths, parsed, merged("used"), merged("standing"), live)
     flags |= {n: v for n, v in merged("hyperparameters").items() if not find_name(n, flags)}
     return Journal(
-        flags,
+        mask(flags),  # again, since a run may be from before we knew a secret's name
         merged("evaluation"),
-        merged("properties"),
+        mask(merged("properties")),
         merged("taken"),
         merged("written"),
         max((note.get("peak", 0) for note in notes["memory"]), default=0),
         notes["error"],
         problems,
+        parsed,
+        list(merged("overwritten").values()),
+        bool(flags) and {*merged("standing").values()} <= {"settled", "unknown"},
     )
+
+
+def _notes_in(file: Path, live: bool, problems: list[str]) -> Notes:
+    notes: Notes = defaultdict(list)
+    try:
+        lines = file.read_bytes().split(b"\n")
+    except OSError as error:
+        problems.append(f"{file.name} cannot be read: {error.strerror}.")
+        return notes
+    for number, line in enumerate(lines, start=1):
+        try:
+            for kind, values in json.loads(line or b"{}").items():
+                for value in values.values() if kind == "evaluation" else ():
+                    math.isnan(value)  # which takes only a number that a float can hold
+                notes[kind].append(dict(values))
+        except (ValueError, TypeError, AttributeError, OverflowError):
+            if not (live and number == len(lines)):
+                problems.append(f"Line {number} of {file.name} is damaged.")
+    return notes
+
+
+def _as_used(
+    paths: RunPaths,
+    parsed: dict[str, Any],
+    used: dict[str, Any],
+    standing: dict[str, str],
+    live: bool,
+) -> dict[str, Any]:
+    """The flags with the values that training used, less those of which that is not known."""
+    unknown = {name for name, state in standing.items() if state == "unknown"}
+    unread = {
+        name: held_as for name, held_as in standing.items() if held_as in ("attribute", "variable")
+    }
+    if unread and not live:  # it was killed before we could read them again
+        from tfruns_py.record.capture import Sources
+
+        sources = Sources({str(file): file for file in paths.source.rglob("*")})
+        unknown |= {name for name in unread if sources.may_change(name, unread[name])}
+    groups = {name.partition(".")[0] for name in parsed} if used else set()
+    changed = {name: value for name, value in used.items() if name.partition(".")[0] in groups}
+    return {name: value for name, value in parsed.items() if name not in unknown} | changed

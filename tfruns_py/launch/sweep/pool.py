@@ -22,6 +22,8 @@ from tfruns_py.rundir import read_journal
 Gpus = int | Sequence[int | str] | None
 
 _POLL_SECONDS = 0.1
+#: How long the others wait for the first run to log a point, once it has read its flags.
+_SETTLING_SECONDS = 3
 
 
 def device_slots(gpus: Gpus, workers: int | None) -> list[dict[str, str]]:
@@ -47,7 +49,7 @@ class PoolRunner:
         self._executor = executor or ThreadPoolExecutor(len(slots))
         self._futures: dict[Future[Run | None], tuple[Trial, dict[str, str]]] = {}
         self._first: tuple[Job, RunPaths] | None = None
-        self._has_one_ended = False
+        self._has_one_ended, self._taken_at = False, 0.0
 
     @property
     def running(self) -> int:
@@ -72,10 +74,15 @@ class PoolRunner:
             signal.raise_signal(number)
 
     def has_room(self) -> bool:
-        """The first run goes alone until it has its flags, so that a mistyped one costs one run."""
+        """The first run goes alone until its flags are seen to hold, so a mistake costs one run."""
         if self._slots and self._first and self._futures and not self._has_one_ended:
             job, paths = self._first
-            return not untaken(job.request.flags, read_journal(paths, live=True).taken)
+            journal = read_journal(paths, live=True)
+            if journal.overwritten or untaken(job.request.flags, journal.taken):
+                return False
+            self._taken_at = self._taken_at or time.monotonic()
+            is_late = time.monotonic() - self._taken_at > _SETTLING_SECONDS
+            return journal.is_settled or is_late
         return bool(self._slots)
 
     def start(self, trial: Trial, job: Job) -> None:

@@ -1,6 +1,7 @@
 """A file of hooks for each library, which loads only when a script imports that library.
 
-To add one, write its file here, and give it a row below. `capture/hooks.py` says what a hook is.
+To add one, write its file here, and give it a row below. `../capture/hooks.py` says what a hook is,
+and a hook records through its `Recorder`: `scalar` for a point, and `note` for the rest.
 """
 
 #: A package, and the file here that hooks it.

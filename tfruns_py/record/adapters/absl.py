@@ -6,8 +6,8 @@ import sys
 from typing import Any
 
 from tfruns_py.errors import FlagError
-from tfruns_py.record.capture import Arguments, Steps, hook, is_own, takes_flags
-from tfruns_py.record.flags import as_bool, as_list, as_word, refuse_the_rest, take
+from tfruns_py.record.capture import Arguments, Steps, hook, is_own, takes_flags, watch_attributes
+from tfruns_py.record.flags import as_bool, as_choice, as_list, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder
 
 
@@ -16,7 +16,7 @@ def _set(run: Recorder, call: Arguments) -> None:
     """Set the requested flags, after the command line is read and before any is found missing."""
     flags = _own_flags(run, call["self"])
     spellings = {n: flag for flag in flags for n in (flag.short_name, flag.name) if n}
-    for spelling, given in take(run, spellings).items():
+    for spelling, given in take(run, spellings, lambda spelling: spellings[spelling].name).items():
         flag = spellings[spelling]
         flag.value, flag.present, flag.using_default_value = None, 0, False
         if given is None:
@@ -35,13 +35,16 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
             refuse_the_rest(run)
         for name, value in run.as_first_run({flag.name: flag.value for flag in flags}).items():
             call["self"][name].value = value
-        run.note_flags({flag.name: flag.value for flag in flags})
+        parsed = {flag.name: flag.value for flag in flags}
+        run.note_flags(parsed)
+        watch_attributes(run, call["self"], parsed)
 
 
 def _as_typed(flag: Any, given: Any) -> Any:
+    names = getattr(flag.parser, "member_names", ())
     if flag.flag_type().startswith("multi") or isinstance(given, list):
-        return [as_word(item) for item in as_list(flag.name, given)]
-    return as_bool(flag.name, given) if flag.boolean else as_word(given)
+        return [as_choice(item, names) for item in as_list(flag.name, given)]
+    return as_bool(flag.name, given) if flag.boolean else as_choice(given, names)
 
 
 def _own_flags(run: Recorder, registry: Any) -> list[Any]:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import sys
 import weakref
+from enum import Enum
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from tfruns_py.errors import FlagError
 from tfruns_py.layout import plain
-from tfruns_py.record.capture import Arguments, Steps, caller_is_own, hook
+from tfruns_py.record.capture import Arguments, Steps, caller_is_own, hook, watch_attributes
 from tfruns_py.record.flags import (
     Flag,
+    Keys,
     as_bool,
     as_list,
     as_word,
@@ -20,6 +23,7 @@ from tfruns_py.record.flags import (
     is_none,
     refuse_the_rest,
     take,
+    take_unchanged,
 )
 from tfruns_py.record.recorder import Recorder
 
@@ -65,7 +69,7 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
     by_name = {action.dest: action for action in reversed(actions)}
     aliases = {o: a for o, a in by_option.items() if o.replace("-", "_") not in by_name}
     spellings = {**aliases, **by_name}
-    given = take(run, spellings)
+    given = take(run, spellings, lambda spelling: spellings[spelling].dest)
     names = {spellings[spelling].dest for spelling in given}
     for name in [name for name in given if spellings[name].nargs == _SUBCOMMANDS]:
         call["args"] = _with_subcommand(spellings[name], call["args"], as_word(given.pop(name)))
@@ -82,8 +86,11 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
             part.required = True
     for spelling, value in given.items():
         _set(parser, namespace, spellings[spelling], spelling, value)
-    vars(namespace).update(run.as_first_run(vars(namespace)))
-    run.note_flags({n: v for n, v in vars(namespace).items() if not n.startswith("_")})
+    vars(namespace).update(run.as_first_run(vars(namespace)))  # in a rerun, a seed from the clock
+    flags = {n: v for n, v in vars(namespace).items() if not n.startswith("_")}
+    run.note_flags(flags)
+    take_unchanged(run, flags)  # such as the function that `set_defaults` gives a subcommand
+    watch_attributes(run, namespace, flags)
 
 
 def _is_the_scripts(run: Recorder, parser: Any) -> bool:
@@ -100,7 +107,11 @@ def _set(parser: Any, namespace: Any, action: Any, spelling: str, given: Any) ->
     name, kind = action.dest, _kinds().get(type(action))
     if spelling == name and plain(given) == plain(getattr(namespace, name, _SUPPRESS)):
         return
-    if is_none(given, action.default):
+    if isinstance(given, Keys):
+        if not isinstance(now := getattr(namespace, name, None), (dict, type(None))):
+            raise FlagError(f"Flag {name!r} is {now!r}, which has no key {next(iter(given))!r}.")
+        setattr(namespace, name, given.set_in(now))
+    elif is_none(given, action.default):
         setattr(namespace, name, None)
     elif action.nargs == 0 and spelling != name:
         _switch(parser, namespace, action, spelling, as_bool(spelling, given))
@@ -152,6 +163,12 @@ def _item(action: Any, given: Any) -> Any:
     """Convert one value. Unlike on a command line, `type=bool` gives False for False."""
     name, default = action.dest, action.default
     kind = action.type or (type(default) if type(default) in _PLAIN_TYPES else None)
+    objects = [
+        o for o in (*islice(action.choices or (), 1000), default) if type(o) not in _PLAIN_TYPES
+    ]
+    objects += type(default) if isinstance(default, Enum) else ()
+    if fits := [o for o in objects if o is not None and plain(o) == plain(given)]:
+        return fits[0]  # given as it was recorded, which the converter may not understand
     if kind in _PLAIN_TYPES:
         value = convert(name, Flag(default, type=kind), given)
     elif kind is None:
@@ -161,6 +178,8 @@ def _item(action: Any, given: Any) -> Any:
         try:
             value = kind(as_word(given))
         except Exception as error:  # noqa: BLE001 - the script's own converter, which may raise anything
+            if isinstance(given, (list, dict)):  # it is converted already
+                return plain(given)
             raise FlagError(f"Flag {name!r} cannot be {given!r}: {error}") from None
     if action.choices is not None and value not in action.choices:
         raise FlagError(f"Flag {name!r} cannot be {given!r}. It is one of {list(action.choices)}.")

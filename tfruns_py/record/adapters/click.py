@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
+from enum import Enum
 from typing import Any
 
-from tfruns_py.record.capture import Arguments, Steps, hook, is_own, takes_flags
-from tfruns_py.record.flags import as_bool, as_list, as_word, bare, refuse_the_rest, take
+from tfruns_py.record.capture import Arguments, Steps, hook, is_own, takes_flags, watch_parameters
+from tfruns_py.record.flags import as_bool, as_choice, as_list, bare, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder
 
 
@@ -22,7 +23,7 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
         return
     name, negations = parameter.name, bare(parameter.secondary_opts)
     options = [o for o in (*bare(parameter.opts), *negations) if o.replace("-", "_") != name]
-    for spelling, given in take(run, [name, *options]).items():
+    for spelling, given in take(run, [name, *options], lambda _: name).items():
         value = None if given is None else _as_typed(parameter, spelling, given)
         call["opts"] = {**call["opts"], name: not value if spelling in negations else value}
         yield
@@ -48,6 +49,12 @@ def _command(run: Recorder, call: Arguments) -> Steps:
         run.note_flags(context.params)
 
 
+@hook("flags", "click:Command.invoke", "typer.core:TyperCommand.invoke")
+def _invoke(run: Recorder, call: Arguments) -> None:
+    if _is_the_scripts(run, call["ctx"]):
+        watch_parameters(run, call["ctx"].command.callback, call["ctx"].params)
+
+
 def _is_the_scripts(run: Recorder, context: Any) -> bool:
     code = getattr(inspect.unwrap(context.command.callback), "__code__", None)
     is_completing = context.resilient_parsing
@@ -62,7 +69,11 @@ def _as_typed(parameter: Any, spelling: str, given: Any) -> Any:
     if getattr(parameter, "is_flag", False) and spelling != name:
         return chosen if as_bool(spelling, given) else None
 
+    def word(value: Any) -> str:
+        choices = getattr(getattr(parameter, "type", None), "choices", ())
+        return as_choice(value, [choice.name for choice in choices if isinstance(choice, Enum)])
+
     def words(value: Any, depth: int) -> Any:
-        return [words(v, depth - 1) for v in as_list(name, value)] if depth else as_word(value)
+        return [words(v, depth - 1) for v in as_list(name, value)] if depth else word(value)
 
     return words(given, parameter.multiple + (parameter.nargs != 1))

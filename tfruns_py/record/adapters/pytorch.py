@@ -2,9 +2,25 @@
 
 from __future__ import annotations
 
-from tfruns_py.record.capture import Arguments, Steps, flush_at_exit, hook, move, note_written
+from tfruns_py.record.capture import (
+    Arguments,
+    Steps,
+    flush_at_exit,
+    hook,
+    logs_a_point,
+    move,
+    note_written,
+)
 from tfruns_py.record.flags import note_hyperparameters
 from tfruns_py.record.recorder import Recorder
+
+logs_a_point(
+    *(
+        f"{package}:SummaryWriter.{method}"
+        for package in ("torch.utils.tensorboard", "tensorboardX")
+        for method in ("add_scalar", "add_scalars")
+    )
+)
 
 
 # Not `SummaryWriter`, whose `log_dir` must stay what scripts build their checkpoints' paths from.

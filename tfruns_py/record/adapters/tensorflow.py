@@ -6,8 +6,18 @@ import glob
 import os
 import weakref
 
-from tfruns_py.record.capture import Arguments, Steps, flush_at_exit, hook, move, note_written
+from tfruns_py.record.capture import (
+    Arguments,
+    Steps,
+    flush_at_exit,
+    hook,
+    logs_a_point,
+    move,
+    note_written,
+)
 from tfruns_py.record.recorder import Recorder
+
+logs_a_point("tensorflow:summary.scalar")
 
 
 @hook("logs", "tensorflow:summary.create_file_writer")

@@ -4,21 +4,39 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
 import warnings
 from typing import Any
 
-from tfruns_py.record.capture import Arguments, Steps, caller_is_own, hook
-from tfruns_py.record.flags import as_bool, as_list, as_word, bare, refuse_the_rest, take
+from tfruns_py.layout import plain
+from tfruns_py.record.capture import (
+    Arguments,
+    Steps,
+    caller_is_own,
+    hook,
+    watch_attributes,
+    watch_parameters,
+)
+from tfruns_py.record.flags import as_bool, as_choice, as_list, bare, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder
 
 _SUBCOMMANDS = "A..."
 
 
 @hook("flags", "tyro:cli")
-def _cli(run: Recorder, call: Arguments) -> None:
-    if not (run.request.flags or run.request.config) or not caller_is_own(run, "tyro"):
+def _cli(run: Recorder, call: Arguments) -> Steps:
+    if not caller_is_own(run, "tyro"):
         return
+    if run.request.flags or run.request.config:
+        _add_requests(run, call)
+    result = yield
+    settings = result[0] if call["return_unknown_args"] else result
+    if parsed := run.memory.pop("tyro", None):
+        watch_attributes(run, settings, parsed)
+
+
+def _add_requests(run: Recorder, call: Arguments) -> None:
     options = {name: call[name] for name in ("default", "config", "registry") if name in call}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # deprecated, but the only public list of the options
@@ -36,7 +54,11 @@ def _values(run: Recorder, call: Arguments) -> Steps:
     if isinstance(ready, functools.partial) and caller_is_own(run, "tyro"):
         names = inspect.signature(ready.func).parameters if ready.args else ()
         values = {**dict(zip(names, ready.args)), **ready.keywords}
-        run.note_flags({name: v for name, v in values.items() if not name.startswith("__tyro")})
+        flags = {name: v for name, v in values.items() if not name.startswith("__tyro")}
+        run.note_flags(flags)
+        if inspect.isfunction(ready.func):
+            watch_parameters(run, ready.func, flags)
+        run.memory["tyro"] = None if inspect.isfunction(ready.func) else plain(flags)
 
 
 def _with_requests(run: Recorder, parser: Any, words: list[str]) -> list[str]:
@@ -64,7 +86,9 @@ def _words(action: Any, name: str, given: Any) -> list[str]:
         is_on = as_bool(name, given)
         is_lone = len(options) == 1
         return options[: is_on != action.default] if is_lone else [options[0 if is_on else 1]]
+    names = re.findall(r"\w+", " ".join(re.findall(r"{(.*?)}", str(action.metavar))))
     if action.nargs in (None, 1, "?") or given is None:
-        return [f"{options[0]}={as_word(given)}" if options else as_word(given)]
+        word = as_choice(given, names)
+        return [f"{options[0]}={word}" if options else word]
     items = [i for pair in given.items() for i in pair] if isinstance(given, dict) else given
-    return [*options[:1], *map(as_word, as_list(name, items))]
+    return [*options[:1], *(as_choice(item, names) for item in as_list(name, items))]

@@ -2,7 +2,7 @@
 
 A hook is a function of the run and the call's arguments, which it may change. If it yields, that
 is where the library's own function runs, and the result is sent in. A hook that fails costs one
-warning, and the call goes ahead as the script made it.
+warning, and the call goes ahead as the script made it. Only a `FlagError` stops the script.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, Optional
 
 from tfruns_py.errors import FlagError
+from tfruns_py.layout import CAPTURE_KINDS
 from tfruns_py.record.adapters import ADAPTERS
 from tfruns_py.record.recorder import Recorder, current, print_without_traceback
 
@@ -28,24 +29,40 @@ class _Target(NamedTuple):
     module: str
     path: str
     hook: Hook
+    when: Callable[[Recorder], object] | None
 
 
 _waiting: dict[str, list[_Target]] = {}
 
 
-def hook(kind: str, *targets: str, after: str | None = None) -> Callable[[Hook], Hook]:
+def hook(
+    kind: str,
+    *targets: str,
+    after: str | None = None,
+    when: Callable[[Recorder], object] | None = None,
+) -> Callable[[Hook], Hook]:
     """Hook each `module:name.in.it` once its module loads, for the runs that capture `kind`.
 
     A private module may move, and then would never load. So name its package as `after`: the
-    target is looked for once that has loaded, and the user is warned if it is gone.
+    target is looked for once that has loaded, and the user is warned if it is gone. On the path of
+    a training step, give `when`: a call for which that is false costs next to nothing.
     """
+
+    assert kind in CAPTURE_KINDS
 
     def register(function: Hook) -> Hook:
         for module, path in (target.split(":") for target in targets):
-            _waiting.setdefault(after or module, []).append(_Target(kind, module, path, function))
+            _waiting.setdefault(after or module, []).append(
+                _Target(kind, module, path, function, when)
+            )
         return function
 
     return register
+
+
+def logs_a_point(*targets: str) -> None:
+    """Name the calls by which a library logs a point, the first of which settles the flags."""
+    hook("flags", *targets, when=lambda run: run.waiting)(lambda run, _: run.first_point())
 
 
 def install_hooks() -> None:
@@ -113,7 +130,7 @@ def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callab
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         run, steps = current(), None
-        if run is None or not run.captures(target.kind):
+        if run is None or not run.captures(target.kind) or (target.when and not target.when(run)):
             return original(*args, **kwargs)
         with _Guard(run, what):
             call = _bind(original, args, kwargs)

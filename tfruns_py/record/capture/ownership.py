@@ -53,7 +53,8 @@ def caller_is_own(run: Recorder, library: str, making: object = None) -> bool:
         is_subclass = frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is making
         if is_own(run, frame.f_code.co_filename):
             return takes_flags(run)
-        if package not in (library, "tfruns_py") and not is_subclass:
+        is_text = frame.f_code.co_filename == "<string>"  # it belongs to whoever ran `exec`
+        if package not in (library, "tfruns_py") and not (is_subclass or is_text):
             return False
         frame = frame.f_back
     return False

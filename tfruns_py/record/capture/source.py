@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import codecs
+import contextlib
+import functools
 import os
 import sys
+from collections import defaultdict, deque
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import CONFIG_ENDINGS, MOST_CONFIGS_READ, is_config
+from tfruns_py.layout import CONFIG_ENDINGS, INSTALLED, MOST_CONFIGS_READ, holds_samples, is_config
 from tfruns_py.record.capture.constants import track_constants
 from tfruns_py.record.capture.environment import save_environment
 from tfruns_py.record.capture.files import has_written
-from tfruns_py.record.capture.ownership import in_project, is_own, is_script, is_worker
+from tfruns_py.record.capture.ownership import (
+    caller_is_own,
+    in_project,
+    is_own,
+    is_script,
+    is_worker,
+)
 from tfruns_py.record.recorder import Recorder
+
+_lately_read: deque[str] = deque(maxlen=16)
+_holds_samples = functools.lru_cache(maxsize=1024)(holds_samples)
 
 
 def before_running(run: Recorder, code: Any) -> None:
     if getattr(code, "co_name", "") != "<module>" or not is_own(run, code.co_filename):
         return
-    if run.captures("source"):
-        save_source(run, code.co_filename)
+    save_source(run, code.co_filename)
     if is_script(run, code.co_filename) and not is_worker():
         save_environment(run)
     if run.captures("flags") and is_script(run, code.co_filename):
@@ -27,24 +39,42 @@ def before_running(run: Recorder, code: Any) -> None:
 
 
 def before_reading(run: Recorder, path: Any) -> None:
-    if os.fsdecode(path).lower().endswith(CONFIG_ENDINGS) and run.captures("source"):
+    name = os.fsdecode(path)
+    if name.lower().endswith(CONFIG_ENDINGS):
         _save_config(run, path)
+    if not (name.startswith(INSTALLED) or name.endswith(".pyc")):
+        _lately_read.append(name)
 
 
-def save_source(run: Recorder, path: Any) -> None:
+def before_compiling(run: Recorder, text: Any, filename: Any) -> None:
+    """Save the project file that this code was read from, as in `exec(open(name).read())`."""
+    if not (isinstance(text, bytes) and _lately_read and caller_is_own(run, "builtins")):
+        return
+    for name in set(_lately_read):
+        with contextlib.suppress(OSError):
+            if is_own(run, name) and 0 < os.path.getsize(name) <= 2 * len(text):
+                content = b"".join(Path(name).read_bytes().removeprefix(codecs.BOM_UTF8).split())
+                if content and content in b"".join(text.split()):
+                    save_source(run, name)
+
+
+def save_source(run: Recorder, path: Any) -> Path:
     """Save a copy of a project file in the run, unless an earlier version is saved already."""
     file = Path(os.path.abspath(os.fsdecode(path)))
     space = run.workspace
     project = space.project if space and file.is_relative_to(space.root) else run.request.project
-    copy = run.paths.source_of(os.path.relpath(file, project))
-    if not copy.exists() and file.is_file():
+    name = os.path.relpath(file, project)
+    run.memory.setdefault("loaded", {}).setdefault(name, file)
+    copy = run.paths.source_of(name)
+    if run.captures("source") and not copy.exists() and file.is_file():
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(file.read_bytes())
+    return copy
 
 
 def save_loaded_modules(run: Recorder) -> None:
     """Save the project's modules that were imported before a `start_run` block began."""
-    for module in list(sys.modules.values()) if run.captures("source") else ():
+    for module in list(sys.modules.values()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.endswith(".py") and is_own(run, file):
             save_source(run, file)
@@ -52,11 +82,21 @@ def save_loaded_modules(run: Recorder) -> None:
 
 def _save_config(run: Recorder, path: Any) -> None:
     """Save a file that the script reads as source, if it is a config file and not data."""
-    folder = os.path.dirname(os.path.abspath(os.fsdecode(path)))
-    seen = run.memory.setdefault("configs", {}).setdefault(folder, set())
-    if len(seen) >= MOST_CONFIGS_READ or not is_own(run, path) or has_written(run, path):
+    if not is_own(run, path) or has_written(run, path):
         return
-    seen.add(path)
-    name = in_project(run, path) or os.path.basename(os.fsdecode(path))
-    if os.path.isfile(path) and is_config(name, os.path.getsize(path)):
-        save_source(run, path)
+    file = Path(os.path.abspath(os.fsdecode(path)))
+    name = Path(in_project(run, path) or file.name)
+    read = run.memory.setdefault("configs", defaultdict(dict))
+    siblings, namesakes = read[file.parent], read[name.parts[0], name.name]
+    if len(siblings) >= MOST_CONFIGS_READ or len(namesakes) > MOST_CONFIGS_READ:
+        return
+    siblings[file] = None
+    if any(map(_holds_samples, list(file.parents)[1 : len(name.parts) - 1])) or not file.is_file():
+        return
+    if is_config(str(name), file.stat().st_size):
+        namesakes[file] = save_source(run, path)
+    if len(namesakes) > MOST_CONFIGS_READ:  # one in each sample's folder, so they are data
+        for copy in namesakes.values():
+            copy.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                os.removedirs(copy.parent)

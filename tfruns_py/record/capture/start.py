@@ -12,7 +12,7 @@ from typing import Any
 from tfruns_py.record.capture.environment import save_environment_at_exit
 from tfruns_py.record.capture.files import note_renamed, note_written
 from tfruns_py.record.capture.hooks import install_hooks
-from tfruns_py.record.capture.source import before_reading, before_running
+from tfruns_py.record.capture.source import before_compiling, before_reading, before_running
 from tfruns_py.record.recorder import Recorder, current
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -63,4 +63,9 @@ def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
         before_reading(run, path)
 
 
-_HANDLERS: dict[str, Any] = {"open": _on_open, "os.rename": note_renamed, "exec": before_running}
+_HANDLERS: dict[str, Any] = {
+    "open": _on_open,
+    "os.rename": note_renamed,
+    "exec": before_running,
+    "compile": before_compiling,
+}

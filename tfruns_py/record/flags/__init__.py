@@ -15,12 +15,17 @@ from tfruns_py.record.flags.files import (
     read_small_file,
 )
 from tfruns_py.record.flags.requested import (
+    Keys,
     as_bool,
+    as_choice,
     as_list,
     as_word,
     bare,
     is_none,
     note_hyperparameters,
+    put,
     refuse_the_rest,
     take,
+    take_unchanged,
+    was_requested,
 )

@@ -18,6 +18,7 @@ from tfruns_py.layout import (
     Untyped,
     find_name,
     flatten,
+    is_masked,
     mask,
     plain,
 )
@@ -130,7 +131,8 @@ def _checked(origin: str, given: Mapping[str, Any], declared: Mapping[str, Flag]
             raise unknown_flag(spelling, origin, declared)
         if name in values:
             raise FlagError(f"Flag {name!r} is set twice {origin}. Keep one of its spellings.")
-        values[name] = convert(name, declared[name], value)
+        if not is_masked(name, value):  # as when a run's flags are passed back
+            values[name] = convert(name, declared[name], value)
     return values
 
 
