@@ -72,10 +72,11 @@ def test_a_script_outside_the_project_is_saved_with_its_modules_even_if_it_is_br
 
 
 def test_show_prints_the_environment(project, monkeypatch):
-    listing = "0, GPU-aa, Small\\n1, GPU-bb, Large, Special\\n"
+    listing = "GPU 0: Small (UUID: GPU-aa)\\nGPU 1: Large, Special (UUID: GPU-bb)\\n"
     Path(script(f"#!/bin/sh\nprintf '{listing}'", "bin/nvidia-smi")).chmod(0o755)
     monkeypatch.setenv("PATH", f"{project / 'bin'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     monkeypatch.setenv("PRIVATE", "do-not-record")
     ballast = b"x" * 400_000_000  # the launcher's memory is not the run's
     run = train(script("block = b'x' * 200_000_000\ndel block\nopen('out', 'w').write('abc')"))
