@@ -8,9 +8,11 @@ import codecs
 import contextlib
 import os
 import re
+import selectors
+import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from tfruns_py.layout import RunPaths, write_failed
@@ -32,7 +34,7 @@ class Transcript:
     """Saves each line once it can no longer be redrawn, so a progress bar leaves one line."""
 
     def __init__(self, paths: RunPaths) -> None:
-        self._paths = paths
+        self.paths = paths
         self._file: TextIO | None = None
         self._is_open = True
         self._lock = threading.RLock()
@@ -101,14 +103,14 @@ class Transcript:
         if not (text and self._is_open):
             return
         try:
-            self._file = self._file or self._paths.output.open(
+            self._file = self._file or self.paths.output.open(
                 "a", encoding="utf-8", errors="replace"
             )
             self._file.write(text)
             self._file.flush()
         except OSError as error:
             self._is_open, self._file = False, None
-            write_failed(self._paths, "the output", error)
+            write_failed(self.paths, "the output", error)
 
 
 class Channel:
@@ -117,7 +119,7 @@ class Channel:
     def __init__(self, target: TextIO | None, transcript: Transcript) -> None:
         self._target = target
         self._transcript = transcript
-        self._showing = threading.Lock()
+        self._showing, self._let_go = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._pump, daemon=True)
         self.is_terminal = sys.platform != "win32" and os.isatty(_descriptor(target))
         self.reader, self.writer = os.openpty() if self.is_terminal else os.pipe()
@@ -138,19 +140,38 @@ class Channel:
         self._thread.start()
 
     def drain(self) -> None:
-        """Wait for the last output, but not for a daemon that the script left behind."""
+        """Wait for the last output, but not for a process that the script left behind."""
         os.close(self.writer)
         for _ in range(20):
             self._thread.join(0.05)
             with self._showing:  # time spent on a slow terminal does not count
                 pass
+        if sys.platform != "win32":
+            self._let_go.set()
+            self._thread.join()
 
     def _pump(self) -> None:
-        for data, text in read_until_closed(self.reader):
+        for data, text in read_until_closed(self.reader, until=self._let_go.is_set):
             with self._showing:
                 self._transcript.write(text)
                 self._show(data, text)
+        if self._let_go.is_set():
+            self._hand_over()
         os.close(self.reader)
+
+    def _hand_over(self) -> None:
+        """Leave the rest to a `tee` that outlives us, since to print with no reader is fatal."""
+        target = _descriptor(self._target)
+        with contextlib.suppress(OSError):
+            tee = subprocess.Popen(
+                ["tee", "-a", self._transcript.paths.output],
+                stdin=self.reader,
+                stdout=target if target >= 0 else subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+                restore_signals=False,  # so that it ignores SIGPIPE, as Python does
+            )
+            threading.Thread(target=tee.wait, daemon=True).start()
 
     def _show(self, data: bytes, text: str) -> None:
         if self._target is None:
@@ -185,11 +206,18 @@ def open_channels(transcript: Transcript, echo: bool) -> Iterator[list[Channel]]
             channel.drain()
 
 
-def read_until_closed(descriptor: int) -> Iterator[tuple[bytes, str]]:
+def read_until_closed(
+    descriptor: int, until: Callable[[], bool] = lambda: False
+) -> Iterator[tuple[bytes, str]]:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    with contextlib.suppress(OSError):  # how a pseudo-terminal reports its end
-        while data := os.read(descriptor, 65536):
-            yield data, decoder.decode(data)
+    # An OSError is how a pseudo-terminal reports its end.
+    with contextlib.suppress(OSError), selectors.DefaultSelector() as selector:
+        selector.register(descriptor, selectors.EVENT_READ)
+        while not until():
+            if sys.platform == "win32" or selector.select(0.1):  # Windows cannot select on a pipe
+                if not (data := os.read(descriptor, 65536)):
+                    return
+                yield data, decoder.decode(data)
 
 
 def _descriptor(stream: TextIO | None) -> int:

@@ -16,10 +16,12 @@ import psutil
 
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.process.output import Transcript, open_channels
-from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS, Watchdog
+from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS, WARNING_SIGNALS, Watchdog
 from tfruns_py.layout import RUN_DIR_VARIABLE, RunPaths
 
 _ASKING_SECONDS = 0.2
+#: For each script that this process is running, what passes a signal on to it.
+_relays: list[Callable[[int, Any], None]] = []
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def run_process(
                 stdin=None if has_stdin else subprocess.DEVNULL,
                 stdout=channels[0].writer,
                 stderr=channels[-1].writer,
+                close_fds=sys.platform == "win32",  # `<(cat x)` and `3>log` are the script's
             )
         except OSError as error:
             raise TfrunsError(f"Cannot run {command.words[0]!r}: {error.strerror}.") from None
@@ -70,10 +73,14 @@ def run_process(
                 process.send_signal(number)
 
         def relay_asked() -> None:
+            done = 0
             while signals_asked and not ended.wait(_ASKING_SECONDS):
-                for number in signals_asked()[len(signals) :]:
+                for number in signals_asked()[done:]:
+                    done += 1
                     relay(number, None)
 
+        _relays.append(relay)
+        stack.callback(_relays.remove, relay)
         ended = threading.Event()
         stack.callback(ended.set)
         threading.Thread(target=relay_asked, daemon=True).start()
@@ -93,9 +100,16 @@ def run_process(
         finally:
             if process.poll() is None:  # an exception in the launcher, such as a caller's timeout
                 process.terminate()
-            if signals or process.returncode != 0:
-                stop_strays(paths.root)
+            if process.returncode != 0 or set(signals) - set(WARNING_SIGNALS):
+                has_exited = process.returncode in range(128)  # as against dying of a signal
+                stop_strays(paths.root, spare_detached=has_exited)
     return Exit(process.returncode, signals)
+
+
+def relay_to_all(number: int, frame: Any) -> None:
+    """A signal handler that passes the signal on to the scripts of all this process's threads."""
+    for relay in list(_relays):
+        relay(number, frame)
 
 
 @contextlib.contextmanager
@@ -106,6 +120,9 @@ def handling(handlers: Mapping[Any, Callable[..., None]]) -> Iterator[None]:
         for number, handler in handlers.items():
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 before[number] = signal.signal(number, handler)
+        # Except this one: while it is ignored, every child seems to exit with 0.
+        if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+            before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         yield
     finally:
@@ -126,17 +143,27 @@ def stop_processes(processes: list[psutil.Process], grace: float) -> None:
             process.kill()
 
 
-def stop_strays(run_dir: Path) -> None:
-    """Stop the workers of a script that died. They are known by the environment that they got."""
+def stop_strays(run_dir: Path, spare_detached: bool = False) -> None:
+    """Stop the workers of a script that died. They are known by the environment that they got.
+
+    One in a session of its own may be meant to outlive the script, as an uploader is. But so are
+    torchrun's ranks, and nothing else stops those if it is killed.
+    """
     strays = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
+            is_its = process.environ().get(RUN_DIR_VARIABLE) == str(run_dir)
             if (
-                process.environ().get(RUN_DIR_VARIABLE) == str(run_dir)
+                is_its
                 and process.pid != os.getpid()
+                and not (spare_detached and _is_detached(process))
             ):
                 strays.append(process)
     stop_processes(strays, grace=5)
+
+
+def _is_detached(process: psutil.Process) -> bool:
+    return sys.platform != "win32" and os.getsid(process.pid) != os.getsid(0)
 
 
 def _is_running(process: psutil.Process) -> bool:
