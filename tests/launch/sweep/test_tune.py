@@ -1,4 +1,6 @@
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
@@ -8,8 +10,27 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from tests.support import TFRUNS, is_gone, make_run, script, tfruns, wait_for, wait_for_text
-from tfruns_py import FlagError, RunFailed, TfrunsError, TfrunsWarning, ls_runs, run_info, tune
+from tests.support import (
+    TFRUNS,
+    command,
+    is_gone,
+    make_run,
+    script,
+    tfruns,
+    wait_for,
+    wait_for_text,
+)
+from tfruns_py import (
+    FlagError,
+    RunFailed,
+    TfrunsError,
+    TfrunsWarning,
+    ls_runs,
+    run_info,
+    start_run,
+    tune,
+)
+from tfruns_py.launch.sweep.pool import device_slots
 
 SQUARE = """
     from tfruns_py import flags, log_eval
@@ -120,3 +141,68 @@ def test_any_executor_will_do():
         table = tune(script(SQUARE), {"x": [0, 1, 3], "text": "$(touch x)"}, executor=executor)
     assert list(table.eval_square) == [0, 1, 9]
     assert run_info(table.id[0]).flags["text"] == "$(touch x)"
+
+
+def left_to_do(**options):
+    return list(tune("train.py", {"x": [0, 1]}, resume=True, dry_run=True, **options).flag_x)
+
+
+def test_resume_passes_over_a_block_with_no_command():
+    with start_run({"x": 1}):
+        pass
+    tune(script(SQUARE), {"x": [0]})
+    assert left_to_do() == [1]
+
+
+def test_resume_goes_by_what_was_asked_for_and_not_by_what_the_script_made_of_it():
+    source = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--x", type=int)
+        parser.parse_args().x += 1
+    """
+    tune(script(source), {"x": [0]})
+    assert left_to_do() == [1]
+
+
+def test_resume_in_a_shared_store_skips_only_this_projects_runs(project, monkeypatch):
+    store, other = project.parent / "store", project.parent / "other"
+    tune(script(SQUARE), {"x": [0]}, runs_dir=store)
+    assert left_to_do(runs_dir=store) == [1]
+    monkeypatch.chdir(shutil.copytree(project, other))
+    assert left_to_do(runs_dir=store) == [0, 1]
+    shutil.rmtree(project)  # so it has moved, or is on another machine
+    assert left_to_do(runs_dir=store) == [1]
+    script("print('another project')")
+    assert left_to_do(runs_dir=store) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("2", 2), ("0", [0]), ("2,", [2]), ("1, 3", [1, 3]), ("GPU-a", ["GPU-a"])]
+)
+def test_gpus_as_text_mean_what_they_do_in_python(typed, meant, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert device_slots(typed, None) == device_slots(meant, None)
+
+
+@pytest.mark.parametrize("words", ["train.py --data <(echo a)", "--flag text=<(echo a) train.py"])
+def test_a_pipe_that_only_the_first_run_could_read_is_refused(words):
+    script(SQUARE)
+    result = command("bash", "-c", f"{shlex.join(TFRUNS)} tune --grid x=0,1 {words}")
+    assert (result.returncode > 0, "is a pipe" in result.stderr) == (True, True)
+
+
+def test_a_schedulers_warning_reaches_each_script_and_the_sweep_goes_on(
+    spawn, project, monkeypatch
+):
+    monkeypatch.setenv("PROJECT", str(project))
+    monkeypatch.setenv("FROM", "0")
+    handler = "\n    import signal; signal.signal(signal.SIGUSR1, lambda *_: print('warned'))"
+    sweep = spawn(*TFRUNS, "tune", "--workers", "2", "--grid", "x=1,2,3", script(handler + WAITS))
+    for name in ("pid1", "pid2"):
+        wait_for_text(name)
+    sweep.send_signal(signal.SIGUSR1)
+    wait_for(lambda: all(run_info(run).output for run in ls_runs().id))
+    Path("go").touch()
+    assert sweep.wait() == 0
+    assert [run_info(run).output for run in ls_runs(order="x asc").id] == ["warned\n"] * 2 + [""]

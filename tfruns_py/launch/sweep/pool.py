@@ -13,7 +13,8 @@ from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Job
-from tfruns_py.launch.process.script import handling
+from tfruns_py.launch.process.script import handling, relay_to_all
+from tfruns_py.launch.process.watchdog import WARNING_SIGNALS
 from tfruns_py.launch.sweep.loop import Trial
 from tfruns_py.layout import RunPaths, untaken
 from tfruns_py.query import Run
@@ -28,6 +29,9 @@ _SETTLING_SECONDS = 3
 
 def device_slots(gpus: Gpus, workers: int | None) -> list[dict[str, str]]:
     """Each worker's environment. Numbers count among the devices that this process can see."""
+    if isinstance(gpus, str):  # as typed: "2" is a count, while "0", "2," and "2,3" name devices
+        is_count = gpus.isdecimal() and int(gpus) > 0
+        gpus = int(gpus) if is_count else gpus.replace(",", " ").split()
     devices = [str(gpu) for gpu in (range(gpus) if isinstance(gpus, int) else gpus or ())]
     if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
         own = {str(number): name.strip() for number, name in enumerate(visible.split(","))}
@@ -61,6 +65,7 @@ class PoolRunner:
         try:
             with (
                 handling(handlers),
+                handling(dict.fromkeys(WARNING_SIGNALS, relay_to_all)),
                 contextlib.nullcontext() if self._is_theirs else self._executor,
             ):
                 yield

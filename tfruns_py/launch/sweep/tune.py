@@ -2,7 +2,9 @@
 
 import contextlib
 import filecmp
-from collections import defaultdict
+import os
+import re
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfruns_py.display import counted, notice, warn
 from tfruns_py.errors import RunFailed, TfrunsError, listed
+from tfruns_py.isolation import real_paths
 from tfruns_py.launch.batch import start_batch
 from tfruns_py.launch.job import Capture, Job, Script, make_job
 from tfruns_py.launch.slurm import SlurmRunner
@@ -42,6 +45,8 @@ from tfruns_py.store import fetch, provenance_of, subfolders
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/\d+")
 
 
 def tune(
@@ -121,6 +126,8 @@ def run_sweep(
     slots = device_slots(gpus, workers or (len(chosen) if executor and not gpus else None))
     if not chosen:
         return []
+    if len(chosen) > 1 and (pipes := _inherited_pipes(job, chosen)):
+        raise TfrunsError(f"{pipes[0]} is a pipe, which the first run would use up. Name a file.")
 
     source = ListedFlags(chosen)
     batch, job = start_batch(job, isolate, share)
@@ -133,6 +140,13 @@ def run_sweep(
     return run_trials(replace(job, sweep=batch.root.name), source, runner, batch)
 
 
+def _inherited_pipes(job: Job, chosen: Sequence[dict[str, Any]]) -> list[str]:
+    """What a shell's `<(command)` has left in the arguments or flags that several runs share."""
+    flags = Counter(_DESCRIPTOR.findall(str(chosen)))
+    named = _DESCRIPTOR.findall(str(job.command)) + [name for name in flags if flags[name] > 1]
+    return [name for name in named if Path(name).is_fifo()]
+
+
 def still_to_do(job: Job, chosen: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """The combinations with no completed run. It reads no index, so it works on a node."""
     store, done = job.store, defaultdict(list)
@@ -141,29 +155,46 @@ def still_to_do(job: Job, chosen: Sequence[dict[str, Any]]) -> list[dict[str, An
         fetch(Selection(store, done_there).folders(), lambda name: name.endswith("/request.json"))
     for paths in (RunPaths(store.root / name) for name in sorted(subfolders(store.root))):
         with contextlib.suppress(OSError, ValueError, TypeError):
-            if (record := load_record(paths)).status == "completed":
-                done[_work(record.command, saved_request(paths))].append(paths)
+            record, request = load_record(paths), saved_request(paths)
+            if record.status == "completed" and not request.is_block:
+                done[_work(record.command, request)].append((paths, real_paths(request)[0]))
     left, skipped = [], []
     for flags in chosen:
-        if earlier := done[_work(mask_command(job.command), job.request._replace(flags=flags))]:
-            skipped.append(earlier.pop())
+        alike = done[_work(job.command, job.request._replace(flags=flags))]
+        if run := next((run for run in reversed(alike) if _is_of(job, *run)), None):
+            alike.remove(run)
+            skipped.append(run[0])
         else:
             left.append(flags)
     notice(f"Skipping {counted(len(skipped), 'combination')} that {job.script} has completed.")
-    changed = {
-        name
-        for paths in skipped
-        for name, copy in provenance_of(paths.root).source.items()
-        if not Path(name).is_file() or not filecmp.cmp(name, copy, shallow=False)
-    }
+    changed = {name for paths in skipped for name, same in _compared(paths).items() if not same}
     if changed:
         warn(f"Since those ran, {listed(sorted(changed))} changed.")
     return left
 
 
 def _work(command: list[str], request: Request) -> Hashable:
-    """A key for a run's work, whatever Python ran it and however its flags were spelled."""
+    """A key for what a run was asked to do, whatever Python ran it and however it was spelled."""
     flags = flatten(mask(plain(request.flags)))
-    words = [str(Path(word)) for word in command[Path(command[0]).name.startswith("python") :]]
+    is_python = any(Path(program).name.startswith("python") for program in command[:1])
+    words = [str(Path(word)) for word in mask_command(command)[is_python:]]
     named = frozenset((n.lower().replace("-", "_"), cell(value)) for n, value in flags.items())
     return tuple(words), request.config, named
+
+
+def _is_of(job: Job, run: RunPaths, folder: Path) -> bool:
+    """Whether a run that was made in `folder` is of the job's project.
+
+    If there is no such folder, as after a move or on another machine, its source must be the same.
+    """
+    if os.path.exists(folder):
+        return folder.samefile(job.project)
+    return set(_compared(run).values()) == {True}
+
+
+def _compared(run: RunPaths) -> dict[str, bool]:
+    """For each file of a run's source, whether the project's is the same."""
+    return {
+        name: Path(name).is_file() and filecmp.cmp(name, copy, shallow=False)
+        for name, copy in provenance_of(run.root).source.items()
+    }
