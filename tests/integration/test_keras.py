@@ -86,7 +86,8 @@ def test_a_fit_that_is_taken_up_again_goes_on_from_its_backup(no_tensorflow):
     model.fit(**fitting, epochs=int(sys.argv[1])) if int(sys.argv[1]) else model(x)
     failures = [3, 4] if int(sys.argv[1]) else [3]
     if int(sys.argv[1]):  # each retry goes back to a checkpoint before the failure
-        found = attempt() or attempt(initial_epoch=1) or attempt(initial_epoch=2)
+        fitting["validation_freq"] = 2
+        found = attempt() or attempt(initial_epoch=2) or attempt(initial_epoch=2)
     else:
         backup = keras.callbacks.BackupAndRestore("backup")
         found = attempt(backup) or attempt(backup)
@@ -99,6 +100,7 @@ def test_a_fit_that_is_taken_up_again_goes_on_from_its_backup(no_tensorflow):
         assert list(curve.value[-len(last) :]) == pytest.approx(last)
         assert run["loss"] == pytest.approx(last[-1])
         assert run["epochs"] == run["epochs_completed"] == before + 5
+    assert list(history(run, "val_loss").step) == [0, 1, 3, 5]
 
 
 def test_start_run_captures_frameworks_that_were_imported_before_it():

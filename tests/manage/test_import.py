@@ -139,6 +139,13 @@ def test_with_an_unreadable_hparams_yaml_flags_come_from_the_events(saved):
         assert imported_flags(saved, {"opt/lr": 0.1}) == {"opt.lr": 0.1}
 
 
+def test_an_hparams_yaml_that_a_person_wrote_is_read_like_flags_yml():
+    write_events("logs/a", POINT)
+    Path("logs/a/hparams.yaml").write_text("lr: 1e-3\ncountry: no\nopt: {decay: 1e-5}")
+    flags = {"lr": 0.001, "country": "no", "opt.decay": 1e-5}
+    assert flags_by_name(import_runs("logs")) == {"logs/a": flags}
+
+
 def test_each_trial_of_an_hparams_sweep_is_a_run():
     write_hparams("logs", hp.hparams_config_pb([hp.HParam("units")], []))
     for units in (16, 32):

@@ -16,8 +16,9 @@ import yaml
 from yaml.constructor import SafeConstructor
 
 from tfruns_py.display import warn
+from tfruns_py.errors import FlagError
 from tfruns_py.layout import MAX_NESTING, flatten, plain
-from tfruns_py.record.flags import read_small_file
+from tfruns_py.record.flags import read_flags_file, read_small_file
 
 _PYTHON = "tag:yaml.org,2002:python/"
 _MOST_VALUES = 100_000
@@ -33,11 +34,15 @@ class _UnreadableError(Exception):
 def hyperparameters(folder: Path, logged: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a run, by dotted name, given the ones that were `logged` in its events."""
     file, saved = folder / "hparams.yaml", {}
-    if not (file.is_file() or re.fullmatch(r"version_\d+", folder.name)):
-        return dict(logged)
+    is_lightnings = re.fullmatch(r"version_\d+", folder.name) or (logged and file.is_file())
     try:
-        if file.is_file() and (root := yaml.compose(read_small_file(file), yaml.SafeLoader)):
+        content = read_small_file(file) if file.is_file() else b""
+        if not (is_lightnings or b"!!python/" in content):  # a person writes 1e-3 for a number
+            return {**logged, **(read_flags_file(file) if content else {})}
+        if root := yaml.compose(content, yaml.SafeLoader):
             saved = _Reader(logged).mapping(root, ())
+    except FlagError as error:
+        warn(str(error))
     except (OSError, ValueError, RecursionError, yaml.YAMLError, _UnreadableError) as error:
         cause = " ".join(str(error).split()) or "it has no 'name: value' pairs"
         warn(f"Cannot read {file}, so flags come from the events alone: {cause}")
@@ -95,7 +100,7 @@ class _Reader:
             return {_scalar(key) for key, _ in node.value} if is_set else self.mapping(node, at)
         value = _scalar(node)
         # The file is written once, and has only the name of a type that YAML cannot hold.
-        if isinstance(value, str) and isinstance(logged, str) and not logged.endswith(f".{value}"):
+        if isinstance(value, str) and logged is not None and not str(logged).endswith(f".{value}"):
             return logged
         is_number = type(value) in (int, float) and type(logged) in (int, float)
         return logged if is_number and abs(value) < 2**53 and logged != value else value

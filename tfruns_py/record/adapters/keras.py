@@ -33,33 +33,33 @@ def _tensorboard(run: Recorder, call: Arguments) -> Steps:
 @hook("keras", "keras:Model.fit")
 def _fit(run: Recorder, call: Arguments) -> Steps:
     progress = run.memory.setdefault("keras", _Progress())
-    model, offset, restart = call["self"], None, None
+    model, offset = call["self"], None
+    replaced: set[str] = set()
     planned = {} if progress.next_step else {"epochs": call["epochs"]}
     run.note("properties", {**_settings(model, call), **planned})
 
     def on_epoch_begin(epoch: int, logs: object = None) -> None:
         """Only now is the first epoch known, since `BackupAndRestore` overrides `initial_epoch`."""
-        nonlocal offset, restart
+        nonlocal offset
         if offset is not None:
             return
-        if not (progress.has_failed and epoch):  # or else it is that same fit, taken up again
+        if not (progress.is_unfinished and epoch):  # or else it is that same fit, taken up again
             progress.offset = max(0, progress.next_step - epoch)
-        offset = progress.offset
-        restart = offset + epoch if offset + epoch < progress.next_step else None
+        offset, progress.is_unfinished = progress.offset, True
+        replaced.update(progress.curves if offset + epoch < progress.next_step else ())
         run.note("properties", {"epochs": offset + call["epochs"]})
 
     def on_epoch_end(epoch: int, logs: Mapping[str, Any] | None = None) -> None:
         step = (offset or 0) + epoch
         progress.next_step = step + 1
-        # The script may log some of them itself.
-        values = {
-            n: v for n, v in _numbers(logs).items() if n in progress.curves or not run.has_curve(n)
-        }
-        progress.curves.update(values)
-        if step == restart:
-            _rewind(run, values, step)
-        else:
-            for name, value in values.items():
+        for name, value in _numbers(logs).items():
+            if name in replaced:
+                replaced.remove(name)
+                # A new event file rewinds the curve to its first point.
+                with contextlib.closing(EventWriter(run.paths.logs(rank()))) as writer:
+                    writer.write(name, value, step)
+            elif name in progress.curves or not run.has_curve(name):  # or the script logs it itself
+                progress.curves.add(name)
                 run.scalar(name, value, step)
         run.note("properties", {"epochs_completed": progress.next_step})
         if model is not progress.summarized:  # some models are built only by their first step
@@ -67,13 +67,11 @@ def _fit(run: Recorder, call: Arguments) -> Steps:
             run.note("properties", {"model": _summary(model)})
 
     progress.fits_under_way += 1
-    has_failed = True
     try:
         with _listening(run, call, on_epoch_begin, on_epoch_end):
             yield
-        has_failed = False
+        progress.is_unfinished = False
     finally:
-        progress.has_failed = has_failed
         progress.fits_under_way -= 1
         progress.summarized = None
 
@@ -93,19 +91,12 @@ class _Progress:
 
     def __init__(self) -> None:
         self.next_step = 0
-        #: The step of the last fit's epoch 0, and whether that fit ended in an exception.
+        #: The step of the last fit's epoch 0, and whether that fit has yet to return.
         self.offset = 0
-        self.has_failed = False
+        self.is_unfinished = False
         self.fits_under_way = 0
         self.curves: set[str] = set()
         self.summarized: object = None
-
-
-def _rewind(run: Recorder, values: Mapping[str, float], step: int) -> None:
-    """Log in a new event file, which replaces the points of these curves from `step` on."""
-    with contextlib.closing(EventWriter(run.paths.logs(rank()))) as writer:
-        for name, value in values.items():
-            writer.write(name, value, step)
 
 
 @contextlib.contextmanager
