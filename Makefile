@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint integration oldest bench faults
+.PHONY: demo test lint integration oldest newest bench faults
 
 demo: .venv-demo/ready
 	mkdir -p demo && cd demo && ../.venv-demo/bin/python ../examples/demo.py
@@ -19,6 +19,11 @@ integration: .venv-integration/ready
 
 oldest: .venv-oldest/ready
 	.venv-oldest/bin/pytest -n auto tests/board tests/integration/test_board_in_browser.py
+
+# What runs inside the training process is what a new Python can break.
+newest: PYTHON = $(or $(PYTHON_3_14),python3.14)
+newest: .venv-newest/ready
+	.venv-newest/bin/pytest -n auto tests/record tests/isolation tests/launch/test_start_run.py
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.peers

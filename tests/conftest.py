@@ -40,6 +40,13 @@ _NO_CLOUD = {
     "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_MODE": "offline",
 }
 
 

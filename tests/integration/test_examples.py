@@ -58,7 +58,7 @@ def test_lightning(no_tensorflow):
     assert list(Path("lightning_logs/version_1").glob("*tfevents*")) == []
 
 
-@pytest.mark.parametrize("version", ["3.9", "3.13"])
+@pytest.mark.parametrize("version", ["3.9", "3.14"])
 def test_the_script_can_run_in_another_python_that_has_nothing_installed(version):
     command(interpreter(version), "-m", "venv", "--without-pip", "bare")
     script("SIZE = 1\nprint(SIZE)", "constants.py")

@@ -53,7 +53,7 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("version", ["3.11", "3.13"])
+@pytest.mark.parametrize("version", ["3.11", "3.14"])
 def test_the_main_job_after_installing_from_a_wheel_and_from_git(version, wheel, monkeypatch):
     succeed(interpreter(version), "-m", "venv", "venv")
     programs = Path("venv/bin").absolute()
