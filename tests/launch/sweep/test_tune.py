@@ -159,10 +159,12 @@ def test_resume_goes_by_what_was_asked_for_and_not_by_what_the_script_made_of_it
         import argparse
         parser = argparse.ArgumentParser()
         parser.add_argument("--x", type=int)
-        parser.parse_args().x += 1
+        parser.add_argument("-k", "--api-key")
+        args = parser.parse_args()
+        args.x *= 4
     """
-    tune(script(source), {"x": [0]})
-    assert left_to_do() == [1]
+    tune(script(source), {"x": [1]}, args=["-k", "hunter2"])
+    assert (list(ls_runs().flag_x), left_to_do(args=["-k", "hunter2"])) == ([4], [0])
 
 
 def test_resume_in_a_shared_store_skips_only_this_projects_runs(project, monkeypatch):

@@ -157,10 +157,11 @@ def still_to_do(job: Job, chosen: Sequence[dict[str, Any]]) -> list[dict[str, An
         with contextlib.suppress(OSError, ValueError, TypeError):
             record, request = load_record(paths), saved_request(paths)
             if record.status == "completed" and not request.is_block:
-                done[_work(record.command, request)].append((paths, real_paths(request)[0]))
+                command = mask_command(record.command, job.secret_options)  # by today's rules
+                done[_work(command, request)].append((paths, real_paths(request)[0]))
     left, skipped = [], []
     for flags in chosen:
-        alike = done[_work(job.command, job.request._replace(flags=flags))]
+        alike = done[_work(job.masked_command, job.request._replace(flags=flags))]
         if run := next((run for run in reversed(alike) if _is_of(job, *run)), None):
             alike.remove(run)
             skipped.append(run[0])
@@ -177,7 +178,7 @@ def _work(command: list[str], request: Request) -> Hashable:
     """A key for what a run was asked to do, whatever Python ran it and however it was spelled."""
     flags = flatten(mask(plain(request.flags)))
     is_python = any(Path(program).name.startswith("python") for program in command[:1])
-    words = [str(Path(word)) for word in mask_command(command)[is_python:]]
+    words = [str(Path(word)) for word in command[is_python:]]
     named = frozenset((n.lower().replace("-", "_"), cell(value)) for n, value in flags.items())
     return tuple(words), request.config, named
 
