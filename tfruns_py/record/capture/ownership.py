@@ -45,16 +45,17 @@ def is_worker() -> bool:
     return "--multiprocessing-fork" in sys.argv or "__mp_main__" in sys.modules
 
 
-def caller_is_own(run: Recorder, library: str, making: object = None) -> bool:
-    """Whether it was the user's code that called into `library`, or that is `making` an object."""
+def caller_is_own(run: Recorder, *libraries: str, making: object = None) -> bool:
+    """Whether the user's code called us through these modules alone, or is `making` an object."""
+    between = tuple(f"{name}." for name in (*libraries, "tfruns_py"))
     frame: FrameType | None = sys._getframe()
     while frame:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        is_between = f"{frame.f_globals.get('__name__')}.".startswith(between)
         is_subclass = frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is making
         if is_own(run, frame.f_code.co_filename):
             return takes_flags(run)
         is_text = frame.f_code.co_filename == "<string>"  # it belongs to whoever ran `exec`
-        if package not in (library, "tfruns_py") and not (is_subclass or is_text):
+        if not (is_between or is_subclass or is_text):
             return False
         frame = frame.f_back
     return False

@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_PARSERS = {"click", "typer", "tyro"}
+_PARSERS = {"click", "fire", "hydra", "jsonargparse", "typer", "tyro"}
+_PARSER_CLASSES = {"HfArgumentParser", "LightningCLI"}
 # These read the command line for a script, and have no adapter.
-_READERS = {"configargparse", "docopt", "draccus", "fire", "hydra", "jsonargparse", "sacred"}
-_READING = {"argv", "from_cli", "LightningCLI"}
+_READERS = {"configargparse", "docopt", "draccus", "sacred"}
+_READING = {"argv", "from_cli"}
 _CHANGING = {"append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
 _MOST_MODULES = 200
 _IMPORT = re.compile(rb"^[ \t]*(?:from +\.*(\w+)|import +([\w., ]+))", re.MULTILINE)
@@ -45,6 +46,7 @@ def read_script(path: str | Path) -> ScriptText:
     called = {getattr(call, "attr", None) or getattr(call, "id", "") for call in calls}
     has_parser = bool(
         imports & _PARSERS
+        or names & _PARSER_CLASSES
         or any(map(_PARSING.fullmatch, called))
         or ("tfruns_py" in imports and "flags" in called)
     )
