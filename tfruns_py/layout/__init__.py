@@ -12,6 +12,7 @@ from tfruns_py.layout.paths import (
     LABELS,
     META,
     RANK_FOLDER,
+    REPORTING_LIBRARIES,
     RunPaths,
     StrPath,
     replacing,

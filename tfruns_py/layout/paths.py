@@ -19,6 +19,9 @@ META = "tfruns.d"
 #: TensorBoard takes any file with this in its name for an event file.
 EVENTS = "tfevents"
 RANK_FOLDER = re.compile(r"rank_(\d+)")
+#: The libraries whose reported numbers we write as events, each in a folder of its name below the
+#: run's logs. A trainer comes before the trackers to which it hands its numbers on.
+REPORTING_LIBRARIES = ("transformers", "lightning", "xgboost", "lightgbm", "wandb", "mlflow")
 _PARENT = "^"  # stands for ".." among the saved source
 LABELS = re.compile(r"labels\.\d+\.\w+\.json")
 JOURNAL = re.compile(r"journal\.\d+\.jsonl")

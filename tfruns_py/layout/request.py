@@ -15,7 +15,7 @@ from tfruns_py.layout.values import Untyped
 RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
 SECRETS_VARIABLE = "TFRUNS_SECRETS"
 CONFIG_VARIABLE = "TFRUNS_CONFIG"
-CAPTURE_KINDS = ("logs", "flags", "keras", "files", "source", "environment")
+CAPTURE_KINDS = ("logs", "flags", "keras", "metrics", "files", "source", "environment")
 
 
 class Request(NamedTuple):

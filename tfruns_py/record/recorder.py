@@ -51,9 +51,9 @@ class Recorder:
         self._last_tasks: dict[int, list[Callable[[Recorder], None]]] = {}
         #: What is to be done as the first point is logged.
         self.waiting: list[Callable[[Recorder], None]] = []
-        self._events: EventWriter | None = None
+        self._events: dict[str, EventWriter] = {}
         self._opening = threading.Lock()
-        self._next_steps: dict[str, int] = {}
+        self._next_steps: dict[tuple[str, str], int] = {}
         self._reported: set[str] = set()
 
     @cached_property
@@ -98,17 +98,25 @@ class Recorder:
             self.note("taken", dict.fromkeys(new, True))
 
     def has_curve(self, name: str) -> bool:
-        return name in self._next_steps
+        return ("", name) in self._next_steps
 
-    def scalar(self, name: str, value: float, step: int | None) -> None:
-        """Add a point to a curve. With no step, it goes after the curve's last."""
+    def scalar(self, name: str, value: float, step: int | None, library: str = "") -> None:
+        """Add a point to a curve. With no step, it goes after the curve's last.
+
+        Each of the `REPORTING_LIBRARIES` has curves of its own, in a folder of its name.
+        """
         if self.waiting:
             self.first_point()
-        events = self._events or self._open_events()
+        events = self._events.get(library) or self._open_events(library)
         if step is None:
-            step = self._next_steps.get(name) or events.step_after_others(name)
-        self._next_steps[name] = step + 1
+            step = self.next_step(name, library)
+        self._next_steps[library, name] = step + 1
         events.write(name, value, step)
+
+    def next_step(self, name: str, library: str = "") -> int:
+        """The step after a curve's last, whichever of the run's processes logged that."""
+        known = self._next_steps.get((library, name))
+        return known or self._open_events(library).step_after_others(name)
 
     def fault(self, what: str, error: Exception) -> None:
         """Say, once, that `what` was not recorded. Training goes on."""
@@ -149,19 +157,19 @@ class Recorder:
 
     def close(self) -> None:
         self._finish()
-        if self._events:
-            self._events.close()
-            self._events = None
+        while self._events:
+            self._events.popitem()[1].close()
 
     def _finish(self) -> None:
         for task in self._last_tasks.pop(os.getpid(), []):
             with self.guard("the end of the run"):
                 task(self)
 
-    def _open_events(self) -> EventWriter:
+    def _open_events(self, library: str) -> EventWriter:
         with self._opening:
-            self._events = self._events or EventWriter(self.paths.logs(rank()))
-            return self._events
+            if library not in self._events:
+                self._events[library] = EventWriter(self.paths.logs(rank()) / library)
+            return self._events[library]
 
 
 def rank() -> int:

@@ -54,7 +54,7 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
     flags |= {n: v for n, v in merged("hyperparameters").items() if not find_name(n, flags)}
     return Journal(
         mask(flags),  # again, since a run may be from before we knew a secret's name
-        merged("evaluation"),
+        merged("file_results", "evaluation"),
         mask(merged("properties")),
         merged("taken"),
         merged("written"),
@@ -77,7 +77,7 @@ def _notes_in(file: Path, live: bool, problems: list[str]) -> Notes:
     for number, line in enumerate(lines, start=1):
         try:
             for kind, values in json.loads(line or b"{}").items():
-                for value in values.values() if kind == "evaluation" else ():
+                for value in values.values() if kind in ("evaluation", "file_results") else ():
                     math.isnan(value)  # which takes only a number that a float can hold
                 notes[kind].append(dict(values))
         except (ValueError, TypeError, AttributeError, OverflowError):
