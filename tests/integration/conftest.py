@@ -51,6 +51,8 @@ def minio(tmp_path_factory):
 def bucket(minio, project, monkeypatch):
     """The URL of a new, empty bucket."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio.endpoint)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(project.with_name("aws-config")))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(project.with_name("aws-credentials")))
     return minio.new_bucket()
 
 

@@ -12,10 +12,12 @@ import pytest
 import s3fs
 
 from tests.boards import curve, shown, status
+from tests.services.servers import Minio
 from tests.support import (
     DATA,
     TFRUNS,
     board_data,
+    command,
     ids,
     make_run,
     script,
@@ -31,7 +33,6 @@ from tfruns_py import (
     copy_run_files,
     history,
     latest_run,
-    log_metrics,
     ls_runs,
     purge_runs,
     rerun,
@@ -44,7 +45,11 @@ from tfruns_py import (
     tune,
     view_run,
 )
-from tfruns_py.store.s3.bucket import Bucket, in_parallel
+from tfruns_py.layout import RunPaths
+from tfruns_py.record import Recorder
+from tfruns_py.store.s3 import upload
+from tfruns_py.store.s3.bucket import Bucket
+from tfruns_py.store.s3.client import in_parallel
 
 QUICK = """
     from tfruns_py import flags, log_eval, log_metrics
@@ -80,7 +85,6 @@ def requests(monkeypatch):
         return await send(self, method, *args, **options)
 
     monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counted)
-    monkeypatch.setattr(s3fs.S3FileSystem, "call_s3", s3fs.core.sync_wrapper(counted))
     return made
 
 
@@ -159,7 +163,8 @@ def test_runs_that_another_tool_copied_in_are_found(minio, store):
     assert ls_runs().drop(columns="run_dir").equals(theirs.drop(columns="run_dir"))
 
 
-def test_an_outage_stops_neither_training_nor_a_board(minio, machine, spawn, project):
+def test_an_outage_stops_neither_training_nor_a_board(minio, machine, spawn, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
     with tensorboard(latest_n=5) as board:
         machine("writer")
         writer = spawn(*TFRUNS, "train", script(WAITS), stderr=subprocess.PIPE, text=True)
@@ -191,16 +196,82 @@ def test_a_lost_machine_costs_under_half_a_minute(machine, minio, bucket, spawn)
     assert (copy_run_files(latest_run(), "out")[0] / "model.pt").read_text() == "weights"
 
 
-def test_a_large_event_file_is_added_to(requests, machine, monkeypatch):
-    monkeypatch.setattr("tfruns_py.store.s3.live.INTERVAL_SECONDS", 0.2)
-    with start_run() as run:
-        while not any(method == "upload_part_copy" for method, _ in requests):
-            log_metrics({"x" * 100_000: 1})
-            time.sleep(0.005)
-        count = len(history(run))
-        machine("other")
-        wait_for(lambda: len(history(run.id)) == count)
-        assert run_info(run.id).problems == []
+def test_a_versioned_bucket_grows_in_line_with_a_long_run(minio, bucket, machine, monkeypatch):
+    client, name = minio.client(), bucket.removeprefix("s3://")
+    client.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
+    monkeypatch.setattr(upload, "_PIECES_TO_JOIN", 4)
+    run_dir = make_run(
+        status="running",
+        start=time.time(),
+        host="far",
+        pid_scope="far",
+        sizes=None,
+        runs_dir="local",
+    )
+    sender, recorder = upload.Upload(f"{bucket}/project", run_dir), Recorder(RunPaths(run_dir))
+    machine("reader")
+    for step in range(60):
+        recorder.scalar("x" * 20_000, step, None)
+        sender.send(sender.files(), in_pieces=True)
+        if step in (20, 27, 59):
+            assert list(history(run_dir.name).value) == list(range(step + 1))
+    recorder.close()
+    assert 0 < sum("piece" in key for key in minio.keys(bucket)) < 12
+    machine("new reader")
+    assert len(history(f"{bucket}/project/{run_dir.name}/logs")) == 60
+
+    sender.finish()
+    versions = client.list_object_versions(Bucket=name)["Versions"]
+    [events] = run_dir.rglob("*tfevents*")
+    assert sum(version["Size"] for version in versions) < 5 * events.stat().st_size
+    assert minio.read(f"{bucket}/project/{run_dir.name}/logs/{events.name}") == events.read_bytes()
+    assert not any("piece" in key for key in minio.keys(bucket))
+
+
+def test_a_reader_follows_pieces_that_are_joined_after_it_has_listed_them(store):
+    bucket, file = Bucket(store), Path("file")
+    file.write_text("ab")
+    bucket.upload(file, "log", 2)
+    file.write_text("abcd")
+    bucket.upload_piece(file, "log", 2, 4)
+    listed = bucket.objects()["log"]
+    bucket.upload(file, "log", 4)
+    bucket.remove_pieces()
+    bucket.download_rest("log", Path("copy"), listed)
+    assert Path("copy").read_text() == "abcd"
+
+
+def test_a_checkpoint_arrives_whole_with_its_hidden_and_its_large_files(machine):
+    source = """
+        import os
+        os.makedirs("ckpt/.hidden")
+        for name in (".metadata", ".hidden/.zarray", ".20260131.bak"):
+            open(f"ckpt/{name}", "w").write(name)
+        open("ckpt/large", "wb").write(os.urandom(35 * 2**20))
+    """
+    run = train(script(source))
+    machine("other")
+    [copy] = copy_run_files(run.id, "out")
+    assert command("diff", "-r", "ckpt", copy / "ckpt").returncode == 0
+
+
+def test_one_bucket_name_on_two_servers_is_two_stores(minio, bucket, tmp_path, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    with Minio(tmp_path / "second") as second:
+        second.client().create_bucket(Bucket=bucket.removeprefix("s3://"))
+        Path(os.environ["AWS_CONFIG_FILE"]).write_text(
+            f"[profile a]\nendpoint_url = {minio.endpoint}\n"
+            f"[profile b]\nendpoint_url = http://127.0.0.1:1\nservices = b\n"
+            f"[services b]\ns3 =\n  endpoint_url = {second.endpoint}\n"
+        )
+        monkeypatch.setenv("AWS_PROFILE", "a")
+        with start_run() as owed:
+            monkeypatch.setenv("AWS_PROFILE", "b")
+        theirs = train(script(""))
+        assert ids(ls_runs()) == [theirs.id]
+        assert not any(owed.id in key for key in second.keys(bucket))
+    monkeypatch.setenv("AWS_PROFILE", "a")
+    assert ids(ls_runs("completed")) == [owed.id]
 
 
 @pytest.mark.parametrize(
@@ -209,10 +280,13 @@ def test_a_large_event_file_is_added_to(requests, machine, monkeypatch):
         ("AWS_SECRET_ACCESS_KEY", "wrong", "Check your AWS credentials"),
         ("TFRUNS_DIR", "s3://no-such-bucket/x", "bucket does not exist"),
         ("AWS_ENDPOINT_URL", "http://127.0.0.1:1", "Could not connect"),
+        ("AWS_ENDPOINT_URL", "no address", "Invalid endpoint"),
+        ("AWS_PROFILE", "mistyped", "(mistyped) could not be found"),
     ],
 )
 def test_a_store_that_cannot_be_reached_is_one_quick_message(variable, value, message, monkeypatch):
     monkeypatch.setenv(variable, value)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     for words in (["ls"], ["tensorboard", os.environ["TFRUNS_DIR"]]):
         result = tfruns(*words, timeout=20)
         assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr

@@ -15,7 +15,8 @@ from tfruns_py.errors import StoreError, require
 from tfruns_py.layout import EVENTS, JOURNAL, META, RunPaths, replacing
 from tfruns_py.rundir import only_grows
 from tfruns_py.store.folder import Wanted
-from tfruns_py.store.s3.bucket import Bucket, Stored, in_parallel
+from tfruns_py.store.s3.bucket import Bucket, Stored
+from tfruns_py.store.s3.client import endpoint, in_parallel
 
 #: The version of a run that another tool put there, with no word in the index.
 UNSTAMPED = "unstamped"
@@ -51,10 +52,6 @@ def url_of(folder: Path) -> str | None:
     """What the folder is a mirror of, if it is one."""
     marker = folder.parent / _MARKER
     return marker.read_text("utf-8") if os.path.exists(marker) else None
-
-
-def endpoint() -> str:
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
 
 
 @dataclass(frozen=True)
@@ -100,7 +97,8 @@ def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | No
         return
     files = bucket.objects()
     has_results = paths.results.relative_to(paths.root).as_posix() in files
-    stale = {name for name, known in last.files.items() if files.get(name) != tuple(known)}
+    now = {name: [stored.size, stored.version] for name, stored in files.items()}
+    stale = {name for name, known in last.files.items() if now.get(name) != known}
     chosen = {
         name: stored
         for name, stored in files.items()
@@ -110,7 +108,7 @@ def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | No
         if name not in files or not only_grows(name):
             (paths.root / name).unlink(missing_ok=True)
     _download(bucket, paths.root, chosen, stale)
-    save_manifest(paths, Manifest(version or last.version, dict(files)))
+    save_manifest(paths, Manifest(version or last.version, dict(now)))
 
 
 def _is_record(name: str) -> bool:
@@ -124,11 +122,15 @@ def _is_record(name: str) -> bool:
 
 def _download(bucket: Bucket, folder: Path, files: Mapping[str, Stored], stale: set[str]) -> None:
     def download(name: str) -> None:
-        if only_grows(name) and sizes[name] < files[name].size:
-            bucket.download_rest(name, folder / name, files[name].size)
-        else:
-            bucket.download(name, folder / name)
+        if not only_grows(name):
+            return bucket.download(name, folder / name, files[name].size)
+        if sizes[name] > files[name].size:  # another file has taken its name
+            (folder / name).unlink()
+        return bucket.download_rest(name, folder / name, files[name])
 
     sizes = {n: os.path.getsize(folder / n) if (folder / n).is_file() else -1 for n in files}
     changed = [n for n in files if sizes[n] != files[n].size or (n in stale and not only_grows(n))]
-    in_parallel(download, changed)
+    try:
+        in_parallel(download, changed)
+    except OSError as error:
+        raise StoreError(f"Cannot copy {bucket.url} to {folder}: {error.strerror}.") from None

@@ -13,17 +13,17 @@ from tfruns_py.errors import StoreError
 from tfruns_py.layout import ARCHIVE, RunPaths
 from tfruns_py.rundir import State, local_files, look_at
 from tfruns_py.store.folder import News, Store, Versions, Wanted, subfolders
-from tfruns_py.store.s3.bucket import Bucket, in_parallel
+from tfruns_py.store.s3.bucket import Bucket
+from tfruns_py.store.s3.client import endpoint, in_parallel
 from tfruns_py.store.s3.mirror import (
     UNSTAMPED,
     Manifest,
-    endpoint,
     fetch_run,
     is_owed,
     load_manifest,
     save_manifest,
 )
-from tfruns_py.store.s3.upload import INDEX, Upload, send_what_is_owed, stamp
+from tfruns_py.store.s3.upload import INDEX, Upload, send_what_is_owed, stamp, where_it_waits
 
 _ARCHIVED = ".archived"
 _LOOKS_LIKE_AN_ID = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ.*")
@@ -83,7 +83,7 @@ class S3Store(Store):
         index = bucket.objects(INDEX)
         for name in (name for name in index if name.endswith(_ARCHIVED)):
             if (run_id := name.removesuffix(_ARCHIVED)) not in index:
-                bucket.remove(f"{run_id}/{file}" for file in bucket.objects(f"{run_id}/"))
+                bucket.remove_folder(f"{run_id}/")
                 bucket.remove([INDEX + name])
         super().delete(run_dirs)
 
@@ -98,7 +98,10 @@ class S3Store(Store):
 
     def publish(self, run_dir: Path) -> None:
         RunPaths(run_dir).store_note.unlink(missing_ok=True)
-        Upload(self.url, run_dir).finish()
+        try:
+            Upload(self.url, run_dir).finish()
+        except StoreError as error:
+            raise StoreError(f"{error} {where_it_waits(run_dir)}") from None
 
     def publish_file(self, run_dir: Path, file: Path) -> None:
         try:

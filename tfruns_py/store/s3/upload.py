@@ -10,11 +10,12 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import StoreError, require
-from tfruns_py.layout import EVENTS, META, RunPaths
+from tfruns_py.layout import ARCHIVE, EVENTS, META, RunPaths
 from tfruns_py.rundir import (
     Scans,
     local_files,
@@ -25,13 +26,28 @@ from tfruns_py.rundir import (
     save_results,
 )
 from tfruns_py.store.folder import subfolders
-from tfruns_py.store.s3.bucket import Bucket, in_parallel
+from tfruns_py.store.s3.bucket import Bucket, piece_name
+from tfruns_py.store.s3.client import in_parallel, stopped_by
 from tfruns_py.store.s3.mirror import Manifest, fetch_logs, is_owed, save_manifest, url_of
 
 #: The prefix below which a store has a small object for each run.
 INDEX = ".index/"
 INTERVAL_SECONDS = 10
 _QUIET_SECONDS = 1
+#: How long the end of a run waits for an upload that is under way.
+_GRACE_SECONDS = 5
+_PIECES_TO_JOIN = 60
+
+
+@dataclass(frozen=True)
+class _Sent:
+    """What S3 has of a file."""
+
+    size: int
+    time: int
+    #: Where each of its pieces begins, and how many of them have been joined from smaller ones.
+    pieces: tuple[int, ...] = ()
+    joined: int = 0
 
 
 class Upload:
@@ -41,44 +57,75 @@ class Upload:
         self._paths = RunPaths(run_dir)
         self._store = Bucket(store_url)
         self._bucket = Bucket(f"{self._store.url}/{run_dir.name}")
-        self._sent: dict[str, tuple[int, int]] = {}
+        self._sent: dict[str, _Sent] = {}
         self._scans: Scans = {}
         self._is_stamped = True
 
     def files(self) -> dict[str, Path]:
-        """The run's files, less those that are being written under a hidden name."""
+        """The run's files, less the drafts of our own records."""
         names = local_files(self._paths.root)
-        return {n: self._paths.root / n for n in names if not os.path.basename(n).startswith(".")}
+        return {name: self._paths.root / name for name in names if not name.startswith(f"{META}/.")}
 
     def update_results(self) -> None:
         if state := look_at(self._paths.root):
             save_results(state, self._scans)
 
-    def send(self, files: Mapping[str, Path], may_append: bool = False) -> None:
+    def send(self, files: Mapping[str, Path], in_pieces: bool = False) -> None:
         """Send the files that have changed. The record goes last, since it tells of the others."""
+        needless: list[str] = []
 
         def send_one(name: str) -> None:
-            with contextlib.suppress(FileNotFoundError):
-                stat, before = files[name].stat(), self._sent.get(name, (0, 0))
-                if before != (stat.st_size, stat.st_mtime_ns):
-                    self._is_stamped = False
-                    known = before[0] if may_append and only_grows(name) else 0
-                    self._bucket.upload(files[name], name, known)
-                    self._sent[name] = stat.st_size, stat.st_mtime_ns
+            before = self._sent.get(name, _Sent(-1, 0))
+            try:
+                now = self._send_file(name, files[name], before, in_pieces and only_grows(name))
+            except (FileNotFoundError, StoreError):
+                if files[name].exists():
+                    raise
+                return  # the script has just deleted it
+            self._sent[name] = now
+            needless.extend(piece_name(name, at) for at in {*before.pieces} - {*now.pieces})
 
         last = [name for name, file in files.items() if file == self._paths.record]
         in_parallel(send_one, files.keys() - last)
         in_parallel(send_one, last)
         if not self._is_stamped:
-            stamp(self._store, self._paths.id)
-            self._is_stamped = True
+            self.stamp()
+        with contextlib.suppress(StoreError):  # some keys may not delete, and no harm comes of it
+            self._bucket.remove(needless)
+
+    def stamp(self) -> None:
+        stamp(self._store, self._paths.id)
+        self._is_stamped = True
 
     def finish(self) -> None:
         self.update_results()
         files = self.files()
-        self._bucket.remove(self._sent.keys() - files.keys())  # such as older checkpoints
+        with contextlib.suppress(StoreError):
+            self._bucket.remove(self._sent.keys() - files.keys())  # such as older checkpoints
         self.send(files)
         save_manifest(self._paths, Manifest(is_original=True))
+
+    def remove_pieces(self) -> None:
+        """After `finish`, remove the pieces that an earlier process has left."""
+        with contextlib.suppress(StoreError):
+            self._bucket.remove_pieces()
+
+    def _send_file(self, name: str, file: Path, before: _Sent, in_pieces: bool) -> _Sent:
+        """A growing file goes whole only when it has doubled, as a bucket may keep each version."""
+        stat = file.stat()
+        size, pieces, joined = stat.st_size, (*before.pieces, before.size), before.joined
+        is_same = (size, stat.st_mtime_ns) == (before.size, before.time)
+        if is_same and (in_pieces or not before.pieces):
+            return before
+        if in_pieces and before.size < size < 2 * pieces[0]:
+            if len(pieces) - joined >= _PIECES_TO_JOIN:
+                pieces, joined = pieces[: joined + 1], joined + 1
+            self._bucket.upload_piece(file, name, pieces[-1], size)
+        else:
+            pieces, joined = (), 0
+            self._bucket.upload(file, name, size)
+        self._is_stamped = False
+        return _Sent(size, stat.st_mtime_ns, pieces, joined)
 
 
 def stamp(bucket: Bucket, run_id: str) -> None:
@@ -86,16 +133,24 @@ def stamp(bucket: Bucket, run_id: str) -> None:
     bucket.write(INDEX + run_id, os.urandom(8).hex().encode())
 
 
+def where_it_waits(run_dir: Path) -> str:
+    return (
+        f"Run {run_dir.name} is safe in {run_dir}. The rest of it is uploaded when this machine"
+        " next uses the store."
+    )
+
+
 def send_what_is_owed(url: str, root: Path) -> None:
     """Upload the runs that ended in an outage, or whose launcher was killed."""
-    owed = filter(is_owed, map(root.joinpath, subfolders(root)))
+    owed = filter(is_owed, [f / name for f in (root, root / ARCHIVE) for name in subfolders(f)])
     states = [s for s in map(look_at, owed) if s and s.record.status not in ("running", "unknown")]
     for state in states:
-        if state.record.status == "killed":  # which only this machine can know
-            save_record(state.paths, state.record)
         try:
-            Upload(url, state.paths.root).finish()
-        except StoreError as error:
+            if state.record.status == "killed":  # which only this machine can know
+                save_record(state.paths, state.record)
+            (upload := Upload(url, state.paths.root)).finish()
+            upload.remove_pieces()
+        except (StoreError, OSError) as error:
             notice(f"Run {state.paths.id} is still only on this machine. {error}")
             return
     if states:
@@ -114,7 +169,7 @@ class LiveSync:
         self._url = url_of(paths.store_root) or ""
         self._upload = Upload(self._url, paths.root) if self._url else None
         self._failing: set[str] = set()
-        self._ended = threading.Event()
+        self._ended, self._given_up = threading.Event(), threading.Event()
         tasks = [self._send_records, self._send_files] if self._upload else []
         self._threads = [
             threading.Thread(target=self._repeat, args=[task], daemon=True)
@@ -126,20 +181,27 @@ class LiveSync:
     def stop(self) -> None:
         """Call this before the run's end is recorded, and `finish` after."""
         self._ended.set()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+        self._given_up.set()
         for thread in self._threads:
             thread.join()
-        self._attempt(self._fetch_own_logs)
+        try:
+            self._fetch_own_logs()
+        except (StoreError, OSError) as error:
+            notice(f"{error} Run {self._paths.id} may lack the last of what it logged there.")
 
     def finish(self) -> None:
+        if not self._upload:
+            return
         try:
-            if self._upload:
-                self._upload.finish()
-                send_what_is_owed(self._url, self._paths.store_root)
+            self._upload.stamp()  # which shows an outage sooner than a large file would
+            self._upload.finish()
         except (StoreError, OSError) as error:
-            notice(
-                f"{error} Run {self._paths.id} is safe in {self._paths.root}. The rest of it is"
-                " uploaded when this machine next uses the store."
-            )
+            notice(f"{error} {where_it_waits(self._paths.root)}")
+        else:
+            send_what_is_owed(self._url, self._paths.store_root)
 
     def _repeat(self, task: Callable[[], None]) -> None:
         if task == self._send_records:
@@ -149,9 +211,10 @@ class LiveSync:
 
     def _attempt(self, task: Callable[[], None]) -> None:
         try:
-            task()
+            with stopped_by(self._given_up):
+                task()
         except (StoreError, OSError) as error:
-            if not self._failing:
+            if not self._failing and not self._ended.is_set():
                 notice(f"{error} Training goes on, and we keep trying.")
             self._failing.add(task.__name__)
         else:
@@ -161,7 +224,7 @@ class LiveSync:
         assert self._upload
         self._upload.update_results()
         files = self._upload.files()
-        self._upload.send({n: f for n, f in files.items() if _is_record(n)}, may_append=True)
+        self._upload.send({n: f for n, f in files.items() if _is_record(n)}, in_pieces=True)
 
     def _send_files(self) -> None:
         """Send the run's other files, and those that it has written in the project so far."""
