@@ -1,11 +1,14 @@
 import os
+import re
 import sys
 from pathlib import Path
 
+import psycopg
 import pytest
 
+from tests.services.servers import Pooler
 from tests.support import ROOT, TFRUNS, board_data, command, ids, make_run, script, wait_for
-from tfruns_py import StoreError, col, copy_run, ls_runs, run_info, tensorboard, train
+from tfruns_py import StoreError, col, copy_run, latest_run, ls_runs, run_info, tensorboard, train
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +72,60 @@ def test_no_message_has_the_password(url, monkeypatch):
     with pytest.raises(StoreError, match="TFRUNS_DATABASE_URL") as caught:
         ls_runs()
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_database_in_sql_ascii(postgres, monkeypatch):
+    monkeypatch.setenv("TFRUNS_DATABASE_URL", postgres.new_database("ENCODING 'SQL_ASCII'"))
+    make_run({"größe": "zug"})
+    make_run({"größe": "über"}).rename("tfruns/модель")
+    assert list(ls_runs(order=col("größe").asc())["flag_größe"]) == ["zug", "über"]
+    assert ids(ls_runs(col("größe").contains("ü"))) == [run_info("модель").id] == ["модель"]
+
+
+def test_a_database_that_cannot_hold_a_text_says_what_would(postgres, monkeypatch):
+    monkeypatch.setenv("TFRUNS_DATABASE_URL", postgres.new_database("ENCODING 'LATIN1'"))
+    assert train(script(""), name="модель").status == "completed"
+    with pytest.raises(StoreError, match="encoding is UTF8"):
+        ls_runs()
+
+
+def test_behind_a_pooler_that_gives_each_transaction_another_session(database, monkeypatch):
+    with Pooler(database) as pooler:
+        monkeypatch.setenv("TFRUNS_DATABASE_URL", pooler.url)
+        run = train(script(""))
+        assert ids(ls_runs("completed")) == [run.id]
+    with psycopg.connect(database) as connection:
+        tables = connection.execute("SELECT schemaname FROM pg_tables WHERE tablename = 'runs'")
+        assert tables.fetchall() == [("tfruns",)]
+
+
+def test_a_server_that_stops_answering_does_not_hang_a_run(database, monkeypatch, capsys):
+    monkeypatch.setattr("tfruns_py.index.postgres._HURRY_SECONDS", 2)
+    with Pooler(database) as pooler:
+        monkeypatch.setenv("TFRUNS_DATABASE_URL", pooler.url)
+        make_run(), ls_runs()
+        with pooler.frozen():
+            run = train(script(""))
+        assert "saved, but not yet indexed" in capsys.readouterr().err
+        assert latest_run().id == run.id
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DROP TABLE tfruns.cells",
+        "DROP TABLE tfruns.alembic_version",
+        "UPDATE tfruns.runs SET row = '{'",
+    ],
+)
+def test_the_advice_for_a_damaged_index_cures_it(damage, database):
+    make_run({"a": 1}), ls_runs()
+    with psycopg.connect(database, autocommit=True) as connection:
+        connection.execute(damage)
+        with pytest.raises(StoreError) as caught:
+            ls_runs("a == 1")
+        connection.execute(re.search("run (DROP.*CASCADE)", str(caught.value))[1])
+    assert len(ls_runs("a == 1")) == 1
 
 
 def test_a_board_outlives_an_outage(postgres):

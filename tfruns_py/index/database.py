@@ -1,23 +1,21 @@
 """Finds and opens a store's index: transactions, upgrades, and recovery from damage."""
 
 import contextlib
-import hashlib
 import json
-import os
 import platform
 import sqlite3
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-import psutil
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
 from tfruns_py.index import postgres
+from tfruns_py.index.location import database_path, file_server
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.schema import REVISION, metadata
 from tfruns_py.layout import ARCHIVE
@@ -30,25 +28,33 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 LOCK_SECONDS = 60
-_FILE_NAME = "runs.db"
+_OLDEST_SQLITE = 3, 32  # before which a statement could have only 999 parameters
 # What a connection reports when another process has moved the file from under it.
 _SIGNS_OF_A_MOVE = ("SQLITE_READONLY_DBMOVED", "SQLITE_IOERR")
-
-# SQLite's locks cannot be trusted on these.
-_NETWORK_FILE_SYSTEMS = frozenset(
-    "9p afs beegfs blobfuse2 ceph cifs gcsfuse glusterfs gpfs lustre mountpoint-s3 nfs nfs4"  # noqa: SIM905
-    " panfs rclone s3fs smb3 smbfs sshfs wekafs".split()
-)
+#: What helps, by the start of SQLite's code. Deleting the index would cure none of these.
+_ADVICE = {
+    "SQLITE_BUSY": " Another process is using it: try again.",
+    "SQLITE_FULL": " Make room on its disk.",
+    "SQLITE_CANTOPEN": " Check who may read and write it and its folder.",
+}
 
 
 def with_index(store: Store, work: Callable[[Connection], T], patience: float = LOCK_SECONDS) -> T:
     """Call `work` on the store's index, and again on a new index if that one proves damaged."""
-    if url := postgres.database_url():
-        with postgres.connect(url, patience) as connection:
+    if url := database_url():
+
+        def upgrade_and_work(connection: Connection) -> T:
             _upgrade(connection, "in PostgreSQL")
             return work(connection)
+
+        return postgres.use(url, upgrade_and_work, patience, may_wait=patience >= LOCK_SECONDS)
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StoreError(
+            f"The index needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later, and this Python"
+            f" has {sqlite3.sqlite_version}. The runs are not affected. Use a Python that brings"
+            " its own SQLite, as conda's and uv's do."
+        )
     path = database_path(store)
-    fault: BaseException | None = None
     for _ in range(3):
         inode = _inode(path)
         try:
@@ -59,15 +65,14 @@ def with_index(store: Store, work: Callable[[Connection], T], patience: float = 
                 return work(connection)
         except (DBAPIError, json.JSONDecodeError) as error:
             fault = getattr(error, "orig", error)
+        code = getattr(fault, "sqlite_errorname", "")
         if _is_damage(fault, path):
             if _inode(path) == inode:  # or else another process has seen to it
                 _set_aside(path, fault)
-        elif not getattr(fault, "sqlite_errorname", "").startswith(_SIGNS_OF_A_MOVE):
+        elif not code.startswith(_SIGNS_OF_A_MOVE):
             break
-    raise StoreError(
-        f"Cannot use the index {path}: {fault}. The runs are not affected: try again, or delete"
-        " that file and it will be rebuilt."
-    )
+    advice = "".join(text for start, text in _ADVICE.items() if code.startswith(start))
+    raise StoreError(f"Cannot use the index {path}: {fault}. The runs are not affected.{advice}")
 
 
 @contextlib.contextmanager
@@ -160,22 +165,16 @@ def _inode(path: Path) -> int | None:
 
 def _set_aside(path: Path, fault: object) -> None:
     aside = path.with_name(f"{path.name}.damaged")
-    with contextlib.suppress(FileNotFoundError):
+    try:
         path.replace(aside)
-        notice(f"The index is damaged ({fault}), and will be rebuilt. The old one is {aside}.")
-
-
-def database_path(store: Store) -> Path:
-    """The SQLite file: in the store, or in the cache if that is read-only or on a network."""
-    needed = store.root, store.root / _FILE_NAME, store.root / f"{_FILE_NAME}-journal"
-    is_writable = all(os.access(path, os.W_OK) or not os.path.exists(path) for path in needed)
-    if is_writable and not _network_source(store.root):
-        return store.root / _FILE_NAME
-
-    from platformdirs import user_cache_path
-
-    digest = hashlib.sha256(os.fsencode(store.root)).hexdigest()[:16]
-    return user_cache_path("tfruns_py") / f"{digest}.db"
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise StoreError(
+            f"The index {path} is damaged ({fault}), and cannot be moved aside: {error.strerror}."
+            " The runs are not affected. Once that file is deleted, it will be rebuilt."
+        ) from None
+    notice(f"The index is damaged ({fault}), and will be rebuilt. The old one is {aside}.")
 
 
 def folder_name(store: Store, archived: bool) -> str:
@@ -183,17 +182,5 @@ def folder_name(store: Store, archived: bool) -> str:
     name = ARCHIVE if archived else "."
     if not database_url():
         return name
-    address = store.address() or (_network_source(store.root) or platform.node(), str(store.root))
+    address = store.address() or (file_server(store.root) or platform.node(), str(store.root))
     return ascii((*address, name))
-
-
-@cache
-def _network_source(folder: Path) -> str | None:
-    """The server's share, for a folder on a network file system."""
-    mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
-    if not mounts:
-        return folder.drive if folder.drive.startswith("\\\\") else None
-    mount = max(reversed(mounts), key=lambda m: len(m.mountpoint))  # a later mount hides an earlier
-    kind = mount.fstype.removeprefix("fuse.")
-    is_remote = kind in _NETWORK_FILE_SYSTEMS or "remote" in mount.opts.split(",")
-    return mount.device or kind if is_remote else None

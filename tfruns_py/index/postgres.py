@@ -1,11 +1,14 @@
 """An index in PostgreSQL, which a team shares. Its tables are in a schema of their own."""
 
 import atexit
-import contextlib
+import json
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from functools import lru_cache
+from typing import TypeVar
 
 from sqlalchemy import Connection, Engine, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -15,44 +18,88 @@ from tfruns_py.errors import StoreError, require
 URL_VARIABLE = "TFRUNS_DATABASE_URL"
 SCHEMA = "tfruns"
 _LOCK_KEY = int.from_bytes(b"tfruns")
+#: How long a run that has ended waits for the server, in all.
+_HURRY_SECONDS = 10
+# These end the wait for a server that has left the network. The URL may set others.
+_TIMEOUTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
+_REBUILD = f" It is damaged: run DROP SCHEMA {SCHEMA} CASCADE, and it will be rebuilt."
+#: What helps, by the error's SQLSTATE.
+_ADVICE = {
+    "22P05": " It needs a database whose encoding is UTF8.",
+    "42703": _REBUILD,
+    "42P01": _REBUILD,
+    "42P07": _REBUILD,
+    "55P03": " Another process is using it: try again.",
+}
+
+T = TypeVar("T")
 
 
 def database_url() -> str | None:
     return os.environ.get(URL_VARIABLE) or None
 
 
-@contextlib.contextmanager
-def connect(url: str, patience: float) -> Iterator[Connection]:
+def use(url: str, work: Callable[[Connection], T], patience: float, may_wait: bool) -> T:
+    """Call `work` on a connection that waits `patience` seconds for a lock."""
     engine = _engine(url, os.getpid())
-    try:
+
+    def connect_and_work() -> T:
         with engine.connect() as connection:
-            with connection.begin():
-                connection.exec_driver_sql(
-                    f"SET search_path = {SCHEMA}; SET lock_timeout = {patience * 1000:.0f};"
-                    " SET jit = off"
-                )
-            yield connection
+            connection.info["patience"] = patience
+            return work(connection)
+
+    try:
+        return connect_and_work() if may_wait else _in_a_hurry(connect_and_work)
+    except json.JSONDecodeError:
+        cause, advice = "a row cannot be read", _REBUILD
+    except TimeoutError as error:
+        cause, advice = str(error), ""
     except DBAPIError as error:
         cause = str(error.orig).strip().partition("\n")[0]
-        where = f"{engine.url.host or 'localhost'}/{engine.url.database or ''}"
-        raise StoreError(
-            f"Cannot use the index in PostgreSQL at {where}: {cause}. The runs are not affected."
-            f" Without {URL_VARIABLE}, a local index is used."
-        ) from None
+        advice = _ADVICE.get(getattr(error.orig, "sqlstate", ""), "")
+    where = f"{engine.url.host or 'localhost'}/{engine.url.database or ''}"
+    raise StoreError(
+        f"Cannot use the index in PostgreSQL at {where}: {cause}.{advice} The runs are not"
+        f" affected. Without {URL_VARIABLE}, a local index is used."
+    )
 
 
 def begin(connection: Connection, write: bool) -> None:
-    """Begin a transaction in which, as in SQLite, writers take turns and readers see one moment."""
-    if write:
-        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK_KEY})")
-    else:
-        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+    """Begin a transaction in which, as in SQLite, writers take turns and readers see one moment.
+
+    Its settings are its own, since behind a pooler each transaction may get another session.
+    """
+    kind = (
+        f"SELECT pg_advisory_xact_lock({_LOCK_KEY})"
+        if write
+        else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+    )
+    connection.exec_driver_sql(
+        f"SET LOCAL search_path = {SCHEMA}; SET LOCAL jit = off;"
+        f" SET LOCAL lock_timeout = {connection.info['patience'] * 1000:.0f}; {kind}"
+    )
 
 
 def create_schema(connection: Connection) -> None:
     """Create our schema if it is missing. An administrator may have made it for the user."""
     if not connection.exec_driver_sql(f"SELECT to_regnamespace('{SCHEMA}')").scalar():
         connection.exec_driver_sql(f"CREATE SCHEMA {SCHEMA}")
+
+
+def _in_a_hurry(work: Callable[[], T]) -> T:
+    """Work in a thread that can be left behind. No setting of libpq ends a wait for an answer."""
+    outcome: Future[T] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:  # noqa: BLE001 - it is raised in the caller's thread
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    if not wait([outcome], _HURRY_SECONDS).done:
+        raise TimeoutError(f"no answer in {_HURRY_SECONDS} seconds")
+    return outcome.result()
 
 
 @lru_cache(maxsize=4)
@@ -69,7 +116,9 @@ def _engine(text: str, pid: int) -> Engine:
             " any @ in the password written as %40."
         )
     require("psycopg", "postgres", URL_VARIABLE, StoreError)
-    url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "5", **url.query})
+    # Without an encoding of ours, a database in SQL_ASCII would answer with bytes.
+    query = {**_TIMEOUTS, **url.query, "client_encoding": "utf8"}
+    url = url.set(drivername="postgresql+psycopg", query=query)
     # Statements are not prepared, since the best plan depends on which column is asked about.
     options = {"pool_size": 1, "pool_pre_ping": True, "connect_args": {"prepare_threshold": None}}
     engine = create_engine(url, **options)

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 
 from tfruns_py.display import notice, warn, with_progress
-from tfruns_py.index.database import database_path, folder_name, transaction, with_index
+from tfruns_py.index.database import folder_name, transaction, with_index
+from tfruns_py.index.location import database_path
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs, saved_scans
 from tfruns_py.index.schema import folders, runs

@@ -62,7 +62,8 @@ class IndexReader(Compiler):
 
     def ids(self, ending_like: Collection[str] | None) -> list[str]:
         found = select(runs.c.id).where(runs.c.folder == self.folder)
-        if ending_like is not None and len(ending_like) <= _FEW:
+        # Some databases count a text's bytes, and not its characters.
+        if ending_like is not None and len(ending_like) <= _FEW and "".join(ending_like).isascii():
             ending = func.substr(runs.c.id, func.length(runs.c.id) - (SHORTEST_ENDING - 1))
             found = found.where(ending.in_({run_id[-SHORTEST_ENDING:] for run_id in ending_like}))
         return list(self.connection.scalars(found).all())
