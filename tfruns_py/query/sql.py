@@ -1,4 +1,4 @@
-"""Compiles a query to SQL, with every value as a bound parameter.
+"""Compiles a query to SQL, with each of its values as a bound parameter.
 
 Each condition becomes the set of runs that have a cell which meets it. A negation is pushed down to
 the cell, so a run with no such cell matches neither a condition nor its opposite.
@@ -8,7 +8,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 from sqlalchemy import (
@@ -17,6 +17,7 @@ from sqlalchemy import (
     FromClause,
     Select,
     and_,
+    bindparam,
     exists,
     false,
     func,
@@ -53,6 +54,9 @@ _OPERATORS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+# A larger filter is answered piece by piece. In one statement it would be too deep for SQLite's
+# parser, and take PostgreSQL's planner minutes.
+_CONDITIONS_AT_ONCE, _ODD_VALUES_AT_ONCE = 8, 100
 
 
 class Compiler:
@@ -110,6 +114,8 @@ class Compiler:
             case ex.AllOf(parts) | ex.AnyOf(parts):
                 compiled = [self.condition(part, negated) for part in parts]
                 is_all = isinstance(node, ex.AllOf) != negated
+                if len(list(ex.conditions(node))) > _CONDITIONS_AT_ONCE:
+                    return self.one_by_one(compiled, is_all)
                 return and_(true(), *compiled) if is_all else or_(false(), *compiled)
             case ex.IsNa(column):
                 has_value = self.having(column, true())
@@ -125,11 +131,20 @@ class Compiler:
                     return self.having(column, false())
                 return self.having(column, _compared(cells, sign, literal), negated)
             case ex.IsIn(column, values):
-                literals = [self.literal(column, value) for value in values]
-                return self.having(column, _among(literals), negated)
+                tests = _among([self.literal(column, value) for value in values])
+                each = [self.having(column, test, negated) for test in tests]
+                return each[0] if len(each) == 1 else self.one_by_one(each, is_all=negated)
             case ex.Contains(column, item):
                 return self.having(column, self.containing(column, cell(item)), negated)
         raise QueryError(f"{node!r} is not a filter.")
+
+    def one_by_one(self, parts: Sequence[Condition], is_all: bool) -> Condition:
+        """Find the runs that meet each part, and name those that meet all of them, or any."""
+        in_folder = select(runs.c.pk).where(runs.c.folder == self.folder)
+        found = (set(self.connection.scalars(in_folder.where(part))) for part in parts)
+        keys = reduce(operator.iand if is_all else operator.ior, found)
+        # These are integers of our own, and may be more than a statement can have parameters.
+        return runs.c.pk.in_(bindparam(None, sorted(keys), literal_execute=True))
 
     def having(self, column: ex.Column, test: Condition, negated: bool = False) -> Condition:
         """The runs that have a value in `column`, and whose value passes `test`."""
@@ -236,8 +251,11 @@ def _compared(table: FromClause, sign: str, other: Sequence[Any]) -> Condition:
     return and_(table.c.kind == kind, is_ordered, holds)
 
 
-def _among(literals: Sequence[Cell]) -> Condition:
-    """Test for any of these, with no list of tuples, of which PostgreSQL takes only a few."""
+def _among(literals: Sequence[Cell]) -> list[Condition]:
+    """Tests that together find any of these. There is one, but for very many huge integers.
+
+    They have no list of tuples, of which PostgreSQL takes only a few.
+    """
     numbers, texts = defaultdict(list), defaultdict(list)
     for kind, number, text in literals:
         if text:
@@ -245,8 +263,9 @@ def _among(literals: Sequence[Cell]) -> Condition:
         else:
             numbers[kind].append(number)
     part = cells.c
-    return or_(
-        false(),
+    tests = [
         *((part.kind == k) & (part.text == "") & part.number.in_(v) for k, v in numbers.items()),
         *((part.kind == k) & (part.number == n) & part.text.in_(v) for (k, n), v in texts.items()),
-    )
+    ]
+    starts = range(0, len(tests) or 1, _ODD_VALUES_AT_ONCE)
+    return [or_(false(), *tests[start : start + _ODD_VALUES_AT_ONCE]) for start in starts]
