@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import TFRUNS, command, ids, make_run, script, tfruns
-from tfruns_py import TfrunsWarning, history, latest_run, ls_runs
+from tfruns_py import TfrunsWarning, clean_runs, history, latest_run, ls_runs
 
 DATABASE = Path("tfruns/runs.db")
 TRAINING = """
@@ -101,6 +101,26 @@ def test_folders_that_may_not_be_read():
     assert result.stderr.count("Permission denied") == 2
 
 
+def test_a_purge_that_leaves_files_does_not_claim_to_have_deleted_them():
+    (folder := make_run() / "data").mkdir()
+    (folder / "model.pt").touch()
+    folder.chmod(0o555)
+    clean_runs(ls_runs())
+    result = command(*USER, "purge", "--yes")
+    assert ("could not be deleted" in result.stderr, "Deleted" in result.stderr) == (True, False)
+
+
+def test_an_export_writes_a_file_only_if_the_shell_could():
+    make_run()
+    Path("shared").mkdir()
+    for name, mode in (("kept.csv", 0o444), ("shared/runs.csv", 0o644)):
+        Path(name).touch(mode)
+    Path("shared").chmod(0o555)
+    assert "Permission denied" in command(*USER, "export", "kept.csv").stderr
+    assert command(*USER, "export", "shared/runs.csv").returncode == 0
+    assert (Path("kept.csv").read_text(), Path("shared/runs.csv").read_text()[:3]) == ("", "id,")
+
+
 def test_a_locked_database():
     make_run()
     ls_runs()
@@ -108,6 +128,7 @@ def test_a_locked_database():
         lock.execute("begin exclusive")
         [warning] = warnings_of(tfruns("train", "train.py"))
     assert "saved, but not yet indexed" in warning
+    assert ("try again" in warning, "delete" in warning) == (True, False)
     assert (len(ls_runs()), latest_run()["eval_last"]) == (2, 2999)
 
 

@@ -34,6 +34,15 @@ def test_tags_and_notes_can_be_queried_and_outlive_the_index():
         os.remove("tfruns/runs.db")
 
 
+def test_the_command_counts_only_the_runs_that_it_changed():
+    first, second = make_run(tags=["old"]), make_run()
+    assert "Nothing to change in 2 runs." in tfruns("tag", "completed", "--remove", "new").stderr
+    assert tag_runs(first, add="old", note="") == [first.name]
+    assert list(Path("tfruns").rglob("labels.*")) == []
+    assert "Changed 1 of 2 runs." in tfruns("tag", "completed", "--remove", "old").stderr
+    assert "Changed 1 run." in tfruns("tag", second.name, "--note", "x").stderr
+
+
 def test_a_live_run_keeps_its_new_tag_and_so_does_one_of_rs(r_runs):
     with start_run(tags="own") as run:
         tag_runs(ls_runs(), add="new")

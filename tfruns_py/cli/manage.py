@@ -35,10 +35,16 @@ def tag(
     runs_dir: RunsDir = None,
 ) -> None:
     """Add or remove tags, or set a note."""
-    changed = tfruns_py.tag_runs(
-        _selected(runs, ranking, runs_dir), add=add or (), remove=remove or (), note=note
-    )
-    notice(f"Changed {counted(len(changed), 'run')}.")
+    from tfruns_py.manage import apply_labels
+
+    found = apply_labels(_selected(runs, ranking, runs_dir), add or (), remove or (), note)
+    changed = sum(found.values())
+    if not changed:
+        notice(f"Nothing to change in {counted(len(found), 'run')}.")
+    elif changed < len(found):
+        notice(f"Changed {changed:,} of {counted(len(found), 'run')}.")
+    else:
+        notice(f"Changed {counted(changed, 'run')}.")
 
 
 def copy(

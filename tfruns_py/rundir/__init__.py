@@ -41,6 +41,7 @@ from tfruns_py.rundir.record import (
     as_tags,
     change_labels,
     load_record,
+    read_labels,
     save_record,
 )
 from tfruns_py.rundir.slurm import (

@@ -101,11 +101,17 @@ class Store:
     def delete(self, run_dirs: list[Path]) -> None:
         """Delete archived runs, out of sight, so that none is ever seen half deleted."""
         hidden = self.work / "purged"
-        for run_dir in run_dirs:
+        ours = [hidden / f"{run_dir.name}.{os.urandom(4).hex()}" for run_dir in run_dirs]
+        for run_dir, place in zip(run_dirs, ours, strict=True):
             hidden.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
-                run_dir.rename(hidden / f"{run_dir.name}.{os.urandom(4).hex()}")
-        shutil.rmtree(hidden, ignore_errors=True)
+                run_dir.rename(place)
+        shutil.rmtree(hidden, ignore_errors=True)  # another process may be at it too
+        if any(map(os.path.lexists, ours)):
+            raise StoreError(
+                f"The runs are out of the archive, but some of their files could not be deleted."
+                f" They are in {hidden}."
+            )
 
     # A folder has nothing to do for the rest, since its directories are the runs themselves.
 

@@ -9,7 +9,11 @@ import html
 import io
 import json
 import math
+import os
 import re
+import shutil
+import stat
+import tempfile
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -226,11 +230,38 @@ def write_table(table: Table, to: StrPath) -> Path:
 
 
 def save_export(path: Path, write: Callable[[Path], object]) -> Path:
-    """Have `write` make the file, which appears only once it is whole."""
+    """Have `write` make the file, which appears only once it is whole.
+
+    As after `>` in a shell, a link is still a link, and a file keeps its owner and permissions.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            write(draft)
+        target = Path(os.path.realpath(path))
+        if _can_be_replaced(path, target):
+            with replacing(target) as draft:
+                if target.exists():
+                    draft.touch(0o600)
+                    if (group := target.stat().st_gid) != draft.stat().st_gid:
+                        os.chown(draft, -1, group)
+                    shutil.copystat(target, draft)
+                write(draft)
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                write(draft := Path(folder, path.name))
+                path.write_bytes(draft.read_bytes())
     except OSError as error:
         raise ExportError(f"Cannot write {path}: {error.strerror or error}.") from None
     return path
+
+
+def _can_be_replaced(path: Path, target: Path) -> bool:
+    """Whether a new file could stand in for this one. It cannot for a pipe, or a hard link."""
+    try:
+        old = path.stat()
+    except FileNotFoundError:
+        return True
+    is_own = os.name == "nt" or (
+        old.st_uid == os.geteuid() and old.st_gid in (os.getegid(), *os.getgroups())
+    )
+    is_plain = stat.S_ISREG(old.st_mode) and old.st_nlink == 1
+    return is_own and is_plain and all(os.access(p, os.W_OK) for p in (target, target.parent))
