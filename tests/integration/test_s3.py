@@ -243,7 +243,8 @@ def test_a_reader_follows_pieces_that_are_joined_after_it_has_listed_them(store)
 
 def test_a_checkpoint_arrives_whole_with_its_hidden_and_its_large_files(machine):
     source = """
-        import os
+        import os, tfruns_py
+        os.chdir(tfruns_py.run_dir())
         os.makedirs("ckpt/.hidden")
         for name in (".metadata", ".hidden/.zarray", ".20260131.bak"):
             open(f"ckpt/{name}", "w").write(name)
@@ -252,7 +253,7 @@ def test_a_checkpoint_arrives_whole_with_its_hidden_and_its_large_files(machine)
     run = train(script(source))
     machine("other")
     [copy] = copy_run_files(run.id, "out")
-    assert command("diff", "-r", "ckpt", copy / "ckpt").returncode == 0
+    assert command("diff", "-r", run.run_dir / "ckpt", copy / "ckpt").returncode == 0
 
 
 def test_one_bucket_name_on_two_servers_is_two_stores(minio, bucket, tmp_path, monkeypatch):
