@@ -116,7 +116,7 @@ def tune(
     seed: Annotated[int | None, option("N", "Which sample.")] = None,
     workers: Annotated[int | None, option("N", "Runs at once.")] = None,
     gpus: Annotated[
-        str | None, option("0,1", "Device numbers, each for one run at a time.")
+        str | None, option("N|0,1", "A count, or device numbers. Each takes one run at a time.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Skip what is completed.")] = False,
     no_isolate: Annotated[
@@ -143,9 +143,10 @@ def tune(
     if dry_run:
         print_table(planned_table(chosen), format)
         return
-    devices, slurm = gpus.split(",") if gpus else None, slurm_options(launching.slurm)
-    isolate, echo = not no_isolate, not quiet
-    runs = run_sweep(job, chosen, workers, devices, isolate, share or [], None, slurm, echo)
+    if gpus and gpus.isdecimal() and int(gpus):
+        notice(f"--gpus {gpus} is a count. For just the device with that number, add a comma.")
+    slurm, isolate, echo = slurm_options(launching.slurm), not no_isolate, not quiet
+    runs = run_sweep(job, chosen, workers, gpus, isolate, share or [], None, slurm, echo)
     print_new_runs(table_of([run.to_dict() for run in runs]), format)
     has_failed = any(run.status in UNSUCCESSFUL for run in runs)
     raise typer.Exit(int(has_failed or len(runs) < len(chosen)))

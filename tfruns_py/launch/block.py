@@ -83,7 +83,7 @@ class _Tee:
     def write(self, text: str) -> int:
         written = self._stream.write(text)
         recorder = current()
-        if block := recorder and _blocks.get(recorder.paths):
+        if block := recorder and _blocks.get(recorder.whole.paths):
             block.transcript.write(text)
         return written
 

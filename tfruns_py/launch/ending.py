@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tfruns_py.launch.process.script import Exit
 from tfruns_py.layout import RunPaths, mask_message
-from tfruns_py.record import describe_error
+from tfruns_py.record import describe_error, status_of
 from tfruns_py.rundir import is_being_requeued, last_words, read_journal, save_heartbeat
 
 STOP_SIGNALS = [
@@ -61,12 +61,11 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
 
 
 def ending_of_exception(error: BaseException) -> Ending:
-    if isinstance(error, SystemExit) and error.code in (0, None):
-        return Ending("completed")
+    if (status := status_of(error)) == "completed":
+        return Ending(status)
     described = describe_error(error)
-    if isinstance(error, KeyboardInterrupt):
-        return Ending("interrupted", "Stopped by Ctrl-C.", described["traceback"])
-    return Ending("failed", described["message"], described["traceback"])
+    message = "Stopped by Ctrl-C." if status == "interrupted" else described["message"]
+    return Ending(status, message, described["traceback"])
 
 
 def _last_line(paths: RunPaths) -> str:

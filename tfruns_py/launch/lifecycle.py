@@ -24,6 +24,7 @@ from tfruns_py.isolation import open_workspace, request_in
 from tfruns_py.launch.ending import Ending, ending_of_exception, ending_of_process
 from tfruns_py.launch.job import Job, build_environment
 from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
+from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.script import Command, Exit, run_process
 from tfruns_py.launch.written_files import gather_files, size_limit
 from tfruns_py.layout import (
@@ -114,6 +115,8 @@ class OpenRun:
         self._surveyor = threading.Thread(target=self._survey, daemon=True)
         self._surveyor.start()
         threading.Thread(target=self._keep_watch, daemon=True).start()
+        self._parts = PartRuns(self.paths)
+        threading.Thread(target=self._parts.follow, daemon=True).start()
 
     def _create_somewhere(self) -> None:
         """Create the run in the store, or else in the temporary folder, or else in memory."""
@@ -212,6 +215,7 @@ class OpenRun:
         try:
             try:
                 self._sync.stop()
+                self._parts.finish(replace(self._record, **found))
                 found |= self._collect()
             finally:  # even if Ctrl-C cuts the copying short
                 self._ended.set()

@@ -66,6 +66,8 @@ def run_again(first: Run, flags: FlagsGiven, echo: bool) -> tuple[Run, Exit]:
 
 def _job(first: Run, changes: dict[str, Any]) -> Job:
     paths = RunPaths(first.run_dir)
+    if first["sweep"] and first["sweep"] == first.properties.get("parent"):
+        raise TfrunsError(f"Run {first.id} was made inside run {first['sweep']}. Rerun that one.")
     if not (first.command and first.provenance.source and paths.request.exists()):
         raise TfrunsError(f"Run {first.id} has no saved command and source, so it cannot be rerun.")
     if saved_request(paths).is_block:

@@ -29,7 +29,15 @@ from tfruns_py.layout.request import (
     saved_request,
     send_request,
 )
-from tfruns_py.layout.secrets import MASK, is_masked, is_secret, mask, mask_command, mask_message
+from tfruns_py.layout.secrets import (
+    MASK,
+    is_masked,
+    is_secret,
+    mask,
+    mask_command,
+    mask_message,
+    mask_text,
+)
 from tfruns_py.layout.source import (
     BYTECODE,
     CODE_ENDINGS,

@@ -48,6 +48,8 @@ class RunPaths(_Root):
     request = _InMeta("request.json")
     environment = _InMeta("environment.json")
     source = _InMeta("source")
+    #: A folder for each run inside the script, for as long as the script runs.
+    parts = _InMeta("parts")
     output = _InMeta("output.txt")
     heartbeat = _InMeta("heartbeat")
     #: Says that a write has failed. It is empty, so that even a full disk takes it.

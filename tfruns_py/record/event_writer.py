@@ -33,8 +33,8 @@ class EventWriter:
         folder.mkdir(parents=True, exist_ok=True)
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         name = f"events.out.{EVENTS}.{seconds}.{nanoseconds:09}.{os.getpid()}{OWN_ENDING}"
-        self._path = folder / name
-        self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
+        self.path = folder / name
+        self._file = open(self.path, "ab", buffering=0)  # noqa: SIM115
         version = struct.pack("<sd", b"\x09", time.time()) + _field(3, b"brain.Event:2")
         # What a full disk refuses of a record goes before the next, or all after it would be lost.
         self._unwritten = _header(len(version)) + version + _checksum(_crc(version))
@@ -53,7 +53,7 @@ class EventWriter:
     def step_after_others(self, tag: str) -> int:
         """Where `tag` goes on from, if another process of the run has logged it in this folder."""
         start, steps = _start_of_event(tag)[0], [-1]
-        for path in set(self._path.parent.glob(f"events.*{OWN_ENDING}")) - {self._path}:
+        for path in set(self.path.parent.glob(f"events.*{OWN_ENDING}")) - {self.path}:
             with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 if (at := content.rfind(start)) >= 0:

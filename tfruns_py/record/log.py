@@ -57,7 +57,7 @@ def run_dir() -> Path:
         torch.save(model.state_dict(), run_dir() / "model.pt")
     """
     run = current()
-    return run.paths.root if run else Path.cwd()
+    return run.whole.paths.root if run else Path.cwd()
 
 
 def is_run_active() -> bool:

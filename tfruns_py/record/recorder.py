@@ -44,6 +44,10 @@ class Recorder:
 
     def __init__(self, paths: RunPaths, has_secrets: bool = True) -> None:
         self.paths, self._has_secrets, self.pid = paths, has_secrets, os.getpid()
+        #: The run of the whole script, which is another only for one of the script's parts.
+        self.whole = self
+        #: The run that is current in its place, once it has been left.
+        self.left_for: Recorder | None = None
         #: The requested flags that the script has taken in this process.
         self.taken: set[str] = set()
         #: For each part of capture to keep what it has seen, under a name of its own.
@@ -71,9 +75,13 @@ class Recorder:
     def captures(self, kind: str) -> bool:
         return kind in self.request.capture
 
-    def note(self, kind: str, values: Mapping[str, Any]) -> None:
-        """Append a line to the journal. `rundir/journal.py` reads each `kind` back."""
-        line = json.dumps({kind: flatten(mask(plain(values)) if kind in _SHOWN else plain(values))})
+    def note(self, kind: str, values: Mapping[str, Any], of: str | None = None) -> None:
+        """Append a line to the journal. `rundir/journal.py` reads each `kind` back.
+
+        `of` names the part of the script that it goes with, should that become a run.
+        """
+        flat = flatten(mask(plain(values)) if kind in _SHOWN else plain(values))
+        line = json.dumps({kind: flat, **({"of": {of: True}} if of else {})})
         if self.workspace:
             line = self.workspace.with_real_paths(line)
         with open(self.paths.journal(rank()), "ab", buffering=0) as journal:
@@ -95,7 +103,13 @@ class Recorder:
     def note_taken(self, names: Iterable[str]) -> None:
         if new := set(names) - self.taken:
             self.taken |= new
-            self.note("taken", dict.fromkeys(new, True))
+            self.whole.note("taken", dict.fromkeys(new, True))
+
+    def log_folder(self) -> Path:
+        return self.paths.logs(rank())
+
+    def claim(self, path: Path, is_sure: bool = False) -> None:
+        """Say that these logs are this run's, which only a part of a script has to."""
 
     def has_curve(self, name: str) -> bool:
         return ("", name) in self._next_steps
@@ -125,7 +139,7 @@ class Recorder:
             return
         self._reported.add(subject)
         if isinstance(error, OSError):
-            write_failed(self.paths, what, error)
+            write_failed(self.whole.paths, what, error)
         else:
             notice(f"Could not record {what}: {error}")
 
@@ -168,7 +182,8 @@ class Recorder:
     def _open_events(self, library: str) -> EventWriter:
         with self._opening:
             if library not in self._events:
-                self._events[library] = EventWriter(self.paths.logs(rank()) / library)
+                self._events[library] = EventWriter(self.log_folder() / library)
+                self.claim(self._events[library].path)
             return self._events[library]
 
 
@@ -189,6 +204,8 @@ _following: dict[int, tuple[Follower | None, Recorder | None]] = {}
 
 def current() -> Recorder | None:
     run = _entered.get() or (_open[-1] if _open else None)
+    while run and run.left_for:
+        run = run.left_for
     find_parent = getattr(sys.modules.get("multiprocessing"), "parent_process", None)
     parent = find_parent and find_parent()
     is_in_own_block = parent and run and run is not _inherited and run.pid == os.getpid()
@@ -201,10 +218,10 @@ def _followed(parent: int, run: Recorder | None) -> Recorder | None:
         run = _following.get(parent, (None, run))[1]
         _following[pid] = None, run  # meanwhile, since what follows raises audit events
         with contextlib.suppress(OSError):
-            _following[pid] = Follower(parent, run.paths.root if run else None), run
+            _following[pid] = Follower(parent, run.whole.paths.root if run else None), run
     follower, run = _following[pid]
     with contextlib.suppress(OSError, ValueError):
-        if follower and follower.has_news() and follower.run_dir != (run and run.paths.root):
+        if follower and follower.has_news() and follower.run_dir != (run and run.whole.paths.root):
             left, run = run, _inherited if _inherited and not _inherited.request.is_block else None
             if follower.run_dir:
                 run = Recorder(RunPaths(follower.run_dir), has_secrets=False)
@@ -224,9 +241,30 @@ def recording(paths: RunPaths) -> Iterator[Recorder]:
     try:
         yield recorder
     finally:
-        _open.remove(recorder)
+        _open[:] = [run for run in _open if run.whole is not recorder]
         _entered.reset(token)
         recorder.close()
+
+
+def enter(part: Recorder) -> None:
+    """Make a part the current run in this thread, and from the main thread for all."""
+    part.left_for = None
+    _entered.set(part)
+    if threading.current_thread() is threading.main_thread():
+        _open.append(part)
+
+
+def leave(part: Recorder, outer: Recorder) -> None:
+    part.left_for = outer
+    with contextlib.suppress(ValueError):
+        _open.remove(part)
+
+
+def status_of(error: BaseException) -> str:
+    """The status of a run that this exception ends."""
+    if isinstance(error, SystemExit) and error.code in (0, None):
+        return "completed"
+    return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
 
 
 def describe_error(error: BaseException) -> dict[str, Any]:
@@ -250,7 +288,7 @@ def record_uncaught() -> None:
     error, run = getattr(sys, "last_value", None), current()
     if error is not None and run:
         with run.guard("the error"):
-            run.note("error", describe_error(error))
+            run.whole.note("error", describe_error(error))
     if isinstance(error, KeyboardInterrupt):
         # Python dies of SIGINT only if the last code that it ran from text was interrupted.
         # Our imports above have run some since, which would turn the exit code into 1.

@@ -28,7 +28,7 @@ from tfruns_py.rundir.files import (
     read_provenance,
     source_texts,
 )
-from tfruns_py.rundir.journal import read_journal
+from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.liveness import HEARTBEAT_SECONDS, pid_scope, process_identity, save_heartbeat
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
 from tfruns_py.rundir.record import (

@@ -31,6 +31,12 @@ class Journal:
     overwritten: list[str] = field(default_factory=list)
     #: Whether the script can change its flags no more, or they have been read again.
     is_settled: bool = False
+    #: The curves that belong to the runs inside the script, though they are in its logs.
+    lent: Collection[str] = ()
+    #: Of a run inside a script: how it began and ended, its logs, and the script's own flags.
+    part: dict[str, Any] = field(default_factory=dict)
+    claims: dict[str, bool] = field(default_factory=dict)
+    inherited: dict[str, Any] = field(default_factory=dict)
 
 
 def read_journal(paths: RunPaths, live: bool = False) -> Journal:
@@ -38,20 +44,24 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
     notes: Notes = defaultdict(list)
     problems: list[str] = []
     ranks = [int(file.name.split(".")[1]) for file in paths.in_meta(JOURNAL)]
-    for rank in sorted(ranks, reverse=True):
-        own = _notes_in(paths.journal(rank), live, problems)
-        if "standing" in own:  # how another rank changed its flags says nothing of this one's
-            notes["used"].clear()
-        for kind, lines in own.items():
-            notes[kind] += lines
+    journals = [_notes_in(paths.journal(rank), live, problems) for rank in sorted(ranks)[::-1]]
+    split = {key for lines in journals for line in lines for key in line.get("split", ())}
+    for lines in journals:
+        if any("standing" in line for line in lines):
+            notes["used"].clear()  # how another rank changed its flags says nothing of this one's
+        for line in lines:
+            for kind, values in line.items() if split.isdisjoint(line.get("of", ())) else ():
+                notes[kind].append(values)
 
     def merged(*kinds: str) -> dict[str, Any]:
         return {name: v for kind in kinds for note in notes[kind] for name, v in note.items()}
 
     # Constants are the flags only where no parser turned up.
     parsed = merged("overrides", "flags") if notes["flags"] else merged("constants", "overrides")
-    flags = _as_used(paths, parsed, merged("used"), merged("standing"), live)
-    flags |= {n: v for n, v in merged("hyperparameters").items() if not find_name(n, flags)}
+    used, inherited = merged("used"), [{}, *notes["inherited"]][-1]
+    flags = _as_used(paths, {**inherited, **parsed}, used, merged("standing"), live)
+    own = [name for name in flags if name in parsed or name in used]
+    flags |= {n: v for n, v in merged("hyperparameters").items() if not find_name(n, own)}
     return Journal(
         mask(flags),  # again, since a run may be from before we knew a secret's name
         merged("file_results", "evaluation"),
@@ -64,22 +74,26 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
         parsed,
         list(merged("overwritten").values()),
         bool(flags) and {*merged("standing").values()} <= {"settled", "unknown"},
+        merged("lent"),
+        merged("part"),
+        merged("claims"),
+        inherited,
     )
 
 
-def _notes_in(file: Path, live: bool, problems: list[str]) -> Notes:
-    notes: Notes = defaultdict(list)
+def _notes_in(file: Path, live: bool, problems: list[str]) -> list[dict[str, dict[str, Any]]]:
     try:
         lines = file.read_bytes().split(b"\n")
     except OSError as error:
         problems.append(f"{file.name} cannot be read: {error.strerror}.")
-        return notes
+        return []
+    notes = []
     for number, line in enumerate(lines, start=1):
         try:
-            for kind, values in json.loads(line or b"{}").items():
-                for value in values.values() if kind in ("evaluation", "file_results") else ():
-                    math.isnan(value)  # which takes only a number that a float can hold
-                notes[kind].append(dict(values))
+            note = {kind: dict(values) for kind, values in json.loads(line or b"{}").items()}
+            for value in (note.get("evaluation") or note.get("file_results", {})).values():
+                math.isnan(value)  # which takes only a number that a float can hold
+            notes.append(note)
         except (ValueError, TypeError, AttributeError, OverflowError):
             if not (live and number == len(lines)):
                 problems.append(f"Line {number} of {file.name} is damaged.")

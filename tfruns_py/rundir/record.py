@@ -16,7 +16,7 @@ FORMAT = 1
 LIVE = ("queued", "running", "unknown")
 #: Over, and not completed.
 UNSUCCESSFUL = ("failed", "interrupted", "killed")
-STATUSES = (*LIVE, "completed", *UNSUCCESSFUL)
+STATUSES = (*LIVE, "completed", *UNSUCCESSFUL, "pruned")
 
 Tags = Iterable[str] | str
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import EVENTS, JOURNAL, LABELS, RunPaths, replacing
+from tfruns_py.layout import EVENTS, JOURNAL, LABELS, RunPaths, mask_command, mask_text, replacing
 from tfruns_py.rundir.curves.rewinding import Scans, read_outlines
 from tfruns_py.rundir.events.points import Outline, as_meant
 from tfruns_py.rundir.files import event_files, folder_version, is_run
@@ -179,7 +179,7 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
         "script": record.script,
         "tags": tags,
         "note": note,
-        "error_message": record.error_message,
+        "error_message": record.error_message and mask_text(record.error_message),
         "host": record.host,
         "git_commit": record.git_commit,
         "sweep": record.sweep,
@@ -193,7 +193,9 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
         **{f"prop_{name}": value for name, value in journal.properties.items()},
     }
     extremes = {name: {"min": low, "max": high} for name, (_, low, high) in results.items()}
-    return Summary(row, extremes, record.command, record.exit_code, record.traceback, problems)
+    return Summary(
+        row, extremes, mask_command(record.command), record.exit_code, record.traceback, problems
+    )
 
 
 def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list[str]]:
@@ -211,6 +213,7 @@ def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list
         outlines |= {name: curve.outline() for name, curve in history.items()}
     else:
         journal = read_journal(paths, live)
+        outlines = {name: o for name, o in outlines.items() if name not in journal.lent}
     return journal, outlines, [*state.problems, *journal.problems, *problems]
 
 

@@ -94,11 +94,12 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
     sys.path.insert(0, os.getcwd())
     import psutil
 
+    from tfruns_py.launch.parts import PartRuns
     from tfruns_py.launch.process.output import Transcript, read_until_closed
     from tfruns_py.launch.process.script import stop_processes, stop_strays
     from tfruns_py.launch.written_files import gather_files, size_limit
     from tfruns_py.layout import RunPaths, saved_request
-    from tfruns_py.rundir import read_journal
+    from tfruns_py.rundir import load_record, read_journal
 
     paths = RunPaths(run_dir)
     transcript = Transcript(paths)
@@ -114,6 +115,7 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
         stop_processes([psutil.Process(script)] if script else [], GRACE_SECONDS)
     stop_strays(paths.root)
     with contextlib.suppress(OSError, ValueError):
+        PartRuns(paths).finish(load_record(paths))
         gather_files(paths, saved_request(paths), read_journal(paths).written, size_limit())
     for saver in savers:
         saver.join(1)

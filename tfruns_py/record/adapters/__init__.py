@@ -12,6 +12,7 @@ ADAPTERS = {
     "h5py": "model_files",
     "keras": "keras",
     "lightning": "lightning",
+    "optuna": "optuna",
     "pytorch_lightning": "lightning",
     "safetensors": "model_files",
     "tensorboard": "tensorboard",

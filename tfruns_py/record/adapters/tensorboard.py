@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from tfruns_py.record.capture import Arguments, Steps, bring_embeddings, hook
-from tfruns_py.record.flags import note_hyperparameters
+from tfruns_py.record.capture import Arguments, Steps, begin_hparams, bring_embeddings, hook
 from tfruns_py.record.recorder import Recorder
+
+
+@hook("flags", "tensorboard.plugins.hparams.summary_v2:hparams")
+def _written(run: Recorder, call: Arguments) -> None:
+    """These go to TensorFlow's default writer, which scripts make just before."""
+    begin_hparams(run, call["hparams"], run.whole.memory.pop("last logs", None))
 
 
 @hook("flags", "tensorboard.plugins.hparams.summary_v2:hparams_pb")
 def _hparams(run: Recorder, call: Arguments) -> Steps:
     yield
-    note_hyperparameters(run, call["hparams"])
+    begin_hparams(run, call["hparams"], None)
 
 
 @hook("logs", "tensorboard.plugins.projector:visualize_embeddings")

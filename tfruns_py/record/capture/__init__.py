@@ -9,6 +9,7 @@ from tfruns_py.record.capture.hooks import Arguments, Steps, hook, logs_a_point
 from tfruns_py.record.capture.logs import bring_embeddings, flush_at_exit, move, place_in_run
 from tfruns_py.record.capture.overwriting import Sources
 from tfruns_py.record.capture.ownership import caller_is_own, is_own, takes_flags
+from tfruns_py.record.capture.parts import Part, begin_hparams, begin_part, end_part
 from tfruns_py.record.capture.script_text import imported_files
 from tfruns_py.record.capture.source import save_loaded_modules, save_source
 from tfruns_py.record.capture.start import start_capture

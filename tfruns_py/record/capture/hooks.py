@@ -136,7 +136,7 @@ def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callab
             call = _bind(original, args, kwargs)
             if call:
                 before = dict(call.arguments)
-                steps = target.hook(run, call.arguments)
+                steps = target.hook(run.whole if target.kind == "files" else run, call.arguments)
                 if steps:
                     next(steps)
                 if any(call.arguments[name] is not value for name, value in before.items()):

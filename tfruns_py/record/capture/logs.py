@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.layout import MASK
-from tfruns_py.record.recorder import Recorder, rank
+from tfruns_py.record.recorder import Recorder
 
 _CONFIG = "projector_config.pbtxt"
 _CHECKPOINTS = "checkpoint"
@@ -19,11 +19,11 @@ _CHECKPOINTS = "checkpoint"
 def place_in_run(run: Recorder, folder: Any) -> Path:
     """`logs/a` goes to the run's `logs/a`, and `runs/a` to its `logs/runs/a`."""
     full = Path(os.path.abspath(os.fsdecode(folder)))
-    if full.resolve().is_relative_to(run.paths.root):
+    if full.resolve().is_relative_to(run.whole.paths.root):
         return full  # writers nest, and a script may log to `run_dir()` by itself
     project = run.request.project
     parts = full.relative_to(project if full.is_relative_to(project) else full.anchor).parts
-    return run.paths.logs(rank()).joinpath(*parts[parts[:1] == ("logs",) :])
+    return run.log_folder().joinpath(*parts[parts[:1] == ("logs",) :])
 
 
 def move(run: Recorder, folder: Any) -> Any:
@@ -35,6 +35,8 @@ def move(run: Recorder, folder: Any) -> Any:
         return folder
     moved = place_in_run(run, folder)
     moved.mkdir(parents=True, exist_ok=True)
+    run.claim(moved.resolve())
+    run.whole.memory["last logs"] = moved
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)  # scripts count on the writer to make it
     return str(moved)

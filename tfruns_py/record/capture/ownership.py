@@ -13,7 +13,7 @@ from tfruns_py.record.recorder import Recorder
 
 def in_project(run: Recorder, path: Any, root: str | None = None) -> str | None:
     """The path from the project's folder, or None for one that is outside it or in the run."""
-    is_in_run = os.path.abspath(os.fsdecode(path)).startswith(f"{run.paths.root}{os.sep}")
+    is_in_run = os.path.abspath(os.fsdecode(path)).startswith(f"{run.whole.paths.root}{os.sep}")
     return None if is_in_run else name_in_project(path, root or run.request.project)
 
 

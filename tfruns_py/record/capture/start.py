@@ -43,6 +43,7 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
     ):
         return
     if run := current():
+        run = run.whole  # which keeps the files and the source
         _busy.now = True  # what a handler opens and imports raises events too
         try:
             with run.guard("a file"):

@@ -79,10 +79,18 @@ def watch_parameters(run: Recorder, function: Any, parsed: Mapping[str, Any]) ->
         on_entry(code, frames.append)
 
     def read() -> dict[str, Any]:
-        now = variables_of(frames[0]) if frames else {}
-        return {**given, **{name: now[name] for name in rebound if name in now}}
+        now = variables_of(frames.pop()) if frames else {}
+        given.update({name: now[name] for name in rebound if name in now})
+        return given
 
     watch(run, read, parsed)
+
+
+def watch_again(part: Recorder) -> None:
+    """Watch the script's flags in one of its parts, which may give them values of its own."""
+    part.whole.first_point()
+    for each in part.whole.memory.get("settled", ()):
+        watch(part, each.read, each.parsed, each.holder)
 
 
 def _settle(run: Recorder) -> None:
@@ -113,13 +121,17 @@ def _settle(run: Recorder) -> None:
         run.note("used", used)
         run.note("overwritten", overwritten)
     run.note("standing", standing)
+    run.memory.setdefault("settled", []).extend(
+        each._replace(parsed={n: used.get(n, v) for n, v in each.parsed.items()})
+        for each in watched
+    )
 
 
 def _causes(
     run: Recorder, watched: list[_Watched], changed: Mapping[str, Any]
 ) -> Iterator[tuple[str, Cause]]:
     if changed:
-        sources = Sources(dict(run.memory.get("loaded", {})))
+        sources = Sources(dict(run.whole.memory.get("loaded", {})))
         held_as = {name: each.held_as for each in watched for name in each.parsed}
         yield from ((n, sources.cause(n, held_as[n], value)) for n, value in changed.items())
 

@@ -39,7 +39,7 @@ def take(
 
     `name_of` gives the name under which the flag with that spelling is recorded.
     """
-    run.memory.setdefault("offered", set()).update(spellings)
+    run.whole.memory.setdefault("offered", set()).update(spellings)
     found: dict[str, Any] = {}
     for name, value in flatten(_requested(run), leaves=spellings).items():
         whole, _, key = name.partition(".")
@@ -52,19 +52,21 @@ def take(
             found[group].setdefault(key, with_run_dir(value))
         if spelling or group:
             run.note_taken([name])
-    run.memory.setdefault("requested", set()).update(map(name_of, found))
+    run.whole.memory.setdefault("requested", set()).update(map(name_of, found))
     return found
 
 
 def was_requested(run: Recorder, name: str) -> bool:
-    return any(f"{name}.".startswith(f"{asked}.") for asked in run.memory.get("requested", ()))
+    return any(
+        f"{name}.".startswith(f"{asked}.") for asked in run.whole.memory.get("requested", ())
+    )
 
 
 def refuse_the_rest(run: Recorder) -> None:
     """Raise for a requested flag that no parser took, unless a later program may take it."""
     for name in untaken(_requested(run), run.taken) if run.request.script else ():
         if not _may_be_logged(run, name):
-            offered = sorted({n.replace("-", "_") for n in run.memory.get("offered", ())})
+            offered = sorted({n.replace("-", "_") for n in run.whole.memory.get("offered", ())})
             raise unknown_flag(name, "given to the run", offered)
 
 
@@ -141,7 +143,7 @@ def _may_be_logged(run: Recorder, name: str) -> bool:
     """Whether the script may log this as a hyperparameter, which a run's own flags then have."""
     text = "".join(
         file.read_text("utf-8", "replace")
-        for file in run.memory.get("loaded", {}).values()
+        for file in run.whole.memory.get("loaded", {}).values()
         if file.is_file()
     )
     word = re.escape(name.rpartition(".")[2])
