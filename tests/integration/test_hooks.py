@@ -13,7 +13,8 @@ def test_every_hook_finds_its_target():
         for name in ADAPTERS.values():
             importlib.import_module(f"tfruns_py.record.adapters.{name}")
         targets = [target for waiting in hooks._waiting.values() for target in waiting]
-        assert {target.module.partition(".")[0] for target in targets} == set(ADAPTERS)
+        packages = {name.partition(".")[0] for name in ADAPTERS}
+        assert {target.module.partition(".")[0] for target in targets} == packages
         import torch, tensorflow
         for target in targets:
             module = importlib.import_module(target.module)

@@ -72,6 +72,8 @@ def _opened(value: Any) -> Any:
         return {name: getattr(value, name, None) for name in value.__dataclass_fields__}
     if type(value).__name__.endswith("Namespace"):
         return vars(value)
+    if type(value).__name__.endswith("ConfigDict") and hasattr(value, "to_dict"):  # ml_collections
+        return value.to_dict()
     # NumPy, PyTorch and JAX; TensorFlow and Keras; pydantic.
     for method in ("tolist", "numpy", "model_dump"):
         if hasattr(value, method):

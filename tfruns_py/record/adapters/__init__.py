@@ -4,12 +4,14 @@ To add one, write its file here, and give it a row below. `../capture/hooks.py` 
 and a hook records through its `Recorder`: `scalar` for a point, and `note` for the rest.
 """
 
-#: A package, and the file here that hooks it.
+#: A package or one of its modules, and the file here that hooks it.
 ADAPTERS = {
     "absl": "absl",
     "argparse": "argparse",
     "click": "click",
+    "fire": "fire",
     "h5py": "model_files",
+    "jsonargparse": "jsonargparse",
     "keras": "keras",
     "lightning": "lightning",
     "optuna": "optuna",
@@ -19,6 +21,7 @@ ADAPTERS = {
     "tensorboardX": "pytorch",
     "tensorflow": "tensorflow",
     "torch": "pytorch",
+    "transformers.hf_argparser": "hf_arguments",
     "typer": "click",
     "tyro": "tyro",
 }

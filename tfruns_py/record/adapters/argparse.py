@@ -27,7 +27,7 @@ from tfruns_py.record.flags import (
 )
 from tfruns_py.record.recorder import Recorder
 
-_SUPPRESS, _SUBCOMMANDS = "==SUPPRESS==", "A..."
+_SUPPRESS, SUBCOMMANDS = "==SUPPRESS==", "A..."
 _PLAIN_TYPES = (bool, int, float, str)
 _made_by_the_script: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -45,7 +45,7 @@ def _made(run: Recorder, call: Arguments) -> None:
 )
 def _parse_all(run: Recorder, call: Arguments) -> Steps:
     yield
-    if _is_the_scripts(run, call["self"]):
+    if is_the_scripts(run, call["self"]):
         refuse_the_rest(run)
 
 
@@ -57,22 +57,18 @@ def _parse_all(run: Recorder, call: Arguments) -> Steps:
 def _parse(run: Recorder, call: Arguments) -> Steps:
     """Set the requested flags and record them all. It is called again for each subcommand."""
     parser = call["self"]
-    if not _is_the_scripts(run, parser):
+    if not is_the_scripts(run, parser):
         return
-    actions = [a for a in parser._actions if a.dest not in (_SUPPRESS, "help")]
+    actions = _actions(parser)
     parsed = run.memory.setdefault("parsed", set())
     if call["args"] != []:
         parsed.update(action.dest for action in actions)
     elif all(action.dest in parsed for action in actions):
         return  # the script has its values, and now asks what the defaults were
-    by_option = {option: action for action in actions for option in bare(action.option_strings)}
-    by_name = {action.dest: action for action in reversed(actions)}
-    aliases = {o: a for o, a in by_option.items() if o.replace("-", "_") not in by_name}
-    spellings = {**aliases, **by_name}
-    given = take(run, spellings, lambda spelling: spellings[spelling].dest)
+    spellings, given = _spellings(parser), take_options(run, parser)
     names = {spellings[spelling].dest for spelling in given}
-    for name in [name for name in given if spellings[name].nargs == _SUBCOMMANDS]:
-        call["args"] = _with_subcommand(spellings[name], call["args"], as_word(given.pop(name)))
+    for name in [name for name in given if spellings[name].nargs == SUBCOMMANDS]:
+        call["args"] = with_subcommand(spellings[name], call["args"], as_word(given.pop(name)))
 
     groups = parser._mutually_exclusive_groups
     needed = [action for action in actions if action.required and action.dest in names]
@@ -84,20 +80,42 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
     finally:
         for part in needed:
             part.required = True
-    for spelling, value in given.items():
-        _set(parser, namespace, spellings[spelling], spelling, value)
-    vars(namespace).update(run.as_first_run(vars(namespace)))  # in a rerun, a seed from the clock
+    set_options(run, parser, namespace, given)
     flags = {n: v for n, v in vars(namespace).items() if not n.startswith("_")}
     run.note_flags(flags)
+    run.memory["argparse"] = plain(flags)
     take_unchanged(run, flags)  # such as the function that `set_defaults` gives a subcommand
     watch_attributes(run, namespace, flags)
 
 
-def _is_the_scripts(run: Recorder, parser: Any) -> bool:
+def is_the_scripts(run: Recorder, parser: Any) -> bool:
     return parser in _made_by_the_script or caller_is_own(run, "argparse")
 
 
-def _with_subcommand(action: Any, args: Any, name: str) -> list[str]:
+def take_options(run: Recorder, parser: Any) -> dict[str, Any]:
+    spellings = _spellings(parser)
+    return take(run, spellings, lambda spelling: spellings[spelling].dest)
+
+
+def set_options(run: Recorder, parser: Any, namespace: Any, given: dict[str, Any]) -> None:
+    spellings = _spellings(parser)
+    for spelling, value in given.items():
+        _set(parser, namespace, spellings[spelling], spelling, value)
+    vars(namespace).update(run.as_first_run(vars(namespace)))  # in a rerun, a seed from the clock
+
+
+def _actions(parser: Any) -> list[Any]:
+    return [action for action in parser._actions if action.dest not in (_SUPPRESS, "help")]
+
+
+def _spellings(parser: Any) -> dict[str, Any]:
+    """Each action by its flag's name, and by any other name that its options have."""
+    by_option = {o: action for action in _actions(parser) for o in bare(action.option_strings)}
+    by_name = {action.dest: action for action in reversed(_actions(parser))}
+    return {o: a for o, a in by_option.items() if o.replace("-", "_") not in by_name} | by_name
+
+
+def with_subcommand(action: Any, args: Any, name: str) -> list[str]:
     words = list(sys.argv[1:] if args is None else args)
     typed = next((i for i, word in enumerate(words) if word in action.choices), len(words))
     return [*words[:typed], name, *words[typed + 1 :]]

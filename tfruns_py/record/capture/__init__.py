@@ -13,4 +13,4 @@ from tfruns_py.record.capture.parts import Part, begin_hparams, begin_part, end_
 from tfruns_py.record.capture.script_text import imported_files
 from tfruns_py.record.capture.source import save_loaded_modules, save_source
 from tfruns_py.record.capture.start import start_capture
-from tfruns_py.record.capture.used_flags import watch_attributes, watch_parameters
+from tfruns_py.record.capture.used_flags import watch, watch_attributes, watch_parameters

@@ -74,7 +74,8 @@ def note_hyperparameters(run: Recorder, values: Mapping[Any, Any]) -> None:
     """Record logged hyperparameters as flags, less huge ones such as whole networks."""
     named = flatten(plain({getattr(key, "name", key): value for key, value in values.items()}))
     short = {name: v for name, v in named.items() if len(repr(v)) <= _LONGEST_HYPERPARAMETER}
-    run.note("hyperparameters", short)
+    known = run.memory.get("hyperparameters_as_flags", {})  # LightningCLI's `model.lr` is `lr`
+    run.note("hyperparameters", {n: v for n, v in short.items() if (n, v) not in known.items()})
     take_unchanged(run, short)
 
 
