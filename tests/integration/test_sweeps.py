@@ -4,9 +4,11 @@ from distributed import Client
 
 from tests.support import script
 from tfruns_py import run_info, tune
+from tfruns_py.isolation import copies, opening
 
 
 def test_eight_parallel_runs_each_load_their_own_torch_files(no_tensorflow, project, monkeypatch):
+    monkeypatch.setattr(copies, "MOST_BYTES_COPIED", 0)  # as if each file were too large to copy
     source = """
         import argparse, os, time
         parser = argparse.ArgumentParser()
@@ -29,7 +31,8 @@ def test_eight_parallel_runs_each_load_their_own_torch_files(no_tensorflow, proj
     assert [old.read_text() for old in olds] == ["old", "old"]
 
 
-def test_tensorflows_and_keras_files_are_isolated():
+def test_tensorflows_and_keras_files_are_isolated(monkeypatch):
+    monkeypatch.setattr(opening, "MOST_ENTRIES", 0)  # as if each folder were too large to copy
     source = """
         N = 0
         import keras, tensorflow as tf

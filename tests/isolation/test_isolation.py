@@ -109,17 +109,6 @@ def test_shared_folders_and_no_isolation_write_in_the_project():
     assert set(run.provenance.files) == {"2.bin", "cache/2.bin"}
 
 
-def test_a_write_that_gets_past_is_reported(capsys):
-    script("old", "out/model.bin")
-    source = "import os\nN = 0\nos.system('echo new > out/model.bin; echo new > fresh.bin')"
-    [run] = runs_of(tune(script(source), {"N": [1]}))
-    assert (list(run.provenance.files), list(run.provenance.files_left_out)) == (
-        ["fresh.bin"],
-        ["out/model.bin"],
-    )
-    assert "out/model.bin is not kept" in capsys.readouterr().err
-
-
 def test_a_module_a_shell_script_and_a_script_from_elsewhere(project):
     source = "from tfruns_py import flags, log_eval\nlog_eval(x=flags(x=0).x)"
     script(source, "pkg/main.py"), script(source, "../other/train.py")

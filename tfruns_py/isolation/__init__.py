@@ -2,11 +2,16 @@
 
 It offers the launcher a way to save the source and to open and close a run's workspace, and the
 script's process a `Workspace`, which keeps its writes there.
+
+What is small is really copied, since only a copy looks right to every program. What is large is
+borrowed (`copies`): a file by a hard link, and a folder by a link that Python is made to take for
+the folder itself (`links`). What is borrowed gives way just before the script changes it, or
+starts a program that names it (`workspace`, `programs`).
 """
 
-from tfruns_py.isolation.launcher_side import (
+from tfruns_py.isolation.closing import close_workspace
+from tfruns_py.isolation.opening import (
     SavedSource,
-    close_workspace,
     open_workspace,
     real_paths,
     request_in,

@@ -1,22 +1,41 @@
-"""A run's private copy of the folders around its project, made of links.
+"""A run's private copy of the folders around its project, as the script's process uses it.
 
-A link gives way just before the script writes there, so the project itself stays as it is.
+What is borrowed gives way just before the script changes it, so the project stays as it is.
 """
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
-import shutil
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from os import scandir
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfruns_py.errors import listed
+from tfruns_py.isolation.copies import Copier
+from tfruns_py.isolation.ledger import is_drafting
+from tfruns_py.isolation.links import (
+    disguise_links,
+    entries_below,
+    make_link,
+    stands_for,
+    target_of,
+)
 from tfruns_py.layout import BYTECODE, name_in_project
 
-_SMALL_FOLDER = 1000
+#: The most entries that are made for a folder that may be written to, and for one that a program
+#: is about to walk.
+SMALL_FOLDER, MOST_ENTRIES_ON_DEMAND = 1000, 100_000
+_MOST_DATABASE_BYTES = 10**9
+_MOST_HOPS = 40
+_TURNS_BACK = re.compile(r".*[^./]/\.\.(?=/|$)")
+#: What this process has done already, and need not do again.
+_done: set[tuple[object, ...]] = set()
 
 
 class Workspace(NamedTuple):
@@ -30,6 +49,10 @@ class Workspace(NamedTuple):
     #: Paths in `root` that stay links, so that writes go through.
     shared: list[str]
 
+    @property
+    def copier(self) -> Copier:
+        return Copier(Path(self.root), Path(self.origin))
+
     def twin(self, real: Any) -> Path:
         """The path in the workspace that stands for a real one."""
         return Path(self.root, Path(os.path.abspath(real)).relative_to(self.origin))
@@ -38,40 +61,47 @@ class Workspace(NamedTuple):
         """The real path that one in the workspace stands for."""
         return Path(self.origin, twin.relative_to(self.root))
 
-    def own(self, path: Any) -> Path | None:
-        """The absolute form of `path` if it is private to this run, and else None."""
-        full = Path(os.path.abspath(os.fsdecode(path)))
-        is_inside = full.is_relative_to(self.root) and BYTECODE not in full.parts
-        return full if is_inside and not any(map(full.is_relative_to, self.shared)) else None
+    def is_private(self, path: Path) -> bool:
+        is_inside = path.is_relative_to(self.root) and BYTECODE not in path.parts
+        return is_inside and not any(map(path.is_relative_to, self.shared))
 
-    def open_up(self, folder: Path) -> None:
-        """Make each link on the way to `folder`, and itself, a real folder of links."""
-        for step in [*reversed(folder.parents), folder][len(Path(self.root).parts) - 1 :]:
-            if is_ours(step) and step.is_dir():
-                target, draft = Path(os.readlink(step)), step.with_name(f".{os.urandom(4).hex()}")
-                draft.mkdir()
-                with contextlib.suppress(PermissionError):  # as in a /home that cannot be listed
-                    for name in set(os.listdir(target)) - {BYTECODE}:
-                        os.symlink(target / name, draft / name)
-                try:
-                    step.unlink()
-                    draft.rename(step)
-                except OSError:  # another process of the run was quicker
-                    for link in draft.iterdir():
-                        link.unlink()
-                    draft.rmdir()
+    def links_at(self, top: Path) -> Iterator[Path]:
+        """Our links at or below a path, other than to what is shared."""
+        below = () if target_of(top) else entries_below(top)
+        found = itertools.chain([top], (Path(entry) for entry in below if entry.is_symlink()))
+        return (path for path in found if stands_for(path) and self.is_private(path))
 
-    def give_way(self, file: Path, keep_content: bool) -> None:
-        """Remove the link at `file`, or put a copy in its place, so that a write stays private."""
-        self.open_up(file.parent)
-        if is_ours(file) and not file.is_dir():
-            target = os.readlink(file)
-            file.unlink()
-            if keep_content and os.path.isfile(target):
-                shutil.copyfile(target, file)
+    def reach(self, path: Any, follow: bool = False, most_entries: int | None = None) -> Path:
+        """Where a path leads, once each borrowed folder on the way is opened up.
 
-    def import_from_here(self) -> None:
-        """Lead imports to the saved source, where the project is on PYTHONPATH or installed."""
+        A last link of the project's or the script's is followed if `follow` is true. A folder with
+        more than `most_entries` is not opened, and then the path leads out of the workspace.
+        """
+        anchor, *names = Path(os.fsdecode(path)).absolute().parts
+        here, hops = Path(anchor), 0
+        while names:
+            name = names.pop(0)
+            here = here.parent if name == ".." else here / name
+            if names and not os.path.lexists(here) and self.is_private(here):
+                with self.copier.ledger.draft():  # another process may be replacing it just now
+                    pass
+            if not (target := target_of(here)) or not (names or follow):
+                continue
+            if self._is_borrowed_link(here, target):
+                if not (names and here.is_dir()):
+                    continue
+                if most_entries is None or _is_within(here, most_entries):
+                    self.copier.open_up(here)
+                    continue
+            if (hops := hops + 1) > _MOST_HOPS:
+                break
+            anchor, *names = (here.parent / target).joinpath(*names).parts
+            here = Path(anchor)
+        return here
+
+    def enter(self) -> None:
+        """Hide our links, and lead imports to the saved source if the project is on the path."""
+        disguise_links()
         project = self.original(Path(self.project))
         for index, entry in enumerate(sys.path):
             if os.path.isabs(entry) and name_in_project(Path(entry, "module"), project):
@@ -82,75 +112,165 @@ class Workspace(NamedTuple):
         private, real = (json.dumps(p.rstrip(os.sep))[1:-1] for p in (self.root, self.origin))
         return json_text.replace(private, real)
 
-    def before_writing(self, path: Any, keep_content: bool = False) -> None:
-        if file := self._isolated(path):
-            self.give_way(file, keep_content)
+    def before_writing(self, path: Any, keep_content: bool = True) -> None:
+        """Prepare to change a file's content, or the mode or times of a file or folder."""
+        if not (file := self._private(path, follow=True)):
+            return
+        if target_of(file) and file.is_dir():
+            self.copier.open_up(file)
+        elif target_of(file) or self.copier.lender_of(file):
+            self.copier.detach(file, keep_content)
+        elif not keep_content and file.exists():  # `copy2` may leave its size and time as they were
+            self.copier.ledger.add("given", {str(file): None})
 
-    def before_changing(self, *paths: Any) -> None:
-        """Prepare to make, rename or remove these, which acts on a link and not on its target."""
-        for entry in filter(None, map(self._isolated, paths)):
-            self.open_up(entry.parent)
+    def before_changing(self, path: Any) -> None:
+        """Prepare to make or remove a name, which acts on a link and not on its target."""
+        if (entry := self._private(path)) and stands_for(entry) and entry.is_dir():
+            self.copier.open_up(entry)
 
-    def before_entering(self, path: Any) -> None:
-        if folder := self._isolated(path):
-            self.open_up(folder)
+    def before_running(self, arguments: Any, folder: Any = None, variables: Any = None) -> None:
+        """Make real what a program's command names, and give notice of what stays a link."""
+        from tfruns_py.isolation.programs import read_command
+
+        if not self.isolates:
+            return
+        self._before_entering(folder or os.curdir)
+        start = os.path.abspath(os.fsdecode(folder or os.curdir))
+        command = read_command(arguments, start, os.environ if variables is None else variables)
+        most = MOST_ENTRIES_ON_DEMAND if command.has_file_tool else SMALL_FOLDER
+        for output in command.outputs:
+            self.before_writing(output)
+        paths = [path for path in command.paths if os.path.exists(os.path.dirname(path))]
+        for path in paths:  # a last slash makes a tool follow a link, as if a name came after it
+            self.reach(f"{path}any" if path.endswith(os.sep) else path, True, most)
+        links: set[Path] = set()
+        for top in {self.reach(path, True, most) for path in paths}:
+            if not self.is_private(top):
+                self._watch(top, top.parent)
+            elif (command.has_file_tool or top.is_dir()) and _is_first_time(top, most):
+                links.update(self.links_at(top))
+        self._make_real(links, most)
 
     def audit_handlers(self) -> dict[str, Callable[..., object]]:
         """What to do before each of Python's audit events that could reach the project."""
+        if not self.isolates:
+            return {}
+        changes = ("chflags", "chmod", "chown", "removexattr", "setxattr", "truncate", "utime")
         return {
-            "os.chdir": self.before_entering,
-            "os.link": lambda old, new, *_: self.before_changing(new),
-            "os.mkdir": lambda path, mode, dir_fd: self._before_making(path, dir_fd),
-            "os.remove": self._before_removing,
-            "os.rename": lambda old, new, *_: self.before_changing(old, new),
-            "os.rmdir": self._before_removing_folder,
-            "os.symlink": lambda old, new, *_: self.before_changing(new),
-            "os.truncate": lambda path, _: self.before_writing(path, keep_content=True),
-            "os.walk": self._before_walking,
-            "pathlib.Path.glob": self._before_matching,
-            "pathlib.Path.rglob": self._before_walking,
-            "shutil.rmtree": self._before_removing_folder,
+            **{f"os.{name}": lambda path, *_: self.before_writing(path) for name in changes},
+            **dict.fromkeys(("open", "os.listdir", "os.scandir"), self._before_reading),
+            "os.chdir": self._before_entering,
+            "os.exec": lambda _, words, variables: self.before_running(words, None, variables),
+            "os.fwalk": self._before_walking_by_descriptor,
+            "os.link": lambda old, new, *_: self._private(new),
+            "os.mkdir": lambda path, mode, dir_fd: dir_fd == -1 and self._before_making(path),
+            "os.posix_spawn": lambda _, words, env: self.before_running(words, None, env),
+            "os.remove": lambda path, dir_fd: dir_fd == -1 and self.before_changing(path),
+            "os.rename": self._before_renaming,
+            "os.rmdir": lambda path, dir_fd: dir_fd == -1 and self.before_changing(path),
+            "os.symlink": lambda old, new, *_: self._private(new),
+            "os.system": self.before_running,
+            "shutil.rmtree": self._before_removing_tree,
             "sqlite3.connect": self._before_connecting,
+            "subprocess.Popen": lambda _, *details: self.before_running(*details),
         }
 
-    def _before_making(self, path: Any, dir_fd: int) -> None:
+    def _before_reading(self, path: Any, *_: Any) -> None:
+        """From a linked folder, `..` would lead to the real project."""
+        is_path = isinstance(path, (str, bytes, os.PathLike))
+        if is_path and (found := _TURNS_BACK.match(os.fsdecode(path))):
+            self.reach(found[0])
+
+    def _before_entering(self, folder: Any) -> None:
+        if not isinstance(folder, int) and os.path.isdir(folder):
+            self.reach(os.path.join(os.fsdecode(folder), "any"))
+
+    def _before_making(self, path: Any) -> None:
         """Open a folder that the script makes sure of, since native code may write to it next."""
-        folder = self._isolated(path) if dir_fd == -1 else None
-        if folder and not folder.is_dir():
-            self.open_up(folder.parent)
-        elif folder and len(os.listdir(folder)) <= _SMALL_FOLDER:
-            self.open_up(folder)
+        if os.path.isdir(path):
+            self.reach(os.path.join(os.fsdecode(path), "any"), most_entries=SMALL_FOLDER)
+        else:
+            self._private(path)
 
-    def _before_removing(self, path: Any, dir_fd: int) -> None:
-        if dir_fd == -1:
+    def _before_renaming(self, old: Any, new: Any, *_: Any) -> None:
+        """What leaves the workspace is copied, since nothing would guard the project out there."""
+        for path in (old, new) if os.path.lexists(new) else ():  # or a link would count as a file
             self.before_changing(path)
+        if os.path.isdir(old):
+            _done.clear()  # links may be where there were none
+        is_leaving = not self._private(new)
+        if (top := self._private(old)) and is_leaving:
+            self.copier.fill(self.links_at(top), sys.maxsize)
+            for file in (top, *map(Path, () if target_of(top) else entries_below(top))):
+                if self.copier.lender_of(file):
+                    self.copier.detach(file)
 
-    def _before_removing_folder(self, path: Any, dir_fd: int | None = None) -> None:
-        if dir_fd in (-1, None):
-            self.before_entering(path)  # since a link would be refused
+    def _before_removing_tree(self, path: Any, dir_fd: int | None = None) -> None:
+        """`rmtree` would go through a link at its top, though not through those below."""
+        top = self._private(path) if dir_fd is None else None
+        if top and stands_for(top) and top.is_dir():
+            top.unlink()
+            top.mkdir()
 
-    def _before_matching(self, top: Any, pattern: Any) -> None:
-        if "**" in str(pattern):
-            self._before_walking(Path(top, str(pattern).partition("*")[0]))
-
-    def _before_walking(self, path: Any, *_: Any) -> None:
-        """Open every folder below, since a walk passes over the links that it meets."""
-        top = self._isolated(path)
-        if top and top.resolve() == top and top.is_relative_to(self.project):
-            for parent, names, _files in os.walk(top):
-                for below in (Path(parent, name) for name in names if name[0] != "."):
-                    if is_ours(below) and self.own(below) and not self.original(below).is_symlink():
-                        self.open_up(below)
+    def _before_walking_by_descriptor(self, top: Any, *_: Any) -> None:
+        if self.is_private(top := self.reach(top, follow=True)):
+            self._make_real(set(self.links_at(top)), MOST_ENTRIES_ON_DEMAND)
 
     def _before_connecting(self, database: Any) -> None:
-        """Make a new database private. One that exists is taken for data, and is not copied."""
-        if database and not os.path.exists(database):
-            self.before_changing(database)
+        """Copy a database. A huge one is used where it lies, so that its journal is beside it."""
+        name, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
+        if not (file := self._private(name, follow=True)) or not file.is_file():
+            return
+        if file.stat().st_size <= _MOST_DATABASE_BYTES and "mode=ro" not in options:
+            self.before_writing(file)
+        elif (real := self.copier.lender_of(file)) and not stands_for(file):
+            with self.copier.ledger.draft() as draft:
+                make_link(draft, real)
+                draft.replace(file)
 
-    def _isolated(self, path: Any) -> Path | None:
-        return self.own(path) if self.isolates and not isinstance(path, int) else None
+    def _make_real(self, links: set[Path], most_entries: int) -> None:
+        if left := self.copier.fill(links, most_entries):
+            self._watch(*filter(None, map(stands_for, left)))
+            names = listed(sorted(os.path.relpath(link, self.project) for link in left), 3)
+            fact = f"The script's programs found links in place of {names}, too large to copy."
+            advice = "`find` and `tar` do not follow links. `isolate=False` makes none."
+            self.copier.ledger.add("notices", {f"{fact} {advice}": None})
+
+    def _private(self, path: Any, follow: bool = False) -> Path | None:
+        """Where a change to `path` will be made, if that is in the workspace."""
+        if not self.isolates or isinstance(path, int) or is_drafting():
+            return None
+        if self.is_private(found := self.reach(path, follow)):
+            return found
+        self._watch(found)
+        return None
+
+    def _watch(self, *paths: Path) -> None:
+        """Have these checked at the end, if they are the real project's. One for each folder."""
+        project, ledger = self.original(Path(self.project)), self.copier.ledger
+        for path in paths:
+            is_ours = name_in_project(path, project) and self.is_private(self.twin(path))
+            if is_ours and _is_first_time(path if len(_done) < SMALL_FOLDER else path.parent):
+                ledger.watch(path)
+
+    def _is_borrowed_link(self, link: Path, target: str) -> bool:
+        """Whether this is our link, or one by which the project leads out of the workspace."""
+        if not self.is_private(link):
+            return False
+        leads_out = os.path.isabs(target) and not Path(target).is_relative_to(self.root)
+        return leads_out and bool(stands_for(link) or target_of(self.original(link)))
 
 
-def is_ours(path: Path) -> bool:
-    """Whether this is one of our links, which are absolute, unlike most that scripts make."""
-    return path.is_symlink() and os.path.isabs(os.readlink(path))
+def _is_within(folder: Path, most_entries: int) -> bool:
+    if (folder, "is over", most_entries) not in _done:
+        with contextlib.suppress(OSError), scandir(folder) as entries:
+            if next(itertools.islice(entries, most_entries, None), None) is None:
+                return True
+    _done.add((folder, "is over", most_entries))
+    return False
+
+
+def _is_first_time(*deed: object) -> bool:
+    is_new = deed not in _done
+    _done.add(deed)
+    return is_new

@@ -169,6 +169,7 @@ class OpenRun:
         if self._space:
             script = self._space.twin(script) if job.script_file else script
             words, variables["PWD"] = _relocated(words, job, script), self._request.project
+            self._space.before_running(words, self._request.project)
         with recorder.guard("the script"):
             if job.properties:
                 recorder.note("properties", job.properties)

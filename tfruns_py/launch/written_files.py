@@ -33,7 +33,7 @@ def gather_files(
     space = Workspace(*request.workspace) if request.workspace else None
     is_isolated = space and space.isolates
     left_out = {} if is_isolated else _copy_newest(paths, Path(request.project), written, limit)
-    return left_out | close_workspace(space, paths) if space else left_out
+    return left_out | close_workspace(space, paths, limit) if space else left_out
 
 
 def _copy_newest(

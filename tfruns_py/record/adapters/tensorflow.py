@@ -62,21 +62,16 @@ def _checkpoint(run: Recorder, call: Arguments) -> Steps:
 @hook("files", "tensorflow:compat.v1.train.Saver.save")
 @hook("files", "tensorflow.python.checkpoint.checkpoint:TrackableSaver.save", after="tensorflow")
 def _before_checkpoint(run: Recorder, call: Arguments) -> None:
-    """Make room in a workspace. Only these calls know a checkpoint's name in advance."""
+    """Make its folder private. That is enough, since each file is renamed into its place."""
     prefix = call.get("file_prefix", call.get("save_path"))
     if run.workspace and isinstance(prefix, (str, os.PathLike)):
         run.workspace.before_changing(prefix)
-        ending = ".*" if call.get("checkpoint_number", call.get("global_step")) is None else "-*"
-        for file in glob.glob(glob.escape(os.fspath(prefix)) + ending):
-            run.workspace.before_writing(file)
 
 
 @hook("files", "tensorflow:saved_model.save")
 def _saved_model(run: Recorder, call: Arguments) -> None:
     for part in ("saved_model.pb", "fingerprint.pb", "variables", "assets"):
         path = os.path.join(os.fsdecode(call["export_dir"]), part)
-        if run.workspace:
-            run.workspace.before_entering(path)
         note_written(run, path, keep_content=False)
 
 

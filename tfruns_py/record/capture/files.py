@@ -12,11 +12,14 @@ from tfruns_py.record.recorder import Recorder
 
 def note_written(run: Recorder, path: Any, keep_content: bool = True) -> None:
     """Note that the script is about to write this file or folder, so that the run keeps it."""
-    if not (run.captures("files") and isinstance(path, (str, bytes, os.PathLike))):
-        return
-    if run.workspace:
-        run.workspace.before_writing(path, keep_content)
-    name = in_project(run, path)
+    if isinstance(path, (str, bytes, os.PathLike)):
+        if run.workspace:
+            run.workspace.before_writing(path, keep_content)
+        _note(run, path)
+
+
+def _note(run: Recorder, path: Any) -> None:
+    name = in_project(run, path) if run.captures("files") else None
     if name is None or EVENTS in name:
         return
     siblings = _written(run).setdefault(os.path.dirname(name), set())
@@ -39,7 +42,7 @@ def note_renamed(run: Recorder, old: Any, new: Any, *_: Any) -> None:
     """Note a rename as a write, since that is how drafts are saved. A moved folder is none."""
     name = in_project(run, old)
     if name is None or name in _written(run) or not os.path.isdir(old):
-        note_written(run, new, keep_content=False)
+        _note(run, new)
 
 
 def has_written(run: Recorder, path: Any) -> bool:

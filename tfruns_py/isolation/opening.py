@@ -1,0 +1,174 @@
+"""Saves a project's source, and makes a run's workspace from that and the project."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tfruns_py.isolation.closing import files_below, nearest_paths
+from tfruns_py.isolation.links import entries_below, make_link, stands_for, target_of
+from tfruns_py.isolation.workspace import Workspace
+from tfruns_py.layout import (
+    CODE_ENDINGS,
+    EVENTS,
+    MOST_CONFIGS_HELD,
+    Request,
+    RunPaths,
+    has_source_ending,
+    is_config,
+    is_tooling,
+)
+
+_LEVELS_BELOW_CODE = 3
+LEVELS_ABOVE = 3
+#: How many files and folders are made for each run: of the project, and of what lies beside it.
+MOST_ENTRIES, MOST_ENTRIES_BESIDE = 5000, 1000
+_MOST_SIBLINGS = 200
+
+
+class SavedSource(NamedTuple):
+    """Source to run from, in place of the project's own."""
+
+    #: The run directory, or the folder of a sweep, that holds it.
+    folder: str
+    #: Whether the script's writes are kept from the project too.
+    isolate: bool
+    #: The absolute paths that stay in common.
+    share: list[str]
+
+
+def save_snapshot(project: Path, script: Path | None, to: RunPaths) -> None:
+    files = {*filter(None, [script]), *_sources(project, project, _LEVELS_BELOW_CODE)}
+    if script and not script.is_relative_to(project):
+        files.update(_sources(script.parent, project, 1))
+    for file in filter(Path.is_file, files):
+        copy = to.source_of(os.path.relpath(file, project))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(file, copy)
+
+
+def _sources(folder: Path, project: Path, levels_left: int) -> Iterator[Path]:
+    try:
+        with os.scandir(folder) as listing:
+            entries = [
+                e for e in listing if e.is_dir(follow_symlinks=False) or has_source_ending(e.name)
+            ]
+    except OSError:
+        return
+    folders = [entry for entry in entries if entry.is_dir()]
+    files = [entry for entry in entries if entry.is_file() and entry.name[0] != "."]
+    code = [Path(entry.path) for entry in files if entry.name.endswith(CODE_ENDINGS)]
+    yield from code
+    for entry in files if len(files) - len(code) <= MOST_CONFIGS_HELD else ():
+        if is_config(os.path.relpath(entry.path, project), entry.stat().st_size):
+            yield Path(entry.path)
+    levels_left = _LEVELS_BELOW_CODE if code else levels_left
+    if levels_left and (code or len(folders) <= MOST_CONFIGS_HELD):
+        for entry in folders:
+            if not is_tooling(entry):
+                yield from _sources(Path(entry.path), project, levels_left - 1)
+
+
+def open_workspace(
+    root: Path, source: SavedSource, project: Path, script: Path | None, paths: RunPaths
+) -> Workspace:
+    """Make a workspace in `root`, which is outside the run, or TensorBoard would follow links."""
+    saved, share = RunPaths(Path(source.folder)), [Path(path) for path in source.share]
+    files = {_full(project, saved.original_of(f)): f for f in files_below(saved.source)}
+    needed = [_highest_to_mirror(project), *filter(None, [script]), *files, *share]
+    origin = Path(os.path.commonpath(needed))
+    space = Workspace(str(root), str(origin), "", source.isolate, [])
+    shared = [str(space.twin(p)) for p in (paths.store_root, *share) if p.is_relative_to(origin)]
+    space = space._replace(project=str(space.twin(project)), shared=shared)
+
+    is_new = not root.exists()  # it is not after a job was killed and requeued
+    space.copier.ledger.folder.mkdir(parents=True, exist_ok=True)
+    if is_new:
+        with contextlib.suppress(OSError):  # the sweep has seen to it that links work if needed
+            make_link(root, origin)
+    for path in [Path(space.project, "any"), *map(Path, shared)]:
+        _make_way(space, path)
+    if not target_of(root):
+        root.chmod(0o700)  # it has copies of files that only the folders above them kept private
+    if paths.store_root.is_relative_to(origin) and stands_for(
+        store := space.twin(paths.store_root)
+    ):
+        store.unlink()
+        store.symlink_to(paths.store_root)  # undisguised, or a walk would come back here for ever
+    for real, copy in files.items():
+        if space.is_private(space.twin(real)):
+            usual = 0o644 if copy.suffix == ".py" else 0o755
+            mode = real.stat().st_mode if real.is_file() else usual
+            space.copier.give(_make_way(space, space.twin(real)), copy, mode)
+    if source.isolate:
+        for file in files_below(paths.root):  # from before a requeue
+            if EVENTS not in file.name:
+                name = saved.original_of(saved.source / file.relative_to(paths.root))
+                file.replace(_make_way(space, _full(space.project, name)))
+        if is_new:
+            _copy_what_is_small(space)
+            space.copier.ledger.watch(*nearest_paths(space))
+    return space
+
+
+def _make_way(space: Workspace, path: Path) -> Path:
+    """Make the folders that lead to `path` real. Returns the path with no link in it."""
+    path = space.reach(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _copy_what_is_small(space: Workspace) -> None:
+    """Fill in the project, and the folder around it unless that is, or holds, the user's home."""
+    project = space.reach(space.project, follow=True)
+    if not space.is_private(project):
+        return
+    space.copier.fill(_worth_copying(space, project), MOST_ENTRIES)
+    around = project.parent
+    if space.is_private(around) and not Path.home().is_relative_to(space.original(around)):
+        beside = (link for link in _worth_copying(space, around) if project not in link.parents)
+        space.copier.fill(beside, MOST_ENTRIES_BESIDE)
+
+
+def _worth_copying(space: Workspace, folder: Path) -> Iterator[Path]:
+    """Our links below `folder`, but for hidden folders, Python environments and stores of runs."""
+    for entry in entries_below(folder):
+        if entry.is_symlink() and not (entry.is_dir() and is_tooling(entry)):
+            yield from space.links_at(Path(entry))
+
+
+def request_in(space: Workspace, request: Request) -> Request:
+    """The request with the paths that the script will see."""
+    script = request.script and str(space.twin(request.script))
+    request = request._replace(script=script, workspace=space)
+    if not space.isolates:
+        return request
+    # The hooks that see files being written are the ones that make links give way.
+    return request._replace(project=space.project, capture=sorted({*request.capture, "files"}))
+
+
+def real_paths(request: Request) -> tuple[Path, list[str]]:
+    """The project that a run's request stands for, and the paths that the run shared with it."""
+    if not request.workspace:
+        return Path(request.project), []
+    space = Workspace(*request.workspace)
+    return space.original(Path(space.project)), [str(space.original(Path(p))) for p in space.shared]
+
+
+def _highest_to_mirror(project: Path) -> Path:
+    """The highest folder to link to, so that `../data` is there. Large ones cost too much."""
+    highest = project
+    with contextlib.suppress(OSError):
+        for folder in project.parents[:LEVELS_ABOVE]:
+            if highest != project and len(os.listdir(folder)) > _MOST_SIBLINGS:
+                break
+            highest = folder
+    return highest
+
+
+def _full(folder: Path | str, name: str) -> Path:
+    return Path(os.path.normpath(os.path.join(folder, name)))
