@@ -62,10 +62,13 @@ def _checkpoint(run: Recorder, call: Arguments) -> Steps:
 @hook("files", "tensorflow:compat.v1.train.Saver.save")
 @hook("files", "tensorflow.python.checkpoint.checkpoint:TrackableSaver.save", after="tensorflow")
 def _before_checkpoint(run: Recorder, call: Arguments) -> None:
-    """Make its folder private. That is enough, since each file is renamed into its place."""
+    """Make room in a workspace. Only these calls know a checkpoint's name in advance."""
     prefix = call.get("file_prefix", call.get("save_path"))
     if run.workspace and isinstance(prefix, (str, os.PathLike)):
         run.workspace.before_changing(prefix)
+        is_whole = call.get("checkpoint_number", call.get("global_step")) is None
+        for file in glob.glob(glob.escape(os.fspath(prefix)) + (".*" if is_whole else "-*")):
+            run.workspace.before_writing(file, keep_content=not is_whole)
 
 
 @hook("files", "tensorflow:saved_model.save")
