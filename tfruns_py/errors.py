@@ -81,6 +81,6 @@ def require(module: str, extra: str, what: str, error: type[TfrunsError] = Tfrun
     """Raise `error`, with the command to install it, if an optional dependency is missing."""
     from importlib.util import find_spec
 
-    if not find_spec(module):
+    if not getattr(find_spec(module), "origin", None):  # a plain folder, like wandb/, has none
         command = f"pip install {_PACKAGES.get(module, module)}"
         raise error(f"{what} needs {module}, from the '{extra}' extra. Run: {command}")
