@@ -12,12 +12,15 @@ from tfruns_py.display import counted, notice
 
 
 def import_(
-    logdir: Annotated[str, typer.Argument(help="A folder of TensorBoard logs.")],
+    logdir: Annotated[str, typer.Argument(help="A folder of logs, or an mlflow.db.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what it would add.")] = False,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Turn TensorBoard logs into runs. A second call adds only what is new."""
+    """Turn other tools' logs into runs. A second call adds only what is new.
+
+    It reads TensorBoard, MLflow, W&B, Hydra, Lightning's CSV and Hugging Face's Trainer.
+    """
     from tfruns_py.manage import import_table
     from tfruns_py.store import find_store
 

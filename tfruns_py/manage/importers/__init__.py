@@ -1,1 +1,5 @@
-"""Turning what other tools have logged into runs."""
+"""Turning what other tools have logged into runs.
+
+Each format has a file that reads it as a `trace`, and a row in `formats`. `joining` tells which
+traces one run left, and `importing` puts that run in the store.
+"""

@@ -1,4 +1,4 @@
-"""Turning TensorBoard logs that are there already into runs."""
+"""Putting the runs that other tools have logged into a store, once each."""
 
 import contextlib
 import os
@@ -6,12 +6,13 @@ import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfruns_py.display import counted, notice, with_progress
 from tfruns_py.errors import StoreError, TfrunsError
-from tfruns_py.layout import RunPaths, StrPath, mask
-from tfruns_py.manage.importers.tensorboard_logs import Logs, find_runs, flags_of
+from tfruns_py.layout import RunPaths, StrPath
+from tfruns_py.manage.importers.joining import Joined, digest, join, runs_of
+from tfruns_py.manage.importers.trace import Trace, left_out_if_damaged
 from tfruns_py.query import Run, Table, columns_of, table_of, to_frame
 from tfruns_py.record import Recorder
 from tfruns_py.rundir import (
@@ -23,6 +24,7 @@ from tfruns_py.rundir import (
     look_at,
     save_record,
     summarize,
+    write_curves,
 )
 from tfruns_py.store import Store, fetch, find_store, is_url, local_folder, location_of, new_id
 
@@ -33,8 +35,10 @@ if TYPE_CHECKING:
 def import_runs(
     logdir: StrPath, *, dry_run: bool = False, runs_dir: StrPath | None = None
 ) -> "pd.DataFrame":
-    """Copy the runs in a folder of TensorBoard logs into the store, and return their table.
+    """Copy the runs that other tools logged in a folder into the store, and return their table.
 
+    It reads TensorBoard's logs, MLflow's `mlruns` and `mlflow.db`, W&B's folders, Hydra's jobs,
+    Lightning's `metrics.csv` and Hugging Face's `trainer_state.json`.
     A second call adds only what is new. `dry_run` returns the names and flags that would be added.
 
     Example:
@@ -44,41 +48,41 @@ def import_runs(
 
 
 def import_table(logdir: StrPath, store: Store, dry_run: bool) -> Table:
+    # It loads NumPy and YAML, which the rest of `manage` has no need of.
+    from tfruns_py.manage.importers.formats import find_traces
+
     top = local_folder(logdir) if is_url(logdir) else Path(logdir).expanduser().resolve()
     fetch([top])
     store.fetch_names()
-    if not top.is_dir() or is_run(top):
-        fault = "is a run already. Use copy_run" if is_run(top) else "is not a folder of logs"
-        raise TfrunsError(f"{top} {fault}.")
-    found = find_runs(top, partial(with_progress, what="Reading logs"))
-    rows = []
-    for root in with_progress(sorted(found), "Importing"):
-        logs, name = found[root], root.relative_to(top.parent).as_posix()
-        origin = (
-            location_of(top) + root.as_posix()[len(str(top)) :] if is_url(logdir) else str(root)
-        )
-        run_dir = _place(store, origin, logs)
+    if is_run(top):
+        raise TfrunsError(f"{top} is a run already. Use copy_run.")
+    found = runs_of(find_traces(top)) if top.exists() else []
+    if not (found or top.is_dir()):
+        raise TfrunsError(f"{top} is not a folder of logs, or a file of runs such as mlflow.db.")
+    rows, known = [], 0
+    for traces in with_progress(found, "Importing"):
+        run = None
+        with left_out_if_damaged(traces[0].folder):
+            run = join(traces, top, partial(_origin, top))
+            run_dir = _place(store, top, traces, run.record.get("start"))
+        if run is None:
+            continue
         fetch([run_dir])
-        sizes = store.file_sizes(run_dir)
-        copies = {f"logs/{file.relative_to(root).as_posix()}": file for file in logs.files}
-        if all(sizes.get(copy, -1) >= file.stat().st_size for copy, file in copies.items()):
-            continue
-        flags = mask(flags_of(top, root, logs))
-        if dry_run:
-            row = {"name": name, "is_new": not run_dir.exists(), "curves": len(logs.points)}
-            rows.append(row | {f"flag_{flag}": value for flag, value in flags.items()})
-            continue
-        try:
-            _import(store, run_dir, copies, logs, name, flags, origin)
-        except OSError as error:
-            raise StoreError(f"Cannot import {root}: {error}") from None
-        store.publish(run_dir)
-        rows.append(_indexed(store, run_dir).to_dict())
+        if run.is_in(store.file_sizes(run_dir)):
+            known += 1
+        elif dry_run:
+            row = {"name": run.name, "is_new": not run_dir.exists(), "curves": run.curve_count}
+            rows.append(row | {f"flag_{name}": v for name, v in run.notes["flags"].items()})
+        else:
+            try:
+                _import(store, run_dir, run)
+            except OSError as error:
+                raise StoreError(f"Cannot import {traces[0].folder}: {error}") from None
+            store.publish(run_dir)
+            rows.append(_indexed(store, run_dir).to_dict())
     done = "Would import" if dry_run else "Imported"
-    known = (
-        f" The store has the other {len(found) - len(rows):,}." if len(found) > len(rows) else ""
-    )
-    notice(f"{done} {counted(len(rows), 'run')} from {location_of(top)}.{known}")
+    others = f" The store has the other {known:,}." if known else ""
+    notice(f"{done} {counted(len(rows), 'run')} from {location_of(top)}.{others}")
     return columns_of(rows) if dry_run else table_of(rows)
 
 
@@ -95,23 +99,28 @@ def _indexed(store: Store, run_dir: Path) -> Run:
     return Run(run_dir, summary)
 
 
-def _place(store: Store, origin: str, logs: Logs) -> Path:
-    """These logs' run directory. It is the same each time, so that a second import finds it."""
-    is_nearby = not (is_url(origin) or store.is_remote) and Path(origin).drive == store.root.drive
-    run_id = new_id(logs.start, ascii(os.path.relpath(origin, store.root) if is_nearby else origin))
-    archived = store.folder(archived=True) / run_id
-    return archived if archived.exists() else store.root / run_id
+def _origin(top: Path, folder: Path) -> str:
+    """A folder's path, or its URL if `top` is the local copy of one."""
+    url = location_of(top)
+    return url + folder.as_posix()[len(str(top)) :] if is_url(url) else str(folder)
 
 
-def _import(
-    store: Store,
-    run_dir: Path,
-    copies: dict[str, Path],
-    logs: Logs,
-    name: str,
-    flags: dict[str, Any],
-    origin: str,
-) -> None:
+def _place(store: Store, top: Path, traces: list[Trace], began: float | None) -> Path:
+    """A run's directory. Each trace always gives the same id, by which a later import finds it."""
+    ids = []
+    for trace in traces:
+        origin, start = _origin(top, trace.folder), trace.record.get("start") or began
+        if not (is_url(origin) or store.is_remote) and Path(origin).drive == store.root.drive:
+            origin = os.path.relpath(origin, store.root)
+        seed = ascii(trace.id or origin + trace.mark)
+        letters = digest(seed.encode())
+        undated = f"undated-{letters[:8]}-{letters[8:]}"
+        ids += [*([new_id(start, seed)] if start else []), undated]
+    known = (store.folder(archived) / run_id for run_id in ids for archived in (True, False))
+    return next((run_dir for run_dir in known if run_dir.exists()), store.root / ids[0])
+
+
+def _import(store: Store, run_dir: Path, run: Joined) -> None:
     """Put a new run together out of sight, or add to one whose logs have grown."""
     store.create()
     fetch([run_dir], lambda _: True)
@@ -120,11 +129,14 @@ def _import(
     if is_new:
         shutil.rmtree(paths.root, ignore_errors=True)  # from a call that was cut short
         paths.meta.mkdir(parents=True)
-    recorder = Recorder(paths)
-    recorder.note_flags(flags)
-    recorder.note("properties", {"imported_from": origin})
-    for copy, file in copies.items():
+    for kind, values in run.notes.items():
+        Recorder(paths).note(kind, values)
+    for copy, file in run.copies.items():
         catch_up(paths.root / copy, file)
-    record = Record("completed", logs.start, name=name) if is_new else load_record(paths)
-    save_record(paths, replace(record, end=logs.end, sizes=logged_sizes(paths)))
+    if run.curves_file:
+        write_curves(paths.root / run.curves_file, run.curves)
+    # Event files alone do not say how a run ended, but have always been taken as completed.
+    blank = Record("unknown" if run.curves_file else "completed", name=run.name)
+    record = replace(blank if is_new else load_record(paths), **run.record)
+    save_record(paths, replace(record, sizes=logged_sizes(paths)))
     paths.root.rename(run_dir)

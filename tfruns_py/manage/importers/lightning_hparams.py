@@ -17,13 +17,13 @@ from yaml.constructor import SafeConstructor
 
 from tfruns_py.display import warn
 from tfruns_py.errors import FlagError
-from tfruns_py.layout import MAX_NESTING, flatten, plain
+from tfruns_py.layout import MAX_NESTING, flatten, mask_message, plain
 from tfruns_py.record.flags import read_flags_file, read_small_file
 
 _PYTHON = "tag:yaml.org,2002:python/"
 _MOST_VALUES = 100_000
 _LONGEST_VALUE = 1000
-_UNKNOWN = "\0"  # in place of a value that gets no column
+UNKNOWN = "\0"  # in place of a value that gets no column
 _NUMPY_TYPE = re.compile(r"[biufU]\d+")  # no objects, which would be pointers
 
 
@@ -31,10 +31,12 @@ class _UnreadableError(Exception):
     """An object whose value cannot be told from its parts."""
 
 
-def hyperparameters(folder: Path, logged: Mapping[str, Any]) -> dict[str, Any]:
+def hyperparameters(
+    folder: Path, logged: Mapping[str, Any], is_lightnings: bool = False
+) -> dict[str, Any]:
     """Those of a run, by dotted name, given the ones that were `logged` in its events."""
     file, saved = folder / "hparams.yaml", {}
-    is_lightnings = re.fullmatch(r"version_\d+", folder.name) or (logged and file.is_file())
+    is_lightnings |= bool(re.fullmatch(r"version_\d+", folder.name) or (logged and file.is_file()))
     try:
         content = read_small_file(file) if file.is_file() else b""
         if not (is_lightnings or b"!!python/" in content):  # a person writes 1e-3 for a number
@@ -45,7 +47,8 @@ def hyperparameters(folder: Path, logged: Mapping[str, Any]) -> dict[str, Any]:
         warn(str(error))
     except (OSError, ValueError, RecursionError, yaml.YAMLError, _UnreadableError) as error:
         cause = " ".join(str(error).split()) or "it has no 'name: value' pairs"
-        warn(f"Cannot read {file}, so flags come from the events alone: {cause}")
+        rest = "flags come from the events alone" if logged else "its flags are missing"
+        warn(mask_message(f"Cannot read {file}, so {rest}: {cause}"))
     others = {
         name.replace("/", "."): _without_address(value)
         for name, value in logged.items()
@@ -54,8 +57,18 @@ def hyperparameters(folder: Path, logged: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in flatten(plain(others | saved)).items()
-        if not name.startswith("_") and len(repr(value)) <= _LONGEST_VALUE and value != _UNKNOWN
+        if not name.startswith("_") and len(repr(value)) <= _LONGEST_VALUE and value != UNKNOWN
     }
+
+
+def read_dumped(file: Path) -> dict[str, Any]:
+    """The mapping in a YAML file that a program wrote. Raises `OSError` or `ValueError`."""
+    try:
+        return _Reader({}).mapping(yaml.compose(read_small_file(file), yaml.SafeLoader), ())
+    except (yaml.YAMLError, _UnreadableError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"line {mark.line + 1} of {file.name}" if mark else file.name
+        raise ValueError(f"{where} is not YAML with 'name: value' pairs") from None
 
 
 class _Reader:
@@ -72,12 +85,12 @@ class _Reader:
                 found[key] = self._value(item, (*at, key))
             except _UnreadableError:
                 text = self._logged.get("/".join([*at, key]))
-                found[key] = _without_address(text) if isinstance(text, str) else _UNKNOWN
+                found[key] = _without_address(text) if isinstance(text, str) else UNKNOWN
         return found
 
     def _items(self, node: Any, at: tuple[str, ...]) -> list[Any]:
         items = [self._value(item, (*at, str(n))) for n, item in enumerate(node.value)]
-        if _UNKNOWN in flatten(dict(enumerate(items))).values():
+        if UNKNOWN in flatten(dict(enumerate(items))).values():
             raise _UnreadableError
         return items
 

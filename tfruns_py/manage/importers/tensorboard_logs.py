@@ -2,22 +2,26 @@
 
 import contextlib
 import math
-import os
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.display import warn
-from tfruns_py.layout import EVENTS, Untyped, flatten, plain
-from tfruns_py.rundir import SPLITS, add_scalars_key, is_for_dashboards, is_run, read_event_file
-
-# A value ends at a comma, or where an underscore, hyphen or space begins the next name.
-_ASSIGNMENT = re.compile(
-    r"([A-Za-z][\w.]*)=(\[[^]]*\]|[^,=]*?)(?:[,;] *|[-_ ](?=[A-Za-z][\w.]*=)|$)"
+from tfruns_py.display import warn, with_progress
+from tfruns_py.layout import EVENTS
+from tfruns_py.manage.importers.lightning_hparams import hyperparameters
+from tfruns_py.manage.importers.trace import Trace
+from tfruns_py.manage.importers.trainer_state import arguments_in
+from tfruns_py.rundir import (
+    SPLITS,
+    Curve,
+    add_scalars_key,
+    is_for_dashboards,
+    read_curves,
+    read_event_file,
 )
+
 _SLACK_SECONDS = 60
 
 
@@ -39,11 +43,22 @@ class Logs:
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
 
 
-def find_runs(top: Path, track: Callable[[list[Path]], Iterable[Path]]) -> dict[Path, Logs]:
-    """Each run by its folder. `track` shows progress through the event files."""
-    files = _dashboard_files(top)
+def read(top: Path, files: list[Path], with_curves: bool) -> Iterator[Trace]:
+    """The runs among the `files` below `top`. Curves serve only to compare with other tools'."""
+    wanted = [file for file in files if is_for_dashboards(file.relative_to(top).as_posix())]
+    for root, logs in _find_runs(top, wanted).items():
+        trace = Trace("tensorboard", root, files=logs.files)
+        trace.record = {"start": logs.start, "end": logs.end}
+        trace.flags = arguments_in(logs.files[0]) | hyperparameters(root, logs.hparams)
+        trace.curves = {tag: Curve() for tag in logs.points}
+        if with_curves:
+            trace.curves, _ = read_curves(root, [f for f in logs.files if EVENTS in f.name], True)
+        yield trace
+
+
+def _find_runs(top: Path, files: list[Path]) -> dict[Path, Logs]:
     folders: dict[Path, Logs] = defaultdict(Logs)
-    for file in track([file for file in files if EVENTS in file.name]):
+    for file in with_progress([file for file in files if EVENTS in file.name], "Reading logs"):
         folders[file.parent].join(_read(file))
 
     runs: dict[Path, Logs] = defaultdict(Logs)
@@ -56,26 +71,6 @@ def find_runs(top: Path, track: Callable[[list[Path]], Iterable[Path]]) -> dict[
     above = {folder for root in runs for folder in root.parents}
     # A sweep's own folder may have an event file that only describes the sweep.
     return {r: logs for r, logs in runs.items() if logs.points or logs.hparams or r not in above}
-
-
-def flags_of(top: Path, root: Path, logs: Logs) -> dict[str, Any]:
-    """A run's flags from its folders' names, and from its hyperparameters, which win."""
-    # It loads NumPy and YAML, which the rest of `manage` has no need of.
-    from tfruns_py.manage.importers.lightning_hparams import hyperparameters
-
-    names = root.relative_to(top.parent).parts
-    flags = {name: Untyped(text) for part in names for name, text in _ASSIGNMENT.findall(part)}
-    return flatten(plain(flags | hyperparameters(root, logs.hparams)))
-
-
-def _dashboard_files(top: Path) -> list[Path]:
-    """The files below `top` that TensorBoard reads, less those in runs of ours."""
-    found = []
-    for folder, subfolders, names in os.walk(top):
-        subfolders[:] = [n for n in subfolders if n[0] != "." and not is_run(Path(folder, n))]
-        files = (Path(folder, name) for name in names if name[0] != ".")
-        found += [f for f in files if is_for_dashboards(f.relative_to(top).as_posix())]
-    return sorted(filter(Path.is_file, found))
 
 
 def _read(file: Path) -> Logs:

@@ -1,0 +1,117 @@
+"""MLflow's two stores: a folder for each run in `mlruns`, and the SQLite database `mlflow.db`."""
+
+import ast
+import math
+import sqlite3
+import sys
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.layout import Untyped
+from tfruns_py.manage.importers.lightning_hparams import read_dumped
+from tfruns_py.manage.importers.trace import Trace, left_out_if_damaged, warn_cut_short
+
+# The database has a status by name, and a folder by number.
+_STATUSES = {"FINISHED": "completed", "FAILED": "failed", "KILLED": "interrupted"}
+_STATUSES |= {"3": "completed", "4": "failed", "5": "interrupted"}
+_TAGS = {"name": "runName", "script": "source.name", "git_commit": "source.git.commit"}
+_TAGS |= {"sweep": "parentRunId"}
+_RUNS = """SELECT runs.*, experiments.name AS experiment FROM runs JOIN experiments
+    USING (experiment_id) WHERE experiments.lifecycle_stage = 'active'"""
+#: A metric's name, its time in milliseconds, its step and its value.
+Point = tuple[str, int, int, float]
+
+
+def read_folder(meta: Path) -> Iterator[Trace]:
+    def files(kind: str) -> dict[str, Path]:
+        top = meta.with_name(kind)
+        return {f.relative_to(top).as_posix(): f for f in sorted(top.rglob("[!.]*")) if f.is_file()}
+
+    def texts(kind: str) -> dict[str, str]:
+        return {name: file.read_text("utf-8-sig") for name, file in files(kind).items()}
+
+    def points() -> Iterator[Point]:
+        for name, text in texts("metrics").items():
+            *lines, unfinished = text.split("\n")
+            if unfinished:
+                warn_cut_short(meta.with_name("metrics") / name)
+            for words in filter(None, map(str.split, lines)):
+                yield name, int(words[0]), int(words[2]) if words[2:] else 0, float(words[1])
+
+    if meta.parents[1].name == "datasets":  # whose folders are named as runs' are
+        return
+    run, experiment = read_dumped(meta), meta.parents[1] / meta.name
+    with left_out_if_damaged(experiment):
+        run["experiment"] = read_dumped(experiment)["name"] if experiment.exists() else None
+    if run["lifecycle_stage"] == "active":
+        yield _trace(meta.parent, run, texts("params"), texts("tags"), points())
+
+
+def read_database(file: Path) -> Iterator[Trace]:
+    with file.open("rb") as header:
+        is_resting_wal = header.read(19)[18:] == b"\2" and not Path(f"{file}-wal").exists()
+    # In WAL mode even a reader makes files beside the database, unless it is called immutable.
+    uri = f"{file.as_uri()}?mode=ro&immutable={is_resting_wal:d}"
+    with closing(sqlite3.connect(uri, uri=True)) as database:
+        database.row_factory = sqlite3.Row
+
+        def rows(columns: str, table: str, run_id: str) -> list[Any]:
+            """One run's at a time, since a script that is logging waits while we read."""
+            query = f"SELECT {columns} FROM {table} WHERE run_uuid = ? ORDER BY rowid"
+            return database.execute(query, [run_id]).fetchall()
+
+        for run in map(dict, database.execute(_RUNS).fetchall()):
+            run_id = run["run_uuid"]
+            with left_out_if_damaged(f"run {run_id} of {file}"):
+                params, tags = (dict(rows("key, value", t, run_id)) for t in ("params", "tags"))
+                metrics = rows("key, timestamp, step, value, is_nan", "metrics", run_id)
+                points = (_point(*metric) for metric in metrics)
+                artifacts = file.parent / "mlruns" / str(run["experiment_id"]) / run_id
+                if run["lifecycle_stage"] == "active":
+                    trace = _trace(artifacts, run, params, tags, points)
+                    trace.properties["imported_from"] = f"{file}#{run_id}"
+                    yield trace
+
+
+def _point(name: str, time: int, step: int, value: float, is_nan: bool) -> Point:
+    """SQL has no NaN, and the largest float stands for infinity."""
+    is_infinite = abs(value) == sys.float_info.max
+    return name, time, step, math.nan if is_nan else value * math.inf if is_infinite else value
+
+
+def _trace(
+    folder: Path,
+    run: Mapping[str, Any],
+    params: Mapping[str, str],
+    tags: Mapping[str, str],
+    points: Iterable[Point],
+) -> Trace:
+    trace = Trace("mlflow", folder, id=folder.name, home=folder)
+    trace.record = {field: tags.get(f"mlflow.{tag}") for field, tag in _TAGS.items()}
+    trace.record["status"] = _STATUSES.get(str(run["status"]), "unknown")
+    trace.record |= {at: int(run[f"{at}_time"] or 0) / 1000 or None for at in ("start", "end")}
+    trace.flags = {name: _value(text) for name, text in params.items()}
+    trace.properties = {name: text for name, text in tags.items() if not name.startswith("mlflow.")}
+    trace.properties["experiment"] = run.get("experiment")
+    for name, time, step, value in sorted(points, key=lambda point: point[1]):
+        if not name.startswith("system/"):
+            trace.curves[name].add(step, time / 1000, value)
+    for curve in trace.curves.values():
+        if not any(curve.steps):  # the script gave none, and `train` would have counted
+            curve.steps = array("q", range(len(curve.steps)))
+    return trace
+
+
+def _value(text: str) -> Any:
+    """MLflow keeps only what `str` made of a parameter."""
+    try:
+        return ast.literal_eval(text) if text[:1] in "[({" else _scalar(text)
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        return text
+
+
+def _scalar(text: str) -> Any:
+    return value if str(value := Untyped(text).guess()) == text else text

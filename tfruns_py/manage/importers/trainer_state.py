@@ -1,0 +1,42 @@
+"""The trainer_state.json that Hugging Face's `Trainer` leaves in its folder and each checkpoint."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.manage.importers.trace import Trace
+
+
+def read(file: Path) -> Iterator[Trace]:
+    state = json.loads(file.read_bytes())
+    is_checkpoint = re.fullmatch(r"checkpoint-\d+", file.parent.name)
+    folder = file.parents[1] if is_checkpoint else file.parent
+    trace = Trace("trainer", folder, home=folder / "runs")
+    for entry in state["log_history"]:
+        trace.mark = trace.mark or repr(sorted(entry.items()))
+        step = entry.pop("step")
+        trace.log({_tag(name): value for name, value in entry.items()}, step)
+    # Its arguments are in a pickle. The state's steps and epochs are worked out, and not those.
+    trace.flags = {"train_batch_size": size} if (size := state.get("train_batch_size")) else {}
+    trace.flags |= state.get("trial_params") or {}
+    has_summary = any("train_runtime" in entry for entry in state["log_history"])
+    is_over = has_summary or 0 < state["max_steps"] <= state["global_step"]
+    trace.record["status"] = "completed" if is_over else "unknown"
+    if trace.curves:
+        yield trace
+
+
+def arguments_in(event_file: Path) -> dict[str, Any]:
+    """The `TrainingArguments` that the TensorBoard callback logs first of all, as JSON text."""
+    with contextlib.suppress(OSError, ValueError), event_file.open("rb") as file:
+        text = file.read(2**16).partition(b"args/text_summary")[2].decode(errors="replace")
+        return dict(json.JSONDecoder().raw_decode(text, text.index('{\n  "output_dir"'))[0])
+    return {}
+
+
+def _tag(name: str) -> str:
+    """The name that the TensorBoard callback gives, as `train` does."""
+    return name.replace("_", "/", 1) if name.startswith(("eval_", "test_")) else f"train/{name}"
