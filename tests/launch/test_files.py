@@ -145,3 +145,13 @@ def test_50000_data_files_and_a_venv_are_neither_listed_nor_copied(project, monk
     assert [f.name for f in Path("tfruns").glob("*/tfruns.d/source/**/*")] == ["train.py"]
     tfruns("train", script("import os; os.listdir('data')"))
     assert Path("listed").exists()
+
+
+def test_a_hidden_file_is_kept_if_it_is_a_part_of_a_folder():
+    source = """
+        import os
+        for name in ("ckpt/.metadata", ".history", ".cache/a", "ckpt/.cache/a"):
+            os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+            open(name, "w").close()
+    """
+    assert list(train(script(source)).provenance.files) == ["ckpt/.metadata"]

@@ -14,9 +14,9 @@ from tfruns_py import log_metrics
 parser = argparse.ArgumentParser()
 parser.add_argument("--lr", type=float, default=0.01)
 parser.add_argument("--model", default="small")
-parser.add_argument("--config", default="a.yaml")
+parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
-config = yaml.safe_load(open(args.config))
+config = yaml.safe_load(open("a.yaml"))
 """
 SETATTR = "for key, value in config.items():\n    setattr(args, key, value)"
 
@@ -269,4 +269,4 @@ def test_our_option_after_the_script_gets_a_hint():
     result = tfruns("train", parsed_then(""), "--name", "a")
     assert "unrecognized arguments: --name a" in result.stderr
     assert "Our own options go before the script: tfruns train --name ..." in result.stderr
-    assert "Our own" not in tfruns("train", "train.py", "--config", "missing.yaml").stderr
+    assert "Our own" not in tfruns("train", "train.py", "--seed", "x").stderr

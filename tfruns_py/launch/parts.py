@@ -10,6 +10,7 @@ import shutil
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,12 +51,11 @@ class PartRuns:
             last_beat = time.monotonic() if is_beat else last_beat
             with self._lock, contextlib.suppress(OSError, ValueError):
                 live = [k for k in self._keys() if k not in self._runs or not self._runs[k][1].end]
-                for run in self._update(live, load_record(self._whole)) if live else ():
-                    self._publish(run)
-                for run, record in self._runs.values() if is_beat else ():
-                    if not record.end:
-                        save_heartbeat(run)
-                        self._publish(run)
+                changed = self._update(live, load_record(self._whole)) if live else []
+                beating = [run for run, record in self._runs.values() if is_beat and not record.end]
+                for run in beating:
+                    save_heartbeat(run)
+                self._publish({*changed, *beating})
 
     def finish(self, ended: Record) -> list[RunPaths]:
         """Complete the runs, given the script's last record. Those still open end as it did."""
@@ -67,9 +67,8 @@ class PartRuns:
                 shutil.rmtree(self._whole.parts, ignore_errors=True)
             except OSError as error:
                 write_failed(self._whole, "the runs inside the script", error)
-            for run, _ in self._runs.values():
-                self._publish(run)
-        return [run for run, _ in self._runs.values()]
+            self._publish(runs := [run for run, _ in self._runs.values()])
+        return runs
 
     def _keys(self) -> list[str]:
         """The parts that are runs. A tentative one is, once it has turned out to be one of many."""
@@ -132,9 +131,10 @@ class PartRuns:
                 return best[0]
         return None
 
-    def _publish(self, run: RunPaths) -> None:
-        with contextlib.suppress(StoreError):  # then it is owed
-            self._store.publish(run.root)
+    def _publish(self, runs: Iterable[RunPaths]) -> None:
+        with contextlib.suppress(StoreError):  # then it and the rest are owed
+            for run in runs:
+                self._store.publish(run.root)
 
 
 def _record(journal: Journal, script: Record, parent: str) -> Record:

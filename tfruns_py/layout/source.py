@@ -31,7 +31,9 @@ INSTALLED = tuple(
     for folder in (Path(__file__).parents[1], Path(os.__file__).parent, Path(sys.executable).parent)
 )
 
-_NO_CONFIG = re.compile(r"^data(sets?)?[/\\]|credential|secret|kaggle\.json", re.IGNORECASE)
+_NO_CONFIG = re.compile(
+    r"^data(sets?)?[/\\]|[/\\]\.[^/\\]+$|credential|secret|kaggle\.json", re.IGNORECASE
+)
 _TOOLING_NAMES = {BYTECODE, META, "dist-packages", "node_modules", "site-packages"}
 _TOOLING_CONTENTS = ("pyvenv.cfg", "conda-meta", CHANGE_LOG, META)
 
@@ -65,10 +67,12 @@ def name_in_project(path: Any, project: str | Path) -> str | None:
     """The path from the project's folder, or None if it is outside, or among the tooling."""
     full, root = os.path.abspath(os.fsdecode(path)), os.path.join(project, "")
     parts = full[len(root) :].split(os.sep)
-    if not full.startswith(root) or full.startswith(INSTALLED) or any(map(_is_tooling_name, parts)):
+    # A hidden file in a folder, such as `ckpt/.metadata`, is a part of what the folder holds.
+    is_tooling = any(map(_is_tooling_name, parts[:-1] or parts)) or parts[-1] in _TOOLING_NAMES
+    if not full.startswith(root) or full.startswith(INSTALLED) or is_tooling:
         return None
     return None if os.path.isdir(Path(root, *parts[:2], META)) else os.sep.join(parts)
 
 
 def _is_tooling_name(name: str) -> bool:
-    return name.startswith(".") or name in _TOOLING_NAMES
+    return (name.startswith(".") and name != ".hydra") or name in _TOOLING_NAMES

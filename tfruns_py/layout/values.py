@@ -66,6 +66,8 @@ def _opened(value: Any) -> Any:
     """The data in a wrapper, or else the value itself."""
     if isinstance(value, Enum):
         return value.value
+    if isinstance(value, (float, int)):  # a subclass, such as ruamel.yaml's
+        return float(value) if isinstance(value, float) else int(value)
     if isinstance(value, (set, frozenset)):
         return sorted(value, key=repr)
     if hasattr(value, "__dataclass_fields__"):

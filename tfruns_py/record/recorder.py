@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 #: The kinds of note that hold users' values, in which secrets are masked.
-_SHOWN = ("constants", "flags", "hyperparameters", "overrides", "properties", "used")
+_SHOWN = ("config", "constants", "flags", "hyperparameters", "overrides", "properties", "used")
 
 
 class Recorder:
@@ -80,6 +80,8 @@ class Recorder:
 
         `of` names the part of the script that it goes with, should that become a run.
         """
+        if kind in ("constants", "overrides", "flags"):
+            self.whole.memory.setdefault("flags", {}).update(flatten(plain(values)))
         flat = flatten(mask(plain(values)) if kind in _SHOWN else plain(values))
         line = json.dumps({kind: flat, **({"of": {of: True}} if of else {})})
         if self.workspace:

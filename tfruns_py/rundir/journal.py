@@ -58,6 +58,7 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
 
     # Constants are the flags only where no parser turned up.
     parsed = merged("overrides", "flags") if notes["flags"] else merged("constants", "overrides")
+    parsed = merged("config") | parsed
     used, inherited = merged("used"), [{}, *notes["inherited"]][-1]
     flags = _as_used(paths, {**inherited, **parsed}, used, merged("standing"), live)
     own = [name for name in flags if name in parsed or name in used]

@@ -105,8 +105,9 @@ class SlurmRunner:
             for job, task, paths in zip(jobs, tasks, places, strict=True):
                 send_request(job.request, paths)
                 save_record(paths, replace(job.record("queued"), job=task, job_owner=owner))
-                with contextlib.suppress(StoreError):  # then it is owed
-                    job.store.publish(paths.root)
+            with contextlib.suppress(StoreError):  # then it and the rest are owed
+                for paths in places:
+                    jobs[0].store.publish(paths.root)
             (self._batch.root / _IDS_FILE).write_text(" ".join([str(owner), *tasks]))
             if "--hold" not in words:
                 self._call("scontrol", "release", ",".join(self._arrays))

@@ -94,7 +94,12 @@ def is_the_scripts(run: Recorder, parser: Any) -> bool:
 
 def take_options(run: Recorder, parser: Any) -> dict[str, Any]:
     spellings = _spellings(parser)
-    return take(run, spellings, lambda spelling: spellings[spelling].dest)
+    mappings = [s for s, action in spellings.items() if _may_be_a_mapping(action)]
+    return take(run, spellings, lambda spelling: spellings[spelling].dest, mappings)
+
+
+def _may_be_a_mapping(action: Any) -> bool:
+    return isinstance(action.default, dict) or action.type not in (None, *_PLAIN_TYPES)
 
 
 def set_options(run: Recorder, parser: Any, namespace: Any, given: dict[str, Any]) -> None:

@@ -23,7 +23,7 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
         return
     name, negations = parameter.name, bare(parameter.secondary_opts)
     options = [o for o in (*bare(parameter.opts), *negations) if o.replace("-", "_") != name]
-    for spelling, given in take(run, [name, *options], lambda _: name).items():
+    for spelling, given in take(run, [name, *options], lambda _: name, groups=()).items():
         value = None if given is None else _as_typed(parameter, spelling, given)
         call["opts"] = {**call["opts"], name: not value if spelling in negations else value}
         yield

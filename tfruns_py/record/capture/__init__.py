@@ -3,6 +3,7 @@
 It offers `start_capture`, and to the adapters `hook` and the calls that record what a hook sees.
 """
 
+from tfruns_py.record.capture.configs import adopt_config
 from tfruns_py.record.capture.environment import packages_in
 from tfruns_py.record.capture.files import note_written
 from tfruns_py.record.capture.hooks import Arguments, Steps, hook, logs_a_point

@@ -15,7 +15,7 @@ from typing import Any
 
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, suggestion
-from tfruns_py.layout import flatten, plain
+from tfruns_py.layout import flatten
 from tfruns_py.record.capture.frames import on_entry
 from tfruns_py.record.capture.ownership import is_worker
 from tfruns_py.record.capture.script_text import (
@@ -24,7 +24,7 @@ from tfruns_py.record.capture.script_text import (
     read_script,
 )
 from tfruns_py.record.capture.used_flags import watch
-from tfruns_py.record.flags import Flag, convert, parse_arguments, put, refuse_the_rest, take
+from tfruns_py.record.flags import Flag, convert_like, parse_arguments, put, refuse_the_rest, take
 from tfruns_py.record.recorder import Recorder, print_without_traceback
 
 
@@ -83,17 +83,9 @@ def _changes(run: Recorder, defaults: dict[str, Any], arguments: list[str]) -> d
     for name in () if is_worker() else typed.keys() - declared.keys():
         # No error, since a library that we do not know of may read it.
         notice(f"--{name} names none of the script's constants. {suggestion(name, declared)}")
-    given = {**{n: value for n, value in typed.items() if n in declared}, **take(run, declared)}
-    changes = {}
-    for name, value in given.items():
-        # `DROPOUT = 0` does not say that it must be whole.
-        is_widened = type(defaults[name]) is int and type(plain(value)) is float
-        is_widened = is_widened and not plain(value).is_integer()
-        is_dropped = value is None
-        changes[name] = (
-            plain(value) if is_widened or is_dropped else convert(name, declared[name], value)
-        )
-    return changes
+    requested = take(run, declared, groups=())
+    given = {**{n: value for n, value in typed.items() if n in declared}, **requested}
+    return {name: convert_like(name, defaults[name], value) for name, value in given.items()}
 
 
 def _override(

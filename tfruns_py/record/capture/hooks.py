@@ -130,7 +130,7 @@ def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callab
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         run, steps = current(), None
-        if run is None or not run.captures(target.kind) or (target.when and not target.when(run)):
+        if run is None or (target.when and not target.when(run)) or not run.captures(target.kind):
             return original(*args, **kwargs)
         with _Guard(run, what):
             call = _bind(original, args, kwargs)

@@ -72,6 +72,11 @@ class Sources:
             return Cause(f"It was probably overwritten by {self._quote(file, line)}")
         return Cause("The script overwrote it.")
 
+    def prefers_config(self, flag: str) -> bool:
+        """Whether an option is only the fallback for a key, as in `config.get("lr", args.lr)`."""
+        name = re.escape(flag)
+        return any(self._find(re.compile(rf"""\.get\(\s*["']{name}["']\s*,\s*\w+\.{name}\b""")))
+
     def may_change(self, flag: str, held_as: str) -> bool:
         is_assigned = any(not a.is_definition for a in self._assignments_to(flag, held_as))
         return is_assigned or any(self._find(_WHOLESALE[held_as]))

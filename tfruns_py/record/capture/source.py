@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.layout import CONFIG_ENDINGS, INSTALLED, MOST_CONFIGS_READ, holds_samples, is_config
+from tfruns_py.record.capture.configs import note_opened
 from tfruns_py.record.capture.constants import track_constants
 from tfruns_py.record.capture.environment import save_environment
 from tfruns_py.record.capture.files import has_written
@@ -42,6 +43,8 @@ def before_reading(run: Recorder, path: Any) -> None:
     name = os.fsdecode(path)
     if name.lower().endswith(CONFIG_ENDINGS):
         _save_config(run, path)
+        if not has_written(run, path):
+            note_opened(run, name)
     if not (name.startswith(INSTALLED) or name.endswith(".pyc")):
         _lately_read.append(name)
 

@@ -29,6 +29,8 @@ class _Watched(NamedTuple):
     parsed: dict[str, Any]
     #: The object that the script has them in. None if they are variables.
     holder: object
+    #: Whether it is a config file, which gives way to a parser's flag of the same name.
+    is_config: bool
 
     @property
     def held_as(self) -> str:
@@ -46,12 +48,13 @@ def watch(
     read: Callable[[], Mapping[str, Any]],
     parsed: Mapping[str, Any],
     holder: object = None,
+    is_config: bool = False,
 ) -> None:
     """`read` gives the values that flags have by now, and `parsed` those that they began with."""
     watched = run.memory.setdefault("watched", [])
     if not watched:
         run.at_first_point(_settle)
-    watched.append(_Watched(read, flatten(plain(parsed)), holder))
+    watched.append(_Watched(read, flatten(plain(parsed)), holder, is_config))
     run.note("standing", dict.fromkeys(watched[-1].parsed, watched[-1].held_as))
 
 
@@ -90,20 +93,25 @@ def watch_again(part: Recorder) -> None:
     """Watch the script's flags in one of its parts, which may give them values of its own."""
     part.whole.first_point()
     for each in part.whole.memory.get("settled", ()):
-        watch(part, each.read, each.parsed, each.holder)
+        watch(part, each.read, each.parsed, each.holder, each.is_config)
 
 
 def _settle(run: Recorder) -> None:
     """Record the flags that have changed, and say so of those that were asked for."""
-    watched: list[_Watched] = run.memory.pop("watched")
+    watched: list[_Watched] = sorted(run.memory.pop("watched"), key=lambda w: not w.is_config)
     parsed = {name: value for each in watched for name, value in each.parsed.items()}
     own = {n: v for each in watched for n, v in _differences(each.read(), each.parsed).items()}
-    copied, is_abandoned = _in_copies(run, watched, parsed)
-    changed = {n: v for n, v in {**copied, **own}.items() if not _is_same(v, parsed[n])}
+    copied, abandoned = _in_copies(run, watched, parsed)
     standing, used, overwritten = dict.fromkeys(parsed, "settled"), {}, {}
+    for name, value in _disputed(watched, parsed, {*own, *copied}).items():
+        if parsed[name] is None or _sources(run).prefers_config(name):
+            own[name] = value
+        elif not (was_requested(run, name) or _was_typed(name, parsed[name])):
+            standing[name] = "unknown"
+    changed = {n: v for n, v in {**copied, **own}.items() if not _is_same(v, parsed[n])}
     for name, cause in _causes(run, watched, changed):
         value = changed[name]
-        if not (name in own or is_abandoned or cause.is_config):
+        if not (name in own or name in abandoned or cause.is_config):
             continue  # a copy for some other purpose, such as a second model
         if isinstance(value, _Opaque) and cause.is_derived:
             continue  # `args.model = build(args.model)`
@@ -131,9 +139,22 @@ def _causes(
     run: Recorder, watched: list[_Watched], changed: Mapping[str, Any]
 ) -> Iterator[tuple[str, Cause]]:
     if changed:
-        sources = Sources(dict(run.whole.memory.get("loaded", {})))
+        sources = _sources(run)
         held_as = {name: each.held_as for each in watched for name in each.parsed}
         yield from ((n, sources.cause(n, held_as[n], value)) for n, value in changed.items())
+
+
+def _sources(run: Recorder) -> Sources:
+    return Sources(dict(run.whole.memory.get("loaded", {})))
+
+
+def _disputed(
+    watched: list[_Watched], parsed: Mapping[str, Any], changed: set[str]
+) -> dict[str, Any]:
+    """A config's value for each flag to which a parser gave another, where both still stand."""
+    options = {name for each in watched if not each.is_config for name in each.parsed} - changed
+    configs = {n: v for each in watched if each.is_config for n, v in each.parsed.items()}
+    return {n: v for n, v in configs.items() if n in options and not _is_same(v, parsed[n])}
 
 
 def _differences(now: Mapping[str, Any], parsed: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,19 +173,24 @@ def _leaves(now: Any, names: Mapping[str, Any], at: str = "") -> Iterator[tuple[
 
 def _in_copies(
     run: Recorder, watched: list[_Watched], parsed: Mapping[str, Any]
-) -> tuple[dict[str, Any], bool]:
+) -> tuple[dict[str, Any], set[str]]:
     """The changes in a copy that has all the flags, as after `{**vars(args), **config}`.
 
-    Also whether the script has let go of the original.
+    Also the names of the flags whose original the script has let go of.
     """
-    holders = [each.holder for each in watched if each.holder is not None]
-    originals = {id(part) for h in holders for part in (h, getattr(h, "__dict__", h))}
-    keys = {name.partition(".")[0] for name in watched[-1].parsed}
-    in_sight = {id(value): value for value in values_in_sight(run)} if holders and keys else {}
-    others = (_fields(value) for key, value in in_sight.items() if key not in originals)
-    copies = [fields for fields in others if all(key in fields for key in keys)]
-    changes = {name: v for copy in copies for name, v in _differences(copy, parsed).items()}
-    return changes, originals.isdisjoint(in_sight) and len(copies) == 1
+    held = [each for each in watched if each.holder is not None]
+    in_sight = {id(value): value for value in values_in_sight(run)} if held else {}
+    originals = [{id(each.holder), id(getattr(each.holder, "__dict__", each))} for each in held]
+    others = [_fields(v) for key, v in in_sight.items() if not any(key in o for o in originals)]
+    changes, abandoned = {}, set[str]()
+    for each, original in zip(held, originals):
+        keys = {name.partition(".")[0] for name in each.parsed}
+        copies = [fields for fields in others if len(keys) > 1 and all(k in fields for k in keys)]
+        baseline = {name: parsed[name] for name in each.parsed}
+        changes.update({n: v for copy in copies for n, v in _differences(copy, baseline).items()})
+        is_abandoned = original.isdisjoint(in_sight) and len(copies) == 1
+        abandoned = abandoned | {*baseline} if is_abandoned else abandoned - {*baseline}
+    return changes, abandoned
 
 
 def _fields(value: Any) -> Mapping[Any, Any]:
@@ -187,6 +213,8 @@ def _is_same(now: Any, parsed: Any) -> bool:
     if isinstance(now, _Opaque):
         is_loaded_data = hasattr(now.value, "shape") and not isinstance(parsed, list)
         return not is_loaded_data and _is_same(plain(now.value), parsed)
+    if isinstance(now, str) and isinstance(parsed, float):  # YAML's `1e-3`
+        return bool(Untyped(now).guess() == parsed)
     return bool(now == parsed or repr(now) == repr(parsed))  # which holds for NaN too
 
 

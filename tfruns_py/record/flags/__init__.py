@@ -5,7 +5,7 @@ parser, and is called by that parser's file in `adapters/`. In a script with no 
 `capture/constants.py` overrides the constants.
 """
 
-from tfruns_py.record.flags.conversion import Flag, convert
+from tfruns_py.record.flags.conversion import Flag, convert, convert_like
 from tfruns_py.record.flags.declared import parse_arguments
 from tfruns_py.record.flags.files import (
     profiles_of,
@@ -22,6 +22,7 @@ from tfruns_py.record.flags.requested import (
     as_word,
     bare,
     is_none,
+    named_in_flags,
     note_hyperparameters,
     put,
     refuse_the_rest,

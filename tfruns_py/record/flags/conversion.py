@@ -51,6 +51,15 @@ def convert(name: str, flag: Flag, given: Any) -> Any:
         ) from None
 
 
+def convert_like(name: str, example: Any, given: Any) -> Any:
+    """`given` as the type of a value that declares none. `dropout: 0` need not stay whole."""
+    value = plain(given)
+    is_widened = type(example) is int and type(value) is float and not value.is_integer()
+    if is_widened or given is None or example == "???":  # OmegaConf's word for "to be given"
+        return value
+    return convert(name, Flag(example if isinstance(example, tuple) else plain(example)), given)
+
+
 def from_text(text: str) -> Any:
     """The list or mapping that `text` spells in JSON or Python, or else its value."""
     if text.startswith(("[", "(", "{")):

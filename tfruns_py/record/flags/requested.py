@@ -5,18 +5,21 @@ from __future__ import annotations
 import functools
 import json
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import Untyped, find_name, flatten, is_masked, plain, untaken
+from tfruns_py.layout import CONFIG_ENDINGS, Untyped, find_name, flatten, is_masked, plain, untaken
 from tfruns_py.record.flags.conversion import Flag, convert, unknown_flag
 from tfruns_py.record.flags.declared import with_run_dir
-from tfruns_py.record.flags.files import profiles_of
+from tfruns_py.record.flags.files import MAX_BYTES, profiles_of
 from tfruns_py.record.recorder import Recorder
 
 _LONGEST_HYPERPARAMETER = 1000
-_LOGS_HYPERPARAMETERS = re.compile(r"save_hyperparameters|log_hyperparams|add_hparams|hp\.hparams")
+_LOADS_A_CONFIG = re.compile(r"(?i:yaml|toml|tomllib|omegaconf)(\(.*\))?\.\w*load|\bcompose\(")
+_BUILDS_FLAGS = re.compile(r"hyperparam|hparams\(|log_param|wandb\.init|OmegaConf\.structured")
 
 
 class Keys(dict[str, Any]):
@@ -33,17 +36,22 @@ class Keys(dict[str, Any]):
 
 
 def take(
-    run: Recorder, spellings: Collection[str], name_of: Callable[[str], str] = str
+    run: Recorder,
+    spellings: Collection[str],
+    name_of: Callable[[str], str] = str,
+    groups: Collection[str] | None = None,
 ) -> dict[str, Any]:
     """The values that were asked for under any of `spellings`, by spelling.
 
-    `name_of` gives the name under which the flag with that spelling is recorded.
+    `name_of` gives the name under which the flag with that spelling is recorded. `groups` are
+    the flags whose `Keys` may be asked for, if not all are.
     """
     run.whole.memory.setdefault("offered", set()).update(spellings)
     found: dict[str, Any] = {}
     for name, value in flatten(_requested(run), leaves=spellings).items():
         whole, _, key = name.partition(".")
-        spelling, group = find_name(name, spellings), key and find_name(whole, spellings)
+        spelling = find_name(name, spellings)
+        group = key and find_name(whole, spellings if groups is None else groups)
         if is_masked(name, value):
             pass  # a run's flags were passed back, and the script has to find the secret itself
         elif spelling:
@@ -62,10 +70,10 @@ def was_requested(run: Recorder, name: str) -> bool:
     )
 
 
-def refuse_the_rest(run: Recorder) -> None:
+def refuse_the_rest(run: Recorder, has_config: bool = False) -> None:
     """Raise for a requested flag that no parser took, unless a later program may take it."""
     for name in untaken(_requested(run), run.taken) if run.request.script else ():
-        if not _may_be_logged(run, name):
+        if has_config or not _may_turn_up(run, name):
             offered = sorted({n.replace("-", "_") for n in run.whole.memory.get("offered", ())})
             raise unknown_flag(name, "given to the run", offered)
 
@@ -140,12 +148,27 @@ def _requested(run: Recorder) -> dict[str, Any]:
     return {name: value for part in (*profiles, request.flags) for name, value in part.items()}
 
 
-def _may_be_logged(run: Recorder, name: str) -> bool:
-    """Whether the script may log this as a hyperparameter, which a run's own flags then have."""
-    text = "".join(
-        file.read_text("utf-8", "replace")
-        for file in run.whole.memory.get("loaded", {}).values()
-        if file.is_file()
+def named_in_flags(run: Recorder) -> set[str]:
+    """The words of the command line, and the flags' values, any of which may name a file."""
+    values = plain(list(run.whole.memory.get("flags", {}).values()))
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    typed = [word.rpartition("=")[2] for word in sys.argv[1:]]
+    return {word for word in (*typed, *items) if word and isinstance(word, str)}
+
+
+def _may_turn_up(run: Recorder, name: str) -> bool:
+    """Whether the script may yet load this in a config, or log it as a hyperparameter."""
+
+    def text_of(files: Iterable[Path]) -> str:
+        small = (file for file in files if file.is_file() and file.stat().st_size <= MAX_BYTES)
+        return "".join(file.read_text("utf-8", "replace") for file in small)
+
+    key = "[_-]".join(map(re.escape, re.split("[_-]", name.rpartition(".")[2])))
+    word = re.compile(rf"\b{key}\b", re.IGNORECASE)
+    code = text_of(list(run.whole.memory.get("loaded", {}).values()))
+    named = [Path(w) for w in named_in_flags(run) if w.lower().endswith(CONFIG_ENDINGS)]
+    return bool(
+        word.search(text_of(named))
+        or (_LOADS_A_CONFIG.search(code) and not any(map(Path.is_file, named)))
+        or (_BUILDS_FLAGS.search(code) and word.search(code))
     )
-    word = re.escape(name.rpartition(".")[2])
-    return bool(_LOGS_HYPERPARAMETERS.search(text) and re.search(rf"\b{word}\b", text))

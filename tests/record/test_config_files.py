@@ -1,0 +1,102 @@
+"""A config file that is named on the command line or by a flag is the script's flags."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support import script
+from tfruns_py import FlagError, rerun, train, tune
+
+FLAGS = {"optim.lr": 0.001, "optim.betas": [0.9, 0.99], "name": "007", "dropout": 0}
+FILES = {
+    "a.yaml": "optim:\n  lr: 1e-3\n  betas: [0.9, 0.99]\nname: '007'\ndropout: 0",
+    "a.json": '{"optim": {"lr": 1e-3, "betas": [0.9, 0.99]}, "name": "007", "dropout": 0}',
+    "a.toml": 'name = "007"\ndropout = 0\n[optim]\nlr = 1e-3\nbetas = [0.9, 0.99]',
+}
+
+
+def loading(how, then="", more=""):
+    source = f"""
+        import argparse, json, pathlib, tomllib, types, yaml
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--config", default="a.yaml"){more}
+        args = parser.parse_args()
+        cfg = {how}
+        {then}
+        print(float(cfg["optim"]["lr"]), repr(cfg["name"]), cfg["dropout"])
+    """
+    for name, text in FILES.items():
+        script(text, name)
+    return script(source)
+
+
+@pytest.mark.parametrize(
+    ("file", "how"),
+    [
+        ("a.yaml", "yaml.safe_load(open(args.config))"),
+        ("a.yaml", "yaml.load(pathlib.Path(args.config).read_text(), yaml.FullLoader)"),
+        ("a", "yaml.safe_load(open(f'{args.config}.yaml', 'rb'))"),
+        ("./a.json", "json.load(open(args.config))"),
+        ("a.toml", "tomllib.load(open(args.config, 'rb'))"),
+    ],
+)
+def test_its_keys_are_flags_that_can_be_set(file, how):
+    run = train(loading(how), {"name": 8, "dropout": 0.5}, args=["--config", file])
+    assert run.output == "0.001 '8' 0.5\n"
+    assert run.flags == FLAGS | {"config": file, "name": "8", "dropout": 0.5}
+    assert all(Path(name).read_text() == text for name, text in FILES.items())
+
+
+def test_its_keys_can_be_swept_rerun_and_passed_back():
+    table = tune(loading("yaml.safe_load(open(args.config))"), {"optim.lr": [0.1, 0.2]})
+    assert list(table["flag_optim.lr"]) == [0.1, 0.2]
+    script("changed", "a.yaml")
+    again = rerun(table.id[1])
+    script(FILES["a.yaml"], "a.yaml")
+    assert again.output == train("train.py", again.flags).output == "0.2 '007' 0\n"
+    with pytest.raises(FlagError, match=r"Unknown flag 'optim\.rl'"):
+        tune("train.py", {"optim.rl": [0.1, 0.2]})
+
+
+def test_a_script_with_no_parser_keeps_its_constants():
+    script(FILES["a.yaml"], "a.yaml")
+    source = "import sys, yaml\nN = 1\nprint(yaml.safe_load(open(sys.argv[1]))['dropout'], N)"
+    run = train(script(source), {"dropout": 1, "N": 2}, args=["a.yaml"])
+    assert (run.output, run.flags) == ("1 2\n", FLAGS | {"dropout": 1, "N": 2})
+
+
+def test_a_file_that_nothing_names_is_no_flag():
+    assert train(loading("json.load(open('a.json'))")).flags == {"config": "a.yaml"}
+
+
+@pytest.mark.parametrize(
+    ("then", "typed", "used"),
+    [
+        ("cfg['dropout'] = args.dropout", [], 0.3),
+        ("vars(args).update(cfg)", [], 0),
+        ("cfg = {**cfg, 'dropout': args.dropout}", ["--dropout=0.4"], 0.4),
+        ("rate = cfg.get('dropout', args.dropout)", ["--dropout=0.4"], 0),
+        ("pass", ["--dropout=0.4"], 0.4),
+        ("pass", [], None),
+    ],
+)
+def test_a_key_that_is_also_an_option_is_what_training_used_or_else_no_column(then, typed, used):
+    option = "; parser.add_argument('--dropout', type=float, default=0.3)"
+    loading("yaml.safe_load(open(args.config))", then, option)
+    assert train("train.py", args=typed).flags.get("dropout") == used
+
+
+def test_a_key_that_the_script_copies_over_its_option_can_be_swept():
+    option = "; parser.add_argument('--dropout', type=float, default=0.3)"
+    then = "[setattr(args, *item) for item in cfg.items()]; cfg = vars(args)"
+    table = tune(
+        loading("yaml.safe_load(open(args.config))", then, option), {"dropout": [0.1, 0.2]}
+    )
+    assert list(table.flag_dropout) == [0.1, 0.2]
+    assert rerun(table.id[0]).output == "0.001 '007' 0.1\n"
+
+
+def test_a_change_to_the_config_or_to_a_copy_of_it_counts():
+    how = "yaml.safe_load(open(args.config))"
+    assert train(loading(how, "cfg['optim']['lr'] = 0.5")).flags["optim.lr"] == 0.5
+    assert train(loading(f"dict({how})", "cfg['dropout'] += 1")).flags["dropout"] == 1
