@@ -25,7 +25,9 @@ def read(file: Path) -> Iterator[Trace]:
         if not "".join(row).strip():
             continue
         try:
-            values = {name: float(text) for name, text in zip(names, row, strict=True) if text}
+            values = {
+                name: float(text) for name, text in zip(names, row, strict=True) if text.strip()
+            }
             step = int(values.pop("step"))
         except (ValueError, KeyError):
             raise ValueError(f"line {line} is not a step and numbers under the header") from None

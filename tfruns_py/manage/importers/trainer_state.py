@@ -17,7 +17,7 @@ def read(file: Path) -> Iterator[Trace]:
     trace = Trace("trainer", folder, home=folder / "runs")
     for entry in state["log_history"]:
         trace.mark = trace.mark or repr(sorted(entry.items()))
-        step = entry.pop("step")
+        step = round(entry.pop("step"))
         trace.log({_tag(name): value for name, value in entry.items()}, step)
     # Its arguments are in a pickle. The state's steps and epochs are worked out, and not those.
     trace.flags = {"train_batch_size": size} if (size := state.get("train_batch_size")) else {}
