@@ -20,6 +20,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from tfruns_py import history
 from tfruns_py.record.recorder import Recorder
 from tfruns_py.rundir.record import Record, save_record
 from tfruns_py.rundir.summary import logged_sizes
@@ -66,6 +67,12 @@ def write_events(folder, points, purge_step=None):
         for event in events:
             RecordWriter(file).write(event.SerializeToString())
     return path
+
+
+def points(run, name):
+    """The steps and values of one of a run's curves."""
+    found = history(run, [name])
+    return list(zip(found.step, found.value, strict=True))
 
 
 def plugins_in(folder):

@@ -20,6 +20,12 @@ def no_tensorflow(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def mlflow_in_a_folder(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "mlruns")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+
+
+@pytest.fixture
 def page():
     """A page in Chromium. Any script error, or any request that leaves loopback, fails the test."""
     faults = []

@@ -1,18 +1,21 @@
 """The ordinary scripts in examples/, which never mention us."""
 
+import re
 import shutil
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, command, interpreter, python, script, tfruns
+from tests.support import ROOT, command, interpreter, points, python, script, tfruns
 from tfruns_py import latest_run, ls_runs, train
 from tfruns_py.columns import eval_acc
 
 
 def weights(path):
     """Keras puts the date in its archive."""
+    if path.suffix == ".safetensors":
+        return path.read_bytes()
     if path.suffix == ".keras":
         with zipfile.ZipFile(path) as archive:
             return archive.read("model.weights.h5")
@@ -29,7 +32,8 @@ def run_with_and_without_us(example, model):
     expected = weights(file)
     file.unlink()
     tracked = tfruns("train", example)
-    assert (tracked.returncode, tracked.stdout) == (plain.returncode, plain.stdout)
+    printed = [re.sub(r"(runtime|second)': '[^']*", "", done.stdout) for done in (tracked, plain)]
+    assert (tracked.returncode, printed[0]) == (plain.returncode, printed[1])  # less its timings
     assert tracked.stderr.count("tfruns:") == 2  # that it started, and that it completed
     [file], run = Path().glob(model), latest_run()
     assert expected
@@ -56,6 +60,13 @@ def test_lightning(no_tensorflow):
     assert run.flags == {"EPOCHS": 15, "LR": 0.01, "hidden": 128}
     assert run["val_acc"] == pytest.approx(accuracy, abs=1e-4)
     assert list(Path("lightning_logs/version_1").glob("*tfevents*")) == []
+
+
+def test_hugging_face(no_tensorflow):
+    run, accuracy = run_with_and_without_us("huggingface_sentiment.py", "sentiment/*.safetensors")
+    assert {"hidden": 32, "learning_rate": 0.003, "logging_steps": 8}.items() <= run.flags.items()
+    assert run["eval_accuracy"] == pytest.approx(accuracy, abs=1e-4)
+    assert [step for step, _ in points(run, "train/loss")] == list(range(8, 65, 8))
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.14"])

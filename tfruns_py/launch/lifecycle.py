@@ -26,6 +26,7 @@ from tfruns_py.launch.job import Job, build_environment
 from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
 from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.script import Command, Exit, run_process
+from tfruns_py.launch.result_files import note_file_results
 from tfruns_py.launch.written_files import gather_files, size_limit
 from tfruns_py.layout import (
     RUN_DIR_PLACEHOLDER,
@@ -251,6 +252,8 @@ class OpenRun:
             self._notice(f"{name} is not kept in run {self.paths.id}: {reason}.")
         if len(left_out) > _MOST_NOTICES:
             self._notice(f"Nor are {len(left_out) - _MOST_NOTICES} more. See `tfruns show`.")
+        for problem in note_file_results(self.paths) if "metrics" in request.capture else ():
+            self._notice(f"Run {self.paths.id}: {problem}")
         return {
             "files_left_out": left_out,
             "unused_flags": untaken(request.flags, journal.taken),

@@ -22,7 +22,7 @@ def log_metrics(
     """
 
     def write(run: Recorder, name: str, value: Any) -> None:
-        run.scalar(name, number(value), None if step is None else _whole(step))
+        run.scalar(name, number(value), None if step is None else whole_step(step))
 
     _each(mapping, values, write)
 
@@ -36,7 +36,7 @@ def log_eval(mapping: Mapping[str, Any] | None = None, /, **values: Any) -> None
 
     def write(run: Recorder, name: str, value: Any) -> None:
         run.first_point()
-        run.note("evaluation", {re.sub(r"^eval[/_](?=.)", "", name): number(value)})
+        run.note("evaluation", {result_name(name): number(value)})
 
     _each(mapping, values, write)
 
@@ -92,7 +92,12 @@ def _each(
             run.fault(repr(name), error)
 
 
-def _whole(step: Any) -> int:
+def result_name(name: str) -> str:
+    """A result's name without the prefix that its column will have."""
+    return re.sub(r"^eval[/_](?=.)", "", name)
+
+
+def whole_step(step: Any) -> int:
     found = step if type(step) is int else number(step)
     if found % 1 or not -(2**63) <= found < 2**63:
         raise TfrunsError(f"The step {found!r} is not a whole number of 64 bits.")

@@ -1,4 +1,4 @@
-"""Lightning's hyperparameters. Its events go through PyTorch's writer, or tensorboardX's."""
+"""Lightning's hyperparameters, and what it hands to its loggers, even if it has none."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any
 from tfruns_py.record.capture import Arguments, hook
 from tfruns_py.record.flags import note_hyperparameters
 from tfruns_py.record.recorder import Recorder
+from tfruns_py.record.reported import note_points, numbers_in
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_CONNECTOR = "trainer.connectors.logger_connector.logger_connector:_LoggerConnector"
 _LOGGERS = [
     f"{package}.loggers:{logger}.log_hyperparams"
     for package in _PACKAGES
@@ -27,6 +29,30 @@ def _fit(run: Recorder, call: Arguments) -> None:
 def _logged(run: Recorder, call: Arguments) -> None:
     values = call["params"] or {}
     note_hyperparameters(run, _public(values if isinstance(values, Mapping) else vars(values)))
+
+
+def _metrics(run: Recorder, call: Arguments) -> None:
+    """Name and number the points as the loggers get them, so that each logger gives the same."""
+    trainer, step, metrics = call["self"].trainer, call["step"], call["metrics"]
+    if metrics and trainer.is_global_zero:
+        numbers = numbers_in(metrics)
+        if step is None and "step" in numbers:
+            step = int(numbers.pop("step"))
+        elif step is None:
+            numbers.setdefault("epoch", trainer.current_epoch)
+            step = trainer.fit_loop.epoch_loop._batches_that_stepped
+        note_points(run, "lightning", numbers, step)
+
+
+# No public name sees the metrics of a trainer that has no logger, short of adding to its callbacks.
+for _package in _PACKAGES:
+    hook("metrics", f"{_package}.{_CONNECTOR}.log_metrics", after=_package)(_metrics)
+
+
+@hook("metrics", "lightning.fabric:Fabric.log_dict")
+def _fabric_metrics(run: Recorder, call: Arguments) -> None:
+    if call["self"].is_global_zero:
+        note_points(run, "lightning", call["metrics"], call["step"])
 
 
 def _public(values: Mapping[Any, Any]) -> dict[Any, Any]:

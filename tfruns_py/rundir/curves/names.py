@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from tfruns_py.layout import RANK_FOLDER
+from tfruns_py.layout import RANK_FOLDER, REPORTING_LIBRARIES
 from tfruns_py.record import OWN_ENDING
+from tfruns_py.rundir.curves.repeats import with_reported
 from tfruns_py.rundir.events.points import Curve, Outline
 
 SPLITS = ("train", "val", "validation", "test", "eval")
@@ -38,6 +39,8 @@ class Origin:
     tag: str
     #: How many of the folder's last parts hold a key of `add_scalars`, and so are in every name.
     key_parts: int = field(default=0, compare=False)
+    #: The library to which the script reported it, if we wrote it down for that library.
+    library: str = ""
 
 
 @dataclass(frozen=True)
@@ -131,9 +134,14 @@ def curves_by_name(root: Path, files: Sequence[EventFile[C]], kind: type[C]) -> 
         above: Sequence[str] = parts[: len(parts) - len(key)]
         rank = max((int(m[1]) for part in above if (m := RANK_FOLDER.fullmatch(part))), default=0)
         folder = *stable_folder(above), *key
+        is_reported = (
+            file.path.name.endswith(OWN_ENDING) and file.path.parent.name in REPORTING_LIBRARIES
+        )
+        library = parts[-1] if is_reported else ""
         for tag, curve in file.by_tag.items():
-            ranks[Origin(folder, tag, len(key))][rank].append((file.started, curve))
+            ranks[Origin(folder, tag, len(key), library)][rank].append((file.started, curve))
     curves = {origin: kind.merged(pieces[min(pieces)]) for origin, pieces in ranks.items()}
+    reported = {(o.library, o.tag): curves.pop(o) for o in list(curves) if o.library}
 
     def is_repeated(origin: Origin) -> bool:
         """Whether this is the TensorBoard callback's copy of what we recorded from Keras' `fit`."""
@@ -143,4 +151,4 @@ def curves_by_name(root: Path, files: Sequence[EventFile[C]], kind: type[C]) -> 
         return any(repr(value) in known for value in curves[origin].tail[-2:])
 
     names = name_curves([origin for origin in curves if not is_repeated(origin)])
-    return {name: curves[origin] for origin, name in names.items()}
+    return with_reported({name: curves[origin] for origin, name in names.items()}, reported)

@@ -1,0 +1,94 @@
+"""Takes the numbers in a run's `metrics.json` and `*_results.json` files as its results."""
+
+import filecmp
+import json
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from tfruns_py.errors import TfrunsError
+from tfruns_py.layout import META, RunPaths, flatten, number
+from tfruns_py.record import Recorder, result_name
+
+MOST_BYTES, MOST_FILES, MOST_NUMBERS = 10**6, 20, 500
+_NAME = re.compile(r"metrics\.json|[^.].*_results\.json")
+#: A file with one of these subjects has the run's results. Another's say what they are of.
+_FINAL = ("metrics", "all", "eval", "final", "test")
+
+
+def note_file_results(paths: RunPaths) -> list[str]:
+    """Read the result files that the run has kept. Returns a sentence on each that was refused."""
+    files = _result_files(paths.root)
+    found: dict[Path, dict[str, float]] = {}
+    problems = []
+
+    def is_copy(file: Path, other: Path) -> bool:
+        """As a tracker makes among its artifacts. Two folds side by side may score the same."""
+        is_below = len(file.parts) > len(other.parts) and file.name == other.name
+        return is_below and filecmp.cmp(paths.root / file, paths.root / other, shallow=False)
+
+    for file in files[:MOST_FILES]:
+        try:
+            numbers = _numbers(paths.root / file)
+            if not any(is_copy(file, other) for other in found):
+                found[file] = numbers
+        except (OSError, ValueError, OverflowError, RecursionError, TfrunsError) as error:
+            problems.append(f"No results were taken from {file.as_posix()}: {error}.")
+    if len(files) > MOST_FILES:
+        problems.append(f"Only {MOST_FILES} of its {len(files):,} result files were read.")
+    if found:
+        recorder = Recorder(paths)
+        with recorder.guard("the numbers in result files"):
+            recorder.note("file_results", _told_apart(found))
+    return problems
+
+
+def _result_files(root: Path) -> list[Path]:
+    """Their paths in the run, the outermost first."""
+    files = []
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name != META]
+        chosen = [name for name in names if _NAME.fullmatch(name)]
+        # Hugging Face adds each of its files to this one, which so holds earlier runs' numbers too.
+        if sum(name.endswith("_results.json") for name in chosen) > 1:
+            chosen = [name for name in chosen if name != "all_results.json"]
+        files += [Path(folder, name) for name in chosen]
+    ordered = sorted(filter(Path.is_file, files), key=lambda file: (len(file.parts), file))
+    return [file.relative_to(root) for file in ordered]
+
+
+def _numbers(file: Path) -> dict[str, float]:
+    if file.stat().st_size > MOST_BYTES:
+        raise ValueError(f"it has more than {MOST_BYTES:,} bytes")
+    content = json.loads(file.read_bytes())
+    if not isinstance(content, dict):
+        raise ValueError("it is not a JSON object")
+    numbers = {name: number(v) for name, v in flatten(content).items() if type(v) in (int, float)}
+    if len(numbers) > MOST_NUMBERS:
+        raise ValueError(f"it has more than {MOST_NUMBERS} numbers")
+    subject = _subject(file)
+    return {
+        result_name(name if subject in _FINAL or subject in name else f"{subject}_{name}"): value
+        for name, value in numbers.items()
+    }
+
+
+def _subject(file: Path) -> str:
+    return file.stem.removesuffix("_results")
+
+
+def _told_apart(found: dict[Path, dict[str, float]]) -> dict[str, float]:
+    """A name that several files have starts with what tells them apart, as in `fold1/acc`."""
+    rivals: dict[str, list[Path]] = defaultdict(list)
+    for file, numbers in found.items():
+        for name in numbers:
+            rivals[name].append(file)
+    results = {}
+    for name, files in rivals.items():
+        above = Path(os.path.commonpath([file.parent for file in files]))
+        for file in files:
+            subject = [_subject(file)] if sum(f.parent == file.parent for f in files) > 1 else []
+            below = file.parent.relative_to(above).parts
+            results["/".join([*below, *subject, name])] = found[file][name]
+    return results
