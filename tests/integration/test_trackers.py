@@ -126,10 +126,11 @@ def test_nested_mlflow_runs_are_runs_and_one_left_open_ends_as_the_script_does()
         mlflow.log_metric("best", 1)
         mlflow.start_run(run_name="second", nested=True)
         mlflow.log_metric("score", 2)
+        open("metrics.json", "w").write('{"score": 2}')
         raise SystemExit(3)
     """
     assert tfruns("train", script(source)).returncode == 3
     [run] = [run for run in map(run_info, ls_runs().id) if "parent" not in run.properties]
     found = {name: (part.status, part.metrics) for name, part in parts_of(run).items()}
     assert found == {"first": ("completed", {"score": 1}), "second": ("failed", {"score": 2})}
-    assert run.metrics == {"best": 1}
+    assert (run.metrics, run.evaluation) == ({"best": 1}, {})

@@ -217,8 +217,11 @@ class OpenRun:
         try:
             try:
                 self._sync.stop()
-                self._parts.finish(replace(self._record, **found))
+                parts = self._parts.finish(replace(self._record, **found))
                 found |= self._collect()
+                if "metrics" in self._request.capture and not parts:  # or else they may be theirs
+                    for problem in note_file_results(self.paths):
+                        self._notice(f"Run {self.paths.id}: {problem}")
             finally:  # even if Ctrl-C cuts the copying short
                 self._ended.set()
                 with self._reserve:
@@ -252,8 +255,6 @@ class OpenRun:
             self._notice(f"{name} is not kept in run {self.paths.id}: {reason}.")
         if len(left_out) > _MOST_NOTICES:
             self._notice(f"Nor are {len(left_out) - _MOST_NOTICES} more. See `tfruns show`.")
-        for problem in note_file_results(self.paths) if "metrics" in request.capture else ():
-            self._notice(f"Run {self.paths.id}: {problem}")
         return {
             "files_left_out": left_out,
             "unused_flags": untaken(request.flags, journal.taken),
