@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import python, script
-from tfruns_py import TfrunsWarning, history, import_runs, run_info
+from tfruns_py import TfrunsWarning, history, import_runs, run_info, train
 
 
 def ran(source, *args):
@@ -154,3 +154,13 @@ def test_a_hydra_multirun_with_three_loggers_and_trainers_with_checkpoints(no_te
     assert all(name.startswith(("train/", "eval/")) for name in reported.metrics)
     assert (plain["start"], reported["flag_learning_rate"]) == (None, 5e-5)
     assert imported(".") == {}
+
+
+def test_a_hydra_job_has_the_same_flags_tracked_or_imported():
+    config = "defaults: [{model: big}, {db/engine: a}, _self_]\nlr: 1e-3\nname: n${model.width}"
+    script(config, "conf/main.yaml"), script("width: 3\nnorm: none", "conf/model/big.yaml")
+    script("port: 1", "conf/db/engine/a.yaml")
+    ran("import hydra; hydra.main('conf', 'main', version_base=None)(lambda config: None)()")
+    [run] = imported("outputs").values()
+    assert run.flags == train("train.py").flags
+    assert (run["model"], run["lr"], run["flag_name"]) == ("big", 0.001, "n3")

@@ -100,12 +100,9 @@ def test_a_jobs_logs_are_one_run_and_a_number_that_came_twice_is_one_column():
     assert run.metrics == {"train/loss": LOSSES[-1], "acc": 0.5}
 
 
-def test_other_numbers_under_the_same_name_are_both_kept_and_the_longer_twin_counts():
+def test_other_numbers_under_the_same_name_are_both_kept():
     events("a"), metrics_csv("a", [7, 8])
-    events("b", LOSSES[:1]), metrics_csv("b")
-    a, b = imported()
-    assert a.metrics == {"loss": LOSSES[-1], "lightning/loss": 8}
-    assert list(history(b).value) == LOSSES
+    assert imported()[0].metrics == {"loss": LOSSES[-1], "lightning/loss": 8}
 
 
 def test_folds_in_one_job_are_runs_with_its_flags_unless_its_folder_is_reused():

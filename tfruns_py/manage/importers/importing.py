@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING
 from tfruns_py.display import counted, notice, with_progress
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.layout import RunPaths, StrPath
-from tfruns_py.manage.importers.joining import Joined, digest, join, runs_of
+from tfruns_py.manage.importers.joined import Joined, digest, join
+from tfruns_py.manage.importers.joining import runs_of
 from tfruns_py.manage.importers.trace import Trace, left_out_if_damaged
 from tfruns_py.query import Run, Table, columns_of, table_of, to_frame
 from tfruns_py.record import Recorder
@@ -68,14 +70,15 @@ def import_table(logdir: StrPath, store: Store, dry_run: bool) -> Table:
         if run is None:
             continue
         fetch([run_dir])
-        if run.is_in(store.file_sizes(run_dir)):
+        if run.is_in(sizes := store.file_sizes(run_dir)):
             known += 1
         elif dry_run:
-            row = {"name": run.name, "is_new": not run_dir.exists(), "curves": run.curve_count}
+            curves = max(len(trace.curves) for trace in traces)
+            row = {"name": run.name, "is_new": not run_dir.exists(), "curves": curves}
             rows.append(row | {f"flag_{name}": v for name, v in run.notes["flags"].items()})
         else:
             try:
-                _import(store, run_dir, run)
+                _import(store, run_dir, run, sizes)
             except OSError as error:
                 raise StoreError(f"Cannot import {traces[0].folder}: {error}") from None
             store.publish(run_dir)
@@ -120,7 +123,7 @@ def _place(store: Store, top: Path, traces: list[Trace], began: float | None) ->
     return next((run_dir for run_dir in known if run_dir.exists()), store.root / ids[0])
 
 
-def _import(store: Store, run_dir: Path, run: Joined) -> None:
+def _import(store: Store, run_dir: Path, run: Joined, sizes: Mapping[str, int]) -> None:
     """Put a new run together out of sight, or add to one whose logs have grown."""
     store.create()
     fetch([run_dir], lambda _: True)
@@ -133,10 +136,10 @@ def _import(store: Store, run_dir: Path, run: Joined) -> None:
         Recorder(paths).note(kind, values)
     for copy, file in run.copies.items():
         catch_up(paths.root / copy, file)
-    if run.curves_file:
-        write_curves(paths.root / run.curves_file, run.curves)
+    for name, curves in run.new_curves(sizes).items():
+        write_curves(paths.root / name, curves)
     # Event files alone do not say how a run ended, but have always been taken as completed.
-    blank = Record("unknown" if run.curves_file else "completed", name=run.name)
+    blank = Record("unknown" if run.curves else "completed", name=run.name)
     record = replace(blank if is_new else load_record(paths), **run.record)
     save_record(paths, replace(record, sizes=logged_sizes(paths)))
     paths.root.rename(run_dir)

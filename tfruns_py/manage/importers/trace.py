@@ -22,6 +22,7 @@ _MISSHAPEN = (LookupError, TypeError, AttributeError, OverflowError)
 
 @dataclass(eq=False)
 class Trace:
+    #: One that logs curves is also among the `REPORTING_LIBRARIES`.
     tool: str
     folder: Path
     #: The id that the tool gave the run, which holds wherever its files are moved.

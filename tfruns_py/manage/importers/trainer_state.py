@@ -14,7 +14,7 @@ def read(file: Path) -> Iterator[Trace]:
     state = json.loads(file.read_bytes())
     is_checkpoint = re.fullmatch(r"checkpoint-\d+", file.parent.name)
     folder = file.parents[1] if is_checkpoint else file.parent
-    trace = Trace("trainer", folder, home=folder / "runs")
+    trace = Trace("transformers", folder, home=folder / "runs")
     for entry in state["log_history"]:
         trace.mark = trace.mark or repr(sorted(entry.items()))
         step = round(entry.pop("step"))
