@@ -77,7 +77,7 @@ def test_as_under_plain_python(behaviour, size, tmp_path, monkeypatch):
     assert_same_when_isolated(program_of(*STEPS[behaviour]), tmp_path / "trial", monkeypatch)
 
 
-@pytest.mark.parametrize("version", ["3.9", "3.13"])
+@pytest.mark.parametrize("version", ["3.9", "3.14"])
 def test_links_are_hidden_in_other_versions_of_python(version, large, tmp_path, monkeypatch):
     looks = program_of(
         "sorted(map(str, Path().rglob('*'))), Path('data').is_symlink(), tar('ckpt')",
@@ -110,6 +110,12 @@ def test_what_is_moved_out_of_the_workspace_is_no_way_into_the_project(size, tmp
     run_of(f" import os; os.rename('ckpt', {str(away)!r})")
     (away / "best.pt").write_text("changed")
     assert Path("ckpt/best.pt").read_text() == "old"
+
+
+def test_a_hard_link_is_no_way_into_the_project(size):
+    script("old", "data/a")
+    run = run_of(" import os; os.link('data/a', 'b'); open('b', 'a').write('er')")
+    assert (kept(run)["b"], Path("data/a").read_text()) == ("older", "old")
 
 
 def test_native_code_writes_privately_in_a_small_project(project):

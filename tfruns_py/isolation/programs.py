@@ -17,17 +17,18 @@ _LISTERS = {"du", "find", "ls", "tree"}
 #: Programs that change each file that they are given where it lies, and do not replace it.
 _EDITORS = {"chmod", "tee", "touch", "truncate"}
 #: All the programs that tell a link from what it stands for, or that change whole folders.
-_FILE_TOOLS = {"7z", "cp", "grep", "mv", "rm", "rsync", "stat", "tar", "zip", *_LISTERS, *_EDITORS}
+_FILE_TOOLS = {"7z", "cp", "grep", "mv", "realpath", "rm", "rsync", "stat", "tar", "zip"}
+_FILE_TOOLS |= _LISTERS | _EDITORS
 _SEPARATORS = {";", "&", "&&", "|", "||", "(", ")"}
 _MOST_SCRIPT_CHARACTERS = 100_000
 
 
 class Command(NamedTuple):
-    #: The absolute paths that its words may mean. They need not exist.
-    paths: list[str]
-    #: Those that it will write over, if they exist.
+    #: The absolute paths that its words may mean, by what gets them. They need not exist.
+    for_file_tools: list[str]
+    for_others: list[str]
+    #: The existing files that it will write over.
     outputs: list[str]
-    has_file_tool: bool
 
 
 def read_command(arguments: Any, folder: str, variables: Mapping[Any, Any]) -> Command:
@@ -35,10 +36,10 @@ def read_command(arguments: Any, folder: str, variables: Mapping[Any, Any]) -> C
     given = [arguments] if isinstance(arguments, (str, bytes, os.PathLike)) else arguments
     texts = [os.fsdecode(argument) for argument in given]
     known = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+    command = Command([], [], [])
     if texts and _is_python(texts[0]):
-        return Command([], [], False)
+        return command
     line = [word for text in texts for word in _words(text, folder, known, set())]
-    paths, outputs, programs = [], [], set()
     for _, group in itertools.groupby(line, _SEPARATORS.__contains__):
         words = list(group)
         names = {os.path.basename(word) for word in words}
@@ -50,14 +51,15 @@ def read_command(arguments: Any, folder: str, variables: Mapping[Any, Any]) -> C
             named.append(os.path.join(after["cd"], ""))
         if names & _LISTERS and not any(map(os.path.exists, named)):
             named.append(folder)
-        outputs += [after[sign] for sign in (">", ">>") if sign in after]
+        outputs = [after[sign] for sign in (">", ">>") if sign in after]
         outputs += named if names & _EDITORS else []
         if "cp" in names:
             outputs += [named[-1], *(os.path.join(named[-1], Path(p).name) for p in named[:-1])]
-        paths += [] if any(map(_is_python, words)) else named
-        programs |= names
+        command.outputs.extend(filter(os.path.isfile, outputs))
+        if not any(map(_is_python, words)):
+            (command.for_file_tools if names & _FILE_TOOLS else command.for_others).extend(named)
         folder = after["cd"] if os.path.isdir(after.get("cd", "")) else folder
-    return Command(paths, list(filter(os.path.exists, outputs)), bool(programs & _FILE_TOOLS))
+    return command
 
 
 def _is_python(program: str) -> bool:

@@ -137,32 +137,24 @@ class Workspace(NamedTuple):
         self._before_entering(folder or os.curdir)
         start = os.path.abspath(os.fsdecode(folder or os.curdir))
         command = read_command(arguments, start, os.environ if variables is None else variables)
-        most = MOST_ENTRIES_ON_DEMAND if command.has_file_tool else SMALL_FOLDER
         for output in command.outputs:
             self.before_writing(output)
-        paths = [path for path in command.paths if os.path.exists(os.path.dirname(path))]
-        for path in paths:  # a last slash makes a tool follow a link, as if a name came after it
-            self.reach(f"{path}any" if path.endswith(os.sep) else path, True, most)
-        links: set[Path] = set()
-        for top in {self.reach(path, True, most) for path in paths}:
-            if not self.is_private(top):
-                self._watch(top, top.parent)
-            elif (command.has_file_tool or top.is_dir()) and _is_first_time(top, most):
-                links.update(self.links_at(top))
-        self._make_real(links, most)
+        self._make_real(command.for_file_tools, MOST_ENTRIES_ON_DEMAND)
+        self._make_real(command.for_others, SMALL_FOLDER)
 
     def audit_handlers(self) -> dict[str, Callable[..., object]]:
         """What to do before each of Python's audit events that could reach the project."""
         if not self.isolates:
             return {}
         changes = ("chflags", "chmod", "chown", "removexattr", "setxattr", "truncate", "utime")
+        most = MOST_ENTRIES_ON_DEMAND
         return {
             **{f"os.{name}": lambda path, *_: self.before_writing(path) for name in changes},
             **dict.fromkeys(("open", "os.listdir", "os.scandir"), self._before_reading),
             "os.chdir": self._before_entering,
             "os.exec": lambda _, words, variables: self.before_running(words, None, variables),
-            "os.fwalk": self._before_walking_by_descriptor,
-            "os.link": lambda old, new, *_: self._private(new),
+            "os.fwalk": lambda top, *_: self._make_real([os.path.abspath(os.fsdecode(top))], most),
+            "os.link": self._before_linking,
             "os.mkdir": lambda path, mode, dir_fd: dir_fd == -1 and self._before_making(path),
             "os.posix_spawn": lambda _, words, env: self.before_running(words, None, env),
             "os.remove": lambda path, dir_fd: dir_fd == -1 and self.before_changing(path),
@@ -192,6 +184,14 @@ class Workspace(NamedTuple):
         else:
             self._private(path)
 
+    def _before_linking(self, old: Any, new: Any, *_: Any) -> None:
+        """A hard link to a file in a borrowed folder is borrowed too."""
+        if self._private(new) and os.path.isfile(old):
+            real = self.reach(old, follow=True, most_entries=0)
+            real = stands_for(real) or real
+            if not self.is_private(real) and self.is_private(Path(os.fsdecode(old)).absolute()):
+                self.copier.ledger.add("borrowed", {str(real.stat().st_ino): str(real)})
+
     def _before_renaming(self, old: Any, new: Any, *_: Any) -> None:
         """What leaves the workspace is copied, since nothing would guard the project out there."""
         for path in (old, new) if os.path.lexists(new) else ():  # or a link would count as a file
@@ -212,10 +212,6 @@ class Workspace(NamedTuple):
             top.unlink()
             top.mkdir()
 
-    def _before_walking_by_descriptor(self, top: Any, *_: Any) -> None:
-        if self.is_private(top := self.reach(top, follow=True)):
-            self._make_real(set(self.links_at(top)), MOST_ENTRIES_ON_DEMAND)
-
     def _before_connecting(self, database: Any) -> None:
         """Copy a database. A huge one is used where it lies, so that its journal is beside it."""
         name, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
@@ -228,7 +224,17 @@ class Workspace(NamedTuple):
                 make_link(draft, real)
                 draft.replace(file)
 
-    def _make_real(self, links: set[Path], most_entries: int) -> None:
+    def _make_real(self, paths: list[str], most_entries: int) -> None:
+        """Replace the links at and below `paths`, for a reader that would not see through them."""
+        paths = [path for path in paths if os.path.exists(os.path.dirname(path))]
+        for path in paths:  # a last slash makes a tool follow a link, as if a name came after it
+            self.reach(f"{path}any" if path.endswith(os.sep) else path, True, most_entries)
+        links: set[Path] = set()
+        for top in {self.reach(path, True, most_entries) for path in paths}:
+            if not self.is_private(top):
+                self._watch(top, top.parent)
+            elif top.is_dir() or most_entries > SMALL_FOLDER:  # only a file tool minds a file link
+                links.update(self.links_at(top) if _is_first_time(top, most_entries) else ())
         if left := self.copier.fill(links, most_entries):
             self._watch(*filter(None, map(stands_for, left)))
             names = listed(sorted(os.path.relpath(link, self.project) for link in left), 3)
