@@ -161,9 +161,10 @@ def rerun(
 ) -> None:
     """Run a run's saved source again, with its flags. The default is the latest run."""
     from tfruns_py.launch import given_flags, run_again
-    from tfruns_py.query import run_or_latest
+    from tfruns_py.query import select_to_change
 
-    first = run_or_latest(run, runs_dir)
+    named = [] if run is None else [run]
+    first = select_to_change(*named, runs_dir=runs_dir).or_latest().one()
     changes = given_flags(flags) | assignments("--flag", flag)
     _exit_as(run_again(first, changes, not quiet)[1].code)
 

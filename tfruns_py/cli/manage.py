@@ -61,7 +61,7 @@ def copy(
 ) -> None:
     """Copy runs. Nothing is overwritten."""
     copies = (tfruns_py.copy_run_files if files else tfruns_py.copy_run)(
-        _selected(runs, ranking, runs_dir), to, rename=rename
+        _selected(runs, ranking, runs_dir, to_change=False), to, rename=rename
     )
     notice(f"Copied {counted(len(copies), 'run')} to {to}")
 
@@ -99,9 +99,16 @@ def reindex(runs_dir: RunsDir = None) -> None:
 
 
 def _selected(
-    runs: Selections, ranking: Ranking, runs_dir: RunsDir, archived: bool = False
+    runs: Selections,
+    ranking: Ranking,
+    runs_dir: RunsDir,
+    archived: bool = False,
+    to_change: bool = True,
 ) -> list[Path]:
     """These commands have no default, and an order alone would be every run."""
+    from tfruns_py.query import select, select_to_change
+
     if not (runs or ranking.is_limited):
         raise typer.BadParameter("Say which runs: give ids, a filter, --latest or --limit.")
-    return ranking.select(runs, runs_dir, archived).folders()
+    choose = select_to_change if to_change else select
+    return choose(*runs or (), runs_dir=runs_dir, archived=archived, **ranking.options()).folders()

@@ -56,10 +56,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _complete(ctx: typer.Context, incomplete: str, *, with_ids: bool) -> list[str]:
-    from tfruns_py.query import select
+    from tfruns_py.query import Selection
+    from tfruns_py.store import find_store, store_above
 
+    runs_dir = ctx.params.get("runs_dir")
     with contextlib.suppress(TfrunsError):
-        found = select(runs_dir=ctx.params.get("runs_dir"))
+        found = Selection(store_above(runs_dir) or find_store(runs_dir))
         words = [*found.all_columns(), *(found.all_ids() if with_ids else [])]
         return sorted(word for word in words if word.startswith(incomplete))
     return []

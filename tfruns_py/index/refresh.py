@@ -17,7 +17,7 @@ from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs
 from tfruns_py.index.schema import folders, runs
 from tfruns_py.layout import EVENTS, StrPath
 from tfruns_py.rundir import RULES, State, Summary, is_run, summarize
-from tfruns_py.store import Store, fetch, find_store, is_archived, store_of, subfolders
+from tfruns_py.store import Store, fetch, is_archived, store_of, store_to_read, subfolders
 
 T = TypeVar("T")
 # Runs in a transaction: few enough that no other writer waits long. But each transaction rewrites
@@ -34,7 +34,7 @@ def reindex(*, runs_dir: StrPath | None = None) -> int:
     Example:
         reindex()
     """
-    store = find_store(runs_dir)
+    store = store_to_read(runs_dir)
     counts = [read_index(store, archived, _count, reread=True) for archived in (False, True)]
     return sum(count or 0 for count in counts)
 

@@ -30,7 +30,7 @@ from tfruns_py.layout import (
     mask_command,
     saved_request,
 )
-from tfruns_py.query import Run, Runs, run_info
+from tfruns_py.query import Run, Runs, select_to_change
 from tfruns_py.record.capture import packages_in
 from tfruns_py.rundir import read_journal
 
@@ -50,7 +50,8 @@ def rerun(
     Example:
         rerun(ls_runs(order=eval_acc, limit=1), {"epochs": 100})
     """
-    return finished(*run_again(run_info(run, runs_dir=runs_dir), flags, echo), check=check)
+    first = select_to_change(run, runs_dir=runs_dir).one()
+    return finished(*run_again(first, flags, echo), check=check)
 
 
 def run_again(first: Run, flags: FlagsGiven, echo: bool) -> tuple[Run, Exit]:

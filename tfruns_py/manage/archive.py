@@ -9,9 +9,17 @@ from pathlib import Path
 from tfruns_py.display import counted, in_notebook, notice, warn
 from tfruns_py.errors import StoreError, TfrunsError, listed
 from tfruns_py.layout import StrPath
-from tfruns_py.query import Runs, select
+from tfruns_py.query import Runs, select_to_change
 from tfruns_py.rundir import LIVE, is_run, look_at
-from tfruns_py.store import Store, fetch, find_store, is_archived, store_of, subfolders
+from tfruns_py.store import (
+    Store,
+    fetch,
+    find_store,
+    is_archived,
+    say_left_alone,
+    store_of,
+    subfolders,
+)
 from tfruns_py.tables import size
 
 
@@ -23,7 +31,8 @@ def clean_runs(runs: Runs, *, force: bool = False, runs_dir: StrPath | None = No
     Example:
         clean_runs("status == 'failed'")
     """
-    return _move(without_live(select(runs, runs_dir=runs_dir).run_dirs(), force), to_archive=True)
+    found = select_to_change(runs, runs_dir=runs_dir).run_dirs()
+    return _move(without_live(found, force), to_archive=True)
 
 
 def restore_runs(runs: Runs, *, runs_dir: StrPath | None = None) -> list[str]:
@@ -32,7 +41,8 @@ def restore_runs(runs: Runs, *, runs_dir: StrPath | None = None) -> list[str]:
     Example:
         restore_runs(ls_runs(archived=True, latest_n=1))
     """
-    return _move(select(runs, runs_dir=runs_dir, archived=True).run_dirs(), to_archive=False)
+    found = select_to_change(runs, runs_dir=runs_dir, archived=True).run_dirs()
+    return _move(found, to_archive=False)
 
 
 def purge_runs(*, confirm: bool | None = None, runs_dir: StrPath | None = None) -> list[str]:
@@ -43,6 +53,7 @@ def purge_runs(*, confirm: bool | None = None, runs_dir: StrPath | None = None) 
     Example:
         purge_runs(confirm=True)
     """
+    say_left_alone(runs_dir)
     store = find_store(runs_dir)
     archive = _archive_of(store)
     store.fetch_names()

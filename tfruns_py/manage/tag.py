@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.layout import RunPaths, StrPath
-from tfruns_py.query import Runs, select
+from tfruns_py.query import Runs, select_to_change
 from tfruns_py.rundir import Tags, as_tags, change_labels, look_at, read_labels
 from tfruns_py.store import fetch, is_archived, store_of
 
@@ -32,7 +32,7 @@ def apply_labels(
     added, removed = as_tags(add), as_tags(remove)
     if not added and not removed and note is None:
         raise TfrunsError("There is nothing to change. Give a tag to add or remove, or a note.")
-    found = select(runs, runs_dir=runs_dir).run_dirs()
+    found = select_to_change(runs, runs_dir=runs_dir).run_dirs()
     fetch(found)
     note, changed = None if note is None else str(note), {}
     for run_dir in found:

@@ -1,13 +1,13 @@
 """`ls_runs`, `latest_run` and `run_info`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfruns_py.layout import StrPath
 from tfruns_py.query.language.query import OrderBy, Where, as_columns, make_query
 from tfruns_py.query.run import Run
 from tfruns_py.query.selection import Runs, Selection, select
 from tfruns_py.query.table import to_frame
-from tfruns_py.store import find_store
+from tfruns_py.store import find_store, say_left_alone, store_to_read
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,7 @@ def ls_runs(
         limit=limit,
         archived=archived,
     )
-    answer = Selection(find_store(runs_dir), query).answer(as_columns(columns))
+    answer = Selection(store_to_read(runs_dir), query).answer(as_columns(columns))
     return to_frame(answer.table if columns is None else answer.wanted)
 
 
@@ -64,3 +64,14 @@ def run_info(run: Runs, *, runs_dir: StrPath | None = None) -> Run:
 
 def run_or_latest(run: Runs, runs_dir: StrPath | None) -> Run:
     return latest_run(runs_dir=runs_dir) if run is None else run_info(run, runs_dir=runs_dir)
+
+
+def select_to_change(*given: Runs, runs_dir: StrPath | None, **options: Any) -> Selection:
+    """As `select`, but an id or a filter never reaches a store above the working folder."""
+    found = None
+    try:
+        found = select(*given, runs_dir=find_store(runs_dir).root, **options)
+        return found
+    finally:
+        if not (found and found.named):
+            say_left_alone(runs_dir)

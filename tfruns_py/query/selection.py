@@ -28,6 +28,8 @@ from tfruns_py.store import (
     is_url,
     local_folder,
     location_of,
+    say_found,
+    store_above,
     store_of,
 )
 
@@ -151,7 +153,8 @@ def select(
     `options` are those of `make_query`. A list of filters stands for the runs of each in turn or,
     with `follow`, for one filter that any of them passes.
     """
-    everything = Selection(find_store(runs_dir), make_query(archived=bool(options.get("archived"))))
+    above, archived = store_above(runs_dir), bool(options.get("archived"))
+    everything = Selection(above or find_store(runs_dir), make_query(archived=archived))
     filters: list[Filter] = []
     named: list[Path] | None = None
     for each in given:
@@ -162,6 +165,8 @@ def select(
         else:
             named = [*(named or ()), *(path for p in parts for path in _paths(p, everything))]
     store = next((store_of(path) for path in named or () if is_run(path)), everything.store)
+    if store == above and (not named or any(map(is_run, named))):
+        say_found(store)
     return Selection(store, make_query(*filters, **options), named and list(dict.fromkeys(named)))
 
 

@@ -14,7 +14,11 @@ from tfruns_py.store.locations import (
     local_folder,
     location_of,
     provenance_of,
+    say_found,
+    say_left_alone,
+    store_above,
     store_at,
     store_of,
+    store_to_read,
 )
 from tfruns_py.store.s3.upload import LiveSync

@@ -3,25 +3,23 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
+from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
-from tfruns_py.layout import ARCHIVE, META, RunPaths, StrPath
+from tfruns_py.layout import ARCHIVE, CHANGE_LOG, META, RunPaths, StrPath
 from tfruns_py.rundir import Provenance, is_for_dashboards, only_grows, read_provenance
-from tfruns_py.store.folder import Store, Wanted, subfolders
+from tfruns_py.store.folder import Store, Wanted
 from tfruns_py.store.s3.client import in_parallel
 from tfruns_py.store.s3.mirror import fetch_logs, mirror_of, url_of
 from tfruns_py.store.s3.store import S3Store
 
 
 def find_store(runs_dir: StrPath | None = None) -> Store:
-    """The store that `runs_dir` means. It need not exist."""
-    given = runs_dir or os.environ.get("TFRUNS_DIR")
-    if not given:
-        from_r = not Path("tfruns").exists() and any(
-            RunPaths(Path("runs", name)).r_properties.is_dir() for name in subfolders(Path("runs"))
-        )
-        given = "runs" if from_r else "tfruns"
+    """The store that `runs_dir` means, to which new runs go. It need not exist."""
+    given = runs_dir or os.environ.get("TFRUNS_DIR") or _store_in(Path())
     if is_url(given):
         return store_at(mirror_of(given, "store"))
     root = Path(given).expanduser().resolve()
@@ -33,6 +31,48 @@ def find_store(runs_dir: StrPath | None = None) -> Store:
             " Choose another name or, to list those runs, pass archived=True."
         )
     return store_at(root)
+
+
+def store_above(runs_dir: StrPath | None = None) -> Store | None:
+    """The store for reading where none is named or here: the nearest, up to the git root."""
+    if runs_dir or os.environ.get("TFRUNS_DIR") or os.path.exists(_store_in(Path())):
+        return None
+    for folder, parent in pairwise([Path.cwd(), *Path.cwd().parents]):
+        if os.path.exists(folder / ".git") or str(folder) == os.path.expanduser("~"):
+            break
+        root = _store_in(parent)
+        if os.path.exists(root / CHANGE_LOG) or any(root.glob(f"*/{META}")):
+            return store_at(root.resolve())
+    return None
+
+
+def store_to_read(runs_dir: StrPath | None = None) -> Store:
+    """As `find_store`, or else the store above, which the user is told of."""
+    if above := store_above(runs_dir):
+        say_found(above)
+    return above or find_store(runs_dir)
+
+
+@cache  # so that a loop says it once
+def say_found(above: Store) -> None:
+    notice(f"Using the store {above.name()}")
+
+
+def say_left_alone(runs_dir: StrPath | None) -> None:
+    """Explain why a change finds no runs where a listing would."""
+    if above := store_above(runs_dir):
+        notice(
+            f"From this folder {above.name()} is only read. To change it, go to its project's"
+            " folder, or name it with runs_dir= or --runs-dir."
+        )
+
+
+def _store_in(project: Path) -> Path:
+    ours, of_r = project / "tfruns", project / "runs"
+    is_r = not os.path.exists(ours) and any(
+        os.path.isdir(RunPaths(run_dir).r_properties) for run_dir in of_r.glob("*")
+    )
+    return of_r if is_r else ours
 
 
 def is_url(location: StrPath) -> bool:
