@@ -27,6 +27,10 @@ Script = Annotated[str, typer.Argument(help="A Python script, or any program.")]
 Args = Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")]
 Flag = Annotated[list[str] | None, option("NAME=VALUE", "Set a flag. Repeatable.")]
 Flags = Annotated[str | None, option("PATH", "A YAML or JSON file of flags.")]
+Metric = Annotated[
+    list[str] | None,
+    option("REGEX", "Read curves from the output: each named group is one. Repeatable."),
+]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output only.")]
 
 _VALUE = re.compile(
@@ -50,7 +54,9 @@ class Launching:
         list[str] | None, option("OPTIONS", 'Submit to Slurm: "partition=gpu time=60 wait=false".')
     ] = None
 
-    def job(self, script: str, args: Args, flags: dict[str, Any], runs_dir: RunsDir) -> "Job":
+    def job(
+        self, script: str, args: Args, flags: dict[str, Any], runs_dir: RunsDir, metric: Metric
+    ) -> "Job":
         from tfruns_py.launch import make_job
 
         is_program = not self.python and not script.endswith(".py") and shutil.which(script)
@@ -66,6 +72,7 @@ class Launching:
             self.python,
             "all" not in left_out and dict.fromkeys(left_out, False),
             runs_dir,
+            metric or [],
         )
 
 
@@ -82,12 +89,14 @@ def train(
         bool, typer.Option("--tensorboard", help="Open TensorBoard on the run as it starts.")
     ] = False,
     runs_dir: RunsDir = None,
+    metric: Metric = None,
 ) -> None:
     """Run a script as a tracked run. Our options come first: what follows the script is its own."""
     from tfruns_py.launch import build_environment, given_flags, run_job, train_on_slurm
     from tfruns_py.rundir import UNSUCCESSFUL
 
-    job = launching.job(script, args, given_flags(flags) | assignments("--flag", flag), runs_dir)
+    asked = given_flags(flags) | assignments("--flag", flag)
+    job = launching.job(script, args, asked, runs_dir, metric)
     if "--help" in (args or []):  # asking for help is no run
         raise typer.Exit(subprocess.call(job.command, env=build_environment({})))
     if (options := slurm_options(launching.slurm)) is None:
@@ -128,6 +137,7 @@ def tune(
     quiet: Quiet = False,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
+    metric: Metric = None,
 ) -> None:
     """Run a script for each combination of flags. Our options come first."""
     from tfruns_py.launch.sweep import plan_sweep, planned_table, run_sweep
@@ -138,7 +148,7 @@ def tune(
         raise typer.BadParameter("Give --grid or --flags, before the script.")
     values = {name: _values(given.text) for name, given in assignments("--grid", grid).items()}
     parts = [*filter(None, [flags]), values, assignments("--flag", flag)]
-    job = launching.job(script, args, {}, runs_dir)
+    job = launching.job(script, args, {}, runs_dir, metric)
     chosen = plan_sweep(job, parts, Untyped(sample).guess() if sample else None, seed, resume)
     if dry_run:
         print_table(planned_table(chosen), format)

@@ -58,6 +58,7 @@ def _tracking(job: Job, on_entry: Callable[[], object]) -> Iterator[Run]:
     opened, request = OpenRun(job), job.request
     run, ending, pid = opened.snapshot(), Ending("completed"), os.getpid()
     try:
+        opened.sample_system(pid)
         with recording(opened.paths) as recorder, _surroundings(opened):
             with recorder.guard("the start of the run"):
                 recorder.note_flags(request.flags)
@@ -115,9 +116,7 @@ def _surroundings(opened: OpenRun) -> Iterator[None]:
             )
             for name in opened.variables:
                 _undo.callback(os.environ.pop, name, None)
-        _blocks[opened.paths] = _Block(
-            Transcript(opened.paths), opened.variables, threading.get_ident()
-        )
+        _blocks[opened.paths] = _Block(opened.transcript, opened.variables, threading.get_ident())
         os.environ.update(opened.variables)
         _tell_workers()
     try:

@@ -13,6 +13,7 @@ from typing import Any
 
 from tfruns_py.errors import FlagError, TfrunsError, suggestion
 from tfruns_py.isolation import SavedSource
+from tfruns_py.launch.observed.printed import Patterns, checked_patterns
 from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.layout import (
     CAPTURE_KINDS,
@@ -102,10 +103,12 @@ def make_job(
     python: StrPath | None,
     capture: Capture,
     runs_dir: StrPath | None,
+    metrics: Patterns = (),
 ) -> Job:
     """Check `train`'s arguments, and make a job of them."""
     command = build_command(script, args, python)
     request = make_request(flags, config, capture, python_file(script, args))
+    request = request._replace(metrics=checked_patterns(metrics))
     labels = None if name is None else str(name), as_tags(tags), plain(properties or {})
     root, named = str(find_store(runs_dir).root), script_name(script, args)
     parser = request.script or f"{named.replace('.', os.sep)}.py"

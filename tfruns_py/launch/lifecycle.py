@@ -21,10 +21,14 @@ import psutil
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import StoreError, listed
 from tfruns_py.isolation import open_workspace, request_in
+from tfruns_py.launch.closing_line import closing_line
 from tfruns_py.launch.ending import Ending, ending_of_exception, ending_of_process
 from tfruns_py.launch.job import Job, build_environment
 from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
+from tfruns_py.launch.observed.printed import PrintedCurves
+from tfruns_py.launch.observed.system import SystemCurves
 from tfruns_py.launch.parts import PartRuns
+from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import Command, Exit, run_process
 from tfruns_py.launch.result_files import note_file_results
 from tfruns_py.launch.written_files import gather_files, size_limit
@@ -46,6 +50,7 @@ from tfruns_py.rundir import (
     Attempt,
     State,
     current_job,
+    discard_printed,
     load_record,
     logged_sizes,
     look_at,
@@ -81,13 +86,15 @@ def run_job(
         if before_start:
             before_start(paths.root)
         has_stdin = echo or not job.sweep
-        exit = run_process(command, paths, echo, has_stdin, opened.add_process, signals_asked)
+        exit = run_process(
+            command, opened.transcript, echo, has_stdin, opened.add_process, signals_asked
+        )
     except BaseException as error:
         opened.end(ending_of_exception(error))
         raise
     run = opened.end(ending_of_process(exit, paths))
     if speaks:
-        notice(f"Run {run.id} {run.status} after {run['duration'] or 0:.1f} s")
+        notice(closing_line(run, job.request, len(opened.inner_runs)))
     if run.status == "completed" and not job.sweep and (names := run.provenance.unused_flags):
         warn(f"{job.script} never read the flags {listed(names)}, so they had no effect.")
     return run, exit
@@ -116,6 +123,10 @@ class OpenRun:
         self._surveyor = threading.Thread(target=self._survey, daemon=True)
         self._surveyor.start()
         threading.Thread(target=self._keep_watch, daemon=True).start()
+        self.transcript = Transcript(self.paths, PrintedCurves(self.paths, job.request))
+        self._system = SystemCurves(self.paths, start)
+        #: The runs that the script held, once it has ended.
+        self.inner_runs: list[RunPaths] = []
         self._parts = PartRuns(self.paths)
         threading.Thread(target=self._parts.follow, daemon=True).start()
 
@@ -183,8 +194,13 @@ class OpenRun:
         """Record the script's process, since the run lives while any of its processes does."""
         with contextlib.suppress(psutil.Error, OSError):
             self._update(processes=[*self._record.processes, process_identity(pid)])
+        self.sample_system(pid)
         if self._is_indexed_here():
             import_module("tfruns_py.index")  # now, while there is nothing else to do
+
+    def sample_system(self, pid: int) -> None:
+        if "system" in self._request.capture:
+            self._system.follow(pid)
 
     def snapshot(self) -> Run:
         return Run(self.paths.root, summarize(self._state()))
@@ -216,10 +232,13 @@ class OpenRun:
         found = {"end": None if ending.status == "queued" else time.time(), **asdict(ending)}
         try:
             try:
+                self._system.stop()
                 self._sync.stop()
-                parts = self._parts.finish(replace(self._record, **found))
+                self.inner_runs = self._parts.finish(replace(self._record, **found))
+                if self.inner_runs:
+                    discard_printed(self.paths)
                 found |= self._collect()
-                if "metrics" in self._request.capture and not parts:  # or else they may be theirs
+                if "metrics" in self._request.capture and not self.inner_runs:  # they may be theirs
                     for problem in note_file_results(self.paths):
                         self._notice(f"Run {self.paths.id}: {problem}")
             finally:  # even if Ctrl-C cuts the copying short
@@ -242,6 +261,8 @@ class OpenRun:
 
             try:
                 index_run(state, summary, _INDEX_PATIENCE_SECONDS)
+                for inner in filter(None, (look_at(run.root) for run in self.inner_runs)):
+                    index_run(inner, summarize(inner), _INDEX_PATIENCE_SECONDS)
             except (StoreError, OSError) as error:
                 self._notice(f"The run is saved, but not yet indexed. {error}")
         return Run(self.paths.root, summary)

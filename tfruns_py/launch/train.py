@@ -9,6 +9,7 @@ from tfruns_py.launch.batch import start_batch
 from tfruns_py.launch.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, Script, make_job
 from tfruns_py.launch.lifecycle import run_job
+from tfruns_py.launch.observed.printed import Patterns
 from tfruns_py.launch.process.script import Exit
 from tfruns_py.layout import StrPath
 from tfruns_py.query import Run
@@ -30,19 +31,23 @@ def train(
     echo: bool = True,
     check: bool = True,
     runs_dir: StrPath | None = None,
+    metrics: Patterns = (),
 ) -> Run:
     """Run a script in a process of its own, and record it in a new run directory.
 
     `script` is a path, or a list for any command. `flags` is a mapping, or a YAML or JSON file,
     and `config` picks a profile in flags.yml. `capture={"files": False}` switches one kind of
     capture off, and `slurm={"time": 60}` submits the run as a job. A run that does not complete is
-    recorded, and then raises `RunFailed` unless `check` is false.
+    recorded, and then raises `RunFailed` unless `check` is false. `metrics` are regular
+    expressions for the output, in which each named group is a curve, or the `step`.
 
     Example:
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
         run["eval_acc"]
     """
-    job = make_job(script, flags, args, config, name, tags, properties, python, capture, runs_dir)
+    job = make_job(
+        script, flags, args, config, name, tags, properties, python, capture, runs_dir, metrics
+    )
     if slurm is None:
         return finished(*run_job(job, echo), check=check)
 

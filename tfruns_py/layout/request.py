@@ -15,7 +15,17 @@ from tfruns_py.layout.values import Untyped
 RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
 SECRETS_VARIABLE = "TFRUNS_SECRETS"
 CONFIG_VARIABLE = "TFRUNS_CONFIG"
-CAPTURE_KINDS = ("logs", "flags", "keras", "metrics", "files", "source", "environment")
+CAPTURE_KINDS = (
+    "logs",
+    "flags",
+    "keras",
+    "metrics",
+    "files",
+    "source",
+    "environment",
+    "output",
+    "system",
+)
 
 
 class Request(NamedTuple):
@@ -33,6 +43,8 @@ class Request(NamedTuple):
     saved_flags: dict[str, Any] | None = None
     #: Whether the run is a `start_run` block, and not a whole process.
     is_block: bool = False
+    #: Regular expressions that pick the curves out of the output, in place of guessing.
+    metrics: Sequence[str] = ()
 
 
 def send_request(request: Request, paths: RunPaths) -> dict[str, str]:

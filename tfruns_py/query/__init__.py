@@ -5,7 +5,7 @@ It offers `select`, which makes a `Selection` of whatever names runs, and what a
 """
 
 from tfruns_py.query.finding import run_info, run_or_latest, select_to_change
-from tfruns_py.query.history import chosen_curves, curves_of, history_table
+from tfruns_py.query.history import chosen_curves, curves_of, history_table, system_curves
 from tfruns_py.query.language.expressions import Column, Order
 from tfruns_py.query.language.names import SHORTEST_ENDING, resolve_name
 from tfruns_py.query.language.parser import spell, spell_order

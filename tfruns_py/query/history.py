@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tfruns_py.display import warn
 from tfruns_py.errors import QueryError
-from tfruns_py.layout import EVENTS, StrPath
+from tfruns_py.layout import EVENTS, RunPaths, StrPath
 from tfruns_py.query.language.names import resolve_name
 from tfruns_py.query.language.query import OrderBy, as_columns
 from tfruns_py.query.selection import Runs, select
@@ -17,11 +17,14 @@ from tfruns_py.rundir import (
     LIVE,
     Curve,
     event_files,
+    events_in,
     is_r_run,
     look_at,
+    printed_files,
     read_curves,
     read_r_run,
     result_columns,
+    system_folder,
 )
 from tfruns_py.store import fetch
 
@@ -37,6 +40,7 @@ def history(
     """A long table of points: `id`, `name`, `step`, `time` and `value`.
 
     `runs` can also be plain TensorBoard log folders. `names` picks curves as a query would.
+    System curves, such as `system/cpu`, are left out unless they are named.
 
     Example:
         history(ls_runs(latest_n=2), "val_loss").pivot(index="step", columns="id", values="value")
@@ -48,6 +52,8 @@ def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[st
     by_folder = {folder: curves_of(folder) for folder in folders}
     if names is None:
         return by_folder
+    if any("system" in column.name.lower() for column in as_columns(names)):
+        by_folder = {folder: system_curves(folder) | own for folder, own in by_folder.items()}
     columns = {c for curves in by_folder.values() for name in curves for c in result_columns(name)}
     wanted = [resolve_name(column.name, columns) for column in as_columns(names) if columns]
 
@@ -76,13 +82,19 @@ def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
     return table
 
 
+def system_curves(folder: Path) -> dict[str, Curve]:
+    """The use of CPU, memory and GPUs, of a run whose events `curves_of` has fetched."""
+    return read_curves(folder, events_in(system_folder(RunPaths(folder))), live=True)[0]
+
+
 def curves_of(folder: Path) -> dict[str, Curve]:
     fetch([folder], lambda name: EVENTS in name)
     if not folder.is_dir():
         raise QueryError(f"There is no run or folder {folder}.")
     state = look_at(folder)
     live = state is None or state.record.status in LIVE
-    curves, problems = read_curves(folder, event_files(folder), live)
+    logged = event_files(folder)
+    curves, problems = read_curves(folder, logged + printed_files(RunPaths(folder), logged), live)
     if state and is_r_run(state.paths):
         curves |= read_r_run(state.paths)[1]
     for problem in problems:

@@ -31,6 +31,13 @@ from tfruns_py.rundir.files import (
 )
 from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.liveness import HEARTBEAT_SECONDS, pid_scope, process_identity, save_heartbeat
+from tfruns_py.rundir.observed import (
+    discard_printed,
+    events_in,
+    printed_files,
+    printed_folder,
+    system_folder,
+)
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
 from tfruns_py.rundir.record import (
     LIVE,

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfruns_py.layout import EVENTS, META, RunPaths, StrPath
+from tfruns_py.rundir.observed import printed_files, printed_folder, printed_note
 from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.record import Record, load_record
 
@@ -91,6 +92,8 @@ class Provenance:
     files_left_out: dict[str, str] = field(default_factory=dict)
     #: The flags that were asked for, and that the script never took.
     unused_flags: list[str] = field(default_factory=list)
+    #: Whether its curves were read from its output.
+    was_printed: bool = False
 
 
 def read_provenance(paths: RunPaths, sizes: Mapping[str, int]) -> Provenance:
@@ -113,7 +116,14 @@ def read_provenance(paths: RunPaths, sizes: Mapping[str, int]) -> Provenance:
         own,
         record.files_left_out,
         record.unused_flags,
+        _was_printed(paths),
     )
+
+
+def _was_printed(paths: RunPaths) -> bool:
+    if paths.results.exists():  # its events may not have been fetched
+        return printed_note(paths).exists() and printed_note(paths).read_text() == "true"
+    return printed_folder(paths).exists() and bool(printed_files(paths, event_files(paths.root)))
 
 
 def source_texts(paths: RunPaths, saved: Provenance) -> dict[str, str]:

@@ -18,6 +18,7 @@ from tfruns_py.rundir.events.points import Outline, as_meant
 from tfruns_py.rundir.files import event_files, folder_version, is_run
 from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.liveness import current_record
+from tfruns_py.rundir.observed import events_in, printed_files, printed_folder, printed_note
 from tfruns_py.rundir.r_format import is_r_run, read_r_record, read_r_run
 from tfruns_py.rundir.record import LIVE, Record, read_labels
 
@@ -108,7 +109,8 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     has_results = has_results and not (needs_events and events)
     others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
     others += [*paths.in_meta(JOURNAL), *paths.in_meta(LABELS)]
-    stats = _stats(paths, [*([paths.results] if has_results else events), *others])
+    curves = [paths.results] if has_results else [*events, *events_in(printed_folder(paths))]
+    stats = _stats(paths, [*curves, *others])
     if record.sizes is None:
         changed = max((stat.st_ctime for stat in stats.values()), default=record.end or 0)
         is_whole = time.time() - changed > QUIET_SECONDS
@@ -128,7 +130,8 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
 
 def logged_sizes(paths: RunPaths) -> dict[str, int]:
     """The size of each journal and event file, for `Record.sizes`."""
-    stats = _stats(paths, [*event_files(paths.root), *paths.in_meta(JOURNAL)])
+    events = [*event_files(paths.root), *events_in(printed_folder(paths))]
+    stats = _stats(paths, [*events, *paths.in_meta(JOURNAL)])
     return {name: stat.st_size for name, stat in stats.items()}
 
 
@@ -140,18 +143,21 @@ def result_columns(curve_name: str) -> list[str]:
 
 def save_results(state: State, scans: Scans) -> None:
     """Save the curves' outlines, but only if they have changed, to spare an upload."""
-    outlines, _ = read_outlines(state.paths.root, state.event_files, True, scans)
+    outlines, _ = _outlines(state, True, scans)
     text = json.dumps(
         {
             name: {"tail": o.tail[-1:], **{part: getattr(o, part) for part in _SAVED_OF_AN_OUTLINE}}
             for name, o in outlines.items()
         }
     )
-    if not state.paths.results.exists() or state.paths.results.read_text() != text:
-        with replacing(state.paths.results) as draft:
-            draft.write_text(text)
-    if not _rules_note(state.paths).exists():
-        _rules_note(state.paths).write_text("{}")
+    texts = {state.paths.results: text, _rules_note(state.paths): "{}"}
+    is_printed = bool(printed_files(state.paths, state.event_files))
+    if is_printed or printed_note(state.paths).exists():
+        texts[printed_note(state.paths)] = json.dumps(is_printed)
+    for file, text in texts.items():
+        if not file.exists() or file.read_text() != text:
+            with replacing(file) as draft:
+                draft.write_text(text)
 
 
 def summarize(state: State, scans: Scans | None = None) -> Summary:
@@ -201,9 +207,9 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
 def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list[str]]:
     """All that was logged in a run, and what is wrong with its files."""
     paths, live = state.paths, state.record.status in LIVE
-    files = [] if state.has_results else state.event_files
-    outlines, problems = read_outlines(paths.root, files, live, scans)
+    outlines, problems = ({}, []) if state.has_results else _outlines(state, live, scans)
     if state.has_results:
+        scans.clear()
         try:
             outlines = {n: Outline(**o) for n, o in json.loads(paths.results.read_bytes()).items()}
         except (OSError, ValueError, TypeError, AttributeError) as error:
@@ -215,6 +221,17 @@ def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list
         journal = read_journal(paths, live)
         outlines = {name: o for name, o in outlines.items() if name not in journal.lent}
     return journal, outlines, [*state.problems, *journal.problems, *problems]
+
+
+def _outlines(state: State, live: bool, scans: Scans) -> tuple[dict[str, Outline], list[str]]:
+    """The curves that were logged, or else those printed, less the results that were logged too."""
+    printed = printed_files(state.paths, state.event_files)
+    outlines, problems = read_outlines(state.paths.root, state.event_files + printed, live, scans)
+    for name in read_journal(state.paths, live).evaluation if printed else ():
+        short = name.lower().replace("accuracy", "acc")
+        for spelling in (name, short, short.replace("acc", "accuracy")):
+            outlines.pop(f"eval_{spelling}", None)
+    return outlines, problems
 
 
 def _rules_note(paths: RunPaths) -> Path:

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from tfruns_py.board.tensorboard.without_tensorflow import let_projector_read_checkpoints
 from tfruns_py.errors import BoardError
-from tfruns_py.layout import EVENTS
-from tfruns_py.rundir import catch_up, files_under
+from tfruns_py.layout import EVENTS, RunPaths
+from tfruns_py.rundir import catch_up, events_in, files_under, printed_files, system_folder
 
 _SPARE_DESCRIPTORS = 100
 
@@ -29,16 +29,20 @@ class Contents:
     profiles: list[Path]
     projector_configs: list[Path]
     debugger_dumps: list[Path]
+    #: The event files of the system curves. Those of printed numbers that count are in `events`.
+    system: list[Path]
 
 
 def list_contents(folder: Path) -> Contents:
-    files = files_under(folder)
+    files, paths = files_under(folder), RunPaths(folder)
+    logged = [file for file in files if EVENTS in file.name]
     return Contents(
         folder,
-        [file for file in files if EVENTS in file.name],
+        logged + printed_files(paths, logged),
         [file for file in files if file.parts[-4:-2] == ("plugins", "profile")],
         [file for file in files if file.name == "projector_config.pbtxt"],
         [file.parent for file in files if re.fullmatch(r"tfdbg_events.*\.metadata", file.name)],
+        events_in(system_folder(paths)),
     )
 
 
@@ -55,7 +59,7 @@ class LogDir:
 
     def update(self, contents: Mapping[str, Contents]) -> None:
         """Make each folder appear under its key, and remove the others."""
-        count = sum(len(found.events) for found in contents.values())
+        count = sum(len(found.events + found.system) for found in contents.values())
         if count > self._most_files:  # the fast loader would leave the rest out without a word
             raise BoardError(
                 f"These runs have {count:,} event files, and the limit on open files leaves room"
@@ -72,7 +76,7 @@ class LogDir:
                     (self.root / key).symlink_to(found.folder, target_is_directory=True)
             if not (self.root / key).is_symlink():
                 assets = (files_under(config.parent) for config in found.projector_configs)
-                for files in (found.events, *assets):
+                for files in (found.events, found.system, *assets):
                     _mirror(files, found.folder, self.root / key)
         self.contents = contents
 

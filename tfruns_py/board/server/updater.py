@@ -126,7 +126,8 @@ class Updater:
         entries = {}
         for run, flags in zip(runs, differences([run.flags for run in runs]), strict=True):
             key, has_events = self._keys.name(run.run_dir), bool(contents[run.run_dir].events)
-            if has_events or run.status not in LIVE:  # until then, its flags may be yet to come
+            is_under_way = has_events or (run.flags and contents[run.run_dir].system)
+            if is_under_way or run.status not in LIVE:  # until then, its flags may be yet to come
                 label = last.legend.name(key, f"{key} {flags}".strip())
                 entries[key] = run_entry(run, label, has_events)
         folders = last.log_folders

@@ -18,6 +18,7 @@ from tensorboard.plugins.custom_scalar import layout_pb2, metadata as custom_sca
 
 from tfruns_py.board.server.entries import LOWER, UPPER, Entry, folder_choices
 from tfruns_py.board.server.updater import Updater
+from tfruns_py.layout import META
 from tfruns_py.query import spell
 from tfruns_py.rundir import Curve
 from tfruns_py.store import location_of
@@ -46,7 +47,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
 
     def list_runs(self, ctx: Any = None, **_: Any) -> list[Any]:
         made = [e for e in self._updater.shown.entries.values() if e.curves]
-        starts = {name: run.start_time for name, run in self._names().items()}
+        starts = {name: run.start_time for run, name in self._names()[::-1]}
         starts |= {entry.label: entry.start for entry in made}
         return [provider.Run(name, name, start) for name, start in starts.items()]
 
@@ -55,12 +56,12 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
 
     def _read(self, method: str, ctx: Any = None, **options: Any) -> ByRunAndTag:
         wanted = options.pop("run_tag_filter", None) or provider.RunTagFilter()
-        names = {
-            run.run_name: name for name, run in self._names().items() if _has(wanted.runs, name)
-        }
+        names = {run.run_name: name for run, name in self._names() if _has(wanted.runs, name)}
         only = provider.RunTagFilter(names, wanted.tags)
         found = getattr(self.files, method)(ctx, run_tag_filter=only, **options)
-        answer: ByRunAndTag = defaultdict(dict, {names[run]: found[run] for run in found})
+        answer: ByRunAndTag = defaultdict(dict)
+        for run in found:
+            answer[names[run]].update(found[run])
         for run, tag, value in self._made(method, options, wanted):
             answer[run][tag] = value
         return dict(answer)
@@ -91,22 +92,31 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
     def _loaded(self) -> Any:
         return self.files.list_runs(RequestContext(), experiment_id="")
 
-    def _names(self) -> dict[str, Any]:
-        """TensorBoard's runs, which are folders in the log folder, by their names in the legend."""
-        shown, names = self._updater.shown, {}
+    def _names(self) -> list[tuple[Any, str]]:
+        """TensorBoard's runs, which are folders in the log folder, and their names in the legend.
+
+        Printed numbers and system curves have folders of their own, but go by their run's name.
+        """
+        shown, names, observed = self._updater.shown, [], []
+        contents = self._updater.logdir.contents
         folders: dict[str, dict[PurePath, Any]] = defaultdict(dict)
         for run in self._loaded():
             key, *below = PurePath(run.run_name).parts
-            folders[key][PurePath(*below)] = run
+            if META not in below:
+                folders[key][PurePath(*below)] = run
+            elif (found := contents.get(key)) and key in shown.entries:
+                counted = {file.parent for file in (*found.events, *found.system)}
+                if found.folder.joinpath(*below) in counted:
+                    observed.append((run, shown.entries[key].label))
         with self._naming:
             for key, entry in shown.entries.items():
                 for folder, run in sorted(folders[key].items()):
                     if entry.status is None:
-                        names[PurePath(entry.label, folder).as_posix()] = run
+                        names.append((run, PurePath(entry.label, folder).as_posix()))
                         continue
                     choices = folder_choices(entry.label, folder, folders[key])
-                    names[shown.folder_names.name((key, folder), *choices)] = run
-        return names
+                    names.append((run, shown.folder_names.name((key, folder), *choices)))
+        return names + observed
 
 
 def points(curve: Curve, start: float, most: int) -> list[Any]:

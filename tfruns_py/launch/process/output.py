@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
+from tfruns_py.launch.observed.printed import PrintedCurves
 from tfruns_py.layout import RunPaths, write_failed
 
 _CONTROL = re.compile(
@@ -26,15 +27,19 @@ _CONTROL = re.compile(
     re.VERBOSE,
 )
 _UNFINISHED_CONTROL = re.compile(r"\x1b(\[[0-?]{0,30}|\][^\x07\x1b\n]{0,300})?\Z")
+_REDRAW = re.compile(r"\r|\x08+|\x1b\[\d*[ABFG]")
 _MOST_ROWS_HELD = 60
 _LONGEST_ROW_HELD = 100_000
 
 
 class Transcript:
-    """Saves each line once it can no longer be redrawn, so a progress bar leaves one line."""
+    """Saves each line once it can no longer be redrawn, so a progress bar leaves one line.
 
-    def __init__(self, paths: RunPaths) -> None:
-        self.paths = paths
+    `printed` gets each state of such a line as it was written, without what shows through it.
+    """
+
+    def __init__(self, paths: RunPaths, printed: PrintedCurves | None = None) -> None:
+        self.paths, self._printed = paths, printed
         self._file: TextIO | None = None
         self._is_open = True
         self._lock = threading.RLock()
@@ -48,7 +53,12 @@ class Transcript:
             text, self._unfinished = self._unfinished + text, ""
             if cut := _UNFINISHED_CONTROL.search(text, max(0, len(text) - 400)):
                 text, self._unfinished = text[: cut.start()], cut[0]
-            for index, piece in enumerate(_CONTROL.split(text)):
+            pieces = _CONTROL.split(text)
+            if self._printed:
+                plain = pieces.copy()
+                plain[1::2] = ["\r" if _REDRAW.fullmatch(c) else "" for c in pieces[1::2]]
+                self._printed.write("".join(plain))
+            for index, piece in enumerate(pieces):
                 if index % 2:
                     self._obey(piece)
                 elif piece:
@@ -68,6 +78,8 @@ class Transcript:
             self._is_open = False
             if self._file:
                 self._file.close()
+            if self._printed:
+                self._printed.close()
 
     def _draw(self, text: str) -> None:
         for index, line in enumerate(text.split("\n")):

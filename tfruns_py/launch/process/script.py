@@ -17,7 +17,7 @@ import psutil
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.process.output import Transcript, open_channels
 from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS, WARNING_SIGNALS, Watchdog
-from tfruns_py.layout import RUN_DIR_VARIABLE, RunPaths
+from tfruns_py.layout import RUN_DIR_VARIABLE
 
 _ASKING_SECONDS = 0.2
 #: For each script that this process is running, what passes a signal on to it.
@@ -40,7 +40,7 @@ class Exit:
 
 def run_process(
     command: Command,
-    paths: RunPaths,
+    transcript: Transcript,
     echo: bool,
     has_stdin: bool,
     on_start: Callable[[int], None],
@@ -48,8 +48,9 @@ def run_process(
 ) -> Exit:
     """Run a command to its end. `signals_asked` is polled for signals that a sweep sends."""
     signals: list[int] = []
+    paths = transcript.paths
     with contextlib.ExitStack() as stack:
-        transcript = stack.enter_context(contextlib.closing(Transcript(paths)))
+        stack.callback(transcript.close)
         channels = stack.enter_context(open_channels(transcript, echo))
         watchdog = Watchdog(paths.root, [channel.reader for channel in channels])
         stack.callback(watchdog.close)

@@ -99,7 +99,7 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
     from tfruns_py.launch.process.script import stop_processes, stop_strays
     from tfruns_py.launch.written_files import gather_files, size_limit
     from tfruns_py.layout import RunPaths, saved_request
-    from tfruns_py.rundir import load_record, read_journal
+    from tfruns_py.rundir import discard_printed, load_record, read_journal
 
     paths = RunPaths(run_dir)
     transcript = Transcript(paths)
@@ -115,7 +115,8 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
         stop_processes([psutil.Process(script)] if script else [], GRACE_SECONDS)
     stop_strays(paths.root)
     with contextlib.suppress(OSError, ValueError):
-        PartRuns(paths).finish(load_record(paths))
+        if PartRuns(paths).finish(load_record(paths)):
+            discard_printed(paths)
         gather_files(paths, saved_request(paths), read_journal(paths).written, size_limit())
     for saver in savers:
         saver.join(1)

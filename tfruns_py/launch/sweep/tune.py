@@ -16,6 +16,7 @@ from tfruns_py.errors import RunFailed, TfrunsError, listed
 from tfruns_py.isolation import real_paths
 from tfruns_py.launch.batch import start_batch
 from tfruns_py.launch.job import Capture, Job, Script, make_job
+from tfruns_py.launch.observed.printed import Patterns
 from tfruns_py.launch.slurm import SlurmRunner
 from tfruns_py.launch.sweep.combinations import Sweep, combinations
 from tfruns_py.launch.sweep.loop import ListedFlags, Runner, run_trials
@@ -73,6 +74,7 @@ def tune(
     echo: bool = True,
     check: bool = False,
     runs_dir: StrPath | None = None,
+    metrics: Patterns = (),
 ) -> "pd.DataFrame":
     """Run a script for each combination of flags, and return the table of those runs.
 
@@ -83,7 +85,9 @@ def tune(
     Example:
         tune("train.py", {"lr": [1e-3, 1e-2], "seed": range(3)}, workers=4)
     """
-    job = make_job(script, None, args, config, name, tags, properties, python, capture, runs_dir)
+    job = make_job(
+        script, None, args, config, name, tags, properties, python, capture, runs_dir, metrics
+    )
     chosen = plan_sweep(job, [flags], sample, seed, resume)
     if dry_run:
         return to_frame(planned_table(chosen))

@@ -22,7 +22,7 @@ from pygments.util import ClassNotFound
 from tfruns_py.display import has_browser, in_notebook, notice, open_in_browser
 from tfruns_py.errors import ExportError
 from tfruns_py.layout import RunPaths, StrPath
-from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select
+from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select, system_curves
 from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts
 from tfruns_py.report.terminal import environment_facts, file_sizes, output_ends
 from tfruns_py.rundir import source_texts
@@ -84,6 +84,7 @@ def view_run(
         environment={"command": shlex.join(found.command), "directory": str(found.run_dir)}
         | environment_facts(found, saved),
         charts=charts([curves_of(found.run_dir)]),
+        system=charts([system_curves(found.run_dir)]),
         output=output_ends(found),
         images=embedded_images({name: found.run_dir / name for name in pictures}),
         source=_highlighted(source_texts(RunPaths(found.run_dir), saved), first=found["script"]),

@@ -37,13 +37,16 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         "directory": str(run.run_dir),
     }
     packages = ", ".join(f"{name}=={version}" for name, version in provenance.packages.items())
+    curves = run.metrics if provenance.was_printed else {}
+    printed = {name: value for name, value in run.evaluation.items() if f"eval_{name}" in curves}
     sections = {
         f"Run {brief(run.id)}": _facts(facts),
         "Problems": [brief(problem) for problem in run.problems],
         "Flags": _pairs(run.flags),
         "Flags that the script never read": [brief(name) for name in provenance.unused_flags],
-        "Evaluation": _pairs(run.evaluation),
-        "Metrics": _curves(run),
+        "Evaluation": _pairs({n: v for n, v in run.evaluation.items() if n not in printed}),
+        "Evaluation, from the output": _pairs(printed),
+        "Metrics, from the output" if provenance.was_printed else "Metrics": _curves(run),
         "Properties": _pairs({n: v for n, v in run.properties.items() if n != "model"}),
         "Model": visible(exact(run.properties.get("model"))).splitlines(),
         "Files": _pairs(file_sizes(provenance, _MOST_FILES)),
