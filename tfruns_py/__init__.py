@@ -30,6 +30,7 @@ _EXPORTS = {
     "report.html.pages": "Report compare_runs view_run",
     "report.plots": "plot_runs",
     "rundir.files": "Provenance",
+    "tables.better": "set_better",
     "tables.export": "export_runs",
     "tables.means": "summarize_runs",
 }
@@ -85,6 +86,7 @@ if TYPE_CHECKING:
     )
     from tfruns_py.report.plots import plot_runs as plot_runs
     from tfruns_py.rundir.files import Provenance as Provenance
+    from tfruns_py.tables.better import set_better as set_better
     from tfruns_py.tables.export import export_runs as export_runs
     from tfruns_py.tables.means import summarize_runs as summarize_runs
 else:

@@ -38,6 +38,7 @@ from tfruns_py import (
     rerun,
     restore_runs,
     run_info,
+    set_better,
     start_run,
     tag_runs,
     tensorboard,
@@ -110,6 +111,7 @@ def test_two_machines_train_while_a_third_queries_and_watches(machine, spawn, mo
 
 def test_records_come_first_and_the_rest_on_demand(machine, requests, store):
     first = tune(script(QUICK), {"x": [1, 2]}).id[0]
+    set_better(higher="loss")
     machine("other")
     del requests[:]
     assert list(ls_runs("min(loss) == 1").eval_acc) == [0.25]
@@ -119,6 +121,7 @@ def test_records_come_first_and_the_rest_on_demand(machine, requests, store):
     assert (list(history(run).value), run.output) == ([1, 2], "trained\n")
     assert all(text in view_run(run, to="a.html").html for text in ("model.pt", "log_eval"))
     assert "+0.25 better" in compare_runs(to="b.html").html
+    assert "+1 better" in compare_runs(to="b.html").html  # as the first machine has said
     assert not (run.run_dir / "model.pt").exists()
     assert (copy_run_files(run, "out")[0] / "model.pt").read_text() == "weights"
     assert list(tune("train.py", {"x": [1, 2, 3]}, resume=True).flag_x) == [3]

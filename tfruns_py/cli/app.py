@@ -29,6 +29,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(launch.rerun, listing.ls, reports.show, reports.view, reports.compare, listing.history),
     *(board.tensorboard, board.serve, listing.export, manage.import_, manage.copy, manage.tag),
     *(manage.clean, manage.restore, manage.purge, manage.reindex),
+    *(reports.better,),
 ]
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"))(with_groups(command))

@@ -1,4 +1,4 @@
-"""The commands that show one run, or compare some."""
+"""The commands that show one run, compare some, or judge their results."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import tfruns_py
-from tfruns_py.cli.options import OneRun, Ranking, RunsDir, Selections, option
-from tfruns_py.cli.printing import print_sections, terminal_width
+from tfruns_py.cli.options import Format, Formatted, OneRun, Ranking, RunsDir, Selections, option
+from tfruns_py.cli.printing import print_sections, print_table, terminal_width
 
 SaveTo = Annotated[str | None, option("FILE", "Save the page as this file.")]
 
@@ -46,3 +46,17 @@ def compare(
         tfruns_py.compare_runs(found, to=to)
     else:
         print_sections(describe_comparison(make_comparison(found)))
+
+
+def better(
+    higher: Annotated[list[str] | None, option("NAMES", "More of these is better.")] = None,
+    lower: Annotated[list[str] | None, option("NAMES", "Less of these is better.")] = None,
+    neither: Annotated[list[str] | None, option("NAMES", "Give no verdict on these.")] = None,
+    forget: Annotated[list[str] | None, option("NAMES", "Judge these by name again.")] = None,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+) -> None:
+    """List which way is better for each result, or tell the store."""
+    ways = {"higher": higher, "lower": lower, "neither": neither, "forget": forget}
+    found = tfruns_py.set_better(**{w: names or () for w, names in ways.items()}, runs_dir=runs_dir)
+    print_table({"result": list(found), "better": list(found.values())}, format)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from tfruns_py.errors import StoreError
-from tfruns_py.layout import ARCHIVE, CHANGE_LOG, RunPaths
+from tfruns_py.layout import ARCHIVE, CHANGE_LOG, RunPaths, replacing
 from tfruns_py.rundir import State, announce_change, folder_version, local_files, look_at
 
 #: Picks files by their paths in a run.
@@ -112,6 +112,23 @@ class Store:
                 f"The runs are out of the archive, but some of their files could not be deleted."
                 f" They are in {hidden}."
             )
+
+    def read_setting(self, name: str) -> bytes | None:
+        """A small file that belongs to the whole store, if there is one."""
+        try:
+            return (self.root / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise StoreError(f"Cannot read {self.root / name}: {error.strerror}.") from None
+
+    def write_setting(self, name: str, content: bytes) -> None:
+        try:
+            self.create()
+            with replacing(self.root / name) as draft:
+                draft.write_bytes(content)
+        except OSError as error:
+            raise StoreError(f"Cannot write {self.root / name}: {error.strerror}.") from None
 
     # A folder has nothing to do for the rest, since its directories are the runs themselves.
 

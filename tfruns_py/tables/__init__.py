@@ -1,9 +1,10 @@
 """What is worked out from a runs table, with no thought for how it will look.
 
-It offers `short_names` for runs, `means` over seeds, a `comparison` of runs, values as `text`, and
-`export` to files.
+It offers `short_names` for runs, `means` over seeds, which way is `better` for a result, a
+`comparison` of runs, values as `text`, and `export` to files.
 """
 
+from tfruns_py.tables.better import Better, better_in
 from tfruns_py.tables.comparison import Comparison, Rows, make_comparison
 from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table
 from tfruns_py.tables.means import Group, ask_for_means, group_runs

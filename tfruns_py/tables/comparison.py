@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +10,12 @@ from tfruns_py.errors import QueryError
 from tfruns_py.layout import RunPaths
 from tfruns_py.query import Run, columns_of
 from tfruns_py.rundir import source_texts
+from tfruns_py.store import store_of
+from tfruns_py.tables.better import Better, better_in
 from tfruns_py.tables.short_names import differing_columns, short_ids
 from tfruns_py.tables.text import brief
 
 MOST_DIFF_LINES = 2000
-_LESS_IS_BETTER = re.compile(r"loss|err|nll|perplexity|entropy|\b(r?mse|ma[ep]e?|ppl|[wc]er|fid)\b")
-_MORE_IS_BETTER = re.compile(r"acc|precision|recall|reward|\b(auc|auroc|f1|m?iou|m?ap|bleu|r2)\b")
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
         runs,
         labels,
         _rows([run.flags for run in runs]),
-        _rows(results, are_results=True),
+        _rows(results, better_in(store_of(runs[0].run_dir))),
         _rows([{name: v for name, v in row.items() if v is not None} for row in facts]),
         _rows([found.packages for found in saved if has_packages]),
         diffs,
@@ -84,7 +83,7 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
     )
 
 
-def _rows(rows: Sequence[Mapping[str, Any]], are_results: bool = False) -> Rows:
+def _rows(rows: Sequence[Mapping[str, Any]], better: Better | None = None) -> Rows:
     def text(row: Mapping[str, Any], name: str) -> str:
         return "-" if name not in row else "None" if row[name] is None else brief(row[name])
 
@@ -94,7 +93,8 @@ def _rows(rows: Sequence[Mapping[str, Any]], are_results: bool = False) -> Rows:
         {
             name: [
                 ComparedValue(
-                    text(row, name), *(_change(name, table[name][0], value) if are_results else ())
+                    text(row, name),
+                    *(_change(better.sign(name), table[name][0], value) if better else ()),
                 )
                 for row, value in zip(rows, table[name], strict=True)
             ]
@@ -104,11 +104,9 @@ def _rows(rows: Sequence[Mapping[str, Any]], are_results: bool = False) -> Rows:
     )
 
 
-def _change(name: str, first: float | None, value: float | None) -> tuple[str, ...]:
+def _change(up: int, first: float | None, value: float | None) -> tuple[str, ...]:
     if first is None or value is None or value == first or not math.isfinite(value - first):
         return ()
-    words = re.sub(r"[\W_]", " ", name.lower())
-    up = -1 if _LESS_IS_BETTER.search(words) else 1 if _MORE_IS_BETTER.search(words) else 0
     verdict = "better" if up * (value - first) > 0 else "worse"
     return f"{value - first:+.3g}", verdict if up else ""
 

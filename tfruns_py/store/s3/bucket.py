@@ -85,6 +85,11 @@ class Bucket:
             source.seek(start)
             self.write(piece_name(name, start), source.read(end - start))
 
+    def read(self, name: str) -> bytes | None:
+        with contextlib.suppress(NoSuchObject):
+            return bytes(self._call("_cat_file", self._path(name)))
+        return None
+
     def write(self, name: str, content: bytes) -> None:
         self._call("_pipe_file", self._path(name), content, size=len(content))
 

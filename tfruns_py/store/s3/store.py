@@ -87,6 +87,12 @@ class S3Store(Store):
                 bucket.remove([INDEX + name])
         super().delete(run_dirs)
 
+    def read_setting(self, name: str) -> bytes | None:
+        return Bucket(self.url).read(name)
+
+    def write_setting(self, name: str, content: bytes) -> None:
+        Bucket(self.url).write(name, content)
+
     def fetch_names(self) -> None:
         self._list()
 

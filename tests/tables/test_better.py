@@ -1,0 +1,71 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import make_run, tfruns
+from tfruns_py import QueryError, StoreError, TfrunsWarning, compare_runs, set_better
+from tfruns_py.tables import Better
+
+NAMES = {
+    -1: """inaccuracy val_loss Loss/train loss_bbox dice_loss top1_error error_rate valLoss RMSE
+        mean_absolute_percentage_error sparse_categorical_crossentropy cross_entropy test-mlogloss
+        train_loss_epoch losses/value_loss MSELoss negative_log_likelihood wer val/box_loss""",
+    1: """dice top1 mAP50 ndcg ndcg@10 metrics/mAP50-95(B) acc5 val_accuracy Accuracy/test mIoU
+        MulticlassF1Score f1_macro roc_auc rougeLsum recall_at_5 rollout/ep_rew_mean pass@1 r2
+        charts/episodic_return top_5_accuracy matthews_correlation val_MeanIoU success_rate""",
+    0: """terrain_level grad_accum_steps loss_scale reward_std policy_entropy std_reward score
+        loss_weight Loss/learning_rate losses/entropy neg_log_loss feature_map map_size error_bar
+        time_to_accuracy best_acc_epoch lossless_bits rewards/rejected top_k error_top1 acc_x
+        accuracy_drop mixed_precision reward_clipping interrupts error_message f10 return_code""",
+}
+
+
+@pytest.mark.parametrize("sign", NAMES)
+def test_a_name_is_judged_by_its_whole_words(sign):
+    names = [prefix + name for name in NAMES[sign].split() for prefix in ("", "eval_", "metric_")]
+    assert [name for name in names if Better().sign(name) != sign] == []
+
+
+def test_the_best_needs_a_direction_and_another_number_to_beat():
+    best = Better().best
+    assert best("eval_loss", [2, None, float("nan"), 1.5, "0", False]) == 1.5
+    assert [best("eval_acc", [1, 1]), best("eval_x", [1, 2]), best("flag_loss", [1, 2])] == [
+        None
+    ] * 3
+
+
+def test_the_store_is_told_once_for_every_reader():
+    for value in (1, 2):
+        curves = dict.fromkeys(["val/energy", "energy_std", "loss_d", "loss"], (value,))
+        make_run(curves=curves, evaluation={"energy": value, "accuracy": value})
+    set_better(lower="energy, acc", neither=["loss_d"])
+    Path("notebooks").mkdir()
+    said = tfruns(
+        "better", "--forget", "accuracy", "--higher", "typo", "--format", "json", cwd="notebooks"
+    )
+    assert {row["result"]: row["better"] for row in json.loads(said.stdout)} == {
+        "eval_accuracy": "higher",
+        "eval_energy": "lower",
+        "metric_val/energy": "lower",
+        "metric_energy_std": None,
+        "metric_loss_d": None,
+        "metric_loss": "lower",
+    }
+    assert "No result has 'typo'" in said.stderr
+    assert "eval_energy 1 2 +1 worse" in " ".join(tfruns("compare").stdout.split())
+
+
+def test_bad_input_changes_nothing_and_a_damaged_file_stops_no_comparison():
+    make_run(evaluation={"acc": 1}), make_run(evaluation={"acc": 2})
+    with pytest.raises(QueryError, match="given twice"):
+        set_better(higher="eval_x", lower="x")
+    with pytest.raises(QueryError, match="not the name of a result"):
+        set_better(higher="x,")
+    file = Path("tfruns/.better.json")
+    assert not file.exists()
+    file.write_text('{"x": "up"}')
+    with pytest.raises(StoreError, match="is damaged"):
+        set_better(higher="y")
+    with pytest.warns(TfrunsWarning, match="is damaged"):
+        assert "+1 better" in compare_runs(to="a.html").html
