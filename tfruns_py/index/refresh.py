@@ -13,6 +13,7 @@ from tfruns_py.display import notice, warn, with_progress
 from tfruns_py.index.database import folder_name, transaction, with_index
 from tfruns_py.index.location import database_path
 from tfruns_py.index.postgres import database_url
+from tfruns_py.index.remembered import read_remembering
 from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs, saved_scans
 from tfruns_py.index.schema import folders, runs
 from tfruns_py.layout import EVENTS, StrPath
@@ -44,7 +45,8 @@ def read_index(
 ) -> T | None:
     """Bring the index up to date, then call `read` with the key of the store's folder.
 
-    Returns None, and creates nothing, where there is no store.
+    `read` is called again if it raises `NotRemembered`. Returns None, and creates nothing, where
+    there is no store.
     """
     root = store.folder(archived)
     if not has_index(store) and not any(is_run(root / name) for name in subfolders(root)):
@@ -52,8 +54,7 @@ def read_index(
 
     def work(connection: Connection) -> T:
         folder = _refresh(connection, store, archived, reread)
-        with transaction(connection):
-            return read(connection, folder)
+        return read_remembering(connection, folder, read)
 
     return with_index(store, work)
 

@@ -55,7 +55,7 @@ runs = Table(
 )
 
 #: The columns in use, with their names in JSON, or a digest for a very long one. `part` is `value`,
-#: `min`, `max`, or `item` for the members of a list.
+#: `min`, `max`, or `item` for the members of a list. See `remembered.py` for those with no name.
 fields = Table(
     "fields",
     metadata,
