@@ -12,6 +12,8 @@ from tests.support import make_run
 from tfruns_py import QueryError, ls_runs
 from tfruns_py.query.language.parser import MAX_LENGTH
 
+pytestmark = pytest.mark.filterwarnings("ignore::tfruns_py.TfrunsWarning")  # of mixed types
+
 COLUMNS = ["lr", "tags", "start", "name", "loss", "min(loss)", "`eval_acc`", "completed", "run_dir"]
 VALUES = [
     *("0", "-1.5e3", "1_0", "1e999", "9" * 400, "nan", "None", "True", "٣", "''", "'a\0'"),

@@ -111,8 +111,8 @@ def test_a_date_is_local_unless_it_says_otherwise(monkeypatch):
         found = [
             names(f)
             for f in (
-                "start > '2026-01-31'",
-                start > date(2026, 1, 31),
+                "start >= '2026-01-31'",
+                start >= date(2026, 1, 31),
                 start > "2026-01-31T00:00Z",
             )
         ]
@@ -137,7 +137,7 @@ def test_columns_can_be_compared_with_each_other():
         ("lr >", "expected a column or a value, but it ends"),
         ("(lr > 1", "expected '\\)'"),
         ("name == 'a", "never closed"),
-        ("lr * 2 > 1", "no arithmetic"),
+        ("lr ** 2 > 1", "The arithmetic in queries is"),
         ("lr > 0,5", "expected a comparison"),
         ("'lr' > 1", "names no column"),
         ("lr", "not true or false"),

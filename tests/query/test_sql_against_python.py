@@ -12,6 +12,8 @@ from tests.support import ids, make_run
 from tfruns_py import QueryError, col, ls_runs
 from tfruns_py.query.language.parser import spell
 
+pytestmark = pytest.mark.filterwarnings("ignore::tfruns_py.TfrunsWarning")  # of mixed types
+
 NUMBERS = [
     0,
     1,

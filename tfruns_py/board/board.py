@@ -56,6 +56,7 @@ def tensorboard(
     open_browser: bool | None = None,
     args: Sequence[str] = (),
     runs_dir: StrPath | None = None,
+    per: "OrderBy" = None,
 ) -> "Board":
     """Start TensorBoard on exactly these runs or log folders, and return once it answers.
 
@@ -74,6 +75,7 @@ def tensorboard(
         decreasing=decreasing,
         latest_n=latest_n,
         limit=limit,
+        per=per,
         average_over=average_over,
         by=by,
         host=host,

@@ -122,7 +122,10 @@ def _print_runs(selection: "Selection", columns: list[str] | None, format: Forma
     ids = answer.table["id"]
     if not ids:
         store = selection.store.name(selection.query.archived)
-        notice("No run matches." if answer.all_columns else f"There are no runs in {store}.")
+        if answer.all_columns:
+            notice(f"No run matches. {selection.why_empty(as_columns(columns))}".strip())
+        else:
+            notice(f"There are no runs in {store}.")
     if format is not Format.table or (columns and ids):
         print_table(answer.wanted if columns else answer.table, format)
     elif ids:

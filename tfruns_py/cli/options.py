@@ -49,6 +49,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             else [part]
         )
     ]
+    flat.sort(key=lambda part: part.name == "per")  # after the options that were released before it
     vars(call)["__signature__"] = inspect.Signature(flat)
     call.__annotations__ = {part.name: part.annotation for part in flat}
     del call.__wrapped__
@@ -114,6 +115,10 @@ class Ranking:
     ascending: Annotated[bool, typer.Option("--ascending", help="Sort least first.")] = False
     latest: Annotated[int | None, option("N", "Look at only the N newest runs.")] = None
     limit: Annotated[int | None, option("N", "Keep only N of the matches.")] = None
+    per: Annotated[
+        list[str] | None,
+        option("FLAGS", 'Apply the limit to each value of these: "model".', takes_columns=True),
+    ] = None
 
     @property
     def is_limited(self) -> bool:
@@ -121,7 +126,7 @@ class Ranking:
 
     def options(self) -> dict[str, Any]:
         """By the names that the library has for them."""
-        counts = {"latest_n": self.latest, "limit": self.limit}
+        counts = {"latest_n": self.latest, "limit": self.limit, "per": self.per or None}
         return {"order": self.order or None, "decreasing": not self.ascending, **counts}
 
     def select(self, runs: Selections, runs_dir: RunsDir, archived: bool = False) -> "Selection":

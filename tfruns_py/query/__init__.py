@@ -1,15 +1,19 @@
 """How runs are chosen, for the library, the command line and the board alike.
 
 It offers `select`, which makes a `Selection` of whatever names runs, and what a selection gives: a
-`Run`, a `Table` or a `history`. `language` parses filters and orders, and `sql` compiles them.
+`Run`, a `Table` or a `history`. `evaluate` gives any expression's values for some runs, and
+`completions` the words that a query can use. `language` parses filters, orders and expressions,
+and `sql` compiles them.
 """
 
+from tfruns_py.query.evaluation import evaluate
 from tfruns_py.query.finding import run_info, run_or_latest, select_to_change
 from tfruns_py.query.history import chosen_curves, curves_of, history_table, system_curves
-from tfruns_py.query.language.expressions import Column, Order
+from tfruns_py.query.language.expressions import Column, Formula, Order
 from tfruns_py.query.language.names import SHORTEST_ENDING, resolve_name
-from tfruns_py.query.language.parser import spell, spell_order
+from tfruns_py.query.language.parser import completions, spell, spell_order
 from tfruns_py.query.language.query import OrderBy, Query, as_columns, make_query
+from tfruns_py.query.language.resolving import resolve
 from tfruns_py.query.run import Run, read_run
 from tfruns_py.query.selection import Runs, Selection, load_runs, select
 from tfruns_py.query.table import (

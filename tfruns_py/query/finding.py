@@ -22,15 +22,18 @@ def ls_runs(
     columns: OrderBy = None,
     archived: bool = False,
     runs_dir: StrPath | None = None,
+    per: OrderBy = None,
 ) -> "pd.DataFrame":
     """The runs that pass every filter, a row each, newest first unless `order` is given.
 
     `latest_n` narrows the store to its newest runs before the filter, and `limit` cuts the result
-    after the order. `columns` keeps `id` and the columns named, or matched as by `flag_*`.
+    after the order, for each value of `per` if that is given. `columns` keeps `id` and the columns
+    named, computed, or matched as by `flag_*`.
 
     Example:
         ls_runs(eval_acc > 0.98, flag_lr < 0.1, order=eval_acc, limit=5)
         ls_runs("min(val_loss) < 0.2 and 'baseline' in tags")
+        ls_runs(order="at(test_acc, min(val_loss))", limit=1, per="model")
     """
     query = make_query(
         *where,
@@ -39,6 +42,7 @@ def ls_runs(
         latest_n=latest_n,
         limit=limit,
         archived=archived,
+        per=per,
     )
     answer = Selection(store_to_read(runs_dir), query).answer(as_columns(columns))
     return to_frame(answer.table if columns is None else answer.wanted)

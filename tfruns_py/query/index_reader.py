@@ -1,64 +1,121 @@
 """Puts a query to a store's index, and decodes the rows that come back."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
+from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, func, select
+from sqlalchemy.exc import DataError
 
-from tfruns_py.index import columns_from, read_index, runs, summary_from
-from tfruns_py.query.language.expressions import Column
+from tfruns_py.display import warn, with_progress
+from tfruns_py.errors import QueryError
+from tfruns_py.index import (
+    MOST_REMEMBERED,
+    NotRemembered,
+    cells,
+    columns_from,
+    read_index,
+    runs,
+    summary_from,
+)
+from tfruns_py.query.conditions import Conditions
+from tfruns_py.query.history import curves_of
+from tfruns_py.query.language import expressions as ex
+from tfruns_py.query.language.expressions import Column, Formula
 from tfruns_py.query.language.names import SHORTEST_ENDING
-from tfruns_py.query.language.query import Query
+from tfruns_py.query.language.query import Query, make_query
+from tfruns_py.query.language.resolving import Known, meaning, resolve_all
+from tfruns_py.query.mismatches import in_operands
 from tfruns_py.query.run import Run, value_of
-from tfruns_py.query.sql import Compiler
+from tfruns_py.query.sql import OPERATIONS_AT_ONCE, Compiler, is_one_of
 from tfruns_py.query.table import Answer, Table, in_table_order
-from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS
+from tfruns_py.rundir import FIXED_COLUMNS, MISSING, NUMBER, TEXT, TIME_COLUMNS
 from tfruns_py.store import Store
 
 _FEW = 500
+_OUT_OF_RANGE = "22003"
+_STORED = runs.c.id, runs.c.names, runs.c.row, runs.c.details
+_KINDS = select(
+    *(
+        exists().where(cells.c.field.in_(bindparam("keys", expanding=True)), cells.c.kind == kind)
+        for kind in range(MISSING)
+    )
+)
+_LACKS_ANY = select(
+    select(func.count()).where(runs.c.folder == bindparam("folder")).scalar_subquery()
+    > select(func.count()).where(cells.c.field == bindparam("key")).scalar_subquery()
+)
 T = TypeVar("T")
+
+
+class _OutOfRange(Exception):
+    """PostgreSQL refuses arithmetic that overflows to infinity, or underflows to 0."""
 
 
 class IndexReader(Compiler):
     """Answers queries about the runs in one folder, as of one moment."""
 
-    def __init__(self, connection: Connection, key: int, folder: Path) -> None:
-        super().__init__(connection, key)
+    def __init__(self, connection: Connection, key: int, folder: Path, operations: int) -> None:
+        super().__init__(connection, key, operations)
         self._path = folder
+        #: What the user should know about the queries so far, each once.
+        self.warnings: dict[str, None] = {}
 
-    def answer(self, query: Query, columns: Sequence[Column], skip: int) -> Answer:
+    def answer(
+        self, query: Query, columns: Sequence[Column], skip: int, most: int | None
+    ) -> Answer:
         wanted = self._wanted(columns)
-        needs_runs = any(part != "value" or len(names) > 1 for part, names in wanted.values())
-        stored = [runs.c.id, runs.c.names, runs.c.row, *([runs.c.details] if needs_runs else [])]
-        statement = self.statement(query, *stored)
-        if skip:
-            statement = statement.offset(skip).limit(query.limit and max(0, query.limit - skip))
-        rows = self.connection.execute(statement).all()
+        computed = [column for column in wanted if not _is_in_table(column)]
+        stored = _STORED if computed else _STORED[:-1]
+        statement = self._statement(query, runs.c.pk, *stored, shown=columns)
+        if skip or most is not None:
+            left = None if query.limit is None or query.per else max(0, query.limit - skip)
+            limit = min((n for n in (left, most) if n is not None), default=None)
+            statement = statement.offset(skip).limit(limit)
+        found = self.connection.execute(statement).all()
+        keys, rows = [row[0] for row in found], [row[1:] for row in found]
         table = _table(self._path, rows, self.columns)
-        matches = self._decoded(rows) if needs_runs else []
+        if slow := [part for column in computed for part in ex.of_curves_in(column)]:
+            self._require(slow, slow, lambda: select(runs.c.pk).where(is_one_of(runs.c.pk, keys)))
+        matches = dict(zip(keys, self._decoded(rows), strict=True)) if computed else {}
         values = {
-            heading: [value_of(run, part, names) for run in matches]
-            if needs_runs
-            else table.get(names[0], [None] * len(rows))
-            for heading, (part, names) in wanted.items()
+            column.name: table.get(column.spellings[0], [None] * len(rows))
+            if isinstance(column, Known) and _is_in_table(column)
+            else self._computed(column, matches)
+            for column in wanted
         }
-        return Answer(table, {"id": table["id"], **values}, self.columns)
+        return Answer(table, {"id": table["id"], **values}, self.columns, list(self.warnings))
 
     def runs(self, query: Query) -> list[Run]:
-        statement = self.statement(query, runs.c.id, runs.c.names, runs.c.row, runs.c.details)
-        return self._decoded(self.connection.execute(statement).all())
+        return self._decoded(self.connection.execute(self._statement(query, *_STORED)).all())
 
     def run_dirs(self, query: Query) -> list[Path]:
-        ids = self.connection.scalars(self.statement(query, runs.c.id)).all()
+        ids = self.connection.scalars(self._statement(query, runs.c.id)).all()
         return list(map(self._path.joinpath, ids))
 
-    def count(self, query: Query) -> int:
-        matches = self.statement(query, runs.c.pk).order_by(None).subquery()
+    def count(self, query: Query, shown: Sequence[Column] = ()) -> int:
+        matches = self._statement(query, runs.c.pk, shown=shown).order_by(None).subquery()
         return self.connection.execute(select(func.count()).select_from(matches)).scalar_one()
+
+    def note(self, warnings: Iterable[str]) -> None:
+        self.warnings |= dict.fromkeys(warnings)
+
+    def kinds(self, column: Column, part: str | None = None) -> set[int]:
+        """The kinds of value that any run has in a column, or as the `item` of a list there."""
+        if not isinstance(column, Known):
+            return set() if part else {NUMBER}
+        found = self.connection.execute(_KINDS, {"keys": self.keys(column, part)}).one()
+        return {kind for kind, is_there in enumerate(found) if is_there}
+
+    def texts(self, column: Column, part: str | None = None) -> dict[str, int]:
+        """Some of the texts in a column, and how often each occurs."""
+        is_text = cells.c.field.in_(self.keys(column, part)), cells.c.kind == TEXT
+        found = select(cells.c.text, func.count()).where(*is_text).group_by(cells.c.text)
+        return dict(self.connection.execute(found.order_by(cells.c.text).limit(_FEW)).all())
 
     def ids(self, ending_like: Collection[str] | None) -> list[str]:
         found = select(runs.c.id).where(runs.c.folder == self.folder)
@@ -71,27 +128,103 @@ class IndexReader(Compiler):
     def _decoded(self, rows: Sequence[Sequence[str]]) -> list[Run]:
         return [Run(self._path / run_id, summary_from(*stored)) for run_id, *stored in rows]
 
-    def _wanted(self, columns: Sequence[Column]) -> dict[str, tuple[str, list[str]]]:
-        """Each heading, and the part and spellings to fill it from."""
-        wanted = {}
-        for column in columns:
-            matches = [name for name in self.columns if fnmatchcase(name, column.name)]
-            for name in (
-                in_table_order(matches) if "*" in column.name and matches else [column.name]
-            ):
-                spellings = self.spellings(Column(name, column.part))
-                wanted[repr(Column(spellings[0], column.part))] = column.part, spellings
+    def _wanted(self, columns: Sequence[Column]) -> list[Column]:
+        wanted = resolve_all(columns, self.columns)
+        self.note(warning for column in wanted for warning in in_operands(self, column))
         return wanted
+
+    def _statement(
+        self, query: Query, *wanted: ColumnElement[Any], shown: Sequence[Column] = ()
+    ) -> Select[Any]:
+        """The SQL for a query, once the index remembers what it needs for the runs in question."""
+        conditions = Conditions(self, shown)
+        query = replace(
+            query,
+            where=conditions.resolved(query.where),
+            order=[replace(order, column=conditions.column(order.column)) for order in query.order],
+            per=list(map(conditions.column, query.per)),
+        )
+        if needed := [part for column in query.columns for part in self.remembered_in(column)]:
+
+            def unless_slow(leaf: ex.Filter, negated: bool) -> ex.Filter:
+                is_slow = any(any(True for _ in self.remembered_in(c)) for c in ex.columns_in(leaf))
+                return (ex.any_of if negated else ex.all_of)([]) if is_slow else leaf
+
+            cheap = replace(
+                make_query(latest_n=query.latest_n), where=ex.rebuilt(query.where, unless_slow)
+            )
+            later = [part for column in self._wanted(shown) for part in ex.of_curves_in(column)]
+            self._require(needed, later, lambda: self.statement(cheap, runs.c.pk).order_by(None))
+        return self.statement(query, *wanted)
+
+    def _require(
+        self, needed: Sequence[Formula], later: Sequence[Formula], among: Callable[[], Select[Any]]
+    ) -> None:
+        """Raise `NotRemembered` if a run lacks one of `needed`. It computes `later` as well."""
+        formulas = {meaning(formula): formula for formula in (*needed, *later)}
+        if len(formulas) > MOST_REMEMBERED:
+            raise QueryError(
+                f"The query has more than {MOST_REMEMBERED} functions of curves or long"
+                " expressions. Use `history` instead."
+            )
+        keys = {self.keys(formula)[0] for formula in needed}
+        counts = ({"folder": self.folder, "key": key} for key in keys)
+        if not any(self.connection.scalar(_LACKS_ANY, each) for each in counts):
+            return
+        is_own = cells.c.run == runs.c.pk, cells.c.field.in_(keys)
+        has = select(func.count()).where(*is_own).scalar_subquery()
+        lacking = among().with_only_columns(runs.c.fingerprint, *_STORED).where(has < len(keys))
+        if rows := self.connection.execute(lacking).all():
+            found = self._decoded([row[1:] for row in rows])
+
+            def compute(run: Run) -> dict[str, Any]:
+                curves = cache(partial(curves_of, run.run_dir))
+                return {key: value_of(formula, run, curves) for key, formula in formulas.items()}
+
+            versions = [(row.id, row.fingerprint) for row in rows]
+            values = (compute(run) for run in with_progress(found, "Reading curves"))
+            raise NotRemembered(zip(versions, values, strict=True))
+
+    def _computed(self, column: Any, matches: Mapping[int, Run]) -> list[Any]:
+        """A column's values for these runs. Those of functions of curves come from the index."""
+        if not isinstance(column, Formula):
+            return [value_of(column, run, dict) for run in matches.values()]
+        if column.function in ex.ARITHMETIC:
+            operands = (self._computed(operand, matches) for operand in column.operands)
+            return list(map(partial(ex.calculate, column.function), *operands))
+        table, has_value = self.values(column, "remembered")
+        found = select(table.c.run, table.c.number).where(
+            has_value, is_one_of(table.c.run, matches)
+        )
+        kind = int if column.function.startswith("arg") else float
+        numbers = {run: kind(number) for run, number in self.connection.execute(found)}
+        return list(map(numbers.get, matches))
 
 
 def with_reader(store: Store, archived: bool, read: Callable[[IndexReader], T]) -> T | None:
     """None where there are no runs. `read` must decode its rows, so that damage is seen in time."""
 
-    def work(connection: Connection, key: int) -> T | None:
-        reader = IndexReader(connection, key, store.folder(archived))
-        return read(reader) if reader.fields else None
+    def work(operations: int, connection: Connection, key: int) -> tuple[T | None, list[str]]:
+        reader = IndexReader(connection, key, store.folder(archived), operations)
+        try:
+            return (read(reader) if reader.fields else None), list(reader.warnings)
+        except DataError as error:
+            if operations and getattr(error.orig, "sqlstate", None) == _OUT_OF_RANGE:
+                raise _OutOfRange from None
+            raise
 
-    return read_index(store, archived, work)
+    try:
+        answer = read_index(store, archived, partial(work, OPERATIONS_AT_ONCE))
+    except _OutOfRange:  # so Python does all the arithmetic
+        answer = read_index(store, archived, partial(work, 0))
+    found, warnings = answer or (None, [])
+    for warning in warnings:
+        warn(warning)
+    return found
+
+
+def _is_in_table(column: Column) -> bool:
+    return isinstance(column, Known) and column.part == "value" and len(column.spellings) == 1
 
 
 def _table(folder: Path, rows: Sequence[Sequence[str]], when_empty: Collection[str]) -> Table:

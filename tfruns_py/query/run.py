@@ -1,22 +1,27 @@
 """One run, as users hold it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import ColumnError, QueryError
 from tfruns_py.layout import RunPaths
-from tfruns_py.query.language.expressions import Column
-from tfruns_py.query.language.names import resolve_name
+from tfruns_py.query.curve_functions import of_curves
+from tfruns_py.query.language.expressions import ARITHMETIC, Column, Formula, calculate
+from tfruns_py.query.language.parser import written
+from tfruns_py.query.language.resolving import Known, is_exact, resolve
 from tfruns_py.rundir import (
     FIXED_COLUMNS,
     TIME_COLUMNS,
+    Curve,
     Provenance,
     Summary,
     is_r_run,
     look_at,
+    result_columns,
     summarize,
 )
 from tfruns_py.store import fetch, provenance_of
@@ -107,8 +112,13 @@ class Run:
         return dict.fromkeys(FIXED_COLUMNS) | table_row(str(self.run_dir), self._summary.row)
 
     def __getitem__(self, column: str | Column) -> Any:
-        column = Column(column) if isinstance(column, str) else column
-        return value_of(self, column.part, resolve_name(column.name, self.to_dict()))
+        """Any column or expression. A function of a curve reads the curve as it is now."""
+        from tfruns_py.query.history import curves_of
+
+        names = self.to_dict()
+        if isinstance(column, str):
+            column = Column(column) if is_exact(column, names) else written(column)
+        return value_of(resolve(column, names), self, cache(lambda: curves_of(self.run_dir)))
 
     def __contains__(self, column: str | Column) -> bool:
         try:
@@ -138,13 +148,30 @@ def table_row(run_dir: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     return {**stored, **times, "run_dir": run_dir}
 
 
-def value_of(run: Run, part: str, spellings: Collection[str]) -> Any:
-    """The value, min or max of the first of `spellings` that the run has."""
-    if part == "value":
-        values = run.to_dict()
-    else:
-        values = {name: extremes[part] for name, extremes in run._summary.extremes.items()}
-    return next((values[name] for name in spellings if name in values), None)
+def value_of(column: Any, run: Run, curves: Callable[[], Mapping[str, Curve]]) -> Any:
+    """A resolved column's value. `curves` is called only if it takes the points of one."""
+    if isinstance(column, Known):
+        if column.part == "value":
+            values = run.to_dict()
+        else:
+            values = {
+                name: extremes[column.part] for name, extremes in run._summary.extremes.items()
+            }
+        return next((values[name] for name in column.spellings if name in values), None)
+    if not isinstance(column, Formula):
+        return column
+    if column.function in ARITHMETIC:
+        return calculate(column.function, *(value_of(o, run, curves) for o in column.operands))
+
+    def points(known: Known) -> Curve | None:
+        name = next((name for name in known.spellings if name in run._summary.row), None)
+        if name is None:
+            return None
+        return next(
+            (c for n, c in reversed([*curves().items()]) if name in result_columns(n)), None
+        )
+
+    return of_curves(column, points)
 
 
 def read_run(run_dir: Path) -> Run:

@@ -5,6 +5,7 @@
 
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,11 +13,20 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfruns_py.errors import ColumnError, QueryError, listed
+from tfruns_py.display import counted
+from tfruns_py.errors import ColumnError, QueryError
 from tfruns_py.layout import StrPath
-from tfruns_py.query.language.expressions import MAX_VALUES, Column, Filter, any_of, check_size
-from tfruns_py.query.language.names import SHORTEST_ENDING, resolve_name
-from tfruns_py.query.language.parser import parse_filter
+from tfruns_py.query.language.expressions import (
+    MAX_VALUES,
+    AllOf,
+    Column,
+    Filter,
+    all_of,
+    any_of,
+    check_size,
+)
+from tfruns_py.query.language.names import id_ending_in, resolve_name
+from tfruns_py.query.language.parser import parse_filter, spell
 from tfruns_py.query.language.query import Query, make_query
 from tfruns_py.query.run import Run, read_run
 from tfruns_py.query.table import Answer, table_of
@@ -92,16 +102,42 @@ class Selection:
             raise QueryError(f"That selects {len(found)} runs, and just one is needed.")
         return load_runs(found)[0]
 
-    def count(self) -> int:
-        return self._ask(lambda index, query: index.count(query)) or 0
+    def count(self, columns: Sequence[Column] = ()) -> int:
+        """`columns` may give names to expressions, for the query to use."""
+        return self._ask(lambda index, query: index.count(query, columns)) or 0
 
-    def answer(self, columns: Sequence[Column] = (), skip: int = 0) -> Answer:
-        """The runs table. `columns` are for `Answer.wanted`, and may be patterns like `flag_*`."""
-        found = self._ask(lambda index, query: index.answer(query, columns, skip))
+    def answer(
+        self, columns: Sequence[Column] = (), skip: int = 0, most: int | None = None
+    ) -> Answer:
+        """The runs table, or a page of it.
+
+        `columns` are for `Answer.wanted`. They may be expressions, or patterns like `flag_*`.
+        """
+        found = self._ask(lambda index, query: index.answer(query, columns, skip, most))
         return found or Answer(table_of([]), {"id": []})
 
+    def why_empty(self, columns: Sequence[Column] = ()) -> str:
+        """A sentence that names the condition which removed the last runs, if one did."""
+        where, passed = self.query.where, list[Filter]()
+
+        def count(*parts: Filter) -> int:
+            query = replace(self.query, where=all_of(parts), order=[], limit=None, per=())
+            return replace(self, query=query).count(columns)
+
+        with warnings.catch_warnings(action="ignore"):  # the query itself has given them
+            left = count()
+            for part in (where.parts if isinstance(where, AllOf) else [where]) if left else []:
+                if not (now := count(*passed, part)):
+                    before = f" left by {spell(all_of(passed))}" if passed else ""
+                    return (
+                        f"The condition {spell(part)} removed the {counted(left, 'run')}{before}."
+                    )
+                left, passed = now, [*passed, part]
+        return ""
+
     def limited(self, limit: int | None) -> "Selection":
-        return replace(self, query=replace(self.query, limit=limit))
+        """With this limit for all its runs together, in place of its own."""
+        return replace(self, query=replace(self.query, limit=limit, per=()))
 
     def all_columns(self) -> set[str]:
         """The columns of all the store's runs, selected or not."""
@@ -130,19 +166,22 @@ class Selection:
 
 def load_runs(run_dirs: Sequence[Path]) -> list[Run]:
     """From the index where there is one. A run that lies by itself is read directly."""
+    loaded = {run.run_dir: run for selection in indexed(run_dirs) for run in selection.runs()}
+    return [loaded.get(run_dir) or read_run(run_dir) for run_dir in run_dirs]
+
+
+def indexed(run_dirs: Sequence[Path]) -> Iterator[Selection]:
+    """Selections that together hold those of these runs whose stores have an index."""
     from tfruns_py.index import has_index
 
     by_folder = defaultdict(list)
     for run_dir in run_dirs:
         by_folder[run_dir.parent].append(run_dir)
-    loaded: dict[Path, Run] = {}
     for own in by_folder.values():
         store = store_of(own[0])
         for start in range(0, len(own) if has_index(store) else 0, MAX_VALUES):
             ids = Column("id").isin(run_dir.name for run_dir in own[start : start + MAX_VALUES])
-            found = Selection(store, make_query(ids, archived=is_archived(own[0]))).runs()
-            loaded |= {run.run_dir: run for run in found}
-    return [loaded.get(run_dir) or read_run(run_dir) for run_dir in run_dirs]
+            yield Selection(store, make_query(ids, archived=is_archived(own[0])))
 
 
 def select(
@@ -242,12 +281,8 @@ def _from_text(text: str, among: Selection) -> Sequence[Path | Filter]:
     is_filter = _LOOKS_LIKE_A_FILTER.search(text)
     if os.path.exists(os.path.expanduser(text)) or (not is_filter and {"/", os.sep} & set(text)):
         return [local_folder(text)]
-    if not is_filter and len(text) >= SHORTEST_ENDING:
-        ids = sorted(run_id for run_id in among.all_ids([text]) if run_id.endswith(text))
-        if len(ids) > 1:
-            raise QueryError(f"Several ids end in {text!r}: {listed(ids)}. Give more of one.")
-        if ids:
-            return [folder / ids[0]]
+    if not is_filter and (run_id := id_ending_in(text, among.all_ids([text]))):
+        return [folder / run_id]
     if not re.fullmatch(r"[\w.-]+", text):
         return [parse_filter(text)]
     try:

@@ -2,71 +2,69 @@
 
 Each condition becomes the set of runs that have a cell which meets it. A negation is pushed down to
 the cell, so a run with no such cell matches neither a condition nor its opposite.
+Arithmetic is a subquery that looks like the table of cells. What SQL cannot compute has cells of
+its own, which the index remembers.
 """
 
+import math
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, reduce
 from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Double,
     FromClause,
+    Integer,
     Select,
+    Text,
     and_,
     bindparam,
     exists,
     false,
     func,
+    literal,
+    literal_column,
     or_,
     select,
     true,
     tuple_,
 )
 
-from tfruns_py.errors import ColumnError, QueryError, suggestion
-from tfruns_py.index import cells, field_keys, runs
+from tfruns_py.errors import QueryError
+from tfruns_py.index import cells, field_keys, remembered_field, runs
 from tfruns_py.query.language import expressions as ex
-from tfruns_py.query.language.names import resolve_name
 from tfruns_py.query.language.query import Query
-from tfruns_py.rundir import (
-    BOOLEAN,
-    FIXED_COLUMNS,
-    LIST,
-    MISSING,
-    NUMBER,
-    RESULT_PREFIXES,
-    STATUSES,
-    TEXT,
-    TIME_COLUMNS,
-    Cell,
-    cell,
-)
+from tfruns_py.query.language.resolving import Known, meaning
+from tfruns_py.rundir import FIXED_COLUMNS, LIST, MISSING, NUMBER, TEXT, Cell, cell
 
 Condition = ColumnElement[bool]
-_OPERATORS = {
+#: A condition on a table of cells.
+Test = Callable[[FromClause], Condition]
+COMPARISONS = {
     "==": operator.eq,
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
 }
-# A larger filter is answered piece by piece. In one statement it would be too deep for SQLite's
-# parser, and take PostgreSQL's planner minutes.
-_CONDITIONS_AT_ONCE, _ODD_VALUES_AT_ONCE = 8, 100
+# A larger filter is answered piece by piece, and longer arithmetic in Python. In one statement it
+# would be too deep for SQLite's parser, and take PostgreSQL's planner minutes.
+_CONDITIONS_AT_ONCE, _ODD_VALUES_AT_ONCE, OPERATIONS_AT_ONCE = 8, 100, 8
 
 
 class Compiler:
-    """Compiles against the columns that one folder of a store has now."""
+    """Compiles resolved queries against the columns that one folder of a store has now."""
 
-    def __init__(self, connection: Connection, folder: int) -> None:
+    def __init__(self, connection: Connection, folder: int, most_operations: int) -> None:
         self.connection = connection
         self.folder = folder
+        self.most_operations = most_operations
         self.fields = field_keys(connection, folder)
-        self.columns = {*FIXED_COLUMNS, *(name for name, _ in self.fields)}
+        self.columns = {*FIXED_COLUMNS, *(name for name, part in self.fields if part == "value")}
 
     def statement(self, query: Query, *wanted: ColumnElement[Any]) -> Select[Any]:
         newest_first = (runs.c.start.desc(), runs.c.id.desc())
@@ -77,35 +75,53 @@ class Compiler:
             chosen.append(runs.c.pk.in_(latest.limit(query.latest_n).correlate(None)))
         if query.order or query.latest_n is not None:
             in_folder = runs.c.folder + 0 == self.folder  # or SQLite would start from every run
-        if query.order and query.limit:
-            chosen.append(self.contenders(query.order[0], query.limit, chosen))
-        statement = select(*wanted).select_from(runs).where(in_folder, *chosen)
+        if query.order and query.limit and not query.per:
+            chosen += self.contenders(query.order[0], query.limit, chosen)
+        joined: FromClause = runs
+        ordering: list[ColumnElement[Any]] = []
         for place, order in enumerate(query.order):
-            key = _cells_as(f"order_{place}")
-            on = and_(
-                key.c.run == runs.c.pk, self.cell_of(order.column, key), key.c.kind != MISSING
-            )
+            joined, key = self.joining(joined, order.column, f"order_{place}")
             values = [
                 part.desc() if order.decreasing else part for part in (key.c.number, key.c.text)
             ]
-            statement = statement.outerjoin(key, on).order_by(key.c.kind.nulls_last(), *values)
-        ties = newest_first if query.order or query.decreasing else (runs.c.start, runs.c.id)
-        return statement.order_by(*ties).limit(query.limit)
+            ordering += [key.c.kind.nulls_last(), *values]
+        ordering += newest_first if query.order or query.decreasing else (runs.c.start, runs.c.id)
+        statement = select(*wanted).select_from(joined).order_by(*ordering)
+        if not query.per:
+            return statement.where(in_folder, *chosen).limit(query.limit)
+        group: list[ColumnElement[Any]] = []
+        for place, column in enumerate(query.per):
+            joined, key = self.joining(joined, column, f"per_{place}")
+            group += [key.c.kind, key.c.number, key.c.text]
+        rank = func.row_number().over(partition_by=group, order_by=ordering).label("rank")
+        ranked = select(runs.c.pk, rank).select_from(joined).where(in_folder, *chosen).subquery()
+        return statement.where(
+            runs.c.pk.in_(select(ranked.c.pk).where(ranked.c.rank <= query.limit))
+        )
 
-    def contenders(self, order: ex.Order, limit: int, chosen: list[Condition]) -> Condition:
+    def joining(
+        self, joined: FromClause, column: ex.Column, alias: str
+    ) -> tuple[FromClause, FromClause]:
+        """`joined` with each run's cell for `column`, if it has a value, and the table of those."""
+        key, has_value = self.values(column, alias)
+        return joined.outerjoin(key, (key.c.run == runs.c.pk) & has_value), key
+
+    def contenders(self, order: ex.Order, limit: int, chosen: list[Condition]) -> list[Condition]:
         """The runs that are no worse than the one in place `limit`, so that few need sorting."""
-        key = _cells_as("ranked")
+        if self.is_arithmetic(order.column):  # which has no sorted cells to walk along
+            return []
+        key, has_value = self.values(order.column, "ranked")
         is_chosen = exists().where(runs.c.pk == key.c.run, *chosen).correlate(key)
         ranking = (
             select(key.c.number)
-            .where(self.cell_of(order.column, key), key.c.kind == NUMBER, is_chosen)
+            .where(has_value, key.c.kind == NUMBER, is_chosen)
             .order_by(key.c.number.desc() if order.decreasing else key.c.number)
         )
         last = self.connection.scalar(ranking.offset(limit - 1).limit(1))
         if last is None:
-            return true()
-        is_no_worse = cells.c.number >= last if order.decreasing else cells.c.number <= last
-        return self.having(order.column, (cells.c.kind == NUMBER) & is_no_worse)
+            return []
+        holds = operator.ge if order.decreasing else operator.le
+        return [self.having(order.column, lambda t: (t.c.kind == NUMBER) & holds(t.c.number, last))]
 
     def condition(self, node: ex.Filter, negated: bool = False) -> Condition:
         match node:
@@ -114,28 +130,30 @@ class Compiler:
             case ex.AllOf(parts) | ex.AnyOf(parts):
                 compiled = [self.condition(part, negated) for part in parts]
                 is_all = isinstance(node, ex.AllOf) != negated
-                if len(list(ex.conditions(node))) > _CONDITIONS_AT_ONCE:
+                size = sum(1 for _ in ex.conditions(node))
+                if size + sum(map(ex.operations, ex.columns_in(node))) > _CONDITIONS_AT_ONCE:
                     return self.one_by_one(compiled, is_all)
                 return and_(true(), *compiled) if is_all else or_(false(), *compiled)
             case ex.IsNa(column):
-                has_value = self.having(column, true())
+                has_value = self.having(column, lambda _: true())
                 return has_value if negated else ~has_value
             case ex.Column():
-                self.check_boolean(node)
                 return self.condition(node == (not negated))
             case ex.Compare(column, sign, ex.Column() as other):
                 return self.between_columns(column, sign, other, negated)
             case ex.Compare(column, sign, value):
-                literal = self.literal(column, value)
-                if literal.kind == MISSING:
-                    return self.having(column, false())
-                return self.having(column, _compared(cells, sign, literal), negated)
+                if (other_cell := cell(value)).kind == MISSING:
+                    return false()
+                return self.having(column, lambda t: _compared(t, sign, other_cell), negated)
             case ex.IsIn(column, values):
-                tests = _among([self.literal(column, value) for value in values])
-                each = [self.having(column, test, negated) for test in tests]
+                table, has_value = self.values(column, "among")
+                tests = (~test if negated else test for test in _among(table, values))
+                each = [runs.c.pk.in_(select(table.c.run).where(has_value, test)) for test in tests]
                 return each[0] if len(each) == 1 else self.one_by_one(each, is_all=negated)
             case ex.Contains(column, item):
-                return self.having(column, self.containing(column, cell(item)), negated)
+                return self.having(
+                    column, lambda t: self.containing(t, column, cell(item)), negated
+                )
         raise QueryError(f"{node!r} is not a filter.")
 
     def one_by_one(self, parts: Sequence[Condition], is_all: bool) -> Condition:
@@ -143,20 +161,27 @@ class Compiler:
         in_folder = select(runs.c.pk).where(runs.c.folder == self.folder)
         found = (set(self.connection.scalars(in_folder.where(part))) for part in parts)
         keys = reduce(operator.iand if is_all else operator.ior, found)
-        # These are integers of our own, and may be more than a statement can have parameters.
-        return runs.c.pk.in_(bindparam(None, sorted(keys), literal_execute=True))
+        return is_one_of(runs.c.pk, keys)
 
-    def having(self, column: ex.Column, test: Condition, negated: bool = False) -> Condition:
+    def having(self, column: ex.Column, test: Test, negated: bool = False) -> Condition:
         """The runs that have a value in `column`, and whose value passes `test`."""
-        tests = (self.cell_of(column, cells), cells.c.kind != MISSING, ~test if negated else test)
-        return runs.c.pk.in_(select(cells.c.run).where(*tests))
+        table, has_value = self.values(column, "tested")
+        passes = ~test(table) if negated else test(table)
+        return runs.c.pk.in_(select(table.c.run).where(has_value, passes))
 
-    def cell_of(self, column: ex.Column, table: FromClause) -> Condition:
-        """Picks each run's cell for `column`: that of the first spelling which the run has."""
-        spellings = self.spellings(column)
-        if spellings == ["run_dir"]:
-            raise QueryError("Runs are not indexed by run_dir, since a store may move. Use id.")
-        keys = [self.fields.get((name, column.part), -1) for name in spellings]
+    def values(self, column: ex.Column, alias: str) -> tuple[FromClause, Condition]:
+        """A table of cells, and what picks from it each run's value for `column`, if it has one."""
+        if self.is_arithmetic(column):
+            own = runs.alias()
+            # SQLite makes NULL of a NaN by itself, and PostgreSQL keeps it to the end.
+            number = func.nullif(self.number(column, own), literal(math.nan, Double), type_=Double)
+            kind, text = literal_column(str(NUMBER), Integer), literal_column("''", Text).cast(Text)
+            parts = {"run": own.c.pk, "kind": kind, "number": number, "text": text}
+            found = select(*(part.label(name) for name, part in parts.items()))
+            computed = found.where(own.c.folder == self.folder).subquery()
+            return computed, computed.c.number.is_not(None)
+        table = _cells_as(alias)
+        keys = self.keys(column)  # a run's cell is that of the first spelling which it has
         choices = [table.c.field == keys[0]]
         for index, key in enumerate(keys[1:], start=1):
             closer = _cells_as("closer")
@@ -164,78 +189,73 @@ class Compiler:
                 closer.c.run == table.c.run, closer.c.field.in_(keys[:index])
             )
             choices.append((table.c.field == key) & ~has_closer.correlate(table))
-        return or_(*choices)
+        return table, or_(*choices) & (table.c.kind != MISSING)
 
-    def spellings(self, column: ex.Column) -> list[str]:
-        names = resolve_name(column.name, self.columns)
-        if column.part != "value" and not names[0].startswith(RESULT_PREFIXES):
-            raise QueryError(f"Only a metric has a {column.part}, and {names[0]!r} is not one.")
-        return names
+    def keys(self, column: ex.Column, part: str | None = None) -> list[int]:
+        """The fields that hold a column's cells, the closest spelling first."""
+        if not isinstance(column, Known):
+            return [self.fields.get(remembered_field(meaning(column)), -1)]
+        if column.spellings == ("run_dir",):
+            raise QueryError("Runs are not indexed by run_dir, since a store may move. Use id.")
+        return [self.fields.get((name, part or column.part), -1) for name in column.spellings]
+
+    def is_arithmetic(self, column: Any) -> bool:
+        """Whether it is arithmetic that the database is to do."""
+        is_sum = isinstance(column, ex.Formula) and column.function in ex.ARITHMETIC
+        return is_sum and ex.operations(column) <= self.most_operations
+
+    def remembered_in(self, column: Any) -> Iterator[ex.Formula]:
+        """The parts of a column that are computed in Python, and then remembered."""
+        if self.is_arithmetic(column):
+            for operand in column.operands:
+                yield from self.remembered_in(operand)
+        elif isinstance(column, ex.Formula):
+            yield column
+
+    def number(self, operand: Any, run: FromClause) -> ColumnElement[Any]:
+        """An operand's value for one run, as a float or NULL."""
+        if not isinstance(operand, ex.Column):
+            return literal(ex.calculate("*", 1, operand), Double).cast(Double)
+        if not self.is_arithmetic(operand):
+            table, has_value = self.values(operand, "operand")
+            is_own = table.c.run == run.c.pk, has_value, table.c.kind == NUMBER
+            return select(table.c.number).where(*is_own).correlate(run).scalar_subquery()
+        assert isinstance(operand, ex.Formula)
+        first, *rest = (self.number(each, run) for each in operand.operands)
+        if not rest:
+            return func.abs(first) if operand.function == "abs" else -first
+        second = func.nullif(rest[0], 0) if operand.function == "/" else rest[0]
+        return first.op(operand.function)(second)  # SQLAlchemy's own + would regroup a + (b + c)
 
     def between_columns(
         self, column: ex.Column, sign: str, other: ex.Column, negated: bool
     ) -> Condition:
-        quote_it = f"If {other.name} is meant as text, put it in quotes."
-        try:
-            pair = self.spellings(column) + self.spellings(other)
-        except ColumnError as error:
-            self.spellings(column)
-            raise ColumnError(f"{error} {quote_it}") from None
-        if pair == ["status", "completed"]:
-            raise QueryError(f"Cannot compare the columns status and completed. {quote_it}")
-        right = _cells_as("other")
-        test = _compared(cells, sign, (right.c.kind, right.c.number, right.c.text))
-        match = exists().where(
-            right.c.run == cells.c.run,
-            self.cell_of(other, right),
-            right.c.kind != MISSING,
-            ~test if negated else test,
-        )
-        return self.having(column, match.correlate(cells))
+        right, has_value = self.values(other, "other")
 
-    def containing(self, column: ex.Column, item: Cell) -> Condition:
+        def has_match(left: FromClause) -> Condition:
+            test = _compared(left, sign, (right.c.kind, right.c.number, right.c.text))
+            is_match = right.c.run == left.c.run, has_value, ~test if negated else test
+            return exists().where(*is_match).correlate(left)
+
+        return self.having(column, has_match)
+
+    def containing(self, table: FromClause, column: ex.Column, item: Cell) -> Condition:
         members = _cells_as("members")
-        field = self.fields.get((self.spellings(column)[0], "item"), -1)
+        field = self.keys(column, "item")[0] if isinstance(column, Known) else -1
         holders = select(members.c.run).where(
             members.c.field == field, _compared(members, "==", item)
         )
-        in_list = cells.c.run.in_(holders) if item.kind != MISSING else false()
+        in_list = table.c.run.in_(holders) if item.kind != MISSING else false()
         if item.kind != TEXT:
             return in_list
         # Unlike LIKE, this has no wildcards, and minds case in every database.
-        in_text = func.replace(cells.c.text, item.text, "") != cells.c.text if item.text else true()
-        return in_list | ((cells.c.kind == TEXT) & in_text)
+        in_text = func.replace(table.c.text, item.text, "") != table.c.text if item.text else true()
+        return in_list | ((table.c.kind == TEXT) & in_text)
 
-    def literal(self, column: ex.Column, value: Any) -> Cell:
-        """A value as a cell. One that no run could have is refused: under `not` it matches all."""
-        name = self.spellings(column)[0]
-        if name == "status" and value not in STATUSES:
-            raise QueryError(f"No status {value!r}. {suggestion(str(value), STATUSES)}")
-        if name == "tags" and isinstance(value, str):
-            raise QueryError(
-                f"tags is a list. Write {value!r} in tags, or tags.contains({value!r})."
-            )
-        if name in TIME_COLUMNS and not isinstance(value, datetime):
-            try:
-                return cell(datetime.fromisoformat(value))
-            except (ValueError, TypeError):
-                raise QueryError(
-                    f"{value!r} is not a date. Write it year first and in quotes, as in"
-                    " '2026-01-31' or '2026-01-31 14:30'."
-                ) from None
-        return cell(value)
 
-    def check_boolean(self, column: ex.Column) -> None:
-        """Refuse a column that stands alone as a filter, and is never true or false."""
-        values = select(cells.c.kind).where(self.cell_of(column, cells), cells.c.kind != MISSING)
-        has_boolean = self.connection.execute(
-            values.where(cells.c.kind == BOOLEAN).limit(1)
-        ).first()
-        if not has_boolean and self.connection.execute(values.limit(1)).first():
-            raise QueryError(
-                f"{column} is not true or false, so it is no filter. Compare it with something,"
-                f" or write '{column} is not None'."
-            )
+def is_one_of(column: ColumnElement[int], keys: Iterable[int]) -> Condition:
+    """These are integers of our own, and may be more than a statement can have parameters."""
+    return column.in_(bindparam(None, sorted(keys), literal_execute=True))
 
 
 @cache
@@ -246,23 +266,23 @@ def _cells_as(name: str) -> FromClause:
 
 def _compared(table: FromClause, sign: str, other: Sequence[Any]) -> Condition:
     kind, *value = other
-    holds = _OPERATORS[sign](tuple_(table.c.number, table.c.text), tuple_(*value))
+    holds = COMPARISONS[sign](tuple_(table.c.number, table.c.text), tuple_(*value))
     is_ordered = true() if sign == "==" else table.c.kind != LIST
     return and_(table.c.kind == kind, is_ordered, holds)
 
 
-def _among(literals: Sequence[Cell]) -> list[Condition]:
+def _among(table: FromClause, values: Sequence[Any]) -> list[Condition]:
     """Tests that together find any of these. There is one, but for very many huge integers.
 
     They have no list of tuples, of which PostgreSQL takes only a few.
     """
     numbers, texts = defaultdict(list), defaultdict(list)
-    for kind, number, text in literals:
+    for kind, number, text in map(cell, values):
         if text:
             texts[kind, number].append(text)
         else:
             numbers[kind].append(number)
-    part = cells.c
+    part = table.c
     tests = [
         *((part.kind == k) & (part.text == "") & part.number.in_(v) for k, v in numbers.items()),
         *((part.kind == k) & (part.number == n) & part.text.in_(v) for (k, n), v in texts.items()),

@@ -34,6 +34,8 @@ class Answer:
     wanted: Table
     #: Empty where the store has no runs.
     all_columns: Collection[str] = ()
+    #: Those that the query gave, for where a `TfrunsWarning` is not seen.
+    warnings: Sequence[str] = ()
 
 
 def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:

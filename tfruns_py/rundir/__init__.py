@@ -14,7 +14,7 @@ from tfruns_py.rundir.curves.rewinding import (
     read_curves,
     read_event_file,
 )
-from tfruns_py.rundir.events.points import Curve
+from tfruns_py.rundir.events.points import Curve, as_meant
 from tfruns_py.rundir.events.writer import write_curves
 from tfruns_py.rundir.files import (
     Provenance,

@@ -1,16 +1,35 @@
 """The one expression tree that column objects and query strings both build."""
 
-from collections.abc import Iterable, Iterator
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, timedelta
 from typing import Any, NoReturn
 
 from tfruns_py.errors import QueryError
 from tfruns_py.layout import plain
+from tfruns_py.rundir import NUMBER, cell
 
 MAX_FILTER_NESTING = 20
 MAX_CONDITIONS = 500
 MAX_VALUES = 10_000
+MAX_OPERATIONS = 50
+
+KEYWORDS = ("and", "or", "not", "in", "is")
+CONSTANTS = {"true": True, "false": False, "none": None, "null": None, "nan": math.nan}
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "negative": operator.neg,
+    "abs": abs,
+}
+#: The functions that need a curve's points, where `min` and `max` are in a run's row.
+OF_CURVES = ("at", "argmin", "argmax", "mean")
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3}
 
 
 class Filter:
@@ -40,7 +59,11 @@ class Filter:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Column(Filter):
-    """A column of the runs table. A boolean one is a filter as it is."""
+    """A column of the runs table, or one computed from those. A boolean one is a filter as it is.
+
+    Example:
+        ls_runs(val_loss - loss > 0.1, order=test_acc.at(val_loss.min()))
+    """
 
     name: str
     part: str = "value"
@@ -49,6 +72,44 @@ class Column(Filter):
 
     def __repr__(self) -> str:
         return self.name if self.part == "value" else f"{self.part}({self.name})"
+
+    @property
+    def text(self) -> str:
+        """How a query string spells it."""
+        is_reserved = self.name.lower() in (*KEYWORDS, *CONSTANTS, "inf")
+        is_word = re.fullmatch(r"[^\W\d][\w.]*", self.name) and not is_reserved
+        word = self.name if is_word else f"`{self.name.replace('`', '``')}`"
+        return word if self.part == "value" else f"{self.part}({word})"
+
+    def __add__(self, other: "Column | float") -> "Column":
+        return formula("+", self, other)
+
+    def __radd__(self, other: float) -> "Column":
+        return formula("+", other, self)
+
+    def __sub__(self, other: "Column | float") -> "Column":
+        return formula("-", self, other)
+
+    def __rsub__(self, other: float) -> "Column":
+        return formula("-", other, self)
+
+    def __mul__(self, other: "Column | float") -> "Column":
+        return formula("*", self, other)
+
+    def __rmul__(self, other: float) -> "Column":
+        return formula("*", other, self)
+
+    def __truediv__(self, other: "Column | float") -> "Column":
+        return formula("/", self, other)
+
+    def __rtruediv__(self, other: float) -> "Column":
+        return formula("/", other, self)
+
+    def __neg__(self) -> "Column":
+        return formula("negative", self)
+
+    def __abs__(self) -> "Column":
+        return formula("abs", self)
 
     def __eq__(self, other: object) -> Filter:  # type: ignore[override]
         return compare(self, "==", other)
@@ -95,17 +156,75 @@ class Column(Filter):
 
     def min(self) -> "Column":
         """The least value of the curve so far."""
-        return replace(self, part="min")
+        return replace(_curve("min", self), part="min")
 
     def max(self) -> "Column":
         """The greatest value of the curve so far."""
-        return replace(self, part="max")
+        return replace(_curve("max", self), part="max")
+
+    def argmin(self) -> "Column":
+        """The step of the curve's least value: the first, in a tie."""
+        return _of_curve("argmin", self)
+
+    def argmax(self) -> "Column":
+        """The step of the curve's greatest value: the first, in a tie."""
+        return _of_curve("argmax", self)
+
+    def at(self, step: "Column | float") -> "Column":
+        """The curve's last point at or before a step, or the step of another's `min` or `max`.
+
+        It is missing where the curve has not reached a step that is given as a number.
+        """
+        if isinstance(step, Formula) and step.function in ("argmin", "argmax"):
+            step = replace(step.operands[0], part=step.function.removeprefix("arg"))
+        step = step if isinstance(step, Column) else plain(step)
+        if not (step.part != "value" if isinstance(step, Column) else _is_number(step)):
+            raise QueryError(
+                f"{step!r:.60} is no step. Write at({self.text}, 1000), or"
+                f" at({self.text}, min(val_loss)) for the step where that curve was least."
+            )
+        return _of_curve("at", self, step)
+
+    def mean(self, last: int | None = None) -> "Column":
+        """The mean of the curve's `last` points, or of all."""
+        if (last := plain(last)) is None:
+            return _of_curve("mean", self)
+        if type(last) is not int or last < 1:
+            raise QueryError(f"last must be a whole number, 1 or more, not {last!r:.60}.")
+        return _of_curve("mean", self, last, keyword="last=")
+
+    def named(self, name: str) -> "Column":
+        """The same values, under this heading. The query's filter and order may use it too."""
+        if not isinstance(name, str) or name in ("", "id", "run_dir"):
+            raise QueryError(f"A computed column cannot be called {name!r}.")
+        return Named(name, inner=self.inner if isinstance(self, Named) else self)
 
     def asc(self) -> "Order":
         return Order(self, decreasing=False)
 
     def desc(self) -> "Order":
         return Order(self, decreasing=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Formula(Column):
+    """A function of columns and numbers. Its name is its text."""
+
+    function: str  # one of ARITHMETIC or OF_CURVES
+    operands: tuple[Any, ...]
+
+    @property
+    def text(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Named(Column):
+    inner: Column
+
+    @property
+    def text(self) -> str:
+        return self.inner.text
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +283,44 @@ def col(name: str) -> Column:
     return Column(name)
 
 
+def formula(function: str, *given: Any) -> Column:
+    """Arithmetic on columns and numbers, spelled with no more parentheses than it needs."""
+    operands = tuple(map(_operand, given))
+    rank = _PRECEDENCE.get(function, 0)
+    # The right operand is enclosed at equal rank too, since floats are not associative.
+    *left, right = operands
+    words = [*(_operand_text(each, rank) for each in left), _operand_text(right, rank + 1)]
+    text = {"abs": "abs({})", "negative": "-{}"}.get(function, f"{{}} {function} {{}}")
+    made = Formula(text.format(*words), function=function, operands=operands)
+    if operations(made) > MAX_OPERATIONS:
+        raise QueryError(
+            f"An expression has more than {MAX_OPERATIONS} operations. Use the DataFrame instead."
+        )
+    return made
+
+
+def calculate(function: str, *operands: Any) -> float | None:
+    """Arithmetic on values, in floats. None where one is no number, or the result is none."""
+    cells = [cell(operand) for operand in operands]
+    if any(each.kind != NUMBER for each in cells) or (function == "/" and not cells[1].number):
+        return None
+    result: float = ARITHMETIC[function](*(each.number for each in cells))
+    return None if math.isnan(result) else result
+
+
+def operations(column: Any) -> int:
+    return 1 + sum(map(operations, column.operands)) if isinstance(column, Formula) else 0
+
+
+def of_curves_in(column: Any) -> Iterator[Formula]:
+    """The parts of a column that need a curve's points."""
+    if isinstance(column, Formula) and column.function in OF_CURVES:
+        yield column
+    elif isinstance(column, Formula):
+        for operand in column.operands:
+            yield from of_curves_in(operand)
+
+
 def compare(column: Column, operator: str, other: object) -> Filter:
     if operator == "!=":
         return ~compare(column, "==", other)
@@ -193,9 +350,21 @@ def conditions(node: Filter, depth: int = 0) -> Iterator[Filter]:
         yield node
 
 
+def rebuilt(
+    node: Filter, change: Callable[[Filter, bool], Filter], negated: bool = False
+) -> Filter:
+    """The tree with each leaf changed. `change` is also told whether that leaf is negated."""
+    if isinstance(node, AllOf | AnyOf):
+        return type(node)(tuple(rebuilt(part, change, negated) for part in node.parts))
+    if isinstance(node, Not):
+        return ~rebuilt(node.inner, change, not negated)
+    return change(node, negated)
+
+
 def columns_in(node: Filter) -> Iterator[Column]:
     for leaf in conditions(node):
-        yield from (part for part in (leaf, *vars(leaf).values()) if isinstance(part, Column))
+        parts = [leaf] if isinstance(leaf, Column) else vars(leaf).values()
+        yield from (part for part in parts if isinstance(part, Column))
 
 
 def check_size(node: Filter) -> None:
@@ -218,14 +387,46 @@ def _joined(kind: type[AllOf] | type[AnyOf], parts: Iterable[Filter]) -> Filter:
     return flat[0] if len(flat) == 1 else kind(tuple(flat))
 
 
-def _literal(value: object) -> Any:
+def _literal(value: Any) -> Any:
     if isinstance(value, Filter):
         raise QueryError("Put each comparison in parentheses: (a > 1) & (b < 2).")
-    if isinstance(value, date):
-        return (
-            value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
-        )
-    return plain(value)
+    if type(value).__name__ == "datetime64":  # NumPy's gives an integer for nanoseconds
+        value = (value.astype("datetime64[us]") if type(value.item()) is int else value).item()
+    if hasattr(value, "to_pydatetime"):  # pandas would read one with no zone as UTC
+        value = value.to_pydatetime(warn=False) if value == value else math.nan
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return value if isinstance(value, date) else plain(value)
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (int, float) and value == value
+
+
+def _operand(given: Any) -> Any:
+    if isinstance(given, Column):
+        return given.inner if isinstance(given, Named) else given
+    if type(value := _literal(given)) not in (int, float):
+        raise QueryError(f"Arithmetic works on numbers and columns, and not on {given!r:.60}.")
+    return value
+
+
+def _operand_text(operand: Any, rank: int) -> str:
+    if not isinstance(operand, Column):
+        return repr(operand)
+    is_looser = isinstance(operand, Formula) and _PRECEDENCE.get(operand.function, rank) < rank
+    return f"({operand.text})" if is_looser else operand.text
+
+
+def _curve(function: str, column: Column) -> Column:
+    if isinstance(column, Formula | Named) or column.part != "value":
+        raise QueryError(f"{function} takes the name of a curve, and not {column.text}.")
+    return column
+
+
+def _of_curve(function: str, curve: Column, *more: Any, keyword: str = "") -> Column:
+    words = [_curve(function, curve).text, *(keyword + _operand_text(each, 0) for each in more)]
+    return Formula(f"{function}({', '.join(words)})", function=function, operands=(curve, *more))
 
 
 def _needs_parentheses(value: object) -> QueryError:

@@ -1,11 +1,11 @@
-"""Which column a name means."""
+"""Which column a name means, and which run the end of an id."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from functools import lru_cache
 
-from tfruns_py.errors import ColumnError, listed
+from tfruns_py.errors import ColumnError, QueryError, listed
 from tfruns_py.rundir import RESULT_PREFIXES
 
 #: The fewest characters of an id's end that can stand for it.
@@ -39,6 +39,16 @@ def resolve_name(name: str, columns: Collection[str]) -> list[str]:
         if fits:
             return sorted(fits, key=lambda column: (not column.endswith(name), column))
     raise ColumnError(f"No column {name!r}. {_nearest(name, columns)}")
+
+
+def id_ending_in(text: str, ids: Iterable[str]) -> str | None:
+    """The id that `text` is, or else the one that it ends, if it is long enough to stand for it."""
+    fits = sorted(run_id for run_id in ids if run_id.endswith(text))
+    if text in fits or len(text) < SHORTEST_ENDING:
+        return text if text in fits else None
+    if len(fits) > 1:
+        raise QueryError(f"Several ids end in {text!r}: {listed(fits)}. Give more of one.")
+    return fits[0] if fits else None
 
 
 @lru_cache(maxsize=4096)

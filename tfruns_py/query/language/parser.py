@@ -4,20 +4,29 @@ filter     = or { "," or }
 or         = and { "or" and }
 and        = not { "and" not }
 not        = "not" not | "(" filter ")" | comparison
-comparison = operand { operator operand } | operand ["not"] "in" operand
-operand    = column | number | text | True | False | None | "[" operand, ... "]"
-column     = name | `any name` | ("min" | "max") "(" column ")"
+comparison = sum { operator sum } | sum ["not"] "in" sum
+sum        = product { ("+" | "-") product }
+product    = operand { ("*" | "/") operand }
+operand    = column | number | text | True | False | None | "[" sum, ... "]"
+           | "-" operand | "(" sum ")" | function "(" sum ["," ["last" "="] sum] ")"
+column     = name | `any name`
 """
 
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from datetime import date
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
 
-from tfruns_py.errors import QueryError
+from tfruns_py.errors import QueryError, suggestion
 from tfruns_py.query.language.expressions import (
+    CONSTANTS,
+    KEYWORDS,
     MAX_FILTER_NESTING,
+    OF_CURVES,
     AllOf,
     AnyOf,
     Column,
@@ -30,14 +39,18 @@ from tfruns_py.query.language.expressions import (
     Order,
     all_of,
     any_of,
+    calculate,
     compare,
+    formula,
 )
 
 MAX_LENGTH = 100_000
+T = TypeVar("T")
 
 # Nothing in it backtracks, and an open quote takes the rest, so that any text is read in one pass.
 _TOKEN = re.compile(
-    r"""(?P<number> [-+]?(?> (?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)? | inf ) (?![\w.]) )
+    r"""(?P<date>   \d{4}-\d\d-\d\d )
+      | (?P<number> (?> (?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)? | inf ) (?![\w.]) )
       | (?P<word>   \w[\w.]* )
       | (?P<quoted> `(?:[^`]|``)++` )
       | (?P<text>   '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" )
@@ -45,15 +58,36 @@ _TOKEN = re.compile(
       | (?P<sign>   [<>=!]= | && | \|\| | \S )""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
-_CONSTANTS = {"true": True, "false": False, "none": None, "null": None, "nan": float("nan")}
-_KEYWORDS = ("and", "or", "not", "in", "is")
+#: Words with only `/` or `-` between them, as in a curve's name.
+JOINED = re.compile(r"\w(?:[\w./-]*\w)?")
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _HINTS = {
     "=": "Write == to compare.",
+    "date": "Put a date in quotes.",
     **dict.fromkeys("'\"`", "The quote is never closed."),
-    **dict.fromkeys("/-:@%", "Put a name like that in backticks, and a text or date in quotes."),
-    **dict.fromkeys("+*", "There is no arithmetic in queries."),
+    **dict.fromkeys(":@%", "Put a name like that in backticks, and a text or date in quotes."),
+    **dict.fromkeys("*^", "The arithmetic in queries is + - * / and abs."),
 }
+_FUNCTIONS = ("abs", "min", "max", *OF_CURVES)
+_AFTER_AN_OPERAND = (*"+-*/", *_MIRRORED, "in", "not", "is")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Written(Column):
+    """An item of an order or of `columns`. Only the store can tell a name from an expression."""
+
+    source: str
+
+    @property
+    def text(self) -> str:
+        return self.source
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Joined(Column):
+    """A name such as `Loss` in `Loss/train`, where the `whole` may have been meant."""
+
+    whole: str
 
 
 class _Token(NamedTuple):
@@ -63,29 +97,41 @@ class _Token(NamedTuple):
 
 
 def parse_filter(source: str) -> Filter:
-    parser = _Parser(source)
-    found = parser.filter()
-    if parser.tokens[-1].kind != "end":
-        raise parser.error("the end")
-    return found
+    return _Parser(source).whole(_Parser.filter)
+
+
+def parse_column(source: str) -> Column:
+    """`val_loss - loss`, or `gap = val_loss - loss`."""
+    return _Parser(source).whole(_Parser.definition)
 
 
 def parse_order(source: str) -> list[Order]:
     """`eval_acc, min(Loss/val) asc`. Here a name needs backticks only if it has a comma in it."""
     _check_length(source)
+    items: list[list[str]] = []
+    depth = 0
+    for piece in re.findall(r"(?:`[^`]*`|[^,])+", source):
+        items += [] if depth > 0 else [[]]
+        items[-1].append(piece)
+        bare = re.sub(r"`[^`]*`", "", piece)
+        if depth > 0 or re.search(r"\b(at|mean) *\(", bare, re.IGNORECASE):  # these take commas
+            depth = max(depth, 0) + bare.count("(") - bare.count(")")
     orders = []
-    for item in re.findall(r"(?:`[^`]*`|[^,])+", source):
-        name, *direction = re.split(r"(?<=\s)(asc|desc)\Z", item.strip(), flags=re.IGNORECASE)
-        name, part = name.strip(), "value"
-        if extreme := re.fullmatch(r"(min|max)\((.*)\)", name, re.IGNORECASE):
-            name, part = extreme[2].strip(), extreme[1].lower()
+    for item in map(",".join, items):
+        text, *direction = re.split(r"(?<=\s)(asc|desc)\Z", item.strip(), flags=re.IGNORECASE)
         decreasing = direction[0].lower() == "desc" if direction else None
-        orders.append(Order(Column(_unquoted(name), part), decreasing))
+        orders.append(Order(written(text.strip()), decreasing))
     return orders
 
 
-def is_reserved(word: str) -> bool:
-    return word.lower() in (*_KEYWORDS, *_CONSTANTS, "inf")
+def written(text: str) -> Column:
+    """A name, the `min` or `max` of one, or an expression."""
+    name, part = text, "value"
+    if extreme := re.fullmatch(r"(min|max)\((.*)\)", text, re.IGNORECASE):
+        name, part = extreme[2].strip(), extreme[1].lower()
+    if re.fullmatch(r"\w[\w.]*|`(?:[^`]|``)++`", name):
+        return Column(_unquoted(name), part)
+    return Written(name, part, source=text)
 
 
 def _check_length(source: str) -> None:
@@ -104,6 +150,33 @@ class _Parser:
         found = [_Token(str(m.lastgroup), m[0], m.start()) for m in _TOKEN.finditer(source)]
         self.tokens = [_Token("end", "", len(source)), *reversed(found)]
         self.depth = 0
+        #: By the position of an opening parenthesis, the token after the one that closes it.
+        self.after: dict[int, str] = {}
+        opened = []
+        for token, following in pairwise(found):
+            if token.text == "(":
+                opened.append(token.position)
+            elif token.text == ")" and opened:
+                self.after[opened.pop()] = following.text.lower()
+        #: By a position, the longer name that the word there may be a part of.
+        self.joined: dict[int, str] = {}
+        for words in (m for m in JOINED.finditer(source) if "/" in m[0] or "-" in m[0]):
+            self.joined |= dict.fromkeys(range(*words.span()), words[0])
+
+    def whole(self, rule: Callable[["_Parser"], T]) -> T:
+        found = rule(self)
+        if self.tokens[-1].kind != "end":
+            raise self.error("the end")
+        return found
+
+    def definition(self) -> Column:
+        name = ""
+        if len(self.tokens) > 2 and self.tokens[-2].text == "=":
+            name = self.name()
+            self.tokens.pop()
+        if not isinstance(found := self.sum(), Column):
+            raise QueryError(f"{self.source!r:.60} names no column.")
+        return found.named(name) if name else found
 
     def filter(self) -> Filter:
         parts = [self.either()]
@@ -127,7 +200,7 @@ class _Parser:
         if self.take("not", "!", "~"):
             with self.nested():
                 return ~self.negation()
-        if self.take("("):
+        if self.after.get(self.tokens[-1].position) not in _AFTER_AN_OPERAND and self.take("("):
             with self.nested():
                 inner = self.filter()
             self.expect(")")
@@ -135,18 +208,19 @@ class _Parser:
         return self.comparison()
 
     def comparison(self) -> Filter:
-        left = self.operand()
+        left = self.sum()
         if self.take("is"):
             operator = "!=" if self.take("not") else "=="
-            return self.compared(left, operator, _CONSTANTS[self.expect("none", "true", "false")])
+            return self.compared(left, operator, CONSTANTS[self.expect("none", "true", "false")])
         if word := self.take("in", "not"):
             if word == "not":
                 self.expect("in")
-            inside = self.membership(left, self.operand())
+            is_tuple = self.take("(")
+            inside = self.membership(left, self.items(")") if is_tuple else self.operand())
             return ~inside if word == "not" else inside
         links = []
         while sign := self.take(*_MIRRORED):
-            right = self.operand()
+            right = self.sum()
             links.append(self.compared(left, sign, right))
             left = right
         if not links and not isinstance(left, Column):
@@ -167,44 +241,94 @@ class _Parser:
             return right.contains(left)
         raise QueryError(f"Cannot read {left!r} in {right!r}. Write a in [1, 2], or 'x' in tags.")
 
+    def sum(self) -> Any:
+        found = self.product()
+        while sign := self.take("+", "-"):
+            found = _applied(sign, found, self.product())
+        return found
+
+    def product(self) -> Any:
+        found = self.operand()
+        while sign := self.take("*", "/"):
+            found = _applied(sign, found, self.operand())
+        return found
+
     def operand(self) -> Any:
         kind, text, _ = self.tokens[-1]
         if kind == "number":
             self.tokens.pop()
             text = text.replace("_", "")
-            return int(text) if text.lstrip("+-").isdecimal() and len(text) < 300 else float(text)
+            return int(text) if text.isdecimal() and len(text) < 300 else float(text)
         if kind == "text":
             self.tokens.pop()
             return re.sub(r"""\\(['"\\])""", r"\1", text[1:-1])
-        if constant := self.take(*_CONSTANTS):
-            return _CONSTANTS[constant]
-        if opening := self.take("[", "("):
+        if constant := self.take(*CONSTANTS):
+            return CONSTANTS[constant]
+        if sign := self.take("-", "+"):
             with self.nested():
-                return self.items("]" if opening == "[" else ")")
-        return self.column("a column or a value")
+                inner = self.operand()
+            if type(inner) in (int, float):  # which stays exact, however large
+                return -inner if sign == "-" else inner
+            return formula("negative", inner) if sign == "-" else formula("*", 1, inner)
+        if self.take("["):
+            return self.items("]")
+        if self.take("("):
+            with self.nested():
+                first = [] if self.tokens[-1].text == ")" else [self.sum()]
+            if first and self.expect(")", ",") == ")":
+                return first[0]
+            return self.items(")", *first)
+        whole = self.joined.get(self.tokens[-1].position)
+        name = self.name()
+        if text.lower() in _FUNCTIONS and self.take("("):
+            with self.nested():
+                return self.call(text.lower())
+        if self.tokens[-1].text == "(":
+            hint = suggestion(name[:40], _FUNCTIONS)
+            raise QueryError(f"Cannot read {name!r:.40} as a function. {hint}")
+        return Joined(name, whole=whole) if whole else Column(name)
 
-    def items(self, closing: str) -> list[Any]:
-        items = []
-        while not self.take(closing):
-            item = self.operand()
-            if isinstance(item, Column):
-                raise QueryError(f"A list holds values. Put {item.name} in quotes: {item.name!r}.")
-            items.append(item)
-            if self.tokens[-1].text != closing:
-                self.expect(",", closing)
+    def call(self, function: str) -> Any:
+        first, more = self.argument(function != "abs"), []
+        if function == "at":
+            self.expect(",")
+            more.append(self.sum())
+        elif function == "mean" and self.take(","):
+            self.expect("last")
+            self.expect("=")
+            more.append(self.sum())
+        self.expect(")")
+        if function == "abs":
+            return _applied("abs", first)
+        if not isinstance(first, Column):
+            raise QueryError(f"{function} takes the name of a curve, and not {first!r:.60}.")
+        return getattr(first, function)(*more)
+
+    def argument(self, is_curve: bool) -> Any:
+        """Where only a curve can stand, `Loss/train` is no division."""
+        start = self.tokens[-1].position
+        if not (is_curve and (whole := self.joined.get(start))):
+            return self.sum()
+        while self.tokens[-1].position < start + len(whole):
+            self.tokens.pop()
+        return Column(whole)
+
+    def items(self, closing: str, *first: Any) -> list[Any]:
+        items = list(first)
+        with self.nested():
+            while not self.take(closing):
+                items.append(self.sum())
+                if self.tokens[-1].text != closing:
+                    self.expect(",", closing)
+        for item in (item for item in items if isinstance(item, Column)):
+            raise QueryError(f"A list holds values. Put {item.name} in quotes: {item.name!r}.")
         return items
 
-    def column(self, wanted: str = "a column") -> Column:
+    def name(self) -> str:
         kind, text, _ = self.tokens[-1]
-        if kind not in ("word", "quoted") or text.lower() in _KEYWORDS:
-            raise self.error(wanted)
-        self.tokens.pop()
-        if text.lower() in ("min", "max") and self.take("("):
-            with self.nested():
-                name = self.column().name
-            self.expect(")")
-            return Column(name, text.lower())
-        return Column(_unquoted(text))
+        if kind not in ("word", "quoted") or text.lower() in KEYWORDS:
+            raise self.error("a column or a value")
+        return _unquoted(self.tokens.pop().text)
 
     def take(self, *choices: str) -> str | None:
         """Step over the next token, and return it, if it is one of `choices`."""
@@ -227,8 +351,8 @@ class _Parser:
 
     def error(self, wanted: str) -> QueryError:
         kind, text, position = self.tokens[-1]
-        hint = _HINTS.get(text[:1] if kind in ("number", "open") else text, "")
-        if kind == "word" and text.lower() not in _KEYWORDS:
+        hint = _HINTS.get(text[:1] if kind == "open" else kind if kind == "date" else text, "")
+        if kind == "word" and text.lower() not in KEYWORDS:
             hint = "Put a name with spaces in backticks, and 'and' or 'or' between conditions."
         found = "it ends" if kind == "end" else f"found {text[:40]!r}"
         excerpt = self.source[max(0, position - 60) : position + 60]
@@ -237,13 +361,18 @@ class _Parser:
         )
 
 
+def _applied(function: str, *operands: Any) -> Any:
+    """A formula or, where no column takes part, its value."""
+    if all(type(operand) in (int, float) for operand in operands):
+        return math.nan if (value := calculate(function, *operands)) is None else value
+    return formula(function, *operands)
+
+
 def spell(node: Filter) -> str:
     """The query string that parses to this filter. One that every run passes is empty."""
     match node:
-        case Column(name, part):
-            is_word = re.fullmatch(r"[^\W\d][\w.]*", name) and not is_reserved(name)
-            word = name if is_word else f"`{name.replace('`', '``')}`"
-            return word if part == "value" else f"{part}({word})"
+        case Column():
+            return node.text
         case AllOf(parts) | AnyOf(parts):
             return (" and " if isinstance(node, AllOf) else " or ").join(map(_enclosed, parts))
         case Not(IsNa(column)):
@@ -263,6 +392,11 @@ def spell(node: Filter) -> str:
     raise TypeError(node)
 
 
+def completions(names: Iterable[str]) -> list[str]:
+    """What to offer someone who types a query: these columns as spelled there, then functions."""
+    return [*(Column(name).text for name in names), *(f"{name}(" for name in _FUNCTIONS)]
+
+
 def spell_order(orders: Iterable[Order]) -> str:
     return ", ".join(spell(order.column) + ("" if order.decreasing else " asc") for order in orders)
 
@@ -277,7 +411,7 @@ def _spelled(value: Any) -> str:
             return spell(value)
         case list():
             return f"[{', '.join(map(_spelled, value))}]"
-        case datetime():
+        case date():
             return f"'{value}'"
         case str():
             return "'" + re.sub(r"(['\\])", r"\\\1", value) + "'"

@@ -1,7 +1,7 @@
 """A whole question to the store, checked and parsed."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,8 @@ class Query:
     latest_n: int | None
     limit: int | None
     archived: bool
+    #: The limit holds for each combination of these columns' values.
+    per: Sequence[Column] = ()
 
     @property
     def narrows(self) -> bool:
@@ -42,7 +44,7 @@ class Query:
     @property
     def columns(self) -> list[Column]:
         """The columns that the query names."""
-        return [*(order.column for order in self.order), *columns_in(self.where)]
+        return [*self.per, *(order.column for order in self.order), *columns_in(self.where)]
 
 
 def make_query(
@@ -52,6 +54,7 @@ def make_query(
     latest_n: int | None = None,
     limit: int | None = None,
     archived: bool = False,
+    per: OrderBy = None,
 ) -> Query:
     condition = all_of(map(_filter, where))
     check_size(condition)
@@ -59,10 +62,13 @@ def make_query(
         Order(each.column, decreasing if each.decreasing is None else each.decreasing)
         for each in as_orders(order)
     ]
-    if len(orders) > MAX_ORDERS:
-        raise QueryError(f"Cannot order by more than {MAX_ORDERS} columns.")
+    groups = as_columns(per)
+    if max(len(orders), len(groups)) > MAX_ORDERS:
+        raise QueryError(f"Cannot order or group by more than {MAX_ORDERS} columns.")
+    if groups and limit is None:
+        raise QueryError("per needs a limit, which holds for each value: limit=1, or --limit 1.")
     counts = _count("latest_n", latest_n), _count("limit", limit)
-    return Query(condition, orders, decreasing, *counts, archived)
+    return Query(condition, orders, decreasing, *counts, archived, groups)
 
 
 def as_orders(order: OrderBy) -> list[Order]:
