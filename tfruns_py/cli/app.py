@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import tfruns_py
-from tfruns_py.cli import board, launch, listing, manage, reports
+from tfruns_py.cli import board, launch, listing, manage, reports, sweep
 from tfruns_py.cli.options import with_groups
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for launcher in (launch.train, launch.tune):
+for launcher in (launch.train, sweep.tune):
     app.command(context_settings={"allow_interspersed_args": False})(with_groups(launcher))
 _COMMANDS: list[Callable[..., None]] = [
     *(launch.rerun, listing.ls, reports.show, reports.view, reports.compare, listing.history),

@@ -1,0 +1,83 @@
+"""The command that runs a script for many values of its flags: `tune`."""
+
+import re
+from typing import Annotated, Any
+
+import typer
+
+from tfruns_py.cli.launch import (
+    Args,
+    Flag,
+    Launching,
+    Metric,
+    Quiet,
+    Script,
+    assignments,
+    slurm_options,
+)
+from tfruns_py.cli.options import Format, Formatted, RunsDir, option
+from tfruns_py.cli.printing import print_new_runs, print_table
+from tfruns_py.display import notice
+from tfruns_py.layout import Untyped
+
+_VALUE = re.compile(
+    r"""(?: \[(?:[^][]|\[[^]]*\])*\] | \([^)]*\) | "[^"]*" | '[^']*' | [^,] )+""", re.X
+)
+
+
+def tune(
+    *,
+    script: Script = "train.py",
+    args: Args = None,
+    grid: Annotated[list[str] | None, option("NAME=A,B", "A flag's values. Repeatable.")] = None,
+    flags: Annotated[
+        str | None, option("PATH", "A YAML, JSON or CSV file of combinations.")
+    ] = None,
+    flag: Flag = None,
+    sample: Annotated[
+        str | None, option("N", "Run a fraction (0.2) or a count (20) of them.")
+    ] = None,
+    seed: Annotated[int | None, option("N", "Which sample.")] = None,
+    workers: Annotated[int | None, option("N", "Runs at once.")] = None,
+    gpus: Annotated[
+        str | None, option("N|0,1", "A count, or device numbers. Each takes one run at a time.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Skip what is completed.")] = False,
+    no_isolate: Annotated[
+        bool, typer.Option("--no-isolate", help="Let the runs write in the project.")
+    ] = False,
+    share: Annotated[list[str] | None, option("PATH", "A folder to write in. Repeatable.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the combinations.")] = False,
+    launching: Launching,
+    quiet: Quiet = False,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+    metric: Metric = None,
+) -> None:
+    """Run a script for each combination of flags. Our options come first."""
+    from tfruns_py.launch.sweep import plan_sweep, planned_table, run_sweep
+    from tfruns_py.query import table_of
+    from tfruns_py.rundir import UNSUCCESSFUL
+
+    if not (grid or flags):
+        raise typer.BadParameter("Give --grid or --flags, before the script.")
+    values = {name: _values(given.text) for name, given in assignments("--grid", grid).items()}
+    parts = [*filter(None, [flags]), values, assignments("--flag", flag)]
+    job = launching.job(script, args, {}, runs_dir, metric)
+    chosen = plan_sweep(job, parts, Untyped(sample).guess() if sample else None, seed, resume)
+    if dry_run:
+        print_table(planned_table(chosen), format)
+        return
+    if gpus and gpus.isdecimal() and int(gpus):
+        notice(f"--gpus {gpus} is a count. For just the device with that number, add a comma.")
+    slurm, isolate, echo = slurm_options(launching.slurm), not no_isolate, not quiet
+    runs = run_sweep(job, chosen, workers, gpus, isolate, share or [], None, slurm, echo)
+    print_new_runs(table_of([run.to_dict() for run in runs]), format)
+    has_failed = any(run.status in UNSUCCESSFUL for run in runs)
+    raise typer.Exit(int(has_failed or len(runs) < len(chosen)))
+
+
+def _values(text: str) -> list[Any]:
+    """Split at the commas that are outside brackets and quotes."""
+    words = [word.strip() for word in _VALUE.findall(text)]
+    return [w[1:-1] if re.fullmatch(r"""(["']).*\1""", w) else Untyped(w) for w in words]
