@@ -1,3 +1,4 @@
+import random
 import re
 import shutil
 import time
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.launch.observed.corpus import points_in, score
-from tests.support import TFRUNS, script, tfruns, wait_for, write_events
+from tests.support import DATA, TFRUNS, script, tfruns, wait_for, write_events
 from tfruns_py import (
     TfrunsError,
     history,
@@ -126,6 +127,21 @@ def test_a_number_that_arrives_in_pieces_is_read_whole():
     for character in "loss 0.125\n":
         reader.read(character)
     assert found == [("loss", 0.125, None)]
+
+
+def test_any_scrap_of_output_can_be_read():
+    corpus, chance = (DATA / "output" / "styles.txt").read_text("utf-8"), random.Random(0)
+    scraps = [*re.findall(r"\w+|.", corpus, re.S), *["9" * 400, "-", "\r", "\n[\n", "٣"] * 200]
+    starts = chance.choices(range(len(scraps)), k=20_000)
+    found = points_in("".join("".join(scraps[at : at + chance.randrange(9)]) for at in starts))
+    assert len(found) > 50
+    assert all(step is None or 0 <= step < 2**63 for _, _, step in found)
+
+
+def test_a_fault_in_the_reader_leaves_the_run_whole(monkeypatch, capfd):
+    monkeypatch.setattr(LineReader, "read", lambda *_: 1 / 0)
+    assert train(script(PRINTING)).status == "completed"
+    assert capfd.readouterr().err.count("Printed numbers are no longer read") == 1
 
 
 def test_a_line_of_10_mb_does_not_stall_it():

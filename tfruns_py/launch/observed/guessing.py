@@ -69,7 +69,8 @@ class Reading(NamedTuple):
 def guess(line: str, heading: str = "") -> Reading:
     """The metrics in a line. `heading` is the split, such as `test`, that the line above named."""
     parts = _NUMBER.split(line.lower())
-    numbers = parts[1::2]
+    if not (numbers := parts[1::2]):
+        return Reading({})
     shape = tuple(parts[::2]), tuple([n.replace(",", "").lstrip("-").isdecimal() for n in numbers])
     names, *counters = _plan(*shape, heading)
     if not names:
@@ -80,7 +81,11 @@ def guess(line: str, heading: str = "") -> Reading:
         for name, at, is_ratio in names
         if not is_ratio or 0 <= found[at] <= found[at + 1] > 0
     }
-    return Reading(values, *[None if at is None else int(min(found[at], 2**53)) for at in counters])
+    return Reading(values, *[None if at is None else as_step(found[at]) for at in counters])
+
+
+def as_step(number: float) -> int | None:
+    return int(number) if 0 <= number < 2**53 else None
 
 
 def split_in_heading(line: str) -> str:

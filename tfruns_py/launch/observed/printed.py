@@ -11,8 +11,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tfruns_py.display import notice
 from tfruns_py.errors import TfrunsError
-from tfruns_py.launch.observed.guessing import Reading, guess, split_in_heading
+from tfruns_py.launch.observed.guessing import Reading, as_step, guess, split_in_heading
 from tfruns_py.layout import Request, RunPaths, write_failed
 from tfruns_py.record import EventWriter
 from tfruns_py.rundir import printed_folder
@@ -91,11 +92,8 @@ class LineReader:
             for name, text in match.groupdict("").items():
                 with contextlib.suppress(ValueError):
                     values[name] = float(re.sub(r",(?=\d{3}\b)|[,;%]$", "", text))
-            step = values.pop("step", None)
-            yield (
-                Reading(values, int(step) if step is not None and abs(step) < 2**63 else None),
-                None,
-            )
+            step = as_step(values.pop("step", -1))
+            yield Reading(values, step), None
 
     def _guesses(self, line: str) -> Iterator[tuple[Reading, int | None]]:
         above, self._above = self._above, line
@@ -111,7 +109,7 @@ class LineReader:
             # A bar shows its old values again as it moves on.
             if reading.values != self._bars.get(names := tuple(reading.values)):
                 self._bars[names] = reading.values
-                yield reading, min(int(bar[1]), 2**53)
+                yield reading, as_step(float(bar[1]))
             line = line[bar.end() :]  # a `print` may have gone on where the bar stopped
         yield guess(line, self._heading), None
 
@@ -190,6 +188,9 @@ class PrintedCurves:
             except OSError as error:
                 self._is_on = False
                 write_failed(self._paths, "the printed numbers", error)
+            except Exception as error:  # no text that a script prints may end its run
+                self._is_on = False
+                notice(f"Printed numbers are no longer read in run {self._paths.id}: {error!r}.")
 
     def _add(self, name: str, value: float, step: int | None) -> None:
         self._events = self._events or EventWriter(printed_folder(self._paths))
