@@ -58,7 +58,7 @@ def _tracking(job: Job, on_entry: Callable[[], object]) -> Iterator[Run]:
     opened, request = OpenRun(job), job.request
     run, ending, pid = opened.snapshot(), Ending("completed"), os.getpid()
     try:
-        opened.sample_system(pid)
+        opened.follow(pid, can_be_stopped=threading.current_thread() is threading.main_thread())
         with recording(opened.paths) as recorder, _surroundings(opened):
             with recorder.guard("the start of the run"):
                 recorder.note_flags(request.flags)

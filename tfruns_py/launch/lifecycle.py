@@ -30,6 +30,7 @@ from tfruns_py.launch.observed.system import SystemCurves
 from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import Command, Exit, run_process
+from tfruns_py.launch.process.stopping import Stopper
 from tfruns_py.launch.result_files import note_file_results
 from tfruns_py.launch.written_files import gather_files, size_limit
 from tfruns_py.layout import (
@@ -124,7 +125,7 @@ class OpenRun:
         self._surveyor.start()
         threading.Thread(target=self._keep_watch, daemon=True).start()
         self.transcript = Transcript(self.paths, PrintedCurves(self.paths, job.request))
-        self._system = SystemCurves(self.paths, start)
+        self._system, self._stopper = SystemCurves(self.paths, start), Stopper(self.paths)
         #: The runs that the script held, once it has ended.
         self.inner_runs: list[RunPaths] = []
         self._parts = PartRuns(self.paths)
@@ -194,11 +195,14 @@ class OpenRun:
         """Record the script's process, since the run lives while any of its processes does."""
         with contextlib.suppress(psutil.Error, OSError):
             self._update(processes=[*self._record.processes, process_identity(pid)])
-        self.sample_system(pid)
+        self.follow(pid)
         if self._is_indexed_here():
             import_module("tfruns_py.index")  # now, while there is nothing else to do
 
-    def sample_system(self, pid: int) -> None:
+    def follow(self, pid: int, can_be_stopped: bool = True) -> None:
+        """Sample the script's load, and stop it on request."""
+        if can_be_stopped:
+            self._stopper.follow(pid)
         if "system" in self._request.capture:
             self._system.follow(pid)
 
@@ -229,6 +233,8 @@ class OpenRun:
     # 3. It ends, and is stored and indexed.
 
     def end(self, ending: Ending) -> Run:
+        if stop := self._stopper.close():
+            ending = Ending(stop.status, stop.message, exit_code=ending.exit_code)
         found = {"end": None if ending.status == "queued" else time.time(), **asdict(ending)}
         try:
             try:

@@ -52,6 +52,8 @@ class RunPaths(_Root):
     parts = _InMeta("parts")
     output = _InMeta("output.txt")
     heartbeat = _InMeta("heartbeat")
+    #: Asks the launcher to stop the run. Its dot keeps it from being uploaded.
+    stop_request = _InMeta(".stop")
     #: Says that a write has failed. It is empty, so that even a full disk takes it.
     write_failed = _InMeta("write_failed")
     #: What Slurm and the launcher printed, as against the script.

@@ -62,6 +62,13 @@ from tfruns_py.rundir.slurm import (
     last_words,
     slurm_configuration,
 )
+from tfruns_py.rundir.stop_request import (
+    GRACE_SECONDS,
+    StopRequest,
+    ask_to_stop,
+    is_asked_to_stop,
+    take_stop_request,
+)
 from tfruns_py.rundir.summary import (
     FIXED_COLUMNS,
     RESULT_PREFIXES,

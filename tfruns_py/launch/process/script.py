@@ -137,7 +137,7 @@ def stop_processes(processes: list[psutil.Process], grace: float) -> None:
         with contextlib.suppress(psutil.Error):
             process.terminate()
     deadline = time.monotonic() + grace
-    while (processes := list(filter(_is_running, processes))) and time.monotonic() < deadline:
+    while (processes := list(filter(is_running, processes))) and time.monotonic() < deadline:
         time.sleep(0.02)
     for process in processes:
         with contextlib.suppress(psutil.Error):
@@ -167,7 +167,7 @@ def _is_detached(process: psutil.Process) -> bool:
     return sys.platform != "win32" and os.getsid(process.pid) != os.getsid(0)
 
 
-def _is_running(process: psutil.Process) -> bool:
+def is_running(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False

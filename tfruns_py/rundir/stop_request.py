@@ -1,0 +1,49 @@
+"""How anyone who can write to a run's directory asks its launcher to stop it.
+
+The launcher takes the request away, which tells the asker that it was heard. Only the launcher
+signals the script, so no process is ever mistaken for another with its id.
+"""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from tfruns_py.layout import RunPaths, replacing
+
+GRACE_SECONDS = 30
+
+
+class StopRequest(NamedTuple):
+    #: The run's status and error message afterwards.
+    status: str
+    message: str | None
+    #: How many seconds the script has to end after Ctrl-C.
+    grace: float
+
+
+def ask_to_stop(
+    run_dir: Path,
+    status: str = "interrupted",
+    message: str | None = None,
+    grace: float = GRACE_SECONDS,
+) -> None:
+    with replacing(RunPaths(run_dir).stop_request) as draft:
+        draft.write_text(json.dumps(StopRequest(status, message, grace)))
+
+
+def is_asked_to_stop(paths: RunPaths) -> bool:
+    """By a listing, since NFS remembers for up to a minute that a name was not there."""
+    with contextlib.suppress(OSError):
+        return paths.stop_request.name in os.listdir(paths.meta)
+    return False
+
+
+def take_stop_request(paths: RunPaths) -> StopRequest | None:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        if is_asked_to_stop(paths):
+            content = paths.stop_request.read_bytes()
+            paths.stop_request.unlink()
+            return StopRequest(*json.loads(content))
+    return None
