@@ -188,7 +188,7 @@ class PrintedCurves:
             except OSError as error:
                 self._is_on = False
                 write_failed(self._paths, "the printed numbers", error)
-            except Exception as error:  # no text that a script prints may end its run
+            except Exception as error:  # noqa: BLE001 - no printed text may end a run
                 self._is_on = False
                 notice(f"Printed numbers are no longer read in run {self._paths.id}: {error!r}.")
 
