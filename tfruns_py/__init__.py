@@ -15,6 +15,7 @@ _EXPORTS = {
     "index.refresh": "reindex",
     "launch.block": "start_run",
     "launch.rerun": "rerun",
+    "launch.sweep.ranges": "float_range int_range log_range",
     "launch.sweep.tune": "tune",
     "launch.train": "train",
     "manage.archive": "clean_runs purge_runs restore_runs",
@@ -53,6 +54,11 @@ if TYPE_CHECKING:
     from tfruns_py.index.refresh import reindex as reindex
     from tfruns_py.launch.block import start_run as start_run
     from tfruns_py.launch.rerun import rerun as rerun
+    from tfruns_py.launch.sweep.ranges import (
+        float_range as float_range,
+        int_range as int_range,
+        log_range as log_range,
+    )
     from tfruns_py.launch.sweep.tune import tune as tune
     from tfruns_py.launch.train import train as train
     from tfruns_py.manage.archive import (

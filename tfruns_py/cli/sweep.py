@@ -37,7 +37,7 @@ def tune(
     sample: Annotated[
         str | None, option("N", "Run a fraction (0.2) or a count (20) of them.")
     ] = None,
-    seed: Annotated[int | None, option("N", "Which sample.")] = None,
+    seed: Annotated[int | None, option("N", "Which sample, or which search.")] = None,
     workers: Annotated[int | None, option("N", "Runs at once.")] = None,
     gpus: Annotated[
         str | None, option("N|0,1", "A count, or device numbers. Each takes one run at a time.")
@@ -53,28 +53,42 @@ def tune(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
     metric: Metric = None,
+    range: Annotated[
+        list[str] | None, option("NAME=LOW:HIGH[:log]", "A flag's range to search. Repeatable.")
+    ] = None,
+    trials: Annotated[int | None, option("N", "How many runs a search makes.")] = None,
 ) -> None:
     """Run a script for each combination of flags. Our options come first."""
-    from tfruns_py.launch.sweep import plan_sweep, planned_table, run_sweep
+    from tfruns_py.launch.sweep import (
+        Choice,
+        Placement,
+        begin_sweep,
+        parse_range,
+        plan_sweep,
+        run_sweep,
+    )
     from tfruns_py.query import table_of
     from tfruns_py.rundir import UNSUCCESSFUL
 
-    if not (grid or flags):
-        raise typer.BadParameter("Give --grid or --flags, before the script.")
+    if not (grid or flags or range):
+        raise typer.BadParameter("Give --grid, --range or --flags, before the script.")
     values = {name: _values(given.text) for name, given in assignments("--grid", grid).items()}
-    parts = [*filter(None, [flags]), values, assignments("--flag", flag)]
+    ranges = {n: parse_range(given.text) for n, given in assignments("--range", range).items()}
+    parts = [*filter(None, [flags]), values, ranges, assignments("--flag", flag)]
     job = launching.job(script, args, {}, runs_dir, metric)
-    chosen = plan_sweep(job, parts, Untyped(sample).guess() if sample else None, seed, resume)
+    choice = Choice(Untyped(sample).guess() if sample else None, seed, resume, trials)
+    slurm = slurm_options(launching.slurm)
+    placement = Placement(workers, gpus, not no_isolate, share or [], slurm, not quiet)
+    plan = plan_sweep(job, parts, choice, placement)
     if dry_run:
-        print_table(planned_table(chosen), format)
+        print_table(plan.table(), format)
         return
     if gpus and gpus.isdecimal() and int(gpus):
         notice(f"--gpus {gpus} is a count. For just the device with that number, add a comma.")
-    slurm, isolate, echo = slurm_options(launching.slurm), not no_isolate, not quiet
-    runs = run_sweep(job, chosen, workers, gpus, isolate, share or [], None, slurm, echo)
+    runs = run_sweep(*begin_sweep(plan)) if plan.size else []
     print_new_runs(table_of([run.to_dict() for run in runs]), format)
     has_failed = any(run.status in UNSUCCESSFUL for run in runs)
-    raise typer.Exit(int(has_failed or len(runs) < len(chosen)))
+    raise typer.Exit(int(has_failed or len(runs) < plan.size))
 
 
 def _values(text: str) -> list[Any]:

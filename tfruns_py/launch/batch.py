@@ -59,12 +59,9 @@ class Batch:
         shutil.rmtree(self.root, ignore_errors=True)
 
 
-def start_batch(
-    job: Job, isolate: bool, share: Iterable[StrPath] | StrPath = ()
-) -> tuple[Batch, Job]:
+def start_batch(job: Job, isolate: bool, share: Iterable[StrPath] = ()) -> tuple[Batch, Job]:
     """Save the project's source as it is now. Returns the batch, and the job to run from it."""
-    names = [share] if isinstance(share, str | os.PathLike) else share
-    shared = [Path(os.path.abspath(os.path.expanduser(name))) for name in names]
+    shared = [Path(os.path.abspath(os.path.expanduser(name))) for name in share]
     batch = Batch(job.store.work / new_id(time.time()))
     try:
         job.store.create()

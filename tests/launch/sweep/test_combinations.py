@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 
 from tests.support import make_run, script, tfruns
 from tfruns_py import FlagError, ls_runs, tune
-from tfruns_py.launch.sweep.combinations import combinations
+from tfruns_py.launch.sweep.combinations import Space
 
 CHOSEN = [{"lr": 0.001, "opt": "adam"}, {"lr": 1.5, "opt": "sgd"}]
 
@@ -95,7 +95,7 @@ def test_a_sweep_of_nothing_is_an_error(options):
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.integers(1, 50), st.integers())
 def test_a_sample_is_part_of_the_grid_with_no_repeats(sizes, count, seed):
     grid = {f"f{n}": range(size) for n, size in enumerate(sizes)}
-    whole, sample = combinations([grid]), combinations([grid], count, seed)
+    whole, sample = Space([grid]).choose(None, None, None), Space([grid]).choose(count, None, seed)
     assert [row for row in whole if row in sample] == sample
     assert len(sample) == min(count, len(whole))
 

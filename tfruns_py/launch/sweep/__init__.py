@@ -1,4 +1,9 @@
-"""Runs a script for many values of its flags. It offers `tune`, and the `loop` behind it."""
+"""Runs a script for many values of its flags. It offers `tune`'s two halves, and its `loop`.
+
+`plan` checks the options and picks from the `combinations`. `tune` then runs that plan.
+"""
 
 from tfruns_py.launch.sweep.loop import ListedFlags, Trial, run_trials
-from tfruns_py.launch.sweep.tune import plan_sweep, planned_table, run_sweep
+from tfruns_py.launch.sweep.plan import Choice, Placement, Plan, plan_sweep
+from tfruns_py.launch.sweep.ranges import parse_range
+from tfruns_py.launch.sweep.tune import begin_sweep, run_sweep
