@@ -14,6 +14,7 @@ _EXPORTS = {
     "StoreError TfrunsError TfrunsWarning",
     "index.refresh": "reindex",
     "launch.block": "start_run",
+    "launch.control": "stop_runs wait_runs",
     "launch.rerun": "rerun",
     "launch.sweep.ranges": "float_range int_range log_range",
     "launch.sweep.tune": "tune",
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     )
     from tfruns_py.index.refresh import reindex as reindex
     from tfruns_py.launch.block import start_run as start_run
+    from tfruns_py.launch.control import stop_runs as stop_runs, wait_runs as wait_runs
     from tfruns_py.launch.rerun import rerun as rerun
     from tfruns_py.launch.sweep.ranges import (
         float_range as float_range,

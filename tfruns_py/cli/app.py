@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import tfruns_py
-from tfruns_py.cli import board, launch, listing, manage, reports, sweep
+from tfruns_py.cli import board, control, launch, listing, manage, reports, sweep
 from tfruns_py.cli.options import with_groups
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
@@ -30,6 +30,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(board.tensorboard, board.serve, listing.export, manage.import_, manage.copy, manage.tag),
     *(manage.clean, manage.restore, manage.purge, manage.reindex),
     *(reports.better,),
+    *(control.stop, control.wait, control.output),
 ]
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"))(with_groups(command))

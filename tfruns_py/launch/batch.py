@@ -4,10 +4,11 @@ That is a folder with their saved source, and with the notes by which they are t
 """
 
 import contextlib
+import json
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from tfruns_py.launch.job import Job
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.layout import RunPaths, StrPath, replacing
 from tfruns_py.query import Run
-from tfruns_py.rundir import read_journal
+from tfruns_py.rundir import Launcher, ask_to_stop, read_journal
 from tfruns_py.store import new_id
 
 
@@ -34,7 +35,32 @@ class Batch:
 
     @property
     def is_stopped(self) -> bool:
-        return bool(self.mistake or self.signals())
+        return bool(self.mistake or self.signals()) or self._is_asked_to_stop
+
+    @property
+    def _is_asked_to_stop(self) -> bool:
+        return (self.root / "stop").exists()
+
+    def stop(self) -> None:
+        """Let no more runs start. Those that have started must be stopped one by one."""
+        with contextlib.suppress(FileNotFoundError):  # it is over
+            (self.root / "stop").touch()
+
+    @contextlib.contextmanager
+    def launching(self) -> Iterator[None]:
+        """The time for which this process may start more runs."""
+        (self.root / "launcher").write_text(json.dumps(Launcher.of(os.getpid())))
+        try:
+            yield
+        finally:
+            (self.root / "launcher").unlink(missing_ok=True)
+
+    @property
+    def is_launching(self) -> bool:
+        """Whether a process on this machine may start more runs."""
+        with contextlib.suppress(OSError, ValueError):
+            return Launcher(*json.loads((self.root / "launcher").read_bytes())).lives
+        return False
 
     def signals(self) -> list[int]:
         with contextlib.suppress(OSError):
@@ -49,7 +75,12 @@ class Batch:
         """Run a job, or return None if the batch has been stopped."""
         if self.is_stopped:
             return None
-        run, _ = run_job(job, echo, signals_asked=self.signals)
+
+        def look_again(run_dir: Path) -> None:  # whoever stopped the batch may have missed the run
+            if self._is_asked_to_stop:
+                ask_to_stop(run_dir, grace=0)
+
+        run, _ = run_job(job, echo, before_start=look_again, signals_asked=self.signals)
         if job.sweep and not self.mistake and (mistake := _mistake_in(run)):
             with replacing(self.root / "mistake") as draft:
                 draft.write_text(mistake)

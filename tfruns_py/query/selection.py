@@ -266,7 +266,7 @@ def _from_row(row: Mapping[str, Any], folder: Path) -> Path:
 
 
 def _from_text(text: str, among: Selection) -> Sequence[Path | Filter]:
-    """In this order, a text is a URL, an id, a name, a path, an id's ending or a filter."""
+    """In this order, a text is a URL, an id, a name, a path, a sweep, an ending or a filter."""
     folder = among.store.folder(among.query.archived)
     if not text.strip():
         raise QueryError(
@@ -281,6 +281,8 @@ def _from_text(text: str, among: Selection) -> Sequence[Path | Filter]:
     is_filter = _LOOKS_LIKE_A_FILTER.search(text)
     if os.path.exists(os.path.expanduser(text)) or (not is_filter and {"/", os.sep} & set(text)):
         return [local_folder(text)]
+    if not is_filter and _paths(Column("sweep") == text, among):
+        return [Column("sweep") == text]
     if not is_filter and (run_id := id_ending_in(text, among.all_ids([text]))):
         return [folder / run_id]
     if not re.fullmatch(r"[\w.-]+", text):

@@ -30,7 +30,14 @@ from tfruns_py.rundir.files import (
     source_texts,
 )
 from tfruns_py.rundir.journal import Journal, read_journal
-from tfruns_py.rundir.liveness import HEARTBEAT_SECONDS, pid_scope, process_identity, save_heartbeat
+from tfruns_py.rundir.liveness import (
+    HEARTBEAT_SECONDS,
+    Launcher,
+    current_record,
+    pid_scope,
+    process_identity,
+    save_heartbeat,
+)
 from tfruns_py.rundir.observed import (
     discard_printed,
     events_in,
@@ -64,6 +71,7 @@ from tfruns_py.rundir.slurm import (
 )
 from tfruns_py.rundir.stop_request import (
     GRACE_SECONDS,
+    STOPPED,
     StopRequest,
     ask_to_stop,
     is_asked_to_stop,

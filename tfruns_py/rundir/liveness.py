@@ -3,22 +3,48 @@
 A run whose launcher died cannot record that, so its status is worked out here at every read.
 """
 
+import contextlib
 import os
 import platform
 import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-from tfruns_py.layout import RunPaths, replacing
+from tfruns_py.layout import RunPaths, replacing, saved_request
 from tfruns_py.rundir.record import LIVE, Record, load_record
 from tfruns_py.rundir.slurm import job_state, last_words
 
 HEARTBEAT_SECONDS = 30
 SILENCE_SECONDS = 300
 _NO_WORD = "Its process is gone, and left no word of why."
+_NO_WAITER = "The process that waited for its turn is gone."
+_RESTART = "Its machine has restarted."
+
+
+class Launcher(NamedTuple):
+    """A process, named so that no other is taken for it: not elsewhere, nor a later one."""
+
+    host: str
+    scope: str
+    pid: int
+    birth: float
+
+    @classmethod
+    def of(cls, pid: int) -> "Launcher":
+        return cls(platform.node(), pid_scope(), pid, _birth(psutil.Process(pid)))
+
+    @property
+    def is_in_sight(self) -> bool:
+        return _is_in_sight(self.host, self.scope)
+
+    @property
+    def lives(self) -> bool:
+        """False also if it cannot be seen from here."""
+        return self.is_in_sight and _lives(self.pid, self.birth)
 
 
 def current_record(paths: RunPaths) -> Record:
@@ -36,12 +62,21 @@ def current_record(paths: RunPaths) -> Record:
 
 def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
     """The status, and the error message to give if the run is over."""
-    same_host = record.host == platform.node()
-    is_in_sight = record.pid_scope == pid_scope() and bool(same_host or record.pid_scope)
+    heard = last_heard(paths, record)
+    if record.status == "queued" and record.waiter:
+        waiter = Launcher(*record.waiter)
+        if _has_restarted(waiter.host, heard) and not waiter.lives:
+            return "killed", _advised(_RESTART, paths)
+        if waiter.is_in_sight and not waiter.lives:
+            return "killed", _advised(_NO_WAITER, paths)
+        return "queued", ""
+
+    is_in_sight = _is_in_sight(record.host, record.pid_scope)
     if record.status == "running" and is_in_sight:
-        alive = any(_lives(int(pid), birth) for pid, birth in record.processes)
-        if alive or not record.job:
-            return "running" if alive else "killed", _NO_WORD
+        if any(_lives(int(pid), birth) for pid, birth in record.processes):
+            return "running", ""
+        if not record.job:
+            return "killed", _advised(_NO_WORD, paths)
 
     state = job_state(record.job, record.job_owner, since=record.start or 0)
     if state is not None and state.is_over:
@@ -51,11 +86,28 @@ def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
         return "interrupted" if was_stopped else "killed", message
     if record.status == "queued" or (state and state.is_waiting):
         return "queued", ""
-    heard = last_heard(paths, record)
-    if time.time() - heard < SILENCE_SECONDS and not is_in_sight:
-        return "running", ""
-    is_dead = is_in_sight or (same_host and heard < psutil.boot_time())
-    return "killed" if is_dead else "unknown", _NO_WORD
+    if _has_restarted(record.host, heard):
+        return "killed", _advised(_RESTART, paths)
+    if is_in_sight:
+        return "killed", _NO_WORD
+    return "running" if time.time() - heard < SILENCE_SECONDS else "unknown", _NO_WORD
+
+
+def _is_in_sight(host: str | None, scope: str) -> bool:
+    """Whether a process id from there names the same process here."""
+    return scope == pid_scope() and bool(scope or host == platform.node())
+
+
+def _has_restarted(host: str | None, since: float) -> bool:
+    return host == platform.node() and since < psutil.boot_time()
+
+
+def _advised(message: str, paths: RunPaths) -> str:
+    """The message, with how to go on if the run has a script of its own to start again."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        if not saved_request(paths).is_block:
+            return f"{message} To go on: tfruns resume {paths.id}"
+    return message
 
 
 def save_heartbeat(paths: RunPaths) -> None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tfruns_py.layout import RunPaths, replacing
 
 GRACE_SECONDS = 30
+STOPPED = "Stopped on request."
 
 
 class StopRequest(NamedTuple):
@@ -26,7 +27,7 @@ class StopRequest(NamedTuple):
 def ask_to_stop(
     run_dir: Path,
     status: str = "interrupted",
-    message: str | None = None,
+    message: str | None = STOPPED,
     grace: float = GRACE_SECONDS,
 ) -> None:
     with replacing(RunPaths(run_dir).stop_request) as draft:

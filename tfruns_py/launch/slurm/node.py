@@ -10,7 +10,7 @@ from tfruns_py.launch.job import Job, load_job
 from tfruns_py.launch.process.script import handling
 from tfruns_py.launch.process.watchdog import WARNING_SIGNALS
 from tfruns_py.layout import RunPaths
-from tfruns_py.rundir import current_job, save_record
+from tfruns_py.rundir import STOPPED, current_job, save_record
 
 
 def run_on_node(batch: Batch, job: Job) -> int:
@@ -20,8 +20,9 @@ def run_on_node(batch: Batch, job: Job) -> int:
     with handling(dict.fromkeys(WARNING_SIGNALS, lambda *_: None)):
         if run := batch.run(job):
             return run.status != "completed"
+    message = f"It was not started. {batch.mistake or STOPPED}"
     record = replace(job.record("interrupted"), **current_job(), sizes={})
-    record = replace(record, end=record.start, error_message=f"It was not started. {batch.mistake}")
+    record = replace(record, end=record.start, error_message=message)
     save_record(RunPaths(Path(job.run_dir)), record)
     return 1
 

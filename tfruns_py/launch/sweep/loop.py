@@ -82,7 +82,8 @@ def run_trials(job: Job, source: FlagSource, runner: Runner, batch: Batch) -> li
     progress = Progress(source.size)
     under_way: dict[int, Trial] = {}
     runs: dict[int, Run] = {}
-    with runner.opened(), contextlib.nullcontext() if runner.echoes else progress.bar():
+    bar = contextlib.nullcontext() if runner.echoes else progress.bar()
+    with runner.opened(), batch.launching(), bar:
         while True:
             while not batch.is_stopped and runner.has_room() and (trial := source.ask()):
                 under_way[trial.number] = trial

@@ -1,0 +1,85 @@
+"""The commands for runs that are under way: `stop`, `wait` and `output`."""
+
+import contextlib
+import shutil
+import sys
+from typing import Annotated
+
+import typer
+
+from tfruns_py.cli.options import Format, Formatted, OneRun, Ranking, RunsDir, Selections, option
+from tfruns_py.cli.printing import print_new_runs
+from tfruns_py.display import counted, notice
+
+_TIMED_OUT = 124  # as `timeout` has it
+
+
+def stop(
+    *,
+    runs: Selections = None,
+    grace: Annotated[
+        float | None, option("SECONDS", "How long a script has to end after Ctrl-C, if not 30.")
+    ] = None,
+    ranking: Ranking,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Stop running and queued runs, or a whole sweep: as Ctrl-C would, and then harder."""
+    from tfruns_py.launch import stop_selection
+    from tfruns_py.query import select_to_change
+    from tfruns_py.rundir import GRACE_SECONDS
+
+    if not (runs or ranking.is_limited):
+        raise typer.BadParameter("Say which runs: give ids, a sweep's id, a filter or --latest.")
+    chosen = select_to_change(*runs or (), runs_dir=runs_dir, **ranking.options())
+    stopped = stop_selection(chosen, GRACE_SECONDS if grace is None else grace)
+    notice(f"Stopped {counted(len(stopped), 'run')}." if stopped else "None of those is under way.")
+
+
+def wait(
+    *,
+    runs: Selections = None,
+    timeout: Annotated[float | None, option("SECONDS", "Give up after this long.")] = None,
+    ranking: Ranking,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Wait until runs have ended, and print their table. The default is all that are under way."""
+    from tfruns_py.launch import wait_for_selection
+    from tfruns_py.query import table_of
+    from tfruns_py.rundir import UNSUCCESSFUL
+
+    given = runs or ([] if ranking.is_limited else ["status in ['queued', 'running']"])
+    try:
+        ended = wait_for_selection(ranking.select(given, runs_dir), timeout)
+    except TimeoutError as error:
+        notice(str(error))
+        raise typer.Exit(_TIMED_OUT) from None
+    if not ended:
+        notice("There is no run to wait for.")
+    print_new_runs(table_of([run.to_dict() for run in ended]), format)
+    raise typer.Exit(any(run.status in (*UNSUCCESSFUL, "unknown") for run in ended))
+
+
+def output(
+    run: OneRun = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on printing until the run ends.")
+    ] = False,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Print what a run has printed. The default is the latest run."""
+    from tfruns_py.launch import follow_output
+    from tfruns_py.query import run_info, run_or_latest
+
+    found = run_or_latest(run, runs_dir)
+    if found.status == "queued":
+        notice(f"Run {found.id} is queued.")
+    if not follow:
+        with contextlib.suppress(FileNotFoundError), found.output_file.open("rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+        return
+    for piece in follow_output(found):
+        sys.stdout.buffer.write(piece)
+        sys.stdout.flush()
+    ended = run_info(found)
+    notice(" ".join(filter(None, [f"Run {ended.id} {ended.status}.", ended["error_message"]])))

@@ -1,0 +1,257 @@
+"""What can be done with runs that another process has started: stop them, or wait for them."""
+
+import contextlib
+import platform
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfruns_py.display import notice
+from tfruns_py.errors import SlurmError, TfrunsError
+from tfruns_py.launch.batch import Batch
+from tfruns_py.layout import RunPaths, StrPath
+from tfruns_py.query import (
+    Column,
+    Run,
+    Runs,
+    Selection,
+    load_runs,
+    make_query,
+    read_run,
+    select,
+    select_to_change,
+    table_of,
+    to_frame,
+)
+from tfruns_py.rundir import (
+    GRACE_SECONDS,
+    LIVE,
+    STOPPED,
+    Record,
+    ask_to_stop,
+    call_slurm,
+    current_record,
+    is_asked_to_stop,
+    job_owner,
+    load_record,
+    save_record,
+)
+from tfruns_py.store import fetch, store_at, store_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: A run of unknown status may never be heard of again, so it is not waited for.
+UNDER_WAY = ("queued", "running")
+_ANSWER_SECONDS = 10
+#: Beyond the grace: the time for SIGTERM, SIGKILL and keeping the run's files.
+_ENDING_SECONDS = 60
+
+
+def stop_runs(
+    runs: Runs, *, grace: float = GRACE_SECONDS, runs_dir: StrPath | None = None
+) -> list[str]:
+    """Stop runs as Ctrl-C would, and harder after `grace` seconds. Returns their ids.
+
+    They may be running or queued, on this machine or in Slurm. A sweep's id stops all of the sweep.
+    Runs that cannot be reached raise an error, once the others have been stopped.
+
+    Example:
+        stop_runs("status == 'running' and val_loss > 10")
+    """
+    return stop_selection(select_to_change(runs, runs_dir=runs_dir), grace)
+
+
+def stop_selection(selection: Selection, grace: float = GRACE_SECONDS) -> list[str]:
+    if not grace >= 0:
+        raise TfrunsError(f"grace must be a number of seconds, not {grace!r}.")
+    named = selection.runs()
+    whole = _whole_sweeps(selection, named)
+    for batch in whole:
+        batch.stop()
+    live = [run for run in _with_newcomers(named, whole) if run.status in LIVE]
+    scripts = {run.id for run in live}
+    faults = [
+        f"Run {run.id} is a part of the script of run {run['sweep']}. Stop that."
+        for run in live
+        if _is_part(run) and run["sweep"] not in scripts
+    ]
+    # The queued go first, or they would take the places of those that are stopped.
+    own = sorted((run for run in live if not _is_part(run)), key=lambda run: run.status != "queued")
+    asked = []
+    for paths in (RunPaths(run.run_dir) for run in own):
+        try:
+            _ask(paths, grace)
+            asked.append(paths)
+        except (OSError, TfrunsError) as error:
+            faults.append(f"Cannot stop run {paths.id}: {error}")
+    unheard = _unheard(asked)
+    faults += unheard.values()
+    heard = [paths.root for paths in asked if paths.id not in unheard]
+    for run in _await(heard, time.monotonic() + grace + _ENDING_SECONDS):
+        notice(f"Run {run.id} has been told to stop, and is still ending.")
+    for batch in set(_batches(named)) - set(whole):
+        if batch.is_launching:
+            notice(f"The sweep goes on. To stop all of it: tfruns stop {batch.root.name}")
+    if faults:
+        raise TfrunsError("\n".join(faults))
+    return [run.id for run in live]
+
+
+def _ask(paths: RunPaths, grace: float) -> None:
+    """A queued run is asked too, since it may be starting at this moment."""
+    record = current_record(paths)
+    is_queued = record.status == "queued"
+    if is_queued and record.job:
+        _cancel(paths, record)
+    elif is_queued and store_of(paths.root).is_remote and _host(record) != platform.node():
+        raise TfrunsError(f"It is queued on {_host(record)}. Stop it there.")
+    ask_to_stop(paths.root, grace=grace)
+    if is_queued and (record := load_record(paths)).status == "queued":
+        call_off(paths, record, STOPPED)
+
+
+def call_off(paths: RunPaths, record: Record, why: str) -> None:
+    """Record that a queued run will not start."""
+    ended = replace(record, status="interrupted", end=time.time(), waiter=None)
+    save_record(paths, replace(ended, error_message=f"It was not started. {why}"))
+    store_of(paths.root).publish(paths.root)
+
+
+def _unheard(asked: Sequence[RunPaths]) -> dict[str, str]:
+    """Withdraw the requests that no launcher takes, and say why each run is out of reach."""
+    deadline, faults = time.monotonic() + _ANSWER_SECONDS, {}
+    for paths in asked:
+        while is_asked_to_stop(paths) and (record := current_record(paths)).status in LIVE:
+            if time.monotonic() < deadline:
+                time.sleep(0.1)
+                continue
+            paths.stop_request.unlink(missing_ok=True)
+            try:
+                _cancel(paths, record)
+            except TfrunsError as error:
+                faults[paths.id] = f"Cannot stop run {paths.id}: {error}"
+    return faults
+
+
+def _cancel(paths: RunPaths, record: Record) -> None:
+    """Cancel the Slurm job that we submitted for a run. One of the user's may hold other work."""
+    host, job = _host(record), record.job
+    if not job or (record.status != "queued" and not paths.job_log.exists()):
+        if host != platform.node():
+            raise TfrunsError(f"It is on {host}, and does not answer from here. Stop it there.")
+        raise TfrunsError(
+            "Its launcher does not answer. That may be suspended, or from an earlier release, or"
+            " a start_run block outside the main thread."
+        )
+    cluster = str(record.job_owner).rpartition("@")[2]
+    if record.job_owner != job_owner(cluster):
+        raise SlurmError(f"It is Slurm job {job} of {record.job_owner}, which is out of reach.")
+    call_slurm("scancel", job, cluster=cluster)
+
+
+def _host(record: Record) -> str | None:
+    return record.waiter[0] if record.waiter else record.host
+
+
+def _is_part(run: Run) -> bool:
+    """Whether it is one of several runs in a script, as an Optuna trial is."""
+    return bool(run["sweep"]) and run["sweep"] == run.properties.get("parent")
+
+
+def wait_runs(
+    runs: Runs, *, timeout: float | None = None, runs_dir: StrPath | None = None
+) -> "pd.DataFrame":
+    """Wait until runs have ended, and return their table. A sweep's id stands for all of the sweep.
+
+    After `timeout` seconds it raises `TimeoutError`, and the runs go on.
+
+    Example:
+        wait_runs([train("train.py", {"lr": lr}, queue=True) for lr in (0.01, 0.1)])
+    """
+    ended = wait_for_selection(select(runs, runs_dir=runs_dir), timeout)
+    return to_frame(table_of([run.to_dict() for run in ended]))
+
+
+def wait_for_selection(selection: Selection, timeout: float | None = None) -> list[Run]:
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    runs = selection.runs()
+    whole = _whole_sweeps(selection, runs)
+    for _ in _polls(deadline):
+        if not any(batch.is_launching for batch in whole):
+            run_dirs = [run.run_dir for run in _with_newcomers(runs, whole)]
+            if not _await(run_dirs, deadline):
+                return load_runs(run_dirs)
+    raise TimeoutError(f"The runs have not ended after {timeout:g} seconds. They go on.")
+
+
+def _await(run_dirs: Sequence[Path], deadline: float) -> list[Run]:
+    """Wait for runs to end, and return those that have not by the deadline."""
+    left = list(reversed(run_dirs))
+    for _ in _polls(deadline):
+        while left and _status(left[-1]) not in UNDER_WAY:
+            left.pop()
+        if not left:
+            break
+    return [read_run(run_dir) for run_dir in left if _status(run_dir) in UNDER_WAY]
+
+
+def _status(run_dir: Path) -> str | None:
+    fetch([run_dir], lambda _: False)
+    with contextlib.suppress(OSError, ValueError):  # it is gone, or it is R's
+        return current_record(RunPaths(run_dir)).status
+    return None
+
+
+def follow_output(run: Run) -> Iterator[bytes]:
+    """What a run has printed, and then what it prints until it ends."""
+    shown = 0
+    for _ in _polls(float("inf"), slowest=0.5):
+        is_over = _status(run.run_dir) not in UNDER_WAY
+        with contextlib.suppress(FileNotFoundError), run.output_file.open("rb") as output:
+            output.seek(shown)
+            yield from iter(lambda: output.read(2**20), b"")
+            shown = output.tell()
+        if is_over:
+            return
+
+
+def _polls(deadline: float, slowest: float = 5) -> Iterator[None]:
+    """Yields at once, and then less and less often until the deadline."""
+    began = time.monotonic()
+    yield
+    while (now := time.monotonic()) < deadline:
+        time.sleep(min(0.05 + (now - began) / 20, slowest, deadline - now))
+        yield
+
+
+def _batches(runs: Sequence[Run]) -> list[Batch]:
+    """For each of these that is of an unfinished sweep, that sweep."""
+    found = [Batch(store_of(run.run_dir).work / run["sweep"]) for run in runs if run["sweep"]]
+    unfinished = {batch for batch in set(found) if batch.root.is_dir()}
+    return [batch for batch in found if batch in unfinished]
+
+
+def _whole_sweeps(selection: Selection, runs: Sequence[Run]) -> list[Batch]:
+    """The sweeps of which every run so far is selected. One run that is named is just that run."""
+    query = selection.query
+    is_filter = selection.follows_store and query.limit is None and query.latest_n is None
+    return [
+        batch
+        for batch, count in Counter(_batches(runs)).items()
+        if (count > 1 or is_filter) and count == _runs_of(batch).count()
+    ]
+
+
+def _runs_of(batch: Batch) -> Selection:
+    store = store_at(batch.root.parents[1])
+    return Selection(store, make_query(Column("sweep") == batch.root.name))
+
+
+def _with_newcomers(runs: Sequence[Run], sweeps: Sequence[Batch]) -> list[Run]:
+    """With the runs that these sweeps have started since."""
+    now = [run for batch in sweeps for run in _runs_of(batch).runs()]
+    return list({run.run_dir: run for run in (*runs, *now)}.values())
