@@ -76,14 +76,17 @@ def test_a_scripts_own_parser_is_set_and_read_again(parsing):
         parser.add_argument("--config", action="config")
         parser.add_argument("--optim.lr", type=float)
         parser.add_argument("--epochs", type=int)
+        parser.add_argument("--seed", type=bool | int, default=True)
+        parser.add_argument("--extra", type=dict, default={{"a": 1, "b": 2}})
         parser.add_argument("--sizes", type=int, nargs="+")
         parser.add_argument("--amp", action=ActionYesNo, default=True)
         config = parser.{parsing}
         config.epochs += 1
-        print(config.optim.lr, config.sizes, config.amp)
+        print(config.optim.lr, config.sizes, config.amp, config.seed, config.extra)
     """
-    run = train(script(source), {"optim": {"lr": 2}, "sizes": [1, 2], "amp": False})
-    assert run.output == "2.0 [1, 2] False\n"
+    flags = {"optim": {"lr": 2}, "sizes": [1, 2], "amp": False, "seed": 1, "extra.a": 3}
+    run = train(script(source), flags)
+    assert run.output == "2.0 [1, 2] False 1 {'a': 3, 'b': 2}\n"
     assert (run.flags["optim.lr"], run.flags["epochs"]) == (2, 5)
 
 

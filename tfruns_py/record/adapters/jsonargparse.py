@@ -13,12 +13,22 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from enum import Enum
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from tfruns_py.layout import flatten, plain
 from tfruns_py.record.adapters.argparse import SUBCOMMANDS, with_subcommand
 from tfruns_py.record.capture import Arguments, Steps, caller_is_own, hook, watch, watch_parameters
-from tfruns_py.record.flags import Flag, as_choice, as_list, as_word, convert, refuse_the_rest, take
+from tfruns_py.record.flags import (
+    Flag,
+    as_choice,
+    as_list,
+    as_word,
+    convert,
+    put,
+    refuse_the_rest,
+    take,
+)
 from tfruns_py.record.recorder import Recorder
 
 _CALLERS = ("jsonargparse._cli", "lightning.pytorch.cli", "pytorch_lightning.cli")
@@ -103,7 +113,7 @@ def _options(parser: Any, config: Any, commands: tuple[str, ...] = ()) -> dict[s
     links = getattr(getattr(parser, "_links_group", None), "_group_actions", ())
     hidden = tuple(f"{n}." for n in (*(a.dest for a in links), *(choice.choices if choice else ())))
     options = {
-        key.replace(".init_args.", "."): _Option([*commands], parser, config, key, value)
+        _short(key): _Option([*commands], parser, config, key, value)
         for key, value in flatten(config.as_dict()).items()
         if not f"{key}.".startswith(hidden) and ".__" not in f".{key}"
     }
@@ -111,6 +121,10 @@ def _options(parser: Any, config: Any, commands: tuple[str, ...] = ()) -> dict[s
         inner = _options(choice.choices[chosen], config[chosen], (*commands, chosen))
         options |= {n: o for n, o in inner.items() if n not in options or options[n].value is None}
     return options
+
+
+def _short(key: str) -> str:
+    return key.replace(".init_args.", ".")
 
 
 def _flags(parser: Any, config: Any) -> dict[str, Any]:
@@ -137,17 +151,22 @@ def _with_requests(
     while first := [n for n in asked if n not in done and _reshapes(n, options, asked)]:
         name = min(first, key=lambda n: (n != "config", n.removesuffix(".class_path").count(".")))
         done.add(name)
-        if name not in options or plain(asked[name]) != _shown(name, options[name].value):
+        if _is_change(name, asked[name], options):
             words = _added(words, _nearest(name, options)[0], name, asked[name])
             options = tried(words)
     run.note_taken(done)
     names = {spelling: name for name, o in options.items() for spelling in (name, o.key)}
     for spelling, given in take(run, names, names.__getitem__).items():
         name = names[spelling]
-        if spelling not in done and plain(given) != _shown(name, options[name].value):
+        if spelling not in done and _is_change(name, given, options):
             words = _added(words, options[name], name, given)
     refuse_the_rest(run)
     return words
+
+
+def _is_change(name: str, given: Any, options: dict[str, _Option]) -> bool:
+    """By their text, since a seed of 1 is not `seed_everything=True`."""
+    return name not in options or repr(plain(given)) != repr(_shown(name, options[name].value))
 
 
 def _action(parser: Any, name: str) -> Any:
@@ -156,7 +175,7 @@ def _action(parser: Any, name: str) -> Any:
 
 def _nearest(name: str, options: dict[str, _Option]) -> list[_Option]:
     """The options that are `name`, a part of it, or what it is a part of."""
-    name = f"{name.replace('.init_args.', '.')}."
+    name = f"{_short(name)}."
     return [o for n, o in options.items() if name.startswith(f"{n}.") or f"{n}.".startswith(name)]
 
 
@@ -164,7 +183,7 @@ def _reshapes(name: str, options: dict[str, _Option], asked: Any) -> bool:
     """Whether setting this may change the others, as a config file or a class does."""
     is_whole = name == "config" or name.endswith(".class_path")
     is_whole = is_whole or any(other.startswith(f"{name}.") for other in asked)
-    is_known = name.replace(".init_args.", ".") in options
+    is_known = _short(name) in options
     return bool(_nearest(name, options)) and (is_whole or not is_known)
 
 
@@ -180,6 +199,13 @@ def _added(words: list[str], at: _Option, name: str, given: Any) -> list[str]:
 
 
 def _words(at: _Option, name: str, given: Any) -> Iterator[str]:
+    for key in accumulate(at.key.split("."), "{}.{}".format):
+        whole = _short(key)
+        if isinstance(mapping := at.config.get(key), dict) and _short(name).startswith(f"{whole}."):
+            value = as_word(given) if isinstance(at.value, str) else plain(given)
+            put(mapping, _short(name).removeprefix(f"{whole}."), value)
+            name, given = whole, mapping  # the option for one key would make its value text
+            break
     action = _action(at.parser, name)
     option = action.option_strings[0] if action and action.option_strings else f"--{name}"
     if action and not action.option_strings:  # a positional, which now has an option as well
