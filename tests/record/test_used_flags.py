@@ -175,12 +175,13 @@ def test_code_that_is_run_by_exec_sets_the_constants_and_is_saved():
                 exec(open(word).read())
     """
     script(configurator, "configurator.py"), script("depth = 6\r\n", "config/small.txt")
-    script("lr = 6e-4\ndepth = 12\nexec(open('configurator.py').read())\nopen('a.txt').read()")
+    settings = "lr = 6e-4\ndepth = 12\namp = True"
+    script(f"{settings}\nexec(open('configurator.py').read())\nopen('a.txt').read()")
     script("data", "a.txt")
     for words in (["config/small.txt", "--lr=0.05"], ["--lr=0.05", "config/small.txt"]):
-        assert "Flag" not in tfruns("train", "train.py", *words).stderr
+        assert "Flag" not in tfruns("train", "train.py", *words, "--amp=False").stderr
         run = latest_run()
-        assert run.flags == {"lr": 0.05, "depth": 6}
+        assert run.flags == {"lr": 0.05, "depth": 6, "amp": False}
         assert list(run.provenance.source) == ["config/small.txt", "configurator.py", "train.py"]
 
 

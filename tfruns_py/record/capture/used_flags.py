@@ -221,9 +221,14 @@ def _is_same(now: Any, parsed: Any) -> bool:
 def _was_typed(name: str, value: Any) -> bool:
     """Whether the command line has this option, with this value."""
     words = [part for word in sys.argv[1:] for part in word.split("=", 1)]
+
+    def fits(text: str) -> bool:
+        if isinstance(value, bool):
+            return text.lower() != str(not value).lower()
+        return isinstance(value, list) or value in (text, Untyped(text).guess())
+
     return any(
-        find_name(option.lstrip("-"), [name])
-        and (isinstance(value, (bool, list)) or value in (text, Untyped(text).guess()))
+        find_name(option.lstrip("-"), [name]) and fits(text)
         for option, text in zip(words, [*words[1:], ""])
     )
 
