@@ -11,7 +11,9 @@ from tfruns_py.launch.observed.printed import LineReader
 
 def points_in(text, patterns=()):
     points = []
-    LineReader(lambda *point: points.append(point), patterns).read(text + "\n")
+    reader = LineReader(lambda *point: points.append(point), patterns)
+    reader.read(text)
+    reader.finish()
     return points
 
 

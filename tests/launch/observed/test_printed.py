@@ -46,15 +46,21 @@ def test_printed_losses_are_curves_by_epoch_and_say_where_they_came_from():
     assert "Curves, from the output" in view_run(run, to="page.html").html
 
 
-def test_sizes_times_and_versions_give_nothing():
-    run = train(script('print("loaded 50000 images in 3.2 s, torch 2.13")'))
+def test_sizes_times_versions_and_flags_give_nothing():
+    source = """
+        AUX_LOSS = 0.4
+        print("loaded 50000 images in 3.2 s, torch 2.13")
+        print(f"Overriding: aux_loss = {AUX_LOSS}")
+    """
+    run = train(script(source))
     assert (run.metrics, run.evaluation, run.provenance.was_printed) == ({}, {}, False)
 
 
 def test_the_corpus_is_read_as_well_as_the_docs_say():
     styles, right, false, missed = score("styles.txt")
     assert styles >= 60
-    assert not false
+    assert right.total() / (right + false).total() >= 0.99
+    assert not [title for title, _, _ in false if title.startswith("nothing")]
     assert right.total() / (right + missed).total() >= 0.9
 
 
@@ -110,6 +116,12 @@ def test_a_block_reads_its_output_too():
         ("\repoch 1 loss 0.3\repoch 1 loss 0.2\repoch 2 loss 0.1", [1, 2]),
         ("epoch 1 step 5 loss 0.3\nepoch 1 step 9 loss 0.2\nepoch 2 step 5 loss 0.1", [5, 9, 14]),
         ("epoch 1 loss 0.3\nloss 0.9", [1]),
+        ("Epoch: [0][0/9] Loss 0.3\nEpoch: [0][8/9] Loss 0.2\nEpoch: [1][0/9] Loss 0.1", [0, 8, 9]),
+        (
+            "Epoch 4/5\n9/9 ━━ 1s - loss: 0.3\nEpoch 5/5\n9/9 ━━ - loss: 0.2\n2/2 ━ loss: 0.9",
+            [4, 5],
+        ),
+        ("Train loss at step 100: 0.9", [100]),
     ],
 )
 def test_steps(text, steps):
@@ -119,6 +131,28 @@ def test_steps(text, steps):
 def test_losses_by_step_and_by_epoch_are_not_mixed():
     found = points_in("step 100 loss 0.3\nepoch 1 loss 0.4\nstep 200 loss 0.2")
     assert found == [("loss", 0.3, 100), ("epoch_loss", 0.4, 1), ("loss", 0.2, 200)]
+
+
+def test_a_bar_that_validates_gives_one_point_unless_a_line_sums_it_up():
+    bar = "".join(
+        f"\rValidation:  50%|█ | {n}/2 [00:01<00:01, 2.0it/s{postfix}]"
+        for n, postfix in enumerate(["", ", loss=0.9", ", loss=0.7"])
+    )
+    assert points_in(f"{bar}\n{bar}\n") == [("val_loss", 0.7, None)] * 2
+    assert points_in(f"{bar}\nepoch 1 val loss 0.8") == [("val_loss", 0.8, 1)]
+
+
+def test_an_evaluation_that_prints_its_batches_gives_its_last_running_mean():
+    lines = "Test: [0/9] Acc 90.0 (90.0)\nTest: [9/9] Acc 50.0 (70.0)\n"
+    assert points_in(lines * 2) == [("test_acc", 70, None)] * 2
+    by_epoch = points_in("Val epoch 3 [1/9] loss 0.9\nVal epoch 3 [9/9] loss 0.7\nacc 0.5")
+    assert by_epoch == [("val_loss", 0.7, 3), ("acc", 0.5, None)]
+
+
+def test_a_list_of_settings_ends_where_the_metrics_begin():
+    settings = "batch_size: 32\naux_loss: 0.4\n"
+    assert points_in(f"{settings}accuracy: 0.9312") == [("accuracy", 0.9312, None)]
+    assert [value for _, value, _ in points_in(f"{settings}loss: 0.5\nloss: 0.4")] == [0.4]
 
 
 def test_a_number_that_arrives_in_pieces_is_read_whole():

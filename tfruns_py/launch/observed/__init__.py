@@ -1,5 +1,5 @@
 """Curves that the launcher takes from outside the script, which need no hook in its process.
 
-`printed` follows the output, in whose lines `guessing` finds the metrics. `system` samples the
-use of CPU, memory and GPUs.
+`printed` follows the output, `guessing` finds the metrics in a line, and `context` adds what the
+lines before it say. `system` samples the use of CPU, memory and GPUs.
 """

@@ -4,6 +4,7 @@ Whether they count is decided when the run is read, in `rundir/observed.py`.
 """
 
 import contextlib
+import functools
 import os
 import re
 import threading
@@ -13,10 +14,11 @@ from dataclasses import dataclass
 
 from tfruns_py.display import notice
 from tfruns_py.errors import TfrunsError
-from tfruns_py.launch.observed.guessing import Reading, as_step, guess, split_in_heading
+from tfruns_py.launch.observed.context import TQDM_BAR, Context
+from tfruns_py.launch.observed.guessing import Reading, as_step
 from tfruns_py.layout import Request, RunPaths, write_failed
 from tfruns_py.record import EventWriter
-from tfruns_py.rundir import printed_folder
+from tfruns_py.rundir import printed_folder, read_journal
 
 Patterns = Iterable[str | re.Pattern[str]] | str | re.Pattern[str]
 
@@ -26,9 +28,6 @@ _MOST_CURVES = 200
 #: How many characters may wait to be read, before the script has to wait too.
 _LONGEST_BACKLOG = 2**26
 _LINE_END = re.compile(r"(\r*\n|\r)")
-_BAR = re.compile(r"(\d+)(?:/\d+|[a-z]+) \[\d[\d:]+[<,][^],]*(?:, *[?\d][^],]*)?([^]]*)\]")
-#: What Python prints above a line of source, in a traceback or a warning.
-_ABOVE_SOURCE = re.compile(r'\s*File "|\S+:\d+: \w*Warning')
 
 
 def checked_patterns(metrics: Patterns) -> list[str]:
@@ -58,6 +57,7 @@ class _Axis:
     counter: str
     last: int = 0
     offset: int = 0
+    epoch: int | None = None
 
 
 class LineReader:
@@ -68,53 +68,40 @@ class LineReader:
 
     def __init__(self, add: Callable[[str, float, int | None], None], patterns: Sequence[str] = ()):
         self._add, self._patterns = add, list(map(re.compile, patterns))
-        self._unfinished = self._above = self._heading = ""
+        self._unfinished, self._context = "", Context()
         self._axes: dict[str, _Axis] = {}
         #: The points of a line that may yet be redrawn.
         self._held: dict[str, tuple[float, int | None]] = {}
-        self._bars: dict[tuple[str, ...], dict[str, float]] = {}
 
     def read(self, text: str) -> None:
         *parts, rest = _LINE_END.split(self._unfinished + text)
-        if len(rest) <= _LONGEST_LINE and rest.rstrip().endswith("]") and _BAR.search(rest):
+        if len(rest) <= _LONGEST_LINE and rest.rstrip().endswith("]") and TQDM_BAR.search(rest):
             parts, rest = [*parts, rest, "\r"], ""  # tqdm ends a state only by drawing the next
         self._unfinished = rest[: _LONGEST_LINE + 1]
         for line, end in zip(parts[::2], parts[1::2], strict=True):
             if len(line) <= _LONGEST_LINE:
-                for reading, bar in self._matches(line) if self._patterns else self._guesses(line):
-                    self._hold(reading, bar)
+                for reading in (self._matches if self._patterns else self._context.readings)(line):
+                    self._hold(reading)
             if end != "\r" or line.isspace():  # a bar that is not to stay is wiped with spaces
                 self._release()
 
-    def _matches(self, line: str) -> Iterator[tuple[Reading, None]]:
+    def finish(self) -> None:
+        self.read("\n")
+        for reading in self._context.rest():
+            self._hold(reading)
+        self._release()
+
+    def _matches(self, line: str) -> Iterator[Reading]:
         for match in (match for pattern in self._patterns for match in pattern.finditer(line)):
             values = {}
             for name, text in match.groupdict("").items():
                 with contextlib.suppress(ValueError):
                     values[name] = float(re.sub(r",(?=\d{3}\b)|[,;%]$", "", text))
             step = as_step(values.pop("step", -1))
-            yield Reading(values, step), None
+            yield Reading(values, step=step)
 
-    def _guesses(self, line: str) -> Iterator[tuple[Reading, int | None]]:
-        above, self._above = self._above, line
-        if line[:1] != " ":
-            self._heading = split_in_heading(above)
-        elif _ABOVE_SOURCE.match(above):
-            return
-        else:
-            self._heading = split_in_heading(above) or self._heading
-        if " [" in line and (bar := _BAR.search(line)):
-            title = re.sub(r" *\d+%\|.*", "", line[: bar.start()])
-            reading = guess(f"{title} [0/0] {bar[2]}")
-            # A bar shows its old values again as it moves on.
-            if reading.values != self._bars.get(names := tuple(reading.values)):
-                self._bars[names] = reading.values
-                yield reading, as_step(float(bar[1]))
-            line = line[bar.end() :]  # a `print` may have gone on where the bar stopped
-        yield guess(line, self._heading), None
-
-    def _hold(self, reading: Reading, bar: int | None) -> None:
-        counts = {"step": reading.step, "epoch": reading.epoch, "bar": bar, "": None}
+    def _hold(self, reading: Reading) -> None:
+        counts = {"step": reading.step, "epoch": reading.epoch, "bar": reading.bar, "": None}
         counter = next(name for name in counts if counts[name] is not None or not name)
         for name, value in reading.values.items():
             step = counts[counter]
@@ -128,9 +115,11 @@ class LineReader:
                 axis = self._axes.setdefault(name, _Axis(counter))
             if step is not None:
                 starts_over = counter == "bar" or (counter == "step" and reading.epoch is not None)
-                if starts_over and step + axis.offset < axis.last:
+                is_new_epoch = axis.epoch not in (None, reading.epoch)
+                if starts_over and step + axis.offset < axis.last + is_new_epoch:
                     axis.offset = axis.last + (step == 0)
                 step = axis.last = step + axis.offset
+                axis.epoch = reading.epoch
             if name in self._held and self._held[name][1] != step:
                 self._add(name, *self._held[name])
             self._held[name] = value, step
@@ -141,6 +130,13 @@ class LineReader:
         self._held.clear()
 
 
+def _is_a_flag(paths: RunPaths, name: str) -> bool:
+    """Whether a numeric flag has this name. The learning rate is a flag and a curve."""
+    flags = read_journal(paths, live=True).flags if name not in ("lr", "learning_rate") else {}
+    numeric = [flag.lower() for flag, value in flags.items() if type(value) in (int, float)]
+    return any(name in (flag.replace(".", "_"), flag.rpartition(".")[2]) for flag in numeric)
+
+
 class PrintedCurves:
     """Reads a run's output in a thread of its own, so that the script's `print` does not wait."""
 
@@ -148,6 +144,8 @@ class PrintedCurves:
         self._paths, self._pid = paths, os.getpid()
         self._is_on = "output" in request.capture or bool(request.metrics)
         self._reader = LineReader(self._add, request.metrics)
+        self._is_guessing = not request.metrics
+        self._is_a_flag = functools.cache(functools.partial(_is_a_flag, paths))
         self._backlog: deque[str] = deque()
         self._backlog_size = 0
         self._events: EventWriter | None = None
@@ -168,8 +166,7 @@ class PrintedCurves:
     def close(self) -> None:
         if self._thread.ident is not None and os.getpid() == self._pid:
             self._closed.set()
-            self._backlog.append("\n")
-            self._catch_up()
+            self._catch_up(is_last=True)
             self._is_on = False
             if self._events:
                 self._events.close()
@@ -178,13 +175,15 @@ class PrintedCurves:
         while not self._closed.wait(_POLL_SECONDS):
             self._catch_up()
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, is_last: bool = False) -> None:
         with self._reading:
             text = "".join([self._backlog.popleft() for _ in range(len(self._backlog))])
             self._backlog_size = 0
             try:
                 if self._is_on:
                     self._reader.read(text)
+                if self._is_on and is_last:
+                    self._reader.finish()
             except OSError as error:
                 self._is_on = False
                 write_failed(self._paths, "the printed numbers", error)
@@ -193,6 +192,8 @@ class PrintedCurves:
                 notice(f"Printed numbers are no longer read in run {self._paths.id}: {error!r}.")
 
     def _add(self, name: str, value: float, step: int | None) -> None:
+        if step is None and self._is_guessing and self._is_a_flag(name):
+            return  # the script is showing its settings
         self._events = self._events or EventWriter(printed_folder(self._paths))
         if step is None:
             step = self._next_steps.get(name) or self._events.step_after_others(name)
