@@ -46,7 +46,7 @@ def test_the_runs_tab(page):
 
         tab.get_by_role("button", name="Show these").click()
         expect(tab.locator(".on-board")).to_have_count(2)
-        wait_for(lambda: shown(board) == sorted(label(made[n], f"lr={n}") for n in (0, 1)))
+        assert shown(board) == [label(made[3])]
         page.get_by_role("tab", name="Time Series").click()
         expect(page.locator("runs-selector")).to_contain_text(label(made[0], "lr=0"))
         expect(page.locator("runs-selector")).not_to_contain_text(label(made[3]))

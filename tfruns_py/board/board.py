@@ -57,13 +57,15 @@ def tensorboard(
     args: Sequence[str] = (),
     runs_dir: StrPath | None = None,
     per: "OrderBy" = None,
+    actions: bool | None = None,
 ) -> "Board":
     """Start TensorBoard on exactly these runs or log folders, and return once it answers.
 
     The default is the latest run. A filter, or an order or limit alone, follows the store as runs
     come and go, while a table is fixed. `average_over="seed"` shows a mean curve for each
     configuration. `args` are TensorBoard's own options. Unless `host` is loopback, viewers need a
-    token.
+    token. `actions` says whether viewers may tag, stop and archive runs, as by default they may on
+    a board that only this machine reaches.
 
     Example:
         tensorboard(eval_acc > 0.98)
@@ -85,6 +87,7 @@ def tensorboard(
         open_browser=open_browser,
         args=args,
         runs_dir=runs_dir,
+        actions=actions,
     )
 
 
@@ -98,6 +101,7 @@ def open_board(
     is_permanent: bool = False,
     open_browser: bool | None = None,
     args: Sequence[str] = (),
+    actions: bool | None = None,
     **options: Any,
 ) -> "Board":
     """As `tensorboard`, with several selections. The other options go to `choose_runs`."""
@@ -113,7 +117,11 @@ def open_board(
         prefix = f"/{path_prefix.strip('/')}".rstrip("/")
         is_proxied = bool(prefix or proxy_template() or token is False)
         shown = choose_runs(selections, **options)
-        return Settings(*shown, host, port, prefix, secret, is_permanent, is_proxied, args)
+        is_own = is_loopback(host) and not (is_permanent or prefix or token is False)
+        has_actions = is_own if actions is None else actions
+        return Settings(
+            *shown, host, port, prefix, secret, is_permanent, is_proxied, args, has_actions
+        )
 
     board = Board(make_settings)
     actual_port = urlsplit(board.url).port or 0
@@ -152,13 +160,41 @@ class Board:
         _open_boards.append(self)
         try:
             settings = make_settings()
-            self.token = settings.token
+            self.token, self._store = settings.token, settings.selection.store
             for board in [board for board in _open_boards if self._replaces(board)]:
                 board.stop()
             self._start(settings)
         except BaseException:
             self.stop()
             raise
+
+    def link(
+        self,
+        runs: "Runs" = None,
+        *,
+        order: "OrderBy" = None,
+        decreasing: bool = True,
+        latest_n: int | None = None,
+        limit: int | None = None,
+        average_over: "OrderBy" = None,
+        by: "OrderBy" = None,
+        per: "OrderBy" = None,
+        columns: "OrderBy" = None,
+    ) -> str:
+        """The URL of another selection from this board's store, with `tensorboard`'s arguments.
+
+        `columns` are those of the Runs tab. The link holds no token, and works on any board of the
+        same store at the same address, such as a restarted one.
+
+        Example:
+            board.link(order=eval_acc, limit=5)
+        """
+        from tfruns_py.board.links import link_to
+
+        options = {"decreasing": decreasing, "latest_n": latest_n, "limit": limit, "per": per}
+        means = {"average_over": average_over, "by": by}
+        link = link_to(runs, self._store, columns, order=order, **options, **means)
+        return self.url + link.path()
 
     def wait(self) -> None:
         """Keep serving until Ctrl-C, or until another thread calls `stop`."""

@@ -7,7 +7,7 @@ The owner pickles `Settings` to the server's stdin. The server answers with line
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from tfruns_py.errors import BoardError, ColumnError
 from tfruns_py.query import OrderBy, Runs, Selection, as_columns, load_runs, select
@@ -27,6 +27,11 @@ class Averaging:
     over: OrderBy
     by: OrderBy
 
+    @classmethod
+    def of(cls, over: OrderBy, by: OrderBy) -> Self | None:
+        over, by = as_columns(over) or None, as_columns(by) or None
+        return cls(over, by) if over or by else None
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -41,6 +46,8 @@ class Settings:
     #: Whether browsers may come through a proxy, and so under its host name.
     is_proxied: bool = False
     args: Sequence[str] = ()
+    #: Whether viewers may tag, stop and archive runs.
+    has_actions: bool = False
 
     def __post_init__(self) -> None:
         if self.port is not None and self.port not in range(65536):
@@ -53,8 +60,7 @@ def choose_runs(
     given: Sequence[Runs], average_over: OrderBy = None, by: OrderBy = None, **options: Any
 ) -> tuple[Selection, Averaging | None]:
     """A query to follow, or else fixed folders. A bad one raises here, before there is a server."""
-    over, by = as_columns(average_over) or None, as_columns(by) or None
-    averaging = Averaging(over, by) if over or by else None
+    averaging = Averaging.of(average_over, by)
     selection = select(*given, follow=True, **options)
     selection = selection if averaging else selection.or_latest()
     if selection.follows_store:
@@ -67,7 +73,7 @@ def choose_runs(
     if averaging:
         if logs:
             raise BoardError(f"{logs[0]} is no run, so it has no flags to be averaged by.")
-        group_runs(load_runs(run_dirs), over, by)
+        group_runs(load_runs(run_dirs), averaging.over, averaging.by)
     if (run := current()) and run.captures("logs"):
         logs = [folder if is_remote(folder) else place_in_run(run, folder) for folder in logs]
     fetch(logs)

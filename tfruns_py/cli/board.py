@@ -13,6 +13,7 @@ from tfruns_py.display import notice
 
 SERVED_BY_DEFAULT = 20
 _TOKEN_HELP = "Require $TFRUNS_TOKEN, or else a new token. The default, except on loopback."
+_ACTIONS_HELP = "Let viewers tag, stop and archive runs. The default on your own loopback board."
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Serving:
     path_prefix: Annotated[str, option("PATH", "Serve under this path.")] = ""
     token: Annotated[
         bool | None, typer.Option("--token/--no-token", help=_TOKEN_HELP, show_default=False)
+    ] = None
+    actions: Annotated[
+        bool | None, typer.Option("--actions/--no-actions", help=_ACTIONS_HELP, show_default=False)
     ] = None
 
 

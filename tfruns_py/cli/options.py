@@ -15,6 +15,9 @@ from tfruns_py.errors import TfrunsError
 if TYPE_CHECKING:
     from tfruns_py.query import Selection
 
+#: These options of groups come last, after those that were released before them.
+_NEWER = ("per", "actions")
+
 
 class Format(StrEnum):
     table = "table"
@@ -49,7 +52,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             else [part]
         )
     ]
-    flat.sort(key=lambda part: part.name == "per")  # after the options that were released before it
+    flat.sort(key=lambda part: _NEWER.index(part.name) if part.name in _NEWER else -1)
     vars(call)["__signature__"] = inspect.Signature(flat)
     call.__annotations__ = {part.name: part.annotation for part in flat}
     del call.__wrapped__

@@ -90,8 +90,9 @@ class IndexReader(Compiler):
         }
         return Answer(table, {"id": table["id"], **values}, self.columns, list(self.warnings))
 
-    def runs(self, query: Query) -> list[Run]:
-        return self._decoded(self.connection.execute(self._statement(query, *_STORED)).all())
+    def runs(self, query: Query, shown: Sequence[Column] = ()) -> list[Run]:
+        statement = self._statement(query, *_STORED, shown=shown)
+        return self._decoded(self.connection.execute(statement).all())
 
     def run_dirs(self, query: Query) -> list[Path]:
         ids = self.connection.scalars(self._statement(query, runs.c.id)).all()

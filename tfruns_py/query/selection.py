@@ -92,10 +92,10 @@ class Selection:
             raise QueryError(f"{location_of(folder)} is not a run directory.")
         return self.folders()
 
-    def runs(self) -> list[Run]:
+    def runs(self, columns: Sequence[Column] = ()) -> list[Run]:
         if self.named is not None and not self.query.narrows:
             return load_runs(self.run_dirs())
-        return self._ask(lambda index, query: index.runs(query)) or []
+        return self._ask(lambda index, query: index.runs(query, columns)) or []
 
     def one(self) -> Run:
         if len(found := self.run_dirs()) != 1:

@@ -1,6 +1,7 @@
 """The entries of the board's legend, and their names: runs, log folders and means over seeds."""
 
 import itertools
+import threading
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from tfruns_py.layout import RunPaths
 from tfruns_py.query import Run, curves_of
 from tfruns_py.rundir import SPLITS, Curve, is_r_run, read_r_run, stable_folder
-from tfruns_py.tables import Group
+from tfruns_py.tables import Group, differences
 
 METHOD = "Each step's mean is over the runs that reach that step, as counted under ~count."
 # The tilde sorts these charts after the means.
@@ -63,18 +64,31 @@ class Names:
     def __init__(self) -> None:
         self._given: dict[Hashable, str] = {}
         self._taken: set[str] = set()
+        self._naming = threading.Lock()
 
     def __contains__(self, thing: Hashable) -> bool:
         return thing in self._given
 
     def name(self, thing: Hashable, *choices: str) -> str:
         """The name that `thing` has, or else the first of `choices` that is free."""
-        if thing not in self._given:
-            numbered = (f"{choices[-1]} ({number})" for number in itertools.count(2))
-            free = (n for n in itertools.chain(choices, numbered) if n not in self._taken)
-            self._given[thing] = next(free)
-            self._taken.add(self._given[thing])
-        return self._given[thing]
+        with self._naming:
+            if thing not in self._given:
+                numbered = (f"{choices[-1]} ({number})" for number in itertools.count(2))
+                free = (n for n in itertools.chain(choices, numbered) if n not in self._taken)
+                self._given[thing] = next(free)
+                self._taken.add(self._given[thing])
+            return self._given[thing]
+
+
+def legend_flags(rows: Mapping[str, Mapping[str, Any]], last: Mapping[str, str]) -> dict[str, str]:
+    """The flags that tell each row apart. It keeps its `last` ones for as long as they do.
+
+    To TensorBoard a new name is a new run, with another colour.
+    """
+    fresh = dict(zip(rows, differences(list(rows.values())), strict=True))
+    kept = {key: last.get(key) or flags for key, flags in fresh.items()}
+    uses = Counter(kept.values())
+    return {key: flags if uses[flags] == 1 else fresh[key] for key, flags in kept.items()}
 
 
 def folder_choices(label: str, folder: PurePath, others: Collection[PurePath]) -> Iterable[str]:

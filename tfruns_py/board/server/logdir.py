@@ -8,10 +8,12 @@ import os
 import re
 import shutil
 import sys
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfruns_py.board.server.entries import Names
 from tfruns_py.board.tensorboard.without_tensorflow import let_projector_read_checkpoints
 from tfruns_py.errors import BoardError
 from tfruns_py.layout import EVENTS, RunPaths
@@ -47,42 +49,57 @@ def list_contents(folder: Path) -> Contents:
 
 
 class LogDir:
+    """Has the runs that any view of the board shows, and no others."""
+
     def __init__(self, scratch: Path, tell: Callable[[str], None]) -> None:
         self._tell = tell
         self.root = scratch / "view"
-        #: The profiler follows no link, and writes beside what it reads, so it has a tree apart.
-        self.profiles = scratch / "profiles"
-        self.contents: Mapping[str, Contents] = {}
         self.root.mkdir()
-        self.profiles.mkdir()
+        #: Each folder's name here. TensorBoard would stay stale on a name that was used again.
+        self.keys = Names()
+        self._held: dict[object, Mapping[str, Contents]] = {}
+        self._changing = threading.Lock()
         self._most_files = _raise_open_file_limit() - _SPARE_DESCRIPTORS
 
-    def update(self, contents: Mapping[str, Contents]) -> None:
-        """Make each folder appear under its key, and remove the others."""
-        count = sum(len(found.events + found.system) for found in contents.values())
+    def hold(self, view: object, contents: Mapping[str, Contents]) -> None:
+        """Make each folder appear under its key, in place of those that `view` had."""
+        with self._changing:
+            others = {other: held for other, held in self._held.items() if other is not view}
+            rest = {key: found for held in others.values() for key, found in held.items()}
+            own, after = self._held.get(view, {}), {**rest, **contents}
+            self._check_room(after.values())
+            for key in own.keys() - after.keys():
+                _remove(self.root / key)
+            for key, found in contents.items():
+                if found != own.get(key) and any(map(_is_in_tf, found.projector_configs)):
+                    let_projector_read_checkpoints(self._tell)
+                self._place(found, self.root / key, is_new=key not in own and key not in rest)
+            self._held = others | ({view: contents} if contents else {})
+
+    def _check_room(self, contents: Iterable[Contents]) -> None:
+        count = sum(len(found.events + found.system) for found in contents)
         if count > self._most_files:  # the fast loader would leave the rest out without a word
             raise BoardError(
                 f"These runs have {count:,} event files, and the limit on open files leaves room"
                 f" for {self._most_files:,}. Select fewer, or raise it with `ulimit -Hn`."
             )
-        for key in self.contents.keys() - contents.keys():
-            _remove(self.root / key)
-            _remove(self.profiles / key)
-        for key, found in contents.items():
-            if found != self.contents.get(key) and any(map(_is_in_tf, found.projector_configs)):
-                let_projector_read_checkpoints(self._tell)
-            if key not in self.contents:
-                with contextlib.suppress(OSError):
-                    (self.root / key).symlink_to(found.folder, target_is_directory=True)
-            if not (self.root / key).is_symlink():
-                assets = (files_under(config.parent) for config in found.projector_configs)
-                for files in (found.events, found.system, *assets):
-                    _mirror(files, found.folder, self.root / key)
-        self.contents = contents
 
-    def gather_profiles(self) -> None:
-        for key, found in self.contents.items():
-            _mirror(found.profiles, found.folder, self.profiles / key)
+    def _place(self, found: Contents, link: Path, is_new: bool) -> None:
+        if is_new:
+            with contextlib.suppress(OSError):
+                link.symlink_to(found.folder, target_is_directory=True)
+        if not link.is_symlink():
+            assets = (files_under(config.parent) for config in found.projector_configs)
+            for files in (found.events, found.system, *assets):
+                _mirror(files, found.folder, link)
+
+
+def gather_profiles(contents: Mapping[str, Contents], tree: Path) -> None:
+    """The profiler follows no link, and writes beside what it reads, so it has a tree apart."""
+    for stale in {*tree.glob("*")} - {tree / key for key in contents}:
+        _remove(stale)
+    for key, found in contents.items():
+        _mirror(found.profiles, found.folder, tree / key)
 
 
 def _mirror(files: Iterable[Path], folder: Path, to: Path) -> None:

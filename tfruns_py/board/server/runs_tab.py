@@ -2,25 +2,17 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from werkzeug import Request
+from werkzeug.datastructures import MultiDict
 
-from tfruns_py.board.server.updater import Updater
+from tfruns_py.board.links import Link
+from tfruns_py.board.server.updater import Updater, check_size
 from tfruns_py.errors import QueryError
-from tfruns_py.query import (
-    Column,
-    Query,
-    Selection,
-    Table,
-    in_table_order,
-    is_numeric,
-    make_query,
-    spell,
-    spell_order,
-)
+from tfruns_py.query import Column, Selection, Table, in_table_order, is_numeric, spell, spell_order
 from tfruns_py.rundir import LIVE
 from tfruns_py.tables import WRITERS, brief, differing_columns, write_table
 
@@ -43,7 +35,11 @@ class RunsTab:
 
     def routes(self) -> dict[str, Callable[[Request], Reply]]:
         routes = {"/state": self._state, "/table": self._table, "/export": self._export}
-        return routes | {"/show": self._show, **{f"/{f.name}": _file for f in _STATIC.iterdir()}}
+        return routes | {
+            "/show": self._show,
+            "/link": self._link,
+            **{f"/{f.name}": _file for f in _STATIC.iterdir()},
+        }
 
     def _state(self, request: Request) -> Reply:
         """`version` changes whenever the dashboards have something new to fetch."""
@@ -58,7 +54,7 @@ class RunsTab:
             "where": spell(query.where),
             "order": spell_order(query.order),
             "limit": query.limit or (query.latest_n if is_whole_store else None),
-            "isLive": shown.selection.follows_store,
+            "isLive": shown.is_live,
             "runs": len(shown.runs),
             "notes": [self._updater.fault] if self._updater.fault else list(shown.notes),
             "formats": list(WRITERS),
@@ -104,21 +100,18 @@ class RunsTab:
         self._updater.show(selection)
         return self._state(request)
 
-    def _selection(self, given: Mapping[str, str]) -> Selection:
-        return Selection(self._updater.shown.selection.store, _query(given))
+    def _link(self, request: Request) -> Reply:
+        link = Link.from_parameters(request.args)
+        check_size(self._selection(request.args), link)
+        return Reply({"path": link.path()})
+
+    def _selection(self, given: "MultiDict[str, str]") -> Selection:
+        return Selection(self._updater.shown.selection.store, Link.from_parameters(given).query())
 
 
 def _file(request: Request) -> Reply:
     file = _STATIC / Path(request.path).name
     return Reply(file.read_bytes(), _TYPES[file.suffix])
-
-
-def _query(given: Mapping[str, str]) -> Query:
-    where, limit = given.get("where", "").strip(), given.get("limit", "").strip()
-    if limit and not (limit.isdecimal() and len(limit) < 19):
-        raise QueryError(f"The limit must be a whole number, not {limit!r:.40}.")
-    filters = [where] if where else []
-    return make_query(*filters, order=given.get("order"), limit=int(limit) if limit else None)
 
 
 def _arranged(named: Table, table: Table) -> Table:

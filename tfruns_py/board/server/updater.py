@@ -1,47 +1,63 @@
-"""Keeps what the board shows up to date, as runs come, grow and go."""
+"""Keeps what one view of the board shows up to date, as runs come, grow and go."""
 
 import os
+import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
+from tfruns_py.board.links import Link
 from tfruns_py.board.server.entries import (
     METHOD,
     Entry,
     Names,
     folder_labels,
+    legend_flags,
     mean_entry,
     run_entry,
 )
-from tfruns_py.board.server.logdir import Contents, LogDir, list_contents
+from tfruns_py.board.server.logdir import Contents, LogDir, gather_profiles, list_contents
 from tfruns_py.board.settings import Averaging
 from tfruns_py.display import counted
-from tfruns_py.errors import ColumnError, listed
-from tfruns_py.query import Run, Selection, load_runs
+from tfruns_py.errors import BoardError, ColumnError, listed
+from tfruns_py.query import Run, Selection, as_columns, load_runs
 from tfruns_py.rundir import LIVE, is_for_dashboards, is_run
 from tfruns_py.store import fetch, is_remote, location_of
-from tfruns_py.tables import differences, group_runs, short_ids
+from tfruns_py.tables import brief, group_runs, short_ids
 
 TICK_SECONDS = 2
+#: So that no viewer can stall the loader for the others.
+MOST_LINKED_RUNS = 1000
 _SLOWEST_IF_WATCHED, _SLOWEST = 8, 120
 _WATCH_LASTS = 10
+_LONGEST_NAME = 40
 
 
 @dataclass(frozen=True)
 class Shown:
-    """What the board shows at one moment. It is replaced whole, so requests need no lock."""
+    """What a view shows at one moment. It is replaced whole, so requests need no lock."""
 
     selection: Selection
-    log_folders: Sequence[Path]
-    #: What each entry is called, and each event folder of an entry.
-    legend: Names = field(default_factory=Names)
+    #: The selection in words, less the runs that a board was started with.
+    link: Link
+    log_folders: Sequence[Path] = ()
+    is_linked: bool = False
+    #: The flags in each entry's name, and what each event folder of an entry is called.
+    legend: Mapping[str, str] = field(default_factory=dict)
     folder_names: Names = field(default_factory=Names)
     runs: Sequence[Run] = ()
-    #: By a key that is also the name of the entry's link in the log folder.
+    #: These two are by a key that is also the name of the entry's link in the log folder.
     entries: Mapping[str, Entry] = field(default_factory=dict)
+    contents: Mapping[str, Contents] = field(default_factory=dict)
     notes: Sequence[str] = ()
+
+    @property
+    def is_live(self) -> bool:
+        return self.selection.follows_store and not self.link.runs
 
 
 class Updater:
@@ -51,109 +67,134 @@ class Updater:
         self, logdir: LogDir, averaging: Averaging | None, tell: Callable[[str], None]
     ) -> None:
         self.logdir, self.averaging = logdir, averaging
+        self.profiles = Path(tempfile.mkdtemp())
         #: Why the shown is not up to date.
         self.fault: str | None = None
         self.polling = Polling()
         self._tell = tell
-        self._keys = Names()  # for the board's life: TensorBoard stays stale on a name used again
         self._means: dict[tuple[str, tuple[Run, ...]], Entry] = {}
         self._changing = threading.Lock()
+
+    @classmethod
+    def of_link(cls, link: Link, own: "Updater") -> Self:
+        """A view beside the board's `own`. It is empty until refreshed, and tells only its page."""
+        selection = Selection(own.shown.selection.store, link.query())
+        updater = cls(own.logdir, link.averaging(), lambda _: None)
+        updater.shown = Shown(selection, link, is_linked=True)
+        return updater
 
     def show(self, selection: Selection) -> None:
         """Change to another selection. If that raises, the board stays as it is."""
         logs = [folder for folder in selection.named or () if not is_run(folder)]
+        link = Link.of(selection.query, self.averaging)
         with self._changing:
-            self.shown, self.fault = self._next(Shown(selection, logs)), None
+            self.shown, self.fault = self._next(Shown(selection, link, logs)), None
         self._tell(" ".join([_headline(self.shown, bool(self.averaging)), *self.shown.notes]))
 
-    def follow(self) -> None:
-        """Look for changes every few seconds, for as long as the server lives."""
-        while True:
-            self.logdir.gather_profiles()
+    def refresh(self) -> None:
+        try:
+            with self._changing:
+                self.shown, self.fault = self._next(self.shown), None
+        except Exception as error:  # noqa: BLE001 - a board that stopped following would lie
+            if self.fault is None:
+                self._tell(f"The board cannot be brought up to date for now. {error}")
+            self.fault = str(error)
+
+    def follow(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        """Look for changes every few seconds while the view is wanted, then let its runs go."""
+        while is_wanted():
+            gather_profiles(self.shown.contents, self.profiles)
             time.sleep(TICK_SECONDS)
             is_far = self.shown.selection.store.is_remote or any(
                 map(is_remote, self.shown.log_folders)
             )
-            if is_far and not self.polling.is_due():
-                continue
-            before = self._mark()
-            try:
-                with self._changing:
-                    self.shown, self.fault = self._next(self.shown), None
-            except Exception as error:  # noqa: BLE001 - a board that stopped following would lie
-                if self.fault is None:
-                    self._tell(f"The board cannot be brought up to date for now. {error}")
-                self.fault = str(error)
-            self.polling.note_look(found_news=self._mark() != before)
+            if not is_far or self.polling.is_due():
+                before = self._mark()
+                self.refresh()
+                self.polling.note_look(found_news=self._mark() != before)
+        self.logdir.hold(self, {})
+        shutil.rmtree(self.profiles, ignore_errors=True)
 
     def _mark(self) -> object:
         """A value that differs whenever the board has something new to show."""
-        files = (file for found in self.logdir.contents.values() for file in found.events)
+        files = (file for found in self.shown.contents.values() for file in found.events)
         sizes = [os.path.exists(file) and os.path.getsize(file) for file in files]
         return sizes, [(run.id, run.status) for run in self.shown.runs]
 
     def _next(self, last: Shown) -> Shown:
         try:
             runs = _runs(last)
-            if self.averaging:
-                entries, notes = self._averages(last, runs, self.averaging)
-            else:
-                contents = self._survey(last, runs)
-                entries, notes = self._entries(last, runs, contents)
+            shown = self._averages(last, runs) if self.averaging else self._entries(last, runs)
         except ColumnError as error:
-            runs, entries, notes = [], {}, [f"{error} The board waits for it."]
-        self.logdir.update({key: contents[e.folder] for key, e in entries.items() if e.folder})
-        return replace(last, runs=runs, entries=entries, notes=notes)
+            notes = [f"{error} The board waits for it."]
+            shown = replace(last, runs=[], entries={}, contents={}, notes=notes)
+        self.logdir.hold(self, shown.contents)
+        return shown
 
     def _survey(self, last: Shown, runs: Sequence[Run]) -> dict[Path, Contents]:
         """List each folder's files. That of a run which has ended and not changed is known."""
         ended = {run: run.to_dict() for run in last.runs if run.status not in LIVE}
-        known = {found.folder: found for found in self.logdir.contents.values()}
+        known = {found.folder: found for found in last.contents.values()}
         same = {run.run_dir for run in runs if repr(ended.get(run)) == repr(run.to_dict())}
         folders = [*(run.run_dir for run in runs), *last.log_folders]
         fresh = {folder for folder in folders if folder not in same or folder not in known}
         fetch(fresh, is_for_dashboards)
         return {f: list_contents(f) if f in fresh else known[f] for f in folders}
 
-    def _entries(
-        self, last: Shown, runs: Sequence[Run], contents: Mapping[Path, Contents]
-    ) -> tuple[dict[str, Entry], list[str]]:
-        if new := [run for run in runs if run.run_dir not in self._keys]:
+    def _entries(self, last: Shown, runs: Sequence[Run]) -> Shown:
+        contents, keys = self._survey(last, runs), self.logdir.keys
+        if new := [run for run in runs if run.run_dir not in keys]:
             ids = [run.id for run in new]
-            keys = short_ids(ids, among={*ids, *Selection(last.selection.store).all_ids(ids)})
-            for run, key in zip(new, keys, strict=True):
-                self._keys.name(run.run_dir, key)
+            endings = short_ids(ids, among={*ids, *Selection(last.selection.store).all_ids(ids)})
+            for run, ending in zip(new, endings, strict=True):
+                keys.name(run.run_dir, ending)
+        legend = legend_flags({keys.name(run.run_dir): run.flags for run in runs}, last.legend)
         entries = {}
-        for run, flags in zip(runs, differences([run.flags for run in runs]), strict=True):
-            key, has_events = self._keys.name(run.run_dir), bool(contents[run.run_dir].events)
+        for run, (key, flags) in zip(runs, legend.items(), strict=True):
+            has_events = bool(contents[run.run_dir].events)
             is_under_way = has_events or (run.flags and contents[run.run_dir].system)
             if is_under_way or run.status not in LIVE:  # until then, its flags may be yet to come
-                label = last.legend.name(key, f"{key} {flags}".strip())
+                label = " ".join(filter(None, [key, brief(run.name)[:_LONGEST_NAME], flags]))
                 entries[key] = run_entry(run, label, has_events)
         folders = last.log_folders
         for folder, label in zip(folders, folder_labels(folders), strict=True):
-            key = self._keys.name(folder, label or "logs")
+            key = keys.name(folder, label or "logs")
             entries[key] = Entry(key if runs or len(folders) > 1 else "", folder)
+
         drawn = {e.folder for e in entries.values() if e.curves}
         empty = [f.name for f, found in contents.items() if not found.events and f not in drawn]
-        return entries, [f"There are no event files yet in {listed(empty, 3)}."] if empty else []
+        notes = [f"There are no event files yet in {listed(empty, 3)}."] if empty else []
+        held = {key: contents[e.folder] for key, e in entries.items() if e.folder}
+        legend = {key: flags for key, flags in legend.items() if key in entries}
+        return replace(last, runs=runs, entries=entries, contents=held, legend=legend, notes=notes)
 
-    def _averages(
-        self, last: Shown, runs: Sequence[Run], averaging: Averaging
-    ) -> tuple[dict[str, Entry], list[str]]:
-        groups, notes = group_runs(runs, averaging.over, averaging.by)
-        means, configurations = {}, differences([group.configuration for group in groups])
-        for group, flags in zip(groups, configurations, strict=True):
-            label = last.legend.name(repr(group.configuration), f"mean {flags}".strip())
+    def _averages(self, last: Shown, runs: Sequence[Run]) -> Shown:
+        assert self.averaging
+        groups, notes = group_runs(runs, self.averaging.over, self.averaging.by)
+        rows = {repr(group.configuration): group.configuration for group in groups}
+        legend, labels, means = legend_flags(rows, last.legend), Names(), {}
+        for group, (configuration, flags) in zip(groups, legend.items(), strict=True):
+            label = labels.name(configuration, f"mean {flags}".strip())
             key = label, tuple(group.runs)
             means[key] = self._means.get(key) or mean_entry(group, label)
         self._means = means
-        return {entry.label: entry for entry in means.values()}, [*notes, METHOD]
+        entries = {entry.label: entry for entry in means.values()}
+        return replace(last, runs=runs, entries=entries, legend=legend, notes=[*notes, METHOD])
+
+
+def check_size(selection: Selection, link: Link) -> None:
+    if (count := selection.count(as_columns(link.columns))) > MOST_LINKED_RUNS:
+        raise BoardError(
+            f"That is {count:,} runs, and a link charts at most {MOST_LINKED_RUNS:,}. Narrow the"
+            " filter, or set a limit."
+        )
 
 
 def _runs(last: Shown) -> list[Run]:
+    if last.is_linked:
+        check_size(last.selection, last.link)
     if last.selection.follows_store:
-        return last.selection.runs()
+        return last.selection.runs(as_columns(last.link.columns))
     known = {run.run_dir: run for run in last.runs if run.status not in LIVE}
     present = list(filter(is_run, last.selection.named or ()))
     known |= {run.run_dir: run for run in load_runs([d for d in present if d not in known])}

@@ -4,7 +4,6 @@ It also adds the curves that are in no event file: means over seeds, and those o
 """
 
 import math
-import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partialmethod
@@ -19,7 +18,6 @@ from tensorboard.plugins.custom_scalar import layout_pb2, metadata as custom_sca
 from tfruns_py.board.server.entries import LOWER, UPPER, Entry, folder_choices
 from tfruns_py.board.server.updater import Updater
 from tfruns_py.layout import META
-from tfruns_py.query import spell
 from tfruns_py.rundir import Curve
 from tfruns_py.store import location_of
 
@@ -27,23 +25,27 @@ ByRunAndTag = dict[str, dict[str, Any]]
 
 
 class Provider(provider.DataProvider):  # type: ignore[misc]
-    #: TensorBoard's own provider, which reads the log folder. It is set as the plugins load.
-    files: Any
-
-    def __init__(self, updater: Updater) -> None:
-        self._updater = updater
-        self._naming = threading.Lock()
+    def __init__(self, updater: Updater, files: Any) -> None:
+        """`files` is TensorBoard's own provider, which reads the log folder for every view."""
+        self._updater, self._files = updater, files
 
     def has_every_run(self) -> bool:
-        loaded = {run.run_name.replace("\\", "/").split("/")[0] for run in self._loaded()}
-        return all(key in loaded for key, c in self._updater.logdir.contents.items() if c.events)
+        loaded = {PurePath(run.run_name).parts[0] for run in self._loaded()}
+        return all(key in loaded for key, c in self._updater.shown.contents.items() if c.events)
 
     def experiment_metadata(self, ctx: Any = None, **_: Any) -> Any:
         shown = self._updater.shown
         places = ", ".join(map(location_of, shown.log_folders or [shown.selection.store.root]))
-        return provider.ExperimentMetadata(
-            data_location=spell(shown.selection.query.where) or places
-        )
+        return provider.ExperimentMetadata(data_location=shown.link.where or places)
+
+    def list_plugins(self, ctx: Any = None, **options: Any) -> list[str]:
+        """The dashboards for which these runs have data, and not just another view's."""
+        lists = self.list_tensors, self.list_blob_sequences, self.list_scalars
+        return [
+            name
+            for name in self._files.list_plugins(ctx, **options)
+            if name == "scalars" or any(ask(ctx, plugin_name=name, **options) for ask in lists)
+        ]
 
     def list_runs(self, ctx: Any = None, **_: Any) -> list[Any]:
         made = [e for e in self._updater.shown.entries.values() if e.curves]
@@ -52,13 +54,13 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         return [provider.Run(name, name, start) for name, start in starts.items()]
 
     def read_blob(self, ctx: Any = None, **options: Any) -> Any:
-        return self.files.read_blob(ctx, **options)
+        return self._files.read_blob(ctx, **options)
 
     def _read(self, method: str, ctx: Any = None, **options: Any) -> ByRunAndTag:
         wanted = options.pop("run_tag_filter", None) or provider.RunTagFilter()
         names = {run.run_name: name for run, name in self._names() if _has(wanted.runs, name)}
         only = provider.RunTagFilter(names, wanted.tags)
-        found = getattr(self.files, method)(ctx, run_tag_filter=only, **options)
+        found = getattr(self._files, method)(ctx, run_tag_filter=only, **options)
         answer: ByRunAndTag = defaultdict(dict)
         for run in found:
             answer[names[run]].update(found[run])
@@ -90,7 +92,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
                     yield entry.label, tag, forms.get(method, found)
 
     def _loaded(self) -> Any:
-        return self.files.list_runs(RequestContext(), experiment_id="")
+        return self._files.list_runs(RequestContext(), experiment_id="")
 
     def _names(self) -> list[tuple[Any, str]]:
         """TensorBoard's runs, which are folders in the log folder, and their names in the legend.
@@ -98,25 +100,30 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         Printed numbers and system curves have folders of their own, but go by their run's name.
         """
         shown, names, observed = self._updater.shown, [], []
-        contents = self._updater.logdir.contents
         folders: dict[str, dict[PurePath, Any]] = defaultdict(dict)
         for run in self._loaded():
             key, *below = PurePath(run.run_name).parts
             if META not in below:
                 folders[key][PurePath(*below)] = run
-            elif (found := contents.get(key)) and key in shown.entries:
+            elif (found := shown.contents.get(key)) and key in shown.entries:
                 counted = {file.parent for file in (*found.events, *found.system)}
                 if found.folder.joinpath(*below) in counted:
                     observed.append((run, shown.entries[key].label))
-        with self._naming:
-            for key, entry in shown.entries.items():
-                for folder, run in sorted(folders[key].items()):
-                    if entry.status is None:
-                        names.append((run, PurePath(entry.label, folder).as_posix()))
-                        continue
-                    choices = folder_choices(entry.label, folder, folders[key])
-                    names.append((run, shown.folder_names.name((key, folder), *choices)))
+        for key, entry in shown.entries.items():
+            for folder, run in sorted(folders[key].items()):
+                if entry.status is None:
+                    names.append((run, PurePath(entry.label, folder).as_posix()))
+                    continue
+                choices = folder_choices(entry.label, folder, folders[key])
+                names.append((run, shown.folder_names.name((entry.label, folder), *choices)))
         return names + observed
+
+
+class ProviderByPath(Provider):
+    """For plugins that take a run's name for its path in the log folder."""
+
+    def _names(self) -> list[tuple[Any, str]]:
+        return [(run, run.run_name) for run, _ in super()._names()]
 
 
 def points(curve: Curve, start: float, most: int) -> list[Any]:

@@ -79,9 +79,9 @@ function describe({ runs, isLive, notes }) {
 }
 
 async function show() {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: "{}" };
-  describe(await (await call("show", {}, post)).json());
-  await load(view.first);
+  const { path } = await (await call("link")).json();
+  const board = parent.location.pathname.replace(/view\/[\w-]+\/$/, "");
+  parent.location.assign(`${board}${path}#runs`);
 }
 
 async function download() {

@@ -1,0 +1,168 @@
+"""Puts a TensorBoard together for one view, from plugins that each get the data that suits it."""
+
+import copy
+import threading
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from tensorboard import default
+from tensorboard.backend.application import TensorBoardWSGIApp, make_plugin_loader
+from tensorboard.backend.http_util import Respond
+from tensorboard.plugins import base_plugin
+from tensorboard.plugins.custom_scalar.custom_scalars_plugin import CustomScalarsPlugin
+from tensorboard.plugins.debugger_v2.debugger_v2_plugin import DebuggerV2Plugin
+from tensorboard.plugins.hparams.hparams_plugin import HParamsPlugin
+from tensorboard.plugins.metrics.metrics_plugin import MetricsPlugin
+from tensorboard.plugins.projector.projector_plugin import ProjectorPlugin
+from tensorboard.plugins.scalar.scalars_plugin import ScalarsPlugin
+from werkzeug import Request
+
+from tfruns_py.board.server.runs_tab import Reply, RunsTab
+from tfruns_py.board.server.updater import Updater
+from tfruns_py.board.settings import Settings
+from tfruns_py.board.tensorboard.assets import front_page
+from tfruns_py.board.tensorboard.hparams import HParamsProvider
+from tfruns_py.board.tensorboard.provider import Provider, ProviderByPath
+from tfruns_py.board.tensorboard.without_tensorflow import tensorflow_hidden
+from tfruns_py.errors import TfrunsError
+
+_FIRST_LOAD_SECONDS = 5
+_PROFILERS = ("xprof.", "tensorboard_plugin_profile.")
+
+
+class Dashboards:
+    #: What TensorBoard gives its plugins as it starts: its flags, and what reads the log folder.
+    _context: Any
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._built_in = list(map(make_plugin_loader, default.get_static_plugins()))
+        self._installed = list(map(make_plugin_loader, default.get_dynamic_plugins()))
+        self._loading = threading.Lock()
+
+    def flag_loaders(self) -> list[Any]:
+        """Loaders to start TensorBoard with. They define each plugin's flags, and load nothing."""
+
+        def keep(_: Any, context: Any) -> None:
+            self._context = context
+
+        return [_Loader(loader, keep) for loader in (*self._built_in, *self._installed)]
+
+    def of(self, updater: Updater) -> Any:
+        """The application for a view, once its first page would have the runs on it."""
+        provider = Provider(updater, self._context.data_provider)
+        by_path = ProviderByPath(updater, self._context.data_provider)
+        loaders = [
+            *(_Loader(each, partial(_built_in, updater, by_path)) for each in self._built_in),
+            *(_Loader(each, partial(_installed, updater, by_path)) for each in self._installed),
+            _Loader(_RunsPlugin, lambda *_: _RunsPlugin(updater)),
+        ]
+        flags, multiplexer = self._context.flags, self._context.multiplexer
+        with self._loading:
+            app = TensorBoardWSGIApp(flags, loaders, provider, front_page, multiplexer)
+        deadline = time.monotonic() + _FIRST_LOAD_SECONDS  # large runs may take longer still
+        while not provider.has_every_run() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return app
+
+
+def _built_in(updater: Updater, by_path: Provider, loader: Any, context: Any) -> Any:
+    plugin = loader.load(context)
+    if isinstance(plugin, HParamsPlugin):
+        return _hparams(updater, context, plugin)
+    if isinstance(plugin, DebuggerV2Plugin):
+        return _debugger(updater, context, plugin)
+    if isinstance(plugin, ProjectorPlugin):
+        return loader.load(_with(context, data_provider=by_path))
+    # TensorBoard opens the tabs for what is in the event files, and our curves are in none.
+    if isinstance(plugin, MetricsPlugin | ScalarsPlugin):
+        plugin.is_active = lambda: bool(
+            updater.shown.selection.follows_store or updater.shown.entries
+        )
+    elif isinstance(plugin, CustomScalarsPlugin):
+        plugin.is_active = lambda: bool(updater.averaging)
+    return plugin
+
+
+def _installed(updater: Updater, by_path: Provider, loader: Any, context: Any) -> Any:
+    if not type(loader).__module__.startswith(_PROFILERS):
+        return loader.load(_with(context, data_provider=by_path))
+    with tensorflow_hidden():
+        return loader.load(_with(context, data_provider=by_path, logdir=str(updater.profiles)))
+
+
+class _Loader(base_plugin.TBLoader):  # type: ignore[misc]
+    def __init__(self, plugin: Any, load: Callable[[Any, Any], Any]) -> None:
+        loader = make_plugin_loader(plugin)
+        self.define_flags, self.fix_flags = loader.define_flags, loader.fix_flags
+        self.load = partial(load, loader)
+
+
+class _RunsPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
+    plugin_name = "runs"
+
+    def __init__(self, updater: Updater) -> None:
+        self._updater = updater
+
+    def is_active(self) -> bool:
+        return self._updater.shown.selection.store.root.is_dir()
+
+    def frontend_metadata(self) -> Any:
+        return base_plugin.FrontendMetadata(es_module_path="/runs.js", tab_name="Runs")
+
+    def get_plugin_apps(self) -> dict[str, Any]:
+        routes = RunsTab(self._updater).routes().items()
+        return {route: Request.application(partial(_respond, reply)) for route, reply in routes}
+
+
+def _respond(reply: Callable[[Request], Reply], request: Request) -> Any:
+    try:
+        content, kind, headers = reply(request)
+    except TfrunsError as error:
+        return Respond(request, {"error": str(error)}, "application/json", code=400)
+    return Respond(request, content, kind, headers=list(headers))
+
+
+def _hparams(updater: Updater, context: Any, stock: Any) -> Any:
+    """The HParams plugin, with our data if there are runs, and its own for log folders."""
+    data = HParamsProvider(updater)
+    context = _with(context, data_provider=data)
+    context.plugin_name_to_instance = {ScalarsPlugin.plugin_name: ScalarsPlugin(context)}
+    ours = HParamsPlugin(context).get_plugin_apps()
+    theirs = stock.get_plugin_apps()
+    return _switched(
+        stock, lambda: bool(data.entries()), lambda: ours if data.entries() else theirs
+    )
+
+
+def _debugger(updater: Updater, context: Any, stock: Any) -> Any:
+    """The Debugger V2 plugin, which reads just one dump, on the selection's first."""
+
+    def dump() -> str | None:
+        return next(
+            (str(d) for c in updater.shown.contents.values() for d in c.debugger_dumps), None
+        )
+
+    @cache
+    def routes(folder: str) -> Any:
+        return DebuggerV2Plugin(_with(context, logdir=folder)).get_plugin_apps()
+
+    return _switched(stock, lambda: bool(dump()), lambda: routes(dump() or context.logdir))
+
+
+def _switched(plugin: Any, is_active: Callable[[], bool], routes: Callable[[], Any]) -> Any:
+    """`plugin`, answering each request by what `routes` gives at that moment."""
+    apps = {
+        route: lambda *request, route=route: routes()[route](*request)
+        for route in plugin.get_plugin_apps()
+    }
+    plugin.get_plugin_apps, plugin.is_active = lambda: apps, is_active
+    return plugin
+
+
+def _with(context: Any, **changes: Any) -> Any:
+    changed = copy.copy(context)
+    vars(changed).update(changes)
+    return changed
