@@ -60,7 +60,8 @@ def test_flags_become_overrides_and_win_over_the_command_line(app):
 
 
 def test_each_job_of_a_multirun_is_a_run(app):
-    tfruns("train", "--flag", "model=big", app, "--multirun", "optim.lr=0.5,0.25,0")
+    done = tfruns("train", "--flag", "model=big", app, "--multirun", "optim.lr=0.5,0.25,0")
+    assert "and held 3 runs. To list them" in done.stderr
     *jobs, whole = map(run_info, ls_runs().id)
     assert (whole.status, whole.flags, whole.metrics, whole.evaluation) == ("failed", {}, {}, {})
     assert whole["error_message"].startswith("ZeroDivisionError")

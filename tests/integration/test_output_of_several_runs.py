@@ -16,7 +16,7 @@ def test_a_script_that_held_runs_names_them_and_has_none_of_their_numbers():
         optuna.create_study().optimize(objective, n_trials=3)
     """)
     last = tfruns("train", "train.py").stderr.splitlines()[-1]
-    assert "and held 3 runs" in last
+    assert "and held 3 runs, which logged no curves (their printed numbers" in last
     listed = tfruns(*shlex.split(last.partition("To list them: tfruns ")[2]), "--format", "csv")
     assert (len(listed.stdout.splitlines()), listed.stderr) == (4, "")
     whole = run_info(last.split()[2])

@@ -65,6 +65,13 @@ def test_a_script_with_no_parser_keeps_its_constants():
     assert (run.output, run.flags) == ("1 2\n", FLAGS | {"dropout": 1, "N": 2})
 
 
+def test_a_file_of_over_2000_values_is_data():
+    script("".join(f"w{n}: 1\n" for n in range(2001)), "words.yaml")
+    source = "import sys, yaml\nprint(len(yaml.safe_load(open(sys.argv[1]))))"
+    run = train(script(source), args=["words.yaml"])
+    assert (run.output, run.flags) == ("2001\n", {})
+
+
 def test_a_file_that_nothing_names_is_no_flag():
     assert train(loading("json.load(open('a.json'))")).flags == {"config": "a.yaml"}
 

@@ -10,16 +10,18 @@ from tfruns_py.rundir import event_files, printed_files
 from tfruns_py.tables import brief
 
 _MOST_RESULTS = 3
+_NO_INNER_CURVES = ", which logged no curves (their printed numbers are not read)"
 _NO_FLAGS = "For flags, parse arguments, load a config file or call tfruns_py.flags()."
 _NO_METRICS = "For metrics, print them as in `val loss 0.31`, or give --metric REGEX."
 
 
-def closing_line(run: Run, request: Request, inner_runs: int) -> str:
+def closing_line(run: Run, request: Request, inner_runs: list[RunPaths]) -> str:
     """Such as `Run <id> completed after 3.1 s: 4 flags, eval_acc=0.98, val_loss=0.07.`"""
     start = f"Run {run.id} {run.status} after {run['duration'] or 0:.1f} s"
     if inner_runs:
         listing = shlex.join(["tfruns", "ls", f'sweep == "{run.id}"'])
-        return f"{start}, and held {counted(inner_runs, 'run')}. To list them: {listing}"
+        hint = "" if any(event_files(inner.root) for inner in inner_runs) else _NO_INNER_CURVES
+        return f"{start}, and held {counted(len(inner_runs), 'run')}{hint}. To list them: {listing}"
 
     results = {f"eval_{name}": value for name, value in run.evaluation.items()}
     curves = {n: v for n, v in run.metrics.items() if not re.match("eval[/_]", n)}

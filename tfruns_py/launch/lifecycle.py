@@ -95,7 +95,7 @@ def run_job(
         raise
     run = opened.end(ending_of_process(exit, paths))
     if speaks:
-        notice(closing_line(run, job.request, len(opened.inner_runs)))
+        notice(closing_line(run, job.request, opened.inner_runs))
     if run.status == "completed" and not job.sweep and (names := run.provenance.unused_flags):
         warn(f"{job.script} never read the flags {listed(names)}, so they had no effect.")
     return run, exit
