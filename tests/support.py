@@ -29,6 +29,18 @@ from tfruns_py.store.locations import find_store
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 TFRUNS = [sys.executable, "-m", "tfruns_py"]
+#: A script to search. Below level 5 it waits halfway until it is pruned, and at 0 it fails.
+CLIMBS = """
+    import argparse, time
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--level", type=int)
+    level = parser.parse_args().level
+    assert level
+    for epoch in range(6):
+        time.sleep(200 * (level < 5 and epoch == 3))
+        print(f"epoch {epoch} val_acc {level / 10}")
+    print(f"Test accuracy: {level / 10}")
+"""
 
 _clock = itertools.count(1_780_000_000)
 

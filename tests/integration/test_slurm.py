@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import ROOT, TFRUNS, command, make_run, script, tfruns, wait_for
+from tests.support import CLIMBS, ROOT, TFRUNS, command, make_run, script, tfruns, wait_for
 from tfruns_py import FlagError, SlurmError, history, ls_runs, run_info, train, tune
 from tfruns_py.layout.paths import RunPaths
 from tfruns_py.rundir import job_owner
@@ -96,6 +96,14 @@ def test_a_mistyped_flag_stops_the_array():
     with pytest.raises(FlagError, match="Unknown flag 'xx'"):
         tune(script(SQUARE), {"xx": range(3)}, workers=1, slurm={})
     assert sorted(ls_runs().status) == ["failed", "interrupted", "interrupted"]
+
+
+def test_a_search_submits_as_runs_end_and_prunes_on_the_node():
+    goal = {"maximize": "eval_acc", "prune": "val_acc"}
+    table = tune(script(CLIMBS), {"level": [5, 6, 7, 1]}, workers=3, slurm={}, **goal)
+    assert list(table.status) == ["completed", "completed", "completed", "pruned"]
+    assert len({job.partition("_")[0] for job in table.prop_slurm_job}) == 2
+    assert os.listdir("tfruns/.work") == []
 
 
 def test_a_refused_job_leaves_no_run():

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from distributed import Client
 
-from tests.support import script
+from tests.support import CLIMBS, script
 from tfruns_py import run_info, tune
 from tfruns_py.isolation import copies, opening
 
@@ -58,5 +58,8 @@ def test_a_sweep_on_a_dask_cluster():
     options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1"}
     with Client(**options, dashboard_address=None) as client:
         table = tune(script(source), {"x": [1, 0, 2, 4]}, executor=client.get_executor())
+        goal = {"maximize": "eval_acc", "prune": "val_acc", "executor": client.get_executor()}
+        search = tune(script(CLIMBS), {"level": [1, 5, 6, 7]}, **goal)
+    assert list(search.status) == ["pruned", "completed", "completed", "completed"]
     assert list(table.status) == ["completed", "failed", "completed", "completed"]
     assert list(table.eval_y.dropna()) == [1, 0.5, 0.25]

@@ -57,6 +57,9 @@ def tune(
         list[str] | None, option("NAME=LOW:HIGH[:log]", "A flag's range to search. Repeatable.")
     ] = None,
     trials: Annotated[int | None, option("N", "How many runs a search makes.")] = None,
+    maximize: Annotated[str | None, option("EXPRESSION", "Search for its highest value.")] = None,
+    minimize: Annotated[str | None, option("EXPRESSION", "Search for its lowest value.")] = None,
+    prune: Annotated[str | None, option("CURVE", "Stop runs that fall behind in it.")] = None,
 ) -> None:
     """Run a script for each combination of flags. Our options come first."""
     from tfruns_py.launch.sweep import (
@@ -76,7 +79,8 @@ def tune(
     ranges = {n: parse_range(given.text) for n, given in assignments("--range", range).items()}
     parts = [*filter(None, [flags]), values, ranges, assignments("--flag", flag)]
     job = launching.job(script, args, {}, runs_dir, metric)
-    choice = Choice(Untyped(sample).guess() if sample else None, seed, resume, trials)
+    size = Untyped(sample).guess() if sample else None
+    choice = Choice(size, seed, resume, trials, maximize, minimize, prune)
     slurm = slurm_options(launching.slurm)
     placement = Placement(workers, gpus, not no_isolate, share or [], slurm, not quiet)
     plan = plan_sweep(job, parts, choice, placement)
@@ -87,6 +91,8 @@ def tune(
         notice(f"--gpus {gpus} is a count. For just the device with that number, add a comma.")
     runs = run_sweep(*begin_sweep(plan)) if plan.size else []
     print_new_runs(table_of([run.to_dict() for run in runs]), format)
+    if plan.search:
+        plan.search.say_best(runs)
     has_failed = any(run.status in UNSUCCESSFUL for run in runs)
     raise typer.Exit(int(has_failed or len(runs) < plan.size))
 

@@ -21,6 +21,7 @@ from tfruns_py.layout.paths import (
 from tfruns_py.layout.request import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
+    OWN_STUDY,
     RUN_DIR_VARIABLE,
     Request,
     load_unmasked,

@@ -12,6 +12,8 @@ from tfruns_py.layout.paths import RunPaths
 from tfruns_py.layout.secrets import MASK, mask
 from tfruns_py.layout.values import Untyped
 
+#: The name of the Optuna study behind `tune`, whose trials are runs already.
+OWN_STUDY = "tfruns search"
 RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
 SECRETS_VARIABLE = "TFRUNS_SECRETS"
 CONFIG_VARIABLE = "TFRUNS_CONFIG"

@@ -12,7 +12,7 @@ from tfruns_py.query.history import chosen_curves, curves_of, history_table, sys
 from tfruns_py.query.language.expressions import Column, Formula, Named, Order
 from tfruns_py.query.language.names import SHORTEST_ENDING, resolve_name
 from tfruns_py.query.language.parser import completions, spell, spell_order
-from tfruns_py.query.language.query import OrderBy, Query, as_columns, make_query
+from tfruns_py.query.language.query import OrderBy, Query, as_columns, as_orders, make_query
 from tfruns_py.query.language.resolving import resolve
 from tfruns_py.query.run import Run, read_run
 from tfruns_py.query.selection import Runs, Selection, load_runs, select

@@ -48,10 +48,10 @@ def differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     An empty row, as of a run that died before it read its flags, makes nothing differ.
     """
     differing = differing_columns(columns_of([row for row in rows if row]))
-    return [_assignments({name: row[name] for name in differing if name in row}) for row in rows]
+    return [as_assignments({name: row[name] for name in differing if name in row}) for row in rows]
 
 
-def _assignments(values: Mapping[str, Any]) -> str:
+def as_assignments(values: Mapping[str, Any]) -> str:
     words = []
     for name, value in values.items():
         text = "None" if value is None else brief(value).replace(", ", ",")

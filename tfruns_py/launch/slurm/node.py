@@ -19,7 +19,7 @@ def run_on_node(batch: Batch, job: Job) -> int:
     # Slurm's warning of the time limit may come when there is no script to pass it on to.
     with handling(dict.fromkeys(WARNING_SIGNALS, lambda *_: None)):
         if run := batch.run(job):
-            return run.status != "completed"
+            return run.status not in ("completed", "pruned")
     message = f"It was not started. {batch.mistake or STOPPED}"
     record = replace(job.record("interrupted"), **current_job(), sizes={})
     record = replace(record, end=record.start, error_message=message)

@@ -32,15 +32,24 @@ _USUAL_ARRAY_SIZE = 1001
 
 
 class SlurmRunner:
-    """A sweep's `Runner`. Ctrl-C or logging out ends only the waiting, and not the jobs."""
+    """A sweep's `Runner`. Ctrl-C or logging out ends only the waiting, and not the jobs.
+
+    It submits all its jobs at once or, `in_turn`, takes a new one as each of `workers` ends.
+    """
 
     def __init__(
-        self, batch: Batch, options: Mapping[str, Any], workers: int | None, echo: bool = False
+        self,
+        batch: Batch,
+        options: Mapping[str, Any],
+        workers: int | None,
+        echo: bool = False,
+        in_turn: bool = False,
     ) -> None:
         self.echoes, self.running = echo, 0
         self._batch, self._workers, self._began = batch, workers, time.time()
-        self._options = {str(n).strip("-").replace("_", "-"): v for n, v in plain(options).items()}
-        self._waits = self._options.pop("wait", True)
+        self._options, self._waits, self._in_turn = _by_name(options), waits_for(options), in_turn
+        self._options.pop("wait", None)
+        self._tasks: list[str] = []
         self._unsent: dict[int, Job] = {}
         #: Each unfinished trial's Slurm job and run.
         self._sent: dict[int, tuple[str, RunPaths]] = {}
@@ -54,27 +63,34 @@ class SlurmRunner:
         try:
             yield
         except KeyboardInterrupt:
-            if self._arrays:
+            if arrays := sorted({job.partition("_")[0] for job, _ in self._sent.values()}):
                 where = [f"--clusters={self._cluster}"] if self._cluster else []
-                notice(f"The job goes on. To stop it: scancel {' '.join(where + self._arrays)}")
+                notice(f"The job goes on. To stop it: scancel {' '.join(where + arrays)}")
             raise
         finally:
             if not self._arrays:
                 self._batch.remove()
+            elif self._in_turn:
+                self._list_tasks()
         _clear_away(self._batch.root.parent)
 
     def has_room(self) -> bool:
-        return True
+        return not self._in_turn or len(self._sent) + len(self._unsent) < (self._workers or 1)
 
     def start(self, trial: "Trial", job: Job) -> None:
         self._unsent[trial.number] = job
 
+    def run_dirs(self) -> dict[int, Path]:
+        return {number: paths.root for number, (_, paths) in self._sent.items()}
+
     def wait(self) -> dict[int, Run | None]:
         if self._unsent:
             sent = self._submit(list(self._unsent.values()))
-            self._sent, self._unsent = dict(zip(self._unsent, sent, strict=True)), {}
+            self._sent |= zip(self._unsent, sent, strict=True)
+            self._unsent = {}
             where = " ".join(self._arrays) + (f" on {self._cluster}" if self._cluster else "")
-            notice(f"Submitted {counted(len(sent), 'run')} as Slurm job {where}.")
+            if len(sent) == len(self._tasks):
+                notice(f"Submitted {counted(len(sent), 'run')} as Slurm job {where}.")
         over = self._poll() if self._waits else list(self._sent)
         return {number: read_run(self._sent.pop(number)[1].root) for number in over}
 
@@ -95,11 +111,12 @@ class SlurmRunner:
         words, most = _as_words(self._options), _array_limit(self._options)
         places = [job.store.new_run_dir(time.time()) for job in jobs]
         jobs = [replace(job, run_dir=str(at.root)) for job, at in zip(jobs, places, strict=True)]
+        earlier, before = len(self._arrays), len(self._tasks)
         try:
             tasks = [
                 task
                 for first in range(0, len(jobs), most)
-                for task in self._hold_array(jobs[first : first + most], first, words)
+                for task in self._hold_array(jobs[first : first + most], before + first, words)
             ]
             owner = job_owner(self._cluster)
             for job, task, paths in zip(jobs, tasks, places, strict=True):
@@ -108,22 +125,29 @@ class SlurmRunner:
             with contextlib.suppress(StoreError):  # then it and the rest are owed
                 for paths in places:
                     jobs[0].store.publish(paths.root)
-            (self._batch.root / _IDS_FILE).write_text(" ".join([str(owner), *tasks]))
+            self._tasks += tasks
+            if not self._in_turn:
+                self._list_tasks()
             if "--hold" not in words:
-                self._call("scontrol", "release", ",".join(self._arrays))
+                self._call("scontrol", "release", ",".join(self._arrays[earlier:]))
         except BaseException:
             with contextlib.suppress(SlurmError):
-                if self._arrays:
-                    self._call("scancel", *self._arrays)
-            self._arrays = []
+                if self._arrays[earlier:]:
+                    self._call("scancel", *self._arrays[earlier:])
+            del self._arrays[earlier:]
             for paths in places:
                 shutil.rmtree(paths.root)
             raise
         return list(zip(tasks, places, strict=True))
 
+    def _list_tasks(self) -> None:
+        """Say that these are all the batch's tasks, so its source may go once they are over."""
+        owner = str(job_owner(self._cluster))
+        (self._batch.root / _IDS_FILE).write_text(" ".join([owner, *self._tasks]))
+
     def _hold_array(self, jobs: Sequence[Job], first: int, words: list[str]) -> list[str]:
         """Submit one job array on hold, and return its tasks' ids."""
-        root, workers = self._batch.root, self._workers
+        root, workers = self._batch.root, None if self._in_turn else self._workers
         file = root / f"{first}.json"
         environment = {**os.environ, **save_jobs(file, jobs)}
         for index, job in enumerate(jobs):
@@ -143,6 +167,15 @@ class SlurmRunner:
 
     def _call(self, *command: str) -> None:
         call_slurm(*command, cluster=self._cluster, timeout=_SUBMIT_SECONDS)
+
+
+def waits_for(options: Mapping[str, Any]) -> bool:
+    """Whether the submitter waits for jobs that have these options."""
+    return bool(_by_name(options).get("wait", True))
+
+
+def _by_name(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {str(name).strip("-").replace("_", "-"): v for name, v in plain(options).items()}
 
 
 def _as_words(options: Mapping[str, Any]) -> list[str]:

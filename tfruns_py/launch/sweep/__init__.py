@@ -1,6 +1,7 @@
 """Runs a script for many values of its flags. It offers `tune`'s two halves, and its `loop`.
 
 `plan` checks the options and picks from the `combinations`. `tune` then runs that plan.
+A `search` takes flags from `ranges`, and its `study` is the only file that knows Optuna.
 """
 
 from tfruns_py.launch.sweep.loop import ListedFlags, Trial, run_trials

@@ -18,6 +18,7 @@ from tfruns_py.layout import flatten, mask, plain
 from tfruns_py.query import from_frame
 from tfruns_py.record.flags import read_document
 from tfruns_py.rundir import Cell, cell
+from tfruns_py.tables import as_assignments
 
 MAX_RUNS = 10_000
 _MOST_DRAWS = 200_000
@@ -45,14 +46,25 @@ class Space:
         picks = map(_flags_of, self.axes, point)
         return dict(plain({n: v for pick in picks for n, v in pick.items()}, keep_untyped=True))
 
+    def label(self, flags: Mapping[str, Any]) -> str:
+        """Those of a run's flags that are not the same for every run, as text."""
+        fixed = [
+            _flags_of(axis, 0) for axis, n in zip(self.axes, self.sizes, strict=True) if n == 1
+        ]
+        flat = flatten(mask(plain(flags)))
+        common = {name for pick in fixed for name in flatten(plain(pick))}
+        return as_assignments({name: flat[name] for name in flat if name not in common})
+
     def point_of(self, flags: Mapping[str, Any]) -> Point | None:
         """Where these flags lie, if they are one of the combinations."""
-        given, point = comparable(flags), []
+        given, point, numbers = comparable(flags), [], flatten(plain(flags)).values()
         for axis in self.axes:
-            if isinstance(axis[1], Range):
-                picks = [value for value in flatten(plain(flags)).values() if value in axis[1]]
+            if isinstance(values := axis[1], Range):
+                picks = [number for number in numbers if number in values]
+            elif isinstance(values, range):  # which may be too long to go through
+                picks = [values.index(n) for n in numbers if type(n) is int and n in values]
             else:
-                picks = list(range(len(axis[1])))
+                picks = list(range(len(values)))
             sets = {pick: comparable(_flags_of(axis, pick)) for pick in picks}
             if not (fits := [pick for pick in sets if sets[pick] <= given]):
                 return None

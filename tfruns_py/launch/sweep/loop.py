@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 from tfruns_py.display import notice
@@ -26,6 +27,8 @@ class Trial:
     flags: dict[str, Any]
     #: The flags that tell it from the others, as text.
     label: str
+    #: Whether its source wants to see its run while that goes on.
+    is_watched: bool = False
 
 
 class FlagSource(Protocol):
@@ -34,11 +37,18 @@ class FlagSource(Protocol):
     #: How many trials there will be.
     size: int
 
+    @property
+    def standing(self) -> str:
+        """The best so far, as text, if it has a notion of that."""
+
     def ask(self) -> Trial | None:
         """The next trial, or None if there is none for now."""
 
-    def tell(self, trial: Trial, run: Run) -> None:
-        """Take note of how a trial's run ended."""
+    def watch(self, trial: Trial, run_dir: Path) -> None:
+        """Look at a run that is under way. It may ask that run to stop."""
+
+    def tell(self, trial: Trial, run: Run | None) -> str:
+        """Take note of how a trial's run ended, or that it was lost. Returns its result as text."""
 
 
 class Runner(Protocol):
@@ -58,12 +68,17 @@ class Runner(Protocol):
 
     def start(self, trial: Trial, job: Job) -> None: ...
 
+    def run_dirs(self) -> dict[int, Path]:
+        """Where the runs are that may be under way, by trial: at least those that are watched."""
+
     def wait(self) -> dict[int, Run | None]:
         """Wait a little, and return the runs that are over, by trial. A lost one is None."""
 
 
 class ListedFlags:
     """A source whose flags are all known in advance, as those of a grid or a table are."""
+
+    standing = ""
 
     def __init__(self, combinations: Sequence[dict[str, Any]]) -> None:
         labels = differences([flatten(mask(plain(flags))) for flags in combinations])
@@ -73,13 +88,20 @@ class ListedFlags:
     def ask(self) -> Trial | None:
         return next(self._trials, None)
 
-    def tell(self, trial: Trial, run: Run) -> None:
+    def watch(self, trial: Trial, run_dir: Path) -> None:
         pass
+
+    def tell(self, trial: Trial, run: Run | None) -> str:
+        return first_results(run) if run else ""
+
+
+def first_results(run: Run) -> str:
+    return " ".join(f"eval_{name}={brief(v, 4)}" for name, v in list(run.evaluation.items())[:2])
 
 
 def run_trials(job: Job, source: FlagSource, runner: Runner, batch: Batch) -> list[Run]:
     """Run `job` with each trial's flags, and return the runs in the order of their trials."""
-    progress = Progress(source.size)
+    progress = Progress(source)
     under_way: dict[int, Trial] = {}
     runs: dict[int, Run] = {}
     bar = contextlib.nullcontext() if runner.echoes else progress.bar()
@@ -91,13 +113,15 @@ def run_trials(job: Job, source: FlagSource, runner: Runner, batch: Batch) -> li
             if not under_way:
                 break
             progress.running(runner.running)
+            for number, run_dir in runner.run_dirs().items():
+                source.watch(under_way[number], run_dir)
             for number, run in runner.wait().items():
                 trial = under_way.pop(number)
+                result = source.tell(trial, run)
                 if run:
                     runs[number] = run
-                    source.tell(trial, run)
                     if run.status != "queued":
-                        progress.ended(run, trial.label)
+                        progress.ended(run, trial.label, result)
         mistake = batch.mistake
     if mistake:
         raise FlagError(f"{mistake} The sweep was stopped.")
@@ -107,9 +131,9 @@ def run_trials(job: Job, source: FlagSource, runner: Runner, batch: Batch) -> li
 class Progress:
     """A line for each run that ends and, below them in a terminal, a bar."""
 
-    def __init__(self, total: int) -> None:
-        self._total = total
-        self._done = self._failed = self._running = 0
+    def __init__(self, source: FlagSource) -> None:
+        self._source, self._total = source, source.size
+        self._done = self._failed = self._pruned = self._running = 0
         self._began = time.monotonic()
         self._bar: Any = None
 
@@ -121,7 +145,10 @@ class Progress:
 
         from rich import console, progress
 
-        columns = progress.BarColumn(bar_width=24), progress.TextColumn("{task.description}")
+        columns = (
+            progress.BarColumn(bar_width=24),
+            progress.TextColumn("{task.description}", markup=False),
+        )
         terminal = console.Console(stderr=True, soft_wrap=True)
         with progress.Progress(*columns, console=terminal, transient=True) as self._bar:
             self._bar.add_task("", total=self._total)
@@ -132,12 +159,12 @@ class Progress:
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=self._done, description=self._tally())
 
-    def ended(self, run: Run, flags: str) -> None:
+    def ended(self, run: Run, flags: str, result: str) -> None:
         self._done += 1
-        self._failed += run.status != "completed"
+        self._failed += run.status not in ("completed", "pruned")
+        self._pruned += run.status == "pruned"
         self._running = max(0, self._running - 1)
-        results = [f"eval_{name}={brief(v, 4)}" for name, v in list(run.evaluation.items())[:2]]
-        outcome = brief(run["error_message"] or " ".join(results))
+        outcome = brief(run["error_message"] or result)
         words = [run.id[-4:], flags, f"{run.status}:" if outcome else run.status, outcome]
         notice(" ".join(filter(None, [*words, "" if self._bar else f"[{self._tally()}]"])))
 
@@ -145,6 +172,8 @@ class Progress:
         parts = [f"{self._done}/{self._total} done"]
         parts += [f"{self._running} running"] if self._running else []
         parts += [f"{self._failed} failed"] if self._failed else []
+        parts += [f"{self._pruned} pruned"] if self._pruned else []
+        parts += filter(None, [self._source.standing])
         if 0 < self._done < self._total:
             each = (time.monotonic() - self._began) / self._done
             parts.append(f"{span(each * (self._total - self._done))} left")

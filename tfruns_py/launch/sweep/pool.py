@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from pathlib import Path
 
 from tfruns_py.display import notice
 from tfruns_py.errors import TfrunsError
@@ -53,6 +54,8 @@ class PoolRunner:
         self._executor = executor or ThreadPoolExecutor(len(slots))
         self._futures: dict[Future[Run | None], tuple[Trial, dict[str, str]]] = {}
         self._first: tuple[Job, RunPaths] | None = None
+        #: The directories that were made in advance, for the runs that are not over.
+        self._run_dirs: dict[int, Path] = {}
         self._has_one_ended, self._taken_at = False, 0.0
 
     @property
@@ -70,9 +73,8 @@ class PoolRunner:
             ):
                 yield
         finally:
-            with contextlib.suppress(OSError):
-                if self._first:
-                    self._first[1].root.rmdir()  # if its run never started
+            for number in list(self._run_dirs):
+                self._forget(number)
             signals = self._batch.signals()
             self._batch.remove()
         for number in signals[:1]:
@@ -91,12 +93,16 @@ class PoolRunner:
         return bool(self._slots)
 
     def start(self, trial: Trial, job: Job) -> None:
-        if not self._first:
-            self._first = job, job.store.new_run_dir(time.time())
-            job = replace(job, run_dir=str(self._first[1].root))
+        if trial.is_watched or not self._first:
+            paths = job.store.new_run_dir(time.time())
+            self._first, self._run_dirs[trial.number] = self._first or (job, paths), paths.root
+            job = replace(job, run_dir=str(paths.root))
         slot = self._slots.pop(0)
         future = self._executor.submit(self._batch.run, replace(job, variables=slot), self.echoes)
         self._futures[future] = trial, slot
+
+    def run_dirs(self) -> dict[int, Path]:
+        return self._run_dirs
 
     def wait(self) -> dict[int, Run | None]:
         for future in self._futures if self._is_theirs and self._batch.is_stopped else ():
@@ -106,8 +112,13 @@ class PoolRunner:
         for future in wait(self._futures, _POLL_SECONDS, FIRST_COMPLETED).done:
             trial, slot = self._futures.pop(future)
             self._slots.append(slot)
+            self._forget(trial.number)
             if not future.cancelled() and (error := future.exception()):  # a worker died, say
                 notice(f"The run {trial.label} could not be seen to its end: {error!r}")
             ended[trial.number] = None if future.cancelled() or error else future.result()
         self._has_one_ended |= any(ended.values())
         return ended
+
+    def _forget(self, number: int) -> None:
+        with contextlib.suppress(KeyError, OSError):
+            self._run_dirs.pop(number).rmdir()  # which it can be only if its run never started

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tfruns_py.display import counted, notice
-from tfruns_py.errors import RunFailed, TfrunsError
+from tfruns_py.errors import ColumnError, RunFailed, TfrunsError
 from tfruns_py.launch.batch import Batch, start_batch
 from tfruns_py.launch.job import Capture, Script, make_job
 from tfruns_py.launch.observed.printed import Patterns
@@ -16,6 +16,7 @@ from tfruns_py.launch.sweep.combinations import Sweep
 from tfruns_py.launch.sweep.loop import ListedFlags, Runner, run_trials
 from tfruns_py.launch.sweep.plan import Choice, Placement, Plan, plan_sweep
 from tfruns_py.launch.sweep.pool import Gpus, PoolRunner, device_slots
+from tfruns_py.launch.sweep.search import Expression
 from tfruns_py.layout import StrPath
 from tfruns_py.query import Run, table_of, to_frame
 from tfruns_py.rundir import UNSUCCESSFUL, Tags
@@ -50,6 +51,9 @@ def tune(
     runs_dir: StrPath | None = None,
     metrics: Patterns = (),
     trials: int | None = None,
+    maximize: Expression = None,
+    minimize: Expression = None,
+    prune: Expression = None,
 ) -> "pd.DataFrame":
     """Run a script for each combination of flags, and return the table of those runs.
 
@@ -57,19 +61,25 @@ def tune(
     a fraction or a count of them. Runs go one at a time, or one for each of `gpus`, unless
     `workers` says otherwise. The other options are `train`'s.
 
+    A search makes `trials` runs, with flags that may be ranges. They are random, unless there is an
+    expression to `maximize` or `minimize`. `prune` names a curve, and stops runs that lag in it.
+
     Example:
         tune("train.py", {"lr": [1e-3, 1e-2], "seed": range(3)}, workers=4)
+        tune("train.py", {"lr": log_range(1e-5, 1)}, trials=40, maximize="eval_acc")
     """
     job = make_job(
         script, None, args, config, name, tags, properties, python, capture, runs_dir, metrics
     )
     shared = [share] if isinstance(share, str | os.PathLike) else list(share)
-    choice = Choice(sample, seed, resume, trials)
+    choice = Choice(sample, seed, resume, trials, maximize, minimize, prune)
     placement = Placement(workers, gpus, isolate, shared, slurm, echo, bool(executor))
     plan = plan_sweep(job, [flags], choice, placement)
     if dry_run:
         return to_frame(plan.table())
     runs = run_sweep(*begin_sweep(plan), executor) if plan.size else []
+    if plan.search:
+        plan.search.say_best(runs)
     for run in runs if check else ():
         if run.status in UNSUCCESSFUL:
             raise RunFailed(run)
@@ -83,14 +93,25 @@ def begin_sweep(plan: Plan) -> tuple[Plan, Batch]:
     device_slots(plan.placement.gpus, None)  # which refuses a GPU that this machine hides
     batch, job = start_batch(plan.job, plan.placement.isolate, plan.placement.share)
     notice(f"Sweep {batch.root.name} has {counted(plan.size, 'run')} of {job.script}.")
+    if curve := plan.search and plan.search.curve:
+        side = "below" if curve.sign > 0 else "above"
+        notice(f"A run is pruned if its {curve.column.name} stays {side} the median.")
     return replace(plan, job=replace(job, sweep=batch.root.name)), batch
 
 
 def run_sweep(plan: Plan, batch: Batch, executor: Executor | None = None) -> list[Run]:
-    place = plan.placement
+    place, search = plan.placement, plan.search
     runner: Runner = (
         PoolRunner(batch, device_slots(place.gpus, plan.workers), executor, place.echo)
         if place.slurm is None
-        else SlurmRunner(batch, place.slurm, plan.workers)
+        else SlurmRunner(batch, place.slurm, plan.workers, in_turn=bool(search))
     )
-    return run_trials(plan.job, ListedFlags(plan.chosen), runner, batch)
+    if not search:
+        return run_trials(plan.job, ListedFlags(plan.chosen), runner, batch)
+
+    from tfruns_py.launch.sweep.study import StudiedFlags
+
+    runs = run_trials(plan.job, StudiedFlags(search), runner, batch)
+    if mistake := search.mistake([*search.earlier.values(), *runs]):
+        raise ColumnError(f"{mistake} With the right name, resume goes on from these runs.")
+    return runs

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tfruns_py.layout import number
+from tfruns_py.layout import OWN_STUDY, number
 from tfruns_py.record.capture import Arguments, Part, Steps, begin_part, hook
 from tfruns_py.record.recorder import Recorder, leave, status_of
 
@@ -17,6 +17,8 @@ _STATUSES = {"COMPLETE": "completed", "PRUNED": "pruned"}
 @hook("flags", "optuna:Study.ask")
 def _ask(run: Recorder, call: Arguments) -> Steps:
     trial = yield
+    if call["self"].study_name == OWN_STUDY:
+        return
     part = begin_part(run, "optuna", name=f"trial {trial.number}", is_certain=True)
     _trials(run, call["self"])[trial.number] = part
     part.note_flags(trial.params)
