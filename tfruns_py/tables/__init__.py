@@ -7,6 +7,6 @@ It offers `short_names` for runs, `means` over seeds, which way is `better` for 
 from tfruns_py.tables.better import Better, better_in
 from tfruns_py.tables.comparison import Comparison, Rows, make_comparison
 from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table
-from tfruns_py.tables.means import Group, ask_for_means, group_runs
+from tfruns_py.tables.means import Group, ask_for_means, group_runs, means_table
 from tfruns_py.tables.short_names import as_assignments, differences, differing_columns, short_ids
 from tfruns_py.tables.text import brief, exact, size, span, visible

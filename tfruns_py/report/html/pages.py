@@ -69,11 +69,14 @@ def view_run(
     Example:
         view_run(ls_runs(order=eval_acc, limit=1), to="best.html")
     """
-    found = run_or_latest(run, runs_dir)
+    return _present(run_page(run_or_latest(run, runs_dir)), to)
+
+
+def run_page(found: Run) -> str:
     saved = found.provenance
     if pictures := image_names(saved.file_sizes):
         fetch([found.run_dir], pictures.__contains__)
-    page = _render(
+    return _render(
         "run.html",
         run=found,
         row=found.to_dict(),
@@ -89,7 +92,6 @@ def view_run(
         images=embedded_images({name: found.run_dir / name for name in pictures}),
         source=_highlighted(source_texts(RunPaths(found.run_dir), saved), first=found["script"]),
     )
-    return _present(page, to)
 
 
 def compare_runs(
@@ -103,11 +105,11 @@ def compare_runs(
         compare_runs(ls_runs(order=eval_acc, limit=3))
     """
     if runs is None:
-        return _present(_comparison_page(select(runs_dir=runs_dir, latest_n=2).runs()[::-1]), to)
-    return _present(_comparison_page(select(runs, runs_dir=runs_dir).runs()), to)
+        return _present(comparison_page(select(runs_dir=runs_dir, latest_n=2).runs()[::-1]), to)
+    return _present(comparison_page(select(runs, runs_dir=runs_dir).runs()), to)
 
 
-def _comparison_page(runs: Sequence[Run]) -> str:
+def comparison_page(runs: Sequence[Run]) -> str:
     return _render(
         "comparison.html",
         found=make_comparison(runs),
