@@ -121,6 +121,7 @@ def test_a_block_reads_its_output_too():
             "Epoch 4/5\n9/9 ━━ 1s - loss: 0.3\nEpoch 5/5\n9/9 ━━ - loss: 0.2\n2/2 ━ loss: 0.9",
             [4, 5],
         ),
+        ("Eval step [10/90] acc 0.5\nEval step [20/90] acc 0.6", [10, 20]),
         ("Train loss at step 100: 0.9", [100]),
     ],
 )

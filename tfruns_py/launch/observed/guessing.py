@@ -126,7 +126,9 @@ def _plan(
     batches = [
         at
         for at, (label, after) in enumerate(pairwise(labels))
-        if is_whole[at] and at != places.get(1) and _BATCH.search(f"{label[-20:]}#{after[:1]}")
+        if is_whole[at]
+        and at != places.get(1, places.get(2))
+        and _BATCH.search(f"{label[-20:]}#{after[:1]}")
     ]
     is_evaluation = batches and split_in("".join(labels[: batches[0] + 1])) not in ("", "train")
     if batches and 1 in places and not is_evaluation:
