@@ -34,6 +34,7 @@ _EXPORTS = {
     "rundir.files": "Provenance",
     "tables.better": "set_better",
     "tables.export": "export_runs",
+    "tables.importance": "flag_importance",
     "tables.means": "summarize_runs",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
@@ -96,6 +97,7 @@ if TYPE_CHECKING:
     from tfruns_py.rundir.files import Provenance as Provenance
     from tfruns_py.tables.better import set_better as set_better
     from tfruns_py.tables.export import export_runs as export_runs
+    from tfruns_py.tables.importance import flag_importance as flag_importance
     from tfruns_py.tables.means import summarize_runs as summarize_runs
 else:
     __all__ = sorted(_MODULE_OF)

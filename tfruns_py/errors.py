@@ -9,7 +9,11 @@ if TYPE_CHECKING:
     from tfruns_py.query import Run
 
 
-_PACKAGES = {"psycopg": "'psycopg[binary]'", "s3fs": "'s3fs>=2025.5' filelock"}
+_PACKAGES = {
+    "sklearn": "scikit-learn",
+    "psycopg": "'psycopg[binary]'",
+    "s3fs": "'s3fs>=2025.5' filelock",
+}
 
 
 class TfrunsError(Exception):

@@ -244,7 +244,6 @@ def test_repeated_options_add_up():
         (["clean", "status != 'complete'"], "Did you mean 'completed'?"),
         (["clean", "tags != 'best'"], "Write 'best' in tags"),
         (["ls", "acc > 0"], "Did you mean 'eval_acc'?"),
-        (["ls", "--over", "seed", "--order", "min(loss)"], "so no min(loss)"),
         (["view", "--to", "train.py"], "End it in .html"),
         (["train", "go.sh"], "bash go.sh"),
         (["tune", "--grid", "n=1", "--seed", "3"], "seed picks a sample"),

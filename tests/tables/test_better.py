@@ -69,3 +69,13 @@ def test_bad_input_changes_nothing_and_a_damaged_file_stops_no_comparison():
         set_better(higher="y")
     with pytest.warns(TfrunsWarning, match="is damaged"):
         assert "+1 better" in compare_runs(to="a.html").html
+
+
+def test_an_expression_is_judged_by_what_it_measures():
+    headings = {
+        1: "at(test_acc, min(val_loss)); at(test_acc, min(val_loss))_mean; 100 * acc; -loss",
+        -1: "1 - acc; 1-acc; min(metric_val_loss); mean(loss, last=5); (loss + val_loss) / 2",
+        0: "val_loss - loss; val_acc-acc; argmax(acc); acc / duration; at(acc, 5)_std; -2 * acc",
+    }
+    for sign, texts in headings.items():
+        assert [text for text in texts.split("; ") if Better().sign(text) != sign] == []

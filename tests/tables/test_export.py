@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sys
+import time
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -142,3 +143,28 @@ def test_a_failed_export_names_the_cause_and_keeps_the_old_file(table, monkeypat
     with pytest.raises(ExportError, match="pip install openpyxl"):
         export_runs(table, "a.xlsx")
     assert (Path("a.xlsx").read_text(), sorted(os.listdir())) == ("old", ["a.xlsx", "tfruns"])
+
+
+@pytest.fixture
+def in_tokyo():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def test_every_format_has_utc_and_says_so(in_tokyo):
+    moment = pd.Timestamp("2026-01-31 23:30:00Z")
+    make_run(start=moment.timestamp())
+    table = ls_runs(columns="start").assign(
+        zoned=moment.tz_convert("-05:00"), local=pd.Timestamp("2026-02-01 08:30:00")
+    )
+    for ending in ("csv", "tsv", "json", "jsonl", "md", "html", "tex"):
+        text = export_runs(table, f"a.{ending}").read_text()
+        assert len(re.findall(r"2026-01-31.23:30:00( UTC|\.0+\+00:00)", text)) == 3, ending
+    assert list(pd.read_parquet(export_runs(table, "a.parquet")).iloc[0, 1:]) == [moment] * 3
+    _, *cells = openpyxl.load_workbook(export_runs(table, "a.xlsx")).active[2]
+    assert [(c.value, "UTC" in c.number_format) for c in cells] == [
+        (moment.tz_localize(None), True)
+    ] * 3

@@ -1,11 +1,13 @@
 import math
+import re
 import statistics
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support import TFRUNS, make_run, tfruns
-from tfruns_py import ls_runs, summarize_runs
+from tfruns_py import ExportError, export_runs, ls_runs, set_better, summarize_runs
 
 
 @pytest.fixture(autouse=True)
@@ -48,3 +50,53 @@ def test_watch_follows_the_store(spawn):
     assert "No column 'later'" in watcher.stdout.readline()
     run = make_run({"later": 1})
     assert any(line.startswith(run.name[-4:]) for line in watcher.stdout)
+
+
+@pytest.fixture
+def models():
+    """The test accuracy at the least validation loss is best for `b`, and at the end for `a`."""
+    for model, width, peak in [("a", 1, 0.5), ("a", 2, 0.6), ("b", 1, 0.8), ("b", 2, 0.7)]:
+        for seed in (0, 1):
+            curves = {"val_loss": [2, 1, 3], "test_acc": [0, peak + seed / 50, 1 - peak]}
+            final = {"accuracy" if seed else "acc": peak, "energy": width}
+            make_run({"model": model, "width": width, "seed": seed}, curves, final)
+    return "model is not None"
+
+
+def test_expressions_added_columns_and_both_spellings_of_accuracy(models):
+    table = summarize_runs(models)
+    assert list(table.filter(like="eval_acc")) == ["eval_acc_mean", "eval_acc_std"]
+    assert list(table.eval_acc_std) == [0] * 4
+    peak, expected = "peak = at(test_acc, min(val_loss))", pytest.approx([0.51, 0.61, 0.81, 0.71])
+    table = summarize_runs(models, columns=peak)
+    assert (list(table)[2:], list(table.peak_mean)) == (
+        ["count", "peak_mean", "peak_std"],
+        expected,
+    )
+    assert list(summarize_runs(ls_runs(models, columns=peak)).peak_mean) == expected
+    assert list(summarize_runs(models, by="double = 2 * width").double) == [2, 4]
+
+
+def test_the_best_configuration_of_each_model_by_an_expression(models):
+    words = ["--order", "at(test_acc, min(val_loss))", "--limit", "1", "--per", "model"]
+    said = tfruns("ls", models, "--over", "seed", "--columns", "max(test_acc)", *words)
+    assert [line.split()[:4] for line in said.stdout.splitlines()] == [
+        ["model", "width", "count", "max(metric_test_acc)"],
+        ["b", "1", "2", "0.81"],
+        ["a", "2", "2", "0.61"],
+    ]
+
+
+def test_a_table_for_a_paper_marks_each_columns_best(models, capsys):
+    columns = "at(test_acc, min(val_loss)), eval_energy"
+    table = summarize_runs(models, columns=columns)
+    lines = export_runs(table, "a.tex", mark_best=True, plus_minus=True).read_text().splitlines()
+    assert [line for line in lines if "textbf" in line] == [
+        r"b & 1 & 2 & \textbf{0.810 $\pm$ 0.014} & 1 $\pm$ 0 \\"
+    ]
+    assert "No best is marked in 'eval_energy'" in capsys.readouterr().err
+    set_better(lower="energy")
+    tfruns("export", "a.md", models, "--over", "seed", "--columns", columns, "--mark-best")
+    assert re.findall(r"\*\*(.*?)\*\*", Path("a.md").read_text()) == ["1", "0.81", "1"]
+    with pytest.raises(ExportError, match="can mark the best"):
+        export_runs(table, "a.csv", mark_best=True)

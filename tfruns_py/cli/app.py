@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import tfruns_py
-from tfruns_py.cli import board, control, launch, listing, manage, reports, sweep
+from tfruns_py.cli import board, control, importance, launch, listing, manage, reports, sweep
 from tfruns_py.cli.options import with_groups
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
@@ -29,7 +29,10 @@ _COMMANDS: list[Callable[..., None]] = [
     *(launch.rerun, listing.ls, reports.show, reports.view, reports.compare, listing.history),
     *(board.tensorboard, board.serve, listing.export, manage.import_, manage.copy, manage.tag),
     *(manage.clean, manage.restore, manage.purge, manage.reindex),
-    *(reports.better,),
+    *(
+        reports.better,
+        importance.importance,
+    ),
     *(control.stop, control.wait, control.output),
 ]
 for command in _COMMANDS:

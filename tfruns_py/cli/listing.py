@@ -81,10 +81,16 @@ def export(
     ranking: Ranking,
     content: Content,
     runs_dir: RunsDir = None,
+    mark_best: Annotated[
+        bool, typer.Option("--mark-best", help="Make each result's best bold: .md .html .tex")
+    ] = False,
+    plus_minus: Annotated[
+        bool, typer.Option("--plus-minus", help="Write mean ± std in one cell: .md .html .tex")
+    ] = False,
 ) -> None:
     """Write the runs table to a file. The default is every run."""
     from tfruns_py.query import as_columns
-    from tfruns_py.tables import write_table
+    from tfruns_py.tables import better_in, write_table
 
     selection = ranking.select(runs, runs_dir, content.archived)
     if table := content.means(selection):
@@ -93,7 +99,8 @@ def export(
         answer = selection.answer(as_columns(content.columns))
         table = answer.wanted if content.columns else answer.table
         written = counted(len(table["id"]), "run")
-    notice(f"Wrote {written} to {write_table(table, to)}")
+    better = better_in(selection.store) if mark_best else None
+    notice(f"Wrote {written} to {write_table(table, to, better, plus_minus)}")
 
 
 def history(

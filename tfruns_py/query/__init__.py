@@ -11,9 +11,9 @@ from tfruns_py.query.finding import run_info, run_or_latest, select_to_change
 from tfruns_py.query.history import chosen_curves, curves_of, history_table, system_curves
 from tfruns_py.query.language.expressions import Column, Formula, Named, Order
 from tfruns_py.query.language.names import SHORTEST_ENDING, resolve_name
-from tfruns_py.query.language.parser import completions, spell, spell_order
+from tfruns_py.query.language.parser import completions, parse_column, spell, spell_order
 from tfruns_py.query.language.query import OrderBy, Query, as_columns, as_orders, make_query
-from tfruns_py.query.language.resolving import resolve
+from tfruns_py.query.language.resolving import resolve, resolve_all
 from tfruns_py.query.run import Run, read_run
 from tfruns_py.query.selection import Runs, Selection, load_runs, select
 from tfruns_py.query.table import (

@@ -152,7 +152,7 @@ def value_of(column: Any, run: Run, curves: Callable[[], Mapping[str, Curve]]) -
     """A resolved column's value. `curves` is called only if it takes the points of one."""
     if isinstance(column, Known):
         if column.part == "value":
-            values = run.to_dict()
+            values = run.to_dict() if column.spellings[0] in FIXED_COLUMNS else run._summary.row
         else:
             values = {
                 name: extremes[column.part] for name, extremes in run._summary.extremes.items()

@@ -1,12 +1,15 @@
 """What is worked out from a runs table, with no thought for how it will look.
 
 It offers `short_names` for runs, `means` over seeds, which way is `better` for a result, a
-`comparison` of runs, values as `text`, and `export` to files.
+`comparison` of runs, the `importance` of flags, values as `text` that keeps them `distinct`, and
+`export` to files.
 """
 
 from tfruns_py.tables.better import Better, better_in
 from tfruns_py.tables.comparison import Comparison, Rows, make_comparison
+from tfruns_py.tables.distinct import column_texts, shortened, told_apart
 from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table
-from tfruns_py.tables.means import Group, ask_for_means, group_runs, means_table
+from tfruns_py.tables.importance import Importance, find_importance
+from tfruns_py.tables.means import Group, ask_for_means, averaged_in, group_runs, means_table
 from tfruns_py.tables.short_names import as_assignments, differences, differing_columns, short_ids
 from tfruns_py.tables.text import brief, exact, size, span, visible

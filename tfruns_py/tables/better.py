@@ -3,6 +3,7 @@
 A wrong verdict is worse than none, so a name that leaves any doubt gets none.
 """
 
+import contextlib
 import json
 import math
 import re
@@ -13,13 +14,14 @@ from typing import Any
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import QueryError, StoreError
 from tfruns_py.layout import StrPath
-from tfruns_py.query import Selection
+from tfruns_py.query import Formula, Selection, parse_column
 from tfruns_py.rundir import RESULT_PREFIXES
 from tfruns_py.store import Store, store_to_read
 
 Names = str | Iterable[str]
 
 _SETTING = ".better.json"
+_PLAIN_NAME = re.compile(r"[^\W\d][\w./-]*")
 _SIGNS = {"higher": 1, "lower": -1, "neither": 0}
 _LOWER = (
     "err|m?error|inaccuracy|nll|(neg|negative) log likelihood|m?logloss|perplexity|ppl"
@@ -58,7 +60,42 @@ class Better:
     told: Mapping[str, str] = field(default_factory=dict)
 
     def sign(self, column: str) -> int:
-        """1 if higher is better, -1 if lower is, and 0 if that is not known."""
+        """1 if higher is better, -1 if lower is, and 0 if that is not known.
+
+        `column` is a heading, which may be an expression or the `_mean` of one.
+        """
+        with contextlib.suppress(QueryError):
+            parsed = parse_column(column.removesuffix("_mean"))
+            if not _PLAIN_NAME.fullmatch(column) or self._is_a_gap(parsed):
+                return self._of_expression(parsed)
+        return self._of_name(column)
+
+    def best(self, column: str, values: Iterable[Any]) -> float | None:
+        """The best of a column's numbers. None where there is no verdict, or no other to beat."""
+        numbers = {v for v in values if type(v) in (int, float) and not math.isnan(v)}
+        sign = self.sign(column) if len(numbers) > 1 else 0
+        return (max if sign > 0 else min)(numbers) if sign else None
+
+    def _is_a_gap(self, parsed: Any) -> bool:
+        """Whether it is like `val_loss-loss`, where `test-loss` is a name."""
+        is_difference = isinstance(parsed, Formula) and parsed.function == "-"
+        return is_difference and all(map(self._of_expression, parsed.operands))
+
+    def _of_expression(self, column: Any) -> int:
+        if not isinstance(column, Formula):
+            return 0 if isinstance(column, int | float) else self._of_name(column.name)
+        match column.function, *column.operands:
+            case ("at" | "mean", inner, *_) | ("+" | "-", inner, int() | float()):
+                return self._of_expression(inner)
+            case ("negative", inner) | ("-", int() | float(), inner):
+                return -self._of_expression(inner)
+            case ("*" | "/", inner, int(n) | float(n)) | ("*", int(n) | float(n), inner) if n > 0:
+                return self._of_expression(inner)
+            case "+", left, right if self._of_expression(left) == self._of_expression(right):
+                return self._of_expression(left)
+        return 0
+
+    def _of_name(self, column: str) -> int:
         words = _words(column)
         if column.startswith(("flag_", "prop_")):
             return 0
@@ -76,12 +113,6 @@ class Better:
         # Of `dice_loss` and `loss_dice`, only the first is sure to be a loss.
         signs = re.sub(r"[^-+!]", "", words)
         return 1 if set(signs) == {"+"} else 0 if signs[-1] == "+" else -1
-
-    def best(self, column: str, values: Iterable[Any]) -> float | None:
-        """The best of a column's numbers. None where there is no verdict, or no other to beat."""
-        numbers = {v for v in values if type(v) in (int, float) and not math.isnan(v)}
-        sign = self.sign(column) if len(numbers) > 1 else 0
-        return (max if sign > 0 else min)(numbers) if sign else None
 
 
 def better_in(store: Store) -> Better:

@@ -1,11 +1,10 @@
 """Writes a runs table to a file. A new format is a function here, and a row in `WRITERS`.
 
 CSV, TSV, JSON, Parquet and Excel keep every digit. Markdown, HTML and LaTeX are for reading, so
-their numbers are rounded.
+their numbers are rounded. Every format has its times in UTC, and says so.
 """
 
 import csv
-import html
 import io
 import json
 import math
@@ -21,44 +20,14 @@ from typing import Any
 
 from tfruns_py.errors import ExportError, require
 from tfruns_py.layout import StrPath, plain, replacing
-from tfruns_py.query import Runs, Table, from_frame, is_numeric, select, table_of, to_frame
-from tfruns_py.store import is_url
-from tfruns_py.tables.text import brief, exact, visible
+from tfruns_py.query import Runs, Table, from_frame, select, table_of, to_frame
+from tfruns_py.store import is_url, store_of, store_to_read
+from tfruns_py.tables.better import Better, better_in
+from tfruns_py.tables.readable import readable, to_html, to_latex, to_markdown
+from tfruns_py.tables.text import exact, visible
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_575, 16_384, 32_767, 15
-# An underscore within a word means nothing to Markdown, and column names are full of them.
-_MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[]*"},  # special after a row's \\
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<title>Runs</title>
-<style>
-:root {{ color-scheme: light dark; font: 14px system-ui, sans-serif; }}
-table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; }}
-th, td {{ padding: .3em .8em; border-bottom: 1px solid #8884; text-align: left; white-space: pre; }}
-.number {{ text-align: right; }}
-</style>
-<table>
-<thead>{head}</thead>
-<tbody>
-{body}
-</tbody>
-</table>
-</html>
-"""
 
 
 def to_csv(table: Table, delimiter: str = ",") -> str:
@@ -126,6 +95,8 @@ def write_xlsx(table: Table, path: Path) -> None:
         cells = [WriteOnlyCell(sheet, value) for value, _ in row]
         for cell, (_, data_type) in zip(cells, row, strict=True):
             cell.data_type = data_type or cell.data_type
+            if cell.is_date:
+                cell.number_format = 'yyyy-mm-dd hh:mm:ss "UTC"'
         sheet.append(cells)
     book.save(path)
 
@@ -133,7 +104,7 @@ def write_xlsx(table: Table, path: Path) -> None:
 def _excel(value: Any) -> tuple[Any, Any]:
     """A cell's value, and its type where openpyxl would guess wrong."""
     if isinstance(value, datetime):
-        return value.astimezone(UTC).replace(tzinfo=None), None
+        return value.replace(tzinfo=None), None
     if value is None or isinstance(value, bool):
         return value, None
     if isinstance(value, float) and math.isfinite(value):
@@ -157,76 +128,73 @@ def _has_one_type(values: list[Any]) -> bool:
     return kinds in (set(), {str}, {float}, {bool})
 
 
-def to_markdown(table: Table) -> str:
-    head, *body = _cells(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", html.escape(text, False)))
-    rule = ["---:" if is_numeric(values) else "---" for values in table.values()]
-    return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
-
-
-def to_html(table: Table) -> str:
-    classes = [' class="number"' if is_numeric(values) else "" for values in table.values()]
-
-    def line(tag: str, row: list[str]) -> str:
-        cells = (f"<{tag}{kind}>{text}</{tag}>" for kind, text in zip(classes, row, strict=True))
-        return f"<tr>{''.join(cells)}</tr>"
-
-    head, *body = _cells(table, html.escape)
-    return _PAGE.format(head=line("th", head), body="\n".join(line("td", row) for row in body))
-
-
-def to_latex(table: Table) -> str:
-    """A `tabular` with the rules of the booktabs package."""
-    head, *body = [" & ".join(row) + r" \\" for row in _cells(table, lambda t: t.translate(_LATEX))]
-    alignment = "".join("r" if is_numeric(values) else "l" for values in table.values())
-    begin, end = rf"\begin{{tabular}}{{{alignment}}}", r"\end{tabular}"
-    return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", end, ""])
-
-
-def _cells(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
-    rows = [table, *zip(*table.values(), strict=True)]
-    return [[escape(brief(value)) for value in row] for row in rows]
-
-
-def _as_text(render: Callable[[Table], str]) -> Callable[[Table, Path], object]:
+def _as_text(render: Callable[[Any], str]) -> Callable[[Any, Path], object]:
     return lambda table, path: path.write_bytes(render(table).encode(errors="backslashreplace"))
 
 
-WRITERS: dict[str, Callable[[Table, Path], object]] = {
+#: These take a table as `readable` makes it, and the others take a `Table`.
+_FOR_READING = {".md": to_markdown, ".html": to_html, ".tex": to_latex}
+WRITERS: dict[str, Callable[[Any, Path], object]] = {
     ".csv": _as_text(to_csv),
     ".tsv": _as_text(to_tsv),
     ".json": _as_text(to_json),
     ".jsonl": _as_text(to_json_lines),
     ".parquet": write_parquet,
     ".xlsx": write_xlsx,
-    ".md": _as_text(to_markdown),
-    ".html": _as_text(to_html),
-    ".tex": _as_text(to_latex),
+    **{ending: _as_text(render) for ending, render in _FOR_READING.items()},
 }
 
 
-def export_runs(runs: Runs, to: StrPath, *, runs_dir: StrPath | None = None) -> Path:
+def export_runs(
+    runs: Runs,
+    to: StrPath,
+    *,
+    runs_dir: StrPath | None = None,
+    mark_best: bool = False,
+    plus_minus: bool = False,
+) -> Path:
     """Write runs to a file, in the format that its extension names, and return its path.
 
-    A DataFrame is written as it is, with whatever columns you have added or dropped.
+    A DataFrame is written as it is, with whatever columns you have added or dropped. In Markdown,
+    HTML and LaTeX, `mark_best` makes each result's best bold, and `plus_minus` puts a mean and its
+    deviation in one cell.
 
     Example:
         export_runs(ls_runs(eval_acc > 0.98), "best.xlsx")
+        export_runs(summarize_runs(ls_runs()), "table.tex", mark_best=True, plus_minus=True)
     """
     if hasattr(runs, "itertuples"):
-        return write_table(from_frame(runs), to)
-    return write_table(
-        table_of([run.to_dict() for run in select(runs, runs_dir=runs_dir).runs()]), to
-    )
+        table = from_frame(runs)
+    else:
+        table = table_of([run.to_dict() for run in select(runs, runs_dir=runs_dir).runs()])
+    better = None
+    if mark_best:
+        first = next(filter(None, table.get("run_dir", ())), None)
+        better = better_in(store_of(Path(first)) if first else store_to_read(runs_dir))
+    return write_table(table, to, better, plus_minus)
 
 
-def write_table(table: Table, to: StrPath) -> Path:
+def write_table(
+    table: Table, to: StrPath, better: Better | None = None, plus_minus: bool = False
+) -> Path:
+    """With `better`, each column's best is marked."""
     path = Path(to).expanduser()
     write = WRITERS.get(path.suffix.lower())
     if write is None:
         raise ExportError(f"Cannot tell the format of {path}. End it in one of {' '.join(WRITERS)}")
     if is_url(to):
         raise ExportError(f"{to} is a URL. Export to a file on this machine.")
-    return save_export(path, lambda draft: write(table, draft))
+    is_for_reading = path.suffix.lower() in _FOR_READING
+    if (better or plus_minus) and not is_for_reading:
+        raise ExportError(f"Only {' '.join(_FOR_READING)} can mark the best or write mean ± std.")
+    table = {name: list(map(_in_utc, values)) for name, values in table.items()}
+    content = readable(table, better, plus_minus) if is_for_reading else table
+    return save_export(path, lambda draft: write(content, draft))
+
+
+def _in_utc(value: Any) -> Any:
+    """A time with no zone is local, as it is in a filter."""
+    return value.astimezone(UTC) if isinstance(value, datetime) else value
 
 
 def save_export(path: Path, write: Callable[[Path], object]) -> Path:

@@ -1,13 +1,15 @@
 """Groups the runs that differ only by a seed, and gives each group's means and deviations."""
 
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfruns_py.display import counted, notice
-from tfruns_py.errors import QueryError, listed
+from tfruns_py.errors import listed
 from tfruns_py.layout import StrPath
 from tfruns_py.query import (
     Column,
@@ -19,16 +21,24 @@ from tfruns_py.query import (
     Table,
     as_columns,
     columns_of,
-    in_table_order,
+    evaluate,
+    from_frame,
+    is_numeric,
+    load_runs,
+    resolve,
+    resolve_all,
     resolve_name,
     select,
     to_frame,
 )
-from tfruns_py.rundir import RESULT_PREFIXES, Cell, cell
+from tfruns_py.rundir import Cell, cell
+from tfruns_py.tables.results import completed_runs, results_of
 from tfruns_py.tables.short_names import differing_columns
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_FLAG = re.compile(r"flag_\S*")
 
 
 @dataclass(frozen=True)
@@ -43,17 +53,17 @@ def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Gr
 
     A configuration is the columns in `by`, or else the script and every flag but those in `over`.
     """
-    rows = {run: run.to_dict() for run in runs if run.status == "completed"}
-    others = Counter(run.status for run in runs if run not in rows)
-    notes = [f"Left out {counted(n, f'{status} run')}." for status, n in sorted(others.items())]
-    if not rows:
+    runs, notes = completed_runs(runs)
+    if not runs:
         return [], notes
 
+    rows = {run: run.to_dict() for run in runs}
     columns = {name: None for row in rows.values() for name in row}
-    varied = _resolved(over, columns) if by is None else []
-    keys = _resolved(by, columns) or [
-        name for name in columns if name.startswith("flag_") or name == "script"
-    ]
+    varied = [resolve_name(c.name, columns)[0] for c in as_columns(over if by is None else None)]
+    chosen = evaluate(runs, by) if by is not None else {}
+    for place, row in enumerate(rows.values()):
+        row |= {name: own[place] for name, own in chosen.items() if own[place] is not None}
+    keys = [*chosen] or [name for name in columns if name.startswith("flag_") or name == "script"]
     keys = [name for name in keys if name not in varied]
     members: dict[tuple[Cell, ...], list[Run]] = defaultdict(list)
     for run, row in rows.items():
@@ -75,41 +85,42 @@ def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Gr
     return groups, notes
 
 
-def _resolved(names: OrderBy, columns: Collection[str]) -> list[str]:
-    return [resolve_name(column.name, columns)[0] for column in as_columns(names)]
-
-
 def summarize_runs(
-    runs: Runs, *, over: OrderBy = "seed", by: OrderBy = None, runs_dir: StrPath | None = None
+    runs: Runs,
+    *,
+    over: OrderBy = "seed",
+    by: OrderBy = None,
+    runs_dir: StrPath | None = None,
+    columns: OrderBy = None,
 ) -> "pd.DataFrame":
     """A row for each configuration: its flags, `count`, and each result's `_mean` and `_std`.
 
     A configuration is the script and every flag but `over`, or else the columns in `by`. Only
-    completed runs count.
+    completed runs count. The results are the columns or expressions in `columns`, or else all,
+    with those that a runs table has been given.
 
     Example:
-        export_runs(summarize_runs(ls_runs(), over="seed"), "table.tex")
+        summarize_runs(ls_runs(), over="seed", columns="test = at(test_acc, min(val_loss))")
     """
-    return to_frame(means_table(select(runs, runs_dir=runs_dir).runs(), over, by))
+    frame = from_frame(runs) if hasattr(runs, "itertuples") else {}
+    return to_frame(means_table(select(runs, runs_dir=runs_dir).runs(), over, by, columns, frame))
 
 
-def means_table(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> Table:
-    groups, notes = group_runs(runs, over, by)
-    for note in notes:
-        notice(note)
-    table = columns_of([group.configuration for group in groups])
-    table = table if by else {name: table[name] for name in differing_columns(table)}
-    table["count"] = [len(group.runs) for group in groups]
-
-    members = [[run.to_dict() for run in group.runs] for group in groups]
-    results = {n for rows in members for row in rows for n in row if n.startswith(RESULT_PREFIXES)}
-    for name in in_table_order(results):
-        samples = [[row[name] for row in rows if name in row] for rows in members]
-        table[f"{name}_mean"] = [_mean(values) for values in samples]
-        table[f"{name}_std"] = [_deviation(values) for values in samples]
-        if any(0 < len(s) < len(rows) for s, rows in zip(samples, members, strict=True)):
-            table[f"{name}_count"] = list(map(len, samples))
-    return table
+def means_table(
+    runs: Sequence[Run],
+    over: OrderBy,
+    by: OrderBy,
+    columns: OrderBy = None,
+    of: Table | None = None,
+) -> Table:
+    """`of` is the runs table that these runs came from, which may have results of its own."""
+    groups = _groups(runs, over, by)
+    members = [run for group in groups for run in group.runs]
+    added = _added_to(of, members) if of and members else {}
+    if not (wanted := as_columns(columns)):
+        return _means(groups, results_of(members) | added, by)
+    results = evaluate(members, [column for column in wanted if column.name not in added])
+    return _means(groups, results | {c.name: added[c.name] for c in wanted if c.name in added}, by)
 
 
 def ask_for_means(
@@ -117,27 +128,91 @@ def ask_for_means(
 ) -> Table:
     """The table of means. The order and limit apply to it, since to pick runs would bias it."""
     query = selection.query
-    for column in (*columns, *(order.column for order in query.order)):
-        if column.part != "value":
-            raise QueryError(f"A summary has the means of last values, and so no {column}.")
-    _, *wanted = selection.limited(0).answer(columns).wanted
-    table = means_table(selection.limited(None).runs(), over, by)
-    return _arranged(table, query.order, query.limit, wanted)
+    unranked = replace(selection, query=replace(query, order=[], limit=None, per=()))
+    answer = unranked.answer(columns)
+    groups = _groups(load_runs(list(map(Path, answer.table["run_dir"]))), over, by)
+    if not (members := [run for group in groups for run in group.runs]):
+        return {"count": []}
+    names = answer.all_columns
+    wanted = evaluate(members, resolve_all(columns, names)) if columns else results_of(members)
+    table, leading = _means(groups, wanted, by), Table()
+
+    def values_of(column: Column) -> list[Any]:
+        """What a column is for each configuration. Unless `columns` say, it is shown first."""
+        if column.part == "value" and column.name in table:
+            return table[column.name]
+        found = evaluate(members, resolve(column, names, columns))
+        [(name, values)] = found.items()
+        means = _means(groups, found, by)
+        leading.update({} if columns else means)
+        return means.get(f"{name}_mean") or [own[0] for own in _split(values, groups)]
+
+    orders = [(order, values_of(order.column)) for order in query.order]
+    places = _ranked(len(groups), orders, list(map(values_of, query.per)), query.limit)
+    return {name: [values[place] for place in places] for name, values in (leading | table).items()}
 
 
-def _arranged(table: Table, orders: Sequence[Order], limit: int | None, only: list[str]) -> Table:
-    """Sorted by flags or by results' means, and with just the results in `only`."""
-    places = list(range(len(table["count"])))
-    named = {name.removesuffix("_mean"): values for name, values in table.items()}
-    for order in reversed(orders) if places else ():
-        cells = list(map(cell, named[resolve_name(order.column.name, named)[0]]))
+def averaged_in(table: Mapping[str, Any]) -> list[str]:
+    """The results of which a table has a `_mean` and a `_std`."""
+    names = [name.removesuffix("_mean") for name in table if name.endswith("_mean")]
+    return [name for name in names if f"{name}_std" in table and not _FLAG.fullmatch(name)]
+
+
+def _groups(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> list[Group]:
+    groups, notes = group_runs(runs, over, by)
+    for note in notes:
+        notice(note)
+    return groups
+
+
+def _added_to(table: Table, runs: Sequence[Run]) -> Table:
+    """The columns of a runs table that are not the runs' own, with a value for each of `runs`."""
+    own = {name for run in runs for name in run.to_dict()}
+    ids = table.get("id") or [Path(run_dir).name for run_dir in table["run_dir"]]
+    places = {run_id: place for place, run_id in enumerate(ids)}
+    return {
+        name: [values[places[run.id]] for run in runs]
+        for name, values in table.items()
+        if name not in own and is_numeric(values)
+    }
+
+
+def _means(groups: Sequence[Group], results: Table, by: OrderBy) -> Table:
+    """`results` has a value for each run of each group in turn. Flags and texts are passed over."""
+    table = columns_of([group.configuration for group in groups])
+    table = table if by else {name: table[name] for name in differing_columns(table)}
+    table["count"] = [len(group.runs) for group in groups]
+    for name, values in results.items():
+        if _FLAG.fullmatch(name) or not all(v is None or is_numeric([v]) for v in values):
+            continue
+        samples = [[v for v in own if v is not None] for own in _split(values, groups)]
+        table[f"{name}_mean"] = list(map(_mean, samples))
+        table[f"{name}_std"] = list(map(_deviation, samples))
+        if any(0 < len(s) < count for s, count in zip(samples, table["count"], strict=True)):
+            table[f"{name}_count"] = list(map(len, samples))
+    return table
+
+
+def _split(values: list[Any], groups: Sequence[Group]) -> list[list[Any]]:
+    rest = iter(values)
+    return [[next(rest) for _ in group.runs] for group in groups]
+
+
+def _ranked(
+    count: int, orders: list[tuple[Order, list[Any]]], per: list[list[Any]], limit: int | None
+) -> list[int]:
+    """The places of the rows that are kept, in order. The limit holds for each value of `per`."""
+    places = list(range(count))
+    for order, values in reversed(orders):
+        cells = list(map(cell, values))
         places.sort(key=cells.__getitem__, reverse=bool(order.decreasing))
         places.sort(key=[found.kind for found in cells].__getitem__)
-    return {
-        name: [values[place] for place in places[:limit]]
-        for name, values in table.items()
-        if not (only and name.startswith(RESULT_PREFIXES)) or name.rpartition("_")[0] in only
-    }
+    kept, seen = [], Counter[tuple[Cell, ...]]()
+    for place in places:
+        seen[key := tuple(cell(values[place]) for values in per)] += 1
+        if limit is None or seen[key] <= limit:
+            kept.append(place)
+    return kept
 
 
 def _mean(values: list[float]) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfruns_py.query import SHORTEST_ENDING, Table, columns_of
 from tfruns_py.rundir import cell
+from tfruns_py.tables.distinct import told_apart
 from tfruns_py.tables.text import brief
 
 _LONGEST_VALUE = 24
@@ -47,14 +48,41 @@ def differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
     An empty row, as of a run that died before it read its flags, makes nothing differ.
     """
-    differing = differing_columns(columns_of([row for row in rows if row]))
-    return [as_assignments({name: row[name] for name in differing if name in row}) for row in rows]
+    return _labels(differing_columns(columns_of([row for row in rows if row])), rows)
 
 
 def as_assignments(values: Mapping[str, Any]) -> str:
-    words = []
-    for name, value in values.items():
-        text = "None" if value is None else brief(value).replace(", ", ",")
-        short = text if len(text) <= _LONGEST_VALUE else f"…{text[1 - _LONGEST_VALUE :]}"
-        words.append(f"{brief(name.removeprefix('flag_'))}={short}")
-    return " ".join(words if len(words) <= _MOST_FLAGS else [*words[:_MOST_FLAGS], "…"])
+    """The first few values, as `lr=0.1 depth=4`."""
+    return _labels(values, [values])[0]
+
+
+def _labels(names: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    words = {name: _assignments(name, rows) for name in names}
+    shown, labels = _telling(words), []
+    for place in range(len(rows)):
+        own = [name for name in words if words[name][place]]
+        kept = own if len(own) <= _MOST_FLAGS else [name for name in own if name in shown]
+        labels.append(" ".join([*(words[name][place] for name in kept), *"…" * (kept != own)]))
+    return labels
+
+
+def _assignments(name: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """`name=value` for each row, or an empty text for a row that has no such value."""
+    heading, values = brief(name.removeprefix("flag_")), [row.get(name) for row in rows]
+    texts = told_apart(values, _LONGEST_VALUE)
+    tight = [text.replace(", ", ",") for text in texts]
+    texts = tight if len(set(tight)) == len(set(texts)) else texts
+    return [
+        f"{heading}={'None' if row[name] is None else text or '[]'}" if name in row else ""
+        for row, text in zip(rows, texts, strict=True)
+    ]
+
+
+def _telling(words: Mapping[str, list[str]]) -> list[str]:
+    """Each column that tells more rows apart than those before it, and others that fit."""
+    needed: list[str] = []
+    kinds = 1
+    for name in words if len(words) > _MOST_FLAGS else ():
+        if (now := len(set(zip(*(words[n] for n in (*needed, name)), strict=True)))) > kinds:
+            needed, kinds = [*needed, name], now
+    return list(dict.fromkeys([*needed, *words]))[: max(len(needed), _MOST_FLAGS)]

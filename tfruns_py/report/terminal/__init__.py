@@ -2,6 +2,7 @@
 
 from tfruns_py.report.terminal.description import (
     describe_comparison,
+    describe_importance,
     describe_run,
     environment_facts,
     file_sizes,

@@ -1,4 +1,4 @@
-"""One run, or a comparison of runs, described for a terminal."""
+"""One run, a comparison of runs, or what mattered in them, described for a terminal."""
 
 import contextlib
 import os
@@ -10,15 +10,26 @@ from typing import Any
 
 from tfruns_py.display import counted
 from tfruns_py.query import Column, Run
-from tfruns_py.report.terminal.listing import TextColumn, grid, shorten
+from tfruns_py.report.terminal.listing import GAP, WIDEST_CELL, TextColumn, grid, shorten
 from tfruns_py.rundir import Provenance
-from tfruns_py.tables import Comparison, Rows, brief, exact, size, span, visible
+from tfruns_py.tables import (
+    Comparison,
+    Importance,
+    Rows,
+    brief,
+    exact,
+    size,
+    span,
+    told_apart,
+    visible,
+)
 
 _OUTPUT_LINES = 10
 _OUTPUT_HEAD, _OUTPUT_TAIL = 30_000, 120_000
 _MOST_FILES = 20
 
 _WIDEST_COMPARED = 32
+_LONGEST_BAR = 40
 
 
 def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
@@ -95,6 +106,19 @@ def describe_comparison(found: Comparison) -> list[tuple[str, list[str]]]:
         "The same in all": [same] if same else [],
     }
     return [(title, lines) for title, lines in sections.items() if lines]
+
+
+def describe_importance(found: Importance, width: int) -> list[tuple[str, list[str]]]:
+    """One section, with a bar for each flag."""
+    flags, shares, best = found.table.values()
+    names = TextColumn("flag", [brief(name) for name in flags])
+    percents = TextColumn("importance", [f"{share:.0%}" for share in shares], True)
+    values = TextColumn("best run", [told_apart([v], WIDEST_CELL)[0] or "-" for v in best])
+    room = width - sum(column.width + len(GAP) for column in (names, percents, values))
+    eighths = [round(8 * share * min(max(room, 5), _LONGEST_BAR)) for share in shares]
+    bars = TextColumn("", ["█" * (n // 8) + " ▏▎▍▌▋▊▉"[n % 8] for n in eighths])
+    title = f"What mattered to {brief(found.result)}, in {counted(found.count, 'run')}"
+    return [(title, grid([names, percents, bars, values]))]
 
 
 def output_ends(run: Run) -> str:

@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
 from tfruns_py.errors import listed
 from tfruns_py.query import Table, is_numeric
-from tfruns_py.rundir import FIXED_COLUMNS, RESULT_PREFIXES, result_columns
-from tfruns_py.tables import brief, differing_columns, span
+from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS, result_columns
+from tfruns_py.tables import averaged_in, brief, column_texts, differing_columns, span
 
 GAP = "  "
+WIDEST_CELL = 24
 
-_WIDEST_CELL = 24
 _MAY_DIFFER = ("flag_", "metric_", "script")
 _SELDOM_MISSED = ("completed", "end", "git_commit", "host", "run_dir", "script", "sweep")
 _OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")
@@ -84,7 +84,7 @@ def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], l
 def full_listing(table: Table) -> list[str]:
     return grid(
         [
-            TextColumn(brief(name), [brief(value) for value in values], is_numeric(values))
+            TextColumn(brief(name), column_texts(name, values), is_numeric(values))
             for name, values in table.items()
         ]
     )
@@ -92,9 +92,8 @@ def full_listing(table: Table) -> list[str]:
 
 def means_listing(table: Table, width: int) -> list[str]:
     """Each result as its mean ± its standard deviation, for as many as fit."""
-    results = [name.removesuffix("_mean") for name in table if name.startswith(RESULT_PREFIXES)]
-    results = [name for name in results if f"{name}_std" in table]
-    keys = [name for name in table if not name.startswith(RESULT_PREFIXES)]
+    results, names = averaged_in(table), list(table)
+    keys = names[: names.index("count") + 1]
     headings = _headings([*keys, *results])
     columns = [_column(headings[name], name, table[name]) for name in keys]
     for number, name in enumerate(results):
@@ -146,24 +145,20 @@ def _headings(names: Sequence[str]) -> dict[str, str]:
 
 
 def _column(heading: str, name: str, values: list[Any], digits: int = 4) -> TextColumn:
-    def text(value: Any) -> str:
-        if isinstance(value, datetime):
-            local = value.astimezone()
-            return (
-                f"{local:%b %d %H:%M}" if local.year == datetime.now().year else f"{local:%Y-%m-%d}"
-            )
-        if name == "duration" and value is not None:
-            return span(value)
-        shown = brief(value, digits=6 if name.startswith("flag_") else digits) or "-"
-        return shown if name == "id" else shorten(shown, _WIDEST_CELL)
-
     if name == "id" and all(map(str.isprintable, values)):
         return TextColumn(heading, values)
-    is_repetitive = name.startswith(("flag_", "status")) and {list, dict}.isdisjoint(
-        map(type, values)
-    )
-    cells = map(lru_cache(None, typed=True)(text) if is_repetitive else text, values)
-    return TextColumn(heading, list(cells), is_numeric(values))
+    if name in TIME_COLUMNS:
+        cells = [value and _time(value) for value in values]
+    elif name == "duration":
+        cells = [None if value is None else span(value) for value in values]
+    else:
+        cells = column_texts(name, values, digits, None if name == "id" else WIDEST_CELL)
+    return TextColumn(heading, [text or "-" for text in cells], is_numeric(values))
+
+
+def _time(value: datetime) -> str:
+    local = value.astimezone()
+    return f"{local:%b %d %H:%M}" if local.year == datetime.now().year else f"{local:%Y-%m-%d}"
 
 
 def _has_any(values: list[Any]) -> bool:
