@@ -14,6 +14,7 @@ import s3fs
 from tests.boards import curve, shown, status
 from tests.services.servers import Minio
 from tests.support import (
+    CLIMBS,
     DATA,
     TFRUNS,
     board_data,
@@ -296,3 +297,11 @@ def test_a_store_that_cannot_be_reached_is_one_quick_message(variable, value, me
         assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr
         assert message in result.stderr
     assert train(script(QUICK))["eval_acc"] == 0.25
+
+
+def test_a_search_that_is_resumed_on_another_machine_prunes_by_the_first_ones_runs(machine, capsys):
+    goal = {"maximize": "max(val_acc)", "prune": "val_acc", "resume": True}
+    tune(script(CLIMBS), {"level": [5, 7, 6]}, **goal)
+    machine("b")
+    assert list(tune("train.py", {"level": [5, 6, 7, 1]}, **goal).status) == ["pruned"]
+    assert "The best of 4 runs has max(val_acc)=0.7: level=7" in capsys.readouterr().err

@@ -63,3 +63,18 @@ def test_a_sweep_on_a_dask_cluster():
     assert list(search.status) == ["pruned", "completed", "completed", "completed"]
     assert list(table.status) == ["completed", "failed", "completed", "completed"]
     assert list(table.eval_y.dropna()) == [1, 0.5, 0.25]
+
+
+def test_a_writer_that_buffers_shows_its_points_in_time_to_prune_by():
+    source = """
+        LEVEL = 0
+        import sys, time
+        sys.modules["torch"] = sys.modules["tensorflow"] = None  # which it would import
+        from tensorboardX import SummaryWriter
+        writer = SummaryWriter()
+        for epoch in range(6):
+            time.sleep(0.1 + 60 * (LEVEL == 1 and epoch == 3))
+            writer.add_scalar("Loss/val", 1 / LEVEL, epoch * 500)
+    """
+    table = tune(script(source), {"LEVEL": [1, 5, 6, 7]}, prune="Loss/val", workers=2)
+    assert list(table.status) == ["pruned", "completed", "completed", "completed"]

@@ -16,6 +16,7 @@ from tfruns_py.record.capture import (
     hook,
     logs_a_point,
     move,
+    move_writer,
     note_written,
 )
 from tfruns_py.record.recorder import Recorder
@@ -28,8 +29,7 @@ logs_a_point(*(f"{writer}.add_scalar{plural}" for writer in _WRITERS for plural 
 # Not `SummaryWriter`, whose `log_dir` must stay what scripts build their checkpoints' paths from.
 @hook("logs", "torch.utils.tensorboard:FileWriter.__init__", "tensorboardX:FileWriter.__init__")
 def _writer(run: Recorder, call: Arguments) -> Steps:
-    name = "log_dir" if "log_dir" in call else "logdir"
-    call[name] = move(run, call[name])
+    move_writer(run, call, "log_dir" if "log_dir" in call else "logdir", "flush_secs")
     yield
     flush_at_exit(run, call["self"].close)
 

@@ -13,6 +13,7 @@ from tfruns_py.record.capture import (
     hook,
     logs_a_point,
     move,
+    move_writer,
     note_written,
 )
 from tfruns_py.record.recorder import Recorder
@@ -22,14 +23,14 @@ logs_a_point("tensorflow:summary.scalar")
 
 @hook("logs", "tensorflow:summary.create_file_writer")
 def _writer(run: Recorder, call: Arguments) -> Steps:
-    call["logdir"] = move(run, call["logdir"])
+    move_writer(run, call, "logdir", "flush_millis", second=1000)
     writer = weakref.proxy((yield))  # one that is dropped flushes itself
     flush_at_exit(run, lambda: writer.flush())
 
 
 @hook("logs", "tensorflow:compat.v1.summary.FileWriter.__init__")
 def _old_writer(run: Recorder, call: Arguments) -> Steps:
-    call["logdir"] = move(run, call["logdir"])
+    move_writer(run, call, "logdir", "flush_secs")
     yield
     flush_at_exit(run, call["self"].event_writer.flush)
 

@@ -7,7 +7,13 @@ from tfruns_py.record.capture.configs import adopt_config
 from tfruns_py.record.capture.environment import packages_in
 from tfruns_py.record.capture.files import note_written
 from tfruns_py.record.capture.hooks import Arguments, Steps, hook, logs_a_point
-from tfruns_py.record.capture.logs import bring_embeddings, flush_at_exit, move, place_in_run
+from tfruns_py.record.capture.logs import (
+    bring_embeddings,
+    flush_at_exit,
+    move,
+    move_writer,
+    place_in_run,
+)
 from tfruns_py.record.capture.overwriting import Sources
 from tfruns_py.record.capture.ownership import caller_is_own, is_own, takes_flags
 from tfruns_py.record.capture.parts import Part, begin_hparams, begin_part, end_part

@@ -42,6 +42,18 @@ def move(run: Recorder, folder: Any) -> Any:
     return str(moved)
 
 
+def move_writer(
+    run: Recorder, call: dict[str, Any], folder: str, interval: str, second: int = 1
+) -> None:
+    """Move the argument `folder` of a new writer, and make `interval` a `second` at most.
+
+    Writers otherwise hold points back for two minutes, which is too long to prune by them.
+    """
+    if (moved := move(run, call[folder])) is not call[folder]:
+        is_brief = isinstance(call[interval], (int, float)) and call[interval] < second
+        call.update({folder: moved, interval: call[interval] if is_brief else second})
+
+
 def flush_at_exit(run: Recorder, flush: Callable[[], object]) -> None:
     def flush_unless_closed(_: Recorder) -> None:
         with contextlib.suppress(Exception):  # each library has its own error for "closed"
