@@ -38,7 +38,8 @@ def test_events_land_in_the_run_whatever_folder_is_named(module, tmp_path):
     assert (len(run.metrics), run["hparam/score"]) == (8, 3)
     assert {"lr": 0.1, "name": "a"}.items() <= run.flags.items()
     assert events_outside_the_store() == []
-    assert all(f.is_relative_to(run.run_dir / "logs") for f in run.run_dir.rglob("*tfevents*"))
+    folders = {file.relative_to(run.run_dir).parts[0] for file in run.run_dir.rglob("*tfevents*")}
+    assert folders - {"tfruns.d"} == {"logs"}  # a slow run has system curves too
     assert list(run.provenance.files) == ["logs/run_a/model.pt"]
 
 

@@ -117,6 +117,7 @@ def test_which_runs_are_pruned(completed, curve, is_pruned):
         ({"maximize": "max(loss)", "prune": "loss"}, 1),
         ({"maximize": "eval_acc", "prune": "min(gap)"}, -1),
         ({"minimize": "eval_loss", "prune": "gap desc"}, 1),
+        ({"maximize": "max(acc@1)", "prune": "max(`acc (top)`)"}, 1),
         ({"prune": "energy"}, -1),
     ],
 )
@@ -133,6 +134,8 @@ def test_which_way_is_better_for_the_curve(goal, sign):
         ({"maximize": "a, b"}, "takes one"),
         ({"maximize": ""}, "takes one"),
         ({"maximize": "a desc"}, "leave out asc and desc"),
+        ({"maximize": "max(val_acc"}, "xpected"),
+        ({"maximize": "eval_acc > 0.9"}, "xpected"),
         ({"prune": True}, "takes one"),
         ({"prune": "val_loss - loss"}, "one curve"),
         ({"prune": "score"}, "higher or a lower"),

@@ -12,7 +12,7 @@ from tfruns_py.display import counted, notice
 from tfruns_py.errors import QueryError
 from tfruns_py.launch.sweep.combinations import Point, Space
 from tfruns_py.layout import RunPaths, saved_request
-from tfruns_py.query import Column, Formula, Order, Run, as_orders, resolve
+from tfruns_py.query import Column, Formula, Order, Run, as_orders, parse_column, resolve
 from tfruns_py.rundir import result_columns
 from tfruns_py.store import Store, find_store, store_of
 from tfruns_py.tables import better_in, brief
@@ -100,6 +100,7 @@ def objective_of(maximize: Expression, minimize: Expression) -> Measure | None:
     order = _only(option, given)
     if order.decreasing is not None:
         raise QueryError(f"{option} says which way is better, so leave out asc and desc.")
+    _parsed(order.column)
     return Measure(order.column, sign)
 
 
@@ -109,8 +110,7 @@ def curve_of(prune: Expression, objective: Measure | None, store: Store) -> Meas
         return None
     order = _only("prune", prune)
     column = order.column
-    is_quoted = "`" in column.text
-    if isinstance(column, Formula) or (not is_quoted and re.search(r"[(+*]| [-/] ", column.name)):
+    if isinstance(_parsed(column), Formula):
         raise QueryError(f"prune takes the name of one curve, and not {column.text}.")
     ways = [
         {True: 1, False: -1, None: 0}[order.decreasing],
@@ -132,3 +132,9 @@ def _only(option: str, given: Expression) -> Order:
     if len(orders) != 1 or not orders[0].column.name:
         raise QueryError(f"{option} takes one name, such as 'val_loss', and not {given!r:.60}.")
     return orders[0]
+
+
+def _parsed(column: Column) -> Column:
+    """Parse what cannot be a plain name now, so that a slip in it costs no run."""
+    is_expression = re.search(r"[()=+*<>]| [-/]( |$)", column.name)
+    return parse_column(column.text) if is_expression else column

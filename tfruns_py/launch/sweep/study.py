@@ -34,7 +34,7 @@ _CHECKS = [count << doublings for doublings in range(40) for count in (2, 3)]
 #: No run is pruned before it has this share of the points of the longest that completed.
 _WARM_UP = 0.1
 _GRACE_SECONDS = 5
-#: The share of the time for which we read one run's curves, however long they grow.
+#: The share of a core that reading one run's curves may take, however long they grow.
 _READING_SHARE = 0.02
 _MOST_CATEGORIES = 1000
 
@@ -91,13 +91,13 @@ class StudiedFlags:
         return Trial(number, flags, space.label(flags), is_watched=bool(self._search.curve))
 
     def watch(self, trial: Trial, run_dir: Path) -> None:
-        state, curve, began = self._open[trial.number], self._search.curve, time.monotonic()
-        if not curve or not self._longest or began < state.next_look:
+        state, curve = self._open[trial.number], self._search.curve
+        if not curve or not self._longest or time.monotonic() < state.next_look:
             return
-        bests = self._report(state, run_dir)
-        state.next_look = began + (time.monotonic() - began) / _READING_SHARE
+        began, bests = time.thread_time(), self._report(state, run_dir)
+        state.next_look = time.monotonic() + (time.thread_time() - began) / _READING_SHARE
         count = _CHECKS[state.checks_done - 1]
-        # A run whose curve is whole may be testing or saving its model, so it is let finish.
+        # A run whose curve is whole may be testing or saving its model, so it may finish.
         is_midway = _WARM_UP * self._longest <= count and len(bests) < self._longest
         if state.checks_done and is_midway and state.trial.should_prune():
             best = curve.show(float(bests[count - 1]) * curve.sign)
