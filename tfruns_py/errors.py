@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _PACKAGES = {
     "sklearn": "scikit-learn",
     "psycopg": "'psycopg[binary]'",
-    "s3fs": "'s3fs>=2025.5' filelock",
+    "s3fs": "'s3fs>=2025.5'",
 }
 
 

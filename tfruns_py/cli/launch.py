@@ -31,6 +31,11 @@ Metric = Annotated[
     option("REGEX", "Read curves from the output: each named group is one. Repeatable."),
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output only.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return at once, and outlive the terminal.")]
+Queue = Annotated[bool, typer.Option("--queue", help="Detach, and wait for a free GPU or machine.")]
+Gpus = Annotated[
+    str | None, option("N|0,1", "A count, or device numbers. Each takes one run at a time.")
+]
 
 
 @dataclass(frozen=True)
@@ -85,24 +90,34 @@ def train(
     ] = False,
     runs_dir: RunsDir = None,
     metric: Metric = None,
+    detach: Detach = False,
+    queue: Queue = False,
+    gpus: Gpus = None,
 ) -> None:
     """Run a script as a tracked run. Our options come first: what follows the script is its own."""
-    from tfruns_py.launch import build_environment, given_flags, run_job, train_on_slurm
+    from tfruns_py.launch import build_environment, given_flags, run_job, send_away
     from tfruns_py.rundir import UNSUCCESSFUL
 
     asked = given_flags(flags) | assignments("--flag", flag)
     job = launching.job(script, args, asked, runs_dir, metric)
     if "--help" in (args or []):  # asking for help is no run
         raise typer.Exit(subprocess.call(job.command, env=build_environment({})))
-    if (options := slurm_options(launching.slurm)) is None:
-        run, exit = run_job(job, not quiet, before_start=_open_board if tensorboard else None)
-        _hint_at_misplaced(context, args or [], run)
-        _exit_as(exit.code)
-    if tensorboard:
-        raise typer.BadParameter("Run `tfruns tensorboard` beside a job.", param_hint="--slurm")
+    slurm = slurm_options(launching.slurm)
+    if tensorboard and (slurm is not None or detach or queue):
+        raise typer.BadParameter("Run `tfruns tensorboard` beside it.", param_hint="--tensorboard")
+    explain_count(gpus)
+    if sent := send_away(job, slurm, not detach, queue, gpus, not quiet):
+        if detach or queue:
+            typer.echo(sent.id)
+        _exit_as(sent.exit_code or sent.status in UNSUCCESSFUL)
+    run, exit = run_job(job, not quiet, before_start=_open_board if tensorboard else None)
+    _hint_at_misplaced(context, args or [], run)
+    _exit_as(exit.code)
 
-    run = train_on_slurm(job, options, not quiet)
-    _exit_as(run.exit_code or run.status in UNSUCCESSFUL)
+
+def explain_count(gpus: str | None) -> None:
+    if gpus and gpus.isdecimal() and int(gpus):
+        notice(f"--gpus {gpus} is a count. For just the device with that number, add a comma.")
 
 
 def rerun(

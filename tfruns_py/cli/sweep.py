@@ -7,17 +7,20 @@ import typer
 
 from tfruns_py.cli.launch import (
     Args,
+    Detach,
     Flag,
+    Gpus,
     Launching,
     Metric,
+    Queue,
     Quiet,
     Script,
     assignments,
+    explain_count,
     slurm_options,
 )
 from tfruns_py.cli.options import Format, Formatted, RunsDir, option
 from tfruns_py.cli.printing import print_new_runs, print_table
-from tfruns_py.display import notice
 from tfruns_py.layout import Untyped
 
 _VALUE = re.compile(
@@ -39,9 +42,7 @@ def tune(
     ] = None,
     seed: Annotated[int | None, option("N", "Which sample, or which search.")] = None,
     workers: Annotated[int | None, option("N", "Runs at once.")] = None,
-    gpus: Annotated[
-        str | None, option("N|0,1", "A count, or device numbers. Each takes one run at a time.")
-    ] = None,
+    gpus: Gpus = None,
     resume: Annotated[bool, typer.Option("--resume", help="Skip what is completed.")] = False,
     no_isolate: Annotated[
         bool, typer.Option("--no-isolate", help="Let the runs write in the project.")
@@ -60,16 +61,11 @@ def tune(
     maximize: Annotated[str | None, option("EXPRESSION", "Search for its highest value.")] = None,
     minimize: Annotated[str | None, option("EXPRESSION", "Search for its lowest value.")] = None,
     prune: Annotated[str | None, option("CURVE", "Stop runs that fall behind in it.")] = None,
+    detach: Detach = False,
+    queue: Queue = False,
 ) -> None:
     """Run a script for each combination of flags. Our options come first."""
-    from tfruns_py.launch.sweep import (
-        Choice,
-        Placement,
-        begin_sweep,
-        parse_range,
-        plan_sweep,
-        run_sweep,
-    )
+    from tfruns_py.launch.sweep import Choice, Placement, parse_range, plan_sweep, start_sweep
     from tfruns_py.query import table_of
     from tfruns_py.rundir import UNSUCCESSFUL
 
@@ -82,17 +78,17 @@ def tune(
     size = Untyped(sample).guess() if sample else None
     choice = Choice(size, seed, resume, trials, maximize, minimize, prune)
     slurm = slurm_options(launching.slurm)
-    placement = Placement(workers, gpus, not no_isolate, share or [], slurm, not quiet)
+    placement = Placement(
+        workers, gpus, not no_isolate, share or [], slurm, not quiet, wait=not detach, queue=queue
+    )
     plan = plan_sweep(job, parts, choice, placement)
     if dry_run:
         print_table(plan.table(), format)
         return
-    if gpus and gpus.isdecimal() and int(gpus):
-        notice(f"--gpus {gpus} is a count. For just the device with that number, add a comma.")
-    runs = run_sweep(*begin_sweep(plan)) if plan.size else []
+    explain_count(gpus)
+    runs = start_sweep(plan)
     print_new_runs(table_of([run.to_dict() for run in runs]), format)
-    if plan.search:
-        plan.search.say_best(runs)
+    plan.say_best(runs)
     has_failed = any(run.status in UNSUCCESSFUL for run in runs)
     raise typer.Exit(int(has_failed or len(runs) < plan.size))
 

@@ -2,11 +2,11 @@
 
 Each of them makes a `Job`, and `lifecycle` takes that through a run's life, with `process` for the
 script's process and `ending` for its status. `sweep` runs many jobs, and `slurm` sends them away.
-`control` stops runs and waits for them, whoever started them.
+`background` detaches and queues them. `control` stops or awaits runs, whoever started them.
 """
 
 from tfruns_py.launch.control import follow_output, stop_runs, stop_selection, wait_for_selection
 from tfruns_py.launch.job import Job, build_environment, given_flags, make_job
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.rerun import run_again
-from tfruns_py.launch.train import train_on_slurm
+from tfruns_py.launch.train import send_away

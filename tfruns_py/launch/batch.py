@@ -86,8 +86,13 @@ class Batch:
                 draft.write_text(mistake)
         return run
 
+    def keep(self) -> None:
+        """Let the saved source outlast `remove`."""
+        (self.root / "keep").touch()
+
     def remove(self) -> None:
-        shutil.rmtree(self.root, ignore_errors=True)
+        if not (self.root / "keep").exists():
+            shutil.rmtree(self.root, ignore_errors=True)
 
 
 def start_batch(job: Job, isolate: bool, share: Iterable[StrPath] = ()) -> tuple[Batch, Job]:

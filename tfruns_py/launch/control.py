@@ -5,13 +5,13 @@ import platform
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfruns_py.display import notice
 from tfruns_py.errors import SlurmError, TfrunsError
 from tfruns_py.launch.batch import Batch
+from tfruns_py.launch.waiting import call_off
 from tfruns_py.layout import RunPaths, StrPath
 from tfruns_py.query import (
     Column,
@@ -36,8 +36,6 @@ from tfruns_py.rundir import (
     current_record,
     is_asked_to_stop,
     job_owner,
-    load_record,
-    save_record,
 )
 from tfruns_py.store import fetch, store_at, store_of
 
@@ -110,15 +108,7 @@ def _ask(paths: RunPaths, grace: float) -> None:
     elif is_queued and store_of(paths.root).is_remote and _host(record) != platform.node():
         raise TfrunsError(f"It is queued on {_host(record)}. Stop it there.")
     ask_to_stop(paths.root, grace=grace)
-    if is_queued and (record := load_record(paths)).status == "queued":
-        call_off(paths, record, STOPPED)
-
-
-def call_off(paths: RunPaths, record: Record, why: str) -> None:
-    """Record that a queued run will not start."""
-    ended = replace(record, status="interrupted", end=time.time(), waiter=None)
-    save_record(paths, replace(ended, error_message=f"It was not started. {why}"))
-    store_of(paths.root).publish(paths.root)
+    call_off(paths, STOPPED)
 
 
 def _unheard(asked: Sequence[RunPaths]) -> dict[str, str]:

@@ -19,6 +19,7 @@ from tfruns_py.layout import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
     Request,
+    RunPaths,
     StrPath,
     load_unmasked,
     mask,
@@ -78,6 +79,10 @@ class Job:
         if self.script and self.script.endswith(".sh"):
             return Path(os.path.abspath(Path(self.project, os.path.expanduser(self.script))))
         return Path(self.request.script) if self.request.script else None
+
+    def make_run_dir(self) -> RunPaths:
+        """A new directory for its run, unless one was made in advance."""
+        return RunPaths(Path(self.run_dir)) if self.run_dir else self.store.new_run_dir(time.time())
 
     def record(self, status: str) -> Record:
         return Record(

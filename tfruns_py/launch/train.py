@@ -2,9 +2,10 @@
 
 import signal
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from tfruns_py.errors import RunFailed
+from tfruns_py.errors import RunFailed, TfrunsError
 from tfruns_py.launch.batch import start_batch
 from tfruns_py.launch.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, Script, make_job
@@ -32,6 +33,9 @@ def train(
     check: bool = True,
     runs_dir: StrPath | None = None,
     metrics: Patterns = (),
+    wait: bool = True,
+    queue: bool = False,
+    gpus: int | Sequence[int | str] | None = None,
 ) -> Run:
     """Run a script in a process of its own, and record it in a new run directory.
 
@@ -41,6 +45,9 @@ def train(
     recorded, and then raises `RunFailed` unless `check` is false. `metrics` are regular
     expressions for the output, in which each named group is a curve, or the `step`.
 
+    With `wait=False` it returns at once, and the run outlives this process. `queue=True` does the
+    same, and the run starts when one of `gpus` is free: by default any GPU, or else the machine.
+
     Example:
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
         run["eval_acc"]
@@ -48,20 +55,31 @@ def train(
     job = make_job(
         script, flags, args, config, name, tags, properties, python, capture, runs_dir, metrics
     )
-    if slurm is None:
-        return finished(*run_job(job, echo), check=check)
+    if run := send_away(job, slurm, wait, queue, gpus, echo):
+        return finished(run, None, check=check)
+    return finished(*run_job(job, echo), check=check)
 
-    return finished(train_on_slurm(job, slurm, echo), None, check=check)
 
+def send_away(
+    job: Job,
+    slurm: Mapping[str, Any] | None,
+    wait: bool,
+    queue: bool,
+    gpus: int | Sequence[int | str] | None,
+    echo: bool,
+) -> Run | None:
+    """Hand a job to Slurm or the background, if so asked, with the source as it is now."""
+    if gpus is not None and not queue:
+        raise TfrunsError("gpus is for a queued run. For another, set CUDA_VISIBLE_DEVICES.")
+    if slurm is None and wait and not queue:
+        return None
 
-def train_on_slurm(job: Job, options: Mapping[str, Any], echo: bool) -> Run:
-    """Submit a job with the source as it is now, since it may wait for hours."""
-    from tfruns_py.launch.slurm import SlurmRunner
-    from tfruns_py.launch.sweep import ListedFlags, run_trials
+    from tfruns_py.launch.sweep import Placement, Plan, checked, start_plan
 
+    place = Placement(gpus=gpus, isolate=False, slurm=slurm, echo=echo, wait=wait, queue=queue)
+    plan = checked(Plan(job, place, [job.request.flags]))
     batch, job = start_batch(job, isolate=False)
-    runner = SlurmRunner(batch, options, None, echo)
-    return run_trials(job, ListedFlags([job.request.flags]), runner, batch)[0]
+    return start_plan(replace(plan, job=job), batch)[0]
 
 
 def finished(run: Run, exit: Exit | None, *, check: bool) -> Run:

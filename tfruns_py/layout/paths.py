@@ -58,6 +58,8 @@ class RunPaths(_Root):
     write_failed = _InMeta("write_failed")
     #: What Slurm and the launcher printed, as against the script.
     job_log = _InMeta("job.txt")
+    #: What the launcher of a detached run printed. A sweep keeps it with its first run.
+    launcher_log = _InMeta("launcher.txt")
     #: Of a remote run: each curve's outline, so that a query need not fetch its event files.
     results = _InMeta("results.json")
     #: Of the local copy of a remote run: what its store has fetched or sent.

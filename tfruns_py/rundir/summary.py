@@ -12,7 +12,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import EVENTS, JOURNAL, LABELS, RunPaths, mask_command, mask_text, replacing
+from tfruns_py.layout import (
+    EVENTS,
+    JOURNAL,
+    LABELS,
+    RunPaths,
+    flatten,
+    mask_command,
+    mask_text,
+    plain,
+    replacing,
+    saved_request,
+)
 from tfruns_py.rundir.curves.rewinding import Scans, read_outlines
 from tfruns_py.rundir.events.points import Outline, as_meant
 from tfruns_py.rundir.files import event_files, folder_version, is_run
@@ -173,6 +184,7 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     start, end = record.start, record.end
     if end and record.exit_code is None and record.status == "killed":
         end = max([end, *(outline.last_time for outline in outlines.values())])
+    flags = journal.flags or (_asked_for(state.paths) if record.status == "queued" else {})
     tags, note = read_labels(state.paths, record.tags)
     fixed = {
         "id": state.paths.id,
@@ -195,13 +207,20 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     row = {
         **{name: value for name, value in fixed.items() if value is not None},
         **{name: last for name, (last, _, _) in results.items()},
-        **{f"flag_{name}": value for name, value in journal.flags.items()},
+        **{f"flag_{name}": value for name, value in flags.items()},
         **{f"prop_{name}": value for name, value in journal.properties.items()},
     }
     extremes = {name: {"min": low, "max": high} for name, (_, low, high) in results.items()}
     return Summary(
         row, extremes, mask_command(record.command), record.exit_code, record.traceback, problems
     )
+
+
+def _asked_for(paths: RunPaths) -> dict[str, Any]:
+    """The flags that tell a queued run from the others, until it has its own."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return flatten(plain(saved_request(paths).flags))
+    return {}
 
 
 def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list[str]]:

@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfruns_py.display import counted, notice, warn
-from tfruns_py.errors import SlurmError, StoreError
+from tfruns_py.errors import SlurmError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.job import Job, save_jobs
 from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS
-from tfruns_py.layout import RunPaths, plain, send_request
+from tfruns_py.launch.waiting import record_queued
+from tfruns_py.layout import RunPaths, plain
 from tfruns_py.query import Run, read_run
-from tfruns_py.rundir import call_slurm, job_owner, job_state, save_record, slurm_configuration
+from tfruns_py.rundir import call_slurm, job_owner, job_state, slurm_configuration
 
 if TYPE_CHECKING:
     from tfruns_py.launch.sweep import Trial
@@ -109,7 +110,8 @@ class SlurmRunner:
     def _submit(self, jobs: Sequence[Job]) -> list[tuple[str, RunPaths]]:
         """Submit the jobs on hold, record their runs as queued, and release them."""
         words, most = _as_words(self._options), _array_limit(self._options)
-        places = [job.store.new_run_dir(time.time()) for job in jobs]
+        places = [job.make_run_dir() for job in jobs]
+        new = [paths for paths, job in zip(places, jobs, strict=True) if not job.run_dir]
         jobs = [replace(job, run_dir=str(at.root)) for job, at in zip(jobs, places, strict=True)]
         earlier, before = len(self._arrays), len(self._tasks)
         try:
@@ -119,12 +121,7 @@ class SlurmRunner:
                 for task in self._hold_array(jobs[first : first + most], before + first, words)
             ]
             owner = job_owner(self._cluster)
-            for job, task, paths in zip(jobs, tasks, places, strict=True):
-                send_request(job.request, paths)
-                save_record(paths, replace(job.record("queued"), job=task, job_owner=owner))
-            with contextlib.suppress(StoreError):  # then it and the rest are owed
-                for paths in places:
-                    jobs[0].store.publish(paths.root)
+            record_queued(jobs, places, ({"job": task, "job_owner": owner} for task in tasks))
             self._tasks += tasks
             if not self._in_turn:
                 self._list_tasks()
@@ -135,7 +132,7 @@ class SlurmRunner:
                 if self._arrays[earlier:]:
                     self._call("scancel", *self._arrays[earlier:])
             del self._arrays[earlier:]
-            for paths in places:
+            for paths in new:
                 shutil.rmtree(paths.root)
             raise
         return list(zip(tasks, places, strict=True))
@@ -152,7 +149,7 @@ class SlurmRunner:
         environment = {**os.environ, **save_jobs(file, jobs)}
         for index, job in enumerate(jobs):
             paths = RunPaths(Path(str(job.run_dir)))
-            paths.meta.mkdir()
+            paths.meta.mkdir(exist_ok=True)
             (root / f"{first}+{index}.txt").symlink_to(paths.job_log)
         ours = [f"--array=0-{len(jobs) - 1}{f'%{workers}' if workers else ''}"]
         ours += [f"--dependency=afterany:{self._arrays[-1]}"] if workers and self._arrays else []

@@ -5,6 +5,6 @@ A `search` takes flags from `ranges`, and its `study` is the only file that know
 """
 
 from tfruns_py.launch.sweep.loop import ListedFlags, Trial, run_trials
-from tfruns_py.launch.sweep.plan import Choice, Placement, Plan, plan_sweep
+from tfruns_py.launch.sweep.plan import Choice, Placement, Plan, checked, plan_sweep
 from tfruns_py.launch.sweep.ranges import parse_range
-from tfruns_py.launch.sweep.tune import begin_sweep, run_sweep
+from tfruns_py.launch.sweep.tune import start_plan, start_sweep

@@ -12,11 +12,11 @@ from tfruns_py.errors import TfrunsError, require
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.slurm import waits_for
 from tfruns_py.launch.sweep.combinations import Space, Sweep
-from tfruns_py.launch.sweep.pool import Gpus
+from tfruns_py.launch.sweep.pool import Gpus, device_slots
 from tfruns_py.launch.sweep.resuming import earlier_trials, still_to_do
 from tfruns_py.launch.sweep.search import Expression, Search, curve_of, objective_of
 from tfruns_py.layout import StrPath, flatten, mask, plain
-from tfruns_py.query import Table, columns_of
+from tfruns_py.query import Run, Table, columns_of
 
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/\d+")
 _SEARCH_WORKERS = 4
@@ -46,6 +46,12 @@ class Placement:
     slurm: Mapping[str, Any] | None = None
     echo: bool = True
     has_executor: bool = False
+    wait: bool = True
+    queue: bool = False
+
+    @property
+    def is_detached(self) -> bool:
+        return self.queue or not self.wait
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,11 @@ class Plan:
             return _SEARCH_WORKERS
         return self.size if place.has_executor else None
 
+    def say_best(self, runs: Sequence[Run]) -> None:
+        """End a search by naming its best run, unless it has only just been sent off."""
+        if self.search and not (runs and self.placement.is_detached):
+            self.search.say_best(runs)
+
     def table(self) -> Table:
         """What a dry run shows."""
         if rest := self.size - len(self.chosen):
@@ -81,19 +92,17 @@ class Plan:
 
 def plan_sweep(job: Job, parts: Iterable[Sweep], choice: Choice, placement: Placement) -> Plan:
     """Check the options, and work out the runs to make. It starts nothing, and makes no store."""
-    _check(placement)
     space = Space(parts)
     if search := _plan_search(job, space, choice):
         if not waits_for(placement.slurm or {}):
-            raise TfrunsError("A search chooses as its runs end, so it must wait for Slurm's jobs.")
+            raise TfrunsError(
+                "A search chooses as its runs end, so detach it in place of wait=false."
+            )
         chosen = list(map(space.flags_at, search.first))
     else:
         chosen = list(map(space.flags_at, space.choose(choice.sample, choice.trials, choice.seed)))
         chosen = still_to_do(job, chosen) if choice.resume else chosen
-    plan = Plan(job, placement, chosen, search)
-    if plan.size > 1 and (pipes := _inherited_pipes(job, plan.chosen)):
-        raise TfrunsError(f"{pipes[0]} is a pipe, which the first run would use up. Name a file.")
-    return plan
+    return checked(Plan(job, placement, chosen, search))
 
 
 def _plan_search(job: Job, space: Space, choice: Choice) -> Search | None:
@@ -113,15 +122,26 @@ def _plan_search(job: Job, space: Space, choice: Choice) -> Search | None:
     return Search(space, objective, curve, size, first, earlier, choice.seed or 0)
 
 
-def _check(place: Placement) -> None:
+def checked(plan: Plan) -> Plan:
+    place = plan.placement
     if place.workers is not None and not (isinstance(place.workers, int) and place.workers > 0):
         raise TfrunsError(f"workers must be a whole number above 0, not {place.workers!r}.")
     if place.slurm is not None and (place.gpus or place.has_executor):
         raise TfrunsError("With slurm, give no gpus or executor. Ask for GPUs with 'gres'.")
+    if place.slurm is not None and place.queue:
+        raise TfrunsError("Slurm has a queue of its own. To return at once, detach the run.")
+    if place.has_executor and place.is_detached:
+        raise TfrunsError("An executor lives in this process, so its sweep cannot be detached.")
+    device_slots(place.gpus, None)  # which refuses a GPU that this machine hides
+    uses = 1 if place.is_detached else 2
+    if plan.size >= uses and (pipes := _inherited_pipes(plan, uses)):
+        fault = "ends with this command" if place.is_detached else "the first run would use up"
+        raise TfrunsError(f"{pipes[0]} is a pipe, which {fault}. Name a file.")
+    return plan
 
 
-def _inherited_pipes(job: Job, chosen: Sequence[dict[str, Any]]) -> list[str]:
-    """What a shell's `<(command)` has left in the arguments or flags that several runs share."""
-    flags = Counter(_DESCRIPTOR.findall(str(chosen)))
-    named = _DESCRIPTOR.findall(str(job.command)) + [name for name in flags if flags[name] > 1]
+def _inherited_pipes(plan: Plan, uses: int) -> list[str]:
+    """What a shell's `<(command)` has left in the arguments, or in the flags of `uses` runs."""
+    flags = Counter(_DESCRIPTOR.findall(str(plan.chosen)))
+    named = _DESCRIPTOR.findall(str(plan.job.command)) + [n for n in flags if flags[n] >= uses]
     return [name for name in named if Path(name).is_fifo()]

@@ -31,8 +31,8 @@ _SETTLING_SECONDS = 3
 def device_slots(gpus: Gpus, workers: int | None) -> list[dict[str, str]]:
     """Each worker's environment. Numbers count among the devices that this process can see."""
     if isinstance(gpus, str):  # as typed: "2" is a count, while "0", "2," and "2,3" name devices
-        is_count = gpus.isdecimal() and int(gpus) > 0
-        gpus = int(gpus) if is_count else gpus.replace(",", " ").split()
+        named = [together.replace("+", ",") for together in gpus.replace(",", " ").split()]
+        gpus = int(gpus) if gpus.isdecimal() and int(gpus) > 0 else named
     devices = [str(gpu) for gpu in (range(gpus) if isinstance(gpus, int) else gpus or ())]
     if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
         own = {str(number): name.strip() for number, name in enumerate(visible.split(","))}
@@ -94,11 +94,12 @@ class PoolRunner:
 
     def start(self, trial: Trial, job: Job) -> None:
         if trial.is_watched or not self._first:
-            paths = job.store.new_run_dir(time.time())
+            paths = job.make_run_dir()
             self._first, self._run_dirs[trial.number] = self._first or (job, paths), paths.root
             job = replace(job, run_dir=str(paths.root))
         slot = self._slots.pop(0)
-        future = self._executor.submit(self._batch.run, replace(job, variables=slot), self.echoes)
+        job = replace(job, variables={**job.variables, **slot})
+        future = self._executor.submit(self._batch.run, job, self.echoes)
         self._futures[future] = trial, slot
 
     def run_dirs(self) -> dict[int, Path]:

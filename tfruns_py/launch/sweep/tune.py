@@ -1,7 +1,7 @@
 """`tune`, and its second half, which carries out the `Plan` that the first half has made."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -54,6 +54,8 @@ def tune(
     maximize: Expression = None,
     minimize: Expression = None,
     prune: Expression = None,
+    wait: bool = True,
+    queue: bool = False,
 ) -> "pd.DataFrame":
     """Run a script for each combination of flags, and return the table of those runs.
 
@@ -73,13 +75,12 @@ def tune(
     )
     shared = [share] if isinstance(share, str | os.PathLike) else list(share)
     choice = Choice(sample, seed, resume, trials, maximize, minimize, prune)
-    placement = Placement(workers, gpus, isolate, shared, slurm, echo, bool(executor))
+    placement = Placement(workers, gpus, isolate, shared, slurm, echo, bool(executor), wait, queue)
     plan = plan_sweep(job, [flags], choice, placement)
     if dry_run:
         return to_frame(plan.table())
-    runs = run_sweep(*begin_sweep(plan), executor) if plan.size else []
-    if plan.search:
-        plan.search.say_best(runs)
+    runs = start_sweep(plan, executor)
+    plan.say_best(runs)
     for run in runs if check else ():
         if run.status in UNSUCCESSFUL:
             raise RunFailed(run)
@@ -88,30 +89,48 @@ def tune(
     return to_frame(table_of([run.to_dict() for run in runs]))
 
 
-def begin_sweep(plan: Plan) -> tuple[Plan, Batch]:
-    """Save the source as it is now, and name the sweep. Any process can run what this returns."""
-    device_slots(plan.placement.gpus, None)  # which refuses a GPU that this machine hides
+def start_sweep(plan: Plan, executor: Executor | None = None) -> list[Run]:
+    """Save the source as it is now, name the sweep, and run it here or in the background."""
+    if not plan.size:
+        return []
     batch, job = start_batch(plan.job, plan.placement.isolate, plan.placement.share)
     notice(f"Sweep {batch.root.name} has {counted(plan.size, 'run')} of {job.script}.")
     if curve := plan.search and plan.search.curve:
         side = "below" if curve.sign > 0 else "above"
         notice(f"A run is pruned if its {curve.column.name} stays {side} the median.")
-    return replace(plan, job=replace(job, sweep=batch.root.name)), batch
+    return start_plan(replace(plan, job=replace(job, sweep=batch.root.name)), batch, executor)
 
 
-def run_sweep(plan: Plan, batch: Batch, executor: Executor | None = None) -> list[Run]:
+def start_plan(plan: Plan, batch: Batch, executor: Executor | None = None) -> list[Run]:
+    place = plan.placement
+    if place.is_detached and place.slurm is not None and not plan.search:  # its jobs outlive us
+        plan = replace(plan, placement=replace(place, slurm={**place.slurm, "wait": False}))
+    elif place.is_detached:
+        from tfruns_py.launch.background import detach
+
+        return detach(plan, batch)
+    return run_sweep(plan, batch, executor)
+
+
+def run_sweep(
+    plan: Plan,
+    batch: Batch,
+    executor: Executor | None = None,
+    around: Callable[[Runner], Runner] = lambda runner: runner,
+) -> list[Run]:
     place, search = plan.placement, plan.search
+    shows_output = place.echo and not plan.job.sweep
     runner: Runner = (
         PoolRunner(batch, device_slots(place.gpus, plan.workers), executor, place.echo)
         if place.slurm is None
-        else SlurmRunner(batch, place.slurm, plan.workers, in_turn=bool(search))
+        else SlurmRunner(batch, place.slurm, plan.workers, shows_output, bool(search))
     )
     if not search:
-        return run_trials(plan.job, ListedFlags(plan.chosen), runner, batch)
+        return run_trials(plan.job, ListedFlags(plan.chosen), around(runner), batch)
 
     from tfruns_py.launch.sweep.study import StudiedFlags
 
-    runs = run_trials(plan.job, StudiedFlags(search), runner, batch)
+    runs = run_trials(plan.job, StudiedFlags(search), around(runner), batch)
     if mistake := search.mistake([*search.earlier.values(), *runs]):
         raise ColumnError(f"{mistake} With the right name, resume goes on from these runs.")
     return runs
