@@ -129,6 +129,18 @@ def test_records_come_first_and_the_rest_on_demand(machine, requests, store):
     assert rerun(run).evaluation == run.evaluation
 
 
+def test_a_function_of_curves_fetches_the_events_in_question_once(machine, requests, store):
+    curves = [{"loss": [3, n, 2], "acc": [0.1, n / 4, 0.9]} for n in range(4)]
+    made = [make_run({"n": n}, own, runs_dir="local") for n, own in enumerate(curves)]
+    copy_run(made, store)
+    machine("other")
+    for fetched in ({made[1].name, made[3].name}, set()):
+        del requests[:]
+        table = ls_runs("n in [1, 3]", order="best", columns="best = at(acc, min(loss))")
+        assert list(table.best) == [0.9, 0.25]
+        assert {key.split("/")[1] for _, key in requests if "tfevents" in str(key)} == fetched
+
+
 def test_tags_clean_purge_and_copies_reach_every_machine(machine, minio, bucket, store):
     made = [make_run({"n": n}, {"loss": [n]}, runs_dir="local") for n in range(2)]
     copy_run(made, store)

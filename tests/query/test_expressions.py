@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 from tests.support import ids, make_run, tfruns, write_events
-from tfruns_py import QueryError, col, latest_run, ls_runs, reindex, run_info, start_run
+from tfruns_py import (
+    QueryError,
+    col,
+    import_runs,
+    latest_run,
+    ls_runs,
+    reindex,
+    run_info,
+    start_run,
+)
 from tfruns_py.columns import loss, lr, test_acc as accuracy, val_loss
 from tfruns_py.query import evaluate, read_run
 
@@ -32,8 +41,8 @@ def readings(monkeypatch):
     """The runs whose curves queries have read."""
     from tfruns_py.query import index_reader
 
-    read, curves_of = [], index_reader.curves_of
-    monkeypatch.setattr(index_reader, "curves_of", lambda f: read.append(f) or curves_of(f))
+    read, curves_of = [], index_reader.fetched_curves
+    monkeypatch.setattr(index_reader, "fetched_curves", lambda f: read.append(f) or curves_of(f))
     return read
 
 
@@ -148,7 +157,7 @@ def test_a_run_that_another_process_keeps_replacing_gets_its_latest_answer(monke
 
     run_dir, steps = make_run(), [3, 2, 1]
     write_events(run_dir / "logs", [("loss", 0, 9)])
-    curves_of = index_reader.curves_of
+    curves_of = index_reader.fetched_curves
 
     def read_and_change(folder):
         curves = curves_of(folder)
@@ -157,7 +166,7 @@ def test_a_run_that_another_process_keeps_replacing_gets_its_latest_answer(monke
             reindex()
         return curves
 
-    monkeypatch.setattr(index_reader, "curves_of", read_and_change)
+    monkeypatch.setattr(index_reader, "fetched_curves", read_and_change)
     assert list(ls_runs("argmin(loss) == 9", columns="s = argmin(loss)").s) == [9]
 
 
@@ -177,6 +186,20 @@ def test_a_store_that_cannot_hold_an_index_still_remembers(three, monkeypatch, r
     before = sorted(store.rglob("*"))
     assert names(order="argmin(val_loss)") == names(order="argmin(val_loss)") == "bac"
     assert (len(readings), sorted(store.rglob("*"))) == (3, before)
+
+
+def test_an_export_takes_expressions_and_per(three):
+    options = "--columns", "name, gap = val_loss - loss, argmin(val_loss)", "--order", "gap"
+    tfruns("export", "best.csv", "gap > 0", *options, "--limit", 1, "--per", "model")
+    lines = [line.partition(",")[2] for line in Path("best.csv").read_text().splitlines()]
+    assert lines == ["name,gap,argmin(val_loss)", "a,0.5,1", "c,0.375,0"]
+
+
+def test_imported_runs():
+    points = [("Loss/val", 10, 2), ("Loss/val", 20, 1), ("Loss/val", 30, 4), ("acc", 15, 0.7)]
+    import_runs(write_events("logs/old", points).parent)
+    columns = "at(acc, min(Loss/val)), mean(Loss/val, last=2)"
+    assert ls_runs("argmin(Loss/val) == 20", columns=columns).iloc[0].tolist()[1:] == [0.7, 2.5]
 
 
 def test_runs_from_r(r_runs):

@@ -4,8 +4,15 @@ import pytest
 
 from tests.support import make_run
 from tfruns_py import col, ls_runs
-from tfruns_py.query.language.expressions import MAX_CONDITIONS, MAX_FILTER_NESTING, MAX_VALUES
+from tfruns_py.index import MOST_REMEMBERED
+from tfruns_py.query.language.expressions import (
+    MAX_CONDITIONS,
+    MAX_FILTER_NESTING,
+    MAX_OPERATIONS,
+    MAX_VALUES,
+)
 from tfruns_py.query.language.query import MAX_ORDERS
+from tfruns_py.query.sql import OPERATIONS_AT_ONCE
 
 HUGE = 2**80 + 1
 
@@ -58,3 +65,28 @@ def test_the_deepest_filters(depth, width):
 def test_the_most_values(name, value):
     among = col(name).isin([value(n) for n in range(MAX_VALUES + 1, 1, -1)])
     assert (found(among, order="n", limit=3), found(~among)) == ([2, 3], [0, 1])
+
+
+def sum_of(count, nested):
+    """`eval_acc`, by way of so many operations."""
+    column = col("eval_acc")
+    for _ in range(count):
+        column = col("eval_acc") - column if nested else column + 0
+    return column
+
+
+@pytest.mark.parametrize("count", [OPERATIONS_AT_ONCE, MAX_OPERATIONS])
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_longest_arithmetic_in_every_place(count, nested):
+    column = sum_of(count, nested)
+    where = column >= column
+    for level in range(MAX_FILTER_NESTING):
+        where = (column == 0) | where if level % 2 else (column < 2) & where
+    everywhere = {"order": [column] * MAX_ORDERS, "per": [column] * MAX_ORDERS}
+    assert found(where, limit=1, latest_n=5, **everywhere) == [0, 1]
+
+
+def test_the_most_conditions_on_arithmetic_and_curves():
+    make_run({"n": 4}, {"loss": range(MOST_REMEMBERED)})
+    each = (f"at(loss, {n % MOST_REMEMBERED}) + n > 3" for n in range(MAX_CONDITIONS))
+    assert found(" and ".join(each), order="at(loss, 0)", limit=1, per="n") == [4]

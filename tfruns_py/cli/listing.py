@@ -59,7 +59,10 @@ def ls(
     def show() -> None:
         if not (means := content.means(selection)):
             _print_runs(selection, content.columns, format)
-        elif format is Format.table:
+            return
+        if not means["count"]:
+            _say_why_empty(selection, content.columns)
+        if format is Format.table:
             from tfruns_py.report.terminal import means_listing
 
             print_lines(means_listing(means, terminal_width()))
@@ -99,6 +102,8 @@ def export(
         answer = selection.answer(as_columns(content.columns))
         table = answer.wanted if content.columns else answer.table
         written = counted(len(table["id"]), "run")
+    if not any(table.values()):
+        _say_why_empty(selection, content.columns)
     better = better_in(selection.store) if mark_best else None
     notice(f"Wrote {written} to {write_table(table, to, better, plus_minus)}")
 
@@ -128,16 +133,21 @@ def _print_runs(selection: "Selection", columns: list[str] | None, format: Forma
     answer = selection.answer(as_columns(columns) or selection.query.columns)
     ids = answer.table["id"]
     if not ids:
-        store = selection.store.name(selection.query.archived)
-        if answer.all_columns:
-            notice(f"No run matches. {selection.why_empty(as_columns(columns))}".strip())
-        else:
-            notice(f"There are no runs in {store}.")
+        _say_why_empty(selection, columns)
     if format is not Format.table or (columns and ids):
         print_table(answer.wanted if columns else answer.table, format)
     elif ids:
         short = short_ids(ids, among=selection.all_ids(ids))
         print_listing(answer.table, {**answer.wanted, "id": short})
+
+
+def _say_why_empty(selection: "Selection", columns: list[str] | None) -> None:
+    from tfruns_py.query import as_columns
+
+    if selection.all_columns():
+        notice(f"No run matches. {selection.why_empty(as_columns(columns))}".strip())
+    else:
+        notice(f"There are no runs in {selection.store.name(selection.query.archived)}.")
 
 
 def _watch(show: Callable[[], None]) -> None:

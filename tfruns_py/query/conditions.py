@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tfruns_py.errors import ColumnError, QueryError, suggestion
@@ -33,9 +34,9 @@ class Conditions:
         return found
 
     def resolved(self, where: ex.Filter) -> ex.Filter:
-        return ex.rebuilt(where, self._leaf)
+        return ex.rebuilt(where, partial(self._leaf, mismatches.kinds_asked_for(where)))
 
-    def _leaf(self, leaf: ex.Filter, negated: bool) -> ex.Filter:
+    def _leaf(self, asked_for: dict[str, set[int]], leaf: ex.Filter, negated: bool) -> ex.Filter:
         if isinstance(leaf, ex.Column):
             column = self.column(leaf)
             if (kinds := self._index.kinds(column)) and BOOLEAN not in kinds:
@@ -62,7 +63,8 @@ class Conditions:
             case ex.Contains(_, item):
                 meant = [str(item) if type(item) is date else item]
                 found = ex.Contains(column, meant[0])
-        self._index.note(mismatches.with_values(self._index, leaf, column, meant, negated))
+        kinds = asked_for[leaf.column.text]
+        self._index.note(mismatches.with_values(self._index, leaf, column, meant, negated, kinds))
         return found
 
     def _other_column(self, column: ex.Column, other: ex.Column) -> ex.Column:

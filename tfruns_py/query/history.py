@@ -1,7 +1,7 @@
 """Every point of some runs' curves."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _YEAR_9999 = 253402214400
+_FETCHED_AT_ONCE = 64
 
 
 def history(
@@ -49,7 +50,7 @@ def history(
 
 
 def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[str, Curve]]:
-    by_folder = {folder: curves_of(folder) for folder in folders}
+    by_folder = {folder: fetched_curves(folder) for folder in with_events(list(folders))}
     if names is None:
         return by_folder
     if any("system" in column.name.lower() for column in as_columns(names)):
@@ -88,7 +89,17 @@ def system_curves(folder: Path) -> dict[str, Curve]:
 
 
 def curves_of(folder: Path) -> dict[str, Curve]:
-    fetch([folder], lambda name: EVENTS in name)
+    return fetched_curves(next(with_events([folder])))
+
+
+def with_events(folders: Sequence[Path]) -> Iterator[Path]:
+    """Each folder, once its event files are here. Remote ones are fetched several at a time."""
+    for start in range(0, len(folders), _FETCHED_AT_ONCE):
+        fetch(some := folders[start : start + _FETCHED_AT_ONCE], lambda name: EVENTS in name)
+        yield from some
+
+
+def fetched_curves(folder: Path) -> dict[str, Curve]:
     if not folder.is_dir():
         raise QueryError(f"There is no run or folder {folder}.")
     state = look_at(folder)

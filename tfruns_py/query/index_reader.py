@@ -23,7 +23,7 @@ from tfruns_py.index import (
     summary_from,
 )
 from tfruns_py.query.conditions import Conditions
-from tfruns_py.query.history import curves_of
+from tfruns_py.query.history import fetched_curves, with_events
 from tfruns_py.query.language import expressions as ex
 from tfruns_py.query.language.expressions import Column, Formula
 from tfruns_py.query.language.names import SHORTEST_ENDING
@@ -178,12 +178,13 @@ class IndexReader(Compiler):
         if rows := self.connection.execute(lacking).all():
             found = self._decoded([row[1:] for row in rows])
 
-            def compute(run: Run) -> dict[str, Any]:
-                curves = cache(partial(curves_of, run.run_dir))
+            def compute(run: Run, folder: Path) -> dict[str, Any]:
+                curves = cache(partial(fetched_curves, folder))
                 return {key: value_of(formula, run, curves) for key, formula in formulas.items()}
 
             versions = [(row.id, row.fingerprint) for row in rows]
-            values = (compute(run) for run in with_progress(found, "Reading curves"))
+            folders = with_events([run.run_dir for run in found])
+            values = map(compute, with_progress(found, "Reading curves"), folders)
             raise NotRemembered(zip(versions, values, strict=True))
 
     def _computed(self, column: Any, matches: Mapping[int, Run]) -> list[Any]:

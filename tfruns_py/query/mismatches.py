@@ -3,6 +3,7 @@
 import contextlib
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any
@@ -41,21 +42,44 @@ def between(index: "IndexReader", first: ex.Column, second: ex.Column) -> Iterat
         yield f"{first.name} is {_either(left)}, but {second.name} is {_either(right)}."
 
 
+def kinds_asked_for(where: ex.Filter) -> dict[str, set[int]]:
+    """The kinds of value that a filter compares each column with, by the column's text."""
+    kinds: dict[str, set[int]] = defaultdict(set)
+    for leaf in ex.conditions(where):
+        match leaf:
+            case ex.IsIn(column, values):
+                kinds[column.text].update(map(_kind, values))
+            case ex.Compare(column, _, value) | ex.Contains(column, value):
+                kinds[column.text].update(() if isinstance(value, ex.Column) else [_kind(value)])
+    return kinds
+
+
 def with_values(
     index: "IndexReader",
     leaf: ex.Compare | ex.IsIn | ex.Contains,
     column: ex.Column,
     values: Sequence[Any],
     negated: bool,
+    asked_for: set[int],
 ) -> Iterator[str]:
-    """For a condition as it was written, on the `column` that it means. It shows one that works."""
-    own, kinds, part = set(map(_kind, values)) - {MISSING}, index.kinds(column), None
+    """For a condition as it was written, on the `column` that it means. It shows one that works.
+
+    `asked_for` has the kinds of value that any condition of the filter gives for this column.
+    """
+    own, kinds, part = set(map(_kind, values)), index.kinds(column), None
+    name = leaf.column.text
+    if own == {MISSING} and not isinstance(leaf, ex.Contains):
+        works = leaf.column.notna() if negated else leaf.column.isna()
+        yield f"NaN and None match no comparison. Write {spell(works)}"
     if isinstance(leaf, ex.Contains):
         if TEXT in kinds & own:
             return
+        if kinds and not kinds & {TEXT, LIST}:
+            yield f"{name} is {_either(kinds)}, so nothing is in it. Compare it with == or <."
         part = "item" if LIST in kinds else None
         kinds = index.kinds(column, part) if part else kinds & {TEXT}
-    if not own or not kinds or kinds == own:
+    own -= {MISSING}
+    if not own or not kinds or (own & kinds and kinds <= own | asked_for):
         return
     sign = leaf.operator if isinstance(leaf, ex.Compare) else "=="
     texts = _lookalikes(index.texts(column, part), own) if TEXT in kinds - own else {}
@@ -76,7 +100,7 @@ def with_values(
         fixes = [leaf.column.contains(value) for value in values[:1]]
     if not (is_never or fixes or texts):
         return
-    name, others = leaf.column.text, _either(kinds - own or kinds)
+    others = _either(kinds - own or kinds)
     subject = f"A member of {name}" if part else name
     runs = counted(sum(texts.values()), "run") if texts else "some runs"
     said = f"{subject} is {others}{'' if is_never else f' in {runs}'}, and not {_either(own)}."
