@@ -31,7 +31,9 @@ def started_project():
     shutil.copytree(ROOT / "examples", "examples")
     for seed, lr in enumerate([0.01, 0.01, 0.001]):
         curves = {"loss": [1, 0.1], "val_loss": [1, lr], "Loss/train": [0.05]}
-        make_run({"lr": lr, "seed": seed}, curves, {"acc": 0.98 + lr}, tags=["baseline"])
+        curves["test_acc"] = [0.5, 1 - lr]
+        flags = {"model": "cnn", "lr": lr, "seed": seed}
+        make_run(flags, curves, {"acc": 0.98 + lr}, tags=["baseline"])
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page, "python")])
