@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import urllib.request
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -159,6 +160,21 @@ def test_a_selection_past_the_open_file_limit_is_handled_or_refused():
     assert "300 event files, and the limit on open files" in python("train.py", 256).stderr
 
 
+def test_scripts_have_their_type_where_the_system_calls_them_plain_text(monkeypatch):
+    script("import mimetypes; mimetypes.add_type('text/plain', '.js')", "site/sitecustomize.py")
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("site"))
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with tensorboard("logs/") as board, direct.open(f"{board.url}index.js") as answer:
+        assert answer.headers.get_content_type() == "text/javascript"
+
+
+@pytest.mark.parametrize("words", [["--token", "hunter2"], ["--token=hunter2"]])
+def test_a_token_on_the_command_line_is_explained_and_not_repeated(words):
+    result = tfruns("serve", *words)
+    assert "TFRUNS_TOKEN=... tfruns serve --token" in result.stderr
+    assert (result.returncode, "hunter2" in result.stderr) == (2, False)
+
+
 def test_other_sites_are_refused():
     with tensorboard("logs/") as board:
         port = urlsplit(board.url).port
@@ -166,6 +182,9 @@ def test_other_sites_are_refused():
         assert status(board.url + "data/runs", {"Host": f"rebound.example:{port}"}) == 403
         assert status(board.url + "data/runs", {"Sec-Fetch-Site": "cross-site"}) == 403
         assert status(board.url, {"Sec-Fetch-Site": "cross-site"}) == 200
+        framed = {"Origin": board.url[:-1], "Content-Type": "application/json"}  # so with no cookie
+        for route in ("act", "show", "show/"):
+            assert status(f"{board.url}data/plugin/runs/{route}", framed, b"{}") == 403
 
 
 @pytest.mark.parametrize("options", [{"host": "0.0.0.0"}, {"token": True, "path_prefix": "/a"}])
@@ -180,6 +199,9 @@ def test_with_a_token_no_route_but_health_answers_without_it(options, capsys):
             assert status(url + route, {"Authorization": "Bearer wrong"}) == 401
             assert status(url + route, {"Authorization": f"Bearer {board.token}"}) == 200
         assert status(f"{url}health") == 200
+        assert b"is wrong" in fetch(f"{url}?token=wrong")[1]
+        assert b"is wrong" not in fetch(url)[1]
+        assert status(url, data=b"token=" + b"x" * 20_000) == 401
         if "token" in options:  # on a shared machine, there is no second port to get in by
             assert psutil.Process(board._process.pid).children() == []
 

@@ -8,7 +8,7 @@ import pytest
 from nbclient import NotebookClient
 
 from tfruns_py import tensorboard
-from tfruns_py.board.port_forwarding import public_url, tunnel_command
+from tfruns_py.board.port_forwarding import can_open_browser, public_url, tunnel_command
 
 USER, NODE = getpass.getuser(), platform.node()
 HUB = {"JUPYTERHUB_SERVICE_PREFIX": "/user/a/"}
@@ -24,6 +24,7 @@ HUB = {"JUPYTERHUB_SERVICE_PREFIX": "/user/a/"}
         (HUB, "/user/a/proxy/absolute/7/", "/user/a/proxy/absolute/7/"),
         ({**HUB, "TENSORBOARD_PROXY_URL": "https://x.example/%PORT%"}, "/", "https://x.example/7/"),
         ({"TENSORBOARD_PROXY_URL": "/boards/%PORT%/"}, "/boards/7/", "/boards/7/"),
+        ({**HUB, "VSCODE_PROXY_URI": "https://{{port}}.x.example/"}, "/", "https://7.x.example/"),
     ],
 )
 def test_a_notebook_goes_through_its_proxy(variables, path, expected, monkeypatch):
@@ -39,6 +40,14 @@ def test_over_ssh_no_browser_opens_and_the_tunnel_is_printed(monkeypatch, capsys
         port = urlsplit(board.url).port
     line = f"ssh -N -L {port}:localhost:{port} -p 2222 {USER}@192.0.2.2\n"
     assert (line in capsys.readouterr().err, opened) == (True, [])
+
+
+def test_in_vs_codes_terminal_the_editor_forwards_the_port_and_lends_its_browser(monkeypatch):
+    monkeypatch.setenv("SSH_CONNECTION", "192.0.2.1 50000 192.0.2.2 22")
+    monkeypatch.setenv("TERM_PROGRAM", "vscode")
+    assert (tunnel_command(7), can_open_browser()) == (None, True)
+    monkeypatch.setenv("SLURM_JOB_ID", "1")  # on a node that the editor is not connected to
+    assert (tunnel_command(7)[:3], can_open_browser()) == ("ssh", False)
 
 
 def test_in_a_slurm_job_the_tunnel_jumps_through_the_login_node(monkeypatch):

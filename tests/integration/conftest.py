@@ -35,11 +35,14 @@ def page():
         route.abort()
 
     def is_outside(url):
-        return urlsplit(url).hostname not in (None, "localhost", "127.0.0.1")
+        host = urlsplit(url).hostname
+        return host not in (None, "localhost", "127.0.0.1", "::1") and not host.endswith(
+            ".localhost"
+        )
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 800})
+        page = browser.new_page(viewport={"width": 1400, "height": 800}, ignore_https_errors=True)
         page.context.route(is_outside, stay_on_loopback)
         page.on("pageerror", lambda error: faults.append(error.stack))
         yield page

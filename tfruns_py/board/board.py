@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import html
 import json
 import os
 import pickle
@@ -18,14 +17,16 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from tfruns_py.board.port_forwarding import (
+    can_open_browser,
+    has_proxy,
+    inline_frame,
     is_loopback,
     notebook_cell,
-    proxy_template,
     public_url,
     tunnel_command,
     with_token,
 )
-from tfruns_py.display import has_browser, notice, open_in_browser
+from tfruns_py.display import notice, open_in_browser
 from tfruns_py.errors import BoardError
 from tfruns_py.layout import RUN_DIR_VARIABLE, StrPath
 from tfruns_py.record import is_run_active
@@ -115,7 +116,7 @@ def open_board(
         from tfruns_py.board.settings import Settings, choose_runs
 
         prefix = f"/{path_prefix.strip('/')}".rstrip("/")
-        is_proxied = bool(prefix or proxy_template() or token is False)
+        is_proxied = bool(prefix or has_proxy() or token is False)
         shown = choose_runs(selections, **options)
         is_own = is_loopback(host) and not (is_permanent or prefix or token is False)
         has_actions = is_own if actions is None else actions
@@ -129,9 +130,11 @@ def open_board(
         notice(f"Port {port} was taken.")
     shown = None if chosen else secret  # one that the user chose stays out of logs
     notice(f"TensorBoard is at {with_token(public_url(board.url), shown)}")
-    if is_loopback(host) and not proxy_template() and (command := tunnel_command(actual_port)):
+    if is_permanent and chosen and not secret and token is None:
+        notice(f"Viewers are not asked for ${TOKEN_VARIABLE} on loopback, unless you add --token.")
+    if is_loopback(host) and (command := tunnel_command(actual_port)):
         notice(f"To reach it, run this on your own machine:\n\n    {command}\n")
-    if has_browser() if open_browser is None else open_browser:
+    if can_open_browser() if open_browser is None else open_browser:
         open_in_browser(with_token(board.url, secret))
     return board
 
@@ -163,6 +166,7 @@ class Board:
             self.token, self._store = settings.token, settings.selection.store
             for board in [board for board in _open_boards if self._replaces(board)]:
                 board.stop()
+            self._frame_key = settings.frame_key
             self._start(settings)
         except BaseException:
             self.stop()
@@ -226,9 +230,8 @@ class Board:
         return f"<Board {self.url}{'' if self._process.poll() is None else ' stopped'}>"
 
     def _repr_html_(self) -> str | None:
-        source = html.escape(with_token(public_url(self.url), self.token))
-        frame = f'<iframe src="{source}" width="100%" height="800" style="border: 0"></iframe>'
-        return frame if self._process.poll() is None else None
+        is_up = self._process.poll() is None
+        return inline_frame(self.url, self.token, self._frame_key) if is_up else None
 
     def _replaces(self, other: "Board") -> bool:
         """Whether `other` is from an earlier execution of this notebook cell."""

@@ -1,21 +1,57 @@
-"""How the user's browser gets to a board: directly, through Jupyter's proxy, or over SSH."""
+"""How the user's browser gets to a board: directly, through a proxy or an editor, or over SSH."""
 
 import contextlib
 import getpass
+import html
 import ipaddress
 import os
 import platform
+import secrets
 import shlex
 import sys
 from urllib.parse import urlencode, urlsplit
 
-from tfruns_py.display import in_notebook
+from tfruns_py.display import has_browser, in_notebook
+
+_FRAME = (
+    '<iframe {source} title="TensorBoard" width="100%" height="800" style="border: 0"></iframe>'
+)
+_COLAB_SCRIPT = """<script>
+(async (frame) => {{
+  const proxy = await google.colab.kernel.proxyPort({port}, {{cache: true}});
+  frame.src = new URL(frame.dataset.path, proxy);
+}})(document.getElementById("{id}"));
+</script>"""
+
+
+def in_colab() -> bool:
+    return "google.colab" in sys.modules
+
+
+def in_vs_code_terminal() -> bool:
+    """There VS Code forwards a port that is printed, but not from the node of a Slurm job."""
+    return os.environ.get("TERM_PROGRAM") == "vscode" and "SLURM_JOB_ID" not in os.environ
+
+
+def can_open_browser() -> bool:
+    """On a remote machine, VS Code sets `$BROWSER` to a program that opens the user's own."""
+    is_lent = in_vs_code_terminal() and "BROWSER" in os.environ and not in_notebook()
+    return is_lent or has_browser()
+
+
+def has_proxy() -> bool:
+    """Whether the place where the user works has a proxy of its own for ports."""
+    return bool(proxy_template() or in_colab() or os.environ.get("CODESPACES"))
 
 
 def proxy_template() -> str | None:
     """The board's address as a notebook's page knows it, with `%PORT%` for the port."""
     hub = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
-    return os.environ.get("TENSORBOARD_PROXY_URL") or (hub and f"{hub.rstrip('/')}/proxy/%PORT%/")
+    return (
+        os.environ.get("TENSORBOARD_PROXY_URL")
+        or os.environ.get("VSCODE_PROXY_URI", "").replace("{{port}}", "%PORT%")
+        or (hub and f"{hub.rstrip('/')}/proxy/%PORT%/")
+    )
 
 
 def public_url(url: str) -> str:
@@ -33,6 +69,20 @@ def with_token(url: str, token: str | None) -> str:
     return f"{url}?{urlencode({'token': token})}" if token else url
 
 
+def inline_frame(url: str, token: str | None, frame_key: str) -> str:
+    """The HTML that shows the board at `url` in a notebook."""
+    query = urlencode({"token": token} if token else {"frame": frame_key})
+    if in_colab():  # where only the page can ask for the board's address
+        parts, name = urlsplit(url), f"tfruns-{secrets.token_hex(8)}"
+        path = html.escape(f"{parts.path}?tensorboardColab=true&{query}")
+        frame = _FRAME.format(source=f'id="{name}" data-path="{path}"')
+        return frame + _COLAB_SCRIPT.format(port=parts.port, id=name)
+    address = public_url(url)
+    source, link = html.escape(f"{address}?{query}"), html.escape(with_token(address, token))
+    frame = _FRAME.format(source=f'src="{source}"')
+    return f'{frame}<a href="{link}" target="_blank" rel="noopener">Open in a new tab</a>'
+
+
 def is_loopback(host: str) -> bool:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
@@ -40,10 +90,10 @@ def is_loopback(host: str) -> bool:
 
 
 def tunnel_command(port: int) -> str | None:
-    """What to run on the user's own machine, if this is another one."""
+    """What to run on the user's own machine, if nothing else leads from there to this one."""
     connection = os.environ.get("SSH_CONNECTION", "").split()
     is_job = "SLURM_JOB_ID" in os.environ
-    if not (is_job or len(connection) == 4):
+    if not (is_job or len(connection) == 4) or has_proxy() or in_vs_code_terminal():
         return None
     user, node = getpass.getuser(), platform.node()
     words = ["ssh", "-N", "-L", f"{port}:localhost:{port}"]

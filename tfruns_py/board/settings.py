@@ -5,10 +5,12 @@ The owner pickles `Settings` to the server's stdin. The server answers with line
 """
 
 import contextlib
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from tfruns_py.board.port_forwarding import in_colab
 from tfruns_py.errors import BoardError, ColumnError
 from tfruns_py.query import OrderBy, Runs, Selection, as_columns, load_runs, select
 from tfruns_py.record import current
@@ -48,6 +50,8 @@ class Settings:
     args: Sequence[str] = ()
     #: Whether viewers may tag, stop and archive runs.
     has_actions: bool = False
+    #: What a frame in another site's page must give to change runs. Colab lets in no other page.
+    frame_key: str = field(default_factory=lambda: "" if in_colab() else secrets.token_urlsafe())
 
     def __post_init__(self) -> None:
         if self.port is not None and self.port not in range(65536):

@@ -36,7 +36,8 @@ _COMMANDS: list[Callable[..., None]] = [
     *(control.stop, control.wait, control.output),
 ]
 for command in _COMMANDS:
-    app.command(command.__name__.rstrip("_"))(with_groups(command))
+    kind = board.BoardCommand if command.__module__ == board.__name__ else None
+    app.command(command.__name__.rstrip("_"), cls=kind)(with_groups(command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,17 +3,44 @@
 import os
 import signal
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from tfruns_py.cli.options import By, Ranking, RunsDir, Selections, option
 from tfruns_py.display import notice
+from tfruns_py.errors import QueryError, TfrunsError
 
 SERVED_BY_DEFAULT = 20
 _TOKEN_HELP = "Require $TFRUNS_TOKEN, or else a new token. The default, except on loopback."
 _ACTIONS_HELP = "Let viewers tag, stop and archive runs. The default on your own loopback board."
+
+
+class BoardCommand(TyperCommand):
+    """Explains `--token word`, which would be a selection, and does not repeat the word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        self._advice = (
+            "--token takes no value, since other users can read a command line. To choose the"
+            f" token, run: TFRUNS_TOKEN=... tfruns {self.name} --token"
+        )
+        if any(word.startswith("--token=") for word in args):
+            raise TfrunsError(self._advice)
+        after = [word for option, word in pairwise(args) if option == "--token"]
+        self._suspects = [w for w in after if not (w[:1] == "-" or " " in w or os.path.exists(w))]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        if any("/" in word for word in self._suspects):  # which may be a folder that is yet to come
+            notice(f"The word after --token is taken for a log folder. {self._advice}")
+        try:
+            return super().invoke(ctx)
+        except QueryError:
+            if self._suspects:
+                raise TfrunsError(f"{self._advice}\nA selection goes before --token.") from None
+            raise
 
 
 @dataclass(frozen=True)

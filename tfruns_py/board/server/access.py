@@ -1,27 +1,56 @@
-"""Who gets an answer: holders of the token, and no other web site through their browsers."""
+"""Who gets an answer: holders of the token, and no other web site through their browsers.
+
+Any site can show the board in a frame, and could lure a click there. So a browser must send the
+board's cookie to change anything. It withholds that in another site's frame, unless the frame was
+given the token or the board's frame key, as a notebook's is.
+"""
 
 import contextlib
 import hashlib
 import hmac
 import ipaddress
+import json
 import socket
 from collections.abc import Iterable
-from urllib.parse import urlencode, urlsplit
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug import Request, Response
+from werkzeug.http import dump_cookie
 
 from tfruns_py.board.settings import Settings
 
-_SIGN_IN = """<!doctype html><title>TensorBoard</title>
-<form style="margin: 20vh auto; width: fit-content; font: 16px system-ui">
+_SIGN_IN = """<!doctype html><html lang="en"><title>TensorBoard</title>
+<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">
+<form method="post" style="margin: 20vh auto; max-width: 30em; font: 16px/1.5 system-ui">
+<p role="alert"><b>{fault}</b></p>
 <label>This board needs a token <input name="token" type="password" autofocus></label>
-<button>Open</button></form>"""
+<button>Open</button>
+<p>Whoever started the board has it. It is the value of <code>TFRUNS_TOKEN</code> there, or else
+it was printed with the board's address, and is new at each start.</p></form>"""
+_UNKNOWN_NAME = (
+    "With no token, this board answers only to its own name or address. To reach it by another,"
+    " start it with --token, or with --no-token behind a proxy that authenticates."
+)
+_NO_COOKIE = "Nothing can be changed from another site's page. Open the board in a tab of its own."
+_CHANGING_ROUTES = ("/plugin/runs/act", "/plugin/runs/show")
+_LONGEST_FORM = 10_000
 
 
 def guarded(app: WSGIApplication, settings: Settings) -> WSGIApplication:
     def guard(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        return (_own_answer(Request(environ), settings) or app)(environ, start_response)
+        request = Request(environ)
+        if answer := _own_answer(request, settings):
+            return answer(environ, start_response)
+        if settings.token or _has_cookie(request, settings):
+            return app(environ, start_response)
+        has_key = _is_same(request.args.get("frame", ""), settings.frame_key)
+
+        def start_with_cookie(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+            return start_response(status, headers + _cookies(request, settings, has_key), *error)
+
+        return app(environ, start_with_cookie)
 
     return guard
 
@@ -29,32 +58,57 @@ def guarded(app: WSGIApplication, settings: Settings) -> WSGIApplication:
 def _own_answer(request: Request, settings: Settings) -> Response | None:
     if request.path in ("/health", f"{settings.path_prefix}/health"):
         return Response("ok")
-    # A link or a notebook's frame may lead to the front page, but all else comes from that page.
-    is_front_page = request.method == "GET" and request.path.rstrip("/") == settings.path_prefix
-    if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not is_front_page:
+    # A link or a notebook's frame may lead to a front page, but all else comes from that page.
+    is_front_page = request.path.rstrip("/") == settings.path_prefix
+    is_link = is_front_page and request.method == "GET"
+    if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not is_link:
         return Response("This board does not answer to other sites.", 403)
     if settings.token:
-        return _ask_for_token(request, settings.token, is_front_page)
+        return _ask_for_token(request, settings, is_front_page)
     if not _is_our_name(request, settings):
-        return Response("With no token, this board answers only to its own name or address.", 403)
+        return Response(_UNKNOWN_NAME, 403)
+    is_change = request.path.rstrip("/").endswith(_CHANGING_ROUTES)
+    if is_change and request.origin and settings.frame_key and not _has_cookie(request, settings):
+        return Response(json.dumps({"error": _NO_COOKIE}), 403, mimetype="application/json")
     return None
 
 
-def _ask_for_token(request: Request, token: str, is_front_page: bool) -> Response | None:
-    # Cookies do not keep to a port, so each board's has a name of its own.
-    cookie = f"tfruns-{request.environ['SERVER_PORT']}"
-    digest = hashlib.sha256(token.encode()).hexdigest()
-    if is_front_page and _is_same(request.args.get("token", ""), token):
+def _ask_for_token(request: Request, settings: Settings, is_front_page: bool) -> Response | None:
+    is_form = is_front_page and 0 < (request.content_length or 0) < _LONGEST_FORM
+    given = is_front_page and (request.form if is_form else request.args).get("token")
+    if given and _is_same(given.strip(), str(settings.token).strip()):
         rest = urlencode([item for item in request.args.items(multi=True) if item[0] != "token"])
-        page = "." if request.path.endswith("/") else request.path.rpartition("/")[2]
-        answer = Response(status=303, headers={"Location": f"{page}/?{rest}".rstrip("?")})
-        is_https = request.headers.get("X-Forwarded-Proto") == "https"
-        answer.set_cookie(cookie, digest, httponly=True, samesite="Lax", secure=is_https)
-        return answer
-    has_header = _is_same(request.headers.get("Authorization", ""), f"Bearer {token}")
-    if has_header or _is_same(request.cookies.get(cookie, ""), digest):
+        page = "" if request.path.endswith("/") else quote(f"{request.path.rpartition('/')[2]}/")
+        location = ("Location", f"./{page}?{rest}".rstrip("?"))  # a proxy may add to the path
+        return Response(status=303, headers=[location, *_cookies(request, settings, True)])
+    has_header = _is_same(request.headers.get("Authorization", ""), f"Bearer {settings.token}")
+    if not given and (has_header or _has_cookie(request, settings)):
         return None
-    return Response(_SIGN_IN, 401, {"WWW-Authenticate": "Bearer"}, mimetype="text/html")
+    page = _SIGN_IN.format(fault="That token is wrong." if given else "")
+    return Response(page, 401, {"WWW-Authenticate": "Bearer"}, mimetype="text/html")
+
+
+def _cookie(request: Request, settings: Settings) -> tuple[str, str]:
+    """A name and a value. Cookies do not keep to a port, so each board's has a name of its own."""
+    name = f"tfruns-{request.environ['SERVER_PORT']}{quote(settings.path_prefix, safe='')}"
+    return name, hashlib.sha256((settings.token or "").encode()).hexdigest()
+
+
+def _has_cookie(request: Request, settings: Settings) -> bool:
+    name, value = _cookie(request, settings)
+    return any(_is_same(given, value) for given in request.cookies.getlist(name))
+
+
+def _cookies(request: Request, settings: Settings, is_invited: bool) -> list[tuple[str, str]]:
+    """Headers that set the cookie. An invited frame's holds only under the site that framed it."""
+    name, value = _cookie(request, settings)
+    is_https = request.headers.get("X-Forwarded-Proto") == "https"
+    is_frame, cookies = request.headers.get("Sec-Fetch-Dest") == "iframe", []
+    if not (is_frame and request.headers.get("Sec-Fetch-Site") == "cross-site"):
+        cookies.append(dump_cookie(name, value, httponly=True, samesite="Lax", secure=is_https))
+    if is_frame and is_invited:
+        cookies.append(dump_cookie(name, value, httponly=True, samesite="None", partitioned=True))
+    return [("Set-Cookie", cookie) for cookie in cookies]
 
 
 def _is_our_name(request: Request, settings: Settings) -> bool:

@@ -19,10 +19,12 @@ from werkzeug import Request
 
 _FRONT_PAGE = "index.html"
 _RELOADER = b'<script type="module" src="data/plugin/runs/reloader.js"></script>'
+_STORAGE = b'<script src="data/plugin/runs/storage.js"></script>'
 _DAY = 86400
 
 
 def prepare() -> None:
+    mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text
     threading.Thread(target=_compressed, args=["index.js"], daemon=True).start()
 
 
@@ -30,7 +32,8 @@ def front_page() -> io.BytesIO:
     """All that TensorBoard is left to serve, with a script that reloads it when there is news."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(_FRONT_PAGE, _archive().read(_FRONT_PAGE) + _RELOADER)
+        page = _archive().read(_FRONT_PAGE).replace(b"<script", _STORAGE + b"<script", 1)
+        archive.writestr(_FRONT_PAGE, page + _RELOADER)
     return content
 
 
