@@ -16,6 +16,7 @@ _EXPORTS = {
     "launch.block": "start_run",
     "launch.control": "stop_runs wait_runs",
     "launch.rerun": "rerun",
+    "launch.resume": "resume_run",
     "launch.sweep.ranges": "float_range int_range log_range",
     "launch.sweep.tune": "tune",
     "launch.train": "train",
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from tfruns_py.launch.block import start_run as start_run
     from tfruns_py.launch.control import stop_runs as stop_runs, wait_runs as wait_runs
     from tfruns_py.launch.rerun import rerun as rerun
+    from tfruns_py.launch.resume import resume_run as resume_run
     from tfruns_py.launch.sweep.ranges import (
         float_range as float_range,
         int_range as int_range,

@@ -6,8 +6,6 @@ import pytest
 
 from tests.support import TFRUNS, script, wait_for, wait_for_text
 from tfruns_py import ls_runs, run_info, tune
-from tfruns_py.isolation import SavedSource, close_workspace, open_workspace, save_snapshot
-from tfruns_py.layout import RunPaths
 
 
 def tree(folder):
@@ -135,20 +133,6 @@ def test_if_the_launcher_is_killed_the_runs_files_still_reach_it(spawn, project)
     wait_for_text("ready")
     sweep.kill()
     assert wait_for_text(Path(ls_runs().run_dir[0], "model.pt")) == "weights"
-
-
-def test_a_run_that_starts_again_finds_its_files_where_it_wrote_them(project):
-    script("old", "ckpt/a"), script("old", "ckpt/b"), script("")
-    saved, paths = RunPaths(project / "tfruns/saved"), RunPaths(project / "tfruns/run")
-    save_snapshot(project, None, saved), paths.meta.mkdir(parents=True), paths.request.touch()
-    source, root = SavedSource(str(saved.root), True, []), project / "tfruns/.work/run"
-    for is_killed in (False, True, False):
-        space = open_workspace(root, source, project, None, paths)
-        with Path(space.project, "ckpt/a").open("a") as file:
-            file.write("+")
-        assert is_killed or close_workspace(space, paths, 0) == {}
-    assert {f.name: f.read_text() for f in paths.root.glob("ckpt/*")} == {"a": "old+++"}
-    assert Path("ckpt/a").read_text() == "old"
 
 
 def test_copies_of_the_source_and_absolute_links_are_kept():

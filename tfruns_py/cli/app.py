@@ -38,6 +38,7 @@ _COMMANDS: list[Callable[..., None]] = [
 for command in _COMMANDS:
     kind = board.BoardCommand if command.__module__ == board.__name__ else None
     app.command(command.__name__.rstrip("_"), cls=kind)(with_groups(command))
+app.command(context_settings={"ignore_unknown_options": True})(with_groups(launch.resume))
 
 
 def _print_version(wanted: bool) -> None:

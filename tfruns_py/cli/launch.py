@@ -1,4 +1,4 @@
-"""The commands that start a run, `train` and `rerun`, and the options that `tune` shares."""
+"""The commands that start a run, `train`, `rerun` and `resume`, and the options `tune` shares."""
 
 import os
 import re
@@ -30,6 +30,9 @@ Metric = Annotated[
     list[str] | None,
     option("REGEX", "Read curves from the output: each named group is one. Repeatable."),
 ]
+Slurm = Annotated[
+    list[str] | None, option("OPTIONS", 'Submit to Slurm: "partition=gpu time=60 wait=false".')
+]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output only.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return at once, and outlive the terminal.")]
 Queue = Annotated[bool, typer.Option("--queue", help="Detach, and wait for a free GPU or machine.")]
@@ -50,9 +53,7 @@ class Launching:
     no_capture: Annotated[
         list[str] | None, option("KIND", f"Leave out {', '.join(CAPTURE_KINDS)} or all.")
     ] = None
-    slurm: Annotated[
-        list[str] | None, option("OPTIONS", 'Submit to Slurm: "partition=gpu time=60 wait=false".')
-    ] = None
+    slurm: Slurm = None
 
     def job(
         self, script: str, args: Args, flags: dict[str, Any], runs_dir: RunsDir, metric: Metric
@@ -93,10 +94,15 @@ def train(
     detach: Detach = False,
     queue: Queue = False,
     gpus: Gpus = None,
+    parent: Annotated[
+        str | None, option("RUN", "Build on a run: the script finds the files that it wrote.")
+    ] = None,
+    into: Annotated[
+        str | None, option("RUN", "Evaluate a run: the same, but the results join its row.")
+    ] = None,
 ) -> None:
     """Run a script as a tracked run. Our options come first: what follows the script is its own."""
-    from tfruns_py.launch import build_environment, given_flags, run_job, send_away
-    from tfruns_py.rundir import UNSUCCESSFUL
+    from tfruns_py.launch import build_environment, building_on, given_flags, run_job, send_away
 
     asked = given_flags(flags) | assignments("--flag", flag)
     job = launching.job(script, args, asked, runs_dir, metric)
@@ -106,10 +112,9 @@ def train(
     if tensorboard and (slurm is not None or detach or queue):
         raise typer.BadParameter("Run `tfruns tensorboard` beside it.", param_hint="--tensorboard")
     explain_count(gpus)
+    job = building_on(job, parent, into, runs_dir)
     if sent := send_away(job, slurm, not detach, queue, gpus, not quiet):
-        if detach or queue:
-            typer.echo(sent.id)
-        _exit_as(sent.exit_code or sent.status in UNSUCCESSFUL)
+        _exit_as_sent(sent, detach or queue)
     run, exit = run_job(job, not quiet, before_start=_open_board if tensorboard else None)
     _hint_at_misplaced(context, args or [], run)
     _exit_as(exit.code)
@@ -137,6 +142,41 @@ def rerun(
     _exit_as(run_again(first, changes, not quiet)[1].code)
 
 
+def resume(
+    run: OneRun = None,
+    args: Args = None,
+    flag: Flag = None,
+    flags: Flags = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if it has gone silent on another host.")
+    ] = False,
+    slurm: Slurm = None,
+    detach: Detach = False,
+    queue: Queue = False,
+    gpus: Gpus = None,
+    quiet: Quiet = False,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Go on with a run that has ended, from its checkpoint. The default is the latest run.
+
+    Other options, and all that follows `--`, are added to the script's command line.
+    """
+    from tfruns_py.launch import given_flags, resume_job, run_job, send_away, taken_over
+    from tfruns_py.query import select_to_change
+
+    words = [*([] if run is None else [run]), *(args or [])]
+    named = [words.pop(0)] if words and not words[0].startswith("-") else []
+    chosen = select_to_change(*named, runs_dir=runs_dir).or_latest().one()
+    job = resume_job(chosen, given_flags(flags) | assignments("--flag", flag), words, force)
+    explain_count(gpus)
+    with taken_over(job, force):
+        sent = send_away(job, slurm_options(slurm), not detach, queue, gpus, not quiet)
+        code = 0 if sent else run_job(job, not quiet)[1].code
+    if sent:
+        _exit_as_sent(sent, detach or queue)
+    _exit_as(code)
+
+
 def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> None:
     """Say so if the script has complained of an option that is one of ours."""
     ours = {word for parameter in context.command.params for word in parameter.opts}
@@ -146,6 +186,14 @@ def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> N
         if re.search(complaint, run.output[-4000:].replace("\n", " ")):
             notice(f"Our own options go before the script: tfruns train {word} ... {run['script']}")
             return
+
+
+def _exit_as_sent(run: "Run", is_detached: bool) -> NoReturn:
+    from tfruns_py.rundir import UNSUCCESSFUL
+
+    if is_detached:
+        typer.echo(run.id)
+    _exit_as(run.exit_code or run.status in UNSUCCESSFUL)
 
 
 def _exit_as(code: int) -> NoReturn:

@@ -27,11 +27,15 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
     What it only renamed is still the project's, so that is copied, while it fits in `room` bytes.
     """
     copier, began = space.copier, paths.request.stat().st_mtime
+    if copier.ledger.disposable.exists() or not copier.ledger.folder.exists():
+        return {}
     links = space.links_at(Path(space.root)) if space.isolates else ()
     copier.fill([link for link in links if not copier.is_in_place(link)], SMALL_FOLDER)
+    replaceable = _take_back(space, paths)
     given, files = copier.ledger.read("given"), set(files_below(Path(space.root)))
     lenders = {file: copier.lender_of(file) for file in files}
-    changed = _changed_in_project(space, lenders, began) if space.isolates else []
+    foreign = {f: real for f, real in lenders.items() if real and paths.root not in real.parents}
+    changed = _changed_in_project(space, foreign, began) if space.isolates else []
     written = {
         file
         for file in files
@@ -45,7 +49,7 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
         name, kept = os.path.relpath(file, space.project), _place_in_run(space, paths, file)
         try:
             if lender := lenders[file]:
-                if not file.is_file() or file.stat().st_size > room:
+                if file in foreign and (not file.is_file() or file.stat().st_size > room):
                     left_out[name] = f"it is {lender} under another name, and too large to copy"
                     continue
                 room -= file.stat().st_size
@@ -58,16 +62,47 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
                 file.symlink_to(os.path.relpath(_place_in_run(space, paths, end), kept.parent))
             if not space.isolates:  # written beside the script, and meant for the project
                 shutil.copy2(file, _made_room_for(space.original(file)))
-            if space.isolates and os.path.lexists(kept):
+            if space.isolates and os.path.lexists(kept) and kept not in replaceable:
                 raise FileExistsError(None, "the run has another file of that name")
             file.replace(_made_room_for(kept))
         except OSError as error:
             left_out[name], is_stuck = f"{error.strerror}, so it stays as {file}", True
     for message in copier.ledger.read("notices"):
         notice(f"Run {paths.id}: {message}")
-    for folder in () if is_stuck else (space.root, copier.ledger.folder):
-        shutil.rmtree(folder, ignore_errors=True)
+    if not is_stuck:
+        remove_workspace(space)
     return left_out | dict.fromkeys(changed, _ESCAPED)
+
+
+def remove_workspace(space: Workspace) -> None:
+    ledger = space.copier.ledger
+    if os.path.lexists(space.root) or ledger.folder.exists():
+        ledger.disposable.touch()
+        if target_of(space.root):
+            os.unlink(space.root)
+        for folder in (space.root, ledger.folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        ledger.disposable.unlink()
+
+
+def _take_back(space: Workspace, paths: RunPaths) -> set[Path]:
+    """Remove from the run what it only had on loan, and those of its files that the script deleted.
+
+    Returns the run's other files from an earlier attempt, which give way to newer versions.
+    """
+    given, earlier = space.copier.ledger.read("given"), set()
+    for place, (real, as_lent) in space.copier.ledger.read("lent").items():
+        needless = None
+        if paths.root in Path(place).parents and fingerprint(place) == given.get(place):
+            needless = place
+        elif paths.root in Path(real).parents and fingerprint(real) == as_lent:
+            earlier.add(Path(real))
+            needless = None if os.path.lexists(place) else real
+        with contextlib.suppress(OSError):
+            if needless:
+                os.unlink(needless)
+                os.removedirs(os.path.dirname(needless))
+    return earlier
 
 
 def files_below(root: Path) -> Iterator[Path]:
@@ -94,13 +129,11 @@ def nearest_paths(space: Workspace) -> Iterator[str]:
     yield from folders
 
 
-def _changed_in_project(
-    space: Workspace, lenders: dict[Path, Path | None], began: float
-) -> list[str]:
+def _changed_in_project(space: Workspace, lenders: dict[Path, Path], began: float) -> list[str]:
     """The real paths that were changed, made or removed during the run, as far as we can tell."""
     project, watched = space.original(Path(space.project)), space.copier.ledger.read("watched")
     above = set(Path(space.project).parents)  # what lies in those is mostly none of the script's
-    linked = (real for file, real in lenders.items() if real and file.parent not in above)
+    linked = (real for file, real in lenders.items() if file.parent not in above)
     changed = {path for path, before in watched.items() if fingerprint(path) != before}
     for path in {*nearest_paths(space), *map(str, linked)} - watched.keys():
         with contextlib.suppress(OSError):

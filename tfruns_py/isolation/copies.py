@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import lstat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,10 +52,7 @@ class Copier(NamedTuple):
         """Replace the smallest of our `links` by all that they stand for. Returns the others."""
         plans = _smallest(links := list(links), most_entries)
         files = {e.path: e for plan in plans.values() for e in plan if not e.is_symlink()}
-        sizes = {path: _size(path) for path in (*files, *map(str, map(stands_for, plans)))}
-        order = sorted(sizes, key=sizes.__getitem__)
-        totals = itertools.accumulate(sizes[path] for path in order)
-        copied = {path for path, total in zip(order, totals) if total <= MOST_BYTES_COPIED}
+        copied = _worth_a_copy([*files, *map(str, map(stands_for, plans))])
         for link, plan in plans.items():
             given, borrowed = {}, {}
             with self.ledger.draft() as draft:
@@ -85,6 +82,23 @@ class Copier(NamedTuple):
         file.chmod(mode)
         self.ledger.add("given", {str(file): fingerprint(file)})
 
+    def lend(self, files: Mapping[Path, Path]) -> None:
+        """Put files from run directories in these places, as something that the script found."""
+        copied = _worth_a_copy(map(str, files.values()))
+        given, borrowed = {}, {}
+        for place, real in files.items():
+            place.unlink(missing_ok=True)
+            if target := target_of(real):
+                place.symlink_to(target)
+            elif inode := self._stand_in(place, real, str(real) in copied):
+                borrowed[str(inode)] = str(real)
+            given[str(place)] = fingerprint(place)
+        self.ledger.add("given", given)
+        self.ledger.add("borrowed", borrowed)
+        self.ledger.add(
+            "lent", {str(p): [str(real), fingerprint(real)] for p, real in files.items()}
+        )
+
     def lender_of(self, file: Path) -> Path | None:
         """The real path whose content this one shares, by a link of either kind."""
         with contextlib.suppress(OSError, KeyError):
@@ -103,8 +117,9 @@ class Copier(NamedTuple):
                 draft.replace(file)
 
     def is_in_place(self, path: Path) -> bool:
-        """Whether this is borrowed, and still has the name that it has in the project."""
-        original = self.origin / path.relative_to(self.root)
+        """Whether this is borrowed, and still has the name under which it was."""
+        lent = self.ledger.read("lent").get(str(path))
+        original = Path(lent[0]) if lent else self.origin / path.relative_to(self.root)
         with contextlib.suppress(OSError):
             return stands_for(path) == original or path.samefile(original)
         return False
@@ -156,6 +171,13 @@ def _smallest(links: list[Path], most_entries: int) -> dict[Path, list[os.DirEnt
                 plans[link], room = entries, room - len(entries) - 1
         size *= 10
     return plans
+
+
+def _worth_a_copy(paths: Iterable[str]) -> set[str]:
+    sizes = {path: _size(path) for path in paths}
+    order = sorted(sizes, key=sizes.__getitem__)
+    totals = itertools.accumulate(sizes[path] for path in order)
+    return {path for path, total in zip(order, totals) if total <= MOST_BYTES_COPIED}
 
 
 def _size(path: str) -> int:

@@ -19,12 +19,18 @@ from typing import Any, Literal, NamedTuple
 #: borrowed: the real path of each inode that the workspace has a hard link to.
 #: watched: the `fingerprint` of real paths that the script may change in spite of us.
 #: notices: what to tell the user, as keys.
-Kind = Literal["given", "borrowed", "watched", "notices"]
+#: lent: for each place that got a file from a run directory, that file and its `fingerprint`.
+Kind = Literal["given", "borrowed", "watched", "notices", "lent"]
 _thread = threading.local()
 
 
 class Ledger(NamedTuple):
     folder: Path
+
+    @property
+    def disposable(self) -> Path:
+        """A file that is there while the workspace is being made or removed, and holds nothing."""
+        return self.folder.with_suffix(".disposable")
 
     def add(self, kind: Kind, values: Mapping[str, Any]) -> None:
         if values:
@@ -33,7 +39,7 @@ class Ledger(NamedTuple):
 
     def read(self, kind: Kind) -> dict[str, Any]:
         file = self.folder / kind
-        return _read(file, file.stat().st_size) if file.exists() else {}
+        return _read(file, *fingerprint(file) or ()) if file.exists() else {}
 
     def watch(self, *paths: Path | str) -> None:
         self.add("watched", {str(path): fingerprint(path) for path in paths})
@@ -67,7 +73,7 @@ def fingerprint(path: Path | str) -> list[int] | None:
 
 
 @functools.lru_cache(maxsize=4)
-def _read(file: Path, size: int) -> dict[str, Any]:
+def _read(file: Path, *version: int) -> dict[str, Any]:
     """Merge the lines. Of a watched path the first counts, and of all else the last."""
     lines = []
     for line in file.read_bytes().splitlines():

@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from tfruns_py.isolation.closing import files_below, nearest_paths
+from tfruns_py.display import notice
+from tfruns_py.isolation.closing import files_below, nearest_paths, remove_workspace
 from tfruns_py.isolation.links import entries_below, make_link, stands_for, target_of
 from tfruns_py.isolation.workspace import Workspace
 from tfruns_py.layout import (
     CODE_ENDINGS,
-    EVENTS,
     MOST_CONFIGS_HELD,
     Request,
     RunPaths,
@@ -39,6 +39,16 @@ class SavedSource(NamedTuple):
     isolate: bool
     #: The absolute paths that stay in common.
     share: list[str]
+
+
+class View(NamedTuple):
+    """How an isolated script sees its project otherwise than it is. Names are from its folder."""
+
+    #: Files in run directories, by the names under which the script finds them.
+    in_project: Mapping[str, Path] = {}
+    #: Those of other runs that it also finds in its own run's directory.
+    in_run: Mapping[str, Path] = {}
+    hidden: Collection[str] = ()
 
 
 def save_snapshot(project: Path, script: Path | None, to: RunPaths) -> None:
@@ -74,22 +84,26 @@ def _sources(folder: Path, project: Path, levels_left: int) -> Iterator[Path]:
 
 
 def open_workspace(
-    root: Path, source: SavedSource, project: Path, script: Path | None, paths: RunPaths
+    root: Path, source: SavedSource, project: Path, script: Path | None, paths: RunPaths, view: View
 ) -> Workspace:
     """Make a workspace in `root`, which is outside the run, or TensorBoard would follow links."""
     saved, share = RunPaths(Path(source.folder)), [Path(path) for path in source.share]
     files = {_full(project, saved.original_of(f)): f for f in files_below(saved.source)}
     needed = [_highest_to_mirror(project), *filter(None, [script]), *files, *share]
-    origin = Path(os.path.commonpath(needed))
+    origin = Path(os.path.commonpath([*needed, *(_full(project, n) for n in view.in_project)]))
     space = Workspace(str(root), str(origin), "", source.isolate, [])
     shared = [str(space.twin(p)) for p in (paths.store_root, *share) if p.is_relative_to(origin)]
     space = space._replace(project=str(space.twin(project)), shared=shared)
 
-    is_new = not root.exists()  # it is not after a job was killed and requeued
-    space.copier.ledger.folder.mkdir(parents=True, exist_ok=True)
-    if is_new:
-        with contextlib.suppress(OSError):  # the sweep has seen to it that links work if needed
-            make_link(root, origin)
+    ledger = space.copier.ledger
+    if os.path.lexists(root) and not ledger.disposable.exists():  # it has files that were stuck
+        aside = root.rename(f"{root}.{os.urandom(2).hex()}")
+        notice(f"What was left of the last attempt's private copy of the project is in {aside}.")
+    remove_workspace(space)
+    ledger.folder.mkdir(parents=True)
+    ledger.disposable.touch()
+    with contextlib.suppress(OSError):  # the sweep has seen to it that links work if needed
+        make_link(root, origin)
     for path in [Path(space.project, "any"), *map(Path, shared)]:
         _make_way(space, path)
     if not target_of(root):
@@ -105,14 +119,28 @@ def open_workspace(
             mode = real.stat().st_mode if real.is_file() else usual
             space.copier.give(_make_way(space, space.twin(real)), copy, mode)
     if source.isolate:
-        for file in files_below(paths.root):  # from before a requeue
-            if EVENTS not in file.name:
-                name = saved.original_of(saved.source / file.relative_to(paths.root))
-                file.replace(_make_way(space, _full(space.project, name)))
-        if is_new:
-            _copy_what_is_small(space)
-            space.copier.ledger.watch(*nearest_paths(space))
+        _copy_what_is_small(space)
+        _arrange(space, view, paths)
+        ledger.watch(*nearest_paths(space))
+    ledger.disposable.unlink()
     return space
+
+
+def _arrange(space: Workspace, view: View, paths: RunPaths) -> None:
+    for name in view.hidden:
+        if space.is_private(file := space.reach(_full(space.project, name))):
+            with contextlib.suppress(OSError):
+                file.unlink()
+                os.removedirs(file.parent)  # an empty `checkpoint-500` would pass for the latest
+    Path(space.project).mkdir(parents=True, exist_ok=True)
+    places = {space.reach(_full(space.project, n)): real for n, real in view.in_project.items()}
+    places = {place: real for place, real in places.items() if space.is_private(place)}
+    in_run = {paths.root / name: real for name, real in view.in_run.items()}
+    places |= {place: real for place, real in in_run.items() if not os.path.lexists(place)}
+    for place in places:
+        place.parent.mkdir(parents=True, exist_ok=True)
+    space.copier.lend(places)
+    space.copier.ledger.watch(*(f for f in places.values() if not f.is_relative_to(paths.root)))
 
 
 def _make_way(space: Workspace, path: Path) -> Path:
@@ -149,6 +177,10 @@ def request_in(space: Workspace, request: Request) -> Request:
         return request
     # The hooks that see files being written are the ones that make links give way.
     return request._replace(project=space.project, capture=sorted({*request.capture, "files"}))
+
+
+def was_isolated(request: Request) -> bool:
+    return bool(request.workspace and Workspace(*request.workspace).isolates)
 
 
 def real_paths(request: Request) -> tuple[Path, list[str]]:

@@ -99,11 +99,11 @@ class Workspace(NamedTuple):
             here = Path(anchor)
         return here
 
-    def enter(self) -> None:
+    def enter(self, is_block: bool = False) -> None:
         """Hide our links, and lead imports to the saved source if the project is on the path."""
         disguise_links()
         project = self.original(Path(self.project))
-        for index, entry in enumerate(sys.path):
+        for index, entry in enumerate([] if is_block else sys.path):  # its process will live on
             if os.path.isabs(entry) and name_in_project(Path(entry, "module"), project):
                 sys.path[index] = str(self.twin(entry))
 
@@ -114,7 +114,7 @@ class Workspace(NamedTuple):
 
     def before_writing(self, path: Any, keep_content: bool = True) -> None:
         """Prepare to change a file's content, or the mode or times of a file or folder."""
-        if not (file := self._private(path, follow=True)):
+        if not (file := self._private(path, follow=True) or self._lent_to_run(path)):
             return
         if target_of(file) and file.is_dir():
             self.copier.open_up(file)
@@ -250,6 +250,11 @@ class Workspace(NamedTuple):
             return found
         self._watch(found)
         return None
+
+    def _lent_to_run(self, path: Any) -> Path | None:
+        """The path, if it is that of another run's file which lies in this run's directory."""
+        full = "" if isinstance(path, int) or is_drafting() else os.path.abspath(os.fsdecode(path))
+        return Path(full) if full in self.copier.ledger.read("lent") else None
 
     def _watch(self, *paths: Path) -> None:
         """Have these checked at the end, if they are the real project's. One for each folder."""

@@ -104,7 +104,8 @@ def start_batch(job: Job, isolate: bool, share: Iterable[StrPath] = ()) -> tuple
         batch.root.mkdir(parents=True)
         for folder in (folder for folder in shared if not folder.exists()):
             folder.mkdir(parents=True)
-        save_snapshot(Path(job.project), job.script_file, RunPaths(batch.root))
+        if not job.source:  # a resumed run has its own
+            save_snapshot(Path(job.project), job.script_file, RunPaths(batch.root))
     except OSError as error:
         batch.remove()
         raise StoreError(f"Cannot save the source in {job.store.root}: {error}") from None
@@ -117,7 +118,8 @@ def start_batch(job: Job, isolate: bool, share: Iterable[StrPath] = ()) -> tuple
             f"Runs are isolated by links, and none can be made here ({error.strerror}). Pass"
             " isolate=False."
         ) from None
-    return batch, replace(job, source=SavedSource(str(batch.root), isolate, list(map(str, shared))))
+    source = job.source or SavedSource(str(batch.root), isolate, list(map(str, shared)))
+    return batch, replace(job, source=source)
 
 
 def _mistake_in(run: Run) -> str | None:

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, TextIO, cast
 from tfruns_py.display import in_notebook, notice
 from tfruns_py.launch.ending import Ending, ending_of_exception
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, make_request
+from tfruns_py.launch.later.building import building_on, evaluated
 from tfruns_py.launch.lifecycle import OpenRun
 from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.layout import RunPaths, StrPath
-from tfruns_py.query import Run
-from tfruns_py.record import announce_blocks, current, recording
+from tfruns_py.query import Run, Runs
+from tfruns_py.record import Recorder, announce_blocks, current, recording
 from tfruns_py.record.capture import save_loaded_modules, start_capture
 from tfruns_py.rundir import Tags, as_tags
 from tfruns_py.store import find_store
@@ -29,8 +30,12 @@ def start_run(
     tags: Tags = (),
     capture: Capture = True,
     runs_dir: StrPath | None = None,
+    into: Runs = None,
 ) -> contextlib.AbstractContextManager[Run]:
     """Track the code in a `with` block as a run. The run is brought up to date as the block ends.
+
+    With `into`, the block is an evaluation of that run, as in `train`. It works in a private copy
+    of the project that has the run's files, and so changes the working directory while it lasts.
 
     Example:
         with start_run({"lr": 0.01}, name="probe") as run:
@@ -47,6 +52,7 @@ def start_run(
         tags=as_tags(tags),
         secret_options=secret_options(sys.argv, sys.argv[0]) if is_script else (),
     )
+    job = building_on(job, None, into, runs_dir)
     block = _tracking(job, on_entry=lambda: forgotten.detach())
     forgotten: Any = weakref.finalize(block, notice, "start_run() records only in a `with` block.")
     return block
@@ -56,23 +62,41 @@ def start_run(
 def _tracking(job: Job, on_entry: Callable[[], object]) -> Iterator[Run]:
     on_entry()
     opened, request = OpenRun(job), job.request
-    run, ending, pid = opened.snapshot(), Ending("completed"), os.getpid()
+    ending, pid = Ending("completed"), os.getpid()
+    run = evaluated(job) if job.is_evaluation else opened.snapshot()
     try:
         opened.follow(pid, can_be_stopped=threading.current_thread() is threading.main_thread())
-        with recording(opened.paths) as recorder, _surroundings(opened):
+        with recording(opened.paths) as recorder, _surroundings(opened), _inside(recorder):
             with recorder.guard("the start of the run"):
                 recorder.note_flags(request.flags)
                 recorder.note_taken(request.flags)
                 start_capture(recorder)
                 save_loaded_modules(recorder)
-            vars(run).update(vars(opened.snapshot()))
+            if not job.is_evaluation:
+                vars(run).update(vars(opened.snapshot()))
             yield run
     except BaseException as error:
         ending = ending_of_exception(error)
         raise
     finally:
         if os.getpid() == pid:  # a forked child that leaves the block does not end the run
-            vars(run).update(vars(opened.end(ending)))
+            ended = opened.end(ending)
+            vars(run).update(vars(evaluated(job) if job.is_evaluation else ended))
+
+
+@contextlib.contextmanager
+def _inside(recorder: Recorder) -> Iterator[None]:
+    """Work in the run's workspace, if it has one. Modules outlive that, so none comes from it."""
+    if not recorder.workspace:
+        yield
+        return
+    relative = {os.path.abspath(entry): entry for entry in sys.path if not os.path.isabs(entry)}
+    sys.path[:] = map(os.path.abspath, sys.path)
+    try:
+        with contextlib.chdir(recorder.request.project):
+            yield
+    finally:
+        sys.path[:] = [relative.pop(entry, entry) for entry in sys.path]
 
 
 class _Tee:

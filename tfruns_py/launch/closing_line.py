@@ -15,9 +15,9 @@ _NO_FLAGS = "For flags, parse arguments, load a config file or call tfruns_py.fl
 _NO_METRICS = "For metrics, print them as in `val loss 0.31`, or give --metric REGEX."
 
 
-def closing_line(run: Run, request: Request, inner_runs: list[RunPaths]) -> str:
+def closing_line(run: Run, request: Request, inner_runs: list[RunPaths], subject: str = "") -> str:
     """Such as `Run <id> completed after 3.1 s: 4 flags, eval_acc=0.98, val_loss=0.07.`"""
-    start = f"Run {run.id} {run.status} after {run['duration'] or 0:.1f} s"
+    start = f"{subject or f'Run {run.id}'} {run.status} after {run['duration'] or 0:.1f} s"
     if inner_runs:
         listing = shlex.join(["tfruns", "ls", f'sweep == "{run.id}"'])
         hint = "" if any(event_files(inner.root) for inner in inner_runs) else _NO_INNER_CURVES

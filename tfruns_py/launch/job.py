@@ -60,6 +60,12 @@ class Job:
     run_dir: str | None = None
     #: The options in `command` that take a secret, though their spelling does not show it.
     secret_options: Sequence[str] = ()
+    #: The runs whose files the script finds in its project, as in a `Record`.
+    built_on: Sequence[str] = field(default_factory=list)
+    #: Whether it is an evaluation, whose results go into the last of those.
+    is_evaluation: bool = False
+    #: Whether `resume` made it, so that its directory has a run already.
+    is_resumed: bool = False
 
     @property
     def masked_command(self) -> list[str]:
@@ -82,7 +88,9 @@ class Job:
 
     def make_run_dir(self) -> RunPaths:
         """A new directory for its run, unless one was made in advance."""
-        return RunPaths(Path(self.run_dir)) if self.run_dir else self.store.new_run_dir(time.time())
+        if self.run_dir:
+            return RunPaths(Path(self.run_dir))
+        return self.store.new_run_dir(time.time(), is_hidden=self.is_evaluation)
 
     def record(self, status: str) -> Record:
         return Record(
@@ -92,6 +100,8 @@ class Job:
             tags=list(self.tags),
             sweep=self.sweep,
             parent=self.parent,
+            built_on=list(self.built_on),
+            source=self.source and list(self.source),
             script=self.script,
             command=self.masked_command,
         )
@@ -168,9 +178,14 @@ def _kinds(capture: Capture) -> list[str]:
     return named
 
 
-def build_command(script: Script, args: Sequence[object], python: StrPath | None) -> list[str]:
+def words_of(args: Sequence[object]) -> list[str]:
     if isinstance(args, str):
         raise TfrunsError(f"args must be a list of words, such as {args.split()!r}.")
+    return list(map(str, args))
+
+
+def build_command(script: Script, args: Sequence[object], python: StrPath | None) -> list[str]:
+    words = words_of(args)
     if isinstance(script, str | os.PathLike):
         path = os.path.expanduser(script)
         if not os.path.exists(path):
@@ -184,7 +199,7 @@ def build_command(script: Script, args: Sequence[object], python: StrPath | None
         command = [str(word) for word in script]
     if not command or not shutil.which(command[0]):
         raise TfrunsError(f"There is no program {''.join(command[:1])!r} to run.")
-    return [*command, *map(str, args)]
+    return [*command, *words]
 
 
 def script_name(script: Script, args: Sequence[object]) -> str:

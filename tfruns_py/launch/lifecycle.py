@@ -1,12 +1,12 @@
 """A run's life, from top to bottom: it is created, its script runs, it ends, and it is indexed.
 
 `run_job` does all of that for a script. A `start_run` block has no process to start, so it uses
-`OpenRun` by itself.
+`OpenRun` by itself. A run that is resumed or requeued goes through the same steps again.
 """
 
 import contextlib
 import os
-import platform
+import shutil
 import tempfile
 import threading
 import time
@@ -20,10 +20,19 @@ import psutil
 
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import StoreError, listed
-from tfruns_py.isolation import open_workspace, request_in
+from tfruns_py.isolation import SavedSource, Workspace, open_workspace, request_in, was_isolated
 from tfruns_py.launch.closing_line import closing_line
 from tfruns_py.launch.ending import Ending, ending_of_exception, ending_of_process
 from tfruns_py.launch.job import Job, build_environment
+from tfruns_py.launch.later.attempts import (
+    as_later_attempt,
+    continued,
+    keep_what_was_left,
+    running_here,
+    was_cut_short,
+)
+from tfruns_py.launch.later.evaluation import join
+from tfruns_py.launch.later.views import drop_deleted, runs_named, view_of
 from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
 from tfruns_py.launch.observed.printed import PrintedCurves
 from tfruns_py.launch.observed.system import SystemCurves
@@ -48,14 +57,12 @@ from tfruns_py.record import Recorder
 from tfruns_py.record.capture import is_own, save_source
 from tfruns_py.rundir import (
     HEARTBEAT_SECONDS,
-    Attempt,
+    RequeueNote,
     State,
-    current_job,
     discard_printed,
-    load_record,
     logged_sizes,
     look_at,
-    pid_scope,
+    note_attempt,
     process_identity,
     read_journal,
     save_heartbeat,
@@ -82,7 +89,7 @@ def run_job(
     paths, speaks = opened.paths, echo and not job.sweep  # a sweep speaks for its own runs
     try:
         if speaks:
-            notice(f"Run {paths.id} started in {_shown(store_of(paths.root))}")
+            notice(opened.opening_line())
         command = opened.prepare_script()
         if before_start:
             before_start(paths.root)
@@ -95,7 +102,8 @@ def run_job(
         raise
     run = opened.end(ending_of_process(exit, paths))
     if speaks:
-        notice(closing_line(run, job.request, opened.inner_runs))
+        subject = f"The evaluation of run {job.parent}" if job.is_evaluation else ""
+        notice(closing_line(run, job.request, opened.inner_runs, subject))
     if run.status == "completed" and not job.sweep and (names := run.provenance.unused_flags):
         warn(f"{job.script} never read the flags {listed(names)}, so they had no effect.")
     return run, exit
@@ -108,19 +116,16 @@ class OpenRun:
 
     def __init__(self, job: Job) -> None:
         self._job, self._size_limit, self._peak_memory = job, size_limit(), 0
-        self._attempt = Attempt(job.store.work, mask_command(job.command), mask(job.request.flags))
+        work = mask_command(job.command), mask(job.request.flags), *job.built_on
+        self._requeue_note = RequeueNote(job.store.work, *work)
         self._changing, self._ended = threading.Lock(), threading.Event()
-        self._record = replace(
-            job.record("running"),
-            git_commit=git_commit(job.project) if "environment" in job.request.capture else None,
-            host=platform.node(),
-            pid_scope=pid_scope(),
-            processes=[process_identity(os.getpid())],
-            **current_job(),
-        )
+        commit = git_commit(job.project) if "environment" in job.request.capture else None
+        record = running_here(job)
+        self._record = replace(record, began=record.start, git_commit=commit)
+        self._built_on = list(runs_named(job.store, job.built_on))
         self._create_somewhere()
-        start = self._record.start or 0
-        self._sync = LiveSync(self.paths, self._request.project, start, self._size_limit)
+        start, began = self._record.start or 0, self._record.began or 0
+        self._sync = LiveSync(self.paths, self._request.project, began, self._size_limit)
         self._surveyor = threading.Thread(target=self._survey, daemon=True)
         self._surveyor.start()
         threading.Thread(target=self._keep_watch, daemon=True).start()
@@ -135,9 +140,11 @@ class OpenRun:
         """Create the run in the store, or else in the temporary folder, or else in memory."""
         store, given = self._job.store, self._job.run_dir
         try:
-            return self._create(store, given or self._attempt.earlier_run(store.root))
+            return self._create(store, given or self._requeue_note.earlier_run(store.root))
         except OSError as error:
             fault = f"Cannot write to {store.root} ({error.strerror})"
+        if self._job.is_resumed:
+            raise StoreError(f"{fault}.")
         for folder in (None, "/dev/shm"):
             with contextlib.suppress(OSError):
                 spare = Path(tempfile.mkdtemp(prefix="tfruns-", dir=folder)).resolve()
@@ -146,30 +153,41 @@ class OpenRun:
         raise StoreError(f"{fault}, nor to a temporary folder. Name another with runs_dir.")
 
     def _create(self, store: Store, known: StrPath | None) -> None:
-        job, start = self._job, self._record.start or 0
+        job, record = self._job, self._record
         store.create()
         store.change_log.open("ab").close()  # so that a refusal leaves no half-made run
         # Room that is given back at the end, so that a run which fills the disk can still end.
         self._reserve = tempfile.TemporaryFile(dir=store.root, buffering=0)  # noqa: SIM115
         self._reserve.write(os.urandom(_RESERVE_BYTES))
-        self.paths = paths = RunPaths(Path(known)) if known else store.new_run_dir(start)
+        run_dir = known or store.new_run_dir(record.start or 0, job.is_evaluation).root
+        self.paths = paths = RunPaths(Path(run_dir))
         paths.meta.mkdir(exist_ok=True)
         paths.logs().mkdir(exist_ok=True)
-        paths.store_note.unlink(missing_ok=True)  # a queued run is no longer stored whole
-        if paths.record.exists() and (earlier := load_record(paths)).host:
-            self._record = replace(self._record, start=earlier.start)
-        self._space, self._request = None, job.request
-        if job.source:
-            root, project = store.work / paths.id, Path(job.project)
-            self._space = open_workspace(root, job.source, project, job.script_file, paths)
-            self._request = request_in(self._space, job.request)
+        store.reopen(paths.root)  # a queued run is no longer stored whole
+        if was_cut_short(paths):  # and then requeued
+            keep_what_was_left(paths)
+        if (record := continued(paths, record)).earlier_attempts:
+            job = as_later_attempt(job, paths)
+            note_attempt(paths)
+        self._space = _open_workspace(job, paths, self._built_on, bool(record.earlier_attempts))
+        self._request = request_in(self._space, job.request) if self._space else job.request
         #: The environment variables that make a process part of this run.
         self.variables = send_request(self._request, paths)
-        save_record(paths, self._record)
+        self._record = record
+        save_record(paths, record)
+        if record.earlier_attempts:
+            save_heartbeat(paths)
         if name := sagemaker_job():
             Recorder(paths).note("properties", {"sagemaker_job": name})
         if not job.run_dir:
-            self._attempt.remember(paths)
+            self._requeue_note.remember(paths)
+
+    def opening_line(self) -> str:
+        if self._job.is_evaluation:
+            return f"Evaluating run {self._job.parent}"
+        if earlier := self._record.earlier_attempts:
+            return f"Run {self.paths.id} goes on, in attempt {len(earlier) + 1}"
+        return f"Run {self.paths.id} started in {_shown(store_of(self.paths.root))}"
 
     # 2. Its script runs.
 
@@ -212,7 +230,9 @@ class OpenRun:
     def _survey(self) -> None:
         """Record git's state and the GPUs. It has a thread, since each can take seconds."""
         if "environment" in self._request.capture:
-            is_dirty = self._record.git_commit and git_is_dirty(self._job.project)
+            is_dirty = self._record.git_dirty
+            if self._record.git_commit and not self._record.earlier_attempts:
+                is_dirty = git_is_dirty(self._job.project)
             gpus = gpu_names({**os.environ, **self._job.variables})
             with contextlib.suppress(OSError):
                 self._update(git_dirty=is_dirty, gpus=gpus)
@@ -256,12 +276,17 @@ class OpenRun:
             write_failed(self.paths, f"the end of run {self.paths.id}", error)
             return self.snapshot()
         if ending.status in ("completed", "failed"):
-            self._attempt.forget()
+            self._requeue_note.forget()
         state = self._state()
         summary = summarize(state)
         for problem in summary.problems:
             self._notice(f"Run {self.paths.id}: {problem}")
         self._sync.finish()
+        if self._job.is_evaluation and ending.status == "completed":
+            kept = join(self.paths, summary, self._built_on[-1])
+            if not self._job.run_dir:
+                shutil.rmtree(self.paths.root, ignore_errors=True)
+            return Run(kept, summary)
         if self._is_indexed_here():
             from tfruns_py.index import index_run
 
@@ -278,19 +303,24 @@ class OpenRun:
         self._surveyor.join()
         journal, request = read_journal(self.paths), self._request
         left_out = gather_files(self.paths, request, journal.written, self._size_limit)
+        if self._record.earlier_attempts and not was_isolated(request):
+            drop_deleted(self.paths, Path(request.project))
         for name, reason in list(left_out.items())[:_MOST_NOTICES]:
             self._notice(f"{name} is not kept in run {self.paths.id}: {reason}.")
         if len(left_out) > _MOST_NOTICES:
             self._notice(f"Nor are {len(left_out) - _MOST_NOTICES} more. See `tfruns show`.")
+        earlier = self._record.files_left_out.items()
         return {
-            "files_left_out": left_out,
+            "files_left_out": {n: why for n, why in earlier if not (self.paths.root / n).exists()}
+            | left_out,
             "unused_flags": untaken(request.flags, journal.taken),
             "peak_memory": max(self._peak_memory, journal.peak_memory) or None,
         }
 
     def _is_indexed_here(self) -> bool:
         """A cluster node writes only its run directory. A remote store is indexed as it is read."""
-        return "SLURM_JOB_ID" not in os.environ and not self._job.store.is_remote
+        is_elsewhere = "SLURM_JOB_ID" in os.environ or self._job.store.is_remote
+        return not (is_elsewhere or self.paths.is_hidden)
 
     def _update(self, **changes: Any) -> None:
         with self._changing:
@@ -306,6 +336,21 @@ class OpenRun:
         """Print a notice, unless a write has failed, which has had its one warning."""
         if not self.paths.write_failed.exists():
             notice(message)
+
+
+def _open_workspace(
+    job: Job, paths: RunPaths, built_on: list[RunPaths], has_begun: bool
+) -> Workspace | None:
+    """A script that is given another run's files is always isolated, so it cannot change them."""
+    if not (job.source or built_on):
+        return None
+    source, project = job.source or SavedSource(str(paths.root), True, []), Path(job.project)
+    source = source._replace(isolate=source.isolate or bool(built_on))
+    for run in built_on:
+        store_of(run.root).fetch(run.root, lambda _: True)
+    runs = [*built_on, *([paths] if has_begun else [])] if source.isolate else []
+    root, view = store_of(paths.root).work / paths.id, view_of(runs, paths, project)
+    return open_workspace(root, source, project, job.script_file, paths, view)
 
 
 def _relocated(command: list[str], job: Job, script: Path) -> list[str]:

@@ -32,7 +32,7 @@ from tfruns_py.layout import (
 )
 from tfruns_py.query import Run, Runs, select_to_change
 from tfruns_py.record.capture import packages_in
-from tfruns_py.rundir import read_journal
+from tfruns_py.rundir import load_record, read_journal
 
 
 def rerun(
@@ -55,8 +55,9 @@ def rerun(
 
 
 def run_again(first: Run, flags: FlagsGiven, echo: bool) -> tuple[Run, Exit]:
-    job = _job(first, flatten(given_flags(flags)))
-    _compare_packages(first, job.command[0])
+    if not first.provenance.source and not _is_inside(first):
+        raise TfrunsError(f"Run {first.id} has no saved command and source, so it cannot be rerun.")
+    job = saved_job(first, flatten(given_flags(flags)), "rerun")
     run, exit = run_job(job, echo)
     was, now = first.flags, run.flags
     saved = was.keys() & now.keys() & (job.request.saved_flags or {}).keys()
@@ -65,14 +66,19 @@ def run_again(first: Run, flags: FlagsGiven, echo: bool) -> tuple[Run, Exit]:
     return run, exit
 
 
-def _job(first: Run, changes: dict[str, Any]) -> Job:
+def _is_inside(run: Run) -> bool:
+    return bool(run["sweep"]) and run["sweep"] == run.properties.get("parent")
+
+
+def saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
+    """The job that a run was, with `changes` to its flags. `done` is `rerun` or `resumed`."""
     paths = RunPaths(first.run_dir)
-    if first["sweep"] and first["sweep"] == first.properties.get("parent"):
-        raise TfrunsError(f"Run {first.id} was made inside run {first['sweep']}. Rerun that one.")
-    if not (first.command and first.provenance.source and paths.request.exists()):
-        raise TfrunsError(f"Run {first.id} has no saved command and source, so it cannot be rerun.")
-    if saved_request(paths).is_block:
-        raise TfrunsError(f"Run {first.id} is a start_run block, so it cannot be rerun by itself.")
+    if _is_inside(first):
+        raise TfrunsError(f"Run {first.id} was made inside run {first['sweep']}. Name that one.")
+    if paths.request.exists() and saved_request(paths).is_block:
+        raise TfrunsError(f"Run {first.id} is a start_run block, so it cannot be {done} by itself.")
+    if not (first.command and paths.request.exists()):
+        raise TfrunsError(f"Run {first.id} has no saved command, so it cannot be {done}.")
 
     request, command, secret_options = _with_secrets(first, saved_request(paths), changes)
     project, share = real_paths(request)
@@ -102,7 +108,8 @@ def _job(first: Run, changes: dict[str, Any]) -> Job:
     )
     source = SavedSource(str(paths.root), isolate=True, share=share)
     job = Job(str(paths.store_root), request, command, script, parent=first.id, source=source)
-    return replace(job, secret_options=secret_options)
+    _compare_packages(first, command[0])
+    return replace(job, secret_options=secret_options, built_on=load_record(paths).built_on)
 
 
 def _with_secrets(

@@ -10,6 +10,7 @@ from pathlib import Path
 from tfruns_py.errors import TfrunsError
 from tfruns_py.layout import META, RunPaths, flatten, number
 from tfruns_py.record import Recorder, result_name
+from tfruns_py.rundir import read_evaluations
 
 MOST_BYTES, MOST_FILES, MOST_NUMBERS = 10**6, 20, 500
 _NAME = re.compile(r"metrics\.json|[^.].*_results\.json")
@@ -19,7 +20,8 @@ _FINAL = ("metrics", "all", "eval", "final", "test")
 
 def note_file_results(paths: RunPaths) -> list[str]:
     """Read the result files that the run has kept. Returns a sentence on each that was refused."""
-    files = _result_files(paths.root)
+    of_evaluations = {Path(name) for each in read_evaluations(paths) for name in each.files}
+    files = [file for file in _result_files(paths.root) if file not in of_evaluations]
     found: dict[Path, dict[str, float]] = {}
     problems = []
 

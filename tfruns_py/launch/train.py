@@ -9,11 +9,12 @@ from tfruns_py.errors import RunFailed, TfrunsError
 from tfruns_py.launch.batch import start_batch
 from tfruns_py.launch.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, Script, make_job
+from tfruns_py.launch.later.building import building_on, evaluated
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.observed.printed import Patterns
 from tfruns_py.launch.process.script import Exit
 from tfruns_py.layout import StrPath
-from tfruns_py.query import Run
+from tfruns_py.query import Run, Runs
 from tfruns_py.rundir import UNSUCCESSFUL, Tags
 
 
@@ -36,6 +37,8 @@ def train(
     wait: bool = True,
     queue: bool = False,
     gpus: int | Sequence[int | str] | None = None,
+    parent: Runs = None,
+    into: Runs = None,
 ) -> Run:
     """Run a script in a process of its own, and record it in a new run directory.
 
@@ -48,6 +51,9 @@ def train(
     With `wait=False` it returns at once, and the run outlives this process. `queue=True` does the
     same, and the run starts when one of `gpus` is free: by default any GPU, or else the machine.
 
+    The script finds the files of the run `parent` where that run wrote them. So it does with
+    `into`, but then there is no new run: the results join that run's row, which is returned.
+
     Example:
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
         run["eval_acc"]
@@ -55,9 +61,11 @@ def train(
     job = make_job(
         script, flags, args, config, name, tags, properties, python, capture, runs_dir, metrics
     )
-    if run := send_away(job, slurm, wait, queue, gpus, echo):
-        return finished(run, None, check=check)
-    return finished(*run_job(job, echo), check=check)
+    job = building_on(job, parent, into, runs_dir)
+    sent = send_away(job, slurm, wait, queue, gpus, echo)
+    run, exit = (sent, None) if sent else run_job(job, echo)
+    finished(run, exit, check=check)
+    return evaluated(job) if job.is_evaluation and run.status == "completed" else run
 
 
 def send_away(

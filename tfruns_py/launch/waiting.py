@@ -8,7 +8,9 @@ from typing import Any
 
 from tfruns_py.errors import StoreError
 from tfruns_py.launch.job import Job
+from tfruns_py.launch.later.attempts import continued
 from tfruns_py.layout import RunPaths, send_request
+from tfruns_py.record import Recorder
 from tfruns_py.rundir import load_record, save_record
 from tfruns_py.store import store_of
 
@@ -18,8 +20,12 @@ def record_queued(
 ) -> None:
     """Record each job as `queued`. A starter is the fields of a record that say what starts it."""
     for job, paths, starter in zip(jobs, places, starters, strict=True):
-        send_request(job.request, paths)
-        save_record(paths, replace(job.record("queued"), **starter))
+        job.store.reopen(paths.root)
+        if not job.is_resumed:  # whose last request says where it worked
+            send_request(job.request, paths)
+        if job.properties:  # for `resume`, should it never begin
+            Recorder(paths).note("properties", job.properties)
+        save_record(paths, continued(paths, replace(job.record("queued"), **starter)))
     with contextlib.suppress(StoreError):  # then it and the rest are owed
         for paths in places:
             jobs[0].store.publish(paths.root)

@@ -84,13 +84,15 @@ def _began(paths: RunPaths) -> float:
 def _copy(paths: RunPaths, file: Path, copy: Path, claimed_as: Path) -> str | None:
     """Copy a file into the run. Returns the reason if it was not copied."""
     try:
-        # An older copy is from before a requeue, and gives way.
+        # An older copy is from an earlier attempt, and gives way.
         if copy.exists() and copy.stat().st_mtime >= _began(paths):
             is_same = filecmp.cmp(file, copy, shallow=False)
             return None if is_same else "the run directory has another file of that name"
         copy.parent.mkdir(parents=True, exist_ok=True)
         with replacing(copy) as draft:
             shutil.copyfile(file, draft)
+            written = file.stat()  # a script may tell its latest checkpoint by the time
+            os.utime(draft, ns=(written.st_atime_ns, written.st_mtime_ns))
         if rival := _rival(paths, claimed_as, file.stat().st_mtime):  # asked last, to miss none
             copy.unlink()
             return f"run {rival} wrote it too"

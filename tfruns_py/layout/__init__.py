@@ -7,6 +7,7 @@ the form in which `values` are stored, which of them are `secrets`, and which fi
 from tfruns_py.layout.paths import (
     ARCHIVE,
     CHANGE_LOG,
+    EVALUATION,
     EVENTS,
     JOURNAL,
     LABELS,
@@ -16,6 +17,7 @@ from tfruns_py.layout.paths import (
     RunPaths,
     StrPath,
     replacing,
+    without_stamps,
     write_failed,
 )
 from tfruns_py.layout.request import (

@@ -25,6 +25,17 @@ REPORTING_LIBRARIES = ("transformers", "lightning", "xgboost", "lightgbm", "wand
 _PARENT = "^"  # stands for ".." among the saved source
 LABELS = re.compile(r"labels\.\d+\.\w+\.json")
 JOURNAL = re.compile(r"journal\.\d+\.jsonl")
+EVALUATION = re.compile(r"evaluation\.\d+\.\w+\.json")
+_CHANGES_BY_RUN = re.compile(
+    r"""(?<!\d)(
+        version_\d+
+      | 1\d{9,18}(\.\d+)?                                   # seconds since 1970
+      | 20\d\d[-_.]?[01]\d[-_.]?[0-3]\d                     # a date,
+        ([-_T ]?\d\d([-_:.]?\d\d){1,2}([-_.]\d{3,})?Z?)?    # perhaps with a time
+      | ([A-Z][a-z]{2}\d\d_)?\d\d[-:]\d\d[-:]\d\d           # a time, as in PyTorch's default
+    )(?!\d)""",
+    re.VERBOSE,
+)
 
 
 class _InMeta:
@@ -64,6 +75,10 @@ class RunPaths(_Root):
     results = _InMeta("results.json")
     #: Of the local copy of a remote run: what its store has fetched or sent.
     store_note = _InMeta("mirror")
+    #: Of such a copy while it is being changed: the files that its store has already.
+    stored_before = _InMeta(".stored")
+    #: A run directory for each later evaluation whose results have joined this run's.
+    evaluations = _InMeta("evaluations")
     #: Of a run that R's tfruns wrote.
     r_properties, r_source = _InMeta("properties"), _InMeta("source.tar.gz")
 
@@ -78,6 +93,14 @@ class RunPaths(_Root):
     @property
     def store_root(self) -> Path:
         return self.root.parents[1] if self.root.parent.name == ARCHIVE else self.root.parent
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether its store passes it over, as it does an evaluation under way."""
+        return self.id.startswith(".")
+
+    def evaluation(self, nanoseconds: int, tiebreak: str) -> Path:
+        return self.meta / f"evaluation.{nanoseconds:020}.{tiebreak}.json"
 
     def labels(self, nanoseconds: int, tiebreak: str) -> Path:
         return self.meta / f"labels.{nanoseconds:020}.{tiebreak}.json"
@@ -106,6 +129,11 @@ class RunPaths(_Root):
     def claims(self, file: str | Path) -> Path:
         """A folder of the store, in which each run that opens `file` to write touches its id."""
         return self.root.parent / ".writing" / f"{zlib.crc32(os.fsencode(file)):08x}"
+
+
+def without_stamps(name: str) -> str:
+    """A log folder's name without the timestamps and version numbers that differ at each start."""
+    return _CHANGES_BY_RUN.sub("", name)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from tfruns_py.query.table import Table, to_frame
 from tfruns_py.rundir import (
     LIVE,
     Curve,
+    current_evaluations,
     event_files,
     events_in,
     is_r_run,
@@ -108,6 +109,11 @@ def fetched_curves(folder: Path) -> dict[str, Curve]:
     curves, problems = read_curves(folder, logged + printed_files(RunPaths(folder), logged), live)
     if state and is_r_run(state.paths):
         curves |= read_r_run(state.paths)[1]
+    last_point = max((curve.times[-1] for curve in curves.values()), default=0)
+    for later in reversed(current_evaluations(state, last_point)) if state else ():
+        own = RunPaths(RunPaths(folder).evaluations / later.id)
+        logged = event_files(own.root)
+        curves = read_curves(own.root, logged + printed_files(own, logged), False)[0] | curves
     for problem in problems:
         warn(f"Run {folder.name}: {problem}")
     return curves

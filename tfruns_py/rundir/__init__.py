@@ -1,8 +1,9 @@
 """One run on disk. It alone knows the file formats.
 
 It offers a run's `record` and `journal`, its status (`liveness`, with `slurm`), its `files`, its
-curves (`events` turns bytes into points, and `curves` points into named curves), runs from R, and
-the `summary` of all that as a row of the runs table, whose values compare as `cells`.
+curves (`events` turns bytes into points, and `curves` points into named curves), later
+`evaluations`, runs from R, and the `summary` of all that as a row of the runs table, whose values
+compare as `cells`.
 """
 
 from tfruns_py.rundir.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, TIME, Cell, cell
@@ -14,6 +15,7 @@ from tfruns_py.rundir.curves.rewinding import (
     read_curves,
     read_event_file,
 )
+from tfruns_py.rundir.evaluations import Evaluation, read_evaluations, save_evaluation
 from tfruns_py.rundir.events.points import Curve, as_meant
 from tfruns_py.rundir.events.writer import write_curves
 from tfruns_py.rundir.files import (
@@ -29,11 +31,12 @@ from tfruns_py.rundir.files import (
     read_provenance,
     source_texts,
 )
-from tfruns_py.rundir.journal import Journal, read_journal
+from tfruns_py.rundir.journal import Journal, note_attempt, read_journal
 from tfruns_py.rundir.liveness import (
     HEARTBEAT_SECONDS,
     Launcher,
     current_record,
+    last_heard,
     pid_scope,
     process_identity,
     save_heartbeat,
@@ -50,23 +53,27 @@ from tfruns_py.rundir.record import (
     LIVE,
     STATUSES,
     UNSUCCESSFUL,
+    Attempt,
     Record,
     Tags,
     announce_change,
     as_tags,
     change_labels,
+    decode_record,
+    encode_record,
     load_record,
     read_labels,
     save_record,
 )
 from tfruns_py.rundir.slurm import (
-    Attempt,
+    RequeueNote,
     call_slurm,
     current_job,
     is_being_requeued,
     job_owner,
     job_state,
     last_words,
+    restart_count,
     slurm_configuration,
 )
 from tfruns_py.rundir.stop_request import (
@@ -84,6 +91,8 @@ from tfruns_py.rundir.summary import (
     TIME_COLUMNS,
     State,
     Summary,
+    attempts_of,
+    current_evaluations,
     logged_sizes,
     look_at,
     result_columns,

@@ -44,7 +44,8 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
     notes: Notes = defaultdict(list)
     problems: list[str] = []
     ranks = [int(file.name.split(".")[1]) for file in paths.in_meta(JOURNAL)]
-    journals = [_notes_in(paths.journal(rank), live, problems) for rank in sorted(ranks)[::-1]]
+    files = map(paths.journal, sorted(ranks, reverse=True))
+    journals = [_not_outdated(_notes_in(file, live, problems)) for file in files]
     split = {key for lines in journals for line in lines for key in line.get("split", ())}
     for lines in journals:
         if any("standing" in line for line in lines):
@@ -99,6 +100,25 @@ def _notes_in(file: Path, live: bool, problems: list[str]) -> list[dict[str, dic
             if not (live and number == len(lines)):
                 problems.append(f"Line {number} of {file.name} is damaged.")
     return notes
+
+
+def note_attempt(paths: RunPaths) -> None:
+    """Mark where a later attempt begins, in each rank's journal."""
+    for file in paths.in_meta(JOURNAL):
+        with file.open("ab") as journal:
+            journal.write(b'\n{"attempt": {}}')
+
+
+def _not_outdated(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Drop an earlier attempt's errors, and the flags that it used once a later has its own."""
+    kept, outdated, has_flags = [], set[str](), False
+    for line in reversed(lines):
+        has_flags = has_flags or "standing" in line
+        if "attempt" in line:
+            outdated |= {"error", "overwritten", *(["used"] if has_flags else [])}
+        elif outdated.isdisjoint(line):
+            kept.append(line)
+    return kept[::-1]
 
 
 def _as_used(

@@ -78,7 +78,8 @@ def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
         if not record.job:
             return "killed", _advised(_NO_WORD, paths)
 
-    state = job_state(record.job, record.job_owner, since=record.start or 0)
+    submitted = heard if record.earlier_attempts else record.start or 0
+    state = job_state(record.job, record.job_owner, since=submitted)
     if state is not None and state.is_over:
         why = last_words(paths) or state or (not record.host and "it never started.")
         was_stopped = record.status == "queued" and record.host  # to be requeued, it seemed

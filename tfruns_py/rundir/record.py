@@ -22,15 +22,35 @@ Tags = Iterable[str] | str
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """One of the times that a run's script was started."""
+
+    status: str
+    start: float
+    end: float | None = None
+    host: str | None = None
+    error_message: str | None = None
+
+
+@dataclass(frozen=True)
 class Record:
+    """`start` is that of the run's first attempt. The status and all about the end are its last."""
+
     status: str
     start: float | None = None
     end: float | None = None
     name: str | None = None
     tags: list[str] = field(default_factory=list)
     sweep: str | None = None
-    #: The run that this is a rerun of.
+    #: When this attempt began. None while it is yet to.
+    began: float | None = None
+    earlier_attempts: list[Attempt] = field(default_factory=list)
+    #: The run that this one builds on, repeats, evaluates or lies inside.
     parent: str | None = None
+    #: The runs whose files it reads, the nearest last: by id, or by path if in another store.
+    built_on: list[str] = field(default_factory=list)
+    #: The `SavedSource` that it was given to start from.
+    source: list[Any] | None = None
     script: str | None = None
     command: list[str] = field(default_factory=list)
     git_commit: str | None = None
@@ -58,22 +78,41 @@ class Record:
 
 def save_record(paths: RunPaths, record: Record) -> None:
     with replacing(paths.record) as draft:
-        draft.write_text(json.dumps({"format": FORMAT, **plain(asdict(record))}, indent=2) + "\n")
+        draft.write_bytes(encode_record(record))
     announce_change(paths)
+
+
+def encode_record(record: Record) -> bytes:
+    return (json.dumps({"format": FORMAT, **plain(asdict(record))}, indent=2) + "\n").encode()
 
 
 def load_record(paths: RunPaths) -> Record:
     """Raises `OSError` or `ValueError` for a record that is missing, damaged or too new."""
-    content = json.loads(paths.record.read_bytes())
+    return decode_record(paths.record.read_bytes())
+
+
+def decode_record(text: bytes) -> Record:
+    content = json.loads(text)
     if not isinstance(content, dict) or not {"format", "status"} <= content.keys():
         raise ValueError("it is not a run's record")
     if content["format"] != FORMAT:
         raise ValueError(f"it has format {content['format']}, which needs a newer tfruns_py")
-    known = {part.name: part.type for part in fields(Record) if part.name in content}
-    for name, kind in known.items():
-        if not _is_a(content[name], kind):
+    known = _checked(Record, content)
+    earlier = known.pop("earlier_attempts", [])
+    if known.get("host"):
+        known.setdefault("began", known.get("start"))  # earlier releases did not save it
+    try:
+        return Record(**known, earlier_attempts=[Attempt(**_checked(Attempt, a)) for a in earlier])
+    except TypeError:
+        raise ValueError(f"its attempts cannot be {earlier!r}") from None
+
+
+def _checked(kind: type[Record | Attempt], content: dict[str, Any]) -> dict[str, Any]:
+    known = {part.name: part.type for part in fields(kind) if part.name in content}
+    for name, wanted in known.items():
+        if not _is_a(content[name], wanted):
             raise ValueError(f"its {name} cannot be {content[name]!r}")
-    return Record(**{name: content[name] for name in known})
+    return {name: content[name] for name in known}
 
 
 def _is_a(value: Any, kind: Any) -> bool:

@@ -152,7 +152,7 @@ def last_words(paths: RunPaths) -> str:
     return ""
 
 
-class Attempt:
+class RequeueNote:
     """A note in `folder` of which run does this work in the current Slurm job, if there is one."""
 
     def __init__(self, folder: Path, *work: object) -> None:

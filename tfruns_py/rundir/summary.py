@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.layout import (
+    EVALUATION,
     EVENTS,
     JOURNAL,
     LABELS,
@@ -25,13 +26,14 @@ from tfruns_py.layout import (
     saved_request,
 )
 from tfruns_py.rundir.curves.rewinding import Scans, read_outlines
+from tfruns_py.rundir.evaluations import Evaluation, read_evaluations
 from tfruns_py.rundir.events.points import Outline, as_meant
 from tfruns_py.rundir.files import event_files, folder_version, is_run
 from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.liveness import current_record
 from tfruns_py.rundir.observed import events_in, printed_files, printed_folder, printed_note
 from tfruns_py.rundir.r_format import is_r_run, read_r_record, read_r_run
-from tfruns_py.rundir.record import LIVE, Record, read_labels
+from tfruns_py.rundir.record import LIVE, Attempt, Record, read_labels
 
 # A run that left no list of its files (a killed one, or R's) may be a copy in the making.
 QUIET_SECONDS = 600
@@ -119,7 +121,7 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     events, needs_events = event_files(run_dir), has_results and not _rules_note(paths).exists()
     has_results = has_results and not (needs_events and events)
     others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
-    others += [*paths.in_meta(JOURNAL), *paths.in_meta(LABELS)]
+    others += [*paths.in_meta(JOURNAL), *paths.in_meta(LABELS), *paths.in_meta(EVALUATION)]
     curves = [paths.results] if has_results else [*events, *events_in(printed_folder(paths))]
     stats = _stats(paths, [*curves, *others])
     if record.sizes is None:
@@ -180,10 +182,16 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
         results |= dict.fromkeys(result_columns(name), outline.last_min_max())
     for name, value in journal.evaluation.items():
         results[f"eval_{name}"] = (as_meant(value),) * 3
+    last_point = max((outline.last_time for outline in outlines.values()), default=0)
+    own_curves = {name for name in results if name.startswith("metric_")}
+    added: dict[str, Any] = {}
+    for later in current_evaluations(state, last_point, problems):
+        results |= {name: ends for name, ends in later.results.items() if name not in own_curves}
+        added |= later.properties
 
     start, end = record.start, record.end
     if end and record.exit_code is None and record.status == "killed":
-        end = max([end, *(outline.last_time for outline in outlines.values())])
+        end = max(end, last_point)
     flags = journal.flags or (_asked_for(state.paths) if record.status == "queued" else {})
     tags, note = read_labels(state.paths, record.tags)
     fixed = {
@@ -193,7 +201,7 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
         "completed": record.status == "completed",
         "start": start and round(start, 6),
         "end": end and round(end, 6),
-        "duration": round(end - start, 6) if start and end else None,
+        "duration": round(_duration(record, start, end), 6) if start and end else None,
         "script": record.script,
         "tags": tags,
         "note": note,
@@ -208,12 +216,32 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
         **{name: value for name, value in fixed.items() if value is not None},
         **{name: last for name, (last, _, _) in results.items()},
         **{f"flag_{name}": value for name, value in flags.items()},
-        **{f"prop_{name}": value for name, value in journal.properties.items()},
+        **{f"prop_{name}": value for name, value in (added | journal.properties).items()},
     }
     extremes = {name: {"min": low, "max": high} for name, (_, low, high) in results.items()}
     return Summary(
         row, extremes, mask_command(record.command), record.exit_code, record.traceback, problems
     )
+
+
+def attempts_of(record: Record, end: float | None) -> list[Attempt]:
+    """All of a run's attempts, given the `end` in its summary."""
+    last = Attempt(record.status, record.began or 0, end, record.host, record.error_message)
+    return [*record.earlier_attempts, *([last] if record.began else [])]
+
+
+def current_evaluations(
+    state: State, last_point: float, problems: list[str] | None = None
+) -> list[Evaluation]:
+    """Less those of another model: from before the run was resumed and logged its `last_point`."""
+    since = last_point if state.record.earlier_attempts else 0
+    return [each for each in read_evaluations(state.paths, problems) if each.start >= since]
+
+
+def _duration(record: Record, start: float, end: float) -> float:
+    if not record.earlier_attempts:
+        return end - start
+    return sum(max(0, (each.end or 0) - each.start) for each in attempts_of(record, end))
 
 
 def _asked_for(paths: RunPaths) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 
 from tfruns_py.errors import StoreError
 from tfruns_py.layout import ARCHIVE, CHANGE_LOG, RunPaths, replacing
-from tfruns_py.rundir import State, announce_change, folder_version, local_files, look_at
+from tfruns_py.rundir import Record, State, announce_change, folder_version, local_files, look_at
 
 #: Picks files by their paths in a run.
 Wanted = Callable[[str], bool]
@@ -63,10 +63,10 @@ class Store:
             self.root.mkdir(parents=True)
             (self.root / ".gitignore").write_text("*\n")
 
-    def new_run_dir(self, start: float) -> RunPaths:
+    def new_run_dir(self, start: float, is_hidden: bool = False) -> RunPaths:
         self.create()
         while True:
-            paths = RunPaths(self.root / new_id(start))
+            paths = RunPaths(self.root / ("." * is_hidden + new_id(start)))
             with contextlib.suppress(FileExistsError):
                 paths.root.mkdir()
                 return paths
@@ -137,6 +137,13 @@ class Store:
 
     def fetch(self, run_dir: Path, wanted: Wanted) -> None:
         """Bring a run's records up to date, and those of its other files that are `wanted`."""
+
+    def reopen(self, run_dir: Path) -> None:
+        """Call this before changing a stored run here. It is owed until it is published again."""
+
+    def take_over(self, run_dir: Path, record: Record) -> bool:
+        """Store a run's next record, unless another machine has changed the one that is here."""
+        return True
 
     def publish(self, run_dir: Path) -> None:
         """Store a run that has been written in its directory here."""

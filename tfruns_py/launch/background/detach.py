@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,8 +28,8 @@ def detach(plan: Plan, batch: Batch) -> list[Run]:
     ticket, ahead = None, 0
     try:
         for _ in range(plan.size):
-            places.append(job.store.new_run_dir(time.time()))
-            places[-1].meta.mkdir()
+            places.append(job.make_run_dir())
+            places[-1].meta.mkdir(exist_ok=True)
         worker = _start_worker(places[0].launcher_log)
         assert worker.stdin
         with worker.stdin:  # if it is closed with no plan, the worker ends
@@ -47,7 +46,7 @@ def detach(plan: Plan, batch: Batch) -> list[Run]:
             worker.stdin.write(orders)
     except BaseException as error:
         batch.remove()
-        for paths in places:
+        for paths in () if job.is_resumed else places:
             shutil.rmtree(paths.root)
         if isinstance(error, OSError):
             raise StoreError(f"Cannot start in the background: {error}") from None

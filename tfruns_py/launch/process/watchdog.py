@@ -63,6 +63,19 @@ class Watchdog:
                 self._process.stdin.write(f"{message}\n".encode())
 
 
+def wait_for_watchdog(run_dir: Path) -> None:
+    """Wait for a killed run's watchdog, which may still be saving its files."""
+    import psutil
+
+    from tfruns_py.launch.process.script import is_running
+
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        if words[3:4] == [str(run_dir)] and Path(words[2]).name == Path(__file__).name:
+            while is_running(process):
+                time.sleep(0.05)
+
+
 @contextlib.contextmanager
 def _signals_blocked() -> Iterator[None]:
     if sys.platform == "win32":
@@ -94,12 +107,10 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
     sys.path.insert(0, os.getcwd())
     import psutil
 
-    from tfruns_py.launch.parts import PartRuns
+    from tfruns_py.launch.later.attempts import keep_what_was_left
     from tfruns_py.launch.process.output import Transcript, read_until_closed
     from tfruns_py.launch.process.script import stop_processes, stop_strays
-    from tfruns_py.launch.written_files import gather_files, size_limit
-    from tfruns_py.layout import RunPaths, saved_request
-    from tfruns_py.rundir import discard_printed, load_record, read_journal
+    from tfruns_py.layout import RunPaths
 
     paths = RunPaths(run_dir)
     transcript = Transcript(paths)
@@ -115,9 +126,7 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
         stop_processes([psutil.Process(script)] if script else [], GRACE_SECONDS)
     stop_strays(paths.root)
     with contextlib.suppress(OSError, ValueError):
-        if PartRuns(paths).finish(load_record(paths)):
-            discard_printed(paths)
-        gather_files(paths, saved_request(paths), read_journal(paths).written, size_limit())
+        keep_what_was_left(paths)
     for saver in savers:
         saver.join(1)
     transcript.close()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.job import Job, load_job
+from tfruns_py.launch.later.attempts import continued
 from tfruns_py.launch.process.script import handling
 from tfruns_py.launch.process.watchdog import WARNING_SIGNALS
 from tfruns_py.layout import RunPaths
@@ -23,7 +24,8 @@ def run_on_node(batch: Batch, job: Job) -> int:
     message = f"It was not started. {batch.mistake or STOPPED}"
     record = replace(job.record("interrupted"), **current_job(), sizes={})
     record = replace(record, end=record.start, error_message=message)
-    save_record(RunPaths(Path(job.run_dir)), record)
+    paths = RunPaths(Path(job.run_dir))
+    save_record(paths, continued(paths, record))
     return 1
 
 

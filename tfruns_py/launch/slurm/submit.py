@@ -150,6 +150,9 @@ class SlurmRunner:
         for index, job in enumerate(jobs):
             paths = RunPaths(Path(str(job.run_dir)))
             paths.meta.mkdir(exist_ok=True)
+            if job.is_resumed:  # what its earlier attempts printed is not this job's
+                paths.job_log.unlink(missing_ok=True)
+                self._shown = paths.output.stat().st_size if paths.output.exists() else 0
             (root / f"{first}+{index}.txt").symlink_to(paths.job_log)
         ours = [f"--array=0-{len(jobs) - 1}{f'%{workers}' if workers else ''}"]
         ours += [f"--dependency=afterany:{self._arrays[-1]}"] if workers and self._arrays else []

@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import MASK
+from tfruns_py.layout import EVENTS, MASK, without_stamps
 from tfruns_py.record.recorder import Recorder
 
 _CONFIG = "projector_config.pbtxt"
 _CHECKPOINTS = "checkpoint"
+_HOST = re.compile(r"tfevents\.\d+\.(.*?)(\.\d+\.\d+(\.\w+)?)?$")
 
 
 def place_in_run(run: Recorder, folder: Any) -> Path:
@@ -23,7 +25,31 @@ def place_in_run(run: Recorder, folder: Any) -> Path:
         return full  # writers nest, and a script may log to `run_dir()` by itself
     project = run.request.project
     parts = full.relative_to(project if full.is_relative_to(project) else full.anchor).parts
-    return run.log_folder().joinpath(*parts[parts[:1] == ("logs",) :])
+    return _as_before(run, run.log_folder().joinpath(*parts[parts[:1] == ("logs",) :]))
+
+
+def _as_before(run: Recorder, folder: Path) -> Path:
+    """In a later attempt `version_1` goes on in `version_0`, as does a name with a time or host.
+
+    Only within one folder do new points replace those since the checkpoint, so no step is doubled.
+    """
+
+    def stable(path: Path, host: str) -> str:
+        return without_stamps(str(path.relative_to(run.paths.root)).replace(host, ""))
+
+    if "earlier logs" not in run.memory:
+        began = run.whole.paths.request.stat().st_mtime
+        files = {file: file.stat().st_mtime for file in run.paths.logs().rglob(f"*{EVENTS}*")}
+        run.memory["earlier logs"] = {
+            stable(file.parent, found[1]): file.parent
+            for file in sorted(files, key=lambda file: file.name)
+            if files[file] < began and (found := _HOST.search(file.name))
+        }
+    places: dict[Path, Path] = run.memory.setdefault("log places", {})
+    if folder not in places and run.memory["earlier logs"]:
+        earlier = run.memory["earlier logs"].pop(stable(folder, socket.gethostname()), folder)
+        places[folder] = folder if folder.exists() else earlier
+    return places.get(folder, folder)
 
 
 def move(run: Recorder, folder: Any) -> Any:

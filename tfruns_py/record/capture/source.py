@@ -89,6 +89,9 @@ def _save_config(run: Recorder, path: Any) -> None:
         return
     file = Path(os.path.abspath(os.fsdecode(path)))
     name = Path(in_project(run, path) or file.name)
+    kept = run.paths.root / name
+    if kept.is_file() and kept.stat().st_mtime < run.paths.request.stat().st_mtime:
+        return  # it is a part of an earlier attempt's checkpoint
     read = run.memory.setdefault("configs", defaultdict(dict))
     siblings, namesakes = read[file.parent], read[name.parts[0], name.name]
     if len(siblings) >= MOST_CONFIGS_READ or len(namesakes) > MOST_CONFIGS_READ:

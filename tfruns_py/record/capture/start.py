@@ -22,7 +22,7 @@ _workspace_handlers: dict[str, Callable[..., object]] = {}
 
 def start_capture(run: Recorder) -> None:
     if run.workspace:
-        run.workspace.enter()
+        run.workspace.enter(run.request.is_block)
         _workspace_handlers.update(run.workspace.audit_handlers())
     if run.request.capture:
         _install()

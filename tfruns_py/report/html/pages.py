@@ -24,6 +24,7 @@ from tfruns_py.errors import ExportError
 from tfruns_py.layout import RunPaths, StrPath
 from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select, system_curves
 from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts
+from tfruns_py.report.life import life_of
 from tfruns_py.report.terminal import environment_facts, file_sizes, output_ends
 from tfruns_py.rundir import source_texts
 from tfruns_py.store import fetch, is_url
@@ -81,6 +82,7 @@ def run_page(found: Run) -> str:
         run=found,
         row=found.to_dict(),
         saved=saved,
+        life=life_of(found),
         metrics={name: brief(value) for name, value in found.metrics.items()},
         properties={name: value for name, value in found.properties.items() if name != "model"},
         files=file_sizes(saved, most=_MOST_FILES),

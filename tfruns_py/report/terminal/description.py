@@ -10,6 +10,7 @@ from typing import Any
 
 from tfruns_py.display import counted
 from tfruns_py.query import Column, Run
+from tfruns_py.report.life import life_of
 from tfruns_py.report.terminal.listing import GAP, WIDEST_CELL, TextColumn, grid, shorten
 from tfruns_py.rundir import Provenance
 from tfruns_py.tables import (
@@ -59,6 +60,7 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         "Evaluation, from the output": _pairs(printed),
         "Metrics, from the output" if provenance.was_printed else "Metrics": _curves(run),
         "Properties": _pairs({n: v for n, v in run.properties.items() if n != "model"}),
+        **{title: _pairs(lines) for title, lines in life_of(run).items()},
         "Model": visible(exact(run.properties.get("model"))).splitlines(),
         "Files": _pairs(file_sizes(provenance, _MOST_FILES)),
         "Files that were not kept": _pairs(provenance.files_left_out),

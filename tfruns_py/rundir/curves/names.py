@@ -8,23 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from tfruns_py.layout import RANK_FOLDER, REPORTING_LIBRARIES
+from tfruns_py.layout import RANK_FOLDER, REPORTING_LIBRARIES, without_stamps
 from tfruns_py.record import OWN_ENDING
 from tfruns_py.rundir.curves.repeats import with_reported
 from tfruns_py.rundir.events.points import Curve, Outline
 
 SPLITS = ("train", "val", "validation", "test", "eval")
 _KERAS_PREFIXES = {"train": "", "validation": "val_"}
-_CHANGES_BY_RUN = re.compile(
-    r"""(?<!\d)(
-        version_\d+
-      | 1\d{9,18}(\.\d+)?                                   # seconds since 1970
-      | 20\d\d[-_.]?[01]\d[-_.]?[0-3]\d                     # a date,
-        ([-_T ]?\d\d([-_:.]?\d\d){1,2}([-_.]\d{3,})?Z?)?    # perhaps with a time
-      | ([A-Z][a-z]{2}\d\d_)?\d\d[-:]\d\d[-:]\d\d           # a time, as in PyTorch's default
-    )(?!\d)""",
-    re.VERBOSE,
-)
 _NOT_IN_TAGS = re.compile(r"[^-\w.]")  # tensorboardX replaces these in a tag, but not in a path
 
 
@@ -64,7 +54,7 @@ def add_scalars_key(below: Sequence[str], tags: Collection[str]) -> Sequence[str
 
 def stable_folder(parts: Iterable[str]) -> tuple[str, ...]:
     """A folder's path without its timestamps, version numbers and rank."""
-    kept = (_CHANGES_BY_RUN.sub("", part) for part in parts if not RANK_FOLDER.fullmatch(part))
+    kept = (without_stamps(part) for part in parts if not RANK_FOLDER.fullmatch(part))
     return tuple(name for part in kept if (name := part.strip("-_. ")))
 
 

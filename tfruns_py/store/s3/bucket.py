@@ -13,8 +13,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfruns_py.layout import replacing
-from tfruns_py.store.s3.client import PART_BYTES, NoSuchObject, call, endpoint, in_parallel
+from tfruns_py.layout import META, replacing
+from tfruns_py.store.s3.client import (
+    PART_BYTES,
+    NoSuchObject,
+    ObjectChanged,
+    call,
+    endpoint,
+    in_parallel,
+)
 
 _MOST_PARTS = 10_000
 _PIECE = re.compile(r"(.*\.tfruns-piece\.\w+)\.(\d+)", re.DOTALL)
@@ -59,6 +66,10 @@ class Bucket:
         file.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(NoSuchObject), replacing(file) as draft:
             self._call("_get_file", self._path(name), str(draft), size=size, chunksize=PART_BYTES)
+            if not name.startswith(META):  # a script may tell its latest checkpoint by the time
+                with contextlib.suppress(KeyError, ValueError, OverflowError):
+                    written = float(self._object("head_object", name)["Metadata"]["mtime"])
+                    os.utime(draft, (written, written))
 
     def download_rest(self, name: str, file: Path, stored: Stored) -> None:
         """Append the new bytes in place, since TensorBoard does not follow a replaced file."""
@@ -78,7 +89,8 @@ class Bucket:
     def upload(self, file: Path, name: str, size: int) -> None:
         part = max(PART_BYTES, size // _MOST_PARTS + 1)
         options = {"size": size, "chunksize": part, "max_concurrency": 4}
-        self._call("_put_file", str(file), self._path(name), **options)
+        written = {"mtime": repr(file.stat().st_mtime)}
+        self._call("_put_file", str(file), self._path(name), Metadata=written, **options)
 
     def upload_piece(self, file: Path, name: str, start: int, end: int) -> None:
         with file.open("rb") as source:
@@ -93,11 +105,17 @@ class Bucket:
     def write(self, name: str, content: bytes) -> None:
         self._call("_pipe_file", self._path(name), content, size=len(content))
 
-    def remove(self, names: Iterable[str]) -> None:
-        def remove_one(name: str) -> None:
-            self._call("_call_s3", "delete_object", Bucket=self._name, Key=self._prefix + name)
+    def swap(self, name: str, old: bytes, new: bytes) -> bool:
+        """Replace an object if it holds `old`. Of several that try at once, one succeeds."""
+        version = self._object("head_object", name)["ETag"]
+        with contextlib.suppress(ObjectChanged):
+            if self.read(name) == old:
+                self._object("put_object", name, Body=new, IfMatch=version)
+                return True
+        return False
 
-        in_parallel(remove_one, names)
+    def remove(self, names: Iterable[str]) -> None:
+        in_parallel(lambda name: self._object("delete_object", name), names)
 
     def remove_pieces(self) -> None:
         self.remove(filter(_PIECE.fullmatch, self._entries("")))
@@ -118,6 +136,10 @@ class Bucket:
             if not page.get("IsTruncated"):
                 return
             options["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _object(self, operation: str, name: str, **options: Any) -> Any:
+        key = self._prefix + name
+        return self._call("_call_s3", operation, Bucket=self._name, Key=key, **options)
 
     def _path(self, name: str) -> str:
         return f"{self._name}/{self._prefix}{name}"

@@ -38,6 +38,10 @@ class NoSuchObject(StoreError):
     """The object or its bucket is not there."""
 
 
+class ObjectChanged(StoreError):
+    """A write on condition was refused, since another came first."""
+
+
 def call(url: str, server: str, method: str, *args: Any, size: int = 0, **options: Any) -> Any:
     """Await a coroutine method of s3fs. One that moves `size` bytes gets the time for that."""
     import asyncio
@@ -66,6 +70,9 @@ def call(url: str, server: str, method: str, *args: Any, size: int = 0, **option
     except FileNotFoundError as error:
         raise NoSuchObject(f"Cannot use {url}: {_cause(error)}.") from None
     except Exception as error:  # noqa: BLE001 - for stale keys alone, the client has five classes
+        answer = getattr(error.__cause__, "response", None) or {}
+        if answer.get("ResponseMetadata", {}).get("HTTPStatusCode") in (409, 412):
+            raise ObjectChanged(f"Cannot use {url}: {_cause(error)}.") from None
         _client.cache_clear()  # the next one looks for keys anew
         is_refused = isinstance(error, PermissionError) and not error.filename
         is_about_keys = is_refused or isinstance(error, NoCredentialsError)

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from tfruns_py.errors import StoreError
 from tfruns_py.layout import ARCHIVE, RunPaths
-from tfruns_py.rundir import State, local_files, look_at
+from tfruns_py.rundir import Record, State, encode_record, local_files, look_at
 from tfruns_py.store.folder import News, Store, Versions, Wanted, subfolders
 from tfruns_py.store.s3.bucket import Bucket
 from tfruns_py.store.s3.client import endpoint, in_parallel
@@ -23,7 +23,14 @@ from tfruns_py.store.s3.mirror import (
     load_manifest,
     save_manifest,
 )
-from tfruns_py.store.s3.upload import INDEX, Upload, send_what_is_owed, stamp, where_it_waits
+from tfruns_py.store.s3.upload import (
+    INDEX,
+    Upload,
+    note_stored,
+    send_what_is_owed,
+    stamp,
+    where_it_waits,
+)
 
 _ARCHIVED = ".archived"
 _LOOKS_LIKE_AN_ID = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ.*")
@@ -102,7 +109,21 @@ class S3Store(Store):
         with FileLock(self.work / "locks" / run_dir.name):
             fetch_run(Bucket(f"{self.url}/{run_dir.name}"), RunPaths(run_dir), wanted, version)
 
+    def reopen(self, run_dir: Path) -> None:
+        if manifest := load_manifest(paths := RunPaths(run_dir)):
+            note_stored(paths, manifest)
+        paths.store_note.unlink(missing_ok=True)
+
+    def take_over(self, run_dir: Path, record: Record) -> bool:
+        bucket, file = Bucket(self.url), RunPaths(run_dir).record
+        name = file.relative_to(run_dir.parent).as_posix()
+        if is_ours := bucket.swap(name, file.read_bytes(), encode_record(record)):
+            stamp(bucket, run_dir.name)
+        return is_ours
+
     def publish(self, run_dir: Path) -> None:
+        if RunPaths(run_dir).is_hidden:
+            return
         RunPaths(run_dir).store_note.unlink(missing_ok=True)
         try:
             Upload(self.url, run_dir).finish()

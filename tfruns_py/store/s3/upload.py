@@ -4,6 +4,7 @@ A run is owed until all of it has arrived, and the next use of the store sends w
 """
 
 import contextlib
+import json
 import os
 import re
 import socket
@@ -15,9 +16,12 @@ from pathlib import Path
 
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import StoreError, require
-from tfruns_py.layout import ARCHIVE, EVENTS, META, RunPaths
+from tfruns_py.layout import ARCHIVE, EVENTS, META, RunPaths, replacing
 from tfruns_py.rundir import (
+    Record,
     Scans,
+    decode_record,
+    load_record,
     local_files,
     look_at,
     only_grows,
@@ -48,6 +52,8 @@ class _Sent:
     #: Where each of its pieces begins, and how many of them have been joined from smaller ones.
     pieces: tuple[int, ...] = ()
     joined: int = 0
+    #: Its version, if S3 had it before this upload.
+    version: str = ""
 
 
 class Upload:
@@ -55,11 +61,15 @@ class Upload:
 
     def __init__(self, store_url: str, run_dir: Path) -> None:
         self._paths = RunPaths(run_dir)
+        self._record_name = self._paths.record.relative_to(run_dir).as_posix()
         self._store = Bucket(store_url)
         self._bucket = Bucket(f"{self._store.url}/{run_dir.name}")
         self._sent: dict[str, _Sent] = {}
         self._scans: Scans = {}
         self._is_stamped = True
+        with contextlib.suppress(OSError, ValueError):
+            before = json.loads(self._paths.stored_before.read_bytes())
+            self._sent = {n: _Sent(size, at, version=v) for n, (size, at, v) in before.items()}
 
     def files(self) -> dict[str, Path]:
         """The run's files, less the drafts of our own records."""
@@ -98,17 +108,39 @@ class Upload:
         self._is_stamped = True
 
     def finish(self) -> None:
-        self.update_results()
+        if not (is_added_to := self._is_only_added_to()):
+            self.update_results()
         files = self.files()
         with contextlib.suppress(StoreError):
             self._bucket.remove(self._sent.keys() - files.keys())  # such as older checkpoints
         self.send(files)
-        save_manifest(self._paths, Manifest(is_original=True))
+        versions = {}  # by which we will know if another machine resumes the run
+        with contextlib.suppress(StoreError):  # some keys may not list
+            for name, stored in self._bucket.objects().items():
+                before = self._sent[name].version if name in self._sent else ""
+                versions[name] = stored.size, before or stored.version
+        has_all = not is_added_to and versions.keys() <= files.keys()
+        save_manifest(self._paths, Manifest("", dict(versions), has_all))
+        self._paths.stored_before.unlink(missing_ok=True)
+
+    def is_superseded(self, record: Record) -> bool:
+        """Whether another machine has resumed the run while this one was silent."""
+        with contextlib.suppress(ValueError):
+            stored = decode_record(self._bucket.read(self._record_name) or b"")
+            is_behind = len(record.earlier_attempts) < len(stored.earlier_attempts)
+            return is_behind and not self._is_only_added_to()
+        return False
+
+    def _is_only_added_to(self) -> bool:
+        """Whether its record is the one that was fetched. Then not all of it need be here."""
+        known = self._sent.get(self._record_name, _Sent(0, 0))
+        return bool(known.version) and known.time == self._paths.record.stat().st_mtime_ns
 
     def remove_pieces(self) -> None:
         """After `finish`, remove the pieces that an earlier process has left."""
         with contextlib.suppress(StoreError):
-            self._bucket.remove_pieces()
+            if not any(sent.version for sent in self._sent.values()):  # or some are still needed
+                self._bucket.remove_pieces()
 
     def _send_file(self, name: str, file: Path, before: _Sent, in_pieces: bool) -> _Sent:
         """A growing file goes whole only when it has doubled, as a bucket may keep each version."""
@@ -126,6 +158,18 @@ class Upload:
             self._bucket.upload(file, name, size)
         self._is_stamped = False
         return _Sent(size, stat.st_mtime_ns, pieces, joined)
+
+
+def note_stored(paths: RunPaths, manifest: Manifest) -> None:
+    """Note which files are here as they are in S3, so that the next upload can leave them out."""
+    stored = {}
+    for name, (size, version) in manifest.files.items():
+        with contextlib.suppress(OSError):
+            stat = (paths.root / name).stat()
+            if stat.st_size == size or (only_grows(name) and stat.st_size < size):
+                stored[name] = stat.st_size, stat.st_mtime_ns, version
+    with replacing(paths.stored_before) as draft:
+        draft.write_text(json.dumps(stored))
 
 
 def stamp(bucket: Bucket, run_id: str) -> None:
@@ -146,15 +190,25 @@ def send_what_is_owed(url: str, root: Path) -> None:
     states = [s for s in map(look_at, owed) if s and s.record.status not in ("running", "unknown")]
     for state in states:
         try:
-            if state.record.status == "killed":  # which only this machine can know
-                save_record(state.paths, state.record)
-            (upload := Upload(url, state.paths.root)).finish()
+            if (upload := Upload(url, state.paths.root)).is_superseded(state.record):
+                _set_aside(state.paths)
+                continue
+            if state.record.status == "killed" and state.record != load_record(state.paths):
+                save_record(state.paths, state.record)  # which only this machine can know
+            upload.finish()
             upload.remove_pieces()
         except (StoreError, OSError) as error:
             notice(f"Run {state.paths.id} is still only on this machine. {error}")
             return
     if states:
         notice(f"Uploaded what was owed of {counted(len(states), 'run')} to {url}.")
+
+
+def _set_aside(paths: RunPaths) -> None:
+    aside = paths.root.rename(paths.root.with_name(f".superseded-{paths.id}-{os.urandom(2).hex()}"))
+    paths.meta.mkdir(parents=True)
+    save_manifest(paths, Manifest())
+    notice(f"Run {paths.id} was resumed on another machine. What this one had of it is in {aside}.")
 
 
 class LiveSync:
@@ -166,7 +220,7 @@ class LiveSync:
     def __init__(self, paths: RunPaths, project: str, start: float, size_limit: int) -> None:
         self._paths, self._project = paths, project
         self._start, self._size_limit = start, size_limit
-        self._url = url_of(paths.store_root) or ""
+        self._url = "" if paths.is_hidden else url_of(paths.store_root) or ""
         self._upload = Upload(self._url, paths.root) if self._url else None
         self._failing: set[str] = set()
         self._ended, self._given_up = threading.Event(), threading.Event()
@@ -230,10 +284,10 @@ class LiveSync:
         """Send the run's other files, and those that it has written in the project so far."""
         assert self._upload
         written = read_journal(self._paths, live=True).written
-        files = {Path(name).as_posix(): Path(self._project, name) for name in written}
-        files |= {name: file for name, file in self._upload.files().items() if not _is_record(name)}
+        files = [(Path(name).as_posix(), Path(self._project, name)) for name in written]
+        files += [item for item in self._upload.files().items() if not _is_record(item[0])]
         ready: dict[str, Path] = {}
-        for name, file in files.items():
+        for name, file in files:
             with contextlib.suppress(OSError):
                 stat = file.stat()
                 is_quiet = self._start <= stat.st_mtime < time.time() - _QUIET_SECONDS

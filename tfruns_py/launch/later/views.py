@@ -1,0 +1,151 @@
+"""Which files a script finds in its project when it goes on from a run: those that the run left.
+
+The project itself may have moved on since. Other runs write their checkpoints to the same paths,
+and a script that loaded one of those would report another model's results as this one's.
+"""
+
+import contextlib
+import filecmp
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from tfruns_py.display import warn
+from tfruns_py.errors import StoreError, listed
+from tfruns_py.isolation import View, files_below, real_paths, was_isolated
+from tfruns_py.layout import CODE_ENDINGS, EVENTS, RunPaths, saved_request
+from tfruns_py.rundir import (
+    Record,
+    event_files,
+    is_for_dashboards,
+    is_run,
+    last_heard,
+    load_record,
+    read_journal,
+)
+from tfruns_py.store import Store, store_of, subfolders
+
+#: For how long after its last sign of life a killed run's script may have written.
+_UNHEARD_SECONDS = 90
+_DRAFT = re.compile(r"\.[0-9a-f]{8}\.")
+
+
+def runs_named(store: Store, built_on: Sequence[str]) -> Iterator[RunPaths]:
+    """The runs in a record's `built_on`, which may have been archived since."""
+    for name in built_on:
+        places = (store.folder(archived) / name for archived in (False, True))
+        if not (found := next(filter(is_run, places), None)):
+            raise StoreError(f"Run {name} is gone, and this one reads its files.")
+        yield RunPaths(found)
+
+
+def view_of(runs: Sequence[RunPaths], own: RunPaths, project: Path) -> View:
+    """The project as these runs left it, one after the other, for the script of the run `own`."""
+    in_project, in_run, hidden = {}, {}, set()
+    for paths in runs:
+        kept, written = _kept_files(paths), read_journal(paths).written
+        hidden |= (overwritten := written_since(paths, project))
+        for name, file in kept.items():
+            # The rest are mostly from `run_dir()`, where scripts also put copies of their source.
+            is_projects = _is_among(name, written)
+            if is_projects or not (name.endswith(CODE_ENDINGS) or paths.source_of(name).exists()):
+                in_project[name] = file
+            if not (is_projects or paths == own or is_for_dashboards(name)):
+                in_run[str(file.relative_to(paths.root))] = file
+        if lost := sorted(n for n in overwritten - kept.keys() if _is_among(n, written)):
+            warn(f"Run {paths.id} did not keep {listed(lost, 3)}, which others have written since.")
+    return View(in_project, in_run, hidden)
+
+
+def changed_files(paths: RunPaths, project: Path) -> list[str]:
+    """The files that a run wrote in the project, and that are no longer there as it left them."""
+    written = read_journal(paths).written
+    own = {name: file for name, file in _kept_files(paths).items() if _is_among(name, written)}
+    return sorted(name for name, file in own.items() if not _is_same(project / name, file))
+
+
+def edited_source(paths: RunPaths, project: Path) -> list[str]:
+    written = read_journal(paths).written
+    saved = {paths.original_of(copy): copy for copy in files_below(paths.source)}
+    edited = (name for name, copy in saved.items() if not _is_same(project / name, copy))
+    return sorted(name for name in edited if not _is_among(name, written))
+
+
+def drop_deleted(paths: RunPaths, project: Path) -> None:
+    """Remove the run's copies of the files that a later attempt has deleted in the project."""
+    written, began = read_journal(paths).written, paths.request.stat().st_mtime
+    for name, copy in _kept_files(paths).items():
+        is_deleted = _is_among(name, written) and not os.path.lexists(project / name)
+        with contextlib.suppress(OSError):
+            if is_deleted and copy.stat().st_mtime < began:
+                copy.unlink()
+                os.removedirs(copy.parent)
+
+
+def written_since(paths: RunPaths, project: Path) -> set[str]:
+    """The project's files that would pass for this run's, and that something else wrote later.
+
+    Those are the files of later runs of the same script, and any at a path that this run wrote.
+    """
+    try:
+        record, own = load_record(paths), read_journal(paths).written
+    except (OSError, ValueError):  # it is R's
+        return set()
+    start, end = record.start or 0, _last_write(paths, record)
+    found = {name for name, time in _times(project, own) if time > end}
+    for other, theirs in _runs_since(paths, start, project):
+        since, until = max(start, theirs.start or 0), _last_write(other, theirs)
+        for name, time in _times(project, read_journal(other).written):
+            if since <= time <= until and (theirs.script == record.script or _is_among(name, own)):
+                found.add(name)
+    kept = _kept_files(paths)
+    return {name for name in found if not (name in kept and _is_same(project / name, kept[name]))}
+
+
+def _runs_since(paths: RunPaths, start: float, project: Path) -> Iterator[tuple[RunPaths, Record]]:
+    """The store's other runs that may have worked in the project itself since `start`."""
+    for folder in map(store_of(paths.root).folder, (False, True)):
+        for other in (RunPaths(folder / name) for name in subfolders(folder) - {paths.id}):
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                if other.meta.stat().st_mtime >= start:
+                    request, record = saved_request(other), load_record(other)
+                    was_here = record.earlier_attempts or not was_isolated(request)
+                    if was_here and real_paths(request)[0] == project:
+                        yield other, record
+
+
+def _last_write(paths: RunPaths, record: Record) -> float:
+    """Files' own times count too, since a file server's clock may be ahead."""
+    if record.earlier_attempts and not record.began:
+        return (record.earlier_attempts[-1].end or 0) + _UNHEARD_SECONDS
+    if record.sizes is not None:
+        return max(record.end or 0, paths.record.stat().st_mtime) + 1
+    signs = [file for file in (paths.output, *event_files(paths.root)) if file.exists()]
+    times = (file.stat().st_mtime for file in signs)
+    return max([last_heard(paths, record), *times]) + _UNHEARD_SECONDS
+
+
+def _times(project: Path, names: Collection[str]) -> Iterator[tuple[str, float]]:
+    """When each file at or below these names was written."""
+    for path in (project / name for name in names):
+        for file in files_below(path) if path.is_dir() else [path]:
+            with contextlib.suppress(OSError):
+                yield file.relative_to(project).as_posix(), file.stat().st_mtime
+
+
+def _kept_files(paths: RunPaths) -> dict[str, Path]:
+    """A run's own files, less its events, by their paths from the project's folder."""
+    return {
+        paths.original_of(paths.source / file.relative_to(paths.root)): file
+        for file in files_below(paths.root)
+        if EVENTS not in file.name and not _DRAFT.match(file.name)
+    }
+
+
+def _is_among(name: str, written: Collection[str]) -> bool:
+    return any(str(path) in written for path in (Path(name), *Path(name).parents))
+
+
+def _is_same(file: Path, copy: Path) -> bool:
+    return file.is_file() and copy.is_file() and filecmp.cmp(file, copy)

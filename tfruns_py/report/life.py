@@ -1,0 +1,94 @@
+"""A run's attempts, its later evaluations, and the runs that it comes from and has led to."""
+
+import contextlib
+import shlex
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from tfruns_py.layout import RunPaths
+from tfruns_py.query import Column, Run, Selection, make_query, read_run
+from tfruns_py.rundir import Record, attempts_of, is_run, load_record, read_evaluations
+from tfruns_py.store import fetch, store_of
+from tfruns_py.tables import brief, span
+
+_MOST_RELATIVES = 20
+
+
+def life_of(run: Run) -> dict[str, dict[str, str]]:
+    """Sections by title, each of labelled lines. There are no empty ones."""
+    sections = {
+        "Attempts": dict(_attempts(run)),
+        "Later evaluations": dict(_evaluations(run)),
+        "Lineage": dict([*reversed([*_ancestors(run)]), *_children(run)]),
+    }
+    return {title: lines for title, lines in sections.items() if lines}
+
+
+def _attempts(run: Run) -> Iterator[tuple[str, str]]:
+    record = _record(run)
+    attempts = attempts_of(record, run["end"] and run["end"].timestamp())
+    for number, each in enumerate(attempts if record.earlier_attempts else (), start=1):
+        is_past = number <= len(record.earlier_attempts)
+        status, why = (each.status, each.error_message) if is_past else (run.status, None)
+        after = f" after {span(max(0, each.end - each.start))}" if each.end else ""
+        ending = f": {brief(why)}" if why else ""
+        yield str(number), f"{_time(each.start)} on {each.host}, {status}{after}{ending}"
+
+
+def _evaluations(run: Run) -> Iterator[tuple[str, str]]:
+    attempts = attempts_of(_record(run), None)
+    for each in read_evaluations(RunPaths(run.run_dir)):
+        finals = {n: ends[0] for n, ends in each.results.items() if not n.startswith("metric_eval")}
+        results = ", ".join(f"{brief(name)}={brief(value, 4)}" for name, value in finals.items())
+        later = [number for number, a in enumerate(attempts, start=1) if a.start > each.start]
+        when = f", before attempt {later[0]}" if later else ""
+        command = shlex.join(each.command[1:]) or "A start_run block"
+        yield each.id, f"{brief(command)}{when}: {results or 'no results'}"
+
+
+def _ancestors(run: Run) -> Iterator[tuple[str, str]]:
+    """From the nearest on."""
+    store, subject = store_of(run.run_dir), "this run"
+    for _ in range(_MOST_RELATIVES):
+        if not (parent := (record := _record(run)).parent):
+            return
+        relation = f"{subject} {_relation(record)} it"
+        names = [parent, *(name for name in record.built_on if name.endswith(parent))]
+        places = (store.folder(archived) / name for name in names for archived in (False, True))
+        if not (found := next(filter(is_run, places), None)):
+            yield parent, f"gone; {relation}"
+            return
+        run, subject = read_run(found), parent[-4:]
+        yield parent, f"{_outcome(run)}; {relation}"
+
+
+def _children(run: Run) -> Iterator[tuple[str, str]]:
+    store, parent = store_of(run.run_dir), Column("prop_parent")
+    if parent.name in Selection(store).all_columns():
+        children = Selection(store, make_query(parent == run.id))
+        for child in reversed(children.limited(_MOST_RELATIVES).runs()):
+            yield child.id, f"{_outcome(child)}; it {_relation(_record(child))} this run"
+        if (more := children.count() - _MOST_RELATIVES) > 0:
+            yield f"and {more:,} more", f"tfruns ls \"prop_parent == '{run.id}'\""
+
+
+def _relation(record: Record) -> str:
+    if record.sweep and record.sweep == record.parent:
+        return "was made inside"
+    return "builds on" if "".join(record.built_on).endswith(str(record.parent)) else "is a rerun of"
+
+
+def _outcome(run: Run) -> str:
+    results = [f"eval_{name}={brief(value, 4)}" for name, value in run.evaluation.items()]
+    return brief(", ".join(filter(None, [run.name, run["script"], run.status, *results[:2]])))
+
+
+def _record(run: Run) -> Record:
+    fetch([run.run_dir])
+    with contextlib.suppress(OSError, ValueError):  # it is R's, or damaged
+        return load_record(RunPaths(run.run_dir))
+    return Record(run.status)
+
+
+def _time(seconds: float) -> str:
+    return brief(datetime.fromtimestamp(seconds, UTC))
