@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import TFRUNS, board_data, make_run, python, script, tfruns
-from tfruns_py import latest_run, run_info
+from tfruns_py import latest_run, ls_runs, run_info
 
 
 @pytest.fixture
@@ -193,8 +193,7 @@ def test_tensorboard_serves_the_selection_until_ctrl_c(sweep, spawn):
     ("words", "absent"),
     [
         (["--help"], "pandas sqlalchemy"),
-        (["train"], "pandas alembic"),
-        (["ls", "lr > 0"], "pandas alembic"),
+        (["ls", "lr > 0"], "pandas alembic jinja2 rich tensorboard werkzeug yaml"),
         (["show"], "pandas"),
     ],
 )
@@ -205,6 +204,42 @@ def test_commands_do_not_import_what_they_do_not_need(sweep, words, absent):
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert (result.returncode, "typer" in imported) == (0, True)
     assert not imported & {*absent.split(), "numpy"}
+
+
+LAUNCHER = """
+    import atexit, sys, typer
+
+    def libraries():
+        names = {name.partition(".")[0] for name in sys.modules if name[0] != "_"}
+        return names - sys.stdlib_module_names
+
+    def command(count: int = 1): ...
+    def watch(event, words):
+        if event == "import" and words[0] == "sqlalchemy":
+            open("loading", "w").close()
+
+    (app := typer.Typer()).command()(command)
+    app([], standalone_mode=False)
+    with_typer = libraries()
+    atexit.register(lambda: print(*sorted(libraries() - with_typer)))
+    sys.addaudithook(watch)
+
+    from tfruns_py.cli.app import main
+    from tfruns_py.launch import lifecycle
+
+    lifecycle._BRIEF_SECONDS = int(sys.argv.pop(1))
+    main()
+"""
+
+
+def test_train_loads_the_index_only_while_a_long_script_runs_and_no_other_large_library(sweep):
+    before, launcher = len(ls_runs("completed")), script(LAUNCHER, "launcher.py")
+    loaded = python(launcher, 200, "train", script("pass")).stdout.split()
+    assert loaded == ["google_crc32c", "psutil", "tfruns_py"]
+    waiting = script("import os, time\nwhile not os.path.exists('loading'): time.sleep(0.01)")
+    loaded = python(launcher, 0, "train", waiting).stdout.split()
+    assert ("sqlalchemy" in loaded, {"alembic", "numpy", "pandas"} & {*loaded}) == (True, set())
+    assert len(ls_runs("completed")) == before + 2
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -72,6 +73,8 @@ from tfruns_py.rundir import (
 from tfruns_py.store import LiveSync, Store, store_of
 
 _INDEX_PATIENCE_SECONDS = 2
+#: A run that is briefer than this does not load the index's libraries, which takes half as long.
+_BRIEF_SECONDS = 0.5
 _WATCH_SECONDS = 0.5
 _MOST_NOTICES = 5
 _RESERVE_BYTES = 2**16
@@ -123,6 +126,7 @@ class OpenRun:
         record = running_here(job)
         self._record = replace(record, began=record.start, git_commit=commit)
         self._built_on = list(runs_named(job.store, job.built_on))
+        self._is_first = not job.store.change_log.exists()
         self._create_somewhere()
         start, began = self._record.start or 0, self._record.began or 0
         self._sync = LiveSync(self.paths, self._request.project, began, self._size_limit)
@@ -215,7 +219,7 @@ class OpenRun:
             self._update(processes=[*self._record.processes, process_identity(pid)])
         self.follow(pid)
         if self._is_indexed_here():
-            import_module("tfruns_py.index")  # now, while there is nothing else to do
+            threading.Thread(target=self._load_index, daemon=True).start()
 
     def follow(self, pid: int, can_be_stopped: bool = True) -> None:
         """Sample the script's load, and stop it on request."""
@@ -236,6 +240,11 @@ class OpenRun:
             gpus = gpu_names({**os.environ, **self._job.variables})
             with contextlib.suppress(OSError):
                 self._update(git_dirty=is_dirty, gpus=gpus)
+
+    def _load_index(self) -> None:
+        """While the script runs, so that its end does not wait for that."""
+        if not self._ended.wait(_BRIEF_SECONDS):
+            import_module("tfruns_py.index")
 
     def _keep_watch(self) -> None:
         """Save heartbeats, and sample the memory of a script that may be killed for using it."""
@@ -287,7 +296,7 @@ class OpenRun:
             if not self._job.run_dir:
                 shutil.rmtree(self.paths.root, ignore_errors=True)
             return Run(kept, summary)
-        if self._is_indexed_here():
+        if self._is_indexed_here() and not self._is_left_to_a_query():
             from tfruns_py.index import index_run
 
             try:
@@ -321,6 +330,11 @@ class OpenRun:
         """A cluster node writes only its run directory. A remote store is indexed as it is read."""
         is_elsewhere = "SLURM_JOB_ID" in os.environ or self._job.store.is_remote
         return not (is_elsewhere or self.paths.is_hidden)
+
+    def _is_left_to_a_query(self) -> bool:
+        """Whether it was too brief to load the index for. A store's first run creates that."""
+        is_brief = time.time() - (self._record.start or 0) < _BRIEF_SECONDS
+        return is_brief and not self._is_first and "tfruns_py.index" not in sys.modules
 
     def _update(self, **changes: Any) -> None:
         with self._changing:
