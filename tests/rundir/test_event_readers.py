@@ -105,6 +105,21 @@ def test_both_readers_agree_with_tensorboards(seed):
     )
 
 
+def test_our_own_checksums_hold_for_steps_of_every_length():
+    writer, steps = EventWriter(Path()), [-1, 0, *(2**bits for bits in range(7, 63, 7))]
+    for step in steps:
+        for tag, value in zip(TAGS, VALUES, strict=True):
+            writer.write(tag, value, step)
+    writer.close()
+    content, found = writer.path.read_bytes(), []
+    while content:
+        event = content[12:][: int.from_bytes(content[:8], "little")]
+        assert content.startswith(framed(event))
+        content = content.removeprefix(framed(event))
+        found.append(Event.FromString(event).step)
+    assert found[1 :: len(TAGS)] == steps
+
+
 def test_our_own_files_are_read_in_bulk_with_every_digit(monkeypatch):
     writer, values = EventWriter(Path()), np.random.default_rng(0).random(6000).tolist()
     for step, value in enumerate(values):

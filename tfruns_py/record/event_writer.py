@@ -13,7 +13,7 @@ import mmap
 import os
 import struct
 import time
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from tfruns_py.layout import EVENTS
@@ -40,19 +40,20 @@ class EventWriter:
         self._unwritten = _header(len(version)) + version + _checksum(_crc(version))
 
     def write(self, tag: str, value: float, step: int) -> None:
-        start, crc = _start_of_event(tag)
         narrow = math.copysign(math.inf, value) if abs(value) > _FLOAT32_MAX else value
         rest = _NUMBERS.pack(narrow, b"\x32\x08", value, b"\x09", time.time())
         rest += b"\x10" + varint(step % 2**64)
-        header = _header(len(start) + len(rest))
+        start, crc, effects = _start_of_record(tag, len(rest))
+        for effect, byte in zip(effects, rest):
+            crc ^= effect[byte]
         if self._unwritten:
             self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
-        record = header + start + rest + _checksum(_crc(rest, crc))
+        record = start + rest + _checksum(crc)
         self._unwritten = self._unwritten or record[self._file.write(record) :]
 
     def step_after_others(self, tag: str) -> int:
         """Where `tag` goes on from, if another process of the run has logged it in this folder."""
-        start, steps = _start_of_event(tag)[0], [-1]
+        start, steps = _start_of_event(tag), [-1]
         for path in set(self.path.parent.glob(f"events.*{OWN_ENDING}")) - {self.path}:
             with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -71,8 +72,21 @@ def masked_crc(crc: int) -> int:
 
 
 @lru_cache(maxsize=65536)
-def _start_of_event(tag: str) -> tuple[bytes, int]:
-    """An event up to its first number, and the CRC so far.
+def _start_of_record(tag: str, left: int) -> tuple[bytes, int, list[list[int]]]:
+    """A record up to its `left` last bytes, its CRC were they zeros, and their `_effects`."""
+    start = _start_of_event(tag)
+    effects = [_effects(after) for after in reversed(range(left))]
+    return _header(len(start) + left) + start, _crc(start + bytes(left)), effects
+
+
+@cache
+def _effects(after: int) -> list[int]:
+    """The bits of a CRC that each value of a byte flips, where so many bytes come after it."""
+    return [CRC_TABLE[c & 0xFF] ^ (c >> 8) for c in _effects(after - 1)] if after else CRC_TABLE
+
+
+def _start_of_event(tag: str) -> bytes:
+    """An event up to its first number.
 
     TensorBoard's fast loader drops float64 scalars, so the tensor is a float32 that also carries
     the exact value in `double_val`.
@@ -81,11 +95,9 @@ def _start_of_event(tag: str) -> tuple[bytes, int]:
     double_val = _field(6, bytes(8))
     tensor = b"\x08\x01" + _field(2, b"") + _field(5, bytes(4)) + double_val
     value = _field(1, tag.encode(errors="replace")) + _field(9, metadata) + _field(8, tensor)
-    start = _field(5, _field(1, value))[: -4 - len(double_val)]
-    return start, _crc(start)
+    return _field(5, _field(1, value))[: -4 - len(double_val)]
 
 
-@lru_cache(maxsize=1024)
 def _header(length: int) -> bytes:
     packed = struct.pack("<Q", length)
     return packed + _checksum(_crc(packed))
@@ -112,10 +124,10 @@ def _checksum(crc: int) -> bytes:
     return _CHECKSUM.pack(masked_crc(crc))
 
 
-def _crc(data: bytes, so_far: int = 0) -> int:
-    crc, table = so_far ^ 0xFFFFFFFF, CRC_TABLE
+def _crc(data: bytes) -> int:
+    crc = 0xFFFFFFFF
     for byte in data:
-        crc = table[(crc & 0xFF) ^ byte] ^ (crc >> 8)
+        crc = CRC_TABLE[(crc & 0xFF) ^ byte] ^ (crc >> 8)
     return crc ^ 0xFFFFFFFF
 
 
