@@ -149,7 +149,7 @@ def test_an_unclear_goal_is_refused(goal, message):
 
 def test_on_slurm_a_search_waits_and_goes_a_few_at_a_time():
     assert (plan(slurm={}, maximize="a").workers, plan(slurm={"wait": False}).workers) == (4, None)
-    with pytest.raises(TfrunsError, match="must wait"):
+    with pytest.raises(TfrunsError, match="detach it in place of wait=false"):
         plan(slurm={"wait": False}, maximize="a")
 
 
