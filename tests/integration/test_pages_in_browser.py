@@ -1,22 +1,25 @@
+import math
+
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import script
-from tfruns_py import compare_runs, ls_runs, tag_runs, train, view_run
+from tests.support import make_run, script
+from tfruns_py import compare_runs, export_runs, ls_runs, tag_runs, train, view_run
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture
 def visit(page):
-    """Opens a report, and holds that it asks for nothing, logs nothing and fits a phone."""
+    """Opens a page, and holds that it asks for nothing, logs nothing and fits a phone."""
     faults = []
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
 
     def open_page(report):
         page.set_viewport_size({"width": 375, "height": 700})
-        page.goto(report.path.absolute().as_uri())
+        page.goto(getattr(report, "path", report).absolute().as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         assert faults == []
         return page
@@ -55,3 +58,66 @@ def test_rs_runs(r_runs, visit):
         expect(page.locator("summary", has_text=".R")).to_be_visible()
     page = visit(compare_runs(ls_runs(), to="all.html"))
     assert page.locator("svg path").count() > 7
+
+
+def test_twenty_runs_have_distinct_lines_every_finite_point_and_one_best(visit):
+    made = [
+        make_run({"units": [64] if n else 64}, {"loss": [n, math.nan] * 5}, {"acc": -abs(n - 11)})
+        for n in range(20)
+    ]
+    page = visit(compare_runs(made, to="all.html"))
+    look = "all => all.map(p => getComputedStyle(p)).map(s => [s.stroke, s.strokeDasharray])"
+    lines = page.locator("g.run path").evaluate_all(look)
+    assert len({colour for colour, _ in lines}) == 20
+    assert len({dashes for _, dashes in lines[::8]}) == 3
+    assert page.locator("header .key path").evaluate_all(look) == lines
+    expect(page.locator("g.run0 circle")).to_have_count(5)
+    expect(page.locator("tr", has_text="★ best")).to_contain_text(made[11].name[-4:])
+    expect(page.locator("table").first.locator("td")).to_have_text(["", "64", *["[64]"] * 19])
+
+
+def test_a_page_hides_no_flag_without_saying_so(visit):
+    for count in (40, 100):
+        page = visit(view_run(make_run({f"flag{n:03}": n for n in range(count)}), to="run.html"))
+        if count == 100:
+            page.get_by_text("And 40 more").click()
+        expect(page.locator("dt", has_text="flag").locator("visible=true")).to_have_count(count)
+        assert page.locator("dl").evaluate_all(
+            "l => l.every(e => e.scrollHeight <= e.offsetHeight)"
+        )
+
+
+def test_the_export_sorts_and_searches_all_rows_under_a_fixed_header(visit):
+    hostile = f"</script></td>{MARKUP}<script>alert(1)</script>"
+    losses = [10, math.nan, 9, -math.inf, 1e-7, 1 + 2e-9, 1 + 1e-9, *[2] * 593]
+    notes = ["Wide net", "wide", hostile, *[None] * 596, "the last is a wide NET"]
+    frame = pd.DataFrame({"id": [f"r{n}" for n in range(600)], "loss": losses, hostile: notes})
+    page = visit(export_runs(frame, "runs.html"))
+
+    def ids():
+        return page.locator("td:first-child").all_text_contents()
+
+    expect(page.locator("output")).to_have_text("600 rows, the first 500 shown")
+    page.get_by_role("button", name="Show all").click()
+    page.get_by_role("button", name="loss").click()
+    assert (ids()[:3], ids()[-5:]) == (["r0", "r2", "r7"], ["r5", "r6", "r4", "r3", "r1"])
+    page.keyboard.press("Enter")
+    assert (ids()[:4], ids()[-1]) == (["r3", "r4", "r6", "r5"], "r1")
+    page.locator("td").last.scroll_into_view_if_needed()
+    expect(page.locator("th").last).to_be_in_viewport()
+    expect(page.locator("td", has_text="r3").first).not_to_be_in_viewport()
+
+    page.get_by_role("searchbox").fill("net WIDE")
+    assert ids() == ["r599", "r0"]
+    expect(page.locator("output")).to_have_text("2 of 600 rows")
+    page.get_by_role("button", name="loss").click()
+    assert ids() == ["r0", "r599"]
+    page.get_by_role("searchbox").fill("<img")
+    expect(page.locator("td").last).to_have_text(hostile)
+    expect(page.locator("th").last).to_have_text(hostile)
+    expect(page.locator("img")).to_have_count(0)
+
+    plain = page.context.browser.new_page(java_script_enabled=False)
+    plain.goto(page.url)
+    expect(plain.locator("td", has_text="r599")).to_be_visible()
+    expect(plain.get_by_role("searchbox")).to_be_hidden()

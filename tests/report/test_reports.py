@@ -46,6 +46,47 @@ def test_the_comparison_shows_what_changed_and_whether_it_helped(in_git):
     assert '<span class="added">+GAIN = 0.25</span>' in compare_runs(to="page.html").html
 
 
+def test_a_final_result_is_never_replaced_by_a_curve_nor_a_fact_by_a_property():
+    for n, (name, status) in enumerate([("acc", "completed"), ("accuracy", "failed")]):
+        curves = {"eval_acc": [1 - n], "eval_loss": [n]}
+        make_run({}, curves, {"acc": n, "top_" + name: n}, {"status": "fine"}, status=status)
+    lines = [" ".join(line.split()) for line in tfruns("compare").stdout.splitlines()]
+    assert [line for line in lines if "eval_" in line or "status" in line] == [
+        "eval_acc 0 1 +1 better",
+        "eval_loss 0 1 +1 worse",
+        "eval_top_acc 0 1 +1 better",
+        "metric_eval_acc 1 0 -1 worse",
+        "status completed failed",
+    ]
+
+
+def test_eight_runs_fit_a_terminal_with_the_best_marked_and_each_edit_once():
+    made = []
+    for n in range(8):
+        results = {"acc": 1 - abs(n - 5) / 7, "loss": n / 7, "error": (7 - n) / 7, "size": n}
+        made.append(make_run({"data": f"/{'long/' * 20}{n}"}, evaluation=results))
+        script(f"x = {min(n, 1) + (n == 7)}", made[-1] / "tfruns.d" / "source" / "train.py")
+    labels, said = [run.name[-4:] for run in made], tfruns("compare", "--latest", "8").stdout
+    assert max(map(len, said.splitlines())) <= 80
+    starred = [line.split()[0] for line in said.splitlines() if "★ best" in line]
+    assert (said.count("★"), set(starred)) == (3, {labels[0], labels[5], labels[7]})
+    assert (said.count("+x = 1"), said.count("+x = 2")) == (1, 1)
+    assert f"from {labels[0]} to {', '.join(labels[1:7])}\n" in said
+    assert all(f"long/{n}\n" in said for n in range(8))
+
+
+def test_a_figure_draws_every_finite_point_in_lines_that_differ_and_marks_the_best():
+    made = [make_run({"n": n}, {"loss": [9, math.nan, 8, math.nan, 7, n]}) for n in range(45)]
+    figure = plot_runs(made)
+    [panel] = figure.axes
+    assert len({line.get_color() for line in panel.lines}) == 45
+    assert len({line.get_linestyle() for line in panel.lines[::8]}) > 1
+    assert panel.collections[0].get_offsets().tolist() == [[0, 9], [2, 8]]
+    assert panel.get_legend().get_texts()[0].get_text().endswith(made[0].name[-4:])
+    figure.draw_without_rendering()
+    assert figure.legends[0].get_window_extent().y0 >= 0
+
+
 def test_one_run_is_no_comparison():
     make_run()
     with pytest.raises(QueryError, match="two runs or more"):

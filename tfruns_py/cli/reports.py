@@ -45,7 +45,7 @@ def compare(
     if browser or to:
         tfruns_py.compare_runs(found, to=to)
     else:
-        print_sections(describe_comparison(make_comparison(found)))
+        print_sections(describe_comparison(make_comparison(found), terminal_width() - 2))
 
 
 def better(

@@ -1,19 +1,23 @@
 """Curves as the lines and ticks of a chart, in the coordinates of a page's SVG."""
 
+import colorsys
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfruns_py.rundir import Curve
-from tfruns_py.tables import brief
+from tfruns_py.tables import Better, brief
 
 WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
 _POINTS_ON_A_PAGE = 80_000
 _LOG_SCALE_RATIO = 200
+_COLOURS = ("2f7ed8", "e8710a", "1e9e6a", "d0459b", "8b62d9", "c9a100", "17a2b8", "8a8f98")
+_DASHES = ((), (5, 2), (1, 2))
 
 Numbers = NDArray[np.float64]
 
@@ -22,10 +26,11 @@ Numbers = NDArray[np.float64]
 class Line:
     run: int
     path: str
-    #: Where the last point is, since a curve of one point draws no line.
-    end: tuple[float, float]
+    #: The last point, and those that no line reaches.
+    dots: list[tuple[float, float]]
     last: str
     extremes: str
+    is_best: bool
 
 
 @dataclass(frozen=True)
@@ -37,15 +42,40 @@ class Chart:
     is_log: bool
 
 
-def charts(curves_by_run: Sequence[Mapping[str, Curve]]) -> list[Chart]:
-    """A chart for each curve's name, with a line for each run."""
+def charts(
+    curves_by_run: Sequence[Mapping[str, Curve]], better: Better | None = None
+) -> list[Chart]:
+    """A chart for each curve's name, with a line for each run. `better` marks the best."""
     names = list({name: None for curves in curves_by_run for name in curves})[:MOST_CHARTS]
     most = _POINTS_ON_A_PAGE // max(1, len(names) * len(curves_by_run))
     found = (
-        _chart(name, {n: c[name] for n, c in enumerate(curves_by_run) if name in c}, most)
+        _chart(name, {n: c[name] for n, c in enumerate(curves_by_run) if name in c}, most, better)
         for name in names
     )
     return list(found)
+
+
+def line_style(run: int) -> tuple[str, tuple[int, ...]]:
+    """A run's colour and dashes. Each round of the colours has new dashes, and other shades."""
+    turn, place = divmod(run, len(_COLOURS))
+    hue, light, vivid = colorsys.rgb_to_hls(*(n / 255 for n in bytes.fromhex(_COLOURS[place])))
+    shift = (turn * 0.382 + 0.5) % 1 - 0.5  # which never comes back to a value
+    shade = colorsys.hls_to_rgb((hue + shift / 8) % 1, light + shift / 3, vivid)
+    dashes = _DASHES[turn] if turn < len(_DASHES) else (6, 2, *(1, 2) * (turn - len(_DASHES) + 1))
+    return f"#{bytes(round(255 * part) for part in shade).hex()}", dashes
+
+
+def best_lines(name: str, curves: Mapping[int, Curve], better: Better) -> list[int]:
+    """The runs whose last value is the best, where there are three or more."""
+    lasts = {run: curve.outline().last_min_max()[0] for run, curve in curves.items()}
+    best = better.best(f"metric_{name}", lasts.values()) if len(lasts) > 2 else None
+    return [run for run, last in lasts.items() if best is not None and last == best]
+
+
+def lone_points(values: Numbers) -> NDArray[np.bool_]:
+    """The points that no line reaches, since they have a gap or an end on both sides."""
+    is_gap = np.isnan(np.pad(values, 1, constant_values=np.nan))
+    return ~is_gap[1:-1] & is_gap[:-2] & is_gap[2:]
 
 
 def thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
@@ -65,7 +95,7 @@ def thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
     return steps[kept], values[kept]
 
 
-def _chart(name: str, curves: Mapping[int, Curve], most: int) -> Chart:
+def _chart(name: str, curves: Mapping[int, Curve], most: int, better: Better | None) -> Chart:
     points = {run: thinned(curve, min(max(most, 8), 2 * WIDTH)) for run, curve in curves.items()}
     steps, values = (np.concatenate(axis) for axis in zip(*points.values(), strict=True))
     finite = np.clip(values[~np.isnan(values)], -1e300, 1e300)
@@ -80,13 +110,16 @@ def _chart(name: str, curves: Mapping[int, Curve], most: int) -> Chart:
     def y(scaled: Numbers) -> Numbers:
         return np.interp(scaled, y_range, (HEIGHT, 0)).round(1)
 
-    lines = []
+    lines, best = [], best_lines(name, curves, better) if better else []
     for run, (own_steps, own_values) in points.items():
         pairs = list(zip(x(own_steps).tolist(), y(scale(own_values)).tolist(), strict=True))
         words = " ".join("M" if math.isnan(b) else f"{a:g},{b:g}" for a, b in pairs)
         path = "".join(f"M{piece.strip()}" for piece in words.split("M") if piece.strip())
         last, least, greatest = (brief(value, 4) for value in curves[run].outline().last_min_max())
-        lines.append(Line(run, path, pairs[-1], last, f"min {least}, max {greatest}"))
+        has_dot = lone_points(own_values)
+        has_dot[-1] = not math.isnan(own_values[-1])
+        dots = list(compress(pairs, has_dot))
+        lines.append(Line(run, path, dots, last, f"min {least}, max {greatest}", run in best))
     x_ticks, y_ticks = _ticks(*x_range, least_gap=1), _ticks(*y_range, least_gap=is_log)
     x_labels = [f"{t / 1000:g}k" if x_ticks[-1] >= 10_000 and t else f"{t:g}" for t in x_ticks]
     y_labels = [f"{10**t if is_log else t + 0:.6g}" for t in y_ticks]

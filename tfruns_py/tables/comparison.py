@@ -2,6 +2,7 @@
 
 import difflib
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 from tfruns_py.errors import QueryError
 from tfruns_py.layout import RunPaths
 from tfruns_py.query import Run, columns_of
-from tfruns_py.rundir import source_texts
+from tfruns_py.rundir import RESULT_PREFIXES, result_columns, source_texts
 from tfruns_py.store import store_of
 from tfruns_py.tables.better import Better, better_in
-from tfruns_py.tables.short_names import differing_columns, short_ids
-from tfruns_py.tables.text import brief
+from tfruns_py.tables.distinct import shortened, told_apart
+from tfruns_py.tables.results import results_of
+from tfruns_py.tables.short_names import short_ids
 
 MOST_DIFF_LINES = 2000
 
@@ -24,6 +26,8 @@ class ComparedValue:
     change: str = ""
     #: `better` or `worse` than the first run, where the result's name tells which way is up.
     verdict: str = ""
+    #: Whether no run does better. It is said only of three runs or more.
+    is_best: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,16 @@ class Rows:
     differing: dict[str, list[ComparedValue]]
     same: dict[str, str]
 
+    def texts(self, width: int) -> dict[str, list[str]]:
+        """The differing values, each in `width` characters."""
+        rows = self.differing.items()
+        return {name: shortened([value.text for value in row], width) for name, row in rows}
+
 
 @dataclass(frozen=True)
 class Diff:
-    label: str
+    #: The runs that have this same change.
+    labels: list[str]
     file: str
     lines: list[str]
 
@@ -49,6 +59,7 @@ class Comparison:
     packages: Rows
     diffs: list[Diff]
     same_files: list[str]
+    better: Better
 
 
 def make_comparison(runs: Sequence[Run]) -> Comparison:
@@ -56,57 +67,71 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
         raise QueryError(f"A comparison needs two runs or more, and this selects {len(runs)}.")
     ids = [run.id for run in runs]
     labels, saved = short_ids(ids, among=ids), [run.provenance for run in runs]
-    results = [{f"eval_{n}": v for n, v in run.evaluation.items()} | run.metrics for run in runs]
     facts = [
         {name: run[name] for name in ("status", "script", "git_commit", "host")}
         | {"Python": found.python, "GPUs": found.gpus or None}
-        | {name: value for name, value in run.properties.items() if name != "model"}
         for run, found in zip(runs, saved, strict=True)
     ]
+    for run, own in zip(runs, facts, strict=True):
+        own |= {"prop_" * (n in own) + n: v for n, v in run.properties.items() if n != "model"}
     first, *others = map(source_texts, (RunPaths(run.run_dir) for run in runs), saved)
-    diffs = [
-        Diff(label, file, _diff(first.get(file), other.get(file)))
-        for label, other in zip(labels[1:], others, strict=True)
-        for file in sorted({*first, *other})
-        if first and other and first.get(file) != other.get(file)
-    ]
+    edits = defaultdict(list)
+    for label, other in zip(labels[1:], others, strict=True):
+        for file in sorted({*first, *other}) if first and other else ():
+            if first.get(file) != other.get(file):
+                edits[file, other.get(file)].append(label)
+    better = better_in(store_of(runs[0].run_dir))
     has_packages = all(found.packages for found in saved)
     return Comparison(
         runs,
         labels,
         _rows([run.flags for run in runs]),
-        _rows(results, better_in(store_of(runs[0].run_dir))),
+        _rows(_results(runs), better),
         _rows([{name: v for name, v in row.items() if v is not None} for row in facts]),
         _rows([found.packages for found in saved if has_packages]),
-        diffs,
+        [Diff(own, file, _diff(first.get(file), text)) for (file, text), own in edits.items()],
         sorted(file for file in first if all(other.get(file) == first[file] for other in others)),
+        better,
     )
+
+
+def _results(runs: Sequence[Run]) -> list[dict[str, float]]:
+    """Each run's results as the runs table has them. A curve that fills a final one is that one."""
+    table, rows = results_of(runs), [dict[str, float]() for _ in runs]
+    for name, values in table.items():
+        curve = name.removeprefix("metric_")
+        finals = result_columns(curve)[1:] if curve != name else []
+        if any(repr(table.get(final)) == repr(values) for final in finals):
+            continue
+        heading = name if curve.startswith(RESULT_PREFIXES) else curve
+        for row, value in zip(rows, values, strict=True):
+            row |= {} if value is None else {heading: value}
+    return rows
 
 
 def _rows(rows: Sequence[Mapping[str, Any]], better: Better | None = None) -> Rows:
-    def text(row: Mapping[str, Any], name: str) -> str:
-        return "-" if name not in row else "None" if row[name] is None else brief(row[name])
-
-    table = columns_of(rows)
-    differing = differing_columns(table)
-    return Rows(
-        {
-            name: [
-                ComparedValue(
-                    text(row, name),
-                    *(_change(better.sign(name), table[name][0], value) if better else ()),
-                )
-                for row, value in zip(rows, table[name], strict=True)
+    differing, same = {}, {}
+    for name, values in columns_of(rows).items():
+        texts = [
+            "-" if name not in row else "None" if row[name] is None else text or "[]"
+            for row, text in zip(rows, told_apart(values), strict=True)
+        ]
+        if len(set(texts)) == 1:
+            same[name] = texts[0]
+        elif better is None:
+            differing[name] = list(map(ComparedValue, texts))
+        else:
+            sign, best = better.sign(name), better.best(name, values) if len(rows) > 2 else None
+            differing[name] = [
+                ComparedValue(text, *_change(sign, values[0], v), best is not None and v == best)
+                for text, v in zip(texts, values, strict=True)
             ]
-            for name in differing
-        },
-        {name: text(rows[0], name) for name in table if name not in differing},
-    )
+    return Rows(differing, same)
 
 
-def _change(up: int, first: float | None, value: float | None) -> tuple[str, ...]:
+def _change(up: int, first: float | None, value: float | None) -> tuple[str, str]:
     if first is None or value is None or value == first or not math.isfinite(value - first):
-        return ()
+        return "", ""
     verdict = "better" if up * (value - first) > 0 else "worse"
     return f"{value - first:+.3g}", verdict if up else ""
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tfruns_py.display import counted
-from tfruns_py.query import Column, Run, Table, evaluate, in_table_order, resolve_name
+from tfruns_py.query import Run, Table, in_table_order, resolve_name
 from tfruns_py.rundir import RESULT_PREFIXES
 
 
@@ -12,12 +12,13 @@ def results_of(runs: Sequence[Run]) -> Table:
     """Every `eval_` and `metric_` column. `acc` and `accuracy` are one, unless a run has both."""
     rows = [run.to_dict() for run in runs]
     names = {name for row in rows for name in row if name.startswith(RESULT_PREFIXES)}
-
-    def is_merged(name: str) -> bool:
-        first = min(resolve_name(name, names), key=lambda spelling: (len(spelling), spelling))
-        return name != first and not any(name in row and first in row for row in rows)
-
-    return evaluate(runs, [Column(name) for name in in_table_order(names) if not is_merged(name)])
+    table = {}
+    for name in in_table_order(names):
+        spellings = resolve_name(name, names) if "acc" in name.lower() else [name]
+        shortest = min(spellings, key=lambda spelling: (len(spelling), spelling))
+        if name == shortest or any(name in row and shortest in row for row in rows):
+            table[name] = [next((row[s] for s in spellings if s in row), None) for row in rows]
+    return table
 
 
 def completed_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:

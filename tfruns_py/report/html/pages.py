@@ -23,7 +23,7 @@ from tfruns_py.display import has_browser, in_notebook, notice, open_in_browser
 from tfruns_py.errors import ExportError
 from tfruns_py.layout import RunPaths, StrPath
 from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select, system_curves
-from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts
+from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts, line_style
 from tfruns_py.report.life import life_of
 from tfruns_py.report.terminal import environment_facts, file_sizes, output_ends
 from tfruns_py.rundir import source_texts
@@ -82,6 +82,7 @@ def run_page(found: Run) -> str:
         run=found,
         row=found.to_dict(),
         saved=saved,
+        styles=[line_style(0)],
         life=life_of(found),
         metrics={name: brief(value) for name, value in found.metrics.items()},
         properties={name: value for name, value in found.properties.items() if name != "model"},
@@ -112,11 +113,13 @@ def compare_runs(
 
 
 def comparison_page(runs: Sequence[Run]) -> str:
+    found = make_comparison(runs)
     return _render(
         "comparison.html",
-        found=make_comparison(runs),
+        found=found,
+        styles=list(map(line_style, range(len(runs)))),
         legends=differences([run.flags for run in runs]),
-        charts=charts([curves_of(run.run_dir) for run in runs]),
+        charts=charts([curves_of(run.run_dir) for run in runs], found.better),
     )
 
 
@@ -130,6 +133,7 @@ def _render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(brief=brief, exact=exact, size=size, span=span)
+    templates.filters.update(time=lambda time: time and f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}")
     templates.globals.update(WIDTH=WIDTH, HEIGHT=HEIGHT, MOST=MOST_CHARTS)
     return templates.get_template(template).render(values)
 

@@ -4,16 +4,18 @@ import contextlib
 import os
 import shlex
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from tfruns_py.display import counted
 from tfruns_py.query import Column, Run
 from tfruns_py.report.life import life_of
-from tfruns_py.report.terminal.listing import GAP, WIDEST_CELL, TextColumn, grid, shorten
+from tfruns_py.report.terminal.listing import GAP, WIDEST_CELL, TextColumn, grid
 from tfruns_py.rundir import Provenance
 from tfruns_py.tables import (
+    ComparedValue,
     Comparison,
     Importance,
     Rows,
@@ -73,20 +75,9 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
     return [(title, lines) for title, lines in sections.items() if lines]
 
 
-def describe_comparison(found: Comparison) -> list[tuple[str, list[str]]]:
+def describe_comparison(found: Comparison, width: int) -> list[tuple[str, list[str]]]:
     """Sections, each a title and its lines."""
-
-    def table(rows: Rows) -> list[str]:
-        columns = [TextColumn("", [brief(name) for name in rows.differing])]
-        for place, label in enumerate(found.labels):
-            cells = [row[place] for row in rows.differing.values()]
-            columns.append(
-                TextColumn(label, [shorten(cell.text, _WIDEST_COMPARED) for cell in cells])
-            )
-            if any(cell.change for cell in cells):
-                columns.append(TextColumn("", [f"{c.change} {c.verdict}".strip() for c in cells]))
-        return grid(columns) if rows.differing else []
-
+    table = partial(_compared, labels=found.labels, width=width)
     counts = {
         "flag": len(found.flags.same),
         "result": len(found.results.same),
@@ -100,7 +91,7 @@ def describe_comparison(found: Comparison) -> list[tuple[str, list[str]]]:
         "Other differences": table(found.facts),
         "Packages that differ": table(found.packages),
         **{
-            f"{brief(diff.file)}, from {found.labels[0]} to {diff.label}": list(
+            f"{brief(diff.file)}, from {found.labels[0]} to {', '.join(diff.labels)}": list(
                 map(visible, diff.lines)
             )
             for diff in found.diffs
@@ -110,13 +101,46 @@ def describe_comparison(found: Comparison) -> list[tuple[str, list[str]]]:
     return [(title, lines) for title, lines in sections.items() if lines]
 
 
+def _compared(rows: Rows, labels: list[str], width: int) -> list[str]:
+    """A column for each run. Where that is too wide, a row for each, in blocks that fit."""
+    if not rows.differing:
+        return []
+    names, texts = list(map(brief, rows.differing)), rows.texts(_WIDEST_COMPARED)
+    cells = [_cells(texts[name], values) for name, values in rows.differing.items()]
+    by_run = zip(labels, zip(*cells, strict=True), strict=True)
+    columns = [TextColumn("", names), *(c for label, own in by_run for c in _noted(label, own))]
+    if len(labels) == 2 or _total_width(columns) <= width:
+        return grid(columns)
+    blocks = [[TextColumn("", labels)]]
+    for more in map(_noted, names, cells):
+        if len(blocks[-1]) > 1 and _total_width([*blocks[-1], *more]) > width:
+            blocks.append([TextColumn("", labels)])
+        blocks[-1] += more
+    return [line for block in blocks for line in ("", *grid(block))][1:]
+
+
+def _cells(texts: list[str], values: list[ComparedValue]) -> list[tuple[str, str]]:
+    """Each value's text, and what there is to say about it."""
+    notes = (f"{v.change} {'★ best' if v.is_best else v.verdict}".strip() for v in values)
+    return list(zip(texts, notes, strict=True))
+
+
+def _noted(heading: str, cells: Sequence[tuple[str, str]]) -> list[TextColumn]:
+    texts, notes = zip(*cells, strict=True)
+    return [TextColumn(heading, texts), *([TextColumn("", notes)] if any(notes) else [])]
+
+
+def _total_width(columns: Sequence[TextColumn]) -> int:
+    return sum(column.width + len(GAP) for column in columns) - len(GAP)
+
+
 def describe_importance(found: Importance, width: int) -> list[tuple[str, list[str]]]:
     """One section, with a bar for each flag."""
     flags, shares, best = found.table.values()
     names = TextColumn("flag", [brief(name) for name in flags])
     percents = TextColumn("importance", [f"{share:.0%}" for share in shares], True)
     values = TextColumn("best run", [told_apart([v], WIDEST_CELL)[0] or "-" for v in best])
-    room = width - sum(column.width + len(GAP) for column in (names, percents, values))
+    room = width - _total_width([names, percents, values]) - len(GAP)
     eighths = [round(8 * share * min(max(room, 5), _LONGEST_BAR)) for share in shares]
     bars = TextColumn("", ["█" * (n // 8) + " ▏▎▍▌▋▊▉"[n % 8] for n in eighths])
     title = f"What mattered to {brief(found.result)}, in {counted(found.count, 'run')}"

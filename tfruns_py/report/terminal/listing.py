@@ -44,14 +44,6 @@ def grid(columns: Sequence[TextColumn]) -> list[str]:
     return [GAP.join(row).rstrip() for row in zip(*(c.lines() for c in columns), strict=True)]
 
 
-def shorten(text: str, width: int) -> str:
-    if _width(text) <= width:
-        return text
-    from rich.cells import set_cell_size
-
-    return set_cell_size(text, width - 1) + "…"
-
-
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
