@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support import CLIMBS, ROOT, TFRUNS, command, make_run, script, tfruns, wait_for
-from tfruns_py import FlagError, SlurmError, history, ls_runs, run_info, train, tune
+from tfruns_py import FlagError, SlurmError, history, ls_runs, resume_run, run_info, train, tune
 from tfruns_py.layout.paths import RunPaths
 from tfruns_py.rundir import job_owner
 from tfruns_py.rundir.record import load_record
@@ -132,6 +132,19 @@ def test_cancelled_timed_out_lost_and_requeued_jobs():
     assert (again.run_dir / "step.txt").read_text() == "1"
     assert "TIME LIMIT" in once(timed_out, "interrupted", 10)["error_message"]
     assert len(ls_runs()) == 5
+
+    resumed = resume_run(timed_out, slurm={"time": 5})
+    assert (resumed.status, list(history(resumed).value)) == ("completed", [10, 9])
+    assert resumed["slurm_job"] != timed_out["slurm_job"]
+    records = [load_record(RunPaths(run.run_dir)) for run in (requeued, resumed)]
+    assert [[a.status for a in r.earlier_attempts] for r in records] == [["interrupted"]] * 2
+    script("print('Test accuracy:', 0.5 * int(open('step.txt').read()))", "test.py")
+    assert train("test.py", into=resumed, slurm={})["eval_accuracy"] == 0.5
+    assert (resume_run(waiting, {"x": 1}, slurm={"wait": False}).id, len(ls_runs())) == (
+        waiting.id,
+        5,
+    )
+    command("scancel", once(waiting, "running", 10)["slurm_job"])
 
 
 def test_a_warning_of_the_time_limit_reaches_the_script():

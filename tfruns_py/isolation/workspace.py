@@ -112,6 +112,12 @@ class Workspace(NamedTuple):
         private, real = (json.dumps(p.rstrip(os.sep))[1:-1] for p in (self.root, self.origin))
         return json_text.replace(private, real)
 
+    def with_private_paths(self, word: str) -> str:
+        """Lead a word such as `--out=/home/me/project/ckpt` into the workspace."""
+        real = re.escape(str(self.original(Path(self.project))))
+        is_led = self.isolates and self.root not in word
+        return re.sub(rf"(?<![^=]){real}(?![^/])", lambda _: self.project, word) if is_led else word
+
     def before_writing(self, path: Any, keep_content: bool = True) -> None:
         """Prepare to change a file's content, or the mode or times of a file or folder."""
         if not (file := self._private(path, follow=True) or self._lent_to_run(path)):

@@ -38,7 +38,7 @@ def closing_line(run: Run, request: Request, inner_runs: list[RunPaths], subject
         sentences.append(f"--metric {reason}.")
     elif not results and run.status == "completed" and "output" in request.capture:
         sentences.append(_NO_METRICS)
-    if not run.flags and run.status == "completed" and "flags" in request.capture:
+    if not (run.flags or subject) and run.status == "completed" and "flags" in request.capture:
         sentences.append(_NO_FLAGS)
     return " ".join(sentences)
 

@@ -204,6 +204,8 @@ class OpenRun:
         if self._space:
             script = self._space.twin(script) if job.script_file else script
             words, variables["PWD"] = _relocated(words, job, script), self._request.project
+            if job.built_on or self._record.earlier_attempts:  # whose files are in the workspace
+                words[1:] = map(self._space.with_private_paths, words[1:])
             self._space.before_running(words, self._request.project)
         with recorder.guard("the script"):
             if job.properties:

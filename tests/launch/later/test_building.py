@@ -50,8 +50,8 @@ def test_a_new_run_builds_on_its_parents_files_and_theirs(base, project):
     assert (tuned["eval_weight"], tuned["prop_parent"]) == (14, base.id)
     assert checkpoints(tuned.run_dir) == ["2.json"]
 
-    script("print(sorted(__import__('os').listdir('ckpt')))", "look.py")
-    result = tfruns("train", "--parent", "tuned", "--name", "last", "look.py")
+    script("import os, sys; print(sorted(os.listdir(sys.argv[1])))", "look.py")
+    result = tfruns("train", "--parent", "tuned", "--name", "last", "look.py", project / "ckpt")
     assert "'1.json', '2.json']" in result.stdout, result.stderr
     assert rerun(tuned)["eval_weight"] == 14
     assert resume_run(tuned, {"epochs": 4})["eval_weight"] == 24
