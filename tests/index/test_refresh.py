@@ -32,7 +32,8 @@ from tfruns_py import (
 from tfruns_py.index import refresh
 from tfruns_py.index.database import alembic_config
 from tfruns_py.index.schema import REVISION
-from tfruns_py.store import folder
+from tfruns_py.layout import RunPaths
+from tfruns_py.store import changes, folder
 
 DATABASE = Path("tfruns/runs.db")
 
@@ -276,6 +277,104 @@ def test_a_query_looks_only_at_unfinished_runs(monkeypatch):
         monkeypatch.undo()
 
 
+@pytest.fixture
+def listings(monkeypatch):
+    """The folders that queries have listed, in a store whose index is up to date."""
+    listed, versions = [], folder.Store.versions
+    monkeypatch.setattr(folder.Store, "versions", lambda *a: listed.append(a) or versions(*a))
+    train(script("open('model.pt', 'w')"), name="first")
+    settle()
+    listed.clear()
+    return listed
+
+
+def test_what_we_change_ourselves_costs_no_listing(listings, monkeypatch):
+    monkeypatch.setattr("tempfile._O_TMPFILE_WORKS", False)  # as on NFS
+    trained, made = train(), [make_run({"n": n}) for n in range(3)]
+    tag_runs(made[0], add="best")
+    with start_run() as live:
+        log_metrics(loss=1)
+        assert set(ids(ls_runs("name is None"))) == {trained.id, live.id, *ids(made)}
+    assert ids(ls_runs("'best' in tags or completed and loss == 1")) == [live.id, made[0].name]
+    assert listings == []
+
+
+@pytest.mark.parametrize("before", [0, 1])
+@pytest.mark.parametrize("after", [0, 1])
+def test_what_is_done_by_hand_shows_among_our_own_changes(listings, before, after):
+    ours, theirs = make_run({"n": 1}), make_run({"n": 2}, runs_dir="elsewhere")
+    best = ours.with_name("best")
+    for change, expected in [
+        (lambda: ours.rename(best), {"best": 1}),
+        (lambda: (shutil.rmtree(best), shutil.copytree(theirs, best)), {"best": 2}),
+        (lambda: shutil.copytree(best, ours), {"best": 2, ours.name: 2}),
+        (lambda: shutil.rmtree(best), {ours.name: 2}),
+    ]:
+        settle()
+        for step in [*[make_run] * before, change, *[make_run] * after]:
+            step()
+        assert dict(ls_runs("n > 0", columns="n").values) == expected
+
+
+@pytest.mark.parametrize("move", [shutil.copytree, os.rename])
+def test_a_change_by_hand_in_the_instant_of_our_own_is_found(listings, monkeypatch, move):
+    first, mkdir = run_info("first").run_dir, Path.mkdir
+
+    def meanwhile(path):
+        monkeypatch.setattr(Path, "mkdir", mkdir)
+        move(first, first.with_name("best"))
+        mkdir(path)
+
+    monkeypatch.setattr(Path, "mkdir", meanwhile)
+    folder.make_run_dir(RunPaths(first.with_name("new")))
+    if move is os.rename or first.parent.stat().st_nlink == 1:  # which no count of folders shows
+        ls_runs()
+        monkeypatch.setattr(changes, "_BELIEVED_SECONDS", -1)
+    assert "best" in ids(ls_runs())
+
+
+@pytest.mark.parametrize("log", [None, "", "other/1\n../2\n\0/3\n/4/a/b\n"])
+def test_changes_that_only_a_lost_log_had_are_found(listings, log):
+    tag_runs(run_info("first").run_dir, add="best")
+    Path("tfruns/.changes").unlink() if log is None else Path("tfruns/.changes").write_text(log)
+    assert ls_runs().tags.item() == ["best"]
+    settle(), listings.clear(), ls_runs()
+    assert listings == []
+
+
+@pytest.fixture
+def in_workers(monkeypatch):
+    """Eight runs, which are enough here for two other processes to read them."""
+    monkeypatch.setattr(refresh, "_CHUNK", 2)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    return [make_run({"n": n}, {"loss": [n, 9]}) for n in range(8)]
+
+
+def test_other_processes_read_a_large_store_and_report_its_damage(in_workers, monkeypatch):
+    (in_workers[0] / "tfruns.d/run.json").write_text("{")
+    monkeypatch.setattr(refresh, "summarize", None)
+    with pytest.warns(TfrunsWarning, match=f"{in_workers[0].name}.*run.json"):
+        assert list(ls_runs("min(loss) == n", order="n asc").flag_n) == list(range(8))
+
+
+@pytest.mark.parametrize("python", ["false", "/nowhere/python"])
+def test_a_store_is_read_even_if_no_worker_works(in_workers, monkeypatch, python):
+    monkeypatch.setattr(sys, "executable", python)
+    assert ids(ls_runs()) == ids(in_workers)[::-1]
+
+
+def test_others_can_query_while_an_index_is_built(in_workers, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    counts, summarize = [], refresh.summarize
+
+    def count_first(state, scans):
+        counts.append(sql("select count(*) from runs")[0][0])
+        return summarize(state, scans)
+
+    monkeypatch.setattr(refresh, "summarize", count_first)
+    assert (len(ls_runs()), counts) == (8, [0, 0, 2, 2, 4, 4, 6, 6])
+
+
 def test_an_edit_inside_a_finished_run_shows_after_reindex():
     run_dir = make_run()
     settle()
@@ -286,7 +385,6 @@ def test_an_edit_inside_a_finished_run_shows_after_reindex():
 
 
 def test_a_record_that_our_writers_change_shows_at_once():
-    from tfruns_py.layout.paths import RunPaths
     from tfruns_py.rundir.record import Record, save_record
 
     run_dir = make_run()

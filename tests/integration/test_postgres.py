@@ -8,7 +8,18 @@ import pytest
 
 from tests.services.servers import Pooler
 from tests.support import ROOT, TFRUNS, board_data, command, ids, make_run, script, wait_for
-from tfruns_py import StoreError, col, copy_run, latest_run, ls_runs, run_info, tensorboard, train
+from tfruns_py import (
+    StoreError,
+    col,
+    copy_run,
+    latest_run,
+    log_eval,
+    ls_runs,
+    run_info,
+    start_run,
+    tensorboard,
+    train,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +50,16 @@ def test_nul_and_long_texts():
         make_run({"text": text, "na\0me": 1})
     assert list(ls_runs(order="text asc").flag_text) == sorted(texts)
     assert [list(ls_runs(col("text") == text).flag_text) for text in texts] == [[t] for t in texts]
+
+
+def test_a_server_that_rounds_floats_keeps_no_outdated_value(database):
+    with psycopg.connect(database, autocommit=True) as connection:
+        connection.execute(f"ALTER DATABASE {connection.info.dbname} SET extra_float_digits = 0")
+    with start_run():
+        for value in (0.1 + 0.2, 2 / 3):
+            log_eval(acc=value)
+            assert list(ls_runs(order="eval_acc", limit=1).eval_acc) == [value]
+        assert ls_runs("eval_acc < 0.5").empty
 
 
 def test_many_processes_open_a_new_database_at_once(spawn):

@@ -1,29 +1,53 @@
 """Keeps the index in step with the run directories, without looking at every run."""
 
+import contextlib
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select, update
+from sqlalchemy import Connection, Row, bindparam, func, select, update
 
 from tfruns_py.display import notice, warn, with_progress
+from tfruns_py.index import rows
 from tfruns_py.index.database import folder_name, transaction, with_index
 from tfruns_py.index.location import database_path
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.remembered import read_remembering
-from tfruns_py.index.rows import drop_runs, ensure_folder, find_folder, put_runs, saved_scans
 from tfruns_py.index.schema import folders, runs
+from tfruns_py.index.workers import on_all_cores
 from tfruns_py.layout import EVENTS, StrPath
-from tfruns_py.rundir import RULES, State, Summary, is_run, summarize
+from tfruns_py.rundir import RULES, State, Summary, is_run, load_scans, summarize
 from tfruns_py.store import Store, fetch, is_archived, store_of, store_to_read, subfolders
 
 T = TypeVar("T")
-# Runs in a transaction: few enough that no other writer waits long. But each transaction rewrites
-# pages all over the sorted cells, so a large store gets larger batches and not more of them.
-_LEAST_BATCH, _MOST_BATCH, _BATCHES = 500, 5000, 20
+# Runs that a process reads in one go. A transaction takes few enough chunks that nobody waits long
+# for it. But each rewrites pages all over the sorted cells, so a large store gets larger ones.
+_CHUNK, _MOST_CHUNKS, _TRANSACTIONS = 500, 6, 20
+_NOTE_FOLDER = update(folders).where(folders.c.pk == bindparam("key"))
+
+
+class _Suspect(NamedTuple):
+    """A run that may have changed, and what the index has of it."""
+
+    name: str
+    fingerprint: str | None
+    scans: str | None
+    #: What a listing of the store gave for it: nothing, or one version, which may be None.
+    listed: tuple[str | None, ...]
+
+
+class _Findings(NamedTuple):
+    #: By the fingerprint that the index had for it, if any, each run that has changed.
+    changed: list[tuple[str | None, rows.Entry]]
+    #: The indexed runs that are runs no more, and the folders that are none yet.
+    gone: list[str]
+    others: list[str]
+    #: Whether a run is new to this index, although it went into one as it ended.
+    is_rebuild: bool
 
 
 def reindex(*, runs_dir: StrPath | None = None) -> int:
@@ -71,49 +95,92 @@ def index_run(state: State, summary: Summary, patience: float) -> None:
 
     def work(connection: Connection) -> None:
         with transaction(connection, write=True):
-            folder = ensure_folder(connection, _name(store, archived))
-            put_runs(connection, folder, [(state, summary)], {})
+            folder = rows.ensure_folder(connection, _name(store, archived))
+            rows.put_runs(connection, folder, [rows.entry_of(state, summary)])
 
     with_index(store, work, patience)
 
 
 def _refresh(connection: Connection, store: Store, archived: bool, reread: bool) -> int:
     """Find the runs that may have changed, and update their rows. Returns the folder's key."""
-    root, last = store.folder(archived), _folder(connection, store, archived)
+    last = _folder(connection, store, archived)
     # Note how things stand before looking, so that a change made meanwhile shows next time.
-    stamp, announced, bookmark = store.news(archived, last.bookmark)
-    must_list = reread or announced or stamp is None or stamp != last.stamp
+    stamp, bookmark, announced, must_list = store.news(archived, last.stamp, last.bookmark)
+    suspects = _suspects(connection, store, archived, last, announced, must_list, reread)
+    chunks = [suspects[start : start + _CHUNK] for start in range(0, len(suspects), _CHUNK)]
+    at_once = min(1 + len(chunks) // _TRANSACTIONS, _MOST_CHUNKS)
+    is_first = not (last.stamp or last.bookmark or reread or store.is_remote)
+    read, others = partial(_read, store, archived, reread), list[str]()
+    findings = (read(c) for c in chunks) if store.is_remote else on_all_cores(read, chunks)
+    starts = range(0, len(chunks) or 1, at_once)
+    with contextlib.closing(findings):
+        for start in with_progress(starts, "Reading runs"):
+            found = list(islice(findings, at_once))
+            if is_first and any(each.is_rebuild for each in found):
+                notice(f"Building the index of {store.folder(archived)} from its run directories.")
+                is_first = False
+            others += (name for each in found for name in each.others)
+            # Until this refresh ends, its rows may be older than another process's stamp.
+            now: dict[str, Any] = {"stamp": None}
+            if start == starts[-1]:
+                now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(others)}
+            is_due = start == starts[-1] and (start or now.items() - last._asdict().items())
+            if is_due or any(each.changed or each.gone for each in found):
+                _write(connection, last.pk, found, now)
+    return int(last.pk)
+
+
+def _suspects(
+    connection: Connection,
+    store: Store,
+    archived: bool,
+    last: Row[Any],
+    announced: set[str] | None,
+    must_list: bool,
+    reread: bool,
+) -> list[_Suspect]:
+    must_list = must_list or reread or len(announced or ()) > _CHUNK
     with transaction(connection):
-        known = _fingerprints(connection, last.pk, runs.c.is_settled.is_(False))
-        suspects = known.keys() | json.loads(last.other_names)
-        known = _fingerprints(connection, last.pk) if must_list else known
+        live = rows.unsettled(connection, last.pk)
+        known = {run.id: run.fingerprint for run in live}
+        names = known.keys() | json.loads(last.other_names)
+        if must_list:
+            every = select(runs.c.id, runs.c.fingerprint).where(runs.c.folder == last.pk)
+            known = dict(connection.execute(every).all())
+        elif announced:
+            names |= announced
+            stored = rows.stored_runs(connection, last.pk, announced)
+            known |= {name: run.fingerprint for name, run in stored.items()}
     versions = store.versions(archived) if must_list else {}
     if must_list:
-        suspects |= versions.keys() if reread else versions.keys() & announced
-        suspects |= {n for n, v in versions.items() if known.get(n, "?").split(" ")[0] != v}
-        suspects |= known.keys() - versions.keys()
+        names |= versions.keys() if reread or announced is None else versions.keys() & announced
+        names |= {n for n, v in versions.items() if known.get(n, "?").split(" ")[0] != v}
+        names |= known.keys() - versions.keys()
+    scans = {} if reread else {run.id: run.scans for run in live}
+    return [
+        _Suspect(n, known.get(n), scans.get(n), (versions[n],) if n in versions else ())
+        for n in sorted(names)
+    ]
 
-    ordered, others, has_written = sorted(suspects), [], False
-    is_first = not (last.stamp or last.bookmark or reread or store.is_remote)
-    batch = min(max(_LEAST_BATCH, len(ordered) // _BATCHES), _MOST_BATCH)
-    for start in with_progress(range(0, len(ordered), batch), "Reading runs"):
-        names = ordered[start : start + batch]
-        states = _states(store, [root / name for name in names], versions, reread)
-        if is_first and any(s and s.paths.id not in known and _was_indexed(s) for s in states):
-            notice(f"Building the index of {root} from its run directories.")
-            is_first = False
-        gone = [name for name, state in zip(names, states, strict=True) if state is None]
-        others += [name for name in gone if (root / name).is_dir()]
-        changed = [s for s in states if s and (reread or s.fingerprint != known.get(s.paths.id))]
-        if changed or known.keys() & gone:
-            _write(connection, last.pk, changed, known.keys() & gone, known, reread)
-            has_written = True
 
-    now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(others)}
-    if has_written or any(getattr(last, name) != value for name, value in now.items()):
-        with transaction(connection, write=True):
-            connection.execute(update(folders).filter_by(pk=last.pk).values(now))
-    return int(last.pk)
+def _read(store: Store, archived: bool, reread: bool, suspects: list[_Suspect]) -> _Findings:
+    """Look at these runs, and read those that have changed. This may be in another process."""
+    run_dirs = [store.folder(archived) / each.name for each in suspects]
+    versions = {each.name: version for each in suspects for version in each.listed}
+    states = _states(store, run_dirs, versions, reread)
+    changed, gone, others, is_rebuild = [], [], [], False
+    for (name, known, saved, _), run_dir, state in zip(suspects, run_dirs, states, strict=True):
+        if state is None:
+            gone += [name] if known else []
+            others += [name] if run_dir.is_dir() else []
+        elif reread or state.fingerprint != known:
+            summary = summarize(state, scans := load_scans(saved))
+            if os.path.isdir(run_dir):
+                changed.append((known, rows.entry_of(state, summary, scans)))
+            else:  # it was moved while it was read, so its files only seemed missing
+                gone.append(name)
+            is_rebuild = is_rebuild or (not known and _was_indexed(state))
+    return _Findings(changed, gone, others, is_rebuild)
 
 
 def _states(
@@ -141,51 +208,29 @@ def _folder(connection: Connection, store: Store, archived: bool) -> Row[Any]:
     name = _name(store, archived)
     while True:
         with transaction(connection):
-            if found := find_folder(connection, name):
+            if found := rows.find_folder(connection, name):
                 return found
         with transaction(connection, write=True):
-            ensure_folder(connection, name)
+            rows.ensure_folder(connection, name)
 
 
 def _write(
-    connection: Connection,
-    folder: int,
-    changed: list[State],
-    gone: set[str],
-    known: dict[str, str],
-    reread: bool,
+    connection: Connection, folder: int, found: list[_Findings], now: dict[str, Any]
 ) -> None:
-    with transaction(connection):
-        scans = saved_scans(connection, folder, [] if reread else [s.paths.id for s in changed])
-    # This is slow, and so is done before taking the lock.
-    summaries = [summarize(state, scans.setdefault(state.paths.id, {})) for state in changed]
-    moved = {state.paths.id for state in changed if not os.path.isdir(state.paths.root)}
+    changed = [pair for each in found for pair in each.changed]
     with transaction(connection, write=True):
-        stored = _fingerprints(connection, folder, runs.c.id.in_([s.paths.id for s in changed]))
-        read = []
-        for state, summary in zip(changed, summaries, strict=True):
-            if state.paths.id in moved:  # while it was read, so its files only seemed missing
-                continue
+        stored = rows.stored_runs(connection, folder, [entry.row["id"] for _, entry in changed])
+        for known, entry in changed:
             # If another process has written something else, the next query sees who is right.
-            is_disputed = stored.get(state.paths.id) not in (
-                known.get(state.paths.id),
-                state.fingerprint,
-            )
-            read.append((replace(state, is_settled=False) if is_disputed else state, summary))
-        drop_runs(connection, folder, gone | moved)
-        put_runs(connection, folder, read, scans)
-        # Until this refresh ends, its rows may be older than another process's stamp.
-        connection.execute(update(folders).filter_by(pk=folder).values(stamp=None))
-    for state, summary in read:
-        for problem in summary.problems:
-            warn(f"Run {state.paths.id}: {problem}")
-
-
-def _fingerprints(
-    connection: Connection, folder: int, *where: ColumnElement[bool]
-) -> dict[str, str]:
-    found = select(runs.c.id, runs.c.fingerprint).where(runs.c.folder == folder, *where)
-    return {run.id: run.fingerprint for run in connection.execute(found)}
+            run = stored.get(entry.row["id"])
+            if (run and run.fingerprint) not in (known, entry.row["fingerprint"]):
+                entry.row["is_settled"] = False
+        rows.drop_runs(connection, folder, [name for each in found for name in each.gone])
+        rows.put_runs(connection, folder, [entry for _, entry in changed])
+        connection.execute(_NOTE_FOLDER, {"key": folder, **now})
+    for _, entry in changed:
+        for problem in entry.problems:
+            warn(f"Run {entry.row['id']}: {problem}")
 
 
 def _count(connection: Connection, folder: int) -> int:

@@ -1,7 +1,7 @@
 """Remembers numbers that take long to compute from a run, such as a point of a curve.
 
-They are cells like any other, in fields that have no name. A run that changes is written anew, with
-none of its old cells, so nothing here can be out of date.
+They are cells like any other, in fields that have no name. A run that changes keeps only the cells
+of its new row, so nothing here can be out of date.
 """
 
 import hashlib

@@ -3,32 +3,60 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from itertools import filterfalse
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select
+from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, update
 
 from tfruns_py.index.database import is_sqlite
 from tfruns_py.index.schema import cells, fields, folders, runs
-from tfruns_py.rundir import (
-    TIME,
-    TIME_COLUMNS,
-    Cell,
-    Scans,
-    State,
-    Summary,
-    cell,
-    dump_scans,
-    load_scans,
-)
+from tfruns_py.rundir import TIME, TIME_COLUMNS, Cell, Scans, State, Summary, cell, dump_scans
 
 _WORTH_ANALYZING = 100
 _LONGEST_FIELD_NAME = 2000  # PostgreSQL cannot index a row of over 2,704 bytes
+# These are built once, since that takes longer than to run them.
 _FOLDER = select(folders).where(folders.c.name == bindparam("name"))
 _FIELDS = select(fields).where(fields.c.folder == bindparam("folder"))
+_KEYS: Any = bindparam("keys", expanding=True)
+_IS_NAMED = runs.c.folder == bindparam("folder"), runs.c.id.in_(_KEYS)
+_STORED = select(runs.c.id, runs.c.pk, runs.c.fingerprint).where(*_IS_NAMED)
+_SCANS = select(runs.c.id, runs.c.fingerprint, runs.c.scans)
+_UNSETTLED = _SCANS.where(runs.c.folder == bindparam("folder"), runs.c.is_settled.is_(False))
+_CELLS = select(cells).where(cells.c.run.in_(_KEYS))
+_UPDATE = update(runs).where(runs.c.pk == bindparam("key"))
+_DROP_CELL = delete(cells).where(*(part == bindparam(part.name) for part in cells.c))
+_DROP_UNUSED = delete(fields).where(
+    fields.c.folder == bindparam("folder"), ~exists().where(cells.c.field == fields.c.pk)
+)
 _field_name = lru_cache(maxsize=8192)(json.loads)
 _compact = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Entry(NamedTuple):
+    """A run as the index holds it."""
+
+    #: For the table of runs.
+    row: dict[str, Any]
+    #: Each cell's kind, number and text, after the name and part of its field.
+    cells: list[tuple[str, str, int, float, str]]
+    problems: list[str]
+
+
+def entry_of(state: State, summary: Summary, scans: Scans | None = None) -> Entry:
+    row = {
+        "id": state.paths.id,
+        "start": summary.row.get("start", 0),
+        "is_settled": state.is_settled,
+        "fingerprint": state.fingerprint,
+        "scans": dump_scans(scans) if scans and not state.is_settled else None,
+        "names": _compact(list(summary.row)),
+        "row": _compact(list(summary.row.values())),
+        "details": _compact({key: v for key, v in vars(summary).items() if key != "row"}),
+    }
+    return Entry(row, list(_cells_of(summary)), summary.problems)
 
 
 def find_folder(connection: Connection, name: str) -> Row[Any] | None:
@@ -48,56 +76,60 @@ def field_keys(connection: Connection, folder: int) -> dict[tuple[str, str], int
     return {(_whole_name(connection, pk, name), part): pk for pk, _, name, part in found.all()}
 
 
-def saved_scans(connection: Connection, folder: int, ids: Collection[str]) -> dict[str, Scans]:
-    found = select(runs.c.id, runs.c.scans).where(runs.c.folder == folder, runs.c.id.in_(ids))
-    return {run.id: load_scans(run.scans) for run in connection.execute(found)}
+def unsettled(connection: Connection, folder: int) -> Sequence[Any]:
+    """The id, fingerprint and scans of each run that may change unannounced."""
+    return connection.execute(_UNSETTLED, {"folder": folder}).all()
 
 
-def put_runs(
-    connection: Connection,
-    folder: int,
-    read: Sequence[tuple[State, Summary]],
-    scans: Mapping[str, Scans],
-) -> None:
-    if not read:
+def stored_runs(connection: Connection, folder: int, ids: Collection[str]) -> dict[str, Row[Any]]:
+    """The key and fingerprint of each of these runs that the index has."""
+    found = connection.execute(_STORED, {"folder": folder, "keys": list(ids)}).all() if ids else ()
+    return {run[0]: run for run in found}
+
+
+def put_runs(connection: Connection, folder: int, entries: Sequence[Entry]) -> None:
+    """Of a run that is there already, only the cells that differ are written."""
+    if not entries:
         return
-    if is_sqlite(connection):  # up to 512 MB, so that a batch is written once, not page by page
-        connection.exec_driver_sql("PRAGMA cache_size=-524288")
-    drop_runs(connection, folder, [state.paths.id for state, _ in read])
-    rows = [_row(folder, state, summary, scans.get(state.paths.id)) for state, summary in read]
-    connection.execute(insert(runs), rows)  # with no RETURNING, which SQLite has only from 3.35
-    added = runs.c.folder == folder, runs.c.id.in_([state.paths.id for state, _ in read])
-    run_keys = {r.id: r.pk for r in connection.execute(select(runs.c.id, runs.c.pk).where(*added))}
-    found = defaultdict(list)
-    for state, summary in read:
-        run = run_keys[state.paths.id]
-        for key, value in _cells_of(summary):
-            found[key].append((*value, run))
-    keys = field_keys(connection, folder)
-    if new := found.keys() - keys.keys():
+    if is_sqlite(connection):  # up to 32 MB, so that most batches lock readers out only to commit
+        connection.exec_driver_sql("PRAGMA cache_size=-32768")
+    rows = {entry.row["id"]: entry.row for entry in entries}
+    stored, before = stored_runs(connection, folder, rows), set[Any]()
+    if stored:
+        connection.execute(_UPDATE, [{**rows[name], "key": run.pk} for name, run in stored.items()])
+        found = connection.execute(_CELLS, {"keys": [run.pk for run in stored.values()]})
+        before = set(map(tuple, found.all()))
+    if new := rows.keys() - stored.keys():
+        # With no RETURNING, which SQLite has only from 3.35.
+        connection.execute(insert(runs), [{**rows[n], "folder": folder} for n in sorted(new)])
+        stored |= stored_runs(connection, folder, new)
+    keys = _ensure_fields(connection, folder, {c[:2] for entry in entries for c in entry.cells})
+    now = [
+        (keys[name, part], kind, number, text, run)
+        for entry in entries
+        for run in [stored[entry.row["id"]].pk]
+        for name, part, kind, number, text in entry.cells
+    ]
+    if outdated := before.difference(now):
         connection.execute(
-            insert(fields), [{"folder": folder, "name": _stored(n), "part": p} for n, p in new]
+            _DROP_CELL, [dict(zip(cells.c.keys(), c, strict=True)) for c in outdated]
         )
-        made = {(f.name, f.part): f.pk for f in connection.execute(_FIELDS, {"folder": folder})}
-        keys |= {(name, part): made[_stored(name), part] for name, part in new}
-    # Tuples go straight to the driver, which halves the time of a rebuild.
-    marks = ", ".join(["?" if is_sqlite(connection) else "%s"] * len(cells.c))
-    statement = f"INSERT INTO {cells.name} VALUES ({marks})"
-    connection.exec_driver_sql(statement, [(keys[key], *c) for key in found for c in found[key]])
-    if len(read) >= _WORTH_ANALYZING and not is_sqlite(connection):
+    if added := sorted(filterfalse(before.__contains__, now), key=itemgetter(0)):
+        # Field by field, each page is written once. Tuples go straight to the driver, for speed.
+        marks = ", ".join(["?" if is_sqlite(connection) else "%s"] * len(cells.c))
+        connection.exec_driver_sql(f"INSERT INTO {cells.name} VALUES ({marks})", added)
+    if outdated:
+        connection.execute(_DROP_UNUSED, {"folder": folder})
+    if len(entries) >= _WORTH_ANALYZING and not is_sqlite(connection):
         connection.exec_driver_sql("ANALYZE runs, fields, cells")
 
 
 def drop_runs(connection: Connection, folder: int, ids: Collection[str]) -> None:
     """Remove these runs, and the columns that no other run has."""
-    if not ids:
-        return
-    chosen = (runs.c.folder == folder) & (runs.c.id == bindparam("chosen"))
-    each = [{"chosen": run_id} for run_id in ids]
-    run = select(runs.c.pk).where(chosen).scalar_subquery()
-    connection.execute(delete(cells).where(cells.c.run == run), each)
-    connection.execute(delete(runs).where(chosen), each)
-    connection.execute(delete(fields).where(~exists().where(cells.c.field == fields.c.pk)))
+    if keys := [run.pk for run in stored_runs(connection, folder, ids).values()]:
+        connection.execute(delete(cells).where(cells.c.run.in_(keys)))
+        connection.execute(delete(runs).where(runs.c.pk.in_(keys)))
+        connection.execute(_DROP_UNUSED, {"folder": folder})
 
 
 def summary_from(names: str, row: str, details: str) -> Summary:
@@ -112,14 +144,31 @@ def columns_from(names: Sequence[str], rows: Sequence[str]) -> dict[str, list[An
         places[shape].append(place)
     columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(rows))
     for shape, own in places.items():
-        values = json.loads(f"[{','.join([rows[place] for place in own])}]")  # quicker in one piece
-        for name, column in zip(json.loads(shape), zip(*values, strict=True), strict=True):
+        # As one flat list, they are parsed in one piece, and a column is a slice.
+        values = json.loads(f"[{','.join([rows[place][1:-1] for place in own])}]")
+        if len(values) != len(own) * len(own_names := json.loads(shape)):
+            raise json.JSONDecodeError("A row does not fit its names", shape, 0)
+        for start, name in enumerate(own_names):
+            column = values[start :: len(own_names)]
             if len(own) == len(rows):
-                columns[name] = list(column)
+                columns[name] = column
             else:
                 for place, value in zip(own, column, strict=True):
                     columns[name][place] = value
     return dict(columns)
+
+
+def _ensure_fields(
+    connection: Connection, folder: int, wanted: set[tuple[str, str]]
+) -> dict[tuple[str, str], int]:
+    keys = field_keys(connection, folder)
+    if new := wanted - keys.keys():
+        connection.execute(
+            insert(fields), [{"folder": folder, "name": _stored(n), "part": p} for n, p in new]
+        )
+        made = {(f.name, f.part): f.pk for f in connection.execute(_FIELDS, {"folder": folder})}
+        keys |= {(name, part): made[_stored(name), part] for name, part in new}
+    return keys
 
 
 def _stored(name: str) -> str:
@@ -138,27 +187,12 @@ def _whole_name(connection: Connection, field: int, stored: str) -> str:
     return next(name for name in names if _stored(name) == stored)
 
 
-def _row(folder: int, state: State, summary: Summary, scans: Scans | None) -> dict[str, Any]:
-    return {
-        "folder": folder,
-        "id": state.paths.id,
-        "start": summary.row.get("start", 0),
-        "is_settled": state.is_settled,
-        "fingerprint": state.fingerprint,
-        "scans": dump_scans(scans) if scans and not state.is_settled else None,
-        "names": _compact(list(summary.row)),
-        "row": _compact(list(summary.row.values())),
-        "details": _compact({key: v for key, v in vars(summary).items() if key != "row"}),
-    }
-
-
-def _cells_of(summary: Summary) -> Iterator[tuple[tuple[str, str], Cell]]:
-    """Each of a run's cells, after the name and part of its field."""
+def _cells_of(summary: Summary) -> Iterator[tuple[str, str, int, float, str]]:
     for name, value in summary.row.items():
-        yield (name, "value"), Cell(TIME, value) if name in TIME_COLUMNS else cell(value)
+        yield name, "value", *(Cell(TIME, value) if name in TIME_COLUMNS else cell(value))
         if isinstance(value, list):
             for item in {cell(item) for item in value}:
-                yield (name, "item"), item
+                yield name, "item", *item
     for name, extremes in summary.extremes.items():
         for part, value in extremes.items():
-            yield (name, part), cell(value)
+            yield name, part, *cell(value)

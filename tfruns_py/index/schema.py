@@ -20,7 +20,7 @@ REVISION = "0001"
 metadata = MetaData()
 
 _SORTED_TEXT = Text().with_variant(Text(collation="C"), "postgresql")  # by code point
-_RUN_KEY = BigInteger().with_variant(Integer(), "sqlite")  # a live run gets a new one at each look
+_RUN_KEY = BigInteger().with_variant(Integer(), "sqlite")
 
 #: The store's own folder and its archive, and how each looked when it was last listed.
 folders = Table(

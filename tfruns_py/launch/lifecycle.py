@@ -161,7 +161,9 @@ class OpenRun:
         store.create()
         store.change_log.open("ab").close()  # so that a refusal leaves no half-made run
         # Room that is given back at the end, so that a run which fills the disk can still end.
-        self._reserve = tempfile.TemporaryFile(dir=store.root, buffering=0)  # noqa: SIM115
+        # In the store's own folder, on NFS and macOS, it would make the next query list the store.
+        aside = store.work if os.access(store.work, os.W_OK) else store.root
+        self._reserve = tempfile.TemporaryFile(dir=aside, buffering=0)  # noqa: SIM115
         self._reserve.write(os.urandom(_RESERVE_BYTES))
         run_dir = known or store.new_run_dir(record.start or 0, job.is_evaluation).root
         self.paths = paths = RunPaths(Path(run_dir))

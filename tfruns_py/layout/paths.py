@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Union
 
@@ -38,6 +39,11 @@ _CHANGES_BY_RUN = re.compile(
 )
 
 
+@lru_cache(maxsize=64)  # reading a run asks for the same few paths many times
+def _joined(folder: Path, name: str) -> Path:
+    return folder / name
+
+
 class _InMeta:
     """An attribute of `RunPaths` that is the path of a name in the run's own folder."""
 
@@ -45,7 +51,7 @@ class _InMeta:
         self._name = name
 
     def __get__(self, paths: RunPaths, owner: object) -> Path:
-        return paths.meta / self._name
+        return _joined(paths.meta, self._name)
 
 
 class _Root(NamedTuple):
@@ -88,7 +94,7 @@ class RunPaths(_Root):
 
     @property
     def meta(self) -> Path:
-        return self.root / META
+        return _joined(self.root, META)
 
     @property
     def store_root(self) -> Path:

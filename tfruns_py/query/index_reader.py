@@ -71,13 +71,13 @@ class IndexReader(Compiler):
         wanted = self._wanted(columns)
         computed = [column for column in wanted if not _is_in_table(column)]
         stored = _STORED if computed else _STORED[:-1]
-        statement = self._statement(query, runs.c.pk, *stored, shown=columns)
+        statement = self._statement(query, *stored, runs.c.pk, shown=columns)
         if skip or most is not None:
             left = None if query.limit is None or query.per else max(0, query.limit - skip)
             limit = min((n for n in (left, most) if n is not None), default=None)
             statement = statement.offset(skip).limit(limit)
-        found = self.connection.execute(statement).all()
-        keys, rows = [row[0] for row in found], [row[1:] for row in found]
+        rows = self.connection.execute(statement).all()
+        keys = [row[-1] for row in rows]
         table = _table(self._path, rows, self.columns)
         if slow := [part for column in computed for part in ex.of_curves_in(column)]:
             self._require(slow, slow, lambda: select(runs.c.pk).where(is_one_of(runs.c.pk, keys)))
@@ -127,7 +127,8 @@ class IndexReader(Compiler):
         return list(self.connection.scalars(found).all())
 
     def _decoded(self, rows: Sequence[Sequence[str]]) -> list[Run]:
-        return [Run(self._path / run_id, summary_from(*stored)) for run_id, *stored in rows]
+        """Each row begins with the `_STORED` columns."""
+        return [Run(self._path / row[0], summary_from(*row[1 : len(_STORED)])) for row in rows]
 
     def _wanted(self, columns: Sequence[Column]) -> list[Column]:
         wanted = resolve_all(columns, self.columns)
@@ -174,9 +175,9 @@ class IndexReader(Compiler):
             return
         is_own = cells.c.run == runs.c.pk, cells.c.field.in_(keys)
         has = select(func.count()).where(*is_own).scalar_subquery()
-        lacking = among().with_only_columns(runs.c.fingerprint, *_STORED).where(has < len(keys))
+        lacking = among().with_only_columns(*_STORED, runs.c.fingerprint).where(has < len(keys))
         if rows := self.connection.execute(lacking).all():
-            found = self._decoded([row[1:] for row in rows])
+            found = self._decoded(rows)
 
             def compute(run: Run, folder: Path) -> dict[str, Any]:
                 curves = cache(partial(fetched_curves, folder))

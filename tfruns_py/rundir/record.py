@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
+from functools import cache
 from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
@@ -116,9 +117,15 @@ def _checked(kind: type[Record | Attempt], content: dict[str, Any]) -> dict[str,
 
 
 def _is_a(value: Any, kind: Any) -> bool:
+    return isinstance(value, _classes(kind))
+
+
+@cache
+def _classes(kind: Any) -> Any:
+    """An annotation as `isinstance` takes it."""
     if isinstance(kind, UnionType):
-        return any(_is_a(value, option) for option in get_args(kind))
-    return isinstance(value, int | float if kind is float else get_origin(kind) or kind)
+        return tuple(map(_classes, get_args(kind)))
+    return int | float if kind is float else get_origin(kind) or kind
 
 
 def as_tags(tags: Tags) -> list[str]:
@@ -145,7 +152,7 @@ def read_labels(paths: RunPaths, tags: list[str]) -> tuple[list[str], str | None
     return tags, note or None
 
 
-def announce_change(paths: RunPaths) -> None:
+def announce_change(paths: RunPaths, *notes: str) -> None:
     """Tell every index of the store to look at this run again, by a line `id/nanoseconds`."""
     with (paths.store_root / CHANGE_LOG).open("ab", buffering=0) as log:
-        log.write(os.fsencode(f"{paths.id}/{time.time_ns()}\n"))
+        log.write(os.fsencode("/".join([paths.id, str(time.time_ns()), *notes]) + "\n"))

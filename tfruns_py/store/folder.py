@@ -8,27 +8,18 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from tfruns_py.errors import StoreError
 from tfruns_py.layout import ARCHIVE, CHANGE_LOG, RunPaths, replacing
 from tfruns_py.rundir import Record, State, announce_change, folder_version, local_files, look_at
+from tfruns_py.store.changes import News, make_run_dir, may_be_a_run, news_of
 
 #: Picks files by their paths in a run.
 Wanted = Callable[[str], bool]
 #: By a run's id. None where a run has none yet.
 Versions = Mapping[str, str | None]
 _ID_LETTERS = "abcdefghijkmnpqrstuvwxyz23456789"  # none that is easily misread
-
-
-class News(NamedTuple):
-    """What a store can tell cheaply about its changes."""
-
-    #: Differs from the last one if a run has come or gone. None if that cannot be told.
-    stamp: str | None
-    #: The runs whose records were written since the last bookmark, and the next bookmark.
-    announced: set[str]
-    bookmark: str
 
 
 @dataclass(frozen=True)
@@ -68,11 +59,11 @@ class Store:
         while True:
             paths = RunPaths(self.root / ("." * is_hidden + new_id(start)))
             with contextlib.suppress(FileExistsError):
-                paths.root.mkdir()
+                make_run_dir(paths)
                 return paths
 
-    def news(self, archived: bool, bookmark: str) -> News:
-        return News(_stamp(self.folder(archived)), *_changes_since(self.change_log, bookmark))
+    def news(self, archived: bool, stamp: str | None, bookmark: str) -> News:
+        return news_of(self.folder(archived), self.change_log, stamp, bookmark)
 
     def versions(self, archived: bool) -> Versions:
         """Each folder that may be a run, and a text that changes if another takes its name."""
@@ -156,7 +147,7 @@ def subfolders(folder: Path) -> set[str]:
     """The names in `folder` that are runs or may become runs."""
     try:
         with os.scandir(folder) as entries:
-            return {e.name for e in entries if e.is_dir() and e.name[0] != "."} - {ARCHIVE}
+            return {e.name for e in entries if e.is_dir() and may_be_a_run(e.name)}
     except (FileNotFoundError, NotADirectoryError):
         return set()
     except OSError as error:
@@ -168,38 +159,3 @@ def new_id(start: float, seed: str | None = None) -> str:
     chance = random.SystemRandom() if seed is None else random.Random(seed)
     ending = "".join(chance.choices(_ID_LETTERS, k=4))
     return f"{time.strftime('%Y-%m-%dT%H-%M-%SZ', time.gmtime(start))}-{ending}"
-
-
-def _changes_since(change_log: Path, bookmark: str) -> tuple[set[str], str]:
-    """The ids announced since `bookmark`, and the next bookmark. "" is the beginning.
-
-    A bookmark is an offset and the line that begins there. No two lines are alike, so it shows if
-    the log was replaced.
-    """
-    offset_text, _, line = bookmark.partition(" ")
-    offset, seen = int(offset_text or 0), os.fsencode(line)
-    try:
-        with change_log.open("rb") as log:
-            log.seek(offset)
-            if log.read(len(seen)) != seen:
-                offset, seen = log.seek(0), b""
-            lines = [line for line in log if line.endswith(b"\n")]
-    except FileNotFoundError:
-        return set(), ""
-    if not lines:
-        return set(), bookmark
-    offset += len(seen) + sum(map(len, lines[:-1]))
-    ids = {os.fsdecode(line[:-1]).partition("/")[0] for line in lines}
-    return ids, f"{offset} {os.fsdecode(lines[-1])}"
-
-
-def _stamp(folder: Path) -> str | None:
-    """What changes when a run comes or goes. None while a further change could still hide."""
-    try:
-        stat = folder.stat()
-    except OSError:
-        return None
-    tick = 0.05 if stat.st_mtime_ns % 10**9 else 2  # of the file system's clock, with a margin
-    if time.time() - max(stat.st_mtime, stat.st_ctime) < tick:
-        return None
-    return f"{stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns}"

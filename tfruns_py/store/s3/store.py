@@ -12,7 +12,8 @@ from typing import ClassVar
 from tfruns_py.errors import StoreError
 from tfruns_py.layout import ARCHIVE, RunPaths
 from tfruns_py.rundir import Record, State, encode_record, local_files, look_at
-from tfruns_py.store.folder import News, Store, Versions, Wanted, subfolders
+from tfruns_py.store.changes import News
+from tfruns_py.store.folder import Store, Versions, Wanted, subfolders
 from tfruns_py.store.s3.bucket import Bucket
 from tfruns_py.store.s3.client import endpoint, in_parallel
 from tfruns_py.store.s3.mirror import (
@@ -49,8 +50,8 @@ class S3Store(Store):
     def address(self) -> tuple[str, ...]:
         return endpoint(), self.url
 
-    def news(self, archived: bool, bookmark: str) -> News:
-        return News(None, set(), bookmark)
+    def news(self, archived: bool, stamp: str | None, bookmark: str) -> News:
+        return News(None, bookmark, set(), must_list=True)
 
     def versions(self, archived: bool) -> Versions:
         """The versions in S3, so that a shared index spares each machine the fetching."""

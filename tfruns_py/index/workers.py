@@ -1,0 +1,61 @@
+"""Spreads the reading of many runs over the machine's cores.
+
+`multiprocessing` would fork a process that has threads, or run the user's script again.
+"""
+
+import contextlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import cycle, islice
+from subprocess import DEVNULL, PIPE, Popen
+from typing import IO, Any, TypeVar
+
+_MOST_WORKERS = 8  # more would only wait for the database
+_WORKER = """
+import pickle, sys
+sys.path[:] = pickle.load(sys.stdin.buffer)
+work, items = pickle.load(sys.stdin.buffer)
+for item in items:
+    sys.stdout.buffer.write(pickle.dumps(work(item)))
+    sys.stdout.flush()
+"""
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+    """Map `work` over `items`, in order. No worker gets more than one large result ahead."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if (count := min(cores or 1, _MOST_WORKERS, len(items) // 2)) < 2:
+        yield from map(work, items)
+        return
+    with contextlib.ExitStack() as ending:
+        workers = [ending.enter_context(_worker(work, items[n::count])) for n in range(count)]
+        for item, results in zip(items, cycle(workers)):
+            # What a worker has failed to do is done here, where an error reaches the caller.
+            yield from list(islice(results, 1)) or [work(item)]
+
+
+@contextlib.contextmanager
+def _worker(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]:
+    """Start a process, and give its results for as long as it has any."""
+    # Isolated, so that a query from inside a run does not make it one of that run's processes.
+    command = [sys.executable, "-I", f"-Xutf8={sys.flags.utf8_mode}", "-c", _WORKER]
+    with contextlib.ExitStack() as ending:
+        output = None
+        with contextlib.suppress(OSError), tempfile.TemporaryFile() as task:
+            task.write(pickle.dumps(sys.path) + pickle.dumps((work, items)))
+            task.seek(0)
+            process = Popen(command, stdin=task, stdout=PIPE, stderr=DEVNULL)
+            output = ending.enter_context(process).stdout
+            ending.callback(process.kill)
+        yield _unpickled(output)
+
+
+def _unpickled(stream: IO[bytes] | None) -> Iterator[Any]:
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while stream:
+            yield pickle.load(stream)
