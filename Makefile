@@ -13,6 +13,7 @@ lint: .venv-lint/ready
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
+	npx --yes @biomejs/biome@2.3.11 ci --error-on-warnings
 
 integration: .venv-integration/ready
 	.venv-integration/bin/pytest -n auto tests/integration

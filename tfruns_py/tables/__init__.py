@@ -10,6 +10,15 @@ from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_co
 from tfruns_py.tables.distinct import column_texts, told_apart
 from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table
 from tfruns_py.tables.importance import Importance, find_importance
-from tfruns_py.tables.means import Group, ask_for_means, averaged_in, group_runs, means_table
+from tfruns_py.tables.means import (
+    Group,
+    ask_for_means,
+    averaged_in,
+    deviation,
+    group_rows,
+    group_runs,
+    mean,
+    means_table,
+)
 from tfruns_py.tables.short_names import as_assignments, differences, differing_columns, short_ids
 from tfruns_py.tables.text import brief, exact, size, span, visible

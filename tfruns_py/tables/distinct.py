@@ -56,6 +56,14 @@ def shortened(texts: Sequence[str], width: int) -> list[str]:
     return [short[text] for text in texts] if is_distinct else list(texts)
 
 
+def ranks_of(values: Sequence[Any]) -> list[int]:
+    """A number for each value, in a query's order. Values that it takes as equal have the same."""
+    keys = list(map(_key, values))
+    cells = {key: cell(value) for key, value in dict(zip(keys, values, strict=True)).items()}
+    ranks = {each: rank for rank, each in enumerate(sorted(set(cells.values())))}
+    return list(map({key: ranks[each] for key, each in cells.items()}.__getitem__, keys))
+
+
 def _key(value: Any) -> Any:
     """The same for values that a query takes as equal. A `cell` is too slow to make for each."""
     if value is None or (type(value) in (str, int, float) and value == value):

@@ -32,6 +32,7 @@ from tfruns_py.query import (
     to_frame,
 )
 from tfruns_py.rundir import Cell, cell
+from tfruns_py.tables.distinct import ranks_of
 from tfruns_py.tables.results import completed_runs, results_of
 from tfruns_py.tables.short_names import differing_columns
 
@@ -57,32 +58,40 @@ def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Gr
     if not runs:
         return [], notes
 
-    rows = {run: run.to_dict() for run in runs}
-    columns = {name: None for row in rows.values() for name in row}
-    varied = [resolve_name(c.name, columns)[0] for c in as_columns(over if by is None else None)]
+    rows = [run.to_dict() for run in runs]
     chosen = evaluate(runs, by) if by is not None else {}
-    for place, row in enumerate(rows.values()):
+    for place, row in enumerate(rows):
         row |= {name: own[place] for name, own in chosen.items() if own[place] is not None}
-    keys = [*chosen] or [name for name in columns if name.startswith("flag_") or name == "script"]
-    keys = [name for name in keys if name not in varied]
-    members: dict[tuple[Cell, ...], list[Run]] = defaultdict(list)
-    for run, row in rows.items():
-        members[tuple(cell(row.get(name)) for name in keys)].append(run)
+    keys, members, remarks = group_rows(columns_of(rows) | chosen, over, list(chosen))
     groups = [
-        Group({name: rows[found[0]][name] for name in keys if name in rows[found[0]]}, found)
-        for _, found in sorted(members.items())
+        Group({n: rows[own[0]][n] for n in keys if n in rows[own[0]]}, [runs[p] for p in own])
+        for own in members
     ]
+    return groups, [*notes, *remarks]
 
-    draws = [{tuple(cell(rows[run].get(n)) for n in varied) for run in g.runs} for g in groups]
-    if varied and (repeats := len(rows) - sum(map(len, draws))):
+
+def group_rows(
+    table: Table, over: OrderBy, by: Sequence[str]
+) -> tuple[list[str], list[list[int]], list[str]]:
+    """The columns that make a configuration, the places of each one's rows, and any remarks."""
+    count, notes = len(table["id"]), []
+    varied = [resolve_name(c.name, table)[0] for c in as_columns(None if by else over)]
+    keys = by or [name for name in table if name.startswith("flag_") or name == "script"]
+    keys = [name for name in keys if name not in varied]
+    ranks = {name: ranks_of(table[name]) for name in (*keys, *varied)}
+    members = defaultdict(list)
+    for place, *configuration in zip(range(count), *(ranks[name] for name in keys), strict=True):
+        members[tuple(configuration)].append(place)
+
+    if varied and (repeats := count - len(set(zip(*ranks.values(), strict=True)))):
         notes.append(f"Counted {counted(repeats, 'run')} whose {listed(varied)} is a repeat.")
-    per_run = [n for n in keys if len({cell(row.get(n)) for row in rows.values()}) == len(rows)]
-    if per_run and len(rows) > 1 and by is None:
+    per_run = [name for name in keys if len(set(ranks[name])) == count]
+    if per_run and count > 1 and not by:
         notes.append(
             f"No two runs have the same {listed(per_run)}, so each stands alone. Name the flags"
             " that make a configuration with `by`."
         )
-    return groups, notes
+    return keys, [own for _, own in sorted(members.items())], notes
 
 
 def summarize_runs(
@@ -186,8 +195,8 @@ def _means(groups: Sequence[Group], results: Table, by: OrderBy) -> Table:
         if _FLAG.fullmatch(name) or not all(v is None or is_numeric([v]) for v in values):
             continue
         samples = [[v for v in own if v is not None] for own in _split(values, groups)]
-        table[f"{name}_mean"] = list(map(_mean, samples))
-        table[f"{name}_std"] = list(map(_deviation, samples))
+        table[f"{name}_mean"] = list(map(mean, samples))
+        table[f"{name}_std"] = list(map(deviation, samples))
         if any(0 < len(s) < count for s, count in zip(samples, table["count"], strict=True)):
             table[f"{name}_count"] = list(map(len, samples))
     return table
@@ -215,14 +224,14 @@ def _ranked(
     return kept
 
 
-def _mean(values: list[float]) -> Any:
+def mean(values: list[float]) -> Any:
     """The mean, which is NaN if any run diverged."""
     return sum(values) / len(values) if values else None
 
 
-def _deviation(values: list[float]) -> float | None:
+def deviation(values: list[float]) -> float | None:
     """The sample standard deviation."""
     if len(values) < 2:
         return None
-    mean = _mean(values)
-    return math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
+    centre = mean(values)
+    return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) - 1)

@@ -20,6 +20,8 @@ from werkzeug import Request
 _FRONT_PAGE = "index.html"
 _RELOADER = b'<script type="module" src="data/plugin/runs/reloader.js"></script>'
 _STORAGE = b'<script src="data/plugin/runs/storage.js"></script>'
+# Past that number of runs, the older dashboards start with none ticked, and so with empty charts.
+_MORE_RUNS = b"maxNamesToEnableByDefault=40,", b"maxNamesToEnableByDefault=500,"
 _DAY = 86400
 
 
@@ -56,7 +58,7 @@ def with_assets(app: WSGIApplication, path_prefix: str) -> WSGIApplication:
 
 @cache
 def _compressed(name: str) -> bytes:
-    return gzip.compress(_archive().read(name), compresslevel=3)
+    return gzip.compress(_archive().read(name).replace(*_MORE_RUNS), compresslevel=3)
 
 
 def _archive() -> zipfile.ZipFile:

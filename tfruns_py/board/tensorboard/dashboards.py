@@ -19,7 +19,7 @@ from tensorboard.plugins.projector.projector_plugin import ProjectorPlugin
 from tensorboard.plugins.scalar.scalars_plugin import ScalarsPlugin
 from werkzeug import Request
 
-from tfruns_py.board.server.runs_tab import Reply, RunsTab
+from tfruns_py.board.server.runs_tab.routes import Reply, RunsTab
 from tfruns_py.board.server.updater import Updater
 from tfruns_py.board.settings import Settings
 from tfruns_py.board.tensorboard.assets import front_page
@@ -57,7 +57,7 @@ class Dashboards:
         loaders = [
             *(_Loader(each, partial(_built_in, updater, by_path)) for each in self._built_in),
             *(_Loader(each, partial(_installed, updater, by_path)) for each in self._installed),
-            _Loader(_RunsPlugin, lambda *_: _RunsPlugin(updater)),
+            _Loader(_RunsPlugin, lambda *_: _RunsPlugin(updater, self._settings.has_actions)),
         ]
         flags, multiplexer = self._context.flags, self._context.multiplexer
         with self._loading:
@@ -103,8 +103,8 @@ class _Loader(base_plugin.TBLoader):  # type: ignore[misc]
 class _RunsPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
     plugin_name = "runs"
 
-    def __init__(self, updater: Updater) -> None:
-        self._updater = updater
+    def __init__(self, updater: Updater, has_actions: bool) -> None:
+        self._updater, self._tab = updater, RunsTab(updater, has_actions)
 
     def is_active(self) -> bool:
         return self._updater.shown.selection.store.root.is_dir()
@@ -113,16 +113,16 @@ class _RunsPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         return base_plugin.FrontendMetadata(es_module_path="/runs.js", tab_name="Runs")
 
     def get_plugin_apps(self) -> dict[str, Any]:
-        routes = RunsTab(self._updater).routes().items()
+        routes = self._tab.routes().items()
         return {route: Request.application(partial(_respond, reply)) for route, reply in routes}
 
 
 def _respond(reply: Callable[[Request], Reply], request: Request) -> Any:
     try:
-        content, kind, headers = reply(request)
+        content, kind, headers, lifetime = reply(request)
     except TfrunsError as error:
         return Respond(request, {"error": str(error)}, "application/json", code=400)
-    return Respond(request, content, kind, headers=list(headers))
+    return Respond(request, content, kind, expires=lifetime, headers=list(headers))
 
 
 def _hparams(updater: Updater, context: Any, stock: Any) -> Any:

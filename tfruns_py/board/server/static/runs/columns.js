@@ -1,0 +1,80 @@
+// Which columns the table shows, and the menu in which to choose, order and add them.
+
+import { queryOf } from "./address.js";
+import { Completing } from "./completion.js";
+import { ask } from "./server.js";
+import { html, useState } from "./ui.js";
+
+/** Those that were chosen, or else those that tell the runs apart and any that the query names. */
+export function shownColumns(page, overview) {
+  const telling = (overview ?? page).telling;
+  const extra = page.queried.filter((name) => !telling.includes(name));
+  const names = page.chosen.length
+    ? page.chosen
+    : [...telling.slice(0, 1), ...extra, ...telling.slice(1)];
+  const known = new Map(page.columns.map((column) => [column.name, column]));
+  return names.map((name) => known.get(name) ?? { name, source: overview?.columns[name] });
+}
+
+export const spell = (columns) => columns.map((column) => column.source).join(", ");
+
+export function moved(columns, from, to) {
+  return columns.toSpliced(from, 1).toSpliced(to, 0, columns[from]);
+}
+
+export function ColumnMenu({ view, change, columns, overview, words }) {
+  const [typed, setTyped] = useState("");
+  const [error, setError] = useState();
+  const choose = (list) => change({ columns: spell(list) });
+
+  async function add(source) {
+    const wider = spell([...columns.slice(0, 1), { source }, ...columns.slice(1)]);
+    setTyped(source);
+    try {
+      await ask("table", { ...queryOf(view), columns: wider });
+      change({ columns: wider });
+      setTyped("");
+      setError();
+    } catch (refusal) {
+      setError(refusal.message);
+    }
+  }
+
+  const mover = ({ name }, at, step, sign, way) =>
+    html`
+      <button class="plain" aria-label="Move ${name} ${way}" aria-disabled=${!columns[at + step]}
+        onClick=${() => columns[at + step] && choose(moved(columns, at, at + step))}>${sign}</button>
+    `;
+  const shown = (column, at) =>
+    html`
+      <li key=${column.name}>
+        <label>
+          <input type="checkbox" checked disabled=${columns.length === 1}
+            onChange=${() => choose(columns.toSpliced(at, 1))} />${column.name}
+        </label>
+        ${mover(column, at, -1, "↑", "left")} ${mover(column, at, 1, "↓", "right")}
+      </li>
+    `;
+  const hidden = ([name, source]) =>
+    html`
+      <li key=${name}>
+        <label>
+          <input type="checkbox" checked=${false}
+            onChange=${() => choose([...columns, { source }])} />${name}
+        </label>
+      </li>
+    `;
+  const names = new Set(["id", ...columns.map((column) => column.name)]);
+  const others = Object.entries(overview?.columns ?? {}).filter(([name]) => !names.has(name));
+  return html`
+    <button popovertarget="columns">Columns</button>
+    <div id="columns" popover="auto">
+      <${Completing} id="column-choices" words=${words} value=${typed} onEnter=${add}
+        onType=${() => setError()} aria-label="Add a column" autofocus
+        placeholder="Add one, such as  gap = val_loss - loss" />
+      ${error && html`<p role="alert">${error}</p>`}
+      <ul class="list">${[...columns.map(shown), ...others.map(hidden)]}</ul>
+      <button disabled=${!view.columns} onClick=${() => change({ columns: "" })}>Reset</button>
+    </div>
+  `;
+}

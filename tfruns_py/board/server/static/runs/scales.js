@@ -1,0 +1,72 @@
+// Turns the values of a scatter's axis into places from 0 to 1, ticks and colours.
+
+const FEW = 10;
+const PALETTE = [
+  "#3b82d6",
+  "#e8710a",
+  "#1e9e6a",
+  "#d0459b",
+  "#8b62d9",
+  "#c9a100",
+  "#17a2b8",
+  "#8a8f98",
+];
+
+export const short = (number) => String(Number(number.toPrecision(6)));
+
+const distinct = (values) => [...new Set(values)].filter((v) => v !== null).sort((a, b) => a - b);
+
+export const labelOf = ({ labels }, value) => (labels ? labels[value] : short(value));
+
+/** With `spreadsFew`, a few distinct numbers stand evenly, each with a tick, as labels always do. */
+export function scale(axis, mostTicks, spreadsFew) {
+  const values = distinct(axis.values);
+  if (axis.labels || values.length === 1 || (spreadsFew && values.length <= FEW)) {
+    const places = new Map(values.map((value, at) => [value, (at + 0.5) / values.length]));
+    const ticks = thinned(values, mostTicks);
+    return { place: (value) => places.get(value), ticks, band: 1 / values.length };
+  }
+  const [least, middle, most] = [values[0], values[values.length >> 1], values.at(-1)];
+  const isLogarithmic = least > 0 && most > 100 * least && middle < most / 6;
+  const warp = isLogarithmic ? Math.log10 : (value) => value;
+  const [low, high] = [warp(least), warp(most)];
+  const place = (value) => 0.04 + (0.92 * (warp(value) - low)) / (high - low);
+  if (!isLogarithmic)
+    return { place, ticks: steps(low, high, roundStep((high - low) / mostTicks)), band: 0 };
+  const powers = steps(low, high, 1).map((power) => 10 ** power);
+  return { place, ticks: thinned(powers, mostTicks), band: 0 };
+}
+
+const thinned = (ticks, most) => ticks.filter((_, at) => at % Math.ceil(ticks.length / most) === 0);
+
+function roundStep(rough) {
+  const power = 10 ** Math.floor(Math.log10(rough));
+  return power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+}
+
+function steps(low, high, step) {
+  const first = Math.ceil(low / step);
+  return Array.from(
+    { length: Math.floor(high / step) - first + 1 },
+    (_, at) => (first + at) * step,
+  );
+}
+
+/** A colour for each of a few labels, or else a ramp by rank, with the values for its legend. */
+export function colouring(axis) {
+  const values = distinct(axis?.values ?? []);
+  const isFew = values.length <= PALETTE.length;
+  const ramp = (part) => `oklch(${0.5 + 0.28 * part} 0.15 ${285 - 200 * part})`;
+  const colours = new Map(
+    values.map((v, at) => [
+      v,
+      isFew && axis.labels ? PALETTE[at] : ramp(at / (values.length - 1 || 1)),
+    ]),
+  );
+  const legend = isFew ? values : [values[0], values[values.length >> 1], values.at(-1)];
+  return {
+    colour: (at) => (axis ? (colours.get(axis.values[at]) ?? "gray") : PALETTE[0]),
+    legend,
+    colours,
+  };
+}

@@ -1,0 +1,33 @@
+// What every part builds with. `html` puts each value into the page as text, never as markup.
+
+import htm from "../vendor/htm.js";
+import { h } from "../vendor/preact.js";
+import { useLayoutEffect, useRef } from "../vendor/preact-hooks.js";
+
+export { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/preact-hooks.js";
+
+export const html = htm.bind(h);
+
+export const counted = (count, noun = "run") =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** The class names whose values are true. */
+export const classes = (named) =>
+  Object.keys(named)
+    .filter((name) => named[name])
+    .join(" ");
+
+/** Calls `listener` on each such event, and returns a function that ends that. */
+export function listen(target, kind, listener) {
+  target.addEventListener(kind, listener);
+  return () => target.removeEventListener(kind, listener);
+}
+
+/** A reference for a text field that is the user's to type in, and takes `value` when that changes. */
+export function useField(value) {
+  const field = useRef();
+  useLayoutEffect(() => {
+    if (field.current.value.trim() !== value) field.current.value = value;
+  }, [value]);
+  return field;
+}
