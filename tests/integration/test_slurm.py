@@ -10,7 +10,18 @@ import psutil
 import pytest
 
 from tests.support import CLIMBS, ROOT, TFRUNS, command, make_run, script, tfruns, wait_for
-from tfruns_py import FlagError, SlurmError, history, ls_runs, resume_run, run_info, train, tune
+from tfruns_py import (
+    FlagError,
+    SlurmError,
+    history,
+    ls_runs,
+    resume_run,
+    run_info,
+    stop_runs,
+    train,
+    tune,
+    wait_runs,
+)
 from tfruns_py.layout.paths import RunPaths
 from tfruns_py.rundir import job_owner
 from tfruns_py.rundir.record import load_record
@@ -145,6 +156,28 @@ def test_cancelled_timed_out_lost_and_requeued_jobs():
         5,
     )
     command("scancel", once(waiting, "running", 10)["slurm_job"])
+
+
+def test_a_held_job_a_running_one_and_a_whole_sweep_are_stopped():
+    held = train(script(RESUMES), slurm={"hold": True, "wait": False})
+    running = tfruns("train", "--detach", "--slurm", "time=5", "train.py").stdout.strip()
+    once(running, "running", 10)
+    assert tfruns("stop", held.id, running).returncode == 0
+    assert list(wait_runs([held, running]).status) == ["interrupted"] * 2
+
+    Path("step.txt").unlink()
+    swept = tune("train.py", {"x": range(3)}, workers=1, slurm={}, wait=False)
+    wait_for(lambda: len(ls_runs("status == 'running' and loss == 10")), seconds=120)
+    assert sorted(stop_runs(swept.sweep[0])) == sorted(swept.id)
+    ended = wait_runs(swept)
+    assert (list(ended.status), ended.metric_loss.count()) == (["interrupted"] * 3, 1)
+    wait_for(lambda: not command("squeue", "-h").stdout, seconds=120)
+
+
+def test_a_detached_search_goes_on_submitting():
+    goal = {"maximize": "eval_square", "workers": 2}
+    ended = wait_runs(tune(script(SQUARE), {"x": [1, 2, 3]}, slurm={}, wait=False, **goal))
+    assert (sorted(ended.eval_square), ended.prop_slurm_job.nunique()) == ([1, 4, 9], 3)
 
 
 def test_a_warning_of_the_time_limit_reaches_the_script():

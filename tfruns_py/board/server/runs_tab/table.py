@@ -142,7 +142,7 @@ def _telling(table: Table) -> list[str]:
     table = {name: table[name] for name in _filled(table)}
     flags = [name for name in table if name.startswith("flag_")]
     # A run that has no flags yet, or died before it read them, makes none differ.
-    rows = [row for row in zip(*(table[n] for n in flags), strict=True) if row.count(None) < len(row)]
+    rows = [r for r in zip(*(table[n] for n in flags), strict=True) if r.count(None) < len(r)]
     if len(rows) > 1:
         flags = differing_columns(dict(zip(flags, map(list, zip(*rows, strict=True)), strict=True)))
     scripts = ["script"] if len(set(table.get("script", ())) - {None}) > 1 else []
