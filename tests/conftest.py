@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 import signal
@@ -8,7 +9,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import DATA
+from tests.support import DATA, ROOT
 
 settings.register_profile(
     "seeded",
@@ -51,6 +52,11 @@ _NO_CLOUD = {
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_MODE": "offline",
 }
+
+
+def pytest_configure():
+    """As an install would. Under PYTHONDONTWRITEBYTECODE, each process would compile it anew."""
+    compileall.compile_dir(ROOT / "tfruns_py", quiet=1)
 
 
 @pytest.fixture(autouse=True)
