@@ -85,7 +85,7 @@ def test_data_goes_to_stdout_and_notices_to_stderr(sweep):
     assert (nothing.returncode, nothing.stdout, nothing.stderr) == (
         0,
         "",
-        "tfruns: No run matches.\n",
+        "tfruns: No run matches. The condition lr > 1 removed the 4 runs.\n",
     )
 
 

@@ -23,7 +23,8 @@ def assert_index_is_as_rebuilt(*queries):
     """Beside that of a copy of the directories. Rows and sorted cells are both asked."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "tfruns")
-        shutil.copytree("tfruns", copy, ignore=shutil.ignore_patterns("runs.db*", ".changes"))
+        derived = shutil.ignore_patterns("runs.db*", ".changes", ".work")
+        shutil.copytree("tfruns", copy, ignore=derived)
         for archived in (False, True):
             for where in ((), ("completed",), *queries):
                 kept = quiet_table(*where, archived=archived)

@@ -126,6 +126,10 @@ CHANGES = [
 ]
 
 
+def program_of(*steps):
+    return PRELUDE + "".join(f"step({text!r})\n" for text in steps)
+
+
 def make_program(seed, length):
     chance = random.Random(seed)
     kinds = {"d": FOLDERS, "t": [*FOLDERS, ".", ".", ".."], "f": FILES + ODD, "n": NEW}
@@ -139,7 +143,7 @@ def make_program(seed, length):
             )
             template = template.replace(f"{{{kind}}}", repr(chance.choice(paths)))
         steps.append(template)
-    return PRELUDE + "".join(f"step({text!r})\n" for text in (*steps, "list(scan('..'))"))
+    return program_of(*steps, "list(scan('..'))")
 
 
 def make_project(project, program):

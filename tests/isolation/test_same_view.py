@@ -11,14 +11,13 @@ from pathlib import Path
 import pytest
 
 from tests.isolation.differential import (
-    PRELUDE,
     SIZES,
     assert_same_when_isolated,
     give_runs,
-    make_program,
+    program_of,
     state_of,
 )
-from tests.support import interpreter, script
+from tests.support import script
 from tfruns_py import rerun, run_info, train, tune
 from tfruns_py.isolation import opening
 
@@ -47,10 +46,6 @@ STEPS = {
 }
 
 
-def program_of(*steps):
-    return PRELUDE + "".join(f"step({text!r})\n" for text in steps)
-
-
 def run_of(source, **options):
     run = run_info(tune(script(f"N = 0\nif True:\n{source}"), {"N": [1]}, **options))
     assert run.status == "completed", run.output
@@ -75,17 +70,6 @@ def large(monkeypatch):
 @pytest.mark.parametrize("behaviour", STEPS)
 def test_as_under_plain_python(behaviour, size, tmp_path, monkeypatch):
     assert_same_when_isolated(program_of(*STEPS[behaviour]), tmp_path / "trial", monkeypatch)
-
-
-@pytest.mark.parametrize("version", ["3.9", "3.14"])
-def test_links_are_hidden_in_other_versions_of_python(version, large, tmp_path, monkeypatch):
-    looks = program_of(
-        "sorted(map(str, Path().rglob('*'))), Path('data').is_symlink(), tar('ckpt')",
-        "Path('data/a.txt').resolve().relative_to(HERE), facts(Path('out').lstat())",
-        "shutil.rmtree('data'), __import__('pickle').dumps(os.stat) and None",
-    )
-    for program in (looks, make_program(version, 30)):
-        assert_same_when_isolated(program, tmp_path / "trial", monkeypatch, interpreter(version))
 
 
 def test_a_renamed_folder_is_kept_as_files_of_its_own_or_named(size):

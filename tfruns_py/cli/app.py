@@ -28,12 +28,8 @@ for launcher in (launch.train, sweep.tune):
 _COMMANDS: list[Callable[..., None]] = [
     *(launch.rerun, listing.ls, reports.show, reports.view, reports.compare, listing.history),
     *(board.tensorboard, board.serve, listing.export, manage.import_, manage.copy, manage.tag),
-    *(manage.clean, manage.restore, manage.purge, manage.reindex),
-    *(
-        reports.better,
-        importance.importance,
-    ),
-    *(control.stop, control.wait, control.output),
+    *(manage.clean, manage.restore, manage.purge, manage.reindex, reports.better),
+    *(importance.importance, control.stop, control.wait, control.output),
 ]
 for command in _COMMANDS:
     kind = board.BoardCommand if command.__module__ == board.__name__ else None

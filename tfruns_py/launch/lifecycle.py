@@ -162,6 +162,7 @@ class OpenRun:
         store.change_log.open("ab").close()  # so that a refusal leaves no half-made run
         # Room that is given back at the end, so that a run which fills the disk can still end.
         # In the store's own folder, on NFS and macOS, it would make the next query list the store.
+        store.work.mkdir(exist_ok=True)
         aside = store.work if os.access(store.work, os.W_OK) else store.root
         self._reserve = tempfile.TemporaryFile(dir=aside, buffering=0)  # noqa: SIM115
         self._reserve.write(os.urandom(_RESERVE_BYTES))
