@@ -7,7 +7,6 @@ import json
 import os
 import re
 import subprocess
-import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -302,7 +301,7 @@ def test_watching_and_acting_on_a_run_with_markup_in_it(page, tab, errors, spawn
         tab.field("Tags to add").press("Enter")
         expect(tab.find(".tag")).to_have_text([MARKUP, "best"])
         tab.button("Note").click()
-        tab.field("Text").fill(f"{MARKUP}\nagain")
+        tab.field("Text", exact=True).fill(f"{MARKUP}\nagain")
         tab.button("Save").click()
         expect(tab.frame.frame_locator("iframe").locator(".note")).to_contain_text(MARKUP)
         tab.button("Tag").click()
@@ -410,6 +409,5 @@ def test_10_000_runs_of_100_columns_stay_quick(page, tab):
                 lambda: expect(top).to_have_text("4940"),
             ),
         }
-        print(costs, time.process_time())
         assert max(costs.values()) < 4
         tab.leave()
