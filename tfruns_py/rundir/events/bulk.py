@@ -57,7 +57,7 @@ class _Layout(NamedTuple):
 
 def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
     """Read the whole frames in `data`. None if they are few, or have damage or a restart."""
-    edges = np.array(_edges(data))
+    edges = _edges(data)
     starts, lengths = edges[:-1], np.diff(edges) - _FRAMING
     if len(starts) < _FEWEST_ROWS:
         return None
@@ -89,13 +89,26 @@ def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
     return Block(int(edges[-1]), {tag: _curve(points[tag]) for tag in first_seen}, events)
 
 
-def _edges(data: bytes) -> list[int]:
+def _edges(data: bytes) -> Array:
     """Where each whole frame begins and the last ends, if their lengths are to be believed."""
-    edges, position, last, length_at = [], 0, len(data) - 8, struct.Struct("<Q").unpack_from
-    while position <= last:
+    known = _first_edges(data)
+    edges, position, length_at = [], int(known[-1]), struct.Struct("<Q").unpack_from
+    while position <= len(data):
         edges.append(position)
+        if position > len(data) - 8:
+            break
         position += length_at(data, position)[0] + _FRAMING
-    return [*edges, position] if position <= len(data) else edges
+    return np.concatenate([known[:-1], edges])
+
+
+def _first_edges(data: bytes) -> Array:
+    """Of all that looks like a short frame's length, those that lead each to the next from 0."""
+    lengths: Array = np.ndarray(max(0, len(data) - 7), "<u8", data, strides=1)
+    starts = np.flatnonzero(lengths < 256)
+    starts = starts[lengths[starts] > 0]
+    expected = np.concatenate([[0], starts + lengths[starts].astype(int) + _FRAMING])
+    count = np.append(starts == expected[:-1], False).argmin()
+    return starts[:count] if count else expected[:1]
 
 
 def _event_in(frame: bytes) -> Any:
