@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# More workers than cores, since tests spend part of their time waiting for processes and servers.
+WORKERS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 3 / 2)))
 
 .PHONY: demo test lint integration oldest newest bench faults
 
@@ -6,7 +8,7 @@ demo: .venv-demo/ready
 	mkdir -p demo && cd demo && ../.venv-demo/bin/python ../examples/demo.py
 
 test: .venv-test/ready
-	.venv-test/bin/pytest -n auto
+	.venv-test/bin/pytest -n $(WORKERS)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
@@ -16,15 +18,15 @@ lint: .venv-lint/ready
 	npx --yes @biomejs/biome@2.3.11 ci --error-on-warnings
 
 integration: .venv-integration/ready
-	.venv-integration/bin/pytest -n auto tests/integration
+	.venv-integration/bin/pytest -n $(WORKERS) tests/integration
 
 oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -n auto tests/board tests/integration/test_board_in_browser.py
+	.venv-oldest/bin/pytest -n $(WORKERS) tests/board tests/integration/test_board_in_browser.py
 
 # What runs inside the training process is what a new Python can break.
-newest: PYTHON = $(or $(PYTHON_3_14),python3.14)
+.venv-newest/ready: PYTHON = $(or $(PYTHON_3_14),python3.14)
 newest: .venv-newest/ready
-	.venv-newest/bin/pytest -n auto tests/record tests/isolation tests/launch/test_start_run.py
+	.venv-newest/bin/pytest -n $(WORKERS) tests/record tests/isolation tests/launch/test_start_run.py
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.peers
