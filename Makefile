@@ -21,7 +21,8 @@ integration: .venv-integration/ready
 	.venv-integration/bin/pytest -n $(WORKERS) tests/integration
 
 oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -n $(WORKERS) tests/board tests/integration/test_board_in_browser.py
+	.venv-oldest/bin/pytest -n $(WORKERS) tests/integration/test_board_in_browser.py \
+		$(patsubst %,tests/board/test_%.py,averages board hparams links)
 
 # What runs inside the training process is what a new Python can break.
 .venv-newest/ready: PYTHON = $(or $(PYTHON_3_14),python3.14)
