@@ -100,3 +100,11 @@ def test_a_table_for_a_paper_marks_each_columns_best(models, capsys):
     assert re.findall(r"\*\*(.*?)\*\*", Path("a.md").read_text()) == ["1", "0.81", "1"]
     with pytest.raises(ExportError, match="can mark the best"):
         export_runs(table, "a.csv", mark_best=True)
+
+
+def test_a_curve_that_fills_a_final_result_is_listed_once():
+    for seed in range(2):
+        make_run({"seed": seed}, {"eval_acc": [0, 0.25 + seed], "loss": [1]})
+    for words in (["--over", "seed"], []):
+        said = tfruns("ls", *words)
+        assert (said.stdout + said.stderr).count("eval_acc") == 1

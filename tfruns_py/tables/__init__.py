@@ -20,5 +20,6 @@ from tfruns_py.tables.means import (
     mean,
     means_table,
 )
+from tfruns_py.tables.results import without_repeats
 from tfruns_py.tables.short_names import as_assignments, differences, differing_columns, short_ids
 from tfruns_py.tables.text import brief, exact, size, span, visible

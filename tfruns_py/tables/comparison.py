@@ -10,11 +10,11 @@ from typing import Any
 from tfruns_py.errors import QueryError
 from tfruns_py.layout import RunPaths
 from tfruns_py.query import Run, columns_of
-from tfruns_py.rundir import RESULT_PREFIXES, result_columns, source_texts
+from tfruns_py.rundir import RESULT_PREFIXES, source_texts
 from tfruns_py.store import store_of
 from tfruns_py.tables.better import Better, better_in
 from tfruns_py.tables.distinct import shortened, told_apart
-from tfruns_py.tables.results import results_of
+from tfruns_py.tables.results import results_of, without_repeats
 from tfruns_py.tables.short_names import short_ids
 
 MOST_DIFF_LINES = 2000
@@ -96,13 +96,10 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
 
 
 def _results(runs: Sequence[Run]) -> list[dict[str, float]]:
-    """Each run's results as the runs table has them. A curve that fills a final one is that one."""
-    table, rows = results_of(runs), [dict[str, float]() for _ in runs]
+    """Each run's results as the runs table has them."""
+    table, rows = without_repeats(results_of(runs)), [dict[str, float]() for _ in runs]
     for name, values in table.items():
         curve = name.removeprefix("metric_")
-        finals = result_columns(curve)[1:] if curve != name else []
-        if any(repr(table.get(final)) == repr(values) for final in finals):
-            continue
         heading = name if curve.startswith(RESULT_PREFIXES) else curve
         for row, value in zip(rows, values, strict=True):
             row |= {} if value is None else {heading: value}

@@ -11,8 +11,15 @@ from typing import Any
 
 from tfruns_py.errors import listed
 from tfruns_py.query import Table, is_numeric
-from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS, result_columns
-from tfruns_py.tables import averaged_in, brief, column_texts, differing_columns, span
+from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS
+from tfruns_py.tables import (
+    averaged_in,
+    brief,
+    column_texts,
+    differing_columns,
+    span,
+    without_repeats,
+)
 
 GAP = "  "
 WIDEST_CELL = 24
@@ -60,7 +67,7 @@ def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], l
     headings = _headings([*table, *named])
     shown = {name: _column(headings[name], name, values, 6) for name, values in named.items()}
     room = width - sum(column.width for column in shown.values()) - len(GAP) * (len(shown) - 1)
-    others = {n: values for n, values in table.items() if n not in named and _has_any(values)}
+    others = {n: v for n, v in without_repeats(table).items() if n not in named and _has_any(v)}
     for name in _by_interest(others):
         if _column(headings[name], name, others[name][:1]).width + len(GAP) > room:
             continue
@@ -84,7 +91,7 @@ def full_listing(table: Table) -> list[str]:
 
 def means_listing(table: Table, width: int) -> list[str]:
     """Each result as its mean ± its standard deviation, for as many as fit."""
-    results, names = averaged_in(table), list(table)
+    results, names = averaged_in(without_repeats(table)), list(table)
     keys = names[: names.index("count") + 1]
     headings = _headings([*keys, *results])
     columns = [_column(headings[name], name, table[name]) for name in keys]
@@ -106,7 +113,6 @@ def _by_interest(table: Table) -> Iterator[str]:
     flags = [name for name in (table if is_lone_run else differing) if name.startswith("flag_")]
     finals = [name for name in table if name.startswith("eval_")]
     curves = [name for name in table if name.startswith("metric_")]
-    curves = [c for c in curves if len(result_columns(c.removeprefix("metric_"))) == 1]
     curves.sort(key=lambda name: (name not in differing, not re.search("val|test", name)))
     all_completed = all(table.get("completed", []))
     first = [*flags[:3], *([] if all_completed else ["status"]), *(finals + curves)[:1], "name"]

@@ -23,7 +23,7 @@ from tfruns_py.query import (
     make_query,
     resolve,
 )
-from tfruns_py.rundir import LIVE, result_columns
+from tfruns_py.rundir import LIVE
 from tfruns_py.tables import (
     Better,
     better_in,
@@ -32,6 +32,7 @@ from tfruns_py.tables import (
     exact,
     short_ids,
     span,
+    without_repeats,
 )
 
 PAGE_ROWS = 100
@@ -146,8 +147,7 @@ def _telling(table: Table) -> list[str]:
     if len(rows) > 1:
         flags = differing_columns(dict(zip(flags, map(list, zip(*rows, strict=True)), strict=True)))
     scripts = ["script"] if len(set(table.get("script", ())) - {None}) > 1 else []
-    curves = [name for name in table if name.startswith("metric_")]
-    curves = [name for name in curves if len(result_columns(name.removeprefix("metric_"))) == 1]
+    curves = [name for name in without_repeats(table) if name.startswith("metric_")]
     curves.sort(key=lambda name: "val" not in name and "test" not in name)
     finals = [name for name in table if name.startswith("eval_")]
     last = ["tags", "note", "duration", "start"]
