@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import script
-from tfruns_py.launch.machine import gpu_names
+from tfruns_py.launch.observed.machine import gpu_names
 
 ALIKE = "GPU 0: A100 (UUID: GPU-aa1)\nGPU 1: A100 (UUID: GPU-aa2)"
 MIXED = "GPU 0: T400 (UUID: GPU-aa1)\nGPU 1: H100 (PCIe) (UUID: GPU-bb2)"

@@ -1,8 +1,9 @@
 """Starts a script and watches it. It offers `train`, `start_run`, `rerun` and `resume_run`.
 
 Each of them makes a `Job`, and `lifecycle` takes that through a run's life, with `process` for the
-script's process and `ending` for its status. `sweep` runs many jobs, and `slurm` sends them away.
-`background` detaches and queues them. `control` stops or awaits runs, whoever started them.
+script's process, `observed` for what is seen from outside it, and `closing` for its end.
+`sweep` runs many jobs, `slurm` sends them away, and `background` detaches and queues them.
+`control` stops or awaits runs, whoever started them.
 `later` is for what goes on from a run that has ended.
 """
 

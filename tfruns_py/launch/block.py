@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TextIO, cast
 
 from tfruns_py.display import in_notebook, notice
-from tfruns_py.launch.ending import Ending, ending_of_exception
+from tfruns_py.launch.closing.ending import Ending, ending_of_exception
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, make_request
 from tfruns_py.launch.later.building import building_on, evaluated
 from tfruns_py.launch.lifecycle import OpenRun

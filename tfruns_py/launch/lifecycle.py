@@ -22,8 +22,10 @@ import psutil
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import StoreError, listed
 from tfruns_py.isolation import SavedSource, Workspace, open_workspace, request_in, was_isolated
-from tfruns_py.launch.closing_line import closing_line
-from tfruns_py.launch.ending import Ending, ending_of_exception, ending_of_process
+from tfruns_py.launch.closing.ending import Ending, ending_of_exception, ending_of_process
+from tfruns_py.launch.closing.line import closing_line
+from tfruns_py.launch.closing.result_files import note_file_results
+from tfruns_py.launch.closing.written_files import gather_files, size_limit
 from tfruns_py.launch.job import Job, build_environment
 from tfruns_py.launch.later.attempts import (
     as_later_attempt,
@@ -34,15 +36,13 @@ from tfruns_py.launch.later.attempts import (
 )
 from tfruns_py.launch.later.evaluation import join
 from tfruns_py.launch.later.views import drop_deleted, runs_named, view_of
-from tfruns_py.launch.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
+from tfruns_py.launch.observed.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
 from tfruns_py.launch.observed.printed import PrintedCurves
 from tfruns_py.launch.observed.system import SystemCurves
 from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import Command, Exit, run_process
 from tfruns_py.launch.process.stopping import Stopper
-from tfruns_py.launch.result_files import note_file_results
-from tfruns_py.launch.written_files import gather_files, size_limit
 from tfruns_py.layout import (
     RUN_DIR_PLACEHOLDER,
     RunPaths,

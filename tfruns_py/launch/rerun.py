@@ -15,7 +15,7 @@ from tfruns_py.errors import FlagError, TfrunsError, listed
 from tfruns_py.isolation import SavedSource, real_paths
 from tfruns_py.launch.job import FlagsGiven, Job, given_flags
 from tfruns_py.launch.lifecycle import run_job
-from tfruns_py.launch.machine import search_path
+from tfruns_py.launch.observed.machine import search_path
 from tfruns_py.launch.process.script import Exit
 from tfruns_py.launch.train import finished
 from tfruns_py.layout import (

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfruns_py.errors import RunFailed, TfrunsError
 from tfruns_py.launch.batch import start_batch
-from tfruns_py.launch.ending import STOP_SIGNALS
+from tfruns_py.launch.closing.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, Script, make_job
 from tfruns_py.launch.later.building import building_on, evaluated
 from tfruns_py.launch.lifecycle import run_job

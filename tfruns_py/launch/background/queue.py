@@ -15,7 +15,7 @@ from typing import NamedTuple
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from tfruns_py.launch.machine import gpu_names
+from tfruns_py.launch.observed.machine import gpu_names
 from tfruns_py.layout import replacing
 from tfruns_py.rundir import Launcher
 

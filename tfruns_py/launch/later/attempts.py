@@ -14,11 +14,11 @@ from typing import Any
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, TfrunsError, listed
 from tfruns_py.isolation import SavedSource, was_isolated
+from tfruns_py.launch.closing.written_files import gather_files, size_limit
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.later.views import changed_files, edited_source, written_since
 from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.watchdog import wait_for_watchdog
-from tfruns_py.launch.written_files import gather_files, size_limit
 from tfruns_py.layout import RunPaths, is_masked, saved_request, without_stamps
 from tfruns_py.rundir import (
     Record,

@@ -12,7 +12,7 @@ from pathlib import Path
 from tfruns_py.display import notice
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.batch import Batch
-from tfruns_py.launch.ending import STOP_SIGNALS
+from tfruns_py.launch.closing.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.process.script import handling, relay_to_all
 from tfruns_py.launch.process.watchdog import WARNING_SIGNALS
