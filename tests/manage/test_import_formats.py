@@ -201,3 +201,23 @@ def test_a_file_can_be_imported_by_itself_if_it_holds_runs():
     assert imported(metrics_csv("a"))[0].metrics == {"loss": LOSSES[-1]}
     with pytest.raises(TfrunsError, match="not a folder of logs"):
         import_runs(sys.executable)
+
+
+def test_other_processes_import_the_same_and_their_warnings_arrive(monkeypatch):
+    for n in range(6):
+        losses = [loss + n for loss in LOSSES]
+        metrics_csv(f"logs/csv{n}", losses), events(f"logs/tb{n}", losses)
+    script("{", "logs/damaged/trainer_state.json")
+
+    def imported(store):
+        with pytest.warns(TfrunsWarning, match="Left out .*damaged/trainer_state.json"):
+            table = import_runs("logs", runs_dir=store).drop(columns=["id", "run_dir"])
+        return table.to_csv(), history(ls_runs(runs_dir=store)).value.sort_values().tolist()
+
+    expected = imported("alone")
+    monkeypatch.setattr("tfruns_py.workers._ALONE_SECONDS", 0)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1}, raising=False)
+    monkeypatch.setattr("tfruns_py.manage.importers.importing._import", None)
+    monkeypatch.setattr("tfruns_py.manage.importers.formats.left_out_if_damaged", None)
+    assert imported("together") == expected
+    assert len(expected[1]) == 18

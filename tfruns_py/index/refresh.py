@@ -18,10 +18,10 @@ from tfruns_py.index.location import database_path
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.remembered import read_remembering
 from tfruns_py.index.schema import folders, runs
-from tfruns_py.index.workers import on_all_cores
 from tfruns_py.layout import EVENTS, StrPath
 from tfruns_py.rundir import RULES, State, Summary, is_run, load_scans, summarize
 from tfruns_py.store import Store, fetch, is_archived, store_of, store_to_read, subfolders
+from tfruns_py.workers import on_all_cores
 
 T = TypeVar("T")
 # Runs that a process reads in one go. A transaction takes few enough chunks that nobody waits long

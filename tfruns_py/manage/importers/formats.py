@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from tfruns_py.display import with_progress
 from tfruns_py.manage.importers import (
     hydra_jobs,
     lightning_csv,
@@ -16,6 +17,7 @@ from tfruns_py.manage.importers import (
 )
 from tfruns_py.manage.importers.trace import Trace, left_out_if_damaged
 from tfruns_py.rundir import is_run
+from tfruns_py.workers import spread
 
 #: How a file's path ends, and what reads it. Where two disagree on a run's flag, the later wins.
 FORMATS = {
@@ -28,17 +30,31 @@ FORMATS = {
 }
 
 
-def find_traces(top: Path) -> list[Trace]:
-    """All that a folder or one file holds: TensorBoard's logs, then the formats in their order."""
+def find_traces(top: Path, shelf: Path) -> list[Trace]:
+    """All that a folder or one file holds: TensorBoard's logs, then the formats in their order.
+
+    Their curves wait in `shelf`.
+    """
     files = sorted(filter(Path.is_file, _files(top))) if top.is_dir() else [top]
-    traces = []
-    for ending, read in FORMATS.items():
-        fits = re.compile(f"/{ending}$").search
-        for file in with_progress([f for f in files if fits(f.as_posix())], "Reading logs"):
-            with left_out_if_damaged(file):
-                traces += list(read(file))
-    with_curves = any(trace.curves for trace in traces)
-    return [*(tensorboard_logs.read(top, files, with_curves) if top.is_dir() else ()), *traces]
+    readable = [
+        (read, file)
+        for ending, read in FORMATS.items()
+        for fits in [re.compile(f"/{ending}$").search]
+        for file in files
+        if fits(file.as_posix())
+    ]
+    traces = list(chain.from_iterable(spread(partial(_read, shelf), readable, "Reading logs")))
+    logs = list(tensorboard_logs.read(top, files)) if top.is_dir() else []
+    if any(trace.curves for trace in traces):  # which theirs are to be compared with
+        logs = list(spread(partial(tensorboard_logs.with_curves, shelf), logs, "Comparing logs"))
+    return [*logs, *traces]
+
+
+def _read(shelf: Path, task: tuple[Callable[[Path], Iterator[Trace]], Path]) -> list[Trace]:
+    read, file = task
+    with left_out_if_damaged(file):
+        return [trace.shelved(shelf) for trace in read(file)]
+    return []
 
 
 def _files(top: Path) -> Iterator[Path]:

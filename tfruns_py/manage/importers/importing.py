@@ -3,11 +3,13 @@
 import contextlib
 import os
 import shutil
+import tempfile
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfruns_py.display import counted, notice, with_progress
 from tfruns_py.errors import StoreError, TfrunsError
@@ -19,6 +21,8 @@ from tfruns_py.query import Run, Table, columns_of, table_of, to_frame
 from tfruns_py.record import Recorder
 from tfruns_py.rundir import (
     Record,
+    State,
+    Summary,
     catch_up,
     is_run,
     load_record,
@@ -29,9 +33,13 @@ from tfruns_py.rundir import (
     write_curves,
 )
 from tfruns_py.store import Store, fetch, find_store, is_url, local_folder, location_of, new_id
+from tfruns_py.workers import spread
 
 if TYPE_CHECKING:
     import pandas as pd
+
+#: What goes into each run directory. It has several where logs that were one run no longer seem so.
+_Additions = Mapping[Path, list[Joined]]
 
 
 def import_runs(
@@ -58,11 +66,22 @@ def import_table(logdir: StrPath, store: Store, dry_run: bool) -> Table:
     store.fetch_names()
     if is_run(top):
         raise TfrunsError(f"{top} is a run already. Use copy_run.")
-    found = runs_of(find_traces(top)) if top.exists() else []
-    if not (found or top.is_dir()):
-        raise TfrunsError(f"{top} is not a folder of logs, or a file of runs such as mlflow.db.")
-    rows, known = [], 0
-    for traces in with_progress(found, "Importing"):
+    with tempfile.TemporaryDirectory(prefix="tfruns-") as shelf:
+        found = runs_of(find_traces(top, Path(shelf))) if top.exists() else []
+        if not (found or top.is_dir()):
+            raise TfrunsError(f"{top} is not a folder of logs, or a file such as mlflow.db.")
+        new, known = _sorted_out(store, top, found)
+        rows = _foreseen(new) if dry_run else _imported(store, new)
+    done = "Would import" if dry_run else "Imported"
+    others = f" The store has the other {known:,}." if known else ""
+    notice(f"{done} {counted(len(rows), 'run')} from {location_of(top)}.{others}")
+    return columns_of(rows) if dry_run else table_of(rows)
+
+
+def _sorted_out(store: Store, top: Path, found: list[list[Trace]]) -> tuple[_Additions, int]:
+    """What the store lacks, and how many of the runs it has whole."""
+    new, known = defaultdict(list), 0
+    for traces in found:
         run = None
         with left_out_if_damaged(traces[0].folder):
             run = join(traces, top, partial(_origin, top))
@@ -70,36 +89,51 @@ def import_table(logdir: StrPath, store: Store, dry_run: bool) -> Table:
         if run is None:
             continue
         fetch([run_dir])
-        if run.is_in(sizes := store.file_sizes(run_dir)):
+        if run.is_in(store.file_sizes(run_dir)):
             known += 1
-        elif dry_run:
-            curves = max(len(trace.curves) for trace in traces)
-            row = {"name": run.name, "is_new": not run_dir.exists(), "curves": curves}
-            rows.append(row | {f"flag_{name}": v for name, v in run.notes["flags"].items()})
         else:
-            try:
-                _import(store, run_dir, run, sizes)
-            except OSError as error:
-                raise StoreError(f"Cannot import {traces[0].folder}: {error}") from None
-            store.publish(run_dir)
-            rows.append(_indexed(store, run_dir).to_dict())
-    done = "Would import" if dry_run else "Imported"
-    others = f" The store has the other {known:,}." if known else ""
-    notice(f"{done} {counted(len(rows), 'run')} from {location_of(top)}.{others}")
-    return columns_of(rows) if dry_run else table_of(rows)
+            new[run_dir].append(run)
+    return new, known
 
 
-def _indexed(store: Store, run_dir: Path) -> Run:
-    """Read a new run, and spare the next query from reading it again."""
+def _foreseen(new: _Additions) -> list[dict[str, Any]]:
+    return [
+        {"name": run.name, "is_new": not run_dir.exists(), "curves": run.most_curves}
+        | {f"flag_{name}": value for name, value in run.notes["flags"].items()}
+        for run_dir, runs in new.items()
+        for run in runs
+    ]
+
+
+def _imported(store: Store, new: _Additions) -> list[dict[str, Any]]:
+    """The rows of the runs. They are indexed too, to spare the next query from reading them."""
     from tfruns_py.index import index_run
 
+    work, tasks, rows = partial(_stored, store), list(new.items()), []
+    for state, summary in (
+        map(work, with_progress(tasks, "Importing"))
+        if store.is_remote
+        else spread(work, tasks, "Importing")
+    ):
+        rows.append(Run(state.paths.root, summary).to_dict())
+        if not store.is_remote:
+            with contextlib.suppress(StoreError, OSError):  # a query sees to it, or says why not
+                index_run(state, summary, patience=1)
+    return rows
+
+
+def _stored(store: Store, task: tuple[Path, list[Joined]]) -> tuple[State, Summary]:
+    """Write a run, and read it back. This may be in another process."""
+    run_dir, runs = task
+    for run in runs:
+        try:
+            _import(store, run_dir, run, store.file_sizes(run_dir))
+        except OSError as error:
+            raise StoreError(f"Cannot import {run.folder}: {error}") from None
+    store.publish(run_dir)
     if (state := look_at(run_dir)) is None:
         raise StoreError(f"{run_dir} was removed while it was being imported.")
-    summary = summarize(state)
-    if not store.is_remote:
-        with contextlib.suppress(StoreError, OSError):  # the next query sees to it, or says why not
-            index_run(state, summary, patience=1)
-    return Run(run_dir, summary)
+    return state, summarize(state)
 
 
 def _origin(top: Path, folder: Path) -> str:

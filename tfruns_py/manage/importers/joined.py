@@ -27,19 +27,22 @@ _ASSIGNMENT = re.compile(
 @dataclass(frozen=True)
 class Joined:
     name: str
+    folder: Path
+    #: The number of curves in the trace that has the most.
+    most_curves: int
     record: dict[str, Any]
     #: Its journal's lines, by kind.
     notes: dict[str, dict[str, Any]]
     #: The files to copy and the curves to write, by their paths in the run.
     copies: dict[str, Path]
-    curves: dict[str, dict[str, Curve]]
+    curves: dict[str, Mapping[str, Curve]]
 
     def is_in(self, sizes: Mapping[str, int]) -> bool:
         """Whether a run with files of these sizes has all that this one has."""
         has_copies = all(sizes.get(c, -1) >= file.stat().st_size for c, file in self.copies.items())
         return has_copies and not self.new_curves(sizes)
 
-    def new_curves(self, sizes: Mapping[str, int]) -> dict[str, dict[str, Curve]]:
+    def new_curves(self, sizes: Mapping[str, int]) -> dict[str, Mapping[str, Curve]]:
         """Those that the run lacks. An old checkpoint must not replace a longer history."""
 
         def is_outgrown(file: str) -> bool:
@@ -74,7 +77,8 @@ def join(run: list[Trace], top: Path, origin_of: Callable[[Path], str]) -> Joine
 
     copies = {f"logs/{file.relative_to(first.folder).as_posix()}": file for file in first.files}
     curves = {_curves_file(trace): trace.curves for trace in run if not trace.files}
-    return Joined(name, record, notes, copies, curves)
+    most_curves = max(len(trace.curves) for trace in run)
+    return Joined(name, first.folder, most_curves, record, notes, copies, curves)
 
 
 def digest(*parts: bytes) -> str:

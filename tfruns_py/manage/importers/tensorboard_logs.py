@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.display import warn, with_progress
+from tfruns_py.display import warn
 from tfruns_py.layout import EVENTS
 from tfruns_py.manage.importers.lightning_hparams import hyperparameters
 from tfruns_py.manage.importers.trace import Trace
@@ -21,6 +21,7 @@ from tfruns_py.rundir import (
     read_curves,
     read_event_file,
 )
+from tfruns_py.workers import spread
 
 _SLACK_SECONDS = 60
 
@@ -43,23 +44,27 @@ class Logs:
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
 
 
-def read(top: Path, files: list[Path], with_curves: bool) -> Iterator[Trace]:
-    """The runs among the `files` below `top`. Curves serve only to compare with other tools'."""
+def read(top: Path, files: list[Path]) -> Iterator[Trace]:
+    """The runs among the `files` below `top`. Their curves are left empty."""
     wanted = [file for file in files if is_for_dashboards(file.relative_to(top).as_posix())]
     for root, logs in _find_runs(top, wanted).items():
         trace = Trace("tensorboard", root, files=logs.files)
         trace.record = {"start": logs.start, "end": logs.end}
         trace.flags = arguments_in(logs.files[0]) | hyperparameters(root, logs.hparams)
         trace.curves = {tag: Curve() for tag in logs.points}
-        if with_curves:
-            trace.curves, _ = read_curves(root, [f for f in logs.files if EVENTS in f.name], True)
         yield trace
+
+
+def with_curves(shelf: Path, trace: Trace) -> Trace:
+    trace.curves, _ = read_curves(trace.folder, [f for f in trace.files if EVENTS in f.name], True)
+    return trace.shelved(shelf)
 
 
 def _find_runs(top: Path, files: list[Path]) -> dict[Path, Logs]:
     folders: dict[Path, Logs] = defaultdict(Logs)
-    for file in with_progress([file for file in files if EVENTS in file.name], "Reading logs"):
-        folders[file.parent].join(_read(file))
+    events = [file for file in files if EVENTS in file.name]
+    for file, logs in zip(events, spread(_read, events, "Reading logs"), strict=True):
+        folders[file.parent].join(logs)
 
     runs: dict[Path, Logs] = defaultdict(Logs)
     roots = _roots(top, dict(folders))

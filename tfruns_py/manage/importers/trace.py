@@ -1,13 +1,16 @@
 """What one tool's files show of one run, in terms that are the same for every tool."""
 
 import csv
+import pickle
 import sqlite3
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tfruns_py.display import warn
 from tfruns_py.errors import TfrunsError
@@ -34,7 +37,7 @@ class Trace:
     #: The fields of `Record` that the files show, such as `start` and `status`.
     record: dict[str, Any] = field(default_factory=dict)
     flags: dict[str, Any] = field(default_factory=dict)
-    curves: dict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
+    curves: Mapping[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
     results: dict[str, float] = field(default_factory=dict)
     properties: dict[str, Any] = field(default_factory=dict)
     #: The files to copy for TensorBoard. They hold the curves, which are then not written again.
@@ -43,6 +46,33 @@ class Trace:
     def log(self, values: Mapping[str, Any], step: int, time: float = NO_TIME) -> None:
         for name, value in numbers_in(values).items():
             self.curves[name].add(step, time, value)
+
+    def shelved(self, shelf: Path) -> Self:
+        """Move the curves to a file in `shelf`, so that memory holds those of only a few runs."""
+        if any(self.curves.values()):
+            with tempfile.NamedTemporaryFile(dir=shelf, delete=False) as file:
+                pickle.dump(dict(self.curves), file)
+            self.curves = _Shelved(list(self.curves), file.name)
+        return self
+
+
+class _Shelved(Mapping[str, Curve]):
+    def __init__(self, names: list[str], file: str) -> None:
+        self._names, self._file = names, file
+
+    def __getitem__(self, name: str) -> Curve:
+        return _taken_down(self._file)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+@lru_cache(maxsize=4)
+def _taken_down(file: str) -> dict[str, Curve]:
+    return dict(pickle.loads(Path(file).read_bytes()))
 
 
 def numbers_in(values: Mapping[str, Any]) -> dict[str, float]:

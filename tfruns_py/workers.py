@@ -1,4 +1,4 @@
-"""Spreads the reading of many runs over the machine's cores.
+"""Spreads the reading or importing of many runs over the machine's cores.
 
 `multiprocessing` would fork a process that has threads, or run the user's script again.
 """
@@ -8,22 +8,41 @@ import os
 import pickle
 import sys
 import tempfile
+import time
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import cycle, islice
 from subprocess import DEVNULL, PIPE, Popen
 from typing import IO, Any, TypeVar
 
+from tfruns_py.display import warn, with_progress
+from tfruns_py.errors import TfrunsWarning
+
 _MOST_WORKERS = 8  # more would only wait for the database
+_ALONE_SECONDS = 1.0  # about what a worker takes to start
 _WORKER = """
 import pickle, sys
 sys.path[:] = pickle.load(sys.stdin.buffer)
-work, items = pickle.load(sys.stdin.buffer)
-for item in items:
-    sys.stdout.buffer.write(pickle.dumps(work(item)))
-    sys.stdout.flush()
+from tfruns_py.workers import serve
+serve(*pickle.load(sys.stdin.buffer))
 """
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def spread(work: Callable[[T], R], items: Sequence[T], what: str) -> Iterator[R]:
+    """Map `work` over `items` with a progress bar: here at first, then on all cores if it lasts."""
+
+    def results() -> Generator[R, None, None]:
+        deadline = time.monotonic() + _ALONE_SECONDS
+        for done, item in enumerate(items):
+            if time.monotonic() >= deadline:
+                yield from on_all_cores(work, items[done:])
+                return
+            yield work(item)
+
+    with contextlib.closing(results()) as found:
+        yield from (next(found) for _ in with_progress(items, what))
 
 
 def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
@@ -37,6 +56,18 @@ def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, Non
         for item, results in zip(items, cycle(workers)):
             # What a worker has failed to do is done here, where an error reaches the caller.
             yield from list(islice(results, 1)) or [work(item)]
+
+
+def serve(work: Callable[[T], R], items: Sequence[T]) -> None:
+    """In a worker: write each result to stdout, with the warnings that it gave."""
+    with open(os.dup(1), "wb") as output:
+        os.dup2(2, 1)  # for whatever a library may print
+        for item in items:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                result = work(item)
+            said = [str(each.message) for each in caught if each.category is TfrunsWarning]
+            output.write(pickle.dumps((result, said)))
+            output.flush()
 
 
 @contextlib.contextmanager
@@ -58,4 +89,7 @@ def _worker(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]
 def _unpickled(stream: IO[bytes] | None) -> Iterator[Any]:
     with contextlib.suppress(EOFError, pickle.UnpicklingError):
         while stream:
-            yield pickle.load(stream)
+            result, said = pickle.load(stream)
+            for message in said:
+                warn(message)
+            yield result
