@@ -1,4 +1,4 @@
-"""Us beside Trackio, MLflow, tensorboardX and TensorBoard's readers: make bench
+"""Us beside Trackio, MLflow, Aim, tensorboardX and TensorBoard's readers: make bench
 
 A ratio is the peer's median over ours. Name some of `parts` to run just those.
 """
@@ -17,6 +17,7 @@ from benchmarks.stores import fill
 from tfruns_py.store.folder import Store
 
 QUIET = {
+    "AIM_UI_TELEMETRY_ENABLED": "0",
     "DO_NOT_TRACK": "1",
     "GRADIO_ANALYTICS_ENABLED": "False",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -28,9 +29,8 @@ parts = sys.argv[1:] or ["queries", "recording", "events"]
 
 compileall.compile_dir(tfruns_py.__path__[0], quiet=1)  # as pip does on an install
 os.environ.update(QUIET, PYTHONPATH=str(Path(__file__).parents[2]))
-print(
-    *(f"{n} {version(n)}" for n in ("trackio", "mlflow", "tensorboardX", "tensorboard")), sep=", "
-)
+peers = "trackio", "mlflow", "aim", "tensorboardX", "tensorboard"
+print(", ".join(f"{name} {version(name)}" for name in peers))
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     os.environ["TRACKIO_DIR"], store = str(Path(folder, "trackio")), Path(folder, "store")
     if {"queries", "recording"} & {*parts}:

@@ -30,6 +30,11 @@ _LOGGERS = {
         "writer.add_scalar('loss', n / 3, n)",
         "writer.close()",
     ),
+    "Aim": (
+        "import aim; run = aim.Run(repo='aim', system_tracking_interval=None)",
+        "run.track(n / 3, 'loss', n)",
+        "run.close()",
+    ),
 }
 
 
@@ -47,14 +52,24 @@ def _one_scalar(logger: str, until_stored: bool) -> float:
     return _inside(work, setup, clock, (*_TRAIN, "logged") * (logger == "ours")) / _CALLS
 
 
+def _points_in_aim(run: str) -> int:
+    """In a process of its own, since Aim keeps a run that it has opened locked."""
+    code = _LOGGERS["Aim"][0].replace("Run(", f"Run({run!r}, ") + "; [curve] = run.metrics()"
+    return int(process("-c", f"{code}; print(len(curve.values.values_list()))"))
+
+
 def measure(store: Path) -> None:
+    import aim
     from trackio.sqlite_storage import SQLiteStorage
 
+    Path("aim").mkdir()
+    aim.Repo("aim", init=True).close()
     report(
         "Import, in a training script",
         21,
         partial(_inside, "from tfruns_py import flags, log_eval, log_metrics"),
         Trackio=partial(_inside, "import trackio"),
+        Aim=partial(_inside, "import aim"),
     )
     report(
         "Log one scalar, CPU until stored",
@@ -63,6 +78,7 @@ def measure(store: Path) -> None:
     )
     stored = SQLiteStorage.query_project("logged", "SELECT count(*) AS n FROM metrics")["rows"]
     assert len(history("completed", runs_dir="logged")) == len(history("x/")) == stored[0]["n"]
+    assert sum(map(_points_in_aim, aim.Repo("aim").list_all_runs())) == stored[0]["n"]
     report(
         "Log one scalar, the call alone", 3, **{n: partial(_one_scalar, n, False) for n in _LOGGERS}
     )
@@ -77,4 +93,5 @@ def measure(store: Path) -> None:
         9,
         partial(added, *_TRAIN, store, "empty.py"),
         Trackio=partial(added, "-c", theirs),
+        Aim=partial(added, "-c", "; ".join(_LOGGERS["Aim"][::2])),
     )
