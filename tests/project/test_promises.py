@@ -78,3 +78,17 @@ def test_a_store_of_format_1_opens_whole(format_1, capsys):
 @pytest.mark.filterwarnings("ignore:Packages have changed")
 def test_a_run_of_format_1_can_be_rerun(format_1):
     assert rerun("xnq6").provenance.files["weights.txt"].read_text() == "0.02"
+
+
+def test_attempts_evaluations_and_printed_numbers_open_whole():
+    shutil.copytree(DATA / "stores" / "format_1_with_attempts", "tfruns")
+    pruned, *_, child, base = map(run_info, ls_runs().id)
+    assert list(ls_runs().status) == ["pruned", *["completed"] * 5]
+    assert (base.evaluation, base.flags["epochs"], base.problems) == ({"accuracy": 0.4}, 4, [])
+    assert list(history(base, "val_acc").value) == [0.01, 0.02, 0.03, 0.04]
+    assert base["duration"] < (base["end"] - base["start"]).total_seconds()
+    assert (child["prop_parent"], pruned.metrics) == (base.id, {"val_acc": 0.02})
+
+    next(child.run_dir.glob("tfruns.d/printed/*")).unlink()
+    with pytest.warns(tfruns_py.TfrunsWarning, match="printed.* is missing"):
+        tfruns_py.reindex()

@@ -12,6 +12,7 @@ from tfruns_py.layout.paths import (
     JOURNAL,
     LABELS,
     META,
+    PRINTED,
     RANK_FOLDER,
     REPORTING_LIBRARIES,
     RunPaths,

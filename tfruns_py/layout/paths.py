@@ -17,6 +17,8 @@ StrPath = Union[str, os.PathLike[str]]
 #: A store's folder for its cleaned runs, and its file that lists each change to a run's record.
 ARCHIVE, CHANGE_LOG = "archive", ".changes"
 META = "tfruns.d"
+#: The folder in `META` for the event files of printed numbers.
+PRINTED = "printed"
 #: TensorBoard takes any file with this in its name for an event file.
 EVENTS = "tfevents"
 RANK_FOLDER = re.compile(r"rank_(\d+)")

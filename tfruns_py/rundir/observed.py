@@ -9,12 +9,12 @@ import os
 import shutil
 from pathlib import Path
 
-from tfruns_py.layout import EVENTS, RunPaths
+from tfruns_py.layout import EVENTS, PRINTED, RunPaths
 from tfruns_py.rundir.events.reader import Place, parse, scalars_in, sound_payloads
 
 
 def printed_folder(paths: RunPaths) -> Path:
-    return paths.meta / "printed"
+    return paths.meta / PRINTED
 
 
 def system_folder(paths: RunPaths) -> Path:

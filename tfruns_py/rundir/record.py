@@ -11,13 +11,14 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from tfruns_py.layout import CHANGE_LOG, LABELS, RunPaths, plain, replacing
+from tfruns_py.layout import CHANGE_LOG, LABELS, META, PRINTED, RunPaths, plain, replacing
 
 FORMAT = 1
 LIVE = ("queued", "running", "unknown")
 #: Over, and not completed.
 UNSUCCESSFUL = ("failed", "interrupted", "killed")
 STATUSES = (*LIVE, "completed", *UNSUCCESSFUL, "pruned")
+_PRINTED = f"{META}/{PRINTED}/"
 
 Tags = Iterable[str] | str
 
@@ -84,7 +85,11 @@ def save_record(paths: RunPaths, record: Record) -> None:
 
 
 def encode_record(record: Record) -> bytes:
-    return (json.dumps({"format": FORMAT, **plain(asdict(record))}, indent=2) + "\n").encode()
+    content = {"format": FORMAT, **plain(asdict(record))}
+    # The first release would report these files as missing, since it does not look for them.
+    if printed := [name for name in record.sizes or () if name.startswith(_PRINTED)]:
+        content["printed_sizes"] = {name: content["sizes"].pop(name) for name in printed}
+    return (json.dumps(content, indent=2) + "\n").encode()
 
 
 def load_record(paths: RunPaths) -> Record:
@@ -100,6 +105,8 @@ def decode_record(text: bytes) -> Record:
         raise ValueError(f"it has format {content['format']}, which needs a newer tfruns_py")
     known = _checked(Record, content)
     earlier = known.pop("earlier_attempts", [])
+    if known.get("sizes") is not None and isinstance(printed := content.get("printed_sizes"), dict):
+        known["sizes"] |= printed
     if known.get("host"):
         known.setdefault("began", known.get("start"))  # earlier releases did not save it
     try:
