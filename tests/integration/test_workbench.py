@@ -190,6 +190,7 @@ def test_a_sweep_of_300(page, tab, errors):
         # Columns: one that is computed, completion, their order, and a reload.
         tab.button("Columns").click()
         adder = tab.field("Add a column")
+        expect(adder).to_be_focused()
         adder.press_sequentially("low = at(loss, argm")
         expect(tab.find("#column-choices li")).to_have_text(["argmin(", "argmax("])
         adder.press("Tab")

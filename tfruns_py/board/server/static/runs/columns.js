@@ -3,10 +3,22 @@
 import { queryOf } from "./address.js";
 import { Completing } from "./completion.js";
 import { ask } from "./server.js";
-import { html, useState } from "./ui.js";
+import { html, useMemo, useState } from "./ui.js";
+
+/** The columns, and a way to choose others. A choice shows at once, so the next can build on it. */
+export function useColumns(view, change, { answer: page, isCurrent }, overview) {
+  const [chosen, setChosen] = useState([]);
+  const answered = useMemo(() => (page ? shownColumns(page, overview) : []), [page, overview]);
+  function choose(columns) {
+    setChosen(columns);
+    change({ columns: spell(columns) });
+  }
+  const isAwaited = !isCurrent && chosen.length > 0 && spell(chosen) === view.columns;
+  return [isAwaited ? chosen : answered, choose];
+}
 
 /** Those that were chosen, or else those that tell the runs apart and any that the query names. */
-export function shownColumns(page, overview) {
+function shownColumns(page, overview) {
   const telling = (overview ?? page).telling;
   const extra = page.queried.filter((name) => !telling.includes(name));
   const names = page.chosen.length
@@ -16,16 +28,16 @@ export function shownColumns(page, overview) {
   return names.map((name) => known.get(name) ?? { name, source: overview?.columns[name] });
 }
 
-export const spell = (columns) => columns.map((column) => column.source).join(", ");
+const spell = (columns) => columns.map((column) => column.source).join(", ");
 
 export function moved(columns, from, to) {
   return columns.toSpliced(from, 1).toSpliced(to, 0, columns[from]);
 }
 
-export function ColumnMenu({ view, change, columns, overview, words }) {
+export function ColumnMenu({ view, change, columns, choose, overview, words }) {
   const [typed, setTyped] = useState("");
   const [error, setError] = useState();
-  const choose = (list) => change({ columns: spell(list) });
+  const focusField = (event) => event.target.querySelector("input").focus();
 
   async function add(source) {
     const wider = spell([...columns.slice(0, 1), { source }, ...columns.slice(1)]);
@@ -60,7 +72,7 @@ export function ColumnMenu({ view, change, columns, overview, words }) {
       <li key=${name}>
         <label>
           <input type="checkbox" checked=${false}
-            onChange=${() => choose([...columns, { source }])} />${name}
+            onChange=${() => choose([...columns, { name, source }])} />${name}
         </label>
       </li>
     `;
@@ -68,9 +80,9 @@ export function ColumnMenu({ view, change, columns, overview, words }) {
   const others = Object.entries(overview?.columns ?? {}).filter(([name]) => !names.has(name));
   return html`
     <button popovertarget="columns">Columns</button>
-    <div id="columns" popover="auto">
+    <div id="columns" popover="auto" onToggle=${focusField}>
       <${Completing} id="column-choices" words=${words} value=${typed} onEnter=${add}
-        onType=${() => setError()} aria-label="Add a column" autofocus
+        onType=${() => setError()} aria-label="Add a column"
         placeholder="Add one, such as  gap = val_loss - loss" />
       ${error && html`<p role="alert">${error}</p>`}
       <ul class="list">${[...columns.map(shown), ...others.map(hidden)]}</ul>

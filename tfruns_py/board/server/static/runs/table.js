@@ -1,7 +1,7 @@
 // The table, and its headings: a click sorts, and a drag moves the column.
 
 import { queryOf } from "./address.js";
-import { moved, spell } from "./columns.js";
+import { moved } from "./columns.js";
 import { GroupRows, RunRows } from "./rows.js";
 import { ask } from "./server.js";
 import { classes, html, useEffect, useRef } from "./ui.js";
@@ -9,7 +9,7 @@ import { classes, html, useEffect, useRef } from "./ui.js";
 const DRAGGED = "application/x-column";
 
 export function Table({ view, change, page, groups, signs, isStale, attempt, ...shared }) {
-  const { columns, ticks } = shared;
+  const { columns, choose, ticks } = shared;
   const scroller = useRef();
   useEffect(() => {
     scroller.current.scrollTop = 0;
@@ -24,7 +24,7 @@ export function Table({ view, change, page, groups, signs, isStale, attempt, ...
 
   function drop(event, to) {
     const from = event.dataTransfer.getData(DRAGGED);
-    if (from) change({ columns: spell(moved(columns, Number(from), to)) });
+    if (from) choose(moved(columns, Number(from), to));
   }
 
   function heading(column, at) {

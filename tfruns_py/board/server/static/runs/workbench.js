@@ -2,7 +2,7 @@
 
 import { Actions } from "./actions.js";
 import { averagingOf, goTo, idsIn, queryOf, useView } from "./address.js";
-import { shownColumns } from "./columns.js";
+import { useColumns } from "./columns.js";
 import { KEY_HELP, onKey } from "./keys.js";
 import { Panel } from "./panel.js";
 import { Scatter } from "./scatter.js";
@@ -26,7 +26,7 @@ export function Workbench({ start }) {
   const all = useAnswer("overview", { ...query, order: view.limit && view.order });
   const [page, overview, error] = [table.answer, all.answer, table.error ?? groups.error];
 
-  const columns = useMemo(() => (page ? shownColumns(page, overview) : []), [page, overview]);
+  const [columns, choose] = useColumns(view, change, table, overview);
   const opened = useMemo(() => idsIn(view.open), [view.open]);
   const ticks = useTicks(view, change);
   const onOpen = (open) => change({ open }, Boolean(view.open));
@@ -42,7 +42,7 @@ export function Workbench({ start }) {
   }
 
   const words = page ? [...page.names, ...page.functions] : [];
-  const shared = { view, change, attempt, columns, ticks, opened, onOpen };
+  const shared = { view, change, attempt, columns, choose, ticks, opened, onOpen };
   const acting = { hasActions: start.hasActions, attempt, onArchive };
   const notes = [...(page?.warnings ?? []), ...(groups.answer?.notes ?? [])].join(" ");
   return html`
