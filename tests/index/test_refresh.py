@@ -375,6 +375,23 @@ def test_others_can_query_while_an_index_is_built(in_workers, monkeypatch):
     assert (len(ls_runs()), counts) == (8, [0, 0, 2, 2, 4, 4, 6, 6])
 
 
+@pytest.mark.parametrize("is_asked_meanwhile", [False, True])
+def test_a_change_shows_though_its_writer_dies_right_after_it(monkeypatch, is_asked_meanwhile):
+    run_dir, replace = make_run(), Path.replace
+    settle()
+
+    def replace_and_die(draft, target):
+        assert not is_asked_meanwhile or ls_runs().tags.item() == []
+        replace(draft, target)
+        raise SystemExit
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", replace_and_die)
+        with pytest.raises(SystemExit):
+            tag_runs(run_dir, add="best")
+    assert ls_runs().tags.item() == ["best"]
+
+
 def test_an_edit_inside_a_finished_run_shows_after_reindex():
     run_dir = make_run()
     settle()

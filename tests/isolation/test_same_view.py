@@ -42,6 +42,11 @@ STEPS = {
         "os.chmod('data/a.txt', 0o400)",
         "list(scan('.'))",
     ],
+    "a file that is moved to where a program has looked is a file too": [
+        "sh(['find', 'data', '-type', 'f'])",
+        "shutil.move('ckpt/best.pt', 'data/cats')",
+        "sh(['find', 'data', '-type', 'f'])",
+    ],
     "a renamed folder leaves no link to the project": ["os.rename('ckpt', 'ckpt_bak')"],
 }
 

@@ -202,10 +202,10 @@ class Workspace(NamedTuple):
         """What leaves the workspace is copied, since nothing would guard the project out there."""
         for path in (old, new) if os.path.lexists(new) else ():  # or a link would count as a file
             self.before_changing(path)
-        if os.path.isdir(old):
+        is_leaving, top = not self._private(new), self._private(old)
+        if os.path.isdir(old) or (top and stands_for(top)):
             _done.clear()  # links may be where there were none
-        is_leaving = not self._private(new)
-        if (top := self._private(old)) and is_leaving:
+        if top and is_leaving:
             self.copier.fill(self.links_at(top), sys.maxsize)
             for file in (top, *map(Path, () if target_of(top) else entries_below(top))):
                 if self.copier.lender_of(file):

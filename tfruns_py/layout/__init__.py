@@ -7,6 +7,7 @@ the form in which `values` are stored, which of them are `secrets`, and which fi
 from tfruns_py.layout.paths import (
     ARCHIVE,
     CHANGE_LOG,
+    DRAFT,
     EVALUATION,
     EVENTS,
     JOURNAL,

@@ -29,6 +29,8 @@ _PARENT = "^"  # stands for ".." among the saved source
 LABELS = re.compile(r"labels\.\d+\.\w+\.json")
 JOURNAL = re.compile(r"journal\.\d+\.jsonl")
 EVALUATION = re.compile(r"evaluation\.\d+\.\w+\.json")
+#: What `replacing` calls a record, a change of labels or an evaluation before it is in place.
+DRAFT = re.compile(r"\.[0-9a-f]{8}\.(run|labels|evaluation)\..+")
 _CHANGES_BY_RUN = re.compile(
     r"""(?<!\d)(
         version_\d+

@@ -8,8 +8,8 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from tfruns_py.layout import EVALUATION, RunPaths, replacing
-from tfruns_py.rundir.record import announce_change
+from tfruns_py.layout import EVALUATION, RunPaths
+from tfruns_py.rundir.record import write_announced
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,7 @@ class Evaluation:
 def save_evaluation(paths: RunPaths, evaluation: Evaluation) -> None:
     latest = max((int(file.name.split(".")[1]) for file in paths.in_meta(EVALUATION)), default=0)
     file = paths.evaluation(max(time.time_ns(), latest + 1), evaluation.id[-4:])  # clocks differ
-    with replacing(file) as draft:
-        draft.write_text(json.dumps(asdict(evaluation), indent=2) + "\n")
-    announce_change(paths)
+    write_announced(paths, file, f"{json.dumps(asdict(evaluation), indent=2)}\n".encode())
 
 
 def read_evaluations(paths: RunPaths, problems: list[str] | None = None) -> list[Evaluation]:

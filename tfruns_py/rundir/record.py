@@ -79,9 +79,7 @@ class Record:
 
 
 def save_record(paths: RunPaths, record: Record) -> None:
-    with replacing(paths.record) as draft:
-        draft.write_bytes(encode_record(record))
-    announce_change(paths)
+    write_announced(paths, paths.record, encode_record(record))
 
 
 def encode_record(record: Record) -> bytes:
@@ -142,9 +140,8 @@ def as_tags(tags: Tags) -> list[str]:
 def change_labels(paths: RunPaths, add: list[str], remove: list[str], note: str | None) -> Path:
     latest = max((int(file.name.split(".")[1]) for file in paths.in_meta(LABELS)), default=0)
     file = paths.labels(max(time.time_ns(), latest + 1), os.urandom(2).hex())  # clocks differ
-    with replacing(file) as draft:
-        draft.write_text(json.dumps(plain({"add": add, "remove": remove, "note": note})) + "\n")
-    announce_change(paths)
+    change = plain({"add": add, "remove": remove, "note": note})
+    write_announced(paths, file, f"{json.dumps(change)}\n".encode())
     return file
 
 
@@ -157,6 +154,18 @@ def read_labels(paths: RunPaths, tags: list[str]) -> tuple[list[str], str | None
             tags = [tag for tag in as_tags([*tags, *change["add"]]) if tag not in change["remove"]]
             note = note if change["note"] is None else str(change["note"])
     return tags, note or None
+
+
+def write_announced(paths: RunPaths, file: Path, content: bytes) -> None:
+    """Write a file in the run's own folder so that no index misses it, even if we are killed.
+
+    An index that hears the first announcement finds either the file, or its draft, for which it
+    goes on watching the run.
+    """
+    with replacing(file) as draft:
+        draft.write_bytes(content)
+        announce_change(paths)
+    announce_change(paths)
 
 
 def announce_change(paths: RunPaths, *notes: str) -> None:

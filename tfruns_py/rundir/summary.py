@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.layout import (
+    DRAFT,
     EVALUATION,
     EVENTS,
     JOURNAL,
@@ -103,6 +104,7 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     if not is_run(run_dir) and _time_in(paths.id) is None:  # or it may be one that we may not read
         return None
     version = folder_version(run_dir) if version is None else version
+    drafts = _stats(paths, paths.in_meta(DRAFT)).values()  # first, or one could slip into place
     from_r, problems = is_r_run(paths), []
     try:
         record = read_r_record(paths) if from_r else current_record(paths)
@@ -132,7 +134,8 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
         short = [n for n, size in sizes.items() if n not in stats or stats[n].st_size < size]
         problems += [f"{name} is missing, or shorter than the run left it." for name in short]
         is_whole = not short
-    is_settled = is_whole and record.status not in LIVE
+    is_changing = any(time.time() - draft.st_ctime < QUIET_SECONDS for draft in drafts)
+    is_settled = is_whole and not is_changing and record.status not in LIVE
     seen = record, is_settled, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
     digest = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
     fingerprint = f"{version} {digest}"
