@@ -193,7 +193,7 @@ def test_tensorboard_serves_the_selection_until_ctrl_c(sweep, spawn):
     ("words", "absent"),
     [
         (["--help"], "pandas sqlalchemy"),
-        (["ls", "lr > 0"], "pandas alembic jinja2 rich tensorboard werkzeug yaml"),
+        (["ls", "lr > 0"], "pandas pydantic alembic jinja2 rich tensorboard werkzeug yaml"),
         (["show"], "pandas"),
     ],
 )
@@ -213,7 +213,7 @@ LAUNCHER = """
         names = {name.partition(".")[0] for name in sys.modules if name[0] != "_"}
         return names - sys.stdlib_module_names
 
-    def command(count: int = 1): ...
+    def command(): ...
     def watch(event, words):
         if event == "import" and words[0] == "sqlalchemy":
             open("loading", "w").close()

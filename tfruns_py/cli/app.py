@@ -13,28 +13,34 @@ import typer
 
 import tfruns_py
 from tfruns_py.cli import board, control, importance, launch, listing, manage, reports, sweep
+from tfruns_py.cli.command import Command, Group
 from tfruns_py.cli.options import with_groups
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
 
 app = typer.Typer(
+    cls=Group,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for launcher in (launch.train, sweep.tune):
-    app.command(context_settings={"allow_interspersed_args": False})(with_groups(launcher))
 _COMMANDS: list[Callable[..., None]] = [
-    *(launch.rerun, listing.ls, reports.show, reports.view, reports.compare, listing.history),
-    *(board.tensorboard, board.serve, listing.export, manage.import_, manage.copy, manage.tag),
-    *(manage.clean, manage.restore, manage.purge, manage.reindex, reports.better),
-    *(importance.importance, control.stop, control.wait, control.output),
+    *(launch.train, sweep.tune, launch.rerun, listing.ls, reports.show, reports.view),
+    *(reports.compare, listing.history, board.tensorboard, board.serve, listing.export),
+    *(manage.import_, manage.copy, manage.tag, manage.clean, manage.restore, manage.purge),
+    *(manage.reindex, reports.better, importance.importance, control.stop, control.wait),
+    *(control.output, launch.resume),
 ]
+_SETTINGS: dict[str, dict[str, bool]] = {
+    "train": {"allow_interspersed_args": False},
+    "tune": {"allow_interspersed_args": False},
+    "resume": {"ignore_unknown_options": True},
+}
 for command in _COMMANDS:
-    kind = board.BoardCommand if command.__module__ == board.__name__ else None
-    app.command(command.__name__.rstrip("_"), cls=kind)(with_groups(command))
-app.command(context_settings={"ignore_unknown_options": True})(with_groups(launch.resume))
+    name = command.__name__.rstrip("_")
+    kind = board.BoardCommand if command.__module__ == board.__name__ else Command
+    app.command(name, cls=kind, context_settings=_SETTINGS.get(name))(with_groups(command))
 
 
 def _print_version(wanted: bool) -> None:

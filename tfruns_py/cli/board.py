@@ -7,8 +7,8 @@ from itertools import pairwise, takewhile
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
+from tfruns_py.cli.command import Command
 from tfruns_py.cli.options import By, Ranking, RunsDir, Selections, option
 from tfruns_py.display import notice
 from tfruns_py.errors import QueryError, TfrunsError
@@ -18,7 +18,7 @@ _TOKEN_HELP = "Require $TFRUNS_TOKEN, or else a new token. The default, except o
 _ACTIONS_HELP = "Let viewers tag, stop and archive runs. The default on your own loopback board."
 
 
-class BoardCommand(TyperCommand):
+class BoardCommand(Command):
     """Explains `--token word`, which would be a selection, and does not repeat the word."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
