@@ -19,9 +19,9 @@ from benchmarks.timing import report, timed
 from tfruns_py import ls_runs
 from tfruns_py.index import index_run, read_index
 from tfruns_py.index.database import transaction, with_index
-from tfruns_py.index.rows import entry_of, put_runs
+from tfruns_py.index.rows import put_runs
 from tfruns_py.layout import RunPaths
-from tfruns_py.rundir import Record, State, Summary
+from tfruns_py.rundir import Record, State, Summary, entry_of
 from tfruns_py.store import Store, new_id
 
 BATCH, WRITERS, SECONDS = 10_000, 32, 10

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import sys
@@ -24,7 +25,7 @@ _WORKER = """
 import pickle, sys
 sys.path[:] = pickle.load(sys.stdin.buffer)
 from tfruns_py.workers import serve
-serve(*pickle.load(sys.stdin.buffer))
+serve()
 """
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,8 +59,10 @@ def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, Non
             yield from list(islice(results, 1)) or [work(item)]
 
 
-def serve(work: Callable[[T], R], items: Sequence[T]) -> None:
-    """In a worker: write each result to stdout, with the warnings that it gave."""
+def serve() -> None:
+    """In a worker: read the work, then its items, and write each result with its warnings."""
+    work = next(items := _unpickled(sys.stdin.buffer))
+    gc.set_threshold(200_000)  # results are many small objects, and none of them garbage
     with open(os.dup(1), "wb") as output:
         os.dup2(2, 1)  # for whatever a library may print
         for item in items:
@@ -78,18 +81,22 @@ def _worker(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]
     with contextlib.ExitStack() as ending:
         output = None
         with contextlib.suppress(OSError), tempfile.TemporaryFile() as task:
-            task.write(pickle.dumps(sys.path) + pickle.dumps((work, items)))
+            task.writelines(map(pickle.dumps, (sys.path, work, *items)))
             task.seek(0)
             process = Popen(command, stdin=task, stdout=PIPE, stderr=DEVNULL)
             output = ending.enter_context(process).stdout
             ending.callback(process.kill)
-        yield _unpickled(output)
+        yield _heard(output)
+
+
+def _heard(output: IO[bytes] | None) -> Iterator[Any]:
+    for result, said in _unpickled(output):
+        for message in said:
+            warn(message)
+        yield result
 
 
 def _unpickled(stream: IO[bytes] | None) -> Iterator[Any]:
     with contextlib.suppress(EOFError, pickle.UnpicklingError):
         while stream:
-            result, said = pickle.load(stream)
-            for message in said:
-                warn(message)
-            yield result
+            yield pickle.load(stream)

@@ -33,7 +33,7 @@ from tfruns_py.index import refresh
 from tfruns_py.index.database import alembic_config
 from tfruns_py.index.schema import REVISION
 from tfruns_py.layout import RunPaths
-from tfruns_py.store import changes, folder
+from tfruns_py.store import changes, findings, folder
 
 DATABASE = Path("tfruns/runs.db")
 
@@ -132,10 +132,10 @@ def test_releases_with_other_rules_share_an_index_and_each_keeps_its_values(monk
             summary = today(state, scans)
             return replace(summary, row=summary.row | {"metric_loss": -1})
 
-        today = refresh.summarize
+        today = findings.summarize
         with monkeypatch.context() as patch:
             patch.setattr(refresh, "RULES", refresh.RULES - 1)
-            patch.setattr(refresh, "summarize", summarize)
+            patch.setattr(findings, "summarize", summarize)
             yield
 
     for count in (1, 2):
@@ -159,13 +159,13 @@ def test_names_of_any_length_are_columns():
 
 def test_a_run_that_is_moved_away_as_it_is_read_is_gone_and_not_damaged(monkeypatch):
     make_run({"lr": 1}, {"loss": [1]})
-    summarize = refresh.summarize
+    summarize = findings.summarize
 
     def move_first(state, scans):
         state.paths.root.rename("elsewhere")
         return summarize(state, scans)
 
-    monkeypatch.setattr(refresh, "summarize", move_first)
+    monkeypatch.setattr(findings, "summarize", move_first)
     assert ls_runs().empty
 
 
@@ -352,7 +352,7 @@ def in_workers(monkeypatch):
 
 def test_other_processes_read_a_large_store_and_report_its_damage(in_workers, monkeypatch):
     (in_workers[0] / "tfruns.d/run.json").write_text("{")
-    monkeypatch.setattr(refresh, "summarize", None)
+    monkeypatch.setattr(findings, "summarize", None)
     with pytest.warns(TfrunsWarning, match=f"{in_workers[0].name}.*run.json"):
         assert list(ls_runs("min(loss) == n", order="n asc").flag_n) == list(range(8))
 
@@ -365,13 +365,13 @@ def test_a_store_is_read_even_if_no_worker_works(in_workers, monkeypatch, python
 
 def test_others_can_query_while_an_index_is_built(in_workers, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
-    counts, summarize = [], refresh.summarize
+    counts, summarize = [], findings.summarize
 
     def count_first(state, scans):
         counts.append(sql("select count(*) from runs")[0][0])
         return summarize(state, scans)
 
-    monkeypatch.setattr(refresh, "summarize", count_first)
+    monkeypatch.setattr(findings, "summarize", count_first)
     assert (len(ls_runs()), counts) == (8, [0, 0, 2, 2, 4, 4, 6, 6])
 
 

@@ -1,10 +1,10 @@
 """A database of the runs' rows, in SQLite or PostgreSQL. It is a cache of the run directories.
 
 It offers `read_index`, which refreshes it and then reads, `index_run` for a run that has just
-ended, the tables and row decoders that queries need, and a way to have costly values `remembered`.
+ended, the tables that queries need, and a way to have costly values `remembered`.
 """
 
 from tfruns_py.index.refresh import has_index, index_run, read_index
 from tfruns_py.index.remembered import MOST_REMEMBERED, NotRemembered, remembered_field
-from tfruns_py.index.rows import columns_from, field_keys, summary_from
+from tfruns_py.index.rows import field_keys
 from tfruns_py.index.schema import cells, runs

@@ -2,12 +2,10 @@
 
 import contextlib
 import json
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Row, bindparam, func, select, update
 
@@ -18,9 +16,18 @@ from tfruns_py.index.location import database_path
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.remembered import read_remembering
 from tfruns_py.index.schema import folders, runs
-from tfruns_py.layout import EVENTS, StrPath
-from tfruns_py.rundir import RULES, State, Summary, is_run, load_scans, summarize
-from tfruns_py.store import Store, fetch, is_archived, store_of, store_to_read, subfolders
+from tfruns_py.layout import StrPath
+from tfruns_py.rundir import RULES, State, Summary, entry_of, is_run
+from tfruns_py.store import (
+    Findings,
+    Store,
+    Suspect,
+    is_archived,
+    read_suspects,
+    store_of,
+    store_to_read,
+    subfolders,
+)
 from tfruns_py.workers import on_all_cores
 
 T = TypeVar("T")
@@ -28,26 +35,6 @@ T = TypeVar("T")
 # for it. But each rewrites pages all over the sorted cells, so a large store gets larger ones.
 _CHUNK, _MOST_CHUNKS, _TRANSACTIONS = 500, 6, 20
 _NOTE_FOLDER = update(folders).where(folders.c.pk == bindparam("key"))
-
-
-class _Suspect(NamedTuple):
-    """A run that may have changed, and what the index has of it."""
-
-    name: str
-    fingerprint: str | None
-    scans: str | None
-    #: What a listing of the store gave for it: nothing, or one version, which may be None.
-    listed: tuple[str | None, ...]
-
-
-class _Findings(NamedTuple):
-    #: By the fingerprint that the index had for it, if any, each run that has changed.
-    changed: list[tuple[str | None, rows.Entry]]
-    #: The indexed runs that are runs no more, and the folders that are none yet.
-    gone: list[str]
-    others: list[str]
-    #: Whether a run is new to this index, although it went into one as it ended.
-    is_rebuild: bool
 
 
 def reindex(*, runs_dir: StrPath | None = None) -> int:
@@ -96,7 +83,7 @@ def index_run(state: State, summary: Summary, patience: float) -> None:
     def work(connection: Connection) -> None:
         with transaction(connection, write=True):
             folder = rows.ensure_folder(connection, _name(store, archived))
-            rows.put_runs(connection, folder, [rows.entry_of(state, summary)])
+            rows.put_runs(connection, folder, [entry_of(state, summary)])
 
     with_index(store, work, patience)
 
@@ -110,7 +97,7 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
     chunks = [suspects[start : start + _CHUNK] for start in range(0, len(suspects), _CHUNK)]
     at_once = min(1 + len(chunks) // _TRANSACTIONS, _MOST_CHUNKS)
     is_first = not (last.stamp or last.bookmark or reread or store.is_remote)
-    read, others = partial(_read, store, archived, reread), list[str]()
+    read, others = partial(read_suspects, store, archived, reread), list[str]()
     findings = (read(c) for c in chunks) if store.is_remote else on_all_cores(read, chunks)
     starts = range(0, len(chunks) or 1, at_once)
     with contextlib.closing(findings):
@@ -127,6 +114,7 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
             is_due = start == starts[-1] and (start or now.items() - last._asdict().items())
             if is_due or any(each.changed or each.gone for each in found):
                 _write(connection, last.pk, found, now)
+            del found  # before the next batch is read
     return int(last.pk)
 
 
@@ -138,7 +126,7 @@ def _suspects(
     announced: set[str] | None,
     must_list: bool,
     reread: bool,
-) -> list[_Suspect]:
+) -> list[Suspect]:
     must_list = must_list or reread or len(announced or ()) > _CHUNK
     with transaction(connection):
         live = rows.unsettled(connection, last.pk)
@@ -158,45 +146,9 @@ def _suspects(
         names |= known.keys() - versions.keys()
     scans = {} if reread else {run.id: run.scans for run in live}
     return [
-        _Suspect(n, known.get(n), scans.get(n), (versions[n],) if n in versions else ())
+        Suspect(n, known.get(n), scans.get(n), (versions[n],) if n in versions else ())
         for n in sorted(names)
     ]
-
-
-def _read(store: Store, archived: bool, reread: bool, suspects: list[_Suspect]) -> _Findings:
-    """Look at these runs, and read those that have changed. This may be in another process."""
-    run_dirs = [store.folder(archived) / each.name for each in suspects]
-    versions = {each.name: version for each in suspects for version in each.listed}
-    states = _states(store, run_dirs, versions, reread)
-    changed, gone, others, is_rebuild = [], [], [], False
-    for (name, known, saved, _), run_dir, state in zip(suspects, run_dirs, states, strict=True):
-        if state is None:
-            gone += [name] if known else []
-            others += [name] if run_dir.is_dir() else []
-        elif reread or state.fingerprint != known:
-            summary = summarize(state, scans := load_scans(saved))
-            if os.path.isdir(run_dir):
-                changed.append((known, rows.entry_of(state, summary, scans)))
-            else:  # it was moved while it was read, so its files only seemed missing
-                gone.append(name)
-            is_rebuild = is_rebuild or (not known and _was_indexed(state))
-    return _Findings(changed, gone, others, is_rebuild)
-
-
-def _states(
-    store: Store, run_dirs: list[Path], versions: Mapping[str, str | None], reread: bool
-) -> list[State | None]:
-    """Look at these runs, with the events of each remote one whose saved results are outdated."""
-    states = store.states(run_dirs, versions, reread)
-    outdated = [state.paths.root for state in states if state and state.needs_events]
-    fetch(outdated, lambda name: EVENTS in name)
-    again = dict(zip(outdated, store.states(outdated, versions, False), strict=True))
-    return [again.get(run_dir, state) for run_dir, state in zip(run_dirs, states, strict=True)]
-
-
-def _was_indexed(state: State) -> bool:
-    """Whether this run went into an index as it ended, so that one without it is being rebuilt."""
-    return state.record.status in ("completed", "failed") and not state.record.job
 
 
 def _name(store: Store, archived: bool) -> str:
@@ -214,9 +166,7 @@ def _folder(connection: Connection, store: Store, archived: bool) -> Row[Any]:
             rows.ensure_folder(connection, name)
 
 
-def _write(
-    connection: Connection, folder: int, found: list[_Findings], now: dict[str, Any]
-) -> None:
+def _write(connection: Connection, folder: int, found: list[Findings], now: dict[str, Any]) -> None:
     changed = [pair for each in found for pair in each.changed]
     with transaction(connection, write=True):
         stored = rows.stored_runs(connection, folder, [entry.row["id"] for _, entry in changed])

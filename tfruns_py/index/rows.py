@@ -2,18 +2,17 @@
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import filterfalse
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, update
 
 from tfruns_py.index.database import is_sqlite
 from tfruns_py.index.schema import cells, fields, folders, runs
-from tfruns_py.rundir import TIME, TIME_COLUMNS, Cell, Scans, State, Summary, cell, dump_scans
+from tfruns_py.rundir import Entry
 
 _WORTH_ANALYZING = 100
 _LONGEST_FIELD_NAME = 2000  # PostgreSQL cannot index a row of over 2,704 bytes
@@ -32,31 +31,6 @@ _DROP_UNUSED = delete(fields).where(
     fields.c.folder == bindparam("folder"), ~exists().where(cells.c.field == fields.c.pk)
 )
 _field_name = lru_cache(maxsize=8192)(json.loads)
-_compact = json.JSONEncoder(separators=(",", ":")).encode
-
-
-class Entry(NamedTuple):
-    """A run as the index holds it."""
-
-    #: For the table of runs.
-    row: dict[str, Any]
-    #: Each cell's kind, number and text, after the name and part of its field.
-    cells: list[tuple[str, str, int, float, str]]
-    problems: list[str]
-
-
-def entry_of(state: State, summary: Summary, scans: Scans | None = None) -> Entry:
-    row = {
-        "id": state.paths.id,
-        "start": summary.row.get("start", 0),
-        "is_settled": state.is_settled,
-        "fingerprint": state.fingerprint,
-        "scans": dump_scans(scans) if scans and not state.is_settled else None,
-        "names": _compact(list(summary.row)),
-        "row": _compact(list(summary.row.values())),
-        "details": _compact({key: v for key, v in vars(summary).items() if key != "row"}),
-    }
-    return Entry(row, list(_cells_of(summary)), summary.problems)
 
 
 def find_folder(connection: Connection, name: str) -> Row[Any] | None:
@@ -132,32 +106,6 @@ def drop_runs(connection: Connection, folder: int, ids: Collection[str]) -> None
         connection.execute(_DROP_UNUSED, {"folder": folder})
 
 
-def summary_from(names: str, row: str, details: str) -> Summary:
-    values = dict(zip(json.loads(names), json.loads(row), strict=True))
-    return Summary(values, **json.loads(details))
-
-
-def columns_from(names: Sequence[str], rows: Sequence[str]) -> dict[str, list[Any]]:
-    """Many runs' rows as columns, with None where a run has no value."""
-    places = defaultdict(list)
-    for place, shape in enumerate(names):
-        places[shape].append(place)
-    columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(rows))
-    for shape, own in places.items():
-        # As one flat list, they are parsed in one piece, and a column is a slice.
-        values = json.loads(f"[{','.join([rows[place][1:-1] for place in own])}]")
-        if len(values) != len(own) * len(own_names := json.loads(shape)):
-            raise json.JSONDecodeError("A row does not fit its names", shape, 0)
-        for start, name in enumerate(own_names):
-            column = values[start :: len(own_names)]
-            if len(own) == len(rows):
-                columns[name] = column
-            else:
-                for place, value in zip(own, column, strict=True):
-                    columns[name][place] = value
-    return dict(columns)
-
-
 def _ensure_fields(
     connection: Connection, folder: int, wanted: set[tuple[str, str]]
 ) -> dict[tuple[str, str], int]:
@@ -185,14 +133,3 @@ def _whole_name(connection: Connection, field: int, stored: str) -> str:
     )
     names: list[str] = json.loads(connection.scalar(any_run.limit(1)) or "")
     return next(name for name in names if _stored(name) == stored)
-
-
-def _cells_of(summary: Summary) -> Iterator[tuple[str, str, int, float, str]]:
-    for name, value in summary.row.items():
-        yield name, "value", *(Cell(TIME, value) if name in TIME_COLUMNS else cell(value))
-        if isinstance(value, list):
-            for item in {cell(item) for item in value}:
-                yield name, "item", *item
-    for name, extremes in summary.extremes.items():
-        for part, value in extremes.items():
-            yield name, part, *cell(value)

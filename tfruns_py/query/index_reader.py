@@ -13,15 +13,7 @@ from sqlalchemy.exc import DataError
 
 from tfruns_py.display import warn, with_progress
 from tfruns_py.errors import QueryError
-from tfruns_py.index import (
-    MOST_REMEMBERED,
-    NotRemembered,
-    cells,
-    columns_from,
-    read_index,
-    runs,
-    summary_from,
-)
+from tfruns_py.index import MOST_REMEMBERED, NotRemembered, cells, read_index, runs
 from tfruns_py.query.conditions import Conditions
 from tfruns_py.query.history import fetched_curves, with_events
 from tfruns_py.query.language import expressions as ex
@@ -33,7 +25,15 @@ from tfruns_py.query.mismatches import in_operands
 from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.sql import OPERATIONS_AT_ONCE, Compiler, is_one_of
 from tfruns_py.query.table import Answer, Table, in_table_order
-from tfruns_py.rundir import FIXED_COLUMNS, MISSING, NUMBER, TEXT, TIME_COLUMNS
+from tfruns_py.rundir import (
+    FIXED_COLUMNS,
+    MISSING,
+    NUMBER,
+    TEXT,
+    TIME_COLUMNS,
+    columns_from,
+    summary_from,
+)
 from tfruns_py.store import Store
 
 _FEW = 500

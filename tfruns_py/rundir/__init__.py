@@ -3,7 +3,7 @@
 It offers a run's `record` and `journal`, its status (`liveness`, with `slurm`), its `files`, its
 curves (`events` turns bytes into points, and `curves` points into named curves), later
 `evaluations`, runs from R, and the `summary` of all that as a row of the runs table, whose values
-compare as `cells`.
+compare as `cells`, and which an index keeps as an `entry`.
 """
 
 from tfruns_py.rundir.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, TIME, Cell, cell
@@ -15,6 +15,7 @@ from tfruns_py.rundir.curves.rewinding import (
     read_curves,
     read_event_file,
 )
+from tfruns_py.rundir.entry import Entry, columns_from, entry_of, summary_from
 from tfruns_py.rundir.evaluations import Evaluation, read_evaluations, save_evaluation
 from tfruns_py.rundir.events.points import Curve, as_meant
 from tfruns_py.rundir.events.writer import write_curves

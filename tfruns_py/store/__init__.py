@@ -1,9 +1,11 @@
 """Where a set of runs is kept: in a folder, or in S3. No other package knows which.
 
 It offers `Store`, whose methods are the protocol for both, the functions that lead from a path or
-URL to its store, and `LiveSync`, which keeps a running run in step with remote storage.
+URL to its store, the `findings` about runs that may have changed, and `LiveSync`, which keeps a
+running run in step with remote storage.
 """
 
+from tfruns_py.store.findings import Findings, Suspect, read_suspects
 from tfruns_py.store.folder import Store, new_id, subfolders
 from tfruns_py.store.locations import (
     fetch,
