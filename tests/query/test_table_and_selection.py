@@ -158,3 +158,12 @@ def test_history_reads_plain_log_folders():
     write_events("logs/a", [("acc", 5, 0.98)])
     table = history(["logs/a", DATA / "events" / "keras"], "acc")
     assert table.groupby("id").value.last().to_dict() == {"a": 0.98, "keras": 0.47916666}
+
+
+@pytest.mark.parametrize("ties", [3, 60])
+def test_a_limit_keeps_the_newest_of_any_number_of_ties(ties):
+    best = make_run({"kind": "a"}, evaluation={"score": 9})
+    tied = [make_run({"kind": "ab"[n % 2]}, evaluation={"score": 5}) for n in range(2 * ties)]
+    make_run({"kind": "a"}, evaluation={"score": 1})
+    found = ls_runs("flag_kind == 'a'", order="eval_score", limit=3)
+    assert ids(found) == ids([best, tied[-2], tied[-4]])

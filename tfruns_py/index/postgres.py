@@ -76,6 +76,7 @@ def begin(connection: Connection, write: bool) -> None:
     )
     connection.exec_driver_sql(
         f"SET LOCAL search_path = {SCHEMA}; SET LOCAL jit = off;"
+        " SET LOCAL random_page_cost = 1.1;"  # or it would sooner read every run than use an index
         " SET LOCAL extra_float_digits = 3;"  # or a server may be set to round what it returns
         f" SET LOCAL lock_timeout = {connection.info['patience'] * 1000:.0f}; {kind}"
     )

@@ -8,6 +8,7 @@ its own, which the index remembers.
 
 import math
 import operator
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, reduce
@@ -54,6 +55,7 @@ COMPARISONS = {
 # A larger filter is answered piece by piece, and longer arithmetic in Python. In one statement it
 # would be too deep for SQLite's parser, and take PostgreSQL's planner minutes.
 _CONDITIONS_AT_ONCE, _ODD_VALUES_AT_ONCE, OPERATIONS_AT_ONCE = 8, 100, 8
+_TIES_TO_NAME = 50
 
 
 class Compiler:
@@ -76,7 +78,7 @@ class Compiler:
         if query.order or query.latest_n is not None:
             in_folder = runs.c.folder + 0 == self.folder  # or SQLite would start from every run
         if query.order and query.limit and not query.per:
-            chosen += self.contenders(query.order[0], query.limit, chosen)
+            chosen = self.contenders(query.order[0], query.limit, chosen)
         joined: FromClause = runs
         ordering: list[ColumnElement[Any]] = []
         for place, order in enumerate(query.order):
@@ -107,21 +109,28 @@ class Compiler:
         return joined.outerjoin(key, (key.c.run == runs.c.pk) & has_value), key
 
     def contenders(self, order: ex.Order, limit: int, chosen: list[Condition]) -> list[Condition]:
-        """The runs that are no worse than the one in place `limit`, so that few need sorting."""
+        """The chosen runs that are no worse than the one in place `limit`, so few need sorting.
+
+        They are named if they are few, since PostgreSQL cannot tell that and would read every run.
+        """
         if self.is_arithmetic(order.column):  # which has no sorted cells to walk along
-            return []
+            return chosen
         key, has_value = self.values(order.column, "ranked")
         is_chosen = exists().where(runs.c.pk == key.c.run, *chosen).correlate(key)
         ranking = (
-            select(key.c.number)
+            select(key.c.run, key.c.number)
             .where(has_value, key.c.kind == NUMBER, is_chosen)
             .order_by(key.c.number.desc() if order.decreasing else key.c.number)
         )
-        last = self.connection.scalar(ranking.offset(limit - 1).limit(1))
-        if last is None:
-            return []
-        holds = operator.ge if order.decreasing else operator.le
-        return [self.having(order.column, lambda t: (t.c.kind == NUMBER) & holds(t.c.number, last))]
+        most = limit + min(_TIES_TO_NAME, sys.maxsize - limit)
+        best = self.connection.execute(ranking.limit(most)).all()
+        if len(best) < limit:
+            return chosen
+        last, holds = best[limit - 1].number, operator.ge if order.decreasing else operator.le
+        if len(named := [run for run, number in best if holds(number, last)]) < most:
+            return [is_one_of(runs.c.pk, named)]
+        good = self.having(order.column, lambda t: (t.c.kind == NUMBER) & holds(t.c.number, last))
+        return [*chosen, good]
 
     def condition(self, node: ex.Filter, negated: bool = False) -> Condition:
         match node:
