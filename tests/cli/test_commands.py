@@ -193,7 +193,10 @@ def test_tensorboard_serves_the_selection_until_ctrl_c(sweep, spawn):
     ("words", "absent"),
     [
         (["--help"], "pandas sqlalchemy"),
-        (["ls", "lr > 0"], "pandas pydantic alembic jinja2 rich tensorboard werkzeug yaml"),
+        (
+            ["ls", "lr > 0", "--limit", "9"],
+            "pandas pydantic alembic jinja2 rich tensorboard werkzeug yaml",
+        ),
         (["show"], "pandas"),
     ],
 )

@@ -113,16 +113,15 @@ def open_board(
     secret = chosen or secrets.token_urlsafe(24) if is_required else None
 
     def make_settings() -> "Settings":
-        from tfruns_py.board.settings import Settings, choose_runs
+        from tfruns_py.board.settings import Look, Settings, choose_runs
 
         prefix = f"/{path_prefix.strip('/')}".rstrip("/")
         is_proxied = bool(prefix or has_proxy() or token is False)
-        shown = choose_runs(selections, **options)
+        selection, averaging = choose_runs(selections, **options)
         is_own = is_loopback(host) and not (is_permanent or prefix or token is False)
         has_actions = is_own if actions is None else actions
-        return Settings(
-            *shown, host, port, prefix, secret, is_permanent, is_proxied, args, has_actions
-        )
+        serving = host, port, prefix, secret, is_permanent, is_proxied, args, has_actions
+        return Settings(selection, averaging, *serving, Look.at(selection))
 
     board = Board(make_settings)
     actual_port = urlsplit(board.url).port or 0

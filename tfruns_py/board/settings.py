@@ -8,11 +8,11 @@ import contextlib
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tfruns_py.board.port_forwarding import in_colab
-from tfruns_py.errors import BoardError, ColumnError
-from tfruns_py.query import OrderBy, Runs, Selection, as_columns, load_runs, select
+from tfruns_py.errors import BoardError, ColumnError, TfrunsError
+from tfruns_py.query import OrderBy, Run, Runs, Selection, as_columns, load_runs, select
 from tfruns_py.record import current
 from tfruns_py.record.capture import place_in_run
 from tfruns_py.rundir import is_run
@@ -35,6 +35,27 @@ class Averaging:
         return cls(over, by) if over or by else None
 
 
+class Look(NamedTuple):
+    """What the index says of a selection. Given that, a server starts without loading it."""
+
+    runs: Sequence[Run]
+    #: The ids in the store from which these runs' short ids must differ.
+    namesakes: Sequence[str]
+
+    @classmethod
+    def at(cls, selection: Selection) -> Self | None:
+        """None if that fails, which leaves the server to try and to explain."""
+        with contextlib.suppress(TfrunsError):
+            named = [*filter(is_run, selection.named or ())]
+            runs = selection.runs() if selection.follows_store else load_runs(named)
+            return cls(runs, namesakes_of(runs, selection))
+        return None
+
+
+def namesakes_of(runs: Sequence[Run], selection: Selection) -> list[str]:
+    return Selection(selection.store).all_ids([run.id for run in runs]) if runs else []
+
+
 @dataclass(frozen=True)
 class Settings:
     selection: Selection
@@ -50,6 +71,7 @@ class Settings:
     args: Sequence[str] = ()
     #: Whether viewers may tag, stop and archive runs.
     has_actions: bool = False
+    first_look: Look | None = None
     #: What a frame in another site's page must give to change runs. Colab lets in no other page.
     frame_key: str = field(default_factory=lambda: "" if in_colab() else secrets.token_urlsafe())
 

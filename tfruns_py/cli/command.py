@@ -3,6 +3,7 @@
 A Typer that converts with pydantic would spend a third of a short command's time on loading that.
 """
 
+import re
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,8 @@ def _sparing(parameters: list[Any]) -> list[Any]:
 
 def _processed(parameter: Any, context: Any, value: Any) -> Any:
     kind = parameter.type_descriptor.annotation
+    if kind is int and re.fullmatch(r"[0-9]{1,18}", str(value)):
+        value = int(value)
     is_ready = value is None or type(value) is kind or kind == list[str]
     if not is_ready or (parameter.required and not value):
         return type(parameter).process_value(parameter, context, value)

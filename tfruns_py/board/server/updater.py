@@ -21,7 +21,7 @@ from tfruns_py.board.server.entries import (
     run_entry,
 )
 from tfruns_py.board.server.logdir import Contents, LogDir, gather_profiles, list_contents
-from tfruns_py.board.settings import Averaging
+from tfruns_py.board.settings import Averaging, Look, namesakes_of
 from tfruns_py.display import counted
 from tfruns_py.errors import BoardError, ColumnError, listed
 from tfruns_py.query import Run, Selection, as_columns, load_runs
@@ -83,12 +83,12 @@ class Updater:
         updater.shown = Shown(selection, link, is_linked=True)
         return updater
 
-    def show(self, selection: Selection) -> None:
+    def show(self, selection: Selection, look: Look | None = None) -> None:
         """Change to another selection. If that raises, the board stays as it is."""
         logs = [folder for folder in selection.named or () if not is_run(folder)]
         link = Link.of(selection.query, self.averaging)
         with self._changing:
-            self.shown, self.fault = self._next(Shown(selection, link, logs)), None
+            self.shown, self.fault = self._next(Shown(selection, link, logs), look), None
         self._tell(" ".join([_headline(self.shown, bool(self.averaging)), *self.shown.notes]))
 
     def refresh(self) -> None:
@@ -121,10 +121,13 @@ class Updater:
         sizes = [os.path.exists(file) and os.path.getsize(file) for file in files]
         return sizes, [(run.id, run.status) for run in self.shown.runs]
 
-    def _next(self, last: Shown) -> Shown:
+    def _next(self, last: Shown, look: Look | None = None) -> Shown:
         try:
-            runs = _runs(last)
-            shown = self._averages(last, runs) if self.averaging else self._entries(last, runs)
+            runs = look.runs if look else _runs(last)
+            if self.averaging:
+                shown = self._averages(last, runs)
+            else:
+                shown = self._entries(last, runs, look)
         except ColumnError as error:
             notes = [f"{error} The board waits for it."]
             shown = replace(last, runs=[], entries={}, contents={}, notes=notes)
@@ -141,11 +144,12 @@ class Updater:
         fetch(fresh, is_for_dashboards)
         return {f: list_contents(f) if f in fresh else known[f] for f in folders}
 
-    def _entries(self, last: Shown, runs: Sequence[Run]) -> Shown:
+    def _entries(self, last: Shown, runs: Sequence[Run], look: Look | None) -> Shown:
         contents, keys = self._survey(last, runs), self.logdir.keys
         if new := [run for run in runs if run.run_dir not in keys]:
             ids = [run.id for run in new]
-            endings = short_ids(ids, among={*ids, *Selection(last.selection.store).all_ids(ids)})
+            others = look.namesakes if look else namesakes_of(new, last.selection)
+            endings = short_ids(ids, among={*ids, *others})
             for run, ending in zip(new, endings, strict=True):
                 keys.name(run.run_dir, ending)
         legend = legend_flags({keys.name(run.run_dir): run.flags for run in runs}, last.legend)

@@ -45,7 +45,7 @@ def serve(settings: Settings, scratch: Path, tell: Callable[[str], None]) -> str
     main_lib.global_init()
     board = program.TensorBoard(dashboards.flag_loaders(), front_page, server_class=bind)
     _configure(board, settings, updater.logdir.root)
-    updater.show(settings.selection)
+    updater.show(settings.selection, settings.first_look)
     try:
         url = str(board.launch())
     except program.TensorBoardServerException as error:
