@@ -171,6 +171,18 @@ def test_over_a_thousand_runs_and_an_unchanged_store_costs_no_request_for_each(s
     assert [method for method, _ in requests] == ["list_objects_v2"] * 3
 
 
+def test_first_requests_made_at_once_share_one_client(minio, bucket, monkeypatch):
+    made, init = [], s3fs.S3FileSystem.__init__
+
+    def counted(self, **options):
+        made.append(self)
+        init(self, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "__init__", counted)
+    in_parallel(lambda name: Bucket(bucket).write(name, b""), "abcdefghijklmnop")
+    assert (len(made), len(minio.keys(bucket))) == (1, 16)
+
+
 def test_runs_that_another_tool_copied_in_are_found(minio, store):
     for file in filter(Path.is_file, (DATA / "r_tfruns" / "runs").rglob("*")):
         minio.put(f"{store}/{file.relative_to(DATA / 'r_tfruns' / 'runs')}", file.read_bytes())

@@ -11,7 +11,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -32,6 +32,8 @@ _AWS_FILES = {
 }
 
 _stop_signs = contextvars.ContextVar[tuple[threading.Event, ...]]("stop_signs", default=())
+#: By process id, since a fork may inherit a lock that is held.
+_client_locks: dict[int, threading.Lock] = {}
 
 
 class NoSuchObject(StoreError):
@@ -53,7 +55,9 @@ def call(url: str, server: str, method: str, *args: Any, size: int = 0, **option
     options |= {"callback": progress} if method in ("_get_file", "_put_file") else {}
     patience = PATIENCE_SECONDS + min(size, 2 * PART_BYTES) / _SLOWEST_BYTES_A_SECOND
     try:
-        s3 = _client(_settings(), os.getpid())
+        with _client_locks.setdefault(os.getpid(), threading.Lock()):
+            s3, connecting = _client(_settings(), os.getpid())
+        connecting.result(PATIENCE_SECONDS)
         if endpoint() != server:  # asked last, since a script may set AWS_PROFILE at any moment
             raise ConnectionError("the AWS settings now name another server")
         future = asyncio.run_coroutine_threadsafe(getattr(s3, method)(*args, **options), s3.loop)
@@ -147,8 +151,13 @@ def _endpoint(settings: tuple[object, ...]) -> str:
 
 
 @lru_cache(maxsize=8)
-def _client(settings: tuple[object, ...], pid: int) -> Any:
-    """A client, which is made anew when the settings change and after a fork."""
+def _client(settings: tuple[object, ...], pid: int) -> tuple[Any, Future[Any]]:
+    """A client, which is made anew when the settings change and after a fork, and its connecting.
+
+    That is slow, so threads wait for the same one. Left alone, each would make its own session.
+    """
+    import asyncio
+
     import fsspec
 
     log = logging.getLogger("aiobotocore")  # which would print a traceback for each stale key
@@ -158,5 +167,4 @@ def _client(settings: tuple[object, ...], pid: int) -> Any:
         "s3", skip_instance_cache=True, use_listings_cache=False, config_kwargs=limits
     )
     s3.retries = 1  # or it would repeat each of the AWS client's rounds of tries
-    s3.connect(timeout=PATIENCE_SECONDS)  # now, or each thread would make a session of its own
-    return s3
+    return s3, asyncio.run_coroutine_threadsafe(s3.set_session(), s3.loop)
