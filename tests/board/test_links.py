@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from tests.boards import curve, fetch, hparams_rows, label, shown, status
-from tests.support import board_data, make_run, script, wait_for
+from tests.support import board_data, free_port, make_run, script, wait_for
 from tfruns_py import BoardError, ls_runs, tensorboard
 from tfruns_py.board.links import Link
 from tfruns_py.columns import eval_acc, loss
@@ -42,7 +42,7 @@ def test_a_link_shows_what_ls_runs_finds_also_after_a_restart():
         ([loss.argmin() == 1], {"order": (loss.at(1) - eval_acc).asc(), "limit": 2}),
         ([], {"order": "gap", "limit": 2, "columns": "gap = eval_acc - loss"}),
     ]
-    with tensorboard(path_prefix="/data/x") as board:
+    with tensorboard(port=free_port(), path_prefix="/data/x") as board:
         links = [board.link(*where, **options) for where, options in cases]
         fixed, means = board.link(ls_runs()[2:4]), board.link(average_over="seed")
         assert endings(board.link()) == endings(board.url)
