@@ -2,6 +2,7 @@
 
 import os
 import platform
+import signal
 import time
 from pathlib import Path
 
@@ -113,6 +114,28 @@ def test_wait_and_follow_last_as_long_as_a_sweep_and_a_run(sleeps, spawn):
     assert (list(ended.flag_x), set(ended.status)) == ([1, 2], {"completed"})
     assert following.wait(60) == 0
     assert Path("followed").read_text() == tfruns("output").stdout == "began\nended\n"
+
+
+@pytest.mark.parametrize(
+    ("act", "count", "later"), [(stop_runs, 1, ["interrupted"]), (wait_runs, 3, ["completed"] * 2)]
+)
+def test_a_sweep_is_taken_whole_though_a_run_of_it_starts_at_that_moment(
+    act, count, later, sleeps, spawn, monkeypatch
+):
+    spawn(*TFRUNS, "tune", "--grid", "x=1,2,3", sleeps)
+    first, whole_sweeps = int(wait_for_text("pid1")), control._whole_sweeps
+
+    def once_the_next_has_started(*args):
+        os.kill(first, signal.SIGKILL)
+        wait_for_text("pid2")
+        found = whole_sweeps(*args)
+        if act is wait_runs:
+            Path("go").touch()
+        return found
+
+    monkeypatch.setattr(control, "_whole_sweeps", once_the_next_has_started)
+    assert len(act(latest_run()["sweep"])) == count
+    assert list(ls_runs("x > 1").status) == later
 
 
 def test_wait_exits_with_1_if_a_run_failed():

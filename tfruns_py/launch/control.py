@@ -229,11 +229,16 @@ def _whole_sweeps(selection: Selection, runs: Sequence[Run]) -> list[Batch]:
     """The sweeps of which every run so far is selected. One run that is named is just that run."""
     query = selection.query
     is_filter = selection.follows_store and query.limit is None and query.latest_n is None
-    return [
-        batch
+    members = {
+        batch: set(_runs_of(batch).run_dirs())
         for batch, count in Counter(_batches(runs)).items()
-        if (count > 1 or is_filter) and count == _runs_of(batch).count()
-    ]
+        if count > 1 or is_filter
+    }
+    if not members:
+        return []
+    # Selected again, since a sweep may have started another run by the time its own were listed.
+    selected = {*(run.run_dir for run in runs), *selection.run_dirs()}
+    return [batch for batch, run_dirs in members.items() if run_dirs <= selected]
 
 
 def _runs_of(batch: Batch) -> Selection:
