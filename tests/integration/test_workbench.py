@@ -78,7 +78,8 @@ def tab(page, errors):
 
 
 def dashboard(page, name):
-    page.get_by_role("tab", name=name).click()
+    """The page takes no click while TensorBoard draws, which is long for hundreds of runs."""
+    page.get_by_role("tab", name=name).click(timeout=120_000)
 
 
 def log_image_and_graph(run, side, operation):
@@ -141,6 +142,7 @@ def test_every_dashboard_follows_a_link_which_outlasts_reload_back_and_the_serve
     errors[:] = [error for error in errors if "net::ERR_" not in error]
 
 
+@pytest.mark.timeout(600)
 def test_a_sweep_of_300(page, tab, errors):
     grid = itertools.product(["adam", "sgd"], range(1, 11), range(5), range(3))
     for n, (opt, lr, depth, seed) in enumerate(grid):
