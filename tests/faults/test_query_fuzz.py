@@ -56,15 +56,24 @@ def test_random_queries():
     print(f"\n{count:,} queries: {answered:,} answered, and the others refused")
 
 
+def refuse_the_longest_queries(piece):
+    text = piece * (MAX_LENGTH // len(piece) - 2) + "x"
+    for where, order in [(text, None), (f"'{text}", None), ("completed", text)]:
+        with pytest.raises(QueryError) as refusal:
+            ls_runs(where, order=order)
+        assert len(str(refusal.value)) < 2000
+
+
 @pytest.mark.parametrize("piece", DEBRIS, ids=ascii)
 def test_the_longest_queries_take_little_time_and_memory(piece):
-    text = piece * (MAX_LENGTH // len(piece) - 2) + "x"
+    make_run({f"option_{number}": number for number in range(300)})
     began = time.process_time()
-    tracemalloc.start()
-    for where, order in [(text, None), (f"'{text}", None), ("completed", text)]:
-        with pytest.raises(QueryError):
-            ls_runs(where, order=order)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    refuse_the_longest_queries(piece)
     assert time.process_time() - began < 10
-    assert peak < 100e6
+
+    tracemalloc.start()  # which slows Python several times over, so this pass is not timed
+    try:
+        refuse_the_longest_queries(piece)
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()

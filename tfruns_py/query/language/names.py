@@ -28,17 +28,18 @@ def resolve_name(name: str, columns: Collection[str]) -> list[str]:
         (("prop_",), _loose),
     ]
     for prefixes, key in ways:
+        keys = {prefix: key(prefix + name) for prefix in prefixes}
         fits = [
             column
-            for prefix in prefixes
+            for prefix, wanted in keys.items()
             for column in columns
-            if column.startswith(prefix) and key(column) == key(prefix + name)
+            if column.startswith(prefix) and key(column) == wanted
         ]
         if len({_one_word(column) for column in fits}) > 1:
             raise ColumnError(f"{name!r} fits several columns: {listed(sorted(fits))}. Name one.")
         if fits:
             return sorted(fits, key=lambda column: (not column.endswith(name), column))
-    raise ColumnError(f"No column {name!r}. {_nearest(name, columns)}")
+    raise ColumnError(f"No column {name!r:.200}. {_nearest(name, columns)}")
 
 
 def id_ending_in(text: str, ids: Iterable[str]) -> str | None:
@@ -56,6 +57,7 @@ def _one_word(column: str) -> str:
     return _ACCURACY.sub(r"\1", column) if column.lower().startswith(RESULT_PREFIXES) else column
 
 
+@lru_cache(maxsize=4096)
 def _loose(column: str) -> str:
     return re.sub(r"[\W_]", "", _one_word(re.sub(r"\W", "_", column))).casefold()
 

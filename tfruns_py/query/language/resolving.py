@@ -40,9 +40,9 @@ def resolve(column: Column, names: Collection[str], defined: Sequence[Column] = 
                 _check_metric(curve, function)
             return replace(column, operands=tuple(found))
         case Joined(name, whole=whole):
-            advice = f"Put a name like {whole} in backticks, and spaces around a - or a /."
+            advice = f"Put a name like {whole:.200} in backticks, and spaces around a - or a /."
             if _fits(whole, names):
-                raise QueryError(f"{whole} could be a column, or arithmetic. {advice}")
+                raise QueryError(f"{whole:.200} could be a column, or arithmetic. {advice}")
             try:
                 return resolve(Column(name), names, defined)
             except ColumnError as error:
