@@ -41,7 +41,8 @@ def test_our_runs_with_markup_everywhere(visit):
     run = train(script(source), {"text": MARKUP + "\x1b[31m"}, name=MARKUP, check=False)
     tag_runs(run, add=MARKUP, note=MARKUP)
     page = visit(view_run(to="run.html"))
-    for part in ("h1", ".tag", ".note", ".error", ".charts", ".from-end", ".images", ".code"):
+    charts = ".charts >> nth=0"  # a slow run has system curves after these
+    for part in ("h1", ".tag", ".note", ".error", charts, ".from-end", ".images", ".code"):
         expect(page.locator(part)).to_contain_text(MARKUP)
     expect(page.locator("dd", has_text=MARKUP + "\\x1b[31m")).to_be_visible()
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [8]
