@@ -1,5 +1,6 @@
 """Whatever S3 or its keys do, training goes on, and the run arrives in the end."""
 
+import contextlib
 import json
 import os
 import threading
@@ -22,17 +23,18 @@ def store(bucket, monkeypatch):
     monkeypatch.setattr(upload, "INTERVAL_SECONDS", 0.1)
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(client, "PATIENCE_SECONDS", 2)
-    monkeypatch.setattr(upload, "_GRACE_SECONDS", 0.5)
+@contextlib.contextmanager
+def outage(minio):
+    """Patience is short only meanwhile, since a sound server on a loaded machine needs more."""
+    with minio.frozen(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client, "PATIENCE_SECONDS", 2)
+        patch.setattr(upload, "_GRACE_SECONDS", 0.5)
+        yield
 
 
-def test_a_server_that_never_answers_holds_a_run_up_for_a_stated_time(
-    minio, impatient, machine, monkeypatch, capsys
-):
+def test_a_server_that_never_answers_holds_a_run_up_for_a_stated_time(minio, machine, capsys):
     ls_runs()
-    with minio.frozen():
+    with outage(minio):
         run = train(script("open('model.pt', 'wb').write(bytes(40 * 2**20))"))
         assert time.time() - run["end"].timestamp() < 10
         assert f"Run {run.id} is safe in {run.run_dir}" in capsys.readouterr().err
@@ -43,7 +45,7 @@ def test_a_server_that_never_answers_holds_a_run_up_for_a_stated_time(
     assert ids(ls_runs("completed")) == [run.id]
 
 
-def test_a_large_upload_that_stalls_does_not_hold_up_the_end(minio, bucket, impatient, monkeypatch):
+def test_a_large_upload_that_stalls_does_not_hold_up_the_end(minio, bucket, monkeypatch):
     began, send = threading.Event(), upload.Bucket.upload
 
     def watched(self, file, name, size):
@@ -51,7 +53,7 @@ def test_a_large_upload_that_stalls_does_not_hold_up_the_end(minio, bucket, impa
         send(self, file, name, size)
 
     monkeypatch.setattr(upload.Bucket, "upload", watched)
-    with minio.frozen(), start_run() as run:
+    with outage(minio), start_run() as run:
         (run.run_dir / "model.pt").write_bytes(bytes(20 * 2**20))
         assert began.wait(30)
         ended = time.monotonic()
@@ -95,11 +97,19 @@ def test_keys_that_expire_and_are_renewed(give_keys, minio, bucket, monkeypatch,
     assert len(ls_runs("completed")) == 2
 
 
-def test_a_copy_that_is_cut_off_says_that_it_will_be_sent(minio, bucket, impatient, monkeypatch):
+def test_a_program_that_is_slow_to_give_keys_is_named_as_the_cause(monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID"), monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 2)
+    Path(os.environ["AWS_CONFIG_FILE"]).write_text("[default]\ncredential_process = sleep 10\n")
+    with pytest.raises(StoreError, match="No answer in 2 seconds while looking for keys"):
+        ls_runs()
+
+
+def test_a_copy_that_is_cut_off_says_that_it_will_be_sent(minio, bucket, monkeypatch):
     run_dir, finish = make_run(runs_dir="local"), upload.Upload.finish
 
     def in_an_outage(self):
-        with minio.frozen():
+        with outage(minio):
             finish(self)
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="next uses the store"):  # noqa: PT012

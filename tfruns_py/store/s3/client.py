@@ -57,7 +57,9 @@ def call(url: str, server: str, method: str, *args: Any, size: int = 0, **option
     try:
         with _client_locks.setdefault(os.getpid(), threading.Lock()):
             s3, connecting = _client(_settings(), os.getpid())
-        connecting.result(PATIENCE_SECONDS)
+        if not wait([connecting], PATIENCE_SECONDS).done:
+            raise TimeoutError(f"No answer in {PATIENCE_SECONDS} seconds while looking for keys")
+        connecting.result()
         if endpoint() != server:  # asked last, since a script may set AWS_PROFILE at any moment
             raise ConnectionError("the AWS settings now name another server")
         future = asyncio.run_coroutine_threadsafe(getattr(s3, method)(*args, **options), s3.loop)
