@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import script, tfruns, wait_for
-from tfruns_py import TfrunsError, start_run, train
+from tfruns_py import TfrunsError, ls_runs, set_better, start_run, tag_runs, train
 
 
 def kept(run):
@@ -122,6 +122,21 @@ def test_a_start_run_block_keeps_what_was_written_in_it():
         Path("during").write_text("2")
     Path("after").write_text("3")
     assert kept(run) == {"during": "2"}
+
+
+@pytest.mark.parametrize("store", ["tfruns", "out/all/runs", "."])
+def test_what_we_write_in_the_store_during_a_block_is_not_its_work(store, monkeypatch):
+    monkeypatch.setenv("TFRUNS_DIR", store)
+    script("open('other.pt', 'w').write('other')")
+    own = [Path(store, name) for name in ("model.pt", "exp/model.pt", "exp/.metadata")]
+    with start_run() as run:
+        Path(store, "runs.db").write_text("no database" * 100)
+        tag_runs(train("train.py"), add="baseline")
+        set_better(higher="score")
+        assert len(ls_runs()) == 2
+        for file in own:
+            script("own", str(file))
+    assert set(map(Path, run.provenance.files)) == set(own)
 
 
 def test_50000_data_files_and_a_venv_are_neither_listed_nor_copied(project, monkeypatch):

@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 
 from tfruns_py.errors import StoreError
+from tfruns_py.layout import INDEX
 from tfruns_py.store import Store
 
-_FILE_NAME = "runs.db"
 _NETWORK_FILE_SYSTEMS = frozenset(
     "9p afs beegfs blobfuse2 ceph ceph-fuse cifs dvs gcsfuse gfs2 glusterfs gpfs juicefs"  # noqa: SIM905
     " lustre mountpoint-s3 nfs nfs4 ocfs2 panfs pvfs2 rclone s3fs smb3 smbfs sshfs wekafs".split()
@@ -25,7 +25,7 @@ _LOCAL_FUSE = frozenset(["encfs", "fuse-overlayfs", "gocryptfs", "mergerfs"])
 
 def database_path(store: Store) -> Path:
     """The SQLite file: in the store, or else in the cache, or else in a temporary folder."""
-    if _can_hold(inside := store.root / _FILE_NAME):
+    if _can_hold(inside := store.root / INDEX):
         return inside
 
     from platformdirs import user_cache_path

@@ -16,6 +16,8 @@ from tfruns_py.display import notice
 StrPath = Union[str, os.PathLike[str]]
 #: A store's folder for its cleaned runs, and its file that lists each change to a run's record.
 ARCHIVE, CHANGE_LOG = "archive", ".changes"
+#: A store's SQLite index, and the beginning of the names of the files that go with it.
+INDEX = "runs.db"
 META = "tfruns.d"
 #: The folder in `META` for the event files of printed numbers.
 PRINTED = "printed"
@@ -139,6 +141,18 @@ class RunPaths(_Root):
     def claims(self, file: str | Path) -> Path:
         """A folder of the store, in which each run that opens `file` to write touches its id."""
         return self.root.parent / ".writing" / f"{zlib.crc32(os.fsencode(file)):08x}"
+
+
+def belongs_to_store(path: str, store: Path) -> bool:
+    """Whether an absolute path is one of a store's own files, or lies in one of its runs.
+
+    Anything else there is the user's, since a store may share its folder with a script's output.
+    """
+    folder = os.path.join(store, "")
+    if not path.startswith(folder):
+        return False
+    name, _, rest = path.removeprefix(folder).partition(os.sep)
+    return os.path.isdir(store / name / META) if rest else name.startswith((".", INDEX))
 
 
 def without_stamps(name: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from tfruns_py.layout import EVENTS, MOST_FILES_IN_A_FOLDER
+from tfruns_py.layout import EVENTS, MOST_FILES_IN_A_FOLDER, belongs_to_store
 from tfruns_py.record.capture.ownership import in_project
 from tfruns_py.record.recorder import Recorder
 
@@ -22,6 +22,9 @@ def _note(run: Recorder, path: Any) -> None:
     name = in_project(run, path) if run.captures("files") else None
     if name is None or EVENTS in name:
         return
+    file = os.path.join(run.request.project, name)
+    if belongs_to_store(file, run.paths.store_root):  # we write there too, from this process
+        return
     siblings = _written(run).setdefault(os.path.dirname(name), set())
     if name not in siblings:
         if len(siblings) > MOST_FILES_IN_A_FOLDER:
@@ -30,7 +33,7 @@ def _note(run: Recorder, path: Any) -> None:
         run.note("written", {name: True})
     if run.workspace and run.workspace.isolates:
         return
-    claim = run.paths.claims(os.path.join(run.request.project, name)) / run.paths.id
+    claim = run.paths.claims(file) / run.paths.id
     try:
         os.utime(claim)
     except FileNotFoundError:
