@@ -77,3 +77,13 @@ def test_the_longest_queries_take_little_time_and_memory(piece):
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
+
+
+def test_many_names_among_many_columns_take_little_time():
+    flags = {f"option_{number}": number for number in range(4000)}
+    make_run(flags)
+    ls_runs()
+    began = time.process_time()
+    table = ls_runs(columns=list(flags) * 5)
+    assert time.process_time() - began < 30
+    assert list(table.iloc[0, 1:]) == list(flags.values())

@@ -28,12 +28,12 @@ def resolve_name(name: str, columns: Collection[str]) -> list[str]:
         (("prop_",), _loose),
     ]
     for prefixes, key in ways:
-        keys = {prefix: key(prefix + name) for prefix in prefixes}
+        by_key = _grouped(tuple(columns), key)
         fits = [
             column
-            for prefix, wanted in keys.items()
-            for column in columns
-            if column.startswith(prefix) and key(column) == wanted
+            for prefix in prefixes
+            for column in by_key.get(key(prefix + name), ())
+            if column.startswith(prefix)
         ]
         if len({_one_word(column) for column in fits}) > 1:
             raise ColumnError(f"{name!r} fits several columns: {listed(sorted(fits))}. Name one.")
@@ -50,6 +50,14 @@ def id_ending_in(text: str, ids: Iterable[str]) -> str | None:
     if len(fits) > 1:
         raise QueryError(f"Several ids end in {text!r}: {listed(fits)}. Give more of one.")
     return fits[0] if fits else None
+
+
+@lru_cache(maxsize=8)  # a table resolves each of its names among the same columns
+def _grouped(columns: tuple[str, ...], key: Callable[[str], str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for column in columns:
+        groups.setdefault(key(column), []).append(column)
+    return groups
 
 
 @lru_cache(maxsize=4096)

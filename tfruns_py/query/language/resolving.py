@@ -64,7 +64,7 @@ def resolve_all(columns: Sequence[Column], names: Collection[str]) -> list[Colum
     wanted: dict[str, Column] = {}
     for column in columns:
         is_pattern = "*" in column.name and not isinstance(column, Formula | Named)
-        matches = [name for name in names if is_pattern and fnmatchcase(name, column.name)]
+        matches = [name for name in names if fnmatchcase(name, column.name)] if is_pattern else []
         for each in [Column(name, column.part) for name in in_table_order(matches)] or [column]:
             found = resolve(each, names, columns)
             if meaning(wanted.setdefault(found.name, found)) != meaning(found):
