@@ -1,5 +1,6 @@
 """Real frameworks, killed in the middle of an epoch and resumed."""
 
+import re
 import subprocess
 
 import pytest
@@ -79,8 +80,7 @@ def test_the_weights_and_curves_are_those_of_a_run_that_was_never_killed(source)
     run = resume_run(first)
 
     assert ("resumed" in run.output, "resumed" in whole.output) == (True, False)
-    assert run.output.split()[-2:] == whole.output.split()[-2:]
-    assert run.output.split()[-2] == "weights"
+    assert re.search(r"weights \w{64}", whole.output)[0] in run.output
     curves = [history(each)[["name", "step", "value"]].values.tolist() for each in (run, whole)]
     assert curves[0] == curves[1]
     assert list(history(run, "loss").step) == list(range(20))

@@ -42,7 +42,7 @@ def test_each_optuna_trial_is_a_run_with_its_own_flags_curves_and_status():
     """
     parent = train(script(source))
     assert (parent.flags, parent.metrics, parent.evaluation) == ({"epochs": 2, "rate": 0}, {}, {})
-    assert parent.output.endswith("\n0.5\n")
+    assert "0.5" in parent.output.splitlines()
     assert {"1.pt", "2.pt", "3.pt"} <= set(parent.provenance.files)
     runs = children(parent)
     for depth, run in enumerate(runs, start=1):

@@ -139,7 +139,8 @@ def test_every_dashboard_follows_a_link_which_outlasts_reload_back_and_the_serve
         expect(tab.find("#board")).to_have_text("1 run on the board, following the store.")
         expect(tab.find(".on-board")).to_contain_text([new.name])
         tab.leave()
-    errors[:] = [error for error in errors if "net::ERR_" not in error]
+    # While the server was down, the browser and TensorBoard's own script logged failed requests.
+    errors[:] = [e for e in errors if not re.search(r"net::ERR_|^ERROR .*_file_hash=", e)]
 
 
 @pytest.mark.timeout(600)
