@@ -175,6 +175,28 @@ def test_workers_that_log_one_name_at_once_keep_every_point():
     assert (run[col("loss").min()], run[col("loss").max()]) == (0, 1.19)
 
 
+@pytest.mark.parametrize("length", [1, 5000], ids=["read one by one", "read in bulk"])
+def test_a_point_that_is_on_its_way_as_another_process_begins_is_kept(length):
+    source = f"""
+        import subprocess, sys, time, tfruns_py
+        clock, other = time.time, [sys.executable, __file__, "other"]
+        def held_up():  # between taking the point's time and writing it
+            time.time, now = clock, clock()
+            subprocess.run(other, check=True)
+            return now
+        if sys.argv[1:]:
+            for _ in range({length}):
+                tfruns_py.log_metrics(loss=2)
+        else:
+            tfruns_py.log_metrics(loss=0)
+            time.time = held_up
+            tfruns_py.log_metrics(loss=-1)
+    """
+    run = train(script(source))
+    assert list(history(run, "loss").value) == [0, -1, *[2] * length]
+    assert run[col("loss").min()] == -1
+
+
 def test_a_result_may_have_its_prefix_already_and_must_fit_a_float(capsys):
     with start_run() as run:
         log_eval({"eval/acc": 1}, eval_loss=2, huge=10**400)

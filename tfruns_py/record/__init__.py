@@ -5,7 +5,14 @@ script's flags, `capture` records a script that never mentions us, and `adapters
 hooks for each library. `boot` is what loads all this into the script's process.
 """
 
-from tfruns_py.record.event_writer import CRC_TABLE, OWN_ENDING, EventWriter, masked_crc, varint
+from tfruns_py.record.event_writer import (
+    COUNTS_ON,
+    CRC_TABLE,
+    OWN_ENDING,
+    EventWriter,
+    masked_crc,
+    varint,
+)
 from tfruns_py.record.log import is_run_active, result_name
 from tfruns_py.record.pools import announce_blocks
 from tfruns_py.record.recorder import Recorder, current, describe_error, recording, status_of

@@ -20,6 +20,8 @@ from tfruns_py.layout import EVENTS
 
 #: What the names of our event files end in.
 OWN_ENDING = ".tfruns"
+#: Begins the message in which a writer says that a tag goes on from the event's step.
+COUNTS_ON = "Counts on: "
 _FLOAT32_MAX = 3.4028234663852886e38
 # The float32 value, then the tensor's `double_val` and the event's `wall_time`, each after its key.
 _NUMBERS = struct.Struct("<f2sdsd")
@@ -35,9 +37,8 @@ class EventWriter:
         name = f"events.out.{EVENTS}.{seconds}.{nanoseconds:09}.{os.getpid()}{OWN_ENDING}"
         self.path = folder / name
         self._file = open(self.path, "ab", buffering=0)  # noqa: SIM115
-        version = struct.pack("<sd", b"\x09", time.time()) + _field(3, b"brain.Event:2")
         # What a full disk refuses of a record goes before the next, or all after it would be lost.
-        self._unwritten = _header(len(version)) + version + _checksum(_crc(version))
+        self._unwritten = _record(_field(3, b"brain.Event:2"))
 
     def write(self, tag: str, value: float, step: int) -> None:
         narrow = math.copysign(math.inf, value) if abs(value) > _FLOAT32_MAX else value
@@ -46,24 +47,35 @@ class EventWriter:
         start, crc, effects = _start_of_record(tag, len(rest))
         for effect, byte in zip(effects, rest):
             crc ^= effect[byte]
-        if self._unwritten:
-            self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
-        record = start + rest + _checksum(crc)
-        self._unwritten = self._unwritten or record[self._file.write(record) :]
+        self._append(start + rest + _checksum(crc))
 
     def step_after_others(self, tag: str) -> int:
-        """Where `tag` goes on from, if another process of the run has logged it in this folder."""
+        """Where `tag` goes on from, if another process of the run has logged it in this folder.
+
+        That process may have a point on its way to the same step. So the file says that it counts
+        on, or a reader would take it for a restart that replaces the point.
+        """
         start, steps = _start_of_event(tag), [-1]
-        for path in set(self.path.parent.glob(f"events.*{OWN_ENDING}")) - {self.path}:
+        others = set(self.path.parent.glob(f"events.*{OWN_ENDING}")) - {self.path}
+        for path in others:
             with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 if (at := content.rfind(start)) >= 0:
                     at += len(start) + _NUMBERS.size + 1
                     steps.append(_from_varint(content[at : at + 10]))
-        return max(step for step in steps if step < 2**63) + 1
+        step = max(step for step in steps if step < 2**63) + 1
+        if others:
+            message = _field(2, f"{COUNTS_ON}{tag}".encode(errors="replace"))
+            self._append(_record(b"\x10" + varint(step) + _field(6, message)))
+        return step
 
     def close(self) -> None:
         self._file.close()
+
+    def _append(self, record: bytes) -> None:
+        if self._unwritten:
+            self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
+        self._unwritten = self._unwritten or record[self._file.write(record) :]
 
 
 def masked_crc(crc: int) -> int:
@@ -96,6 +108,12 @@ def _start_of_event(tag: str) -> bytes:
     tensor = b"\x08\x01" + _field(2, b"") + _field(5, bytes(4)) + double_val
     value = _field(1, tag.encode(errors="replace")) + _field(9, metadata) + _field(8, tensor)
     return _field(5, _field(1, value))[: -4 - len(double_val)]
+
+
+def _record(fields: bytes) -> bytes:
+    """The record of an event that happens now."""
+    event = struct.pack("<sd", b"\x09", time.time()) + fields
+    return _header(len(event)) + event + _checksum(_crc(event))
 
 
 def _header(length: int) -> bytes:

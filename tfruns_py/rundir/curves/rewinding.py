@@ -3,7 +3,8 @@
 This is the one rule for rewinding. A purge, which a writer logs when it restarts, drops the points
 in its folder from its step on that were logged before it. A later file in the same folder does the
 same to each of its tags, from the first step that it has, as of the time when the file was begun.
-So writers that overlap in time keep what they log meanwhile.
+So writers that overlap in time keep what they log meanwhile. A file that says that it counts on
+from the others, as ours do for points with no step, is no restart.
 
 Lightning declares a metric to the HParams dashboard by logging a value at step 0. That is a
 placeholder if the metric has other points too, or if it is a blank such as 0. A placeholder is no
@@ -176,7 +177,8 @@ def _rewound(
             for tag, outline in left.outlines.items():
                 if more := [c for c in (*purged, *restarts[tag]) if c.step <= outline.last_step]:
                     cuts[tag] = [*own.get(tag, ()), *more]
-                restarts[tag].append(Cut(outline.first_step, left.started))
+                if outline.first_step != left.counts_on.get(tag):
+                    restarts[tag].append(Cut(outline.first_step, left.started))
             kept[path] = scan(path, cuts)
     return [(path, kept[path]) for path, _ in found], problems
 

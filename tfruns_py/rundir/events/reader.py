@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from google_crc32c import value as crc32c
 
-from tfruns_py.record import masked_crc
+from tfruns_py.record import COUNTS_ON, masked_crc
 from tfruns_py.rundir.events.points import Curve
 
 # No writer puts a scalar in a payload this large: it is a graph or a video, and is skipped unread.
@@ -167,6 +167,8 @@ class Reader(Place):
     hparams: dict[str, Any] = field(default_factory=dict)
     #: Only a tag's first event need say that it is a scalar.
     scalar_tags: dict[str, None] = field(default_factory=dict)
+    #: The step from which each tag goes on after other files, where the writer chose that step.
+    counts_on: dict[str, int] = field(default_factory=dict)
 
     def read_on(self, path: Path) -> Iterator[Piece]:
         """Yield what the file has gained, in order. An unfinished frame is left for next time."""
@@ -220,3 +222,5 @@ class Reader(Place):
         if self.started == math.inf and not math.isnan(event.wall_time):
             self.started = event.wall_time
         self.hparams.update(hparams_in(event))
+        if (message := event.log_message.message).startswith(COUNTS_ON):
+            self.counts_on.setdefault(message.removeprefix(COUNTS_ON), event.step)
