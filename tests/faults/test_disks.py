@@ -47,6 +47,11 @@ def warnings_of(result):
     return [line for line in result.stderr.splitlines() if not line.startswith("tfruns: Run 2")]
 
 
+def warnings_of_a_run_that_is_indexed():
+    """A brief run would leave the index to the next query."""
+    return warnings_of(tfruns("train", script(f"import time; time.sleep(1){TRAINING}")))
+
+
 def on_a_small_disk(*flags, first="true"):
     """The store is a file system of 1 MB, which only this command sees. `after` is a copy of it."""
     Path("tfruns").mkdir()
@@ -126,7 +131,7 @@ def test_a_locked_database():
     ls_runs()
     with closing(sqlite3.connect(DATABASE, isolation_level=None)) as lock:
         lock.execute("begin exclusive")
-        [warning] = warnings_of(tfruns("train", "train.py"))
+        [warning] = warnings_of_a_run_that_is_indexed()
     assert "saved, but not yet indexed" in warning
     assert ("try again" in warning, "delete" in warning) == (True, False)
     assert (len(ls_runs()), latest_run()["eval_last"]) == (2, 2999)
@@ -138,7 +143,7 @@ def test_a_lost_database(content, capsys):
     ls_runs()
     DATABASE.write_bytes(content) if content else DATABASE.unlink()
     capsys.readouterr()
-    said = warnings_of(tfruns("train", "train.py"))
+    said = warnings_of_a_run_that_is_indexed()
     assert ["is damaged" in line for line in said] == [True] * bool(content)
     assert ids(ls_runs())[1:] == [earlier.name]
     assert "Building the index" in capsys.readouterr().err
