@@ -281,8 +281,8 @@ def _at_exit() -> None:
     is_prompt_or_crash = hasattr(sys, "ps1") or hasattr(sys, "last_value")
     try:
         if boards and os.isatty(0) and os.isatty(2) and not (is_prompt_or_crash or is_run_active()):
-            notice(f"Still serving {', '.join(b.url for b in boards)}. Press Ctrl-C to stop.")
             with contextlib.suppress(KeyboardInterrupt):
+                notice(f"Still serving {', '.join(b.url for b in boards)}. Press Ctrl-C to stop.")
                 for board in boards:
                     board._process.wait()
     finally:

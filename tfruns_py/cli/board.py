@@ -1,5 +1,6 @@
 """`tfruns tensorboard` and `tfruns serve`."""
 
+import contextlib
 import os
 import signal
 from dataclasses import dataclass, replace
@@ -97,6 +98,9 @@ def _serve(words: Selections, ranking: Ranking, serving: Serving, **options: Any
     from tfruns_py.board import open_board
 
     selections, options = _selections(words), {**options, **ranking.options(), **vars(serving)}
-    with open_board(selections, args=(words or [])[len(selections) :], **options) as board:
+    with (
+        open_board(selections, args=(words or [])[len(selections) :], **options) as board,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
         notice("Press Ctrl-C to stop.")
         board.wait()
