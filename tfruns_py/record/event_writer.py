@@ -49,7 +49,7 @@ class EventWriter:
             crc ^= effect[byte]
         self._append(start + rest + _checksum(crc))
 
-    def step_after_others(self, tag: str) -> int:
+    def count_on(self, tag: str) -> int:
         """Where `tag` goes on from, if another process of the run has logged it in this folder.
 
         That process may have a point on its way to the same step. So the file says that it counts

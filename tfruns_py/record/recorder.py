@@ -132,7 +132,7 @@ class Recorder:
     def next_step(self, name: str, library: str = "") -> int:
         """The step after a curve's last, whichever of the run's processes logged that."""
         known = self._next_steps.get((library, name))
-        return known or self._open_events(library).step_after_others(name)
+        return known or self._open_events(library).count_on(name)
 
     def fault(self, what: str, error: Exception) -> None:
         """Say, once, that `what` was not recorded. Training goes on."""

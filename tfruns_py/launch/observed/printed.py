@@ -196,6 +196,6 @@ class PrintedCurves:
             return  # the script is showing its settings
         self._events = self._events or EventWriter(printed_folder(self._paths))
         if step is None:
-            step = self._next_steps.get(name) or self._events.step_after_others(name)
+            step = self._next_steps.get(name) or self._events.count_on(name)
         self._next_steps[name] = step + 1
         self._events.write(name, value, step)

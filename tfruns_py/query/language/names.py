@@ -27,8 +27,9 @@ def resolve_name(name: str, columns: Collection[str]) -> list[str]:
         (("prop_",), _one_word),
         (("prop_",), _loose),
     ]
+    known = tuple(columns)
     for prefixes, key in ways:
-        by_key = _grouped(tuple(columns), key)
+        by_key = _grouped(known, key)
         fits = [
             column
             for prefix in prefixes
