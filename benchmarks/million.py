@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.stores import fill
 from benchmarks.timing import report, timed
 from tfruns_py import ls_runs
-from tfruns_py.index import index_run, read_index
+from tfruns_py.index import read_index
 from tfruns_py.index.database import transaction, with_index
 from tfruns_py.index.rows import put_runs
 from tfruns_py.layout import RunPaths
@@ -59,10 +59,15 @@ def simulate(store: Store, count: int) -> None:
 
 def write(store: Store, first: int) -> list[float]:
     """End a run about each second, and return how long each took to index."""
-    taken = []
+    taken, folder = [], read_index(store, False, lambda _, key: key)
+
+    def put(number: int, connection) -> None:
+        with transaction(connection, write=True):
+            put_runs(connection, folder, [entry_of(*simulated(store, number))])
+
     for number in range(first, first + SECONDS):
         time.sleep(random.SystemRandom().uniform(0, 2))
-        taken.append(timed(partial(index_run, *simulated(store, number), patience=60))())
+        taken.append(timed(partial(with_index, store, partial(put, number)))())
     return taken
 
 

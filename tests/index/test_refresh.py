@@ -113,16 +113,14 @@ def test_the_first_query_of_a_new_store_says_nothing(first, capsys):
 
 
 @pytest.mark.parametrize("is_writable", [True, False])
-def test_an_index_of_the_released_rules_is_not_believed_nor_changed(is_writable, monkeypatch):
+def test_the_rows_of_a_released_index_are_read_again(is_writable, monkeypatch):
     shutil.copytree(DATA / "stores" / "format_1", "tfruns")
     sql("update runs set row = replace(row, '0.6', '-1'), is_settled = 1")
     sql("update cells set number = -1 where number = 0.6")
-    released = sql("select * from runs"), sql("select * from alembic_version")
     if not is_writable:
         monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
     assert list(ls_runs("loss > 0").metric_loss) == [0.6] * 4
-    assert sql("select * from runs")[: len(released[0])] == released[0]
-    assert sql("select * from alembic_version") == released[1]
+    assert sql("select * from alembic_version") == [(REVISION if is_writable else "0001",)]
 
 
 def test_releases_with_other_rules_share_an_index_and_each_keeps_its_values(monkeypatch, capsys):

@@ -1,4 +1,10 @@
-"""Keeps the index in step with the run directories, without looking at every run."""
+"""Keeps the index in step with the run directories, without looking at every run.
+
+Runs are read with no lock held, so another process may write newer rows meanwhile. A writer that
+finds this has happened looks at its runs again, now under the lock, and leaves the folder's stamp
+and bookmark as the other set them. So no row is replaced by an older one, and none is older than
+the bookmark.
+"""
 
 import contextlib
 import json
@@ -17,12 +23,12 @@ from tfruns_py.index.postgres import database_url
 from tfruns_py.index.remembered import read_remembering
 from tfruns_py.index.schema import folders, runs
 from tfruns_py.layout import StrPath
-from tfruns_py.rundir import RULES, State, Summary, entry_of, is_run
+from tfruns_py.rundir import RULES, Entry, State, Summary, entry_of, is_run
 from tfruns_py.store import (
-    Findings,
     Store,
     Suspect,
     is_archived,
+    look_again,
     read_suspects,
     store_of,
     store_to_read,
@@ -35,6 +41,8 @@ T = TypeVar("T")
 # for it. But each rewrites pages all over the sorted cells, so a large store gets larger ones.
 _CHUNK, _MOST_CHUNKS, _TRANSACTIONS = 500, 6, 20
 _NOTE_FOLDER = update(folders).where(folders.c.pk == bindparam("key"))
+_NOTE_WRITE = _NOTE_FOLDER.values(writes=folders.c.writes + 1)
+_NOTE_OWN_WRITE = _NOTE_WRITE.where(folders.c.writes == bindparam("expected"))
 
 
 def reindex(*, runs_dir: StrPath | None = None) -> int:
@@ -83,7 +91,8 @@ def index_run(state: State, summary: Summary, patience: float) -> None:
     def work(connection: Connection) -> None:
         with transaction(connection, write=True):
             folder = rows.ensure_folder(connection, _name(store, archived))
-            rows.put_runs(connection, folder, [entry_of(state, summary)])
+            entry = entry_of(state, summary)
+            _write_checked(connection, store, archived, folder, [entry], [state.paths.id])
 
     with_index(store, work, patience)
 
@@ -99,7 +108,7 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
     is_first = not (last.stamp or last.bookmark or reread or store.is_remote)
     read, others = partial(read_suspects, store, archived, reread), list[str]()
     findings = (read(c) for c in chunks) if store.is_remote else on_all_cores(read, chunks)
-    starts = range(0, len(chunks) or 1, at_once)
+    starts, writes = range(0, len(chunks) or 1, at_once), last.writes
     with contextlib.closing(findings):
         for start in with_progress(starts, "Reading runs"):
             found = list(islice(findings, at_once))
@@ -107,14 +116,23 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
                 notice(f"Building the index of {store.folder(archived)} from its run directories.")
                 is_first = False
             others += (name for each in found for name in each.others)
-            # Until this refresh ends, its rows may be older than another process's stamp.
-            now: dict[str, Any] = {"stamp": None}
+            now: dict[str, Any] = {}
             if start == starts[-1]:
                 now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(others)}
-            is_due = start == starts[-1] and (start or now.items() - last._asdict().items())
-            if is_due or any(each.changed or each.gone for each in found):
-                _write(connection, last.pk, found, now)
-            del found  # before the next batch is read
+            changed = [entry for each in found for entry in each.changed]
+            gone = [name for each in found for name in each.gone]
+            if changed or gone or now.items() - last._asdict().items():
+                with transaction(connection, write=True):
+                    own = {"key": last.pk, "expected": writes, **now}
+                    if connection.execute(_NOTE_OWN_WRITE, own).rowcount:
+                        writes += 1
+                        rows.drop_runs(connection, last.pk, gone)
+                        rows.put_runs(connection, last.pk, changed)
+                    else:
+                        names = [s.name for chunk in chunks[start : start + at_once] for s in chunk]
+                        _write_checked(connection, store, archived, last.pk, changed, names)
+                _warn_of_problems(changed)
+            del found, changed  # before the next batch is read
     return int(last.pk)
 
 
@@ -152,7 +170,7 @@ def _suspects(
 
 
 def _name(store: Store, archived: bool) -> str:
-    """Each edition of the rules has rows of its own, so that releases can share one index."""
+    """Rows that another edition of the rules derived are not used."""
     return f"{folder_name(store, archived)} by rules {RULES}"
 
 
@@ -166,19 +184,25 @@ def _folder(connection: Connection, store: Store, archived: bool) -> Row[Any]:
             rows.ensure_folder(connection, name)
 
 
-def _write(connection: Connection, folder: int, found: list[Findings], now: dict[str, Any]) -> None:
-    changed = [pair for each in found for pair in each.changed]
-    with transaction(connection, write=True):
-        stored = rows.stored_runs(connection, folder, [entry.row["id"] for _, entry in changed])
-        for known, entry in changed:
-            # If another process has written something else, the next query sees who is right.
-            run = stored.get(entry.row["id"])
-            if (run and run.fingerprint) not in (known, entry.row["fingerprint"]):
-                entry.row["is_settled"] = False
-        rows.drop_runs(connection, folder, [name for each in found for name in each.gone])
-        rows.put_runs(connection, folder, [entry for _, entry in changed])
-        connection.execute(_NOTE_FOLDER, {"key": folder, **now})
-    for _, entry in changed:
+def _write_checked(
+    connection: Connection,
+    store: Store,
+    archived: bool,
+    folder: int,
+    found: list[Entry],
+    names: list[str],
+) -> None:
+    """Write these runs as they are now. What was `found` of them before the lock may be stale."""
+    stored = rows.stored_runs(connection, folder, names)
+    indexed = dict.fromkeys(names) | {name: run.fingerprint for name, run in stored.items()}
+    now = look_again(store, archived, found, indexed)
+    rows.drop_runs(connection, folder, now.gone)
+    rows.put_runs(connection, folder, now.changed)
+    connection.execute(_NOTE_WRITE, {"key": folder})
+
+
+def _warn_of_problems(entries: list[Entry]) -> None:
+    for entry in entries:
         for problem in entry.problems:
             warn(f"Run {entry.row['id']}: {problem}")
 

@@ -15,7 +15,7 @@ from sqlalchemy import (
 )
 
 #: The newest revision. Knowing it spares every open but the first from loading Alembic.
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -31,6 +31,8 @@ folders = Table(
     Column("stamp", Text),
     Column("bookmark", Text, nullable=False),
     Column("other_names", Text, nullable=False),  # a JSON list of the subfolders that are no runs
+    # How often its rows have been written, by which a writer knows that another came between.
+    Column("writes", BigInteger, nullable=False, server_default="0"),
     UniqueConstraint("name", name="folders_by_name"),
 )
 

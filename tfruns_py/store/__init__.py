@@ -5,7 +5,7 @@ URL to its store, the `findings` about runs that may have changed, and `LiveSync
 running run in step with remote storage.
 """
 
-from tfruns_py.store.findings import Findings, Suspect, read_suspects
+from tfruns_py.store.findings import Findings, Suspect, look_again, read_suspects
 from tfruns_py.store.folder import Store, new_id, subfolders
 from tfruns_py.store.locations import (
     fetch,

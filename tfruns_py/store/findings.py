@@ -4,7 +4,7 @@ It needs no database library, so the processes that share this work start soon a
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,8 +25,7 @@ class Suspect(NamedTuple):
 
 
 class Findings(NamedTuple):
-    #: By the fingerprint that the index had for it, if any, each run that has changed.
-    changed: list[tuple[str | None, Entry]]
+    changed: list[Entry]
     #: The indexed runs that are runs no more, and the folders that are none yet.
     gone: list[str]
     others: list[str]
@@ -47,11 +46,30 @@ def read_suspects(store: Store, archived: bool, reread: bool, suspects: list[Sus
         elif reread or state.fingerprint != known:
             summary = summarize(state, scans := load_scans(saved))
             if os.path.isdir(run_dir):
-                changed.append((known, entry_of(state, summary, scans)))
+                changed.append(entry_of(state, summary, scans))
             else:  # it was moved while it was read, so its files only seemed missing
                 gone.append(name)
             is_rebuild = is_rebuild or (not known and _was_indexed(state))
     return Findings(changed, gone, others, is_rebuild)
+
+
+def look_again(
+    store: Store, archived: bool, found: Sequence[Entry], indexed: Mapping[str, str | None]
+) -> Findings:
+    """What is true now of some runs, given their fingerprints in the index and what was `found`.
+
+    Only a run that has changed since is read again.
+    """
+    entries = {entry.row["id"]: entry for entry in found}
+    versions = store.versions(archived) if store.is_remote else {}
+    suspects = []
+    for name, known in indexed.items():
+        row = entries[name].row if name in entries else {"fingerprint": known, "scans": None}
+        listed = (versions[name],) if name in versions else ()
+        suspects.append(Suspect(name, row["fingerprint"], row["scans"], listed))
+    now = read_suspects(store, archived, False, suspects)
+    entries |= {entry.row["id"]: entry for entry in now.changed}
+    return now._replace(changed=[entries[name] for name in entries.keys() - set(now.gone)])
 
 
 def _states(
