@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from tfruns_py.layout import EVENTS, MOST_FILES_IN_A_FOLDER, belongs_to_store
-from tfruns_py.record.capture.ownership import in_project
+from tfruns_py.record.capture.ownership import caller_is_own, in_project
 from tfruns_py.record.recorder import Recorder
 
 
@@ -46,6 +47,30 @@ def note_renamed(run: Recorder, old: Any, new: Any, *_: Any) -> None:
     name = in_project(run, old)
     if name is None or name in _written(run) or not os.path.isdir(old):
         _note(run, new)
+
+
+def _note_symlink(run: Recorder, old: Any, new: Any, *_: Any) -> None:
+    """As in `best.pt`. The links that trackers make in their own folders would double each file."""
+    target = os.path.join(os.path.dirname(os.fsdecode(new)), os.fsdecode(old))
+    if has_written(run, target) and caller_is_own(run, "pathlib", "lightning", "pytorch_lightning"):
+        _note(run, new)
+
+
+def _note_database(run: Recorder, database: Any) -> None:
+    """A library's database, such as MLflow's or Optuna's, holds all runs and belongs to none."""
+    name, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
+    is_file = name not in ("", ":memory:") and "mode=ro" not in options
+    if is_file and caller_is_own(run, "sqlite3"):
+        _note(run, name)
+
+
+#: The audit events other than `open` after which a name may have new content.
+FILE_EVENTS: dict[str, Callable[..., None]] = {
+    "os.link": note_renamed,
+    "os.rename": note_renamed,
+    "os.symlink": _note_symlink,
+    "sqlite3.connect": _note_database,
+}
 
 
 def has_written(run: Recorder, path: Any) -> bool:
