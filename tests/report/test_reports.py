@@ -52,10 +52,10 @@ def test_a_final_result_is_never_replaced_by_a_curve_nor_a_fact_by_a_property():
         make_run({}, curves, {"acc": n, "top_" + name: n}, {"status": "fine"}, status=status)
     lines = [" ".join(line.split()) for line in tfruns("compare").stdout.splitlines()]
     assert [line for line in lines if "eval_" in line or "status" in line] == [
-        "eval_acc 0 1 +1 better",
-        "eval_loss 0 1 +1 worse",
-        "eval_top_acc 0 1 +1 better",
-        "metric_eval_acc 1 0 -1 worse",
+        "eval_acc 0 1 +1",
+        "eval_loss 0 1 +1",
+        "eval_top_acc 0 1 +1",
+        "metric_eval_acc 1 0 -1",
         "status completed failed",
     ]
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import make_run, tfruns
 from tfruns_py import QueryError, StoreError, TfrunsWarning, compare_runs, set_better
-from tfruns_py.tables import Better
+from tfruns_py.tables import Better, best_places
 
 NAMES = {
     -1: """inaccuracy val_loss Loss/train loss_bbox dice_loss top1_error error_rate valLoss RMSE
@@ -13,11 +13,14 @@ NAMES = {
         train_loss_epoch losses/value_loss MSELoss negative_log_likelihood wer val/box_loss""",
     1: """dice top1 mAP50 ndcg ndcg@10 metrics/mAP50-95(B) acc5 val_accuracy Accuracy/test mIoU
         MulticlassF1Score f1_macro roc_auc rougeLsum recall_at_5 rollout/ep_rew_mean pass@1 r2
-        charts/episodic_return top_5_accuracy matthews_correlation val_MeanIoU success_rate""",
+        charts/episodic_return top_5_accuracy matthews_correlation val_MeanIoU success_rate
+        acc/top1 reward/train/mean per_class_acc""",
     0: """terrain_level grad_accum_steps loss_scale reward_std policy_entropy std_reward score
         loss_weight Loss/learning_rate losses/entropy neg_log_loss feature_map map_size error_bar
         time_to_accuracy best_acc_epoch lossless_bits rewards/rejected top_k error_top1 acc_x
-        accuracy_drop mixed_precision reward_clipping interrupts error_message f10 return_code""",
+        accuracy_drop mixed_precision reward_clipping interrupts error_message f10 return_code
+        reward/cost recall/fn precision/fp error/true_negatives reward/train/penalty
+        cost_per_reward""",
 }
 
 
@@ -28,11 +31,11 @@ def test_a_name_is_judged_by_its_whole_words(sign):
 
 
 def test_the_best_needs_a_direction_and_another_number_to_beat():
-    best = Better().best
-    assert best("eval_loss", [2, None, float("nan"), 1.5, "0", False]) == 1.5
-    assert [best("eval_acc", [1, 1]), best("eval_x", [1, 2]), best("flag_loss", [1, 2])] == [
-        None
-    ] * 3
+    assert best_places(-1, [2, None, float("nan"), 1.5, "0", False, 1.5], None) == [3, 6]
+    assert best_places(1, [float("nan"), -float("inf")], None) == [1]
+    assert best_places(1, [1, 1], None) == best_places(0, [1, 2], None) == []
+    assert best_places(1, [1, 2], ["completed", "running"]) == []
+    assert Better().sign("flag_loss") == 0
 
 
 def test_the_store_is_told_once_for_every_reader():

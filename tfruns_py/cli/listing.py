@@ -97,15 +97,15 @@ def export(
 
     selection = ranking.select(runs, runs_dir, content.archived)
     if table := content.means(selection):
-        written = counted(len(table["count"]), "configuration")
+        written, statuses = counted(len(table["count"]), "configuration"), None
     else:
         answer = selection.answer(as_columns(content.columns))
         table = answer.wanted if content.columns else answer.table
-        written = counted(len(table["id"]), "run")
+        written, statuses = counted(len(table["id"]), "run"), answer.table["status"]
     if not any(table.values()):
         _say_why_empty(selection, content.columns)
     better = better_in(selection.store) if mark_best else None
-    notice(f"Wrote {written} to {write_table(table, to, better, plus_minus)}")
+    notice(f"Wrote {written} to {write_table(table, to, better, plus_minus, statuses)}")
 
 
 def history(

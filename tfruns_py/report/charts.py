@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfruns_py.rundir import Curve
-from tfruns_py.tables import Better, brief
+from tfruns_py.tables import Better, best_places, brief
 
 WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
@@ -43,16 +43,19 @@ class Chart:
 
 
 def charts(
-    curves_by_run: Sequence[Mapping[str, Curve]], better: Better | None = None
+    curves_by_run: Sequence[Mapping[str, Curve]],
+    better: Better | None = None,
+    statuses: Sequence[str] = (),
 ) -> list[Chart]:
     """A chart for each curve's name, with a line for each run. `better` marks the best."""
     names = list({name: None for curves in curves_by_run for name in curves})[:MOST_CHARTS]
     most = _POINTS_ON_A_PAGE // max(1, len(names) * len(curves_by_run))
-    found = (
-        _chart(name, {n: c[name] for n, c in enumerate(curves_by_run) if name in c}, most, better)
-        for name in names
-    )
-    return list(found)
+    found = []
+    for name in names:
+        own = {run: curves[name] for run, curves in enumerate(curves_by_run) if name in curves}
+        best = best_lines(name, own, better, statuses) if better else []
+        found.append(_chart(name, own, most, best))
+    return found
 
 
 def line_style(run: int) -> tuple[str, tuple[int, ...]]:
@@ -65,11 +68,13 @@ def line_style(run: int) -> tuple[str, tuple[int, ...]]:
     return f"#{bytes(round(255 * part) for part in shade).hex()}", dashes
 
 
-def best_lines(name: str, curves: Mapping[int, Curve], better: Better) -> list[int]:
-    """The runs whose last value is the best, where there are three or more."""
-    lasts = {run: curve.outline().last_min_max()[0] for run, curve in curves.items()}
-    best = better.best(f"metric_{name}", lasts.values()) if len(lasts) > 2 else None
-    return [run for run, last in lasts.items() if best is not None and last == best]
+def best_lines(
+    name: str, curves: Mapping[int, Curve], better: Better, statuses: Sequence[str]
+) -> list[int]:
+    """The completed runs whose last value is the best, where there are three lines or more."""
+    ends = {run: curve.outline().last_min_max()[0] for run, curve in curves.items()}
+    lasts = list(map(ends.get, range(len(statuses))))
+    return best_places(better.sign(f"metric_{name}"), lasts, statuses) if len(ends) > 2 else []
 
 
 def lone_points(values: Numbers) -> NDArray[np.bool_]:
@@ -95,7 +100,7 @@ def thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
     return steps[kept], values[kept]
 
 
-def _chart(name: str, curves: Mapping[int, Curve], most: int, better: Better | None) -> Chart:
+def _chart(name: str, curves: Mapping[int, Curve], most: int, best: list[int]) -> Chart:
     points = {run: thinned(curve, min(max(most, 8), 2 * WIDTH)) for run, curve in curves.items()}
     steps, values = (np.concatenate(axis) for axis in zip(*points.values(), strict=True))
     finite = np.clip(values[~np.isnan(values)], -1e300, 1e300)
@@ -110,7 +115,7 @@ def _chart(name: str, curves: Mapping[int, Curve], most: int, better: Better | N
     def y(scaled: Numbers) -> Numbers:
         return np.interp(scaled, y_range, (HEIGHT, 0)).round(1)
 
-    lines, best = [], best_lines(name, curves, better) if better else []
+    lines = []
     for run, (own_steps, own_values) in points.items():
         pairs = list(zip(x(own_steps).tolist(), y(scale(own_values)).tolist(), strict=True))
         words = " ".join("M" if math.isnan(b) else f"{a:g},{b:g}" for a, b in pairs)

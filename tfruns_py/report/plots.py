@@ -49,7 +49,7 @@ def plot_runs(runs: Runs, names: OrderBy = None, *, runs_dir: StrPath | None = N
         own = {n: curves[r.run_dir][name] for n, r in enumerate(found) if name in curves[r.run_dir]}
         drawn = {number: _draw(panel, curve, number) for number, curve in own.items()}
         lines |= drawn
-        if best := best_lines(name, own, better):
+        if best := best_lines(name, own, better, [run.status for run in found]):
             x, y = zip(*(drawn[number].get_xydata()[-1] for number in best), strict=True)
             star = panel.scatter(x, y, marker="*", s=90, color="black", zorder=3)
             who = shorts[best[0]] if len(best) == 1 else f"{len(best)} runs"

@@ -5,7 +5,7 @@ It offers `short_names` for runs, `means` over seeds, which way is `better` for 
 `export` to files.
 """
 
-from tfruns_py.tables.better import Better, better_in
+from tfruns_py.tables.better import Better, best_places, better_in
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison
 from tfruns_py.tables.distinct import column_texts, shortened, told_apart
 from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table

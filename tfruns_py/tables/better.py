@@ -7,14 +7,14 @@ import contextlib
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import QueryError, StoreError
 from tfruns_py.layout import StrPath
-from tfruns_py.query import Formula, Selection, parse_column
+from tfruns_py.query import Formula, Selection, marks_as_letters, parse_column, words_in
 from tfruns_py.rundir import RESULT_PREFIXES
 from tfruns_py.store import Store, store_to_read
 
@@ -43,12 +43,14 @@ _ABOUT = (
     "|steps|epochs|index|idx|ratio|fraction|frac|gap|diff|difference|delta|change|drop|gain|slope"
     "|improvement|reduction|decrease|increase|neg|negative|minus|inv|inverse|entropy|lr|learning"
     "|feature|mixed|argmin|argmax|to|until|best .*(epoch|step|iter|iteration)"
+    "|(per|over|vs) [-+!]"
 )
 #: What may follow a measure and leave it that measure. Anything may follow `loss`: `loss_bbox`.
+#: Another word may name another thing, as `reward/cost` does.
 _QUALIFIERS = (
     "train|training|val|valid|validation|dev|test|eval|mean|avg|average|median|min|max|best|last"
     "|final|total|sum|ema|smoothed|epoch|step|batch|macro|micro|weighted|score|rate|percent|pct"
-    "|correlation|at|top|class|dataloader|[0-9]+|[bklm]"
+    "|correlation|at|top|class|dataloader|[0-9]+|[bklm]|/"
 )
 
 
@@ -66,15 +68,9 @@ class Better:
         """
         with contextlib.suppress(QueryError):
             parsed = parse_column(column.removesuffix("_mean"))
-            if not _PLAIN_NAME.fullmatch(column) or self._is_a_gap(parsed):
+            if not _PLAIN_NAME.fullmatch(marks_as_letters(column)) or self._is_a_gap(parsed):
                 return self._of_expression(parsed)
         return self._of_name(column)
-
-    def best(self, column: str, values: Iterable[Any]) -> float | None:
-        """The best of a column's numbers. None where there is no verdict, or no other to beat."""
-        numbers = {v for v in values if type(v) in (int, float) and not math.isnan(v)}
-        sign = self.sign(column) if len(numbers) > 1 else 0
-        return (max if sign > 0 else min)(numbers) if sign else None
 
     def _is_a_gap(self, parsed: Any) -> bool:
         """Whether it is like `val_loss-loss`, where `test-loss` is a name."""
@@ -105,7 +101,7 @@ class Better:
             words = _marked(words, re.escape(name), "=+-"[_SIGNS[self.told[name]]])
         words = _marked(words, "loss", "!")
         words = _marked(_marked(words, _LOWER, "-"), _HIGHER, "+")
-        found = re.fullmatch(rf"(.*)([-+!])( ({_QUALIFIERS}))*( / .*)?|(.*)(!).*", words)
+        found = re.fullmatch(rf"(.*)([-+!])( ({_QUALIFIERS}))*|(.*)(!).*", words)
         if not found or "=" in _marked(words, _ABOUT, "="):
             return 0
         if "+" not in words:
@@ -113,6 +109,40 @@ class Better:
         # Of `dice_loss` and `loss_dice`, only the first is sure to be a loss.
         signs = re.sub(r"[^-+!]", "", words)
         return 1 if set(signs) == {"+"} else 0 if signs[-1] == "+" else -1
+
+
+def best_places(sign: int, values: Sequence[Any], statuses: Sequence[str] | None) -> list[int]:
+    """The places of the completed runs with the best value, if they beat another completed run.
+
+    `statuses` is None for values that are not those of single runs, such as means.
+    """
+    ranks = {
+        place: _rank(sign, value)
+        for place, value in enumerate(values)
+        if type(value) in (int, float) and (statuses is None or statuses[place] == "completed")
+    }
+    if not sign or len(set(ranks.values())) < 2:
+        return []
+    top = max(ranks.values())
+    return [place for place, rank in ranks.items() if rank == top]
+
+
+def verdict(sign: int, values: Sequence[float], statuses: Sequence[str]) -> str:
+    """Whether the second of two runs is `better` or `worse` than the first, or else nothing.
+
+    A run that did not complete has no final value to judge, unless it has diverged to NaN.
+    """
+    pairs = zip(values, statuses, strict=True)
+    are_final = all(status == "completed" or math.isnan(value) for value, status in pairs)
+    first, second = (_rank(sign, value) for value in values)
+    if not (sign and are_final) or first == second:
+        return ""
+    return "better" if second > first else "worse"
+
+
+def _rank(sign: int, value: float) -> tuple[bool, float]:
+    """The greater the better. NaN is below every number."""
+    return (False, 0) if value != value else (True, sign * value)
 
 
 def better_in(store: Store) -> Better:
@@ -175,9 +205,9 @@ def _words(column: str) -> str:
     """`metric_val/mAP50` is `val / map 50`, and `eval_BinaryAccuracy` is `binary acc`."""
     name = re.sub(r"^(metric_)?(eval[_/])?", "", column)
     name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", name)
-    words = re.findall(r"[^\W\d_]+|\d+|/", name.lower())
+    words = words_in(name.lower(), r"[^\W\d_]+|\d+|/")
     return " ".join("acc" if word == "accuracy" else word for word in words)
 
 
 def _marked(words: str, phrases: str, mark: str) -> str:
-    return re.sub(rf"\b({phrases})\b", mark, words)
+    return re.sub(rf"(?<!\S)({phrases})(?!\S)", mark, words)

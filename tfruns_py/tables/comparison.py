@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from tfruns_py.layout import RunPaths
 from tfruns_py.query import Run, columns_of
 from tfruns_py.rundir import RESULT_PREFIXES, source_texts
 from tfruns_py.store import store_of
-from tfruns_py.tables.better import Better, better_in
+from tfruns_py.tables.better import Better, best_places, better_in, verdict
 from tfruns_py.tables.distinct import shortened, told_apart
 from tfruns_py.tables.results import results_of, without_repeats
 from tfruns_py.tables.short_names import short_ids
@@ -26,7 +26,7 @@ class ComparedValue:
     change: str = ""
     #: `better` or `worse` than the first run, where the result's name tells which way is up.
     verdict: str = ""
-    #: Whether no run does better. It is said only of three runs or more.
+    #: Whether it is the best of the completed runs. It is said only of three runs or more.
     is_best: bool = False
 
 
@@ -86,7 +86,7 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
         runs,
         labels,
         _rows([run.flags for run in runs]),
-        _rows(_results(runs), better),
+        _rows(_results(runs), better, [run.status for run in runs]),
         _rows([{name: v for name, v in row.items() if v is not None} for row in facts]),
         _rows([found.packages for found in saved if has_packages]),
         [Diff(own, file, _diff(first.get(file), text)) for (file, text), own in edits.items()],
@@ -106,7 +106,9 @@ def _results(runs: Sequence[Run]) -> list[dict[str, float]]:
     return rows
 
 
-def _rows(rows: Sequence[Mapping[str, Any]], better: Better | None = None) -> Rows:
+def _rows(
+    rows: Sequence[Mapping[str, Any]], better: Better | None = None, statuses: Sequence[str] = ()
+) -> Rows:
     differing, same = {}, {}
     for name, values in columns_of(rows).items():
         texts = [
@@ -118,19 +120,20 @@ def _rows(rows: Sequence[Mapping[str, Any]], better: Better | None = None) -> Ro
         elif better is None:
             differing[name] = list(map(ComparedValue, texts))
         else:
-            sign, best = better.sign(name), better.best(name, values) if len(rows) > 2 else None
-            differing[name] = [
-                ComparedValue(text, *_change(sign, values[0], v), best is not None and v == best)
-                for text, v in zip(texts, values, strict=True)
-            ]
+            differing[name] = list(_judged(better.sign(name), texts, values, statuses))
     return Rows(differing, same)
 
 
-def _change(up: int, first: float | None, value: float | None) -> tuple[str, str]:
-    if first is None or value is None or value == first or not math.isfinite(value - first):
-        return "", ""
-    verdict = "better" if up * (value - first) > 0 else "worse"
-    return f"{value - first:+.3g}", verdict if up else ""
+def _judged(
+    sign: int, texts: list[str], values: list[Any], statuses: Sequence[str]
+) -> Iterator[ComparedValue]:
+    first, best = values[0], best_places(sign, values, statuses) if len(values) > 2 else []
+    for place, (text, value) in enumerate(zip(texts, values, strict=True)):
+        change = judgement = ""
+        if first is not None and value is not None and value != first:
+            change = f"{value - first:+.3g}" if math.isfinite(value - first) else ""
+            judgement = verdict(sign, [first, value], [statuses[0], statuses[place]])
+        yield ComparedValue(text, change, judgement, place in best)
 
 
 def _diff(before: str | None, after: str | None) -> list[str]:

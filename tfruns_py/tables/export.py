@@ -13,15 +13,24 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import ExportError, require
 from tfruns_py.layout import StrPath, plain, replacing
-from tfruns_py.query import Runs, Table, from_frame, select, table_of, to_frame
-from tfruns_py.store import is_url, store_of, store_to_read
+from tfruns_py.query import (
+    Runs,
+    Selection,
+    Table,
+    from_frame,
+    make_query,
+    select,
+    table_of,
+    to_frame,
+)
+from tfruns_py.store import Store, is_url, store_of, store_to_read
 from tfruns_py.tables.better import Better, better_in
 from tfruns_py.tables.readable import readable, to_html, to_latex, to_markdown
 from tfruns_py.tables.text import exact, visible
@@ -167,17 +176,34 @@ def export_runs(
         table = from_frame(runs)
     else:
         table = table_of([run.to_dict() for run in select(runs, runs_dir=runs_dir).runs()])
-    better = None
-    if mark_best:
-        first = next(filter(None, table.get("run_dir", ())), None)
-        better = better_in(store_of(Path(first)) if first else store_to_read(runs_dir))
-    return write_table(table, to, better, plus_minus)
+    if not mark_best:
+        return write_table(table, to, None, plus_minus)
+    first = next(filter(None, table.get("run_dir", ())), None)
+    store = store_of(Path(first)) if first else store_to_read(runs_dir)
+    return write_table(table, to, better_in(store), plus_minus, _statuses(table, store))
+
+
+def _statuses(table: Table, store: Store) -> list[str] | None:
+    """Each row's status, from the store if the table lacks it. None if its rows are no runs."""
+    if "status" in table:
+        return table["status"]
+    ids = table.get("id") or [Path(str(run_dir)).name for run_dir in table.get("run_dir", ())]
+    known: dict[str, str] = {}
+    for archived in (False, True) if ids else ():
+        found = Selection(store, make_query(archived=archived)).answer().table
+        known |= zip(found["id"], found["status"], strict=True)
+    statuses = [known.get(str(run_id), "") for run_id in ids]
+    return statuses if any(statuses) else None
 
 
 def write_table(
-    table: Table, to: StrPath, better: Better | None = None, plus_minus: bool = False
+    table: Table,
+    to: StrPath,
+    better: Better | None = None,
+    plus_minus: bool = False,
+    statuses: Sequence[str] | None = None,
 ) -> Path:
-    """With `better`, each column's best is marked."""
+    """With `better`, each column's best is marked, among the completed of `statuses`."""
     path = Path(to).expanduser()
     write = WRITERS.get(path.suffix.lower())
     if write is None:
@@ -188,7 +214,7 @@ def write_table(
     if (better or plus_minus) and not is_for_reading:
         raise ExportError(f"Only {' '.join(_FOR_READING)} can mark the best or write mean ± std.")
     table = {name: list(map(_in_utc, values)) for name, values in table.items()}
-    content = readable(table, better, plus_minus) if is_for_reading else table
+    content = readable(table, better, plus_minus, statuses) if is_for_reading else table
     return save_export(path, lambda draft: write(content, draft))
 
 

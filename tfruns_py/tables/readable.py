@@ -6,7 +6,7 @@ import html
 import math
 import re
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +17,7 @@ from tfruns_py.errors import listed
 from tfruns_py.layout import plain
 from tfruns_py.query import Table, is_numeric
 from tfruns_py.rundir import MISSING, RESULT_PREFIXES, cell
-from tfruns_py.tables.better import Better
+from tfruns_py.tables.better import Better, best_places
 from tfruns_py.tables.distinct import column_texts
 from tfruns_py.tables.means import averaged_in
 from tfruns_py.tables.text import brief
@@ -46,14 +46,14 @@ class ReadableColumn:
     heading: str
     values: list[Any]
     texts: list[str]
-    #: The value whose cells are bold.
-    best: float | None = None
+    #: The places of the cells that are bold.
+    best: Collection[int] = ()
 
     def cells(self, escape: Callable[[str], str], bold: str) -> list[str]:
         """The heading, then a cell for each row."""
         cells = (
-            bold % escape(text) if self.best is not None and value == self.best else escape(text)
-            for value, text in zip(self.values, self.texts, strict=True)
+            bold % escape(text) if place in self.best else escape(text)
+            for place, text in enumerate(self.texts)
         )
         return [escape(brief(self.heading)), *cells]
 
@@ -61,12 +61,14 @@ class ReadableColumn:
 Readable = list[ReadableColumn]
 
 
-def readable(table: Table, better: Better | None = None, plus_minus: bool = False) -> Readable:
+def readable(
+    table: Table, better: Better | None, plus_minus: bool, statuses: Sequence[str] | None
+) -> Readable:
     """With `better`, each column's best is marked. `plus_minus` joins means and deviations."""
     joined = averaged_in(table) if plus_minus else []
     columns = []
     for name, values in table.items():
-        best = better.best(name, values) if better else None
+        best = {*best_places(better.sign(name), values, statuses)} if better else ()
         if name.endswith("_mean") and (result := name.removesuffix("_mean")) in joined:
             texts = _with_deviations(values, table[f"{result}_std"])
             columns.append(ReadableColumn(result, values, texts, best))

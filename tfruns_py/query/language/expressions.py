@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from tfruns_py.errors import QueryError
 from tfruns_py.layout import plain
+from tfruns_py.query.language.names import marks_as_letters
 from tfruns_py.rundir import NUMBER, cell
 
 MAX_FILTER_NESTING = 20
@@ -77,7 +78,7 @@ class Column(Filter):
     def text(self) -> str:
         """How a query string spells it."""
         is_reserved = self.name.lower() in (*KEYWORDS, *CONSTANTS, "inf")
-        is_word = re.fullmatch(r"[^\W\d][\w.]*", self.name) and not is_reserved
+        is_word = re.fullmatch(r"[^\W\d][\w.]*", marks_as_letters(self.name)) and not is_reserved
         word = self.name if is_word else f"`{self.name.replace('`', '``')}`"
         return word if self.part == "value" else f"{self.part}({word})"
 

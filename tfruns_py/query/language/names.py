@@ -1,6 +1,7 @@
 """Which column a name means, and which run the end of an id."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from functools import lru_cache
@@ -43,6 +44,25 @@ def resolve_name(name: str, columns: Collection[str]) -> list[str]:
     raise ColumnError(f"No column {name!r:.200}. {_nearest(name, columns)}")
 
 
+def marks_as_letters(text: str) -> str:
+    """A text of the same length for a regular expression to find words in.
+
+    To `re`, a combining mark or a joiner ends a word. Thai, Hindi and Persian spell with them.
+    """
+    if text.isascii():
+        return text
+    return "".join("ª" if _is_mark(character) else character for character in text)
+
+
+def words_in(text: str, pattern: str) -> list[str]:
+    """As `re.findall`, where a mark counts as a letter."""
+    return [text[slice(*found.span())] for found in re.finditer(pattern, marks_as_letters(text))]
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character)[0] == "M" or character in "\u200c\u200d"
+
+
 def id_ending_in(text: str, ids: Iterable[str]) -> str | None:
     """The id that `text` is, or else the one that it ends, if it is long enough to stand for it."""
     fits = sorted(run_id for run_id in ids if run_id.endswith(text))
@@ -68,7 +88,9 @@ def _one_word(column: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _loose(column: str) -> str:
-    return re.sub(r"[\W_]", "", _one_word(re.sub(r"\W", "_", column))).casefold()
+    """Without case and punctuation, and composed as Python composes the name of a variable."""
+    words = words_in(unicodedata.normalize("NFKC", column), r"[^\W_]+")
+    return _one_word("_".join(words)).replace("_", "").casefold()
 
 
 def _nearest(name: str, columns: Collection[str]) -> str:

@@ -43,6 +43,7 @@ from tfruns_py.query.language.expressions import (
     compare,
     formula,
 )
+from tfruns_py.query.language.names import marks_as_letters
 
 MAX_LENGTH = 100_000
 T = TypeVar("T")
@@ -129,7 +130,7 @@ def written(text: str) -> Column:
     name, part = text, "value"
     if extreme := re.fullmatch(r"(min|max)\((.*)\)", text, re.IGNORECASE):
         name, part = extreme[2].strip(), extreme[1].lower()
-    if re.fullmatch(r"\w[\w.]*|`(?:[^`]|``)++`", name):
+    if re.fullmatch(r"\w[\w.]*|`(?:[^`]|``)++`", marks_as_letters(name)):
         return Column(_unquoted(name), part)
     return Written(name, part, source=text)
 
@@ -147,7 +148,11 @@ class _Parser:
     def __init__(self, source: str) -> None:
         _check_length(source)
         self.source = source
-        found = [_Token(str(m.lastgroup), m[0], m.start()) for m in _TOKEN.finditer(source)]
+        letters = marks_as_letters(source)
+        found = [
+            _Token(str(m.lastgroup), source[slice(*m.span())], m.start())
+            for m in _TOKEN.finditer(letters)
+        ]
         self.tokens = [_Token("end", "", len(source)), *reversed(found)]
         self.depth = 0
         #: By the position of an opening parenthesis, the token after the one that closes it.
@@ -160,8 +165,8 @@ class _Parser:
                 self.after[opened.pop()] = following.text.lower()
         #: By a position, the longer name that the word there may be a part of.
         self.joined: dict[int, str] = {}
-        for words in (m for m in JOINED.finditer(source) if "/" in m[0] or "-" in m[0]):
-            self.joined |= dict.fromkeys(range(*words.span()), words[0])
+        for words in (m for m in JOINED.finditer(letters) if "/" in m[0] or "-" in m[0]):
+            self.joined |= dict.fromkeys(range(*words.span()), source[slice(*words.span())])
 
     def whole(self, rule: Callable[["_Parser"], T]) -> T:
         found = rule(self)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfruns_py.errors import ColumnError, QueryError
 from tfruns_py.query.language.expressions import OF_CURVES, Column, Formula, Named
-from tfruns_py.query.language.names import resolve_name
+from tfruns_py.query.language.names import marks_as_letters, resolve_name
 from tfruns_py.query.language.parser import JOINED, Joined, Written, parse_column
 from tfruns_py.query.table import in_table_order
 from tfruns_py.rundir import RESULT_PREFIXES
@@ -87,7 +87,8 @@ def _name_or_expression(
     column: Written, names: Collection[str], defined: Sequence[Column]
 ) -> Column:
     """A name comes first. But names may differ in punctuation, and `-loss` is not `loss`."""
-    name, is_joined = Column(column.name, column.part), JOINED.fullmatch(column.name)
+    name = Column(column.name, column.part)
+    is_joined = JOINED.fullmatch(marks_as_letters(column.name))
     if is_exact(name.name, names) or (is_joined and _fits(name.name, names)):
         return resolve(name, names)
     try:

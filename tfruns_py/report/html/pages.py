@@ -119,7 +119,9 @@ def comparison_page(runs: Sequence[Run]) -> str:
         found=found,
         styles=list(map(line_style, range(len(runs)))),
         legends=differences([run.flags for run in runs]),
-        charts=charts([curves_of(run.run_dir) for run in runs], found.better),
+        charts=charts(
+            [curves_of(run.run_dir) for run in runs], found.better, [run.status for run in runs]
+        ),
     )
 
 
