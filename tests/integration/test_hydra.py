@@ -108,6 +108,73 @@ def test_omegaconf_by_itself():
     assert run.flags == {"optim.lr": 0.5, "optim.momentum": 0, "rate": 0.5}
 
 
+INDIRECT = """
+    a: ${draw:}
+    name: a
+    how: draw
+    plain: ${a}
+    nested: ${${name}}
+    by_name: ${${how}:}
+    selected: ${oc.select:a,5}
+    decoded: ${oc.decode:${oc.env:HIDDEN}}
+    lookalike: ${oc.mine:}
+    inner: {items: [1, "${a}", "${lr}"]}
+    listed: ${oc.dict.values:inner}
+    lr: 0.1
+    rate: ${oc.select:lr}
+"""
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "main(OmegaConf.load('config.yaml'))",
+        "hydra.main(version_base=None, config_path='.', config_name='config')(main)()",
+    ],
+    ids=["omegaconf", "hydra"],
+)
+def test_the_scripts_own_resolver_is_never_called_however_it_is_reached(start, monkeypatch):
+    monkeypatch.setenv("HIDDEN", "${draw:}")
+    script(INDIRECT, "config.yaml")
+    source = f"""
+        import hydra, itertools, tfruns_py
+        from omegaconf import OmegaConf
+        calls = itertools.count()
+        for name in ("draw", "oc.mine"):
+            OmegaConf.register_new_resolver(name, lambda: next(calls))
+        def main(cfg):
+            tfruns_py.log_metrics({{"loss": 1}})
+            print(cfg.nested, cfg.selected, cfg.rate)
+            return cfg
+        {start}
+    """
+    run = train(script(source), {"lr": 0.5})
+    assert run.output == "0 1 0.5\n"
+    assert (run.flags["nested"], run.flags["selected"]) == ("${${name}}", "${oc.select:a,5}")
+    assert (run.flags["rate"], run.flags["inner.items"]) == (0.5, [1, "${a}", 0.5])
+
+
+def test_nor_is_it_called_for_a_defaults_list_or_a_config_in_a_namespace(app):
+    script("defaults: [{model: small}, _self_]\nlr: 1\nchance: ${draw:}", "conf/config.yaml")
+    source = """
+        import argparse, hydra, itertools, tfruns_py
+        from omegaconf import OmegaConf
+        calls = itertools.count()
+        OmegaConf.register_new_resolver("draw", lambda: next(calls) and "big" or "small")
+        @hydra.main(version_base=None, config_path="conf", config_name="config")
+        def main(cfg):
+            parser = argparse.ArgumentParser()
+            parser.set_defaults(cfg=cfg)
+            parser.add_argument("--unused"), parser.parse_args([])
+            tfruns_py.log_metrics({"loss": 1})
+            print(next(calls), cfg.lr)
+        main()
+    """
+    script(source)
+    for words in ([], ["model=${draw:}"]):
+        assert train(app, {"lr": 2}, args=words).output == python(app, *words, "lr=2").stdout != ""
+
+
 @pytest.mark.parametrize(
     ("file", "text", "how"),
     [

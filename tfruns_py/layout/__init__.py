@@ -61,6 +61,7 @@ from tfruns_py.layout.source import (
 )
 from tfruns_py.layout.values import (
     MAX_NESTING,
+    OPENERS,
     RUN_DIR_PLACEHOLDER,
     Untyped,
     find_name,

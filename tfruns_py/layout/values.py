@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from enum import Enum
 from typing import Any
 
@@ -13,6 +13,8 @@ from tfruns_py.errors import TfrunsError
 
 MAX_NESTING = 20
 RUN_DIR_PLACEHOLDER = "{run_dir}"
+#: By the name of its class, an adapter's way to open a value that a plain look could disturb.
+OPENERS: dict[str, Callable[[Any], Any]] = {}
 
 _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,300})")
@@ -52,6 +54,8 @@ def plain(value: Any, *, keep_untyped: bool = False) -> Any:
             return value
         if isinstance(value, Untyped):
             return value if keep_untyped else convert(value.guess(), depth)
+        if opener := OPENERS.get(type(value).__name__):
+            value = opener(value)
         if isinstance(value, Mapping):
             return {_text(key): convert(item, depth + 1) for key, item in value.items()}
         if isinstance(value, (list, tuple, range)):

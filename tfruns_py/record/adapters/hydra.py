@@ -13,7 +13,7 @@ from typing import Any
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError
 from tfruns_py.layout import flatten, number, plain
-from tfruns_py.record.adapters.omegaconf import adopt, values_of
+from tfruns_py.record.adapters.omegaconf import adopt, values_of, without_own_resolvers
 from tfruns_py.record.capture import (
     Arguments,
     Part,
@@ -34,7 +34,8 @@ _APP = "hydra._internal.hydra:Hydra"  # no public name sees the overrides before
 def _override(run: Recorder, call: Arguments) -> None:
     try:
         if (run.request.flags or run.request.config) and takes_flags(run):
-            _add_requests(run, call)
+            with without_own_resolvers():
+                _add_requests(run, call)
     except FlagError as error:  # which Hydra would catch, and print with a traceback
         run.note("error", describe_error(error))
         notice(str(error))
@@ -67,6 +68,9 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
         for name, given in take(run, values.keys() - {*groups}, groups=()).items():
             add(name, _spelled(plain(convert_like(name, values[name], given))))
         refuse_the_rest(run, has_config=True)
+    else:  # its defaults list may need a resolver, so only Hydra can check the names
+        for name, given in take(run, flatten(run.request.flags).keys() - run.taken).items():
+            add(name, _spelled(plain(given)))
     call["overrides"] = overrides
 
 
@@ -115,6 +119,8 @@ def _composed(run: Recorder, call: Arguments) -> Steps:
 
 
 def _results(result: Any) -> dict[str, float]:
+    if type(result).__name__ == "DictConfig":
+        result = plain(result)
     if isinstance(result, (tuple, list)):
         result = {f"result_{index}": value for index, value in enumerate(result)}
     named = flatten(result) if isinstance(result, Mapping) else {"result": result}

@@ -1,18 +1,23 @@
-"""OmegaConf, where the script's own code loads, builds or merges a config with it."""
+"""OmegaConf, where the script's own code loads, builds or merges a config with it.
+
+To read a value is to call its resolvers, and one of the script's own may draw a random number or
+do anything else. So while we read, OmegaConf finds none but its own and Hydra's.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import re
+import inspect
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
-from tfruns_py.layout import flatten
+from tfruns_py.layout import OPENERS, flatten, plain
 from tfruns_py.record.capture import Arguments, Steps, adopt_config, caller_is_own, hook
 from tfruns_py.record.recorder import Recorder
 
-#: A resolver of the script's own, which may draw a random number or do anything else.
-_OWN_RESOLVER = re.compile(r"\$\{\s*(?!oc\.|hydra:|now:)[\w.]+:")
+_is_us: ContextVar[bool] = ContextVar("is_us", default=False)
 
 
 @hook("flags", "omegaconf:OmegaConf.load", "omegaconf:OmegaConf.structured")
@@ -31,11 +36,31 @@ def _merged(run: Recorder, call: Arguments) -> Steps:
         adopt(run, config)
 
 
+@hook("flags", "omegaconf:Container._evaluate_custom_resolver", when=lambda _: _is_us.get())
+def _resolve(run: Recorder, call: Arguments) -> None:
+    """Every call of a resolver passes here, however it was reached. No public name has that."""
+    name, call["inter_type"] = call["inter_type"], "none that is registered"
+    wrapper = sys.modules["omegaconf"].OmegaConf._get_resolver(name)
+    resolver = wrapper and inspect.getclosurevars(wrapper).nonlocals.get("resolver")
+    package = str(getattr(resolver, "__module__", "")).partition(".")[0]
+    if package in ("omegaconf", "hydra") and name != "oc.deprecated":  # which prints a warning
+        call["inter_type"] = name
+
+
+@contextlib.contextmanager
+def without_own_resolvers() -> Iterator[None]:
+    token = _is_us.set(True)
+    try:
+        yield
+    finally:
+        _is_us.reset(token)
+
+
 def adopt(run: Recorder, config: Any) -> None:
     library = sys.modules["omegaconf"]
 
     def change(name: str, value: Any) -> None:
-        with library.read_write(config):
+        with library.read_write(config), without_own_resolvers():
             library.OmegaConf.update(config, name, value, merge=False)
 
     if library.OmegaConf.is_dict(config):
@@ -44,13 +69,24 @@ def adopt(run: Recorder, config: Any) -> None:
 
 
 def values_of(config: Any) -> dict[str, Any]:
-    """A config's values by dotted name, resolved where that can be done with no effect."""
-    library = sys.modules["omegaconf"].OmegaConf
-    values = flatten(library.to_container(config, resolve=False))
-    for name, value in values.items():
-        if "${" in str(value) and not _OWN_RESOLVER.search(str(value)):
-            with contextlib.suppress(sys.modules["omegaconf.errors"].OmegaConfBaseException):
-                found = library.select(config, name, default=value)
-                is_nested = library.is_config(found)
-                values[name] = library.to_container(found, resolve=True) if is_nested else found
-    return flatten(values)
+    return flatten(plain(config))
+
+
+def _opened(config: Any) -> Any:
+    """What a config holds. A value that cannot be resolved with no effect stays as its text."""
+    library: Any = sys.modules.get("omegaconf")
+    if not isinstance(config, getattr(library, "Container", ())):
+        return config  # another library's class of the same name
+    content = library.OmegaConf.to_container(config, resolve=False)
+    is_hooked = hasattr(getattr(library.Container, "_evaluate_custom_resolver", 0), "__wrapped__")
+    if is_hooked and isinstance(content, (dict, list)):
+        for key in list(content) if isinstance(content, dict) else range(len(content)):
+            with (
+                without_own_resolvers(),
+                contextlib.suppress(library.errors.OmegaConfBaseException),
+            ):
+                content[key] = config[key]
+    return content
+
+
+OPENERS.update(DictConfig=_opened, ListConfig=_opened)
