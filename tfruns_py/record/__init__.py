@@ -9,6 +9,7 @@ from tfruns_py.record.event_writer import (
     COUNTS_ON,
     CRC_TABLE,
     OWN_ENDING,
+    REPLACING,
     EventWriter,
     masked_crc,
     varint,

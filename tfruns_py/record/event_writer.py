@@ -20,6 +20,8 @@ from tfruns_py.layout import EVENTS
 
 #: What the names of our event files end in.
 OWN_ENDING = ".tfruns"
+#: The ending of a file whose points replace the earlier ones from their step on.
+REPLACING = f".replacing{OWN_ENDING}"
 #: Begins the message in which a writer says that a tag goes on from the event's step.
 COUNTS_ON = "Counts on: "
 _FLOAT32_MAX = 3.4028234663852886e38
@@ -31,10 +33,10 @@ _CHECKSUM = struct.Struct("<I")
 class EventWriter:
     """One new event file in `folder`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, ending: str = OWN_ENDING) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        name = f"events.out.{EVENTS}.{seconds}.{nanoseconds:09}.{os.getpid()}{OWN_ENDING}"
+        name = f"events.out.{EVENTS}.{seconds}.{nanoseconds:09}.{os.getpid()}{ending}"
         self.path = folder / name
         self._file = open(self.path, "ab", buffering=0)  # noqa: SIM115
         # What a full disk refuses of a record goes before the next, or all after it would be lost.

@@ -28,7 +28,7 @@ from tfruns_py.layout import (
     saved_request,
     write_failed,
 )
-from tfruns_py.record.event_writer import EventWriter
+from tfruns_py.record.event_writer import REPLACING, EventWriter
 from tfruns_py.record.pools import Follower
 
 if TYPE_CHECKING:
@@ -128,6 +128,13 @@ class Recorder:
             step = self.next_step(name, library)
         self._next_steps[library, name] = step + 1
         events.write(name, value, step)
+
+    def replace_from(self, name: str, value: float, step: int, library: str = "") -> None:
+        """Add a point in place of all that the curve has from this step on."""
+        with contextlib.closing(EventWriter(self.log_folder() / library, REPLACING)) as events:
+            self.claim(events.path)
+            events.write(name, value, step)
+        self._next_steps[library, name] = step + 1
 
     def next_step(self, name: str, library: str = "") -> int:
         """The step after a curve's last, whichever of the run's processes logged that."""

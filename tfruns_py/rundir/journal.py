@@ -37,6 +37,10 @@ class Journal:
     part: dict[str, Any] = field(default_factory=dict)
     claims: dict[str, bool] = field(default_factory=dict)
     inherited: dict[str, Any] = field(default_factory=dict)
+    #: The `name` and `tags` that the script gave to another tracker.
+    labels: dict[str, Any] = field(default_factory=dict)
+    #: Each result that was logged again with another value, as for folds, with all its values.
+    repeated: dict[str, list[float]] = field(default_factory=dict)
 
 
 def read_journal(paths: RunPaths, live: bool = False) -> Journal:
@@ -53,6 +57,9 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
         for line in lines:
             for kind, values in line.items() if split.isdisjoint(line.get("of", ())) else ():
                 notes[kind].append(values)
+                for name, noted_as in values.items() if kind == "withdrawn" else ():
+                    for note in notes[str(noted_as)]:
+                        note.pop(name, None)
 
     def merged(*kinds: str) -> dict[str, Any]:
         return {name: v for kind in kinds for note in notes[kind] for name, v in note.items()}
@@ -67,7 +74,7 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
     return Journal(
         mask(flags),  # again, since a run may be from before we knew a secret's name
         merged("file_results", "evaluation"),
-        mask(merged("properties")),
+        mask([{}, *notes["optimizers"]][-1] | merged("properties")),
         merged("taken"),
         merged("written"),
         max((note.get("peak", 0) for note in notes["memory"]), default=0),
@@ -80,7 +87,23 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
         merged("part"),
         merged("claims"),
         inherited,
+        merged("labels"),
+        _repeated([*map(_counted, journals, [split] * len(journals))]),
     )
+
+
+def _counted(lines: list[dict[str, Any]], split: set[str]) -> list[dict[str, Any]]:
+    return [line for line in lines if split.isdisjoint(line.get("of", ()))]
+
+
+def _repeated(journals: list[list[dict[str, Any]]]) -> dict[str, list[float]]:
+    found: dict[str, list[float]] = {}
+    for lines in journals:
+        own = defaultdict(list)
+        for name, value in (pair for line in lines for pair in line.get("evaluation", {}).items()):
+            own[name].append(value)
+        found |= own
+    return {name: values for name, values in found.items() if len({*map(repr, values)}) > 1}
 
 
 def _notes_in(file: Path, live: bool, problems: list[str]) -> list[dict[str, dict[str, Any]]]:

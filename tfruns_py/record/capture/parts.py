@@ -22,7 +22,7 @@ from tfruns_py.record.recorder import Recorder, describe_error, enter, leave, ra
 
 _WORLD_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 #: The kinds of note that a tentative part takes with it if it becomes a run.
-_OWN_NOTES = ("evaluation", "hyperparameters", "properties")
+_OWN_NOTES = ("evaluation", "hyperparameters", "labels", "optimizers", "properties", "withdrawn")
 
 
 class Part(Recorder):

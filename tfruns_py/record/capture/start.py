@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfruns_py.record.capture.environment import save_environment_at_exit
-from tfruns_py.record.capture.files import note_renamed, note_written
+from tfruns_py.record.capture.files import FILE_EVENTS, note_written
 from tfruns_py.record.capture.hooks import install_hooks
 from tfruns_py.record.capture.source import before_compiling, before_reading, before_running
 from tfruns_py.record.recorder import Recorder, current
@@ -66,7 +66,7 @@ def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
 
 _HANDLERS: dict[str, Any] = {
     "open": _on_open,
-    "os.rename": note_renamed,
+    **FILE_EVENTS,
     "exec": before_running,
     "compile": before_compiling,
 }

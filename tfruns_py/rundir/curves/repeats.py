@@ -44,7 +44,7 @@ def with_reported(logged: Mapping[str, C], reported: Mapping[tuple[str, str], C]
 
 
 def _words(name: str) -> frozenset[str]:
-    return frozenset(re.findall(r"[^\W_]+", name.lower())) - _ADDED_WORDS
+    return frozenset(re.findall(r"(?:[^\W_]|[^\x00-\x7f])+", name.lower())) - _ADDED_WORDS
 
 
 def _marks(curve: Curve | Outline) -> set[str]:

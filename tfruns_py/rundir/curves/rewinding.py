@@ -129,6 +129,11 @@ def read_outlines(
     return curves_by_name(root, found, Outline), problems
 
 
+def read_tags(folder: Path, files: list[Path], scans: dict[str, FullScan]) -> list[FullScan]:
+    """What is left of each file in a folder, with its curves by tag, as the board shows them."""
+    return [scan for _, scan in _rewound(folder, files, True, FullScan, scans)[0]]
+
+
 def dump_scans(scans: Scans) -> str:
     return json.dumps(scans, default=vars)
 

@@ -43,7 +43,9 @@ class Place:
     is_cut_short: bool = False
 
 
-def sound_payloads(file: BinaryIO, place: Place, until: int, size: int) -> Iterator[bytes]:
+def sound_payloads(
+    file: BinaryIO, place: Place, until: int, size: int, longest: int = MAX_FRAME_BYTES
+) -> Iterator[bytes]:
     """The events, as bytes, that begin before `until` and end by `size`. Damage is skipped."""
     file.seek(place.offset)
     while place.offset < min(until, size):
@@ -53,7 +55,7 @@ def sound_payloads(file: BinaryIO, place: Place, until: int, size: int) -> Itera
         if length is not None and end > size:
             place.is_cut_short = True
             return
-        if length is not None and length > MAX_FRAME_BYTES:
+        if length is not None and length > longest:
             place.offset = file.seek(end)
         elif length is not None and is_sound(
             payload := file.read(length), file.read(CHECKSUM_BYTES)
