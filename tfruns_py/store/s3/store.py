@@ -14,6 +14,7 @@ from tfruns_py.layout import ARCHIVE, RunPaths
 from tfruns_py.rundir import Record, State, encode_record, local_files, look_at
 from tfruns_py.store.changes import News
 from tfruns_py.store.folder import Store, Versions, Wanted, subfolders
+from tfruns_py.store.locks import locked
 from tfruns_py.store.s3.bucket import Bucket
 from tfruns_py.store.s3.client import endpoint, in_parallel
 from tfruns_py.store.s3.mirror import (
@@ -105,9 +106,7 @@ class S3Store(Store):
         self._list()
 
     def fetch(self, run_dir: Path, wanted: Wanted, version: str | None = None) -> None:
-        from filelock import FileLock
-
-        with FileLock(self.work / "locks" / run_dir.name):
+        with locked(self.work / "locks" / run_dir.name):
             fetch_run(Bucket(f"{self.url}/{run_dir.name}"), RunPaths(run_dir), wanted, version)
 
     def reopen(self, run_dir: Path) -> None:
