@@ -55,7 +55,13 @@ def test_files(name, text):
     [
         ("lr,opt\n0,001,adam", "line 2 has 'adam' under no name"),
         ("lr,opt\n0.1", "line 2 has fewer cells"),
-        ("lr;size\n0,1;1.024", "write 1.024 with no thousands separator"),
+        ("lr;size\n0,1;1.024", "line 2 has '1.024' under 'size'. Write a number with no thou"),
+        ('lr,steps\n0.1,500\n0.2,"2,000"', "line 3 has '2,000' under 'steps'"),
+        ("lr;steps\n0,1;2,000", "line 2 has '2,000' under 'steps'"),
+        *((f"n\n5\n{n}", f"line 3 has .{n}.") for n in ("2 000", "1.000.000", "2'000.5")),
+        ('n\n"1,00,000"', "line 2 has '1,00,000' under 'n'"),
+        ("opt,lr,wait\n,,s\nsgd,0.1,30\nsgd,0.2,60", "line 2 has 's' under 'wait'.*units"),
+        ("opt;lr\n(name);[1/step]\nsgd;0,1", r"line 2 has '\[1/step\]' under 'lr'"),
         ("lr,lr\n1,2", "'lr' heads two columns"),
         ("0.1,2\n0.2,3", "line 1 should be the flags' names"),
         ("lr,opt", "a line for each run"),
@@ -70,6 +76,15 @@ def test_an_unclear_table_is_refused(text, message):
 def test_a_spreadsheets_error_and_a_list_are_left_for_the_flag_to_judge():
     Path("a.csv").write_text("lr;layers\n0,1;64,32\n#N/A;8")
     assert planned("a.csv") == [{"lr": 0.1, "layers": "64,32"}, {"lr": "#N/A", "layers": 8}]
+
+
+def test_what_only_looks_like_units_or_thousands_is_a_run():
+    Path("a.csv").write_text("ข้าว\nNone\n5", "utf-8")
+    Path("b.csv").write_text("size;opt;layers\nauto;sgd;64,128\n8;sgd;64,32")
+    Path("c.csv").write_text("lr\tmomentum\n0,5\t1\n1,125\t1")
+    assert len(planned("a.csv")) == 2
+    assert planned("b.csv")[0] == {"size": "auto", "opt": "sgd", "layers": "64,128"}
+    assert planned("c.csv")[1]["lr"] == 1.125
 
 
 def test_a_huge_grid_is_refused_or_sampled_without_being_built():

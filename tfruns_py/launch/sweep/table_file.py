@@ -9,6 +9,7 @@ from typing import Any
 
 from tfruns_py.errors import FlagError
 from tfruns_py.layout import Untyped
+from tfruns_py.query import marks_as_letters
 from tfruns_py.record.flags import read_small_file
 
 _SEPARATORS = ",;\t|"
@@ -16,7 +17,12 @@ _NAME = re.compile(r"[^\W\d][\w./ -]*")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 # These cannot be a list of two numbers, nor have a thousands separator.
 _SURELY_DECIMAL = re.compile(r"[-+]?(0,\d+|\d+,(0\d?|\d+e[-+]?\d+))", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.\s]\d{3})+(,\d+)?")
+# A number with thousands separators, in a table with decimal commas and in any table.
+_DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d\d)*([,'\u2019\s]\d{3})+|(\.\d{3}){2,})([.,]\d+)?")
+_NUMBERS = re.compile(r"\d+([,\s]+\d+)+")
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_CONSTANTS = ("none", "null", "true", "false", "nan", "inf")
 
 _Rows = list[tuple[int, list[str]]]
 
@@ -52,7 +58,7 @@ def _rows(text: str) -> _Rows:
 
 
 def _is_heading(row: list[str]) -> bool:
-    return all(_NAME.fullmatch(cell) for cell in row if cell)
+    return all(_NAME.fullmatch(marks_as_letters(cell)) for cell in row if cell)
 
 
 def _combinations(rows: _Rows) -> list[dict[str, Any]]:
@@ -76,20 +82,47 @@ def _combinations(rows: _Rows) -> list[dict[str, Any]]:
             fault = f"{stray[0]!r} under no name" if stray else "fewer cells than there are names"
             raise ValueError(f"line {line} has {fault}")
     columns = {name: [row[at] for _, row in body] for at, name in enumerate(names) if name}
-    rows_of_cells = zip(*_with_decimal_points(columns).values(), strict=True)
+    lines = [line for line, _ in body]
+    _refuse_units(columns, lines[0])
+    rows_of_cells = zip(*_with_decimal_points(columns, lines).values(), strict=True)
     return [
         {n: Untyped(c) for n, c in zip(columns, row, strict=True) if c} for row in rows_of_cells
     ]
 
 
-def _with_decimal_points(columns: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Turn commas into points in the columns that surely have decimal commas."""
+def _refuse_units(columns: dict[str, list[str]], line: int) -> None:
+    """Refuse a first row that has only texts of its own, where the rows below have numbers."""
+    tops = {name: top for name, (top, *_) in columns.items() if top}
+    for name, top in tops.items():
+        if _NUMBER.fullmatch(top) or top.lower() in _CONSTANTS or top in columns[name][1:]:
+            return
+    for name, top in tops.items():
+        if (below := [*filter(None, columns[name][1:])]) and all(map(_NUMBER.fullmatch, below)):
+            raise ValueError(
+                f"line {line} has {top!r} under {name!r}, above numbers. If it is a line of units,"
+                " delete it. If it is a run, move it down"
+            )
+
+
+def _with_decimal_points(columns: dict[str, list[str]], lines: list[int]) -> dict[str, list[str]]:
+    """Turn commas into points in the columns that surely have decimal commas.
+
+    Refuse what may have thousands separators, unless its column surely holds lists like `64,32`.
+    """
     decimal = [
         name for name, cells in columns.items() if any(map(_SURELY_DECIMAL.fullmatch, cells))
     ]
-    for cell in (cell for cells in columns.values() for cell in cells) if decimal else ():
-        if _THOUSANDS.fullmatch(cell):
-            raise ValueError(f"it has decimal commas, so write {cell} with no thousands separator")
+    for name, cells in columns.items():
+        has_lists = any(_NUMBERS.fullmatch(c) and not _THOUSANDS.fullmatch(c) for c in cells)
+        for line, cell in zip(lines, cells, strict=True):
+            is_list = has_lists and not re.search(r"\D0\d", cell)
+            is_plain = _DECIMAL_COMMA.fullmatch(cell) if name in decimal else is_list
+            is_dotted = decimal and _DOTTED_THOUSANDS.fullmatch(cell)
+            if is_dotted or (_THOUSANDS.fullmatch(cell) and not is_plain):
+                raise ValueError(
+                    f"line {line} has {cell!r} under {name!r}. Write a number with no thousands"
+                    " separator and with a decimal point, or a list in brackets"
+                )
     return columns | {
         name: [c.replace(",", ".") if _DECIMAL_COMMA.fullmatch(c) else c for c in columns[name]]
         for name in decimal
