@@ -8,7 +8,7 @@ import pytest
 from tests.support import make_run
 from tfruns_py import ls_runs, run_info
 from tfruns_py.layout.paths import RunPaths
-from tfruns_py.rundir.liveness import pid_scope, process_identity, save_heartbeat
+from tfruns_py.rundir.liveness import current_record, pid_scope, process_identity, save_heartbeat
 
 
 def unfinished(**record):
@@ -28,6 +28,18 @@ def test_a_run_lives_while_any_of_its_processes_does(spawn):
 def test_a_later_process_with_the_same_id_is_not_the_run():
     pid, birth = process_identity(os.getpid())
     assert run_info(unfinished(processes=[[pid, birth - 60]])).status == "killed"
+
+
+def test_a_run_on_macos_lives_on_when_the_clock_is_set(monkeypatch):
+    """There psutil adds the clock's move to `create_time`, in a process that saw it move."""
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.platform", "darwin")
+        pid, birth = process_identity(os.getpid())
+    live, gone = (RunPaths(unfinished(processes=[[pid, birth - early]])) for early in (0, 60))
+    create_time = psutil.Process.create_time
+    monkeypatch.setattr(psutil.Process, "create_time", lambda self: create_time(self) + 3600)
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert [current_record(paths).status for paths in (live, gone)] == ["running", "killed"]
 
 
 @pytest.mark.parametrize("host", ["elsewhere", platform.node()], ids=["other host", "container"])

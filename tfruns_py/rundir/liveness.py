@@ -139,7 +139,9 @@ def process_identity(pid: int) -> list[float]:
 
 
 def _birth(process: psutil.Process) -> float:
-    # Linux counts from the boot, whose date moves whenever the clock is set.
+    """A time that stays the same when the clock is set, which moves the date of the boot."""
+    if sys.platform == "darwin":  # the kernel's own, to which `create_time` adds that move
+        return float(process._ident[1])  # type: ignore[attr-defined,unused-ignore]
     return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
 
 
