@@ -99,6 +99,8 @@ def start_batch(job: Job, isolate: bool, share: Iterable[StrPath] = ()) -> tuple
     """Save the project's source as it is now. Returns the batch, and the job to run from it."""
     shared = [Path(os.path.abspath(os.path.expanduser(name))) for name in share]
     batch = Batch(job.store.work / new_id(time.time()))
+    source = job.source or SavedSource(str(batch.root), isolate, list(map(str, shared)))
+    from_saved = replace(job, source=source)  # first, since it may be refused
     try:
         job.store.create()
         batch.root.mkdir(parents=True)
@@ -118,8 +120,7 @@ def start_batch(job: Job, isolate: bool, share: Iterable[StrPath] = ()) -> tuple
             f"Runs are isolated by links, and none can be made here ({error.strerror}). Pass"
             " isolate=False."
         ) from None
-    source = job.source or SavedSource(str(batch.root), isolate, list(map(str, shared)))
-    return batch, replace(job, source=source)
+    return batch, from_saved
 
 
 def _mistake_in(run: Run) -> str | None:

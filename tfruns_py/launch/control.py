@@ -12,6 +12,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import SlurmError, TfrunsError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.waiting import call_off
+from tfruns_py.launch.windows import refuse_on_windows
 from tfruns_py.layout import RunPaths, StrPath
 from tfruns_py.query import (
     Column,
@@ -64,6 +65,7 @@ def stop_runs(
 
 
 def stop_selection(selection: Selection, grace: float = GRACE_SECONDS) -> list[str]:
+    refuse_on_windows()
     if not grace >= 0:
         raise TfrunsError(f"grace must be a number of seconds, not {grace!r}.")
     named = selection.runs()

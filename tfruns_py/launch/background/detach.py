@@ -70,7 +70,6 @@ def _start_worker(log: Path) -> "subprocess.Popen[bytes]":
             stdout=output,
             stderr=output,
             start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
     threading.Thread(target=worker.wait, daemon=True).start()  # or it would stay as a zombie
     return worker

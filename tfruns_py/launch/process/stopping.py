@@ -24,6 +24,8 @@ class Stopper:
         self._request: StopRequest | None = None
 
     def follow(self, pid: int) -> None:
+        if sys.platform == "win32":  # it has no signals, so a request from elsewhere goes unheard
+            return
         with contextlib.suppress(psutil.Error):
             threading.Thread(target=self._watch, args=[psutil.Process(pid)], daemon=True).start()
 
@@ -50,12 +52,12 @@ def _group_of(script: psutil.Process) -> list[psutil.Process]:
     with contextlib.suppress(psutil.Error):
         for child in script.children(recursive=True):
             with contextlib.suppress(OSError):
-                if sys.platform == "win32" or os.getpgid(child.pid) == os.getpgid(script.pid):
+                if os.getpgid(child.pid) == os.getpgid(script.pid):
                     group.append(child)
     return group
 
 
 def _interrupt(processes: list[psutil.Process]) -> None:
     for process in processes:
-        with contextlib.suppress(psutil.Error, ValueError):  # Windows has no such signal
+        with contextlib.suppress(psutil.Error):
             process.send_signal(signal.SIGINT)
