@@ -5,6 +5,8 @@ Each command imports the library only when it runs, so that `--help` and complet
 
 import atexit
 import gc
+import io
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Annotated
@@ -62,6 +64,8 @@ def main() -> None:
     gc.set_threshold(200_000)  # or a quarter of a short command's time goes on looking for garbage
     atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: notice(str(message))
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)  # also on Windows
     try:
         app(prog_name="tfruns")
     except TfrunsError as error:

@@ -24,13 +24,23 @@ def life_of(run: Run) -> dict[str, dict[str, str]]:
     return {title: lines for title, lines in sections.items() if lines}
 
 
+def duration_of(run: Run) -> str:
+    """Empty while it goes on. An attempt that left no end is timed to its last sign of life."""
+    if not (seconds := run["duration"]):
+        return ""
+    is_bound = run.status == "killed" and run.exit_code is None
+    is_bound |= any(each.status == "killed" for each in _record(run).earlier_attempts)
+    return f"{'at least ' * is_bound}{span(seconds)}"
+
+
 def _attempts(run: Run) -> Iterator[tuple[str, str]]:
     record = _record(run)
     attempts = attempts_of(record, run["end"] and run["end"].timestamp())
     for number, each in enumerate(attempts if record.earlier_attempts else (), start=1):
         is_past = number <= len(record.earlier_attempts)
         status, why = (each.status, each.error_message) if is_past else (run.status, None)
-        after = f" after {span(max(0, each.end - each.start))}" if each.end else ""
+        bound = "at least " * (status == "killed")
+        after = f" after {bound}{span(max(0, each.end - each.start))}" if each.end else ""
         ending = f": {brief(why)}" if why else ""
         yield str(number), f"{_time(each.start)} on {each.host}, {status}{after}{ending}"
 

@@ -24,20 +24,11 @@ from tfruns_py.errors import ExportError
 from tfruns_py.layout import RunPaths, StrPath
 from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select, system_curves
 from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts, line_style
-from tfruns_py.report.life import life_of
+from tfruns_py.report.life import duration_of, life_of
 from tfruns_py.report.terminal import environment_facts, file_sizes, output_ends
 from tfruns_py.rundir import source_texts
 from tfruns_py.store import fetch, is_url
-from tfruns_py.tables import (
-    brief,
-    differences,
-    exact,
-    make_comparison,
-    save_export,
-    size,
-    span,
-    visible,
-)
+from tfruns_py.tables import brief, differences, exact, make_comparison, save_export, size, visible
 
 _HIGHLIGHTED_CHARACTERS = 150_000
 _MOST_FILES = 500
@@ -84,6 +75,7 @@ def run_page(found: Run) -> str:
         saved=saved,
         styles=[line_style(0)],
         life=life_of(found),
+        duration=duration_of(found),
         metrics={name: brief(value) for name, value in found.metrics.items()},
         properties={name: value for name, value in found.properties.items() if name != "model"},
         files=file_sizes(saved, most=_MOST_FILES),
@@ -134,7 +126,7 @@ def _render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(brief=brief, exact=exact, size=size, span=span)
+    templates.filters.update(brief=brief, exact=exact, size=size)
     templates.filters.update(time=lambda time: time and f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}")
     templates.globals.update(WIDTH=WIDTH, HEIGHT=HEIGHT, MOST=MOST_CHARTS)
     return templates.get_template(template).render(values)

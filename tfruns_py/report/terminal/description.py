@@ -11,7 +11,7 @@ from typing import Any
 
 from tfruns_py.display import counted
 from tfruns_py.query import Column, Run
-from tfruns_py.report.life import life_of
+from tfruns_py.report.life import duration_of, life_of
 from tfruns_py.report.terminal.listing import GAP, WIDEST_CELL, TextColumn, grid
 from tfruns_py.rundir import Provenance
 from tfruns_py.tables import (
@@ -22,7 +22,6 @@ from tfruns_py.tables import (
     brief,
     exact,
     size,
-    span,
     told_apart,
     visible,
 )
@@ -44,7 +43,7 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         "status": run.status,
         "error": row["error_message"],
         "start": row["start"],
-        "duration": row["duration"] and span(row["duration"]),
+        "duration": duration_of(run),
         "tags": row["tags"],
         "note": row["note"],
         "command": shlex.join(run.command) or row["script"],
