@@ -2,15 +2,19 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import subprocess
 from collections.abc import Mapping
+from itertools import takewhile
 
 _PATIENCE_SECONDS = 10
 # The lines of `nvidia-smi -L`. Each card is followed by the MIG instances that it is split into.
 _CARD = re.compile(r"^GPU \d+: (.+) \(UUID: (\S+)\)((?:\n +MIG .*)*)", re.MULTILINE)
 _INSTANCE = re.compile(r"(MIG \S+) +Device +\d+: \(UUID: (\S+)\)")
+# One item of CUDA_VISIBLE_DEVICES. As C's `strtoul` does, CUDA passes over what follows a number.
+_DEVICE = re.compile(r"((?:GPU|MIG)-\S+)|\+?0*([0-9]+)")
 
 
 def git_commit(project: str) -> str | None:
@@ -24,6 +28,22 @@ def git_is_dirty(project: str) -> bool | None:
     return None if changes is None else bool(changes)
 
 
+def visible_devices(environment: Mapping[str, str] = os.environ) -> list[str] | None:
+    """The numbers and UUIDs in CUDA_VISIBLE_DEVICES, as CUDA reads it. None if it is not set.
+
+    The list ends at the first item that names no device. A repeat hides every device.
+    """
+    if (text := environment.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    found = takewhile(bool, (_DEVICE.match(item.strip()) for item in text.split(",")))
+    devices = [match[1] or match[2] for match in found if match]
+    if len(set(devices)) < len(devices):
+        return []
+    cards = _CARD.findall(_output("nvidia-smi", "-L") or "") if devices else []
+    count = sum(len(_INSTANCE.findall(rest)) or 1 for *_, rest in cards) or math.inf
+    return list(takewhile(lambda device: not device.isdecimal() or int(device) < count, devices))
+
+
 def gpu_names(environment: Mapping[str, str] = os.environ) -> list[str]:
     """The NVIDIA GPUs that CUDA shows a process with this environment, as far as we can know."""
     found = _CARD.findall(_output("nvidia-smi", "-L") or "")
@@ -35,16 +55,16 @@ def gpu_names(environment: Mapping[str, str] = os.environ) -> list[str]:
     numbered = list((instances or cards).values())
     if instances and len(cards) + len(instances) > 2:
         numbered = []
-    if "CUDA_VISIBLE_DEVICES" not in environment:
+    if (visible := visible_devices(environment)) is None:
         return numbered
     # nvidia-smi counts by PCI bus, and CUDA from the fastest.
     is_in_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(set(numbered)) == 1
     names = []
-    for device in map(str.strip, environment["CUDA_VISIBLE_DEVICES"].split(",")):
+    for device in visible:
         fits = [name for uuid, name in (cards | instances).items() if uuid.startswith(device)]
         if device.isdecimal() and is_in_order:
             fits = numbered[int(device) :][:1]
-        if not device or len(fits) != 1:  # CUDA too ignores all that follows a wrong one
+        if len(fits) != 1:  # CUDA too ignores all that follows a wrong one
             break
         names += fits
         if device.startswith("MIG-"):  # most drivers give a process only one instance

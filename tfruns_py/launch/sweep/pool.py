@@ -9,11 +9,12 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from dataclasses import replace
 from pathlib import Path
 
-from tfruns_py.display import notice
+from tfruns_py.display import counted, notice
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.closing.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Job
+from tfruns_py.launch.observed.machine import visible_devices
 from tfruns_py.launch.process.script import handling, relay_to_all
 from tfruns_py.launch.process.watchdog import WARNING_SIGNALS
 from tfruns_py.launch.sweep.loop import Trial
@@ -33,11 +34,15 @@ def device_slots(gpus: Gpus, workers: int | None) -> list[dict[str, str]]:
     if isinstance(gpus, str):  # as typed: "2" is a count, while "0", "2," and "2,3" name devices
         named = [together.replace("+", ",") for together in gpus.replace(",", " ").split()]
         gpus = int(gpus) if gpus.isdecimal() and int(gpus) > 0 else named
-    devices = [str(gpu) for gpu in (range(gpus) if isinstance(gpus, int) else gpus or ())]
-    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        own = {str(number): name.strip() for number, name in enumerate(visible.split(","))}
+    chosen = range(gpus) if isinstance(gpus, int) else gpus or ()
+    devices = [",".join(str(gpu).replace(",", " ").split()) for gpu in chosen]
+    if devices and (visible := visible_devices()) is not None:
+        own = {str(number): name for number, name in enumerate(visible)}
         if missing := [n for d in devices for n in d.split(",") if n.isdecimal() and n not in own]:
-            raise TfrunsError(f"There is no GPU {missing[0]} in CUDA_VISIBLE_DEVICES={visible}.")
+            raise TfrunsError(
+                f"There is no GPU {missing[0]}: with CUDA_VISIBLE_DEVICES="
+                f"{os.environ['CUDA_VISIBLE_DEVICES']!r}, CUDA sees {counted(len(own), 'GPU')}."
+            )
         devices = [",".join(own.get(n, n) for n in device.split(",")) for device in devices]
     slots = [{"CUDA_VISIBLE_DEVICES": device} for device in devices] or [{}]
     return [slots[number % len(slots)] for number in range(workers or len(slots))]
