@@ -7,16 +7,26 @@ from datetime import UTC, datetime
 
 from tfruns_py.layout import RunPaths
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
-from tfruns_py.rundir import Record, attempts_of, is_run, load_record, read_evaluations
+from tfruns_py.rundir import (
+    Record,
+    as_meant,
+    attempts_of,
+    is_run,
+    load_record,
+    read_evaluations,
+    read_journal,
+)
 from tfruns_py.store import fetch, store_of
 from tfruns_py.tables import brief, span
 
 _MOST_RELATIVES = 20
+_MOST_VALUES = 30
 
 
 def life_of(run: Run) -> dict[str, dict[str, str]]:
     """Sections by title, each of labelled lines. There are no empty ones."""
     sections = {
+        "Results that were logged several times": dict(_repeated(run)),
         "Attempts": dict(_attempts(run)),
         "Later evaluations": dict(_evaluations(run)),
         "Lineage": dict([*reversed([*_ancestors(run)]), *_children(run)]),
@@ -31,6 +41,14 @@ def duration_of(run: Run) -> str:
     is_bound = run.status == "killed" and run.exit_code is None
     is_bound |= any(each.status == "killed" for each in _record(run).earlier_attempts)
     return f"{'at least ' * is_bound}{span(seconds)}"
+
+
+def _repeated(run: Run) -> Iterator[tuple[str, str]]:
+    fetch([run.run_dir])
+    for name, values in read_journal(RunPaths(run.run_dir)).repeated.items():
+        shown = ", ".join(brief(as_meant(value)) for value in values[-_MOST_VALUES:])
+        earlier = len(values) - _MOST_VALUES
+        yield f"eval_{name}", f"{earlier:,} earlier values, then {shown}" if earlier > 0 else shown
 
 
 def _attempts(run: Run) -> Iterator[tuple[str, str]]:
