@@ -23,4 +23,5 @@ from tfruns_py.store.locations import (
     store_of,
     store_to_read,
 )
+from tfruns_py.store.locks import has_locks, locked
 from tfruns_py.store.s3.upload import LiveSync
