@@ -84,7 +84,7 @@ def _read(file: Path, *version: int) -> dict[str, Any]:
 
 
 def _lock(file: Any, how: str) -> None:
-    with contextlib.suppress(ImportError, OSError):  # Windows and some cluster disks have no locks
+    with contextlib.suppress(OSError):  # some cluster disks have no locks
         import fcntl
 
         fcntl.flock(file, getattr(fcntl, how))

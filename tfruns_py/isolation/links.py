@@ -38,7 +38,7 @@ def target_of(path: Any) -> str:
 def stands_for(path: Any) -> Path | None:
     """The real path that one of our links stands for. None for anything else."""
     target = target_of(path)
-    return Path(target) if os.path.splitdrive(target)[1].startswith(_MARK) else None
+    return Path(target) if target.startswith(_MARK) else None
 
 
 def entries_below(folder: Path | str) -> Iterator[os.DirEntry[str]]:

@@ -15,6 +15,7 @@ from tfruns_py.errors import FlagError, TfrunsError, suggestion
 from tfruns_py.isolation import SavedSource
 from tfruns_py.launch.observed.printed import Patterns, checked_patterns
 from tfruns_py.launch.secret_options import secret_options
+from tfruns_py.launch.windows import refuse_on_windows
 from tfruns_py.layout import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
@@ -66,6 +67,10 @@ class Job:
     is_evaluation: bool = False
     #: Whether `resume` made it, so that its directory has a run already.
     is_resumed: bool = False
+
+    def __post_init__(self) -> None:
+        if self.source or self.built_on:  # as has every job for a private copy or the background
+            refuse_on_windows()
 
     @property
     def masked_command(self) -> list[str]:
@@ -222,4 +227,6 @@ def python_file(script: Script, args: Sequence[object]) -> str | None:
 
 def build_environment(variables: Mapping[str, str]) -> dict[str, str]:
     search_path = os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")]))
-    return {**os.environ, **variables, "PYTHONPATH": search_path}
+    # On Windows, Python writes to a pipe in a legacy code page, and fails on other characters.
+    encoding = {"PYTHONIOENCODING": "utf-8"} if sys.platform == "win32" else {}
+    return {**os.environ, **variables, **encoding, "PYTHONPATH": search_path}

@@ -253,13 +253,15 @@ class OpenRun:
 
     def _keep_watch(self) -> None:
         """Save heartbeats, and sample the memory of a script that may be killed for using it."""
-        last_beat = time.monotonic()
+        began = last_beat = time.monotonic()
         while not self._ended.wait(_WATCH_SECONDS):
             with contextlib.suppress(psutil.Error):
-                if "environment" in self._request.capture:
+                # On Windows the process may be a virtual environment's launcher, and not Python.
+                if "environment" in self._request.capture and sys.platform != "win32":
                     script = psutil.Process(int(self._record.processes[-1][0]))
                     self._peak_memory = max(self._peak_memory, script.memory_info().rss)
-            if time.monotonic() - last_beat >= HEARTBEAT_SECONDS:
+            # The last beat is a killed run's end, so a young run beats more often.
+            if time.monotonic() - last_beat >= min(HEARTBEAT_SECONDS, 1 + (last_beat - began) / 20):
                 last_beat = time.monotonic()
                 with contextlib.suppress(OSError):
                     save_heartbeat(self.paths)
