@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfruns_py.errors import StoreError
 from tfruns_py.layout import META, replacing
 from tfruns_py.store.s3.client import (
     PART_BYTES,
@@ -108,11 +109,18 @@ class Bucket:
     def swap(self, name: str, old: bytes, new: bytes) -> bool:
         """Replace an object if it holds `old`. Of several that try at once, one succeeds."""
         version = self._object("head_object", name)["ETag"]
-        with contextlib.suppress(ObjectChanged):
-            if self.read(name) == old:
-                self._object("put_object", name, Body=new, IfMatch=version)
+        if self.read(name) != old:
+            return False
+        for spelling in (version, version.strip('"')):  # Ceph and Spaces take only the second
+            with contextlib.suppress(ObjectChanged):
+                self._object("put_object", name, Body=new, IfMatch=spelling)
                 return True
-        return False
+        if (now := self.read(name)) == old:
+            raise StoreError(
+                f"Cannot use {self.url}: its server refuses a conditional write (If-Match) to an"
+                " object that has not changed. That write keeps two machines from resuming one run."
+            )
+        return now == new  # the answer was lost, and the client's retry was refused
 
     def remove(self, names: Iterable[str]) -> None:
         in_parallel(lambda name: self._object("delete_object", name), names)
