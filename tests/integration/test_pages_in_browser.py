@@ -1,10 +1,11 @@
+import itertools
 import math
 
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import make_run, script
+from tests.support import make_run, script, write_events
 from tfruns_py import compare_runs, export_runs, ls_runs, tag_runs, train, view_run
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -122,3 +123,52 @@ def test_the_export_sorts_and_searches_all_rows_under_a_fixed_header(visit):
     plain.goto(page.url)
     expect(plain.locator("td", has_text="r599")).to_be_visible()
     expect(plain.get_by_role("searchbox")).to_be_hidden()
+
+
+def test_runs_that_differ_in_a_long_path_are_all_in_sight(visit):
+    path = "/scratch/" + "imagenet_preprocessed_" * 6
+    made = [
+        make_run({"data": f"{path}{n}", path: n}, {}, {path: n}, host=path * n) for n in (1, 2, 3)
+    ]
+    for count, width in [(2, 375), (2, 1400), (3, 800)]:
+        page = visit(compare_runs(made[:count], to="both.html"))
+        page.set_viewport_size({"width": width, "height": 700})
+        hidden = "all => all.map(box => box.scrollWidth - box.clientWidth)"
+        assert page.locator(".wide").evaluate_all(hidden) == [0, 0, 0]
+        expect(page.locator("td", has_text=f"{path}{count}")).to_be_visible()
+
+
+def test_a_charts_labels_are_whole_apart_and_different(visit):
+    run = make_run(curves={"tiny": [-1.23451e-05, -1.23456e-05], "close": [1000000, 1000001]})
+    for name, first, stride in [
+        ("resumed", 123456789, 1),
+        ("tokens", 0, 10**9),
+        ("on", 10**7, 500),
+    ]:
+        write_events(run / name, [(name, first + n * stride, n) for n in range(6)])
+    page = visit(view_run(run, to="run.html"))
+    measure = """all => all.map(svg => [svg, ...svg.querySelectorAll("text")].map(
+        part => [part.textContent, part.getBoundingClientRect().toJSON()]))"""
+    charts = page.locator("figure > svg").evaluate_all(measure)
+    assert len(charts) == 5
+    for (_, frame), *labels in charts:
+        assert all(frame["left"] <= b["left"] < b["right"] <= frame["right"] for _, b in labels)
+        bottom = labels[-1][1]["top"]
+        steps = [(text, box) for text, box in labels if box["top"] == bottom]
+        for axis in (steps, labels[: -len(steps)]):
+            assert len({text for text, _ in axis}) == len(axis) > 1
+        assert all(a["right"] < b["left"] for (_, a), (_, b) in itertools.pairwise(steps))
+    assert "5B" in page.locator("svg text").all_text_contents()
+
+
+def test_the_export_wraps_long_cells_and_finds_a_number_whole(visit):
+    rates = [0.1, 0.15, 10.1, -0.1, 0.001, 0.01]
+    notes = ["x" * 500, "long words " * 50, "v1.0.1", "0.12", None, "was lr=0.1."]
+    page = visit(
+        export_runs(pd.DataFrame({"id": [*"abcdef"], "note": notes, "lr": rates}), "a.html")
+    )
+    page.set_viewport_size({"width": 800, "height": 700})
+    expect(page.locator("th").last).to_be_in_viewport(ratio=1)
+    for typed, found in {"0.1": "af", "1e-3": "e", "-0.1": "d", "0.15 WORD": "b"}.items():
+        page.get_by_role("searchbox").fill(typed)
+        expect(page.locator("td:first-child")).to_have_text([*found])

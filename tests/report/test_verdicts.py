@@ -31,6 +31,7 @@ def test_a_comparison_and_its_charts(runs):
     assert verdicts(1, 0) == ["", ""]
     best, page = runs[2].name[-4:], compare_runs(runs, to="a.html").html
     assert re.findall(r"(\w+) <b>[\d.]+ ★", page) == [best]
+    assert re.search(r">nan</span>\s*<small[^>]*> worse", page)
     [panel] = plot_runs(runs).axes
     assert [text.get_text() for text in panel.get_legend().texts] == [f"best at the end: {best}"]
 

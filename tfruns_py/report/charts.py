@@ -2,7 +2,7 @@
 
 import colorsys
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -15,6 +15,8 @@ from tfruns_py.tables import Better, best_places, brief
 WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
 _POINTS_ON_A_PAGE = 80_000
+#: The room for one character of a tick's label, in the widest of the usual fonts.
+_CHARACTER = 7
 _LOG_SCALE_RATIO = 200
 _COLOURS = ("2f7ed8", "e8710a", "1e9e6a", "d0459b", "8b62d9", "c9a100", "17a2b8", "8a8f98")
 _DASHES = ((), (5, 2), (1, 2))
@@ -40,6 +42,15 @@ class Chart:
     x_ticks: dict[float, str]
     y_ticks: dict[float, str]
     is_log: bool
+
+    @property
+    def left(self) -> int:
+        """The margin that the labels need."""
+        return max(52, 8 + _width(self.y_ticks.values()), _width(self.x_ticks.values()) // 2)
+
+    @property
+    def right(self) -> int:
+        return max(16, _width(self.x_ticks.values()) // 2)
 
 
 def charts(
@@ -126,8 +137,10 @@ def _chart(name: str, curves: Mapping[int, Curve], most: int, best: list[int]) -
         dots = list(compress(pairs, has_dot))
         lines.append(Line(run, path, dots, last, f"min {least}, max {greatest}", run in best))
     x_ticks, y_ticks = _ticks(*x_range, least_gap=1), _ticks(*y_range, least_gap=is_log)
-    x_labels = [f"{t / 1000:g}k" if x_ticks[-1] >= 10_000 and t else f"{t:g}" for t in x_ticks]
-    y_labels = [f"{10**t if is_log else t + 0:.6g}" for t in y_ticks]
+    x_labels = _step_labels(x_ticks)
+    apart = math.ceil((_width(x_labels) + _CHARACTER) / np.diff(x(x_ticks)).min(initial=WIDTH))
+    x_ticks, x_labels = x_ticks[::apart], x_labels[::apart]
+    y_labels = [_label(10**tick if is_log else tick) for tick in y_ticks]
     return Chart(
         name,
         lines,
@@ -135,6 +148,26 @@ def _chart(name: str, curves: Mapping[int, Curve], most: int, best: list[int]) -
         dict(zip(y(y_ticks).tolist(), y_labels, strict=True)),
         is_log,
     )
+
+
+def _step_labels(ticks: Numbers) -> list[str]:
+    """In thousands, millions or billions, whichever is the shortest."""
+    units = {"": 1, "k": 1e3, "M": 1e6, "B": 1e9}
+    ways = [
+        [f"{_label(tick / size)}{unit}" if tick else "0" for tick in ticks]
+        for unit, size in units.items()
+        if not unit or ticks.max(initial=0) >= max(size, 10_000)
+    ]
+    return min(ways, key=_width)
+
+
+def _label(tick: float) -> str:
+    """A tick is a round number, so these are all of its digits and none of a float's noise."""
+    return f"{tick + 0:.14g}" if abs(tick) < 1e9 else np.format_float_scientific(tick, 13, trim="-")
+
+
+def _width(labels: Iterable[str]) -> int:
+    return _CHARACTER * max(map(len, labels), default=0)
 
 
 def _range(low: float, high: float, margin: float) -> tuple[float, float]:

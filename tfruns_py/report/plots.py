@@ -1,6 +1,7 @@
 """Curves as a matplotlib figure."""
 
 import math
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 from tfruns_py.display import in_notebook
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 MOST_PANELS = 36
 _MOST_POINTS = 4000
 _LEGEND_ROWS = 40
+_TITLE_CHARACTERS = 32
 
 
 def plot_runs(runs: Runs, names: OrderBy = None, *, runs_dir: StrPath | None = None) -> "Figure":
@@ -54,7 +56,7 @@ def plot_runs(runs: Runs, names: OrderBy = None, *, runs_dir: StrPath | None = N
             star = panel.scatter(x, y, marker="*", s=90, color="black", zorder=3)
             who = shorts[best[0]] if len(best) == 1 else f"{len(best)} runs"
             panel.legend([star], [f"best at the end: {who}"], fontsize="small")
-        panel.set_title(brief(name), parse_math=False)
+        panel.set_title(textwrap.fill(brief(name), _TITLE_CHARACTERS), parse_math=False)
         panel.set_xlabel("step")
         panel.grid(alpha=0.3)
     handles, texts = zip(*((lines[n], labels[n]) for n in sorted(lines)), strict=True)

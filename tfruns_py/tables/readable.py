@@ -24,6 +24,7 @@ from tfruns_py.tables.text import brief
 
 _PAGE = Path(__file__).with_name("page")
 _MOST_DECIMALS = 6
+_LONGEST_UNWRAPPED = 50
 # An underscore within a word means nothing to Markdown, and column names are full of them.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX = str.maketrans(
@@ -122,7 +123,7 @@ def to_latex(columns: Readable) -> str:
 
 def to_html(columns: Readable) -> str:
     """One file, whose policy lets no script run but its own."""
-    kinds = [' class="number"' if is_numeric(column.values) else "" for column in columns]
+    kinds = list(map(_html_class, columns))
     headings, *rows = _rows(columns, html.escape, "<strong>%s</strong>")
     head = (
         f'<th{kind} data-ranks="{_ranks(column.values)}"><button>{heading}</button></th>'
@@ -142,6 +143,12 @@ def to_html(columns: Readable) -> str:
         head="".join(head),
         body="\n".join(f"<tr>{row}</tr>" for row in body),
     )
+
+
+def _html_class(column: ReadableColumn) -> str:
+    is_long = max(map(len, [column.heading, *column.texts])) > _LONGEST_UNWRAPPED
+    names = ["number"] * is_numeric(column.values) + ["long"] * is_long
+    return f' class="{" ".join(names)}"' if names else ""
 
 
 def _ranks(values: list[Any]) -> list[int]:

@@ -4,6 +4,15 @@ const FIRST_ROWS = 500;
 // A browser takes many seconds to lay out ten thousand rows, so none shows until we have chosen.
 document.documentElement.className = "loading";
 
+// Whether a cell has a word. A number must be there whole: 0.1 is not in 0.15, nor in 10.1.
+function testFor(word) {
+  if (!/^-?\d*\.?\d+(e[-+]?\d+)?$/.test(word)) return ({ text }) => text.includes(word);
+  const literal = word.replace(/[.+]/g, "\\$&");
+  const whole = new RegExp(`(?<!\\d\\.?)${literal}(?!\\.?\\d)`);
+  return ({ text, isNumber }) =>
+    isNumber ? Number.parseFloat(text) === Number(word) : whole.test(text);
+}
+
 addEventListener("DOMContentLoaded", () => {
   const [search, count, showAll] = document.querySelector("header").children;
   const body = document.querySelector("tbody");
@@ -11,14 +20,18 @@ addEventListener("DOMContentLoaded", () => {
   let sorted = rows;
   let most = FIRST_ROWS;
 
-  function textOf(row) {
-    row.text ??= [...row.element.cells].map((cell) => cell.textContent).join(" ").toLowerCase();
-    return row.text;
+  function cellsOf(row) {
+    row.cells ??= [...row.element.cells].map((cell) => ({
+      text: cell.textContent.toLowerCase(),
+      isNumber: cell.matches(".number"),
+    }));
+    return row.cells;
   }
 
   function draw() {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = sorted.filter((row) => words.every((word) => textOf(row).includes(word)));
+    const tests = words.map(testFor);
+    const found = sorted.filter((row) => tests.every((test) => cellsOf(row).some(test)));
     body.replaceChildren();
     for (const row of found.slice(0, most)) body.append(row.element);
     const [matching, all] = [found.length, rows.length].map((n) => n.toLocaleString("en"));
