@@ -47,10 +47,9 @@ def test_exactly_the_7_of_300_runs_that_match_are_shown():
         assert shown(board) == sorted(map(label, made[293:]))
         assert [curve(board, label(made[n])) for n in (293, 299)] == [[2, 293], [2, 299]]
         server = psutil.Process(board._process.pid)
-        sockets = [
-            s for p in (server, *server.children()) for s in p.net_connections() if not s.raddr
-        ]
-        assert {s.laddr.ip for s in sockets} <= {"127.0.0.1", "::1"}
+        family = (server, *server.children())
+        [only] = [s.laddr for p in family for s in p.net_connections() if not s.raddr]
+        assert only in [(host, urlsplit(board.url).port) for host in ("127.0.0.1", "::1")]
     assert os.listdir(tempfile.gettempdir()) == []
 
 
@@ -86,16 +85,8 @@ def test_runs_and_log_folders_can_be_mixed_and_may_not_exist_yet():
         assert wait_for(lambda: curve(lone, "train")) == [4]
 
 
-@pytest.mark.parametrize(
-    "obstacle",
-    [
-        "",
-        "import os\ndef refuse(*_, **__): raise OSError\nos.symlink = refuse",
-        "import sys; sys.modules['tensorboard_data_server'] = None",
-    ],
-    ids=["plain", "no links", "no fast loader"],
-)
-def test_a_live_curve_grows(obstacle, project, monkeypatch):
+def test_a_live_curve_grows_also_where_no_link_can_be_made(project, monkeypatch):
+    obstacle = "import os\ndef refuse(*_, **__): raise OSError\nos.symlink = refuse"
     script(obstacle, "site/sitecustomize.py")
     monkeypatch.setenv("PYTHONPATH", str(project / "site"))
     with start_run() as run:
@@ -145,19 +136,18 @@ def test_a_bad_option_is_named(args, message):
         tensorboard("logs/", args=args)
 
 
-def test_a_selection_past_the_open_file_limit_is_handled_or_refused():
+def test_a_selection_past_the_open_file_limit_is_shown():
     for _ in range(300):
         make_run(curves={"loss": [1]})
     source = """
-        import json, resource, sys, urllib.request, tfruns_py
-        resource.setrlimit(resource.RLIMIT_NOFILE, (128, int(sys.argv[1])))
+        import json, resource, urllib.request, tfruns_py
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
         url = tfruns_py.tensorboard("completed").url + "data/plugin/scalars/tags"
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         while len(json.load(direct.open(url))) < 300:
             pass
     """
-    assert python(script(source), 1000).returncode == 0
-    assert "300 event files, and the limit on open files" in python("train.py", 256).stderr
+    assert python(script(source)).returncode == 0
 
 
 def test_scripts_have_their_type_where_the_system_calls_them_plain_text(monkeypatch):
@@ -183,7 +173,7 @@ def test_other_sites_are_refused():
         assert status(board.url + "data/runs", {"Sec-Fetch-Site": "cross-site"}) == 403
         assert status(board.url, {"Sec-Fetch-Site": "cross-site"}) == 200
         framed = {"Origin": board.url[:-1], "Content-Type": "application/json"}  # so with no cookie
-        for route in ("act", "show", "show/"):
+        for route in ("act", "act/"):
             assert status(f"{board.url}data/plugin/runs/{route}", framed, b"{}") == 403
 
 
@@ -202,8 +192,6 @@ def test_with_a_token_no_route_but_health_answers_without_it(options, capsys):
         assert b"is wrong" in fetch(f"{url}?token=wrong")[1]
         assert b"is wrong" not in fetch(url)[1]
         assert status(url, data=b"token=" + b"x" * 20_000) == 401
-        if "token" in options:  # on a shared machine, there is no second port to get in by
-            assert psutil.Process(board._process.pid).children() == []
 
 
 def test_behind_a_proxy_the_token_can_be_off_but_another_sites_name_is_still_refused():

@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
-import psutil
 import pytest
 from hypothesis import given, strategies as st
 
@@ -72,8 +71,7 @@ def test_twenty_viewers_keep_their_own_and_runs_are_let_go_after_them(project, m
         assert [curve(page, name) for name in names] == [[n], [n + 1]]
 
     def loaded():
-        [loader] = psutil.Process(board._process.pid).children()
-        return {run for run in made for file in loader.open_files() if run.name in file.path}
+        return {link.resolve() for link in (board._scratch / "view").iterdir()}
 
     with tensorboard() as board, ThreadPoolExecutor(20) as viewers:
         links = [board.link(f"n in [{n}, {n + 1}]") for n in range(20)]

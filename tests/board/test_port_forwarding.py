@@ -20,6 +20,7 @@ HUB = {"JUPYTERHUB_SERVICE_PREFIX": "/user/a/"}
         ({}, "/", "http://localhost:7/"),
         ({}, "/proxy/absolute/7/", "/proxy/absolute/7/"),
         (HUB, "/", "/user/a/proxy/7/"),
+        ({**HUB, "JUPYTERHUB_PUBLIC_URL": "https://h/user/a/"}, "/", "https://h/user/a/proxy/7/"),
         (HUB, "/team/", "/user/a/proxy/7/team/"),
         (HUB, "/user/a/proxy/absolute/7/", "/user/a/proxy/absolute/7/"),
         ({**HUB, "TENSORBOARD_PROXY_URL": "https://x.example/%PORT%"}, "/", "https://x.example/7/"),
@@ -33,11 +34,13 @@ def test_a_notebook_goes_through_its_proxy(variables, path, expected, monkeypatc
     assert public_url(f"http://localhost:7{path}") == expected
 
 
-def test_over_ssh_no_browser_opens_and_the_tunnel_is_printed(monkeypatch, capsys):
+def test_over_ssh_the_tunnel_is_printed_and_on_a_hub_a_link_is_the_proxys(monkeypatch, capsys):
     monkeypatch.setenv("SSH_CONNECTION", "192.0.2.1 50000 192.0.2.2 2222")
     monkeypatch.setattr(webbrowser, "open", (opened := []).append)
     with tensorboard("logs/") as board:
         port = urlsplit(board.url).port
+        monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/a/")
+        assert board.link(limit=1).startswith(f"/user/a/proxy/{port}/view/")
     line = f"ssh -N -L {port}:localhost:{port} -p 2222 {USER}@192.0.2.2\n"
     assert (line in capsys.readouterr().err, opened) == (True, [])
 

@@ -5,13 +5,14 @@ from urllib.parse import urlencode
 import pytest
 
 from tests.boards import fetch, label, post, shown, status
-from tests.support import board_data, make_run, wait_for
+from tests.support import board_data, make_run
 from tfruns_py import ls_runs, summarize_runs, tensorboard
 from tfruns_py.layout import RunPaths
 
 
-def test_the_table_is_paged_exported_and_shown_and_no_run_is_written_to():
-    made = [make_run({"n": n}, {"loss": [n]}) for n in range(130)]
+def test_the_table_is_paged_and_exported_and_no_run_is_written_to():
+    for n in range(130):
+        make_run({"n": n}, {"loss": [n]})
     files = {file: file.stat().st_mtime_ns for file in Path("tfruns").glob("2*/**/*")}
     with tensorboard() as board:
         page = board_data(board.url, "plugin/runs/table", where="n >= 5", order="n asc", first=100)
@@ -21,10 +22,6 @@ def test_the_table_is_paged_exported_and_shown_and_no_run_is_written_to():
 
         _, body = fetch(f"{board.url}data/plugin/runs/export?format=.json&where=n%3C120")
         assert len(json.loads(body)) == 120
-
-        state = post(board, "runs/show?" + urlencode({"order": "loss asc", "limit": 2}))
-        assert (state["runs"], state["isLive"], state["order"]) == (2, True, "loss asc")
-        wait_for(lambda: shown(board) == sorted(label(made[n], f"n={n}") for n in (0, 1)), 10)
     assert {file: file.stat().st_mtime_ns for file in Path("tfruns").glob("2*/**/*")} == files
 
 
@@ -36,8 +33,8 @@ def test_a_bad_request_is_explained_and_leaves_the_board_as_it_is():
             ({"where": "loss = 1"}, "Write == to compare."),
             ({"limit": "-1"}, "must be a whole number"),
         ]:
-            assert message in post(board, f"runs/show?{urlencode(query)}")["error"]
-        assert status(f"{board.url}data/plugin/runs/show?limit=0", data=b"a=form") == 400
+            assert message in post(board, f"runs/table?{urlencode(query)}")["error"]
+        assert status(f"{board.url}data/plugin/runs/show?limit=0", data=b"{}") == 404
         assert status(f"{board.url}data/plugin/runs/export?format=/../x.csv") == 400
         assert shown(board) == [label(run)]
 

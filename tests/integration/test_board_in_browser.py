@@ -109,7 +109,7 @@ def test_a_token_is_asked_for_once_and_another_site_cannot_use_it(page):
         assert "hunter2" not in page.url
 
         page.goto(f"{other.url}health")  # another origin, and one that the cookie is sent from
-        change = f"{board.url}data/plugin/runs/show?limit=0"
+        change = f"{board.url}data/plugin/runs/act"
         with page.expect_response(change) as answer:
             page.evaluate(
                 "url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'})",

@@ -87,6 +87,8 @@ def test_tensorflows_profile_checkpointed_embedding_and_debugger():
         [profile] = board_data(board.url, "plugin/profile/runs")
         assert "overview_page" in board_data(board.url, "plugin/profile/run_tools", run=profile)
         assert len(embedding(board)[1]) == 4 * 2 * 4
+        sockets = psutil.Process(board._process.pid).net_connections()
+        assert [each.status for each in sockets].count("LISTEN") == 1  # so no plugin has a port
         [dump] = board_data(board.url, "plugin/debugger-v2/runs")
         digests = "plugin/debugger-v2/execution/digests"
         wait_for(lambda: board_data(board.url, digests, run=dump)["num_digests"])

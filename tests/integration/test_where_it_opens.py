@@ -1,6 +1,5 @@
 """The board's main path in notebooks and through proxies, and what other sites cannot do."""
 
-import html
 import json
 import sys
 import types
@@ -16,8 +15,9 @@ from tests.support import make_run
 from tfruns_py import tensorboard
 
 expect.set_options(timeout=60_000)
+# It names no runs, so the answer is 400 where changes are let through, and 403 where they are not.
 CHANGE = """async () => (await fetch(
-  location.pathname.replace(/view.*/, "") + "data/plugin/runs/show",
+  location.pathname.replace(/view.*/, "") + "data/plugin/runs/act",
   {method: "POST", headers: {"Content-Type": "application/json"}, body: "{}"},
 )).status"""
 
@@ -42,7 +42,7 @@ def walk(board, runs):
     tab = runs_tab(board)
     tab.get_by_label("Filter").fill("lr == 2")
     expect(tab.locator("tbody tr")).to_have_count(1)
-    assert board.locator("body").first.evaluate(CHANGE) == 200
+    assert board.locator("body").first.evaluate(CHANGE) == 400
 
 
 def test_inline_in_a_notebook_at_any_loopback_address(page, spawn, runs):
@@ -85,8 +85,11 @@ def test_a_forwarded_port_serves_its_user_but_another_sites_frame_changes_nothin
         page.goto(url)
         walk(page, runs)
 
-        lure = f'<iframe src="{html.escape(url)}?frame=guess" width="1380" height="780"></iframe>'
-        page.goto(nginx.page(lure, "elsewhere.localhost"))
+        saved_output = board._repr_html_()
+        page.goto(nginx.page(saved_output, "notebook.localhost"))
+        page.reload()
+        assert page.frames[1].evaluate(CHANGE) == 400
+        page.goto(nginx.page(saved_output, "elsewhere.localhost"))
         expect(page.frame_locator("iframe").locator("runs-selector")).to_contain_text("lr=2")
         assert page.frames[1].evaluate(CHANGE) == 403
 

@@ -16,9 +16,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
+from tfruns_py.board.connections import can_tell_users
 from tfruns_py.board.port_forwarding import (
     can_open_browser,
     has_proxy,
+    in_colab,
     inline_frame,
     is_loopback,
     notebook_cell,
@@ -26,7 +28,7 @@ from tfruns_py.board.port_forwarding import (
     tunnel_command,
     with_token,
 )
-from tfruns_py.display import notice, open_in_browser
+from tfruns_py.display import in_notebook, notice, open_in_browser
 from tfruns_py.errors import BoardError
 from tfruns_py.layout import RUN_DIR_VARIABLE, StrPath
 from tfruns_py.record import is_run_active
@@ -64,9 +66,9 @@ def tensorboard(
 
     The default is the latest run. A filter, or an order or limit alone, follows the store as runs
     come and go, while a table is fixed. `average_over="seed"` shows a mean curve for each
-    configuration. `args` are TensorBoard's own options. Unless `host` is loopback, viewers need a
-    token. `actions` says whether viewers may tag, stop and archive runs, as by default they may on
-    a board that only this machine reaches.
+    configuration. `args` are TensorBoard's own options. A board on loopback answers only you. With
+    another `host`, or with `token=True`, it answers whoever has its token. `actions` says whether
+    viewers may tag, stop and archive runs, as by default they may on loopback.
 
     Example:
         tensorboard(eval_acc > 0.98)
@@ -109,7 +111,10 @@ def open_board(
     if token == "":
         raise BoardError("The token is empty. To have none, pass token=False.")
     chosen = token if isinstance(token, str) else os.environ.get(TOKEN_VARIABLE)
-    is_required = not is_loopback(host) if token is None else bool(token)
+    is_private = token is None and is_loopback(host)
+    is_for_owner = is_private and not in_colab() and can_tell_users()
+    is_alone = is_for_owner or (is_private and in_colab())  # whose machine has no other user
+    is_required = not is_alone and token is not False
     secret = chosen or secrets.token_urlsafe(24) if is_required else None
 
     def make_settings() -> "Settings":
@@ -121,20 +126,26 @@ def open_board(
         is_own = is_loopback(host) and not (is_permanent or prefix or token is False)
         has_actions = is_own if actions is None else actions
         serving = host, port, prefix, secret, is_permanent, is_proxied, args, has_actions
-        return Settings(selection, averaging, *serving, Look.at(selection))
+        return Settings(selection, averaging, *serving, Look.at(selection), is_for_owner)
 
     board = Board(make_settings)
-    actual_port = urlsplit(board.url).port or 0
+    address, shown = board.url, None if chosen else secret  # a chosen one stays out of logs
+    if is_private:
+        board.url = with_token(address, shown)
+    actual_port = urlsplit(address).port or 0
     if port and actual_port != port:
         notice(f"Port {port} was taken.")
-    shown = None if chosen else secret  # one that the user chose stays out of logs
-    notice(f"TensorBoard is at {with_token(public_url(board.url), shown)}")
-    if is_permanent and chosen and not secret and token is None:
-        notice(f"Viewers are not asked for ${TOKEN_VARIABLE} on loopback, unless you add --token.")
+    if is_permanent and is_for_owner:
+        notice(
+            "This board answers only you. To let in others, or a proxy such as nginx, add --token."
+        )
+    notice(f"TensorBoard is at {with_token(public_url(address), None if in_notebook() else shown)}")
     if is_loopback(host) and (command := tunnel_command(actual_port)):
         notice(f"To reach it, run this on your own machine:\n\n    {command}\n")
     if can_open_browser() if open_browser is None else open_browser:
-        open_in_browser(with_token(board.url, secret))
+        open_in_browser(
+            f"{address}?invitation={board._settings.invitation()}" if secret else address
+        )
     return board
 
 
@@ -143,7 +154,8 @@ class Board:
 
     def __init__(self, make_settings: Callable[[], "Settings"]) -> None:
         """Start the server. It loads while `make_settings` runs, since both take a while."""
-        self.url = ""
+        #: Where it is. On a system that cannot tell its users apart, this ends with the token.
+        self.url = self._address = ""
         #: What viewers must give, if anything.
         self.token: str | None = None
         self._owner = os.getpid()
@@ -161,11 +173,10 @@ class Board:
             )
         _open_boards.append(self)
         try:
-            settings = make_settings()
-            self.token, self._store = settings.token, settings.selection.store
+            self._settings = settings = make_settings()
+            self.token = settings.token
             for board in [board for board in _open_boards if self._replaces(board)]:
                 board.stop()
-            self._frame_key = settings.frame_key
             self._start(settings)
         except BaseException:
             self.stop()
@@ -196,8 +207,9 @@ class Board:
 
         options = {"decreasing": decreasing, "latest_n": latest_n, "limit": limit, "per": per}
         means = {"average_over": average_over, "by": by}
-        link = link_to(runs, self._store, columns, order=order, **options, **means)
-        return self.url + link.path()
+        store = self._settings.selection.store
+        link = link_to(runs, store, columns, order=order, **options, **means)
+        return public_url(self._address) + link.path()
 
     def wait(self) -> None:
         """Keep serving until Ctrl-C, or until another thread calls `stop`."""
@@ -212,7 +224,7 @@ class Board:
         """End the server and remove its view. The runs are not touched."""
         with contextlib.suppress(ValueError):
             _open_boards.remove(self)
-        self._process.kill()  # it has nothing to save, and its data server follows it
+        self._process.kill()  # it has nothing to save
         self._process.wait()
         for pipe in filter(None, [self._process.stdin, self._process.stdout]):
             with contextlib.suppress(OSError):
@@ -226,11 +238,11 @@ class Board:
         self.stop()
 
     def __repr__(self) -> str:
-        return f"<Board {self.url}{'' if self._process.poll() is None else ' stopped'}>"
+        return f"<Board {self._address}{'' if self._process.poll() is None else ' stopped'}>"
 
     def _repr_html_(self) -> str | None:
         is_up = self._process.poll() is None
-        return inline_frame(self.url, self.token, self._frame_key) if is_up else None
+        return inline_frame(self._address, self._settings.invitation()) if is_up else None
 
     def _replaces(self, other: "Board") -> bool:
         """Whether `other` is from an earlier execution of this notebook cell."""
@@ -246,7 +258,7 @@ class Board:
                 pickle.dump(settings, self._process.stdin)
                 self._process.stdin.flush()
             urls = self._listen()
-            self.url = next(urls, "")
+            self.url = self._address = next(urls, "")
         finally:
             timer.cancel()
         if not self.url:

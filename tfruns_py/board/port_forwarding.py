@@ -46,7 +46,7 @@ def has_proxy() -> bool:
 
 def proxy_template() -> str | None:
     """The board's address as a notebook's page knows it, with `%PORT%` for the port."""
-    hub = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
+    hub = os.environ.get("JUPYTERHUB_PUBLIC_URL") or os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
     return (
         os.environ.get("TENSORBOARD_PROXY_URL")
         or os.environ.get("VSCODE_PROXY_URI", "").replace("{{port}}", "%PORT%")
@@ -69,17 +69,16 @@ def with_token(url: str, token: str | None) -> str:
     return f"{url}?{urlencode({'token': token})}" if token else url
 
 
-def inline_frame(url: str, token: str | None, frame_key: str) -> str:
+def inline_frame(url: str, invitation: str) -> str:
     """The HTML that shows the board at `url` in a notebook."""
-    query = urlencode({"token": token} if token else {"frame": frame_key})
+    query = f"invitation={invitation}"
     if in_colab():  # where only the page can ask for the board's address
         parts, name = urlsplit(url), f"tfruns-{secrets.token_hex(8)}"
         path = html.escape(f"{parts.path}?tensorboardColab=true&{query}")
         frame = _FRAME.format(source=f'id="{name}" data-path="{path}"')
         return frame + _COLAB_SCRIPT.format(port=parts.port, id=name)
-    address = public_url(url)
-    source, link = html.escape(f"{address}?{query}"), html.escape(with_token(address, token))
-    frame = _FRAME.format(source=f'src="{source}"')
+    link = html.escape(public_url(url))
+    frame = _FRAME.format(source=f'src="{link}?{query}"')
     return f'{frame}<a href="{link}" target="_blank" rel="noopener">Open in a new tab</a>'
 
 

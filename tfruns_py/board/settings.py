@@ -5,6 +5,7 @@ The owner pickles `Settings` to the server's stdin. The server answers with line
 """
 
 import contextlib
+import hmac
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -72,8 +73,16 @@ class Settings:
     #: Whether viewers may tag, stop and archive runs.
     has_actions: bool = False
     first_look: Look | None = None
-    #: What a frame in another site's page must give to change runs. Colab lets in no other page.
-    frame_key: str = field(default_factory=lambda: "" if in_colab() else secrets.token_urlsafe())
+    #: Whether only the connections of the user who started it get an answer.
+    is_for_owner: bool = False
+    #: Whether any page that frames it is the owner's. Colab lets in no other.
+    trusts_frames: bool = field(default_factory=in_colab)
+    signing_key: bytes = field(default_factory=secrets.token_bytes, repr=False)
+
+    def invitation(self, name: str = "") -> str:
+        """It lets a browser in just once, and so may be saved in a notebook or seen in `ps`."""
+        name = name or secrets.token_hex(8)
+        return f"{name}-{hmac.new(self.signing_key, name.encode(), 'sha256').hexdigest()[:32]}"
 
     def __post_init__(self) -> None:
         if self.port is not None and self.port not in range(65536):

@@ -15,7 +15,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import QueryError, TfrunsError
 
 SERVED_BY_DEFAULT = 20
-_TOKEN_HELP = "Require $TFRUNS_TOKEN, or else a new token. The default, except on loopback."
+_TOKEN_HELP = "Let in whoever has $TFRUNS_TOKEN, or a new token. The default, except on loopback."
 _ACTIONS_HELP = "Let viewers tag, stop and archive runs. The default on your own loopback board."
 
 

@@ -32,6 +32,7 @@ from tfruns_py.rundir.files import (
     read_provenance,
     source_texts,
 )
+from tfruns_py.rundir.following import EventFolder, sampled
 from tfruns_py.rundir.journal import Journal, note_attempt, read_journal
 from tfruns_py.rundir.liveness import (
     HEARTBEAT_SECONDS,

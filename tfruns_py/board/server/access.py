@@ -1,8 +1,8 @@
-"""Who gets an answer: holders of the token, and no other web site through their browsers.
+"""Who gets an answer: the owner or holders of the token, and no other site through their browsers.
 
 Any site can show the board in a frame, and could lure a click there. So a browser must send the
-board's cookie to change anything. It withholds that in another site's frame, unless the frame was
-given the token or the board's frame key, as a notebook's is.
+board's cookie to change anything. It withholds that in another site's frame, unless the frame came
+with the token or an invitation, as a notebook's does.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import hashlib
 import hmac
 import ipaddress
 import json
+import os
 import socket
 from collections.abc import Iterable
 from typing import Any
@@ -19,6 +20,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug import Request, Response
 from werkzeug.http import dump_cookie
 
+from tfruns_py.board.connections import user_at
 from tfruns_py.board.settings import Settings
 
 _SIGN_IN = """<!doctype html><html lang="en"><title>TensorBoard</title>
@@ -28,64 +30,96 @@ _SIGN_IN = """<!doctype html><html lang="en"><title>TensorBoard</title>
 <label>This board needs a token <input name="token" type="password" autofocus></label>
 <button>Open</button>
 <p>Whoever started the board has it. It is the value of <code>TFRUNS_TOKEN</code> there, or else
-it was printed with the board's address, and is new at each start.</p></form>"""
+it is new at each start: it was printed with the board's address, and in Python it is
+<code>board.token</code>.</p></form>"""
+_NOT_THE_OWNER = (
+    "This board answers only the user who started it. To let in others, or a proxy or tunnel that"
+    " runs as another user, start it with --token, or with token=True in Python."
+)
 _UNKNOWN_NAME = (
     "With no token, this board answers only to its own name or address. To reach it by another,"
     " start it with --token, or with --no-token behind a proxy that authenticates."
 )
 _NO_COOKIE = "Nothing can be changed from another site's page. Open the board in a tab of its own."
-_CHANGING_ROUTES = ("/plugin/runs/act", "/plugin/runs/show")
+_CHANGING_ROUTE = "/plugin/runs/act"
 _LONGEST_FORM = 10_000
 
 
 def guarded(app: WSGIApplication, settings: Settings) -> WSGIApplication:
+    used: dict[str, Request] = {}
+
+    def is_invited(request: Request) -> bool:
+        """An invitation holds once, and not for another user, who may have read it in `ps`."""
+        given = request.args.get("invitation", "")
+        if not (given and _is_same(given, settings.invitation(given.partition("-")[0]))):
+            return False
+        user = _user_of(request)
+        return (user is None or user == os.geteuid()) and used.setdefault(given, request) is request
+
     def guard(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request = Request(environ)
-        if answer := _own_answer(request, settings):
+        has_invitation = is_invited(request)
+        if answer := _own_answer(request, settings, has_invitation):
             return answer(environ, start_response)
         if settings.token or _has_cookie(request, settings):
             return app(environ, start_response)
-        has_key = _is_same(request.args.get("frame", ""), settings.frame_key)
+        cookies = _cookies(request, settings, has_invitation)
 
         def start_with_cookie(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
-            return start_response(status, headers + _cookies(request, settings, has_key), *error)
+            return start_response(status, headers + cookies, *error)
 
         return app(environ, start_with_cookie)
 
     return guard
 
 
-def _own_answer(request: Request, settings: Settings) -> Response | None:
+def _user_of(request: Request) -> int | None:
+    return user_at(request.environ["werkzeug.socket"])
+
+
+def _own_answer(request: Request, settings: Settings, is_invited: bool) -> Response | None:
     if request.path in ("/health", f"{settings.path_prefix}/health"):
         return Response("ok")
+    if settings.is_for_owner and _user_of(request) != os.geteuid():
+        return Response(_NOT_THE_OWNER, 403)
     # A link or a notebook's frame may lead to a front page, but all else comes from that page.
     is_front_page = request.path.rstrip("/") == settings.path_prefix
     is_link = is_front_page and request.method == "GET"
     if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not is_link:
         return Response("This board does not answer to other sites.", 403)
     if settings.token:
-        return _ask_for_token(request, settings, is_front_page)
+        return _ask_for_token(request, settings, is_front_page, is_invited)
     if not _is_our_name(request, settings):
         return Response(_UNKNOWN_NAME, 403)
-    is_change = request.path.rstrip("/").endswith(_CHANGING_ROUTES)
-    if is_change and request.origin and settings.frame_key and not _has_cookie(request, settings):
+    is_change = request.path.rstrip("/").endswith(_CHANGING_ROUTE) and request.origin
+    if is_change and not (settings.trusts_frames or _has_cookie(request, settings)):
         return Response(json.dumps({"error": _NO_COOKIE}), 403, mimetype="application/json")
     return None
 
 
-def _ask_for_token(request: Request, settings: Settings, is_front_page: bool) -> Response | None:
+def _ask_for_token(
+    request: Request, settings: Settings, is_front_page: bool, is_invited: bool
+) -> Response | None:
+    token = str(settings.token).strip()
     is_form = is_front_page and 0 < (request.content_length or 0) < _LONGEST_FORM
     given = is_front_page and (request.form if is_form else request.args).get("token")
-    if given and _is_same(given.strip(), str(settings.token).strip()):
-        rest = urlencode([item for item in request.args.items(multi=True) if item[0] != "token"])
+    if is_invited or (given and _is_same(given.strip(), token)):
+        pairs = request.args.items(multi=True)
+        rest = urlencode([pair for pair in pairs if pair[0] not in ("token", "invitation")])
         page = "" if request.path.endswith("/") else quote(f"{request.path.rpartition('/')[2]}/")
         location = ("Location", f"./{page}?{rest}".rstrip("?"))  # a proxy may add to the path
         return Response(status=303, headers=[location, *_cookies(request, settings, True)])
-    has_header = _is_same(request.headers.get("Authorization", ""), f"Bearer {settings.token}")
-    if not given and (has_header or _has_cookie(request, settings)):
+    if not given and (_has_header(request, token) or _has_cookie(request, settings)):
         return None
     page = _SIGN_IN.format(fault="That token is wrong." if given else "")
     return Response(page, 401, {"WWW-Authenticate": "Bearer"}, mimetype="text/html")
+
+
+def _has_header(request: Request, token: str) -> bool:
+    """A header is read as Latin-1, which is what Python's clients send. curl sends UTF-8."""
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    forms = token, token.encode().decode("latin-1")
+    return scheme.lower() == "bearer" and any(_is_same(given.strip(" \t"), f) for f in forms)
 
 
 def _cookie(request: Request, settings: Settings) -> tuple[str, str]:

@@ -1,25 +1,22 @@
-"""The folder that TensorBoard reads as its `--logdir`, with a link for each selected run.
+"""The runs that the board's views show: their event files, and a folder with a link to each.
 
-`--logdir_spec` needs no folder, but mangles commas and colons, and turns the fast loader off.
+That folder is TensorBoard's `--logdir`, for the plugins that read files by themselves.
 """
 
 import contextlib
 import os
 import re
 import shutil
-import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfruns_py.board.server.entries import Names
 from tfruns_py.board.tensorboard.without_tensorflow import let_projector_read_checkpoints
-from tfruns_py.errors import BoardError
 from tfruns_py.layout import EVENTS, RunPaths
 from tfruns_py.rundir import catch_up, events_in, files_under, printed_files, system_folder
-
-_SPARE_DESCRIPTORS = 100
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,17 @@ class LogDir:
         self.keys = Names()
         self._held: dict[object, Mapping[str, Contents]] = {}
         self._changing = threading.Lock()
-        self._most_files = _raise_open_file_limit() - _SPARE_DESCRIPTORS
+        #: Set when there are other event files to read.
+        self.changed = threading.Event()
+
+    def event_folders(self) -> dict[str, list[Path]]:
+        """The event files of each folder that has some, by its path in the log folder."""
+        contents = {key: found for held in self._held.values() for key, found in held.items()}
+        folders = defaultdict(list)
+        for key, found in contents.items():
+            for file in found.events + found.system:
+                folders[os.path.join(key, *file.parts[len(found.folder.parts) : -1])].append(file)
+        return folders
 
     def hold(self, view: object, contents: Mapping[str, Contents]) -> None:
         """Make each folder appear under its key, in place of those that `view` had."""
@@ -67,7 +74,6 @@ class LogDir:
             others = {other: held for other, held in self._held.items() if other is not view}
             rest = {key: found for held in others.values() for key, found in held.items()}
             own, after = self._held.get(view, {}), {**rest, **contents}
-            self._check_room(after.values())
             for key in own.keys() - after.keys():
                 _remove(self.root / key)
             for key, found in contents.items():
@@ -75,23 +81,16 @@ class LogDir:
                     let_projector_read_checkpoints(self._tell)
                 self._place(found, self.root / key, is_new=key not in own and key not in rest)
             self._held = others | ({view: contents} if contents else {})
-
-    def _check_room(self, contents: Iterable[Contents]) -> None:
-        count = sum(len(found.events + found.system) for found in contents)
-        if count > self._most_files:  # the fast loader would leave the rest out without a word
-            raise BoardError(
-                f"These runs have {count:,} event files, and the limit on open files leaves room"
-                f" for {self._most_files:,}. Select fewer, or raise it with `ulimit -Hn`."
-            )
+            if contents != own:
+                self.changed.set()
 
     def _place(self, found: Contents, link: Path, is_new: bool) -> None:
         if is_new:
             with contextlib.suppress(OSError):
                 link.symlink_to(found.folder, target_is_directory=True)
         if not link.is_symlink():
-            assets = (files_under(config.parent) for config in found.projector_configs)
-            for files in (found.events, found.system, *assets):
-                _mirror(files, found.folder, link)
+            for config in found.projector_configs:
+                _mirror(files_under(config.parent), found.folder, link)
 
 
 def gather_profiles(contents: Mapping[str, Contents], tree: Path) -> None:
@@ -122,16 +121,3 @@ def _is_in_tf(config: Path) -> bool:
         text = config.read_bytes()
         return text.count(b"embeddings {") > text.count(b"tensor_path:")
     return False
-
-
-def _raise_open_file_limit() -> int:
-    if sys.platform == "win32":
-        return sys.maxsize  # it has no fast loader, and the other keeps no file open
-
-    import resource
-
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    for soft in (10240, hard):  # macOS calls the hard limit infinite, and may refuse that
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    return os.sysconf("SC_OPEN_MAX") % sys.maxsize

@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -73,7 +72,6 @@ class Updater:
         self.polling = Polling()
         self._tell = tell
         self._means: dict[tuple[str, tuple[Run, ...]], Entry] = {}
-        self._changing = threading.Lock()
 
     @classmethod
     def of_link(cls, link: Link, own: "Updater") -> Self:
@@ -84,17 +82,15 @@ class Updater:
         return updater
 
     def show(self, selection: Selection, look: Look | None = None) -> None:
-        """Change to another selection. If that raises, the board stays as it is."""
+        """Begin with the selection that the board was started on."""
         logs = [folder for folder in selection.named or () if not is_run(folder)]
         link = Link.of(selection.query, self.averaging)
-        with self._changing:
-            self.shown, self.fault = self._next(Shown(selection, link, logs), look), None
+        self.shown = self._next(Shown(selection, link, logs), look)
         self._tell(" ".join([_headline(self.shown, bool(self.averaging)), *self.shown.notes]))
 
     def refresh(self) -> None:
         try:
-            with self._changing:
-                self.shown, self.fault = self._next(self.shown), None
+            self.shown, self.fault = self._next(self.shown), None
         except Exception as error:  # noqa: BLE001 - a board that stopped following would lie
             if self.fault is None:
                 self._tell(f"The board cannot be brought up to date for now. {error}")

@@ -24,6 +24,7 @@ from tfruns_py.board.server.updater import Updater
 from tfruns_py.board.settings import Settings
 from tfruns_py.board.tensorboard.assets import front_page
 from tfruns_py.board.tensorboard.hparams import HParamsProvider
+from tfruns_py.board.tensorboard.loader import Loader
 from tfruns_py.board.tensorboard.provider import Provider, ProviderByPath
 from tfruns_py.board.tensorboard.without_tensorflow import tensorflow_hidden
 from tfruns_py.errors import TfrunsError
@@ -32,36 +33,29 @@ _FIRST_LOAD_SECONDS = 5
 _PROFILERS = ("xprof.", "tensorboard_plugin_profile.")
 
 
+@cache
+def plugin_loaders() -> tuple[list[Any], list[Any]]:
+    """Those of TensorBoard's own plugins, and of the installed ones."""
+    built_in, installed = default.get_static_plugins(), default.get_dynamic_plugins()
+    return list(map(make_plugin_loader, built_in)), list(map(make_plugin_loader, installed))
+
+
 class Dashboards:
-    #: What TensorBoard gives its plugins as it starts: its flags, and what reads the log folder.
-    _context: Any
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._built_in = list(map(make_plugin_loader, default.get_static_plugins()))
-        self._installed = list(map(make_plugin_loader, default.get_dynamic_plugins()))
+    def __init__(self, settings: Settings, flags: Any, loader: Loader) -> None:
+        self._settings, self._flags, self._loader = settings, flags, loader
         self._loading = threading.Lock()
-
-    def flag_loaders(self) -> list[Any]:
-        """Loaders to start TensorBoard with. They define each plugin's flags, and load nothing."""
-
-        def keep(_: Any, context: Any) -> None:
-            self._context = context
-
-        return [_Loader(loader, keep) for loader in (*self._built_in, *self._installed)]
 
     def of(self, updater: Updater) -> Any:
         """The application for a view, once its first page would have the runs on it."""
-        provider = Provider(updater, self._context.data_provider)
-        by_path = ProviderByPath(updater, self._context.data_provider)
+        provider, by_path = Provider(updater, self._loader), ProviderByPath(updater, self._loader)
+        built_in, installed = plugin_loaders()
         loaders = [
-            *(_Loader(each, partial(_built_in, updater, by_path)) for each in self._built_in),
-            *(_Loader(each, partial(_installed, updater, by_path)) for each in self._installed),
-            _Loader(_RunsPlugin, lambda *_: _RunsPlugin(updater, self._settings.has_actions)),
+            *(_Plugin(partial(_built_in, updater, by_path, each)) for each in built_in),
+            *(_Plugin(partial(_installed, updater, by_path, each)) for each in installed),
+            _Plugin(lambda _: _RunsPlugin(updater, self._settings.has_actions)),
         ]
-        flags, multiplexer = self._context.flags, self._context.multiplexer
         with self._loading:
-            app = TensorBoardWSGIApp(flags, loaders, provider, front_page, multiplexer)
+            app = TensorBoardWSGIApp(self._flags, loaders, provider, front_page)
         deadline = time.monotonic() + _FIRST_LOAD_SECONDS  # large runs may take longer still
         while not provider.has_every_run() and time.monotonic() < deadline:
             time.sleep(0.05)
@@ -93,11 +87,9 @@ def _installed(updater: Updater, by_path: Provider, loader: Any, context: Any) -
         return loader.load(_with(context, data_provider=by_path, logdir=str(updater.profiles)))
 
 
-class _Loader(base_plugin.TBLoader):  # type: ignore[misc]
-    def __init__(self, plugin: Any, load: Callable[[Any, Any], Any]) -> None:
-        loader = make_plugin_loader(plugin)
-        self.define_flags, self.fix_flags = loader.define_flags, loader.fix_flags
-        self.load = partial(load, loader)
+class _Plugin(base_plugin.TBLoader):  # type: ignore[misc]
+    def __init__(self, load: Callable[[Any], Any]) -> None:
+        self.load = load
 
 
 class _RunsPlugin(base_plugin.TBPlugin):  # type: ignore[misc]

@@ -117,4 +117,4 @@ def _status(entry: Entry) -> Any:
 
 def _content(**data: Any) -> Any:
     content = plugin_data_pb2.HParamsPluginData(version=metadata.PLUGIN_DATA_VERSION, **data)
-    return series(_NO_POINT, content.SerializeToString())
+    return series(_NO_POINT, content=content.SerializeToString())

@@ -11,27 +11,29 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
 from tensorboard.context import RequestContext
 from tensorboard.data import provider
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata as custom_scalars
 
 from tfruns_py.board.server.entries import LOWER, UPPER, Entry, folder_choices
 from tfruns_py.board.server.updater import Updater
+from tfruns_py.board.tensorboard.loader import SCALARS, Loader
 from tfruns_py.layout import META
-from tfruns_py.rundir import Curve
+from tfruns_py.rundir import Curve, sampled
 from tfruns_py.store import location_of
 
 ByRunAndTag = dict[str, dict[str, Any]]
 
 
 class Provider(provider.DataProvider):  # type: ignore[misc]
-    def __init__(self, updater: Updater, files: Any) -> None:
-        """`files` is TensorBoard's own provider, which reads the log folder for every view."""
-        self._updater, self._files = updater, files
+    def __init__(self, updater: Updater, loader: Loader) -> None:
+        self._updater, self._loader = updater, loader
+        self._files = MultiplexerDataProvider(loader, "")
 
     def has_every_run(self) -> bool:
-        loaded = {PurePath(run.run_name).parts[0] for run in self._loaded()}
-        return all(key in loaded for key, c in self._updater.shown.contents.items() if c.events)
+        wanted = self._updater.logdir.event_folders().keys() - self._loader.folders.keys()
+        return not any(PurePath(name).parts[0] in self._updater.shown.contents for name in wanted)
 
     def experiment_metadata(self, ctx: Any = None, **_: Any) -> Any:
         shown = self._updater.shown
@@ -44,7 +46,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         return [
             name
             for name in self._files.list_plugins(ctx, **options)
-            if name == "scalars" or any(ask(ctx, plugin_name=name, **options) for ask in lists)
+            if name == SCALARS or any(ask(ctx, plugin_name=name, **options) for ask in lists)
         ]
 
     def list_runs(self, ctx: Any = None, **_: Any) -> list[Any]:
@@ -59,13 +61,23 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
     def _read(self, method: str, ctx: Any = None, **options: Any) -> ByRunAndTag:
         wanted = options.pop("run_tag_filter", None) or provider.RunTagFilter()
         names = {run.run_name: name for run, name in self._names() if _has(wanted.runs, name)}
-        only = provider.RunTagFilter(names, wanted.tags)
-        found = getattr(self._files, method)(ctx, run_tag_filter=only, **options)
         answer: ByRunAndTag = defaultdict(dict)
-        for run in found:
-            answer[names[run]].update(found[run])
-        for run, tag, value in self._made(method, options, wanted):
-            answer[run][tag] = value
+        if options["plugin_name"] == SCALARS:
+            for name, tag, curve, start, about in self._curves(names, wanted):
+                if method == "read_scalars":
+                    answer[name][tag] = points(curve, start, options["downsample"])
+                elif method.endswith("_scalars"):
+                    last = _point(curve, start, -1)
+                    answer[name][tag] = series(last, about) if method == "list_scalars" else last
+            return dict(answer)
+        only = provider.RunTagFilter(names, wanted.tags)
+        for run, found in getattr(self._files, method)(ctx, run_tag_filter=only, **options).items():
+            answer[names[run]].update(found)
+        if (method, options["plugin_name"]) == ("read_tensors", custom_scalars.PLUGIN_NAME):
+            entries = self._entries(wanted)
+            if layout := _bands(entries):
+                datum = provider.TensorDatum(0, 0, np.array(layout, object))
+                answer[entries[0].label][custom_scalars.CONFIG_SUMMARY_TAG] = [datum]
         return dict(answer)
 
     list_scalars = partialmethod(_read, "list_scalars")
@@ -76,20 +88,22 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
     list_blob_sequences = partialmethod(_read, "list_blob_sequences")
     read_blob_sequences = partialmethod(_read, "read_blob_sequences")
 
-    def _made(
-        self, method: str, options: Mapping[str, Any], wanted: Any
-    ) -> Iterator[tuple[str, str, Any]]:
-        entries = [e for e in self._updater.shown.entries.values() if _has(wanted.runs, e.label)]
-        asked = method, options["plugin_name"]
-        if asked == ("read_tensors", custom_scalars.PLUGIN_NAME) and (layout := _bands(entries)):
-            datum = provider.TensorDatum(0, 0, np.array(layout, object))
-            yield entries[0].label, custom_scalars.CONFIG_SUMMARY_TAG, [datum]
-        for entry in entries if method.endswith("_scalars") and asked[1] == "scalars" else ():
-            for tag, curve in entry.curves.items():
+    def _entries(self, wanted: Any) -> list[Entry]:
+        return [e for e in self._updater.shown.entries.values() if _has(wanted.runs, e.label)]
+
+    def _curves(
+        self, names: Mapping[str, str], wanted: Any
+    ) -> Iterator[tuple[str, str, Curve, float, Any]]:
+        """Each with its name in the legend, its tag, its run's start, and any metadata."""
+        folders = self._loader.folders
+        loaded = [(name, folders[run]) for run, name in names.items() if run in folders]
+        sources: list[tuple[str, Mapping[str, Curve], float, Mapping[str, Any]]]
+        sources = [(name, f.events.curves, f.start, f.metadata) for name, f in loaded]
+        sources += [(entry.label, entry.curves, entry.start, {}) for entry in self._entries(wanted)]
+        for name, curves, start, metadata in sources:
+            for tag, curve in curves.items():
                 if _has(wanted.tags, tag):
-                    found = points(curve, entry.start, options.get("downsample", 1))
-                    forms = {"list_scalars": series(found[-1]), "read_last_scalars": found[-1]}
-                    yield entry.label, tag, forms.get(method, found)
+                    yield name, tag, curve, start, metadata.get(tag)
 
     def _loaded(self) -> Any:
         return self._files.list_runs(RequestContext(), experiment_id="")
@@ -127,23 +141,22 @@ class ProviderByPath(Provider):
 
 
 def points(curve: Curve, start: float, most: int) -> list[Any]:
-    """At most `most` of a curve's points, evenly spaced, and always with the last."""
-    chosen = np.linspace(len(curve.steps) - 1, 0, min(most, len(curve.steps)), dtype=int)[::-1]
-    return [
-        provider.ScalarDatum(
-            curve.steps[i], start if math.isnan(curve.times[i]) else curve.times[i], curve.values[i]
-        )
-        for i in chosen
-    ]
+    few = sampled(curve, most)
+    return [_point(few, start, at) for at in range(len(few.steps))]
 
 
-def series(last: Any, content: bytes = b"") -> Any:
+def _point(curve: Curve, start: float, at: int) -> Any:
+    time = start if math.isnan(curve.times[at]) else curve.times[at]
+    return provider.ScalarDatum(curve.steps[at], time, curve.values[at])
+
+
+def series(last: Any, metadata: Any = None, content: bytes = b"") -> Any:
     return provider.ScalarTimeSeries(
         max_step=last.step,
         max_wall_time=last.wall_time,
         plugin_content=content,
-        description="",
-        display_name="",
+        description=metadata.summary_description if metadata else "",
+        display_name=metadata.display_name if metadata else "",
     )
 
 

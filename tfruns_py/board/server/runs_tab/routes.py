@@ -68,7 +68,6 @@ class RunsTab:
             "output": lambda asked: pages.output(asked.selection.one(), asked.first),
             "export": _export,
             "link": self._link,
-            "show": self._show,
             "act": self._act,
         }
         files = [file for file in _STATIC.rglob("*") if file.suffix in _TYPES]
@@ -90,16 +89,12 @@ class RunsTab:
         """`version` changes whenever the dashboards have something new to fetch."""
         self._updater.polling.note_viewer()
         shown, fault = self._updater.shown, self._updater.fault
-        query, entries = shown.selection.query, shown.entries.values()
+        entries = shown.entries.values()
         is_growing = any(entry.status in (None, *LIVE) for entry in entries)
         labels = [(e.label, e.status, e.results.get("count")) for e in entries]
-        is_whole_store = not shown.link.where and not query.order
         return {
             "version": str(hash((*labels, is_growing and time.time() // _RELOAD_SECONDS))),
             "hparams": str(hash(frozenset(n for e in entries for n in (*e.flags, *e.results)))),
-            "where": shown.link.where,
-            "order": shown.link.order if query.order else "",
-            "limit": query.limit or (query.latest_n if is_whole_store else None),
             "link": {name: text for name, text in asdict(shown.link).items() if name != "runs"},
             "isLive": shown.is_live,
             "isEmpty": not entries,
@@ -124,16 +119,6 @@ class RunsTab:
             link = replace(link, runs=tuple(run_dir.name for run_dir in named))
         check_size(asked.selection, link)
         return {"path": link.path()}
-
-    def _show(self, asked: _Asked) -> dict[str, Any]:
-        """For programs: changes what the board's own URL shows."""
-        if not asked.is_posted:
-            raise QueryError("A selection must be posted as JSON.")
-        if self._updater.shown.is_linked:
-            raise BoardError("A link's selection cannot change. Post to the board's own URL.")
-        asked.selection.count()  # here a column that no run has is a slip, and is not waited for
-        self._updater.show(asked.selection)
-        return self._state()
 
     def _act(self, asked: _Asked) -> dict[str, Any]:
         if not self._has_actions:

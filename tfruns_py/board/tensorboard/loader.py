@@ -1,0 +1,108 @@
+"""Loads the event files of every view, in place of TensorBoard's two loaders.
+
+Its fast one serves what it has read on a port of its own, to any user of the machine. Its other one
+takes fifty times as long over scalars.
+"""
+
+import contextlib
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard import data_compat, dataclass_compat
+from tensorboard.backend.event_processing.plugin_event_accumulator import TensorEvent
+from tensorboard.backend.event_processing.reservoir import Reservoir
+from tensorboard.compat.proto import summary_pb2
+
+from tfruns_py.board.server.logdir import LogDir
+from tfruns_py.rundir import EventFolder
+
+SCALARS = "scalars"
+#: How many steps of a tag are kept, unless `--samples_per_plugin` says.
+_SAMPLES = {
+    summary_pb2.DATA_CLASS_SCALAR: 1000,
+    summary_pb2.DATA_CLASS_TENSOR: 100,
+    summary_pb2.DATA_CLASS_BLOB_SEQUENCE: 10,
+}
+_REST_SECONDS = 1
+
+
+class Folder:
+    """What TensorBoard calls a run: the events in one folder."""
+
+    def __init__(self, samples: Mapping[str, int]) -> None:
+        self.events = EventFolder(samples.get(SCALARS, _SAMPLES[summary_pb2.DATA_CLASS_SCALAR]))
+        self.start = math.inf
+        #: By tag. It is replaced whole, so requests need no lock.
+        self.metadata: dict[str, Any] = {}
+        #: By tag, all but the scalars.
+        self.kept: dict[str, Any] = {}
+        self._samples = samples
+        self._first_metadata: dict[str, Any] = {}
+
+    def catch_up(self, files: Sequence[Path]) -> None:
+        for logged in self.events.catch_up(files):
+            self.start = min(self.start, logged.wall_time)
+            try:
+                migrated = data_compat.migrate_event(logged)
+                for event in dataclass_compat.migrate_event(migrated, self._first_metadata):
+                    for value in event.summary.value:
+                        self._keep(event, value)
+            except Exception:  # one that TensorBoard cannot make out must not cost the others
+                logging.getLogger(__name__).exception("Skipped an event in %s", files[0].parent)
+
+    def _keep(self, event: Any, value: Any) -> None:
+        tag, about = value.tag or value.node_name, value.metadata
+        is_new = tag not in self.metadata and about.data_class
+        if is_new and (plugin := about.plugin_data.plugin_name) != SCALARS:
+            self.kept[tag] = Reservoir(self._samples.get(plugin, _SAMPLES[about.data_class]))
+        if kept := self.kept.get(tag):
+            if kept.Keys() and kept.Items(tag)[-1].step >= event.step:
+                kept.FilterItems(lambda earlier: earlier.step < event.step)
+            kept.AddItem(tag, TensorEvent(event.wall_time, event.step, value.tensor))
+        if is_new:
+            self.metadata = self.metadata | {tag: about}
+
+
+class Loader:
+    """The methods in capitals are those that TensorBoard's `MultiplexerDataProvider` calls."""
+
+    def __init__(self, logdir: LogDir, samples: Mapping[str, int]) -> None:
+        #: By their paths in the log folder. It is replaced whole, so requests need no lock.
+        self.folders: dict[str, Folder] = {}
+        self._logdir, self._samples = logdir, samples
+
+    def follow(self) -> None:
+        while True:
+            self._logdir.changed.clear()
+            wanted = self._logdir.event_folders()
+            self.folders = {name: f for name, f in self.folders.items() if name in wanted}
+            for name, files in wanted.items():
+                folder = self.folders.get(name) or Folder(self._samples)
+                with contextlib.suppress(OSError):  # a file went while it was read
+                    folder.catch_up(files)
+                if name not in self.folders:
+                    self.folders = self.folders | {name: folder}
+            self._logdir.changed.wait(_REST_SECONDS)
+
+    def Runs(self) -> list[str]:
+        return sorted(self.folders, key=self.FirstEventTimestamp)
+
+    def FirstEventTimestamp(self, run: str) -> float:
+        folder = self.folders.get(run)
+        return folder.start if folder and math.isfinite(folder.start) else 0
+
+    def ActivePlugins(self) -> set[str]:
+        found = (about for folder in self.folders.values() for about in folder.metadata.values())
+        return {about.plugin_data.plugin_name for about in found}
+
+    def AllSummaryMetadata(self) -> dict[str, dict[str, Any]]:
+        return {name: folder.metadata for name, folder in self.folders.items()}
+
+    def SummaryMetadata(self, run: str, tag: str) -> Any:
+        return self.folders[run].metadata[tag]
+
+    def Tensors(self, run: str, tag: str) -> Any:
+        return self.folders[run].kept[tag].Items(tag)

@@ -1,0 +1,94 @@
+"""Follows one folder of event files as they grow, for a board.
+
+Scalars are read as for a run's history, so both show the same points. All else is handed on as it
+was logged.
+"""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.rundir.curves.rewinding import FullScan, read_tags
+from tfruns_py.rundir.events.points import Curve
+from tfruns_py.rundir.events.reader import BLOCK_BYTES, Place, parse, sound_payloads
+
+#: After so long with no change, a folder's points are let go, and read again if it does change.
+_QUIET_SECONDS = 600
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class EventFolder:
+    def __init__(self, most_points: int) -> None:
+        """It keeps `most_points` of each curve, or all if that is 0."""
+        self.curves: dict[str, Curve] = {}
+        self._most_points = most_points
+        self._scans: dict[str, FullScan] = {}
+        self._places: dict[Path, Place] = defaultdict(Place)
+        self._stamps: dict[Path, tuple[int, float]] = {}
+        self._seen_tags: set[str] = set()
+
+    def catch_up(self, files: Sequence[Path]) -> Iterator[Any]:
+        """Bring `curves` up to date, and yield the new events that are more than a point of one."""
+        stamps = {}
+        for file in files:
+            with contextlib.suppress(OSError):
+                stamps[file] = (stat := file.stat()).st_size, stat.st_mtime
+        if stamps != self._stamps:
+            pieces = defaultdict(list)
+            for scan in read_tags(files[0].parent, list(stamps), self._scans):
+                for tag, curve in scan.curves.items():
+                    pieces[tag].append((scan.started, sampled(curve, self._most_points)))
+            self.curves = {
+                t: sampled(Curve.merged(p), self._most_points) for t, p in pieces.items()
+            }
+            for file, (size, _) in stamps.items():
+                with contextlib.suppress(OSError):
+                    yield from self._other_events(file, size)
+            self._stamps = stamps
+        if all(time.time() - changed > _QUIET_SECONDS for _, changed in stamps.values()):
+            self._scans.clear()
+
+    def _other_events(self, path: Path, size: int) -> Iterator[Any]:
+        """Each tag's first event is among them, since that one has the tag's description."""
+        from tfruns_py.rundir.events.bulk import read_block
+
+        place = self._places[path]
+        place.offset, place.is_cut_short = 0 if place.offset > size else place.offset, False
+        with path.open("rb") as file:
+            while place.offset < size and not place.is_cut_short:
+                file.seek(place.offset)
+                block = read_block(file.read(min(BLOCK_BYTES, size - place.offset)), {})
+                unseen = block.curves.keys() - self._seen_tags if block else set()
+                if block and not unseen:
+                    place.offset += block.size
+                    yield from block.other_events
+                    continue
+                self._seen_tags |= unseen
+                payloads = sound_payloads(file, place, place.offset + BLOCK_BYTES, size, size)
+                for event in filter(None, map(parse, payloads)):
+                    unseen -= {value.tag for value in event.summary.value}
+                    yield event
+                    if block and not unseen:
+                        break
+
+
+def sampled(curve: Curve, most: int) -> Curve:
+    """At most `most` of a curve's points, well spread, and always with the last. 0 is for all.
+
+    As the curve grows, few of the chosen points change, so its chart does not flicker.
+    """
+    import numpy as np
+
+    chosen: Any = slice(None)
+    if 0 < most < len(curve.steps):
+        ranks = np.arange(len(curve.steps)) * _GOLDEN_RATIO % 1
+        ranks[-1] = -1
+        chosen = np.sort(ranks.argpartition(most)[:most])
+    few = Curve(is_float32=curve.is_float32)
+    few.steps.frombytes(np.asarray(curve.steps)[chosen].tobytes())
+    few.times.frombytes(np.asarray(curve.times)[chosen].tobytes())
+    few.values.frombytes(np.asarray(curve.values)[chosen].tobytes())
+    return few
