@@ -5,16 +5,50 @@ them only by asking here.
 """
 
 import contextlib
+import json
 import os
+import re
 import shutil
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from tfruns_py.layout import EVENTS, PRINTED, RunPaths
+from tfruns_py.layout import EVENTS, PRINTED, RunPaths, replacing
+from tfruns_py.record import OWN_ENDING
 from tfruns_py.rundir.events.reader import Place, parse, scalars_in, sound_payloads
+
+_EDITION = re.compile(rf"\.(\d+)-(\d+){re.escape(OWN_ENDING)}$")
+
+
+@dataclass(frozen=True)
+class PrintedNotes:
+    """What the reader of a run's output found, besides the curves."""
+
+    #: What it needs in a later attempt, to count the steps on.
+    memory: dict[str, Any] = field(default_factory=dict)
+    #: The names that are in no curve, each with a `--metric` pattern that would take it.
+    not_taken: dict[str, str] = field(default_factory=dict)
 
 
 def printed_folder(paths: RunPaths) -> Path:
     return paths.meta / PRINTED
+
+
+def printed_ending(writer: int, edition: int) -> str:
+    """How the name of an event file of printed numbers ends. A writer's last edition counts."""
+    return f".{writer}-{edition}{OWN_ENDING}"
+
+
+def read_printed_notes(paths: RunPaths) -> PrintedNotes:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return PrintedNotes(**json.loads((printed_folder(paths) / "notes.json").read_bytes()))
+    return PrintedNotes()
+
+
+def save_printed_notes(paths: RunPaths, notes: PrintedNotes) -> None:
+    printed_folder(paths).mkdir(exist_ok=True)
+    with replacing(printed_folder(paths) / "notes.json") as draft:
+        draft.write_text(json.dumps(asdict(notes)))
 
 
 def system_folder(paths: RunPaths) -> Path:
@@ -37,7 +71,7 @@ def printed_files(paths: RunPaths, logged: list[Path]) -> list[Path]:
 
     They do not if it logged any curve, or while it has several runs inside it.
     """
-    files = events_in(printed_folder(paths))
+    files = _last_editions(events_in(printed_folder(paths)))
     parts = [part.name for part in paths.parts.glob("*")] if files else []
     has_runs = len(parts) > 1 or any(not name.endswith("-0") for name in parts)
     return [] if not files or has_runs or any(map(_has_curve, logged)) else files
@@ -46,6 +80,14 @@ def printed_files(paths: RunPaths, logged: list[Path]) -> list[Path]:
 def discard_printed(paths: RunPaths) -> None:
     """For a script that held several runs, whose numbers are mixed. The output still has them."""
     shutil.rmtree(printed_folder(paths), ignore_errors=True)
+
+
+def _last_editions(files: list[Path]) -> list[Path]:
+    """An earlier one is deleted, but may still be in a copy of the run."""
+    editions = {file: (m[1], int(m[2])) for file in files if (m := _EDITION.search(file.name))}
+    last = dict(sorted(editions.values()))
+    outdated = {file for file, (writer, edition) in editions.items() if edition < last[writer]}
+    return [file for file in files if file not in outdated]
 
 
 def _has_curve(path: Path) -> bool:

@@ -40,7 +40,7 @@ from tfruns_py.rundir.record import LIVE, Attempt, Record, read_labels
 QUIET_SECONDS = 600
 #: The edition of the rules that turn a run's files into its row. Raise it with any change that
 #: gives an existing run other values: whatever was derived by another edition is derived again.
-RULES = 2
+RULES = 3
 _SAVED_OF_AN_OUTLINE = ("least", "greatest", "last_time", "is_float32")
 
 #: What every row has, besides its `eval_`, `metric_`, `flag_` and `prop_` columns.
@@ -227,6 +227,18 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     )
 
 
+def set_aside(journal: Journal, is_printed: bool) -> set[str]:
+    """The curves in a run's event files that are not its own.
+
+    They belong to the runs inside its script, or are printed results that were also logged.
+    """
+    names = set(journal.lent)
+    for name in journal.evaluation if is_printed else ():
+        short = name.lower().replace("accuracy", "acc")
+        names |= {f"eval_{each}" for each in (name, short, short.replace("acc", "accuracy"))}
+    return names
+
+
 def attempts_of(record: Record, end: float | None) -> list[Attempt]:
     """All of a run's attempts, given the `end` in its summary."""
     last = Attempt(record.status, record.began or 0, end, record.host, record.error_message)
@@ -277,10 +289,9 @@ def _outlines(state: State, live: bool, scans: Scans) -> tuple[dict[str, Outline
     """The curves that were logged, or else those printed, less the results that were logged too."""
     printed = printed_files(state.paths, state.event_files)
     outlines, problems = read_outlines(state.paths.root, state.event_files + printed, live, scans)
-    for name in read_journal(state.paths, live).evaluation if printed else ():
-        short = name.lower().replace("accuracy", "acc")
-        for spelling in (name, short, short.replace("acc", "accuracy")):
-            outlines.pop(f"eval_{spelling}", None)
+    if printed:
+        aside = set_aside(read_journal(state.paths, live), is_printed=True)
+        outlines = {name: outline for name, outline in outlines.items() if name not in aside}
     return outlines, problems
 
 

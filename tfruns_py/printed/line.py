@@ -1,0 +1,233 @@
+"""Reads one line: its counters, and the numbers that have a name.
+
+A line is cut into numbers and the labels between them. What they mean depends on the labels alone,
+so it is worked out once for all the lines of one `print`.
+"""
+
+import re
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+from tfruns_py.printed import words as known
+from tfruns_py.printed.words import COUNTERS, NUMBER, SPLITS, TQDM_TIMES, UNIT, split_in, split_of
+
+#: What a logger puts before the message: all up to its level, or else a date.
+_LOG_PREFIX = re.compile(r"^.{0,120}?\b(INFO|DEBUG)\b|^\W*\d\d/\d\d(?=[ ,]+\d\d:)")
+_GLUED = re.compile(r"(?<=loss)(?=\d+\.\d)")
+_PERCENT_BAR = re.compile(r" *\d+%\|[^|]*\|")
+_TQDM_COUNT = re.compile(r"(?:^|(?<=[ |]))(\d+)(?:(/\d+)|[a-z]+)$")
+_WORD = re.compile(r"[^\W_]+")
+#: The name that a label ends in, and what may stand between it and its number.
+_NAME = re.compile(
+    r"""(?:^|(?<=[^\w/@.'\ -])|(?<=\ \ )|(?<=\ -\ ))[-.'\ ]*
+        (?P<name>[a-z](?:[\w/@.'-]|\ (?![\ -]))*?(?:\ ?\([a-z%\ ]+\))?)['"]?
+        (?:\s*[:=|│]\s*|\s+) (?:tensor\(|array\(|'|np.float\d\d\()? \[?$""",
+    re.VERBOSE,
+)
+_BEFORE_COUNT = re.compile(r"(?P<name>[\w/ ]*?)(?:\([a-z]+\))?['\"]?[\s:=#\[(]*$")
+
+
+class Field(NamedTuple):
+    """A named number of a line."""
+
+    place: int
+    split: str
+    name: str
+    #: The line's text with the numbers blanked, as its words. See `_shape`.
+    shape: str
+    #: The words on the line that are in no name, by which it may be told from another.
+    own_words: tuple[str, ...]
+    #: The texts between the numbers of its line, up to its own, in lower case.
+    labels: tuple[str, ...]
+    is_metric: bool
+    #: Whether it is printed as no setting or count is: with decimals, in percent or as a ratio.
+    is_measured: bool
+    is_ratio: bool
+
+
+class Layout(NamedTuple):
+    """What the lines of one `print` have in common. Counters are given by their numbers' places."""
+
+    fields: tuple[Field, ...] = ()
+    epoch: int | None = None
+    count: int | None = None
+    has_total: bool = False
+    #: What its finest counter counts, such as `epoch` or `step`.
+    counter: str = ""
+    #: Whether it counts the batches of an evaluation, whose numbers are not the result yet.
+    is_evaluating: bool = False
+
+
+class Line(NamedTuple):
+    layout: Layout
+    numbers: list[float]
+    is_tqdm: bool
+
+    def whole(self, place: int | None) -> int | None:
+        return None if place is None else int(self.numbers[place])
+
+    @property
+    def total(self) -> int | None:
+        count = self.layout.count
+        return self.whole(count + 1) if count is not None and self.layout.has_total else None
+
+    def value(self, field: Field) -> float:
+        number = self.numbers[field.place]
+        return number / (self.numbers[field.place + 1] or 1) if field.is_ratio else number
+
+
+def read_line(text: str, split: str = "") -> list[Line]:
+    """One line, or two if a `print` went on where a bar stopped. `split` is that of its heading."""
+    text = _GLUED.sub(" ", _LOG_PREFIX.sub("", text).lower())
+    text = _PERCENT_BAR.sub(" |", text) if "%|" in text else text
+    if not (" [" in text and (times := TQDM_TIMES.search(text))):
+        return [_read(text, split, is_tqdm=False)]
+    rest, title = _read(text[times.end() :], split, is_tqdm=False), text[: times.start()]
+    if not (count := _TQDM_COUNT.search(title)):  # it is rounded, as in 1.2k
+        return [rest]
+    bar = f"{title[: count.start()]} | batch {count[1]}{count[2] or ''} | {times['postfix']}"
+    return [_read(bar, "", is_tqdm=True), rest]
+
+
+def _read(text: str, split: str, is_tqdm: bool) -> Line:
+    parts = NUMBER.split(text)
+    numbers = [number.replace(",", "") for number in parts[1::2]]
+    is_whole = tuple([len(number) < 16 and number.isdecimal() for number in numbers])
+    layout = _layout(tuple(parts[::2]), is_whole, split) if numbers else Layout()
+    return Line(layout, list(map(float, numbers)), is_tqdm)
+
+
+@lru_cache(maxsize=1024)
+def _layout(gaps: tuple[str, ...], is_whole: tuple[bool, ...], split: str) -> Layout:
+    """`gaps` are the texts before each number, and the one after the last."""
+    units = [None, *(UNIT.match(gap) for gap in gaps[1:])]
+    labels = [gap[unit.end() :] if unit else gap for gap, unit in zip(gaps, units, strict=True)]
+    end = next((n for n, label in enumerate(labels) if known.ENDS_THE_METRICS.search(label)), None)
+    places = [at for at in range(len(is_whole))[:end] if not units[at + 1]]
+    counters = _counters(labels, [at for at in places if is_whole[at]])
+    epoch = next((at for at, word in counters.items() if word == "epoch"), None)
+    count = next((at for at, word in counters.items() if word != "epoch"), None)
+    has_total = count is not None and _has_total(labels, count) and is_whole[count + 1]
+    is_evaluating = has_total and split_in(" ".join(labels[: (count or 0) + 1])) not in (
+        "",
+        "train",
+    )
+
+    names: dict[int, tuple[str, list[str]]] = {}
+    free_words: list[str] = []
+    last: list[str] = []
+    for at in range(max(places, default=-1) + 1):
+        label = labels[at]
+        if at - 1 in counters and label.strip() == ":":  # as in `loss at step 10: 0.3`
+            label = re.sub(r" (at|after|@) \w+ ?$", ": ", labels[at - 1])
+        found = _NAME.search(label[-80:]) if at in places and at not in counters else None
+        words = _words(found["name"]) if found and _stands_alone(labels, is_whole, at) else []
+        if is_whole[at] and words[:1] == words[-1:] and split_of(words) and not last:
+            words = []  # a heading, as in `Train: 3 [10/40]`
+        before = label.removesuffix(found[0]) if found and words else label
+        free_words += _words(before)
+        split = split_in(before) or split
+        if len(words) == 1 and words[0] in SPLITS and last[-1:] and last[-1] in SPLITS:
+            words = [*last[:-1], *words]  # as in `accuracy train 0.9, test 0.8`
+        if words:
+            own = split_of(words)
+            # `val loss 0.3, acc 0.9` has the val acc, but `train loss 0.3, acc 0.9` may have too.
+            if own and found and re.match(r"[a-z]+\.? ", found["name"]) and words[0] in SPLITS:
+                split = "" if own == "train" and split != "train" else own
+            names[at], last = (own or split, words), words
+    free_words += [word for word in _words(" ".join(labels[len(is_whole) :])) if word in SPLITS]
+    counter = "" if not counters else "epoch" if count is None else counters[count]
+    fields = _fields(labels, is_whole, names, free_words, counter)
+    return Layout(fields, epoch, count, has_total, counter, is_evaluating)
+
+
+def _counters(labels: list[str], wholes: list[int]) -> dict[int, str]:
+    """What each counter on the line counts, by its place."""
+    counters: dict[int, str] = {}
+    unnamed = []
+    for at in wholes:
+        if re.search(r"\bbest|\bhighest", labels[at]):  # then it tells of an earlier step
+            break
+        found = _BEFORE_COUNT.search(labels[at][-40:])
+        words = _WORD.findall(found["name"]) if found else []
+        *_, before, word = "", "", *(w for w in words if w not in SPLITS and w != "num")
+        if word in COUNTERS and not known.NO_COUNTER.fullmatch(before):
+            counters[at] = COUNTERS[word]
+        elif not word and _has_total(labels, at) and not labels[at].endswith("/"):
+            is_tally = at > 0 and at - 1 not in wholes and re.fullmatch(r"[ %]*\( *", labels[at])
+            unnamed += [] if is_tally or labels[at + 2].startswith("/") else [at]
+    if len(unnamed) > 1 and "epoch" not in counters.values():  # as in `[1/25][50/1583]`
+        counters[unnamed.pop(0)] = "epoch"
+    if not counters and wholes[:1] == [0]:
+        if labels[0] == "[" and wholes[1:2] == [1] and labels[1].strip() == ",":  # `[1, 2000] loss`
+            counters = {0: "epoch", 1: "batch"}
+        elif (labels[0], labels[1][:2]) in (("[", "]\t"), ("", " |")):  # `[10]\t`, `10 | loss`
+            counters = {0: "iter"}
+    return dict(sorted((counters | dict.fromkeys(unnamed[:1], "batch")).items()))
+
+
+def _has_total(labels: list[str], at: int) -> bool:
+    return at + 2 < len(labels) and labels[at + 1].strip() in ("/", "of")
+
+
+def _stands_alone(labels: list[str], is_whole: tuple[bool, ...], at: int) -> bool:
+    """Whether a number is more than a part of a time, a change, a pair or a row of numbers."""
+    after, has_next = labels[at + 1], at + 1 < len(is_whole)
+    if labels[at].endswith("["):  # an array of one
+        return after.lstrip(".").startswith("]")
+    if has_next and after.strip() == "/":
+        return is_whole[at] and is_whole[at + 1]
+    if has_next and after.strip(" ,") == "":
+        return not is_whole[at] and is_whole[at + 1]
+    return not (re.match(r"[ %]*[-=]+>", after) or (is_whole[at] and after.startswith(":")))
+
+
+def _words(text: str) -> list[str]:
+    text = re.sub(r"\btop[- ](?=\d)", "top", text).replace("'s ", " ")
+    return [word for word in _WORD.findall(text) if not known.NOISE.fullmatch(word)]
+
+
+def _fields(
+    labels: list[str],
+    is_whole: tuple[bool, ...],
+    names: dict[int, tuple[str, list[str]]],
+    free_words: list[str],
+    counter: str,
+) -> tuple[Field, ...]:
+    fields: list[Field] = []
+    free_words = [SPLITS.get(word, word) for word in free_words if word.isalpha()]
+    for at, (split, words) in names.items():
+        name = "_".join(w for w in words if w not in known.FILLERS and w not in SPLITS)
+        if "avg" in words and (split, words[1:]) in names.values():  # beside the batch's own
+            name = f"avg_{name}"
+        is_ratio = labels[at + 1].strip() == "/"
+        is_measured = not is_whole[at] or is_ratio or labels[at + 1].lstrip().startswith("%")
+        is_metric = known.is_metric(name) and (not is_ratio or name.endswith(("acc", "accuracy")))
+        if (
+            not name and words[-1] in SPLITS and counter and is_measured
+        ):  # as in `epoch 1, loss 1.9, val 0.28`
+            is_metric = any(field.is_metric for field in fields)
+        # What a line adds now and then of another split, such as `val_loss`, is no new shape.
+        beside = [
+            "_".join(other_words)
+            for other, other_words in names.values()
+            if other == split or other in ("", "train")
+        ]
+        shape = " ".join([*free_words, "{" * ("{" in "".join(labels[: at + 1])), *beside])
+        own_words = (*free_words, *(w for w in words if w in known.FILLERS))
+        split = "" if known.COMPANION.fullmatch(name) else split
+        if name or is_metric:
+            texts = tuple(labels[: at + 1])
+            fields.append(
+                Field(at, split, name, shape, own_words, texts, is_metric, is_measured, is_ratio)
+            )
+    uses = Counter((field.split, field.name) for field in fields)
+    is_sure = any(field.is_metric and field.name not in known.DOUBTFUL for field in fields)
+    return tuple(
+        field._replace(is_metric=is_sure or (field.is_metric and bool(counter)))
+        if field.name in known.DOUBTFUL or known.COMPANION.fullmatch(field.name)
+        else field
+        for field in fields
+        if uses[field.split, field.name] == 1
+    )
