@@ -69,8 +69,9 @@ class Bucket:
             self._call("_get_file", self._path(name), str(draft), size=size, chunksize=PART_BYTES)
             if not name.startswith(META):  # a script may tell its latest checkpoint by the time
                 with contextlib.suppress(KeyError, ValueError, OverflowError):
-                    written = float(self._object("head_object", name)["Metadata"]["mtime"])
-                    os.utime(draft, (written, written))
+                    said = self._object("head_object", name)["Metadata"]
+                    os.utime(draft, (float(said["mtime"]),) * 2)
+                    draft.chmod(draft.stat().st_mode & (int(said["mode"], 8) | 0o600))
 
     def download_rest(self, name: str, file: Path, stored: Stored) -> None:
         """Append the new bytes in place, since TensorBoard does not follow a replaced file."""
@@ -90,7 +91,7 @@ class Bucket:
     def upload(self, file: Path, name: str, size: int) -> None:
         part = max(PART_BYTES, size // _MOST_PARTS + 1)
         options = {"size": size, "chunksize": part, "max_concurrency": 4}
-        written = {"mtime": repr(file.stat().st_mtime)}
+        written = {"mtime": repr(file.stat().st_mtime), "mode": f"{file.stat().st_mode & 0o777:o}"}
         self._call("_put_file", str(file), self._path(name), Metadata=written, **options)
 
     def upload_piece(self, file: Path, name: str, start: int, end: int) -> None:
