@@ -12,7 +12,7 @@ import psutil
 
 from tfruns_py.errors import StoreError
 from tfruns_py.layout import INDEX
-from tfruns_py.store import Store
+from tfruns_py.store import Store, has_locks
 
 _NETWORK_FILE_SYSTEMS = frozenset(
     "9p afs beegfs blobfuse2 ceph ceph-fuse cifs dvs gcsfuse gfs2 glusterfs gpfs juicefs"  # noqa: SIM905
@@ -35,6 +35,11 @@ def database_path(store: Store) -> Path:
         return cached
     choices = [Path(folder).resolve() for folder in (tempfile.gettempdir(), "/var/tmp")]
     temporary = next((folder for folder in choices if _can_hold(folder / name)), choices[0])
+    if not has_locks(temporary / f"{name}-journal"):
+        raise StoreError(
+            f"The index needs file locks, and there are none in {store.root}, in the cache or in"
+            f" {temporary}. The runs are not affected. Set TMPDIR to a folder on a local disk."
+        )
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
     return _private(temporary / f"tfruns_py-{user}-{platform.node()}") / name
 
@@ -55,9 +60,10 @@ def file_server(folder: Path) -> str | None:
 
 def _can_hold(file: Path) -> bool:
     folder = next(filter(os.path.exists, file.parents))
-    needed = [path for path in (folder, file, Path(f"{file}-journal")) if os.path.exists(path)]
+    journal = Path(f"{file}-journal")
+    needed = [path for path in (folder, file, journal) if os.path.exists(path)]
     is_writable = folder.is_dir() and all(os.access(path, os.W_OK) for path in needed)
-    return is_writable and not file_server(file.parent)
+    return is_writable and not file_server(file.parent) and has_locks(journal)
 
 
 def _private(folder: Path) -> Path:

@@ -6,18 +6,17 @@ A place counts only while its process lives, so neither a kill nor a reboot bloc
 import contextlib
 import hashlib
 import json
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
-from tfruns_py.launch.observed.machine import gpu_names
+from tfruns_py.launch.observed.machine import gpu_names, visible_devices
 from tfruns_py.layout import replacing
 from tfruns_py.rundir import Launcher
+from tfruns_py.store import locked
 
 #: The environment variables that give a run its GPUs. Without GPUs there are none.
 Slot = dict[str, str]
@@ -73,7 +72,7 @@ class Ticket:
     def _places(self) -> Iterator[tuple[list[_Place], list[_Place]]]:
         """The places ahead and behind, under the lock. Its own is saved afterwards."""
         file = self._file()
-        with FileLock(file.with_suffix(".lock")):
+        with locked(file.with_suffix(".lock")):
             places = []
             with contextlib.suppress(FileNotFoundError, ValueError):  # each puts its own back
                 saved = json.loads(file.read_bytes())
@@ -94,9 +93,7 @@ class Ticket:
 
 
 def visible_gpus() -> int:
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return len(gpu_names())
-    return 0 if visible.strip() in ("", "-1") else len(visible.split(","))
+    return len(gpu_names() if (visible := visible_devices()) is None else visible)
 
 
 def _devices(slots: Sequence[Slot]) -> list[str]:
