@@ -42,9 +42,9 @@ class EventWriter:
         # What a full disk refuses of a record goes before the next, or all after it would be lost.
         self._unwritten = _record(_field(3, b"brain.Event:2"))
 
-    def write(self, tag: str, value: float, step: int) -> None:
+    def write(self, tag: str, value: float, step: int, when: float = 0) -> None:
         narrow = math.copysign(math.inf, value) if abs(value) > _FLOAT32_MAX else value
-        rest = _NUMBERS.pack(narrow, b"\x32\x08", value, b"\x09", time.time())
+        rest = _NUMBERS.pack(narrow, b"\x32\x08", value, b"\x09", when or time.time())
         rest += b"\x10" + varint(step % 2**64)
         start, crc, effects = _start_of_record(tag, len(rest))
         for effect, byte in zip(effects, rest):

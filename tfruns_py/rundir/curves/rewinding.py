@@ -212,7 +212,8 @@ def _oldest_first(
         try:
             file = read(path)
         except OSError as error:
-            problems.append(f"{path.relative_to(root)} cannot be read: {error.strerror}.")
+            if not (live and isinstance(error, FileNotFoundError)):  # it has just been replaced
+                problems.append(f"{path.relative_to(root)} cannot be read: {error.strerror}.")
             continue
         if file.is_damaged or (file.is_cut_short and not live):
             fault = "damaged" if file.is_damaged else "cut short"
