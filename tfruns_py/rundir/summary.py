@@ -34,7 +34,7 @@ from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.liveness import current_record
 from tfruns_py.rundir.observed import events_in, printed_files, printed_folder, printed_note
 from tfruns_py.rundir.r_format import is_r_run, read_r_record, read_r_run
-from tfruns_py.rundir.record import LIVE, Attempt, Record, read_labels
+from tfruns_py.rundir.record import LIVE, Attempt, Record, as_tags, read_labels
 
 # A run that left no list of its files (a killed one, or R's) may be a copy in the making.
 QUIET_SECONDS = 600
@@ -196,10 +196,11 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     if end and record.exit_code is None and record.status == "killed":
         end = max(end, last_point)
     flags = journal.flags or (_asked_for(state.paths) if record.status == "queued" else {})
-    tags, note = read_labels(state.paths, record.tags)
+    given = as_tags([*record.tags, *journal.labels.get("tags", ())])
+    tags, note = read_labels(state.paths, given)
     fixed = {
         "id": state.paths.id,
-        "name": record.name,
+        "name": record.name or journal.labels.get("name"),
         "status": record.status,
         "completed": record.status == "completed",
         "start": start and round(start, 6),
