@@ -62,6 +62,8 @@ def test_files(name, text):
         ('n\n"1,00,000"', "line 2 has '1,00,000' under 'n'"),
         ("opt,lr,wait\n,,s\nsgd,0.1,30\nsgd,0.2,60", "line 2 has 's' under 'wait'.*units"),
         ("opt;lr\n(name);[1/step]\nsgd;0,1", r"line 2 has '\[1/step\]' under 'lr'"),
+        ("opt,lr\nsgd,1\nadam,2\nTotal,3", "line 4 begins with 'Total'"),
+        ("lr\nlr", "no line for a run"),
         ("lr,lr\n1,2", "'lr' heads two columns"),
         ("0.1,2\n0.2,3", "line 1 should be the flags' names"),
         ("lr,opt", "a line for each run"),

@@ -71,7 +71,8 @@ def _combinations(rows: _Rows) -> list[dict[str, Any]]:
     for name, uses in Counter(filter(None, names)).items():
         if uses > 1:
             raise ValueError(f"{name!r} heads two columns")
-    body = [(line, row) for line, row in body if row != names]
+    if not (body := [(line, row) for line, row in body if row != names]):
+        raise ValueError("it has the flags' names twice, and no line for a run")
     is_indexed = not names[0] and all(row[0].isdecimal() for _, row in body)  # by pandas or R
     width = max(place for place, name in enumerate(names) if name) + 1
     for line, row in body:
@@ -81,6 +82,8 @@ def _combinations(rows: _Rows) -> list[dict[str, Any]]:
         if stray or len(row) < width:
             fault = f"{stray[0]!r} under no name" if stray else "fewer cells than there are names"
             raise ValueError(f"line {line} has {fault}")
+    if (label := next(filter(None, body[-1][1]))).lower().rstrip("s:") == "total":
+        raise ValueError(f"line {body[-1][0]} begins with {label!r}. If it is no run, delete it")
     columns = {name: [row[at] for _, row in body] for at, name in enumerate(names) if name}
     lines = [line for line, _ in body]
     _refuse_units(columns, lines[0])
