@@ -16,7 +16,7 @@ from tfruns_py.launch.rerun import saved_job
 from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.launch.train import finished, send_away
 from tfruns_py.layout import RunPaths, StrPath, find_name, flatten
-from tfruns_py.query import Run, Runs, select_to_change
+from tfruns_py.query import Run, Runs, marks_as_letters, select_to_change
 from tfruns_py.rundir import LIVE, load_record
 from tfruns_py.store import is_archived
 
@@ -65,7 +65,8 @@ def resume_job(run: Run, flags: FlagsGiven, args: Sequence[object], force: bool)
     job, record = saved_job(run, changes, "resumed"), load_record(paths)
 
     # What is asked for now comes before what was asked for then.
-    typed = [found[1] or found[2] for found in map(_SETTING.match, words) if found]
+    matches = ((word, _SETTING.match(marks_as_letters(word))) for word in words)
+    typed = [word[slice(*found.span(found.lastindex or 0))] for word, found in matches if found]
     typed = [n if find_name(n, run.flags) else re.sub(r"^no[-_]?", "", n) for n in typed]
     asked = {n: v for n, v in job.request.flags.items() if n in changes or not find_name(n, typed)}
     changed = [find_name(name, run.flags) for name in (*changes, *typed)]

@@ -25,7 +25,7 @@ from tfruns_py.query.language.expressions import (
     any_of,
     check_size,
 )
-from tfruns_py.query.language.names import id_ending_in, resolve_name
+from tfruns_py.query.language.names import id_ending_in, marks_as_letters, resolve_name
 from tfruns_py.query.language.parser import parse_filter, spell
 from tfruns_py.query.language.query import Query, make_query
 from tfruns_py.query.run import Run, read_run
@@ -285,7 +285,7 @@ def _from_text(text: str, among: Selection) -> Sequence[Path | Filter]:
         return [Column("sweep") == text]
     if not is_filter and (run_id := id_ending_in(text, among.all_ids([text]))):
         return [folder / run_id]
-    if not re.fullmatch(r"[\w.-]+", text):
+    if not re.fullmatch(r"[\w.-]+", marks_as_letters(text)):
         return [parse_filter(text)]
     try:
         resolve_name(text, among.all_columns())
