@@ -96,4 +96,4 @@ def test_a_known_secret_is_masked_in_an_error(ending, secret, monkeypatch):
     source = f"{PARSER}\n    import os\n    {ending % secret}"
     run = train(script(source), {"api_key": "hunter2"}, check=False)
     assert run["error_message"].endswith("bad ***!")
-    assert files_with("hunter") == ["output.txt"]
+    assert files_with("hunter") == []

@@ -18,6 +18,7 @@ from tfruns_py.isolation.opening import (
     real_paths,
     request_in,
     save_snapshot,
+    source_with_secrets,
     was_isolated,
 )
 from tfruns_py.isolation.workspace import Workspace

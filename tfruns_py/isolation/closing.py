@@ -15,7 +15,7 @@ from tfruns_py.display import notice
 from tfruns_py.isolation.ledger import fingerprint
 from tfruns_py.isolation.links import entries_below, target_of
 from tfruns_py.isolation.workspace import SMALL_FOLDER, Workspace
-from tfruns_py.layout import META, RunPaths, has_source_ending, is_tooling
+from tfruns_py.layout import META, RunPaths, has_source_ending, is_tooling, mode_in_run
 
 MOST_FILES_CHECKED, _MOST_CHECKED_IN_A_FOLDER = 2000, 200
 _ESCAPED = "it changed in the project itself, perhaps by a writer that isolation does not cover"
@@ -64,6 +64,9 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
                 shutil.copy2(file, _made_room_for(space.original(file)))
             if space.isolates and os.path.lexists(kept) and kept not in replaceable:
                 raise FileExistsError(None, "the run has another file of that name")
+            if not target_of(file):
+                project = Path(space.project)
+                file.chmod(mode_in_run(paths, file, kept, project, space.original(project)))
             file.replace(_made_room_for(kept))
         except OSError as error:
             left_out[name], is_stuck = f"{error.strerror}, so it stays as {file}", True

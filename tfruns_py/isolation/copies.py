@@ -99,6 +99,16 @@ class Copier(NamedTuple):
             "lent", {str(p): [str(real), fingerprint(real)] for p, real in files.items()}
         )
 
+    def rewrite(self, file: Path, content: bytes) -> None:
+        """Change what a file holds, as something that the script did not write."""
+        found = file.stat()
+        file.unlink()
+        file.touch(0o600)
+        file.write_bytes(content)
+        file.chmod(found.st_mode & 0o700)
+        os.utime(file, ns=(found.st_atime_ns, found.st_mtime_ns))
+        self.ledger.add("given", {str(file): fingerprint(file)})
+
     def lender_of(self, file: Path) -> Path | None:
         """The real path whose content this one shares, by a link of either kind."""
         with contextlib.suppress(OSError, KeyError):

@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfruns_py.display import notice
+from tfruns_py.errors import FlagError
 from tfruns_py.isolation.closing import files_below, nearest_paths, remove_workspace
 from tfruns_py.isolation.links import entries_below, make_link, stands_for, target_of
 from tfruns_py.isolation.workspace import Workspace
 from tfruns_py.layout import (
     CODE_ENDINGS,
+    META,
     MOST_CONFIGS_HELD,
+    Privacy,
     Request,
     RunPaths,
     has_source_ending,
@@ -55,6 +58,7 @@ def save_snapshot(project: Path, script: Path | None, to: RunPaths) -> None:
     files = {*filter(None, [script]), *_sources(project, project, _LEVELS_BELOW_CODE)}
     if script and not script.is_relative_to(project):
         files.update(_sources(script.parent, project, 1))
+    to.meta.mkdir(0o700)  # it has copies of files that only the folders above them kept private
     for file in filter(Path.is_file, files):
         copy = to.source_of(os.path.relpath(file, project))
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -89,6 +93,8 @@ def open_workspace(
     """Make a workspace in `root`, which is outside the run, or TensorBoard would follow links."""
     saved, share = RunPaths(Path(source.folder)), [Path(path) for path in source.share]
     files = {_full(project, saved.original_of(f)): f for f in files_below(saved.source)}
+    files = {real: copy for real, copy in files.items() if os.access(copy, os.R_OK)}
+    unmasked, privacy = source_with_secrets(saved, project), Privacy(saved)
     needed = [_highest_to_mirror(project), *filter(None, [script]), *files, *share]
     origin = Path(os.path.commonpath([*needed, *(_full(project, n) for n in view.in_project)]))
     space = Workspace(str(root), str(origin), "", source.isolate, [])
@@ -100,7 +106,7 @@ def open_workspace(
         aside = root.rename(f"{root}.{os.urandom(2).hex()}")
         notice(f"What was left of the last attempt's private copy of the project is in {aside}.")
     remove_workspace(space)
-    ledger.folder.mkdir(parents=True)
+    ledger.folder.mkdir(0o700, parents=True)
     ledger.disposable.touch()
     with contextlib.suppress(OSError):  # the sweep has seen to it that links work if needed
         make_link(root, origin)
@@ -117,13 +123,56 @@ def open_workspace(
         if space.is_private(space.twin(real)):
             usual = 0o644 if copy.suffix == ".py" else 0o755
             mode = real.stat().st_mode if real.is_file() else usual
-            space.copier.give(_make_way(space, space.twin(real)), copy, mode)
+            if not privacy.may_leave(copy.relative_to(saved.root).as_posix()):
+                mode &= copy.stat().st_mode | 0o700
+            space.copier.give(place := _make_way(space, space.twin(real)), copy, mode)
+            if copy in unmasked:
+                space.copier.rewrite(place, unmasked[copy])
     if source.isolate:
         _copy_what_is_small(space)
         _arrange(space, view, paths)
         ledger.watch(*nearest_paths(space))
     ledger.disposable.unlink()
     return space
+
+
+def source_with_secrets(saved: RunPaths, project: Path) -> dict[Path, bytes]:
+    """The true content of each saved file that came here masked, as from S3 or `copy_run`."""
+    privacy, found = Privacy(saved), {}
+    for copy in files_below(saved.source):
+        name, original = copy.relative_to(saved.root).as_posix(), saved.original_of(copy)
+        try:
+            if content := privacy.with_secrets(name, project / original):
+                found[copy] = content
+        except KeyError as error:
+            raise FlagError(
+                f"Run {saved.id} had the secret {error} in {original}, and this copy of the run has"
+                f" it masked. Put it in the project's {original}, or give it as a flag."
+            ) from None
+        except PermissionError:
+            if privacy.may_leave(name):  # for a private file, the project's own will serve
+                raise FlagError(
+                    f"{original} holds a secret, so only the owner of run {saved.id} can read it."
+                    " Ask for a copy of the run, which has the secret masked."
+                ) from None
+    return found
+
+
+def _put_secrets_back(space: Workspace, places: Mapping[Path, Path]) -> None:
+    """Do the same for the files that the script finds, as far as we know their secrets."""
+    runs: dict[Path, Privacy] = {}
+    for place, real in places.items():
+        root = next((f for f in real.parents if f in runs or (f / META).is_dir()), real.parent)
+        privacy = runs.get(root) or runs.setdefault(root, Privacy(RunPaths(root)))
+        name = real.relative_to(root).as_posix()
+        try:
+            twin = space.original(Path(space.project)) / name
+            if content := privacy.with_secrets(name, twin):
+                space.copier.rewrite(place, content)
+        except KeyError as error:
+            notice(f"{name} of run {root.name} has its secret {error} masked. Give it as a flag.")
+        except PermissionError:
+            notice(f"Only the owner of run {root.name} can read its {name}.")
 
 
 def _arrange(space: Workspace, view: View, paths: RunPaths) -> None:
@@ -140,6 +189,7 @@ def _arrange(space: Workspace, view: View, paths: RunPaths) -> None:
     for place in places:
         place.parent.mkdir(parents=True, exist_ok=True)
     space.copier.lend(places)
+    _put_secrets_back(space, places)
     space.copier.ledger.watch(*(f for f in places.values() if not f.is_relative_to(paths.root)))
 
 

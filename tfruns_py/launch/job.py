@@ -13,21 +13,24 @@ from typing import Any
 
 from tfruns_py.errors import FlagError, TfrunsError, suggestion
 from tfruns_py.isolation import SavedSource
-from tfruns_py.launch.observed.printed import Patterns, checked_patterns
 from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.launch.windows import refuse_on_windows
 from tfruns_py.layout import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
+    MASK,
     Request,
     RunPaths,
     StrPath,
+    known_secrets,
+    learn_environment,
     load_unmasked,
     mask,
     mask_command,
     plain,
     save_masked,
 )
+from tfruns_py.printed import Patterns, checked_patterns
 from tfruns_py.record.flags import profiles_of, read_flags_file, read_project_file
 from tfruns_py.rundir import Record, Tags, as_tags
 from tfruns_py.store import Store, find_store, store_at
@@ -59,7 +62,8 @@ class Job:
     variables: Mapping[str, str] = field(default_factory=dict)
     #: Its directory, where that was made in advance.
     run_dir: str | None = None
-    #: The options in `command` that take a secret, though their spelling does not show it.
+    #: The options in `command` that take a secret, though their spelling does not show it, and
+    #: the index of each positional argument that seems to be one.
     secret_options: Sequence[str] = ()
     #: The runs whose files the script finds in its project, as in a `Record`.
     built_on: Sequence[str] = field(default_factory=list)
@@ -75,6 +79,15 @@ class Job:
     @property
     def masked_command(self) -> list[str]:
         return mask_command(self.command, self.secret_options)
+
+    def command_as_parsed(self, flags: Mapping[str, Any]) -> list[str]:
+        """The masked command, once the script's parser has shown which arguments are secrets."""
+        options, known = self.secret_options, known_secrets()
+        values = set(map(str, flags.values()))  # a short password may be another flag's value too
+        found = [str(i) for i, word in enumerate(self.command) if word in known.keys() - values]
+        if found and MASK in values:
+            options = [*(option for option in options if not option.isdecimal()), *found]
+        return mask_command(self.command, options)
 
     @property
     def store(self) -> Store:
@@ -126,6 +139,7 @@ def make_job(
     metrics: Patterns = (),
 ) -> Job:
     """Check `train`'s arguments, and make a job of them."""
+    learn_environment()
     command = build_command(script, args, python)
     request = make_request(flags, config, capture, python_file(script, args))
     request = request._replace(metrics=checked_patterns(metrics))

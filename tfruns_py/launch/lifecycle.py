@@ -47,8 +47,10 @@ from tfruns_py.layout import (
     RUN_DIR_PLACEHOLDER,
     RunPaths,
     StrPath,
+    known_secrets,
+    learn_environment,
+    listen,
     mask,
-    mask_command,
     send_request,
     untaken,
     write_failed,
@@ -65,6 +67,7 @@ from tfruns_py.rundir import (
     look_at,
     note_attempt,
     process_identity,
+    protect_run,
     read_journal,
     save_heartbeat,
     save_record,
@@ -119,7 +122,8 @@ class OpenRun:
 
     def __init__(self, job: Job) -> None:
         self._job, self._size_limit, self._peak_memory = job, size_limit(), 0
-        work = mask_command(job.command), mask(job.request.flags), *job.built_on
+        learn_environment()
+        work = job.masked_command, mask(job.request.flags), *job.built_on
         self._requeue_note = RequeueNote(job.store.work, *work)
         self._changing, self._ended = threading.Lock(), threading.Event()
         commit = git_commit(job.project) if "environment" in job.request.capture else None
@@ -179,7 +183,7 @@ class OpenRun:
         self._space = _open_workspace(job, paths, self._built_on, bool(record.earlier_attempts))
         self._request = request_in(self._space, job.request) if self._space else job.request
         #: The environment variables that make a process part of this run.
-        self.variables = send_request(self._request, paths)
+        self.variables = send_request(self._request, paths) | listen(paths)
         self._record = record
         save_record(paths, record)
         if record.earlier_attempts:
@@ -254,7 +258,11 @@ class OpenRun:
     def _keep_watch(self) -> None:
         """Save heartbeats, and sample the memory of a script that may be killed for using it."""
         began = last_beat = time.monotonic()
+        secrets = 0
         while not self._ended.wait(_WATCH_SECONDS):
+            if secrets != (secrets := len(known_secrets())):
+                with contextlib.suppress(OSError):
+                    self._mask_command()
             with contextlib.suppress(psutil.Error):
                 # On Windows the process may be a virtual environment's launcher, and not Python.
                 if "environment" in self._request.capture and sys.platform != "win32":
@@ -280,6 +288,8 @@ class OpenRun:
                 if self.inner_runs:
                     discard_printed(self.paths)
                 found |= self._collect()
+                for inner in self.inner_runs:
+                    protect_run(inner)
                 if "metrics" in self._request.capture and not self.inner_runs:  # they may be theirs
                     for problem in note_file_results(self.paths):
                         self._notice(f"Run {self.paths.id}: {problem}")
@@ -325,6 +335,7 @@ class OpenRun:
             self._notice(f"{name} is not kept in run {self.paths.id}: {reason}.")
         if len(left_out) > _MOST_NOTICES:
             self._notice(f"Nor are {len(left_out) - _MOST_NOTICES} more. See `tfruns show`.")
+        self._mask_command()
         earlier = self._record.files_left_out.items()
         return {
             "files_left_out": {n: why for n, why in earlier if not (self.paths.root / n).exists()}
@@ -332,6 +343,11 @@ class OpenRun:
             "unused_flags": untaken(request.flags, journal.taken),
             "peak_memory": max(self._peak_memory, journal.peak_memory) or None,
         }
+
+    def _mask_command(self) -> None:
+        command = self._job.command_as_parsed(read_journal(self.paths, live=True).parsed_flags)
+        if command != self._record.command:
+            self._update(command=command)
 
     def _is_indexed_here(self) -> bool:
         """A cluster node writes only its run directory. A remote store is indexed as it is read."""

@@ -12,11 +12,12 @@ from typing import Any
 
 from tfruns_py.display import in_notebook, warn
 from tfruns_py.errors import FlagError, TfrunsError, listed
-from tfruns_py.isolation import SavedSource, real_paths
+from tfruns_py.isolation import SavedSource, real_paths, source_with_secrets
 from tfruns_py.launch.job import FlagsGiven, Job, given_flags
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.observed.machine import search_path
 from tfruns_py.launch.process.script import Exit
+from tfruns_py.launch.secret_options import secret_arguments
 from tfruns_py.launch.train import finished
 from tfruns_py.layout import (
     MASK,
@@ -90,6 +91,8 @@ def saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
     if Path(command[0]).name.startswith("python") and not shutil.which(command[0]):
         command[0] = sys.executable
 
+    mask(changes)  # so that we know the secrets among them
+    source_with_secrets(paths, project)  # which raises now, before there is a run
     changed = [find_name(name, first.flags) for name in changes]
     saved = {
         name: value
@@ -125,26 +128,45 @@ def _with_secrets(
     def secret(name: str) -> Any:
         if spelling := find_name(name, given) or find_name(name.rpartition(".")[2], given):
             return given[spelling]
+        if name.isupper() and name in os.environ:
+            return os.environ[name]
         if not (in_notebook() or sys.stdin.isatty()):
             raise FlagError(f"Run {first.id} had the secret {name!r}. Give that flag again.")
         return getpass.getpass(f"{name} for run {first.id}: ")
 
     def ask(name: str, value: Any) -> Any:
         flag = name.lstrip("-").replace("-", "_")
-        options.extend([name] if name[0] == "-" else [])
-        if name[0] == "-" and not find_name(flag, masked):  # a short form, such as `-k`
-            whole = [n for n in masked if masked[n] == MASK]
+        options.extend([name] if name[0] == "-" or name.isdecimal() else [])
+        whole = [n for n in masked if masked[n] == MASK]
+        if name.isdecimal():
+            flag = positional.get(name) or (whole[0] if len(whole) == 1 else f"argument_{name}")
+        elif name[0] == "-" and not find_name(flag, masked):  # a short form, such as `-k`
             flag = next((n for n in whole if len(whole) == 1 or n.startswith(flag)), flag)
         return secret(flag) if value == MASK else value
 
+    def again(name: str, value: Any) -> Any:
+        """A value with a part masked is asked for whole, unless the environment has that part."""
+        parts = re.findall(r"\*{3}\((\w+)\)", str(value))
+        is_at_hand = parts and all(part in os.environ for part in parts)
+        return mask(value, ask) if is_at_hand and not find_name(name, given) else secret(name)
+
     command = first.command
-    for name, text in masked.items():  # as for a URL, which is asked for whole
+    script = RunPaths(first.run_dir).source_of(
+        os.path.relpath(request.script or ".", request.project)
+    )
+    positional = secret_arguments(command, str(script), Path(first["script"]).name)
+    for name, text in masked.items():  # as for a URL
         if text != MASK and any(str(text) in word for word in command):
-            command = [word.replace(str(text), str(secret(name))) for word in command]
+            command = [word.replace(str(text), str(again(name, text))) for word in command]
     short = [word[:2] for word in command if word[2:] == MASK and word[0] == "-"]
     short += [word.partition("=")[0] for word in command if re.fullmatch(r"-\S+=\*{3}", word)]
+    short += [
+        str(index)
+        for index, word in enumerate(command)
+        if word == MASK and (str(index) in positional or command[index - 1][:1] != "-")
+    ]
     kept = {n: v for n, v in flatten(request.flags).items() if not find_name(n, changes)}
-    flags = {name: secret(name) if is_masked(name, v) else v for name, v in kept.items()}
+    flags = {name: again(name, v) if is_masked(name, v) else v for name, v in kept.items()}
     request = request._replace(flags=flags, flags_file=mask(request.flags_file, ask))
     return request, mask_command(command, short, ask), options
 

@@ -1,7 +1,8 @@
 """What the script's process and the launcher agree on. Standard library only, Python 3.9.
 
 It offers the names of a run's files (`paths`), what the launcher asks of the script (`request`),
-the form in which `values` are stored, which of them are `secrets`, and which files are `source`.
+the form in which `values` are stored, which of them are `secrets` and how to find those in text
+(`secret_text`), who may read a run's files (`privacy`), and which files are `source`.
 """
 
 from tfruns_py.layout.paths import (
@@ -17,6 +18,7 @@ from tfruns_py.layout.paths import (
     PRINTED,
     RANK_FOLDER,
     REPORTING_LIBRARIES,
+    RUN_DIR_VARIABLE,
     RunPaths,
     StrPath,
     belongs_to_store,
@@ -24,11 +26,11 @@ from tfruns_py.layout.paths import (
     without_stamps,
     write_failed,
 )
+from tfruns_py.layout.privacy import Privacy, close_like, copy_into_run, mode_in_run, note_privacy
 from tfruns_py.layout.request import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
     OWN_STUDY,
-    RUN_DIR_VARIABLE,
     Request,
     load_unmasked,
     receive_request,
@@ -36,14 +38,19 @@ from tfruns_py.layout.request import (
     saved_request,
     send_request,
 )
+from tfruns_py.layout.secret_text import Span, mask_message, secrets_in, with_masks
 from tfruns_py.layout.secrets import (
     MASK,
     is_masked,
     is_secret,
+    known_secrets,
+    learn,
+    learn_environment,
+    listen,
     mask,
     mask_command,
-    mask_message,
     mask_text,
+    stop_listening,
 )
 from tfruns_py.layout.source import (
     BYTECODE,

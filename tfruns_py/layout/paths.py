@@ -14,6 +14,7 @@ from typing import NamedTuple, Union
 from tfruns_py.display import notice
 
 StrPath = Union[str, os.PathLike[str]]
+RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
 #: A store's folder for its cleaned runs, and its file that lists each change to a run's record.
 ARCHIVE, CHANGE_LOG = "archive", ".changes"
 #: A store's SQLite index, and the beginning of the names of the files that go with it.
@@ -77,6 +78,10 @@ class RunPaths(_Root):
     heartbeat = _InMeta("heartbeat")
     #: Asks the launcher to stop the run. Its dot keeps it from being uploaded.
     stop_request = _InMeta(".stop")
+    #: While the run lasts: the secrets that the script has found. Only its user can read it.
+    secrets = _InMeta(".secrets")
+    #: Which of the run's files are private, and where others hold a secret.
+    privacy = _InMeta("privacy.jsonl")
     #: Says that a write has failed. It is empty, so that even a full disk takes it.
     write_failed = _InMeta("write_failed")
     #: What Slurm and the launcher printed, as against the script.

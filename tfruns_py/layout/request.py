@@ -8,13 +8,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfruns_py.layout.paths import RunPaths
-from tfruns_py.layout.secrets import MASK, mask
+from tfruns_py.layout.paths import RUN_DIR_VARIABLE, RunPaths
+from tfruns_py.layout.secrets import MASK, learn_environment, mask
 from tfruns_py.layout.values import Untyped
 
 #: The name of the Optuna study behind `tune`, whose trials are runs already.
 OWN_STUDY = "tfruns search"
-RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
 SECRETS_VARIABLE = "TFRUNS_SECRETS"
 CONFIG_VARIABLE = "TFRUNS_CONFIG"
 CAPTURE_KINDS = (
@@ -51,6 +50,7 @@ class Request(NamedTuple):
 
 def send_request(request: Request, paths: RunPaths) -> dict[str, str]:
     """Save `request` in the run, and return the environment variables that lead a process to it."""
+    learn_environment()
     tree = request._asdict()
     return {RUN_DIR_VARIABLE: str(paths.root), **save_masked(paths.request, tree, mask(tree))}
 
@@ -67,7 +67,7 @@ def saved_request(paths: RunPaths) -> Request:
 def save_masked(file: Path, tree: Any, masked: Any) -> dict[str, str]:
     """Write `masked` as JSON, and return an environment variable with what it hides of `tree`.
 
-    This is the one way in which a secret reaches another process, so that none is ever on disk.
+    So a secret that the launcher was given is never on disk.
     """
     secrets: dict[str, int] = {}  # each just once, since a sweep repeats them for every run
     order = [

@@ -5,10 +5,12 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tfruns_py.errors import StoreError, TfrunsError
-from tfruns_py.layout import ARCHIVE, RunPaths, StrPath
+from tfruns_py.display import notice
+from tfruns_py.errors import StoreError, TfrunsError, listed
+from tfruns_py.layout import ARCHIVE, EVENTS, META, Privacy, RunPaths, StrPath, learn_environment
 from tfruns_py.manage.archive import without_live
 from tfruns_py.query import Runs, select
+from tfruns_py.rundir import is_the_users, local_files, mask_file, protect_run
 from tfruns_py.store import fetch, find_store, is_url, store_of
 
 Rename = str | Iterable[str] | None
@@ -20,6 +22,7 @@ def copy_run(
     """Copy whole runs into the folder or store `to`, and return the copies' directories.
 
     Each is named by its id, or by `rename`. Nothing is overwritten, and live runs are left.
+    Secrets are masked in the copies.
 
     Example:
         copy_run(ls_runs(order=eval_acc, limit=1), "kept", rename="best")
@@ -70,16 +73,29 @@ def _targets(run_dirs: Sequence[Path], to: StrPath, rename: Rename) -> dict[Path
 
 
 def _copy(run_dir: Path, target: Path, leave_out: Path) -> Path:
-    """Copy a run under a hidden name, until it is whole. A link is copied as a link."""
+    """Copy a run out of sight, until it is whole and masked. A link is copied as a link."""
 
     def ignored(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if Path(folder, name) == leave_out]
+        return [name for name in names if Path(folder, name) in left_out]
 
     fetch([run_dir], lambda _: True)
+    learn_environment()
+    privacy, names = Privacy(paths := RunPaths(run_dir)), local_files(run_dir)
+    closed = [name for name in names if not os.access(run_dir / name, os.R_OK)]
+    keys = [name for name in names if f"{META}/source/" in name and not privacy.may_leave(name)]
+    left_out = {leave_out, paths.secrets, *(run_dir / name for name in (*closed, *keys))}
+    if closed:
+        notice(f"The copy lacks {listed(closed, 3)}, which only the owner of {paths.id} can read.")
     draft = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
     try:
-        shutil.copytree(run_dir, draft, symlinks=True, ignore=ignored)
-        draft.rename(target)
+        draft.mkdir(0o700, parents=True)
+        copy = shutil.copytree(run_dir, draft / target.name, symlinks=True, ignore=ignored)
+        if RunPaths(copy).meta.exists():  # an earlier release may have left secrets in the open
+            privacy = protect_run(RunPaths(copy))
+        for name in local_files(copy):
+            if is_the_users(name) or EVENTS in name:
+                mask_file(copy / name, privacy.secrets_of(name, copy / name))
+        copy.rename(target)
     except OSError as error:
         raise StoreError(f"Cannot copy run {run_dir.name} to {target}: {error}") from None
     finally:

@@ -9,7 +9,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfruns_py.layout import EVENTS, META, RunPaths, StrPath
+from tfruns_py.layout import (
+    EVENTS,
+    META,
+    Privacy,
+    RunPaths,
+    StrPath,
+    learn_environment,
+    secrets_in,
+    with_masks,
+)
 from tfruns_py.rundir.observed import printed_files, printed_folder, printed_note
 from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.record import Record, load_record
@@ -127,22 +136,26 @@ def _was_printed(paths: RunPaths) -> bool:
 
 
 def source_texts(paths: RunPaths, saved: Provenance) -> dict[str, str]:
-    """The saved source by its path in the project."""
-    found = _in_archive(paths.r_source) if is_r_run(paths) else _in_folder(saved.source)
-    return {name: content.decode(errors="replace") for name, content in found}
+    """The saved source by its path in the project, less secrets and private files."""
+    learn_environment()
+    found = _in_archive(paths.r_source) if is_r_run(paths) else _in_folder(paths, saved.source)
+    return {name: text.encode("latin-1").decode(errors="replace") for name, text in found}
 
 
-def _in_folder(files: Mapping[str, Path]) -> Iterator[tuple[str, bytes]]:
+def _in_folder(paths: RunPaths, files: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
+    privacy = Privacy(paths)
     for name, path in list(files.items())[:_MOST_SOURCE_FILES]:
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            yield name, file.read(_LONGEST_SOURCE)
+        with contextlib.suppress(OSError), path.open(encoding="latin-1", newline="") as file:
+            if privacy.may_leave(in_run := path.relative_to(paths.root).as_posix()):
+                yield name, with_masks(file.read(_LONGEST_SOURCE), privacy.secrets_of(in_run))
 
 
-def _in_archive(path: Path) -> Iterator[tuple[str, bytes]]:
+def _in_archive(path: Path) -> Iterator[tuple[str, str]]:
     """The files in R's archive of source. Nothing is unpacked, and links are passed over."""
     import tarfile
 
     with contextlib.suppress(OSError, EOFError, tarfile.TarError), tarfile.open(path) as archive:
         for _, member in zip(range(_MOST_SOURCE_FILES), archive, strict=False):
             if member.isfile() and (file := archive.extractfile(member)):
-                yield member.name.removeprefix("source/"), file.read(_LONGEST_SOURCE)
+                text = file.read(_LONGEST_SOURCE).decode("latin-1")
+                yield member.name.removeprefix("source/"), with_masks(text, secrets_in(text))

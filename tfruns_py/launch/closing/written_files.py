@@ -4,15 +4,21 @@ import contextlib
 import filecmp
 import itertools
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfruns_py.errors import TfrunsError
 from tfruns_py.isolation import Workspace, close_workspace
-from tfruns_py.layout import MOST_FILES_IN_A_FOLDER, Request, RunPaths, replacing
-from tfruns_py.rundir import LIVE, look_at
+from tfruns_py.layout import (
+    MOST_FILES_IN_A_FOLDER,
+    Request,
+    RunPaths,
+    copy_into_run,
+    listen,
+    stop_listening,
+)
+from tfruns_py.rundir import LIVE, look_at, protect_run
 
 LIMIT_VARIABLE = "TFRUNS_KEEP_MB"
 _DEFAULT_MEGABYTES = 1000
@@ -32,8 +38,13 @@ def gather_files(
     """Keep the files that the script wrote. Returns those that were left out, with reasons."""
     space = Workspace(*request.workspace) if request.workspace else None
     is_isolated = space and space.isolates
-    left_out = {} if is_isolated else _copy_newest(paths, Path(request.project), written, limit)
-    return left_out | close_workspace(space, paths, limit) if space else left_out
+    listen(paths)  # if the launcher has died, its secrets are still there
+    try:
+        left_out = {} if is_isolated else _copy_newest(paths, Path(request.project), written, limit)
+        return left_out | close_workspace(space, paths, limit) if space else left_out
+    finally:
+        stop_listening(paths)
+        protect_run(paths)
 
 
 def _copy_newest(
@@ -57,7 +68,7 @@ def _copy_newest(
         if stat.st_size > room:
             size, most = f"{stat.st_size / 1e6:,.1f} MB", f"{limit // 10**6:,} MB"
             left_out[name] = f"its {size} would pass the limit of {most} ({LIMIT_VARIABLE})"
-        elif reason := _copy(paths, file, paths.root / name, claimed_as=path):
+        elif reason := _copy(paths, project, file, claimed_as=path):
             left_out[name] = reason
         else:
             room -= stat.st_size
@@ -81,18 +92,15 @@ def _began(paths: RunPaths) -> float:
     return paths.request.stat().st_mtime - _CLOCK_SLACK_SECONDS
 
 
-def _copy(paths: RunPaths, file: Path, copy: Path, claimed_as: Path) -> str | None:
+def _copy(paths: RunPaths, project: Path, file: Path, claimed_as: Path) -> str | None:
     """Copy a file into the run. Returns the reason if it was not copied."""
+    copy = paths.root / file.relative_to(project)
     try:
         # An older copy is from an earlier attempt, and gives way.
         if copy.exists() and copy.stat().st_mtime >= _began(paths):
             is_same = filecmp.cmp(file, copy, shallow=False)
             return None if is_same else "the run directory has another file of that name"
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(copy) as draft:
-            shutil.copyfile(file, draft)
-            written = file.stat()  # a script may tell its latest checkpoint by the time
-            os.utime(draft, ns=(written.st_atime_ns, written.st_mtime_ns))
+        copy_into_run(paths, file, copy, project, project)
         if rival := _rival(paths, claimed_as, file.stat().st_mtime):  # asked last, to miss none
             copy.unlink()
             return f"run {rival} wrote it too"

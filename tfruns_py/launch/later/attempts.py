@@ -37,7 +37,7 @@ from tfruns_py.rundir import (
     save_record,
     summarize,
 )
-from tfruns_py.store import store_of
+from tfruns_py.store import locked, store_of
 
 _OF_THE_RUN = ("name", "tags", "sweep", "parent", "built_on")
 _OF_ITS_FIRST_ATTEMPT = ("start", "git_commit", "git_dirty", "files_left_out")
@@ -123,9 +123,7 @@ def refuse_if_live(paths: RunPaths, force: bool) -> None:
 
 def changing(paths: RunPaths) -> contextlib.AbstractContextManager[object]:
     """A lock on a run that has ended, for those who change it. It ends with its process."""
-    from filelock import FileLock
-
-    return FileLock(store_of(paths.root).work / "locks" / f"{paths.id}.changing")
+    return locked(store_of(paths.root).work / "locks" / f"{paths.id}.changing")
 
 
 def complete_files(paths: RunPaths) -> None:

@@ -6,6 +6,7 @@ need no help from us.
 
 import codecs
 import contextlib
+import json
 import os
 import re
 import selectors
@@ -13,10 +14,11 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TextIO
 
 from tfruns_py.launch.observed.printed import PrintedCurves
-from tfruns_py.layout import RunPaths, write_failed
+from tfruns_py.layout import RunPaths, known_secrets, mask_message, write_failed
 
 _CONTROL = re.compile(
     r"""( \x1b\[[0-?]*[ -/]*[@-~]                 # colours, cursor moves, erasing
@@ -27,14 +29,15 @@ _CONTROL = re.compile(
     re.VERBOSE,
 )
 _UNFINISHED_CONTROL = re.compile(r"\x1b(\[[0-?]{0,30}|\][^\x07\x1b\n]{0,300})?\Z")
-_REDRAW = re.compile(r"\r|\x08+|\x1b\[\d*[ABFG]")
+_REDRAW = re.compile(r"\r|\x1b\[\d*[ABFG]")
 _MOST_ROWS_HELD = 60
-_LONGEST_ROW_HELD = 100_000
+_LONGEST_ROW_HELD, _LONGEST_SECRET = 100_000, 10_000
 
 
 class Transcript:
     """Saves each line once it can no longer be redrawn, so a progress bar leaves one line.
 
+    Secrets are masked as a line is saved, in however many pieces it was written.
     `printed` gets each state of such a line as it was written, without what shows through it.
     """
 
@@ -43,7 +46,7 @@ class Transcript:
         self._file: TextIO | None = None
         self._is_open = True
         self._lock = threading.RLock()
-        self._unfinished = ""
+        self._unfinished = self._open_line = ""
         self._rows = [""]
         self._row = self._column = 0
         self._reach = 0  # the farthest that the cursor has gone up
@@ -56,8 +59,15 @@ class Transcript:
             pieces = _CONTROL.split(text)
             if self._printed:
                 plain = pieces.copy()
-                plain[1::2] = ["\r" if _REDRAW.fullmatch(c) else "" for c in pieces[1::2]]
-                self._printed.write("".join(plain))
+                # A hand-made bar backs up to print its counter, which belongs to the same line.
+                plain[1::2] = [
+                    "\r" if _REDRAW.fullmatch(c) else " " * (c[0] == "\b") for c in pieces[1::2]
+                ]
+                lines = self._open_line + "".join(plain)
+                end = max(lines.rfind("\n"), lines.rfind("\r"), len(lines) - _LONGEST_ROW_HELD) + 1
+                self._open_line = lines[end:]
+                if end:
+                    self._printed.write(mask_message(lines[:end]))
             for index, piece in enumerate(pieces):
                 if index % 2:
                     self._obey(piece)
@@ -69,8 +79,10 @@ class Transcript:
                 del self._rows[:done]
                 self._row -= done
             if len(self._rows) == 1 and len(self._rows[0]) > _LONGEST_ROW_HELD:
-                self._save(self._rows[0])
-                self._rows, self._column = [""], 0
+                row = mask_message(self._rows[0])  # whose end may be the start of a secret
+                self._save(row[:-_LONGEST_SECRET])
+                self._rows = [row[-_LONGEST_SECRET:]]
+                self._column = len(self._rows[0])
 
     def close(self) -> None:
         with self._lock:
@@ -79,6 +91,7 @@ class Transcript:
             if self._file:
                 self._file.close()
             if self._printed:
+                self._printed.write(mask_message(self._open_line))
                 self._printed.close()
 
     def _draw(self, text: str) -> None:
@@ -118,7 +131,7 @@ class Transcript:
             self._file = self._file or self.paths.output.open(
                 "a", encoding="utf-8", errors="replace"
             )
-            self._file.write(text)
+            self._file.write(mask_message(text))
             self._file.flush()
         except OSError as error:
             self._is_open, self._file = False, None
@@ -172,18 +185,23 @@ class Channel:
         os.close(self.reader)
 
     def _hand_over(self) -> None:
-        """Leave the rest to a `tee` that outlives us, since to print with no reader is fatal."""
+        """Leave the rest to a process that outlives us, since to print with no reader is fatal."""
         target = _descriptor(self._target)
         with contextlib.suppress(OSError):
-            tee = subprocess.Popen(
-                ["tee", "-a", self._transcript.paths.output],
-                stdin=self.reader,
+            words = [str(self._transcript.paths.root), str(self.reader)]
+            heir = subprocess.Popen(
+                [sys.executable, "-m", f"{__package__}.handover", *words],
+                cwd=Path(__file__).parents[3],
+                stdin=subprocess.PIPE,
                 stdout=target if target >= 0 else subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
-                restore_signals=False,  # so that it ignores SIGPIPE, as Python does
+                pass_fds=[self.reader],
             )
-            threading.Thread(target=tee.wait, daemon=True).start()
+            threading.Thread(target=heir.wait, daemon=True).start()
+            assert heir.stdin
+            with heir.stdin:
+                heir.stdin.write(json.dumps(known_secrets()).encode())
 
     def _show(self, data: bytes, text: str) -> None:
         if self._target is None:

@@ -11,7 +11,15 @@ from collections import defaultdict, deque
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import CONFIG_ENDINGS, INSTALLED, MOST_CONFIGS_READ, holds_samples, is_config
+from tfruns_py.layout import (
+    CONFIG_ENDINGS,
+    INSTALLED,
+    MOST_CONFIGS_READ,
+    Privacy,
+    copy_into_run,
+    holds_samples,
+    is_config,
+)
 from tfruns_py.record.capture.configs import note_opened
 from tfruns_py.record.capture.constants import track_constants
 from tfruns_py.record.capture.environment import save_environment
@@ -70,8 +78,11 @@ def save_source(run: Recorder, path: Any) -> Path:
     run.memory.setdefault("loaded", {}).setdefault(name, file)
     copy = run.paths.source_of(name)
     if run.captures("source") and not copy.exists() and file.is_file():
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(file.read_bytes())
+        real = space.original(Path(space.project)) if space else Path(project)
+        copy_into_run(run.paths, file, copy, Path(project), real)
+        if "privacy" not in run.memory:
+            run.memory["privacy"] = Privacy(run.paths)
+        run.memory["privacy"].protect(copy.relative_to(run.paths.root).as_posix())
     return copy
 
 

@@ -39,6 +39,8 @@ def mirror_of(location: str | os.PathLike[str], kind: str) -> Path:
     mirror = home / re.sub(r"[^\w.=,-]", "_", url.rpartition("/")[2])
     try:
         mirror.mkdir(parents=True, exist_ok=True)
+        if home.stat().st_mode & 0o077:  # other users here may have no key to the bucket
+            home.chmod(0o700)
         if not (home / _MARKER).exists():
             with replacing(home / _MARKER) as draft:
                 draft.write_text(url, "utf-8")

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfruns_py.display import counted, notice
-from tfruns_py.errors import StoreError, require
-from tfruns_py.layout import ARCHIVE, EVENTS, META, RunPaths, replacing
+from tfruns_py.errors import StoreError, listed, require
+from tfruns_py.layout import ARCHIVE, EVENTS, META, Privacy, RunPaths, replacing
 from tfruns_py.rundir import (
     Record,
     Scans,
@@ -24,6 +24,7 @@ from tfruns_py.rundir import (
     load_record,
     local_files,
     look_at,
+    masked_version,
     only_grows,
     read_journal,
     save_record,
@@ -66,6 +67,7 @@ class Upload:
         self._bucket = Bucket(f"{self._store.url}/{run_dir.name}")
         self._sent: dict[str, _Sent] = {}
         self._scans: Scans = {}
+        self._privacy = Privacy(self._paths)
         self._is_stamped = True
         with contextlib.suppress(OSError, ValueError):
             before = json.loads(self._paths.stored_before.read_bytes())
@@ -83,6 +85,7 @@ class Upload:
     def send(self, files: Mapping[str, Path], in_pieces: bool = False) -> None:
         """Send the files that have changed. The record goes last, since it tells of the others."""
         needless: list[str] = []
+        self._privacy = Privacy(self._paths)
 
         def send_one(name: str) -> None:
             before = self._sent.get(name, _Sent(-1, 0))
@@ -95,8 +98,12 @@ class Upload:
             self._sent[name] = now
             needless.extend(piece_name(name, at) for at in {*before.pieces} - {*now.pieces})
 
+        notes = self._paths.privacy.relative_to(self._paths.root).as_posix()
         last = [name for name, file in files.items() if file == self._paths.record]
-        in_parallel(send_one, files.keys() - last)
+        in_parallel(send_one, files.keys() - {*last, notes})
+        if self._paths.privacy.exists():  # which says what has just been masked
+            files = {**files, notes: self._paths.privacy}
+            send_one(notes)
         in_parallel(send_one, last)
         if not self._is_stamped:
             self.stamp()
@@ -110,7 +117,12 @@ class Upload:
     def finish(self) -> None:
         if not (is_added_to := self._is_only_added_to()):
             self.update_results()
-        files = self.files()
+        files, privacy = self.files(), Privacy(self._paths)
+        stored = {name for name, sent in self._sent.items() if sent.version}
+        if private := sorted(n for n in files.keys() - stored if not privacy.may_leave(n)):
+            files = {name: files[name] for name in files.keys() - private}
+            names = listed([name.removeprefix(f"{META}/source/") for name in private], 3)
+            notice(f"Private files are not uploaded: {names}. They stay in {self._paths.root}.")
         with contextlib.suppress(StoreError):
             self._bucket.remove(self._sent.keys() - files.keys())  # such as older checkpoints
         self.send(files)
@@ -149,13 +161,16 @@ class Upload:
         is_same = (size, stat.st_mtime_ns) == (before.size, before.time)
         if is_same and (in_pieces or not before.pieces):
             return before
+        if not (before.version or self._privacy.may_leave(name, file)):
+            return before
         if in_pieces and before.size < size < 2 * pieces[0]:
             if len(pieces) - joined >= _PIECES_TO_JOIN:
                 pieces, joined = pieces[: joined + 1], joined + 1
             self._bucket.upload_piece(file, name, pieces[-1], size)
         else:
             pieces, joined = (), 0
-            self._bucket.upload(file, name, size)
+            with masked_version(self._privacy, name, file) as masked:
+                self._bucket.upload(masked, name, size)
         self._is_stamped = False
         return _Sent(size, stat.st_mtime_ns, pieces, joined)
 

@@ -1,0 +1,241 @@
+"""Who may read the files of a run, and which of them are private or hold a secret.
+
+A run keeps each file as it was, so that it can be rerun and resumed. One that holds a secret is
+made unreadable to other users, and the places of its secrets are noted. Whatever leaves the run
+has those places masked. A *private* file is one that was less readable than a new file would be,
+and it does not leave at all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.layout.paths import RunPaths, replacing
+from tfruns_py.layout.secret_text import Span, merged, secrets_in
+from tfruns_py.layout.secrets import known, known_in, knows_any
+from tfruns_py.layout.source import MAX_CONFIG_BYTES, has_source_ending
+
+_GROUP, _OTHERS = 0o040, 0o004
+_CHUNK, _OVERLAP, _CONTEXT = 2**24, 2**14, 2**12
+#: Of a larger binary file only the ends are searched, where checkpoints have their settings.
+_LARGEST_BINARY = 2 * _CHUNK
+#: A private binary file that is larger is a checkpoint, from a writer that we do not see.
+_LARGEST_KEY = 10**6
+
+
+class Privacy:
+    """What a run has noted of its files, each under its path in the run."""
+
+    def __init__(self, paths: RunPaths) -> None:
+        self.paths = paths
+        self._notes: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._read(paths, "")
+        for kept in sorted(paths.evaluations.glob("*")):
+            self._read(RunPaths(kept), f"{kept.relative_to(paths.root).as_posix()}/")
+
+    def may_leave(self, name: str, file: Path | None = None) -> bool:
+        """Whether the file is not private, or only by accident. `file` is where it is for now."""
+        file, parts = file or self.paths.root / name, Path(name).parts
+        if any("/".join(parts[: n + 1]) in self._notes["draft"] for n in range(len(parts))):
+            return True
+        with contextlib.suppress(OSError):
+            if name in self._notes["private"]:
+                is_private = self._notes["private"][name]
+            else:
+                is_private = _is_private(self.paths, file, file.parents[len(parts) - 1])
+            is_large = is_private and file.stat().st_size > _LARGEST_KEY
+            return not is_private or file.suffix == ".safetensors" or (is_large and is_binary(file))
+        return False
+
+    def may_show(self, name: str) -> bool:
+        """Whether the file may leave as it is, with no masks."""
+        with contextlib.suppress(OSError):
+            return self.may_leave(name) and not self.secrets_of(name)
+        return False
+
+    def secrets_of(self, name: str, file: Path | None = None) -> list[Span]:
+        """The places of its secrets: those that were noted, and any that we can find now."""
+        file = file or self.paths.root / name
+        is_source = self.paths.source in file.parents
+        is_settings = has_source_ending(name) and not name.endswith(".json")
+        return merged([*self._noted(name, file), *_search(file, name * (is_source or is_settings))])
+
+    def protect(self, name: str, file: Path | None = None) -> list[Span]:
+        """Note a file's secrets, and if it is in the run, close it to other users."""
+        own = self.paths.root / name
+        spans = self.secrets_of(name, file := file or own)
+        if spans and spans != self._noted(name, file):
+            if self.may_leave(name, file):
+                self._note("private", name, False)
+            self._note("secrets", name, [_version(file, spans), spans])
+        if spans and file == own and file.stat().st_mode & 0o077:
+            with contextlib.suppress(PermissionError):  # it is another user's
+                file.chmod(file.stat().st_mode & 0o700)
+        return spans
+
+    def with_secrets(self, name: str, twin: Path) -> bytes | None:
+        """A file that came here masked, with its secrets put back. None for any other file.
+
+        They come from its `twin` in the project, or from what we know under the same names.
+        Raises `KeyError` with the name of one that neither has.
+        """
+        spans = self._noted(name, file := self.paths.root / name)
+        if not spans or _read(file, *spans[0][:2]).strip(b'*"'):
+            return None
+        content, other = bytearray(file.read_bytes()), twin.read_bytes() if twin.is_file() else b""
+        theirs = defaultdict(list)
+        for start, end, key in merged(_search(twin, name)) if other else ():
+            theirs[key].append(other[start:end])
+        is_alike = all(
+            other[a[1] : b[0]] == content[a[1] : b[0]]
+            for a, b in zip([(0, 0), *spans], [*spans, (len(content) + 1,)])
+        )
+        for start, end, key in reversed(spans):
+            found = [other[start:end]] if is_alike else theirs[key] or _known_as(key)
+            if not (found and found[-1].strip(b'*"')):
+                raise KeyError(key)
+            if len(secret := found.pop()) != end - start and is_binary(file):
+                raise KeyError(key)
+            content[start:end] = secret
+        return bytes(content)
+
+    def _noted(self, name: str, file: Path) -> list[Span]:
+        version, spans = self._notes["secrets"].get(name, (None, []))
+        return [tuple(span) for span in spans] if spans and version == _version(file, spans) else []
+
+    def _note(self, kind: str, name: str, value: Any) -> None:
+        self._notes[kind][name] = value
+        note_privacy(self.paths, kind, name, value)
+
+    def _read(self, paths: RunPaths, folder: str) -> None:
+        """An evaluation's own files have moved up into the run, unless their names were taken."""
+        with contextlib.suppress(OSError):
+            for line in paths.privacy.read_bytes().splitlines():
+                with contextlib.suppress(ValueError, TypeError):  # torn by a kill
+                    kind, name, value = json.loads(line)
+                    self._notes[kind][folder * (paths.root / name).exists() + name] = value
+
+
+def note_privacy(paths: RunPaths, kind: str, name: str, value: Any = True) -> None:
+    """Note whether a file is `private`, where it has `secrets`, or that it began as a `draft`.
+
+    `tempfile` makes private files, so one that is saved by way of a draft is private by accident.
+    """
+    with open(paths.privacy, "ab", buffering=0) as notes:
+        notes.write(f"\n{json.dumps([kind, name, value])}".encode())
+
+
+def copy_into_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: Path) -> None:
+    """Copy a file of the project, for no more users to read than can read it now.
+
+    In a workspace, `project` stands for the `real` one.
+    """
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(copy) as draft:
+        os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
+        shutil.copyfile(file, draft)
+        found = file.stat()  # a script may tell its latest checkpoint by the time
+        os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
+        _set_mode(draft, mode_in_run(paths, file, copy, project, real))
+
+
+def mode_in_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: Path) -> int:
+    """The mode that a file's copy may have. If that is less than usual, the run notes why."""
+    group, usual = _usual(paths)
+    own = _readers(file, group, project, real)
+    allowed = own & _readers(real, group, copy, need=0o011)
+    if usual & ~allowed:
+        note_privacy(paths, "private", copy.relative_to(paths.root).as_posix(), bool(usual & ~own))
+    return file.stat().st_mode & _mode_for(allowed) | 0o600
+
+
+def close_like(copy: Path, original: Path) -> None:
+    """Close a file or folder to those who cannot read the `original`, or get to it."""
+    found = copy.stat()
+    _set_mode(copy, found.st_mode & (0o7000 | _mode_for(_readers(original, found.st_gid, copy))))
+
+
+def is_binary(file: Path) -> bool:
+    head = _read(file, 0, _CONTEXT)
+    return b"\0" in head or head.startswith(b"\x80")  # as a pickle does
+
+
+def _is_private(paths: RunPaths, file: Path, top: Path) -> bool:
+    group, usual = _usual(paths)
+    return bool(usual & ~_readers(file, group, top))
+
+
+def _usual(paths: RunPaths) -> tuple[int, int]:
+    """The group of a new file in the run, and who can read one."""
+    found = (paths.record if paths.record.exists() else paths.meta).stat()
+    return found.st_gid, found.st_mode & (_GROUP | _OTHERS)
+
+
+def _readers(path: Path, group: int, *tops: Path, need: int = 0o044) -> int:
+    """Whether `group` and others can read a file, as mode bits.
+
+    The folders on its way count too, other than those that lead to any of `tops`.
+    """
+    real, ends = Path(os.path.realpath(path)), [Path(os.path.realpath(top)) for top in tops]
+    readers = _GROUP | _OTHERS
+    for step in (real, *real.parents):
+        if step.is_dir() and any(end.is_relative_to(step) for end in ends):
+            break
+        found = step.stat()
+        if not found.st_mode & need & 0o007:
+            readers &= _GROUP if found.st_mode & need and found.st_gid == group else 0
+        need = 0o011
+    return readers
+
+
+def _mode_for(readers: int) -> int:
+    return 0o700 | (0o070 if readers & _GROUP else 0) | (0o007 if readers & _OTHERS else 0)
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    with contextlib.suppress(OSError):  # some disks have no modes
+        path.chmod(mode)
+
+
+def _search(file: Path, source: str) -> Iterator[Span]:
+    """A byte is taken for a character, so that places are those in the file."""
+    size, is_text = file.stat().st_size, not is_binary(file)
+    if is_text and (size <= MAX_CONFIG_BYTES or source or file.suffix in (".log", ".txt")):
+        yield from secrets_in(_read(file, 0, _CHUNK).decode("latin-1"), source, is_data=True)
+    starts = range(0, size, _CHUNK) if is_text or size <= _LARGEST_BINARY else (0, size - _CHUNK)
+    for at in starts if knows_any() else ():
+        found = known_in(_read(file, at, at + _CHUNK + _OVERLAP).decode("latin-1"), is_data=True)
+        yield from ((at + start, at + end, name) for start, end, name in found)
+
+
+def _version(file: Path, spans: list[Span]) -> list[int]:
+    """What tells a file from a later one of its name, and is the same once it is masked."""
+    first, last = spans[0][0], spans[-1][1]
+    is_text = not is_binary(file)  # or there may be checksums nearby, which masking changes
+    around = _read(file, max(0, first - _CONTEXT), first) + _read(file, last, last + _CONTEXT)
+    return [file.stat().st_size, zlib.crc32(around if is_text else _read(file, first - 8, first))]
+
+
+def _known_as(name: str) -> list[bytes]:
+    """The secret that has this name, or else the only one whose name ends as it does."""
+
+    def ending(name: str) -> str:
+        return name.rpartition(".")[2].lstrip("-").replace("-", "_").lower()
+
+    exact = [value for value, other in known.items() if other == name]
+    alike = [value for value, other in known.items() if ending(other) == ending(name)]
+    return [value.encode() for value in exact[-1:] or alike * (len(alike) == 1)]
+
+
+def _read(file: Path, start: int, end: int) -> bytes:
+    with file.open("rb") as content:
+        content.seek(start := max(start, 0))
+        return content.read(end - start)

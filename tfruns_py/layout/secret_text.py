@@ -1,0 +1,140 @@
+"""Finds the secrets in text that is not ours: output, errors, source and the files of a run.
+
+Such text has `token=5` and `password: required` too. So here a name is not enough: the value must
+be one that we know, or be written as a key is.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from tfruns_py.layout.secrets import (
+    BY_SHAPE,
+    KEY_ENDINGS,
+    MASK,
+    NOTHING,
+    RANDOM,
+    SECRET_ENDINGS,
+    hear,
+    judge,
+    known,
+    known_in,
+    learn,
+)
+
+#: Where a secret begins and ends, and its name.
+Span = tuple[int, int, str]
+
+_KEYWORDS = (*SECRET_ENDINGS[1:], *KEY_ENDINGS, "authorization")
+_MAKERS = ("://", "hf_", "sk-", "gh", "glpat-", "xox", "wandb_v1_", "AKIA")
+_NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_.-"
+_LONGEST_NAME = 80
+#: These also mean a piece of a text and a pass over the data.
+_WEAK_NAMES = ("token", "pass")
+
+
+def mask_message(text: str) -> str:
+    """Mask the secrets in what a script has printed or raised."""
+    hear()
+    return with_masks(text, secrets_in(text))
+
+
+def with_masks(text: str, spans: Iterable[Span]) -> str:
+    pieces, done = [], 0
+    for start, end, _ in spans:
+        pieces += [text[done:start], MASK]
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
+def secrets_in(text: str, source: str = "", is_data: bool = False) -> list[Span]:
+    """The secrets in a text, in order. Those in the `source` file of this name are learned."""
+    found = [*_named(text, source), *_shaped(text)]
+    for start, end, name in found if source else ():
+        learn(name, text[start:end])
+    return merged([*found, *known_in(text, is_data)])
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that overlap as one. It takes the name that was given first."""
+    found: list[Span] = []
+    for start, end, name in sorted(spans, key=lambda span: span[0]):
+        if found and start < found[-1][1]:
+            found[-1] = found[-1][0], max(end, found[-1][1]), found[-1][2]
+        else:
+            found.append((start, end, name))
+    return found
+
+
+def _shaped(text: str) -> Iterator[Span]:
+    for match in BY_SHAPE.finditer(text) if any(mark in text for mark in _MAKERS) else ():
+        kind = match.lastgroup or ""
+        if not _is_a_stand_in(match[kind]):
+            yield (*match.span(kind), kind)
+    for match in _patterns()[2].finditer(text) if "PRIVATE KEY-" in text else ():
+        yield (*match.span(1), "private_key")
+
+
+def _named(text: str, source: str) -> Iterator[Span]:
+    """Regular expressions are too slow to try on all of the output, so keywords lead to them."""
+    lower = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
+    for keyword in _KEYWORDS:
+        at = -1
+        while (at := lower.find(keyword, at + 1)) >= 0:
+            if match := _patterns()[0].match(text, at + len(keyword)):
+                before = lower[max(0, at - _LONGEST_NAME) : at]
+                name = text[at - len(before) + len(before.rstrip(_NAME_LETTERS)) : match.end("end")]
+                start, end = match.span("value")
+                is_quoted = text[start] in "\"'"
+                start, end = start + is_quoted, end - is_quoted
+                if _is_secret(name, match, text[start:end], is_quoted, source):
+                    yield start, end, name.lstrip("-")
+
+
+def _is_secret(name: str, match: re.Match[str], value: str, is_quoted: bool, source: str) -> bool:
+    is_sure, is_possible = judge(name)
+    if _is_a_stand_in(value) or (match["space"] and not name.startswith("--")):
+        return False
+    if not is_sure:
+        return bool(source and is_possible and RANDOM.fullmatch(value))
+    is_code = source.endswith(".py")
+    is_weak = name.lower() in _WEAK_NAMES or match["beside"]
+    if value in known and (not is_weak or known[value].lower().endswith(name.lower())):
+        return is_quoted or not is_code
+    looks_like_a_key = bool(_patterns()[1].fullmatch(value))
+    if is_quoted:
+        return looks_like_a_key or not is_weak
+    is_setting = source and not is_weak and not source.endswith(".json") and value[0] not in "|>&*!"
+    return not is_code and bool(looks_like_a_key or is_setting)
+
+
+def _is_a_stand_in(value: str) -> bool:
+    """Whether it is empty, or says where the secret comes from, as `$KEY` and `{key}` do."""
+    is_masked = not value.strip("*?") or value.startswith(MASK)
+    return (
+        is_masked or value.lower() in NOTHING or bool(re.match(r"\$[{(A-Z\d]|[{<~]|%[(s]", value))
+    )
+
+
+@cache
+def _patterns() -> tuple[re.Pattern[str], ...]:
+    """What follows a keyword up to its value, what a key looks like, and a key in PEM format."""
+    after_keyword = r"""
+        (?P<end> s?\d* )
+        (?: ["']\]? [ \t]* [:=]                               # "name": or ["name"] =
+          | ["'] [^()]{0,300}? \bdefault [ ]?=                # an option's default
+          | [ \t]* : [ \t]* [\w\[\]|. ]{1,30} [ ]= (?=[ ])    # name: str =
+          | [ \t]* [:=]
+          | (?P<beside> ["'], | [ \t]* [|] )                  # in a call, or in a table
+          | (?P<space> [ ] ) )
+        [ \t]* (?: Bearer[ ] | Basic[ ] )?
+        (?P<value> "(?:\\.|[^"\\\n])*" | '[^'\n]*'
+                 | [^\s"',;&|\\=()\[\]-] (?: [^\s"',;&|\\(){}\[\]] | [,;&](?![\w.-]+=)(?=\w) )* )
+    """
+    return (
+        re.compile(after_keyword, re.VERBOSE),
+        re.compile(r"(?=.*\d)(?=.*[a-zA-Z]{2})(?![\w.]+\.[a-z]{2,5}$)[^\s/~.]\S{7,}"),
+        re.compile(r"PRIVATE KEY-----(?:\s|\\n)*(.{16,20000}?)(?:\s|\\n)*-----END", re.DOTALL),
+    )

@@ -1,0 +1,70 @@
+"""Learns the secrets that only the script's process sees, and keeps them out of its event files."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfruns_py.layout import learn_environment, mask, mask_command, mask_message, note_privacy
+from tfruns_py.record.capture.hooks import Arguments, hook
+from tfruns_py.record.capture.ownership import in_project
+from tfruns_py.record.recorder import Recorder
+
+_PYTORCH = ("torch.utils.tensorboard", "tensorboardX")
+#: The private files and folders that `tempfile` has made, and what has become of them.
+_drafts: set[str] = set()
+
+
+def learn_what_was_given() -> None:
+    """A shell script may have given this process secrets that the launcher has not seen."""
+    learn_environment()
+    mask_command(getattr(sys, "argv", []))
+
+
+def _variable_set(run: Recorder, name: Any, value: Any) -> None:
+    mask({os.fsdecode(name): os.fsdecode(value)})
+
+
+def _draft_made(run: Recorder, path: Any) -> None:
+    _drafts.add(os.path.abspath(os.fsdecode(path)))
+
+
+def _passed_on(run: Recorder, old: Any, new: Any, *_: Any) -> None:
+    """Note a file that has a draft's mode, since the script did not mean it to be private."""
+    if not _drafts or isinstance(old, int) or isinstance(new, int):
+        return
+    old, new = (os.path.abspath(os.fsdecode(path)) for path in (old, new))
+    if old in _drafts and new not in _drafts:
+        _drafts.add(new)
+        in_run = new.removeprefix(os.path.join(run.paths.root, ""))
+        if name := in_run if in_run != new else in_project(run, new):
+            note_privacy(run.paths, "draft", name.replace(os.sep, "/"))
+
+
+#: What to do before each of these audit events.
+SECRET_HANDLERS: dict[str, Callable[..., None]] = {
+    "os.putenv": _variable_set,
+    **dict.fromkeys(("tempfile.mkstemp", "tempfile.mkdtemp"), _draft_made),
+    **dict.fromkeys(("os.rename", "os.link", "shutil.copymode", "shutil.copystat"), _passed_on),
+}
+
+
+@hook("logs", *(f"{package}.summary:text" for package in _PYTORCH))
+@hook("logs", "tensorboard.plugins.text.summary_v2:text")
+def _text(run: Recorder, call: Arguments) -> None:
+    name = "text" if "text" in call else "data"
+    if isinstance(call[name], str) and (masked := mask_message(call[name])) != call[name]:
+        call[name] = masked
+
+
+@hook("logs", *(f"{package}.summary:hparams" for package in _PYTORCH))
+@hook("logs", "tensorboard.plugins.hparams.summary_v2:hparams_pb")
+def _hparams(run: Recorder, call: Arguments) -> None:
+    name = "hparam_dict" if "hparam_dict" in call else "hparams"
+    if isinstance(values := call[name], Mapping):
+        texts = {key: value for key, value in values.items() if isinstance(value, str)}
+        masked = {key: mask(text, at=getattr(key, "name", str(key))) for key, text in texts.items()}
+        if masked != texts:
+            call[name] = {**values, **masked}

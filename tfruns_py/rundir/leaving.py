@@ -1,0 +1,135 @@
+"""Masks the secrets in a run's files, for other users of the store, a copy or an upload.
+
+A mask in a file is as long as its secret, so that a checkpoint still loads and sizes stay true.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import struct
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from tfruns_py.layout import EVENTS, META, Privacy, RunPaths, Span, learn_environment, secrets_in
+from tfruns_py.record import masked_crc
+from tfruns_py.rundir.events.reader import parse
+from tfruns_py.rundir.files import local_files
+
+_HEADER = struct.Struct("<Q4x")
+_LONGEST_TEXT_EVENT = 10**6
+#: A value with no quotes, and what is around it. Its mask needs them, or the file would not parse.
+_BARE = dict.fromkeys((".yaml", ".yml"), re.compile(rb".[:-] .{3,}\s", re.DOTALL))
+_BARE[".json"] = re.compile(rb'": \d{3,}\D')
+
+
+def protect_run(paths: RunPaths) -> Privacy:
+    """See to it that no other user can read a secret in a run.
+
+    Everyone is to read its output and events, so those are masked where they lie.
+    """
+    learn_environment()
+    privacy = Privacy(paths)
+    for name in sorted(
+        local_files(paths.root), key=lambda name: "/source/" not in name
+    ):  # which teaches us secrets
+        with contextlib.suppress(OSError):
+            if EVENTS in name or name.endswith(f"{META}/{paths.output.name}"):
+                mask_file(paths.root / name, privacy.secrets_of(name))
+            elif is_the_users(name):
+                privacy.protect(name)
+    return privacy
+
+
+def is_the_users(name: str) -> bool:
+    """Whether this is the script's source or one of its files. We mask the rest as we write it."""
+    _, is_in_meta, rest = name.rpartition(f"{META}/")
+    return EVENTS not in name and (not is_in_meta or rest.startswith(("source/", "evaluations/")))
+
+
+@contextlib.contextmanager
+def masked_version(privacy: Privacy, name: str, file: Path) -> Iterator[Path]:
+    """Yield the file itself if it holds no secret, or else a masked copy that lasts for a while."""
+    if not (is_the_users(name) and (spans := privacy.protect(name, file))):
+        yield file
+        return
+    with tempfile.TemporaryDirectory(prefix=".masked-", dir=privacy.paths.meta) as folder:
+        mask_file(copy := Path(shutil.copy2(file, folder)), spans)
+        yield copy
+
+
+def mask_file(file: Path, spans: Sequence[Span]) -> None:
+    """Overwrite the secrets in a file, and correct the checksums of events and of a zip."""
+    if EVENTS in file.name:
+        spans = [*spans, *_secrets_in_texts(file)]
+    if not spans:
+        return
+    found = file.stat()
+    file.chmod(found.st_mode | 0o200)
+    with file.open("r+b") as content:
+        for start, end, _ in spans:
+            content.seek(max(0, start - 3))
+            around, stars = content.read(end - content.tell() + 1), b"*" * (end - start)
+            is_bare = file.suffix in _BARE and _BARE[file.suffix].fullmatch(around)
+            content.seek(start)
+            content.write(b'"%s"' % stars[2:] if is_bare else stars)
+        (_correct_events if EVENTS in file.name else _correct_zip)(content, spans)
+    if EVENTS not in file.name and META not in file.parts[-2:]:  # whose readers go by the time
+        os.utime(file, ns=(found.st_atime_ns, found.st_mtime_ns))
+
+
+def _events(content: BinaryIO) -> Iterator[tuple[int, int]]:
+    """Where each whole event begins and ends."""
+    at, size = 0, content.seek(0, 2)
+    while content.seek(at) + _HEADER.size < size:
+        start = at + _HEADER.size
+        if (at := start + _HEADER.unpack(content.read(_HEADER.size))[0] + 4) <= size:
+            yield start, at - 4
+        at = min(at, size)
+
+
+def _secrets_in_texts(file: Path) -> Iterator[Span]:
+    """Those that show by their names in what was logged for TensorBoard's Text tab."""
+    mark = b"\n\x04text"
+    with file.open("rb") as content:
+        if not any(mark in chunk for chunk in iter(lambda: content.read(2**24), b"")):
+            return
+        for start, end in _events(content):
+            if end - start <= _LONGEST_TEXT_EVENT and mark in (event := content.read(end - start)):
+                values = getattr(getattr(parse(event), "summary", None), "value", ())
+                for text in (text for value in values for text in value.tensor.string_val):
+                    at = start + event.find(text)
+                    found = secrets_in(text.decode("latin-1"))
+                    yield from ((at + first, at + last, name) for first, last, name in found)
+
+
+def _correct_events(content: BinaryIO, spans: Sequence[Span]) -> None:
+    from google_crc32c import value as crc32c
+
+    for start, end in _events(content):
+        if any(start <= span[0] < end for span in spans):
+            checksum = masked_crc(crc32c(content.read(end - start)))
+            content.seek(end)
+            content.write(struct.pack("<I", checksum))
+
+
+def _correct_zip(content: BinaryIO, spans: Sequence[Span]) -> None:
+    """As PyTorch and NumPy write. A member's checksum is beside it, and in the list at the end."""
+    import zipfile
+
+    with contextlib.suppress(zipfile.BadZipFile, struct.error), zipfile.ZipFile(content) as archive:
+        for member in archive.infolist():
+            content.seek(member.header_offset + 26)
+            start = content.tell() + 4 + sum(struct.unpack("<HH", content.read(4)))
+            if any(start <= span[0] < start + member.compress_size for span in spans):
+                content.seek(start)
+                old, new = member.CRC, zlib.crc32(content.read(member.compress_size))
+                end = start + member.compress_size
+                for at, length in (member.header_offset + 14, 4), (end, 8), (archive.start_dir, -1):
+                    content.seek(at)
+                    part = content.read(length)
+                    content.seek(at)
+                    content.write(part.replace(struct.pack("<I", old), struct.pack("<I", new)))
