@@ -110,7 +110,7 @@ def _experiment(entries: Sequence[Entry], flags: dict[str, set[Any]]) -> Any:
 def _status(entry: Entry) -> Any:
     if entry.status in LIVE:
         return api_pb2.STATUS_RUNNING
-    if entry.status == "pruned":
+    if entry.status in ("pruned", "imported"):
         return api_pb2.STATUS_UNKNOWN
     return api_pb2.STATUS_SUCCESS if entry.status == "completed" else api_pb2.STATUS_FAILURE
 

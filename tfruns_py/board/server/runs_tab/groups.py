@@ -112,7 +112,7 @@ def _by_configuration(
     table: Table, over: OrderBy, by: Sequence[str]
 ) -> tuple[list[str], list[list[int]], list[str]]:
     """As `group_rows`, of the completed runs, which are those that the dashboards average."""
-    places = [place for place, status in enumerate(table["status"]) if status == "completed"]
+    places = [n for n, status in enumerate(table["status"]) if status in ("completed", "imported")]
     completed = {name: [values[place] for place in places] for name, values in table.items()}
     names, groups, notes = group_rows(completed, over, by)
     if left_out := len(table["id"]) - len(places):

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfruns_py.board.server.runs_tab.table import version
 from tfruns_py.errors import BoardError, listed
+from tfruns_py.layout import mask_message
 from tfruns_py.query import Run, Selection
 from tfruns_py.rundir import LIVE
 
@@ -44,4 +45,5 @@ def output(run: Run, first: int) -> dict[str, Any]:
             start = file.seek(max(first, file.seek(0, os.SEEK_END) - _MOST_OUTPUT))
             content = file.read(_MOST_OUTPUT)
     text, used = codecs.utf_8_decode(content, "replace", False)  # the last character may be cut
+    text = mask_message(text)  # an earlier release saved it as it was
     return {"text": text, "skipped": start - first, "next": start + used, "status": run.status}
