@@ -29,12 +29,13 @@ def store(tmp_path_factory):
     for _ in range(40):
         row = {name: chance.choice(FLAGS) for name in "ab" if chance.random() < 0.9}
         run_dir = make_run(row, runs_dir=folder)
+        names = chance.choice(["xy", "xy", "xy", "x", "y"])  # test_at.py has curves of other steps
         for _ in range(chance.choice([0, 1, 1, 2, 3])):
             purge = chance.choice([None, None, 4])
             logged = []
-            for name in "xy":
-                steps = sorted(chance.sample(range(purge or 0, 10), chance.choice([0, 1, 4, 6])))
-                steps += steps[: chance.choice([0, 0, 0, 2])]
+            steps = sorted(chance.sample(range(purge or 0, 10), chance.choice([0, 1, 4, 6])))
+            steps += steps[: chance.choice([0, 0, 0, 2])]
+            for name in names:
                 new = [(step, chance.choice(POINTS)) for step in steps]
                 dropped_from = min([*steps[:1], purge or math.inf])
                 row[name] = [point for point in row.get(name, []) if point[0] < dropped_from] + new
@@ -74,7 +75,10 @@ def value(node, row):
             is_finite = all(map(math.isfinite, values))
             return float(sum(map(Fraction, values)) / len(values)) if is_finite else sum(values)
         case ["at", (extreme, other)]:
-            step = value((f"arg{extreme}", other), row)
+            best, others = value((extreme, other), row), row.get(other, [])
+            return next(
+                (v for v, (_, o) in zip(values, others, strict=False) if o == best), math.nan
+            )
         case ["at", step] if step > max(steps):
             return math.nan
     latest = dict(points)

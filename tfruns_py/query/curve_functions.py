@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable
+from itertools import pairwise
 
 from tfruns_py.query.language.expressions import Formula
 from tfruns_py.query.language.resolving import Known
@@ -15,23 +16,26 @@ def of_curves(formula: Formula, points: Callable[[Known], Curve | None]) -> floa
     if not (curve := points(subject)):
         return None
     if formula.function in ("argmin", "argmax"):
-        return _step_of(curve, formula.function.removeprefix("arg"))
+        place = _place_of(curve, formula.function.removeprefix("arg"))
+        return None if place is None else curve.steps[place]
     if formula.function == "mean":
         last = curve.values[-more[0] :] if more else curve.values
         value = statistics.mean(as_meant(value, curve.is_float32) for value in last)
     elif isinstance(step := more[0], Known):
-        value = _at(curve, _step_of(points(step) or Curve(), step.part))
+        other = points(step) or Curve()
+        place = _place_of(other, step.part)
+        value = math.nan if place is None else _logged_with(curve, other, place)
     else:
         value = _at(curve, step if step <= max(curve.steps) else None)
     return None if math.isnan(value) else value
 
 
-def _step_of(curve: Curve, extreme: str) -> int | None:
-    """The step of the first point that has the curve's `min` or `max`."""
+def _place_of(curve: Curve, extreme: str) -> int | None:
+    """The index of the first point that has the curve's `min` or `max`."""
     numbers = [value for value in curve.values if not math.isnan(value)]
     if not numbers:
         return None
-    return curve.steps[curve.values.index(min(numbers) if extreme == "min" else max(numbers))]
+    return curve.values.index(min(numbers) if extreme == "min" else max(numbers))
 
 
 def _at(curve: Curve, step: float | None) -> float:
@@ -39,3 +43,43 @@ def _at(curve: Curve, step: float | None) -> float:
     points = ((s, place) for place, s in enumerate(curve.steps) if step is not None and s <= step)
     found = max(points, default=None)
     return as_meant(curve.values[found[1]], curve.is_float32) if found else math.nan
+
+
+def _logged_with(curve: Curve, other: Curve, place: int) -> float:
+    """The value that goes with the other curve's point, or NaN if nothing shows which that is.
+
+    Steps show it if both curves count the same thing. Else the order in which they were logged may.
+    """
+    if curve.steps == other.steps:
+        return as_meant(curve.values[place], curve.is_float32)
+    both = (other, curve)
+    order = sorted((t, which, n) for which in (0, 1) for n, t in enumerate(both[which].times))
+    rise = all(a <= b for each in both for a, b in pairwise(each.steps))
+    overlap = min(curve.times) < max(other.times) and min(other.times) < max(curve.times)
+    if rise and overlap:
+        timed = sorted(pair for each in both for pair in zip(each.times, each.steps, strict=True))
+        if all(a <= b for (_, a), (_, b) in pairwise(timed)):
+            return _at(curve, other.steps[place])
+    if rise and _reaches(curve, other) and _reaches(other, curve):
+        if not overlap:
+            return _at(curve, other.steps[place])
+        if any(a[1] == b[1] for a, b in pairwise(order)):  # one may only lag behind the other
+            return math.nan
+    # Only if one curve begins and the other ends is it plain which of them comes first in a round.
+    if not overlap or order[0][1] == order[-1][1]:
+        return math.nan
+    if order[0][1]:
+        order.reverse()
+    at = order.index((other.times[place], 0, place))
+    # Of several in a row, the one beside it is the latest only if they come before it.
+    beside = [which for _, which, _ in order[at + 1 : at + 3]]
+    is_first = curve.times[0] < other.times[0]
+    if beside in ([1], [1, 0]) or (beside == [1, 1] and is_first):
+        return as_meant(curve.values[order[at + 1][2]], curve.is_float32)
+    return math.nan
+
+
+def _reaches(curve: Curve, other: Curve) -> bool:
+    """Whether one more of its strides would take the curve as far as the other."""
+    stride = max(b - a for a, b in pairwise([0, *curve.steps]))
+    return curve.steps[-1] + stride >= other.steps[-1]
