@@ -1,7 +1,7 @@
-"""Makes a run of each part of a script, such as an Optuna trial, and keeps it up to date.
+"""Makes a run of each Optuna trial in a script, each turn of a shell loop and the like.
 
-The script writes its parts inside its own run, as `record/capture/parts.py` tells. They are copied
-out as they grow, and removed from there when it ends.
+They are written inside the script's own run, as `record/capture/parts.py` and `record/programs.py`
+tell. They are copied out as they grow, and removed from there when it ends.
 """
 
 import contextlib
@@ -9,17 +9,19 @@ import os
 import shutil
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from tfruns_py.errors import StoreError
+from tfruns_py.launch.inner import Inner
+from tfruns_py.launch.loops import Started, turns_of
 from tfruns_py.layout import EVENTS, JOURNAL, RunPaths, write_failed
-from tfruns_py.record import OWN_ENDING, Recorder
+from tfruns_py.record import OWN_ENDING, Recorder, lent_list, output_folder, programs_folder
 from tfruns_py.rundir import (
     HEARTBEAT_SECONDS,
-    Journal,
     Record,
     catch_up,
     files_under,
@@ -32,15 +34,28 @@ from tfruns_py.rundir import (
 from tfruns_py.store import new_id, store_of
 
 _POLL_SECONDS = 0.5
+#: For each path, the parts and programs that claim it, and whether they are sure.
+Claims = dict[Path, dict[str, bool]]
+
+
+@dataclass
+class _Run:
+    paths: RunPaths
+    #: A part or a program, and then the programs that are its further stages.
+    members: list[Inner]
+    command: list[str]
+    record: Record | None = None
+    inherited: dict[str, Any] = field(default_factory=dict)
+    #: The members' files of which it has a copy, and for a journal how many bytes.
+    copied: dict[Path, int] = field(default_factory=dict)
 
 
 class PartRuns:
     def __init__(self, whole: RunPaths) -> None:
         self._whole, self._store = whole, store_of(whole.root)
-        #: By each part's folder name: its run, and the record that was last saved there.
-        self._runs: dict[str, tuple[RunPaths, Record]] = {}
-        #: For each claimed path, the parts that claim it, and whether they are sure.
-        self._claims: dict[Path, dict[str, bool]] = defaultdict(dict)
+        self._inner: dict[str, Inner] = {}
+        #: By the key of each member.
+        self._runs: dict[str, _Run] = {}
         self._lock, self._stopped = threading.Lock(), threading.Event()
 
     def follow(self) -> None:
@@ -50,84 +65,144 @@ class PartRuns:
             is_beat = time.monotonic() - last_beat >= HEARTBEAT_SECONDS
             last_beat = time.monotonic() if is_beat else last_beat
             with self._lock, contextlib.suppress(OSError, ValueError):
-                live = [k for k in self._keys() if k not in self._runs or not self._runs[k][1].end]
-                changed = self._update(live, load_record(self._whole)) if live else []
-                beating = [run for run, record in self._runs.values() if is_beat and not record.end]
-                for run in beating:
-                    save_heartbeat(run)
-                self._publish({*changed, *beating})
+                changed = [] if self._stopped.is_set() else self._update(None)
+                live = [run.paths for run in self._all() if run.record and not run.record.end]
+                for paths in live if is_beat else ():
+                    save_heartbeat(paths)
+                self._publish({*changed, *(live if is_beat else ())})
 
     def finish(self, ended: Record) -> list[RunPaths]:
         """Complete the runs, given the script's last record. Those still open end as it did."""
         self._stopped.set()
         with self._lock:
             try:
-                if keys := self._keys():
-                    self._update(keys, ended, is_last=True)
-                shutil.rmtree(self._whole.parts, ignore_errors=True)
+                self._update(ended)
+                for folder in (self._whole.parts, programs_folder(self._whole)):
+                    shutil.rmtree(folder, ignore_errors=True)
             except OSError as error:
                 write_failed(self._whole, "the runs inside the script", error)
-            self._publish(runs := [run for run, _ in self._runs.values()])
+            finally:
+                shutil.rmtree(output_folder(self._whole), ignore_errors=True)
+            self._publish(runs := [run.paths for run in self._all() if run.record])
         return runs
 
-    def _keys(self) -> list[str]:
-        """The parts that are runs. A tentative one is, once it has turned out to be one of many."""
-        keys = set(os.listdir(self._whole.parts)) if self._whole.parts.is_dir() else set()
-        return [
-            key
-            for key in sorted(keys)
-            if not key.endswith("-0")
-            or f"{key[:-1]}1" in keys
-            or (len(keys) > 1 and self._journal(key).part.get("is_certain"))
-        ]
+    def _all(self) -> list[_Run]:
+        return [run for key, run in self._runs.items() if key == run.members[0].key]
 
-    def _journal(self, key: str) -> Journal:
-        return read_journal(RunPaths(self._whole.parts / key), live=True)
+    def _update(self, ended: Record | None) -> list[RunPaths]:
+        """Copy what the runs have gained. Returns those whose records have changed."""
+        is_stopped = bool(ended and ended.status not in ("completed", "failed"))
+        changed = {inner.key for inner in self._look() if inner.refresh(is_stopped)}
+        if not (changed or (ended and self._inner)):
+            return []
+        script = ended or load_record(self._whole)
+        # One who ends a run in its launcher's place does not know the secrets to mask.
+        is_launcher = any(process[0] == os.getpid() for process in script.processes[:1])
+        begun = {key: inner for key, inner in self._inner.items() if "start" in inner.journal.part}
+        parts = _certain([inner for inner in begun.values() if not inner.is_program])
+        holders = {part.journal.part.get("in") for part in parts}
+        programs = [i for i in begun.values() if i.is_program and i.key not in holders]
+        for members in _groups(parts, programs, self._whole, bool(ended), is_launcher):
+            changed |= self._split(members)
+        runs = [r for r in self._all() if ended or any(m.key in changed for m in r.members)]
+        claims: Claims = defaultdict(dict)
+        for inner in (*parts, *programs) if runs else ():
+            for name, is_sure in inner.journal.claims.items():
+                claims[self._whole.root / name][inner.key] = is_sure
+        keys = [key for key, inner in self._inner.items() if inner.is_program]
+        flags = read_journal(self._whole, True, without=keys).flags if runs else {}
+        saved = []
+        for run in runs:
+            around = begun.get(run.members[0].journal.part.get("in") or "")
+            self._copy_notes(run, flags | (around.journal.flags if around else {}))
+            for member in run.members:
+                self._copy_logs(member, run, claims, is_last=bool(ended))
+                if is_launcher:
+                    member.pass_output(run.paths)
+                if ended:
+                    member.close()
+            record = _record(run, around, script, self._whole.id)
+            record = replace(record, sizes=logged_sizes(run.paths)) if record.end else record
+            if record != run.record:
+                save_record(run.paths, record)
+                run.record = record
+                saved.append(run.paths)
+        for inner in self._inner.values() if ended else ():
+            inner.close()
+        return saved
 
-    def _update(self, keys: list[str], script: Record, is_last: bool = False) -> list[RunPaths]:
-        """Copy what these parts have gained. Returns the runs whose records have changed."""
-        journals = {key: j for key in keys if "start" in (j := self._journal(key)).part}
-        for key, journal in journals.items():
-            for name, is_sure in journal.claims.items():
-                self._claims[self._whole.root / name][key] = is_sure
-        if new := [key for key in journals if key not in self._runs and key.endswith("-0")]:
-            Recorder(self._whole).note("split", dict.fromkeys(new, True))
-        flags, changed = read_journal(self._whole, live=True).flags, []
-        for key, journal in journals.items():
-            part, start = RunPaths(self._whole.parts / key), journal.part["start"]
-            run = RunPaths(self._store.root / new_id(start, f"{self._whole.id} {key} {start}"))
-            if journal.inherited != flags:
-                Recorder(part).note("inherited", flags)
-            for file in part.in_meta(JOURNAL):
-                catch_up(run.meta / file.name, file)
-            self._copy_logs(key, journal, run, is_last)
-            record = _record(journal, script, self._whole.id)
-            record = replace(record, sizes=logged_sizes(run)) if record.end else record
-            if self._runs.get(key) != (run, record):
-                save_record(run, record)
-                self._runs[key] = run, record
-                changed.append(run)
-        return changed
+    def _look(self) -> list[Inner]:
+        """The parts and programs. A program that is alone and holds none needs no watching."""
+        found = [path for path in self._whole.parts.glob("*") if path.is_dir()]
+        programs = list(programs_folder(self._whole).glob("program_*"))
+        for folder in [*found, *programs] if found or len(programs) > 1 else ():
+            if folder.name not in self._inner and RunPaths(folder).meta.is_dir():
+                self._inner[folder.name] = Inner(self._whole, folder)
+        return list(self._inner.values())
 
-    def _copy_logs(self, key: str, journal: Journal, run: RunPaths, is_last: bool) -> None:
-        claimed = [self._whole.root / name for name in journal.claims]
+    def _split(self, members: list[Inner]) -> set[str]:
+        """Take these out of the whole run, for good, and return the keys of those that were in."""
+        first, new = members[0], [member for member in members if member.key not in self._runs]
+        if first in new:
+            start = first.journal.part["start"]
+            name = new_id(start, f"{self._whole.id} {first.key} {start}")
+            run = _Run(RunPaths(self._store.root / name), [], first.command())
+            for file in run.paths.in_meta(JOURNAL):  # from a launcher that died
+                file.unlink()
+        else:
+            run = self._runs[first.key]
+        for member in new:
+            if member.is_program or member.key.endswith("-0"):
+                around = self._inner.get(member.journal.part.get("in") or "")
+                for paths in (self._whole, *([around.paths] if around else [])):
+                    Recorder(paths).note("split", {member.key: True})
+                if around:
+                    around.refresh()
+            if member.is_program:  # which tells readers that the printed numbers are mixed
+                self._whole.parts.mkdir(exist_ok=True)
+                lent_list(self._whole).touch()
+            run.members.append(member)
+            self._runs[member.key] = run
+        return {member.key for member in new}
+
+    def _copy_notes(self, run: _Run, inherited: dict[str, Any]) -> None:
+        run.paths.meta.mkdir(parents=True, exist_ok=True)
+        if inherited != run.inherited:
+            Recorder(run.paths).note("inherited", inherited)
+            run.inherited = inherited
+        for file in (file for member in run.members for file in member.paths.in_meta(JOURNAL)):
+            done = run.copied.get(file, 0)
+            if more := file.read_bytes()[done:]:
+                with (run.paths.meta / file.name).open("ab") as copy:
+                    run.copied[file] = done + copy.write(more)
+
+    def _copy_logs(self, member: Inner, run: _Run, claims: Claims, is_last: bool) -> None:
+        claimed = [self._whole.root / name for name in member.journal.claims]
         found = {file for path in claimed for file in (files_under(path) or [path])}
+        folder = run.paths.logs() / ("" if member is run.members[0] else member.key)
         for file in (file for file in found if file.is_file()):
-            name = file.relative_to(self._whole.root).parts
-            copy = run.root.joinpath(*name[name.index("logs") if "logs" in name else 0 :])
-            if self._owner(file) != key:
-                copy.unlink(missing_ok=True)  # another part has claimed it since
+            name = [part for part in file.relative_to(self._whole.root).parts if part != member.key]
+            below = name[name.index("logs") + 1 :] if "logs" in name else name
+            copy = folder.joinpath(*below)
+            if self._owner(file, claims) != member.key:
+                if file in run.copied:  # another part has claimed it since
+                    copy.unlink(missing_ok=True)
             elif is_last or EVENTS in file.name:
                 catch_up(copy, file)
+                if file not in run.copied and not file.is_relative_to(self._whole.parts):
+                    with lent_list(self._whole).open("ab") as lent:
+                        lent.write(os.fsencode(file.relative_to(self._whole.root)) + b"\0")
+                    Recorder(self._whole).note("split", {})  # so that the run is read again
+                run.copied[file] = 0
                 if is_last:
                     file.unlink()
 
-    def _owner(self, file: Path) -> str | None:
-        """The one part with the best claim. A folder that several share stays with the script."""
+    def _owner(self, file: Path, claims: Claims) -> str | None:
+        """The one with the best claim. A folder that several share stays with the script."""
         is_ours = file.name.endswith(OWN_ENDING) and not file.is_relative_to(self._whole.parts)
         for path in [file] if is_ours else [file, *file.parents]:
-            claims = self._claims.get(path, {})
-            if len(best := [key for key in claims if claims[key]] or list(claims)) == 1:
+            found = claims.get(path, {})
+            if len(best := [key for key in found if found[key]] or list(found)) == 1:
                 return best[0]
         return None
 
@@ -137,13 +212,62 @@ class PartRuns:
                 self._store.publish(run.root)
 
 
-def _record(journal: Journal, script: Record, parent: str) -> Record:
-    said = journal.part
+def _certain(parts: list[Inner]) -> list[Inner]:
+    """The parts that are runs. A tentative one is, once it has turned out to be one of many."""
+    keys = {part.key for part in parts}
+    return [
+        part
+        for part in sorted(parts, key=lambda part: part.key)
+        if not part.key.endswith("-0")
+        or f"{part.key[:-1]}1" in keys
+        or (len(keys) > 1 and part.journal.part.get("is_certain"))
+    ]
+
+
+def _groups(
+    parts: list[Inner], programs: list[Inner], whole: RunPaths, is_over: bool, reads_output: bool
+) -> list[list[Inner]]:
+    """The members of each run. A program that a trial has started is a stage of that trial."""
+    groups, free = {part.key: [part] for part in parts}, {}
+    for program in programs:
+        said = program.journal.part
+        around = [
+            part
+            for part in parts
+            if part.journal.part.get("pid") == said.get("ppid")
+            and part.journal.part["start"] <= said["start"] <= (part.end or said["start"])
+        ]
+        if len(around) == 1:
+            groups[around[0].key].append(program)
+        elif not (said.get("rank") or whole.is_hidden) and program.paths.journal().exists():
+            free[program.key] = program  # it is no rank above 0, and in no evaluation
+    starts = Counter(program.journal.part["script"] for program in free.values())
+    if max(starts.values(), default=0) < 2:
+        return list(groups.values())
+    started = []
+    for key, program in free.items():
+        said, ending = program.journal.part, program.ending
+        has_failed = bool(ending and ending.status != "completed")
+        has_flags = bool(program.journal.flags) and not said["is_guest"]
+        results = frozenset(program.results(reads_output) if starts[said["script"]] > 1 else ())
+        process = said["pid"], said["ppid"], said["start"], program.end
+        started.append(Started(key, said["script"], *process, has_failed, has_flags, results))
+    turns = [[free[stage.key] for stage in turn] for turn in turns_of(started, is_over)]
+    return [*groups.values(), *turns]
+
+
+def _record(run: _Run, around: Inner | None, script: Record, parent: str) -> Record:
+    first = run.members[0]
+    said = first.journal.part
     record = replace(
         script, start=said["start"], name=said.get("name"), sweep=parent, parent=parent
     )
     record = replace(record, sizes=None, unused_flags=[], files_left_out={}, peak_memory=None)
-    if not said.get("end"):
+    if first.is_program:
+        record = replace(record, script=said["script"], command=run.command)
+    # A trial has a status of its own, and one that is left open ends with its program.
+    deciding = run.members if first.is_program else [first if first.end else around or first]
+    if not (endings := [m.ending for m in deciding if m.ending]) or len(endings) < len(deciding):
         return record
-    record = replace(record, status=said["status"], end=said["end"], exit_code=None)
-    return replace(record, error_message=said.get("message"), traceback=said.get("traceback"))
+    ending = next((each for each in endings if each.status != "completed"), endings[-1])
+    return replace(record, end=max(member.end or 0 for member in deciding), **asdict(ending))

@@ -16,4 +16,11 @@ from tfruns_py.record.event_writer import (
 )
 from tfruns_py.record.log import is_run_active, result_name
 from tfruns_py.record.pools import announce_blocks
+from tfruns_py.record.programs import (
+    PROGRAM_KEY,
+    exit_codes,
+    lent_list,
+    output_folder,
+    programs_folder,
+)
 from tfruns_py.record.recorder import Recorder, current, describe_error, recording, status_of

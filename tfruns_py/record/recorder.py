@@ -8,12 +8,13 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tfruns_py.display import notice
 from tfruns_py.layout import (
@@ -30,11 +31,19 @@ from tfruns_py.layout import (
 )
 from tfruns_py.record.event_writer import REPLACING, EventWriter
 from tfruns_py.record.pools import Follower
+from tfruns_py.record.programs import Program, output_folder
+from tfruns_py.record.ranks import is_distributed, rank as rank
 
 if TYPE_CHECKING:
     from tfruns_py.isolation import Workspace
 
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+_BEGAN = time.time()
+_MOST_OUTPUT = 2**30
+#: The kinds of note that stay with the whole run if a program becomes a run of its own.
+_OF_THE_WHOLE = ("error", "memory", "overwritten", "taken", "written")
+#: Those that only the program's own journal has, and those that only a guest's own has.
+_OF_A_PROGRAM = ("claims", "counted", "part")
+_OF_A_GUEST = ("config", "constants", "flags", "overrides", "standing", "used")
 #: The kinds of note that hold users' values, in which secrets are masked.
 _SHOWN = ("config", "constants", "flags", "hyperparameters", "overrides", "properties", "used")
 
@@ -48,6 +57,10 @@ class Recorder:
         self.whole = self
         #: The run that is current in its place, once it has been left.
         self.left_for: Recorder | None = None
+        #: Which of the programs that the run has started this is, unless it is the run's script.
+        self.program: Program | None = None
+        self.claimed: set[Path] = set()
+        self._output: BinaryIO | None = None
         #: The requested flags that the script has taken in this process.
         self.taken: set[str] = set()
         #: For each part of capture to keep what it has seen, under a name of its own.
@@ -72,6 +85,12 @@ class Recorder:
 
         return Workspace(*self.request.workspace)
 
+    @property
+    def is_guest(self) -> bool:
+        """Whether the run's script has started this one, whose flags are read and never set."""
+        program = self.whole.program
+        return bool(program and program.is_guest)
+
     def captures(self, kind: str) -> bool:
         return kind in self.request.capture
 
@@ -83,19 +102,40 @@ class Recorder:
         if kind in ("constants", "overrides", "flags"):
             self.whole.memory.setdefault("flags", {}).update(flatten(plain(values)))
         flat = flatten(mask(plain(values)) if kind in _SHOWN else plain(values))
-        line = json.dumps({kind: flat, **({"of": {of: True}} if of else {})})
+        owners, journals = [of] if of else [], [self.paths]
+        if self.program:
+            owners += [] if kind in _OF_THE_WHOLE else [self.program.key]
+            is_private = kind in _OF_A_PROGRAM or (self.is_guest and kind in _OF_A_GUEST)
+            journals = [self.program.paths, *([] if is_private else journals)]
+            if not self.program.paths.meta.exists():  # it has outlived the run
+                del journals[0]
+        line = json.dumps({kind: flat, **({"of": dict.fromkeys(owners, True)} if owners else {})})
         if self.workspace:
             line = self.workspace.with_real_paths(line)
-        with open(self.paths.journal(rank()), "ab", buffering=0) as journal:
-            # The newline comes first, so that a line torn by a kill cannot spoil the next one.
-            journal.write(f"\n{line}".encode())
+        for paths in journals:
+            with open(paths.journal(rank()), "ab", buffering=0) as journal:
+                # The newline comes first, so that a line torn by a kill cannot spoil the next one.
+                journal.write(f"\n{line}".encode())
+
+    def printed(self, text: str) -> None:
+        """Keep what a program prints, for the run that it may become."""
+        if self.program and not rank():
+            self._keep_output(self.program.key, text)
+
+    def _keep_output(self, key: str, text: str) -> None:
+        if not self._output:
+            (folder := output_folder(self.whole.paths)).mkdir(exist_ok=True)
+            opened = os.open(folder / key, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            self._output = open(opened, "ab", buffering=0)  # noqa: SIM115
+        if self._output.tell() < _MOST_OUTPUT:  # or else it is data, on its way to a file or a pipe
+            self._output.write(text.encode(errors="replace"))
 
     def note_flags(self, flags: Mapping[str, Any]) -> None:
         self.note("flags", flags)
 
     def as_first_run(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """In a rerun, the first run's value of each flag that has changed by itself since."""
-        saved = self.request.saved_flags or {}
+        saved = {} if self.is_guest else self.request.saved_flags or {}
         return {
             name: saved[name]
             for name in saved.keys() & values.keys()
@@ -108,10 +148,22 @@ class Recorder:
             self.whole.note("taken", dict.fromkeys(new, True))
 
     def log_folder(self) -> Path:
-        return self.paths.logs(rank())
+        folder = self.paths.logs(rank())
+        if not (self.program and self.program.paths.meta.exists()):
+            return folder
+        if "own logs" not in self.memory:
+            self.memory["own logs"] = own = self.program.logs() or self.paths.logs()
+            self.note("logs", {})
+            if own != self.paths.logs():
+                self.claim(own)
+        return Path(self.memory["own logs"], folder.relative_to(self.paths.logs()))
 
     def claim(self, path: Path, is_sure: bool = False) -> None:
-        """Say that these logs are this run's, which only a part of a script has to."""
+        """Say that these logs are this run's, which only a part or a program has to."""
+        root, is_inner = self.whole.paths.root, self.program or self is not self.whole
+        if is_inner and path.is_relative_to(root) and (is_sure or path not in self.claimed):
+            self.claimed.add(path)
+            self.note("claims", {path.relative_to(root).as_posix(): is_sure})
 
     def has_curve(self, name: str) -> bool:
         return ("", name) in self._next_steps
@@ -139,6 +191,8 @@ class Recorder:
     def next_step(self, name: str, library: str = "") -> int:
         """The step after a curve's last, whichever of the run's processes logged that."""
         known = self._next_steps.get((library, name))
+        if self.program and not (known or library):
+            self.note("counted", {})
         return known or self._open_events(library).count_on(name)
 
     def fault(self, what: str, error: Exception) -> None:
@@ -180,6 +234,12 @@ class Recorder:
 
     def close(self) -> None:
         self._finish()
+        self.close_events()
+        output, self._output = self._output, None
+        if output:
+            output.close()
+
+    def close_events(self) -> None:
         while self._events:
             self._events.popitem()[1].close()
 
@@ -194,12 +254,6 @@ class Recorder:
                 self._events[library] = EventWriter(self.log_folder() / library)
                 self.claim(self._events[library].path)
             return self._events[library]
-
-
-def rank() -> int:
-    """This process's place in a distributed job, or 0."""
-    values = (os.environ.get(variable, "") for variable in _RANK_VARIABLES)
-    return next((int(value) for value in values if value.isdecimal()), 0)
 
 
 # A thread sees the run that it entered itself, or else the process's newest.
@@ -288,6 +342,9 @@ def describe_error(error: BaseException) -> dict[str, Any]:
         "message": f"{type(error).__name__}: {text}" if text else type(error).__name__,
         "traceback": mask_message("".join(traceback.format_exception(type(error), error, frames))),
         "is_interrupt": isinstance(error, KeyboardInterrupt),
+        "time": time.time(),
+        "process_began": _BEGAN,
+        "is_rank": is_distributed(),
         "mistake": text if getattr(error, "is_mistake", False) else None,
     }
 

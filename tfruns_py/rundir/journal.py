@@ -5,12 +5,15 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.layout import JOURNAL, RunPaths, find_name, mask
+from tfruns_py.record import PROGRAM_KEY
 
-Notes = dict[str, list[dict[str, Any]]]
+Lines = list[dict[str, Any]]
+Notes = dict[str, Lines]
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Journal:
     taken: Collection[str] = ()
     written: Collection[str] = ()
     peak_memory: int = 0
-    #: Each uncaught exception, as `describe_error` gives it.
+    #: Each uncaught exception, as `describe_error` gives it. The last is why the script failed.
     errors: list[dict[str, Any]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     #: The flags as they were parsed, before the script changed any.
@@ -41,21 +44,26 @@ class Journal:
     labels: dict[str, Any] = field(default_factory=dict)
     #: Each result that was logged again with another value, as for folds, with all its values.
     repeated: dict[str, list[float]] = field(default_factory=dict)
+    #: When a program that had failed was started again, within one attempt.
+    restarts: list[float] = field(default_factory=list)
 
 
-def read_journal(paths: RunPaths, live: bool = False) -> Journal:
-    """All ranks' journals as one. A later line wins, and a lower rank wins over that."""
+def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] = ()) -> Journal:
+    """All ranks' journals as one. A later line wins, and a lower rank wins over that.
+
+    It leaves out the parts and programs that have become runs, and those named in `without`.
+    """
     notes: Notes = defaultdict(list)
     problems: list[str] = []
     ranks = [int(file.name.split(".")[1]) for file in paths.in_meta(JOURNAL)]
     files = map(paths.journal, sorted(ranks, reverse=True))
-    journals = [_not_outdated(_notes_in(file, live, problems)) for file in files]
-    split = {key for lines in journals for line in lines for key in line.get("split", ())}
+    own_lines = _not_split([_notes_in(file, live, problems) for file in files], without)
+    journals = list(map(_not_outdated, own_lines))
     for lines in journals:
         if any("standing" in line for line in lines):
             notes["used"].clear()  # how another rank changed its flags says nothing of this one's
         for line in lines:
-            for kind, values in line.items() if split.isdisjoint(line.get("of", ())) else ():
+            for kind, values in line.items():
                 notes[kind].append(values)
                 for name, noted_as in values.items() if kind == "withdrawn" else ():
                     for note in notes[str(noted_as)]:
@@ -71,14 +79,18 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
     flags = _as_used(paths, {**inherited, **parsed}, used, merged("standing"), live)
     own = [name for name in flags if name in parsed or name in used]
     flags |= {n: v for n, v in merged("hyperparameters").items() if not find_name(n, own)}
+    disputed, trained_with = _disputed(journals)
+    flags = {n: v for n, v in flags.items() if n not in disputed} | trained_with
+    parsed = {name: value for name, value in parsed.items() if name not in disputed}
+    restarts = list(map(float, merged("restarts")))
     return Journal(
         mask(flags),  # again, since a run may be from before we knew a secret's name
         merged("file_results", "evaluation"),
-        mask([{}, *notes["optimizers"]][-1] | merged("properties")),
+        mask(disputed | [{}, *notes["optimizers"]][-1] | merged("properties")),
         merged("taken"),
         merged("written"),
         max((note.get("peak", 0) for note in notes["memory"]), default=0),
-        notes["error"],
+        _cause_last(notes["error"], max(restarts, default=0)),
         problems,
         parsed,
         list(merged("overwritten").values()),
@@ -88,15 +100,56 @@ def read_journal(paths: RunPaths, live: bool = False) -> Journal:
         merged("claims"),
         inherited,
         merged("labels"),
-        _repeated([*map(_counted, journals, [split] * len(journals))]),
+        _repeated(journals),
+        restarts,
     )
 
 
-def _counted(lines: list[dict[str, Any]], split: set[str]) -> list[dict[str, Any]]:
-    return [line for line in lines if split.isdisjoint(line.get("of", ()))]
+def _not_split(journals: list[Lines], without: Collection[str]) -> list[Lines]:
+    """Each attempt gives out the same keys again, so a split holds for its own attempt only."""
+    split: dict[int, set[str]] = defaultdict(lambda: set(without))
+    with_ages = []
+    for lines in journals:
+        ages = [*accumulate(int("attempt" in line) for line in reversed(lines))][::-1]
+        with_ages.append(list(zip(ages, lines, strict=True)))
+        for age, line in with_ages[-1]:
+            split[age].update(line.get("split", ()))
+    return [
+        [line for age, line in lines if split[age].isdisjoint(line.get("of", ()))]
+        for lines in with_ages
+    ]
 
 
-def _repeated(journals: list[list[dict[str, Any]]]) -> dict[str, list[float]]:
+def _disputed(journals: list[Lines]) -> tuple[dict[str, list[Any]], dict[str, Any]]:
+    """The values of each flag on which stages differ, and that of the only one to log curves."""
+    values: dict[str, dict[str, Any]] = defaultdict(dict)
+    loggers = set()
+    last_attempt = (takewhile(lambda line: "attempt" not in line, ls[::-1]) for ls in journals)
+    for line in (line for lines in last_attempt for line in [*lines][::-1]):
+        for stage in filter(PROGRAM_KEY.fullmatch, line.get("of", ())):
+            loggers.update([stage] if "logs" in line else [])
+            for name, value in line.get("hyperparameters", {}).items():
+                values[name].setdefault(stage, value)
+            for kind in ("config", "flags", "used"):
+                for name, value in line.get(kind, {}).items():
+                    values[name][stage] = value
+    disputed = {n: by for n, by in values.items() if len({*map(repr, by.values())}) > 1}
+    own = {name: [by[stage] for stage in loggers & by.keys()] for name, by in disputed.items()}
+    trained_with = {name: found[0] for name, found in own.items() if len(found) == 1}
+    return {name: list(by.values()) for name, by in disputed.items()}, trained_with
+
+
+def _cause_last(errors: Lines, restart: float) -> Lines:
+    """A rank's failure makes the others fail, and then whatever started them."""
+    errors = [error for error in errors if error.get("time", restart) >= restart]
+    errors.sort(key=lambda error: error.get("time", 0))
+    if not errors or errors[-1].get("is_interrupt"):
+        return errors
+    since = errors[-1].get("process_began", 0)
+    return errors + [e for e in errors if e.get("is_rank") and e["time"] >= since][:1]
+
+
+def _repeated(journals: list[Lines]) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {}
     for lines in journals:
         own = defaultdict(list)

@@ -38,7 +38,6 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
             save_heartbeat(paths)  # which is its end, should it never start again
         return Ending("queued")
 
-    # The last process to raise is the script itself, or the one whose failure made it exit.
     error = [{}, *read_journal(paths).errors][-1] if code in (1, -signal.SIGINT) else {}
     message, traceback = error.get("message"), error.get("traceback")
     # A shell reports its child's signal as 128 more than the number.

@@ -19,12 +19,15 @@ def _join_run(package):  # type: (str) -> None
         sys.modules["tfruns_py"] = module = util.module_from_spec(spec)
         spec.loader.exec_module(module)
 
+    from tfruns_py.record.capture.programs import join_program
     from tfruns_py.record.capture.start import start_capture
     from tfruns_py.record.recorder import current, record_uncaught
 
     atexit.register(record_uncaught)
     run = current()
     if run:
+        with run.guard("which program this is"):
+            join_program(run)
         with run.guard("what the script does"):
             start_capture(run)
 

@@ -78,6 +78,8 @@ def move_writer(
     if (moved := move(run, call[folder])) is not call[folder]:
         is_brief = isinstance(call[interval], (int, float)) and call[interval] < second
         call.update({folder: moved, interval: call[interval] if is_brief else second})
+        if hasattr(call.get("self"), "reopen"):  # for a process that learns its rank only later
+            run.whole.memory.setdefault("writers", []).append((call, folder))
 
 
 def flush_at_exit(run: Recorder, flush: Callable[[], object]) -> None:

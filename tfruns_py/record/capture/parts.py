@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.layout import RunPaths
+from tfruns_py.record.capture.output import copy_output
 from tfruns_py.record.capture.used_flags import watch_again
 from tfruns_py.record.flags import note_hyperparameters
-from tfruns_py.record.recorder import Recorder, describe_error, enter, leave, rank
+from tfruns_py.record.ranks import is_distributed, rank
+from tfruns_py.record.recorder import Recorder, describe_error, enter, leave
 
-_WORLD_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 #: The kinds of note that a tentative part takes with it if it becomes a run.
 _OWN_NOTES = ("evaluation", "hyperparameters", "labels", "optimizers", "properties", "withdrawn")
 
@@ -28,14 +29,15 @@ _OWN_NOTES = ("evaluation", "hyperparameters", "labels", "optimizers", "properti
 class Part(Recorder):
     def __init__(self, outer: Recorder, kind: str, is_certain: bool) -> None:
         whole = outer.whole
-        super().__init__(_make_folder(whole, kind, is_certain))
+        #: Whether all ranks begin this same part. Optuna gives each that asks a trial of its own.
+        self.is_shared = is_distributed() and kind != "optuna"
+        super().__init__(_make_folder(whole, kind, is_certain, self.is_shared))
         self.whole, self.kind, self.taken = whole, kind, whole.taken
         self.request, self.workspace = whole.request, whole.workspace
         self.outer = whole if getattr(outer, "kind", None) == kind else outer
-        self.is_tentative = self.paths.id == f"{kind}-0"
+        self.is_tentative = self.paths.id.endswith("-0")
         #: The libraries that have begun a run of theirs in it, and how many of those are open.
         self.kinds, self.holders = {kind}, 0
-        self.claimed: set[Path] = set()
         self.thread = threading.get_ident()
 
     def note(self, kind: str, values: Mapping[str, Any], of: str | None = None) -> None:
@@ -49,9 +51,15 @@ class Part(Recorder):
         return self.whole.log_folder() if self.is_tentative else super().log_folder()
 
     def claim(self, path: Path, is_sure: bool = False) -> None:
-        if path.is_relative_to(self.whole.paths.root) and (is_sure or path not in self.claimed):
-            self.claimed.add(path)
-            self.note("claims", {path.relative_to(self.whole.paths.root).as_posix(): is_sure})
+        super().claim(path, is_sure)
+        if self.is_tentative:
+            self.whole.claim(path)
+
+    def printed(self, text: str) -> None:
+        if not (self.is_shared and rank()):
+            self._keep_output(self.paths.id, text)
+        if self.is_tentative:
+            self.outer.printed(text)
 
     def at_exit(self, task: Callable[[Recorder], None]) -> None:
         self.whole.at_exit(lambda _: task(self))  # no sooner, since a writer may outlive the part
@@ -92,7 +100,8 @@ def begin_part(
         if around and not is_certain:
             around.note("part", {"is_certain": True})
         part = Part(run, kind, is_certain or bool(around))
-        part.note("part", {"start": time.time(), "name": name})
+        program = run.whole.program and run.whole.program.key
+        part.note("part", {"start": time.time(), "name": name, "in": program, "pid": os.getpid()})
         if part.is_tentative:
             part.at_first_point(lambda _: run.first_point())
         else:
@@ -101,6 +110,7 @@ def begin_part(
     if part is not around:
         part.note("part", {"status": "running", "end": None})
         enter(part)
+        copy_output()
     part.holders += 1
     known[identity] = part
     return part
@@ -137,15 +147,15 @@ def begin_hparams(run: Recorder, values: Mapping[Any, Any], logs: Path | None) -
     return part
 
 
-def _make_folder(whole: Recorder, kind: str, is_certain: bool) -> RunPaths:
-    """The next free folder. The ranks of a distributed job begin the same parts, and share it."""
-    is_shared = rank() or any(os.environ.get(name, "1") not in ("", "1") for name in _WORLD_SIZES)
-    prefix = f"{kind}{'+' if is_certain else '-'}"
+def _make_folder(whole: Recorder, kind: str, is_certain: bool, is_shared: bool) -> RunPaths:
+    """The next folder that is free, or that this process has not had yet if it `is_shared`."""
+    program = f"{whole.program.key}." if whole.program else ""
+    prefix = f"{program}{kind}{'+' if is_certain else '-'}"
     numbers = whole.memory.setdefault(prefix, itertools.count())
     while True:
         paths = RunPaths(whole.paths.parts / f"{prefix}{next(numbers)}")
         try:
-            paths.meta.mkdir(parents=True, exist_ok=bool(is_shared))
+            paths.meta.mkdir(parents=True, exist_ok=is_shared)
         except FileExistsError:
             continue
         return paths

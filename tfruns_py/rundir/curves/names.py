@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from tfruns_py.layout import RANK_FOLDER, REPORTING_LIBRARIES, without_stamps
-from tfruns_py.record import OWN_ENDING
+from tfruns_py.record import OWN_ENDING, PROGRAM_KEY
 from tfruns_py.rundir.curves.repeats import with_reported
 from tfruns_py.rundir.events.points import Curve, Outline
 
@@ -53,8 +53,11 @@ def add_scalars_key(below: Sequence[str], tags: Collection[str]) -> Sequence[str
 
 
 def stable_folder(parts: Iterable[str]) -> tuple[str, ...]:
-    """A folder's path without its timestamps, version numbers and rank."""
-    kept = (without_stamps(part) for part in parts if not RANK_FOLDER.fullmatch(part))
+    """A folder's path without its timestamps, version numbers, rank and program."""
+    own = (
+        part for part in parts if not (RANK_FOLDER.fullmatch(part) or PROGRAM_KEY.fullmatch(part))
+    )
+    kept = map(without_stamps, own)
     return tuple(name for part in kept if (name := part.strip("-_. ")))
 
 

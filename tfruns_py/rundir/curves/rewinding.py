@@ -1,10 +1,14 @@
 """Reads a run's curves, without placeholders and the points that a restart has replaced.
 
 This is the one rule for rewinding. A purge, which a writer logs when it restarts, drops the points
-in its folder from its step on that were logged before it. A later file in the same folder does the
-same to each of its tags, from the first step that it has, as of the time when the file was begun.
-So writers that overlap in time keep what they log meanwhile. A file that says that it counts on
-from the others, as ours do for points with no step, is no restart.
+in its folder from its step on that were logged before it. The first file to have a tag after a
+resume does the same to that tag, from its first step, as of the time when the file was begun. So
+writers that overlap in time keep what they log meanwhile. It reaches only the stage of training
+that it resumes. Any other file whose steps go back begins a new stage, and drops nothing. Nor does
+one that says that it counts on from the others, as ours do for points with no step.
+
+A run's record and journal say when it was resumed. Of logs that were written without us, any later
+file is taken for a resume, unless its name shows that the same process wrote both.
 
 Lightning declares a metric to the HParams dashboard by logging a value at step 0. That is a
 placeholder if the metric has other points too, or if it is a blank such as 0. A placeholder is no
@@ -13,20 +17,30 @@ point, and rewinds nothing.
 A first scan of each file finds out what to drop, and only a file that loses points is read again.
 """
 
+import contextlib
 import json
 import math
+import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
+from tfruns_py.layout import RunPaths
+from tfruns_py.record import REPLACING, lent_list
 from tfruns_py.rundir.curves.names import EventFile, curves_by_name
 from tfruns_py.rundir.events.points import Curve, Outline
 from tfruns_py.rundir.events.reader import Declaration, Purge, Reader
+from tfruns_py.rundir.journal import read_journal
+from tfruns_py.rundir.record import load_record
 
 #: The tag, step and value that Lightning logs unasked at the start of every stage.
 _DEFAULT_TAG, _DEFAULT_POINT = "hp_metric", (0, -1)
+#: In a file's name: the host and process, and how many writers that process had made before.
+_WRITER = re.compile(r"tfevents\.\d+\.(.+\.\d+)\.(\d+)(\.v2)?$")
 
 
 class Cut(NamedTuple):
@@ -59,6 +73,8 @@ class Scan(Reader):
     at_zero: dict[str, float] = field(default_factory=dict)
     #: The tag, place and value of each point that came with a declaration.
     declared: list[tuple[str, int, float]] = field(default_factory=list)
+    #: For each tag: its first step, its latest, and the place at which it last began again.
+    stages: dict[str, list[int]] = field(default_factory=dict)
 
     def catch_up(self, path: Path, cuts: Cuts) -> Self:
         """Take in what the file has gained, less the points that `cuts` drop."""
@@ -83,8 +99,17 @@ class Scan(Reader):
             curve.keep([p != _DEFAULT_POINT for p in zip(curve.steps, curve.values, strict=True)])
         before = self.counts.get(tag, 0)
         self.counts[tag] = before + len(curve.steps)
+        if curve:
+            self._note_stage(tag, curve.steps, before)
         if left := _after_cuts(curve, cuts, before):
             self.add(tag, left)
+
+    def _note_stage(self, tag: str, steps: Sequence[int], before: int) -> None:
+        first, latest, place = self.stages.get(tag, [steps[0], steps[0], 0])
+        if min(steps[1:] if not before else steps, default=math.inf) <= first:
+            pairs = enumerate(zip([latest, *steps], steps, strict=False), before)
+            place = max((n for n, (last, step) in pairs if step <= first < last), default=place)
+        self.stages[tag] = [first, steps[-1], place]
 
     def add(self, tag: str, points: Curve) -> None:
         self.outlines.setdefault(tag, Outline()).extend(points.outline())
@@ -152,6 +177,9 @@ def _rewound(
     """What is left of each file, oldest first, and what is wrong with the files."""
     earlier = scans.copy()
     scans.clear()
+    with contextlib.suppress(OSError):
+        lent = set(os.fsdecode(lent_list(RunPaths(root)).read_bytes()).split("\0"))
+        files = [file for file in files if str(file.relative_to(root)) not in lent]
 
     def scan(path: Path, cuts: Cuts) -> S:
         key = f"{str(path)[len(str(root)) :]} {json.dumps(cuts) if cuts else ''}"
@@ -172,20 +200,56 @@ def _rewound(
     for path, whole in found:
         folders[path.parent][path] = whole
     kept = {}
+    resumes = cache(partial(_resumes, root))
     for wholes in folders.values():
         purges = [(p, Cut(*purge)) for p, whole in wholes.items() for purge in whole.purges]
+        #: For each tag, the cuts that are under way, and the next file that has it.
         restarts: dict[str, list[Cut]] = defaultdict(list)
+        following: dict[str, tuple[Path, S]] = {}
         own_cuts = _own_cuts(list(wholes.values()))
         for path, own in reversed(list(zip(wholes, own_cuts, strict=True))):
             left, cuts = scan(path, own), dict(own)
             purged = [cut for other, cut in purges if other != path and left.started <= cut.time]
             for tag, outline in left.outlines.items():
-                if more := [c for c in (*purged, *restarts[tag]) if c.step <= outline.last_step]:
+                if tag in following:
+                    later_path, later = following[tag]
+                    cut = Cut(later.outlines[tag].first_step, later.started)
+                    if cut.step <= outline.last_step and cut.step != later.counts_on.get(tag):
+                        if _is_resume(path, left.started, later_path, later.started, resumes()):
+                            restarts[tag].append(cut)
+                        elif outline.last_time <= later.started:  # it has an earlier stage
+                            restarts[tag].clear()
+                following[tag] = path, left
+                reaching = [cut for cut in restarts[tag] if cut.step <= outline.last_step]
+                if reaching and (place := left.stages[tag][2]) and resumes() is not None:
+                    reaching, restarts[tag] = [cut._replace(start=place) for cut in reaching], []
+                if more := [*(cut for cut in purged if cut.step <= outline.last_step), *reaching]:
                     cuts[tag] = [*own.get(tag, ()), *more]
-                if outline.first_step != left.counts_on.get(tag):
-                    restarts[tag].append(Cut(outline.first_step, left.started))
             kept[path] = scan(path, cuts)
     return [(path, kept[path]) for path, _ in found], problems
+
+
+def _resumes(folder: Path) -> list[float] | None:
+    """When the run that has this folder was resumed. None if we did not see it run."""
+    folder = folder.resolve()
+    for paths in map(RunPaths, (folder, *folder.parents)):
+        with contextlib.suppress(OSError, ValueError):
+            if not (record := load_record(paths)).began and not record.earlier_attempts:
+                return None
+            starts = [*(attempt.start for attempt in record.earlier_attempts), record.began or 0]
+            return [*starts[1:], *read_journal(paths, live=True).restarts]
+    return None
+
+
+def _is_resume(
+    file: Path, began: float, later: Path, later_began: float, resumes: list[float] | None
+) -> bool:
+    if later.name.endswith(REPLACING):
+        return True
+    if resumes is not None:
+        return any(began < time <= later_began for time in resumes)
+    one, other = _WRITER.search(file.name), _WRITER.search(later.name)
+    return not (one and other and one[1] == other[1] and int(one[2]) < int(other[2]))
 
 
 def _own_cuts(folder: Sequence[Scan]) -> list[Cuts]:

@@ -1,0 +1,92 @@
+"""Finds the turns of a loop among the programs that a run has started.
+
+A script that is started again and gives a result of the same name is in a loop. Any other program
+is a stage: of a turn if each turn has it, and else of the whole run.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Started:
+    key: str
+    script: str
+    pid: int
+    ppid: int
+    start: float
+    end: float | None
+    has_failed: bool
+    #: Whether its flags would be the run's, were it a stage.
+    has_flags: bool
+    #: The names of its curves and results.
+    results: frozenset[str]
+
+
+Turn = list[Started]
+
+
+@dataclass
+class _Lane:
+    """Programs that were started one after another, as by one shell."""
+
+    starts: Counter[str] = field(default_factory=Counter)
+    turn: Turn = field(default_factory=list)
+
+
+def turns_of(programs: Sequence[Started], is_over: bool) -> list[Turn]:
+    """The turns that are runs, each with its stages in order."""
+    parents = {program.ppid for program in programs}
+    # Such as torchrun, which is only on the way to the program.
+    programs = [p for p in programs if p.results or p.pid not in parents]
+    starts = Counter(program.script for program in programs)
+    repeated = sorted((p for p in programs if starts[p.script] > 1), key=lambda p: p.start)
+    by_script: dict[str, list[Turn]] = defaultdict(list)
+    for turn in _grouped(repeated):
+        by_script[turn[0].script].append(turn)
+    if is_over and all(p.has_flags and not p.results and starts[p.script] > 1 for p in programs):
+        return [turn for turns in by_script.values() for turn in turns]
+    return [turn for turns in by_script.values() if _is_loop(turns) for turn in turns]
+
+
+def _is_loop(turns: Collection[Turn]) -> bool:
+    results = [{name for stage in turn for name in stage.results} for turn in turns]
+    uses = Counter(name for names in results for name in names)
+    has_failed = any(stage.has_failed for turn in turns for stage in turn)
+    return bool(uses) and len(turns) > 1 and (has_failed or max(uses.values()) > 1)
+
+
+def _grouped(programs: Sequence[Started]) -> list[Turn]:
+    """The third start of one script goes with the third of another, if it follows that one."""
+    results: dict[str, set[str]] = defaultdict(set)
+    for program in programs:
+        results[program.script] |= program.results
+    turns: list[Turn] = []
+    lanes: dict[int, _Lane] = {}
+    all_in_one: _Lane | None = _Lane()  # until two programs overlap
+    for program in programs:
+        if all_in_one and all_in_one.turn and not _follows(program, all_in_one.turn[-1]):
+            all_in_one = None
+        # A subshell's last command takes its place.
+        lane = lanes.get(program.pid) or lanes.get(program.ppid) or all_in_one or _Lane()
+        turn = lane.turn
+        if (
+            turn
+            and _follows(program, turn[-1])
+            and lane.starts[program.script] + 1 == lane.starts[turn[0].script]
+            and all(stage.script != program.script for stage in turn)
+            and all(results[stage.script].isdisjoint(results[program.script]) for stage in turn)
+        ):
+            turn.append(program)
+        else:
+            turns.append(turn := [program])
+        own = lanes.get(program.pid) or lanes.setdefault(program.ppid, _Lane())
+        for each in filter(None, (own, all_in_one)):
+            each.turn = turn
+            each.starts[program.script] += 1
+    return turns
+
+
+def _follows(program: Started, earlier: Started) -> bool:
+    return earlier.end is not None and earlier.end <= program.start
