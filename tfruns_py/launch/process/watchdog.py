@@ -8,6 +8,7 @@ watchdog did not get too.
 """
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -42,7 +43,10 @@ class Watchdog:
             )
 
     def watch(self, pid: int) -> None:
+        from tfruns_py.layout import known_secrets
+
         self._tell(f"watch {pid}")
+        self._tell(f"secrets {json.dumps(known_secrets())}")
 
     def also_got(self, number: int) -> bool:
         if sys.platform == "win32":
@@ -91,18 +95,22 @@ def _signals_blocked() -> Iterator[None]:
 def _serve(run_dir: Path, readers: list[int]) -> None:
     if sys.platform == "win32":
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-    script = None
+    script, secrets = None, {}
     for line in sys.stdin:  # this ends only when the launcher dies
-        verb, number = line.split()
+        verb, number = line.split(maxsplit=1)
         if verb == "watch":
             script = int(number)
+        elif verb == "secrets":
+            secrets = json.loads(number)
         elif sys.platform != "win32":
             got = int(number) in signal.sigpending() and signal.sigwait([int(number)])
             os.write(sys.stdout.fileno(), b"y" if got else b"n")
-    _stop_script(run_dir, script, readers)
+    _stop_script(run_dir, script, readers, secrets)
 
 
-def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
+def _stop_script(
+    run_dir: Path, script: int | None, readers: list[int], secrets: dict[str, str]
+) -> None:
     """Stop the script and save what it left. Imports wait until now, to keep starts quick."""
     sys.path.insert(0, os.getcwd())
     import psutil
@@ -110,9 +118,11 @@ def _stop_script(run_dir: Path, script: int | None, readers: list[int]) -> None:
     from tfruns_py.launch.later.attempts import keep_what_was_left
     from tfruns_py.launch.process.output import Transcript, read_until_closed
     from tfruns_py.launch.process.script import stop_processes, stop_strays
-    from tfruns_py.layout import RunPaths
+    from tfruns_py.layout import RunPaths, learn, listen
 
-    paths = RunPaths(run_dir)
+    listen(paths := RunPaths(run_dir))
+    for secret, name in secrets.items():
+        learn(name, secret)
     transcript = Transcript(paths)
 
     def save(reader: int) -> None:

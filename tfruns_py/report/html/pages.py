@@ -21,7 +21,7 @@ from pygments.util import ClassNotFound
 
 from tfruns_py.display import has_browser, in_notebook, notice, open_in_browser
 from tfruns_py.errors import ExportError
-from tfruns_py.layout import RunPaths, StrPath
+from tfruns_py.layout import Privacy, RunPaths, StrPath
 from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select, system_curves
 from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts, line_style
 from tfruns_py.report.life import duration_of, life_of
@@ -68,6 +68,8 @@ def run_page(found: Run) -> str:
     saved = found.provenance
     if pictures := image_names(saved.file_sizes):
         fetch([found.run_dir], pictures.__contains__)
+    pictures = list(filter(Privacy(paths := RunPaths(found.run_dir)).may_show, pictures))
+    source = source_texts(paths, saved)  # first, since the output may repeat its secrets
     return _render(
         "run.html",
         run=found,
@@ -85,7 +87,7 @@ def run_page(found: Run) -> str:
         system=charts([system_curves(found.run_dir)]),
         output=output_ends(found),
         images=embedded_images({name: found.run_dir / name for name in pictures}),
-        source=_highlighted(source_texts(RunPaths(found.run_dir), saved), first=found["script"]),
+        source=_highlighted(source, first=found["script"]),
     )
 
 

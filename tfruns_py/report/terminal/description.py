@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from tfruns_py.display import counted
+from tfruns_py.layout import mask_message
 from tfruns_py.query import Column, Run
 from tfruns_py.report.life import duration_of, life_of
 from tfruns_py.report.terminal.listing import GAP, WIDEST_CELL, TextColumn, grid
@@ -147,18 +148,21 @@ def describe_importance(found: Importance, width: int) -> list[tuple[str, list[s
 
 
 def output_ends(run: Run) -> str:
-    """The start and the end of the output, which may be far too long to read."""
+    """The start and the end of the output, which may be far too long to read.
+
+    It is masked again, since an earlier release saved it as it was.
+    """
     if (path := run.output_file).is_symlink():
         return ""
     with contextlib.suppress(OSError), path.open("rb") as file:
         left_out = file.seek(0, os.SEEK_END) - _OUTPUT_HEAD - _OUTPUT_TAIL
         file.seek(0)
         if left_out <= 0:
-            return file.read().decode(errors="replace")
+            return mask_message(file.read().decode(errors="replace"))
         head = file.read(_OUTPUT_HEAD)
         file.seek(left_out, os.SEEK_CUR)
         gap = f"\n\n[… {size(left_out)} more is in {path} …]\n\n".encode(errors="replace")
-        return (head + gap + file.read(_OUTPUT_TAIL)).decode(errors="replace")
+        return mask_message((head + gap + file.read(_OUTPUT_TAIL)).decode(errors="replace"))
     return ""
 
 
