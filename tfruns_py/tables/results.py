@@ -37,7 +37,10 @@ def without_repeats(table: Table) -> Table:
 
 
 def completed_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
-    """The runs that completed, and a sentence for each other status that was left out."""
+    """The runs that completed or may have, and a sentence on those of each other status."""
     others = Counter(run.status for run in runs if run.status != "completed")
+    unsure = others.pop("imported", 0)
     notes = [f"Left out {counted(n, f'{status} run')}." for status, n in sorted(others.items())]
-    return [run for run in runs if run.status == "completed"], notes
+    if unsure:
+        notes.append(f"Counted {counted(unsure, 'imported run')} that may not have completed.")
+    return [run for run in runs if run.status in ("completed", "imported")], notes
