@@ -12,6 +12,7 @@ from typing import Any
 from tfruns_py.record.capture.environment import save_environment_at_exit
 from tfruns_py.record.capture.files import FILE_EVENTS, note_written
 from tfruns_py.record.capture.hooks import install_hooks
+from tfruns_py.record.capture.secrets import SECRET_HANDLERS, learn_what_was_given
 from tfruns_py.record.capture.source import before_compiling, before_reading, before_running
 from tfruns_py.record.recorder import Recorder, current
 
@@ -21,6 +22,7 @@ _workspace_handlers: dict[str, Callable[..., object]] = {}
 
 
 def start_capture(run: Recorder) -> None:
+    learn_what_was_given()
     if run.workspace:
         run.workspace.enter(run.request.is_block)
         _workspace_handlers.update(run.workspace.audit_handlers())
@@ -38,9 +40,8 @@ def _install() -> None:
 
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:
-    if (event not in _HANDLERS and event not in _workspace_handlers) or getattr(
-        _busy, "now", False
-    ):
+    is_ours = event in _HANDLERS or event in SECRET_HANDLERS or event in _workspace_handlers
+    if not is_ours or getattr(_busy, "now", False):
         return
     if run := current():
         run = run.whole  # which keeps the files and the source
@@ -49,6 +50,8 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
             with run.guard("a file"):
                 if event in _workspace_handlers and run.workspace:
                     _workspace_handlers[event](*details)
+                if event in SECRET_HANDLERS:
+                    SECRET_HANDLERS[event](run, *details)
                 if event in _HANDLERS:
                     _HANDLERS[event](run, *details)
         finally:
