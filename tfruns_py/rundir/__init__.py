@@ -47,8 +47,11 @@ from tfruns_py.rundir.liveness import (
 from tfruns_py.rundir.observed import (
     discard_printed,
     events_in,
+    printed_ending,
     printed_files,
     printed_folder,
+    read_printed_notes,
+    save_printed_notes,
     system_folder,
 )
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
@@ -100,5 +103,6 @@ from tfruns_py.rundir.summary import (
     look_at,
     result_columns,
     save_results,
+    set_aside,
     summarize,
 )
