@@ -11,9 +11,9 @@ from tfruns_py.launch.closing.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, Script, make_job
 from tfruns_py.launch.later.building import building_on, evaluated
 from tfruns_py.launch.lifecycle import run_job
-from tfruns_py.launch.observed.printed import Patterns
 from tfruns_py.launch.process.script import Exit
 from tfruns_py.layout import StrPath
+from tfruns_py.printed import Patterns
 from tfruns_py.query import Run, Runs
 from tfruns_py.rundir import UNSUCCESSFUL, Tags
 

@@ -176,7 +176,7 @@ def _stands_alone(labels: list[str], is_whole: tuple[bool, ...], at: int) -> boo
     after, has_next = labels[at + 1], at + 1 < len(is_whole)
     if labels[at].endswith("["):  # an array of one
         return after.lstrip(".").startswith("]")
-    if has_next and after.strip() == "/":
+    if _has_total(labels, at):
         return is_whole[at] and is_whole[at + 1]
     if has_next and after.strip(" ,") == "":
         return not is_whole[at] and is_whole[at + 1]
@@ -201,7 +201,7 @@ def _fields(
         name = "_".join(w for w in words if w not in known.FILLERS and w not in SPLITS)
         if "avg" in words and (split, words[1:]) in names.values():  # beside the batch's own
             name = f"avg_{name}"
-        is_ratio = labels[at + 1].strip() == "/"
+        is_ratio = _has_total(labels, at)
         is_measured = not is_whole[at] or is_ratio or labels[at + 1].lstrip().startswith("%")
         is_metric = known.is_metric(name) and (not is_ratio or name.endswith(("acc", "accuracy")))
         if (

@@ -23,8 +23,10 @@ from tfruns_py.rundir import (
     look_at,
     printed_files,
     read_curves,
+    read_journal,
     read_r_run,
     result_columns,
+    set_aside,
     system_folder,
 )
 from tfruns_py.store import fetch
@@ -105,15 +107,22 @@ def fetched_curves(folder: Path) -> dict[str, Curve]:
         raise QueryError(f"There is no run or folder {folder}.")
     state = look_at(folder)
     live = state is None or state.record.status in LIVE
-    logged = event_files(folder)
-    curves, problems = read_curves(folder, logged + printed_files(RunPaths(folder), logged), live)
+    curves, problems = _own_curves(RunPaths(folder), live)
     if state and is_r_run(state.paths):
         curves |= read_r_run(state.paths)[1]
     last_point = max((curve.times[-1] for curve in curves.values()), default=0)
     for later in reversed(current_evaluations(state, last_point)) if state else ():
         own = RunPaths(RunPaths(folder).evaluations / later.id)
-        logged = event_files(own.root)
-        curves = read_curves(own.root, logged + printed_files(own, logged), False)[0] | curves
+        curves = _own_curves(own, live=False)[0] | curves
     for problem in problems:
         warn(f"Run {folder.name}: {problem}")
     return curves
+
+
+def _own_curves(paths: RunPaths, live: bool) -> tuple[dict[str, Curve], list[str]]:
+    """The curves that its row has, and what is wrong with their files."""
+    logged = event_files(paths.root)
+    printed = printed_files(paths, logged)
+    curves, problems = read_curves(paths.root, logged + printed, live)
+    aside = set_aside(read_journal(paths, live), bool(printed))
+    return {name: curve for name, curve in curves.items() if name not in aside}, problems

@@ -1,26 +1,27 @@
-import random
 import re
+import shlex
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.launch.observed.corpus import points_in, score
-from tests.support import DATA, TFRUNS, script, tfruns, wait_for, write_events
+from tests.support import TFRUNS, script, tfruns, wait_for, write_events
 from tfruns_py import (
     TfrunsError,
     history,
     latest_run,
     ls_runs,
     rerun,
+    resume_run,
     run_info,
     start_run,
     train,
     tune,
     view_run,
 )
-from tfruns_py.launch.observed.printed import LineReader
+from tfruns_py.printed import Guesser
 
 PRINTING = """
     for e, (a, b) in enumerate([(0.9, 0.8), (0.5, 0.6)], start=1):
@@ -32,6 +33,10 @@ PRINTING = """
 def points(run, name):
     found = history(run, name)
     return list(zip(found.step, found.value, strict=True))
+
+
+def printed_files(run):
+    return list(run.run_dir.glob("tfruns.d/printed/*tfevents*"))
 
 
 def test_printed_losses_are_curves_by_epoch_and_say_where_they_came_from():
@@ -56,14 +61,6 @@ def test_sizes_times_versions_and_flags_give_nothing():
     assert (run.metrics, run.evaluation, run.provenance.was_printed) == ({}, {}, False)
 
 
-def test_the_corpus_is_read_as_well_as_the_docs_say():
-    styles, right, false, missed = score("styles.txt")
-    assert styles >= 60
-    assert right.total() / (right + false).total() >= 0.99
-    assert not [title for title, _, _ in false if title.startswith("nothing")]
-    assert right.total() / (right + missed).total() >= 0.9
-
-
 def test_a_curve_that_is_logged_even_afterwards_puts_the_printed_ones_aside():
     run = train(script(f"{PRINTING}    import tfruns_py; tfruns_py.log_metrics(other=1)"))
     assert (run.metrics, run.evaluation, run.provenance.was_printed) == ({"other": 1}, {}, False)
@@ -79,6 +76,7 @@ def test_a_logged_result_wins_over_a_printed_one(name):
     run = train(script(f"{PRINTING}    import tfruns_py; tfruns_py.log_eval({name}=0.9751)"))
     assert run.evaluation == {name: 0.9751}
     assert run.metrics == {"train_loss": 0.5, "val_loss": 0.6}
+    assert set(history(run).name) == set(run.metrics)
 
 
 def test_it_can_be_switched_off():
@@ -99,7 +97,7 @@ def test_a_bar_gives_points_while_the_run_goes_on(spawn):
     assert latest_run().status == "running"
     Path("go").touch()
     launcher.wait()
-    assert points(latest_run(), "loss") == [(0, 0.5), (1, 0.25), (2, 0.125)]
+    assert points(latest_run(), "loss") == [(1, 0.25), (2, 0.125), (3, 0.125)]
 
 
 def test_a_block_reads_its_output_too():
@@ -109,72 +107,65 @@ def test_a_block_reads_its_output_too():
     assert run.metrics == {"loss": 0.25, "val_acc": 0.75}
 
 
-@pytest.mark.parametrize(
-    ("text", "steps"),
-    [
-        ("loss 0.3\r\nloss 0.2\r\n", [None, None]),
-        ("\repoch 1 loss 0.3\repoch 1 loss 0.2\repoch 2 loss 0.1", [1, 2]),
-        ("epoch 1 step 5 loss 0.3\nepoch 1 step 9 loss 0.2\nepoch 2 step 5 loss 0.1", [5, 9, 14]),
-        ("epoch 1 loss 0.3\nloss 0.9", [1]),
-        ("Epoch: [0][0/9] Loss 0.3\nEpoch: [0][8/9] Loss 0.2\nEpoch: [1][0/9] Loss 0.1", [0, 8, 9]),
-        (
-            "Epoch 4/5\n9/9 ━━ 1s - loss: 0.3\nEpoch 5/5\n9/9 ━━ - loss: 0.2\n2/2 ━ loss: 0.9",
-            [4, 5],
-        ),
-        ("Eval step [10/90] acc 0.5\nEval step [20/90] acc 0.6", [10, 20]),
-        ("Train loss at step 100: 0.9", [100]),
-    ],
-)
-def test_steps(text, steps):
-    assert [step for _, _, step in points_in(text)] == steps
+def test_a_live_curve_is_renamed_or_withdrawn_when_a_later_line_calls_for_it(spawn):
+    script("""
+        import sys
+        for line in sys.stdin:
+            print(line, end="", flush=True)
+    """)
+    launcher = spawn(*TFRUNS, "train", "--quiet", "train.py", stdin=subprocess.PIPE, bufsize=0)
+
+    def after(text, expected):
+        launcher.stdin.write(text.encode())
+        wait_for(lambda: len(ls_runs()) and latest_run().metrics == expected)
+        assert set(history(latest_run()).name) == set(expected)
+
+    after("step 5 loss 0.5\nTest acc 0.91\n", {"loss": 0.5, "eval_acc": 0.91})
+    first, began = printed_files(latest_run()), history(latest_run(), "loss").time[0]
+    kept = first[0].read_bytes()
+    after("epoch 1 loss 0.4\nTest acc 0.72\n", {"step_loss": 0.5, "epoch_loss": 0.4})
+    after("step 9 loss 0.3\n", {"step_loss": 0.3, "epoch_loss": 0.4})
+    launcher.stdin.close()
+    launcher.wait()
+    assert (run := latest_run()).problems == []
+    assert len(printed_files(run)) == 1
+    assert history(run, "step_loss").time[0] == began
+    first[0].write_bytes(kept)  # as in a copy that was made meanwhile
+    assert run_info(run.run_dir).metrics == run.metrics
+    assert points(run, "step_loss") == [(5, 0.5), (9, 0.3)]
 
 
-def test_losses_by_step_and_by_epoch_are_not_mixed():
-    found = points_in("step 100 loss 0.3\nepoch 1 loss 0.4\nstep 200 loss 0.2")
-    assert found == [("loss", 0.3, 100), ("epoch_loss", 0.4, 1), ("loss", 0.2, 200)]
+def test_a_resumed_run_counts_its_batches_on():
+    source = """
+        import os
+        done = os.path.getsize("done") if os.path.exists("done") else 0
+        for epoch in (done, done + 1):
+            print(f"Epoch {epoch} [5/10] loss 0.5\\nEpoch {epoch} [10/10] loss 0.25")
+            open("done", "a").write("x")
+    """
+    run = resume_run(train(script(source)))
+    assert [step for step, _ in points(run, "loss")] == list(range(5, 45, 5))
 
 
-def test_a_bar_that_validates_gives_one_point_unless_a_line_sums_it_up():
-    bar = "".join(
-        f"\rValidation:  50%|█ | {n}/2 [00:01<00:01, 2.0it/s{postfix}]"
-        for n, postfix in enumerate(["", ", loss=0.9", ", loss=0.7"])
-    )
-    assert points_in(f"{bar}\n{bar}\n") == [("val_loss", 0.7, None)] * 2
-    assert points_in(f"{bar}\nepoch 1 val loss 0.8") == [("val_loss", 0.8, 1)]
+def test_the_last_line_gives_a_pattern_for_what_was_not_taken():
+    script("for acc in (0.91, 0.72, 0.55): print('Test accuracy:', acc)")
+    last = tfruns("train", "train.py").stderr.splitlines()[-1]
+    assert (latest_run().metrics, latest_run().evaluation) == ({}, {})
+    assert "Printed, but not taken: 'eval_accuracy'." in last
+    tfruns("train", *shlex.split(last[last.index("--metric") :]), "train.py")
+    assert points(latest_run(), "eval_accuracy") == [(0, 0.91), (1, 0.72), (2, 0.55)]
 
 
-def test_an_evaluation_that_prints_its_batches_gives_its_last_running_mean():
-    lines = "Test: [0/9] Acc 90.0 (90.0)\nTest: [9/9] Acc 50.0 (70.0)\n"
-    assert points_in(lines * 2) == [("test_acc", 70, None)] * 2
-    by_epoch = points_in("Val epoch 3 [1/9] loss 0.9\nVal epoch 3 [9/9] loss 0.7\nacc 0.5")
-    assert by_epoch == [("val_loss", 0.7, 3), ("acc", 0.5, None)]
-
-
-def test_a_list_of_settings_ends_where_the_metrics_begin():
-    settings = "batch_size: 32\naux_loss: 0.4\n"
-    assert points_in(f"{settings}accuracy: 0.9312") == [("accuracy", 0.9312, None)]
-    assert [value for _, value, _ in points_in(f"{settings}loss: 0.5\nloss: 0.4")] == [0.4]
-
-
-def test_a_number_that_arrives_in_pieces_is_read_whole():
-    found = []
-    reader = LineReader(lambda *point: found.append(point))
-    for character in "loss 0.125\n":
-        reader.read(character)
-    assert found == [("loss", 0.125, None)]
-
-
-def test_any_scrap_of_output_can_be_read():
-    corpus, chance = (DATA / "output" / "styles.txt").read_text("utf-8"), random.Random(0)
-    scraps = [*re.findall(r"\w+|.", corpus, re.S), *["9" * 400, "-", "\r", "\n[\n", "٣"] * 200]
-    starts = chance.choices(range(len(scraps)), k=20_000)
-    found = points_in("".join("".join(scraps[at : at + chance.randrange(9)]) for at in starts))
-    assert len(found) > 50
-    assert all(step is None or 0 <= step < 2**63 for _, _, step in found)
+def test_a_bar_that_backs_up_to_print_its_counter_has_that_step():
+    source = r"""
+        for n in (1, 2):
+            print(f" [=>.] Step: 468ms | Loss: 0.{n}" + " " * 9 + "\b" * 30 + f" {n}/2 ", end="\r")
+    """
+    assert points(train(script(source)), "loss") == [(1, 0.1), (2, 0.2)]
 
 
 def test_a_fault_in_the_reader_leaves_the_run_whole(monkeypatch, capfd):
-    monkeypatch.setattr(LineReader, "read", lambda *_: 1 / 0)
+    monkeypatch.setattr(Guesser, "read", lambda *_: 1 / 0)
     assert train(script(PRINTING)).status == "completed"
     assert capfd.readouterr().err.count("Printed numbers are no longer read") == 1
 

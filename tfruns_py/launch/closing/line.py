@@ -4,15 +4,16 @@ import re
 import shlex
 
 from tfruns_py.display import counted
+from tfruns_py.errors import listed
 from tfruns_py.layout import Request, RunPaths
 from tfruns_py.query import Run
-from tfruns_py.rundir import event_files, printed_files
+from tfruns_py.rundir import event_files, printed_files, read_printed_notes
 from tfruns_py.tables import brief
 
 _MOST_RESULTS = 3
-_NO_INNER_CURVES = ", which logged no curves (their printed numbers are not read)"
+_MOST_NOT_TAKEN = 4
 _NO_FLAGS = "For flags, parse arguments, load a config file or call tfruns_py.flags()."
-_NO_METRICS = "For metrics, print them as in `val loss 0.31`, or give --metric REGEX."
+_NO_METRICS = "For metrics, print them as in `epoch 3 val loss 0.31`, or give --metric REGEX."
 
 
 def closing_line(run: Run, request: Request, inner_runs: list[RunPaths], subject: str = "") -> str:
@@ -20,8 +21,7 @@ def closing_line(run: Run, request: Request, inner_runs: list[RunPaths], subject
     start = f"{subject or f'Run {run.id}'} {run.status} after {run['duration'] or 0:.1f} s"
     if inner_runs:
         listing = shlex.join(["tfruns", "ls", f'sweep == "{run.id}"'])
-        hint = "" if any(event_files(inner.root) for inner in inner_runs) else _NO_INNER_CURVES
-        return f"{start}, and held {counted(len(inner_runs), 'run')}{hint}. To list them: {listing}"
+        return f"{start}, and held {counted(len(inner_runs), 'run')}. To list them: {listing}"
 
     results = {f"eval_{name}": value for name, value in run.evaluation.items()}
     curves = {n: v for n, v in run.metrics.items() if not re.match("eval[/_]", n)}
@@ -31,15 +31,25 @@ def closing_line(run: Run, request: Request, inner_runs: list[RunPaths], subject
     flags = counted(len(run.flags), "flag") if run.flags else "no flags"
     sentences = [f"{start}: {flags}, {', '.join(shown[:_MOST_RESULTS]) or 'no metrics'}{more}."]
 
-    if run.metrics and printed_files(RunPaths(run.run_dir), event_files(run.run_dir)):
+    paths = RunPaths(run.run_dir)
+    is_printed = bool(printed_files(paths, event_files(paths.root)))
+    not_taken = read_printed_notes(paths).not_taken if is_printed or not run.metrics else {}
+    not_taken = {name: pattern for name, pattern in not_taken.items() if name not in results}
+    if run.metrics and is_printed:
         sentences.append("Curves were read from the output.")
     elif request.metrics:
         reason = "is not used, since the run logged curves" if run.metrics else "matched no number"
         sentences.append(f"--metric {reason}.")
-    elif not results and run.status == "completed" and "output" in request.capture:
+    elif not (results or not_taken) and run.status == "completed" and "output" in request.capture:
         sentences.append(_NO_METRICS)
     if not (run.flags or subject) and run.status == "completed" and "flags" in request.capture:
         sentences.append(_NO_FLAGS)
+    if not_taken:
+        name, pattern = next(iter(not_taken.items()))
+        sentences.append(
+            f"Printed, but not taken: {listed(not_taken, _MOST_NOT_TAKEN)}."
+            f" To take {name} instead: --metric {shlex.quote(pattern)}"
+        )
     return " ".join(sentences)
 
 

@@ -10,7 +10,6 @@ from tfruns_py.display import counted, notice
 from tfruns_py.errors import ColumnError, RunFailed, TfrunsError
 from tfruns_py.launch.batch import Batch, start_batch
 from tfruns_py.launch.job import Capture, Script, make_job
-from tfruns_py.launch.observed.printed import Patterns
 from tfruns_py.launch.slurm import SlurmRunner
 from tfruns_py.launch.sweep.combinations import Sweep
 from tfruns_py.launch.sweep.loop import ListedFlags, Runner, run_trials
@@ -18,6 +17,7 @@ from tfruns_py.launch.sweep.plan import Choice, Placement, Plan, plan_sweep
 from tfruns_py.launch.sweep.pool import Gpus, PoolRunner, device_slots
 from tfruns_py.launch.sweep.search import Expression
 from tfruns_py.layout import StrPath
+from tfruns_py.printed import Patterns
 from tfruns_py.query import Run, table_of, to_frame
 from tfruns_py.rundir import UNSUCCESSFUL, Tags
 
