@@ -33,11 +33,14 @@ class PrintedCurves:
             if request.metrics
             else Guesser(is_a_flag, self._notes.memory)
         )
-        self._file = PrintedFile(paths)
         self._backlog: deque[str] = deque()
         self._backlog_size = 0
         self._reading, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
+
+    @functools.cached_property
+    def _file(self) -> PrintedFile:
+        return PrintedFile(self._paths)
 
     def write(self, text: str) -> None:
         """Take text in which a redrawn line ends in `\\r`. Calls must not overlap."""
