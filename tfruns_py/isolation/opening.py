@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfruns_py.display import notice
-from tfruns_py.errors import FlagError
+from tfruns_py.errors import FlagError, TfrunsError
 from tfruns_py.isolation.closing import files_below, nearest_paths, remove_workspace
 from tfruns_py.isolation.links import entries_below, make_link, stands_for, target_of
 from tfruns_py.isolation.workspace import Workspace
@@ -141,38 +141,37 @@ def source_with_secrets(saved: RunPaths, project: Path) -> dict[Path, bytes]:
     privacy, found = Privacy(saved), {}
     for copy in files_below(saved.source):
         name, original = copy.relative_to(saved.root).as_posix(), saved.original_of(copy)
-        try:
-            if content := privacy.with_secrets(name, project / original):
-                found[copy] = content
-        except KeyError as error:
-            raise FlagError(
-                f"Run {saved.id} had the secret {error} in {original}, and this copy of the run has"
-                f" it masked. Put it in the project's {original}, or give it as a flag."
-            ) from None
-        except PermissionError:
-            if privacy.may_leave(name):  # for a private file, the project's own will serve
+        if os.access(copy, os.R_OK):
+            found[copy], missing = privacy.with_secrets(name, project / original)
+            if missing:
                 raise FlagError(
-                    f"{original} holds a secret, so only the owner of run {saved.id} can read it."
-                    " Ask for a copy of the run, which has the secret masked."
-                ) from None
-    return found
+                    f"Run {saved.id} had the secret {missing[0]!r} in {original}, and this copy of"
+                    f" the run has it masked. Put it in the project's {original}."
+                )
+        elif privacy.may_leave(name):  # for a private file, the project's own will serve
+            raise TfrunsError(
+                f"Only the owner of run {saved.id} can read its {original}. Ask for a copy of the"
+                " run, which has its secrets masked."
+            )
+    return {copy: content for copy, content in found.items() if content}
 
 
 def _put_secrets_back(space: Workspace, places: Mapping[Path, Path]) -> None:
     """Do the same for the files that the script finds, as far as we know their secrets."""
     runs: dict[Path, Privacy] = {}
+    project = space.original(Path(space.project))
     for place, real in places.items():
         root = next((f for f in real.parents if f in runs or (f / META).is_dir()), real.parent)
         privacy = runs.get(root) or runs.setdefault(root, Privacy(RunPaths(root)))
         name = real.relative_to(root).as_posix()
-        try:
-            twin = space.original(Path(space.project)) / name
-            if content := privacy.with_secrets(name, twin):
+        with contextlib.suppress(OSError):  # the script will say so, if it needs the file
+            content, missing = privacy.with_secrets(name, project / name)
+            if content:
                 space.copier.rewrite(place, content)
-        except KeyError as error:
-            notice(f"{name} of run {root.name} has its secret {error} masked. Give it as a flag.")
-        except PermissionError:
-            notice(f"Only the owner of run {root.name} can read its {name}.")
+            if missing and real.suffix not in (".log", ".txt"):
+                notice(
+                    f"In {name} of run {root.name}, {missing[0]!r} is masked. Give it as a flag."
+                )
 
 
 def _arrange(space: Workspace, view: View, paths: RunPaths) -> None:

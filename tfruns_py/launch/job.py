@@ -84,9 +84,15 @@ class Job:
         """The masked command, once the script's parser has shown which arguments are secrets."""
         options, known = self.secret_options, known_secrets()
         values = set(map(str, flags.values()))  # a short password may be another flag's value too
-        found = [str(i) for i, word in enumerate(self.command) if word in known.keys() - values]
+        named = [option for option in options if not option.isdecimal()]
+        words = mask_command(self.command, named)
+        found = [
+            str(index)
+            for index, word in enumerate(self.command)
+            if word in known.keys() - values and (words[index] == word or str(index) in options)
+        ]
         if found and MASK in values:
-            options = [*(option for option in options if not option.isdecimal()), *found]
+            options = [*named, *found]
         return mask_command(self.command, options)
 
     @property

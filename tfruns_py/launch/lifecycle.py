@@ -288,8 +288,8 @@ class OpenRun:
                 if self.inner_runs:
                     discard_printed(self.paths)
                 found |= self._collect()
-                for inner in self.inner_runs:
-                    protect_run(inner)
+                for part in self.inner_runs:
+                    protect_run(part)
                 if "metrics" in self._request.capture and not self.inner_runs:  # they may be theirs
                     for problem in note_file_results(self.paths):
                         self._notice(f"Run {self.paths.id}: {problem}")

@@ -53,7 +53,7 @@ def secret_arguments(command: Sequence[str], script: str, typed_as: str) -> dict
         with contextlib.suppress(OSError, SyntaxError, ValueError):
             if _MAY_NAME_ONE.search(text := file.read_bytes()):
                 _read_parsers(text, parsers, switches, subcommands)
-    found = {}
+    found: dict[str, str] = {}
     bare = [
         index
         for index, word in enumerate(command[first:], first or 0)

@@ -26,7 +26,15 @@ from tfruns_py.layout.paths import (
     without_stamps,
     write_failed,
 )
-from tfruns_py.layout.privacy import Privacy, close_like, copy_into_run, mode_in_run, note_privacy
+from tfruns_py.layout.privacy import (
+    Privacy,
+    close_like,
+    copy_into_run,
+    is_owners_alone,
+    is_the_users,
+    mode_in_run,
+    note_privacy,
+)
 from tfruns_py.layout.request import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
@@ -51,6 +59,7 @@ from tfruns_py.layout.secrets import (
     mask_command,
     mask_text,
     stop_listening,
+    withhold,
 )
 from tfruns_py.layout.source import (
     BYTECODE,
@@ -61,6 +70,7 @@ from tfruns_py.layout.source import (
     MOST_CONFIGS_READ,
     MOST_FILES_IN_A_FOLDER,
     has_source_ending,
+    holds_keys,
     holds_samples,
     is_config,
     is_tooling,

@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout.paths import RunPaths, replacing
+from tfruns_py.layout.paths import EVENTS, META, RunPaths, replacing
 from tfruns_py.layout.secret_text import Span, merged, secrets_in
-from tfruns_py.layout.secrets import known, known_in, knows_any
+from tfruns_py.layout.secrets import known_as, known_in, knows_any
 from tfruns_py.layout.source import MAX_CONFIG_BYTES, has_source_ending
 
 _GROUP, _OTHERS = 0o040, 0o004
@@ -44,13 +44,17 @@ class Privacy:
     def may_leave(self, name: str, file: Path | None = None) -> bool:
         """Whether the file is not private, or only by accident. `file` is where it is for now."""
         file, parts = file or self.paths.root / name, Path(name).parts
+        if not is_the_users(name):
+            return True
         if any("/".join(parts[: n + 1]) in self._notes["draft"] for n in range(len(parts))):
             return True
         with contextlib.suppress(OSError):
             if name in self._notes["private"]:
                 is_private = self._notes["private"][name]
             else:
-                is_private = _is_private(self.paths, file, file.parents[len(parts) - 1])
+                usual = _usual(self.paths)[1]
+                usual &= self._notes["usual"].get("", usual)
+                is_private = usual & ~_readers(file, None, file.parents[len(parts) - 1])
             is_large = is_private and file.stat().st_size > _LARGEST_KEY
             return not is_private or file.suffix == ".safetensors" or (is_large and is_binary(file))
         return False
@@ -81,31 +85,38 @@ class Privacy:
                 file.chmod(file.stat().st_mode & 0o700)
         return spans
 
-    def with_secrets(self, name: str, twin: Path) -> bytes | None:
-        """A file that came here masked, with its secrets put back. None for any other file.
+    def note_umask(self) -> None:
+        """Note it if it is strict, or elsewhere all of the run's files would pass for private."""
+        if (usual := _usual(self.paths)[1]) != _GROUP | _OTHERS and not self._notes["usual"]:
+            self._note("usual", "", usual)
 
-        They come from its `twin` in the project, or from what we know under the same names.
-        Raises `KeyError` with the name of one that neither has.
+    def with_secrets(self, name: str, twin: Path) -> tuple[bytes, list[str]]:
+        """A file that came here masked, with its secrets put back. Nothing for any other file.
+
+        They come from its `twin` in the project, or from what we know under the same names. It
+        also returns the names of those that neither has.
         """
         spans = self._noted(name, file := self.paths.root / name)
         if not spans or _read(file, *spans[0][:2]).strip(b'*"'):
-            return None
+            return b"", []
         content, other = bytearray(file.read_bytes()), twin.read_bytes() if twin.is_file() else b""
-        theirs = defaultdict(list)
+        theirs, missing = defaultdict(list), []
         for start, end, key in merged(_search(twin, name)) if other else ():
             theirs[key].append(other[start:end])
-        is_alike = all(
-            other[a[1] : b[0]] == content[a[1] : b[0]]
-            for a, b in zip([(0, 0), *spans], [*spans, (len(content) + 1,)])
-        )
+        between = zip([0, *(span[1] for span in spans)], [*(span[0] for span in spans), None])
+        is_alike = all(other[start:end] == content[start:end] for start, end in between)
         for start, end, key in reversed(spans):
-            found = [other[start:end]] if is_alike else theirs[key] or _known_as(key)
-            if not (found and found[-1].strip(b'*"')):
-                raise KeyError(key)
-            if len(secret := found.pop()) != end - start and is_binary(file):
-                raise KeyError(key)
-            content[start:end] = secret
-        return bytes(content)
+            if is_alike:
+                secret = other[start:end]
+            elif theirs[key]:
+                secret = theirs[key].pop()
+            else:
+                secret = values.pop().encode() if len(values := known_as(key)) == 1 else b""
+            if secret.strip(b'*"') and (len(secret) == end - start or not is_binary(file)):
+                content[start:end] = secret
+            else:
+                missing.append(key)
+        return bytes(content), missing
 
     def _noted(self, name: str, file: Path) -> list[Span]:
         version, spans = self._notes["secrets"].get(name, (None, []))
@@ -122,6 +133,12 @@ class Privacy:
                 with contextlib.suppress(ValueError, TypeError):  # torn by a kill
                     kind, name, value = json.loads(line)
                     self._notes[kind][folder * (paths.root / name).exists() + name] = value
+
+
+def is_the_users(name: str) -> bool:
+    """Whether this is the script's source or one of its files. We mask the rest as we write it."""
+    _, is_in_meta, rest = name.rpartition(f"{META}/")
+    return EVENTS not in name and (not is_in_meta or rest.startswith(("source/", "evaluations/")))
 
 
 def note_privacy(paths: RunPaths, kind: str, name: str, value: Any = True) -> None:
@@ -150,10 +167,10 @@ def copy_into_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: 
 def mode_in_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: Path) -> int:
     """The mode that a file's copy may have. If that is less than usual, the run notes why."""
     group, usual = _usual(paths)
-    own = _readers(file, group, project, real)
-    allowed = own & _readers(real, group, copy, need=0o011)
+    allowed = _readers(file, group, project, real) & _readers(real, group, copy, need=0o011)
     if usual & ~allowed:
-        note_privacy(paths, "private", copy.relative_to(paths.root).as_posix(), bool(usual & ~own))
+        is_private = bool(usual & ~_readers(file, None, project, real))
+        note_privacy(paths, "private", copy.relative_to(paths.root).as_posix(), is_private)
     return file.stat().st_mode & _mode_for(allowed) | 0o600
 
 
@@ -163,14 +180,14 @@ def close_like(copy: Path, original: Path) -> None:
     _set_mode(copy, found.st_mode & (0o7000 | _mode_for(_readers(original, found.st_gid, copy))))
 
 
+def is_owners_alone(paths: RunPaths, file: Path, *tops: Path) -> bool:
+    """Whether no other user can read it, though they could read a new file."""
+    return bool(_usual(paths)[1]) and not _readers(file, None, *tops)
+
+
 def is_binary(file: Path) -> bool:
     head = _read(file, 0, _CONTEXT)
     return b"\0" in head or head.startswith(b"\x80")  # as a pickle does
-
-
-def _is_private(paths: RunPaths, file: Path, top: Path) -> bool:
-    group, usual = _usual(paths)
-    return bool(usual & ~_readers(file, group, top))
 
 
 def _usual(paths: RunPaths) -> tuple[int, int]:
@@ -179,8 +196,8 @@ def _usual(paths: RunPaths) -> tuple[int, int]:
     return found.st_gid, found.st_mode & (_GROUP | _OTHERS)
 
 
-def _readers(path: Path, group: int, *tops: Path, need: int = 0o044) -> int:
-    """Whether `group` and others can read a file, as mode bits.
+def _readers(path: Path, group: int | None, *tops: Path, need: int = 0o044) -> int:
+    """Whether `group`, or else the file's own, and other users can read a file, as mode bits.
 
     The folders on its way count too, other than those that lead to any of `tops`.
     """
@@ -191,7 +208,7 @@ def _readers(path: Path, group: int, *tops: Path, need: int = 0o044) -> int:
             break
         found = step.stat()
         if not found.st_mode & need & 0o007:
-            readers &= _GROUP if found.st_mode & need and found.st_gid == group else 0
+            readers &= _GROUP if found.st_mode & need and group in (None, found.st_gid) else 0
         need = 0o011
     return readers
 
@@ -222,17 +239,6 @@ def _version(file: Path, spans: list[Span]) -> list[int]:
     is_text = not is_binary(file)  # or there may be checksums nearby, which masking changes
     around = _read(file, max(0, first - _CONTEXT), first) + _read(file, last, last + _CONTEXT)
     return [file.stat().st_size, zlib.crc32(around if is_text else _read(file, first - 8, first))]
-
-
-def _known_as(name: str) -> list[bytes]:
-    """The secret that has this name, or else the only one whose name ends as it does."""
-
-    def ending(name: str) -> str:
-        return name.rpartition(".")[2].lstrip("-").replace("-", "_").lower()
-
-    exact = [value for value, other in known.items() if other == name]
-    alike = [value for value, other in known.items() if ending(other) == ending(name)]
-    return [value.encode() for value in exact[-1:] or alike * (len(alike) == 1)]
 
 
 def _read(file: Path, start: int, end: int) -> bytes:

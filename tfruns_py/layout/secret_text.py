@@ -20,6 +20,7 @@ from tfruns_py.layout.secrets import (
     hear,
     judge,
     known,
+    known_as,
     known_in,
     learn,
 )
@@ -31,6 +32,8 @@ _KEYWORDS = (*SECRET_ENDINGS[1:], *KEY_ENDINGS, "authorization")
 _MAKERS = ("://", "hf_", "sk-", "gh", "glpat-", "xox", "wandb_v1_", "AKIA")
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_.-"
 _LONGEST_NAME = 80
+#: In these a value needs no quotes, and goes on to the end of its line.
+_BY_LINES = (".cfg", ".conf", ".ini", ".yaml", ".yml")
 #: These also mean a piece of a text and a pass over the data.
 _WEAK_NAMES = ("token", "pass")
 
@@ -89,8 +92,14 @@ def _named(text: str, source: str) -> Iterator[Span]:
                 start, end = match.span("value")
                 is_quoted = text[start] in "\"'"
                 start, end = start + is_quoted, end - is_quoted
+                if not is_quoted and source.endswith(_BY_LINES) and _begins_its_line(before):
+                    end = start + len(re.split(r"\s+#|\s*\n|\s*\Z", text[start : start + 999])[0])
                 if _is_secret(name, match, text[start:end], is_quoted, source):
                     yield start, end, name.lstrip("-")
+
+
+def _begins_its_line(before: str) -> bool:
+    return not before.rpartition("\n")[2].strip().rstrip(_NAME_LETTERS)
 
 
 def _is_secret(name: str, match: re.Match[str], value: str, is_quoted: bool, source: str) -> bool:
@@ -101,11 +110,14 @@ def _is_secret(name: str, match: re.Match[str], value: str, is_quoted: bool, sou
         return bool(source and is_possible and RANDOM.fullmatch(value))
     is_code = source.endswith(".py")
     is_weak = name.lower() in _WEAK_NAMES or match["beside"]
-    if value in known and (not is_weak or known[value].lower().endswith(name.lower())):
+    if value in known and (not is_weak or value in known_as(name)):
         return is_quoted or not is_code
-    looks_like_a_key = bool(_patterns()[1].fullmatch(value))
-    if is_quoted:
-        return looks_like_a_key or not is_weak
+    shape = RANDOM if name.lower() in _WEAK_NAMES and not source else _patterns()[1]
+    looks_like_a_key = bool(shape.fullmatch(value))
+    if is_quoted:  # but not a sentence, a variable's name, or what follows `print("password:"`
+        return not re.fullmatch(r"[,)\]+%.].*|.* .*|[A-Z]+(_[A-Z]+)+", value) and (
+            looks_like_a_key or not is_weak
+        )
     is_setting = source and not is_weak and not source.endswith(".json") and value[0] not in "|>&*!"
     return not is_code and bool(looks_like_a_key or is_setting)
 
@@ -135,6 +147,8 @@ def _patterns() -> tuple[re.Pattern[str], ...]:
     """
     return (
         re.compile(after_keyword, re.VERBOSE),
-        re.compile(r"(?=.*\d)(?=.*[a-zA-Z]{2})(?![\w.]+\.[a-z]{2,5}$)[^\s/~.]\S{7,}"),
+        re.compile(
+            r"(?=.*\d)(?=.*[a-zA-Z])(?![\d.e+-]+\D{,6}$)(?![\w.]+\.[a-z]{2,5}$)[^\s/~.]\S{7,}"
+        ),
         re.compile(r"PRIVATE KEY-----(?:\s|\\n)*(.{16,20000}?)(?:\s|\\n)*-----END", re.DOTALL),
     )

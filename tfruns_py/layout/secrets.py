@@ -68,11 +68,15 @@ _MOST_ANNOUNCED = 1000
 
 #: The name of each secret that this process knows, by its value.
 known: dict[str, str] = {}
-#: The same by each way in which one may be written, for those that nothing else would look like.
+#: The latest value under each name. A secret may have several, as a flag and as a variable.
+_by_name: dict[str, str] = {}
+#: The names by each way in which one may be written, for those that nothing else would look like.
 _spellings: dict[str, str] = {}
+#: The name of each private config by its text.
+_withheld: dict[str, str] = {}
 #: The open file of each run whose script tells us its secrets, and how much of it has been read.
 _listening: dict[Path, tuple[int, int]] = {}
-_hearing = threading.Lock()
+_hearing = threading.RLock()  # a signal handler may print
 _environment: dict[str, str] = {}
 
 
@@ -99,8 +103,9 @@ def learn(name: str, value: Any) -> None:
             learn(name, item)
     if type(value) not in (str, int) or MASK in (text := str(value)) or text.lower() in NOTHING:
         return
-    is_new, known[text] = text not in known, name
-    if is_new:
+    _by_name[name] = text
+    if text not in known:
+        known[text] = name
         for line in {text.strip(), *(line for line in text.split() if RANDOM.fullmatch(line))}:
             _spellings.update(dict.fromkeys(_spelled(line) if _is_distinct(line) else (), name))
         run_dir = os.environ.get(RUN_DIR_VARIABLE)
@@ -116,6 +121,11 @@ def learn_environment() -> None:
             learn(part, value[start:end].strip("\"'"))
         if is_secret(name, value) and not name.endswith("_SECRETS"):  # ours, which are lists
             learn(name, value)
+
+
+def withhold(name: str, text: str) -> None:
+    """From now on, mask a longer flag or property that is a part of this file's text."""
+    _withheld[text] = name
 
 
 def _is_distinct(text: str) -> bool:
@@ -147,6 +157,16 @@ def known_in(text: str, is_data: bool = False) -> Iterator[tuple[int, int, str]]
             if not (is_plain and (is_data or is_part)):
                 yield at, end, name
             at = text.find(spelling, end)
+
+
+def known_as(name: str) -> set[str]:
+    """The secret that has this name, or else those whose names end as it does."""
+
+    def ending(name: str) -> str:
+        return name.rpartition(".")[2].lstrip("-").replace("-", "_").lower()
+
+    alike = {value for other, value in list(_by_name.items()) if ending(other) == ending(name)}
+    return {_by_name[name]} if name in _by_name else alike
 
 
 def known_secrets() -> dict[str, str]:
@@ -205,7 +225,7 @@ def _checksum(text: str) -> str:
 def _forget_listening() -> None:
     """In a fork, which may have been made while another thread held the lock."""
     global _hearing
-    _hearing = threading.Lock()
+    _hearing = threading.RLock()
     _listening.clear()
 
 
@@ -244,9 +264,10 @@ def _masked(tree: Any, replace: Replace, at: str) -> Any:
 def mask_text(text: str, replace: Replace = _hide) -> str:
     """Mask just the secret in `api_key=X`, `--api-key X`, `{"api_key": "X"}` or `db://me:X@host`."""
     found = [(start, end, name, False) for start, end, name in _secrets_in(text)]
-    if len(text) >= _SHORTEST_IN_A_FLAG and _spellings:
-        long = [span for span in known_in(text, True) if span[1] - span[0] >= _SHORTEST_IN_A_FLAG]
-        found += [(*span, True) for span in long if not os.path.exists(text)]
+    if replace is _hide and len(text) >= _SHORTEST_IN_A_FLAG:
+        copied = [span for span in known_in(text, True) if span[1] - span[0] >= _SHORTEST_IN_A_FLAG]
+        copied += [(0, len(text), name) for whole, name in _withheld.items() if text in whole]
+        found += [(*span, True) for span in copied if not os.path.exists(text)]
     pieces, done = [], 0
     for start, end, name, is_by_value in sorted(found, key=lambda f: (f[0], -f[1], f[3])):
         if start >= done:

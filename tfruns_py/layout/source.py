@@ -31,9 +31,8 @@ INSTALLED = tuple(
     for folder in (Path(__file__).parents[1], Path(os.__file__).parent, Path(sys.executable).parent)
 )
 
-_NO_CONFIG = re.compile(
-    r"^data(sets?)?[/\\]|[/\\]\.[^/\\]+$|credential|secret|kaggle\.json", re.IGNORECASE
-)
+_KEYS = r"credential|secret|kaggle\.json"
+_NO_CONFIG = re.compile(rf"^data(sets?)?[/\\]|[/\\]\.[^/\\]+$|{_KEYS}", re.IGNORECASE)
 _TOOLING_NAMES = {BYTECODE, META, "dist-packages", "node_modules", "site-packages"}
 _TOOLING_CONTENTS = ("pyvenv.cfg", "conda-meta", CHANGE_LOG, META)
 
@@ -46,6 +45,13 @@ def is_config(name: str, size: int) -> bool:
     """Whether a file, given by its path in the project, holds settings and not data or keys."""
     is_small = size <= MAX_CONFIG_BYTES
     return name.lower().endswith(CONFIG_ENDINGS) and is_small and not _NO_CONFIG.search(name)
+
+
+def holds_keys(path: str) -> bool:
+    """Whether a file's name says that it has keys. Such a file is not saved."""
+    name = os.path.basename(path).lower()
+    is_settings = name.endswith(CONFIG_ENDINGS) or "." not in name
+    return ".env" in name or (is_settings and bool(re.search(_KEYS, name)))
 
 
 def holds_samples(folder: Path) -> bool:

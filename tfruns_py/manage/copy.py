@@ -7,10 +7,19 @@ from pathlib import Path
 
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.layout import ARCHIVE, EVENTS, META, Privacy, RunPaths, StrPath, learn_environment
+from tfruns_py.layout import (
+    ARCHIVE,
+    EVENTS,
+    META,
+    Privacy,
+    RunPaths,
+    StrPath,
+    is_the_users,
+    learn_environment,
+)
 from tfruns_py.manage.archive import without_live
 from tfruns_py.query import Runs, select
-from tfruns_py.rundir import is_the_users, local_files, mask_file, protect_run
+from tfruns_py.rundir import local_files, mask_file, protect_run
 from tfruns_py.store import fetch, find_store, is_url, store_of
 
 Rename = str | Iterable[str] | None
@@ -76,20 +85,23 @@ def _copy(run_dir: Path, target: Path, leave_out: Path) -> Path:
     """Copy a run out of sight, until it is whole and masked. A link is copied as a link."""
 
     def ignored(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if Path(folder, name) in left_out]
+        is_meta = Path(folder).name == META  # whose hidden files are for a run under way
+        return [n for n in names if Path(folder, n) in left_out or (is_meta and n[0] == ".")]
 
     fetch([run_dir], lambda _: True)
     learn_environment()
     privacy, names = Privacy(paths := RunPaths(run_dir)), local_files(run_dir)
     closed = [name for name in names if not os.access(run_dir / name, os.R_OK)]
     keys = [name for name in names if f"{META}/source/" in name and not privacy.may_leave(name)]
-    left_out = {leave_out, paths.secrets, *(run_dir / name for name in (*closed, *keys))}
+    left_out = {leave_out, *(run_dir / name for name in (*closed, *keys))}
     if closed:
         notice(f"The copy lacks {listed(closed, 3)}, which only the owner of {paths.id} can read.")
     draft = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
     try:
         draft.mkdir(0o700, parents=True)
         copy = shutil.copytree(run_dir, draft / target.name, symlinks=True, ignore=ignored)
+        for path in filter(Path.exists, (copy, RunPaths(copy).meta, RunPaths(copy).privacy)):
+            path.chmod(path.stat().st_mode | 0o200)  # the store may be read-only
         if RunPaths(copy).meta.exists():  # an earlier release may have left secrets in the open
             privacy = protect_run(RunPaths(copy))
         for name in local_files(copy):

@@ -14,7 +14,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from tfruns_py.layout import EVENTS, META, Privacy, RunPaths, Span, learn_environment, secrets_in
+from tfruns_py.layout import (
+    EVENTS,
+    META,
+    Privacy,
+    RunPaths,
+    Span,
+    is_the_users,
+    learn_environment,
+    secrets_in,
+)
 from tfruns_py.record import masked_crc
 from tfruns_py.rundir.events.reader import parse
 from tfruns_py.rundir.files import local_files
@@ -33,6 +42,8 @@ def protect_run(paths: RunPaths) -> Privacy:
     """
     learn_environment()
     privacy = Privacy(paths)
+    with contextlib.suppress(OSError):
+        privacy.note_umask()
     for name in sorted(
         local_files(paths.root), key=lambda name: "/source/" not in name
     ):  # which teaches us secrets
@@ -42,12 +53,6 @@ def protect_run(paths: RunPaths) -> Privacy:
             elif is_the_users(name):
                 privacy.protect(name)
     return privacy
-
-
-def is_the_users(name: str) -> bool:
-    """Whether this is the script's source or one of its files. We mask the rest as we write it."""
-    _, is_in_meta, rest = name.rpartition(f"{META}/")
-    return EVENTS not in name and (not is_in_meta or rest.startswith(("source/", "evaluations/")))
 
 
 @contextlib.contextmanager
@@ -95,8 +100,9 @@ def _secrets_in_texts(file: Path) -> Iterator[Span]:
     """Those that show by their names in what was logged for TensorBoard's Text tab."""
     mark = b"\n\x04text"
     with file.open("rb") as content:
-        if not any(mark in chunk for chunk in iter(lambda: content.read(2**24), b"")):
-            return
+        chunks = iter(lambda: content.read(2**24), b"")
+        if not any(mark in chunk and secrets_in(chunk.decode("latin-1")) for chunk in chunks):
+            return  # as is usual, and much quicker to see
         for start, end in _events(content):
             if end - start <= _LONGEST_TEXT_EVENT and mark in (event := content.read(end - start)):
                 values = getattr(getattr(parse(event), "summary", None), "value", ())

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import learn_environment, mask, mask_command, mask_message, note_privacy
+from tfruns_py.layout import (
+    is_owners_alone,
+    learn_environment,
+    mask,
+    mask_command,
+    mask_message,
+    note_privacy,
+    secrets_in,
+    withhold,
+)
 from tfruns_py.record.capture.hooks import Arguments, hook
 from tfruns_py.record.capture.ownership import in_project
 from tfruns_py.record.recorder import Recorder
 
+_MOST_READ = 2**18
 _PYTORCH = ("torch.utils.tensorboard", "tensorboardX")
 #: The private files and folders that `tempfile` has made, and what has become of them.
 _drafts: set[str] = set()
@@ -21,6 +33,29 @@ def learn_what_was_given() -> None:
     """A shell script may have given this process secrets that the launcher has not seen."""
     learn_environment()
     mask_command(getattr(sys, "argv", []))
+
+
+def learn_keys_in(file: Path) -> None:
+    secrets_in(_text_of(file), file.name)
+
+
+def withhold_if_private(run: Recorder, config: Path) -> None:
+    """Keep the longer texts of a config that only its owner can read out of the run's flags."""
+    project = Path(run.request.project)
+    tops = [
+        project,
+        *([run.workspace.original(project)] if run.workspace and run.workspace.isolates else []),
+    ]
+    if config.is_file() and is_owners_alone(run.paths, config, *tops):
+        withhold(config.name, _text_of(config))
+
+
+def _text_of(file: Path) -> str:
+    with contextlib.suppress(OSError):
+        if file.is_file():  # and no pipe, which can be read only once
+            with file.open(errors="replace") as text:
+                return text.read(_MOST_READ)
+    return ""
 
 
 def _variable_set(run: Recorder, name: Any, value: Any) -> None:
@@ -46,8 +81,12 @@ def _passed_on(run: Recorder, old: Any, new: Any, *_: Any) -> None:
 #: What to do before each of these audit events.
 SECRET_HANDLERS: dict[str, Callable[..., None]] = {
     "os.putenv": _variable_set,
-    **dict.fromkeys(("tempfile.mkstemp", "tempfile.mkdtemp"), _draft_made),
-    **dict.fromkeys(("os.rename", "os.link", "shutil.copymode", "shutil.copystat"), _passed_on),
+    "tempfile.mkstemp": _draft_made,
+    "tempfile.mkdtemp": _draft_made,
+    "os.rename": _passed_on,
+    "os.link": _passed_on,
+    "shutil.copymode": _passed_on,
+    "shutil.copystat": _passed_on,
 }
 
 

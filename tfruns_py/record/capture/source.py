@@ -17,6 +17,7 @@ from tfruns_py.layout import (
     MOST_CONFIGS_READ,
     Privacy,
     copy_into_run,
+    holds_keys,
     holds_samples,
     is_config,
 )
@@ -31,6 +32,7 @@ from tfruns_py.record.capture.ownership import (
     is_script,
     is_worker,
 )
+from tfruns_py.record.capture.secrets import learn_keys_in, withhold_if_private
 from tfruns_py.record.recorder import Recorder
 
 _lately_read: deque[str] = deque(maxlen=16)
@@ -49,10 +51,14 @@ def before_running(run: Recorder, code: Any) -> None:
 
 def before_reading(run: Recorder, path: Any) -> None:
     name = os.fsdecode(path)
+    if holds_keys(name) and not name.startswith(INSTALLED):
+        learn_keys_in(Path(name))
     if name.lower().endswith(CONFIG_ENDINGS):
         _save_config(run, path)
         if not has_written(run, path):
             note_opened(run, name)
+            if "config file" in run.memory:
+                withhold_if_private(run, Path(name))
     if not (name.startswith(INSTALLED) or name.endswith(".pyc")):
         _lately_read.append(name)
 
@@ -114,6 +120,7 @@ def _save_config(run: Recorder, path: Any) -> None:
         return
     if is_config(str(name), file.stat().st_size):
         namesakes[file] = save_source(run, path)
+        withhold_if_private(run, file)
     if len(namesakes) > MOST_CONFIGS_READ:  # one in each sample's folder, so they are data
         for copy in namesakes.values():
             copy.unlink(missing_ok=True)

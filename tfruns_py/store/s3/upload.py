@@ -118,8 +118,8 @@ class Upload:
         if not (is_added_to := self._is_only_added_to()):
             self.update_results()
         files, privacy = self.files(), Privacy(self._paths)
-        stored = {name for name, sent in self._sent.items() if sent.version}
-        if private := sorted(n for n in files.keys() - stored if not privacy.may_leave(n)):
+        fetched = {name for name, sent in self._sent.items() if sent.version}
+        if private := sorted(n for n in files.keys() - fetched if not privacy.may_leave(n)):
             files = {name: files[name] for name in files.keys() - private}
             names = listed([name.removeprefix(f"{META}/source/") for name in private], 3)
             notice(f"Private files are not uploaded: {names}. They stay in {self._paths.root}.")
