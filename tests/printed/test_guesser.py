@@ -39,6 +39,7 @@ NAMES = {
     "accuracy train: 0.72 test: 0.57": {"train_accuracy": 0.72, "eval_accuracy": 0.57},
     "Epoch: 001, Loss: 1.94, Val: 0.28": {"loss": 1.94, "val": 0.28},
     "Test accuracy: 0.98": {"eval_accuracy": 0.98},
+    "test error: 0.905": {"eval_error": 0.905},
     "Final test F1: 0.88": {"eval_f1": 0.88},
     "Best val Acc: 0.94": {"best_val_acc": 0.94},
     "Accuracy: 98.2%": {"accuracy": 98.2},
@@ -74,6 +75,7 @@ NOTHING = [
     "loss computation: 0.12 s\naccuracy time: 1.31\nrouge_score 0.1.2",
     "process exited with return code 1\nHTTP Error 404",
     "Namespace(lr=0.01, cls_loss=2.0, target_acc=0.95)",
+    "hyp: lr=0.01, momentum=0.9, weight_decay=0.1, warmup_epochs=3.0, box=0.05, iou_t=0.2, obj=1.0",
     "learning rate: 0.0003\nlambda_loss: 10.0\nscore_threshold: 0.05",
     "aux_loss: 0.4\ndice_loss_coef: 1.0\nlr: 0.0002\nmin_score: 0.05",
     '{\n  "hidden_size": 768,\n  "router_z_loss": 0.001\n}',
@@ -219,6 +221,7 @@ def test_a_later_attempt_gives_the_steps_that_one_long_run_would():
         ("Test accuracy: 0.91\nTest accuracy: 0.72\n", "eval_accuracy", [0.91, 0.72]),
         ("round 1 | gap (sum) = 3.5 | 2s\nround 2 | gap (sum) = -1e-3\n", "gap_sum", [3.5, -0.001]),
         ("|  ep_rew_mean | 22.3 |\n|  ep_rew_mean   | 126.5 |\n", "ep_rew_mean", [22.3, 126.5]),
+        ("MR at step 0: 32.5\nMR at step 25: 4.5\n", "mr", [32.5, 4.5]),
         ("{'ndcg': array([0.25])}\n{'ndcg': array([0.5])}\n", "ndcg", [0.25, 0.5]),
     ],
 )

@@ -14,6 +14,8 @@ from tfruns_py.printed.words import COUNTERS, NUMBER, SPLITS, TQDM_TIMES, UNIT, 
 
 #: What a logger puts before the message: all up to its level, or else a date.
 _LOG_PREFIX = re.compile(r"^.{0,120}?\b(INFO|DEBUG)\b|^\W*\d\d/\d\d(?=[ ,]+\d\d:)")
+#: A line with no counter and so many settings is a list of them.
+_SETTINGS_IN_A_LIST = 4
 _GLUED = re.compile(r"(?<=loss)(?=\d+\.\d)")
 _PERCENT_BAR = re.compile(r" *\d+%\|[^|]*\|")
 _TQDM_COUNT = re.compile(r"(?:^|(?<=[ |]))(\d+)(?:(/\d+)|[a-z]+)$")
@@ -223,9 +225,11 @@ def _fields(
                 Field(at, split, name, shape, own_words, texts, is_metric, is_measured, is_ratio)
             )
     uses = Counter((field.split, field.name) for field in fields)
+    if not counter and sum(known.is_setting(field.name) for field in fields) >= _SETTINGS_IN_A_LIST:
+        return ()
     is_sure = any(field.is_metric and field.name not in known.DOUBTFUL for field in fields)
     return tuple(
-        field._replace(is_metric=is_sure or (field.is_metric and bool(counter)))
+        field._replace(is_metric=is_sure or (field.is_metric and bool(counter or field.split)))
         if field.name in known.DOUBTFUL or known.COMPANION.fullmatch(field.name)
         else field
         for field in fields

@@ -54,9 +54,11 @@ def _words(series: Series, is_after_curves: bool) -> list[str]:
 def pattern_for(series: Series) -> str:
     """A `--metric` pattern for a series: its line's first word, its label and its total."""
     *earlier, own = series.field.labels
+    if earlier and not re.search("[a-z]", own):  # as in `loss at step 10: 0.3`
+        own = f"{earlier.pop()}\0{own}"
     label = re.sub(r"^.*[|,;\t\]]\W*(?=[a-z])|^\W+", "", own[-60:])
     first = re.search(r"[a-z]{3,}", " ".join([*earlier, own.removesuffix(label)]))
     pattern = rf"{first[0]}.*?\b" if first and not series.is_tqdm else r"\b"
-    pattern += re.sub(r"(?:\\\s)+", r"\\s*", re.escape(label))
+    pattern += re.sub(r"(?:\\\s)+", r"\\s*", re.escape(label)).replace("\0", r"\d+")
     pattern += rf"(?P<{plain_name(series)}>[-+.\de]+)"
     return "(?i)" + (rf"^(?=.*/\s*{series.total}\b).*?" if series.total else "") + pattern

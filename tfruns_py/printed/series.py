@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfruns_py.printed.line import Field, Layout
-from tfruns_py.printed.words import may_be_metric
+from tfruns_py.printed.words import is_setting, may_be_metric
 
 #: The counter as it is printed, the counter added up over the epochs, and the epoch.
 AS_PRINTED, ADDED_UP, BY_EPOCH = AXES = 0, 1, 2
@@ -63,7 +63,8 @@ class Series:
     @property
     def is_worth_naming(self) -> bool:
         """Whether a number of unknown name may be a metric: it has decimals, and keeps coming."""
-        return self.is_measured and self.points > 1 and may_be_metric(self.field.name)
+        name = self.field.name
+        return self.is_measured and self.points > 1 and may_be_metric(name) and not is_setting(name)
 
     @property
     def is_like_a_setting(self) -> bool:

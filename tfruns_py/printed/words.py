@@ -7,9 +7,10 @@ _MOST_WORDS = 5
 #: A metric's name has one of these words, perhaps with digits after it, as in `acc5`.
 METRIC = re.compile(
     r"""[a-z]{0,7}loss[a-z]?|acc|accuracy|accuracies|ppl|perplexity|bp[bcd]|nll|elbo|kld?|xent
-      | r?mse|mae|s?mape|mase|rse|rae|r2|f1|(ro?c?)?auc|auroc|auprc|prec|recall|m?ap|m?iou|dice|bleu
-      | rougel?|[wc]er|psnr|ssim|lpips|fid|ndcg|mrr|hits|hr|rewards?|rew|score|m?err[dg]?|top[15]
-      | spearmanr?|pearson|mcc|kappa|corr|em|entropy|precision|returns?|error|cost""",
+      | r?mse|mae|s?mape|mase|rse|rae|r2|f1|(ro?c?)?auc|auroc|auprc|prec|recall|m?ap|[a-z]{0,2}iou
+      | dice|bleu|rougel?|[wc]er|psnr|ssim|lpips|fid|ndcg|mrr|hits|hr|rewards?|rew|score|top[15]
+      | m?err[dg]?|spearmanr?|pearson|mcc|kappa|corr|em|(x|cross)?entropy|precision|returns?|error
+      | cost""",
     re.VERBOSE,
 )
 #: Alone, these are messages or settings as often as metrics.
@@ -21,12 +22,12 @@ SETTING = re.compile(
     r"""weights?|w|scaler?|scaling|coeff?(icient)?|lambda|alpha|beta\d?|gamma|factor|mult(iplier)?
       | thr(esh(old)?)?|target|goal|tol(erance)?|patience|delta|margin|smoothing|decay|clip|eps
       | fn|func|type|mode|mixed|every|interval|freq(uency)?|epochs|iters|size|dim|seed|dropout
-      | layers|workers|momentum|default|args?|cfg|config""",
+      | layers|workers|wd|momentum|default|args?|cfg|config""",
     re.VERBOSE,
 )
 #: A name with one of these is a time, a count or a piece of a sentence.
 NO_METRIC = re.compile(
-    r"""steps|num|n|count|len(gth)?|time|eta|elapsed?|ms|secs?|speed|mfu|mem(ory)?|version|code
+    r"""steps|num|n|count|len(gth)?|time|eta|elapsed?|ms|secs?|speed|fps|mfu|mem(ory)?|version|code
       | status|line|initial|expected|previous|prev|old|baseline|paper|chance|setting|using|use|from
       | to|by|than|if|when|until|not|no|a|an|and|or|with|for|in|should|must|will|would|above|below
       | over|under|least|most|once|decreased|increased|dropped|reached|reaches|exceeds|stop(ping)?
