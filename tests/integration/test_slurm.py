@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -230,3 +231,22 @@ def test_a_job_whose_node_fails_is_queued_and_if_then_cancelled_was_interrupted(
     command("scancel", run["slurm_job"])
     command("scontrol", "update", f"NodeName={node}", "State=RESUME")
     assert "NODE FAILURE" in once(run, "interrupted", 10)["error_message"]
+
+
+def test_a_study_that_two_tasks_share_has_a_run_for_each_trial():
+    source = """
+        import optuna, tfruns_py
+        from optuna.storages import JournalStorage, journal
+        storage = JournalStorage(journal.JournalFileBackend("study.log"))
+        def objective(trial):
+            tfruns_py.log_metrics(loss=trial.number)
+            print("trial", trial.number)
+            return trial.suggest_float("x", 0, 1)
+        study = optuna.create_study(storage=storage, study_name="s", load_if_exists=True)
+        study.optimize(objective, 3)
+    """
+    whole = train(["srun", "--ntasks=2", sys.executable, script(source)])
+    trials = ls_runs(f"sweep == '{whole.id}'", order="loss asc")
+    assert list(trials.metric_loss) == list(range(6))
+    assert list(trials.eval_value) == list(trials.flag_x)
+    assert [run_info(run).output for run in trials.id] == [f"trial {n}\n" for n in range(6)]

@@ -12,6 +12,7 @@ SCORES = """
     import argparse, os, signal, sys, tfruns_py
     parser = argparse.ArgumentParser()
     parser.add_argument("--acc", type=float), parser.add_argument("-k", "--api-key")
+    parser.add_argument("password", nargs="?")
     acc = parser.parse_args().acc
     if acc == 2: raise SystemExit(3)
     if acc == 3: os.kill(os.getpid(), signal.SIGKILL)
@@ -45,7 +46,7 @@ def test_each_turn_of_a_shell_loop_is_a_run_with_its_own_ending():
     script("import tfruns_py; tfruns_py.log_properties(rows=9)", "prepare.py")
     parent = shell("""
         python prepare.py
-        for acc in 4 0.25 2 3 0.75; do python t.py --acc $acc -k hunter2; done
+        for acc in 4 0.25 2 3 0.75; do python t.py --acc $acc -k hunter2 sesame; done
     """)
     assert (parent.flags, parent.metrics, parent.evaluation) == ({}, {}, {})
     assert parent.properties == {"rows": 9}
@@ -59,7 +60,7 @@ def test_each_turn_of_a_shell_loop_is_a_run_with_its_own_ending():
     for run, acc in (runs[1], 0.25), (runs[4], 0.75):
         assert (run.evaluation, points(run, "loss")) == ({"acc": acc}, [(0, acc), (1, acc + 1)])
         assert (run.output, run["script"]) == (f"scored {acc}\n", "t.py")
-        assert run.command[1:] == ["t.py", "--acc", str(acc), "-k", "***"]
+        assert run.command[1:] == ["t.py", "--acc", str(acc), "-k", "***", "***"]
     assert not list(parent.run_dir.glob("tfruns.d/.[op]*"))
 
 
@@ -96,7 +97,7 @@ def test_a_python_driver_holds_a_run_for_each_start_and_keeps_its_own_result():
     """
     parent = train(script(source), {"data": "b"})
     assert (parent.flags, parent.metrics, parent.evaluation) == ({"data": "b"}, {"mean": 0.5}, {})
-    found = [(run["data"], run["eval_acc"], run.metrics) for run in children(parent)]
+    found = [(run["data"], run["flag_acc"], run.metrics) for run in children(parent)]
     assert found == [("b", 0.25, {"loss": 1.25}), ("b", 0.75, {"loss": 1.75})]
 
 

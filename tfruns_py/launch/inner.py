@@ -15,11 +15,12 @@ from tfruns_py.launch.closing.ending import Ending
 from tfruns_py.launch.observed.printed import PrintedCurves
 from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import is_running
-from tfruns_py.launch.secret_options import secret_options
+from tfruns_py.launch.secret_options import secret_arguments, secret_options
 from tfruns_py.layout import RunPaths, mask_command, saved_request
-from tfruns_py.record import PROGRAM_KEY, exit_codes, output_folder
+from tfruns_py.record import MOST_OUTPUT, PROGRAM_KEY, exit_codes, output_folder
 from tfruns_py.rundir import (
     Journal,
+    discard_printed,
     event_files,
     events_in,
     printed_folder,
@@ -94,7 +95,8 @@ class Inner:
             words = json.loads((self.paths.meta / "command").read_bytes())
             project, script = saved_request(self._whole).project, self.journal.part["script"]
             file = Path(project, f"{script.replace('.', os.sep)}.py" if "-m" in words else script)
-            return mask_command(words, secret_options(words, str(file)))
+            arguments = secret_arguments(words, str(file), script)
+            return mask_command(words, [*secret_options(words, str(file)), *arguments])
         return []
 
     def results(self, reads_output: bool) -> set[str]:
@@ -148,3 +150,5 @@ class _Output:
         transcript, self._transcript = self._transcript, None
         if transcript:
             transcript.close()
+        if self._offset >= MOST_OUTPUT:  # its last numbers are missing
+            discard_printed(self._run)

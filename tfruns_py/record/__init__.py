@@ -17,6 +17,7 @@ from tfruns_py.record.event_writer import (
 from tfruns_py.record.log import is_run_active, result_name
 from tfruns_py.record.pools import announce_blocks
 from tfruns_py.record.programs import (
+    MOST_OUTPUT,
     PROGRAM_KEY,
     exit_codes,
     lent_list,

@@ -21,6 +21,8 @@ from tfruns_py.record.ranks import rank
 
 #: A program's key, which also names its folder of logs.
 PROGRAM_KEY = re.compile(r"program_[0-9a-f]{4}_\d+")
+#: How many bytes of output are copied. More is data, on its way to a file or a pipe.
+MOST_OUTPUT = 2**30
 
 
 def programs_folder(whole: RunPaths) -> Path:

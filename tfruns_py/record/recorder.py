@@ -31,14 +31,13 @@ from tfruns_py.layout import (
 )
 from tfruns_py.record.event_writer import REPLACING, EventWriter
 from tfruns_py.record.pools import Follower
-from tfruns_py.record.programs import Program, output_folder
+from tfruns_py.record.programs import MOST_OUTPUT, Program, output_folder
 from tfruns_py.record.ranks import is_distributed, rank as rank
 
 if TYPE_CHECKING:
     from tfruns_py.isolation import Workspace
 
 _BEGAN = time.time()
-_MOST_OUTPUT = 2**30
 #: The kinds of note that stay with the whole run if a program becomes a run of its own.
 _OF_THE_WHOLE = ("error", "memory", "overwritten", "taken", "written")
 #: Those that only the program's own journal has, and those that only a guest's own has.
@@ -127,7 +126,7 @@ class Recorder:
             (folder := output_folder(self.whole.paths)).mkdir(exist_ok=True)
             opened = os.open(folder / key, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             self._output = open(opened, "ab", buffering=0)  # noqa: SIM115
-        if self._output.tell() < _MOST_OUTPUT:  # or else it is data, on its way to a file or a pipe
+        if self._output.tell() < MOST_OUTPUT:
             self._output.write(text.encode(errors="replace"))
 
     def note_flags(self, flags: Mapping[str, Any]) -> None:
