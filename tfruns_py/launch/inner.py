@@ -22,8 +22,7 @@ from tfruns_py.rundir import (
     Journal,
     discard_printed,
     event_files,
-    events_in,
-    printed_folder,
+    printed_files,
     read_curves,
     read_journal,
 )
@@ -112,7 +111,7 @@ class Inner:
             if not names:
                 if reads_output:
                     self.pass_output(self.paths)
-                printed = events_in(printed_folder(self.paths))
+                printed = printed_files(self.paths, [])
                 names = {*read_curves(self.paths.root, printed, live=True)[0]}
             self._curves, self._has_all_curves = names, bool(self.end)
         return self._curves | {f"eval_{name}" for name in self.journal.evaluation}

@@ -81,7 +81,8 @@ def _end(
     if part := _trials(run, study).pop(trial, None):
         if status == "completed" and values:
             names = ["value"] if len(values) == 1 else [f"value_{n}" for n in range(len(values))]
-            part.note("evaluation", dict(zip(study.metric_names or names, map(number, values))))
+            names = getattr(study, "metric_names", None) or names  # new in Optuna 3.2
+            part.note("evaluation", dict(zip(names, map(number, values))))
         part.end(status, error)
 
 

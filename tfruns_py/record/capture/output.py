@@ -19,7 +19,7 @@ def copy_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, TypeError):
             if not hasattr(stream.write, "copies_output"):
-                stream.write = _copying(stream.write)  # type: ignore[method-assign, assignment]
+                stream.write = _copying(stream.write)  # type: ignore[method-assign]
 
 
 def _copying(original: Callable[..., Any]) -> Callable[..., Any]:

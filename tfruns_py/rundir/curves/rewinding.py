@@ -200,8 +200,10 @@ def _rewound(
     for path, whole in found:
         folders[path.parent][path] = whole
     kept = {}
-    resumes = cache(partial(_resumes, root))
+    of_the_run = cache(partial(_resumes, root))
     for wholes in folders.values():
+        is_imported = any(path.name.startswith("imported.") for path in wholes)
+        resumes = (lambda: None) if is_imported else of_the_run
         purges = [(p, Cut(*purge)) for p, whole in wholes.items() for purge in whole.purges]
         #: For each tag, the cuts that are under way, and the next file that has it.
         restarts: dict[str, list[Cut]] = defaultdict(list)
