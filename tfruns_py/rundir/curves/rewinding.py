@@ -216,11 +216,11 @@ def _rewound(
                 if tag in following:
                     later_path, later = following[tag]
                     cut = Cut(later.outlines[tag].first_step, later.started)
-                    if cut.step <= outline.last_step and cut.step != later.counts_on.get(tag):
+                    if cut.step != later.counts_on.get(tag):
                         if _is_resume(path, left.started, later_path, later.started, resumes()):
                             restarts[tag].append(cut)
-                        elif outline.last_time <= later.started:  # it has an earlier stage
-                            restarts[tag].clear()
+                        elif cut.step <= outline.last_step and outline.last_time <= later.started:
+                            restarts[tag].clear()  # this file has an earlier stage
                 following[tag] = path, left
                 reaching = [cut for cut in restarts[tag] if cut.step <= outline.last_step]
                 if reaching and (place := left.stages[tag][2]) and resumes() is not None:
