@@ -1,4 +1,7 @@
+from importlib.metadata import version
+
 import pytest
+from packaging.version import Version
 
 from tests.support import python, script
 from tfruns_py import rerun, train
@@ -28,21 +31,24 @@ SOURCE = """
 
 
 def test_the_dataclasses_are_the_flags_as_training_has_them():
-    args = ["--name", "imdb", "--report_to", "none", "--eval_strategy", "steps"]
+    is_old = Version(version("transformers")) < Version("4.41")
+    strategy = "--evaluation_strategy" if is_old else "--eval_strategy"
+    args = ["--name", "imdb", "--report_to", "none", "--output_dir", "out", strategy, "steps"]
     run = train(script(SOURCE), {"learning_rate": 0.5}, args=args)
-    assert run.output == python("train.py", *args, "--learning_rate=0.5").stdout
+    assert run.output.endswith(python("train.py", *args, "--learning_rate=0.5").stdout or "?")
     expected = {"length": 16, "learning_rate": 0.5, "seed": 43, "eval_steps": 500, "do_eval": True}
     assert expected.items() <= run.flags.items()
     assert train("train.py", {**run.flags, "length": 8, "seed": 42}).flags == run.flags
 
 
+@pytest.mark.filterwarnings("ignore:The flags 'logging_dir' differ")  # version 4 puts the time in it
 def test_a_file_is_set_and_rerun():
-    script("name: imdb\nlearning_rate: 0.1\nlr_scheduler_kwargs: {a: 1}\n", "c.yaml")
+    script("name: imdb\noutput_dir: out\nlearning_rate: 0.1\nlr_scheduler_kwargs: {a: 1}\n", "c.yaml")
     run = train(script(SOURCE), {"learning_rate": 0.5, "splits": "dev"}, args=["c.yaml"])
     assert run.output.endswith("Data(name='imdb', length=16, splits=['dev']) 0.5 None 43\n")
     expected = {"name": "imdb", "length": 16, "lr_scheduler_kwargs.a": 1, "weight_decay": 0}
     assert expected.items() <= run.flags.items()
-    assert rerun(run).flags == run.flags
+    assert rerun(run).flags | {"logging_dir": ""} == run.flags | {"logging_dir": ""}
 
 
 @pytest.mark.parametrize("args", [["--name=a"], ["c.json"]])

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("no_tensorflow")
 COMMANDS = """
     import enum, time
     from typing import Optional
-    from jsonargparse import auto_cli
+    from jsonargparse import CLI
     class Mode(enum.Enum):
         fast = 1
         slow = 2
@@ -22,7 +22,7 @@ COMMANDS = """
         steps *= 2
         print(data, net and net.width, lr, mode.name, sizes, amp, steps)
     def score(split: str = "test"): ...
-    auto_cli([fit, score])
+    CLI([fit, score])
 """
 
 
@@ -71,9 +71,9 @@ def test_a_flag_that_the_chosen_command_and_class_lack_stops_the_script(name):
 def test_a_scripts_own_parser_is_set_and_read_again(parsing):
     script("optim: {lr: 0.5}\nepochs: 4", "c.yaml")
     source = f"""
-        from jsonargparse import ActionYesNo, ArgumentParser
+        from jsonargparse import ActionConfigFile, ActionYesNo, ArgumentParser
         parser = ArgumentParser()
-        parser.add_argument("--config", action="config")
+        parser.add_argument("--config", action=ActionConfigFile)
         parser.add_argument("--optim.lr", type=float)
         parser.add_argument("--epochs", type=int)
         parser.add_argument("--seed", type=bool | int, default=True)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import script
-from tfruns_py import FlagError, rerun, train, tune
+from tests.support import script, tfruns
+from tfruns_py import FlagError, latest_run, rerun, train, tune
 
 FLAGS = {"optim.lr": 0.001, "optim.betas": [0.9, 0.99], "name": "007", "dropout": 0}
 FILES = {
@@ -41,7 +41,7 @@ def loading(how, then="", more=""):
     ],
 )
 def test_its_keys_are_flags_that_can_be_set(file, how):
-    run = train(loading(how), {"name": 8, "dropout": 0.5}, args=["--config", file])
+    run = train(loading(how), {"name": "8", "dropout": 0.5}, args=["--config", file])
     assert run.output == "0.001 '8' 0.5\n"
     assert run.flags == FLAGS | {"config": file, "name": "8", "dropout": 0.5}
     assert all(Path(name).read_text() == text for name, text in FILES.items())
@@ -70,6 +70,59 @@ def test_a_file_of_over_2000_values_is_data():
     source = "import sys, yaml\nprint(len(yaml.safe_load(open(sys.argv[1]))))"
     run = train(script(source), args=["words.yaml"])
     assert (run.output, run.flags) == ("2001\n", {})
+
+
+def test_a_key_that_held_text_takes_a_number_or_whatever_else_is_given():
+    script("batch: auto\nresume: last.pt\ngpus: all\nid: '007'\nepochs: 3", "c.yaml")
+    script("import sys, yaml; print(*map(repr, yaml.safe_load(open(sys.argv[1])).values()))")
+    given = {"batch": 32, "resume": False, "gpus": [0, 1], "id": 8, "epochs": "auto"}
+    run = train("train.py", given, args=["c.yaml"])
+    assert (run.output, run.flags) == ("32 False [0, 1] 8 'auto'\n", given)
+    typed = ["batch=1e-3", "resume=false", "gpus=2", "id=8"]
+    done = tfruns("train", *(f"--flag={flag}" for flag in typed), "train.py", "c.yaml")
+    assert (done.stdout, latest_run().flags["gpus"]) == ("0.001 False 2 '8' 3\n", 2)
+
+
+ENVIRONMENTS = ["CartPole-v1", "Pong-v0.1", *(f"Game{n}" for n in range(30))]
+
+
+@pytest.mark.parametrize(
+    ("choice", "typed", "used"),
+    [
+        ("all[args.env]", [], {"CartPole-v1"}),
+        ("all[args.env]", ["--env=Pong-v0.1"], {"Pong-v0.1"}),
+        ("{**all['common'], **all[args.env]}", ["--env=Game3"], {"common", "Game3"}),
+        ("all[os.environ['GAME']]", ["--env=none"], {"Game7"}),
+        ("all['Game' + args.env[1:]]", ["--env=g1"], set()),
+    ],
+)
+def test_of_many_like_sections_only_those_that_can_have_been_used_are_flags(
+    choice, typed, used, monkeypatch
+):
+    if "GAME" in choice:
+        monkeypatch.setenv("GAME", "Game7")
+    sections = [f"{name}: {{lr: 0.1, steps: 5}}" for name in (*ENVIRONMENTS, "common")]
+    script("\n".join(["seed: 1", "odd: {noise: 1}", *sections]), "ppo.yaml")
+    source = f"""
+        import argparse, os, sys, yaml
+        all = yaml.safe_load(open(sys.argv[1]))
+        parser = argparse.ArgumentParser()
+        parser.add_argument("file"), parser.add_argument("--env", default="CartPole-v1")
+        args = parser.parse_args()
+        print({choice})
+    """
+    run = train(script(source), args=["ppo.yaml", *typed])
+    keys = {f"{section}.{key}" for section in used for key in ("lr", "steps")}
+    assert run.flags.keys() == {"file", "env", "seed", *keys}
+
+
+def test_a_few_like_sections_are_all_flags_unless_one_is_chosen():
+    text = "nets: {encoder: {width: 1}, decoder: {width: 2}}\nsets: {a: {n: 1}, b: {n: 2}}\nset: b"
+    script("import sys, yaml; yaml.safe_load(open(sys.argv[1]))")
+    nets = {"nets.encoder.width": 1, "nets.decoder.width": 2}
+    assert train("train.py", args=[script(text, "c.yaml")]).flags == nets | {"set": "b", "sets.b.n": 2}
+    run = train("train.py", {"set": "a", "nets.encoder.width": 3}, args=["c.yaml"])
+    assert run.flags == nets | {"set": "a", "sets.a.n": 1, "nets.encoder.width": 3}
 
 
 def test_a_file_that_nothing_names_is_no_flag():

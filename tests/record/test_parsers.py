@@ -70,8 +70,9 @@ SCRIPTS = {
 DEFAULTS = {"lr": 0.1, "augment": True, "layers": [8], "api_key": "hush"}
 
 
-def printed(run):
-    return ast.literal_eval(run.output)
+def printed(capfd):
+    """From the terminal, since the run's copy has the key masked."""
+    return ast.literal_eval(capfd.readouterr().out)
 
 
 def recorded(run):
@@ -79,18 +80,18 @@ def recorded(run):
 
 
 @pytest.mark.parametrize("library", SCRIPTS)
-def test_every_value_used_is_recorded_with_the_defaults(library):
+def test_every_value_used_is_recorded_with_the_defaults(library, capfd):
     run = train(script(SCRIPTS[library]), args=["--batch-size", 4])
-    assert printed(run) == {**DEFAULTS, "batch_size": 4}
-    assert recorded(run) == {**printed(run), "api_key": "***"}
+    assert printed(capfd) == {**DEFAULTS, "batch_size": 4}
+    assert recorded(run) == {**DEFAULTS, "batch_size": 4, "api_key": "***"}
 
 
 @pytest.mark.parametrize("library", SCRIPTS)
-def test_flags_are_set_by_name_and_win_over_the_command_line(library):
+def test_flags_are_set_by_name_and_win_over_the_command_line(library, capfd):
     given = {"learning_rate": 1e-7, "batch_size": 16, "augment": False, "layers": [1, 2]}
     run = train(script(SCRIPTS[library]), {**given, "api_key": "-k 1"}, args=["--layers", 9])
     expected = {"lr": 1e-7, "batch_size": 16, "augment": False, "layers": [1, 2]}
-    assert printed(run) == {**expected, "api_key": "-k 1"}
+    assert printed(capfd) == {**expected, "api_key": "-k 1"}
     assert recorded(run) == {**expected, "api_key": "***"}
 
 
@@ -242,10 +243,10 @@ def test_flags_yml_changes_such_a_script_only_when_a_profile_is_named():
     assert (run.flags["batch_size"], run.flags["lr"]) == (3, 0.5)
 
 
-def test_a_shell_scripts_python_takes_the_flags():
+def test_a_shell_scripts_python_takes_the_flags(capfd):
     script(f'"{sys.executable}" {script(SCRIPTS["click"])} --batch-size 2', "job.sh")
     run = train(["bash", "job.sh"], {"lr": 0.5})
-    assert (printed(run)["lr"], run.flags["batch_size"]) == (0.5, 2)
+    assert (printed(capfd)["lr"], run.flags["batch_size"]) == (0.5, 2)
     assert list(run.provenance.source) == ["job.sh", "train.py"]
 
 

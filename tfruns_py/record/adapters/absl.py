@@ -10,16 +10,8 @@ from enum import Enum
 from typing import Any
 
 from tfruns_py.errors import FlagError
-from tfruns_py.layout import flatten, plain
-from tfruns_py.record.capture import (
-    Arguments,
-    Steps,
-    hook,
-    is_own,
-    takes_flags,
-    watch,
-    watch_attributes,
-)
+from tfruns_py.layout import Untyped, flatten, plain
+from tfruns_py.record.capture import Arguments, Steps, has_flags, hook, watch, watch_attributes
 from tfruns_py.record.flags import (
     Flag,
     as_bool,
@@ -27,7 +19,9 @@ from tfruns_py.record.flags import (
     as_list,
     as_word,
     convert,
+    is_recorded_as,
     refuse_the_rest,
+    requested,
     take,
 )
 from tfruns_py.record.recorder import Recorder
@@ -40,6 +34,8 @@ def _set(run: Recorder, call: Arguments) -> None:
     spellings = {n: flag for flag in flags for n in (flag.short_name, flag.name) if n}
     for spelling, given in take(run, spellings, lambda spelling: spellings[spelling].name).items():
         flag = spellings[spelling]
+        if is_recorded_as(flag.value, given) and not isinstance(given, Untyped):
+            continue
         flag.value, flag.present, flag.using_default_value = None, 0, False
         if given is None:
             continue
@@ -52,7 +48,7 @@ def _set(run: Recorder, call: Arguments) -> None:
 @hook("flags", "absl.flags:FlagValues.__call__")
 def _parse(run: Recorder, call: Arguments) -> Steps:
     for flag in _own_flags(run, call["self"])[1]:
-        if (file := flatten(run.request.flags).get(flag.name)) is not None:
+        if (file := flatten(requested(run)).get(flag.name)) is not None:
             call["argv"] = _with_file(list(call["argv"]), f"--{flag.name}", as_word(file))
             run.note_taken([flag.name])
     yield
@@ -78,7 +74,7 @@ def _with_file(words: list[str], option: str, file: str) -> list[str]:
 
 def _set_config(run: Recorder, flag: Any) -> None:
     name, config = flag.name, flag.value
-    paths = sys.modules["ml_collections.config_flags.config_path"]
+    paths = sys.modules["ml_collections.config_flags.config_flags"]
 
     def fields() -> dict[str, Any]:
         return flatten(plain({name: config})) if config is not None else {}
@@ -89,7 +85,7 @@ def _set_config(run: Recorder, flag: Any) -> None:
         if plain(given) != before[field]:  # which leaves a field that follows another as it is
             path = field.removeprefix(f"{name}.")
             try:
-                paths.set_value(path, config, _like(field, paths.get_value(path, config), given))
+                paths.SetValue(path, config, _like(field, paths.GetValue(path, config), given))
             except TypeError as error:
                 raise FlagError(f"Flag {field!r} cannot be {given!r}: {error}") from None
     if config is not None and isinstance(flag.config_filename, str):
@@ -121,7 +117,7 @@ def _own_flags(run: Recorder, registry: Any) -> tuple[list[Any], list[Any]]:
         return (getattr(loaded, "__file__", None) or "<built-in>") if loaded else module
 
     modules = registry.flags_by_module_dict().keys() | registry.key_flags_by_module_dict().keys()
-    own = sorted(m for m in modules if is_own(run, file_of(m)) and takes_flags(run))
+    own = sorted(m for m in modules if has_flags(run, file_of(m)))
     flags = [flag for module in own for flag in registry.get_key_flags_for_module(module)]
     configs = [flag for flag in flags if hasattr(type(flag), "config_filename")]
     fields = tuple(f"{config.name}." for config in configs)

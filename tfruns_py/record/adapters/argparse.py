@@ -10,8 +10,15 @@ from itertools import islice
 from typing import Any
 
 from tfruns_py.errors import FlagError
-from tfruns_py.layout import plain
-from tfruns_py.record.capture import Arguments, Steps, caller_is_own, hook, watch_attributes
+from tfruns_py.layout import Untyped, plain
+from tfruns_py.record.capture import (
+    Arguments,
+    Steps,
+    caller_is_own,
+    hook,
+    is_launching,
+    watch_attributes,
+)
 from tfruns_py.record.flags import (
     Flag,
     Keys,
@@ -21,9 +28,11 @@ from tfruns_py.record.flags import (
     bare,
     convert,
     is_none,
+    is_recorded_as,
     refuse_the_rest,
     take,
     take_unchanged,
+    through,
 )
 from tfruns_py.record.recorder import Recorder
 
@@ -59,6 +68,8 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
     parser = call["self"]
     if not is_the_scripts(run, parser):
         return
+    if parser not in _made_by_the_script and is_launching(list(call["args"] or ())):
+        return  # it is a launcher's, which the script calls to start another
     actions = _actions(parser)
     parsed = run.memory.setdefault("parsed", set())
     if call["args"] != []:
@@ -99,7 +110,12 @@ def take_options(run: Recorder, parser: Any) -> dict[str, Any]:
 
 
 def _may_be_a_mapping(action: Any) -> bool:
-    return isinstance(action.default, dict) or action.type not in (None, *_PLAIN_TYPES)
+    is_plain = action.type in (None, *_PLAIN_TYPES) and not _is_custom(action)
+    return isinstance(action.default, dict) or not is_plain
+
+
+def _is_custom(action: Any) -> bool:
+    return type(action).__module__ != "argparse"
 
 
 def set_options(run: Recorder, parser: Any, namespace: Any, given: dict[str, Any]) -> None:
@@ -128,9 +144,15 @@ def with_subcommand(action: Any, args: Any, name: str) -> list[str]:
 
 def _set(parser: Any, namespace: Any, action: Any, spelling: str, given: Any) -> None:
     name, kind = action.dest, _kinds().get(type(action))
-    if spelling == name and plain(given) == plain(getattr(namespace, name, _SUPPRESS)):
-        return
-    if isinstance(given, Keys):
+    # argparse stores these as they are, whatever the option's type. It does convert text.
+    ready = [o for o in (action.default, action.const) if not isinstance(o, (str, type(None)))]
+    ready = [getattr(namespace, name, _SUPPRESS), *(ready[:1] if kind else ready)]
+    if action.nargs not in (None, "?", 0) and isinstance(action.default, str) and not action.type:
+        ready.append(action.default)
+    fits = [value for value in ready if is_recorded_as(value, given)]
+    if fits and (spelling == name or action.nargs != 0):
+        setattr(namespace, name, fits[0])
+    elif isinstance(given, Keys):
         if not isinstance(now := getattr(namespace, name, None), (dict, type(None))):
             raise FlagError(f"Flag {name!r} is {now!r}, which has no key {next(iter(given))!r}.")
         setattr(namespace, name, given.set_in(now))
@@ -143,6 +165,8 @@ def _set(parser: Any, namespace: Any, action: Any, spelling: str, given: Any) ->
     elif kind in ("append", "extend"):
         item = _value if kind == "append" else _item
         setattr(namespace, name, [item(action, each) for each in as_list(name, given)])
+    elif _is_custom(action) and isinstance(given, list) and action.nargs in (None, "?"):
+        setattr(namespace, name, plain(given))  # no word is a list, so the action has made it
     else:
         action(parser, namespace, _value(action, given), *action.option_strings[:1])
 
@@ -159,15 +183,22 @@ def _switch(parser: Any, namespace: Any, action: Any, spelling: str, is_on: bool
 def _constant(parser: Any, action: Any, given: Any) -> Any:
     """The value to store for an option that takes none on the command line."""
     name, kind = action.dest, _kinds().get(type(action))
-    if kind in ("count", "append_const"):
-        return convert(name, Flag(0 if kind == "count" else []), given)
-    if action.const is None or isinstance(action.const, bool):
-        return as_bool(name, given)
     choices = [action.default, *(other.const for other in parser._actions if other.dest == name)]
-    for choice in choices:
-        if plain(choice) in (plain(given), as_word(given)):
-            return choice
-    raise FlagError(f"Flag {name!r} cannot be {given!r}. It is one of {plain(choices)}.")
+
+    def chosen(value: Any) -> Any:
+        for choice in choices:
+            if is_recorded_as(choice, value) or plain(choice) == as_word(value):
+                return choice
+        if action.const is None or isinstance(action.const, bool):
+            return as_bool(name, value)
+        raise FlagError(f"Flag {name!r} cannot be {value!r}. It is one of {plain(choices)}.")
+
+    if kind == "count":
+        return convert(name, Flag(0), given)
+    if kind == "append_const":
+        choices += action.default or ()
+        return [chosen(each) for each in as_list(name, given)]
+    return chosen(given)
 
 
 def _value(action: Any, given: Any) -> Any:
@@ -185,24 +216,24 @@ def _value(action: Any, given: Any) -> Any:
 def _item(action: Any, given: Any) -> Any:
     """Convert one value. Unlike on a command line, `type=bool` gives False for False."""
     name, default = action.dest, action.default
-    kind = action.type or (type(default) if type(default) in _PLAIN_TYPES else None)
-    objects = [
-        o for o in (*islice(action.choices or (), 1000), default) if type(o) not in _PLAIN_TYPES
-    ]
+    is_typed_like_default = type(default) in _PLAIN_TYPES and not isinstance(given, str)
+    kind = action.type or (type(default) if is_typed_like_default else None)
+    objects = [o for o in islice(action.choices or (), 1000) if type(o) not in _PLAIN_TYPES]
     objects += type(default) if isinstance(default, Enum) else ()
-    if fits := [o for o in objects if o is not None and plain(o) == plain(given)]:
+    objects += [] if isinstance(given, Untyped) or isinstance(action.const, str) else [action.const]
+    if fits := [o for o in objects if o is not None and is_recorded_as(o, given)]:
         return fits[0]  # given as it was recorded, which the converter may not understand
-    if kind in _PLAIN_TYPES:
+    if kind is str and isinstance(given, list):
+        value: Any = as_word(given)  # the script has split it, as with `--gpus 0,1`
+    elif kind in _PLAIN_TYPES:
         value = convert(name, Flag(default, type=kind), given)
     elif kind is None:
         value = given if isinstance(given, (int, float)) else as_word(given)
         value = plain(given) if isinstance(given, (list, dict)) else value
     else:
         try:
-            value = kind(as_word(given))
+            value = through(kind, given, default)
         except Exception as error:  # noqa: BLE001 - the script's own converter, which may raise anything
-            if isinstance(given, (list, dict)):  # it is converted already
-                return plain(given)
             raise FlagError(f"Flag {name!r} cannot be {given!r}: {error}") from None
     if action.choices is not None and value not in action.choices:
         raise FlagError(f"Flag {name!r} cannot be {given!r}. It is one of {list(action.choices)}.")

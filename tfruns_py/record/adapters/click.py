@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from enum import Enum
 from typing import Any
 
-from tfruns_py.record.capture import Arguments, Steps, hook, is_own, takes_flags, watch_parameters
-from tfruns_py.record.flags import as_bool, as_choice, as_list, bare, refuse_the_rest, take
+from tfruns_py.errors import FlagError
+from tfruns_py.record.capture import Arguments, Steps, has_flags, hook, watch_parameters
+from tfruns_py.record.flags import (
+    Keys,
+    as_bool,
+    as_choice,
+    as_list,
+    as_word,
+    bare,
+    refuse_the_rest,
+    take,
+    through,
+)
 from tfruns_py.record.recorder import Recorder
 
 
@@ -23,12 +35,27 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
         return
     name, negations = parameter.name, bare(parameter.secondary_opts)
     options = [o for o in (*bare(parameter.opts), *negations) if o.replace("-", "_") != name]
-    for spelling, given in take(run, [name, *options], lambda _: name, groups=()).items():
-        value = None if given is None else _as_typed(parameter, spelling, given)
-        call["opts"] = {**call["opts"], name: not value if spelling in negations else value}
-        yield
-        if given is None:  # which some versions take for "not given"
-            context.params[name] = None
+    chosen = getattr(parameter, "flag_value", None)
+    groups = [name] if _has_converter(parameter) else []
+    for spelling, given in take(run, [name, *options], lambda _: name, groups).items():
+        if isinstance(given, Keys):
+            given = given.set_in(parameter.default)
+        is_single = parameter.nargs == 1 and not parameter.multiple
+        if given is None or (groups and is_single and not getattr(parameter, "is_flag", False)):
+            value = _converted(parameter, context, given)
+        elif given is False and spelling == name and isinstance(chosen, str):
+            value = False  # which an option with a `flag_value` would turn into text
+        else:
+            typed = _as_typed(parameter, spelling, given)
+            call["opts"] = {**call["opts"], name: not typed if spelling in negations else typed}
+            yield
+            return
+        call["opts"] = {**call["opts"], name: as_word(given)}  # so that it asks for none
+        parameter.process_value = lambda *_, made=value: made
+        try:
+            yield
+        finally:
+            del parameter.process_value
         return
 
 
@@ -58,14 +85,30 @@ def _invoke(run: Recorder, call: Arguments) -> None:
 def _is_the_scripts(run: Recorder, context: Any) -> bool:
     code = getattr(inspect.unwrap(context.command.callback), "__code__", None)
     is_completing = context.resilient_parsing
-    return bool(code and not is_completing and is_own(run, code.co_filename) and takes_flags(run))
+    return bool(code and not is_completing and has_flags(run, code.co_filename))
+
+
+def _has_converter(parameter: Any) -> bool:
+    """Whether code that is not click's makes the value."""
+    kind = getattr(parameter, "type", parameter)  # a newer Typer has no types
+    is_builtin = type(kind).__module__.startswith(("click.", "typer."))
+    return bool(parameter.callback) or hasattr(kind, "func") or not is_builtin
+
+
+def _converted(parameter: Any, context: Any, given: Any) -> Any:
+    convert = functools.partial(parameter.process_value, context)
+    try:
+        return None if given is None else through(convert, given, parameter.default)
+    except Exception as error:  # noqa: BLE001 - the script's own converter, which may raise anything
+        raise FlagError(f"Flag {parameter.name!r} cannot be {given!r}: {error}") from None
 
 
 def _as_typed(parameter: Any, spelling: str, given: Any) -> Any:
     name, chosen = parameter.name, getattr(parameter, "flag_value", None)
     if getattr(parameter, "is_bool_flag", False):
         is_on = as_bool(spelling, given)
-        return is_on if spelling == name or chosen is not False else not is_on
+        turns_off = chosen is False and spelling != name and not parameter.secondary_opts
+        return is_on != turns_off
     if getattr(parameter, "is_flag", False) and spelling != name:
         return chosen if as_bool(spelling, given) else None
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tfruns_py.layout import Untyped, flatten, plain
 from tfruns_py.record.capture import Arguments, Steps, caller_is_own, hook, watch_parameters
-from tfruns_py.record.flags import Keys, is_none, refuse_the_rest, take
+from tfruns_py.record.flags import Keys, is_none, refuse_the_rest, requested, take
 from tfruns_py.record.recorder import Recorder
 
 
@@ -27,7 +27,7 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
     spec = sys.modules["fire"].inspectutils.GetFullArgSpec(function)
     named = [*spec.args, *spec.kwonlyargs]
     used = {*named, *run.taken}
-    others = [n for n in flatten(run.request.flags) if n.partition(".")[0] not in used]
+    others = [n for n in flatten(requested(run)) if n.partition(".")[0] not in used]
     given = take(run, [*named, *call["kwargs"], *(others if spec.varkw else ())])
     by_position = len(call["remaining_args"]) * call["metadata"]["ACCEPTS_POSITIONAL_ARGS"]
     untyped = [name for name in spec.args if name not in call["kwargs"]][by_position:]

@@ -24,7 +24,14 @@ from tfruns_py.record.capture import (
     takes_flags,
     watch,
 )
-from tfruns_py.record.flags import as_word, convert_like, refuse_the_rest, take
+from tfruns_py.record.flags import (
+    as_word,
+    convert_like,
+    refuse_the_rest,
+    requested,
+    take,
+    take_additions,
+)
 from tfruns_py.record.recorder import Recorder, describe_error, status_of
 
 _APP = "hydra._internal.hydra:Hydra"  # no public name sees the overrides before they are applied
@@ -33,7 +40,7 @@ _APP = "hydra._internal.hydra:Hydra"  # no public name sees the overrides before
 @hook("flags", f"{_APP}.run", f"{_APP}.multirun", after="hydra")
 def _override(run: Recorder, call: Arguments) -> None:
     try:
-        if (run.request.flags or run.request.config) and takes_flags(run):
+        if requested(run) and takes_flags(run):
             with without_own_resolvers():
                 _add_requests(run, call)
     except FlagError as error:  # which Hydra would catch, and print with a traceback
@@ -51,12 +58,12 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
             return app.compose_config(call["config_name"], [*overrides, *more], mode)
         return None
 
-    def add(name: str, text: str) -> None:
+    def add(name: str, text: str, sign: str = "") -> None:
         overrides[:] = [word for word in overrides if word.partition("=")[0].lstrip("+") != name]
-        overrides.append(f"{name}={text}")
+        overrides.append(f"{sign}{name}={text}")
 
     groups = [group for group in app.list_all_config_groups() if not group.startswith("hydra")]
-    signed = [name for name in flatten(run.request.flags) if name.startswith(("+", "hydra."))]
+    signed = [name for name in flatten(requested(run)) if name.startswith(("+", "hydra."))]
     for name, given in take(run, [*groups, *signed], groups=()).items():
         is_choice = name in groups and not isinstance(given, (list, type(None)))
         add(name, as_word(given) if is_choice else _spelled(plain(given)))
@@ -66,10 +73,12 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
     if (config := compose()) is not None:
         values = {n: v for n, v in values_of(config).items() if not n.startswith("hydra.")}
         for name, given in take(run, values.keys() - {*groups}, groups=()).items():
-            add(name, _spelled(plain(convert_like(name, values[name], given))))
+            add(name, _spelled(plain(convert_like(name, values[name], given))), "++")
+        for name, given in take_additions(run, values).items():
+            add(name, _spelled(plain(given)), "++")
         refuse_the_rest(run, has_config=True)
     else:  # its defaults list may need a resolver, so only Hydra can check the names
-        for name, given in take(run, flatten(run.request.flags).keys() - run.taken).items():
+        for name, given in take(run, flatten(requested(run)).keys() - run.taken).items():
             add(name, _spelled(plain(given)))
     call["overrides"] = overrides
 

@@ -10,23 +10,25 @@ from __future__ import annotations
 import inspect
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from enum import Enum
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from tfruns_py.layout import flatten, plain
+from tfruns_py.layout import Untyped, flatten, plain, untaken
 from tfruns_py.record.adapters.argparse import SUBCOMMANDS, with_subcommand
 from tfruns_py.record.capture import Arguments, Steps, caller_is_own, hook, watch, watch_parameters
 from tfruns_py.record.flags import (
     Flag,
+    Keys,
     as_choice,
     as_list,
     as_word,
     convert,
-    put,
     refuse_the_rest,
+    requested,
     take,
 )
 from tfruns_py.record.recorder import Recorder
@@ -47,16 +49,17 @@ class _Option(NamedTuple):
 @hook("flags", f"{_PARSER}.parse_args")
 def _from_command_line(run: Recorder, call: Arguments) -> Steps:
     parser, named = call["self"], {**call, **call["kwargs"]}
-    if named.get("_skip_validation") or not caller_is_own(run, *_CALLERS):
+    skip = "_skip_check" if "_skip_check" in call else "_skip_validation"  # by its version
+    if named.get(skip) or not caller_is_own(run, *_CALLERS):
         return
-    if run.request.flags or run.request.config:
+    if requested(run):
         is_packed = "namespace" not in call  # version 4 declares it as `(*args, **kwargs)`
         typed, *rest = (call["args"] if is_packed else [call["args"]]) or [None]
         typed = call["kwargs"].pop("args", typed)
         others = {n: named[n] for n in ("namespace", "env", "defaults") if n in named}
 
         def tried(words: list[str]) -> dict[str, _Option]:
-            config = parser.parse_args(words, *rest, **others, _skip_validation=True)
+            config = parser.parse_args(words, *rest, **others, **{skip: True})
             return _options(parser, config)
 
         words = _with_requests(run, parser, list(sys.argv[1:] if typed is None else typed), tried)
@@ -72,7 +75,7 @@ def _from_config(run: Recorder, call: Arguments) -> Steps:
     config = yield
     if parser in latest:
         pass  # such as the values of a checkpoint, which LightningCLI lays over the others
-    elif run.request.flags or run.request.config:
+    elif requested(run):
         config.__dict__.update(vars(parser.parse_args([], config)))
     else:
         _record(run, parser, config)
@@ -80,7 +83,7 @@ def _from_config(run: Recorder, call: Arguments) -> Steps:
 
 
 def _record(run: Recorder, parser: Any, config: Any) -> None:
-    options, asked = _options(parser, config), flatten(run.request.flags)
+    options, asked = _options(parser, config), flatten(requested(run))
     single = {n: o.value for n, o in options.items() if isinstance(o.value, (int, float, str))}
     changes = {} if any(_reshapes(n, options, asked) for n in asked) else run.as_first_run(single)
     switches = [n for n, o in options.items() if getattr(_action(o.parser, n), "nargs", 1) == 0]
@@ -147,7 +150,7 @@ def _with_requests(
     for action in (a for a in parser._actions if a.nargs == SUBCOMMANDS):
         for chosen in take(run, [action.dest]).values():
             words = with_subcommand(action, words, as_word(chosen))
-    asked, done, options = flatten(run.request.flags), set[str](), tried(words)
+    asked, done, options = flatten(requested(run)), set[str](), tried(words)
     while first := [n for n in asked if n not in done and _reshapes(n, options, asked)]:
         name = min(first, key=lambda n: (n != "config", n.removesuffix(".class_path").count(".")))
         done.add(name)
@@ -160,8 +163,20 @@ def _with_requests(
         name = names[spelling]
         if spelling not in done and _is_change(name, given, options):
             words = _added(words, options[name], name, given)
+    for name in untaken(requested(run), run.taken):  # a new key of an option that is a mapping
+        if at := next((o for o in options.values() if _mapping_of(o, name)), None):
+            words = _added(words, at, name, take(run, [name]).get(name))
     refuse_the_rest(run)
     return words
+
+
+def _mapping_of(at: _Option, name: str) -> tuple[str, dict[str, Any]] | None:
+    """The option that leads to `at` and is a mapping with the key `name`, and its value."""
+    for key in accumulate(at.key.split("."), "{}.{}".format):
+        whole = _short(key)
+        if isinstance(mapping := at.config.get(key), dict) and _short(name).startswith(f"{whole}."):
+            return whole, mapping
+    return None
 
 
 def _is_change(name: str, given: Any, options: dict[str, _Option]) -> bool:
@@ -199,13 +214,18 @@ def _added(words: list[str], at: _Option, name: str, given: Any) -> list[str]:
 
 
 def _words(at: _Option, name: str, given: Any) -> Iterator[str]:
-    for key in accumulate(at.key.split("."), "{}.{}".format):
-        whole = _short(key)
-        if isinstance(mapping := at.config.get(key), dict) and _short(name).startswith(f"{whole}."):
-            value = as_word(given) if isinstance(at.value, str) else plain(given)
-            put(mapping, _short(name).removeprefix(f"{whole}."), value)
-            name, given = whole, mapping  # the option for one key would make its value text
-            break
+    hint = getattr(_action(at.parser, at.key), "_typehint", None)
+    declared = str(hint).lower()
+    may_be_single = declared.startswith("typing.union") or "|" in declared
+    may_be_single = may_be_single and type(given) in get_args(hint)
+    if at.value is None and name.startswith(f"{at.key}.") and re.search(r"\bdict\b", declared):
+        at.config[at.key] = {}
+    if found := _mapping_of(at, name):
+        whole, mapping = found
+        is_text = isinstance(at.value, str) and isinstance(given, Untyped)
+        key, value = _short(name).removeprefix(f"{whole}."), given.text if is_text else given
+        mapping.update(Keys({key: value}).set_in(mapping))
+        name, given = whole, mapping  # the option for one key would make its value text
     action = _action(at.parser, name)
     option = action.option_strings[0] if action and action.option_strings else f"--{name}"
     if action and not action.option_strings:  # a positional, which now has an option as well
@@ -216,8 +236,16 @@ def _words(at: _Option, name: str, given: Any) -> Iterator[str]:
         yield from (option, *map(as_word, as_list(name, given)))
     elif name == "config":
         yield from (f"{option}={as_word(file)}" for file in as_list(name, given))
-    elif given is None or isinstance(given, list) or isinstance(at.value, (list, tuple)):
+    elif (
+        given is None
+        or isinstance(given, list)
+        or (isinstance(at.value, (list, tuple)) and not may_be_single)
+    ):
         yield f"{option}={json.dumps(plain(given if given is None else as_list(name, given)))}"
     else:
-        names = type(at.value).__members__ if isinstance(at.value, Enum) else ()
-        yield f"{option}={as_choice(given, names)}"
+        choices = re.findall(r"\w+", "".join(re.findall(r"{.*}", str(action and action.metavar))))
+        word = as_choice(
+            given, type(at.value).__members__ if isinstance(at.value, Enum) else choices
+        )
+        is_infinite = isinstance(plain(given), float) and word in ("inf", "-inf", "nan")
+        yield f"{option}={re.sub('(?=inf|nan)', '.', word) if is_infinite else word}"  # as in YAML

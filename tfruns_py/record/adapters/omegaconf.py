@@ -33,7 +33,15 @@ def _merged(run: Recorder, call: Arguments) -> Steps:
     known = run.whole.memory.get("omegaconf", {})
     is_whole = not known or any(id(part) in known for part in call["configs"])
     if is_whole and "hydra" not in run.whole.memory and caller_is_own(run, "omegaconf"):
-        adopt(run, config)
+        typed = run.whole.memory.get("dotlist")
+        adopt(run, config, is_open=any(part is typed for part in call["configs"]))
+
+
+@hook("flags", "omegaconf:OmegaConf.from_dotlist")
+def _from_words(run: Recorder, call: Arguments) -> Steps:
+    config = yield
+    if caller_is_own(run, "omegaconf"):
+        run.whole.memory["dotlist"] = config
 
 
 @hook("flags", "omegaconf:Container._evaluate_custom_resolver", when=lambda _: _is_us.get())
@@ -56,7 +64,8 @@ def without_own_resolvers() -> Iterator[None]:
         _is_us.reset(token)
 
 
-def adopt(run: Recorder, config: Any) -> None:
+def adopt(run: Recorder, config: Any, is_open: bool = False) -> None:
+    """`is_open` says that the command line can add keys to it."""
     library = sys.modules["omegaconf"]
 
     def change(name: str, value: Any) -> None:
@@ -65,7 +74,7 @@ def adopt(run: Recorder, config: Any) -> None:
 
     if library.OmegaConf.is_dict(config):
         run.whole.memory.setdefault("omegaconf", {})[id(config)] = config
-        adopt_config(run, config, lambda: values_of(config), change)
+        adopt_config(run, config, lambda: values_of(config), change, is_open)
 
 
 def values_of(config: Any) -> dict[str, Any]:
@@ -75,7 +84,7 @@ def values_of(config: Any) -> dict[str, Any]:
 def _opened(config: Any) -> Any:
     """What a config holds. A value that cannot be resolved with no effect stays as its text."""
     library: Any = sys.modules.get("omegaconf")
-    if not isinstance(config, getattr(library, "Container", ())):
+    if not (library and library.OmegaConf.is_config(config)):
         return config  # another library's class of the same name
     content = library.OmegaConf.to_container(config, resolve=False)
     is_hooked = hasattr(getattr(library.Container, "_evaluate_custom_resolver", 0), "__wrapped__")

@@ -16,9 +16,18 @@ from tfruns_py.record.capture import (
     caller_is_own,
     hook,
     watch_attributes,
+    watch_call,
     watch_parameters,
 )
-from tfruns_py.record.flags import as_bool, as_choice, as_list, bare, refuse_the_rest, take
+from tfruns_py.record.flags import (
+    as_bool,
+    as_choice,
+    as_list,
+    bare,
+    refuse_the_rest,
+    requested,
+    take,
+)
 from tfruns_py.record.recorder import Recorder
 
 _SUBCOMMANDS = "A..."
@@ -28,7 +37,7 @@ _SUBCOMMANDS = "A..."
 def _cli(run: Recorder, call: Arguments) -> Steps:
     if not caller_is_own(run, "tyro"):
         return
-    if run.request.flags or run.request.config:
+    if requested(run):
         _add_requests(run, call)
     result = yield
     settings = result[0] if call["return_unknown_args"] else result
@@ -50,8 +59,13 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
 @hook("flags", "tyro:_calling.callable_with_args")
 def _values(run: Recorder, call: Arguments) -> Steps:
     """Record what tyro is about to call the script's function with. No public name has that."""
+    if not caller_is_own(run, "tyro"):
+        return
+    if hasattr(sys.modules["tyro._calling"], "call_from_args"):
+        yield from _values_as_called(run, call)
+        return
     ready, _ = yield
-    if isinstance(ready, functools.partial) and caller_is_own(run, "tyro"):
+    if isinstance(ready, functools.partial):
         names = inspect.signature(ready.func).parameters if ready.args else ()
         values = {**dict(zip(names, ready.args)), **ready.keywords}
         flags = {name: v for name, v in values.items() if not name.startswith("__tyro")}
@@ -59,6 +73,19 @@ def _values(run: Recorder, call: Arguments) -> Steps:
         if inspect.isfunction(ready.func):
             watch_parameters(run, ready.func, flags)
         run.memory["tyro"] = None if inspect.isfunction(ready.func) else plain(flags)
+
+
+def _values_as_called(run: Recorder, call: Arguments) -> Steps:
+    """An older tyro makes the call itself, so we look at the function's start, or at the result."""
+    if call["field_name_prefix"]:
+        return  # a group of settings, which is seen with the rest
+    if inspect.isfunction(function := getattr(call["f"], "__origin__", call["f"])):
+        watch_call(run, function)
+        return
+    result, _ = yield
+    if isinstance(flags := plain(result), dict) and "__tyro_dummy_field__" not in flags:
+        run.note_flags(flags)
+        run.memory["tyro"] = flags
 
 
 def _with_requests(run: Recorder, parser: Any, words: list[str]) -> list[str]:
@@ -90,5 +117,14 @@ def _words(action: Any, name: str, given: Any) -> list[str]:
     if action.nargs in (None, 1, "?") or given is None:
         word = as_choice(given, names)
         return [f"{options[0]}={word}" if options else word]
-    items = [i for pair in given.items() for i in pair] if isinstance(given, dict) else given
-    return [*options[:1], *(as_choice(item, names) for item in as_list(name, items))]
+    items = given if isinstance(given, dict) else as_list(name, given)
+    return [*options[:1], *(as_choice(item, names) for item in _leaves(items))]
+
+
+def _leaves(value: Any) -> list[Any]:
+    """Nested lists and mappings are typed as one row of words."""
+    if isinstance(value, dict):
+        value = [part for pair in value.items() for part in pair]
+    return (
+        [leaf for item in value for leaf in _leaves(item)] if isinstance(value, list) else [value]
+    )

@@ -7,6 +7,7 @@ from tfruns_py.record.capture.configs import adopt_config
 from tfruns_py.record.capture.environment import packages_in
 from tfruns_py.record.capture.files import note_written
 from tfruns_py.record.capture.hooks import Arguments, Steps, hook, logs_a_point
+from tfruns_py.record.capture.installed import is_launching
 from tfruns_py.record.capture.logs import (
     bring_embeddings,
     flush_at_exit,
@@ -15,9 +16,14 @@ from tfruns_py.record.capture.logs import (
     place_in_run,
 )
 from tfruns_py.record.capture.overwriting import Sources
-from tfruns_py.record.capture.ownership import caller_is_own, is_own, takes_flags
+from tfruns_py.record.capture.ownership import caller_is_own, has_flags, is_own, takes_flags
 from tfruns_py.record.capture.parts import Part, begin_hparams, begin_part, end_part
 from tfruns_py.record.capture.script_text import imported_files
 from tfruns_py.record.capture.source import save_loaded_modules, save_source
 from tfruns_py.record.capture.start import start_capture
-from tfruns_py.record.capture.used_flags import watch, watch_attributes, watch_parameters
+from tfruns_py.record.capture.used_flags import (
+    watch,
+    watch_attributes,
+    watch_call,
+    watch_parameters,
+)

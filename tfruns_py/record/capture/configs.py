@@ -8,8 +8,9 @@ from typing import Any
 
 from tfruns_py.layout import flatten, is_config, plain
 from tfruns_py.record.capture.ownership import in_project
+from tfruns_py.record.capture.sections import unused_sections
 from tfruns_py.record.capture.used_flags import watch
-from tfruns_py.record.flags import convert_like, named_in_flags, take
+from tfruns_py.record.flags import convert_like, named_in_flags, take, take_additions
 from tfruns_py.record.recorder import Recorder
 
 #: A file with more values is data, such as a vocabulary.
@@ -31,18 +32,30 @@ def adopt_config(
     holder: object,
     read: Callable[[], Mapping[str, Any]],
     change: Callable[[str, Any], None],
+    is_open: bool = False,
 ) -> None:
     """Set the requested values in a config, and record all of its values as flags.
 
-    `read` gives them by dotted name, and `change` sets one.
+    `read` gives them by dotted name, and `change` sets one. `is_open` says that the command line
+    can add keys.
     """
     values = read()
     if len(values) <= MOST_VALUES:
         for name, given in take(run, values, groups=()).items():
             change(name, convert_like(name, values[name], given))
+        for name, given in take_additions(run, values).items() if is_open else ():
+            change(name, plain(given))
         values = flatten(plain(read()))
         run.note("config", values)
         watch(run, read, values, holder, is_config=True)
+        tree = plain(holder)
+
+        def leave_out_unused(run: Recorder) -> None:
+            unused = tuple(unused_sections(run, tree))
+            run.note("standing", {name: "unknown" for name in values if name.startswith(unused)})
+
+        leave_out_unused(run)
+        run.at_first_point(leave_out_unused)  # by when a later parser may have chosen a section
 
 
 def _ending(word: str) -> str:

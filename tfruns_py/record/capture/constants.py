@@ -15,7 +15,8 @@ from typing import Any
 
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, suggestion
-from tfruns_py.layout import flatten
+from tfruns_py.layout import Untyped, flatten
+from tfruns_py.record.capture.assignments import track_assignments
 from tfruns_py.record.capture.frames import on_entry
 from tfruns_py.record.capture.ownership import is_worker
 from tfruns_py.record.capture.script_text import (
@@ -24,7 +25,15 @@ from tfruns_py.record.capture.script_text import (
     read_script,
 )
 from tfruns_py.record.capture.used_flags import watch
-from tfruns_py.record.flags import Flag, convert_like, parse_arguments, put, refuse_the_rest, take
+from tfruns_py.record.flags import (
+    Flag,
+    convert,
+    convert_like,
+    parse_arguments,
+    put,
+    refuse_the_rest,
+    take,
+)
 from tfruns_py.record.recorder import Recorder, print_without_traceback
 
 
@@ -49,11 +58,12 @@ def track_constants(run: Recorder, code: CodeType) -> None:
     if script.has_parser:
         return
     is_for_us = re.match(r"--\w", "".join(sys.argv[1:2])) and not anything_reads_arguments(path)
-    if not (script.constants or is_for_us):
-        return
     defaults = flatten({name: constant.value for name, constant in script.constants.items()})
     try:
         changes = _changes(run, defaults, sys.argv[1:] if is_for_us else [])
+        words = track_assignments(run, path, defaults)
+        if not (script.constants or is_for_us):
+            return
         if len(list(imported_files(path))) == 1:
             refuse_the_rest(run)  # or else a parser in another file may yet take them
     except FlagError as error:
@@ -71,7 +81,7 @@ def track_constants(run: Recorder, code: CodeType) -> None:
             return {n: v for n, v in found.items() if not isinstance(v, _Placeholder)}
 
         if not is_worker():
-            run.note("constants", {n: v for n, v in defaults.items() if n not in changes})
+            run.note("constants", {n: v for n, v in defaults.items() if n not in changes | words})
             watch(run, read, {**defaults, **changes})
 
     on_entry(code, run.guard("the flags")(begin))
@@ -85,7 +95,13 @@ def _changes(run: Recorder, defaults: dict[str, Any], arguments: list[str]) -> d
         notice(f"--{name} names none of the script's constants. {suggestion(name, declared)}")
     requested = take(run, declared, groups=())
     given = {**{n: value for n, value in typed.items() if n in declared}, **requested}
-    return {name: convert_like(name, defaults[name], value) for name, value in given.items()}
+    return {name: _converted(name, defaults[name], value) for name, value in given.items()}
+
+
+def _converted(name: str, default: Any, given: Any) -> Any:
+    """Text gets the constant's type, as it would from a parser."""
+    is_text = isinstance(given, str) or (isinstance(given, Untyped) and isinstance(default, str))
+    return convert(name, Flag(default), given) if is_text else convert_like(name, default, given)
 
 
 def _override(

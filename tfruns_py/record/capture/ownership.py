@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from tfruns_py.layout import INSTALLED, name_in_project
+from tfruns_py.record.capture.installed import is_the_command
 from tfruns_py.record.recorder import Recorder
 
 
@@ -27,6 +28,11 @@ def is_own(run: Recorder, path: Any) -> bool:
     return any(in_project(run, text, root) for root in roots if root) or is_script(run, text)
 
 
+def has_flags(run: Recorder, path: str) -> bool:
+    """Whether a parser in this file is the run's."""
+    return (is_own(run, path) or is_the_command(run, path)) and takes_flags(run)
+
+
 def is_script(run: Recorder, path: str) -> bool:
     """Whether this is the run's script. A relative path may date from before a `chdir`."""
     script = run.request.script or ""
@@ -37,8 +43,8 @@ def is_script(run: Recorder, path: str) -> bool:
 
 
 def takes_flags(run: Recorder) -> bool:
-    """Whether this process is the script, and not another program that the script started."""
-    return run.request.script is None or is_script(run, "".join(sys.argv[:1]))
+    """Whether this process's flags are recorded: it is the script, or another of the project's."""
+    return run.is_guest or run.request.script is None or is_script(run, "".join(sys.argv[:1]))
 
 
 def is_worker() -> bool:
@@ -52,7 +58,7 @@ def caller_is_own(run: Recorder, *libraries: str, making: object = None) -> bool
     while frame:
         is_between = f"{frame.f_globals.get('__name__')}.".startswith(between)
         is_subclass = frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is making
-        if is_own(run, frame.f_code.co_filename):
+        if is_own(run, frame.f_code.co_filename) or is_the_command(run, frame.f_code.co_filename):
             return takes_flags(run)
         is_text = frame.f_code.co_filename == "<string>"  # it belongs to whoever ran `exec`
         if not (is_between or is_subclass or is_text):

@@ -17,7 +17,8 @@ from tfruns_py.layout import Untyped, find_name, flatten, mask, mask_message, pl
 from tfruns_py.record.capture.frames import on_entry, values_in_sight, variables_of
 from tfruns_py.record.capture.overwriting import Cause, Sources
 from tfruns_py.record.flags import was_requested
-from tfruns_py.record.recorder import Recorder, rank
+from tfruns_py.record.ranks import rank
+from tfruns_py.record.recorder import Recorder
 
 _DATA = (bool, int, float, str, os.PathLike, Enum, type(None))
 _LONGEST = 1000
@@ -87,6 +88,19 @@ def watch_parameters(run: Recorder, function: Any, parsed: Mapping[str, Any]) ->
         return given
 
     watch(run, read, parsed)
+
+
+def watch_call(run: Recorder, function: Any) -> None:
+    """Record and watch the parameters of `function`, whatever it is next called with."""
+    import inspect
+
+    def begin(frame: FrameType) -> None:
+        parsed = {name: frame.f_locals[name] for name in inspect.signature(function).parameters}
+        run.note_flags(parsed)
+        frames = [frame]  # let go of once it is read, since it keeps its variables alive
+        watch(run, lambda: variables_of(frames.pop()) if frames else {}, parsed)
+
+    on_entry(inspect.unwrap(function).__code__, run.guard("the flags")(begin))
 
 
 def watch_again(part: Recorder) -> None:

@@ -5,7 +5,7 @@ parser, and is called by that parser's file in `adapters/`. In a script with no 
 `capture/constants.py` overrides the constants.
 """
 
-from tfruns_py.record.flags.conversion import Flag, convert, convert_like
+from tfruns_py.record.flags.conversion import Flag, convert, convert_like, from_text
 from tfruns_py.record.flags.declared import parse_arguments
 from tfruns_py.record.flags.files import (
     profiles_of,
@@ -22,11 +22,15 @@ from tfruns_py.record.flags.requested import (
     as_word,
     bare,
     is_none,
+    is_recorded_as,
     named_in_flags,
     note_hyperparameters,
     put,
     refuse_the_rest,
+    requested,
     take,
+    take_additions,
     take_unchanged,
+    through,
     was_requested,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -53,11 +54,20 @@ def convert(name: str, flag: Flag, given: Any) -> Any:
 
 def convert_like(name: str, example: Any, given: Any) -> Any:
     """`given` as the type of a value that declares none. `dropout: 0` need not stay whole."""
-    value = plain(given)
-    is_widened = type(example) is int and type(value) is float and not value.is_integer()
-    if is_widened or given is None or example == "???":  # OmegaConf's word for "to be given"
+    value = from_text(given.text) if isinstance(given, Untyped) else plain(given)
+    flag = Flag(example if isinstance(example, tuple) else plain(example))
+    if not isinstance(given, Untyped):  # it has a type, and the script may well take that
+        with contextlib.suppress(FlagError):
+            alike = convert(name, flag, given)
+            is_same = plain(alike) == value and isinstance(alike, bool) == isinstance(value, bool)
+            if is_same or isinstance(given, str):
+                return alike
         return value
-    return convert(name, Flag(example if isinstance(example, tuple) else plain(example)), given)
+    is_widened = type(example) is int and type(value) is float and not value.is_integer()
+    # Text that is quoted to keep it from being a number, as `"007"` is, stays text.
+    is_open = isinstance(example, str) and not re.fullmatch(r"[\d., ]+", example)
+    is_open = is_open and not isinstance(value, (str, type(None)))
+    return value if is_widened or is_open or example == "???" else convert(name, flag, given)
 
 
 def from_text(text: str) -> Any:

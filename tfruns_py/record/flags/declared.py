@@ -105,6 +105,8 @@ def flags(**defaults: Any) -> Flags:
     values = {name: with_run_dir(value) for name, value in values.items()}
     if run := current():
         with run.guard("the flags"):
+            if program := run.whole.program:  # it has taken the run's flags, so its own are those
+                program.is_guest = False
             values.update(run.as_first_run(values))
             run.note_flags(values)
             run.note_taken(run.request.flags)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
-from enum import Enum
+from enum import Enum, EnumMeta
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def take(
     """
     run.whole.memory.setdefault("offered", set()).update(spellings)
     found: dict[str, Any] = {}
-    for name, value in flatten(_requested(run), leaves=spellings).items():
+    for name, value in flatten(requested(run), leaves=spellings).items():
         whole, _, key = name.partition(".")
         spelling = find_name(name, spellings)
         group = key and find_name(whole, spellings if groups is None else groups)
@@ -64,6 +65,17 @@ def take(
     return found
 
 
+def take_additions(run: Recorder, names: Iterable[str]) -> dict[str, Any]:
+    """The requests that nothing has taken, if each of a config's `names` is asked for as well.
+
+    They are then a run's flags, passed back with keys that its command line had added.
+    """
+    asked = flatten(requested(run))
+    groups = {name[:dot] for name in asked for dot, char in enumerate(name) if char == "."}
+    is_whole = len(known := set(names)) > 1 and known <= asked.keys() | groups
+    return take(run, untaken(requested(run), run.taken), groups=()) if is_whole else {}
+
+
 def was_requested(run: Recorder, name: str) -> bool:
     return any(
         f"{name}.".startswith(f"{asked}.") for asked in run.whole.memory.get("requested", ())
@@ -72,7 +84,7 @@ def was_requested(run: Recorder, name: str) -> bool:
 
 def refuse_the_rest(run: Recorder, has_config: bool = False) -> None:
     """Raise for a requested flag that no parser took, unless a later program may take it."""
-    for name in untaken(_requested(run), run.taken) if run.request.script else ():
+    for name in untaken(requested(run), run.taken) if run.request.script else ():
         if has_config or not _may_turn_up(run, name):
             offered = sorted({n.replace("-", "_") for n in run.whole.memory.get("offered", ())})
             raise unknown_flag(name, "given to the run", offered)
@@ -89,7 +101,7 @@ def note_hyperparameters(run: Recorder, values: Mapping[Any, Any]) -> None:
 
 def take_unchanged(run: Recorder, values: Mapping[str, Any]) -> None:
     """Take the requests for flags that cannot be set, if they ask for what the flag is anyway."""
-    asked = flatten(plain(_requested(run)))
+    asked = flatten(plain(requested(run)))
     run.note_taken(n for n, v in flatten(plain(values)).items() if n in asked and asked[n] == v)
 
 
@@ -112,6 +124,46 @@ def as_choice(value: Any, names: Collection[str]) -> str:
             if as_word(plain(members[name])) == word:
                 return name
     return word
+
+
+def is_recorded_as(value: Any, given: Any) -> bool:
+    """Whether `given` is how a run's flags show `value`. 1 is neither 1.0 nor True."""
+    return repr(plain(value)) == repr(plain(given))
+
+
+def through(converter: Callable[[str], Any], given: Any, default: Any = None) -> Any:
+    """What the script's converter makes of `given`, unless that is something which it has made.
+
+    A run's flags are converted already. They must not be converted twice when they are passed
+    back, and the converter may not even understand them.
+    """
+    if isinstance(given, Untyped):
+        return converter(given.text)
+    as_it_is = tuple(given) if (type(default), type(given)) == (tuple, list) else plain(given)
+    try:
+        value = converter(as_word(given))
+    except Exception as error:
+        for kind in list(getattr(converter, "__globals__", {}).values()):
+            members: Mapping[str, Any] = kind.__members__ if isinstance(kind, EnumMeta) else {}
+            for name in (name for name in members if is_recorded_as(members[name], given)):
+                with contextlib.suppress(Exception):
+                    return converter(name)
+        is_refusal = type(error).__name__ in ("ArgumentTypeError", "BadParameter")
+        if isinstance(given, str) or (is_refusal and type(given) in (int, float)):
+            raise
+        return as_it_is
+    made = plain(value)
+    if isinstance(given, list):
+        is_alike = isinstance(made, list) and [*map(as_word, made)] == [*map(as_word, given)]
+        return value if is_alike and (type(value), type(default)) != (tuple, list) else as_it_is
+    if isinstance(given, (bool, dict)):
+        return value if is_recorded_as(value, given) else as_it_is
+    if type(made) is not type(given) or is_recorded_as(value, given):
+        return value
+    with contextlib.suppress(Exception):
+        if plain(converter(as_word(made))) == made:  # it only tidies, as `str.lower` does
+            return value
+    return as_it_is
 
 
 def as_word(value: Any) -> str:
@@ -141,8 +193,10 @@ def bare(options: Iterable[str]) -> list[str]:
     return [option.lstrip("-") for option in options]
 
 
-def _requested(run: Recorder) -> dict[str, Any]:
+def requested(run: Recorder) -> dict[str, Any]:
     """All that was asked for. flags.yml counts only if one of its profiles was named."""
+    if run.is_guest:
+        return {}
     request = run.request
     profiles = profiles_of(request.flags_file or {}, request.config) if request.config else []
     return {name: value for part in (*profiles, request.flags) for name, value in part.items()}
