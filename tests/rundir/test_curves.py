@@ -31,8 +31,6 @@ PREFIXES = {
     "acc/both/train": "train/",
     "acc/both/val": "val/",
 }
-# EventAccumulator keeps the points that a later file rewinds over. We drop them.
-REWOUND = {("resumed_no_purge", "loss"): list(range(8))}
 
 
 def metrics_of(folders):
@@ -53,7 +51,7 @@ def test_each_writers_files_give_the_values_that_tensorboard_reads(writer):
             if curve["kind"] == "scalars" and curve["count"] and tag != "hp_metric":
                 name = KERAS.get((folder, tag), PREFIXES.get(folder, "") + tag)
                 last[name] = float(str(np.float32(curve["last_value"])))
-                steps[name] = REWOUND.get((writer, tag), curve["steps"])
+                steps[name] = curve["steps"]
     [row] = ls_runs(columns="metric_*").to_dict("records")
     found = {name.removeprefix("metric_"): value for name, value in row.items() if name != "id"}
     assert found == pytest.approx(last, rel=0, abs=0, nan_ok=True)

@@ -202,6 +202,7 @@ def _rewound(
     kept = {}
     of_the_run = cache(partial(_resumes, root))
     for wholes in folders.values():
+        # Such a file replaces all of an earlier import's, whatever attempts the run had.
         is_imported = any(path.name.startswith("imported.") for path in wholes)
         resumes = (lambda: None) if is_imported else of_the_run
         purges = [(p, Cut(*purge)) for p, whole in wholes.items() for purge in whole.purges]
