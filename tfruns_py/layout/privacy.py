@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,7 +34,7 @@ class Privacy:
     """What a run has noted of its files, each under its path in the run."""
 
     def __init__(self, paths: RunPaths) -> None:
-        self.paths = paths
+        self.paths, self.has_grown = paths, False
         self._notes: dict[str, dict[str, Any]] = defaultdict(dict)
         self._read(paths, "")
         for kept in sorted(paths.evaluations.glob("*")):
@@ -123,7 +122,7 @@ class Privacy:
         return [tuple(span) for span in spans] if spans and version == _version(file, spans) else []
 
     def _note(self, kind: str, name: str, value: Any) -> None:
-        self._notes[kind][name] = value
+        self._notes[kind][name], self.has_grown = value, True
         note_privacy(self.paths, kind, name, value)
 
     def _read(self, paths: RunPaths, folder: str) -> None:
@@ -157,8 +156,9 @@ def copy_into_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: 
     """
     copy.parent.mkdir(parents=True, exist_ok=True)
     with replacing(copy) as draft:
-        os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
-        shutil.copyfile(file, draft)
+        draft.touch(0o600)
+        with file.open("rb") as original, draft.open("wb") as content:  # shutil is slow to import
+            content.writelines(iter(lambda: original.read(2**20), b""))
         found = file.stat()  # a script may tell its latest checkpoint by the time
         os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
         _set_mode(draft, mode_in_run(paths, file, copy, project, real))

@@ -29,7 +29,10 @@ from tfruns_py.layout.secrets import (
 Span = tuple[int, int, str]
 
 _KEYWORDS = (*SECRET_ENDINGS[1:], *KEY_ENDINGS, "authorization")
-_MAKERS = ("://", "hf_", "sk-", "gh", "glpat-", "xox", "wandb_v1_", "AKIA")
+#: Text with none of these has no secret's name or shape, and most output has none.
+_SIGNS = re.compile(
+    rf"(?:{'|'.join(_KEYWORDS)})s?\d*[\"' \t:=|-]|://|hf_|sk-|gh._|github_|glpat-|xox|wandb_v1|akia"
+)
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_.-"
 _LONGEST_NAME = 80
 #: In these a value needs no quotes, and goes on to the end of its line.
@@ -41,7 +44,7 @@ _WEAK_NAMES = ("token", "pass")
 def mask_message(text: str) -> str:
     """Mask the secrets in what a script has printed or raised."""
     hear()
-    return with_masks(text, secrets_in(text))
+    return with_masks(text, spans) if (spans := secrets_in(text)) else text
 
 
 def with_masks(text: str, spans: Iterable[Span]) -> str:
@@ -54,7 +57,8 @@ def with_masks(text: str, spans: Iterable[Span]) -> str:
 
 def secrets_in(text: str, source: str = "", is_data: bool = False) -> list[Span]:
     """The secrets in a text, in order. Those in the `source` file of this name are learned."""
-    found = [*_named(text, source), *_shaped(text)]
+    lower = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
+    found = [*_named(text, lower, source), *_shaped(text)] if _SIGNS.search(lower) else []
     for start, end, name in found if source else ():
         learn(name, text[start:end])
     return merged([*found, *known_in(text, is_data)])
@@ -72,7 +76,7 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def _shaped(text: str) -> Iterator[Span]:
-    for match in BY_SHAPE.finditer(text) if any(mark in text for mark in _MAKERS) else ():
+    for match in BY_SHAPE.finditer(text):
         kind = match.lastgroup or ""
         if not _is_a_stand_in(match[kind]):
             yield (*match.span(kind), kind)
@@ -80,9 +84,8 @@ def _shaped(text: str) -> Iterator[Span]:
         yield (*match.span(1), "private_key")
 
 
-def _named(text: str, source: str) -> Iterator[Span]:
+def _named(text: str, lower: str, source: str) -> Iterator[Span]:
     """Regular expressions are too slow to try on all of the output, so keywords lead to them."""
-    lower = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
     for keyword in _KEYWORDS:
         at = -1
         while (at := lower.find(keyword, at + 1)) >= 0:

@@ -193,7 +193,7 @@ def hear() -> None:
     with _hearing:
         for run_dir, (file, done) in _listening.items():
             with contextlib.suppress(OSError):
-                if (size := os.fstat(file).st_size) > done:
+                if (size := os.lseek(file, 0, os.SEEK_END)) > done:
                     os.lseek(file, done, os.SEEK_SET)
                     lines = os.read(file, size - done).rpartition(b"\n")
                     _listening[run_dir] = file, done + len(lines[0]) + len(lines[1])

@@ -101,7 +101,7 @@ class Upload:
         notes = self._paths.privacy.relative_to(self._paths.root).as_posix()
         last = [name for name, file in files.items() if file == self._paths.record]
         in_parallel(send_one, files.keys() - {*last, notes})
-        if self._paths.privacy.exists():  # which says what has just been masked
+        if notes in files or self._privacy.has_grown:  # to say what has just been masked
             files = {**files, notes: self._paths.privacy}
             send_one(notes)
         in_parallel(send_one, last)
