@@ -97,7 +97,7 @@ def test_a_python_driver_holds_a_run_for_each_start_and_keeps_its_own_result():
     """
     parent = train(script(source), {"data": "b"})
     assert (parent.flags, parent.metrics, parent.evaluation) == ({"data": "b"}, {"mean": 0.5}, {})
-    found = [(run["data"], run["eval_acc"], run.metrics) for run in children(parent)]
+    found = [(run["data"], run["flag_acc"], run.metrics) for run in children(parent)]
     assert found == [("b", 0.25, {"loss": 1.25}), ("b", 0.75, {"loss": 1.75})]
 
 
