@@ -150,3 +150,14 @@ def test_a_result_of_each_fold_is_shown_and_the_last_is_the_column():
     run = train(script("import tfruns_py\nfor acc in (.91, .72, .55): tfruns_py.log_eval(acc=acc)"))
     assert run["eval_acc"] == 0.55
     assert "0.91, 0.72, 0.55" in tfruns("show", run.id).stdout
+
+
+def test_a_rank_that_exits_is_named_in_place_of_its_launchers_error():
+    script("import os, sys; sys.exit(3 * int(os.environ['RANK']))", "rank.py")
+    source = """
+        import os, subprocess, sys
+        for rank in "01":
+            variables = {**os.environ, "RANK": rank, "WORLD_SIZE": "2"}
+            subprocess.run([sys.executable, "rank.py"], env=variables, check=True)
+    """
+    assert train(script(source), check=False)["error_message"] == "Rank 1 exited with code 3."

@@ -17,7 +17,7 @@ from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import is_running
 from tfruns_py.launch.secret_options import secret_arguments, secret_options
 from tfruns_py.layout import RunPaths, mask_command, saved_request
-from tfruns_py.record import MOST_OUTPUT, PROGRAM_KEY, exit_codes, output_folder
+from tfruns_py.record import MOST_OUTPUT, PROGRAM_KEY, exits_of, output_folder
 from tfruns_py.rundir import (
     Journal,
     discard_printed,
@@ -73,12 +73,13 @@ class Inner:
             return True
 
     def _read_exit(self, is_gone: bool) -> None:
-        codes, error = exit_codes(self.paths), [{}, *self.journal.errors][-1]
-        if not (is_gone or (codes and None not in codes)):
+        exits, error = exits_of(self.paths), [{}, *self.journal.errors][-1]
+        codes = [each.code for each in exits]
+        has_exited = bool(codes) and None not in codes
+        if not (is_gone or has_exited):
             self.end = self.ending = None
             return
-        exits = [file.stat().st_mtime for file in self.paths.meta.glob("exit.*")]
-        self.end = max(exits) if codes and None not in codes else self.end or time.time()
+        self.end = max(exits).time if has_exited else self.end or time.time()
         if code := next(filter(None, codes), None):
             message = error.get("message") or f"Exited with code {code}."
             self.ending = Ending("failed", message, error.get("traceback"), code)

@@ -19,7 +19,7 @@ from tfruns_py.record.pools import announce_blocks
 from tfruns_py.record.programs import (
     MOST_OUTPUT,
     PROGRAM_KEY,
-    exit_codes,
+    exits_of,
     lent_list,
     output_folder,
     programs_folder,

@@ -14,7 +14,7 @@ import re
 import sys
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfruns_py.layout import RunPaths
 from tfruns_py.record.ranks import rank
@@ -40,10 +40,18 @@ def lent_list(whole: RunPaths) -> Path:
     return whole.parts / "lent"
 
 
-def exit_codes(program: RunPaths) -> list[int | None]:
-    """For each rank, from the lowest on. None if it has not exited, or was killed."""
+class RankExit(NamedTuple):
+    time: float
+    rank: int
+    #: None if it has not exited, or was killed.
+    code: int | None
+
+
+def exits_of(program: RunPaths) -> list[RankExit]:
+    """For each rank, from the lowest on."""
     files = sorted(program.meta.glob("exit.*"), key=lambda file: int(file.suffix[1:]))
-    return [next(iter(file.read_bytes()), None) for file in files]
+    codes = {file: next(iter(file.read_bytes()), None) for file in files}
+    return [RankExit(f.stat().st_mtime, int(f.suffix[1:]), code) for f, code in codes.items()]
 
 
 class Program:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tfruns_py.launch.process.script import Exit
 from tfruns_py.layout import RunPaths, mask_message
-from tfruns_py.record import describe_error, status_of
+from tfruns_py.record import describe_error, exits_of, programs_folder, status_of
 from tfruns_py.rundir import is_being_requeued, last_words, read_journal, save_heartbeat
 
 STOP_SIGNALS = [
@@ -40,6 +40,8 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
 
     error = [{}, *read_journal(paths).errors][-1] if code in (1, -signal.SIGINT) else {}
     message, traceback = error.get("message"), error.get("traceback")
+    if error and not error.get("is_rank"):  # it may be torchrun's, of a rank that raised nothing
+        message = _exit_of_a_rank(paths, error.get("process_began", 0)) or message
     # A shell reports its child's signal as 128 more than the number.
     cause = next((s for s in signal.Signals if code in (-s, 128 + s)), None)
     if code == _WINDOWS_CTRL_C or error.get("is_interrupt"):
@@ -65,6 +67,16 @@ def ending_of_exception(error: BaseException) -> Ending:
     described = describe_error(error)
     message = "Stopped by Ctrl-C." if status == "interrupted" else described["message"]
     return Ending(status, message, described["traceback"])
+
+
+def _exit_of_a_rank(paths: RunPaths, since: float) -> str | None:
+    failures = []
+    for program in map(RunPaths, programs_folder(paths).glob("program_*")):
+        with contextlib.suppress(OSError):
+            exits = exits_of(program)
+            failures += [each for each in exits if len(exits) > 1 and each.code]
+    first = min((each for each in failures if each.time >= since), default=None)
+    return first and f"Rank {first.rank} exited with code {first.code}."
 
 
 def _last_line(paths: RunPaths) -> str:
