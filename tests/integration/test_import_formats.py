@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import python, script
-from tfruns_py import TfrunsWarning, history, import_runs, run_info, train
+from tfruns_py import TfrunsWarning, history, import_runs, ls_runs, run_info, train
 
 
 def ran(source, *args):
@@ -32,7 +32,7 @@ def sources():
 def test_mlflows_folders_and_database(monkeypatch):
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     ran("""
-        import contextlib, mlflow
+        import contextlib, mlflow, numpy
         for name, uri in {"files": "./mlruns", "sql": "sqlite:///mlflow.db"}.items():
             mlflow.set_tracking_uri(uri)
             mlflow.set_experiment("digits")
@@ -42,6 +42,7 @@ def test_mlflows_folders_and_database(monkeypatch):
                 for step, loss in enumerate([0.9, float("nan"), 0.1]):
                     mlflow.log_metrics({"train/loss": loss, "big": float("inf")}, step * 10)
                 mlflow.log_metric("acc", 0.5), mlflow.log_metric("acc", 0.75)
+                mlflow.log_input(mlflow.data.from_numpy(numpy.ones(2)), "training")
             with contextlib.suppress(KeyError), mlflow.start_run(run_name=f"{name} failed"):
                 raise KeyError
             with mlflow.start_run() as deleted:
@@ -164,3 +165,31 @@ def test_a_hydra_job_has_the_same_flags_tracked_or_imported():
     [run] = imported("outputs").values()
     assert run.flags == train("train.py").flags
     assert (run["model"], run["lr"], run["flag_name"]) == ("big", 0.001, "n3")
+
+
+def test_a_resumed_wandb_run_is_one_run_wherever_its_folders_are():
+    ran("""
+        import os, time, wandb
+        def attempt(run_id, steps, project="p", code=0, **options):
+            time.sleep(1 - time.time() % 1)  # W&B names a folder by the second and the id
+            run = wandb.init(id=run_id, project=project, resume="allow", **options)
+            for step in steps:
+                run.log({"loss": len(steps) + 0.5}, step=step)
+            run.finish(exit_code=code)
+        attempt("a", [None] * 3, code=1, name="counted", config={"lr": 1, "epochs": 3})
+        attempt("b", [1, 2, 3], name="given")
+        os.mkdir("later")
+        attempt("a", [None] * 2, config={"epochs": 5}, dir="later")
+        attempt("b", [3, 4])
+        attempt("b", [0], project="other", name="other")
+    """)
+    [early] = imported(min(Path("wandb").glob("offline-*-a"))).values()
+    assert (early.status, len(history(early))) == ("failed", 3)
+    given = imported(sorted(Path("wandb").glob("offline-*-b"))[1])["given"]
+    assert points(given, "loss") == [(1, 3.5), (2, 3.5), (3, 2.5), (4, 2.5)]
+
+    [run] = imported(".").values()
+    assert (run.id, run.status, run.flags) == (early.id, "completed", {"lr": 1, "epochs": 5})
+    assert points(run, "loss") == [(0, 3.5), (1, 3.5), (2, 3.5), (3, 2.5), (4, 2.5)]
+    assert run["duration"] < (run["end"] - run["start"]).total_seconds()
+    assert (imported("."), sorted(ls_runs().name)) == ({}, ["counted", "given", "other"])

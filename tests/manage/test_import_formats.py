@@ -27,6 +27,7 @@ LOSSES = [0.912345, 0.712345, 0.512345]
 
 def hydra_job(config, folder=JOB):
     hydra = {"runtime": {"choices": {"model": "big", "hydra/env": "default"}}, "job": {"num": 2}}
+    hydra["runtime"]["output_dir"] = f"/project/{folder}"
     script(yaml.dump({"hydra": hydra}), f"{folder}/.hydra/hydra.yaml")
     return Path(script(config, f"{folder}/.hydra/config.yaml"))
 
@@ -83,7 +84,7 @@ def test_hydras_references_are_followed_and_what_needs_a_resolver_has_no_column(
     [run] = imported()
     assert run.flags == expected | {"db.password": "***", "login": "me:***"}
     assert not any(b"hunter2" in f.read_bytes() for f in Path("tfruns").rglob("*") if f.is_file())
-    assert (run.status, run["end"]) == ("unknown", None)
+    assert (run.status, run["end"]) == ("imported", None)
     assert run["start"] == datetime(2026, 3, 1, 10, 20, 30).astimezone()
 
 
@@ -149,8 +150,47 @@ def test_a_run_that_the_last_release_imported_gains_its_flags_and_is_not_doubled
     assert old.id == new_id(start, ascii(f"../{JOB}/tb"))
     hydra_job("lr: 0.1"), metrics_csv(f"{JOB}/csv")
     [run] = imported("outputs")
-    assert (run.id, run.status, run["lr"], len(history(run))) == (old.id, "completed", 0.1, 3)
+    assert (run.id, run.status, run["lr"], len(history(run))) == (old.id, "imported", 0.1, 3)
     assert (imported("outputs"), len(ls_runs())) == ([], 1)
+
+
+@pytest.mark.parametrize("write", [events, metrics_csv, trainer_state])
+def test_a_renamed_folder_is_the_same_run_also_when_it_grows_or_its_name_is_used_again(write):
+    write("logs/lr=1", LOSSES[:2]), write("logs/lr=2", [LOSSES[0], 0.3])
+    first, second = imported("logs")
+    clean_runs(second, force=True)
+    shutil.move("logs", "old"), shutil.move("old/lr=1", "old/best")
+    assert imported("old") == imported(".") == []
+
+    write("old/best"), write("logs/lr=1", [0.4])
+    [grown] = imported("old")
+    assert (grown.id, list(history(grown).value)) == (first.id, LOSSES)
+    assert [list(run.metrics.values()) for run in imported(".")] == [[0.4]]
+    assert (imported("."), len(ls_runs())) == ([], 2)
+
+
+def test_a_copy_of_events_is_a_new_run_only_once_it_goes_its_own_way():
+    events("a")
+    [run] = imported("a")
+    assert imported(shutil.copytree("a", "b")) == imported(".") == []
+    write_events("b", [("loss", 3, 0.1)])
+    assert imported("b")[0].id != run.id
+    assert len(history(run)) == 3
+
+
+def test_equal_numbers_are_another_run_while_the_first_is_there_or_if_the_flags_differ():
+    script("seed: 1", metrics_csv("a").with_name("hparams.yaml"))
+    shutil.copytree("a", "b")
+    assert len(imported("a") + imported("b")) == 2
+    script("seed: 2", Path(shutil.move("a", "c"), "hparams.yaml"))
+    assert [run.flags for run in imported("c")] == [{"seed": 2}]
+
+
+def test_a_renamed_hydra_job_keeps_its_start_and_is_not_doubled():
+    hydra_job("lr: 0.1"), hydra_job("lr: 0.2", "undated")
+    runs = {run.id for run in imported()}
+    shutil.move(JOB, "best"), shutil.move("undated", "second")
+    assert (imported(), set(ls_runs().id)) == ([], runs)
 
 
 def test_mlflow_runs_are_known_wherever_they_move_and_deleted_ones_stay_out():

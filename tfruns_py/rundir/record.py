@@ -17,7 +17,8 @@ FORMAT = 1
 LIVE = ("queued", "running", "unknown")
 #: Over, and not completed.
 UNSUCCESSFUL = ("failed", "interrupted", "killed")
-STATUSES = (*LIVE, "completed", *UNSUCCESSFUL, "pruned")
+#: The last is that of another tool's logs which do not say how their run ended.
+STATUSES = (*LIVE, "completed", *UNSUCCESSFUL, "pruned", "imported")
 _PRINTED = f"{META}/{PRINTED}/"
 
 Tags = Iterable[str] | str

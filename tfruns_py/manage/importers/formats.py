@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,7 @@ from tfruns_py.rundir import is_run
 from tfruns_py.workers import spread
 
 #: How a file's path ends, and what reads it. Where two disagree on a run's flag, the later wins.
-FORMATS = {
+FORMATS: dict[str, Callable[..., Iterator[Trace]]] = {
     r"[0-9a-f]{32}/meta\.yaml": mlflow_stores.read_folder,
     r"(mlflow|mlruns)[^/]*\.(db|sqlite3?)": mlflow_stores.read_database,
     r"run-[^/]+\.wandb": wandb_logs.read,
@@ -28,6 +28,8 @@ FORMATS = {
     r"metrics\.csv": lightning_csv.read,
     r"\.hydra/config\.yaml": hydra_jobs.read,
 }
+#: A reader, and the file for it, or all the files of a run that was resumed.
+_Task = tuple[Callable[..., Iterator[Trace]], Sequence[Path]]
 
 
 def find_traces(top: Path, shelf: Path) -> list[Trace]:
@@ -36,13 +38,14 @@ def find_traces(top: Path, shelf: Path) -> list[Trace]:
     Their curves wait in `shelf`.
     """
     files = sorted(filter(Path.is_file, _files(top))) if top.is_dir() else [top]
-    readable = [
-        (read, file)
-        for ending, read in FORMATS.items()
-        for fits in [re.compile(f"/{ending}$").search]
-        for file in files
-        if fits(file.as_posix())
-    ]
+    there = set(files)
+    files = [file for file in files if not (file.is_symlink() and file.resolve() in there)]
+    readable: list[_Task] = []
+    for ending, read in FORMATS.items():
+        fits = re.compile(f"/{ending}$").search
+        found = [file for file in files if fits(file.as_posix())]
+        groups = wandb_logs.by_run(top, found) if read is wandb_logs.read else zip(found)
+        readable += [(read, group) for group in groups]
     traces = list(chain.from_iterable(spread(partial(_read, shelf), readable, "Reading logs")))
     logs = list(tensorboard_logs.read(top, files)) if top.is_dir() else []
     if any(trace.curves for trace in traces):  # which theirs are to be compared with
@@ -50,10 +53,10 @@ def find_traces(top: Path, shelf: Path) -> list[Trace]:
     return [*logs, *traces]
 
 
-def _read(shelf: Path, task: tuple[Callable[[Path], Iterator[Trace]], Path]) -> list[Trace]:
-    read, file = task
-    with left_out_if_damaged(file):
-        return [trace.shelved(shelf) for trace in read(file)]
+def _read(shelf: Path, task: _Task) -> list[Trace]:
+    read, files = task
+    with left_out_if_damaged(files[0]):
+        return [trace.shelved(shelf) for trace in read(*files)]
     return []
 
 

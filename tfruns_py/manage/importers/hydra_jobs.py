@@ -28,7 +28,8 @@ def read(file: Path) -> Iterator[Trace]:
     trace.flags = {group: one for group, one in choices.items() if not group.startswith("hydra/")}
     trace.flags |= _resolved(mask(read_dumped(file) | {"hydra": hydra}))
     trace.mark = repr(trace.flags)
-    if launch := _LAUNCH.search(folder.as_posix()):
+    first_place = str(hydra["runtime"].get("output_dir"))  # should the folder have been renamed
+    if launch := _LAUNCH.search(folder.as_posix()) or _LAUNCH.search(first_place):
         trace.record["start"] = datetime.strptime(
             launch[1] + launch[2], "%Y-%m-%d%H-%M-%S"
         ).timestamp()

@@ -42,6 +42,10 @@ def runs_of(found: list[Trace]) -> list[list[Trace]]:
 
     innermost_first = sorted(run_of, key=lambda trace: trace.folder, reverse=True)
     crowded = [trace for trace in innermost_first if not unite_folder(trace)]
+    with_file = {file: trace for trace in run_of for file in trace.files}
+    for trace in list(run_of):
+        for file in sorted(with_file.keys() & trace.followed):
+            unite(trace, with_file[file])
     for pair in sorted(_with_the_same_numbers(list(run_of)), key=_distance):
         unite(*pair)
     runs, shared = {run[0]: run for run in run_of.values()}, set()

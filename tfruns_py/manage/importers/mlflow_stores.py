@@ -13,6 +13,7 @@ from typing import Any
 from tfruns_py.layout import Untyped
 from tfruns_py.manage.importers.lightning_hparams import read_dumped
 from tfruns_py.manage.importers.trace import Trace, left_out_if_damaged, warn_cut_short
+from tfruns_py.store import has_locks
 
 # The database has a status by name, and a folder by number.
 _STATUSES = {"FINISHED": "completed", "FAILED": "failed", "KILLED": "interrupted"}
@@ -41,7 +42,11 @@ def read_folder(meta: Path) -> Iterator[Trace]:
             for words in filter(None, map(str.split, lines)):
                 yield name, int(words[0]), int(words[2]) if words[2:] else 0, float(words[1])
 
-    if meta.parents[1].name == "datasets":  # whose folders are named as runs' are
+    if meta.parents[1].name in (
+        "datasets",
+        "inputs",
+        "outputs",
+    ):  # whose folders are named as runs' are
         return
     run, experiment = read_dumped(meta), meta.parents[1] / meta.name
     with left_out_if_damaged(experiment):
@@ -54,7 +59,7 @@ def read_database(file: Path) -> Iterator[Trace]:
     with file.open("rb") as header:
         is_resting_wal = header.read(19)[18:] == b"\2" and not Path(f"{file}-wal").exists()
     # In WAL mode even a reader makes files beside the database, unless it is called immutable.
-    uri = f"{file.as_uri()}?mode=ro&immutable={is_resting_wal:d}"
+    uri = f"{file.as_uri()}?mode=ro&immutable={is_resting_wal:d}&nolock={not has_locks(file):d}"
     with closing(sqlite3.connect(uri, uri=True)) as database:
         database.row_factory = sqlite3.Row
 

@@ -42,6 +42,8 @@ class Trace:
     properties: dict[str, Any] = field(default_factory=dict)
     #: The files to copy for TensorBoard. They hold the curves, which are then not written again.
     files: list[Path] = field(default_factory=list)
+    #: The event files that the tool was following, to which its folder has symlinks.
+    followed: set[Path] = field(default_factory=set)
 
     def log(self, values: Mapping[str, Any], step: int, time: float = NO_TIME) -> None:
         for name, value in numbers_in(values).items():

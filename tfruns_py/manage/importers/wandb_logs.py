@@ -3,18 +3,28 @@
 It is a LevelDB log of W&B's protocol buffers: blocks of 32 KB, in which a record may be split.
 """
 
+import glob
 import json
 import re
 import struct
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.errors import require
-from tfruns_py.layout import flatten
-from tfruns_py.manage.importers.trace import NO_TIME, Trace, numbers_in, warn_cut_short
+from tfruns_py.layout import EVENTS, flatten
+from tfruns_py.manage.importers.trace import (
+    NO_TIME,
+    Trace,
+    left_out_if_damaged,
+    numbers_in,
+    warn_cut_short,
+)
+from tfruns_py.rundir import Attempt
 
 _MAGIC, _BLOCK_BYTES = b":W&B\xe1\xbe\0", 32768
 _HEADER = struct.Struct("<IHB")  # a piece's checksum, length and kind
@@ -22,72 +32,159 @@ _WHOLE, _LAST = 1, 4
 _STATUSES = {0: "completed", 255: "interrupted"}
 
 
-def read(file: Path) -> Iterator[Trace]:
-    require("wandb", "wandb", "Reading it")
-    from wandb.proto.wandb_internal_pb2 import Record
+def by_run(top: Path, files: list[Path]) -> list[list[Path]]:
+    """Each run's files. W&B makes a new folder each time that a run is resumed."""
+    runs: dict[str, set[Path]] = defaultdict(set)
+    for file in files:
+        is_alone = top in (file, file.parent)  # and then its other folders are beside `top`
+        beside = file.parent.parent.glob(f"*run-*/{glob.escape(file.name)}") if is_alone else ()
+        runs[file.name] |= {file, *beside}
+    return [sorted(group) for group in runs.values()]
 
-    trace = Trace("wandb", file.parent, home=file.parent, record={"status": "unknown"})
-    summary: dict[str, Any] = {}
-    axes: dict[str, str] = {}  # by a pattern of `define_metric`, the metric that is the step
-    latest: dict[str, Any] = {}
-    for record in map(Record.FromString, _records(file)):
-        match record.WhichOneof("record_type"):
-            case "run":
-                _describe(trace, record.run)
-            case "environment" if record.environment.code_path:
-                trace.record["script"] = record.environment.code_path
-            case "config":
-                trace.flags |= _values(record.config.update)
-            case "summary":
-                summary |= _values(record.summary.update)
-            case "history":
-                row = _values(record.history.item, own=("_step", "_timestamp"))
-                step, time = (
-                    row.pop("_step", record.history.step.num),
-                    row.pop("_timestamp", NO_TIME),
-                )
-                latest |= row
-                for name, value in row.items():
-                    fits = [axis for pattern, axis in axes.items() if fnmatchcase(name, pattern)]
-                    at = latest.get(axes.get(name) or next(iter(fits), ""))
-                    if not (type(value) is int and name in axes.values()):
-                        trace.log({name: value}, at if type(at) is int else step, time)
-            case "metric" if record.metric.step_metric:
-                axes[record.metric.name or record.metric.glob_name] = record.metric.step_metric
-            case "exit":
-                code = record.exit.exit_code
-                trace.record |= {"status": _STATUSES.get(code, "failed"), "exit_code": code}
-                seconds = getattr(record.exit, "relative_time_ms", 0) / 1000 or record.exit.runtime
-                trace.record["end"] = trace.record["start"] + seconds if seconds else None
-    if not trace.id:
-        raise ValueError("it ends before the run begins")
-    # W&B itself puts each metric's last value in the summary, or its `.min` and the like.
-    trace.results = {
-        re.sub(r"^eval[/_](?=.)", "", name): value
-        for name, value in numbers_in(summary).items()
-        if repr(summary[name]) != repr(latest.get(name)) and name.rpartition(".")[0] not in latest
-    }
-    yield trace
+
+def read(*files: Path) -> Iterator[Trace]:
+    """The run whose files these are, or one for each project that has used its id."""
+    require("wandb", "wandb", "Reading it")
+    projects: dict[str, dict[float, Path]] = defaultdict(dict)
+    for file in sorted(files, key=lambda file: file.stat().st_size):  # of copies, the longest
+        with left_out_if_damaged(file):
+            run = next((r.run for r in _records(file) if r.HasField("run")), None)
+            if run is None:
+                raise ValueError("it ends before the run begins")
+            projects[run.project or "uncategorized"][_start(run)] = file
+    for attempts in projects.values():
+        first, *later = (attempts[start] for start in sorted(attempts))
+        reader = _Reader(Trace("wandb", first.parent, home=first.parent))
+        for file in (first, *later):
+            reader.read(file)
+        yield reader.finished()
+
+
+@dataclass
+class _Reader:
+    trace: Trace
+    summary: dict[str, Any] = field(default_factory=dict)
+    #: By a pattern of `define_metric`, the metric that is the step.
+    axes: dict[str, str] = field(default_factory=dict)
+    latest: dict[str, Any] = field(default_factory=dict)
+    syncs_tensorboard: bool = False
+    attempts: list[Attempt] = field(default_factory=list)
+    #: The steps of the first and the latest row, and what is added to those of this attempt.
+    first_step: int | None = None
+    last_step: int = 0
+    offset: int | None = None
+    #: The curves that this attempt has logged.
+    continued: set[str] = field(default_factory=set)
+
+    def read(self, file: Path) -> None:
+        trace, began, last_time = self.trace, 0.0, None
+        trace.record |= {"status": "unknown", "end": None}
+        trace.record.pop("exit_code", None)
+        trace.followed |= {link.resolve() for link in file.parent.glob(f"files/**/*{EVENTS}*")}
+        self.offset, self.continued = None, set()
+        for record in _records(file):
+            match record.WhichOneof("record_type"):
+                case "run":
+                    began = began or _start(record.run)
+                    _describe(trace, record.run)
+                case "environment" if record.environment.code_path:
+                    trace.record["script"] = record.environment.code_path
+                case "config":
+                    _change(trace.flags, record.config)
+                case "summary":
+                    _change(self.summary, record.summary)
+                case "history":
+                    row = _values(record.history.item, own=("_step", "_timestamp"))
+                    last_time = row.pop("_timestamp", None)
+                    self._log(row, row.pop("_step", record.history.step.num), last_time or NO_TIME)
+                case "metric" if (metric := record.metric).step_metric:
+                    self.axes[metric.name or metric.glob_name] = metric.step_metric
+                case "tbrecord":
+                    self.syncs_tensorboard = True
+                case "exit":
+                    code = record.exit.exit_code
+                    trace.record |= {"status": _STATUSES.get(code, "failed"), "exit_code": code}
+                    took = getattr(record.exit, "relative_time_ms", 0) / 1000 or record.exit.runtime
+                    trace.record["end"] = began + took if took else None
+        end = trace.record["end"] or last_time
+        self.attempts.append(Attempt(trace.record["status"], began, end, trace.record.get("host")))
+
+    def finished(self) -> Trace:
+        trace, latest = self.trace, self.latest
+        if earlier := self.attempts[:-1]:
+            trace.record |= {"earlier_attempts": earlier, "began": self.attempts[-1].start}
+        # W&B itself puts each metric's last value in the summary, or its `.min` and the like.
+        trace.results = {
+            re.sub(r"^eval[/_](?=.)", "", name): value
+            for name, value in numbers_in(self.summary).items()
+            if repr(self.summary[name]) != repr(latest.get(name))
+            and name.rpartition(".")[0] not in latest
+        }
+        return trace
+
+    def _log(self, row: dict[str, Any], step: int, time: float) -> None:
+        if self.first_step is None:
+            self.first_step, self.offset = step, 0
+        elif self.offset is None:  # offline, W&B counts a resumed run's rows from the start again
+            self.offset = self.last_step + 1 - step if step <= self.first_step else 0
+        step = self.last_step = step + self.offset
+        self.latest |= row
+        for name in list(row) if self.syncs_tensorboard else ():
+            if name.rpartition("/")[2] == "global_step":  # the step that TensorBoard was given
+                step = int(row.pop(name))
+        for name, value in numbers_in(row).items():
+            fits = [axis for pattern, axis in self.axes.items() if fnmatchcase(name, pattern)]
+            at = self.latest.get(self.axes.get(name) or next(iter(fits), ""))
+            if not (type(row[name]) is int and name in self.axes.values()):
+                self._add(name, at if type(at) is int else step, time, value)
+
+    def _add(self, name: str, step: int, time: float, value: float) -> None:
+        curve = self.trace.curves[name]
+        if name not in self.continued and curve.steps and step > curve.steps[0]:
+            curve.keep([earlier < step for earlier in curve.steps])  # back to its checkpoint
+        self.continued.add(name)
+        curve.add(step, time, value)
+
+
+def _start(run: Any) -> float:
+    return float(run.start_time.ToMicroseconds() / 1e6)
 
 
 def _describe(trace: Trace, run: Any) -> None:
     trace.id = run.run_id
-    trace.flags |= _values(run.config.update)
-    trace.record.setdefault("start", run.start_time.ToMicroseconds() / 1e6)
-    trace.record |= {"name": run.display_name, "host": run.host, "tags": list(run.tags)}
-    trace.record |= {"sweep": run.sweep_id, "git_commit": run.git.commit}
-    trace.properties = {"project": run.project, "group": run.run_group, "notes": run.notes}
+    _change(trace.flags, run.config)
+    trace.record.setdefault("start", _start(run))
+    said = {"name": run.display_name, "host": run.host, "tags": list(run.tags)}
+    said |= {"sweep": run.sweep_id, "git_commit": run.git.commit}
+    facts = {"project": run.project, "group": run.run_group, "notes": run.notes}
+    for known, new in ((trace.record, said), (trace.properties, facts)):
+        known |= {name: value or known.get(name, value) for name, value in new.items()}
+
+
+def _change(values: dict[str, Any], change: Any) -> None:
+    """Apply a change of the config or the summary. A value replaces all that was under its key."""
+    keys = {_key(item) for item in (*change.update, *change.remove)}
+    new, below = _values(change.update), tuple(f"{key}." for key in keys)
+    for name in [n for n in values if n not in new and (n in keys or n.startswith(below))]:
+        del values[name]
+    values |= new
+
+
+def _key(item: Any) -> str:
+    return ".".join(item.nested_key) or item.key
 
 
 def _values(items: Iterable[Any], own: tuple[str, ...] = ()) -> dict[str, Any]:
     """Values by dotted name, less W&B's own, and the parts of its images, tables and the like."""
-    values = flatten({".".join(i.nested_key) or i.key: json.loads(i.value_json) for i in items})
+    values = flatten({_key(item): json.loads(item.value_json) for item in items})
     media = tuple(name.removesuffix("_type") for name in values if name.endswith("._type"))
     hidden = ("_wandb", "_runtime", "_step", "_timestamp", *media)
     return {name: v for name, v in values.items() if name in own or not name.startswith(hidden)}
 
 
-def _records(file: Path) -> Iterator[bytes]:
+def _records(file: Path) -> Iterator[Any]:
+    from wandb.proto.wandb_internal_pb2 import Record
+
     with file.open("rb") as log:
         if log.read(len(_MAGIC)) != _MAGIC:
             raise ValueError("it does not begin as W&B's logs do")
@@ -103,5 +200,5 @@ def _records(file: Path) -> Iterator[bytes]:
                 return warn_cut_short(file)
             record += piece
             if kind in (_WHOLE, _LAST):
-                yield record
+                yield Record.FromString(record)
                 record = b""
