@@ -6,7 +6,7 @@ from tfruns_py import train
 
 def test_every_hook_finds_its_target():
     source = """
-        import functools, importlib, json
+        import importlib, json
         from tfruns_py.record.adapters import ADAPTERS
         from tfruns_py.record.capture import hooks
 
@@ -14,12 +14,11 @@ def test_every_hook_finds_its_target():
             importlib.import_module(f"tfruns_py.record.adapters.{name}")
         targets = [target for waiting in hooks._waiting.values() for target in waiting]
         packages = {name.partition(".")[0] for name in ADAPTERS} - {"json"}
-        assert {target.module.partition(".")[0] for target in targets} == packages
+        assert {target.module.partition(".")[0] for target in targets} | {"os"} == packages
         assert json.loads.__code__.co_filename == hooks.__file__  # which is loaded already
         import torch, tensorflow
         for target in targets:
-            module = importlib.import_module(target.module)
-            found = functools.reduce(getattr, target.path.split("."), module)
+            found = getattr(*hooks._locate(target))
             assert found.__code__.co_filename == hooks.__file__, target
     """
     assert "tfruns:" not in train(script(source)).output

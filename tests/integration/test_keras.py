@@ -63,10 +63,12 @@ def test_an_early_stop_shows_and_capture_can_be_switched_off(no_tensorflow):
     source = """
     stop = keras.callbacks.EarlyStopping("loss", mode="max")
     model.fit(**fitting, epochs=9, callbacks=stop)
+    open("seen", "w").write(str(model.evaluate(x, y, verbose=0, return_dict=True)))
     """
     run = train(script(MODEL + source))
     assert (run["epochs"], run["epochs_completed"], run["batch_size"]) == (9, 2, 32)
-    assert run.evaluation == {}
+    assert run.evaluation == pytest.approx(ast.literal_eval(Path("seen").read_text()))
+    assert list(history(run, "val_loss").step) == [0, 1]
     run = train("train.py", capture={"keras": False})
     assert (run.metrics, run.properties) == ({}, {})
 

@@ -91,8 +91,9 @@ def test_each_of_several_tracked_runs_is_a_run_in_threads_and_workers(pool):
         from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
         from multiprocessing import get_context
         import mlflow, wandb
+        together = {{"reinit": "create_new"}} if {"Thread" in pool} else {{}}
         def with_wandb(n):
-            with wandb.init(name=f"w{{n}}", config={{"n": n}}, reinit="create_new") as run:
+            with wandb.init(name=f"w{{n}}", config={{"n": n}}, **together) as run:
                 run.log({{"score": n}})
                 run.summary["best"] = 6 / n
         def with_mlflow(n):

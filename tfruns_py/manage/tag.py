@@ -5,7 +5,7 @@ from pathlib import Path
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.layout import RunPaths, StrPath
 from tfruns_py.query import Runs, select_to_change
-from tfruns_py.rundir import Tags, as_tags, change_labels, look_at, read_labels
+from tfruns_py.rundir import Tags, as_tags, change_labels, look_at, read_journal, read_labels
 from tfruns_py.store import fetch, is_archived, store_of
 
 
@@ -48,7 +48,8 @@ def apply_labels(
 def _change(run_dir: Path, add: list[str], remove: list[str], note: str | None) -> bool:
     store, makes_a_difference = store_of(run_dir), True
     if state := look_at(run_dir):
-        tags, old_note = read_labels(state.paths, state.record.tags)
+        given = read_journal(state.paths).labels.get("tags", ())
+        tags, old_note = read_labels(state.paths, [*state.record.tags, *given])
         is_noted = note is None or note == (old_note or "")
         makes_a_difference = not is_noted or {*tags, *add} - {*remove} != {*tags}
     if not makes_a_difference and not store.is_remote:  # whose copy here may be behind

@@ -9,11 +9,11 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfruns_py.errors import TfrunsError
-from tfruns_py.layout import flatten, number
+from tfruns_py.layout import flatten, mask, number
 from tfruns_py.record.capture import end_part
 from tfruns_py.record.flags import note_hyperparameters
 from tfruns_py.record.log import result_name, whole_step
@@ -46,6 +46,15 @@ def note_results(run: Recorder, report: Mapping[Any, Any]) -> None:
 def note_settings(run: Recorder, values: Mapping[Any, Any]) -> None:
     if values and run.captures("flags"):
         note_hyperparameters(run, values)
+
+
+def note_labels(run: Recorder, name: Any, tags: Iterable[Any], facts: Mapping[str, Any]) -> None:
+    """Record what a tracker's run is called, and what else is said of it, as an import would."""
+    labels = {"name": name and str(name), "tags": list(map(str, tags))}
+    if given := {label: mask(value) for label, value in labels.items() if value}:
+        run.note("labels", given)
+    if facts:
+        run.note("properties", facts)
 
 
 def end_tracked(part: Recorder, status: str) -> None:

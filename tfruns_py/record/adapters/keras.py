@@ -10,8 +10,7 @@ from typing import Any
 from tfruns_py.errors import TfrunsError
 from tfruns_py.layout import number
 from tfruns_py.record.capture import Arguments, Steps, bring_embeddings, hook, move
-from tfruns_py.record.event_writer import EventWriter
-from tfruns_py.record.recorder import Recorder, rank
+from tfruns_py.record.recorder import Recorder
 
 LONGEST_SUMMARY = 20_000
 _DEFAULT_BATCH_SIZE = 32
@@ -55,9 +54,7 @@ def _fit(run: Recorder, call: Arguments) -> Steps:
         for name, value in _numbers(logs).items():
             if name in replaced:
                 replaced.remove(name)
-                # A new event file rewinds the curve to its first point.
-                with contextlib.closing(EventWriter(run.paths.logs(rank()))) as writer:
-                    writer.write(name, value, step)
+                run.replace_from(name, value, step)
             elif name in progress.curves or not run.has_curve(name):  # or the script logs it itself
                 progress.curves.add(name)
                 run.scalar(name, value, step)

@@ -11,7 +11,8 @@ from tfruns_py.record.recorder import Recorder
 from tfruns_py.record.reported import note_points, numbers_in
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-_CONNECTOR = "trainer.connectors.logger_connector.logger_connector:_LoggerConnector"
+_FABRICS = ("lightning.fabric", "lightning_fabric")
+_CONNECTOR = "trainer.connectors.logger_connector.logger_connector:_LoggerConnector|LoggerConnector"
 _LOGGERS = [
     f"{package}.loggers:{logger}.log_hyperparams"
     for package in _PACKAGES
@@ -25,7 +26,7 @@ def _fit(run: Recorder, call: Arguments) -> None:
         note_hyperparameters(run, _public(getattr(part, "hparams_initial", {})))
 
 
-@hook("flags", *_LOGGERS, "lightning.fabric.loggers:TensorBoardLogger.log_hyperparams")
+@hook("flags", *_LOGGERS, *(f"{f}.loggers:TensorBoardLogger.log_hyperparams" for f in _FABRICS))
 def _logged(run: Recorder, call: Arguments) -> None:
     values = call["params"] or {}
     note_hyperparameters(run, _public(values if isinstance(values, Mapping) else vars(values)))
@@ -49,7 +50,7 @@ for _package in _PACKAGES:
     hook("metrics", f"{_package}.{_CONNECTOR}.log_metrics", after=_package)(_metrics)
 
 
-@hook("metrics", "lightning.fabric:Fabric.log_dict")
+@hook("metrics", *(f"{package}:Fabric.log_dict" for package in _FABRICS))
 def _fabric_metrics(run: Recorder, call: Arguments) -> None:
     if call["self"].is_global_zero:
         note_points(run, "lightning", call["metrics"], call["step"])

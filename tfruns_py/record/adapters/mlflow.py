@@ -9,9 +9,10 @@ from typing import Any
 from tfruns_py.layout import Untyped
 from tfruns_py.record.capture import Arguments, Steps, begin_part, hook
 from tfruns_py.record.recorder import Recorder
-from tfruns_py.record.reported import end_tracked, note_points, note_settings
+from tfruns_py.record.reported import end_tracked, note_labels, note_points, note_settings
 
 _CLIENT = "mlflow:MlflowClient"
+_NAME = "mlflow.runName"
 _STATUSES = {"FAILED": "failed", "KILLED": "interrupted"}
 #: The fluent call under way. It gives the client 0 for no step, and text for every parameter.
 _fluent: ContextVar[Mapping[str, Any] | None] = ContextVar("mlflow", default=None)
@@ -23,6 +24,7 @@ def _begin(run: Recorder, call: Arguments) -> Steps:
     is_nested, run_id = "mlflow.parentRunId" in theirs.data.tags, theirs.info.run_id
     part = begin_part(run, "mlflow", name=call["run_name"], identity=run_id, is_certain=is_nested)
     _parts(run)[run_id] = part
+    _note_tags(part, {_NAME: call["run_name"], **(call["tags"] or {})})
 
 
 @hook("metrics", f"{_CLIENT}.set_terminated")
@@ -52,6 +54,12 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
     note_settings(_part(run, call), {call["key"]: call["value"]})
 
 
+@hook("metrics", f"{_CLIENT}.set_tag")
+def _tag(run: Recorder, call: Arguments) -> Steps:
+    yield
+    _note_tags(_part(run, call), {call["key"]: call["value"]})
+
+
 @hook("metrics", f"{_CLIENT}.log_batch")
 def _batch(run: Recorder, call: Arguments) -> Steps:
     yield
@@ -61,6 +69,12 @@ def _batch(run: Recorder, call: Arguments) -> Steps:
         _note_metric(part, name, value, step)
     if texts := {each.key: Untyped(str(each.value)) for each in call["params"]}:
         note_settings(part, (_fluent.get() or {}).get("params", texts))
+    _note_tags(part, {each.key: each.value for each in call["tags"]})
+
+
+def _note_tags(part: Recorder, tags: Mapping[str, Any]) -> None:
+    own = {name: str(value) for name, value in tags.items() if not name.startswith("mlflow.")}
+    note_labels(part, tags.get(_NAME), (), own)
 
 
 def _note_metric(part: Recorder, name: str, value: Any, step: int | None) -> None:

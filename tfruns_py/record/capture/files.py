@@ -16,10 +16,11 @@ def note_written(run: Recorder, path: Any, keep_content: bool = True) -> None:
     if isinstance(path, (str, bytes, os.PathLike)):
         if run.workspace:
             run.workspace.before_writing(path, keep_content)
-        _note(run, path)
+        note_changed(run, path)
 
 
-def _note(run: Recorder, path: Any) -> None:
+def note_changed(run: Recorder, path: Any) -> None:
+    """Have the run keep this file, if it is still there and has changed when the run ends."""
     name = in_project(run, path) if run.captures("files") else None
     if name is None or EVENTS in name:
         return
@@ -46,14 +47,14 @@ def note_renamed(run: Recorder, old: Any, new: Any, *_: Any) -> None:
     """Note a rename as a write, since that is how drafts are saved. A moved folder is none."""
     name = in_project(run, old)
     if name is None or name in _written(run) or not os.path.isdir(old):
-        _note(run, new)
+        note_changed(run, new)
 
 
 def _note_symlink(run: Recorder, old: Any, new: Any, *_: Any) -> None:
     """As in `best.pt`. The links that trackers make in their own folders would double each file."""
     target = os.path.join(os.path.dirname(os.fsdecode(new)), os.fsdecode(old))
     if has_written(run, target) and caller_is_own(run, "pathlib", "lightning", "pytorch_lightning"):
-        _note(run, new)
+        note_changed(run, new)
 
 
 def _note_database(run: Recorder, database: Any) -> None:
@@ -61,7 +62,7 @@ def _note_database(run: Recorder, database: Any) -> None:
     name, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
     is_file = name not in ("", ":memory:") and "mode=ro" not in options
     if is_file and caller_is_own(run, "sqlite3"):
-        _note(run, name)
+        note_changed(run, name)
 
 
 #: The audit events other than `open` after which a name may have new content.

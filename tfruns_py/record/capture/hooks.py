@@ -43,6 +43,7 @@ def hook(
 ) -> Callable[[Hook], Hook]:
     """Hook each `module:name.in.it` once its module loads, for the runs that capture `kind`.
 
+    Where a library has renamed something, `New|Old.method` takes the first that is there.
     A private module may move, and then would never load. So name its package as `after`: the
     target is looked for once that has loaded, and the user is warned if it is gone. On the path of
     a training step, give `when`: a call for which that is false costs next to nothing.
@@ -58,6 +59,17 @@ def hook(
         return function
 
     return register
+
+
+def hook_method(kind: str, owner: object, name: str, function: Hook) -> None:
+    """Hook one object's method, whatever its signature. The hook gets `args` and `kwargs`."""
+    original = getattr(owner, name)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs)
+
+    target = _Target(kind, "", name, function, None)
+    setattr(owner, name, _wrapped(method, target, f"the calls of {name}"))
 
 
 def logs_a_point(*targets: str) -> None:
@@ -109,9 +121,7 @@ def _patch(module: str) -> None:
     what, replaced = f"everything from this version of {package}", {}
     for target in _waiting.pop(module, []):
         try:
-            *owners, name = target.path.split(".")
-            holder = sys.modules.get(target.module) or import_module(target.module)
-            owner: Any = functools.reduce(getattr, owners, holder)
+            owner, name = _locate(target)
             original = getattr(owner, name)
             setattr(owner, name, _wrapped(original, target, what))
             if not isinstance(owner, type):
@@ -124,6 +134,15 @@ def _patch(module: str) -> None:
         if name.partition(".")[0] in (package, "__main__"):
             names = getattr(holder, "__dict__", {})
             names.update({n: replaced[id(v)][1] for n, v in names.items() if id(v) in replaced})
+
+
+def _locate(target: _Target) -> tuple[Any, str]:
+    """The module or class that has a target, and the target's name there."""
+    found: Any = sys.modules.get(target.module) or import_module(target.module)
+    for spellings in (part.split("|") for part in target.path.split(".")):
+        owner, name = found, next((s for s in spellings if hasattr(found, s)), spellings[0])
+        found = getattr(owner, name)
+    return owner, name
 
 
 def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callable[..., Any]:
@@ -159,7 +178,11 @@ def _bind(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     import inspect
 
     try:
-        call = inspect.signature(function).bind(*args, **kwargs)
+        signature = inspect.signature(function)
+    except ValueError:  # a native function need not have one
+        signature = inspect.signature(lambda *args, **kwargs: None)
+    try:
+        call = signature.bind(*args, **kwargs)
     except TypeError:
         return None
     call.apply_defaults()
