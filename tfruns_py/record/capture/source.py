@@ -21,6 +21,7 @@ from tfruns_py.layout import (
     holds_samples,
     is_config,
 )
+from tfruns_py.record.capture.assignments import track_assignments
 from tfruns_py.record.capture.configs import note_opened
 from tfruns_py.record.capture.constants import track_constants
 from tfruns_py.record.capture.environment import save_environment
@@ -40,7 +41,12 @@ _holds_samples = functools.lru_cache(maxsize=1024)(holds_samples)
 
 
 def before_running(run: Recorder, code: Any) -> None:
-    if getattr(code, "co_name", "") != "<module>" or not is_own(run, code.co_filename):
+    if getattr(code, "co_name", "") != "<module>":
+        return
+    is_main = code.co_filename == getattr(sys.modules.get("__main__"), "__file__", None)
+    if is_main and run.request.script is None and run.captures("flags"):
+        track_assignments(run, code.co_filename)
+    if not is_own(run, code.co_filename):
         return
     save_source(run, code.co_filename)
     if is_script(run, code.co_filename) and not is_worker():
