@@ -88,6 +88,15 @@ def test_key_value_words_are_flags_that_can_be_set_and_passed_back():
     assert "Unknown flag 'nett'" in train("train.py", {"nett": 1}, check=False).output
 
 
+def test_so_are_those_of_an_installed_program_or_a_module(install):
+    source = "import sys\ndef main(): print(dict(word.split('=') for word in sys.argv[2:]))"
+    script(f"{source}\nmain()", "fit.py")
+    for command in ([install("detect", source)], [sys.executable, "-m", "fit"]):
+        run = train([*command, "train", "lr=0.1", "net=small"], {"lr": 2})
+        assert run.output == "{'lr': '2', 'net': 'small'}\n"
+        assert run.flags == {"lr": 2, "net": "small"}
+
+
 def test_an_argument_that_only_looks_like_one_is_no_flag():
     with pytest.warns(TfrunsWarning, match="never read the flags 'year'"):
         run = train(script("import sys; print(sys.argv[1])"), {"year": 1}, args=["year=2020/a.csv"])

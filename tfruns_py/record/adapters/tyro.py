@@ -9,7 +9,7 @@ import sys
 import warnings
 from typing import Any
 
-from tfruns_py.layout import plain
+from tfruns_py.layout import find_name, plain
 from tfruns_py.record.capture import (
     Arguments,
     Steps,
@@ -56,7 +56,7 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
         refuse_the_rest(run)
 
 
-@hook("flags", "tyro:_calling.callable_with_args")
+@hook("flags", "tyro:_calling.callable_with_args|call_from_args")
 def _values(run: Recorder, call: Arguments) -> Steps:
     """Record what tyro is about to call the script's function with. No public name has that."""
     if not caller_is_own(run, "tyro"):
@@ -99,6 +99,9 @@ def _with_requests(run: Recorder, parser: Any, words: list[str]) -> list[str]:
             spellings.setdefault(option.replace("-", "_"), action)
     added: list[str] = []
     for name, given in take(run, spellings).items():
+        is_typed = any(find_name(word.partition("=")[0], [name]) for word in bare(words))
+        if given is None and not is_typed and "(default: None)" in str(spellings[name].help):
+            continue  # an older tyro may have no word for None
         more = _words(spellings[name], name, given)
         added = [*added, *more] if spellings[name].option_strings else [*more, *added]
     rest = words[end:]
