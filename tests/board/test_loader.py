@@ -5,8 +5,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tests.boards import curve, label
-from tests.support import board_data, make_run, points, wait_for, write_events
-from tfruns_py import tensorboard
+from tests.support import board_data, make_run, points, script, wait_for, write_events
+from tfruns_py import tensorboard, train
 from tfruns_py.record import masked_crc
 from tfruns_py.rundir import EventFolder
 
@@ -45,14 +45,26 @@ def test_charts_have_the_points_of_history_and_other_events_are_found_among_them
         assert (len(many), many[0], many[-1], sorted(many)) == (1000, 0, 2999, many)
         tags = board_data(board.url, "plugin/scalars/tags")[label(run)]
         assert "About acc" in tags["acc"]["description"]
-        say(1, b"second")
-        wait_for(lambda: said() == ["<p>first</p>", "<p>second</p>"])
+        say(1, b"api_key=hunter2hunter2")
+        wait_for(lambda: said() == ["<p>first</p>", "<p>api_key=***</p>"])
+
+
+def test_a_printed_result_that_was_also_logged_has_no_chart():
+    source = """
+        from tfruns_py import log_eval
+        print("Epoch 1 loss 0.5\\nEpoch 2 loss 0.25\\nTest accuracy: 0.9")
+        log_eval(accuracy=0.8)
+    """
+    run = train(script(source))
+    with tensorboard(run) as board:
+        tags = wait_for(lambda: board_data(board.url, "plugin/scalars/tags"))[label(run)]
+        assert [tag for tag in tags if not tag.startswith("system")] == ["loss"]
 
 
 def test_a_quiet_folder_goes_on_and_a_huge_or_half_written_event_is_not_lost():
     file = write_events("logs", [("loss", step, 1) for step in range(40)])
     os.utime(file, (0, 0))
-    folder = EventFolder(most_points=0)
+    folder = EventFolder(file.parent, most_points=0)
     list(folder.catch_up([file]))
 
     graph = Event(graph_def=b"x" * 17 * 2**20).SerializeToString()

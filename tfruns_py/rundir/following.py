@@ -21,10 +21,10 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class EventFolder:
-    def __init__(self, most_points: int) -> None:
-        """It keeps `most_points` of each curve, or all if that is 0."""
+    def __init__(self, run_dir: Path, most_points: int) -> None:
+        """It is somewhere in `run_dir`, and keeps `most_points` of each curve, or all for 0."""
         self.curves: dict[str, Curve] = {}
-        self._most_points = most_points
+        self._run_dir, self._most_points = run_dir, most_points
         self._scans: dict[str, FullScan] = {}
         self._places: dict[Path, Place] = defaultdict(Place)
         self._stamps: dict[Path, tuple[int, float]] = {}
@@ -38,7 +38,7 @@ class EventFolder:
                 stamps[file] = (stat := file.stat()).st_size, stat.st_mtime
         if stamps != self._stamps:
             pieces = defaultdict(list)
-            for scan in read_tags(files[0].parent, list(stamps), self._scans):
+            for scan in read_tags(self._run_dir, list(stamps), self._scans):
                 for tag, curve in scan.curves.items():
                     pieces[tag].append((scan.started, sampled(curve, self._most_points)))
             self.curves = {

@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,15 @@ from pathlib import Path
 from tfruns_py.board.server.entries import Names
 from tfruns_py.board.tensorboard.without_tensorflow import let_projector_read_checkpoints
 from tfruns_py.layout import EVENTS, RunPaths
-from tfruns_py.rundir import catch_up, events_in, files_under, printed_files, system_folder
+from tfruns_py.rundir import (
+    catch_up,
+    events_in,
+    files_under,
+    printed_files,
+    read_journal,
+    set_aside,
+    system_folder,
+)
 
 
 @dataclass(frozen=True)
@@ -30,18 +37,22 @@ class Contents:
     debugger_dumps: list[Path]
     #: The event files of the system curves. Those of printed numbers that count are in `events`.
     system: list[Path]
+    #: The curves in these files that are not the run's own, as in its row.
+    aside: set[str]
 
 
 def list_contents(folder: Path) -> Contents:
     files, paths = files_under(folder), RunPaths(folder)
     logged = [file for file in files if EVENTS in file.name]
+    printed = printed_files(paths, logged)
     return Contents(
         folder,
-        logged + printed_files(paths, logged),
+        logged + printed,
         [file for file in files if file.parts[-4:-2] == ("plugins", "profile")],
         [file for file in files if file.name == "projector_config.pbtxt"],
         [file.parent for file in files if re.fullmatch(r"tfdbg_events.*\.metadata", file.name)],
         events_in(system_folder(paths)),
+        set_aside(read_journal(paths, live=True), bool(printed)),
     )
 
 
@@ -59,13 +70,14 @@ class LogDir:
         #: Set when there are other event files to read.
         self.changed = threading.Event()
 
-    def event_folders(self) -> dict[str, list[Path]]:
-        """The event files of each folder that has some, by its path in the log folder."""
+    def event_folders(self) -> dict[str, tuple[Path, list[Path]]]:
+        """By its path in the log folder, each folder that has event files: its run, and those."""
         contents = {key: found for held in self._held.values() for key, found in held.items()}
-        folders = defaultdict(list)
+        folders: dict[str, tuple[Path, list[Path]]] = {}
         for key, found in contents.items():
             for file in found.events + found.system:
-                folders[os.path.join(key, *file.parts[len(found.folder.parts) : -1])].append(file)
+                name = os.path.join(key, *file.parts[len(found.folder.parts) : -1])
+                folders.setdefault(name, (found.folder, []))[1].append(file)
         return folders
 
     def hold(self, view: object, contents: Mapping[str, Contents]) -> None:

@@ -52,8 +52,9 @@ class Dashboards:
         loaders = [
             *(_Plugin(partial(_built_in, updater, by_path, each)) for each in built_in),
             *(_Plugin(partial(_installed, updater, by_path, each)) for each in installed),
-            _Plugin(lambda _: _RunsPlugin(updater, self._settings.has_actions)),
         ]
+        # After the core, which has no tab, and Time Series. The last tabs are out of sight.
+        loaders.insert(2, _Plugin(lambda _: _RunsPlugin(updater, self._settings.has_actions)))
         with self._loading:
             app = TensorBoardWSGIApp(self._flags, loaders, provider, front_page)
         deadline = time.monotonic() + _FIRST_LOAD_SECONDS  # large runs may take longer still

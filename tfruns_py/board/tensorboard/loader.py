@@ -17,6 +17,7 @@ from tensorboard.backend.event_processing.reservoir import Reservoir
 from tensorboard.compat.proto import summary_pb2
 
 from tfruns_py.board.server.logdir import LogDir
+from tfruns_py.layout import mask_message
 from tfruns_py.rundir import EventFolder
 
 SCALARS = "scalars"
@@ -32,8 +33,9 @@ _REST_SECONDS = 1
 class Folder:
     """What TensorBoard calls a run: the events in one folder."""
 
-    def __init__(self, samples: Mapping[str, int]) -> None:
-        self.events = EventFolder(samples.get(SCALARS, _SAMPLES[summary_pb2.DATA_CLASS_SCALAR]))
+    def __init__(self, run_dir: Path, samples: Mapping[str, int]) -> None:
+        most_points = samples.get(SCALARS, _SAMPLES[summary_pb2.DATA_CLASS_SCALAR])
+        self.events = EventFolder(run_dir, most_points)
         self.start = math.inf
         #: By tag. It is replaced whole, so requests need no lock.
         self.metadata: dict[str, Any] = {}
@@ -59,6 +61,9 @@ class Folder:
         if is_new and (plugin := about.plugin_data.plugin_name) != SCALARS:
             self.kept[tag] = Reservoir(self._samples.get(plugin, _SAMPLES[about.data_class]))
         if kept := self.kept.get(tag):
+            if self.metadata.get(tag, about).plugin_data.plugin_name == "text":
+                texts = value.tensor.string_val  # which are often the script's arguments
+                texts[:] = [mask_message(text.decode(errors="replace")).encode() for text in texts]
             if kept.Keys() and kept.Items(tag)[-1].step >= event.step:
                 kept.FilterItems(lambda earlier: earlier.step < event.step)
             kept.AddItem(tag, TensorEvent(event.wall_time, event.step, value.tensor))
@@ -79,8 +84,8 @@ class Loader:
             self._logdir.changed.clear()
             wanted = self._logdir.event_folders()
             self.folders = {name: f for name, f in self.folders.items() if name in wanted}
-            for name, files in wanted.items():
-                folder = self.folders.get(name) or Folder(self._samples)
+            for name, (run_dir, files) in wanted.items():
+                folder = self.folders.get(name) or Folder(run_dir, self._samples)
                 with contextlib.suppress(OSError):  # a file went while it was read
                     folder.catch_up(files)
                 if name not in self.folders:

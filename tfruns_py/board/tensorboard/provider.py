@@ -4,6 +4,7 @@ It also adds the curves that are in no event file: means over seeds, and those o
 """
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partialmethod
@@ -95,15 +96,16 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         self, names: Mapping[str, str], wanted: Any
     ) -> Iterator[tuple[str, str, Curve, float, Any]]:
         """Each with its name in the legend, its tag, its run's start, and any metadata."""
-        folders = self._loader.folders
-        loaded = [(name, folders[run]) for run, name in names.items() if run in folders]
-        sources: list[tuple[str, Mapping[str, Curve], float, Mapping[str, Any]]]
-        sources = [(name, f.events.curves, f.start, f.metadata) for name, f in loaded]
-        sources += [(entry.label, entry.curves, entry.start, {}) for entry in self._entries(wanted)]
-        for name, curves, start, metadata in sources:
-            for tag, curve in curves.items():
+        folders, contents = self._loader.folders, self._updater.shown.contents
+        for run, name in names.items():
+            if (folder := folders.get(run)) and (found := contents.get(run.partition(os.sep)[0])):
+                for tag, curve in folder.events.curves.items():
+                    if _has(wanted.tags, tag) and tag not in found.aside:
+                        yield name, tag, curve, folder.start, folder.metadata.get(tag)
+        for entry in self._entries(wanted):
+            for tag, curve in entry.curves.items():
                 if _has(wanted.tags, tag):
-                    yield name, tag, curve, start, metadata.get(tag)
+                    yield entry.label, tag, curve, entry.start, None
 
     def _loaded(self) -> Any:
         return self._files.list_runs(RequestContext(), experiment_id="")

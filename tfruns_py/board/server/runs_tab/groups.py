@@ -5,18 +5,21 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from tfruns_py.board.server.runs_tab.table import (
-    PAGE_ROWS,
-    best_of,
-    signs_of,
-    spellings_of,
-    texts_of,
-)
+from tfruns_py.board.server.runs_tab.table import PAGE_ROWS, signs_of, spellings_of, texts_of
 from tfruns_py.board.settings import Averaging
 from tfruns_py.display import counted
 from tfruns_py.query import Column, OrderBy, Selection, Table, as_columns, is_numeric, resolve
 from tfruns_py.rundir import FIXED_COLUMNS, Cell, cell
-from tfruns_py.tables import better_in, brief, deviation, differences, group_rows, mean, told_apart
+from tfruns_py.tables import (
+    best_places,
+    better_in,
+    brief,
+    deviation,
+    differences,
+    group_rows,
+    mean,
+    told_apart,
+)
 
 #: The places of a group's runs in the table.
 Members = Sequence[int]
@@ -57,10 +60,11 @@ def page(
         if not (_is_measured(name) and is_numeric(values)):
             return _shared(name, values, shown)
         if name in signs and not averaging:
-            return [_best(_present(values, members), signs[name]) for members in shown]
-        means = (mean(_present(values, members)) for members in everyone)
-        best = best_of(means, signs[name]) if name in signs else None
-        return [_averaged(_present(values, members), best) for members in shown]
+            completed = ([p for p in own if table["status"][p] == "completed"] for own in shown)
+            return [_best(_present(values, members), signs[name]) for members in completed]
+        means = [mean(_present(values, members)) for members in everyone]
+        best = best_places(signs.get(name, 0), means, None)
+        return [_averaged(_present(values, own), n in best) for n, own in enumerate(shown, first)]
 
     firsts = [{name: table[name][members[0]] for name in names} for members in shown]
     labels = differences(firsts) if averaging else told_apart([f[names[0]] for f in firsts])
@@ -93,9 +97,8 @@ def _best(values: list[float], sign: int) -> GroupCell:
     return {"text": brief((max if sign > 0 else min)(numbers)), "aside": "best"} if values else {}
 
 
-def _averaged(values: list[float], best: float | None) -> GroupCell:
+def _averaged(values: list[float], is_best: bool) -> GroupCell:
     centre, spread = mean(values), brief(deviation(values), 2)
-    is_best = best is not None and centre == best
     return {"text": brief(centre, 4), "aside": spread and f"± {spread}", "isBest": is_best}
 
 

@@ -14,7 +14,7 @@ from tfruns_py.rundir import MISSING, NUMBER, Curve, cell
 from tfruns_py.store import Store
 from tfruns_py.tables import shortened
 
-_LONGEST_LABEL = 16
+_LONGEST_LABEL = 24
 _WIDTH, _HEIGHT = 56, 18
 _SVG = (
     f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="-2 -2 {_WIDTH + 4} {_HEIGHT + 4}">{{}}</svg>'

@@ -15,9 +15,9 @@ from tfruns_py.board.links import Link
 from tfruns_py.board.server.runs_tab import actions, groups, pages, plots, table
 from tfruns_py.board.server.updater import Updater, check_size
 from tfruns_py.errors import BoardError, QueryError
-from tfruns_py.query import Selection, as_columns
+from tfruns_py.query import Selection, as_columns, columns_of
 from tfruns_py.rundir import LIVE
-from tfruns_py.tables import WRITERS, means_table, write_table
+from tfruns_py.tables import WRITERS, group_runs, means_table, write_table
 
 _STATIC = Path(__file__).parents[1] / "static"
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
@@ -92,9 +92,13 @@ class RunsTab:
         entries = shown.entries.values()
         is_growing = any(entry.status in (None, *LIVE) for entry in entries)
         labels = [(e.label, e.status, e.results.get("count")) for e in entries]
+        # HParams has a box to tick for each value of a flag that is no number.
+        flags = (pair for entry in entries for pair in entry.flags.items())
+        columns = {name if type(v) in (int, float) else f"{name}={v!r}" for name, v in flags}
+        columns |= {name for entry in entries for name in entry.results}
         return {
             "version": str(hash((*labels, is_growing and time.time() // _RELOAD_SECONDS))),
-            "hparams": str(hash(frozenset(n for e in entries for n in (*e.flags, *e.results)))),
+            "hparams": str(hash(frozenset(columns))),
             "link": {name: text for name, text in asdict(shown.link).items() if name != "runs"},
             "isLive": shown.is_live,
             "isEmpty": not entries,
@@ -153,6 +157,11 @@ def _export(asked: _Asked) -> Reply:
     if averaging := asked.link.averaging():
         runs = asked.selection.runs(asked.columns)
         found = means_table(runs, averaging.over, averaging.by, asked.columns)
+        groups, _ = group_runs(runs, averaging.over, averaging.by)
+        if (
+            asked.link.runs or len(groups) == 1
+        ):  # what sets them apart from the rest is not in sight
+            found = columns_of([group.configuration for group in groups]) | found
     else:
         answer = asked.selection.answer(asked.columns)
         found = answer.wanted if asked.columns else answer.table

@@ -4,11 +4,11 @@ The two are asked for apart, since the first is quick in any store and the secon
 """
 
 import contextlib
-import math
 import re
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate, takewhile
 from typing import Any
 
 from tfruns_py.board.links import spell_column
@@ -26,6 +26,7 @@ from tfruns_py.query import (
 from tfruns_py.rundir import LIVE
 from tfruns_py.tables import (
     Better,
+    best_places,
     better_in,
     column_texts,
     differing_columns,
@@ -38,6 +39,8 @@ from tfruns_py.tables import (
 PAGE_ROWS = 100
 _LONGEST_CELL, _LONGEST_TOOLTIP = 40, 2000
 _CURVE_SECONDS = 15
+#: In letters, the room for the flags that come before the curves, and what each needs besides.
+_FLAGS_ROOM, _PADDING = 64, 3
 
 
 def page(
@@ -91,7 +94,11 @@ def overview(selection: Selection, columns: Sequence[Column]) -> dict[str, Any]:
         "telling": _telling(answer.table),
         "columns": {name: Column(name).text for name in in_table_order(answer.all_columns)},
         "signs": signs,
-        "best": {name: exact(best_of(table[name], sign)) for name, sign in signs.items()},
+        "best": {
+            name: exact(table[name][place])
+            for name, sign in signs.items()
+            for place in best_places(sign, table[name], table["status"])[:1]
+        },
         "stored": Selection(store).count(),
         "busy": Counter(run.status for run in busy),
     }
@@ -121,17 +128,13 @@ def signs_of(table: Table, spellings: Mapping[str, str], better: Better) -> dict
     """1 where higher is better and -1 where lower is. A named column goes by its expression."""
 
     def meaning(name: str) -> str:
-        definition = re.fullmatch(r"(?:`[^`]*`|\w+) *= *(.*)", spellings.get(name, ""), re.DOTALL)
+        definition = re.fullmatch(
+            r"(?:`[^`]*`|[^\s=`]+) *= *(.*)", spellings.get(name, ""), re.DOTALL
+        )
         return definition[1] if definition else name
 
     signs = {name: better.sign(meaning(name)) for name in table if not name.startswith("flag_")}
     return {name: sign for name, sign in signs.items() if sign and is_numeric(table[name])}
-
-
-def best_of(values: Iterable[Any], sign: int) -> float | None:
-    """None where there is no other to beat."""
-    numbers = {value for value in values if value is not None and not math.isnan(value)}
-    return (max if sign > 0 else min)(numbers) if len(numbers) > 1 else None
 
 
 def _filled(table: Table) -> list[str]:
@@ -139,7 +142,10 @@ def _filled(table: Table) -> list[str]:
 
 
 def _telling(table: Table) -> list[str]:
-    """The results, the flags that differ, and the labels that any run has."""
+    """The results, the flags that differ, and the labels that any run has.
+
+    However many flags there are, the first curves are on the screen.
+    """
     table = {name: table[name] for name in _filled(table)}
     flags = [name for name in table if name.startswith("flag_")]
     # A run that has no flags yet, or died before it read them, makes none differ.
@@ -151,7 +157,14 @@ def _telling(table: Table) -> list[str]:
     curves.sort(key=lambda name: "val" not in name and "test" not in name)
     finals = [name for name in table if name.startswith("eval_")]
     last = ["tags", "note", "duration", "start"]
-    return [name for name in ("status", *finals, *scripts, *flags, *curves, *last) if name in table]
+    widths = accumulate(_width(name, table[name]) + _PADDING for name in flags)
+    few = len(list(takewhile(lambda width: width <= _FLAGS_ROOM, widths)))
+    names = "status", *finals, *scripts, *flags[:few], *curves[:4], *flags[few:], *curves[4:], *last
+    return [name for name in names if name in table]
+
+
+def _width(flag: str, values: Sequence[Any]) -> int:
+    return max(len(flag.removeprefix("flag_")), *map(len, texts_of(flag, values[:PAGE_ROWS])))
 
 
 def _arranged(named: Table, table: Table) -> Table:

@@ -1,6 +1,8 @@
 // Runs in TensorBoard's own page. It reloads the dashboards when the board has news, and says when
 // the board waits for runs, is behind, or has stopped.
 
+import { reloadHParamsColumns } from "./hparams.js";
+
 const POLL_MS = 1500;
 // The server reads the files on a clock of its own, so a change takes two presses to show in full.
 const PRESSES = 3;
@@ -8,13 +10,18 @@ const STOPPED = "This board has stopped, or cannot be reached. What you see is n
 
 const add = (parent, tag, properties) =>
   parent.appendChild(Object.assign(document.createElement(tag), properties));
+const frontTab = () => location.hash.slice(1).split("&")[0];
 
 add(document.head, "meta", { name: "viewport", content: "width=device-width, initial-scale=1" });
 add(document.head, "link", { rel: "stylesheet", href: "data/plugin/runs/tensorboard.css" });
 const banner = add(document.body, "div", { id: "tfruns-banner", role: "status", hidden: true });
 
-// The first answer counts as a change, since the board may have moved on while the page loaded.
-let seen = {};
+// TensorBoard reloads only the tab in front, so each catches up when it is next there.
+const versions = new Map();
+const listings = new Map();
+let firstVersion;
+let front;
+let columns;
 let owed = 0;
 
 function say(text, isFault) {
@@ -23,25 +30,46 @@ function say(text, isFault) {
   banner.classList.toggle("fault", isFault);
 }
 
-// The reload button gets that tab its rows, but it asks for its columns only once.
-function reloadHParamsColumns() {
-  document
-    .querySelector("tf-hparams-dashboard")
-    ?.shadowRoot.querySelector("tf-hparams-main")
-    .shadowRoot.querySelector("tf-hparams-query-pane")
-    ._computeExperimentAndRelatedProps();
+// These two never reload. Each begins again when it is opened, if it now has other runs.
+const UNRELOADED = {
+  graphs: {
+    route: "graphs/info",
+    restart(listing) {
+      const graphs = document.querySelector("tf-graph-dashboard");
+      if (!(graphs.run in JSON.parse(listing))) graphs.run = "";
+      graphs._initialized = false;
+      graphs._maybeInitializeDashboard();
+    },
+  },
+  projector: {
+    route: "projector/runs",
+    restart: () => document.querySelector("iframe[src*=projector]").contentWindow.location.reload(),
+  },
+};
+
+async function restartIfBehind(tab) {
+  const { route, restart } = UNRELOADED[tab];
+  const listing = await (await fetch(`data/plugin/${route}`)).text();
+  if (listings.has(tab) && listings.get(tab) !== listing) restart(listing);
+  listings.set(tab, listing);
 }
 
 function follow(board) {
-  const isWaiting = board.isEmpty && !location.hash.startsWith("#runs");
+  const tab = frontTab();
+  const isWaiting = board.isEmpty && tab !== "runs";
   const waiting = board.isLive ? "Waiting for runs that match." : "There is nothing to show yet.";
   say(board.fault ?? (isWaiting ? [waiting, ...board.notes].join(" ") : ""), Boolean(board.fault));
 
-  const last = seen;
-  seen = board;
-  if (board.version !== last.version) owed = PRESSES;
+  if (tab !== front && owed) versions.set(front, ""); // it was left before it had caught up
+  // The first answer counts as a change, since the board may have moved on while the page loaded.
+  if (board.version !== (versions.get(tab) ?? firstVersion)) owed = PRESSES;
+  firstVersion ??= board.version;
+  versions.set(tab, board.version);
+  if (tab !== front && tab in UNRELOADED) restartIfBehind(tab);
+  front = tab;
   if (owed && owed-- % 2) document.querySelector(".reload-button")?.click();
-  if (board.hparams !== last.hparams) reloadHParamsColumns();
+  if (board.hparams !== columns) reloadHParamsColumns();
+  columns = board.hparams;
 }
 
 async function poll() {
@@ -56,3 +84,4 @@ async function poll() {
 
 const keepPolling = () => poll().finally(() => setTimeout(keepPolling, POLL_MS));
 keepPolling();
+addEventListener("click", () => setTimeout(() => frontTab() !== front && poll()));

@@ -4,11 +4,14 @@ import { html, useField, useState } from "./ui.js";
 
 const MOST_CHOICES = 12;
 const KEYWORDS = ["and", "or", "not", "in", "is"];
+const LAST_WORD =
+  /`[^`]*$|(?<![\p{IDC}\p{Join_Control}.])[\p{L}_](?:[\p{IDC}./]|\p{Join_Control})*$/u;
+const NONE = -1;
 
 // The word before the caret, unless that is inside a quoted text.
 function wordAt(input) {
   const rest = input.value.slice(0, input.selectionStart).replace(/`[^`]*`|'[^']*'|"[^"]*"/g, " ");
-  return /['"]/.test(rest) ? "" : (rest.match(/`[^`]*$|(?<![\w.])[a-z_][\w./]*$/i)?.[0] ?? "");
+  return /['"]/.test(rest) ? "" : (rest.match(LAST_WORD)?.[0] ?? "");
 }
 
 function choicesFor(typed, words) {
@@ -23,16 +26,19 @@ function choicesFor(typed, words) {
   return fits.sort((a, b) => begins(b) - begins(a)).slice(0, MOST_CHOICES);
 }
 
-/** `onType` is called after each change, with whether a choice is open. */
+/**
+ * `onType` is called after each change, with whether a choice is open. Tab takes the first choice,
+ * and Enter only one that the arrows have moved to.
+ */
 export function Completing({ id, words, value, onType, onEnter, ...attributes }) {
   const field = useField(value);
   const [choices, setChoices] = useState([]);
-  const [chosen, setChosen] = useState(0);
+  const [chosen, setChosen] = useState(NONE);
 
   function offer() {
     const found = choicesFor(wordAt(field.current), words);
     setChoices(found);
-    setChosen(0);
+    setChosen(NONE);
     onType(found.length > 0);
   }
 
@@ -45,21 +51,29 @@ export function Completing({ id, words, value, onType, onEnter, ...attributes })
       end,
       "end",
     );
+    close();
+  }
+
+  function close() {
     setChoices([]);
+    setChosen(NONE);
+    onType(false);
   }
 
   function onKeyDown(event) {
     const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (!choices.length) {
-      if (event.key === "Enter") onEnter(field.current.value.trim());
-    } else if (move) {
+    if (event.isComposing) return;
+    if (event.key === "Enter" && !choices[chosen]) {
+      close();
+      onEnter(field.current.value.trim());
+    } else if (choices.length && move) {
       event.preventDefault();
-      setChosen((chosen + move + choices.length) % choices.length);
-    } else if (event.key === "Tab" || event.key === "Enter") {
-      accept(event, choices[chosen]);
-    } else if (event.key === "Escape") {
-      event.preventDefault();
-      setChoices([]);
+      setChosen((chosen + move < 0 ? choices.length - 1 : chosen + move) % choices.length);
+    } else if (choices.length && (event.key === "Tab" || event.key === "Enter")) {
+      accept(event, choices[chosen] ?? choices[0]);
+    } else if (choices.length && event.key === "Escape") {
+      if (!event.target.closest("[popover]")) event.preventDefault(); // a menu closes with them
+      close();
     }
   }
 
@@ -71,8 +85,8 @@ export function Completing({ id, words, value, onType, onEnter, ...attributes })
   return html`
     <div class="completing">
       <input ref=${field} role="combobox" autocomplete="off" spellcheck=${false} aria-controls=${id}
-        aria-expanded=${choices.length > 0} aria-activedescendant="${id}-${chosen}" onInput=${offer}
-        onKeyDown=${onKeyDown} onBlur=${() => setChoices([])} ...${attributes} />
+        aria-expanded=${choices.length > 0} aria-activedescendant=${choices[chosen] && `${id}-${chosen}`}
+        onInput=${offer} onKeyDown=${onKeyDown} onBlur=${() => setChoices([])} ...${attributes} />
       <ul id=${id} role="listbox" hidden=${!choices.length}>${choices.map(option)}</ul>
     </div>
   `;

@@ -2,7 +2,7 @@
 
 import { Actions } from "./actions.js";
 import { ask, poll, useAnswer } from "./server.js";
-import { counted, html, useEffect, useRef, useState } from "./ui.js";
+import { counted, html, listen, useEffect, useRef, useState } from "./ui.js";
 
 const OUTPUT_MS = 1000;
 const MOST_PIECES = 5000;
@@ -23,14 +23,14 @@ export function Panel({ ids, onClose, ...props }) {
         ${isOne ? controls : html`<b>${counted(ids.length)} compared</b>`}
         <button class="plain close" aria-label="Close" onClick=${onClose}>×</button>
       </div>
-      ${(about || error) && html`<${Page} key=${ids.join()} ids=${ids} version=${answer?.version} />`}
+      ${(about || error) && html`<${Page} key=${ids.join()} ids=${ids} version=${answer?.version} onClose=${onClose} />`}
       ${isOne && hasOutput && html`<${Output} key="output of ${ids[0]}" id=${ids[0]} />`}
     </aside>
   `;
 }
 
 /** The frame runs no script. A newer page is written into it, which keeps the reader's place. */
-function Page({ ids, version }) {
+function Page({ ids, version, onClose }) {
   const [frame, setFrame] = useState();
   const [page, setPage] = useState({});
   useEffect(() => {
@@ -47,6 +47,7 @@ function Page({ ids, version }) {
       part.open = unfolded[at] ?? part.open;
     }
   }, [frame, page]);
+  useEffect(() => frame && listen(frame, "keydown", ({ key }) => key === "Escape" && onClose()));
   if (page.error) return html`<p role="alert">${page.error.message}</p>`;
   return html`
     <iframe title="Page" sandbox="allow-same-origin" srcdoc="<!doctype html>"

@@ -19,7 +19,8 @@ export function RunRows({ page, columns, best, ticks, opened, onOpen }) {
           text &&
           curves.includes(column) &&
           url("curve.svg", { runs: id, column: name, version: page.versions[row] });
-        return cell(column, text, exact, text && exact === best?.[name], curve);
+        const isCompleted = page.rows[row][places.get("status")] === "completed";
+        return cell(column, text, exact, isCompleted && exact === best?.[name], curve);
       }),
     );
   }, [page, columns, best]);

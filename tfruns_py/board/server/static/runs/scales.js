@@ -12,11 +12,16 @@ const PALETTE = [
   "#8a8f98",
 ];
 
-export const short = (number) => String(Number(number.toPrecision(6)));
-
 const distinct = (values) => [...new Set(values)].filter((v) => v !== null).sort((a, b) => a - b);
 
-export const labelOf = ({ labels }, value) => (labels ? labels[value] : short(value));
+export const labelOf = ({ labels }, value, digits = 6) =>
+  labels ? labels[value] : String(Number(value.toPrecision(digits)));
+
+/** With more digits, where two would read the same. */
+export function labelsOf(axis, ticks) {
+  const short = ticks.map((value) => labelOf(axis, value));
+  return new Set(short).size < ticks.length ? ticks.map((v) => labelOf(axis, v, 14)) : short;
+}
 
 /** With `spreadsFew`, a few distinct numbers stand evenly, each with a tick, as labels always do. */
 export function scale(axis, mostTicks, spreadsFew) {

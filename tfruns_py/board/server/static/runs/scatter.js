@@ -1,13 +1,13 @@
 // Any column against any other, for all the matches. A click opens a run, and a drag ticks some.
 
 import { queryOf } from "./address.js";
-import { colouring, labelOf, scale } from "./scales.js";
+import { colouring, labelOf, labelsOf, scale } from "./scales.js";
 import { useAnswer } from "./server.js";
 import { classes, counted, html, useLayoutEffect, useMemo, useRef, useState } from "./ui.js";
 
 const MARGIN = { right: 12, top: 6, bottom: 24 };
-const TICK_ROOM = { x: 70, y: 36 };
-const LETTER_WIDTH = 7;
+const TICK_ROOM = { x: 70, y: 36, label: 14 };
+const SLANT = { degrees: 30, room: 28 };
 const SMALLEST_DRAG = 4;
 
 /** A flag of numbers against the result that the table is sorted by, or else its first. */
@@ -62,14 +62,25 @@ export function Scatter({ view, change, columns, overview, ticks, opened, onOpen
   `;
 }
 
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = "11px system-ui, sans-serif";
+const widest = (labels) => Math.max(0, ...labels.map((text) => ruler.measureText(text).width));
+
 function layOut({ ids, axes: [x, y, tint] }, { width, height }) {
-  const tall = height - MARGIN.top - MARGIN.bottom;
-  const up = scale(y, Math.max(2, tall / TICK_ROOM.y), false);
-  const edge = 20 + LETTER_WIDTH * Math.max(0, ...up.ticks.map((v) => labelOf(y, v).length));
-  const wide = width - edge - MARGIN.right;
-  const room = Math.max(TICK_ROOM.x, ...(x.labels ?? []).map((text) => LETTER_WIDTH * text.length));
-  const across = scale(x, Math.max(2, wide / room), true);
-  const left = (value) => edge + across.place(value) * wide;
+  const edge = 16 + widest(labelsOf(y, scale(y, y.labels ? 1000 : 10, false).ticks));
+  const room = width - edge - MARGIN.right;
+  const across = scale(x, Math.max(2, room / (x.labels ? SLANT.room : TICK_ROOM.x)), true);
+  const below = labelsOf(x, across.ticks);
+  const long = widest(below);
+  // Labels that have no room side by side are slanted, so that each is there and whole.
+  const isSlanted = long + 8 > room / below.length;
+  const angle = isSlanted ? (SLANT.degrees * Math.PI) / 180 : 0;
+  const [before, after] = isSlanted ? [long * Math.cos(angle), 0] : [long / 2, long / 2];
+  const [start, end] = across.band && !isSlanted ? [edge, 0] : [Math.max(edge, before), after];
+  const wide = width - start - Math.max(MARGIN.right, end);
+  const tall = height - MARGIN.top - MARGIN.bottom - long * Math.sin(angle);
+  const up = scale(y, Math.max(2, tall / TICK_ROOM[y.labels ? "label" : "y"]), false);
+  const left = (value) => start + across.place(value) * wide;
   const top = (value) => MARGIN.top + (1 - up.place(value)) * tall;
   // Runs with one value stand a little apart, each always in the same place.
   const nudge = (id) =>
@@ -88,15 +99,21 @@ function layOut({ ids, axes: [x, y, tint] }, { width, height }) {
           },
         ],
   );
+  const turn = `rotate(${isSlanted ? -SLANT.degrees : 0})`;
+  const beside = labelsOf(y, up.ticks);
   const grid = [
     across.ticks.map(
-      (v) => html`<text x=${left(v)} y=${height - 6} text-anchor="middle">${labelOf(x, v)}</text>`,
+      (v, at) =>
+        html`
+        <text transform="translate(${left(v)} ${MARGIN.top + tall + 16}) ${turn}"
+          text-anchor=${isSlanted ? "end" : "middle"}>${below[at]}</text>
+      `,
     ),
     up.ticks.map(
-      (v) =>
+      (v, at) =>
         html`
         <line x1=${edge} x2=${width - MARGIN.right} y1=${top(v)} y2=${top(v)} />
-        <text x=${edge - 8} y=${top(v) + 4} text-anchor="end">${labelOf(y, v)}</text>
+        <text x=${edge - 8} y=${top(v) + 4} text-anchor="end">${beside[at]}</text>
       `,
     ),
   ];

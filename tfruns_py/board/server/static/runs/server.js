@@ -95,5 +95,6 @@ export function useAnswer(route, parameters = {}) {
     }
     return route ? poll(look) : setGot({});
   }, [key]);
-  return { ...got, isCurrent: got.key === key && !got.error };
+  const error = got.key === key ? got.error : undefined;
+  return { answer: got.answer, error, isCurrent: got.key === key && !error };
 }

@@ -12,7 +12,7 @@ const TYPING_MS = 400;
 const UNGROUPED = { group: "", average_over: "", by: "" };
 const EVERYTHING = { where: "", limit: "", latest: "", per: "", scope: "" };
 
-export function QueryBar({ view, change, words, attempt }) {
+export function QueryBar({ view, change, words, hasError, attempt }) {
   const limitField = useField(view.limit);
   const typing = useRef({});
 
@@ -30,7 +30,8 @@ export function QueryBar({ view, change, words, attempt }) {
 
   function onType(isChoosing) {
     clearTimeout(typing.current.timer);
-    if (!isChoosing) typing.current.timer = setTimeout(commit, TYPING_MS);
+    // Half a word is no error yet. But a correction may end in a word that has completions.
+    if (hasError || !isChoosing) typing.current.timer = setTimeout(commit, TYPING_MS);
   }
 
   function finish() {

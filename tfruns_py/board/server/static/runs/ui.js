@@ -23,6 +23,17 @@ export function listen(target, kind, listener) {
   return () => target.removeEventListener(kind, listener);
 }
 
+/** For a button that acts once on a double click, whose second half may land on something else. */
+export const single = (work) => () => {
+  function swallow(event) {
+    if (event.detail < 2) return document.removeEventListener("click", swallow, true);
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  document.addEventListener("click", swallow, true);
+  work();
+};
+
 /** A reference for a text field that is the user's to type in, and takes `value` when that changes. */
 export function useField(value) {
   const field = useRef();

@@ -9,14 +9,13 @@ import { Scatter } from "./scatter.js";
 import { download, useAnswer } from "./server.js";
 import { Table } from "./table.js";
 import { QueryBar, ViewBar } from "./toolbar.js";
-import { counted, html, listen, useEffect, useMemo, useState } from "./ui.js";
+import { counted, html, listen, single, useEffect, useMemo, useState } from "./ui.js";
 
 export function Workbench({ start }) {
   const [view, change] = useView(start);
   const [format, setFormat] = useState(start.formats[0]);
-  const [notice, attempt, dismiss] = useNotice();
-
   const query = queryOf(view);
+  const [notices, attempt, dismiss] = useNotices(JSON.stringify(query));
   const isGrouped = Boolean(view.group || view.average_over || view.by);
   const grouping = { ...query, ...averagingOf(view), group: view.group, first: view.first };
   const board = useAnswer("state");
@@ -44,10 +43,11 @@ export function Workbench({ start }) {
   const words = page ? [...page.names, ...page.functions] : [];
   const shared = { view, change, attempt, columns, choose, ticks, opened, onOpen };
   const acting = { hasActions: start.hasActions, attempt, onArchive };
+  const listed = new Set(groups.answer?.groups.flatMap((group) => group.ids) ?? page?.ids);
   const notes = [...(page?.warnings ?? []), ...(groups.answer?.notes ?? [])].join(" ");
   return html`
     <header>
-      <${QueryBar} words=${words} ...${shared} />
+      <${QueryBar} words=${words} hasError=${Boolean(error)} ...${shared} />
       <${ViewBar} ...${{ page, overview, words, format, setFormat }} formats=${start.formats} ...${shared} />
       ${error ? html`<p role="alert">${error.message}</p>` : notes && html`<p><small>${notes}</small></p>`}
     </header>
@@ -63,9 +63,11 @@ export function Workbench({ start }) {
         }
       </section>
       ${opened.length > 0 && html`<${Panel} ids=${opened} onClose=${onClose} ...${acting} />`}
-      ${notice && html`<${Notice} ...${{ notice, attempt, dismiss }} />`}
+      <div id="notice">
+        ${notices.map((notice) => html`<${Notice} ...${{ notice, attempt, dismiss }} />`)}
+      </div>
     </main>
-    ${ticks.size > 0 && html`<${TickedBar} format=${format} acting=${acting} ...${shared} />`}
+    ${ticks.size > 0 && html`<${TickedBar} ...${{ format, acting, listed }} ...${shared} />`}
     <footer class="bar">
       <span id="board">${board.error?.message ?? described(board.answer ?? start)}</span>
       <small id="keys">${KEY_HELP}</small>
@@ -91,41 +93,55 @@ function useTicks(view, change) {
   }, [view.ticked]);
 }
 
-/** `attempt` does some work, and its error or its `message` stays in sight until it is dismissed. */
-function useNotice() {
-  const [notice, setNotice] = useState();
+/**
+ * `attempt` does some work, and its error or its `message` stays in sight until the next. An error
+ * also goes when the `query` changes, and an `undo` stays until it is used or there is another.
+ */
+function useNotices(query) {
+  const [notices, setNotices] = useState([]);
+  const keep = (isKept, ...more) => setNotices((all) => [...all.filter(isKept), ...more]);
+  const tell = (notice) =>
+    keep(({ undo }) => undo && !notice?.undo, ...(notice?.message ? [notice] : []));
+  useEffect(() => keep(({ isError }) => !isError), [query]);
   function attempt(work, meanwhile) {
-    if (meanwhile) setNotice({ message: meanwhile });
-    work().then(
-      (done) => setNotice((last) => (done?.message ? done : last?.undo && last)),
-      (error) => setNotice({ message: error.message, isError: true }),
-    );
+    if (meanwhile) tell({ message: meanwhile });
+    work().then(tell, (error) => tell({ message: error.message, isError: true }));
   }
-  return [notice, attempt, () => setNotice()];
+  return [notices, attempt, (notice) => keep((each) => each !== notice)];
 }
 
-function Notice({ notice: { message, isError, undo }, attempt, dismiss }) {
+function Notice({ notice, attempt, dismiss }) {
+  async function undo() {
+    const done = await notice.undo();
+    dismiss(notice);
+    return done;
+  }
   return html`
-    <div id="notice" class="bar" role=${isError ? "alert" : "status"}>
-      <span>${message}</span>
-      ${undo && html`<button onClick=${() => attempt(undo, "Restoring…")}>Undo</button>`}
-      <button class="plain close" aria-label="Dismiss" onClick=${dismiss}>×</button>
+    <div class="bar" role=${notice.isError ? "alert" : "status"}>
+      <span>${notice.message}</span>
+      ${notice.undo && html`<button onClick=${single(() => attempt(undo, "Restoring…"))}>Undo</button>`}
+      <button class="plain close" aria-label="Dismiss" onClick=${() => dismiss(notice)}>×</button>
     </div>
   `;
 }
 
-function TickedBar({ view, ticks: { ids, set }, format, acting, attempt, onOpen }) {
+function TickedBar({ view, ticks: { ids, set }, listed, format, acting, attempt, opened, onOpen }) {
   const { answer: about, isCurrent } = useAnswer("about", { runs: ids });
   const ticked = { runs: ids, ...averagingOf(view) };
   const exported = { ...ticked, order: view.order, columns: view.columns, format };
+  const hidden = ids.filter((id) => !listed.has(id));
+  // The first run is the baseline. That of an open comparison stays so while it is ticked.
+  const baseline = opened.length > 1 && ids.includes(opened[0]) ? opened[0] : ids[0];
+  const compare = () => onOpen([...new Set([baseline, ...ids])].join("/"));
   return html`
     <div id="ticked" class="bar" role="toolbar" aria-label="Ticked runs">
       <b>${ids.length.toLocaleString("en")} ticked</b>
       <button class="primary" onClick=${() => attempt(() => goTo(ticked, "timeseries", view))}>Chart</button>
-      <button disabled=${ids.length < 2} onClick=${() => onOpen(view.ticked)}>Compare</button>
+      <button disabled=${ids.length < 2} onClick=${compare}>Compare</button>
       <button onClick=${() => attempt(() => download(exported))}>Download</button>
-      <${Actions} ids=${ids} about=${isCurrent ? about : null} ...${acting} />
+      <${Actions} ids=${ids} hidden=${hidden} about=${isCurrent ? about : null} ...${acting} />
       <button class="plain close" aria-label="Untick all" onClick=${() => set(ids, false)}>×</button>
+      ${hidden.length > 0 && html`<button class="chip" onClick=${() => set(hidden, false)}>Untick ${hidden.length.toLocaleString("en")} out of sight</button>`}
     </div>
   `;
 }
