@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -56,7 +57,7 @@ def find_traces(top: Path, shelf: Path) -> list[Trace]:
 def _read(shelf: Path, task: _Task) -> list[Trace]:
     read, files = task
     with left_out_if_damaged(files[0]):
-        return [trace.shelved(shelf) for trace in read(*files)]
+        return [replace(trace, source=files[0]).shelved(shelf) for trace in read(*files)]
     return []
 
 

@@ -206,7 +206,8 @@ def _import(store: Store, run_dir: Path, run: Joined, sizes: Mapping[str, int]) 
     if is_new:
         shutil.rmtree(paths.root, ignore_errors=True)  # from a call that was cut short
         paths.meta.mkdir(parents=True)
-        close_like(paths.root, run.folder)
+        for source in run.sources:
+            close_like(paths.root, source)
     for kind, values in run.notes.items():
         Recorder(paths).note(kind, values)
     for copy, file in run.copies.items():

@@ -36,6 +36,8 @@ class Joined:
     #: The files to copy and the curves to write, by their paths in the run.
     copies: dict[str, Path]
     curves: dict[str, Mapping[str, Curve]]
+    #: The files and folders that it was read from.
+    sources: list[Path]
 
     def is_in(self, sizes: Mapping[str, int]) -> bool:
         """Whether a run with files of these sizes has all that this one has."""
@@ -78,7 +80,8 @@ def join(run: list[Trace], top: Path, origin_of: Callable[[Path], str]) -> Joine
     copies = {f"logs/{file.relative_to(first.folder).as_posix()}": file for file in first.files}
     curves = {_curves_file(trace): trace.curves for trace in run if not trace.files}
     most_curves = max(len(trace.curves) for trace in run)
-    return Joined(name, first.folder, most_curves, record, notes, copies, curves)
+    sources = [trace.source or trace.folder for trace in run]
+    return Joined(name, first.folder, most_curves, record, notes, copies, curves, sources)
 
 
 def digest(*parts: bytes) -> str:

@@ -28,6 +28,8 @@ class Trace:
     #: One that logs curves is also among the `REPORTING_LIBRARIES`.
     tool: str
     folder: Path
+    #: The file that it was read from, unless it is a folder of events.
+    source: Path | None = None
     #: The id that the tool gave the run, which holds wherever its files are moved.
     id: str | None = None
     #: With no id, what tells the run from another that wrote to the same folder.
