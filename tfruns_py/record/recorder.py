@@ -32,7 +32,7 @@ from tfruns_py.layout import (
 from tfruns_py.record.event_writer import REPLACING, EventWriter
 from tfruns_py.record.pools import Follower
 from tfruns_py.record.programs import MOST_OUTPUT, Program, output_folder
-from tfruns_py.record.ranks import is_distributed, rank as rank
+from tfruns_py.record.ranks import is_distributed, rank
 
 if TYPE_CHECKING:
     from tfruns_py.isolation import Workspace
