@@ -44,6 +44,7 @@ from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import Command, Exit, run_process
 from tfruns_py.launch.process.stopping import Stopper
 from tfruns_py.layout import (
+    MASK,
     RUN_DIR_PLACEHOLDER,
     RunPaths,
     StrPath,
@@ -67,6 +68,7 @@ from tfruns_py.rundir import (
     look_at,
     note_attempt,
     process_identity,
+    protect_new_files,
     protect_run,
     read_journal,
     save_heartbeat,
@@ -256,9 +258,9 @@ class OpenRun:
             import_module("tfruns_py.index")
 
     def _keep_watch(self) -> None:
-        """Save heartbeats, and sample the memory of a script that may be killed for using it."""
+        """Save heartbeats, mask new secrets, and sample the memory, should the script die."""
         began = last_beat = time.monotonic()
-        secrets = 0
+        secrets, protected = 0, 0.0
         while not self._ended.wait(_WATCH_SECONDS):
             if secrets != (secrets := len(known_secrets())):
                 with contextlib.suppress(OSError):
@@ -273,6 +275,8 @@ class OpenRun:
                 last_beat = time.monotonic()
                 with contextlib.suppress(OSError):
                     save_heartbeat(self.paths)
+                since, protected = protected, time.time() - 1
+                protect_new_files(self.paths, since)
 
     # 3. It ends, and is stored and indexed.
 
@@ -345,8 +349,10 @@ class OpenRun:
         }
 
     def _mask_command(self) -> None:
-        command = self._job.command_as_parsed(read_journal(self.paths, live=True).parsed_flags)
-        if command != self._record.command:
+        flags = read_journal(self.paths, live=True).parsed_flags
+        if MASK in flags.values() and not self.paths.privacy.exists():
+            self.paths.privacy.touch()  # so that no reader need guess at its positional arguments
+        if (command := self._job.command_as_parsed(flags)) != self._record.command:
             self._update(command=command)
 
     def _is_indexed_here(self) -> bool:

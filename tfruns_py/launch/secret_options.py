@@ -15,11 +15,11 @@ from tfruns_py.record.capture import imported_files
 
 _OPTION = re.compile(r"--?[a-zA-Z][\w-]*")
 _MAY_HAVE_ONE = re.compile(rb"""["'][\w-]*(key|pass|pwd|token|secret|credential)s?\w*["']|"-\w\"""")
-_MAY_NAME_ONE = re.compile(rb"key|pass|pwd|token|secret|credential", re.IGNORECASE)
-#: These make a command line of a function's parameters.
-_CALLS_FUNCTIONS = re.compile(rb"(import|from) +(fire|typer|tyro)\b")
-_FROM_ARGV = re.compile(r"(\w+) = (?:sys\.)?argv\[(\d)\]")
-_SWITCHES = ("store_true", "store_false", "store_const", "count", "BooleanOptionalAction")
+_MAY_TAKE_ONE = re.compile(rb"argument\(|argv\[|(import|from) +(fire|typer|tyro)\b")
+#: These make a command line of a function's parameters: `fire.Fire`, `typer.run` and `tyro.cli`.
+_RUNNERS = ("Fire", "run", "cli")
+_ASSIGNS = re.compile(r"(\w+) = (?:(?:sys\.)?argv\[(\d)\]$|\w+\.add_parser\('([\w-]+)')")
+_SWITCH = re.compile(r"'(store_true|store_false|store_const|count)'|BooleanOptionalAction|is_flag")
 
 
 def secret_options(command: Sequence[str], script: str) -> list[str]:
@@ -43,64 +43,76 @@ def secret_options(command: Sequence[str], script: str) -> list[str]:
 
 def secret_arguments(command: Sequence[str], script: str, typed_as: str) -> dict[str, str]:
     """The name of each positional argument that is a secret, by its index in the command."""
-    names = (Path(word).name.rpartition(".")[2 * (not word.endswith(".py"))] for word in command)
+    names = (Path(word).name.removesuffix(".py").rpartition(".")[2] for word in command)
     first = next((n + 1 for n, name in enumerate(names) if name == Path(typed_as).stem), None)
-    if not command[first or len(command) :]:
+    if first is None or not command[first:]:
         return {}
-    parsers: dict[object, list[str]] = defaultdict(list)
-    switches, subcommands = set[str](), set[str]()
+    parsers = _Parsers()
     for file in imported_files(script):
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            if _MAY_NAME_ONE.search(text := file.read_bytes()):
-                _read_parsers(text, parsers, switches, subcommands)
-    found: dict[str, str] = {}
+            if _MAY_TAKE_ONE.search(text := file.read_bytes()):
+                parsers.read(ast.parse(text))
+    chosen = set(parsers.subcommands.values()) & set(command)
     bare = [
         index
-        for index, word in enumerate(command[first:], first or 0)
-        if not _OPTION.match(word)
-        and word not in subcommands
-        and not (_OPTION.fullmatch(before := command[index - 1]) and before not in switches)
+        for index, word in enumerate(command[first:], first)
+        if not (_OPTION.match(word) or word in chosen)
+        and (command[index - 1] in parsers.switches or not _OPTION.fullmatch(command[index - 1]))
     ]
-    for declared in parsers.values():
-        left = [
-            n
-            for n in declared
-            if f"--{n.replace('_', '-')}" not in " ".join(command).replace("_", "-")
-        ]
-        found |= {
-            str(i): name for i, name in zip(bare, left, strict=False) if is_secret(name, command[i])
-        }
-    return found
+    typed = {
+        word.partition("=")[0].lstrip("-").replace("-", "_") for word in command if word[:1] == "-"
+    }
+    return {
+        str(index): name
+        for parser, declared in parsers.arguments.items()
+        if not chosen or parser not in parsers.subcommands or parsers.subcommands[parser] in chosen
+        for index, name in zip(bare, [n for n in declared if n not in typed], strict=False)
+        if is_secret(name, command[index])
+    }
 
 
-def _read_parsers(
-    text: bytes, parsers: dict[object, list[str]], switches: set[str], subcommands: set[str]
-) -> None:
-    """Add each parser's positional arguments in order, and the words that are not among them."""
+class _Parsers:
+    """What the text of argparse, Click, Typer, Fire and `sys.argv` says of a command's words."""
 
-    def read(call: ast.Call, parser: object) -> None:
-        method, words = ast.unparse(call.func).rpartition(".")[2], _words(call.args)
-        options = ast.unparse(ast.Tuple([k.value for k in call.keywords]))
-        if method == "add_parser":
-            subcommands.update(words)
-        elif method in ("add_argument", "argument") and words and words[0][0] != "-":
-            parsers[parser].append(words[0])
-        elif any(kind in options for kind in _SWITCHES) or "is_flag" in ast.unparse(call):
-            switches.update(words)
+    def __init__(self) -> None:
+        #: By each parser or function: its positional arguments, and the word that picks it.
+        self.arguments: dict[str, list[str]] = defaultdict(list)
+        self.subcommands: dict[str, str] = {}
+        #: The options that take no value.
+        self.switches: set[str] = set()
 
-    takes_functions = _CALLS_FUNCTIONS.search(text)
-    nodes = [node for node in ast.walk(ast.parse(text)) if hasattr(node, "lineno")]
-    for node in sorted(nodes, key=lambda node: getattr(node, "lineno", 0)):
-        if isinstance(node, ast.FunctionDef):
-            for call in (each for each in node.decorator_list if isinstance(each, ast.Call)):
-                read(call, node)
-            if takes_functions:
-                parsers[node] += [each.arg for each in node.args.args if each.arg != "self"]
-                subcommands.update([node.name, node.name.replace("_", "-")])
-        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "").startswith("add_"):
-            read(node, ast.unparse(node.func))
-        elif isinstance(node, ast.Assign) and (place := _FROM_ARGV.fullmatch(ast.unparse(node))):
-            parsers[node] = [*"_" * (int(place[2]) - 1), place[1]]
+    def read(self, tree: ast.AST) -> None:
+        nodes = sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0))
+        calls = [node for node in nodes if isinstance(node, ast.Call)]
+        called = {ast.unparse(c.args[0]) for c in calls if c.args and _method(c) in _RUNNERS}
+        for node in nodes:
+            if isinstance(node, ast.FunctionDef):
+                decorators = [each for each in node.decorator_list if isinstance(each, ast.Call)]
+                for call in decorators:
+                    self._declare(call, node.name)
+                if is_command := "command" in map(_method, decorators):
+                    self.subcommands[node.name] = node.name.replace("_", "-")
+                if node.name in called or (is_command and len(decorators) == 1):
+                    self.arguments[node.name] += [each.arg for each in node.args.args]
+            elif isinstance(node, ast.Call) and _method(node) == "add_argument":
+                self._declare(node, ast.unparse(node.func).rpartition(".")[0])
+            elif isinstance(node, ast.Assign) and (found := _ASSIGNS.match(ast.unparse(node))):
+                name, place, subcommand = found.groups()
+                if subcommand:
+                    self.subcommands[name] = subcommand
+                else:
+                    self.arguments[name] = [*"_" * (int(place) - 1), name]
+
+    def _declare(self, call: ast.Call, parser: str) -> None:
+        words = _words(call.args)
+        if _method(call).endswith("argument") and words and words[0][0] != "-":
+            self.arguments[parser].append(words[0])
+        elif _SWITCH.search(ast.unparse(call)):
+            self.switches.update(words)
+
+
+def _method(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
 
 
 def _declarations(file: Path) -> Iterator[list[str]]:

@@ -1,8 +1,10 @@
 """Copying runs out of a store, or into another."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfruns_py.display import notice
@@ -19,7 +21,15 @@ from tfruns_py.layout import (
 )
 from tfruns_py.manage.archive import without_live
 from tfruns_py.query import Runs, select
-from tfruns_py.rundir import local_files, mask_file, protect_run
+from tfruns_py.rundir import (
+    encode_record,
+    load_record,
+    local_files,
+    mask_file,
+    protect_run,
+    read_journal,
+    without_secret_argument,
+)
 from tfruns_py.store import fetch, find_store, is_url, store_of
 
 Rename = str | Iterable[str] | None
@@ -103,6 +113,7 @@ def _copy(run_dir: Path, target: Path, leave_out: Path) -> Path:
         for path in filter(Path.exists, (copy, RunPaths(copy).meta, RunPaths(copy).privacy)):
             path.chmod(path.stat().st_mode | 0o200)  # the store may be read-only
         if RunPaths(copy).meta.exists():  # an earlier release may have left secrets in the open
+            _mask_command(RunPaths(copy))
             privacy = protect_run(RunPaths(copy))
         for name in local_files(copy):
             if is_the_users(name) or EVENTS in name:
@@ -113,3 +124,11 @@ def _copy(run_dir: Path, target: Path, leave_out: Path) -> Path:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return target
+
+
+def _mask_command(paths: RunPaths) -> None:
+    with contextlib.suppress(OSError, ValueError):  # it is R's, or damaged
+        record = load_record(paths)
+        command = without_secret_argument(paths, record.command, read_journal(paths).flags)
+        if command != record.command:
+            paths.record.write_bytes(encode_record(replace(record, command=command)))

@@ -23,6 +23,7 @@ from tfruns_py.rundir import (
     look_at,
     result_columns,
     summarize,
+    without_secret_argument,
 )
 from tfruns_py.store import fetch, provenance_of
 
@@ -74,7 +75,9 @@ class Run:
 
     @property
     def command(self) -> list[str]:
-        return list(self._summary.command)
+        return without_secret_argument(
+            RunPaths(self.run_dir), list(self._summary.command), self.flags
+        )
 
     @property
     def exit_code(self) -> int | None:

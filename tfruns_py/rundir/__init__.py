@@ -34,7 +34,13 @@ from tfruns_py.rundir.files import (
 )
 from tfruns_py.rundir.following import EventFolder, sampled
 from tfruns_py.rundir.journal import Journal, note_attempt, read_journal
-from tfruns_py.rundir.leaving import mask_file, masked_version, protect_run
+from tfruns_py.rundir.leaving import (
+    mask_file,
+    masked_version,
+    protect_new_files,
+    protect_run,
+    without_secret_argument,
+)
 from tfruns_py.rundir.liveness import (
     HEARTBEAT_SECONDS,
     Launcher,

@@ -10,18 +10,20 @@ import shutil
 import struct
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tfruns_py.layout import (
     EVENTS,
+    MASK,
     META,
     Privacy,
     RunPaths,
     Span,
     is_the_users,
     learn_environment,
+    mask_command,
     secrets_in,
 )
 from tfruns_py.record import masked_crc
@@ -29,7 +31,8 @@ from tfruns_py.rundir.events.reader import parse
 from tfruns_py.rundir.files import local_files
 
 _HEADER = struct.Struct("<Q4x")
-_LONGEST_TEXT_EVENT = 10**6
+_LONGEST_TEXT_EVENT = _LARGEST_WATCHED = 10**6
+_KEY = re.compile(r"(?=.*\d)(?=.*[a-zA-Z]{2})\w[\w-]{11,}")
 #: A value with no quotes, and what is around it. Its mask needs them, or the file would not parse.
 _BARE = dict.fromkeys((".yaml", ".yml"), re.compile(rb".[:-] .{3,}\s", re.DOTALL))
 _BARE[".json"] = re.compile(rb'": \d{3,}\D')
@@ -53,6 +56,31 @@ def protect_run(paths: RunPaths) -> Privacy:
             elif is_the_users(name):
                 privacy.protect(name)
     return privacy
+
+
+def protect_new_files(paths: RunPaths, since: float) -> None:
+    """Do the same for the small files that a script has just written in its run's directory."""
+    privacy = Privacy(paths)
+    for name, size in local_files(paths.root).items():
+        with contextlib.suppress(OSError):
+            is_new = size <= _LARGEST_WATCHED and (paths.root / name).stat().st_mtime >= since
+            if is_new and is_the_users(name):
+                privacy.protect(name)
+
+
+def without_secret_argument(
+    paths: RunPaths, command: list[str], flags: Mapping[str, Any]
+) -> list[str]:
+    """Mask a positional secret that an earlier release saved: a key that is no flag's value."""
+    if MASK not in flags.values() or paths.privacy.exists():
+        return command
+    values = ascii(list(flags.values()))
+    keys = [
+        str(index)
+        for index, word in enumerate(command[2:], 2)
+        if _KEY.fullmatch(word) and word not in values and command[index - 1][:1] != "-"
+    ]
+    return mask_command(command, keys) if len(keys) == 1 else command
 
 
 @contextlib.contextmanager

@@ -118,7 +118,9 @@ def _is_record(name: str) -> bool:
     folder, _, base = name.partition("/")
     if folder != META or base in ("environment.json", "request.json", "properties/output"):
         return False
-    is_small = base == "heartbeat" or ("/" not in base and base.endswith(".json"))
+    is_small = base in ("heartbeat", "privacy.jsonl") or (
+        "/" not in base and base.endswith(".json")
+    )
     return is_small or base.startswith("properties/") or bool(JOURNAL.fullmatch(base))
 
 
