@@ -43,9 +43,8 @@ def _package_if_the_command(run: Recorder, main: Path) -> str | None:
     if not packages and main.suffix != ".py":  # a console script imports its package's function
         packages = _ENTRY_POINT.findall(main.read_text("utf-8", "replace"))
     package = packages[-1] if packages else ""
-    is_named = main.name == Path(named).name or bool(
-        package and Path(named).name.startswith(package)
-    )
+    program = Path(named).name  # `trl`, `llamafactory-cli` or `axolotl.cli.train`
+    is_named = main.name == program or bool(package and program.startswith(package))
     is_handed_on = _options(words) == _options(typed) and (not words or words[-1] in typed)
     return package if is_named or is_handed_on else None
 

@@ -53,7 +53,10 @@ def convert(name: str, flag: Flag, given: Any) -> Any:
 
 
 def convert_like(name: str, example: Any, given: Any) -> Any:
-    """`given` as the type of a value that declares none. `dropout: 0` need not stay whole."""
+    """`given` for a value that declares no type: as `example`'s type, where that loses nothing.
+
+    So `dropout: 0` need not stay whole, and `batch: auto` can be a number.
+    """
     value = from_text(given.text) if isinstance(given, Untyped) else plain(given)
     flag = Flag(example if isinstance(example, tuple) else plain(example))
     if not isinstance(given, Untyped):  # it has a type, and the script may well take that
