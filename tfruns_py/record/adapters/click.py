@@ -55,7 +55,7 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
         try:
             yield
         finally:
-            vars(parameter).pop("process_value", None)  # an older Typer comes here twice
+            parameter.__dict__.pop("process_value", None)  # an older Typer comes here twice
         return
 
 
