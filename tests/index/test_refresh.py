@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import sqlite3
@@ -153,6 +154,9 @@ def test_names_of_any_length_are_columns():
     shutil.rmtree(first)
     assert ids(ls_runs(col(f"{start}a") > 0)) == [third.name]
     assert run_info(second).flags == {f"{start}b": [2]}
+    (third / "tfruns.d/journal.0.jsonl").write_text(json.dumps({"flags": {"padding": start * 2}}))
+    reindex()
+    assert f"flag_{start}a" not in ls_runs()
 
 
 def test_a_run_that_is_moved_away_as_it_is_read_is_gone_and_not_damaged(monkeypatch):

@@ -109,14 +109,16 @@ def drop_runs(connection: Connection, folder: int, ids: Collection[str]) -> None
 def _ensure_fields(
     connection: Connection, folder: int, wanted: set[tuple[str, str]]
 ) -> dict[tuple[str, str], int]:
-    keys = field_keys(connection, folder)
-    if new := wanted - keys.keys():
+    def stored_keys() -> dict[tuple[str, str], int]:
+        return {(f.name, f.part): f.pk for f in connection.execute(_FIELDS, {"folder": folder})}
+
+    keys, stored = stored_keys(), {(name, part): (_stored(name), part) for name, part in wanted}
+    if new := {*stored.values()} - keys.keys():
         connection.execute(
-            insert(fields), [{"folder": folder, "name": _stored(n), "part": p} for n, p in new]
+            insert(fields), [{"folder": folder, "name": n, "part": p} for n, p in new]
         )
-        made = {(f.name, f.part): f.pk for f in connection.execute(_FIELDS, {"folder": folder})}
-        keys |= {(name, part): made[_stored(name), part] for name, part in new}
-    return keys
+        keys = stored_keys()
+    return {field: keys[as_stored] for field, as_stored in stored.items()}
 
 
 def _stored(name: str) -> str:

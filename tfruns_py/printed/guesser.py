@@ -67,7 +67,7 @@ class Guesser(Reader):
         counters = self._earlier | {
             key: [series.axes, series.length]
             for key, series in self._series.items()
-            if series.layout.count is not None and series.field.is_metric
+            if series.layout.step is not None and series.field.is_metric
         }
         return {"first_epoch": self._first_epoch, "counters": counters} if counters else {}
 
@@ -100,7 +100,7 @@ class Guesser(Reader):
             last = self._epoch or Epoch(epoch, 0)
             self._epoch = Epoch(epoch, last.restarts + (epoch < last.number))
             self._first_epoch = min(self._first_epoch, epoch)
-        count, total = line.whole(line.layout.count), line.total
+        count, total = line.whole(line.layout.step), line.total
         if count == 0 and (line.is_tqdm or (is_redrawn and total)):  # a bar that has yet to move
             yield from self._release([k for k in self._held if self._series[k].total == total])
             return
@@ -111,7 +111,7 @@ class Guesser(Reader):
             series.is_measured |= field.is_measured
             self._has_begun |= field.is_metric and bool(line.layout.counter or series.points)
             now, held = Reading(line.value(field), count, self._epoch), self._held.get(key)
-            if held and held.count == count and (count is not None or held.epoch == now.epoch):
+            if held and held.step == count and (count is not None or held.epoch == now.epoch):
                 now = held._replace(value=now.value)
             elif held:
                 yield from self._release([key])

@@ -53,7 +53,7 @@ class Layout(NamedTuple):
 
     fields: tuple[Field, ...] = ()
     epoch: int | None = None
-    count: int | None = None
+    step: int | None = None
     has_total: bool = False
     #: What its finest counter counts, such as `epoch` or `step`.
     counter: str = ""
@@ -71,7 +71,7 @@ class Line(NamedTuple):
 
     @property
     def total(self) -> int | None:
-        count = self.layout.count
+        count = self.layout.step
         return self.whole(count + 1) if count is not None and self.layout.has_total else None
 
     def value(self, field: Field) -> float:

@@ -6,14 +6,15 @@ or models, and the series is no curve.
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfruns_py.printed.line import Field, Layout
 from tfruns_py.printed.words import is_setting, may_be_metric
 
 #: The counter as it is printed, the counter added up over the epochs, and the epoch.
-AS_PRINTED, ADDED_UP, BY_EPOCH = AXES = 0, 1, 2
+AS_PRINTED, ADDED_UP, BY_EPOCH = 0, 1, 2
 
 
 class Epoch(NamedTuple):
@@ -25,7 +26,7 @@ class Epoch(NamedTuple):
 class Reading(NamedTuple):
     value: float
     #: The counter on its line, and the epoch on its line or else the last one before it.
-    count: int | None
+    step: int | None
     epoch: Epoch | None
 
 
@@ -41,7 +42,7 @@ class Series:
     is_early: bool
     is_measured: bool = False
     #: The axes that may still hold.
-    axes: list[int] = field(default_factory=list)
+    axes: Sequence[int] = ()
     points: int = 0
     #: How far its counter goes in an epoch, as far as has been seen.
     length: int = 0
@@ -50,7 +51,7 @@ class Series:
     _stride: int = 1
 
     def __post_init__(self) -> None:
-        if self.layout.count is None:
+        if self.layout.step is None:
             self.axes = [BY_EPOCH]
         elif not self.layout.is_evaluating:
             self.axes = [AS_PRINTED, ADDED_UP, *([] if self.is_tqdm else [BY_EPOCH])]
@@ -75,7 +76,7 @@ class Series:
 
     def add(self, now: Reading, first_epoch: int) -> tuple[int, int, int] | None:
         """The reading's step on each axis, or None if it only repeats the last."""
-        last, count, epoch = self._last, now.count or 0, now.epoch.number if now.epoch else 0
+        last, count, epoch = self._last, now.step or 0, now.epoch.number if now.epoch else 0
         if last is None:  # a script that is resumed has some epochs behind it
             self._offset = max(0, epoch - first_epoch) * (self.total or self.length)
         elif now[1:] == last[1:] and (
@@ -90,7 +91,7 @@ class Series:
 
     def _follow(self, last: Reading, now: Reading) -> tuple[bool, bool, bool]:
         """Go on to the next reading, and say on which axes that is forward."""
-        before, count = last.count or 0, now.count or 0
+        before, count = last.step or 0, now.step or 0
         epochs = int(now.epoch is not None)
         if now.epoch and last.epoch:
             is_same_loop = now.epoch.restarts == last.epoch.restarts
