@@ -17,6 +17,8 @@ from tfruns_py.record.capture.source import before_compiling, before_reading, be
 from tfruns_py.record.recorder import Recorder, current
 
 _WRITING = os.O_WRONLY | os.O_RDWR
+#: How a temporary file with no name is opened, by the path of its folder.
+_NAMELESS = getattr(os, "O_TMPFILE", -1)
 _busy = threading.local()
 _workspace_handlers: dict[str, Callable[..., object]] = {}
 
@@ -59,7 +61,7 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
 
 
 def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
-    if isinstance(path, int):
+    if isinstance(path, int) or flags & _NAMELESS == _NAMELESS:
         return
     if flags & _WRITING:
         note_written(run, path, keep_content=not flags & os.O_TRUNC)
