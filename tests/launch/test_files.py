@@ -55,6 +55,12 @@ def test_only_the_runs_own_work_is_kept(tmp_path):
     }
 
 
+def test_a_temporary_file_does_not_make_its_folder_the_runs_work():
+    script("rows", "data/train.csv")
+    source = "import os, tempfile; tempfile.TemporaryFile(dir='data'); os.utime('data/train.csv')"
+    assert kept(train(script(source))) == {}
+
+
 def test_a_killed_scripts_files_are_kept():
     source = "import os\nopen('model.pt', 'w').write('so far')\nos.kill(os.getpid(), 9)"
     assert kept(train(script(source), check=False)) == {"model.pt": "so far"}
