@@ -155,7 +155,7 @@ def belongs_to_store(path: str, store: Path) -> bool:
     """
     folder = os.path.join(store, "")
     if not path.startswith(folder):
-        return False
+        return path == str(store)  # which `tempfile` opens, to make a nameless file there
     name, _, rest = path.removeprefix(folder).partition(os.sep)
     return os.path.isdir(store / name / META) if rest else name.startswith((".", INDEX))
 
