@@ -63,6 +63,8 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
 def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
     if isinstance(path, int) or flags & _NAMELESS == _NAMELESS:
         return
+    if flags & _WRITING and os.path.isdir(path):  # as `tempfile` opens one, for a nameless file
+        return
     if flags & _WRITING:
         note_written(run, path, keep_content=not flags & os.O_TRUNC)
     else:
