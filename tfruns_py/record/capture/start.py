@@ -17,8 +17,6 @@ from tfruns_py.record.capture.source import before_compiling, before_reading, be
 from tfruns_py.record.recorder import Recorder, current
 
 _WRITING = os.O_WRONLY | os.O_RDWR
-#: How a temporary file with no name is opened, by the path of its folder.
-_NAMELESS = getattr(os, "O_TMPFILE", -1)
 _busy = threading.local()
 _workspace_handlers: dict[str, Callable[..., object]] = {}
 
@@ -61,7 +59,7 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
 
 
 def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
-    if isinstance(path, int) or flags & _NAMELESS == _NAMELESS:
+    if isinstance(path, int):
         return
     if flags & _WRITING and os.path.isdir(path):  # as `tempfile` opens one, for a nameless file
         return
