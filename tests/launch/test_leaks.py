@@ -98,6 +98,7 @@ def test_nothing_planted_leaves_a_run(monkeypatch, capfd, project):
     assert leaks_to_others("tfruns") == {}
 
     copies = [*copy_run(ls_runs(), out / "store"), *copy_run_files(run, out / "files")]
+    assert "lacks its private source: 'key.json'" in capfd.readouterr().err
     assert leaks_to_others(out) == {}
     for copy in copies:  # what the script wrote in private is kept, and is as private
         private = {"out/session": {"planted0written"}, "out/vault/key.svg": {"planted0vault"}}
@@ -117,6 +118,60 @@ def test_a_masked_copy_takes_its_secrets_from_the_project_or_is_refused(capfd):
     assert "LR: 0.1\nAPI_KEY: PLANTED0SECOND\n" in capfd.readouterr().out
     script("lr: 0.2\n", "config.yaml")
     assert "had the secret 'api_key' in config.yaml" in tfruns("rerun", copy).stderr
+
+
+def test_no_script_finds_stars_in_the_files_of_a_masked_copy(monkeypatch):
+    source = """
+        import os, pickle
+        from tfruns_py import run_dir
+        if (state := run_dir() / "state.pkl").exists():
+            print(pickle.loads(state.read_bytes()).upper())
+        else:
+            state.write_bytes(pickle.dumps(os.environ["HF_TOKEN"]))
+    """
+    monkeypatch.setenv("HF_TOKEN", "planted0pickled")
+    (copy,) = copy_run(train(script(source)), "elsewhere")
+    monkeypatch.delenv("HF_TOKEN")
+    for words in ["resume", copy], ["train", "--runs-dir", "elsewhere", "--into", copy, "train.py"]:
+        assert "variable HF_TOKEN to it, or to any text of 15" in tfruns(*words).stderr
+    assert list(ls_runs(runs_dir="elsewhere")["status"]) == ["completed"]
+    monkeypatch.setenv("HF_TOKEN", "planted0pickled")
+    assert resume_run(copy).output == "PLANTED0PICKLED\n"
+    assert leaks_to_others("elsewhere") == {}
+
+
+def test_ordinary_settings_and_samples_are_no_secrets(monkeypatch):
+    source = """
+        import argparse, json, pickle, yaml
+        parser = argparse.ArgumentParser()
+        parser.add_argument("-p", "--pass", type=int), parser.add_argument("--config")
+        parser.add_argument("--token", default="<|endoftext|>")
+        print(vars(args := parser.parse_args()), config := yaml.safe_load(open(args.config)))
+        print("validation loss 0.25")
+        pickle.dump([args.token, config], open("model.pkl", "wb"))
+        yaml.safe_dump({"acc_secret": 0.987654321}, open("scores.yaml", "w"))
+        json.dump("connect(pass" + "word='example')", open("samples.jsonl", "w"))
+    """
+    config = {"loss_secret": 1.5, "n_secrets": 100, "user_token": "[INST]", "user_key": "userId"}
+    script(yaml.safe_dump(config | {"session_key": "session_id"}), "config.yaml")
+    monkeypatch.setenv("DB_PASSWORD", "validation")
+    args = ["-p", "2", "--config", "config.yaml"]
+    run = train(script(source), args=args, tags=["token=bpe"])
+    assert (run.command[2:], run.flags["pass"], run["tags"]) == (args, 2, ["token=bpe"])
+    assert "*" not in f"{run.flags}{run.output}"
+    (copy,) = copy_run(run, "elsewhere")
+    for name in ("model.pkl", "scores.yaml", "samples.jsonl", "tfruns.d/source/config.yaml"):
+        assert (copy / name).read_bytes() == (run.run_dir / name).read_bytes()
+
+
+def test_a_secret_is_masked_in_labels_and_in_any_url(monkeypatch):
+    monkeypatch.setenv("OUR_TOKEN", "planted0ours")
+    flags = {"repo": "https://planted0cloningtokenofours@github.com/a/b"}
+    flags["hook"] = "https://hooks.slack.com/services/T0/B0/planted0hook"
+    with start_run(flags, name="with planted0ours", tags=["planted0ours"]) as run:
+        pass
+    assert (run["name"], run.flags["repo"]) == ("with ***", "https://***@github.com/a/b")
+    assert leaks_below(Path("tfruns")) == {}
 
 
 @pytest.mark.parametrize(
@@ -255,7 +310,10 @@ def test_a_run_whose_launcher_is_killed_is_masked_while_it_lasts_and_after(spawn
     ending = """
     signal.signal(signal.SIGTERM, lambda *_: exit(f"{key} at last"))
     open("args.txt", "w").write(key)
-    open(os.environ["TFRUNS_RUN_DIR"] + "/notes.txt", "w").write(key)
+    notes = open(os.environ["TFRUNS_RUN_DIR"] + "/notes.txt", "w")
+    assert not os.stat(notes.name).st_mode & 0o044
+    notes.write(key), notes.close()
+    open(os.environ["TFRUNS_RUN_DIR"] + "/harmless.json", "w").write("{}")
     print(key, "at first")
     signal.pause()
     """
@@ -263,10 +321,11 @@ def test_a_run_whose_launcher_is_killed_is_masked_while_it_lasts_and_after(spawn
     wait_for_text("args.txt")
     run = wait_for(lambda: (run := latest_run()).output and run)
     assert list(leaks_below(run.run_dir)) == ["notes.txt"]
-    wait_for(lambda: leaks_to_others("tfruns") == {})
+    assert leaks_to_others("tfruns") == {}
     launcher.send_signal(signal.SIGKILL)
     wait_for(lambda: "at last" in run.output and (run.run_dir / "args.txt").exists())
     assert run.output == "*** at first\n*** at last\n"
+    wait_for(lambda: run.run_dir / "harmless.json" in readable_by_others(run.run_dir))
     wait_for(lambda: leaks_to_others("tfruns") == {})
 
 

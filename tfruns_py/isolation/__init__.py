@@ -14,6 +14,7 @@ from tfruns_py.isolation.closing import close_workspace, files_below
 from tfruns_py.isolation.opening import (
     SavedSource,
     View,
+    files_with_secrets,
     open_workspace,
     real_paths,
     request_in,

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from tfruns_py.isolation.ledger import Ledger, fingerprint
 from tfruns_py.isolation.links import entries_below, make_link, stands_for, target_of
-from tfruns_py.layout import BYTECODE
+from tfruns_py.layout import BYTECODE, write_privately
 
 #: How much one call of `fill` copies. The smallest files go first, and the rest are borrowed.
 MOST_BYTES_COPIED = 64 * 10**6
@@ -101,12 +101,7 @@ class Copier(NamedTuple):
 
     def rewrite(self, file: Path, content: bytes) -> None:
         """Change what a file holds, as something that the script did not write."""
-        found = file.stat()
-        file.unlink()
-        file.touch(0o600)
-        file.write_bytes(content)
-        file.chmod(found.st_mode & 0o700)
-        os.utime(file, ns=(found.st_atime_ns, found.st_mtime_ns))
+        write_privately(file, content)
         self.ledger.add("given", {str(file): fingerprint(file)})
 
     def lender_of(self, file: Path) -> Path | None:

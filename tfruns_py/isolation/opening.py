@@ -16,14 +16,17 @@ from tfruns_py.isolation.links import entries_below, make_link, stands_for, targ
 from tfruns_py.isolation.workspace import Workspace
 from tfruns_py.layout import (
     CODE_ENDINGS,
+    LOG_ENDINGS,
     META,
     MOST_CONFIGS_HELD,
     Privacy,
     Request,
     RunPaths,
     has_source_ending,
+    is_binary,
     is_config,
     is_tooling,
+    variable_for,
 )
 
 _LEVELS_BELOW_CODE = 3
@@ -145,8 +148,8 @@ def source_with_secrets(saved: RunPaths, project: Path) -> dict[Path, bytes]:
             found[copy], missing = privacy.with_secrets(name, project / original)
             if missing:
                 raise FlagError(
-                    f"Run {saved.id} had the secret {missing[0]!r} in {original}, and this copy of"
-                    f" the run has it masked. Put it in the project's {original}."
+                    f"Run {saved.id} had the secret {missing[0][2]!r} in {original}, and this copy"
+                    f" of the run has it masked. Put it in the project's {original}."
                 )
         elif privacy.may_leave(name):  # for a private file, the project's own will serve
             raise TfrunsError(
@@ -156,8 +159,24 @@ def source_with_secrets(saved: RunPaths, project: Path) -> dict[Path, bytes]:
     return {copy: content for copy, content in found.items() if content}
 
 
+def files_with_secrets(run: RunPaths, project: Path) -> dict[Path, bytes]:
+    """The same for the files that its script wrote. A log may keep its masks."""
+    privacy, found = Privacy(run), {}
+    for name in privacy.noted_files():
+        if name.startswith(META) or not os.access(file := run.root / name, os.R_OK):
+            continue
+        found[file], missing = privacy.with_secrets(name, project / name)
+        for start, end, key in () if name.endswith(LOG_ENDINGS) else missing:
+            size = f" of {end - start} characters" * is_binary(file)
+            raise FlagError(
+                f"Run {run.id} had the secret {key!r} in {name}, and this copy of the run has it"
+                f" masked. Set the environment variable {variable_for(key)} to it, or to any text"
+                f"{size} if the script does not use it."
+            )
+    return {file: content for file, content in found.items() if content}
+
+
 def _put_secrets_back(space: Workspace, places: Mapping[Path, Path]) -> None:
-    """Do the same for the files that the script finds, as far as we know their secrets."""
     runs: dict[Path, Privacy] = {}
     project = space.original(Path(space.project))
     for place, real in places.items():
@@ -165,13 +184,8 @@ def _put_secrets_back(space: Workspace, places: Mapping[Path, Path]) -> None:
         privacy = runs.get(root) or runs.setdefault(root, Privacy(RunPaths(root)))
         name = real.relative_to(root).as_posix()
         with contextlib.suppress(OSError):  # the script will say so, if it needs the file
-            content, missing = privacy.with_secrets(name, project / name)
-            if content:
+            if content := privacy.with_secrets(name, project / name)[0]:
                 space.copier.rewrite(place, content)
-            if missing and real.suffix not in (".log", ".txt"):
-                notice(
-                    f"In {name} of run {root.name}, {missing[0]!r} is masked. Give it as a flag."
-                )
 
 
 def _arrange(space: Workspace, view: View, paths: RunPaths) -> None:

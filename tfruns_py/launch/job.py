@@ -27,6 +27,7 @@ from tfruns_py.layout import (
     load_unmasked,
     mask,
     mask_command,
+    mask_message,
     plain,
     save_masked,
 )
@@ -120,8 +121,8 @@ class Job:
         return Record(
             status,
             start=time.time(),
-            name=self.name,
-            tags=list(self.tags),
+            name=self.name and mask_message(self.name, is_data=True),
+            tags=[mask_message(tag, is_data=True) for tag in self.tags],
             sweep=self.sweep,
             parent=self.parent,
             built_on=list(self.built_on),

@@ -21,7 +21,14 @@ import psutil
 
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import StoreError, listed
-from tfruns_py.isolation import SavedSource, Workspace, open_workspace, request_in, was_isolated
+from tfruns_py.isolation import (
+    SavedSource,
+    Workspace,
+    files_with_secrets,
+    open_workspace,
+    request_in,
+    was_isolated,
+)
 from tfruns_py.launch.closing.ending import Ending, ending_of_exception, ending_of_process
 from tfruns_py.launch.closing.line import closing_line
 from tfruns_py.launch.closing.result_files import note_file_results
@@ -132,6 +139,9 @@ class OpenRun:
         record = running_here(job)
         self._record = replace(record, began=record.start, git_commit=commit)
         self._built_on = list(runs_named(job.store, job.built_on))
+        for run in self._built_on:
+            store_of(run.root).fetch(run.root, lambda _: True)
+            files_with_secrets(run, Path(job.project))  # which raises now, before there is a run
         self._is_first = not job.store.change_log.exists()
         self._create_somewhere()
         start, began = self._record.start or 0, self._record.began or 0
@@ -389,8 +399,6 @@ def _open_workspace(
         return None
     source, project = job.source or SavedSource(str(paths.root), True, []), Path(job.project)
     source = source._replace(isolate=source.isolate or bool(built_on))
-    for run in built_on:
-        store_of(run.root).fetch(run.root, lambda _: True)
     runs = [*built_on, *([paths] if has_begun else [])] if source.isolate else []
     root, view = store_of(paths.root).work / paths.id, view_of(runs, paths, project)
     return open_workspace(root, source, project, job.script_file, paths, view)

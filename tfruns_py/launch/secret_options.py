@@ -8,6 +8,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from tfruns_py.layout import is_secret
@@ -29,10 +30,14 @@ def secret_options(command: Sequence[str], script: str) -> list[str]:
     if not typed:
         return arguments
     secret, ordinary = set[str](), set[str]()
+    values = dict(pairwise(command)) | dict(
+        word.partition("=")[::2] for word in command if "=" in word
+    )
     for file in imported_files(script):
         for names in _declarations(file):
             options = {name if name[0] == "-" else f"-{name}" for name in names}
-            (secret if any(map(is_secret, names)) else ordinary).update(options)
+            value = next((values[option] for option in options if option in values), None)
+            (secret if any(is_secret(n, value) for n in names) else ordinary).update(options)
     typed |= {option[:2] for option in typed if option[1] != "-"}  # which may touch its value
     return arguments + sorted(
         option

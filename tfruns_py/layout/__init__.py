@@ -27,13 +27,17 @@ from tfruns_py.layout.paths import (
     write_failed,
 )
 from tfruns_py.layout.privacy import (
+    HELD,
+    LOG_ENDINGS,
     Privacy,
     close_like,
     copy_into_run,
+    is_binary,
     is_owners_alone,
     is_the_users,
     mode_in_run,
     note_privacy,
+    write_privately,
 )
 from tfruns_py.layout.request import (
     CAPTURE_KINDS,
@@ -52,13 +56,16 @@ from tfruns_py.layout.secrets import (
     is_masked,
     is_secret,
     known_secrets,
+    knows_any,
     learn,
     learn_environment,
+    learn_variable,
     listen,
     mask,
     mask_command,
     mask_text,
     stop_listening,
+    variable_for,
     withhold,
 )
 from tfruns_py.layout.source import (

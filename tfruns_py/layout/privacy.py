@@ -19,15 +19,28 @@ from typing import Any
 
 from tfruns_py.layout.paths import EVENTS, META, RunPaths, replacing
 from tfruns_py.layout.secret_text import Span, merged, secrets_in
-from tfruns_py.layout.secrets import known_as, known_in, knows_any
+from tfruns_py.layout.secrets import (
+    RANDOM,
+    known,
+    known_as,
+    known_in,
+    knows_any,
+    learn,
+    variable_for,
+)
 from tfruns_py.layout.source import MAX_CONFIG_BYTES, has_source_ending
 
+#: The mode of a file that is closed until we have searched it. No script would choose it.
+HELD = 0o610
+LOG_ENDINGS = (".err", ".log", ".out", ".txt")
 _GROUP, _OTHERS = 0o040, 0o004
 _CHUNK, _OVERLAP, _CONTEXT = 2**24, 2**14, 2**12
 #: Of a larger binary file only the ends are searched, where checkpoints have their settings.
 _LARGEST_BINARY = 2 * _CHUNK
 #: A private binary file that is larger is a checkpoint, from a writer that we do not see.
 _LARGEST_KEY = 10**6
+#: These hold samples, such as generated code, in which `password="example"` is nobody's secret.
+_TABLES = (".csv", ".jsonl", ".tsv")
 
 
 class Privacy:
@@ -48,6 +61,8 @@ class Privacy:
         if any("/".join(parts[: n + 1]) in self._notes["draft"] for n in range(len(parts))):
             return True
         with contextlib.suppress(OSError):
+            if _is_held(file):
+                return True
             if name in self._notes["private"]:
                 is_private = self._notes["private"][name]
             else:
@@ -84,16 +99,21 @@ class Privacy:
                 file.chmod(file.stat().st_mode & 0o700)
         return spans
 
+    def release(self, name: str) -> None:
+        """Protect a file that the script is done with. If it was held for nothing, open it."""
+        if not self.protect(name) and _is_held(file := self.paths.root / name):
+            _set_mode(file, self.paths.record.stat().st_mode & 0o666)
+
     def note_umask(self) -> None:
         """Note it if it is strict, or elsewhere all of the run's files would pass for private."""
         if (usual := _usual(self.paths)[1]) != _GROUP | _OTHERS and not self._notes["usual"]:
             self._note("usual", "", usual)
 
-    def with_secrets(self, name: str, twin: Path) -> tuple[bytes, list[str]]:
+    def with_secrets(self, name: str, twin: Path) -> tuple[bytes, list[Span]]:
         """A file that came here masked, with its secrets put back. Nothing for any other file.
 
-        They come from its `twin` in the project, or from what we know under the same names. It
-        also returns the names of those that neither has.
+        They come from its `twin` in the project, or from flags and variables of the same names.
+        It also returns those that none of these has.
         """
         spans = self._noted(name, file := self.paths.root / name)
         if not spans or _read(file, *spans[0][:2]).strip(b'*"'):
@@ -105,17 +125,20 @@ class Privacy:
         between = zip([0, *(span[1] for span in spans)], [*(span[0] for span in spans), None])
         is_alike = all(other[start:end] == content[start:end] for start, end in between)
         for start, end, key in reversed(spans):
-            if is_alike:
-                secret = other[start:end]
-            elif theirs[key]:
-                secret = theirs[key].pop()
-            else:
-                secret = values.pop().encode() if len(values := known_as(key)) == 1 else b""
-            if secret.strip(b'*"') and (len(secret) == end - start or not is_binary(file)):
+            offers = [other[start:end]] * is_alike + theirs[key][-1:]
+            del theirs[key][-1:]
+            given = [*values] if len(values := known_as(key)) == 1 else []
+            offers += [text.encode() for text in (*given, os.environ.get(variable_for(key), ""))]
+            fitting = [s for s in offers if len(s) == end - start or not is_binary(file)]
+            if secret := next((s for s in fitting if s.strip(b'*"')), None):
                 content[start:end] = secret
+                learn(key, secret.decode("latin-1"))
             else:
-                missing.append(key)
+                missing.append((start, end, key))
         return bytes(content), missing
+
+    def noted_files(self) -> list[str]:
+        return list(self._notes["secrets"])
 
     def _noted(self, name: str, file: Path) -> list[Span]:
         version, spans = self._notes["secrets"].get(name, (None, []))
@@ -164,6 +187,15 @@ def copy_into_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: 
         _set_mode(draft, mode_in_run(paths, file, copy, project, real))
 
 
+def write_privately(file: Path, content: bytes) -> None:
+    """Replace a file by one of the same age that no other user can read."""
+    found = file.stat()
+    with replacing(file) as draft:
+        draft.touch(found.st_mode & 0o700 | 0o600)
+        draft.write_bytes(content)
+        os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
+
+
 def mode_in_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: Path) -> int:
     """The mode that a file's copy may have. If that is less than usual, the run notes why."""
     group, usual = _usual(paths)
@@ -188,6 +220,10 @@ def is_owners_alone(paths: RunPaths, file: Path, *tops: Path) -> bool:
 def is_binary(file: Path) -> bool:
     head = _read(file, 0, _CONTEXT)
     return b"\0" in head or head.startswith(b"\x80")  # as a pickle does
+
+
+def _is_held(file: Path) -> bool:
+    return file.stat().st_mode & 0o777 == HELD
 
 
 def _usual(paths: RunPaths) -> tuple[int, int]:
@@ -225,8 +261,12 @@ def _set_mode(path: Path, mode: int) -> None:
 def _search(file: Path, source: str) -> Iterator[Span]:
     """A byte is taken for a character, so that places are those in the file."""
     size, is_text = file.stat().st_size, not is_binary(file)
-    if is_text and (size <= MAX_CONFIG_BYTES or source or file.suffix in (".log", ".txt")):
-        yield from secrets_in(_read(file, 0, _CHUNK).decode("latin-1"), source, is_data=True)
+    if is_text and (size <= MAX_CONFIG_BYTES or source or file.suffix in LOG_ENDINGS):
+        text = _read(file, 0, _CHUNK).decode("latin-1")
+        for start, end, name in secrets_in(text, source, is_data=True):
+            value = text[start:end]
+            if file.suffix not in _TABLES or value in known or RANDOM.fullmatch(value):
+                yield start, end, name
     starts = range(0, size, _CHUNK) if is_text or size <= _LARGEST_BINARY else (0, size - _CHUNK)
     for at in starts if knows_any() else ():
         found = known_in(_read(file, at, at + _CHUNK + _OVERLAP).decode("latin-1"), is_data=True)

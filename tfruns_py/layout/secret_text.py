@@ -18,6 +18,7 @@ from tfruns_py.layout.secrets import (
     RANDOM,
     SECRET_ENDINGS,
     hear,
+    is_secret,
     judge,
     known,
     known_as,
@@ -41,10 +42,10 @@ _BY_LINES = (".cfg", ".conf", ".ini", ".yaml", ".yml")
 _WEAK_NAMES = ("token", "pass")
 
 
-def mask_message(text: str) -> str:
-    """Mask the secrets in what a script has printed or raised."""
+def mask_message(text: str, is_data: bool = False) -> str:
+    """Mask the secrets in what a script has printed or raised, or as data, in a run's label."""
     hear()
-    return with_masks(text, spans) if (spans := secrets_in(text)) else text
+    return with_masks(text, spans) if (spans := secrets_in(text, is_data=is_data)) else text
 
 
 def with_masks(text: str, spans: Iterable[Span]) -> str:
@@ -106,11 +107,12 @@ def _begins_its_line(before: str) -> bool:
 
 
 def _is_secret(name: str, match: re.Match[str], value: str, is_quoted: bool, source: str) -> bool:
-    is_sure, is_possible = judge(name)
     if _is_a_stand_in(value) or (match["space"] and not name.startswith("--")):
         return False
-    if not is_sure:
-        return bool(source and is_possible and RANDOM.fullmatch(value))
+    if not is_secret(name, value):
+        return False
+    if not judge(name)[0]:  # but it looks random, as ids in the output do too
+        return bool(source)
     is_code = source.endswith(".py")
     is_weak = name.lower() in _WEAK_NAMES or match["beside"]
     if value in known and (not is_weak or value in known_as(name)):

@@ -37,6 +37,12 @@ _SECRET = re.compile(
     r"|(^|\.)(token|pass|authorization)$"
 )
 _ANY_KEY = re.compile(rf"(^|[._])({_KEY}|sig|signature)$")
+#: A weight, a small count, a tokenizer's special token or a column, as in `loss.secret=1.5`,
+#: `pass=2`, `user_token=<|user|>` and `session_key=session_id`. Only a password may be like that.
+_SETTING = re.compile(
+    r"-?(\d{1,4}|\d*\.\d+(e[+-]?\d+)?|\de-?\d+)|<[^<>]+>\D*|\[[A-Z/_]+\]|[a-z]+(_id|Id)"
+)
+_PASSWORD = re.compile(r"(pass(word|wd|phrase)|pwd|\w[_-]pass|api.?key)$", re.IGNORECASE)
 RANDOM = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])(?=.*[a-zA-Z\d]{16})[\w+/=%.-]{20,}")
 
 _QUOTED = r"""(?:"(?:\\.|[^"\\])*"|'[^']*')"""
@@ -50,9 +56,11 @@ _IN_TEXT = [
     re.compile(rf"[{{,] *([\w.-]+): +(?={_ITEM})"),
     re.compile(rf"(?<![\w.-])(\w+[_-][\w-]+|Authorization): +(?:Bearer |Basic )?(?=({_WORD}))"),
 ]
-#: A password in a URL, and the keys whose makers mark them with a prefix.
+#: A password or token in a URL, a webhook, and the keys whose makers mark them with a prefix.
 BY_SHAPE = re.compile(
     r"""://[^\s/:@]*:(?P<password>[^\s/"']+)@"""
+    r"|https?://(?P<token>[\w-]{20,}|\*\*\*)@"
+    r"|://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<webhook>[\w/*-]+)"
     r"|\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|wandb_v1_|AKIA)"
     r"(?P<key>(?=[\w-]*[a-zA-Z\d]{16})(?=[\w-]*[A-Z])[\w-]+|\*\*\*)"
 )
@@ -61,6 +69,8 @@ NOTHING = ("", "none", "null", "true", "false")
 _NAMED_MASK = re.compile(r"\*\*\*\(([^\s()]+)\)")
 #: A value that is shorter may be ordinary text too: in the output, and in another flag.
 _SHORTEST_IN_TEXT, _SHORTEST_IN_A_FLAG = 8, 12
+#: Test databases have such passwords, and the output needs these words to name its curves.
+_COMMON_WORDS = ("accuracy", "baseline", "learning", "password", "training", "validation")
 _PLAIN = re.compile(r"[a-zA-Z]{,11}|\d+")
 #: Checksums of the secrets that the launcher has already, and that so are never written down.
 _KNOWN_VARIABLE = "TFRUNS_KNOWN_SECRETS"
@@ -81,11 +91,12 @@ _environment: dict[str, str] = {}
 
 
 def is_secret(name: str, value: Any = None) -> bool:
-    """Whether this is a secret's name, or any key's or token's with a value that looks random."""
+    """Whether it has a secret's name and is no ordinary setting, or any key's and looks random."""
     is_sure, is_possible = judge(name)
-    return is_sure or (
-        is_possible and isinstance(value, str) and bool(value == MASK or RANDOM.fullmatch(value))
-    )
+    if is_sure:
+        is_setting = isinstance(value, (str, int, float)) and _SETTING.fullmatch(str(value))
+        return not is_setting or bool(_PASSWORD.search(name))
+    return is_possible and isinstance(value, str) and bool(value == MASK or RANDOM.fullmatch(value))
 
 
 @lru_cache(maxsize=4096)
@@ -114,13 +125,18 @@ def learn(name: str, value: Any) -> None:
 
 
 def learn_environment() -> None:
-    """Learn the secrets in environment variables, also a password in a URL."""
     for name, value in os.environ.items() - _environment.items():
-        _environment[name] = value
-        for start, end, part in _secrets_in(value):
-            learn(part, value[start:end].strip("\"'"))
-        if is_secret(name, value) and not name.endswith("_SECRETS"):  # ours, which are lists
-            learn(name, value)
+        learn_variable(name, value)
+
+
+def learn_variable(name: str, value: str) -> None:
+    """Learn the secrets in an environment variable, also a password in a URL."""
+    _environment[name] = value
+    for start, end, part in _secrets_in(value):
+        learn(part, value[start:end].strip("\"'"))
+    is_token = name.endswith("_TOKEN") and is_secret("token", value) and not _PLAIN.fullmatch(value)
+    if is_token or (is_secret(name, value) and not name.endswith("_SECRETS")):  # ours are lists
+        learn(name, value)
 
 
 def withhold(name: str, text: str) -> None:
@@ -132,7 +148,8 @@ def _is_distinct(text: str) -> bool:
     """Whether a secret is unlike a short word, a small number, a path or a variable's name."""
     is_mixed = len(text) >= 6 and re.search(r"\d", text) and re.search(r"[^\d.e+-]", text)
     is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", text) or (os.sep in text and os.path.exists(text))
-    return bool(len(text) >= _SHORTEST_IN_TEXT or is_mixed) and not is_a_name
+    is_long = len(text) >= _SHORTEST_IN_TEXT and text.lower() not in _COMMON_WORDS
+    return bool(is_long or is_mixed) and not is_a_name
 
 
 def _spelled(text: str) -> set[str]:
@@ -161,12 +178,14 @@ def known_in(text: str, is_data: bool = False) -> Iterator[tuple[int, int, str]]
 
 def known_as(name: str) -> set[str]:
     """The secret that has this name, or else those whose names end as it does."""
-
-    def ending(name: str) -> str:
-        return name.rpartition(".")[2].lstrip("-").replace("-", "_").lower()
-
-    alike = {value for other, value in list(_by_name.items()) if ending(other) == ending(name)}
+    alike = {v for other, v in list(_by_name.items()) if variable_for(other) == variable_for(name)}
     return {_by_name[name]} if name in _by_name else alike
+
+
+def variable_for(name: str) -> str:
+    """The environment variable in which the secret of this name can be given again."""
+    ending = name.rpartition(".")[2].lstrip("-").replace("-", "_").upper()
+    return f"ARGUMENT_{ending}" if ending.isdecimal() else ending
 
 
 def known_secrets() -> dict[str, str]:

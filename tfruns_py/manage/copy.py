@@ -106,6 +106,9 @@ def _copy(run_dir: Path, target: Path, leave_out: Path) -> Path:
     left_out = {leave_out, *(run_dir / name for name in (*closed, *keys))}
     if closed:
         notice(f"The copy lacks {listed(closed, 3)}, which only the owner of {paths.id} can read.")
+    private = [name.rpartition("/source/")[2] for name in keys if name not in closed]
+    if private and leave_out != paths.meta:
+        notice(f"The copy of {paths.id} lacks its private source: {listed(private, 3)}.")
     draft = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
     try:
         draft.mkdir(0o700, parents=True)

@@ -21,7 +21,9 @@ from tfruns_py.layout import (
     Privacy,
     RunPaths,
     Span,
+    is_binary,
     is_the_users,
+    knows_any,
     learn_environment,
     mask_command,
     secrets_in,
@@ -54,17 +56,17 @@ def protect_run(paths: RunPaths) -> Privacy:
             if EVENTS in name or name.endswith(f"{META}/{paths.output.name}"):
                 mask_file(paths.root / name, privacy.secrets_of(name))
             elif is_the_users(name):
-                privacy.protect(name)
+                privacy.release(name)
     return privacy
 
 
 def protect_new_files(paths: RunPaths, since: float) -> None:
-    """Do the same for the small files that a script has just written in its run's directory."""
+    """Do the same for the files that a script has just written in its run's directory."""
     privacy = Privacy(paths)
     for name, size in local_files(paths.root).items():
         with contextlib.suppress(OSError):
-            is_new = size <= _LARGEST_WATCHED and (paths.root / name).stat().st_mtime >= since
-            if is_new and is_the_users(name):
+            is_new = is_the_users(name) and (file := paths.root / name).stat().st_mtime >= since
+            if is_new and (size <= _LARGEST_WATCHED or (knows_any() and is_binary(file))):
                 privacy.protect(name)
 
 

@@ -13,13 +13,13 @@ from typing import Any
 
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.isolation import SavedSource, was_isolated
+from tfruns_py.isolation import SavedSource, files_with_secrets, was_isolated
 from tfruns_py.launch.closing.written_files import gather_files, size_limit
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.later.views import changed_files, edited_source, written_since
 from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.watchdog import wait_for_watchdog
-from tfruns_py.layout import RunPaths, is_masked, saved_request, without_stamps
+from tfruns_py.layout import RunPaths, is_masked, saved_request, without_stamps, write_privately
 from tfruns_py.rundir import (
     Record,
     attempts_of,
@@ -91,6 +91,8 @@ def taken_over(job: Job, force: bool) -> Iterator[None]:
     with changing(paths):
         refuse_if_live(paths, force)
         complete_files(paths)
+        for file, content in files_with_secrets(paths, Path(job.project)).items():
+            write_privately(file, content)
         before, record = _as_ended(paths), continued(paths, running_here(job))
         if before.began != seen.began or not store.take_over(paths.root, record):
             raise TfrunsError(f"Run {paths.id} has just been resumed by another process.")

@@ -10,8 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.layout import (
+    CONFIG_ENDINGS,
+    HELD,
+    LOG_ENDINGS,
     is_owners_alone,
+    is_the_users,
+    knows_any,
     learn_environment,
+    learn_variable,
     mask,
     mask_command,
     mask_message,
@@ -59,7 +65,18 @@ def _text_of(file: Path) -> str:
 
 
 def _variable_set(run: Recorder, name: Any, value: Any) -> None:
-    mask({os.fsdecode(name): os.fsdecode(value)})
+    learn_variable(os.fsdecode(name), os.fsdecode(value))
+
+
+def _hold(run: Recorder, path: Any, mode: Any, flags: int) -> None:
+    """Close a config or log that the script begins in its run, since it may get a secret."""
+    if not (mode and flags & os.O_CREAT) or flags & os.O_EXCL or isinstance(path, int):
+        return
+    file = Path(os.path.abspath(os.fsdecode(path)))
+    is_in_run = file.is_relative_to(run.paths.root) and is_the_users(str(file))
+    if is_in_run and file.suffix in (*CONFIG_ENDINGS, *LOG_ENDINGS) and knows_any():
+        with contextlib.suppress(OSError):
+            file.touch(HELD, exist_ok=False)
 
 
 def _draft_made(run: Recorder, path: Any) -> None:
@@ -80,6 +97,7 @@ def _passed_on(run: Recorder, old: Any, new: Any, *_: Any) -> None:
 
 #: What to do before each of these audit events.
 SECRET_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _hold,
     "os.putenv": _variable_set,
     "tempfile.mkstemp": _draft_made,
     "tempfile.mkdtemp": _draft_made,
