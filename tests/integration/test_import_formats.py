@@ -102,7 +102,7 @@ def test_a_hydra_multirun_with_three_loggers_and_trainers_with_checkpoints(no_te
     script("defaults: [{model: big}, _self_]\nlr: 1e-3\nwidth: ${model.width}", "conf/main.yaml")
     script("width: 3", "conf/model/big.yaml")
     source = """
-        import hydra, lightning, torch, transformers, wandb
+        import dataclasses, hydra, lightning, time, torch, transformers, wandb
         from lightning.pytorch import loggers
         class Model(lightning.LightningModule):
             def __init__(self, rate):
@@ -135,7 +135,11 @@ def test_a_hydra_multirun_with_three_loggers_and_trainers_with_checkpoints(no_te
             data = [{"input_ids": [1, 2], "labels": 0}] * 4
             model = transformers.BertForSequenceClassification(config)
             trainer = transformers.Trainer(model, arguments, train_dataset=data, eval_dataset=data)
-            trainer.train(), trainer.evaluate()
+            trainer.train()
+            time.sleep(1)  # the folder of its events is named by the second
+            arguments = dataclasses.replace(arguments, max_steps=6)
+            trainer = transformers.Trainer(model, arguments, train_dataset=data, eval_dataset=data)
+            trainer.train(f"bert/{report_to}/checkpoint-4"), trainer.evaluate()
     """
     ran(source, "--multirun", "lr=0.1,0.2")
     runs = imported(".")
@@ -150,7 +154,9 @@ def test_a_hydra_multirun_with_three_loggers_and_trainers_with_checkpoints(no_te
     plain, reported = runs["project/bert/none"], runs["project/bert/tensorboard"]
     for run in (plain, reported):
         assert (run.status, run["train_batch_size"]) == ("completed", 8)
-        assert list(history(run, "train/loss, eval/loss").step) == [1, 2, 3, 4, 2, 4]
+        assert list(history(run, "train/loss").step) == [1, 2, 3, 4, 5, 6]
+        assert set(history(run, "eval/loss").step) == {2, 4, 6}
+    assert len(list(Path("bert/tensorboard/runs").iterdir())) == 2
     assert plain.metrics.keys() <= reported.metrics.keys()
     assert all(name.startswith(("train/", "eval/")) for name in reported.metrics)
     assert (plain["start"], reported["flag_learning_rate"]) == (None, 5e-5)

@@ -77,7 +77,7 @@ def join(run: list[Trace], top: Path, origin_of: Callable[[Path], str]) -> Joine
     properties |= {name: v for trace in run for name, v in trace.properties.items() if v}
     notes = {"flags": mask(flags), "evaluation": results, "properties": properties}
 
-    copies = {f"logs/{file.relative_to(first.folder).as_posix()}": file for file in first.files}
+    copies = {f"logs/{_name_in(first.folder, file)}": file for file in first.files}
     curves = {_curves_file(trace): trace.curves for trace in run if not trace.files}
     most_curves = max(len(trace.curves) for trace in run)
     sources = [trace.source or trace.folder for trace in run]
@@ -86,6 +86,11 @@ def join(run: list[Trace], top: Path, origin_of: Callable[[Path], str]) -> Joine
 
 def digest(*parts: bytes) -> str:
     return hashlib.blake2b(b"".join(parts), digest_size=6).hexdigest()
+
+
+def _name_in(folder: Path, file: Path) -> str:
+    """A later attempt's events lie in another folder, and go beside those that they continue."""
+    return file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file.name
 
 
 def _curves_file(trace: Trace) -> str:

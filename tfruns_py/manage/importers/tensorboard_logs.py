@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -24,6 +25,9 @@ from tfruns_py.rundir import (
 from tfruns_py.workers import spread
 
 _SLACK_SECONDS = 60
+#: The arguments of a `Trainer` that may change when it is resumed.
+_OF_A_RESUME = {"logging_dir", "max_steps", "num_train_epochs", "overwrite_output_dir"}
+_OF_A_RESUME |= {"resume_from_checkpoint", "run_name"}
 
 
 @dataclass
@@ -36,11 +40,14 @@ class Logs:
     hparams: dict[str, Any] = field(default_factory=dict)
     start: float = math.inf
     end: float = 0
+    #: The first step and epoch that a Hugging Face `Trainer` logged.
+    first_epoch: tuple[int, float] | None = None
 
     def join(self, other: "Logs") -> None:
         self.files += other.files
         self.points |= other.points
         self.hparams |= other.hparams
+        self.first_epoch = self.first_epoch or other.first_epoch
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
 
 
@@ -56,7 +63,8 @@ def read(top: Path, files: list[Path]) -> Iterator[Trace]:
 
 
 def with_curves(shelf: Path, trace: Trace) -> Trace:
-    trace.curves, _ = read_curves(trace.folder, [f for f in trace.files if EVENTS in f.name], True)
+    events = [file for file in trace.files if EVENTS in file.name]
+    trace.curves, _ = read_curves(Path(os.path.commonpath([trace.folder, *events])), events, True)
     return trace.shelved(shelf)
 
 
@@ -67,8 +75,8 @@ def _find_runs(top: Path, files: list[Path]) -> dict[Path, Logs]:
         folders[file.parent].join(logs)
 
     runs: dict[Path, Logs] = defaultdict(Logs)
-    roots = _roots(top, dict(folders))
-    for folder in sorted(roots):
+    roots = _roots(top, dict(folders)) | _resumed_trainers(folders)
+    for folder in sorted(roots, key=lambda folder: (folder != roots[folder], folder)):
         runs[roots[folder]].join(folders[folder])
     for file in (file for file in files if EVENTS not in file.name):
         if root := next((folder for folder in file.parents if folder in runs), None):
@@ -84,7 +92,9 @@ def _read(file: Path) -> Logs:
         start = found.started if 0 < found.started < changed else changed
         end = max([start, *(curve.times[-1] for curve in found.curves.values() if curve.times)])
         points = {tag: len(curve.steps) for tag, curve in found.curves.items()}
-        return Logs([file], points, found.hparams, start, end)
+        epochs = found.curves.get("train/epoch")
+        first = (epochs.steps[0], epochs.values[0]) if epochs else None
+        return Logs([file], points, found.hparams, start, end, first)
     warn(f"{file} cannot be read, and was left out.")
     return Logs()
 
@@ -113,6 +123,20 @@ def _roots(top: Path, folders: Mapping[Path, Logs]) -> dict[Path, Path]:
         return parent if train and (is_split or is_meanwhile) else folder
 
     return {folder: root(folder) for folder, logs in folders.items() if logs.files}
+
+
+def _resumed_trainers(folders: Mapping[Path, Logs]) -> dict[Path, Path]:
+    """The first folder of its run, for each that a `Trainer` began when it was resumed."""
+    roots, began = {}, dict[tuple[Path, str], tuple[Path, int, float]]()
+    for folder, logs in sorted(folders.items(), key=lambda item: item[1].start):
+        if logs.first_epoch and (arguments := arguments_in(logs.files[0])):
+            step, epoch = logs.first_epoch
+            key = folder.parent, repr({n: v for n, v in arguments.items() if n not in _OF_A_RESUME})
+            if key in began and step > began[key][1] and epoch > began[key][2]:
+                roots[folder] = began[key][0]
+            else:
+                began[key] = folder, step, epoch
+    return roots
 
 
 def _is_from_add_hparams(logs: Logs) -> bool:
