@@ -3,6 +3,7 @@ PYTHON ?= python3
 WORKERS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 3 / 2)))
 
 .PHONY: demo test lint integration oldest newest bench faults
+.PHONY: oldest-tensorboard oldest-libraries oldest-typer
 
 demo: .venv-demo/ready
 	mkdir -p demo && cd demo && ../.venv-demo/bin/python ../examples/demo.py
@@ -20,9 +21,19 @@ lint: .venv-lint/ready
 integration: .venv-integration/ready
 	.venv-integration/bin/pytest -n $(WORKERS) tests/integration
 
-oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -n $(WORKERS) tests/integration/test_board_in_browser.py \
+oldest: oldest-tensorboard oldest-libraries oldest-typer
+
+oldest-tensorboard: .venv-old-tensorboard/ready
+	.venv-old-tensorboard/bin/python -m pytest -n $(WORKERS) \
+		tests/integration/test_board_in_browser.py \
 		$(patsubst %,tests/board/test_%.py,averages board hparams links)
+
+oldest-libraries: .venv-old-libraries/ready
+	.venv-old-libraries/bin/python -m pytest -n $(WORKERS) @tests/oldest/tests.txt
+
+oldest-typer: .venv-old-typer/ready
+	.venv-old-typer/bin/python -m pytest tests/record/test_parsers.py \
+		tests/record/test_passing_back.py -k "typer and not typed_flags"
 
 # What runs inside the training process is what a new Python can break.
 .venv-newest/ready: PYTHON = $(or $(PYTHON_3_14),python3.14)
@@ -39,4 +50,20 @@ faults: .venv-test/ready
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --editable ".[$*]"
+	touch $@
+
+# Old versions are installed over links to the integration packages, so PyTorch is on disk once.
+.venv-old-%/ready: tests/oldest/%.txt .venv-links/ready
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	echo "import site; site.addsitedir('$(CURDIR)/.venv-links')" \
+		> "$$(echo $(@D)/lib/python*/site-packages)/links.pth"
+	cp -R .venv-integration/etc $(@D) # which turns on Jupyter's proxy
+	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --requirement $<
+	touch $@
+
+# TensorFlow cannot run beside the old versions, nor can the model hub's plugin for pytest.
+.venv-links/ready: .venv-integration/ready
+	rm -rf $(@D) && mkdir $(@D)
+	ln -s "$(CURDIR)"/.venv-integration/lib/python*/site-packages/* $(@D)
+	rm $(@D)/tensorflow* $(@D)/huggingface_hub*
 	touch $@

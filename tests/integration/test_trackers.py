@@ -33,7 +33,7 @@ def test_wandb_gives_curves_flags_and_results(mode, monkeypatch):
         print(dict(wandb.config), run.summary["best_acc"])
     """
     run = train(script(source))
-    assert python("train.py").stdout.splitlines()[0] in run.output
+    assert python("train.py").stdout.splitlines()[0].replace("hidden", "***") in run.output
     assert "tfruns:" not in run.output
     assert list(ls_runs().id) == [run.id]
     assert run.flags == {"lr": 0.1, "net.depth": 2, "api_key": "***", "seed": 3, "size": 8}
