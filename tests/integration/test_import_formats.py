@@ -182,7 +182,7 @@ def test_a_resumed_wandb_run_is_one_run_wherever_its_folders_are():
             for step in steps:
                 run.log({"loss": len(steps) + 0.5}, step=step)
             run.finish(exit_code=code)
-        attempt("a", [None] * 3, code=1, name="counted", config={"lr": 1, "epochs": 3})
+        attempt("a", [None] * 3, code=1, name="counted", config={"lr": 1, "epochs": {"warm": 3}})
         attempt("b", [1, 2, 3], name="given")
         os.mkdir("later")
         attempt("a", [None] * 2, config={"epochs": 5}, dir="later")

@@ -76,6 +76,8 @@ def join(run: list[Trace], top: Path, origin_of: Callable[[Path], str]) -> Joine
     properties = {"imported_from": origin_of(folder)}
     properties |= {name: v for trace in run for name, v in trace.properties.items() if v}
     notes = {"flags": mask(flags), "evaluation": results, "properties": properties}
+    if withdrawn := {name: kind for trace in run for name, kind in trace.withdrawn.items()}:
+        notes = {"withdrawn": withdrawn, **notes}
 
     copies = {f"logs/{_name_in(first.folder, file)}": file for file in first.files}
     curves = {_curves_file(trace): trace.curves for trace in run if not trace.files}

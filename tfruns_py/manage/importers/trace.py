@@ -42,6 +42,8 @@ class Trace:
     curves: Mapping[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
     results: dict[str, float] = field(default_factory=dict)
     properties: dict[str, Any] = field(default_factory=dict)
+    #: The kind of each flag or result that the run once had, and an earlier import may have seen.
+    withdrawn: dict[str, str] = field(default_factory=dict)
     #: The files to copy for TensorBoard. They hold the curves, which are then not written again.
     files: list[Path] = field(default_factory=list)
     #: The event files that the tool was following, to which its folder has symlinks.

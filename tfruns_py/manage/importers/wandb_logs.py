@@ -90,9 +90,10 @@ class _Reader:
                 case "environment" if record.environment.code_path:
                     trace.record["script"] = record.environment.code_path
                 case "config":
-                    _change(trace.flags, record.config)
+                    trace.withdrawn |= dict.fromkeys(_change(trace.flags, record.config), "flags")
                 case "summary":
-                    _change(self.summary, record.summary)
+                    gone = map(_result_name, _change(self.summary, record.summary))
+                    trace.withdrawn |= dict.fromkeys(gone, "evaluation")
                 case "history":
                     row = _values(record.history.item, own=("_step", "_timestamp"))
                     last_time = row.pop("_timestamp", None)
@@ -115,7 +116,7 @@ class _Reader:
             trace.record |= {"earlier_attempts": earlier, "began": self.attempts[-1].start}
         # W&B itself puts each metric's last value in the summary, or its `.min` and the like.
         trace.results = {
-            re.sub(r"^eval[/_](?=.)", "", name): value
+            _result_name(name): value
             for name, value in numbers_in(self.summary).items()
             if repr(self.summary[name]) != repr(latest.get(name))
             and name.rpartition(".")[0] not in latest
@@ -146,13 +147,17 @@ class _Reader:
         curve.add(step, time, value)
 
 
+def _result_name(name: str) -> str:
+    return re.sub(r"^eval[/_](?=.)", "", name)
+
+
 def _start(run: Any) -> float:
     return float(run.start_time.ToMicroseconds() / 1e6)
 
 
 def _describe(trace: Trace, run: Any) -> None:
     trace.id = run.run_id
-    _change(trace.flags, run.config)
+    trace.withdrawn |= dict.fromkeys(_change(trace.flags, run.config), "flags")
     trace.record.setdefault("start", _start(run))
     said = {"name": run.display_name, "host": run.host, "tags": list(run.tags)}
     said |= {"sweep": run.sweep_id, "git_commit": run.git.commit}
@@ -161,13 +166,18 @@ def _describe(trace: Trace, run: Any) -> None:
         known |= {name: value or known.get(name, value) for name, value in new.items()}
 
 
-def _change(values: dict[str, Any], change: Any) -> None:
-    """Apply a change of the config or the summary. A value replaces all that was under its key."""
+def _change(values: dict[str, Any], change: Any) -> list[str]:
+    """Apply a change of the config or the summary, and return the names that it removes.
+
+    A value replaces all that was under its key.
+    """
     keys = {_key(item) for item in (*change.update, *change.remove)}
     new, below = _values(change.update), tuple(f"{key}." for key in keys)
-    for name in [n for n in values if n not in new and (n in keys or n.startswith(below))]:
+    gone = [name for name in values if name not in new and (name in keys or name.startswith(below))]
+    for name in gone:
         del values[name]
     values |= new
+    return gone
 
 
 def _key(item: Any) -> str:
