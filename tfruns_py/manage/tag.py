@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tfruns_py.errors import StoreError, TfrunsError
-from tfruns_py.layout import RunPaths, StrPath
+from tfruns_py.layout import RunPaths, StrPath, learn_environment, mask_message
 from tfruns_py.query import Runs, select_to_change
 from tfruns_py.rundir import Tags, as_tags, change_labels, look_at, read_journal, read_labels
 from tfruns_py.store import fetch, is_archived, store_of
@@ -34,7 +34,9 @@ def apply_labels(
         raise TfrunsError("There is nothing to change. Give a tag to add or remove, or a note.")
     found = select_to_change(runs, runs_dir=runs_dir).run_dirs()
     fetch(found)
-    note, changed = None if note is None else str(note), {}
+    learn_environment()
+    added = [mask_message(tag, is_data=True) for tag in added]
+    note, changed = None if note is None else mask_message(str(note), is_data=True), {}
     for run_dir in found:
         try:
             changed[run_dir.name] = _change(run_dir, added, removed, note)
