@@ -60,5 +60,6 @@ def pattern_for(series: Series) -> str:
     first = re.search(r"[a-z]{3,}", " ".join([*earlier, own.removesuffix(label)]))
     pattern = rf"{first[0]}.*?\b" if first and not series.is_tqdm else r"\b"
     pattern += re.sub(r"(?:\\\s)+", r"\\s*", re.escape(label)).replace("\0", r"\d+")
+    pattern = pattern.replace("'", ".")  # which is hard to quote in a shell
     pattern += rf"(?P<{plain_name(series)}>[-+.\de]+)"
     return "(?i)" + (rf"^(?=.*/\s*{series.total}\b).*?" if series.total else "") + pattern
