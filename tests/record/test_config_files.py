@@ -120,9 +120,28 @@ def test_a_few_like_sections_are_all_flags_unless_one_is_chosen():
     text = "nets: {encoder: {width: 1}, decoder: {width: 2}}\nsets: {a: {n: 1}, b: {n: 2}}\nset: b"
     script("import sys, yaml; yaml.safe_load(open(sys.argv[1]))")
     nets = {"nets.encoder.width": 1, "nets.decoder.width": 2}
-    assert train("train.py", args=[script(text, "c.yaml")]).flags == nets | {"set": "b", "sets.b.n": 2}
+    assert train("train.py", args=[script(text, "c.yaml")]).flags == nets | {
+        "set": "b",
+        "sets.b.n": 2,
+    }
     run = train("train.py", {"set": "a", "nets.encoder.width": 3}, args=["c.yaml"])
     assert run.flags == nets | {"set": "a", "sets.a.n": 1, "nets.encoder.width": 3}
+
+
+def test_like_sections_that_are_used_together_are_all_flags():
+    text = """
+        mode: train
+        data: {train: {n: 1}, val: {n: 2}}
+        nets: {encoder: {width: 1}, decoder: {width: 2}}
+        layers: {l1: {d: 1}, l2: {d: 2}, l3: {d: 3}, l4: {d: 4}, l5: {d: 5}}
+    """
+    source = """
+        import sys, yaml
+        config = yaml.safe_load(open(sys.argv[1]))
+        print([config["data"][split] for split in ("train", "val")], config["nets"]["encoder"])
+        print([layer for layer in config["layers"].values()])
+    """
+    assert len(train(script(source), args=[script(text, "c.yaml")]).flags) == 10
 
 
 def test_a_file_that_nothing_names_is_no_flag():

@@ -18,7 +18,7 @@ from tfruns_py.layout import CONFIG_ENDINGS, flatten
 from tfruns_py.record.flags import bare, named_in_flags
 from tfruns_py.record.recorder import Recorder
 
-#: Fewer like sections, none of which is named, are taken to be used together, as in a loop.
+#: Fewer like sections, none of which is chosen, are taken to be used together.
 _MANY = 5
 
 
@@ -34,8 +34,10 @@ def unused_sections(run: Recorder, config: Mapping[str, Any]) -> Iterator[str]:
         }
         chosen = {name for name in sections if _loose(name) in words}
         code = code or _code(run)
-        used = chosen | {name for name in sections if _is_looked_up(name, code)}
-        if used or len(sections) >= _MANY:
+        is_many = len(sections) >= _MANY
+        is_used = _is_looked_up if is_many else _is_spelled
+        used = chosen | {name for name in sections if is_used(name, code)}
+        if (chosen and is_many) or ((chosen or is_many) and not _is_looped_over(at, code)):
             unused = [f"{at}{name}." for name in sections if name not in used]
             # With no better sign, whoever sets a section's key knows that it is used.
             asked = () if chosen else [*run.whole.memory.get("requested", ()), *bare(sys.argv[1:])]
@@ -68,6 +70,21 @@ def _is_looked_up(name: str, code: str) -> bool:
     word = re.escape(name)
     pattern = rf"""[\w)\]](\[["']{word}["']\]|\.(get|pop)\(\s*["']{word}["']|\.{word}\b(?!\())"""
     return name in code and bool(re.search(pattern, code))
+
+
+def _is_spelled(name: str, code: str) -> bool:
+    """Also as in `for split in ("train", "val")`, but not where an option is declared or tested."""
+    lines = (line for line in code.splitlines() if not re.search(r"choices|default|[=!]=", line))
+    quoted = re.compile(rf"""["']{re.escape(name)}["']""")
+    return _is_looked_up(name, code) or any(map(quoted.search, lines))
+
+
+def _is_looped_over(at: str, code: str) -> bool:
+    """As in `for layer in config["layers"]`, `config.layers.items()` or `**config["layers"]`."""
+    word = re.escape(at[:-1].rpartition(".")[2])
+    whole = rf"""(\[["']{word}["']\]|\.{word}\b)"""
+    pattern = rf"(\bfor\b.+\bin\b.*|\*\*[\w.]+){whole}(?![\[.])|{whole}\.(items|values)\("
+    return bool(at and re.search(pattern, code))
 
 
 def _code(run: Recorder) -> str:
