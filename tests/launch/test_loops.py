@@ -20,10 +20,12 @@ SCORES = """
     for step in range(2):
         tfruns_py.log_metrics(loss=acc + step)
     tfruns_py.log_eval(acc=acc)
-    print("scored", acc)
+    print("scored", acc, flush=True)
+    if acc == 0.75: os._exit(0)
 """
 PRINTS = """
-    import argparse
+    import argparse, io, sys
+    sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
     parser = argparse.ArgumentParser()
     parser.add_argument("--acc", type=float)
     print(f"Test accuracy: {parser.parse_args().acc}")
@@ -117,6 +119,28 @@ def test_the_stages_of_a_pipeline_are_one_run_with_the_flags_of_its_training():
     """)
     assert (len(ls_runs()), run.metrics, run.evaluation) == (1, {"loss": 1}, {"acc": 0.5})
     assert (run.flags["batch"], run.properties["batch"]) == (32, [32, 256])
+
+
+def test_two_scripts_with_one_result_are_two_runs_unless_one_takes_up_the_others_file():
+    script(f"{SCORES}    open('model', 'w').close()", "mlp.py"), script(SCORES, "svm.py")
+    script("import tfruns_py; N = 5; open('model').read(); tfruns_py.log_eval(acc=0.5)", "test.py")
+    run = shell("python mlp.py --acc 0.25; python test.py")
+    assert (len(ls_runs()), run.evaluation) == (1, {"acc": 0.5})
+    parent = shell("python mlp.py --acc 0.25; python test.py; python svm.py --acc 1")
+    assert (parent.flags, parent.metrics, parent.evaluation) == ({}, {}, {})
+    found = [(run["script"], run["flag_acc"], run["eval_acc"]) for run in children(parent)]
+    assert found == [("mlp.py", 0.25, 0.5), ("svm.py", 1, 1)]
+
+
+def test_a_script_that_relaunches_itself_is_one_run():
+    script("""
+        import os, sys, tfruns_py
+        if "AGAIN" not in os.environ:
+            os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "AGAIN": "1"})
+        tfruns_py.log_eval(acc=1)
+    """)
+    run = shell("python train.py; true")
+    assert (len(ls_runs()), run.evaluation) == (1, {"acc": 1})
 
 
 def test_a_start_that_is_tried_again_after_a_crash_resumes():

@@ -7,11 +7,13 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 import psutil
 
 from tfruns_py.launch.closing.ending import Ending
+from tfruns_py.launch.closing.result_files import note_file_results
 from tfruns_py.launch.observed.printed import PrintedCurves
 from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import is_running
@@ -41,6 +43,7 @@ class Inner:
         self._sizes: list[tuple[str, int]] = []
         self._curves: set[str] = set()
         self._has_all_curves = False
+        self._has_read_files = False
         self._outputs: dict[RunPaths, _Output] = {}
 
     def refresh(self, is_stopped: bool = False) -> bool:
@@ -99,10 +102,22 @@ class Inner:
             return mask_command(words, [*secret_options(words, str(file)), *arguments])
         return []
 
-    def results(self, reads_output: bool) -> set[str]:
+    def read_result_files(self, programs: Collection["Inner"]) -> None:
+        """Once it has ended, take those that no other program can have written meanwhile."""
+        end, start = self.end, self.journal.part["start"]
+        if end and not self._has_read_files:
+            self._has_read_files = True
+            beside = [
+                p for p in programs if p.journal.part["start"] < end and (p.end or end) > start
+            ]
+            theirs = {Path(name) for p in beside if p is not self for name in p.journal.written}
+            note_file_results(self.paths, lambda file: file not in theirs)
+            self.refresh()
+
+    def results(self, most_output: float) -> set[str]:
         """The names of the curves and results that a program has logged, or else printed.
 
-        While it runs, its first curves stand for all.
+        While it runs, its first curves stand for all. It reads no more output than `most_output`.
         """
         if not (self._has_all_curves if self.end else self._curves):
             claimed = [self._whole.root / name for name in self.journal.claims]
@@ -110,8 +125,9 @@ class Inner:
             own = [f for f in files if {*filter(PROGRAM_KEY.fullmatch, f.parts)} <= {self.key}]
             names = {*read_curves(self._whole.root.parent, own, live=True)[0]}
             if not names:
-                if reads_output:
-                    self.pass_output(self.paths)
+                with contextlib.suppress(FileNotFoundError):
+                    if (output_folder(self._whole) / self.key).stat().st_size < most_output:
+                        self.pass_output(self.paths)
                 printed = printed_files(self.paths, [])
                 names = {*read_curves(self.paths.root, printed, live=True)[0]}
             self._curves, self._has_all_curves = names, bool(self.end)

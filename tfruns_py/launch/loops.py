@@ -1,7 +1,8 @@
 """Finds the turns of a loop among the programs that a run has started.
 
-A script that is started again and gives a result of the same name is in a loop. Any other program
-is a stage: of a turn if each turn has it, and else of the whole run.
+A script that is started again and gives a result of the same name is in a loop. Two scripts that
+give the same name are like two turns, unless the later one reads a file that the earlier has made.
+Any other program is a stage: of a turn if each turn has it, and else of the whole run.
 """
 
 from collections import Counter, defaultdict
@@ -18,8 +19,11 @@ class Started:
     start: float
     end: float | None
     has_failed: bool
-    #: Whether its flags would be the run's, were it a stage.
     has_flags: bool
+    #: Whether the run's script has started it, so that its flags are not the run's.
+    is_guest: bool
+    #: When the newest file that it has read was written.
+    newest_input: float
     #: The names of its curves and results.
     results: frozenset[str]
 
@@ -45,14 +49,45 @@ def turns_of(programs: Sequence[Started], is_over: bool) -> list[Turn]:
     by_script: dict[str, list[Turn]] = defaultdict(list)
     for turn in _grouped(repeated):
         by_script[turn[0].script].append(turn)
-    if is_over and all(p.has_flags and not p.results and starts[p.script] > 1 for p in programs):
+    once = [p for p in programs if starts[p.script] == 1]
+    if (
+        is_over
+        and not once
+        and all(p.has_flags and not (p.is_guest or p.results) for p in programs)
+    ):
         return [turn for turns in by_script.values() for turn in turns]
-    return [turn for turns in by_script.values() if _is_loop(turns) for turn in turns]
+    in_loops = [turn for turns in by_script.values() if _is_loop(turns) for turn in turns]
+    return in_loops + _rivals([p for p in once if p.pid not in parents])
+
+
+def _rivals(programs: Sequence[Started]) -> list[Turn]:
+    """The chains of programs that give a name which another gives too, as two models do."""
+    chains: list[Turn] = []
+    for program in sorted(programs, key=lambda p: p.start):
+        if chain := next((chain for chain in chains if _takes_up(program, chain)), None):
+            chain.append(program)
+        elif program.results and program.has_flags:
+            chains.append([program])
+    uses = Counter(name for chain in chains for name in _results(chain))
+    return [chain for chain in chains if any(uses[name] > 1 for name in _results(chain))]
+
+
+def _takes_up(program: Started, chain: Turn) -> bool:
+    """Whether it has read a file of a stage, and none since that one gives what it gives."""
+    for stage in reversed(chain):
+        if stage.start <= program.newest_input <= (stage.end or program.start):
+            return True
+        if stage.results & program.results:
+            break
+    return False
+
+
+def _results(turn: Turn) -> set[str]:
+    return {name for stage in turn for name in stage.results}
 
 
 def _is_loop(turns: Collection[Turn]) -> bool:
-    results = [{name for stage in turn for name in stage.results} for turn in turns]
-    uses = Counter(name for names in results for name in names)
+    uses = Counter(name for turn in turns for name in _results(turn))
     has_failed = any(stage.has_failed for turn in turns for stage in turn)
     return bool(uses) and len(turns) > 1 and (has_failed or max(uses.values()) > 1)
 

@@ -5,12 +5,13 @@ tell. They are copied out as they grow, and removed from there when it ends.
 """
 
 import contextlib
+import math
 import os
 import shutil
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,26 @@ from typing import Any
 from tfruns_py.errors import StoreError
 from tfruns_py.launch.inner import Inner
 from tfruns_py.launch.loops import Started, turns_of
-from tfruns_py.layout import EVENTS, JOURNAL, RunPaths, write_failed
-from tfruns_py.record import OWN_ENDING, Recorder, lent_list, output_folder, programs_folder
+from tfruns_py.launch.observed.printed import PrintedCurves
+from tfruns_py.layout import EVENTS, JOURNAL, RunPaths, saved_request, write_failed
+from tfruns_py.record import (
+    OWN_ENDING,
+    Recorder,
+    lent_list,
+    newest_input_of,
+    output_folder,
+    programs_folder,
+)
 from tfruns_py.rundir import (
     HEARTBEAT_SECONDS,
     Record,
     catch_up,
+    discard_printed,
     files_under,
     load_record,
     logged_sizes,
+    printed_files,
+    read_curves,
     read_journal,
     save_heartbeat,
     save_record,
@@ -34,6 +46,8 @@ from tfruns_py.rundir import (
 from tfruns_py.store import new_id, store_of
 
 _POLL_SECONDS = 0.5
+#: Of a script that is started once, more output is not searched for results.
+_MOST_OF_A_STAGE = 2**24
 #: For each path, the parts and programs that claim it, and whether they are sure.
 Claims = dict[Path, dict[str, bool]]
 
@@ -79,12 +93,39 @@ class PartRuns:
                 self._update(ended)
                 for folder in (self._whole.parts, programs_folder(self._whole)):
                     shutil.rmtree(folder, ignore_errors=True)
+                if self._runs:
+                    self._keep_own_numbers()
             except OSError as error:
                 write_failed(self._whole, "the runs inside the script", error)
             finally:
                 shutil.rmtree(output_folder(self._whole), ignore_errors=True)
             self._publish(runs := [run.paths for run in self._all() if run.record])
         return runs
+
+    def is_own(self, file: Path) -> bool:
+        """Whether none of the runs inside the script can have written this file."""
+        if not (members := [member for run in self._all() for member in run.members]):
+            return True
+        return (
+            all(m.is_program and file not in map(Path, m.journal.written) for m in members)
+            and file in map(Path, read_journal(self._whole).written)
+            and not load_record(self._whole).earlier_attempts
+        )
+
+    def _keep_own_numbers(self) -> None:
+        """Of the printed numbers, leave the script only those in lines that it printed itself."""
+        discard_printed(self._whole)
+        runs = self._all()
+        if not all(run.members[0].journal.part.get("is_guest") for run in runs):
+            return
+        theirs = {hash(line) for run in runs for line in _lines(run.paths)}
+        printed = PrintedCurves(self._whole, saved_request(self._whole))
+        for line in (line for line in _lines(self._whole) if hash(line) not in theirs):
+            printed.write(line)
+        printed.close()
+        own = _printed_names(self._whole)
+        if own and any(own & _printed_names(run.paths) for run in runs):  # as if it echoes theirs
+            discard_printed(self._whole)
 
     def _all(self) -> list[_Run]:
         return [run for key, run in self._runs.items() if key == run.members[0].key]
@@ -212,6 +253,15 @@ class PartRuns:
                 self._store.publish(run.root)
 
 
+def _lines(run: RunPaths) -> Iterator[str]:
+    with contextlib.suppress(FileNotFoundError), run.output.open("rb") as output:
+        yield from (line.decode(errors="replace") for line in output)
+
+
+def _printed_names(run: RunPaths) -> set[str]:
+    return {*read_curves(run.root, printed_files(run, []), live=True)[0]}
+
+
 def _certain(parts: list[Inner]) -> list[Inner]:
     """The parts that are runs. A tentative one is, once it has turned out to be one of many."""
     keys = {part.key for part in parts}
@@ -242,16 +292,18 @@ def _groups(
         elif not (said.get("rank") or whole.is_hidden) and program.paths.journal().exists():
             free[program.key] = program  # it is no rank above 0, and in no evaluation
     starts = Counter(program.journal.part["script"] for program in free.values())
-    if max(starts.values(), default=0) < 2:
+    if len(free) < 2:
         return list(groups.values())
     started = []
     for key, program in free.items():
         said, ending = program.journal.part, program.ending
         has_failed = bool(ending and ending.status != "completed")
-        has_flags = bool(program.journal.flags) and not said["is_guest"]
-        results = frozenset(program.results(reads_output) if starts[said["script"]] > 1 else ())
-        process = said["pid"], said["ppid"], said["start"], program.end
-        started.append(Started(key, said["script"], *process, has_failed, has_flags, results))
+        program.read_result_files(free.values())
+        most_output = math.inf if starts[said["script"]] > 1 else _MOST_OF_A_STAGE
+        results = frozenset(program.results(most_output if reads_output else 0))
+        process = said["pid"], said["ppid"], said["start"], program.end, has_failed
+        given = bool(program.journal.flags), said["is_guest"], newest_input_of(program.paths)
+        started.append(Started(key, said["script"], *process, *given, results))
     turns = [[free[stage.key] for stage in turn] for turn in turns_of(started, is_over)]
     return [*groups.values(), *turns]
 

@@ -19,8 +19,10 @@ from tfruns_py.record.pools import announce_blocks
 from tfruns_py.record.programs import (
     MOST_OUTPUT,
     PROGRAM_KEY,
+    RESULT_FILE,
     exits_of,
     lent_list,
+    newest_input_of,
     output_folder,
     programs_folder,
 )

@@ -12,15 +12,17 @@ import itertools
 import os
 import re
 import sys
+import time
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tfruns_py.layout import RunPaths
 from tfruns_py.record.ranks import rank
 
 #: A program's key, which also names its folder of logs.
 PROGRAM_KEY = re.compile(r"program_[0-9a-f]{4}_\d+")
+RESULT_FILE = re.compile(r"metrics\.json|[^.].*_results\.json")
 #: How many bytes of output are copied. More is data, on its way to a file or a pipe.
 MOST_OUTPUT = 2**30
 
@@ -54,6 +56,13 @@ def exits_of(program: RunPaths) -> list[RankExit]:
     return [RankExit(f.stat().st_mtime, int(f.suffix[1:]), code) for f, code in codes.items()]
 
 
+def newest_input_of(program: RunPaths) -> float:
+    """When the newest file that it has read was written, which tells whose work it takes up."""
+    with contextlib.suppress(OSError):
+        return (program.meta / "input").stat().st_mtime
+    return 0
+
+
 class Program:
     def __init__(self, whole: RunPaths, key: str, script: str, is_guest: bool) -> None:
         self.key, self.script, self._whole = key, script, whole
@@ -61,6 +70,7 @@ class Program:
         #: Whether the run's script is another, which has started this one and takes the flags.
         self.is_guest = is_guest
         self._pid: int | None = None
+        self._began, self._newest_input = time.time(), 0.0
 
     @property
     def is_begun_here(self) -> bool:
@@ -95,10 +105,24 @@ class Program:
                     continue
             exit.write_bytes(b"")
             place.write_text(mine)
-            self._pid = os.getpid()
-            _save_exit_code(exit)
+            self.go_on_here()
             break
         return is_continued
+
+    def go_on_here(self) -> None:
+        self._pid = os.getpid()
+        _save_exit_code(self.paths.meta / f"exit.{rank()}")
+
+    def note_read(self, path: Any) -> None:
+        name = os.fsdecode(path)
+        if self.is_begun_here and not name.endswith(".pyc") and os.path.isfile(name):
+            written = os.path.getmtime(name)
+            is_ours = name.startswith((f"{self._whole.store_root}{os.sep}", "/proc/", "/sys/"))
+            if self._newest_input < written < self._began and not is_ours:
+                self._newest_input = written
+                with contextlib.suppress(OSError):  # it may have outlived the run
+                    (mark := self.paths.meta / "input").touch()
+                    os.utime(mark, (written, written))
 
     def _is_unfinished(self, exit: Path, pid: int) -> bool:
         if code := exit.read_bytes():
@@ -128,7 +152,7 @@ def _is_first(folder: Path, name: str) -> bool:
 
 def _save_exit_code(file: Path) -> None:
     """Python tells nobody its exit code, so glibc writes it. Elsewhere we watch `sys.exit`."""
-    pid, asked, original = os.getpid(), [None], sys.exit
+    pid, asked, original, original_at_once = os.getpid(), [None], sys.exit, os._exit
 
     def save() -> None:
         with contextlib.suppress(OSError):
@@ -139,13 +163,21 @@ def _save_exit_code(file: Path) -> None:
                 on_exit, libc.fopen.restype = libc.on_exit, ctypes.c_void_p
                 if stream := libc.fopen(os.fsencode(file), b"w"):
                     on_exit(libc.fputc, ctypes.c_void_p(stream))
-            except (ImportError, AttributeError, TypeError):
+            except (ImportError, AttributeError, TypeError, OSError):
                 file.write_bytes(b"\1" if asked[-1] or hasattr(sys, "last_value") else b"\0")
 
     def exit(code: Any = None) -> None:
         asked.append(code)
         original(code)
 
+    def _exit(status: int) -> NoReturn:
+        if os.getpid() == pid:
+            with contextlib.suppress(OSError, TypeError):
+                file.write_bytes(bytes([status % 256]))
+        original_at_once(status)
+
+    _exit.__module__, _exit.__qualname__ = "os", "_exit"  # by which it is pickled
+    os._exit = _exit
     atexit.register(lambda: save() if os.getpid() == pid else None)
     if sys.platform != "linux":
         sys.exit = exit

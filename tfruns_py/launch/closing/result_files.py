@@ -3,25 +3,24 @@
 import filecmp
 import json
 import os
-import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 from tfruns_py.errors import TfrunsError
 from tfruns_py.layout import META, RunPaths, flatten, number
-from tfruns_py.record import Recorder, result_name
+from tfruns_py.record import RESULT_FILE, Recorder, result_name
 from tfruns_py.rundir import read_evaluations
 
 MOST_BYTES, MOST_FILES, MOST_NUMBERS = 10**6, 20, 500
-_NAME = re.compile(r"metrics\.json|[^.].*_results\.json")
 #: A file with one of these subjects has the run's results. Another's say what they are of.
 _FINAL = ("metrics", "all", "eval", "final", "test")
 
 
-def note_file_results(paths: RunPaths) -> list[str]:
+def note_file_results(paths: RunPaths, is_own: Callable[[Path], bool] = bool) -> list[str]:
     """Read the result files that the run has kept. Returns a sentence on each that was refused."""
     of_evaluations = {Path(name) for each in read_evaluations(paths) for name in each.files}
-    files = [file for file in _result_files(paths.root) if file not in of_evaluations]
+    files = [f for f in _result_files(paths.root) if f not in of_evaluations and is_own(f)]
     found: dict[Path, dict[str, float]] = {}
     problems = []
 
@@ -51,7 +50,7 @@ def _result_files(root: Path) -> list[Path]:
     files = []
     for folder, subfolders, names in os.walk(root):
         subfolders[:] = [name for name in subfolders if name != META]
-        chosen = [name for name in names if _NAME.fullmatch(name)]
+        chosen = [name for name in names if RESULT_FILE.fullmatch(name)]
         # Hugging Face adds each of its files to this one, which so holds earlier runs' numbers too.
         if sum(name.endswith("_results.json") for name in chosen) > 1:
             chosen = [name for name in chosen if name != "all_results.json"]

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
+import shutil
 import socket
 import sys
 import time
 import zlib
+from pathlib import Path
 
 from tfruns_py.layout import CONFIG_ENDINGS, mask_command
 from tfruns_py.record.capture.output import copy_output
 from tfruns_py.record.capture.ownership import is_own, is_script
-from tfruns_py.record.programs import Program, programs_folder
+from tfruns_py.record.programs import RESULT_FILE, Program, programs_folder
 from tfruns_py.record.ranks import rank
 from tfruns_py.record.recorder import Recorder
 
-#: By a run's id, the program that a process works for.
+#: By a run's id, the program that a process works for, and that program's own process.
 _VARIABLE = "TFRUNS_PROGRAM"
 #: The environment variables that change when the same thing is tried again.
 _INCIDENTAL = re.compile(
@@ -30,22 +33,45 @@ def join_program(run: Recorder) -> None:
     """Call this as Python starts."""
     if not run.request.capture or not sys.argv:
         return
-    words = getattr(sys, "orig_argv", [sys.executable, *sys.argv])
+    words = _words()
     script, file = _script(run, words[-len(sys.argv)])
     is_ours = bool(file) and is_own(run, file)
     above = json.loads(os.environ.get(_VARIABLE, "{}")).get(run.paths.id)
     is_command = is_ours or (os.path.isfile(sys.argv[0]) and not sys.argv[0].endswith(".py"))
     is_peer = above and rank() and above[1] == script  # as Lightning starts its ranks
-    if (above or run.request.is_block) and (is_peer or not is_command):
-        run.program = Program(run.paths, *above) if above and above[0] else None
+    is_relaunch = above and above[1] == script and above[3] == os.getpid()  # by `os.execv`
+    if (above or run.request.is_block) and (is_peer or is_relaunch or not is_command):
+        run.program = Program(run.paths, *above[:3]) if above and above[0] else None
+        if run.program and is_relaunch:
+            run.program.go_on_here()
     elif above or run.request.is_block or not _is_launched(run):
         is_guest = is_ours and run.request.script is not None and not is_script(run, file)
         key = _begin(run, script, is_guest, words)
-        os.environ[_VARIABLE] = json.dumps({run.paths.id: [key, script, is_guest]})
+        os.environ[_VARIABLE] = json.dumps({run.paths.id: [key, script, is_guest, os.getpid()]})
     else:
-        os.environ[_VARIABLE] = json.dumps({run.paths.id: ["", script, False]})
+        os.environ[_VARIABLE] = json.dumps({run.paths.id: ["", script, False, os.getpid()]})
     if run.program:
         copy_output()
+        if run.program.is_begun_here and run.captures("metrics") and not rank():
+            run.at_exit(_keep_result_files)
+
+
+def _words() -> list[str]:
+    """The whole command line. Python 3.9 does not tell which module `-m` has named."""
+    if words := getattr(sys, "orig_argv", None):
+        return list(words)
+    with contextlib.suppress(OSError):
+        return os.fsdecode(Path("/proc/self/cmdline").read_bytes()).split("\0")[:-1]
+    return [sys.executable, *sys.argv]
+
+
+def _keep_result_files(run: Recorder) -> None:
+    """Copy them before the next turn of a loop overwrites them."""
+    for name in (name for names in run.memory.get("written", {}).values() for name in [*names]):
+        if run.program and RESULT_FILE.fullmatch(os.path.basename(name)):
+            with contextlib.suppress(OSError):
+                (copy := run.program.paths.root / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(os.path.join(run.request.project, name), copy)
 
 
 def _script(run: Recorder, word: str) -> tuple[str, str]:

@@ -67,6 +67,8 @@ def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
         note_written(run, path, keep_content=not flags & os.O_TRUNC)
     else:
         before_reading(run, path)
+        if run.program:
+            run.program.note_read(path)
 
 
 _HANDLERS: dict[str, Any] = {
