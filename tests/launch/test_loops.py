@@ -123,13 +123,21 @@ def test_the_stages_of_a_pipeline_are_one_run_with_the_flags_of_its_training():
 
 def test_two_scripts_with_one_result_are_two_runs_unless_one_takes_up_the_others_file():
     script(f"{SCORES}    open('model', 'w').close()", "mlp.py"), script(SCORES, "svm.py")
-    script("import tfruns_py; N = 5; open('model').read(); tfruns_py.log_eval(acc=0.5)", "test.py")
+    script("import tfruns_py; open('model').read(); tfruns_py.log_eval(acc=0.5)", "test.py")
     run = shell("python mlp.py --acc 0.25; python test.py")
     assert (len(ls_runs()), run.evaluation) == (1, {"acc": 0.5})
     parent = shell("python mlp.py --acc 0.25; python test.py; python svm.py --acc 1")
     assert (parent.flags, parent.metrics, parent.evaluation) == ({}, {}, {})
     found = [(run["script"], run["flag_acc"], run["eval_acc"]) for run in children(parent)]
     assert found == [("mlp.py", 0.25, 0.5), ("svm.py", 1, 1)]
+
+
+def test_scripts_with_no_flags_and_one_curve_are_a_run_each_and_so_is_an_edited_one():
+    script("import tfruns_py; tfruns_py.log_metrics(loss=1)", "a.py")
+    script("import tfruns_py; tfruns_py.log_metrics(loss=2)", "b.py")
+    for between in ("python b.py", "cat b.py > a.py; python a.py"):
+        runs = children(shell(f"python a.py; {between}"))
+        assert [run.metrics for run in runs] == [{"loss": 1}, {"loss": 2}]
 
 
 def test_a_script_that_relaunches_itself_is_one_run():

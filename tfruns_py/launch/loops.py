@@ -66,10 +66,17 @@ def _rivals(programs: Sequence[Started]) -> list[Turn]:
     for program in sorted(programs, key=lambda p: p.start):
         if chain := next((chain for chain in chains if _takes_up(program, chain)), None):
             chain.append(program)
-        elif program.results and program.has_flags:
+        elif program.results and (program.has_flags or _trains_alone(program, programs)):
             chains.append([program])
     uses = Counter(name for chain in chains for name in _results(chain))
     return [chain for chain in chains if any(uses[name] > 1 for name in _results(chain))]
+
+
+def _trains_alone(program: Started, programs: Sequence[Started]) -> bool:
+    """As against a test, or a filter in a pipe that prints another's numbers again."""
+    others = (other for other in programs if other is not program)
+    has_curve = any(not name.startswith("eval_") for name in program.results)
+    return has_curve and all(_follows(program, o) or _follows(o, program) for o in others)
 
 
 def _takes_up(program: Started, chain: Turn) -> bool:

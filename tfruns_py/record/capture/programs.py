@@ -96,9 +96,9 @@ def _begin(run: Recorder, script: str, is_guest: bool, words: list[str]) -> str:
     command = _RANK_OPTION.sub("", "\0".join([script, *sys.argv[1:]]))
     variables = sorted(pair for pair in os.environ.items() if not _INCIDENTAL.match(pair[0]))
     named = [word.rpartition("=")[2] for word in sys.argv[1:] if word.endswith(CONFIG_ENDINGS)]
-    configs = [os.stat(name).st_mtime_ns for name in named if os.path.isfile(name)]
+    edits = [os.stat(name).st_mtime_ns for name in [sys.argv[0], *named] if os.path.isfile(name)]
     program = Program(run.paths, f"program_{_digest(command)[:4]}", script, is_guest)
-    is_continued = program.begin(_digest([words, variables, configs]))
+    is_continued = program.begin(_digest([words, variables, edits]))
     run.program = program
     said = {"pid": os.getpid(), "ppid": os.getppid(), "host": socket.gethostname()}
     if is_continued:
