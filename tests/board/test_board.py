@@ -11,6 +11,9 @@ from urllib.parse import urlsplit
 import pexpect
 import psutil
 import pytest
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.text.summary_v2 import text_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tests.boards import curve, fetch, label, shown, status
 from tests.support import (
@@ -116,12 +119,15 @@ def test_if_tensorboard_dies_on_start_its_own_error_is_raised(project, monkeypat
 
 
 def test_options_pass_through_and_a_path_prefix_is_served():
-    make_run(curves={"loss": range(50)})
-    args = ["--samples_per_plugin", "scalars=5", "--window_title=Ours"]
+    run_dir = make_run(curves={"loss": range(50)})
+    with write_events(run_dir / "logs", []).open("ab") as file:
+        RecordWriter(file).write(Event(summary=text_pb("note", "hello")).SerializeToString())
+    args = ["--samples_per_plugin", "scalars=5,text=0", "--window_title=Ours"]
     with tensorboard(path_prefix="team/board/", args=args) as board:
         assert board.url.endswith("/team/board/")
         assert board_data(board.url, "environment")["window_title"] == "Ours"
         assert len(curve(board, *shown(board))) == 5
+        assert len(board_data(board.url, "plugin/text/text", run=shown(board)[0], tag="note")) == 1
 
 
 @pytest.mark.parametrize(

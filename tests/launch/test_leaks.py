@@ -122,18 +122,19 @@ def test_a_masked_copy_takes_its_secrets_from_the_project_or_is_refused(capfd):
 
 def test_no_script_finds_stars_in_the_files_of_a_masked_copy(monkeypatch):
     source = """
-        import os, pickle
+        import json, os, pickle
         from tfruns_py import run_dir
         if (state := run_dir() / "state.pkl").exists():
             print(pickle.loads(state.read_bytes()).upper())
         else:
             state.write_bytes(pickle.dumps(os.environ["HF_TOKEN"]))
+            (run_dir() / "args.json").write_text(json.dumps({"hub_token": os.environ["HF_TOKEN"]}))
     """
     monkeypatch.setenv("HF_TOKEN", "planted0pickled")
     (copy,) = copy_run(train(script(source)), "elsewhere")
     monkeypatch.delenv("HF_TOKEN")
     for words in ["resume", copy], ["train", "--runs-dir", "elsewhere", "--into", copy, "train.py"]:
-        assert "variable HF_TOKEN to it, or to any text of 15" in tfruns(*words).stderr
+        assert "Set the environment variable HF_TOKEN" in tfruns(*words).stderr
     assert list(ls_runs(runs_dir="elsewhere")["status"]) == ["completed"]
     monkeypatch.setenv("HF_TOKEN", "planted0pickled")
     assert resume_run(copy).output == "PLANTED0PICKLED\n"
@@ -153,7 +154,9 @@ def test_ordinary_settings_and_samples_are_no_secrets(monkeypatch):
         json.dump("connect(pass" + "word='example')", open("samples.jsonl", "w"))
     """
     config = {"loss_secret": 1.5, "n_secrets": 100, "user_token": "[INST]", "user_key": "userId"}
-    script(yaml.safe_dump(config | {"session_key": "session_id"}), "config.yaml")
+    script(
+        yaml.safe_dump(config | {"session_key": "session_id", "text.token": "bpe"}), "config.yaml"
+    )
     monkeypatch.setenv("DB_PASSWORD", "validation")
     args = ["-p", "2", "--config", "config.yaml"]
     run = train(script(source), args=args, tags=["token=bpe"])
@@ -291,7 +294,7 @@ def test_a_secret_is_masked_at_the_cut_of_a_long_line_and_before_it_is_known():
 
 
 WAITS = """
-    import argparse, os, signal, subprocess, sys
+    import argparse, os, shutil, signal, subprocess, sys
     parser = argparse.ArgumentParser()
     parser.add_argument("api_key")
     key = parser.parse_args().api_key
@@ -314,6 +317,8 @@ def test_a_run_whose_launcher_is_killed_is_masked_while_it_lasts_and_after(spawn
     assert not os.stat(notes.name).st_mode & 0o044
     notes.write(key), notes.close()
     open(os.environ["TFRUNS_RUN_DIR"] + "/harmless.json", "w").write("{}")
+    open(copied := os.environ["TFRUNS_RUN_DIR"] + "/copied.json", "w").close()
+    assert os.stat(shutil.copy(copied, ".")).st_mode & 0o777 == 0o644
     print(key, "at first")
     signal.pause()
     """
@@ -350,7 +355,8 @@ def test_what_an_earlier_release_stored_is_masked_on_pages_and_in_copies():
         / "tfruns.d"
     )
     script("api_key: planted0stored\n", meta / "source/config.yaml")
-    script("Namespace(hf_token='planted0printed')\nplanted0stored\n", meta / "output.txt")
+    printed = "Namespace(hf_token='planted0printed')\nplanted0stored planted0printed\n"
+    script(printed, meta / "output.txt")
     script(json.dumps({"password": "planted0kept"}), meta.parent / "args.json")
     shutil.copytree(meta.parent, "before")
     assert planted_in(view_run(run_info(meta.parent), to="run.html").html) == set()

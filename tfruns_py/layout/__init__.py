@@ -37,6 +37,7 @@ from tfruns_py.layout.privacy import (
     is_the_users,
     mode_in_run,
     note_privacy,
+    open_if_held,
     write_privately,
 )
 from tfruns_py.layout.request import (

@@ -99,11 +99,6 @@ class Privacy:
                 file.chmod(file.stat().st_mode & 0o700)
         return spans
 
-    def release(self, name: str) -> None:
-        """Protect a file that the script is done with. If it was held for nothing, open it."""
-        if not self.protect(name) and _is_held(file := self.paths.root / name):
-            _set_mode(file, self.paths.record.stat().st_mode & 0o666)
-
     def note_umask(self) -> None:
         """Note it if it is strict, or elsewhere all of the run's files would pass for private."""
         if (usual := _usual(self.paths)[1]) != _GROUP | _OTHERS and not self._notes["usual"]:
@@ -222,6 +217,12 @@ def is_binary(file: Path) -> bool:
     return b"\0" in head or head.startswith(b"\x80")  # as a pickle does
 
 
+def open_if_held(paths: RunPaths, file: Path) -> None:
+    with contextlib.suppress(OSError):
+        if _is_held(file):
+            file.chmod(paths.record.stat().st_mode & 0o666)
+
+
 def _is_held(file: Path) -> bool:
     return file.stat().st_mode & 0o777 == HELD
 
@@ -266,7 +267,9 @@ def _search(file: Path, source: str) -> Iterator[Span]:
         for start, end, name in secrets_in(text, source, is_data=True):
             value = text[start:end]
             if file.suffix not in _TABLES or value in known or RANDOM.fullmatch(value):
-                yield start, end, name
+                # Another machine is likelier to have the variable that it came from.
+                is_from_variable = META not in file.parts and known.get(value, "") in os.environ
+                yield start, end, known[value] if is_from_variable else name
     starts = range(0, size, _CHUNK) if is_text or size <= _LARGEST_BINARY else (0, size - _CHUNK)
     for at in starts if knows_any() else ():
         found = known_in(_read(file, at, at + _CHUNK + _OVERLAP).decode("latin-1"), is_data=True)

@@ -35,7 +35,7 @@ _SIGNS = re.compile(
     rf"(?:{'|'.join(_KEYWORDS)})s?\d*[\"' \t:=|-]|://|hf_|sk-|gh._|github_|glpat-|xox|wandb_v1|akia"
 )
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_.-"
-_LONGEST_NAME = 80
+_LONGEST_NAME, _MOST_KEYS = 80, 20
 #: In these a value needs no quotes, and goes on to the end of its line.
 _BY_LINES = (".cfg", ".conf", ".ini", ".yaml", ".yml")
 #: These also mean a piece of a text and a pass over the data.
@@ -62,7 +62,14 @@ def secrets_in(text: str, source: str = "", is_data: bool = False) -> list[Span]
     found = [*_named(text, lower, source), *_shaped(text)] if _SIGNS.search(lower) else []
     for start, end, name in found if source else ():
         learn(name, text[start:end])
-    return merged([*found, *known_in(text, is_data)])
+    return merged([*found, *known_in(text, is_data), *_repeats(text, found)])
+
+
+def _repeats(text: str, found: list[Span]) -> Iterator[Span]:
+    """Where a key that has shown by its name is without it, as in the output of an old run."""
+    for value, name in {text[start:end]: name for start, end, name in found[:_MOST_KEYS]}.items():
+        if _patterns()[1].fullmatch(value):
+            yield from ((*match.span(), name) for match in re.finditer(re.escape(value), text))
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
@@ -88,8 +95,9 @@ def _shaped(text: str) -> Iterator[Span]:
 def _named(text: str, lower: str, source: str) -> Iterator[Span]:
     """Regular expressions are too slow to try on all of the output, so keywords lead to them."""
     for keyword in _KEYWORDS:
-        at = -1
-        while (at := lower.find(keyword, at + 1)) >= 0:
+        # A word by itself, as in `per token 0.3`, is on each line of some logs.
+        for found in re.finditer(rf"{keyword}(?!(?<= {keyword})s? \w)", lower):
+            at = found.start()
             if match := _patterns()[0].match(text, at + len(keyword)):
                 before = lower[max(0, at - _LONGEST_NAME) : at]
                 name = text[at - len(before) + len(before.rstrip(_NAME_LETTERS)) : match.end("end")]
@@ -107,9 +115,8 @@ def _begins_its_line(before: str) -> bool:
 
 
 def _is_secret(name: str, match: re.Match[str], value: str, is_quoted: bool, source: str) -> bool:
-    if _is_a_stand_in(value) or (match["space"] and not name.startswith("--")):
-        return False
-    if not is_secret(name, value):
+    is_prose = match["space"] and not name.startswith("--")
+    if is_prose or not is_secret(name, value) or _is_a_stand_in(value):
         return False
     if not judge(name)[0]:  # but it looks random, as ids in the output do too
         return bool(source)

@@ -37,10 +37,11 @@ _SECRET = re.compile(
     r"|(^|\.)(token|pass|authorization)$"
 )
 _ANY_KEY = re.compile(rf"(^|[._])({_KEY}|sig|signature)$")
-#: A weight, a small count, a tokenizer's special token or a column, as in `loss.secret=1.5`,
+#: A weight, a small count, a kind of token, a special token or a column, as in `loss.secret=1.5`,
 #: `pass=2`, `user_token=<|user|>` and `session_key=session_id`. Only a password may be like that.
 _SETTING = re.compile(
     r"-?(\d{1,4}|\d*\.\d+(e[+-]?\d+)?|\de-?\d+)|<[^<>]+>\D*|\[[A-Z/_]+\]|[a-z]+(_id|Id)"
+    r"|bpe|byte|char|cls|eos|word|first|last|mean|forward|backward"
 )
 _PASSWORD = re.compile(r"(pass(word|wd|phrase)|pwd|\w[_-]pass|api.?key)$", re.IGNORECASE)
 RANDOM = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])(?=.*[a-zA-Z\d]{16})[\w+/=%.-]{20,}")

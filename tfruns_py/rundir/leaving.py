@@ -26,6 +26,7 @@ from tfruns_py.layout import (
     knows_any,
     learn_environment,
     mask_command,
+    open_if_held,
     secrets_in,
 )
 from tfruns_py.record import masked_crc
@@ -55,8 +56,8 @@ def protect_run(paths: RunPaths) -> Privacy:
         with contextlib.suppress(OSError):
             if EVENTS in name or name.endswith(f"{META}/{paths.output.name}"):
                 mask_file(paths.root / name, privacy.secrets_of(name))
-            elif is_the_users(name):
-                privacy.release(name)
+            elif is_the_users(name) and not privacy.protect(name):
+                open_if_held(paths, paths.root / name)
     return privacy
 
 

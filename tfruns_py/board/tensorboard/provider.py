@@ -5,6 +5,7 @@ It also adds the curves that are in no event file: means over seeds, and those o
 
 import math
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partialmethod
@@ -62,6 +63,8 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
     def _read(self, method: str, ctx: Any = None, **options: Any) -> ByRunAndTag:
         wanted = options.pop("run_tag_filter", None) or provider.RunTagFilter()
         names = {run.run_name: name for run, name in self._names() if _has(wanted.runs, name)}
+        if options.get("downsample") == 0:  # which is for all, says TensorBoard's help
+            options["downsample"] = sys.maxsize
         answer: ByRunAndTag = defaultdict(dict)
         if options["plugin_name"] == SCALARS:
             for name, tag, curve, start, about in self._curves(names, wanted):

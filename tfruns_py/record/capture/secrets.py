@@ -22,6 +22,7 @@ from tfruns_py.layout import (
     mask_command,
     mask_message,
     note_privacy,
+    open_if_held,
     secrets_in,
     withhold,
 )
@@ -33,6 +34,7 @@ _MOST_READ = 2**18
 _PYTORCH = ("torch.utils.tensorboard", "tensorboardX")
 #: The private files and folders that `tempfile` has made, and what has become of them.
 _drafts: set[str] = set()
+_held: set[str] = set()
 
 
 def learn_what_was_given() -> None:
@@ -77,6 +79,7 @@ def _hold(run: Recorder, path: Any, mode: Any, flags: int) -> None:
     if is_in_run and file.suffix in (*CONFIG_ENDINGS, *LOG_ENDINGS) and knows_any():
         with contextlib.suppress(OSError):
             file.touch(HELD, exist_ok=False)
+            _held.add(str(file))
 
 
 def _draft_made(run: Recorder, path: Any) -> None:
@@ -85,12 +88,14 @@ def _draft_made(run: Recorder, path: Any) -> None:
 
 def _passed_on(run: Recorder, old: Any, new: Any, *_: Any) -> None:
     """Note a file that has a draft's mode, since the script did not mean it to be private."""
-    if not _drafts or isinstance(old, int) or isinstance(new, int):
+    if not (_drafts or _held) or isinstance(old, int) or isinstance(new, int):
         return
     old, new = (os.path.abspath(os.fsdecode(path)) for path in (old, new))
+    in_run = new.removeprefix(os.path.join(run.paths.root, ""))
+    if old in _held and in_run == new:  # outside the run it is to be as under plain Python
+        open_if_held(run.paths, Path(old))
     if old in _drafts and new not in _drafts:
         _drafts.add(new)
-        in_run = new.removeprefix(os.path.join(run.paths.root, ""))
         if name := in_run if in_run != new else in_project(run, new):
             note_privacy(run.paths, "draft", name.replace(os.sep, "/"))
 
