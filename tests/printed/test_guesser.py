@@ -42,6 +42,10 @@ NAMES = {
     "test error: 0.905": {"eval_error": 0.905},
     "Final test F1: 0.88": {"eval_f1": 0.88},
     "Best val Acc: 0.94": {"best_val_acc": 0.94},
+    "Best model at step 20:\n  acc: 0.9\n  test loss: 0.1": {
+        "best_acc": 0.9,
+        "best_test_loss": 0.1,
+    },
     "Accuracy: 98.2%": {"accuracy": 98.2},
     "Accuracy: 9820/10000 (98%)": {"accuracy": 0.982},
     "Test results:\n  acc 0.5\n  loss 0.25": {"eval_acc": 0.5, "eval_loss": 0.25},

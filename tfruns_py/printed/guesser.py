@@ -13,6 +13,7 @@ from tfruns_py.printed.words import is_setting, split_in
 #: Of metrics, and as many again of other names.
 _MOST_SERIES = 200
 _HEADING = re.compile(r"\D{1,40}([:*={]|\.\.\.)\s*")
+_BEST = re.compile(r"\W*best\b.*:\s*", re.IGNORECASE)
 #: What Python prints above a line of source, in a traceback or a warning.
 _ABOVE_SOURCE = re.compile(r'\s*File "|\S+:\d+: \w*Warning')
 
@@ -30,7 +31,7 @@ class Guesser(Reader):
         self._first_epoch: int = (memory or {}).get("first_epoch", 1)
         self._epoch: Epoch | None = None
         self._above = self._split = ""
-        self._has_begun = False
+        self._has_begun = self._is_of_best = False
         self._series: dict[str, Series] = {}
         self._room = {True: _MOST_SERIES, False: _MOST_SERIES}
         #: The last state of each series whose line may yet be redrawn.
@@ -89,8 +90,11 @@ class Guesser(Reader):
         above, self._above, is_indented = self._above, line, line.startswith((" ", "\t"))
         heading = split_in(above) if _HEADING.fullmatch(above) else ""
         self._split = heading or (self._split if is_indented else "")
+        self._is_of_best = is_indented and (self._is_of_best or bool(_BEST.fullmatch(above)))
         if not (is_indented and _ABOVE_SOURCE.match(above)):
-            for part in read_line(line, self._split):
+            for part in read_line(
+                f"best {line.lstrip()}" if self._is_of_best else line, self._split
+            ):
                 yield from self._read_part(part, is_redrawn)
         if not is_redrawn:  # tqdm draws its bar again even after the end of a line
             yield from self._release([key for key in self._held if not self._series[key].is_tqdm])
