@@ -48,6 +48,7 @@ from tfruns_py import (
     resume_run,
     run_info,
     start_run,
+    tag_runs,
     tensorboard,
     train,
     tune,
@@ -173,6 +174,7 @@ def test_a_secret_is_masked_in_labels_and_in_any_url(monkeypatch):
     flags["hook"] = "https://hooks.slack.com/services/T0/B0/planted0hook"
     with start_run(flags, name="with planted0ours", tags=["planted0ours"]) as run:
         pass
+    tag_runs(run, add="with planted0ours", note="ran with api_key=planted0noted")
     assert (run["name"], run.flags["repo"]) == ("with ***", "https://***@github.com/a/b")
     assert leaks_below(Path("tfruns")) == {}
 

@@ -70,7 +70,6 @@ from tfruns_py.rundir import (
     HEARTBEAT_SECONDS,
     RequeueNote,
     State,
-    discard_printed,
     logged_sizes,
     look_at,
     note_attempt,
@@ -299,13 +298,11 @@ class OpenRun:
                 self._system.stop()
                 self._sync.stop()
                 self.inner_runs = self._parts.finish(replace(self._record, **found))
-                if self.inner_runs:
-                    discard_printed(self.paths)
                 found |= self._collect()
                 for part in self.inner_runs:
                     protect_run(part)
-                if "metrics" in self._request.capture and not self.inner_runs:  # they may be theirs
-                    for problem in note_file_results(self.paths):
+                if "metrics" in self._request.capture:
+                    for problem in note_file_results(self.paths, self._parts.is_own):
                         self._notice(f"Run {self.paths.id}: {problem}")
             finally:  # even if Ctrl-C cuts the copying short
                 self._ended.set()

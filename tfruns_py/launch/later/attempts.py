@@ -25,7 +25,6 @@ from tfruns_py.rundir import (
     attempts_of,
     current_job,
     current_record,
-    discard_printed,
     last_heard,
     load_record,
     look_at,
@@ -91,9 +90,10 @@ def taken_over(job: Job, force: bool) -> Iterator[None]:
     with changing(paths):
         refuse_if_live(paths, force)
         complete_files(paths)
+        before, record = _as_ended(paths), continued(paths, running_here(job))
+        # Only now do we know the secrets in its command.
         for file, content in files_with_secrets(paths, Path(job.project)).items():
             write_privately(file, content)
-        before, record = _as_ended(paths), continued(paths, running_here(job))
         if before.began != seen.began or not store.take_over(paths.root, record):
             raise TfrunsError(f"Run {paths.id} has just been resumed by another process.")
         paths.stop_request.unlink(missing_ok=True)
@@ -153,8 +153,7 @@ def keep_what_was_left(paths: RunPaths) -> None:
     store.reopen(paths.root)
     with contextlib.suppress(FileNotFoundError):
         request = saved_request(paths)
-        if PartRuns(paths).finish(load_record(paths)):
-            discard_printed(paths)
+        PartRuns(paths).finish(load_record(paths))
         if request.workspace and Path(request.workspace[0]).parent != store.work:
             return  # the store is a copy, and the workspace is the original's
         others = {Path(name) for name in written_since(paths, Path(request.project))}
