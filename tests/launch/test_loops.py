@@ -140,6 +140,25 @@ def test_scripts_with_no_flags_and_one_curve_are_a_run_each_and_so_is_an_edited_
         assert [run.metrics for run in runs] == [{"loss": 1}, {"loss": 2}]
 
 
+def test_a_script_and_the_helper_that_it_starts_each_keep_their_own_numbers_and_result_files():
+    helper = """
+        import json, sys
+        print("Test accuracy:", sys.argv[1])
+        json.dump({"f1": float(sys.argv[1])}, open("metrics.json", "w"))
+    """
+    script(helper, "helper.py")
+    source = """
+        import json, subprocess, sys
+        for epoch in (1, 2):
+            print(f"Epoch {epoch} loss {1 / epoch}")
+            subprocess.run([sys.executable, "helper.py", str(epoch / 4)])
+        json.dump({"best": 2}, open("final_results.json", "w"))
+    """
+    parent = train(script(source))
+    assert (points(parent, "loss"), parent.evaluation) == ([(1, 1), (2, 0.5)], {"best": 2})
+    assert [run["eval_f1"] for run in children(parent)] == [0.25, 0.5]
+
+
 def test_a_script_that_relaunches_itself_is_one_run():
     script("""
         import os, sys, tfruns_py

@@ -18,6 +18,7 @@ from tfruns_py.record.recorder import Recorder, current
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _busy = threading.local()
+_installing = threading.Lock()
 _workspace_handlers: dict[str, Callable[..., object]] = {}
 
 
@@ -27,7 +28,8 @@ def start_capture(run: Recorder) -> None:
         run.workspace.enter(run.request.is_block)
         _workspace_handlers.update(run.workspace.audit_handlers())
     if run.request.capture:
-        _install()
+        with _installing:  # blocks may begin in several threads at once
+            _install()
     if run.captures("environment"):
         run.at_exit(save_environment_at_exit)
 
