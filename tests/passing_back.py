@@ -6,7 +6,21 @@ from tests.support import script
 from tfruns_py import train
 
 #: Text that could pass for something else.
-TEXTS = ["None", "null", "true", "False", "007", "1e3", "12", "a,b", "[1]", "a b", "k=v", "é'\"\\", ""]
+TEXTS = [
+    "None",
+    "null",
+    "true",
+    "False",
+    "007",
+    "1e3",
+    "12",
+    "a,b",
+    "[1]",
+    "a b",
+    "k=v",
+    "é'\"\\",
+    "",
+]
 #: What every script here has at its top.
 PRELUDE = """
 import enum, json, pathlib, typing
@@ -59,7 +73,6 @@ def assert_passed_back(source, words):
 
 def _spelled(flags):
     return {(name, repr(value)) for name, value in flags.items()}
-
 
 
 def parameters(declared):

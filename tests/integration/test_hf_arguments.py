@@ -41,9 +41,13 @@ def test_the_dataclasses_are_the_flags_as_training_has_them():
     assert train("train.py", {**run.flags, "length": 8, "seed": 42}).flags == run.flags
 
 
-@pytest.mark.filterwarnings("ignore:The flags 'logging_dir' differ")  # version 4 puts the time in it
+@pytest.mark.filterwarnings(
+    "ignore:The flags 'logging_dir' differ"
+)  # version 4 puts the time in it
 def test_a_file_is_set_and_rerun():
-    script("name: imdb\noutput_dir: out\nlearning_rate: 0.1\nlr_scheduler_kwargs: {a: 1}\n", "c.yaml")
+    script(
+        "name: imdb\noutput_dir: out\nlearning_rate: 0.1\nlr_scheduler_kwargs: {a: 1}\n", "c.yaml"
+    )
     run = train(script(SOURCE), {"learning_rate": 0.5, "splits": "dev"}, args=["c.yaml"])
     assert run.output.endswith("Data(name='imdb', length=16, splits=['dev']) 0.5 None 43\n")
     expected = {"name": "imdb", "length": 16, "lr_scheduler_kwargs.a": 1, "weight_decay": 0}

@@ -149,7 +149,9 @@ def test_click():
     declared, words = options(CLICK, seed=2)
     lines = [f"@click.option('--{name}', {text})" for name, text in declared.items()]
     body = "def main(**given): [print(n, repr(v)) for n, v in sorted(given.items())]"
-    assert_passed_back("\n".join(["import click", "@click.command()", *lines, body, "main()"]), words)
+    assert_passed_back(
+        "\n".join(["import click", "@click.command()", *lines, body, "main()"]), words
+    )
 
 
 def test_typer():
@@ -161,7 +163,9 @@ def test_typer():
 def test_absl():
     declared, words = options(ABSL, seed=4)
     lines = [f"flags.DEFINE_{text}" for text in declared.values()]
-    body = f"app.run(lambda _: [print(n, repr(flags.FLAGS[n].value)) for n in {list(declared)}] and 0)"
+    body = (
+        f"app.run(lambda _: [print(n, repr(flags.FLAGS[n].value)) for n in {list(declared)}] and 0)"
+    )
     assert_passed_back("\n".join(["from absl import app, flags", *lines, body]), words)
 
 
