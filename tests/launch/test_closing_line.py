@@ -21,7 +21,8 @@ from tfruns_py import train
             "",
             {},
             "no flags, no metrics. For metrics, print them as in `epoch 3 val loss 0.31`, or give"
-            " --metric REGEX. For flags, parse arguments, load a config file or call tfruns_py.flags().",
+            " --metric REGEX. For flags, parse arguments, load a config file or call"
+            " tfruns_py.flags().",
         ),
         ("flags(a=1)", {"metrics": "(?P<x>y)"}, "1 flag, no metrics. --metric matched no number."),
         ("", {"capture": False}, "no flags, no metrics."),
