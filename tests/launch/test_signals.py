@@ -64,6 +64,20 @@ def test_a_script_that_exits_politely_on_sigterm_was_still_interrupted(training)
     assert (launcher.wait(), latest_run().status) == (0, "interrupted")
 
 
+def test_a_sigterm_that_reaches_the_launcher_after_the_script_lets_it_record_the_end(training):
+    late = """if True:
+        import os, tfruns_py
+        from tfruns_py.launch import lifecycle
+        gather = lifecycle.gather_files
+        lifecycle.gather_files = lambda *args: os.kill(os.getpid(), 15) or gather(*args)
+        tfruns_py.train(check=False)
+    """
+    launcher, pid = training(launcher=(sys.executable, "-c", late))
+    os.kill(pid, signal.SIGTERM)
+    assert launcher.wait() == -signal.SIGTERM
+    assert (latest_run().status, list(latest_run().provenance.files)) == ("interrupted", ["pid"])
+
+
 def test_a_script_outlives_its_launcher_only_to_save_itself(training):
     launcher, pid = training("signal.signal(15, lambda *_: print('saving') or open('model', 'w'))")
     launcher.kill()

@@ -48,7 +48,7 @@ from tfruns_py.launch.observed.printed import PrintedCurves
 from tfruns_py.launch.observed.system import SystemCurves
 from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.output import Transcript
-from tfruns_py.launch.process.script import Command, Exit, run_process
+from tfruns_py.launch.process.script import Command, Exit, holding_back, run_process
 from tfruns_py.launch.process.stopping import Stopper
 from tfruns_py.layout import (
     MASK,
@@ -101,20 +101,21 @@ def run_job(
     """Run a job to its end in a child process. What to do about a failure is left to the caller."""
     opened = OpenRun(job)
     paths, speaks = opened.paths, echo and not job.sweep  # a sweep speaks for its own runs
-    try:
-        if speaks:
-            notice(opened.opening_line())
-        command = opened.prepare_script()
-        if before_start:
-            before_start(paths.root)
-        has_stdin = echo or not job.sweep
-        exit = run_process(
-            command, opened.transcript, echo, has_stdin, opened.add_process, signals_asked
-        )
-    except BaseException as error:
-        opened.end(ending_of_exception(error))
-        raise
-    run = opened.end(ending_of_process(exit, paths))
+    with holding_back(lambda: opened.has_script):
+        try:
+            if speaks:
+                notice(opened.opening_line())
+            command = opened.prepare_script()
+            if before_start:
+                before_start(paths.root)
+            has_stdin = echo or not job.sweep
+            exit = run_process(
+                command, opened.transcript, echo, has_stdin, opened.add_process, signals_asked
+            )
+        except BaseException as error:
+            opened.end(ending_of_exception(error))
+            raise
+        run = opened.end(ending_of_process(exit, paths))
     if speaks:
         subject = f"The evaluation of run {job.parent}" if job.is_evaluation else ""
         notice(closing_line(run, job.request, opened.inner_runs, subject))
@@ -232,6 +233,10 @@ class OpenRun:
             if recorder.captures("source") and is_own(recorder, script):
                 save_source(recorder, script)
         return Command(words, build_environment(variables), self._request.project)
+
+    @property
+    def has_script(self) -> bool:
+        return len(self._record.processes) > 1
 
     def add_process(self, pid: int) -> None:
         """Record the script's process, since the run lives while any of its processes does."""

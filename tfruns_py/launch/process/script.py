@@ -114,7 +114,7 @@ def relay_to_all(number: int, frame: Any) -> None:
 
 
 @contextlib.contextmanager
-def handling(handlers: Mapping[Any, Callable[..., None]]) -> Iterator[None]:
+def handling(handlers: Mapping[Any, Any]) -> Iterator[None]:
     """Set signal handlers for a while, if this is the main thread. An ignored one stays so."""
     before = {}
     if threading.current_thread() is threading.main_thread():
@@ -129,6 +129,30 @@ def handling(handlers: Mapping[Any, Callable[..., None]]) -> Iterator[None]:
     finally:
         for number, old in before.items():
             signal.signal(number, old)
+
+
+@contextlib.contextmanager
+def holding_back(is_due: Callable[[], bool]) -> Iterator[None]:
+    """Put off until the block's end any signal but Ctrl-C that comes while `is_due`.
+
+    A scheduler signals a job's processes one by one, so ours may come after the script has ended.
+    """
+    held: list[int] = []
+    before = {n: signal.getsignal(n) for n in RELAYED_SIGNALS if n != signal.SIGINT}
+
+    def hold(number: int, frame: Any) -> None:
+        if is_due():
+            held.append(number)
+        else:
+            with handling({number: before[signal.Signals(number)]}):
+                signal.raise_signal(number)
+
+    try:
+        with handling(dict.fromkeys(before, hold)):
+            yield
+    finally:
+        for number in held:
+            signal.raise_signal(number)
 
 
 def stop_processes(processes: list[psutil.Process], grace: float) -> None:

@@ -222,7 +222,8 @@ def _array_limit(options: Mapping[str, Any]) -> int:
 def _script(jobs_file: Path) -> str:
     """The batch script. It uses `exec`, or no signal would reach the launcher."""
     home = shlex.quote(str(Path(__file__).parents[3]))
-    command = shlex.join([sys.executable, "-m", f"{__package__}.node", str(jobs_file)])
+    quiet = "-Wignore::RuntimeWarning:runpy"  # which would say that the package imports the module
+    command = shlex.join([sys.executable, quiet, "-m", f"{__package__}.node", str(jobs_file)])
     return f"#!/bin/sh\ncd {home} && exec {command}\n"
 
 

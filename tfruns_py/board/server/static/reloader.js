@@ -36,6 +36,7 @@ const UNRELOADED = {
     route: "graphs/info",
     restart(listing) {
       const graphs = document.querySelector("tf-graph-dashboard");
+      if (!graphs?._initialized) return;
       if (!(graphs.run in JSON.parse(listing))) graphs.run = "";
       graphs._initialized = false;
       graphs._maybeInitializeDashboard();
@@ -43,14 +44,16 @@ const UNRELOADED = {
   },
   projector: {
     route: "projector/runs",
-    restart: () => document.querySelector("iframe[src*=projector]").contentWindow.location.reload(),
+    restart: () =>
+      document.querySelector("iframe[src*=projector]")?.contentWindow.location.reload(),
   },
 };
 
-async function restartIfBehind(tab) {
+// A short visit may have fallen between two polls, so that what the tab shows is not known.
+async function restartIfBehind(tab, hasMovedOn) {
   const { route, restart } = UNRELOADED[tab];
   const listing = await (await fetch(`data/plugin/${route}`)).text();
-  if (listings.has(tab) && listings.get(tab) !== listing) restart(listing);
+  if (listings.has(tab) ? listings.get(tab) !== listing : hasMovedOn) restart(listing);
   listings.set(tab, listing);
 }
 
@@ -65,7 +68,7 @@ function follow(board) {
   if (board.version !== (versions.get(tab) ?? firstVersion)) owed = PRESSES;
   firstVersion ??= board.version;
   versions.set(tab, board.version);
-  if (tab !== front && tab in UNRELOADED) restartIfBehind(tab);
+  if (tab !== front && tab in UNRELOADED) restartIfBehind(tab, board.version !== firstVersion);
   front = tab;
   if (owed && owed-- % 2) document.querySelector(".reload-button")?.click();
   if (board.hparams !== columns) reloadHParamsColumns();
