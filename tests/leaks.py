@@ -1,5 +1,6 @@
 """A project with a made-up secret at every way into a run, and ways to search for them."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -83,10 +84,19 @@ def planted_in(content):
     return {found.decode() for found in _PLANTED.findall(content)}
 
 
+def _find(folder, *conditions, **options):
+    """Once this process has had a private copy, Python's own walk follows a workspace's links."""
+    words = ["find", ".", "-type", "f", *conditions]
+    names = subprocess.run(words, cwd=folder, capture_output=True, check=False, **options)
+    return [Path(folder, os.fsdecode(name)) for name in names.stdout.splitlines()]
+
+
 def leaks_below(folder, files=None):
     """The secrets in each file that has some."""
-    files = filter(Path.is_file, Path(folder).rglob("*")) if files is None else files
-    found = {str(file.relative_to(folder)): planted_in(file.read_bytes()) for file in files}
+    found = {}
+    for file in _find(folder) if files is None else files:
+        with contextlib.suppress(FileNotFoundError):  # a live run's draft
+            found[str(file.relative_to(folder))] = planted_in(file.read_bytes())
     return {name: secrets for name, secrets in found.items() if secrets}
 
 
@@ -94,13 +104,10 @@ def readable_by_others(folder):
     """The files below a folder that another user can read, if she can get to that folder."""
     if os.getuid() == 0:
         as_nobody = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []}
-        words = ["find", ".", "-type", "f", "-readable"]
-        names = subprocess.run(words, cwd=folder, capture_output=True, check=False, **as_nobody)
-        return [Path(folder, os.fsdecode(name)) for name in names.stdout.splitlines()]
+        return _find(folder, "-readable", **as_nobody)
     return [
         file
-        for file in Path(folder).rglob("*")
-        if file.is_file() and not file.is_symlink() and file.stat().st_mode & 0o004
+        for file in _find(folder, "-perm", "-004")
         if all((folder / above).stat().st_mode & 1 for above in file.relative_to(folder).parents)
     ]
 

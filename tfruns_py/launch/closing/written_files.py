@@ -14,6 +14,7 @@ from tfruns_py.layout import (
     MOST_FILES_IN_A_FOLDER,
     Request,
     RunPaths,
+    belongs_to_store,
     copy_into_run,
     listen,
     stop_listening,
@@ -84,7 +85,8 @@ def _changed_files(paths: RunPaths, path: Path) -> Iterator[tuple[Path, os.stat_
     for file in inside:
         with contextlib.suppress(OSError):
             stat = file.stat()
-            if file.is_file() and stat.st_mtime >= began:
+            is_ours = belongs_to_store(str(file), paths.store_root)
+            if file.is_file() and stat.st_mtime >= began and not is_ours:
                 yield file, stat
 
 
