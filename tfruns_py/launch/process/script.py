@@ -114,7 +114,7 @@ def relay_to_all(number: int, frame: Any) -> None:
 
 
 @contextlib.contextmanager
-def handling(handlers: Mapping[Any, Any]) -> Iterator[None]:
+def handling(handlers: Mapping[Any, Any], reaps: bool = True) -> Iterator[None]:
     """Set signal handlers for a while, if this is the main thread. An ignored one stays so."""
     before = {}
     if threading.current_thread() is threading.main_thread():
@@ -122,7 +122,7 @@ def handling(handlers: Mapping[Any, Any]) -> Iterator[None]:
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 before[number] = signal.signal(number, handler)
         # Except this one: while it is ignored, every child seems to exit with 0.
-        if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        if reaps and sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
             before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         yield
@@ -148,7 +148,8 @@ def holding_back(is_due: Callable[[], bool]) -> Iterator[None]:
                 signal.raise_signal(number)
 
     try:
-        with handling(dict.fromkeys(before, hold)):
+        # The script is yet to start, and is to inherit SIGCHLD as we found it.
+        with handling(dict.fromkeys(before, hold), reaps=False):
             yield
     finally:
         for number in held:
