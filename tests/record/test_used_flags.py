@@ -2,11 +2,14 @@
 
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from tests.support import script, tfruns
 from tfruns_py import FlagError, latest_run, ls_runs, rerun, train, tune
+from tfruns_py.layout import RunPaths
+from tfruns_py.rundir import read_journal
 
 PARSED = """
 import argparse, copy, json, os, types, yaml
@@ -70,6 +73,13 @@ def test_a_sweep_stops_at_its_first_run_and_says_what_overwrote_its_flag(code, c
     with pytest.raises(FlagError, match=f"'lr' was set to 0.1.*{cause}.*sweep was stopped"):
         tune(parsed_then(code), {"lr": [0.1, 0.2, 0.4]}, workers=2)
     [used] = ls_runs().flag_lr
+    # However little of that run's journal the sweep had seen, no other could have started.
+    paths = RunPaths(Path(ls_runs().run_dir[0]))
+    lines = paths.journal().read_bytes().splitlines(keepends=True)
+    for count in range(len(lines) + 1):
+        paths.journal().write_bytes(b"".join(lines[:count]))
+        journal = read_journal(paths, live=True)
+        assert journal.overwritten or not journal.is_settled
     assert used in (0.3, 0.5)
 
 

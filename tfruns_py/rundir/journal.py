@@ -94,7 +94,8 @@ def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] =
         problems,
         parsed,
         list(merged("overwritten").values()),
-        bool(flags) and {*merged("standing").values()} <= {"settled", "unknown"},
+        bool(notes["standing"] or notes["declared"])
+        and {*merged("standing").values()} <= {"settled", "unknown"},
         merged("lent"),
         merged("part"),
         merged("claims"),

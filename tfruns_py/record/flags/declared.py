@@ -109,6 +109,7 @@ def flags(**defaults: Any) -> Flags:
                 program.is_guest = False
             values.update(run.as_first_run(values))
             run.note_flags(values)
+            run.note("declared", dict.fromkeys(values, True))  # which the script cannot change
             run.note_taken(run.request.flags)
     return _nested(defaults, values)
 
