@@ -2,8 +2,13 @@
 
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import script
+from tfruns_py import train
+from tfruns_py.layout import RunPaths, saved_request
+from tfruns_py.record import recorder
 
 
 def test_the_hooks_are_installed_once():
@@ -31,3 +36,17 @@ def test_the_hooks_are_installed_once():
         assert sum(type(finder).__module__.startswith("tfruns_py") for finder in sys.meta_path) == 1
     """
     subprocess.run([sys.executable, script(source)], check=True)
+
+
+def test_a_thread_that_reads_the_request_holds_up_no_other(monkeypatch):
+    paths = RunPaths(train(script("pass")).run_dir)
+    run, both, read = recorder.Recorder(paths), threading.Barrier(2, timeout=20), saved_request
+
+    def read_together(paths):
+        both.wait()
+        return read(paths)
+
+    monkeypatch.setattr(recorder, "saved_request", read_together)
+    with ThreadPoolExecutor(2) as threads:
+        request, workspace = threads.map(run.__getattribute__, ["request", "workspace"])
+    assert (request, workspace) == (read(paths), None)

@@ -12,9 +12,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, TypeVar
 
 from tfruns_py.display import notice
 from tfruns_py.layout import (
@@ -45,6 +44,21 @@ _OF_A_PROGRAM = ("claims", "counted", "part")
 _OF_A_GUEST = ("config", "constants", "flags", "overrides", "standing", "used")
 #: The kinds of note that hold users' values, in which secrets are masked.
 _SHOWN = ("config", "constants", "flags", "hyperparameters", "overrides", "properties", "used")
+T = TypeVar("T")
+
+
+class _Lazy(Generic[T]):
+    """A `cached_property` with no lock, which that has up to Python 3.11.
+
+    Reading one of ours opens a file, whose audit hook reads the other, so locks would deadlock.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, owner: Any, _: Any = None) -> T:
+        value: T = vars(owner).setdefault(self._compute.__name__, self._compute(owner))
+        return value
 
 
 class Recorder:
@@ -72,11 +86,11 @@ class Recorder:
         self._next_steps: dict[tuple[str, str], int] = {}
         self._reported: set[str] = set()
 
-    @cached_property
+    @_Lazy
     def request(self) -> Request:
         return (receive_request if self._has_secrets else saved_request)(self.paths)
 
-    @cached_property
+    @_Lazy
     def workspace(self) -> Workspace | None:
         if not (self.paths.request.exists() and self.request.workspace):
             return None
