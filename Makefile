@@ -61,9 +61,9 @@ faults: .venv-test/ready
 	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --requirement $<
 	touch $@
 
-# TensorFlow cannot run beside the old versions, nor can the model hub's plugin for pytest.
+# TensorFlow cannot run beside the old versions, nor can the model hub and the plugins that need it.
 .venv-links/ready: .venv-integration/ready
 	rm -rf $(@D) && mkdir $(@D)
 	ln -s "$(CURDIR)"/.venv-integration/lib/python*/site-packages/* $(@D)
-	rm $(@D)/tensorflow* $(@D)/huggingface_hub*
+	rm -f $(@D)/tensorflow* $(@D)/huggingface_hub* $(@D)/kernels*
 	touch $@
