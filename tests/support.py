@@ -1,5 +1,6 @@
 """Ways to make runs, start processes and wait for things."""
 
+import contextlib
 import gzip
 import itertools
 import json
@@ -140,8 +141,19 @@ def is_gone(pid):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
+    """A port that stays ours while its server is down.
+
+    It is below those that the kernel hands out, and far from TensorBoard's. The UDP port of the
+    same number stays bound, so that other test processes pass it over.
+    """
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    for port in range(20_000, 32_000):
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            claim.bind(("127.0.0.1", port))
+            claim.detach()
+            return port
+    raise OSError("No port is free.")
 
 
 def listens(port):

@@ -19,6 +19,7 @@ from tests.boards import curve, fetch, label, shown, status
 from tests.support import (
     TFRUNS,
     board_data,
+    free_port,
     is_gone,
     make_run,
     python,
@@ -101,10 +102,9 @@ def test_a_live_curve_grows_also_where_no_link_can_be_made(project, monkeypatch)
 
 
 def test_a_taken_port_gives_way_to_a_free_one(capsys):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        with tensorboard("logs/", port=port) as board:
-            assert urlsplit(board.url).port != port
+    port = free_port()
+    with socket.create_server(("127.0.0.1", port)), tensorboard("logs/", port=port) as board:
+        assert urlsplit(board.url).port != port
     assert f"Port {port} was taken" in capsys.readouterr().err
     with tensorboard("logs/", port=port) as board:
         assert board.url == f"http://localhost:{port}/"

@@ -21,7 +21,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from tests.boards import label
-from tests.support import TFRUNS, make_run, script, wait_for
+from tests.support import TFRUNS, free_port, make_run, script, wait_for
 from tfruns_py import latest_run, ls_runs, run_info, summarize_runs, tensorboard
 
 expect.set_options(timeout=30_000)
@@ -114,7 +114,7 @@ def test_every_dashboard_follows_a_link_which_outlasts_reload_back_and_the_serve
         expect(page.locator("tf-graph-scene #root")).to_contain_text(operation)
         dashboard(page, "Runs")
 
-    with tensorboard(old) as board:
+    with tensorboard(old, port=free_port()) as board:
         page.goto(board.url)
         visit(old, "2022", "width", 3, "older")
         tab.show("height == 2")
