@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import script
 from tfruns_py import train
-from tfruns_py.layout import RunPaths, saved_request
+from tfruns_py.layout import RunPaths, receive_request
 from tfruns_py.record import recorder
 
 
@@ -40,13 +40,13 @@ def test_the_hooks_are_installed_once():
 
 def test_a_thread_that_reads_the_request_holds_up_no_other(monkeypatch):
     paths = RunPaths(train(script("pass")).run_dir)
-    run, both, read = recorder.Recorder(paths), threading.Barrier(2, timeout=20), saved_request
+    run, both, read = recorder.Recorder(paths), threading.Barrier(2, timeout=20), receive_request
 
     def read_together(paths):
         both.wait()
         return read(paths)
 
-    monkeypatch.setattr(recorder, "saved_request", read_together)
+    monkeypatch.setattr(recorder, "receive_request", read_together)
     with ThreadPoolExecutor(2) as threads:
         request, workspace = threads.map(run.__getattribute__, ["request", "workspace"])
     assert (request, workspace) == (read(paths), None)
