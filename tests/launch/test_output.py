@@ -1,3 +1,4 @@
+import os
 import subprocess
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pexpect
 import pytest
 from hypothesis import given, strategies as st
 
-from tests.support import TFRUNS, script, tfruns
+from tests.support import TFRUNS, script, tfruns, wait_for, wait_for_text
 from tfruns_py import latest_run, train
 from tfruns_py.launch.process.output import Transcript
 from tfruns_py.layout.paths import RunPaths
@@ -61,6 +62,27 @@ def test_the_script_has_a_terminal_of_the_right_size_and_ctrl_c_stops_it(termina
     session.expect(pexpect.EOF)
     assert session.before.count("KeyboardInterrupt") == 1
     assert latest_run().status == "interrupted"
+
+
+def test_a_resize_after_the_terminal_is_gone_does_not_stop_training(spawn):
+    script("""
+        import os, signal, time
+        open("began", "w").write("yes")
+        while not os.path.exists("finish"):
+            print("step")
+            os.kill(os.getppid(), signal.SIGWINCH)
+            time.sleep(0.02)
+    """)
+    screen, terminal = os.openpty()
+    launcher = spawn(*TFRUNS, "train", stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    wait_for_text("began")
+    os.close(screen)
+    shown = len(latest_run().output)
+    wait_for(lambda: launcher.poll() is not None or len(latest_run().output) > shown + 50)
+    Path("finish").touch()
+    launcher.wait()
+    assert latest_run().status == "completed"
 
 
 def test_a_progress_bar_moves_in_the_terminal_and_is_saved_once(terminal):

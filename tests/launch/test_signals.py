@@ -78,6 +78,22 @@ def test_a_sigterm_that_reaches_the_launcher_after_the_script_lets_it_record_the
     assert (latest_run().status, list(latest_run().provenance.files)) == ("interrupted", ["pid"])
 
 
+def test_a_signal_that_lands_in_another_thread_of_the_launcher_reaches_the_script(training):
+    aside = """if True:
+        import pathlib, signal, threading, tfruns_py
+        def signal_this_thread():
+            pathlib.Path("now").read_text()
+            signal.raise_signal(signal.SIGTERM)
+        threading.Thread(target=signal_this_thread).start()
+        tfruns_py.train(check=False)
+    """
+    os.mkfifo("now")
+    launcher, _ = training(launcher=(sys.executable, "-c", aside))
+    wait_for(lambda: list(Path("tfruns").glob("2*/tfruns.d/heartbeat")))  # so it only waits by now
+    Path("now").write_text("")
+    assert (launcher.wait(30), latest_run().status) == (-signal.SIGTERM, "interrupted")
+
+
 def test_a_script_outlives_its_launcher_only_to_save_itself(training):
     launcher, pid = training("signal.signal(15, lambda *_: print('saving') or open('model', 'w'))")
     launcher.kill()

@@ -158,7 +158,7 @@ class Channel:
         if self.is_terminal and sys.platform != "win32":
             import termios
 
-            with contextlib.suppress(termios.error):
+            with contextlib.suppress(termios.error, ValueError):  # the terminal is gone
                 termios.tcsetwinsize(self.reader, termios.tcgetwinsize(_descriptor(self._target)))
 
     def start(self) -> None:

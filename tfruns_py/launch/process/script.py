@@ -19,7 +19,7 @@ from tfruns_py.launch.process.output import Transcript, open_channels
 from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS, WARNING_SIGNALS, Watchdog
 from tfruns_py.layout import RUN_DIR_VARIABLE
 
-_ASKING_SECONDS = 0.2
+_WAKING_SECONDS = 0.2
 #: For each script that this process is running, what passes a signal on to it.
 _relays: list[Callable[[int, Any], None]] = []
 
@@ -73,18 +73,22 @@ def run_process(
             if not watchdog.also_got(number):
                 process.send_signal(number)
 
-        def relay_asked() -> None:
+        def reap() -> None:
+            process.wait()
+            ended.set()
+
+        def wait() -> None:
+            """It wakes now and then, since a signal that did not wake us is handled only then."""
+            threading.Thread(target=reap, daemon=True).start()
             done = 0
-            while signals_asked and not ended.wait(_ASKING_SECONDS):
-                for number in signals_asked()[done:]:
+            while not ended.wait(_WAKING_SECONDS):
+                for number in signals_asked()[done:] if signals_asked else ():
                     done += 1
                     relay(number, None)
 
         _relays.append(relay)
         stack.callback(_relays.remove, relay)
         ended = threading.Event()
-        stack.callback(ended.set)
-        threading.Thread(target=relay_asked, daemon=True).start()
 
         def resize(*_: Any) -> None:
             for channel in channels:
@@ -95,9 +99,10 @@ def run_process(
             handlers[signal.SIGWINCH] = resize
         try:
             with handling(handlers):
+                resize()  # for one that came before the handler
                 watchdog.watch(process.pid)
                 on_start(process.pid)
-                process.wait()
+                wait()
         finally:
             if process.poll() is None:  # an exception in the launcher, such as a caller's timeout
                 process.terminate()
