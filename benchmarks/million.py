@@ -17,10 +17,10 @@ from pathlib import Path
 from benchmarks.stores import fill
 from benchmarks.timing import report, timed
 from tfruns_py import ls_runs
+from tfruns_py.common import RunPaths
 from tfruns_py.index import read_index
 from tfruns_py.index.database import transaction, with_index
 from tfruns_py.index.rows import put_runs
-from tfruns_py.layout import RunPaths
 from tfruns_py.rundir import Record, State, Summary, entry_of
 from tfruns_py.store import Store, new_id
 

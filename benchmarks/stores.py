@@ -3,10 +3,10 @@
 import random
 from pathlib import Path
 
-from tfruns_py.record.recorder import Recorder
 from tfruns_py.rundir.record import Record, save_record
 from tfruns_py.rundir.summary import logged_sizes
 from tfruns_py.store.folder import Store
+from tfruns_py.tracking.recorder import Recorder
 
 
 def fill(store: Store, count: int = 10_000, steps: int = 1, tags: tuple = ()) -> list[Path]:

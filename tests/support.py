@@ -22,10 +22,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfruns_py import history
-from tfruns_py.record.recorder import Recorder
 from tfruns_py.rundir.record import Record, save_record
 from tfruns_py.rundir.summary import logged_sizes
 from tfruns_py.store.locations import find_store
+from tfruns_py.tracking.recorder import Recorder
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"

@@ -28,8 +28,8 @@ _EXPORTS = {
     "query.history": "history",
     "query.language.expressions": "col",
     "query.run": "Run",
-    "record.flags.declared": "Flags flag flags",
-    "record.log": "is_run_active log_eval log_metrics log_properties run_dir",
+    "tracking.flags.declared": "Flags flag flags",
+    "tracking.log": "is_run_active log_eval log_metrics log_properties run_dir",
     "report.html.pages": "Report compare_runs view_run",
     "report.plots": "plot_runs",
     "rundir.files": "Provenance",
@@ -82,14 +82,6 @@ if TYPE_CHECKING:
     from tfruns_py.query.history import history as history
     from tfruns_py.query.language.expressions import col as col
     from tfruns_py.query.run import Run as Run
-    from tfruns_py.record.flags.declared import Flags as Flags, flag as flag, flags as flags
-    from tfruns_py.record.log import (
-        is_run_active as is_run_active,
-        log_eval as log_eval,
-        log_metrics as log_metrics,
-        log_properties as log_properties,
-        run_dir as run_dir,
-    )
     from tfruns_py.report.html.pages import (
         Report as Report,
         compare_runs as compare_runs,
@@ -101,6 +93,14 @@ if TYPE_CHECKING:
     from tfruns_py.tables.export import export_runs as export_runs
     from tfruns_py.tables.importance import flag_importance as flag_importance
     from tfruns_py.tables.means import summarize_runs as summarize_runs
+    from tfruns_py.tracking.flags.declared import Flags as Flags, flag as flag, flags as flags
+    from tfruns_py.tracking.log import (
+        is_run_active as is_run_active,
+        log_eval as log_eval,
+        log_metrics as log_metrics,
+        log_properties as log_properties,
+        run_dir as run_dir,
+    )
 else:
     __all__ = sorted(_MODULE_OF)
 

@@ -15,9 +15,9 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.util.tensor_util import make_ndarray
 
 from benchmarks.timing import process, report, timed
-from tfruns_py.record.event_writer import masked_crc
 from tfruns_py.rundir.curves.rewinding import read_outlines
 from tfruns_py.rundir.files import event_files
+from tfruns_py.tracking.event_writer import masked_crc
 
 _TAGS = ("Loss/train", "Loss/valid", "acc", "learning_rate")
 _PEAK = """

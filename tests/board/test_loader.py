@@ -7,8 +7,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tests.boards import curve, label
 from tests.support import board_data, make_run, points, script, wait_for, write_events
 from tfruns_py import tensorboard, train
-from tfruns_py.record import masked_crc
 from tfruns_py.rundir import EventFolder
+from tfruns_py.tracking import masked_crc
 
 
 def append(path, *events):

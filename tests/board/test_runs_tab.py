@@ -7,7 +7,7 @@ import pytest
 from tests.boards import fetch, label, post, shown, status
 from tests.support import board_data, make_run
 from tfruns_py import ls_runs, summarize_runs, tensorboard
-from tfruns_py.layout import RunPaths
+from tfruns_py.common import RunPaths
 
 
 def test_the_table_is_paged_and_exported_and_no_run_is_written_to():

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.faults.campaign import IS_LONG
-from tests.isolation.differential import SIZES, assert_same_when_isolated, give_runs, make_program
+from tests.workspace.differential import SIZES, assert_same_when_isolated, give_runs, make_program
 
 
 @pytest.mark.parametrize("size", SIZES)

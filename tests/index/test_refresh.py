@@ -30,10 +30,10 @@ from tfruns_py import (
     tag_runs,
     train,
 )
+from tfruns_py.common import RunPaths
 from tfruns_py.index import refresh
 from tfruns_py.index.database import alembic_config
 from tfruns_py.index.schema import REVISION
-from tfruns_py.layout import RunPaths
 from tfruns_py.store import changes, findings, folder
 
 DATABASE = Path("tfruns/runs.db")

@@ -86,8 +86,8 @@ def test_the_script_can_run_in_another_python_that_has_nothing_installed(version
     assert (found.python.startswith(f"{version}."), found.packages) == (True, {})
     assert (list(found.files), list(found.source)) == (["model.pt"], ["constants.py", "train.py"])
     assert train("constants.py", {"SIZE": 2}, python="bare/bin/python").output == "2\n"
-    files = (f for p in ("isolation", "layout", "record") for f in ROOT.glob(f"*_py/{p}/**/*.py"))
+    files = (f for p in ("common", "tracking", "workspace") for f in ROOT.glob(f"*_py/{p}/**/*.py"))
     modules = [f.relative_to(ROOT).with_suffix("").parts for f in files if f.parent.name != "boot"]
-    assert ("tfruns_py", "record", "adapters", "keras") in modules
+    assert ("tfruns_py", "tracking", "adapters", "keras") in modules
     loading = "".join(f"import {'.'.join(parts).removesuffix('.__init__')}\n" for parts in modules)
     train(script(loading), python="bare/bin/python")

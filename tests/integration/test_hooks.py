@@ -7,11 +7,11 @@ from tfruns_py import train
 def test_every_hook_finds_its_target():
     source = """
         import importlib, json
-        from tfruns_py.record.adapters import ADAPTERS
-        from tfruns_py.record.capture import hooks
+        from tfruns_py.tracking.adapters import ADAPTERS
+        from tfruns_py.tracking.capture import hooks
 
         for name in ADAPTERS.values():
-            importlib.import_module(f"tfruns_py.record.adapters.{name}")
+            importlib.import_module(f"tfruns_py.tracking.adapters.{name}")
         targets = [target for waiting in hooks._waiting.values() for target in waiting]
         packages = {name.partition(".")[0] for name in ADAPTERS} - {"json"}
         assert {target.module.partition(".")[0] for target in targets} | {"os"} == packages

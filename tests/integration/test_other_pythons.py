@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.isolation.differential import (
+from tests.support import interpreter
+from tests.workspace.differential import (
     assert_same_when_isolated,
     give_runs,
     make_program,
     program_of,
 )
-from tests.support import interpreter
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.14"])

@@ -47,11 +47,11 @@ from tfruns_py import (
     tune,
     view_run,
 )
-from tfruns_py.layout import RunPaths
-from tfruns_py.record import Recorder
+from tfruns_py.common import RunPaths
 from tfruns_py.store.s3 import upload
 from tfruns_py.store.s3.bucket import Bucket
 from tfruns_py.store.s3.client import in_parallel
+from tfruns_py.tracking import Recorder
 
 QUICK = """
     from tfruns_py import flags, log_eval, log_metrics

@@ -13,7 +13,7 @@ from tests.faults.steps import killed_at
 from tests.resumable import TESTER, TRAINER, checkpoints, cut_power, hanging
 from tests.support import TFRUNS, points, script, tfruns, wait_for
 from tfruns_py import TfrunsError, copy_run_files, latest_run, ls_runs, resume_run, run_info, train
-from tfruns_py.layout import RunPaths
+from tfruns_py.common import RunPaths
 from tfruns_py.rundir import load_record
 from tfruns_py.store import store_of
 from tfruns_py.store.s3.bucket import Bucket

@@ -24,7 +24,7 @@ from tfruns_py import (
     tune,
     wait_runs,
 )
-from tfruns_py.layout.paths import RunPaths
+from tfruns_py.common.paths import RunPaths
 from tfruns_py.rundir import job_owner
 from tfruns_py.rundir.record import load_record
 

@@ -4,7 +4,7 @@ from distributed import Client
 
 from tests.support import CLIMBS, script
 from tfruns_py import run_info, tune
-from tfruns_py.isolation import copies, opening
+from tfruns_py.workspace import copies, opening
 
 
 def test_eight_parallel_runs_each_load_their_own_torch_files(no_tensorflow, project, monkeypatch):

@@ -22,8 +22,8 @@ from tfruns_py import (
     tune,
     wait_runs,
 )
+from tfruns_py.common import RunPaths
 from tfruns_py.launch.background.queue import Ticket
-from tfruns_py.layout import RunPaths
 from tfruns_py.rundir import Launcher, load_record
 
 #: Says that it has begun, and where, and then waits for a file of its own or one for all.

@@ -54,7 +54,7 @@ from tfruns_py import (
     tune,
     view_run,
 )
-from tfruns_py.layout import secrets_in, with_masks
+from tfruns_py.common import secrets_in, with_masks
 
 
 @pytest.fixture(autouse=True)
@@ -263,7 +263,7 @@ def test_a_file_of_keys_gives_no_flag_and_teaches_its_secrets():
     ],
 )
 def test_source_is_masked_only_where_it_has_a_secret(name, text, monkeypatch):
-    monkeypatch.setattr("tfruns_py.layout.secret_text.learn", lambda *_: None)
+    monkeypatch.setattr("tfruns_py.common.secret_text.learn", lambda *_: None)
     source = text.format(*["n0t-f0r-y0u"] * 2)
     assert with_masks(source, secrets_in(source, name)) == text.format("***", "***")
 

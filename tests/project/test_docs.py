@@ -13,7 +13,7 @@ import typer
 import tfruns_py
 from tests.support import ROOT, TFRUNS, make_run, python, script, tfruns, wait_for
 from tfruns_py.cli.app import app
-from tfruns_py.layout.secrets import KEY_ENDINGS, SECRET_ENDINGS
+from tfruns_py.common.secrets import KEY_ENDINGS, SECRET_ENDINGS
 
 PAGES = {
     page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -3,7 +3,7 @@ import time
 from tests.resumable import TESTER, TRAINER, cut_power, hanging
 from tests.support import script, wait_for
 from tfruns_py import latest_run, run_info, train, view_run
-from tfruns_py.layout import RunPaths
+from tfruns_py.common import RunPaths
 from tfruns_py.report.terminal import describe_run
 from tfruns_py.tables import span
 

@@ -15,7 +15,6 @@ from tensorboard.util import tensor_util
 
 from tests.support import python, script
 from tfruns_py import log_metrics, ls_runs, start_run
-from tfruns_py.record.event_writer import EventWriter, masked_crc
 from tfruns_py.rundir.curves.rewinding import (
     dump_scans,
     load_scans,
@@ -25,6 +24,7 @@ from tfruns_py.rundir.curves.rewinding import (
 )
 from tfruns_py.rundir.events import reader
 from tfruns_py.rundir.files import event_files
+from tfruns_py.tracking.event_writer import EventWriter, masked_crc
 
 TAGS = ["a", "b", "loss", "lösz", "Loss/train", "Loss/valid", "\t", "x" * 200]
 VALUES = [0.0, -0.0, 1.0, 0.98, float("nan"), float("inf"), 1e-40, 3.0e38]

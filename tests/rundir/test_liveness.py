@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import make_run
 from tfruns_py import ls_runs, run_info
-from tfruns_py.layout.paths import RunPaths
+from tfruns_py.common.paths import RunPaths
 from tfruns_py.rundir.liveness import current_record, pid_scope, process_identity, save_heartbeat
 
 

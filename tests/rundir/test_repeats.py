@@ -4,8 +4,8 @@ import pytest
 
 from tests.support import make_run, write_events
 from tfruns_py import history, run_info
-from tfruns_py.layout import RunPaths
-from tfruns_py.record import Recorder
+from tfruns_py.common import RunPaths
+from tfruns_py.tracking import Recorder
 
 FALLING = [1 / n for n in range(1, 101)]
 

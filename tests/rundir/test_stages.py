@@ -8,7 +8,7 @@ from tfruns_py import history, resume_run, train
 
 STAGES = """
     import os, tfruns_py
-    from tfruns_py.record import EventWriter
+    from tfruns_py.tracking import EventWriter
     stages = eval(os.environ["STAGES"])
     for value, steps in stages:
         writer = EventWriter(tfruns_py.run_dir() / "logs")

@@ -28,10 +28,10 @@ from tfruns_py.board.port_forwarding import (
     tunnel_command,
     with_token,
 )
+from tfruns_py.common import RUN_DIR_VARIABLE, StrPath
 from tfruns_py.display import in_notebook, notice, open_in_browser
 from tfruns_py.errors import BoardError
-from tfruns_py.layout import RUN_DIR_VARIABLE, StrPath
-from tfruns_py.record import is_run_active
+from tfruns_py.tracking import is_run_active
 
 if TYPE_CHECKING:
     from tfruns_py.board.settings import Settings

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, Self
 from tfruns_py.board.port_forwarding import in_colab
 from tfruns_py.errors import BoardError, ColumnError, TfrunsError
 from tfruns_py.query import OrderBy, Run, Runs, Selection, as_columns, load_runs, select
-from tfruns_py.record import current
-from tfruns_py.record.capture import place_in_run
 from tfruns_py.rundir import is_run
 from tfruns_py.store import fetch, is_remote
 from tfruns_py.tables import group_runs
+from tfruns_py.tracking import current
+from tfruns_py.tracking.capture import place_in_run
 
 DEFAULT_PORT = 6006
 

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from tfruns_py.cli.options import OneRun, RunsDir, option
+from tfruns_py.common import CAPTURE_KINDS, Untyped
 from tfruns_py.display import notice
 from tfruns_py.errors import BoardError
-from tfruns_py.layout import CAPTURE_KINDS, Untyped
 
 if TYPE_CHECKING:
     from tfruns_py.launch import Job

@@ -21,7 +21,7 @@ from tfruns_py.cli.launch import (
 )
 from tfruns_py.cli.options import Format, Formatted, RunsDir, option
 from tfruns_py.cli.printing import print_new_runs, print_table
-from tfruns_py.layout import Untyped
+from tfruns_py.common import Untyped
 
 _VALUE = re.compile(
     r"""(?: \[(?:[^][]|\[[^]]*\])*\] | \([^)]*\) | "[^"]*" | '[^']*' | [^,] )+""", re.X

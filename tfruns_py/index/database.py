@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, TypeVar
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from tfruns_py.common import ARCHIVE
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
 from tfruns_py.index import postgres
 from tfruns_py.index.location import database_path, file_server
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.schema import REVISION, metadata
-from tfruns_py.layout import ARCHIVE
 from tfruns_py.store import Store
 
 if TYPE_CHECKING:

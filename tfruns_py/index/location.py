@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from tfruns_py.common import INDEX
 from tfruns_py.errors import StoreError
-from tfruns_py.layout import INDEX
 from tfruns_py.store import Store, has_locks
 
 _NETWORK_FILE_SYSTEMS = frozenset(

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Row, bindparam, func, select, update
 
+from tfruns_py.common import StrPath
 from tfruns_py.display import notice, warn, with_progress
 from tfruns_py.index import rows
 from tfruns_py.index.database import folder_name, transaction, with_index
@@ -22,7 +23,6 @@ from tfruns_py.index.location import database_path
 from tfruns_py.index.postgres import database_url
 from tfruns_py.index.remembered import read_remembering
 from tfruns_py.index.schema import folders, runs
-from tfruns_py.layout import StrPath
 from tfruns_py.rundir import RULES, Entry, State, Summary, entry_of, is_run
 from tfruns_py.store import (
     Store,

@@ -12,14 +12,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tfruns_py.common import RunPaths, StrPath, replacing
 from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.isolation import SavedSource, save_snapshot
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.lifecycle import run_job
-from tfruns_py.layout import RunPaths, StrPath, replacing
 from tfruns_py.query import Run
 from tfruns_py.rundir import Launcher, ask_to_stop, read_journal
 from tfruns_py.store import new_id
+from tfruns_py.workspace import SavedSource, save_snapshot
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.display import notice
 from tfruns_py.errors import SlurmError, TfrunsError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.waiting import call_off
 from tfruns_py.launch.windows import refuse_on_windows
-from tfruns_py.layout import RunPaths, StrPath
 from tfruns_py.query import (
     Column,
     Run,

@@ -12,14 +12,13 @@ from pathlib import Path
 
 import psutil
 
+from tfruns_py.common import RunPaths, mask_command, saved_request
 from tfruns_py.launch.closing.ending import Ending
 from tfruns_py.launch.closing.result_files import note_file_results
 from tfruns_py.launch.observed.printed import PrintedCurves
 from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import is_running
 from tfruns_py.launch.secret_options import secret_arguments, secret_options
-from tfruns_py.layout import RunPaths, mask_command, saved_request
-from tfruns_py.record import MOST_OUTPUT, PROGRAM_KEY, exits_of, output_folder
 from tfruns_py.rundir import (
     Journal,
     discard_printed,
@@ -28,6 +27,7 @@ from tfruns_py.rundir import (
     read_curves,
     read_journal,
 )
+from tfruns_py.tracking import MOST_OUTPUT, PROGRAM_KEY, exits_of, output_folder
 
 _PIECE_BYTES = 2**20
 

@@ -11,11 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.errors import FlagError, TfrunsError, suggestion
-from tfruns_py.isolation import SavedSource
-from tfruns_py.launch.secret_options import secret_options
-from tfruns_py.launch.windows import refuse_on_windows
-from tfruns_py.layout import (
+from tfruns_py.common import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
     MASK,
@@ -31,10 +27,14 @@ from tfruns_py.layout import (
     plain,
     save_masked,
 )
+from tfruns_py.errors import FlagError, TfrunsError, suggestion
+from tfruns_py.launch.secret_options import secret_options
+from tfruns_py.launch.windows import refuse_on_windows
 from tfruns_py.printed import Patterns, checked_patterns
-from tfruns_py.record.flags import profiles_of, read_flags_file, read_project_file
 from tfruns_py.rundir import Record, Tags, as_tags
 from tfruns_py.store import Store, find_store, store_at
+from tfruns_py.tracking.flags import profiles_of, read_flags_file, read_project_file
+from tfruns_py.workspace import SavedSource
 
 FlagsGiven = Mapping[str, Any] | StrPath | None
 #: All kinds or none, the kinds to keep on, or a mapping such as `{"files": False}`.
@@ -42,7 +42,7 @@ Capture = bool | str | Iterable[str] | Mapping[str, bool]
 
 Script = StrPath | Sequence[StrPath]
 
-_BOOT = Path(__file__).parents[1] / "record" / "boot"
+_BOOT = Path(__file__).parents[1] / "tracking" / "boot"
 _RUNNERS = {".sh": "bash", ".ipynb": "jupyter execute", ".r": "Rscript"}
 
 

@@ -19,16 +19,21 @@ from typing import Any
 
 import psutil
 
+from tfruns_py.common import (
+    MASK,
+    RUN_DIR_PLACEHOLDER,
+    RunPaths,
+    StrPath,
+    known_secrets,
+    learn_environment,
+    listen,
+    mask,
+    send_request,
+    untaken,
+    write_failed,
+)
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import StoreError, listed
-from tfruns_py.isolation import (
-    SavedSource,
-    Workspace,
-    files_with_secrets,
-    open_workspace,
-    request_in,
-    was_isolated,
-)
 from tfruns_py.launch.closing.ending import Ending, ending_of_exception, ending_of_process
 from tfruns_py.launch.closing.line import closing_line
 from tfruns_py.launch.closing.result_files import note_file_results
@@ -50,22 +55,7 @@ from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import Command, Exit, holding_back, run_process
 from tfruns_py.launch.process.stopping import Stopper
-from tfruns_py.layout import (
-    MASK,
-    RUN_DIR_PLACEHOLDER,
-    RunPaths,
-    StrPath,
-    known_secrets,
-    learn_environment,
-    listen,
-    mask,
-    send_request,
-    untaken,
-    write_failed,
-)
 from tfruns_py.query import Run
-from tfruns_py.record import Recorder
-from tfruns_py.record.capture import is_own, save_source
 from tfruns_py.rundir import (
     HEARTBEAT_SECONDS,
     RequeueNote,
@@ -82,6 +72,16 @@ from tfruns_py.rundir import (
     summarize,
 )
 from tfruns_py.store import LiveSync, Store, store_of
+from tfruns_py.tracking import Recorder
+from tfruns_py.tracking.capture import is_own, save_source
+from tfruns_py.workspace import (
+    SavedSource,
+    Workspace,
+    files_with_secrets,
+    open_workspace,
+    request_in,
+    was_isolated,
+)
 
 _INDEX_PATIENCE_SECONDS = 2
 #: A run that is briefer than this does not load the index's libraries, which takes half as long.

@@ -1,6 +1,6 @@
 """Makes a run of each Optuna trial in a script, each turn of a shell loop and the like.
 
-They are written inside the script's own run, as `record/capture/parts.py` and `record/programs.py`
+They are written inside the script's own run, as `tracking/capture/parts.py` and `tracking/programs.py`
 tell. They are copied out as they grow, and removed from there when it ends.
 """
 
@@ -16,19 +16,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import EVENTS, JOURNAL, RunPaths, saved_request, write_failed
 from tfruns_py.errors import StoreError
 from tfruns_py.launch.inner import Inner
 from tfruns_py.launch.loops import Started, turns_of
 from tfruns_py.launch.observed.printed import PrintedCurves
-from tfruns_py.layout import EVENTS, JOURNAL, RunPaths, saved_request, write_failed
-from tfruns_py.record import (
-    OWN_ENDING,
-    Recorder,
-    lent_list,
-    newest_input_of,
-    output_folder,
-    programs_folder,
-)
 from tfruns_py.rundir import (
     HEARTBEAT_SECONDS,
     Record,
@@ -44,6 +36,14 @@ from tfruns_py.rundir import (
     save_record,
 )
 from tfruns_py.store import new_id, store_of
+from tfruns_py.tracking import (
+    OWN_ENDING,
+    Recorder,
+    lent_list,
+    newest_input_of,
+    output_folder,
+    programs_folder,
+)
 
 _POLL_SECONDS = 0.5
 #: Of a script that is started once, more output is not searched for results.

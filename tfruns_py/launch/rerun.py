@@ -10,16 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.display import in_notebook, warn
-from tfruns_py.errors import FlagError, TfrunsError, listed
-from tfruns_py.isolation import SavedSource, real_paths, source_with_secrets
-from tfruns_py.launch.job import FlagsGiven, Job, given_flags
-from tfruns_py.launch.lifecycle import run_job
-from tfruns_py.launch.observed.machine import search_path
-from tfruns_py.launch.process.script import Exit
-from tfruns_py.launch.secret_options import secret_arguments
-from tfruns_py.launch.train import finished
-from tfruns_py.layout import (
+from tfruns_py.common import (
     MASK,
     Request,
     RunPaths,
@@ -31,9 +22,18 @@ from tfruns_py.layout import (
     mask_command,
     saved_request,
 )
+from tfruns_py.display import in_notebook, warn
+from tfruns_py.errors import FlagError, TfrunsError, listed
+from tfruns_py.launch.job import FlagsGiven, Job, given_flags
+from tfruns_py.launch.lifecycle import run_job
+from tfruns_py.launch.observed.machine import search_path
+from tfruns_py.launch.process.script import Exit
+from tfruns_py.launch.secret_options import secret_arguments
+from tfruns_py.launch.train import finished
 from tfruns_py.query import Run, Runs, select_to_change
-from tfruns_py.record.capture import packages_in
 from tfruns_py.rundir import load_record, read_journal
+from tfruns_py.tracking.capture import packages_in
+from tfruns_py.workspace import SavedSource, real_paths, source_with_secrets
 
 
 def rerun(

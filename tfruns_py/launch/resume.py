@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import RunPaths, StrPath, find_name, flatten
 from tfruns_py.display import warn
 from tfruns_py.errors import TfrunsError
-from tfruns_py.isolation import SavedSource
 from tfruns_py.launch.job import FlagsGiven, Job, given_flags, words_of
 from tfruns_py.launch.later.attempts import flags_to_replay, refuse_if_live, taken_over
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.rerun import saved_job
 from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.launch.train import finished, send_away
-from tfruns_py.layout import RunPaths, StrPath, find_name, flatten
 from tfruns_py.query import Run, Runs, marks_as_letters, select_to_change
 from tfruns_py.rundir import LIVE, load_record
 from tfruns_py.store import is_archived
+from tfruns_py.workspace import SavedSource
 
 #: A word that sets a flag, as `--epochs`, `--no-augment` and Hydra's `+epochs=9` do.
 _SETTING = re.compile(r"--?([^\W\d][\w.-]*)|[+~]*([^\W\d][\w./-]*)=")

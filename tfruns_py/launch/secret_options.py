@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from tfruns_py.layout import is_secret
-from tfruns_py.record.capture import imported_files
+from tfruns_py.common import is_secret
+from tfruns_py.tracking.capture import imported_files
 
 _OPTION = re.compile(r"--?[a-zA-Z][\w-]*")
 _MAY_HAVE_ONE = re.compile(rb"""["'][\w-]*(key|pass|pwd|token|secret|credential)s?\w*["']|"-\w\"""")

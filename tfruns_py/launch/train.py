@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tfruns_py.common import StrPath
 from tfruns_py.errors import RunFailed, TfrunsError
 from tfruns_py.launch.batch import start_batch
 from tfruns_py.launch.closing.ending import STOP_SIGNALS
@@ -12,7 +13,6 @@ from tfruns_py.launch.job import Capture, FlagsGiven, Job, Script, make_job
 from tfruns_py.launch.later.building import building_on, evaluated
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.process.script import Exit
-from tfruns_py.layout import StrPath
 from tfruns_py.printed import Patterns
 from tfruns_py.query import Run, Runs
 from tfruns_py.rundir import UNSUCCESSFUL, Tags

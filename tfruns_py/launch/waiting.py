@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tfruns_py.common import RunPaths, send_request
 from tfruns_py.errors import StoreError
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.later.attempts import continued
-from tfruns_py.layout import RunPaths, send_request
-from tfruns_py.record import Recorder
 from tfruns_py.rundir import load_record, save_record
 from tfruns_py.store import store_of
+from tfruns_py.tracking import Recorder
 
 
 def record_queued(

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from tfruns_py.common import StrPath
 from tfruns_py.display import counted, in_notebook, notice, warn
 from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.layout import StrPath
 from tfruns_py.query import Runs, select_to_change
 from tfruns_py.rundir import LIVE, is_run, look_at
 from tfruns_py.store import (

@@ -7,9 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfruns_py.display import notice
-from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.layout import (
+from tfruns_py.common import (
     ARCHIVE,
     EVENTS,
     META,
@@ -19,6 +17,8 @@ from tfruns_py.layout import (
     is_the_users,
     learn_environment,
 )
+from tfruns_py.display import notice
+from tfruns_py.errors import StoreError, TfrunsError, listed
 from tfruns_py.manage.archive import without_live
 from tfruns_py.query import Runs, select
 from tfruns_py.rundir import (

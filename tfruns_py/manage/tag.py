@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from tfruns_py.common import RunPaths, StrPath, learn_environment, mask_message
 from tfruns_py.errors import StoreError, TfrunsError
-from tfruns_py.layout import RunPaths, StrPath, learn_environment, mask_message
 from tfruns_py.query import Runs, select_to_change
 from tfruns_py.rundir import Tags, as_tags, change_labels, look_at, read_journal, read_labels
 from tfruns_py.store import fetch, is_archived, store_of

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfruns_py.common import EVENTS, RunPaths, StrPath
 from tfruns_py.display import warn
 from tfruns_py.errors import QueryError
-from tfruns_py.layout import EVENTS, RunPaths, StrPath
 from tfruns_py.query.language.names import resolve_name
 from tfruns_py.query.language.query import OrderBy, as_columns
 from tfruns_py.query.selection import Runs, select

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import RunPaths
 from tfruns_py.errors import ColumnError, QueryError
-from tfruns_py.layout import RunPaths
 from tfruns_py.query.curve_functions import of_curves
 from tfruns_py.query.language.expressions import ARITHMETIC, Column, Formula, calculate
 from tfruns_py.query.language.parser import written

@@ -13,9 +13,9 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tfruns_py.common import StrPath
 from tfruns_py.display import counted
 from tfruns_py.errors import ColumnError, QueryError
-from tfruns_py.layout import StrPath
 from tfruns_py.query.language.expressions import (
     MAX_VALUES,
     AllOf,

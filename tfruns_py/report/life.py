@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from tfruns_py.layout import RunPaths
+from tfruns_py.common import RunPaths
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import (
     Record,

@@ -4,9 +4,9 @@ import math
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+from tfruns_py.common import StrPath
 from tfruns_py.display import in_notebook
 from tfruns_py.errors import QueryError, require
-from tfruns_py.layout import StrPath
 from tfruns_py.query import OrderBy, Runs, chosen_curves, select
 from tfruns_py.report.charts import best_lines, line_style, lone_points, thinned
 from tfruns_py.rundir import Curve

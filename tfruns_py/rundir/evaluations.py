@@ -8,7 +8,7 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from tfruns_py.layout import EVALUATION, RunPaths
+from tfruns_py.common import EVALUATION, RunPaths
 from tfruns_py.rundir.record import write_announced
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfruns_py.layout import (
+from tfruns_py.common import (
     EVENTS,
     META,
     Privacy,

@@ -9,8 +9,8 @@ from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import JOURNAL, RunPaths, find_name, mask
-from tfruns_py.record import PROGRAM_KEY
+from tfruns_py.common import JOURNAL, RunPaths, find_name, mask
+from tfruns_py.tracking import PROGRAM_KEY
 
 Lines = list[dict[str, Any]]
 Notes = dict[str, Lines]
@@ -211,7 +211,7 @@ def _as_used(
         name: held_as for name, held_as in standing.items() if held_as in ("attribute", "variable")
     }
     if unread and not live:  # it was killed before we could read them again
-        from tfruns_py.record.capture import Sources
+        from tfruns_py.tracking.capture import Sources
 
         sources = Sources({str(file): file for file in paths.source.rglob("*")})
         unknown |= {name for name in unread if sources.may_change(name, unread[name])}

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tfruns_py.layout import (
+from tfruns_py.common import (
     EVENTS,
     MASK,
     META,
@@ -29,9 +29,9 @@ from tfruns_py.layout import (
     open_if_held,
     secrets_in,
 )
-from tfruns_py.record import masked_crc
 from tfruns_py.rundir.events.reader import parse
 from tfruns_py.rundir.files import local_files
+from tfruns_py.tracking import masked_crc
 
 _HEADER = struct.Struct("<Q4x")
 _LONGEST_TEXT_EVENT = _LARGEST_WATCHED = 10**6

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tfruns_py.layout import RunPaths, replacing, saved_request
+from tfruns_py.common import RunPaths, replacing, saved_request
 from tfruns_py.rundir.record import LIVE, Record, load_record
 from tfruns_py.rundir.slurm import job_state, last_words
 

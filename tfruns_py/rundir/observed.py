@@ -13,9 +13,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import EVENTS, PRINTED, RunPaths, replacing
-from tfruns_py.record import OWN_ENDING
+from tfruns_py.common import EVENTS, PRINTED, RunPaths, replacing
 from tfruns_py.rundir.events.reader import Place, parse, scalars_in, sound_payloads
+from tfruns_py.tracking import OWN_ENDING
 
 _EDITION = re.compile(rf"\.(\d+)-(\d+){re.escape(OWN_ENDING)}$")
 

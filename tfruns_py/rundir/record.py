@@ -11,7 +11,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from tfruns_py.layout import CHANGE_LOG, LABELS, META, PRINTED, RunPaths, plain, replacing
+from tfruns_py.common import CHANGE_LOG, LABELS, META, PRINTED, RunPaths, plain, replacing
 
 FORMAT = 1
 LIVE = ("queued", "running", "unknown")

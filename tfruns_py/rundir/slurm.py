@@ -15,8 +15,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import RunPaths
 from tfruns_py.errors import SlurmError
-from tfruns_py.layout import RunPaths
 
 _WAITING = (
     "EXPEDITING",

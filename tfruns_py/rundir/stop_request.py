@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from tfruns_py.layout import RunPaths, replacing
+from tfruns_py.common import RunPaths, replacing
 
 GRACE_SECONDS = 30
 STOPPED = "Stopped on request."

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import (
+from tfruns_py.common import (
     DRAFT,
     EVALUATION,
     EVENTS,

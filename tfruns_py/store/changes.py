@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tfruns_py.layout import ARCHIVE, CHANGE_LOG, RunPaths
+from tfruns_py.common import ARCHIVE, CHANGE_LOG, RunPaths
 from tfruns_py.rundir import announce_change
 
 # A run that is renamed by hand during another's `mkdir` passes for a part of that. So after this

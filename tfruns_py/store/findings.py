@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfruns_py.layout import EVENTS
+from tfruns_py.common import EVENTS
 from tfruns_py.rundir import Entry, State, entry_of, load_scans, summarize
 from tfruns_py.store.folder import Store
 from tfruns_py.store.locations import fetch

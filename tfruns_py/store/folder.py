@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from tfruns_py.common import ARCHIVE, CHANGE_LOG, RunPaths, replacing
 from tfruns_py.errors import StoreError
-from tfruns_py.layout import ARCHIVE, CHANGE_LOG, RunPaths, replacing
 from tfruns_py.rundir import Record, State, announce_change, folder_version, local_files, look_at
 from tfruns_py.store.changes import News, make_run_dir, may_be_a_run, news_of
 

@@ -7,9 +7,9 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
+from tfruns_py.common import ARCHIVE, CHANGE_LOG, META, RunPaths, StrPath
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
-from tfruns_py.layout import ARCHIVE, CHANGE_LOG, META, RunPaths, StrPath
 from tfruns_py.rundir import Provenance, is_for_dashboards, only_grows, read_provenance
 from tfruns_py.store.folder import Store, Wanted
 from tfruns_py.store.s3.client import in_parallel

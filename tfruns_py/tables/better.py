@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfruns_py.common import StrPath
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import QueryError, StoreError
-from tfruns_py.layout import StrPath
 from tfruns_py.query import Formula, Selection, marks_as_letters, parse_column, words_in
 from tfruns_py.rundir import RESULT_PREFIXES
 from tfruns_py.store import Store, store_to_read

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tfruns_py.common import RunPaths
 from tfruns_py.errors import QueryError
-from tfruns_py.layout import RunPaths
 from tfruns_py.query import Run, columns_of
 from tfruns_py.rundir import RESULT_PREFIXES, source_texts
 from tfruns_py.store import store_of

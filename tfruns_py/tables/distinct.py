@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from tfruns_py.layout import plain
+from tfruns_py.common import plain
 from tfruns_py.query import is_numeric
 from tfruns_py.rundir import cell
 from tfruns_py.tables.text import brief, visible

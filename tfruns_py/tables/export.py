@@ -18,8 +18,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import StrPath, plain, replacing
 from tfruns_py.errors import ExportError, require
-from tfruns_py.layout import StrPath, plain, replacing
 from tfruns_py.query import (
     Runs,
     Selection,

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tfruns_py.common import StrPath
 from tfruns_py.display import counted, notice, warn
 from tfruns_py.errors import QueryError, listed, require
-from tfruns_py.layout import StrPath
 from tfruns_py.query import (
     OrderBy,
     Run,

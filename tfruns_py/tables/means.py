@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfruns_py.common import StrPath
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import listed
-from tfruns_py.layout import StrPath
 from tfruns_py.query import (
     Column,
     Order,

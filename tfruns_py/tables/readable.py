@@ -12,9 +12,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import plain
 from tfruns_py.display import notice
 from tfruns_py.errors import listed
-from tfruns_py.layout import plain
 from tfruns_py.query import Table, is_numeric
 from tfruns_py.rundir import MISSING, RESULT_PREFIXES, cell
 from tfruns_py.tables.better import Better, best_places

@@ -5,7 +5,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from tfruns_py.layout import plain
+from tfruns_py.common import plain
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 

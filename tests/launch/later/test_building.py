@@ -25,7 +25,7 @@ from tfruns_py import (
     train,
     view_run,
 )
-from tfruns_py.layout import RunPaths
+from tfruns_py.common import RunPaths
 from tfruns_py.rundir import load_record, save_record
 
 

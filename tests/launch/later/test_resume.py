@@ -25,7 +25,7 @@ from tfruns_py import (
     train,
     tune,
 )
-from tfruns_py.layout import RunPaths
+from tfruns_py.common import RunPaths
 from tfruns_py.rundir import ask_to_stop, load_record
 
 WHOLE = [(epoch, 2 * epoch + 2) for epoch in range(5)]

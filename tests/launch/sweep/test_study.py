@@ -17,10 +17,10 @@ from tfruns_py import (
     start_run,
 )
 from tfruns_py.columns import loss, val_loss
+from tfruns_py.common import RunPaths
 from tfruns_py.launch import make_job
 from tfruns_py.launch.sweep import Choice, Placement, plan_sweep
 from tfruns_py.launch.sweep.study import StudiedFlags
-from tfruns_py.layout import RunPaths
 from tfruns_py.query import read_run
 from tfruns_py.rundir import take_stop_request
 

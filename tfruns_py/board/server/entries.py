@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tfruns_py.layout import RunPaths
+from tfruns_py.common import RunPaths
 from tfruns_py.query import Run, curves_of
 from tfruns_py.rundir import SPLITS, Curve, is_r_run, read_r_run, stable_folder
 from tfruns_py.tables import Group, differences

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tfruns_py.board.server.entries import Names
 from tfruns_py.board.tensorboard.without_tensorflow import let_projector_read_checkpoints
-from tfruns_py.layout import EVENTS, RunPaths
+from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.rundir import (
     catch_up,
     events_in,

@@ -17,7 +17,7 @@ from tensorboard.backend.event_processing.reservoir import Reservoir
 from tensorboard.compat.proto import summary_pb2
 
 from tfruns_py.board.server.logdir import LogDir
-from tfruns_py.layout import mask_message
+from tfruns_py.common import mask_message
 from tfruns_py.rundir import EventFolder
 
 SCALARS = "scalars"

@@ -21,7 +21,7 @@ from tensorboard.plugins.custom_scalar import layout_pb2, metadata as custom_sca
 from tfruns_py.board.server.entries import LOWER, UPPER, Entry, folder_choices
 from tfruns_py.board.server.updater import Updater
 from tfruns_py.board.tensorboard.loader import SCALARS, Loader
-from tfruns_py.layout import META
+from tfruns_py.common import META
 from tfruns_py.rundir import Curve, sampled
 from tfruns_py.store import location_of
 

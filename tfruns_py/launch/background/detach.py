@@ -9,6 +9,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+from tfruns_py.common import RunPaths
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import StoreError
 from tfruns_py.launch.background.queue import Ticket, visible_gpus
@@ -16,7 +17,6 @@ from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.sweep.plan import Plan
 from tfruns_py.launch.sweep.pool import device_slots
 from tfruns_py.launch.waiting import record_queued
-from tfruns_py.layout import RunPaths
 from tfruns_py.query import Run, read_run
 from tfruns_py.rundir import Launcher
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tfruns_py.common import RunPaths
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.launch.background.queue import Slot, Ticket
@@ -20,7 +21,6 @@ from tfruns_py.launch.sweep.loop import Runner, Trial
 from tfruns_py.launch.sweep.plan import Plan
 from tfruns_py.launch.sweep.tune import run_sweep
 from tfruns_py.launch.waiting import call_off
-from tfruns_py.layout import RunPaths
 from tfruns_py.query import Run
 from tfruns_py.rundir import STOPPED, Launcher, is_asked_to_stop, load_record
 

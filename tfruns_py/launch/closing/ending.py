@@ -8,10 +8,10 @@ import os
 import signal
 from dataclasses import dataclass
 
+from tfruns_py.common import RunPaths, mask_message
 from tfruns_py.launch.process.script import Exit
-from tfruns_py.layout import RunPaths, mask_message
-from tfruns_py.record import describe_error, exits_of, programs_folder, status_of
 from tfruns_py.rundir import is_being_requeued, last_words, read_journal, save_heartbeat
+from tfruns_py.tracking import describe_error, exits_of, programs_folder, status_of
 
 STOP_SIGNALS = [
     number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")

@@ -3,9 +3,9 @@
 import re
 import shlex
 
+from tfruns_py.common import Request, RunPaths
 from tfruns_py.display import counted
 from tfruns_py.errors import listed
-from tfruns_py.layout import Request, RunPaths
 from tfruns_py.query import Run
 from tfruns_py.rundir import event_files, printed_files, read_printed_notes
 from tfruns_py.tables import brief

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from tfruns_py.common import META, RunPaths, flatten, number
 from tfruns_py.errors import TfrunsError
-from tfruns_py.layout import META, RunPaths, flatten, number
-from tfruns_py.record import RESULT_FILE, Recorder, result_name
 from tfruns_py.rundir import read_evaluations
+from tfruns_py.tracking import RESULT_FILE, Recorder, result_name
 
 MOST_BYTES, MOST_FILES, MOST_NUMBERS = 10**6, 20, 500
 #: A file with one of these subjects has the run's results. Another's say what they are of.

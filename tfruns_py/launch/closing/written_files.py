@@ -8,9 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tfruns_py.errors import TfrunsError
-from tfruns_py.isolation import Workspace, close_workspace
-from tfruns_py.layout import (
+from tfruns_py.common import (
     MOST_FILES_IN_A_FOLDER,
     Request,
     RunPaths,
@@ -19,7 +17,9 @@ from tfruns_py.layout import (
     listen,
     stop_listening,
 )
+from tfruns_py.errors import TfrunsError
 from tfruns_py.rundir import LIVE, look_at, protect_run
+from tfruns_py.workspace import Workspace, close_workspace
 
 LIMIT_VARIABLE = "TFRUNS_KEEP_MB"
 _DEFAULT_MEGABYTES = 1000

@@ -9,10 +9,10 @@ import shutil
 import time
 from pathlib import Path
 
+from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, listed
 from tfruns_py.launch.later.attempts import changing
-from tfruns_py.layout import EVENTS, RunPaths
 from tfruns_py.rundir import (
     LIVE,
     Evaluation,

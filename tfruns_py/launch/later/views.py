@@ -11,10 +11,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from tfruns_py.common import CODE_ENDINGS, EVENTS, RunPaths, saved_request
 from tfruns_py.display import warn
 from tfruns_py.errors import StoreError, listed
-from tfruns_py.isolation import View, files_below, real_paths, was_isolated
-from tfruns_py.layout import CODE_ENDINGS, EVENTS, RunPaths, saved_request
 from tfruns_py.rundir import (
     Record,
     event_files,
@@ -25,6 +24,7 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import Store, store_of, subfolders
+from tfruns_py.workspace import View, files_below, real_paths, was_isolated
 
 #: For how long after its last sign of life a killed run's script may have written.
 _UNHEARD_SECONDS = 90

@@ -9,9 +9,9 @@ import threading
 from collections import deque
 from dataclasses import replace
 
+from tfruns_py.common import Request, RunPaths, write_failed
 from tfruns_py.display import notice
 from tfruns_py.launch.observed.printed_file import PrintedFile
-from tfruns_py.layout import Request, RunPaths, write_failed
 from tfruns_py.printed import Guesser, PatternReader, Reader
 from tfruns_py.rundir import read_journal, read_printed_notes, save_printed_notes
 

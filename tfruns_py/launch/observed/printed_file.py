@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterable, Mapping
 from tempfile import SpooledTemporaryFile
 
-from tfruns_py.layout import RunPaths
+from tfruns_py.common import RunPaths
 from tfruns_py.printed import NEXT_STEP, Point, Taken
-from tfruns_py.record import EventWriter
 from tfruns_py.rundir import printed_ending, printed_folder
+from tfruns_py.tracking import EventWriter
 
 #: A point's series, its three steps, its value and its time.
 _POINT = struct.Struct("<I3qdd")

@@ -8,9 +8,9 @@ from typing import Any
 
 import psutil
 
-from tfruns_py.layout import RunPaths
-from tfruns_py.record import EventWriter
+from tfruns_py.common import RunPaths
 from tfruns_py.rundir import system_folder
+from tfruns_py.tracking import EventWriter
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 600
 _GIGABYTE = 1e9

@@ -17,8 +17,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
+from tfruns_py.common import RunPaths, known_secrets, mask_message, write_failed
 from tfruns_py.launch.observed.printed import PrintedCurves
-from tfruns_py.layout import RunPaths, known_secrets, mask_message, write_failed
 
 _CONTROL = re.compile(
     r"""( \x1b\[[0-?]*[ -/]*[@-~]                 # colours, cursor moves, erasing

@@ -14,10 +14,10 @@ from typing import Any
 
 import psutil
 
+from tfruns_py.common import RUN_DIR_VARIABLE
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.process.output import Transcript, open_channels
 from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS, WARNING_SIGNALS, Watchdog
-from tfruns_py.layout import RUN_DIR_VARIABLE
 
 _WAKING_SECONDS = 0.2
 #: For each script that this process is running, what passes a signal on to it.

@@ -8,8 +8,8 @@ import threading
 
 import psutil
 
+from tfruns_py.common import RunPaths
 from tfruns_py.launch.process.script import is_running, stop_processes
-from tfruns_py.layout import RunPaths
 from tfruns_py.rundir import StopRequest, take_stop_request
 
 _POLL_SECONDS = 0.25

@@ -43,7 +43,7 @@ class Watchdog:
             )
 
     def watch(self, pid: int) -> None:
-        from tfruns_py.layout import known_secrets
+        from tfruns_py.common import known_secrets
 
         self._tell(f"watch {pid}")
         self._tell(f"secrets {json.dumps(known_secrets())}")
@@ -115,10 +115,10 @@ def _stop_script(
     sys.path.insert(0, os.getcwd())
     import psutil
 
+    from tfruns_py.common import RunPaths, learn, listen
     from tfruns_py.launch.later.attempts import keep_what_was_left
     from tfruns_py.launch.process.output import Transcript, read_until_closed
     from tfruns_py.launch.process.script import stop_processes, stop_strays
-    from tfruns_py.layout import RunPaths, learn, listen
 
     listen(paths := RunPaths(run_dir))
     for secret, name in secrets.items():

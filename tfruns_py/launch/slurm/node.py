@@ -5,12 +5,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from tfruns_py.common import RunPaths
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.job import Job, load_job
 from tfruns_py.launch.later.attempts import continued
 from tfruns_py.launch.process.script import handling
 from tfruns_py.launch.process.watchdog import WARNING_SIGNALS
-from tfruns_py.layout import RunPaths
 from tfruns_py.rundir import STOPPED, current_job, save_record
 
 

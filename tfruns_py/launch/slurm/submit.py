@@ -13,13 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfruns_py.common import RunPaths, plain
 from tfruns_py.display import counted, notice, warn
 from tfruns_py.errors import SlurmError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.job import Job, save_jobs
 from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS
 from tfruns_py.launch.waiting import record_queued
-from tfruns_py.layout import RunPaths, plain
 from tfruns_py.query import Run, read_run
 from tfruns_py.rundir import call_slurm, job_owner, job_state, slurm_configuration
 

@@ -10,15 +10,15 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import flatten, mask, plain
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import FlagError
 from tfruns_py.launch.sweep.ranges import Range
 from tfruns_py.launch.sweep.table_file import read_combinations
-from tfruns_py.layout import flatten, mask, plain
 from tfruns_py.query import from_frame
-from tfruns_py.record.flags import read_document
 from tfruns_py.rundir import Cell, cell
 from tfruns_py.tables import as_assignments
+from tfruns_py.tracking.flags import read_document
 
 MAX_RUNS = 10_000
 _MOST_DRAWS = 200_000

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from tfruns_py.common import flatten, mask, plain
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.job import Job
-from tfruns_py.layout import flatten, mask, plain
 from tfruns_py.query import Run
 from tfruns_py.tables import brief, differences, span
 

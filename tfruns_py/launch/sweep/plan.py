@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import StrPath, flatten, mask, plain
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import TfrunsError, require
 from tfruns_py.launch.job import Job
@@ -15,7 +16,6 @@ from tfruns_py.launch.sweep.combinations import Space, Sweep
 from tfruns_py.launch.sweep.pool import Gpus, device_slots
 from tfruns_py.launch.sweep.resuming import earlier_trials, still_to_do
 from tfruns_py.launch.sweep.search import Expression, Search, curve_of, objective_of
-from tfruns_py.layout import StrPath, flatten, mask, plain
 from tfruns_py.query import Run, Table, columns_of
 
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/\d+")

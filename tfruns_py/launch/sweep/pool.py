@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from dataclasses import replace
 from pathlib import Path
 
+from tfruns_py.common import RunPaths, untaken
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.batch import Batch
@@ -18,7 +19,6 @@ from tfruns_py.launch.observed.machine import visible_devices
 from tfruns_py.launch.process.script import handling, relay_to_all
 from tfruns_py.launch.process.watchdog import WARNING_SIGNALS
 from tfruns_py.launch.sweep.loop import Trial
-from tfruns_py.layout import RunPaths, untaken
 from tfruns_py.query import Run
 from tfruns_py.rundir import read_journal
 

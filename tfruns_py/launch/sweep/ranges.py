@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
+from tfruns_py.common import Untyped, plain
 from tfruns_py.errors import FlagError
-from tfruns_py.layout import Untyped, plain
 
 _LARGEST_WHOLE = 2**53
 

@@ -8,15 +8,15 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfruns_py.common import Request, RunPaths, mask_command, saved_request
 from tfruns_py.display import counted, notice, warn
 from tfruns_py.errors import listed
-from tfruns_py.isolation import real_paths
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.sweep.combinations import Point, Space, comparable
-from tfruns_py.layout import Request, RunPaths, mask_command, saved_request
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import load_record
 from tfruns_py.store import fetch, provenance_of, subfolders
+from tfruns_py.workspace import real_paths
 
 
 class _Earlier(NamedTuple):

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tfruns_py.common import RunPaths, saved_request
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import QueryError
 from tfruns_py.launch.sweep.combinations import Point, Space
-from tfruns_py.layout import RunPaths, saved_request
 from tfruns_py.query import Column, Formula, Order, Run, as_orders, parse_column, resolve
 from tfruns_py.rundir import result_columns
 from tfruns_py.store import Store, find_store, store_of

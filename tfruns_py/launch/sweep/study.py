@@ -17,13 +17,13 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from tfruns_py.common import OWN_STUDY, RunPaths
 from tfruns_py.display import notice
 from tfruns_py.errors import QueryError
 from tfruns_py.launch.sweep.combinations import Point
 from tfruns_py.launch.sweep.loop import Trial, first_results
 from tfruns_py.launch.sweep.ranges import Range
 from tfruns_py.launch.sweep.search import Search
-from tfruns_py.layout import OWN_STUDY, RunPaths
 from tfruns_py.query import Run, chosen_curves
 from tfruns_py.rundir import ask_to_stop
 

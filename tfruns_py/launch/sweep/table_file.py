@@ -7,10 +7,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import Untyped
 from tfruns_py.errors import FlagError
-from tfruns_py.layout import Untyped
 from tfruns_py.query import marks_as_letters
-from tfruns_py.record.flags import read_small_file
+from tfruns_py.tracking.flags import read_small_file
 
 _SEPARATORS = ",;\t|"
 _NAME = re.compile(r"[^\W\d][\w./ -]*")

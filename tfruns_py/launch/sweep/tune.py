@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from tfruns_py.common import StrPath
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import ColumnError, RunFailed, TfrunsError
 from tfruns_py.launch.batch import Batch, start_batch
@@ -16,7 +17,6 @@ from tfruns_py.launch.sweep.loop import ListedFlags, Runner, run_trials
 from tfruns_py.launch.sweep.plan import Choice, Placement, Plan, plan_sweep
 from tfruns_py.launch.sweep.pool import Gpus, PoolRunner, device_slots
 from tfruns_py.launch.sweep.search import Expression
-from tfruns_py.layout import StrPath
 from tfruns_py.printed import Patterns
 from tfruns_py.query import Run, table_of, to_frame
 from tfruns_py.rundir import UNSUCCESSFUL, Tags

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import flatten, mask
+from tfruns_py.common import flatten, mask
 from tfruns_py.manage.importers.lightning_hparams import UNKNOWN, read_dumped
 from tfruns_py.manage.importers.trace import Trace
 

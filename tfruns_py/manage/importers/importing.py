@@ -12,15 +12,14 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfruns_py.common import RunPaths, StrPath, close_like, known_secrets, learn, mode_in_run
 from tfruns_py.display import counted, notice, with_progress
 from tfruns_py.errors import StoreError, TfrunsError
-from tfruns_py.layout import RunPaths, StrPath, close_like, known_secrets, learn, mode_in_run
 from tfruns_py.manage.importers.joined import Joined, digest, join
 from tfruns_py.manage.importers.joining import runs_of
 from tfruns_py.manage.importers.moved import UNDATED, EarlierImports
 from tfruns_py.manage.importers.trace import Trace, left_out_if_damaged
 from tfruns_py.query import Run, Table, columns_of, table_of, to_frame
-from tfruns_py.record import Recorder
 from tfruns_py.rundir import (
     Record,
     State,
@@ -37,6 +36,7 @@ from tfruns_py.rundir import (
     write_curves,
 )
 from tfruns_py.store import Store, fetch, find_store, is_url, local_folder, location_of, new_id
+from tfruns_py.tracking import Recorder
 from tfruns_py.workers import spread
 
 if TYPE_CHECKING:

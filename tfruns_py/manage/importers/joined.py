@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import EVENTS, Untyped, flatten, mask, plain
+from tfruns_py.common import EVENTS, Untyped, flatten, mask, plain
 from tfruns_py.manage.importers.trace import Trace
-from tfruns_py.record import OWN_ENDING
 from tfruns_py.rundir import Curve
+from tfruns_py.tracking import OWN_ENDING
 
 # A tool's curves go in the folder where `train` puts them, and reading drops those that repeat.
 # The name has the number of points and a digest of the trace, which tell whether it is new.

@@ -15,10 +15,10 @@ import numpy as np
 import yaml
 from yaml.constructor import SafeConstructor
 
+from tfruns_py.common import MAX_NESTING, flatten, mask_message, plain
 from tfruns_py.display import warn
 from tfruns_py.errors import FlagError
-from tfruns_py.layout import MAX_NESTING, flatten, mask_message, plain
-from tfruns_py.record.flags import read_flags_file, read_small_file
+from tfruns_py.tracking.flags import read_flags_file, read_small_file
 
 _PYTHON = "tag:yaml.org,2002:python/"
 _MOST_VALUES = 100_000

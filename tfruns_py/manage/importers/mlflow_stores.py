@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.layout import Untyped
+from tfruns_py.common import Untyped
 from tfruns_py.manage.importers.lightning_hparams import read_dumped
 from tfruns_py.manage.importers.trace import Trace, left_out_if_damaged, warn_cut_short
 from tfruns_py.store import has_locks

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from tfruns_py.layout import EVENTS, RunPaths, flatten, plain
+from tfruns_py.common import EVENTS, RunPaths, flatten, plain
 from tfruns_py.manage.importers.joined import Joined
 from tfruns_py.manage.importers.trace import Trace
 from tfruns_py.rundir import Curve, read_event_file, read_journal

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import EVENTS
 from tfruns_py.display import warn
-from tfruns_py.layout import EVENTS
 from tfruns_py.manage.importers.lightning_hparams import hyperparameters
 from tfruns_py.manage.importers.trace import Trace
 from tfruns_py.manage.importers.trainer_state import arguments_in

@@ -12,9 +12,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
+from tfruns_py.common import mask_message
 from tfruns_py.display import warn
 from tfruns_py.errors import TfrunsError
-from tfruns_py.layout import mask_message
 from tfruns_py.rundir import Curve
 
 #: The time of a point that has none. TensorBoard would drop a point whose time is NaN.

@@ -15,8 +15,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import EVENTS, flatten
 from tfruns_py.errors import require
-from tfruns_py.layout import EVENTS, flatten
 from tfruns_py.manage.importers.trace import (
     NO_TIME,
     Trace,

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from typing import Any, NoReturn
 
+from tfruns_py.common import plain
 from tfruns_py.errors import QueryError
-from tfruns_py.layout import plain
 from tfruns_py.query.language.names import marks_as_letters
 from tfruns_py.rundir import NUMBER, cell
 

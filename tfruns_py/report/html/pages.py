@@ -19,9 +19,9 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
+from tfruns_py.common import Privacy, RunPaths, StrPath
 from tfruns_py.display import has_browser, in_notebook, notice, open_in_browser
 from tfruns_py.errors import ExportError
-from tfruns_py.layout import Privacy, RunPaths, StrPath
 from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select, system_curves
 from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts, line_style
 from tfruns_py.report.life import duration_of, life_of

@@ -9,8 +9,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from tfruns_py.common import mask_message
 from tfruns_py.display import counted
-from tfruns_py.layout import mask_message
 from tfruns_py.query import Column, Run
 from tfruns_py.report.life import duration_of, life_of
 from tfruns_py.report.terminal.listing import GAP, WIDEST_CELL, TextColumn, grid

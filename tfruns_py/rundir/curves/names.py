@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from tfruns_py.layout import RANK_FOLDER, REPORTING_LIBRARIES, without_stamps
-from tfruns_py.record import OWN_ENDING, PROGRAM_KEY
+from tfruns_py.common import RANK_FOLDER, REPORTING_LIBRARIES, without_stamps
 from tfruns_py.rundir.curves.repeats import with_reported
 from tfruns_py.rundir.events.points import Curve, Outline
+from tfruns_py.tracking import OWN_ENDING, PROGRAM_KEY
 
 SPLITS = ("train", "val", "validation", "test", "eval")
 _KERAS_PREFIXES = {"train": "", "validation": "val_"}

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeVar
 
-from tfruns_py.layout import REPORTING_LIBRARIES
+from tfruns_py.common import REPORTING_LIBRARIES
 from tfruns_py.rundir.events.points import Curve, Outline
 
 #: The words that trainers add to a name for one tracker and not for another.

@@ -29,13 +29,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
-from tfruns_py.layout import RunPaths
-from tfruns_py.record import REPLACING, lent_list
+from tfruns_py.common import RunPaths
 from tfruns_py.rundir.curves.names import EventFile, curves_by_name
 from tfruns_py.rundir.events.points import Curve, Outline
 from tfruns_py.rundir.events.reader import Declaration, Purge, Reader
 from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.record import load_record
+from tfruns_py.tracking import REPLACING, lent_list
 
 #: The tag, step and value that Lightning logs unasked at the start of every stage.
 _DEFAULT_TAG, _DEFAULT_POINT = "hp_metric", (0, -1)

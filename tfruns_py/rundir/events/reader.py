@@ -16,8 +16,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from google_crc32c import value as crc32c
 
-from tfruns_py.record import COUNTS_ON, masked_crc
 from tfruns_py.rundir.events.points import Curve
+from tfruns_py.tracking import COUNTS_ON, masked_crc
 
 # No writer puts a scalar in a payload this large: it is a graph or a video, and is skipped unread.
 MAX_FRAME_BYTES = 16 * 2**20

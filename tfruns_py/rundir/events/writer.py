@@ -7,10 +7,10 @@ from pathlib import Path
 
 from google_crc32c import value as crc32c
 
-from tfruns_py.layout import replacing
-from tfruns_py.record import masked_crc
+from tfruns_py.common import replacing
 from tfruns_py.rundir.events.points import Curve
 from tfruns_py.rundir.events.reader import parse
+from tfruns_py.tracking import masked_crc
 
 
 def write_curves(path: Path, curves: Mapping[str, Curve]) -> None:

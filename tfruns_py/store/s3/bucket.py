@@ -13,8 +13,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfruns_py.common import META, replacing
 from tfruns_py.errors import StoreError
-from tfruns_py.layout import META, replacing
 from tfruns_py.store.s3.client import (
     PART_BYTES,
     NoSuchObject,

@@ -11,8 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.common import EVENTS, JOURNAL, META, RunPaths, replacing
 from tfruns_py.errors import StoreError, require
-from tfruns_py.layout import EVENTS, JOURNAL, META, RunPaths, replacing
 from tfruns_py.rundir import only_grows
 from tfruns_py.store.folder import Wanted
 from tfruns_py.store.s3.bucket import Bucket, Stored

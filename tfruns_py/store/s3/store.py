@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from tfruns_py.common import ARCHIVE, RunPaths
 from tfruns_py.errors import StoreError
-from tfruns_py.layout import ARCHIVE, RunPaths
 from tfruns_py.rundir import Record, State, encode_record, local_files, look_at
 from tfruns_py.store.changes import News
 from tfruns_py.store.folder import Store, Versions, Wanted, subfolders

@@ -14,9 +14,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfruns_py.common import ARCHIVE, EVENTS, META, Privacy, RunPaths, replacing
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import StoreError, listed, require
-from tfruns_py.layout import ARCHIVE, EVENTS, META, Privacy, RunPaths, replacing
 from tfruns_py.rundir import (
     Record,
     Scans,

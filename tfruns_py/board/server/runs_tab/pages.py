@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfruns_py.board.server.runs_tab.table import version
+from tfruns_py.common import mask_message
 from tfruns_py.errors import BoardError, listed
-from tfruns_py.layout import mask_message
 from tfruns_py.query import Run, Selection
 from tfruns_py.rundir import LIVE
 

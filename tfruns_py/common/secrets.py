@@ -1,0 +1,347 @@
+"""Which values are secrets, and how they are masked in flags, properties and commands.
+
+A secret is first known by its name or its shape. From then on it is known by its value, wherever
+that turns up. The script's processes tell their launcher of each one that they find.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import threading
+import zlib
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.common.paths import RUN_DIR_VARIABLE, RunPaths
+
+MASK = "***"
+#: A name is a secret's if it ends in one of these words,
+SECRET_ENDINGS = ("apikey", "credential", "passphrase", "passwd", "password", "secret")
+#: or in one of these, after a word that says whose it is. So `pad_token` and `sort_key` are not.
+KEY_ENDINGS = ("key", "pass", "pwd", "token")
+_WHOSE = """
+    access account admin aim anthropic api app auth aws azure bearer bot clearml client cohere comet
+    dagshub database db deepseek deploy discord encryption gcp gemini gh git github gitlab google
+    gpg groq hf hub huggingface jwt kaggle license login mail master mistral mlflow mongo mysql
+    neptune ngrok oauth openai openrouter pg postgres private proxy redis refresh replicate s3 sas
+    secret security service session signing slack smtp ssh subscription telegram together user wandb
+""".split()  # noqa: SIM905
+_ENDING, _KEY = "|".join(SECRET_ENDINGS), "|".join(KEY_ENDINGS)
+_SECRET = re.compile(
+    rf"(^|[._])(({_ENDING})s?\d*($|\.)|({'|'.join(_WHOSE)})[._]?({_KEY})\d*$)"
+    r"|(^|\.)(token|pass|authorization)$"
+)
+_ANY_KEY = re.compile(rf"(^|[._])({_KEY}|sig|signature)$")
+#: A weight, a small count, a kind of token, a special token or a column, as in `loss.secret=1.5`,
+#: `pass=2`, `user_token=<|user|>` and `session_key=session_id`. Only a password may be like that.
+_SETTING = re.compile(
+    r"-?(\d{1,4}|\d*\.\d+(e[+-]?\d+)?|\de-?\d+)|<[^<>]+>\D*|\[[A-Z/_]+\]|[a-z]+(_id|Id)"
+    r"|bpe|byte|char|cls|eos|word|first|last|mean|forward|backward"
+)
+_PASSWORD = re.compile(r"(pass(word|wd|phrase)|pwd|\w[_-]pass|api.?key)$", re.IGNORECASE)
+RANDOM = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])(?=.*[a-zA-Z\d]{16})[\w+/=%.-]{20,}")
+
+_QUOTED = r"""(?:"(?:\\.|[^"\\])*"|'[^']*')"""
+_WORD = r"""(?:(?![,&;][\w.-]+=)[^\s"'])+"""
+_ITEM = r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|([^\s"',{}\[\]]+))"""
+#: Each finds a name and looks ahead to its value, in which there may be more names.
+_IN_TEXT = [
+    re.compile(rf"(?<![\w.-])([\w.-]+)=(?=({_QUOTED}|{_WORD}))"),
+    re.compile(rf"(?<!\S)(--[\w.-]+) +(?=({_QUOTED}|[^\s-]\S*))"),
+    re.compile(rf"""["']([\w.-]+)["']: *(?={_ITEM})"""),
+    re.compile(rf"[{{,] *([\w.-]+): +(?={_ITEM})"),
+    re.compile(rf"(?<![\w.-])(\w+[_-][\w-]+|Authorization): +(?:Bearer |Basic )?(?=({_WORD}))"),
+]
+#: A password or token in a URL, a webhook, and the keys whose makers mark them with a prefix.
+BY_SHAPE = re.compile(
+    r"""://[^\s/:@]*:(?P<password>[^\s/"']+)@"""
+    r"|https?://(?P<token>[\w-]{20,}|\*\*\*)@"
+    r"|://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<webhook>[\w/*-]+)"
+    r"|\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|wandb_v1_|AKIA)"
+    r"(?P<key>(?=[\w-]*[a-zA-Z\d]{16})(?=[\w-]*[A-Z])[\w-]+|\*\*\*)"
+)
+NOTHING = ("", "none", "null", "true", "false")
+#: What a secret leaves in a value whose own name does not show it, as in `Bearer ***(HF_TOKEN)`.
+_NAMED_MASK = re.compile(r"\*\*\*\(([^\s()]+)\)")
+#: A value that is shorter may be ordinary text too: in the output, and in another flag.
+_SHORTEST_IN_TEXT, _SHORTEST_IN_A_FLAG = 8, 12
+#: Test databases have such passwords, and the output needs these words to name its curves.
+_COMMON_WORDS = ("accuracy", "baseline", "learning", "password", "training", "validation")
+_PLAIN = re.compile(r"[a-zA-Z]{,11}|\d+")
+#: Checksums of the secrets that the launcher has already, and that so are never written down.
+_KNOWN_VARIABLE = "TFRUNS_KNOWN_SECRETS"
+_MOST_ANNOUNCED = 1000
+
+#: The name of each secret that this process knows, by its value.
+known: dict[str, str] = {}
+#: The latest value under each name. A secret may have several, as a flag and as a variable.
+_by_name: dict[str, str] = {}
+#: The names by each way in which one may be written, for those that nothing else would look like.
+_spellings: dict[str, str] = {}
+#: The name of each private config by its text.
+_withheld: dict[str, str] = {}
+#: The open file of each run whose script tells us its secrets, and how much of it has been read.
+_listening: dict[Path, tuple[int, int]] = {}
+_hearing = threading.RLock()  # a signal handler may print
+_environment: dict[str, str] = {}
+
+
+def is_secret(name: str, value: Any = None) -> bool:
+    """Whether it has a secret's name and is no ordinary setting, or any key's and looks random."""
+    is_sure, is_possible = judge(name)
+    if is_sure:
+        is_setting = isinstance(value, (str, int, float)) and _SETTING.fullmatch(str(value))
+        return not is_setting or bool(_PASSWORD.search(name))
+    return is_possible and isinstance(value, str) and bool(value == MASK or RANDOM.fullmatch(value))
+
+
+@lru_cache(maxsize=4096)
+def judge(name: str) -> tuple[bool, bool]:
+    """Whether this is a secret's name, and whether it is that of any kind of key or token."""
+    humps = r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[- ]"
+    words = re.sub(humps, "_", name.lstrip("-+")).lower().replace("/", ".")
+    return bool(_SECRET.search(words)), bool(_ANY_KEY.search(words))
+
+
+def learn(name: str, value: Any) -> None:
+    """Know a secret by its value from now on, and tell the launcher of this process's run."""
+    if isinstance(value, list):
+        for item in value:
+            learn(name, item)
+    if type(value) not in (str, int) or MASK in (text := str(value)) or text.lower() in NOTHING:
+        return
+    _by_name[name] = text
+    if text not in known:
+        known[text] = name
+        for line in {text.strip(), *(line for line in text.split() if RANDOM.fullmatch(line))}:
+            _spellings.update(dict.fromkeys(_spelled(line) if _is_distinct(line) else (), name))
+        run_dir = os.environ.get(RUN_DIR_VARIABLE)
+        if run_dir and _checksum(text) not in os.environ.get(_KNOWN_VARIABLE, ""):
+            _tell(RunPaths(Path(run_dir)), name, text)
+
+
+def learn_environment() -> None:
+    for name, value in os.environ.items() - _environment.items():
+        learn_variable(name, value)
+
+
+def learn_variable(name: str, value: str) -> None:
+    """Learn the secrets in an environment variable, also a password in a URL."""
+    _environment[name] = value
+    for start, end, part in _secrets_in(value):
+        learn(part, value[start:end].strip("\"'"))
+    is_token = name.endswith("_TOKEN") and is_secret("token", value) and not _PLAIN.fullmatch(value)
+    if is_token or (is_secret(name, value) and not name.endswith("_SECRETS")):  # ours are lists
+        learn(name, value)
+
+
+def withhold(name: str, text: str) -> None:
+    """From now on, mask a longer flag or property that is a part of this file's text."""
+    _withheld[text] = name
+
+
+def _is_distinct(text: str) -> bool:
+    """Whether a secret is unlike a short word, a small number, a path or a variable's name."""
+    is_mixed = len(text) >= 6 and re.search(r"\d", text) and re.search(r"[^\d.e+-]", text)
+    is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", text) or (os.sep in text and os.path.exists(text))
+    is_long = len(text) >= _SHORTEST_IN_TEXT and text.lower() not in _COMMON_WORDS
+    return bool(is_long or is_mixed) and not is_a_name
+
+
+def _spelled(text: str) -> set[str]:
+    """As it is, in JSON, in a `repr`, in a URL, and as bytes that were decoded one by one."""
+    as_bytes = text.encode(errors="replace").decode("latin-1")
+    in_url = re.sub(r"[^\w.~-]", lambda found: f"%{ord(found[0]):02X}", as_bytes, flags=re.ASCII)
+    return {text, json.dumps(text)[1:-1], repr(text)[1:-1], in_url, as_bytes}
+
+
+def known_in(text: str, is_data: bool = False) -> Iterator[tuple[int, int, str]]:
+    """The start, end and name of each known secret.
+
+    One that is a plain word or number is no part of a longer one, and in data it is not masked.
+    """
+    for spelling, name in list(_spellings.items()):
+        at = text.find(spelling)
+        while at >= 0:
+            end = at + len(spelling)
+            is_plain = _PLAIN.fullmatch(spelling)
+            is_part = text[at - 1 : at].isalnum() or text[end : end + 1].isalnum()
+            is_part = is_part or (spelling.isdecimal() and text[at - 1 : at] == ".")
+            if not (is_plain and (is_data or is_part)):
+                yield at, end, name
+            at = text.find(spelling, end)
+
+
+def known_as(name: str) -> set[str]:
+    """The secret that has this name, or else those whose names end as it does."""
+    alike = {v for other, v in list(_by_name.items()) if variable_for(other) == variable_for(name)}
+    return {_by_name[name]} if name in _by_name else alike
+
+
+def variable_for(name: str) -> str:
+    """The environment variable in which the secret of this name can be given again."""
+    ending = name.rpartition(".")[2].lstrip("-").replace("-", "_").upper()
+    return f"ARGUMENT_{ending}" if ending.isdecimal() else ending
+
+
+def known_secrets() -> dict[str, str]:
+    """The name of each secret by its value, for another process to `learn`."""
+    hear()
+    return dict(known)
+
+
+def knows_any() -> bool:
+    hear()
+    return bool(_spellings)
+
+
+def listen(paths: RunPaths) -> dict[str, str]:
+    """Hear of the secrets that a run's script finds. Returns an environment variable for it."""
+    with _hearing, contextlib.suppress(OSError):
+        if paths.root not in _listening:
+            _listening[paths.root] = os.open(paths.secrets, os.O_RDONLY | os.O_CREAT, 0o600), 0
+    return {_KNOWN_VARIABLE: ",".join(map(_checksum, list(known)[-_MOST_ANNOUNCED:]))}
+
+
+def hear() -> None:
+    """Learn what the scripts have told us since the last call."""
+    with _hearing:
+        for run_dir, (file, done) in _listening.items():
+            with contextlib.suppress(OSError):
+                if (size := os.lseek(file, 0, os.SEEK_END)) > done:
+                    os.lseek(file, done, os.SEEK_SET)
+                    lines = os.read(file, size - done).rpartition(b"\n")
+                    _listening[run_dir] = file, done + len(lines[0]) + len(lines[1])
+                    for line in lines[0].splitlines():
+                        with contextlib.suppress(ValueError):  # torn by a full disk
+                            learn(*json.loads(line))
+
+
+def stop_listening(paths: RunPaths) -> None:
+    hear()
+    with _hearing, contextlib.suppress(KeyError, OSError):
+        os.close(_listening.pop(paths.root)[0])
+        paths.secrets.unlink()
+
+
+def _tell(paths: RunPaths, name: str, text: str) -> None:
+    with contextlib.suppress(OSError):  # nobody listens any more
+        file = os.open(paths.secrets, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(file, f"{json.dumps([name, text])}\n".encode())
+        finally:
+            os.close(file)
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def _forget_listening() -> None:
+    """In a fork, which may have been made while another thread held the lock."""
+    global _hearing
+    _hearing = threading.RLock()
+    _listening.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_listening)
+
+
+def _hide(name: str, value: Any) -> str:
+    learn(name, value)
+    return MASK
+
+
+Replace = Callable[[str, Any], Any]
+
+
+def mask(tree: Any, replace: Replace = _hide, at: str = "") -> Any:
+    """`tree` with each secret in it, at any depth, put through `replace` after its name."""
+    count = len(_spellings)
+    masked = _masked(tree, replace, at)
+    return masked if len(_spellings) == count else _masked(tree, replace, at)  # it may repeat one
+
+
+def _masked(tree: Any, replace: Replace, at: str) -> Any:
+    if isinstance(tree, Mapping):
+        return {name: _masked(value, replace, f"{at}.{name}") for name, value in tree.items()}
+    text = getattr(tree, "text", tree)  # of an `Untyped`
+    if is_secret(at, text) and tree not in (None, "") and not isinstance(tree, bool):
+        return replace(at.lstrip("."), text)
+    if isinstance(tree, list):
+        return [_masked(item, replace, "") for item in tree]
+    if isinstance(text, str) and (masked := mask_text(text, replace)) != text:
+        return masked if text is tree else type(tree)(masked)
+    return tree
+
+
+def mask_text(text: str, replace: Replace = _hide) -> str:
+    """Mask just the secret in `api_key=X`, `--api-key X`, `{"api_key": "X"}` or `db://me:X@host`."""
+    found = [(start, end, name, False) for start, end, name in _secrets_in(text)]
+    if replace is _hide and len(text) >= _SHORTEST_IN_A_FLAG:
+        copied = [span for span in known_in(text, True) if span[1] - span[0] >= _SHORTEST_IN_A_FLAG]
+        copied += [(0, len(text), name) for whole, name in _withheld.items() if text in whole]
+        found += [(*span, True) for span in copied if not os.path.exists(text)]
+    pieces, done = [], 0
+    for start, end, name, is_by_value in sorted(found, key=lambda f: (f[0], -f[1], f[3])):
+        if start >= done:
+            value = text[start:end].strip("\"'")
+            if is_by_value:
+                new = f"{MASK}({re.sub(r'[^A-Za-z0-9_.]', '_', name.lstrip('-'))})"
+            elif named := _NAMED_MASK.fullmatch(value):
+                new = value if replace is _hide else replace(named[1], MASK)
+            else:
+                new = replace(name, value)
+            pieces += [text[done:start], str(new)]
+            done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _secrets_in(text: str) -> Iterator[tuple[int, int, str]]:
+    for pattern in _IN_TEXT if "=" in text or " " in text or ":" in text else ():
+        for match in pattern.finditer(text):
+            name, value = match[1], match[match.lastindex or 0].strip("\"'")
+            if is_secret(name, value) and value.lower() not in NOTHING:
+                yield (*match.span(match.lastindex or 0), name)
+    for match in BY_SHAPE.finditer(text):
+        yield (*match.span(match.lastgroup or 0), match.lastgroup or "")
+    for match in _NAMED_MASK.finditer(text) if MASK in text else ():
+        yield (*match.span(), match[1])
+
+
+def mask_command(
+    command: Sequence[str], options: Container[str] = (), replace: Replace = _hide
+) -> list[str]:
+    """Mask a command's words.
+
+    `options` take a secret too, though their names do not show it. A number among them is the
+    index of a positional argument that is a secret.
+    """
+    words = []
+    for index, (before, word) in enumerate(zip(["", *command], command)):
+        name, equals, value = word.partition("=")
+        is_value = before.startswith("-") and "=" not in before and not word.startswith("--")
+        if str(index) in options:
+            words.append(str(replace(str(index), word)))
+        elif is_value and (before in options or word == MASK or is_secret(before, word)):
+            words.append(str(replace(before, word)))
+        elif equals and name.startswith("-") and (name in options or is_secret(name, value)):
+            words.append(f"{name}={replace(name, value)}")
+        elif word[:1] == "-" and word[:2] in options and word[2:]:  # the value touches the option
+            words.append(f"{word[:2]}{replace(word[:2], word[2:])}")
+        else:
+            words.append(mask_text(word, replace))
+    return words
+
+
+def is_masked(name: str, value: Any) -> bool:
+    """Whether this is what `mask` left of a secret, as when a run's flags are passed back."""
+    found: list[Any] = []
+    mask(value, lambda _, secret: found.append(secret), name)
+    return MASK in found

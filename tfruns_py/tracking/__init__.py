@@ -1,0 +1,29 @@
+"""What runs inside the training process. Standard library only, Python 3.9 and later.
+
+It offers the log calls (`log`) and the `Recorder` that writes to the current run. `flags` sets a
+script's flags, `capture` records a script that never mentions us, and `adapters` has a file of
+hooks for each library. `boot` is what loads all this into the script's process.
+"""
+
+from tfruns_py.tracking.event_writer import (
+    COUNTS_ON,
+    CRC_TABLE,
+    OWN_ENDING,
+    REPLACING,
+    EventWriter,
+    masked_crc,
+    varint,
+)
+from tfruns_py.tracking.log import is_run_active, result_name
+from tfruns_py.tracking.pools import announce_blocks
+from tfruns_py.tracking.programs import (
+    MOST_OUTPUT,
+    PROGRAM_KEY,
+    RESULT_FILE,
+    exits_of,
+    lent_list,
+    newest_input_of,
+    output_folder,
+    programs_folder,
+)
+from tfruns_py.tracking.recorder import Recorder, current, describe_error, recording, status_of

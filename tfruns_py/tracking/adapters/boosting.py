@@ -1,0 +1,48 @@
+"""XGBoost and LightGBM: each round's scores, and saved models, which native code writes.
+
+Their scikit-learn interfaces go through the same calls. A second fit continues the steps.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from tfruns_py.tracking.capture import Arguments, Steps, hook, note_written
+from tfruns_py.tracking.recorder import Recorder
+from tfruns_py.tracking.reported import note_points
+
+
+@hook("metrics", "xgboost.callback:CallbackContainer.after_iteration")
+def _xgboost_round(run: Recorder, call: Arguments) -> Steps:
+    yield
+    scores = {
+        # Cross-validation gives a mean and a deviation.
+        f"{data}/{metric}": values[-1][0] if isinstance(values[-1], tuple) else values[-1]
+        for data, metrics in call["self"].history.items()
+        for metric, values in metrics.items()
+    }
+    note_points(run, "xgboost", scores, None)
+
+
+@hook("metrics", "lightgbm:train", "lightgbm:cv")
+def _lightgbm_rounds(run: Recorder, call: Arguments) -> None:
+    def after_round(state: Any) -> None:
+        with run.guard("LightGBM's metrics"):
+            found = state.evaluation_result_list or ()
+            scores = {f"{data}/{metric}": value for data, metric, value, *_ in found}
+            note_points(run, "lightgbm", scores, None)
+
+    # First, which leaves the others' order as it was, and precedes an early stop.
+    call["callbacks"] = [after_round, *(call["callbacks"] or ())]
+
+
+@hook("files", "xgboost:Booster.save_model")
+def _xgboost_model(run: Recorder, call: Arguments) -> None:
+    if isinstance(call["fname"], (str, os.PathLike)):
+        note_written(run, os.path.expanduser(call["fname"]), keep_content=False)
+
+
+@hook("files", "lightgbm:Booster.save_model")
+def _lightgbm_model(run: Recorder, call: Arguments) -> None:
+    note_written(run, call["filename"], keep_content=False)

@@ -1,0 +1,101 @@
+"""OmegaConf, where the script's own code loads, builds or merges a config with it.
+
+To read a value is to call its resolvers, and one of the script's own may draw a random number or
+do anything else. So while we read, OmegaConf finds none but its own and Hydra's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from tfruns_py.common import OPENERS, flatten, plain
+from tfruns_py.tracking.capture import Arguments, Steps, adopt_config, caller_is_own, hook
+from tfruns_py.tracking.recorder import Recorder
+
+_is_us: ContextVar[bool] = ContextVar("is_us", default=False)
+
+
+@hook("flags", "omegaconf:OmegaConf.load", "omegaconf:OmegaConf.structured")
+def _made(run: Recorder, call: Arguments) -> Steps:
+    config = yield
+    if "hydra" not in run.whole.memory and caller_is_own(run, "omegaconf"):
+        adopt(run, config)
+
+
+@hook("flags", "omegaconf:OmegaConf.merge", "omegaconf:OmegaConf.unsafe_merge")
+def _merged(run: Recorder, call: Arguments) -> Steps:
+    config = yield
+    known = run.whole.memory.get("omegaconf", {})
+    is_whole = not known or any(id(part) in known for part in call["configs"])
+    if is_whole and "hydra" not in run.whole.memory and caller_is_own(run, "omegaconf"):
+        typed = run.whole.memory.get("dotlist")
+        adopt(run, config, is_open=any(part is typed for part in call["configs"]))
+
+
+@hook("flags", "omegaconf:OmegaConf.from_dotlist")
+def _from_words(run: Recorder, call: Arguments) -> Steps:
+    config = yield
+    if caller_is_own(run, "omegaconf"):
+        run.whole.memory["dotlist"] = config
+
+
+@hook("flags", "omegaconf:Container._evaluate_custom_resolver", when=lambda _: _is_us.get())
+def _resolve(run: Recorder, call: Arguments) -> None:
+    """Every call of a resolver passes here, however it was reached. No public name has that."""
+    name, call["inter_type"] = call["inter_type"], "none that is registered"
+    wrapper = sys.modules["omegaconf"].OmegaConf._get_resolver(name)
+    resolver = wrapper and inspect.getclosurevars(wrapper).nonlocals.get("resolver")
+    package = str(getattr(resolver, "__module__", "")).partition(".")[0]
+    if package in ("omegaconf", "hydra") and name != "oc.deprecated":  # which prints a warning
+        call["inter_type"] = name
+
+
+@contextlib.contextmanager
+def without_own_resolvers() -> Iterator[None]:
+    token = _is_us.set(True)
+    try:
+        yield
+    finally:
+        _is_us.reset(token)
+
+
+def adopt(run: Recorder, config: Any, is_open: bool = False) -> None:
+    """`is_open` says that the command line can add keys to it."""
+    library = sys.modules["omegaconf"]
+
+    def change(name: str, value: Any) -> None:
+        with library.read_write(config), without_own_resolvers():
+            library.OmegaConf.update(config, name, value, merge=False)
+
+    if library.OmegaConf.is_dict(config):
+        run.whole.memory.setdefault("omegaconf", {})[id(config)] = config
+        adopt_config(run, config, lambda: values_of(config), change, is_open)
+
+
+def values_of(config: Any) -> dict[str, Any]:
+    return flatten(plain(config))
+
+
+def _opened(config: Any) -> Any:
+    """What a config holds. A value that cannot be resolved with no effect stays as its text."""
+    library: Any = sys.modules.get("omegaconf")
+    if not (library and library.OmegaConf.is_config(config)):
+        return config  # another library's class of the same name
+    content = library.OmegaConf.to_container(config, resolve=False)
+    is_hooked = hasattr(getattr(library.Container, "_evaluate_custom_resolver", 0), "__wrapped__")
+    if is_hooked and isinstance(content, (dict, list)):
+        for key in list(content) if isinstance(content, dict) else range(len(content)):
+            with (
+                without_own_resolvers(),
+                contextlib.suppress(library.errors.OmegaConfBaseException),
+            ):
+                content[key] = config[key]
+    return content
+
+
+OPENERS.update(DictConfig=_opened, ListConfig=_opened)

@@ -1,0 +1,214 @@
+"""Weights & Biases: `init`, `log`, `config` and `summary`, in any mode, even disabled."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from tfruns_py.common import flatten, plain
+from tfruns_py.display import notice
+from tfruns_py.tracking.capture import Arguments, Steps, begin_part, hook
+from tfruns_py.tracking.capture.hooks import Hook, hook_method
+from tfruns_py.tracking.log import result_name, whole_step
+from tfruns_py.tracking.recorder import Recorder
+from tfruns_py.tracking.reported import (
+    end_tracked,
+    note_labels,
+    note_results,
+    note_settings,
+    numbers_in,
+)
+
+_RUN = "wandb.sdk.wandb_run:Run"
+_CONFIG_WRITERS = ("__setattr__", "__setitem__", "persist", "setdefaults", "update")
+_LABELS = ("name", "tags", "notes", "group", "project")
+
+
+class _Tracked:
+    """One of W&B's runs: where we record it, and the row of its history that is being filled."""
+
+    def __init__(self, theirs: Any, part: Recorder) -> None:
+        self.theirs, self.part = theirs, part
+        #: A disabled run is a stand-in, whose summary is a dict that `log` writes to as well.
+        self.is_disabled = isinstance(theirs.summary, dict)
+        self.in_summary: dict[str, float] = {}
+        #: W&B's step, and what we add to it, to go on after an earlier attempt of the run.
+        self.step = 0
+        self.offset: int | None = None
+        #: By each pattern of `define_metric`, the metric that is the step of those that fit it.
+        self.axes: dict[str, str] = {}
+        #: The last value of each metric, and the row's values whose step is still to come.
+        self.latest: dict[str, float] = {}
+        self.waiting: dict[str, float] = {}
+        self.in_row: set[str] = set()
+        self.written: set[str] = set()
+        #: Of the metrics that come several times in one row, W&B keeps the last value.
+        self.repeated: set[str] = set()
+        #: The names that its config and its summary have given so far.
+        self.settings: set[str] = set()
+        self.results: set[str] = set()
+        self.labels: dict[str, Any] = {}
+        self.has_dropped = False
+
+    def log(self, numbers: dict[str, float], step: int | None, commit: bool | None) -> None:
+        if sys.modules["wandb"].patched["tensorboard"]:  # then W&B numbers the rows itself
+            step = None
+        if self.is_disabled:
+            self.in_summary.update(numbers)
+        if step is not None and step < self.step:
+            if self.is_disabled and not self.has_dropped:  # or else W&B says so itself
+                notice(
+                    f"wandb.log got step {step} after {self.step}. Like W&B, we drop such calls."
+                )
+            self.has_dropped = True
+            return
+        if step is not None and step > self.step:
+            self.write(is_whole=True)
+        if step is not None:
+            self.step, self.offset = step, 0
+        elif self.offset is None and numbers:
+            self.offset = max(self.part.next_step(name, "wandb") for name in numbers)
+        self.latest.update(numbers)
+        self.waiting.update(numbers)
+        self.repeated |= self.in_row & numbers.keys()
+        self.in_row.update(numbers)
+        is_whole = step is None if commit is None else commit
+        self.write(is_whole)
+        self.step += bool(is_whole)
+
+    def write(self, is_whole: bool) -> None:
+        """Write each point as soon as its step is known, so that a kill loses none of those."""
+        for name in list(self.waiting):
+            fits = [pattern for pattern in self.axes if fnmatchcase(name, pattern)]
+            axis = self.axes.get(name) or (self.axes[fits[0]] if fits else None)
+            if not is_whole and (name in self.repeated or (axis and axis not in self.in_row)):
+                continue
+            value, step = self.waiting.pop(name, None), self.latest.get(axis or "")
+            if value is None or (type(value) is int and name in self.axes.values()):  # no curve
+                continue
+            at = step if type(step) is int else whole_step(self.step + (self.offset or 0))
+            is_again = name in self.written and not axis
+            (self.part.replace_from if is_again else self.part.scalar)(name, value, at, "wandb")
+            self.written.add(name)
+        if is_whole:
+            self.in_row.clear()
+            self.written.clear()
+
+    def note_config(self) -> None:
+        values = dict(self.theirs.config)
+        before, self.settings = self.settings, set(flatten(plain(values)))
+        self._withdraw("hyperparameters", before - self.settings)
+        note_settings(self.part, values)
+
+    def note_summary(self, key: str, value: Any) -> None:
+        """A value takes the place of all that was under its key."""
+        numbers = numbers_in({key: value})
+        replaced = {name for name in self.results if f"{name}.".startswith(f"{key}.")}
+        self.results = self.results - replaced | numbers.keys()
+        self._withdraw("evaluation", set(map(result_name, replaced - numbers.keys())))
+        note_results(self.part, numbers)
+
+    def note_labels(self, given: Mapping[str, Any] | None = None) -> None:
+        """A live run knows its own, which scripts also set later. A disabled one makes them up."""
+        found = given if self.is_disabled else {n: getattr(self.theirs, n) for n in _LABELS}
+        labels = {name: found[name] for name in _LABELS if found and found[name]}
+        if labels and labels != self.labels:
+            self.labels = dict(labels)
+            note_labels(self.part, labels.pop("name", None), labels.pop("tags", ()), labels)
+
+    def finish(self) -> None:
+        if [_tracked.pop(key) for key, each in list(_tracked.items()) if each is self]:
+            self.write(is_whole=True)
+            self.note_labels()
+            numbers = numbers_in(self.theirs.summary) if self.is_disabled else {}
+            own = {n: v for n, v in numbers.items() if repr(v) != repr(self.in_summary.get(n))}
+            note_results(self.part, own)
+
+    def _withdraw(self, kind: str, names: set[str]) -> None:
+        if names:
+            self.part.note("withdrawn", dict.fromkeys(names, kind))
+
+
+#: By the `id` of each of W&B's run objects, and of its config and its summary.
+_tracked: dict[int, _Tracked] = {}
+
+
+def _track(theirs: Any, part: Recorder) -> _Tracked:
+    tracked = _Tracked(theirs, part)
+    _tracked.update({id(each): tracked for each in (theirs, theirs.config, theirs.summary)})
+    part.at_exit(lambda _: tracked.finish())
+    return tracked
+
+
+def _of(run: Recorder, theirs: Any) -> _Tracked:
+    """A run that was begun in another process, or before this run of ours, counts as this one."""
+    tracked = _tracked.get(id(theirs))
+    return tracked if tracked and tracked.part.whole is run.whole else _track(theirs, run)
+
+
+@hook("metrics", "wandb:init")
+def _init(run: Recorder, call: Arguments) -> Steps:
+    theirs = yield
+    if id(theirs) not in _tracked:  # or else it is the open run again
+        part = begin_part(run.left_for or run, "wandb", name=call["name"], identity=theirs.id)
+        if _track(theirs, part).is_disabled:
+            _hook_stand_in(theirs)
+    _of(run, theirs).note_config()
+    _of(run, theirs).note_labels(call)
+
+
+def _hook_stand_in(theirs: Any) -> None:
+    """Its class differs by version of W&B, so the object is hooked, and the module's copies."""
+    wandb = sys.modules["wandb"]
+
+    def replace(name: str, function: Hook, *parameters: str) -> None:
+        def named(run: Recorder, call: Arguments) -> Steps | None:
+            given = dict(zip(parameters, call["args"]), **call["kwargs"])
+            return function(run, {**given, "self": theirs})
+
+        hook_method("metrics", theirs, name, named)
+        if wandb.run is theirs and name != "finish":
+            setattr(wandb, name, getattr(theirs, name))
+
+    replace("log", _log, "data", "step", "commit")
+    replace("define_metric", _define_metric, "name", "step_metric")
+    replace("finish", _finish, "exit_code")
+
+
+@hook("metrics", f"{_RUN}.log", after="wandb")
+def _log(run: Recorder, call: Arguments) -> Steps:
+    yield
+    _of(run, call["self"]).log(numbers_in(call["data"]), call.get("step"), call.get("commit"))
+
+
+@hook("metrics", f"{_RUN}.define_metric", after="wandb")
+def _define_metric(run: Recorder, call: Arguments) -> Steps:
+    yield
+    if axis := call.get("step_metric"):
+        _of(run, call["self"]).axes[call["name"]] = str(getattr(axis, "name", axis))
+
+
+@hook("metrics", *(f"wandb.sdk.wandb_config:Config.{name}" for name in _CONFIG_WRITERS))
+def _config(run: Recorder, call: Arguments) -> Steps:
+    yield
+    if tracked := _tracked.get(id(call["self"])):
+        tracked.note_config()
+
+
+# No public name sees a nested value being set, or a key being deleted.
+@hook("metrics", "wandb.sdk.wandb_summary:Summary._update", after="wandb")
+def _summary(run: Recorder, call: Arguments) -> Steps:
+    yield
+    if tracked := _tracked.get(id(call["self"])):
+        for item in (*call["record"].update, *call["record"].remove):
+            tracked.note_summary(".".join(map(str, item.key)), item.value)
+
+
+@hook("metrics", f"{_RUN}.finish", f"{_RUN}.__exit__", after="wandb")
+def _finish(run: Recorder, call: Arguments) -> None:
+    if tracked := _tracked.get(id(call["self"])):
+        tracked.finish()
+        has_failed = call.get("exit_code") or call.get("exc_type")
+        end_tracked(tracked.part, "failed" if has_failed else "completed")

@@ -1,0 +1,207 @@
+"""The one way in which we get between a script and a library.
+
+A hook is a function of the run and the call's arguments, which it may change. If it yields, that
+is where the library's own function runs, and the result is sent in. A hook that fails costs one
+warning, and the call goes ahead as the script made it. Only a `FlagError` stops the script.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Generator
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NamedTuple, Optional
+
+from tfruns_py.common import CAPTURE_KINDS
+from tfruns_py.errors import FlagError
+from tfruns_py.tracking.adapters import ADAPTERS
+from tfruns_py.tracking.recorder import Recorder, current, print_without_traceback
+
+Arguments = dict[str, Any]
+Steps = Generator[None, Any, None]
+Hook = Callable[[Recorder, Arguments], Optional[Steps]]
+
+
+class _Target(NamedTuple):
+    kind: str
+    module: str
+    path: str
+    hook: Hook
+    when: Callable[[Recorder], object] | None
+
+
+_waiting: dict[str, list[_Target]] = {}
+
+
+def hook(
+    kind: str,
+    *targets: str,
+    after: str | None = None,
+    when: Callable[[Recorder], object] | None = None,
+) -> Callable[[Hook], Hook]:
+    """Hook each `module:name.in.it` once its module loads, for the runs that capture `kind`.
+
+    Where a library has renamed something, `New|Old.method` takes the first that is there.
+    A private module may move, and then would never load. So name its package as `after`: the
+    target is looked for once that has loaded, and the user is warned if it is gone. On the path of
+    a training step, give `when`: a call for which that is false costs next to nothing.
+    """
+
+    assert kind in CAPTURE_KINDS
+
+    def register(function: Hook) -> Hook:
+        for module, path in (target.split(":") for target in targets):
+            _waiting.setdefault(after or module, []).append(
+                _Target(kind, module, path, function, when)
+            )
+        return function
+
+    return register
+
+
+def hook_method(kind: str, owner: object, name: str, function: Hook) -> None:
+    """Hook one object's method, whatever its signature. The hook gets `args` and `kwargs`."""
+    original = getattr(owner, name)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs)
+
+    target = _Target(kind, "", name, function, None)
+    setattr(owner, name, _wrapped(method, target, f"the calls of {name}"))
+
+
+def logs_a_point(*targets: str) -> None:
+    """Name the calls by which a library logs a point, the first of which settles the flags."""
+    hook("flags", *targets, when=lambda run: run.waiting)(lambda run, _: run.first_point())
+
+
+def install_hooks() -> None:
+    """Hook the libraries that are loaded, and the others as they load."""
+    sys.meta_path.insert(0, _Finder())
+    for package in ADAPTERS.keys() & sys.modules.keys():
+        _load_adapter(package)
+    for name in [name for name in _waiting if sys.modules.get(name)]:
+        _patch(name)
+
+
+class _Finder:
+    """An import hook that patches each hooked module as soon as it has loaded."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name in ADAPTERS:
+            _load_adapter(name)
+        if name not in _waiting:
+            return None
+        others = [
+            finder
+            for finder in sys.meta_path
+            if finder is not self and hasattr(finder, "find_spec")
+        ]
+        specs = (other.find_spec(name, path, target) for other in others)
+        spec: Any = next(filter(None, specs), None)
+        if spec and hasattr(spec.loader, "exec_module"):
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                execute(module)
+                _patch(name)
+
+            spec.loader.exec_module = execute_and_patch
+        return spec
+
+
+def _load_adapter(package: str) -> None:
+    import_module(f"tfruns_py.tracking.adapters.{ADAPTERS[package]}")
+
+
+def _patch(module: str) -> None:
+    package = module.partition(".")[0]
+    what, replaced = f"everything from this version of {package}", {}
+    for target in _waiting.pop(module, []):
+        try:
+            owner, name = _locate(target)
+            original = getattr(owner, name)
+            setattr(owner, name, _wrapped(original, target, what))
+            if not isinstance(owner, type):
+                replaced[id(original)] = original, getattr(owner, name)
+        except Exception as error:  # noqa: BLE001 - an import must not fail because of us
+            if (run := current()) and run.captures(target.kind):
+                run.fault(what, error)
+    # A function is known by several names, in its own package and in a notebook that imported it.
+    for name, holder in list(sys.modules.items()) if replaced else ():
+        if name.partition(".")[0] in (package, "__main__"):
+            names = getattr(holder, "__dict__", {})
+            names.update({n: replaced[id(v)][1] for n, v in names.items() if id(v) in replaced})
+
+
+def _locate(target: _Target) -> tuple[Any, str]:
+    """The module or class that has a target, and the target's name there."""
+    found: Any = sys.modules.get(target.module) or import_module(target.module)
+    for spellings in (part.split("|") for part in target.path.split(".")):
+        owner, name = found, next((s for s in spellings if hasattr(found, s)), spellings[0])
+        found = getattr(owner, name)
+    return owner, name
+
+
+def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        run, steps = current(), None
+        if run is None or (target.when and not target.when(run)) or not run.captures(target.kind):
+            return original(*args, **kwargs)
+        with _Guard(run, what):
+            call = _bind(original, args, kwargs)
+            if call:
+                before = dict(call.arguments)
+                steps = target.hook(run.whole if target.kind == "files" else run, call.arguments)
+                if steps:
+                    next(steps)
+                if any(call.arguments[name] is not value for name, value in before.items()):
+                    args, kwargs = call.args, call.kwargs
+        try:
+            result = original(*args, **kwargs)
+            with _Guard(run, what):
+                if steps:
+                    steps.send(result)
+            return result
+        finally:
+            if steps:
+                steps.close()
+
+    return wrapper
+
+
+def _bind(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Name a call's arguments. None for a wrong call, which is for the library to report."""
+    import inspect
+
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a native function need not have one
+        signature = inspect.signature(lambda *args, **kwargs: None)
+    try:
+        call = signature.bind(*args, **kwargs)
+    except TypeError:
+        return None
+    call.apply_defaults()
+    return call
+
+
+class _Guard(NamedTuple):
+    """Turns a hook's error into one warning. Only a `FlagError` gets through to the script."""
+
+    run: Recorder
+    what: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, FlagError):
+            print_without_traceback(error)
+            return False
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            self.run.fault(self.what, error)
+        return isinstance(error, Exception)

@@ -1,0 +1,95 @@
+"""A config may have a section for each environment, data set or model, of which a run uses one.
+
+Which keys a script reads of a plain dict cannot be seen. But to read one of several like sections,
+it has to get that section's name from somewhere.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfruns_py.common import CONFIG_ENDINGS, flatten
+from tfruns_py.tracking.flags import bare, named_in_flags
+from tfruns_py.tracking.recorder import Recorder
+
+#: Fewer like sections, none of which is chosen, are taken to be used together.
+_MANY = 5
+
+
+def unused_sections(run: Recorder, config: Mapping[str, Any]) -> Iterator[str]:
+    """The dotted name, with a last dot, of each section that there is no sign of the run using."""
+    code = ""
+    for at, sections in _alternatives(config):
+        inside = tuple(f"{at}{name}." for name in sections)
+        outside = [value for name, value in flatten(config).items() if not name.startswith(inside)]
+        flags = run.whole.memory.get("flags", {}).values()
+        words = {
+            *map(_loose, _words([*named_in_flags(run), *os.environ.values(), *outside, *flags]))
+        }
+        chosen = {name for name in sections if _loose(name) in words}
+        code = code or _code(run)
+        is_many = len(sections) >= _MANY
+        is_used = _is_looked_up if is_many else _is_spelled
+        used = chosen | {name for name in sections if is_used(name, code)}
+        if (chosen and is_many) or ((chosen or is_many) and not _is_looped_over(at, code)):
+            unused = [f"{at}{name}." for name in sections if name not in used]
+            # With no better sign, whoever sets a section's key knows that it is used.
+            asked = () if chosen else [*run.whole.memory.get("requested", ()), *bare(sys.argv[1:])]
+            yield from (each for each in unused if not any(a.startswith(each) for a in asked))
+
+
+def _alternatives(tree: Mapping[str, Any], at: str = "") -> Iterator[tuple[str, list[str]]]:
+    """Each set of sections that have most of their keys in common, and where it is."""
+    sections = {name: value for name, value in tree.items() if isinstance(value, dict)}
+    keys = {name: flatten(section).keys() for name, section in sections.items()}
+    counts = Counter(key for own in keys.values() for key in own)
+    alike = [n for n, own in keys.items() if 2 * sum(counts[key] > 1 for key in own) > len(own)]
+    if len(alike) > 1:
+        yield at, list(sections) if len(alike) >= _MANY else alike
+    for name, section in sections.items():
+        yield from _alternatives(section, f"{at}{name}.")
+
+
+def _words(values: list[Any]) -> Iterator[str]:
+    for value in values:
+        yield from _words(value) if isinstance(value, list) else [str(value)]
+
+
+def _loose(word: str) -> str:
+    return word.lower().replace("-", "_")
+
+
+def _is_looked_up(name: str, code: str) -> bool:
+    """As in `config["name"]`, `config.get("name")` or `config.name`, but not in `choices=`."""
+    word = re.escape(name)
+    pattern = rf"""[\w)\]](\[["']{word}["']\]|\.(get|pop)\(\s*["']{word}["']|\.{word}\b(?!\())"""
+    return name in code and bool(re.search(pattern, code))
+
+
+def _is_spelled(name: str, code: str) -> bool:
+    """Also as in `for split in ("train", "val")`, but not where an option is declared or tested."""
+    lines = (line for line in code.splitlines() if not re.search(r"choices|default|[=!]=", line))
+    quoted = re.compile(rf"""["']{re.escape(name)}["']""")
+    return _is_looked_up(name, code) or any(map(quoted.search, lines))
+
+
+def _is_looped_over(at: str, code: str) -> bool:
+    """As in `for layer in config["layers"]`, `config.layers.items()` or `**config["layers"]`."""
+    word = re.escape(at[:-1].rpartition(".")[2])
+    whole = rf"""(\[["']{word}["']\]|\.{word}\b)"""
+    pattern = rf"(\bfor\b.+\bin\b.*|\*\*[\w.]+){whole}(?![\[.])|{whole}\.(items|values)\("
+    return bool(at and re.search(pattern, code))
+
+
+def _code(run: Recorder) -> str:
+    texts = []
+    for name, file in list(run.whole.memory.get("loaded", {}).items()):
+        with contextlib.suppress(OSError):
+            texts += [] if name.endswith(CONFIG_ENDINGS) else [file.read_text("utf-8", "replace")]
+    return "\n".join(texts)

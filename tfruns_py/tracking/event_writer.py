@@ -1,0 +1,160 @@
+"""Scalars in TensorBoard's event format, each in the file by the time that its call returns.
+
+The protocol buffers are spelled out by hand, so that no protobuf version is forced on the
+training process. Their fields may come in any order: what is constant for a tag comes first, so
+that its bytes and their checksum are worked out once.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+import os
+import struct
+import time
+from functools import cache, lru_cache
+from pathlib import Path
+
+from tfruns_py.common import EVENTS
+
+#: What the names of our event files end in.
+OWN_ENDING = ".tfruns"
+#: The ending of a file whose points replace the earlier ones from their step on.
+REPLACING = f".replacing{OWN_ENDING}"
+#: Begins the message in which a writer says that a tag goes on from the event's step.
+COUNTS_ON = "Counts on: "
+_FLOAT32_MAX = 3.4028234663852886e38
+# The float32 value, then the tensor's `double_val` and the event's `wall_time`, each after its key.
+_NUMBERS = struct.Struct("<f2sdsd")
+_CHECKSUM = struct.Struct("<I")
+
+
+class EventWriter:
+    """One new event file in `folder`."""
+
+    def __init__(self, folder: Path, ending: str = OWN_ENDING) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        name = f"events.out.{EVENTS}.{seconds}.{nanoseconds:09}.{os.getpid()}{ending}"
+        self.path = folder / name
+        self._file = open(self.path, "ab", buffering=0)  # noqa: SIM115
+        # What a full disk refuses of a record goes before the next, or all after it would be lost.
+        self._unwritten = _record(_field(3, b"brain.Event:2"))
+
+    def write(self, tag: str, value: float, step: int, when: float = 0) -> None:
+        narrow = math.copysign(math.inf, value) if abs(value) > _FLOAT32_MAX else value
+        rest = _NUMBERS.pack(narrow, b"\x32\x08", value, b"\x09", when or time.time())
+        rest += b"\x10" + varint(step % 2**64)
+        start, crc, effects = _start_of_record(tag, len(rest))
+        for effect, byte in zip(effects, rest):
+            crc ^= effect[byte]
+        self._append(start + rest + _checksum(crc))
+
+    def count_on(self, tag: str) -> int:
+        """Where `tag` goes on from, if another process of the run has logged it in this folder.
+
+        That process may have a point on its way to the same step. So the file says that it counts
+        on, or a reader would take it for a restart that replaces the point.
+        """
+        start, steps = _start_of_event(tag), [-1]
+        others = set(self.path.parent.glob(f"events.*{OWN_ENDING}")) - {self.path}
+        for path in others:
+            with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                if (at := content.rfind(start)) >= 0:
+                    at += len(start) + _NUMBERS.size + 1
+                    steps.append(_from_varint(content[at : at + 10]))
+        step = max(step for step in steps if step < 2**63) + 1
+        if others:
+            message = _field(2, f"{COUNTS_ON}{tag}".encode(errors="replace"))
+            self._append(_record(b"\x10" + varint(step) + _field(6, message)))
+        return step
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, record: bytes) -> None:
+        if self._unwritten:
+            self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
+        self._unwritten = self._unwritten or record[self._file.write(record) :]
+
+
+def masked_crc(crc: int) -> int:
+    """A CRC-32C as event files store it."""
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@lru_cache(maxsize=65536)
+def _start_of_record(tag: str, left: int) -> tuple[bytes, int, list[list[int]]]:
+    """A record up to its `left` last bytes, its CRC were they zeros, and their `_effects`."""
+    start = _start_of_event(tag)
+    effects = [_effects(after) for after in reversed(range(left))]
+    return _header(len(start) + left) + start, _crc(start + bytes(left)), effects
+
+
+@cache
+def _effects(after: int) -> list[int]:
+    """The bits of a CRC that each value of a byte flips, where so many bytes come after it."""
+    return [CRC_TABLE[c & 0xFF] ^ (c >> 8) for c in _effects(after - 1)] if after else CRC_TABLE
+
+
+def _start_of_event(tag: str) -> bytes:
+    """An event up to its first number.
+
+    TensorBoard's fast loader drops float64 scalars, so the tensor is a float32 that also carries
+    the exact value in `double_val`.
+    """
+    metadata = _field(1, _field(1, b"scalars")) + b"\x20\x01"
+    double_val = _field(6, bytes(8))
+    tensor = b"\x08\x01" + _field(2, b"") + _field(5, bytes(4)) + double_val
+    value = _field(1, tag.encode(errors="replace")) + _field(9, metadata) + _field(8, tensor)
+    return _field(5, _field(1, value))[: -4 - len(double_val)]
+
+
+def _record(fields: bytes) -> bytes:
+    """The record of an event that happens now."""
+    event = struct.pack("<sd", b"\x09", time.time()) + fields
+    return _header(len(event)) + event + _checksum(_crc(event))
+
+
+def _header(length: int) -> bytes:
+    packed = struct.pack("<Q", length)
+    return packed + _checksum(_crc(packed))
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + varint(len(content)) + content
+
+
+def varint(number: int) -> bytes:
+    digits = bytearray()
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    digits.append(number)
+    return bytes(digits)
+
+
+def _from_varint(digits: bytes) -> int:
+    return digits[0] & 0x7F | _from_varint(digits[1:]) << 7 if digits[0] > 0x7F else digits[0]
+
+
+def _checksum(crc: int) -> bytes:
+    return _CHECKSUM.pack(masked_crc(crc))
+
+
+def _crc(data: bytes) -> int:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = CRC_TABLE[(crc & 0xFF) ^ byte] ^ (crc >> 8)
+    return crc ^ 0xFFFFFFFF
+
+
+def _crc_of_byte(crc: int) -> int:
+    for _ in range(8):
+        crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
+    return crc
+
+
+CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]

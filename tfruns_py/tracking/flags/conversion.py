@@ -1,0 +1,137 @@
+"""A flag's declaration, and the conversion of a given value to its type."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from tfruns_py.common import Untyped, plain
+from tfruns_py.errors import FlagError, suggestion
+
+_TRUE = ("true", "t", "yes", "y", "on", "1")
+_FALSE = ("false", "f", "no", "n", "off", "0")
+
+
+class Flag(NamedTuple):
+    default: Any
+    help: str | None = None
+    type: Callable[[Any], Any] | None = None
+    choices: tuple[Any, ...] | None = None
+
+    @property
+    def kind(self) -> Callable[[Any], Any] | None:
+        """The declared type, or else the default's. None takes any value."""
+        if self.type or self.default is None:
+            return self.type
+        is_array = hasattr(self.default, "tolist")
+        return type(plain(self.default) if is_array else self.default)
+
+    @property
+    def kind_name(self) -> str:
+        return getattr(self.kind, "__name__", "value")
+
+
+def convert(name: str, flag: Flag, given: Any) -> Any:
+    """`given` as the flag's type. Nothing is rounded or cut to make it fit."""
+    for choice in flag.choices or ():
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
+            if _as_type(Flag(choice, type=flag.type), given) == choice:
+                return choice
+    if flag.choices is not None:
+        raise FlagError(f"Flag {name!r} cannot be {given!r}. It is one of {list(flag.choices)}.")
+    try:
+        return _as_type(flag, given)
+    except (ValueError, TypeError, OverflowError):
+        raise FlagError(
+            f"Flag {name!r} needs a value of type {flag.kind_name}, such as its default"
+            f" {flag.default!r}, but got {given!r}."
+        ) from None
+
+
+def convert_like(name: str, example: Any, given: Any) -> Any:
+    """`given` for a value that declares no type: as `example`'s type, where that loses nothing.
+
+    So `dropout: 0` need not stay whole, and `batch: auto` can be a number.
+    """
+    value = from_text(given.text) if isinstance(given, Untyped) else plain(given)
+    flag = Flag(example if isinstance(example, tuple) else plain(example))
+    if not isinstance(given, Untyped):  # it has a type, and the script may well take that
+        with contextlib.suppress(FlagError):
+            alike = convert(name, flag, given)
+            is_same = plain(alike) == value and isinstance(alike, bool) == isinstance(value, bool)
+            if is_same or isinstance(given, str):
+                return alike
+        return value
+    is_widened = type(example) is int and type(value) is float and not value.is_integer()
+    # Text that is quoted to keep it from being a number, as `"007"` is, stays text.
+    is_open = isinstance(example, str) and not re.fullmatch(r"[\d., ]+", example)
+    is_open = is_open and not isinstance(value, (str, type(None)))
+    return value if is_widened or is_open or example == "???" else convert(name, flag, given)
+
+
+def from_text(text: str) -> Any:
+    """The list or mapping that `text` spells in JSON or Python, or else its value."""
+    if text.startswith(("[", "(", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+                return plain(parse(text))
+    return Untyped(text).guess()
+
+
+def _as_type(flag: Flag, given: Any) -> Any:
+    kind = flag.kind
+    guessed = from_text(given.text) if isinstance(given, Untyped) else plain(given)
+    if kind is None or (guessed is None and flag.default is None):
+        return guessed
+    if isinstance(given, Untyped):
+        given = given.text
+    if kind in (list, tuple):
+        return kind(_items(flag.default, given))
+    if kind is dict:
+        given = from_text(given) if isinstance(given, str) else plain(given)
+    if given is None or isinstance(given, list) or isinstance(given, Mapping) != (kind is dict):
+        raise TypeError
+    if kind is bool:
+        return (*_TRUE, *_FALSE).index(str(given).strip().lower()) < len(_TRUE)
+    if kind in (int, float) and isinstance(given, bool):
+        raise TypeError
+    if kind is int:
+        return _integer(given)
+    if kind is float and isinstance(guessed, float):
+        return guessed
+    return kind(given)
+
+
+def _integer(given: Any) -> int:
+    """Convert to an integer, which takes 3.0 and 1e6 but not 2.5."""
+    if isinstance(given, int) or (isinstance(given, str) and given.lstrip("+-").isdecimal()):
+        return int(given)
+    if not float(given).is_integer():
+        raise ValueError
+    return int(float(given))
+
+
+def _items(default: Any, given: Any) -> list[Any]:
+    """A list's items, each of the type that the default's items share."""
+    if isinstance(given, str):
+        parsed = from_text(given)
+        words = (word.strip() for word in given.strip("[]()").split(","))
+        given = parsed if isinstance(parsed, list) else [Untyped(word) for word in words if word]
+    elif given is None or isinstance(given, Mapping):
+        raise TypeError
+    elif not isinstance(given, list):
+        given = [given]
+    examples = plain(default) or []
+    is_uniform = len({type(example) for example in examples}) == 1
+    return [_as_type(Flag(examples[0] if is_uniform else None), item) for item in given]
+
+
+def unknown_flag(name: str, origin: str, known: Iterable[str]) -> FlagError:
+    """The error for a mistyped name. It is marked as a mistake, which stops a sweep."""
+    error = FlagError(f"Unknown flag {name!r} {origin}. {suggestion(name, known)}")
+    vars(error)["is_mistake"] = True
+    return error

@@ -1,0 +1,183 @@
+"""A run's command may start Python programs, as a shell script does: stages, or turns of a loop.
+
+Which they are shows only later, to `launch/loops.py`. So each writes to the run itself, logs to a
+folder of its own there, and keeps a copy of its notes. The ranks of a job are one program.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import os
+import re
+import sys
+import time
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from tfruns_py.common import RunPaths
+from tfruns_py.tracking.ranks import rank
+
+#: A program's key, which also names its folder of logs.
+PROGRAM_KEY = re.compile(r"program_[0-9a-f]{4}_\d+")
+RESULT_FILE = re.compile(r"metrics\.json|[^.].*_results\.json")
+#: How many bytes of output are copied. More is data, on its way to a file or a pipe.
+MOST_OUTPUT = 2**30
+
+
+def programs_folder(whole: RunPaths) -> Path:
+    """It has a folder for each program while the run lasts. The dot keeps it from uploads."""
+    return whole.meta / ".programs"
+
+
+def output_folder(whole: RunPaths) -> Path:
+    """It has a private file of what each program and part printed, with no secret masked yet."""
+    return whole.meta / ".output"
+
+
+def lent_list(whole: RunPaths) -> Path:
+    """While the run lasts, it names the event files there that belong to the runs inside it."""
+    return whole.parts / "lent"
+
+
+class RankExit(NamedTuple):
+    time: float
+    rank: int
+    #: None if it has not exited, or was killed.
+    code: int | None
+
+
+def exits_of(program: RunPaths) -> list[RankExit]:
+    """For each rank, from the lowest on."""
+    files = sorted(program.meta.glob("exit.*"), key=lambda file: int(file.suffix[1:]))
+    codes = {file: next(iter(file.read_bytes()), None) for file in files}
+    return [RankExit(f.stat().st_mtime, int(f.suffix[1:]), code) for f, code in codes.items()]
+
+
+def newest_input_of(program: RunPaths) -> float:
+    """When the newest file that it has read was written, which tells whose work it takes up."""
+    with contextlib.suppress(OSError):
+        return (program.meta / "input").stat().st_mtime
+    return 0
+
+
+class Program:
+    def __init__(self, whole: RunPaths, key: str, script: str, is_guest: bool) -> None:
+        self.key, self.script, self._whole = key, script, whole
+        self.paths = RunPaths(programs_folder(whole) / key)
+        #: Whether the run's script is another, which has started this one and takes the flags.
+        self.is_guest = is_guest
+        self._pid: int | None = None
+        self._began, self._newest_input = time.time(), 0.0
+
+    @property
+    def is_begun_here(self) -> bool:
+        """As against in a process whose worker this is."""
+        return self._pid == os.getpid()
+
+    def logs(self) -> Path | None:
+        """None for the first program to log, which has the run's folder, in later attempts too."""
+        script = f"{zlib.crc32(os.fsencode(self.script)):08x}"
+        is_first = _is_first(self._whole.meta / "first_to_log", script) and _is_first(
+            programs_folder(self._whole) / "first_to_log", self.key
+        )
+        return None if is_first else self._whole.logs() / self.key
+
+    def begin(self, setting: str) -> bool:
+        """Take the next free key like ours. True if it is that of a start which this one continues.
+
+        That is one with the same `setting` which failed, or which only added points to curves.
+        """
+        stem, mine = self.key, f"{setting} {os.getpid()}"
+        for number in itertools.count():
+            self.key = f"{stem}_{number}"
+            self.paths = RunPaths(programs_folder(self._whole) / self.key)
+            self.paths.meta.mkdir(parents=True, exist_ok=True)
+            place, exit = (self.paths.meta / f"{name}.{rank()}" for name in ("process", "exit"))
+            try:
+                place.touch(exist_ok=False)
+                is_continued = False
+            except FileExistsError:
+                was, _, pid = place.read_text().partition(" ")
+                if not (is_continued := was == setting and self._is_unfinished(exit, int(pid))):
+                    continue
+            exit.write_bytes(b"")
+            place.write_text(mine)
+            self.go_on_here()
+            break
+        return is_continued
+
+    def go_on_here(self) -> None:
+        self._pid = os.getpid()
+        _save_exit_code(self.paths.meta / f"exit.{rank()}")
+
+    def note_read(self, path: Any) -> None:
+        name = os.fsdecode(path)
+        if self.is_begun_here and not name.endswith(".pyc") and os.path.isfile(name):
+            written = os.path.getmtime(name)
+            is_ours = name.startswith((f"{self._whole.store_root}{os.sep}", "/proc/", "/sys/"))
+            if self._newest_input < written < self._began and not is_ours:
+                self._newest_input = written
+                with contextlib.suppress(OSError):  # it may have outlived the run
+                    (mark := self.paths.meta / "input").touch()
+                    os.utime(mark, (written, written))
+
+    def _is_unfinished(self, exit: Path, pid: int) -> bool:
+        if code := exit.read_bytes():
+            notes = self.paths.journal(rank()).read_bytes()
+            return code != b"\0" or (b'{"counted"' in notes and b'{"evaluation"' not in notes)
+        try:
+            if os.name == "posix":
+                os.kill(pid, 0)
+        except OSError:
+            return True
+        return False
+
+
+def _is_first(folder: Path, name: str) -> bool:
+    """Whether this is the first name that any process has offered for the folder."""
+    if not folder.exists():
+        draft = folder.with_name(f".{os.urandom(4).hex()}.{folder.name}")
+        draft.mkdir()
+        (draft / name).touch()
+        try:
+            draft.rename(folder)
+        except OSError:
+            (draft / name).unlink()
+            draft.rmdir()
+    return (folder / name).exists()
+
+
+def _save_exit_code(file: Path) -> None:
+    """Python tells nobody its exit code, so glibc writes it. Elsewhere we watch `sys.exit`."""
+    pid, asked, original, original_at_once = os.getpid(), [None], sys.exit, os._exit
+
+    def save() -> None:
+        with contextlib.suppress(OSError):
+            try:
+                import ctypes
+
+                libc = ctypes.CDLL(None)
+                on_exit, libc.fopen.restype = libc.on_exit, ctypes.c_void_p
+                if stream := libc.fopen(os.fsencode(file), b"w"):
+                    on_exit(libc.fputc, ctypes.c_void_p(stream))
+            except (ImportError, AttributeError, TypeError, OSError):
+                file.write_bytes(b"\1" if asked[-1] or hasattr(sys, "last_value") else b"\0")
+
+    def exit(code: Any = None) -> None:
+        asked.append(code)
+        original(code)
+
+    def _exit(status: int) -> NoReturn:
+        if os.getpid() == pid:
+            with contextlib.suppress(OSError, TypeError):
+                file.write_bytes(bytes([status % 256]))
+        original_at_once(status)
+
+    _exit.__module__, _exit.__qualname__ = "os", "_exit"  # by which it is pickled
+    os._exit = _exit
+    atexit.register(lambda: save() if os.getpid() == pid else None)
+    if sys.platform != "linux":
+        sys.exit = exit

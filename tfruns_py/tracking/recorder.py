@@ -1,0 +1,383 @@
+"""The run that this process belongs to, and how the process writes to it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, TypeVar
+
+from tfruns_py.common import (
+    RUN_DIR_VARIABLE,
+    Request,
+    RunPaths,
+    flatten,
+    mask,
+    mask_message,
+    plain,
+    receive_request,
+    saved_request,
+    write_failed,
+)
+from tfruns_py.display import notice
+from tfruns_py.tracking.event_writer import REPLACING, EventWriter
+from tfruns_py.tracking.pools import Follower
+from tfruns_py.tracking.programs import MOST_OUTPUT, Program, output_folder
+from tfruns_py.tracking.ranks import is_distributed, rank
+
+if TYPE_CHECKING:
+    from tfruns_py.workspace import Workspace
+
+_BEGAN = time.time()
+#: The kinds of note that stay with the whole run if a program becomes a run of its own.
+_OF_THE_WHOLE = ("error", "memory", "overwritten", "taken", "written")
+#: Those that only the program's own journal has, and those that only a guest's own has.
+_OF_A_PROGRAM = ("claims", "counted", "part")
+_OF_A_GUEST = ("config", "constants", "flags", "overrides", "standing", "used")
+#: The kinds of note that hold users' values, in which secrets are masked.
+_SHOWN = ("config", "constants", "flags", "hyperparameters", "overrides", "properties", "used")
+T = TypeVar("T")
+
+
+class _Lazy(Generic[T]):
+    """A `cached_property` with no lock, which that has up to Python 3.11.
+
+    Reading one of ours opens a file, whose audit hook reads the other, so locks would deadlock.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, owner: Any, _: Any = None) -> T:
+        value: T = vars(owner).setdefault(self._compute.__name__, self._compute(owner))
+        return value
+
+
+class Recorder:
+    """Appends to one run's journal and event file. Nothing is buffered."""
+
+    def __init__(self, paths: RunPaths, has_secrets: bool = True) -> None:
+        self.paths, self._has_secrets, self.pid = paths, has_secrets, os.getpid()
+        #: The run of the whole script, which is another only for one of the script's parts.
+        self.whole = self
+        #: The run that is current in its place, once it has been left.
+        self.left_for: Recorder | None = None
+        #: Which of the programs that the run has started this is, unless it is the run's script.
+        self.program: Program | None = None
+        self.claimed: set[Path] = set()
+        self._output: BinaryIO | None = None
+        #: The requested flags that the script has taken in this process.
+        self.taken: set[str] = set()
+        #: For each part of capture to keep what it has seen, under a name of its own.
+        self.memory: dict[str, Any] = {}
+        self._last_tasks: dict[int, list[Callable[[Recorder], None]]] = {}
+        #: What is to be done as the first point is logged.
+        self.waiting: list[Callable[[Recorder], None]] = []
+        self._events: dict[str, EventWriter] = {}
+        self._opening = threading.Lock()
+        self._next_steps: dict[tuple[str, str], int] = {}
+        self._reported: set[str] = set()
+
+    @_Lazy
+    def request(self) -> Request:
+        return (receive_request if self._has_secrets else saved_request)(self.paths)
+
+    @_Lazy
+    def workspace(self) -> Workspace | None:
+        if not (self.paths.request.exists() and self.request.workspace):
+            return None
+        from tfruns_py.workspace import Workspace
+
+        return Workspace(*self.request.workspace)
+
+    @property
+    def is_guest(self) -> bool:
+        """Whether the run's script has started this one, whose flags are read and never set."""
+        program = self.whole.program
+        return bool(program and program.is_guest)
+
+    def captures(self, kind: str) -> bool:
+        return kind in self.request.capture
+
+    def note(self, kind: str, values: Mapping[str, Any], of: str | None = None) -> None:
+        """Append a line to the journal. `rundir/journal.py` reads each `kind` back.
+
+        `of` names the part of the script that it goes with, should that become a run.
+        """
+        if kind in ("constants", "overrides", "flags"):
+            self.whole.memory.setdefault("flags", {}).update(flatten(plain(values)))
+        flat = flatten(mask(plain(values)) if kind in _SHOWN else plain(values))
+        owners, journals = [of] if of else [], [self.paths]
+        if self.program:
+            owners += [] if kind in _OF_THE_WHOLE else [self.program.key]
+            is_private = kind in _OF_A_PROGRAM or (self.is_guest and kind in _OF_A_GUEST)
+            journals = [self.program.paths, *([] if is_private else journals)]
+            if not self.program.paths.meta.exists():  # it has outlived the run
+                del journals[0]
+        line = json.dumps({kind: flat, **({"of": dict.fromkeys(owners, True)} if owners else {})})
+        if self.workspace:
+            line = self.workspace.with_real_paths(line)
+        for paths in journals:
+            with open(paths.journal(rank()), "ab", buffering=0) as journal:
+                # The newline comes first, so that a line torn by a kill cannot spoil the next one.
+                journal.write(f"\n{line}".encode())
+
+    def printed(self, text: str) -> None:
+        """Keep what a program prints, for the run that it may become."""
+        if self.program and not rank():
+            self._keep_output(self.program.key, text)
+
+    def _keep_output(self, key: str, text: str) -> None:
+        if not self._output:
+            (folder := output_folder(self.whole.paths)).mkdir(exist_ok=True)
+            opened = os.open(folder / key, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            self._output = open(opened, "ab", buffering=0)  # noqa: SIM115
+        if self._output.tell() < MOST_OUTPUT:
+            self._output.write(text.encode(errors="replace"))
+
+    def note_flags(self, flags: Mapping[str, Any]) -> None:
+        self.note("flags", flags)
+
+    def as_first_run(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """In a rerun, the first run's value of each flag that has changed by itself since."""
+        saved = {} if self.is_guest else self.request.saved_flags or {}
+        return {
+            name: saved[name]
+            for name in saved.keys() & values.keys()
+            if type(values[name]) is type(saved[name]) and values[name] != saved[name]
+        }
+
+    def note_taken(self, names: Iterable[str]) -> None:
+        if new := set(names) - self.taken:
+            self.taken |= new
+            self.whole.note("taken", dict.fromkeys(new, True))
+
+    def log_folder(self) -> Path:
+        folder = self.paths.logs(rank())
+        if not (self.program and self.program.paths.meta.exists()):
+            return folder
+        if "own logs" not in self.memory:
+            self.memory["own logs"] = own = self.program.logs() or self.paths.logs()
+            self.note("logs", {})
+            if own != self.paths.logs():
+                self.claim(own)
+        return Path(self.memory["own logs"], folder.relative_to(self.paths.logs()))
+
+    def claim(self, path: Path, is_sure: bool = False) -> None:
+        """Say that these logs are this run's, which only a part or a program has to."""
+        root, is_inner = self.whole.paths.root, self.program or self is not self.whole
+        if is_inner and path.is_relative_to(root) and (is_sure or path not in self.claimed):
+            self.claimed.add(path)
+            self.note("claims", {path.relative_to(root).as_posix(): is_sure})
+
+    def has_curve(self, name: str) -> bool:
+        return ("", name) in self._next_steps
+
+    def scalar(self, name: str, value: float, step: int | None, library: str = "") -> None:
+        """Add a point to a curve. With no step, it goes after the curve's last.
+
+        Each of the `REPORTING_LIBRARIES` has curves of its own, in a folder of its name.
+        """
+        if self.waiting:
+            self.first_point()
+        events = self._events.get(library) or self._open_events(library)
+        if step is None:
+            step = self.next_step(name, library)
+        self._next_steps[library, name] = step + 1
+        events.write(name, value, step)
+
+    def replace_from(self, name: str, value: float, step: int, library: str = "") -> None:
+        """Add a point in place of all that the curve has from this step on."""
+        with contextlib.closing(EventWriter(self.log_folder() / library, REPLACING)) as events:
+            self.claim(events.path)
+            events.write(name, value, step)
+        self._next_steps[library, name] = step + 1
+
+    def next_step(self, name: str, library: str = "") -> int:
+        """The step after a curve's last, whichever of the run's processes logged that."""
+        known = self._next_steps.get((library, name))
+        if self.program and not (known or library):
+            self.note("counted", {})
+        return known or self._open_events(library).count_on(name)
+
+    def fault(self, what: str, error: Exception) -> None:
+        """Say, once, that `what` was not recorded. Training goes on."""
+        subject = "disk" if isinstance(error, OSError) else what
+        if subject in self._reported:
+            return
+        self._reported.add(subject)
+        if isinstance(error, OSError):
+            write_failed(self.whole.paths, what, error)
+        else:
+            notice(f"Could not record {what}: {error}")
+
+    @contextmanager
+    def guard(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - no fault of ours may end the training
+            self.fault(what, error)
+
+    def at_first_point(self, task: Callable[[Recorder], None]) -> None:
+        """Do `task` as the script next logs a point or a result, or else at exit."""
+        self.waiting.append(task)
+        self.at_exit(Recorder.first_point)
+
+    def first_point(self) -> None:
+        tasks, self.waiting = self.waiting, []
+        for task in tasks:
+            with self.guard("the flags that training uses"):
+                task(self)
+
+    def at_exit(self, task: Callable[[Recorder], None]) -> None:
+        """Do `task` when this process ends, or leaves the run. A fork does not inherit it."""
+        if os.getpid() not in self._last_tasks:
+            atexit.register(self._finish)
+            if workers := sys.modules.get("multiprocessing.util"):  # whose forks skip `atexit`
+                workers.Finalize(None, self._finish, exitpriority=20)
+        self._last_tasks.setdefault(os.getpid(), []).append(task)
+
+    def close(self) -> None:
+        self._finish()
+        self.close_events()
+        output, self._output = self._output, None
+        if output:
+            output.close()
+
+    def close_events(self) -> None:
+        while self._events:
+            self._events.popitem()[1].close()
+
+    def _finish(self) -> None:
+        for task in self._last_tasks.pop(os.getpid(), []):
+            with self.guard("the end of the run"):
+                task(self)
+
+    def _open_events(self, library: str) -> EventWriter:
+        with self._opening:
+            if library not in self._events:
+                self._events[library] = EventWriter(self.log_folder() / library)
+                self.claim(self._events[library].path)
+            return self._events[library]
+
+
+# A thread sees the run that it entered itself, or else the process's newest.
+_entered: ContextVar[Recorder | None] = ContextVar("run", default=None)
+_run_dir = os.environ.get(RUN_DIR_VARIABLE)
+_inherited = Recorder(RunPaths(Path(_run_dir))) if _run_dir else None
+_open = [_inherited] if _inherited else []
+#: In a worker of `multiprocessing`, by its process id: its follower, and the run that it works for.
+_following: dict[int, tuple[Follower | None, Recorder | None]] = {}
+
+
+def current() -> Recorder | None:
+    run = _entered.get() or (_open[-1] if _open else None)
+    while run and run.left_for:
+        run = run.left_for
+    find_parent = getattr(sys.modules.get("multiprocessing"), "parent_process", None)
+    parent = find_parent and find_parent()
+    is_in_own_block = parent and run and run is not _inherited and run.pid == os.getpid()
+    return _followed(parent.pid, run) if parent and not is_in_own_block else run
+
+
+def _followed(parent: int, run: Recorder | None) -> Recorder | None:
+    pid = os.getpid()
+    if pid not in _following:
+        run = _following.get(parent, (None, run))[1]
+        _following[pid] = None, run  # meanwhile, since what follows raises audit events
+        with contextlib.suppress(OSError):
+            _following[pid] = Follower(parent, run.whole.paths.root if run else None), run
+    follower, run = _following[pid]
+    with contextlib.suppress(OSError, ValueError):
+        if follower and follower.has_news() and follower.run_dir != (run and run.whole.paths.root):
+            left, run = run, _inherited if _inherited and not _inherited.request.is_block else None
+            if follower.run_dir:
+                run = Recorder(RunPaths(follower.run_dir), has_secrets=False)
+                os.environ[RUN_DIR_VARIABLE] = str(follower.run_dir)  # for its own workers
+            _following[pid] = follower, run
+            if left and left.request.is_block:
+                left.close()
+    return run
+
+
+@contextmanager
+def recording(paths: RunPaths) -> Iterator[Recorder]:
+    """Make `paths` the current run for a while."""
+    recorder = Recorder(paths)
+    token = _entered.set(recorder)
+    _open.append(recorder)
+    try:
+        yield recorder
+    finally:
+        _open[:] = [run for run in _open if run.whole is not recorder]
+        _entered.reset(token)
+        recorder.close()
+
+
+def enter(part: Recorder) -> None:
+    """Make a part the current run in this thread, and from the main thread for all."""
+    part.left_for = None
+    _entered.set(part)
+    if threading.current_thread() is threading.main_thread():
+        _open.append(part)
+
+
+def leave(part: Recorder, outer: Recorder) -> None:
+    part.left_for = outer
+    with contextlib.suppress(ValueError):
+        _open.remove(part)
+
+
+def status_of(error: BaseException) -> str:
+    """The status of a run that this exception ends."""
+    if isinstance(error, SystemExit) and error.code in (0, None):
+        return "completed"
+    return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+
+
+def describe_error(error: BaseException) -> dict[str, Any]:
+    """An error as the journal holds it, with its traceback from the user's first frame on."""
+    import traceback
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("tfruns_py."):
+        frames = frames.tb_next
+    text = mask_message(str(error))
+    return {
+        "message": f"{type(error).__name__}: {text}" if text else type(error).__name__,
+        "traceback": mask_message("".join(traceback.format_exception(type(error), error, frames))),
+        "is_interrupt": isinstance(error, KeyboardInterrupt),
+        "time": time.time(),
+        "process_began": _BEGAN,
+        "is_rank": is_distributed(),
+        "mistake": text if getattr(error, "is_mistake", False) else None,
+    }
+
+
+def record_uncaught() -> None:
+    """At exit, record the exception that ended the script, whatever its `excepthook` was."""
+    error, run = getattr(sys, "last_value", None), current()
+    if error is not None and run:
+        with run.guard("the error"):
+            run.whole.note("error", describe_error(error))
+    if isinstance(error, KeyboardInterrupt):
+        # Python dies of SIGINT only if the last code that it ran from text was interrupted.
+        # Our imports above have run some since, which would turn the exit code into 1.
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
+
+
+def print_without_traceback(error: Exception) -> None:
+    """Arrange for `error` to be printed as one line if it ends the program."""
+    hook = sys.excepthook
+    sys.excepthook = lambda *info: (
+        notice(mask_message(str(error))) if info[1] is error else hook(*info)
+    )

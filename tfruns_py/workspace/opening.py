@@ -1,0 +1,269 @@
+"""Saves a project's source, and makes a run's workspace from that and the project."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from tfruns_py.common import (
+    CODE_ENDINGS,
+    LOG_ENDINGS,
+    META,
+    MOST_CONFIGS_HELD,
+    Privacy,
+    Request,
+    RunPaths,
+    has_source_ending,
+    is_binary,
+    is_config,
+    is_tooling,
+    variable_for,
+)
+from tfruns_py.display import notice
+from tfruns_py.errors import FlagError, TfrunsError
+from tfruns_py.workspace.closing import files_below, nearest_paths, remove_workspace
+from tfruns_py.workspace.links import entries_below, make_link, stands_for, target_of
+from tfruns_py.workspace.workspace import Workspace
+
+_LEVELS_BELOW_CODE = 3
+LEVELS_ABOVE = 3
+#: How many files and folders are made for each run: of the project, and of what lies beside it.
+MOST_ENTRIES, MOST_ENTRIES_BESIDE = 5000, 1000
+_MOST_SIBLINGS = 200
+
+
+class SavedSource(NamedTuple):
+    """Source to run from, in place of the project's own."""
+
+    #: The run directory, or the folder of a sweep, that holds it.
+    folder: str
+    #: Whether the script's writes are kept from the project too.
+    isolate: bool
+    #: The absolute paths that stay in common.
+    share: list[str]
+
+
+class View(NamedTuple):
+    """How an isolated script sees its project otherwise than it is. Names are from its folder."""
+
+    #: Files in run directories, by the names under which the script finds them.
+    in_project: Mapping[str, Path] = {}
+    #: Those of other runs that it also finds in its own run's directory.
+    in_run: Mapping[str, Path] = {}
+    hidden: Collection[str] = ()
+
+
+def save_snapshot(project: Path, script: Path | None, to: RunPaths) -> None:
+    files = {*filter(None, [script]), *_sources(project, project, _LEVELS_BELOW_CODE)}
+    if script and not script.is_relative_to(project):
+        files.update(_sources(script.parent, project, 1))
+    to.meta.mkdir(0o700)  # it has copies of files that only the folders above them kept private
+    for file in filter(Path.is_file, files):
+        copy = to.source_of(os.path.relpath(file, project))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(file, copy)
+
+
+def _sources(folder: Path, project: Path, levels_left: int) -> Iterator[Path]:
+    try:
+        with os.scandir(folder) as listing:
+            entries = [
+                e for e in listing if e.is_dir(follow_symlinks=False) or has_source_ending(e.name)
+            ]
+    except OSError:
+        return
+    folders = [entry for entry in entries if entry.is_dir()]
+    files = [entry for entry in entries if entry.is_file() and entry.name[0] != "."]
+    code = [Path(entry.path) for entry in files if entry.name.endswith(CODE_ENDINGS)]
+    yield from code
+    for entry in files if len(files) - len(code) <= MOST_CONFIGS_HELD else ():
+        if is_config(os.path.relpath(entry.path, project), entry.stat().st_size):
+            yield Path(entry.path)
+    levels_left = _LEVELS_BELOW_CODE if code else levels_left
+    if levels_left and (code or len(folders) <= MOST_CONFIGS_HELD):
+        for entry in folders:
+            if not is_tooling(entry):
+                yield from _sources(Path(entry.path), project, levels_left - 1)
+
+
+def open_workspace(
+    root: Path, source: SavedSource, project: Path, script: Path | None, paths: RunPaths, view: View
+) -> Workspace:
+    """Make a workspace in `root`, which is outside the run, or TensorBoard would follow links."""
+    saved, share = RunPaths(Path(source.folder)), [Path(path) for path in source.share]
+    files = {_full(project, saved.original_of(f)): f for f in files_below(saved.source)}
+    files = {real: copy for real, copy in files.items() if os.access(copy, os.R_OK)}
+    unmasked, privacy = source_with_secrets(saved, project), Privacy(saved)
+    needed = [_highest_to_mirror(project), *filter(None, [script]), *files, *share]
+    origin = Path(os.path.commonpath([*needed, *(_full(project, n) for n in view.in_project)]))
+    space = Workspace(str(root), str(origin), "", source.isolate, [])
+    shared = [str(space.twin(p)) for p in (paths.store_root, *share) if p.is_relative_to(origin)]
+    space = space._replace(project=str(space.twin(project)), shared=shared)
+
+    ledger = space.copier.ledger
+    if os.path.lexists(root) and not ledger.disposable.exists():  # it has files that were stuck
+        aside = root.rename(f"{root}.{os.urandom(2).hex()}")
+        notice(f"What was left of the last attempt's private copy of the project is in {aside}.")
+    remove_workspace(space)
+    ledger.folder.mkdir(0o700, parents=True)
+    ledger.disposable.touch()
+    with contextlib.suppress(OSError):  # the sweep has seen to it that links work if needed
+        make_link(root, origin)
+    for path in [Path(space.project, "any"), *map(Path, shared)]:
+        _make_way(space, path)
+    if not target_of(root):
+        root.chmod(0o700)  # it has copies of files that only the folders above them kept private
+    if paths.store_root.is_relative_to(origin) and stands_for(
+        store := space.twin(paths.store_root)
+    ):
+        store.unlink()
+        store.symlink_to(paths.store_root)  # undisguised, or a walk would come back here for ever
+    for real, copy in files.items():
+        if space.is_private(space.twin(real)):
+            usual = 0o644 if copy.suffix == ".py" else 0o755
+            mode = real.stat().st_mode if real.is_file() else usual
+            if not privacy.may_leave(copy.relative_to(saved.root).as_posix()):
+                mode &= copy.stat().st_mode | 0o700
+            space.copier.give(place := _make_way(space, space.twin(real)), copy, mode)
+            if copy in unmasked:
+                space.copier.rewrite(place, unmasked[copy])
+    if source.isolate:
+        _copy_what_is_small(space)
+        _arrange(space, view, paths)
+        ledger.watch(*nearest_paths(space))
+    ledger.disposable.unlink()
+    return space
+
+
+def source_with_secrets(saved: RunPaths, project: Path) -> dict[Path, bytes]:
+    """The true content of each saved file that came here masked, as from S3 or `copy_run`."""
+    privacy, found = Privacy(saved), {}
+    for copy in files_below(saved.source):
+        name, original = copy.relative_to(saved.root).as_posix(), saved.original_of(copy)
+        if os.access(copy, os.R_OK):
+            found[copy], missing = privacy.with_secrets(name, project / original)
+            if missing:
+                raise FlagError(
+                    f"Run {saved.id} had the secret {missing[0][2]!r} in {original}, and this copy"
+                    f" of the run has it masked. Put it in the project's {original}."
+                )
+        elif privacy.may_leave(name):  # for a private file, the project's own will serve
+            raise TfrunsError(
+                f"Only the owner of run {saved.id} can read its {original}. Ask for a copy of the"
+                " run, which has its secrets masked."
+            )
+    return {copy: content for copy, content in found.items() if content}
+
+
+def files_with_secrets(run: RunPaths, project: Path) -> dict[Path, bytes]:
+    """The same for the files that its script wrote. A log may keep its masks."""
+    privacy, found = Privacy(run), {}
+    for name in privacy.noted_files():
+        if name.startswith(META) or not os.access(file := run.root / name, os.R_OK):
+            continue
+        found[file], missing = privacy.with_secrets(name, project / name)
+        for start, end, key in () if name.endswith(LOG_ENDINGS) else missing:
+            size = f" of {end - start} characters" * is_binary(file)
+            raise FlagError(
+                f"Run {run.id} had the secret {key!r} in {name}, and this copy of the run has it"
+                f" masked. Set the environment variable {variable_for(key)} to it, or to any text"
+                f"{size} if the script does not use it."
+            )
+    return {file: content for file, content in found.items() if content}
+
+
+def _put_secrets_back(space: Workspace, places: Mapping[Path, Path]) -> None:
+    runs: dict[Path, Privacy] = {}
+    project = space.original(Path(space.project))
+    for place, real in places.items():
+        root = next((f for f in real.parents if f in runs or (f / META).is_dir()), real.parent)
+        privacy = runs.get(root) or runs.setdefault(root, Privacy(RunPaths(root)))
+        name = real.relative_to(root).as_posix()
+        with contextlib.suppress(OSError):  # the script will say so, if it needs the file
+            if content := privacy.with_secrets(name, project / name)[0]:
+                space.copier.rewrite(place, content)
+
+
+def _arrange(space: Workspace, view: View, paths: RunPaths) -> None:
+    for name in view.hidden:
+        if space.is_private(file := space.reach(_full(space.project, name))):
+            with contextlib.suppress(OSError):
+                file.unlink()
+                os.removedirs(file.parent)  # an empty `checkpoint-500` would pass for the latest
+    Path(space.project).mkdir(parents=True, exist_ok=True)
+    places = {space.reach(_full(space.project, n)): real for n, real in view.in_project.items()}
+    places = {place: real for place, real in places.items() if space.is_private(place)}
+    in_run = {paths.root / name: real for name, real in view.in_run.items()}
+    places |= {place: real for place, real in in_run.items() if not os.path.lexists(place)}
+    for place in places:
+        place.parent.mkdir(parents=True, exist_ok=True)
+    space.copier.lend(places)
+    _put_secrets_back(space, places)
+    space.copier.ledger.watch(*(f for f in places.values() if not f.is_relative_to(paths.root)))
+
+
+def _make_way(space: Workspace, path: Path) -> Path:
+    """Make the folders that lead to `path` real. Returns the path with no link in it."""
+    path = space.reach(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _copy_what_is_small(space: Workspace) -> None:
+    """Fill in the project, and the folder around it unless that is, or holds, the user's home."""
+    project = space.reach(space.project, follow=True)
+    if not space.is_private(project):
+        return
+    space.copier.fill(_worth_copying(space, project), MOST_ENTRIES)
+    around = project.parent
+    if space.is_private(around) and not Path.home().is_relative_to(space.original(around)):
+        beside = (link for link in _worth_copying(space, around) if project not in link.parents)
+        space.copier.fill(beside, MOST_ENTRIES_BESIDE)
+
+
+def _worth_copying(space: Workspace, folder: Path) -> Iterator[Path]:
+    """Our links below `folder`, but for hidden folders, Python environments and stores of runs."""
+    for entry in entries_below(folder):
+        if entry.is_symlink() and not (entry.is_dir() and is_tooling(entry)):
+            yield from space.links_at(Path(entry))
+
+
+def request_in(space: Workspace, request: Request) -> Request:
+    """The request with the paths that the script will see."""
+    script = request.script and str(space.twin(request.script))
+    request = request._replace(script=script, workspace=space)
+    if not space.isolates:
+        return request
+    # The hooks that see files being written are the ones that make links give way.
+    return request._replace(project=space.project, capture=sorted({*request.capture, "files"}))
+
+
+def was_isolated(request: Request) -> bool:
+    return bool(request.workspace and Workspace(*request.workspace).isolates)
+
+
+def real_paths(request: Request) -> tuple[Path, list[str]]:
+    """The project that a run's request stands for, and the paths that the run shared with it."""
+    if not request.workspace:
+        return Path(request.project), []
+    space = Workspace(*request.workspace)
+    return space.original(Path(space.project)), [str(space.original(Path(p))) for p in space.shared]
+
+
+def _highest_to_mirror(project: Path) -> Path:
+    """The highest folder to link to, so that `../data` is there. Large ones cost too much."""
+    highest = project
+    with contextlib.suppress(OSError):
+        for folder in project.parents[:LEVELS_ABOVE]:
+            if highest != project and len(os.listdir(folder)) > _MOST_SIBLINGS:
+                break
+            highest = folder
+    return highest
+
+
+def _full(folder: Path | str, name: str) -> Path:
+    return Path(os.path.normpath(os.path.join(folder, name)))
