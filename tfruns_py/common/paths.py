@@ -70,6 +70,8 @@ class RunPaths(_Root):
 
     record = _InMeta("run.json")
     request = _InMeta("request.json")
+    #: Until the run has ended: what to start, and from which source. Only its user can read them.
+    job, snapshot = _InMeta(".job.json"), _InMeta(".snapshot.tar")
     environment = _InMeta("environment.json")
     source = _InMeta("source")
     #: A folder for each run inside the script, for as long as the script runs.

@@ -14,12 +14,12 @@ from pathlib import Path
 
 from tfruns_py.common import RunPaths, StrPath, replacing
 from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.launch.job import Job
+from tfruns_py.launch.job import Job, SavedSource
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.query import Run
 from tfruns_py.rundir import Launcher, ask_to_stop, read_journal
 from tfruns_py.store import new_id
-from tfruns_py.workspace import SavedSource, save_snapshot
+from tfruns_py.workspace import save_snapshot, snapshot_of_project
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,9 @@ def start_batch(job: Job, isolate: bool, share: Iterable[StrPath] = ()) -> tuple
         for folder in (folder for folder in shared if not folder.exists()):
             folder.mkdir(parents=True)
         if not job.source:  # a resumed run has its own
-            save_snapshot(Path(job.project), job.script_file, RunPaths(batch.root))
+            RunPaths(batch.root).meta.mkdir(0o700)
+            source_now = snapshot_of_project(Path(job.project), job.script_file)
+            save_snapshot(source_now, RunPaths(batch.root).snapshot)
     except OSError as error:
         batch.remove()
         raise StoreError(f"Cannot save the source in {job.store.root}: {error}") from None

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfruns_py.common import (
     CAPTURE_KINDS,
@@ -34,7 +34,6 @@ from tfruns_py.printed import Patterns, checked_patterns
 from tfruns_py.rundir import Record, Tags, as_tags
 from tfruns_py.store import Store, find_store, store_at
 from tfruns_py.tracking.flags import profiles_of, read_flags_file, read_project_file
-from tfruns_py.workspace import SavedSource
 
 FlagsGiven = Mapping[str, Any] | StrPath | None
 #: All kinds or none, the kinds to keep on, or a mapping such as `{"files": False}`.
@@ -44,6 +43,12 @@ Script = StrPath | Sequence[StrPath]
 
 _BOOT = Path(__file__).parents[1] / "tracking" / "boot"
 _RUNNERS = {".sh": "bash", ".ipynb": "jupyter execute", ".r": "Rscript"}
+
+
+class SavedSource(NamedTuple):
+    folder: str
+    isolate: bool
+    share: list[str]
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ from tfruns_py.launch.closing.ending import Ending, ending_of_exception, ending_
 from tfruns_py.launch.closing.line import closing_line
 from tfruns_py.launch.closing.result_files import note_file_results
 from tfruns_py.launch.closing.written_files import gather_files, size_limit
-from tfruns_py.launch.job import Job, build_environment
+from tfruns_py.launch.job import Job, SavedSource, build_environment
 from tfruns_py.launch.later.attempts import (
     as_later_attempt,
     continued,
@@ -75,11 +75,13 @@ from tfruns_py.store import LiveSync, Store, store_of
 from tfruns_py.tracking import Recorder
 from tfruns_py.tracking.capture import is_own, save_source
 from tfruns_py.workspace import (
-    SavedSource,
     Workspace,
     files_with_secrets,
     open_workspace,
+    read_snapshot,
     request_in,
+    save_snapshot,
+    snapshot_of_run,
     was_isolated,
 )
 
@@ -403,7 +405,12 @@ def _open_workspace(
     source = source._replace(isolate=source.isolate or bool(built_on))
     runs = [*built_on, *([paths] if has_begun else [])] if source.isolate else []
     root, view = store_of(paths.root).work / paths.id, view_of(runs, paths, project)
-    return open_workspace(root, source, project, job.script_file, paths, view)
+    saved, share = RunPaths(Path(source.folder)), list(map(Path, source.share))
+    save_snapshot(read_snapshot(saved.snapshot) or snapshot_of_run(saved, project), paths.snapshot)
+    try:
+        return open_workspace(root, project, job.script_file, paths, source.isolate, share, view)
+    finally:
+        paths.snapshot.unlink()
 
 
 def _relocated(command: list[str], job: Job, script: Path) -> list[str]:

@@ -1,7 +1,7 @@
 """Makes a run of each Optuna trial in a script, each turn of a shell loop and the like.
 
-They are written inside the script's own run, as `tracking/capture/parts.py` and `tracking/programs.py`
-tell. They are copied out as they grow, and removed from there when it ends.
+They are written inside the script's own run, as `tracking/` tells.
+They are copied out as they grow, and removed from there when it ends.
 """
 
 import contextlib

@@ -24,7 +24,7 @@ from tfruns_py.common import (
 )
 from tfruns_py.display import in_notebook, warn
 from tfruns_py.errors import FlagError, TfrunsError, listed
-from tfruns_py.launch.job import FlagsGiven, Job, given_flags
+from tfruns_py.launch.job import FlagsGiven, Job, SavedSource, given_flags
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.observed.machine import search_path
 from tfruns_py.launch.process.script import Exit
@@ -33,7 +33,7 @@ from tfruns_py.launch.train import finished
 from tfruns_py.query import Run, Runs, select_to_change
 from tfruns_py.rundir import load_record, read_journal
 from tfruns_py.tracking.capture import packages_in
-from tfruns_py.workspace import SavedSource, real_paths, source_with_secrets
+from tfruns_py.workspace import real_paths, snapshot_of_run
 
 
 def rerun(
@@ -92,7 +92,7 @@ def saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
         command[0] = sys.executable
 
     mask(changes)  # so that we know the secrets among them
-    source_with_secrets(paths, project)  # which raises now, before there is a run
+    snapshot_of_run(paths, project)  # which raises now, before there is a run
     changed = [find_name(name, first.flags) for name in changes]
     saved = {
         name: value

@@ -9,7 +9,7 @@ from typing import Any
 from tfruns_py.common import RunPaths, StrPath, find_name, flatten
 from tfruns_py.display import warn
 from tfruns_py.errors import TfrunsError
-from tfruns_py.launch.job import FlagsGiven, Job, given_flags, words_of
+from tfruns_py.launch.job import FlagsGiven, Job, SavedSource, given_flags, words_of
 from tfruns_py.launch.later.attempts import flags_to_replay, refuse_if_live, taken_over
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.rerun import saved_job
@@ -18,7 +18,6 @@ from tfruns_py.launch.train import finished, send_away
 from tfruns_py.query import Run, Runs, marks_as_letters, select_to_change
 from tfruns_py.rundir import LIVE, load_record
 from tfruns_py.store import is_archived
-from tfruns_py.workspace import SavedSource
 
 #: A word that sets a flag, as `--epochs`, `--no-augment` and Hydra's `+epochs=9` do.
 _SETTING = re.compile(r"--?([^\W\d][\w.-]*)|[+~]*([^\W\d][\w./-]*)=")
@@ -80,7 +79,7 @@ def resume_job(run: Run, flags: FlagsGiven, args: Sequence[object], force: bool)
     source = SavedSource(
         str(paths.root), bool(given and given.isolate), given.share if given else []
     )
-    if not has_source and given and RunPaths(Path(given.folder)).source.is_dir():
+    if not has_source and given and RunPaths(Path(given.folder)).snapshot.exists():
         source = given  # it was queued, and never began
     elif not has_source:
         warn(f"Run {run.id} has no saved source, so it takes the project's as it is now.")

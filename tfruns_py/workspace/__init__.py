@@ -12,14 +12,18 @@ starts a program that names it (`workspace`, `programs`).
 
 from tfruns_py.workspace.closing import close_workspace, files_below
 from tfruns_py.workspace.opening import (
-    SavedSource,
     View,
     files_with_secrets,
     open_workspace,
     real_paths,
     request_in,
-    save_snapshot,
-    source_with_secrets,
     was_isolated,
+)
+from tfruns_py.workspace.snapshot import (
+    Snapshot,
+    read_snapshot,
+    save_snapshot,
+    snapshot_of_project,
+    snapshot_of_run,
 )
 from tfruns_py.workspace.workspace import Workspace

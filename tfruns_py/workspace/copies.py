@@ -75,11 +75,12 @@ class Copier(NamedTuple):
                 _take_place(draft, link, like=real)
         return list(filter(stands_for, links))
 
-    def give(self, file: Path, content: Path, mode: int) -> None:
-        """Put a copy of `content` at `file`, as something that the script did not write."""
+    def give(self, file: Path, content: bytes, mode: int, mtime: float) -> None:
+        """Put this at `file`, as something that the script did not write."""
         file.unlink(missing_ok=True)
-        shutil.copy2(content, file)
+        file.write_bytes(content)
         file.chmod(mode)
+        os.utime(file, (mtime, mtime))
         self.ledger.add("given", {str(file): fingerprint(file)})
 
     def lend(self, files: Mapping[Path, Path]) -> None:

@@ -1,50 +1,34 @@
-"""Saves a project's source, and makes a run's workspace from that and the project."""
+"""Makes a run's workspace from its snapshot and the project."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tfruns_py.common import (
-    CODE_ENDINGS,
     LOG_ENDINGS,
     META,
-    MOST_CONFIGS_HELD,
     Privacy,
     Request,
     RunPaths,
-    has_source_ending,
     is_binary,
-    is_config,
     is_tooling,
     variable_for,
 )
 from tfruns_py.display import notice
-from tfruns_py.errors import FlagError, TfrunsError
-from tfruns_py.workspace.closing import files_below, nearest_paths, remove_workspace
+from tfruns_py.errors import FlagError
+from tfruns_py.workspace.closing import nearest_paths, remove_workspace
 from tfruns_py.workspace.links import entries_below, make_link, stands_for, target_of
+from tfruns_py.workspace.snapshot import read_snapshot
 from tfruns_py.workspace.workspace import Workspace
 
-_LEVELS_BELOW_CODE = 3
 LEVELS_ABOVE = 3
 #: How many files and folders are made for each run: of the project, and of what lies beside it.
 MOST_ENTRIES, MOST_ENTRIES_BESIDE = 5000, 1000
 _MOST_SIBLINGS = 200
-
-
-class SavedSource(NamedTuple):
-    """Source to run from, in place of the project's own."""
-
-    #: The run directory, or the folder of a sweep, that holds it.
-    folder: str
-    #: Whether the script's writes are kept from the project too.
-    isolate: bool
-    #: The absolute paths that stay in common.
-    share: list[str]
 
 
 class View(NamedTuple):
@@ -57,50 +41,24 @@ class View(NamedTuple):
     hidden: Collection[str] = ()
 
 
-def save_snapshot(project: Path, script: Path | None, to: RunPaths) -> None:
-    files = {*filter(None, [script]), *_sources(project, project, _LEVELS_BELOW_CODE)}
-    if script and not script.is_relative_to(project):
-        files.update(_sources(script.parent, project, 1))
-    to.meta.mkdir(0o700)  # it has copies of files that only the folders above them kept private
-    for file in filter(Path.is_file, files):
-        copy = to.source_of(os.path.relpath(file, project))
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(file, copy)
-
-
-def _sources(folder: Path, project: Path, levels_left: int) -> Iterator[Path]:
-    try:
-        with os.scandir(folder) as listing:
-            entries = [
-                e for e in listing if e.is_dir(follow_symlinks=False) or has_source_ending(e.name)
-            ]
-    except OSError:
-        return
-    folders = [entry for entry in entries if entry.is_dir()]
-    files = [entry for entry in entries if entry.is_file() and entry.name[0] != "."]
-    code = [Path(entry.path) for entry in files if entry.name.endswith(CODE_ENDINGS)]
-    yield from code
-    for entry in files if len(files) - len(code) <= MOST_CONFIGS_HELD else ():
-        if is_config(os.path.relpath(entry.path, project), entry.stat().st_size):
-            yield Path(entry.path)
-    levels_left = _LEVELS_BELOW_CODE if code else levels_left
-    if levels_left and (code or len(folders) <= MOST_CONFIGS_HELD):
-        for entry in folders:
-            if not is_tooling(entry):
-                yield from _sources(Path(entry.path), project, levels_left - 1)
-
-
 def open_workspace(
-    root: Path, source: SavedSource, project: Path, script: Path | None, paths: RunPaths, view: View
+    root: Path,
+    project: Path,
+    script: Path | None,
+    paths: RunPaths,
+    isolate: bool,
+    share: Sequence[Path],
+    view: View,
 ) -> Workspace:
-    """Make a workspace in `root`, which is outside the run, or TensorBoard would follow links."""
-    saved, share = RunPaths(Path(source.folder)), [Path(path) for path in source.share]
-    files = {_full(project, saved.original_of(f)): f for f in files_below(saved.source)}
-    files = {real: copy for real, copy in files.items() if os.access(copy, os.R_OK)}
-    unmasked, privacy = source_with_secrets(saved, project), Privacy(saved)
+    """Make a workspace in `root`, which is outside the run, or TensorBoard would follow links.
+
+    It has the source in the run's snapshot, if there is one. With `isolate`, the script's writes
+    are kept from the project, other than those below the paths in `share`.
+    """
+    files = {_full(project, name): saved for name, saved in read_snapshot(paths.snapshot).items()}
     needed = [_highest_to_mirror(project), *filter(None, [script]), *files, *share]
     origin = Path(os.path.commonpath([*needed, *(_full(project, n) for n in view.in_project)]))
-    space = Workspace(str(root), str(origin), "", source.isolate, [])
+    space = Workspace(str(root), str(origin), "", isolate, [])
     shared = [str(space.twin(p)) for p in (paths.store_root, *share) if p.is_relative_to(origin)]
     space = space._replace(project=str(space.twin(project)), shared=shared)
 
@@ -122,16 +80,10 @@ def open_workspace(
     ):
         store.unlink()
         store.symlink_to(paths.store_root)  # undisguised, or a walk would come back here for ever
-    for real, copy in files.items():
+    for real, saved in files.items():
         if space.is_private(space.twin(real)):
-            usual = 0o644 if copy.suffix == ".py" else 0o755
-            mode = real.stat().st_mode if real.is_file() else usual
-            if not privacy.may_leave(copy.relative_to(saved.root).as_posix()):
-                mode &= copy.stat().st_mode | 0o700
-            space.copier.give(place := _make_way(space, space.twin(real)), copy, mode)
-            if copy in unmasked:
-                space.copier.rewrite(place, unmasked[copy])
-    if source.isolate:
+            space.copier.give(_make_way(space, space.twin(real)), *saved)
+    if isolate:
         _copy_what_is_small(space)
         _arrange(space, view, paths)
         ledger.watch(*nearest_paths(space))
@@ -139,28 +91,8 @@ def open_workspace(
     return space
 
 
-def source_with_secrets(saved: RunPaths, project: Path) -> dict[Path, bytes]:
-    """The true content of each saved file that came here masked, as from S3 or `copy_run`."""
-    privacy, found = Privacy(saved), {}
-    for copy in files_below(saved.source):
-        name, original = copy.relative_to(saved.root).as_posix(), saved.original_of(copy)
-        if os.access(copy, os.R_OK):
-            found[copy], missing = privacy.with_secrets(name, project / original)
-            if missing:
-                raise FlagError(
-                    f"Run {saved.id} had the secret {missing[0][2]!r} in {original}, and this copy"
-                    f" of the run has it masked. Put it in the project's {original}."
-                )
-        elif privacy.may_leave(name):  # for a private file, the project's own will serve
-            raise TfrunsError(
-                f"Only the owner of run {saved.id} can read its {original}. Ask for a copy of the"
-                " run, which has its secrets masked."
-            )
-    return {copy: content for copy, content in found.items() if content}
-
-
 def files_with_secrets(run: RunPaths, project: Path) -> dict[Path, bytes]:
-    """The same for the files that its script wrote. A log may keep its masks."""
+    """The true content of each file that a script wrote and that came here masked, as from S3."""
     privacy, found = Privacy(run), {}
     for name in privacy.noted_files():
         if name.startswith(META) or not os.access(file := run.root / name, os.R_OK):

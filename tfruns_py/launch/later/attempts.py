@@ -15,7 +15,7 @@ from tfruns_py.common import RunPaths, is_masked, saved_request, without_stamps,
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, TfrunsError, listed
 from tfruns_py.launch.closing.written_files import gather_files, size_limit
-from tfruns_py.launch.job import Job
+from tfruns_py.launch.job import Job, SavedSource
 from tfruns_py.launch.later.views import changed_files, edited_source, written_since
 from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.watchdog import wait_for_watchdog
@@ -36,7 +36,7 @@ from tfruns_py.rundir import (
     summarize,
 )
 from tfruns_py.store import locked, store_of
-from tfruns_py.workspace import SavedSource, files_with_secrets, was_isolated
+from tfruns_py.workspace import files_with_secrets, was_isolated
 
 _OF_THE_RUN = ("name", "tags", "sweep", "parent", "built_on")
 _OF_ITS_FIRST_ATTEMPT = ("start", "git_commit", "git_dirty", "files_left_out")
