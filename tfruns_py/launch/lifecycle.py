@@ -76,6 +76,7 @@ from tfruns_py.tracking import Recorder
 from tfruns_py.tracking.capture import is_own, save_source
 from tfruns_py.workspace import (
     Workspace,
+    command_in,
     files_with_secrets,
     open_workspace,
     read_snapshot,
@@ -224,10 +225,10 @@ class OpenRun:
         variables = {**self.variables, **job.variables}
         if self._space:
             script = self._space.twin(script) if job.script_file else script
-            words, variables["PWD"] = _relocated(words, job, script), self._request.project
-            if job.built_on or self._record.earlier_attempts:  # whose files are in the workspace
-                words[1:] = map(self._space.with_private_paths, words[1:])
-            self._space.before_running(words, self._request.project)
+            name = job.script if job.script_file else None
+            has_run_files = bool(job.built_on or self._record.earlier_attempts)
+            words = command_in(self._space, words, name, has_run_files)
+            variables["PWD"] = self._request.project
         with recorder.guard("the script"):
             if job.properties:
                 recorder.note("properties", job.properties)
@@ -411,13 +412,6 @@ def _open_workspace(
         return open_workspace(root, project, job.script_file, paths, source.isolate, share, view)
     finally:
         paths.snapshot.unlink()
-
-
-def _relocated(command: list[str], job: Job, script: Path) -> list[str]:
-    """The command with the saved script, and the real path of an interpreter in the project."""
-    name = job.script_file and os.path.expanduser(job.script or "")
-    program, *rest = (str(script) if word == name else word for word in command)
-    return [os.path.join(job.project, program) if os.sep in program else program, *rest]
 
 
 def _shown(store: Store) -> str:

@@ -13,6 +13,7 @@ starts a program that names it (`workspace`, `programs`).
 from tfruns_py.workspace.closing import close_workspace, files_below
 from tfruns_py.workspace.opening import (
     View,
+    command_in,
     files_with_secrets,
     open_workspace,
     real_paths,

@@ -174,6 +174,24 @@ def request_in(space: Workspace, request: Request) -> Request:
     return request._replace(project=space.project, capture=sorted({*request.capture, "files"}))
 
 
+def command_in(
+    space: Workspace, command: Sequence[str], script: str | None, has_run_files: bool
+) -> list[str]:
+    """The command that starts the saved source. Call this just before it is started.
+
+    `script` is the word that names the script's file, if one does. `has_run_files` says that the
+    workspace shows an earlier run's files, to which absolute paths into the project must then lead.
+    """
+    project, name = space.original(Path(space.project)), os.path.expanduser(script or "")
+    program, *rest = (str(space.twin(project / w)) if name and w == name else w for w in command)
+    if has_run_files:
+        rest = list(map(space.with_private_paths, rest))
+    # An interpreter in the project needs its real path, to find its environment.
+    words = [os.path.join(project, program) if os.sep in program else program, *rest]
+    space.before_running(words, space.project)
+    return words
+
+
 def was_isolated(request: Request) -> bool:
     return bool(request.workspace and Workspace(*request.workspace).isolates)
 
