@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import script
 from tfruns_py import TfrunsError
+from tfruns_py.collect.machine import gpu_names
 from tfruns_py.launch.background.queue import visible_gpus
-from tfruns_py.launch.observed.machine import gpu_names
 from tfruns_py.launch.sweep.pool import device_slots
 
 ALIKE = "GPU 0: A100 (UUID: GPU-aa1)\nGPU 1: A100 (UUID: GPU-aa2)"

@@ -8,16 +8,15 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TextIO, cast
 
+from tfruns_py.collect import Transcript, secret_options
 from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.display import in_notebook, notice
-from tfruns_py.launch.closing.ending import Ending, ending_of_exception
+from tfruns_py.launch.closing.ending import ending_of_exception
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, make_request
 from tfruns_py.launch.later.building import building_on, evaluated
 from tfruns_py.launch.lifecycle import OpenRun
-from tfruns_py.launch.process.output import Transcript
-from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.query import Run, Runs
-from tfruns_py.rundir import Tags, as_tags
+from tfruns_py.rundir import Ending, Tags, as_tags
 from tfruns_py.store import find_store
 from tfruns_py.tracking import Recorder, announce_blocks, current, recording
 from tfruns_py.tracking.capture import save_loaded_modules, start_capture

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfruns_py.collect import secret_options
 from tfruns_py.common import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
@@ -28,7 +29,6 @@ from tfruns_py.common import (
     save_masked,
 )
 from tfruns_py.errors import FlagError, TfrunsError, suggestion
-from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.launch.windows import refuse_on_windows
 from tfruns_py.printed import Patterns, checked_patterns
 from tfruns_py.rundir import Record, Tags, as_tags
@@ -129,6 +129,11 @@ class Job:
             name=self.name and mask_message(self.name, is_data=True),
             tags=[mask_message(tag, is_data=True) for tag in self.tags],
             sweep=self.sweep,
+            kind="evaluation"
+            if self.is_evaluation
+            else "block"
+            if self.request.is_block
+            else "script",
             parent=self.parent,
             built_on=list(self.built_on),
             source=self.source and list(self.source),

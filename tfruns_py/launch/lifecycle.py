@@ -19,6 +19,22 @@ from typing import Any
 
 import psutil
 
+from tfruns_py.collect import (
+    PartRuns,
+    PrintedCurves,
+    SystemCurves,
+    Transcript,
+    drop_deleted,
+    gather_files,
+    git_commit,
+    git_is_dirty,
+    gpu_names,
+    note_file_results,
+    runs_named,
+    sagemaker_job,
+    size_limit,
+    view_of,
+)
 from tfruns_py.common import (
     MASK,
     RUN_DIR_PLACEHOLDER,
@@ -34,10 +50,8 @@ from tfruns_py.common import (
 )
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import StoreError, listed
-from tfruns_py.launch.closing.ending import Ending, ending_of_exception, ending_of_process
+from tfruns_py.launch.closing.ending import ending_of_exception, ending_of_process
 from tfruns_py.launch.closing.line import closing_line
-from tfruns_py.launch.closing.result_files import note_file_results
-from tfruns_py.launch.closing.written_files import gather_files, size_limit
 from tfruns_py.launch.job import Job, SavedSource, build_environment
 from tfruns_py.launch.later.attempts import (
     as_later_attempt,
@@ -47,17 +61,12 @@ from tfruns_py.launch.later.attempts import (
     was_cut_short,
 )
 from tfruns_py.launch.later.evaluation import join
-from tfruns_py.launch.later.views import drop_deleted, runs_named, view_of
-from tfruns_py.launch.observed.machine import git_commit, git_is_dirty, gpu_names, sagemaker_job
-from tfruns_py.launch.observed.printed import PrintedCurves
-from tfruns_py.launch.observed.system import SystemCurves
-from tfruns_py.launch.parts import PartRuns
-from tfruns_py.launch.process.output import Transcript
 from tfruns_py.launch.process.script import Command, Exit, holding_back, run_process
 from tfruns_py.launch.process.stopping import Stopper
 from tfruns_py.query import Run
 from tfruns_py.rundir import (
     HEARTBEAT_SECONDS,
+    Ending,
     RequeueNote,
     State,
     logged_sizes,

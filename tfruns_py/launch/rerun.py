@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.collect import search_path, secret_arguments
 from tfruns_py.common import (
     MASK,
     Request,
@@ -26,9 +27,7 @@ from tfruns_py.display import in_notebook, warn
 from tfruns_py.errors import FlagError, TfrunsError, listed
 from tfruns_py.launch.job import FlagsGiven, Job, SavedSource, given_flags
 from tfruns_py.launch.lifecycle import run_job
-from tfruns_py.launch.observed.machine import search_path
 from tfruns_py.launch.process.script import Exit
-from tfruns_py.launch.secret_options import secret_arguments
 from tfruns_py.launch.train import finished
 from tfruns_py.query import Run, Runs, select_to_change
 from tfruns_py.rundir import load_record, read_journal

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.collect import secret_options
 from tfruns_py.common import RunPaths, StrPath, find_name, flatten
 from tfruns_py.display import warn
 from tfruns_py.errors import TfrunsError
@@ -13,7 +14,6 @@ from tfruns_py.launch.job import FlagsGiven, Job, SavedSource, given_flags, word
 from tfruns_py.launch.later.attempts import flags_to_replay, refuse_if_live, taken_over
 from tfruns_py.launch.lifecycle import run_job
 from tfruns_py.launch.rerun import saved_job
-from tfruns_py.launch.secret_options import secret_options
 from tfruns_py.launch.train import finished, send_away
 from tfruns_py.query import Run, Runs, marks_as_letters, select_to_change
 from tfruns_py.rundir import LIVE, load_record

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tfruns_py.common import RunPaths, replacing, saved_request
+from tfruns_py.common import RunPaths, replacing
 from tfruns_py.rundir.record import LIVE, Record, load_record
 from tfruns_py.rundir.slurm import job_state, last_words
 
@@ -66,9 +66,9 @@ def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
     if record.status == "queued" and record.waiter:
         waiter = Launcher(*record.waiter)
         if _has_restarted(waiter.host, heard) and not waiter.lives:
-            return "killed", _advised(_RESTART, paths)
+            return "killed", _advised(_RESTART, paths, record)
         if waiter.is_in_sight and not waiter.lives:
-            return "killed", _advised(_NO_WAITER, paths)
+            return "killed", _advised(_NO_WAITER, paths, record)
         return "queued", ""
 
     is_in_sight = _is_in_sight(record.host, record.pid_scope)
@@ -76,7 +76,7 @@ def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
         if any(_lives(int(pid), birth) for pid, birth in record.processes):
             return "running", ""
         if not record.job:
-            return "killed", _advised(_NO_WORD, paths)
+            return "killed", _advised(_NO_WORD, paths, record)
 
     submitted = heard if record.earlier_attempts else record.start or 0
     state = job_state(record.job, record.job_owner, since=submitted)
@@ -88,7 +88,7 @@ def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
     if record.status == "queued" or (state and state.is_waiting):
         return "queued", ""
     if _has_restarted(record.host, heard):
-        return "killed", _advised(_RESTART, paths)
+        return "killed", _advised(_RESTART, paths, record)
     if is_in_sight:
         return "killed", _NO_WORD
     return "running" if time.time() - heard < SILENCE_SECONDS else "unknown", _NO_WORD
@@ -103,12 +103,10 @@ def _has_restarted(host: str | None, since: float) -> bool:
     return host == platform.node() and since < psutil.boot_time()
 
 
-def _advised(message: str, paths: RunPaths) -> str:
+def _advised(message: str, paths: RunPaths, record: Record) -> str:
     """The message, with how to go on if the run has a script of its own to start again."""
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        if not saved_request(paths).is_block:
-            return f"{message} To go on: tfruns resume {paths.id}"
-    return message
+    can_go_on = record.kind == "script" and record.command
+    return f"{message} To go on: tfruns resume {paths.id}" if can_go_on else message
 
 
 def save_heartbeat(paths: RunPaths) -> None:
@@ -136,6 +134,12 @@ def pid_scope() -> str:
 def process_identity(pid: int) -> list[float]:
     """A process's id and its time of birth, which tells it from a later one with that id."""
     return [pid, _birth(psutil.Process(pid))]
+
+
+def is_running(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _birth(process: psutil.Process) -> float:

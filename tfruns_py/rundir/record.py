@@ -5,13 +5,13 @@ import json
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from tfruns_py.common import CHANGE_LOG, LABELS, META, PRINTED, RunPaths, plain, replacing
+from tfruns_py.common import CHANGE_LOG, LABELS, RunPaths, plain, replacing, saved_request
 
 FORMAT = 1
 LIVE = ("queued", "running", "unknown")
@@ -19,9 +19,18 @@ LIVE = ("queued", "running", "unknown")
 UNSUCCESSFUL = ("failed", "interrupted", "killed")
 #: The last is that of another tool's logs which do not say how their run ended.
 STATUSES = (*LIVE, "completed", *UNSUCCESSFUL, "pruned", "imported")
-_PRINTED = f"{META}/{PRINTED}/"
 
 Tags = Iterable[str] | str
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an attempt ended. Each field is also one of a `Record`."""
+
+    status: str
+    error_message: str | None = None
+    traceback: str | None = None
+    exit_code: int | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Attempt:
     end: float | None = None
     host: str | None = None
     error_message: str | None = None
+    command: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,9 @@ class Record:
     name: str | None = None
     tags: list[str] = field(default_factory=list)
     sweep: str | None = None
+    #: A `script` in a process of its own, a `start_run` `block`, a `trial` (one of several runs in
+    #: a script), an `evaluation` of another run, or another tool's run that was `imported`.
+    kind: str = "script"
     #: When this attempt began. None while it is yet to.
     began: float | None = None
     earlier_attempts: list[Attempt] = field(default_factory=list)
@@ -84,16 +97,25 @@ def save_record(paths: RunPaths, record: Record) -> None:
 
 
 def encode_record(record: Record) -> bytes:
-    content = {"format": FORMAT, **plain(asdict(record))}
-    # The first release would report these files as missing, since it does not look for them.
-    if printed := [name for name in record.sizes or () if name.startswith(_PRINTED)]:
-        content["printed_sizes"] = {name: content["sizes"].pop(name) for name in printed}
-    return (json.dumps(content, indent=2) + "\n").encode()
+    return (json.dumps({"format": FORMAT, **plain(asdict(record))}, indent=2) + "\n").encode()
 
 
 def load_record(paths: RunPaths) -> Record:
     """Raises `OSError` or `ValueError` for a record that is missing, damaged or too new."""
-    return decode_record(paths.record.read_bytes())
+    record = decode_record(paths.record.read_bytes())
+    return record if record.kind else replace(record, kind=_unstated_kind(paths, record))
+
+
+def _unstated_kind(paths: RunPaths, record: Record) -> str:
+    """The kind of a run that a release stored before records had one."""
+    if paths.is_hidden or (paths.root.parent.name == paths.evaluations.name and record.built_on):
+        return "evaluation"
+    if record.sweep and record.sweep == record.parent:
+        return "trial"
+    try:
+        return "block" if saved_request(paths).is_block else "script"
+    except (OSError, ValueError, TypeError):
+        return "script" if record.pid_scope else "imported"
 
 
 def decode_record(text: bytes) -> Record:
@@ -102,7 +124,7 @@ def decode_record(text: bytes) -> Record:
         raise ValueError("it is not a run's record")
     if content["format"] != FORMAT:
         raise ValueError(f"it has format {content['format']}, which needs a newer tfruns_py")
-    known = _checked(Record, content)
+    known: dict[str, Any] = {"kind": ""} | _checked(Record, content)
     earlier = known.pop("earlier_attempts", [])
     if known.get("sizes") is not None and isinstance(printed := content.get("printed_sizes"), dict):
         known["sizes"] |= printed

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
+from tfruns_py.collect import gpu_names, visible_devices
 from tfruns_py.common import replacing
-from tfruns_py.launch.observed.machine import gpu_names, visible_devices
 from tfruns_py.rundir import Launcher
 from tfruns_py.store import locked
 

@@ -6,25 +6,16 @@ If the launcher itself dies, nothing gets here, and `rundir/liveness.py` finds t
 import contextlib
 import os
 import signal
-from dataclasses import dataclass
 
 from tfruns_py.common import RunPaths, mask_message
 from tfruns_py.launch.process.script import Exit
-from tfruns_py.rundir import is_being_requeued, last_words, read_journal, save_heartbeat
+from tfruns_py.rundir import Ending, is_being_requeued, last_words, read_journal, save_heartbeat
 from tfruns_py.tracking import describe_error, exits_of, programs_folder, status_of
 
 STOP_SIGNALS = [
     number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
 ]
 _WINDOWS_CTRL_C = 0xC000013A
-
-
-@dataclass(frozen=True)
-class Ending:
-    status: str
-    error_message: str | None = None
-    traceback: str | None = None
-    exit_code: int | None = None
 
 
 def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:

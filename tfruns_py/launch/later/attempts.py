@@ -11,13 +11,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfruns_py.collect import (
+    PartRuns,
+    changed_files,
+    edited_source,
+    gather_files,
+    size_limit,
+    written_since,
+)
 from tfruns_py.common import RunPaths, is_masked, saved_request, without_stamps, write_privately
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.launch.closing.written_files import gather_files, size_limit
 from tfruns_py.launch.job import Job, SavedSource
-from tfruns_py.launch.later.views import changed_files, edited_source, written_since
-from tfruns_py.launch.parts import PartRuns
 from tfruns_py.launch.process.watchdog import wait_for_watchdog
 from tfruns_py.rundir import (
     Record,

@@ -3,12 +3,12 @@
 import contextlib
 from dataclasses import replace
 
+from tfruns_py.collect import runs_named
 from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.job import Job
 from tfruns_py.launch.later.attempts import changing, complete_files, was_cut_short
 from tfruns_py.launch.later.evaluation import clear_away
-from tfruns_py.launch.later.views import runs_named
 from tfruns_py.query import Run, Runs, read_run, select_to_change
 from tfruns_py.rundir import load_record
 from tfruns_py.store import store_of

@@ -9,8 +9,9 @@ import os
 import sys
 from pathlib import Path
 
+from tfruns_py.collect import Transcript
 from tfruns_py.common import RunPaths, learn
-from tfruns_py.launch.process.output import Transcript, read_until_closed
+from tfruns_py.launch.process.output import read_until_closed
 
 if __name__ == "__main__":
     for secret, name in json.load(sys.stdin).items():

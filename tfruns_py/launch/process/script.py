@@ -14,10 +14,12 @@ from typing import Any
 
 import psutil
 
+from tfruns_py.collect import Transcript
 from tfruns_py.common import RUN_DIR_VARIABLE
 from tfruns_py.errors import TfrunsError
-from tfruns_py.launch.process.output import Transcript, open_channels
+from tfruns_py.launch.process.output import open_channels
 from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS, WARNING_SIGNALS, Watchdog
+from tfruns_py.rundir import is_running
 
 _WAKING_SECONDS = 0.2
 #: For each script that this process is running, what passes a signal on to it.
@@ -195,9 +197,3 @@ def stop_strays(run_dir: Path, spare_detached: bool = False) -> None:
 
 def _is_detached(process: psutil.Process) -> bool:
     return sys.platform != "win32" and os.getsid(process.pid) != os.getsid(0)
-
-
-def is_running(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False

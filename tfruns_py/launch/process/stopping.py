@@ -9,8 +9,8 @@ import threading
 import psutil
 
 from tfruns_py.common import RunPaths
-from tfruns_py.launch.process.script import is_running, stop_processes
-from tfruns_py.rundir import StopRequest, take_stop_request
+from tfruns_py.launch.process.script import stop_processes
+from tfruns_py.rundir import StopRequest, is_running, take_stop_request
 
 _POLL_SECONDS = 0.25
 _MOST_SECONDS_TO_TERMINATE = 10

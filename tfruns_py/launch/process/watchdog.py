@@ -71,7 +71,7 @@ def wait_for_watchdog(run_dir: Path) -> None:
     """Wait for a killed run's watchdog, which may still be saving its files."""
     import psutil
 
-    from tfruns_py.launch.process.script import is_running
+    from tfruns_py.rundir import is_running
 
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or []
@@ -115,9 +115,10 @@ def _stop_script(
     sys.path.insert(0, os.getcwd())
     import psutil
 
+    from tfruns_py.collect import Transcript
     from tfruns_py.common import RunPaths, learn, listen
     from tfruns_py.launch.later.attempts import keep_what_was_left
-    from tfruns_py.launch.process.output import Transcript, read_until_closed
+    from tfruns_py.launch.process.output import read_until_closed
     from tfruns_py.launch.process.script import stop_processes, stop_strays
 
     listen(paths := RunPaths(run_dir))

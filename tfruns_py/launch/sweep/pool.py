@@ -9,13 +9,13 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from dataclasses import replace
 from pathlib import Path
 
+from tfruns_py.collect import visible_devices
 from tfruns_py.common import RunPaths, untaken
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.batch import Batch
 from tfruns_py.launch.closing.ending import STOP_SIGNALS
 from tfruns_py.launch.job import Job
-from tfruns_py.launch.observed.machine import visible_devices
 from tfruns_py.launch.process.script import handling, relay_to_all
 from tfruns_py.launch.process.watchdog import WARNING_SIGNALS
 from tfruns_py.launch.sweep.loop import Trial

@@ -7,8 +7,8 @@ import pytest
 from tests.boards import curve, label, shown
 from tests.support import script, wait_for
 from tfruns_py import history, log_metrics, ls_runs, start_run, tensorboard, train, view_run
+from tfruns_py.collect.machine import Gpus, pause_after
 from tfruns_py.common import RunPaths
-from tfruns_py.launch.observed.system import Gpus, pause_after
 from tfruns_py.rundir import system_folder
 
 WORKER = """
