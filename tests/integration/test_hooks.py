@@ -7,13 +7,12 @@ from tfruns_py import train
 def test_every_hook_finds_its_target():
     source = """
         import importlib, json
-        from tfruns_py.tracking.adapters import ADAPTERS
         from tfruns_py.tracking.capture import hooks
 
-        for name in ADAPTERS.values():
+        for name in hooks.ADAPTERS.values():
             importlib.import_module(f"tfruns_py.tracking.adapters.{name}")
         targets = [target for waiting in hooks._waiting.values() for target in waiting]
-        packages = {name.partition(".")[0] for name in ADAPTERS} - {"json"}
+        packages = {name.partition(".")[0] for name in hooks.ADAPTERS} - {"json"}
         assert {target.module.partition(".")[0] for target in targets} | {"os"} == packages
         assert json.loads.__code__.co_filename == hooks.__file__  # which is loaded already
         import torch, tensorflow

@@ -263,7 +263,7 @@ def test_a_file_of_keys_gives_no_flag_and_teaches_its_secrets():
     ],
 )
 def test_source_is_masked_only_where_it_has_a_secret(name, text, monkeypatch):
-    monkeypatch.setattr("tfruns_py.common.secret_text.learn", lambda *_: None)
+    monkeypatch.setattr("tfruns_py.common.secrets.learn", lambda *_: None)
     source = text.format(*["n0t-f0r-y0u"] * 2)
     assert with_masks(source, secrets_in(source, name)) == text.format("***", "***")
 

@@ -191,7 +191,7 @@ def test_a_librarys_hook_opens_a_folder_on_a_disk_that_cannot_swap_names(large):
     script("old", "out/a/model.h5")
     source = """
         import sys
-        from tfruns_py.tracking.capture import note_written
+        from tfruns_py.tracking.capture.files import note_written
         from tfruns_py.tracking.recorder import current
         sys.modules["ctypes"] = None
         note_written(current(), "out/a/model.h5", keep_content=False)

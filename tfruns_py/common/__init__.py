@@ -1,8 +1,8 @@
 """What the script's process and the launcher agree on. Standard library only, Python 3.9.
 
 It offers the names of a run's files (`paths`), what the launcher asks of the script (`request`),
-the form in which `values` are stored, which of them are `secrets` and how to find those in text
-(`secret_text`), who may read a run's files (`privacy`), and which files are `source`.
+the form in which `values` are stored, which of them are `secrets`, who may read a run's files
+(`privacy`), and which files are `source`.
 """
 
 from tfruns_py.common.paths import (
@@ -51,9 +51,9 @@ from tfruns_py.common.request import (
     saved_request,
     send_request,
 )
-from tfruns_py.common.secret_text import Span, mask_message, secrets_in, with_masks
 from tfruns_py.common.secrets import (
     MASK,
+    Span,
     is_masked,
     is_secret,
     known_secrets,
@@ -64,9 +64,12 @@ from tfruns_py.common.secrets import (
     listen,
     mask,
     mask_command,
+    mask_message,
     mask_text,
+    secrets_in,
     stop_listening,
     variable_for,
+    with_masks,
     withhold,
 )
 from tfruns_py.common.source import (

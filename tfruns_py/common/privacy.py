@@ -18,14 +18,16 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.common.paths import EVENTS, META, RunPaths, replacing
-from tfruns_py.common.secret_text import Span, merged, secrets_in
 from tfruns_py.common.secrets import (
     RANDOM,
+    Span,
     known,
     known_as,
     known_in,
     knows_any,
     learn,
+    merged,
+    secrets_in,
     variable_for,
 )
 from tfruns_py.common.source import MAX_CONFIG_BYTES, has_source_ending

@@ -1,10 +1,17 @@
 """Turns the lines that a script prints into points. It knows nothing of processes or files.
 
-`line` reads one line with the help of `words`. `Guesser` joins the lines of one shape into a
-`series`, and `naming` says what each is called. `PatternReader` takes the user's own patterns in
-place of all that. Both are a `Reader`, to which `stream` hands the output line by line.
+A `Reader` is handed the output line by line. `Guesser` is the one that needs no help: `line` finds
+the named numbers in each line, and it joins them into curves. `PatternReader` takes the user's own
+patterns instead.
 """
 
 from tfruns_py.printed.guesser import Guesser
-from tfruns_py.printed.patterns import PatternReader, Patterns, checked_patterns
-from tfruns_py.printed.stream import NEXT_STEP, Point, Reader, Taken
+from tfruns_py.printed.reader import (
+    NEXT_STEP,
+    PatternReader,
+    Patterns,
+    Point,
+    Reader,
+    Taken,
+    checked_patterns,
+)

@@ -1,14 +1,31 @@
-"""Finds the curves in the output of a script that nobody has described."""
+"""Finds the curves in the output of a script that nobody has described.
 
+The numbers of one name in the lines of one shape are a *series*. It can count its steps in three
+ways. Each is given up at the first line at which it does not go forward, and the first that is left
+holds. If none is, the lines are those of several loops, folds or models, and it is no curve.
+"""
+
+import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from tfruns_py.printed.line import Field, Line, read_line
-from tfruns_py.printed.naming import name_all, pattern_for, plain_name
-from tfruns_py.printed.series import Epoch, Reading, Series
-from tfruns_py.printed.stream import Point, Reader, Taken
-from tfruns_py.printed.words import is_setting, split_in
+from tfruns_py.printed.line import (
+    COUNTERS,
+    Field,
+    Layout,
+    Line,
+    is_setting,
+    may_be_metric,
+    read_line,
+    split_in,
+)
+from tfruns_py.printed.reader import Point, Reader, Taken
+
+#: The counter as it is printed, the counter added up over the epochs, and the epoch.
+AS_PRINTED, ADDED_UP, BY_EPOCH = 0, 1, 2
 
 #: Of metrics, and as many again of other names.
 _MOST_SERIES = 200
@@ -16,6 +33,102 @@ _HEADING = re.compile(r"\D{1,40}([:*={]|\.\.\.)\s*")
 _BEST = re.compile(r"\W*best\b.*:\s*", re.IGNORECASE)
 #: What Python prints above a line of source, in a traceback or a warning.
 _ABOVE_SOURCE = re.compile(r'\s*File "|\S+:\d+: \w*Warning')
+
+#: A name in more shapes than this comes with free text, such as a file's name.
+_MOST_SHAPES = 6
+_SAY_NOTHING = frozenset(["the", "on", "of", "is", "at", "in", "for", "end", "set", *COUNTERS])
+
+
+class Epoch(NamedTuple):
+    number: int
+    #: How often the script had gone back to an earlier epoch by then, as for another fold.
+    restarts: int
+
+
+class Reading(NamedTuple):
+    value: float
+    #: The counter on its line, and the epoch on its line or else the last one before it.
+    step: int | None
+    epoch: Epoch | None
+
+
+@dataclass
+class Series:
+    number: int
+    field: Field
+    layout: Layout
+    #: Its counter's total, if the line has one.
+    total: int | None
+    is_tqdm: bool
+    #: Whether it began before any curve had, as a printed setting does.
+    is_early: bool
+    is_measured: bool = False
+    #: The axes that may still hold.
+    axes: Sequence[int] = ()
+    points: int = 0
+    #: How far its counter goes in an epoch, as far as has been seen.
+    length: int = 0
+    _last: Reading | None = None
+    _offset: int = 0
+    _stride: int = 1
+
+    def __post_init__(self) -> None:
+        if self.layout.step is None:
+            self.axes = [BY_EPOCH]
+        elif not self.layout.is_evaluating:
+            self.axes = [AS_PRINTED, ADDED_UP, *([] if self.is_tqdm else [BY_EPOCH])]
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether it came once, on a line with no counter: a result, or else a setting."""
+        return self.points == 1 and not self.layout.counter
+
+    @property
+    def is_worth_naming(self) -> bool:
+        """Whether a number of unknown name may be a metric: it has decimals, and keeps coming."""
+        name = self.field.name
+        return self.is_measured and self.points > 1 and may_be_metric(name) and not is_setting(name)
+
+    @property
+    def is_like_a_setting(self) -> bool:
+        """Whether it is as round as `aux_loss: 0.4`, and its name does not show it is a result."""
+        value = self._last.value if self._last else 0
+        is_result = self.field.split or self.field.name in ("loss", "acc", "accuracy")
+        return not is_result and float(f"{value:.2g}") == value
+
+    def add(self, now: Reading, first_epoch: int) -> tuple[int, int, int] | None:
+        """The reading's step on each axis, or None if it only repeats the last."""
+        last, count, epoch = self._last, now.step or 0, now.epoch.number if now.epoch else 0
+        if last is None:  # a script that is resumed has some epochs behind it
+            self._offset = max(0, epoch - first_epoch) * (self.total or self.length)
+        elif now[1:] == last[1:] and (
+            now.value == last.value or math.isnan(now.value + last.value)
+        ):
+            return None
+        else:
+            holds = self._follow(last, now)
+            self.axes = [axis for axis in self.axes if holds[axis]]
+        self._last, self.points = now, self.points + 1
+        return count, count + self._offset, epoch
+
+    def _follow(self, last: Reading, now: Reading) -> tuple[bool, bool, bool]:
+        """Go on to the next reading, and say on which axes that is forward."""
+        before, count = last.step or 0, now.step or 0
+        epochs = int(now.epoch is not None)
+        if now.epoch and last.epoch:
+            is_same_loop = now.epoch.restarts == last.epoch.restarts
+            epochs = now.epoch.number - last.epoch.number if is_same_loop else -1
+        if count > before:
+            self._stride = count - before
+            adds_up = epochs == 0
+        elif adds_up := epochs > 0 and (count < before or bool(self.total)):
+            # With no total, a counter from 0 would reach the step that the last epoch ended on.
+            self.length = self.length or before + self._stride * (count == 0)
+            self.length = max(self.length, before + (count == 0))
+            self._offset += (epochs if last.epoch else 1) * (self.total or self.length)
+        elif adds_up := now.epoch is None and bool(self.total):
+            self._offset += self.total or 0
+        return count > before, adds_up, epochs > 0 and last.epoch is not None
 
 
 class Guesser(Reader):
@@ -138,3 +251,59 @@ class Guesser(Reader):
             steps = series.add(reading, self._first_epoch)
             if steps and series.field.is_metric and series.axes:
                 yield Point(series.number, steps, reading.value)
+
+
+# What each series is called, and the pattern that would take one that is no curve
+
+
+def plain_name(series: Series, word: str = "") -> str:
+    """The split comes first. A number of the test set with no counter is an `eval_` result."""
+    split, words = series.field.split, [word, *series.field.name.split("_")]
+    if "best" in words:
+        return "_".join(filter(None, ["best", split, *(w for w in words if w != "best")]))
+    if split in ("test", "eval") and not series.layout.counter:
+        split, words = "eval", [word, *(w for w in words[1:] if w != "final")]
+    return "_".join(filter(None, [split, *words]))
+
+
+def name_all(sound: Iterable[Series]) -> dict[int, str]:
+    """Each one's name, by its number. One that no word tells from another has none."""
+    rivals = defaultdict(list)
+    for series in sound:
+        rivals[plain_name(series)].append(series)
+    claims = defaultdict(list)
+    for group in (group for group in rivals.values() if len(group) <= _MOST_SHAPES):
+        for series, word in _told_apart(group):
+            claims[plain_name(series, word)].append(series.number)
+    return {numbers[0]: name for name, numbers in claims.items() if len(numbers) == 1}
+
+
+def _told_apart(group: Sequence[Series]) -> Iterator[tuple[Series, str]]:
+    """Each with a word that only it has. A result at the end does not rename a curve."""
+    curves = [series for series in group if not series.is_lone]
+    words = {series.number: _words(series, is_after_curves=bool(curves)) for series in group}
+    for series in group:
+        others = [other for other in (group if series.is_lone else curves) if other is not series]
+        own, theirs = words[series.number], {w for other in others for w in words[other.number]}
+        yield series, next((word for word in own if word not in theirs), own[0]) if others else ""
+
+
+def _words(series: Series, is_after_curves: bool) -> list[str]:
+    """What its steps count, and then the other words of its line."""
+    counter = series.layout.counter or ("final" * is_after_curves if series.is_lone else "epoch")
+    free = (word for word in series.field.own_words if word not in _SAY_NOTHING)
+    return [counter, *(word for word in free if word != series.field.split)]
+
+
+def pattern_for(series: Series) -> str:
+    """A `--metric` pattern for a series: its line's first word, its label and its total."""
+    *earlier, own = series.field.labels
+    if earlier and not re.search("[a-z]", own):  # as in `loss at step 10: 0.3`
+        own = f"{earlier.pop()}\0{own}"
+    label = re.sub(r"^.*[|,;\t\]]\W*(?=[a-z])|^\W+", "", own[-60:])
+    first = re.search(r"[a-z]{3,}", " ".join([*earlier, own.removesuffix(label)]))
+    pattern = rf"{first[0]}.*?\b" if first and not series.is_tqdm else r"\b"
+    pattern += re.sub(r"(?:\\\s)+", r"\\s*", re.escape(label)).replace("\0", r"\d+")
+    pattern = pattern.replace("'", ".")  # which is hard to quote in a shell
+    pattern += rf"(?P<{plain_name(series)}>[-+.\de]+)"
+    return "(?i)" + (rf"^(?=.*/\s*{series.total}\b).*?" if series.total else "") + pattern

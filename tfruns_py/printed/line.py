@@ -6,11 +6,87 @@ so it is worked out once for all the lines of one `print`.
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from tfruns_py.printed import words as known
-from tfruns_py.printed.words import COUNTERS, NUMBER, SPLITS, TQDM_TIMES, UNIT, split_in, split_of
+_MOST_WORDS = 5
+#: A metric's name has one of these words, perhaps with digits after it, as in `acc5`.
+METRIC = re.compile(
+    r"""[a-z]{0,7}loss[a-z]?|acc|accuracy|accuracies|ppl|perplexity|bp[bcd]|nll|elbo|kld?|xent
+      | r?mse|mae|s?mape|mase|rse|rae|r2|f1|(ro?c?)?auc|auroc|auprc|prec|recall|m?ap|[a-z]{0,2}iou
+      | dice|bleu|rougel?|[wc]er|psnr|ssim|lpips|fid|ndcg|mrr|hits|hr|rewards?|rew|score|top[15]
+      | m?err[dg]?|spearmanr?|pearson|mcc|kappa|corr|em|(x|cross)?entropy|precision|returns?|error
+      | cost""",
+    re.VERBOSE,
+)
+#: Alone, these are messages or settings as often as metrics.
+DOUBTFUL = frozenset(["entropy", "precision", "kl", "error", "return", "cost", "hr", "em"])
+#: These count only beside a metric, and belong to no split.
+COMPANION = re.compile(r"(base_)?lr|learning_rate|(g|grad_)?norm")
+#: A name with one of these is a setting.
+SETTING = re.compile(
+    r"""weights?|w|scaler?|scaling|coeff?(icient)?|lambda|alpha|beta\d?|gamma|factor|mult(iplier)?
+      | thr(esh(old)?)?|target|goal|tol(erance)?|patience|delta|margin|smoothing|decay|clip|eps
+      | fn|func|type|mode|mixed|every|interval|freq(uency)?|epochs|iters|size|dim|seed|dropout
+      | layers|workers|wd|momentum|default|args?|cfg|config""",
+    re.VERBOSE,
+)
+#: A name with one of these is a time, a count or a piece of a sentence.
+NO_METRIC = re.compile(
+    r"""steps|num|n|count|len(gth)?|time|eta|elapsed?|ms|secs?|speed|fps|mfu|mem(ory)?|version|code
+      | status|line|initial|expected|previous|prev|old|baseline|paper|chance|setting|using|use|from
+      | to|by|than|if|when|until|not|no|a|an|and|or|with|for|in|should|must|will|would|above|below
+      | over|under|least|most|once|decreased|increased|dropped|reached|reaches|exceeds|stop(ping)?
+      | cuda|warning|assert|self""",
+    re.VERBOSE,
+)
+#: What follows on the line is a checkpoint's, a record's, one class's or a list of settings.
+ENDS_THE_METRICS = re.compile(
+    r"\b(load|resum|restor|sav|improv)(e|ed|ing)\b|\bnew best\b|\b(class|label)\W*$|@\["
+    r"|\b(namespace|config(uration)?|cfg|arg(ument)?s|opt(ion)?s|settings|h(yper.?)?param\w*)"
+    r"\W*[({]"
+)
+#: These are left out of a name. They may still tell two lines apart.
+FILLERS = frozenset(["the", "on", "of", "is", "set", "data", "avg", "average", "current"])
+#: These change from one line of a `print` to the next, or say nothing: a log's date and level.
+NOISE = re.compile(
+    r"""jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun|[ap]m|days?
+      | db|tensor|array|np|float|device|dtype|grad_fn""",
+    re.VERBOSE,
+)
+SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "vali", "valid", "validation", "validating", "validate"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["eval", "evaluation", "evaluating"], "eval"),
+    "dev": "dev",
+}
+#: The word for a counter, and what it counts.
+COUNTERS = {
+    **dict.fromkeys(["epoch", "ep", "round"], "epoch"),
+    **dict.fromkeys(["step", "steps", "timestep", "timesteps", "update", "updates"], "step"),
+    **dict.fromkeys(["it", "itr", "itrs", "iter", "iters", "iteration", "iterations"], "iter"),
+    **dict.fromkeys(["batch", "minibatch"], "batch"),
+    "episode": "episode",
+}
+#: After one of these, such a word names a setting or a rate, as in `max steps` or `ms/batch`.
+NO_COUNTER = re.compile(
+    r"per|ms|sec|max|min|start|every|last|warmup|accumulation|log|decay|episode|skipped"
+)
+
+#: The digits in `f1`, `top-5` and `mAP@0.5` are parts of names. The first check is for speed.
+NUMBER = re.compile(
+    r"""(?=[-\d.ni])(?<![\w.@])(?<![a-z]-)(?<!top\ )
+        (-?(?: (?:[1-9]\d{0,2}(?:,\d{3})+(?!\d) | \d+ | (?=\.\d)) (?:\.\d+)? (?:e[-+]?\d+)?
+             | nan\b | inf\b ))""",
+    re.VERBOSE,
+)
+#: What follows a number that is a time, a size or a part of a file's name.
+UNIT = re.compile(
+    r"\w+(/\w+)?|[.-]\w+| ?([mµu]?s|sec(ond)?s?|min(ute)?s?|hours?|[kmg]i?b|it/s)\b(?![:=])"
+)
+TQDM_TIMES = re.compile(r" \[\d[\d:]+[<,][^],]*(?:, *[?\d][^],]*)?(?P<postfix>.*?)\](?![,\]])")
 
 #: What a logger puts before the message: all up to its level, or else a date.
 _LOG_PREFIX = re.compile(r"^.{0,120}?\b(INFO|DEBUG)\b|^\W*\d\d/\d\d(?=[ ,]+\d\d:)")
@@ -105,7 +181,7 @@ def _layout(gaps: tuple[str, ...], is_whole: tuple[bool, ...], split: str) -> La
     """`gaps` are the texts before each number, and the one after the last."""
     units = [None, *(UNIT.match(gap) for gap in gaps[1:])]
     labels = [gap[unit.end() :] if unit else gap for gap, unit in zip(gaps, units, strict=True)]
-    end = next((n for n, label in enumerate(labels) if known.ENDS_THE_METRICS.search(label)), None)
+    end = next((n for n, label in enumerate(labels) if ENDS_THE_METRICS.search(label)), None)
     places = [at for at in range(len(is_whole))[:end] if not units[at + 1]]
     counters = _counters(labels, [at for at in places if is_whole[at]])
     epoch = next((at for at, word in counters.items() if word == "epoch"), None)
@@ -154,7 +230,7 @@ def _counters(labels: list[str], wholes: list[int]) -> dict[int, str]:
         found = _BEFORE_COUNT.search(labels[at][-40:])
         words = _WORD.findall(found["name"]) if found else []
         *_, before, word = "", "", *(w for w in words if w not in SPLITS and w != "num")
-        if word in COUNTERS and not known.NO_COUNTER.fullmatch(before):
+        if word in COUNTERS and not NO_COUNTER.fullmatch(before):
             counters[at] = COUNTERS[word]
         elif not word and _has_total(labels, at) and not labels[at].endswith("/"):
             is_tally = at > 0 and at - 1 not in wholes and re.fullmatch(r"[ %]*\( *", labels[at])
@@ -187,7 +263,7 @@ def _stands_alone(labels: list[str], is_whole: tuple[bool, ...], at: int) -> boo
 
 def _words(text: str) -> list[str]:
     text = re.sub(r"\btop[- ](?=\d)", "top", text).replace("'s ", " ")
-    return [word for word in _WORD.findall(text) if not known.NOISE.fullmatch(word)]
+    return [word for word in _WORD.findall(text) if not NOISE.fullmatch(word)]
 
 
 def _fields(
@@ -200,12 +276,12 @@ def _fields(
     fields: list[Field] = []
     free_words = [SPLITS.get(word, word) for word in free_words if word.isalpha()]
     for at, (split, words) in names.items():
-        name = "_".join(w for w in words if w not in known.FILLERS and w not in SPLITS)
+        name = "_".join(w for w in words if w not in FILLERS and w not in SPLITS)
         if "avg" in words and (split, words[1:]) in names.values():  # beside the batch's own
             name = f"avg_{name}"
         is_ratio = _has_total(labels, at)
         is_measured = not is_whole[at] or is_ratio or labels[at + 1].lstrip().startswith("%")
-        is_metric = known.is_metric(name) and (not is_ratio or name.endswith(("acc", "accuracy")))
+        is_metric = _is_metric(name) and (not is_ratio or name.endswith(("acc", "accuracy")))
         if (
             not name and words[-1] in SPLITS and counter and is_measured
         ):  # as in `epoch 1, loss 1.9, val 0.28`
@@ -217,21 +293,50 @@ def _fields(
             if other == split or other in ("", "train")
         ]
         shape = " ".join([*free_words, "{" * ("{" in "".join(labels[: at + 1])), *beside])
-        own_words = (*free_words, *(w for w in words if w in known.FILLERS))
-        split = "" if known.COMPANION.fullmatch(name) else split
+        own_words = (*free_words, *(w for w in words if w in FILLERS))
+        split = "" if COMPANION.fullmatch(name) else split
         if name or is_metric:
             texts = tuple(labels[: at + 1])
             fields.append(
                 Field(at, split, name, shape, own_words, texts, is_metric, is_measured, is_ratio)
             )
     uses = Counter((field.split, field.name) for field in fields)
-    if not counter and sum(known.is_setting(field.name) for field in fields) >= _SETTINGS_IN_A_LIST:
+    if not counter and sum(is_setting(field.name) for field in fields) >= _SETTINGS_IN_A_LIST:
         return ()
-    is_sure = any(field.is_metric and field.name not in known.DOUBTFUL for field in fields)
+    is_sure = any(field.is_metric and field.name not in DOUBTFUL for field in fields)
     return tuple(
         field._replace(is_metric=is_sure or (field.is_metric and bool(counter or field.split)))
-        if field.name in known.DOUBTFUL or known.COMPANION.fullmatch(field.name)
+        if field.name in DOUBTFUL or COMPANION.fullmatch(field.name)
         else field
         for field in fields
         if uses[field.split, field.name] == 1
     )
+
+
+# What the words mean
+
+
+def _is_metric(name: str) -> bool:
+    words = name.split("_")
+    is_known = any(METRIC.fullmatch(w) or METRIC.fullmatch(w.rstrip("0123456789")) for w in words)
+    return is_known and may_be_metric(name) and len(words) <= _MOST_WORDS
+
+
+def may_be_metric(name: str) -> bool:
+    return not any(SETTING.fullmatch(w) or NO_METRIC.fullmatch(w) for w in name.split("_"))
+
+
+def is_setting(name: str) -> bool:
+    return bool(COMPANION.fullmatch(name)) or any(map(SETTING.fullmatch, name.split("_")))
+
+
+def split_of(words: Iterable[str]) -> str:
+    """The one split that these words name, if they do. In `evaluating test` that is the second."""
+    found = {SPLITS[word] for word in words if word in SPLITS}
+    found = found - {"eval"} or found
+    return found.pop() if len(found) == 1 else ""
+
+
+def split_in(text: str) -> str:
+    """`val` for a text such as `Validation results`, but nothing for `train.py` or `data/test`."""
+    return split_of(re.findall(r"(?<![\w./:-])[a-z]+(?![\w/]|[.-]\w)", text.lower()))

@@ -1,8 +1,9 @@
 """What runs inside the training process. Standard library only, Python 3.9 and later.
 
-It offers the log calls (`log`) and the `Recorder` that writes to the current run. `flags` sets a
-script's flags, `capture` records a script that never mentions us, and `adapters` has a file of
-hooks for each library. `boot` is what loads all this into the script's process.
+It offers the log calls (`log`), the `Recorder` that writes to the current run, and what the
+launcher reads of a run's `processes`. `flags/` sets a script's flags, `capture/` records a script
+that never mentions us, `ownership` tells the user's code from libraries', and `adapters/` has a
+file of hooks for each library. `boot/` loads all this into the script's process.
 """
 
 from tfruns_py.tracking.event_writer import (
@@ -15,11 +16,11 @@ from tfruns_py.tracking.event_writer import (
     varint,
 )
 from tfruns_py.tracking.log import is_run_active, result_name
-from tfruns_py.tracking.pools import announce_blocks
-from tfruns_py.tracking.programs import (
+from tfruns_py.tracking.processes import (
     MOST_OUTPUT,
     PROGRAM_KEY,
     RESULT_FILE,
+    announce_blocks,
     exits_of,
     lent_list,
     newest_input_of,

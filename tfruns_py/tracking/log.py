@@ -1,13 +1,19 @@
-"""The calls that a script makes. Outside a run they do nothing."""
+"""The log calls that a script makes, and the numbers that it reports to other libraries.
+
+Outside a run the log calls do nothing. A report to a trainer or a tracker also holds text, images
+and tables, which are passed over. A number that came through several libraries is written once for
+each, and becomes one curve when the run is read.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import flatten, number, plain
+from tfruns_py.common import flatten, mask, number, plain
 from tfruns_py.errors import TfrunsError
 from tfruns_py.tracking.recorder import Recorder, current
 
@@ -102,3 +108,38 @@ def whole_step(step: Any) -> int:
     if found % 1 or not -(2**63) <= found < 2**63:
         raise TfrunsError(f"The step {found!r} is not a whole number of 64 bits.")
     return int(found)
+
+
+# Reports to other libraries, which their adapters pass on
+
+
+def numbers_in(report: Mapping[Any, Any] | None) -> dict[str, float]:
+    """The single numbers in a report, by their dotted names. Nothing else is copied or opened."""
+    found = {}
+    for name, value in flatten(report or {}).items():
+        if hasattr(type(value), "__float__") and all(n == 1 for n in getattr(value, "shape", ())):
+            with contextlib.suppress(TfrunsError):
+                found[name] = number(value)
+    return found
+
+
+def note_points(run: Recorder, library: str, report: Mapping[Any, Any], step: Any) -> None:
+    for name, value in numbers_in(report).items():
+        run.scalar(name, value, None if step is None else whole_step(step), library)
+
+
+def note_results(run: Recorder, report: Mapping[Any, Any]) -> None:
+    """Record final numbers, less those that a trainer has given as points and only hands on."""
+    numbers, known = numbers_in(report), run.memory.get("handed on", {})
+    if results := {result_name(n): v for n, v in numbers.items() if known.get(n) != v}:
+        run.first_point()
+        run.note("evaluation", results)
+
+
+def note_labels(run: Recorder, name: Any, tags: Iterable[Any], facts: Mapping[str, Any]) -> None:
+    """Record what a tracker's run is called, and what else is said of it, as an import would."""
+    labels = {"name": name and str(name), "tags": list(map(str, tags))}
+    if given := {label: mask(value) for label, value in labels.items() if value}:
+        run.note("labels", given)
+    if facts:
+        run.note("properties", facts)

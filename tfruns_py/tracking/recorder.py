@@ -29,9 +29,14 @@ from tfruns_py.common import (
 )
 from tfruns_py.display import notice
 from tfruns_py.tracking.event_writer import REPLACING, EventWriter
-from tfruns_py.tracking.pools import Follower
-from tfruns_py.tracking.programs import MOST_OUTPUT, Program, output_folder
-from tfruns_py.tracking.ranks import is_distributed, rank
+from tfruns_py.tracking.processes import (
+    MOST_OUTPUT,
+    Follower,
+    Program,
+    is_distributed,
+    output_folder,
+    rank,
+)
 
 if TYPE_CHECKING:
     from tfruns_py.workspace import Workspace

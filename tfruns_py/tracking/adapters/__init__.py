@@ -1,48 +1,6 @@
 """A file of hooks for each library, which loads only when a script imports that library.
 
-To add one, write its file here, and give it a row below. `../capture/hooks.py` says what a hook is,
-and a hook records through its `Recorder`: `scalar` for a point, and `note` for the rest.
+To add one, write its file here, and give it a row in `ADAPTERS` in `../capture/hooks.py`, which
+also says what a hook is. A hook writes through its `Recorder`: `scalar` for a point, and `note` for
+the rest.
 """
-
-#: A package or one of its modules, and the file here that hooks it.
-ADAPTERS = {
-    "absl": "absl",
-    "argparse": "argparse",
-    "click": "click",
-    "cv2": "native_writers",
-    "fire": "fire",
-    "h5py": "native_writers",
-    "hydra": "hydra",
-    "json": "config_files",
-    "jsonargparse": "jsonargparse",
-    "keras": "keras",
-    "lightgbm": "boosting",
-    "lightning": "lightning",
-    "lightning_fabric": "lightning",
-    "mlflow": "mlflow",
-    "omegaconf": "omegaconf",
-    "optuna": "optuna",
-    "os": "programs",
-    "pandas": "native_writers",
-    "polars": "native_writers",
-    "pyarrow": "native_writers",
-    "pytorch_lightning": "lightning",
-    "ruamel": "config_files",
-    "safetensors": "native_writers",
-    "subprocess": "programs",
-    "tensorboard": "tensorboard",
-    "tensorboardX": "pytorch",
-    "tensorflow": "tensorflow",
-    "toml": "config_files",
-    "tomllib": "config_files",
-    "torch": "pytorch",
-    "torch.distributed": "distributed",
-    "torch.optim": "optimizers",
-    "transformers": "transformers",
-    "transformers.hf_argparser": "hf_arguments",
-    "typer": "click",
-    "tyro": "tyro",
-    "wandb": "wandb",
-    "xgboost": "boosting",
-    "yaml": "config_files",
-}

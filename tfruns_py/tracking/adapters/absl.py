@@ -11,8 +11,8 @@ from typing import Any
 
 from tfruns_py.common import Untyped, flatten, plain
 from tfruns_py.errors import FlagError
-from tfruns_py.tracking.capture import Arguments, Steps, has_flags, hook, watch, watch_attributes
-from tfruns_py.tracking.flags import (
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.conversion import (
     Flag,
     as_bool,
     as_choice,
@@ -20,10 +20,10 @@ from tfruns_py.tracking.flags import (
     as_word,
     convert,
     is_recorded_as,
-    refuse_the_rest,
-    requested,
-    take,
 )
+from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take
+from tfruns_py.tracking.flags.used import watch, watch_attributes
+from tfruns_py.tracking.ownership import has_flags
 from tfruns_py.tracking.recorder import Recorder
 
 

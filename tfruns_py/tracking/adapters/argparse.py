@@ -11,15 +11,8 @@ from typing import Any
 
 from tfruns_py.common import Untyped, plain
 from tfruns_py.errors import FlagError
-from tfruns_py.tracking.capture import (
-    Arguments,
-    Steps,
-    caller_is_own,
-    hook,
-    is_launching,
-    watch_attributes,
-)
-from tfruns_py.tracking.flags import (
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.conversion import (
     Flag,
     Keys,
     as_bool,
@@ -29,11 +22,11 @@ from tfruns_py.tracking.flags import (
     convert,
     is_none,
     is_recorded_as,
-    refuse_the_rest,
-    take,
-    take_unchanged,
     through,
 )
+from tfruns_py.tracking.flags.requested import refuse_the_rest, take, take_unchanged
+from tfruns_py.tracking.flags.used import watch_attributes
+from tfruns_py.tracking.ownership import caller_is_own, is_launching
 from tfruns_py.tracking.recorder import Recorder
 
 _SUPPRESS, SUBCOMMANDS = "==SUPPRESS==", "A..."

@@ -8,9 +8,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from tfruns_py.tracking.capture import Arguments, Steps, hook, note_written
+from tfruns_py.tracking.capture.files import note_written
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.log import note_points
 from tfruns_py.tracking.recorder import Recorder
-from tfruns_py.tracking.reported import note_points
 
 
 @hook("metrics", "xgboost.callback:CallbackContainer.after_iteration")

@@ -8,18 +8,19 @@ from enum import Enum
 from typing import Any
 
 from tfruns_py.errors import FlagError
-from tfruns_py.tracking.capture import Arguments, Steps, has_flags, hook, watch_parameters
-from tfruns_py.tracking.flags import (
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.conversion import (
     Keys,
     as_bool,
     as_choice,
     as_list,
     as_word,
     bare,
-    refuse_the_rest,
-    take,
     through,
 )
+from tfruns_py.tracking.flags.requested import refuse_the_rest, take
+from tfruns_py.tracking.flags.used import watch_parameters
+from tfruns_py.tracking.ownership import has_flags
 from tfruns_py.tracking.recorder import Recorder
 
 

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import flatten
-from tfruns_py.tracking.capture import Arguments, Steps, adopt_config, caller_is_own, hook
-from tfruns_py.tracking.flags import put
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.configs import adopt_config
+from tfruns_py.tracking.flags.conversion import put
+from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder
 
 _READERS = ("json:loads", "ruamel.yaml:YAML.load", "toml:loads", "tomllib:loads", "yaml:load")

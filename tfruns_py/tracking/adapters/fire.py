@@ -10,8 +10,11 @@ import sys
 from typing import Any
 
 from tfruns_py.common import Untyped, flatten, plain
-from tfruns_py.tracking.capture import Arguments, Steps, caller_is_own, hook, watch_parameters
-from tfruns_py.tracking.flags import Keys, is_none, refuse_the_rest, requested, take
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.conversion import Keys, is_none
+from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take
+from tfruns_py.tracking.flags.used import watch_parameters
+from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder
 
 

@@ -8,8 +8,10 @@ from typing import Any
 
 from tfruns_py.common import plain
 from tfruns_py.tracking.adapters.argparse import is_the_scripts, set_options, take_options
-from tfruns_py.tracking.capture import Arguments, Steps, hook, is_own, watch_attributes
-from tfruns_py.tracking.flags import refuse_the_rest
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.requested import refuse_the_rest
+from tfruns_py.tracking.flags.used import watch_attributes
+from tfruns_py.tracking.ownership import is_own
 from tfruns_py.tracking.recorder import Recorder
 
 _PARSER = "transformers.hf_argparser:HfArgumentParser"

@@ -14,24 +14,12 @@ from tfruns_py.common import flatten, number, plain
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError
 from tfruns_py.tracking.adapters.omegaconf import adopt, values_of, without_own_resolvers
-from tfruns_py.tracking.capture import (
-    Arguments,
-    Part,
-    Steps,
-    begin_part,
-    caller_is_own,
-    hook,
-    takes_flags,
-    watch,
-)
-from tfruns_py.tracking.flags import (
-    as_word,
-    convert_like,
-    refuse_the_rest,
-    requested,
-    take,
-    take_additions,
-)
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.capture.inner_runs import Part, begin_part
+from tfruns_py.tracking.flags.conversion import as_word, convert_like
+from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take, take_additions
+from tfruns_py.tracking.flags.used import watch
+from tfruns_py.tracking.ownership import caller_is_own, takes_flags
 from tfruns_py.tracking.recorder import Recorder, describe_error, status_of
 
 _APP = "hydra._internal.hydra:Hydra"  # no public name sees the overrides before they are applied

@@ -19,25 +19,11 @@ from typing import Any, NamedTuple, get_args
 
 from tfruns_py.common import Untyped, flatten, plain, untaken
 from tfruns_py.tracking.adapters.argparse import SUBCOMMANDS, with_subcommand
-from tfruns_py.tracking.capture import (
-    Arguments,
-    Steps,
-    caller_is_own,
-    hook,
-    watch,
-    watch_parameters,
-)
-from tfruns_py.tracking.flags import (
-    Flag,
-    Keys,
-    as_choice,
-    as_list,
-    as_word,
-    convert,
-    refuse_the_rest,
-    requested,
-    take,
-)
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.conversion import Flag, Keys, as_choice, as_list, as_word, convert
+from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take
+from tfruns_py.tracking.flags.used import watch, watch_parameters
+from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder
 
 _CALLERS = ("jsonargparse._cli", "lightning.pytorch.cli", "pytorch_lightning.cli")

@@ -9,7 +9,8 @@ from typing import Any
 
 from tfruns_py.common import number
 from tfruns_py.errors import TfrunsError
-from tfruns_py.tracking.capture import Arguments, Steps, bring_embeddings, hook, move
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.capture.logs import bring_embeddings, move
 from tfruns_py.tracking.recorder import Recorder
 
 LONGEST_SUMMARY = 20_000

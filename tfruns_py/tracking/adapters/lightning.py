@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tfruns_py.tracking.capture import Arguments, hook
-from tfruns_py.tracking.flags import note_hyperparameters
+from tfruns_py.tracking.capture.hooks import Arguments, hook
+from tfruns_py.tracking.flags.requested import note_hyperparameters
+from tfruns_py.tracking.log import note_points, numbers_in
 from tfruns_py.tracking.recorder import Recorder
-from tfruns_py.tracking.reported import note_points, numbers_in
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _FABRICS = ("lightning.fabric", "lightning_fabric")

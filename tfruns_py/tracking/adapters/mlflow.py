@@ -7,9 +7,11 @@ from contextvars import ContextVar
 from typing import Any
 
 from tfruns_py.common import Untyped
-from tfruns_py.tracking.capture import Arguments, Steps, begin_part, hook
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.capture.inner_runs import begin_part, end_tracked
+from tfruns_py.tracking.flags.requested import note_settings
+from tfruns_py.tracking.log import note_labels, note_points
 from tfruns_py.tracking.recorder import Recorder
-from tfruns_py.tracking.reported import end_tracked, note_labels, note_points, note_settings
 
 _CLIENT = "mlflow:MlflowClient"
 _NAME = "mlflow.runName"

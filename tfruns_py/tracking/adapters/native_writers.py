@@ -7,8 +7,14 @@ what an editor or another job saved, and would come too late for a workspace to 
 from __future__ import annotations
 
 import functools
+import os
+import re
+import stat
+from typing import Any
 
-from tfruns_py.tracking.capture import Arguments, hook, note_written
+from tfruns_py.common import CODE_ENDINGS
+from tfruns_py.tracking.capture.files import note_changed, note_written
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.recorder import Recorder
 
 #: Each call that writes a whole file or folder, and its parameter that names that.
@@ -34,6 +40,11 @@ _WRITERS = {
     "safetensors.torch:save_file": "filename",
 }
 
+_WORD = re.compile(r"\"([^\"]+)\"|'([^']+)'|([^\s\"'<>|;&=()]+)")
+_PYTHON = re.compile(r"python[\d.]*(\.exe)?|torchrun|tfruns")
+#: The size and time of the file that each word may name, or None where there is no file.
+_Versions = dict[str, Any]
+
 
 def _write(parameter: str, run: Recorder, call: Arguments) -> None:
     if "args" in call:  # a native function, which takes the file first
@@ -49,3 +60,57 @@ for _target, _parameter in _WRITERS.items():
 def _hdf5(run: Recorder, call: Arguments) -> None:
     if call["mode"] != "r":
         note_written(run, call["name"], keep_content=call["mode"] != "w")
+
+
+# Another program, such as `ffmpeg`, writes the files that its command names and that then change
+
+
+@hook("files", "os:system")
+def _system(run: Recorder, call: Arguments) -> Steps:
+    before = _named_by(call["command"], None)
+    yield
+    _note_changes(run, before)
+
+
+@hook("files", "subprocess:Popen.__init__")
+def _start(run: Recorder, call: Arguments) -> Steps:
+    before = _named_by(call["args"], call["cwd"])
+    yield
+    if before:
+        run.memory.setdefault("programs", {})[call["self"].pid] = before
+
+
+@hook(
+    "files",
+    "subprocess:Popen.wait",
+    "subprocess:Popen.poll",
+    when=lambda run: run.whole.memory.get("programs"),
+)
+def _end(run: Recorder, call: Arguments) -> Steps:
+    if (yield) is not None:
+        _note_changes(run, run.memory["programs"].pop(call["self"].pid, {}))
+
+
+def _named_by(command: Any, folder: Any) -> _Versions:
+    """Nothing for a command that starts Python, which has our hooks."""
+    given = command if isinstance(command, (list, tuple)) else [command]
+    texts = [os.fsdecode(text) for text in given if isinstance(text, (str, bytes, os.PathLike))]
+    words = {*texts, *("".join(found) for text in texts for found in _WORD.findall(text))}
+    if any(_PYTHON.fullmatch(os.path.basename(word)) for word in words):
+        return {}
+    paths = (os.path.abspath(os.path.join(os.fsdecode(folder or ""), word)) for word in words)
+    return {path: _version(path) for path in paths if not path.endswith(CODE_ENDINGS)}
+
+
+def _note_changes(run: Recorder, before: _Versions) -> None:
+    for path, version in before.items():
+        if _version(path) not in (None, version):
+            note_changed(run, path)
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None

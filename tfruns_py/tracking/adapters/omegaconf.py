@@ -14,7 +14,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from tfruns_py.common import OPENERS, flatten, plain
-from tfruns_py.tracking.capture import Arguments, Steps, adopt_config, caller_is_own, hook
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.configs import adopt_config
+from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder
 
 _is_us: ContextVar[bool] = ContextVar("is_us", default=False)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfruns_py.common import OWN_STUDY, number
-from tfruns_py.tracking.capture import Arguments, Part, Steps, begin_part, hook
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.capture.inner_runs import Part, begin_part
 from tfruns_py.tracking.recorder import Recorder, leave, status_of
 
 _STATUSES = {"COMPLETE": "completed", "PRUNED": "pruned"}

@@ -1,37 +1,32 @@
-"""PyTorch, and tensorboardX, which has the same writer. Lightning logs through either."""
+"""PyTorch: saved files, the profiler, optimizers and `torch.distributed`.
+
+Optimizers give the properties `optimizer` and `learning_rate`. Those that have taken a step count
+or, until one has, all that were made. Where their kinds or the rates of their parameter groups
+differ, the property is a list. PyTorch's `SummaryWriter` is in `tensorboard.py`.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
-from tfruns_py.common import number
-from tfruns_py.tracking.capture import (
-    Arguments,
-    Part,
-    Steps,
-    begin_hparams,
-    end_part,
-    flush_at_exit,
-    hook,
-    logs_a_point,
-    move,
-    move_writer,
-    note_written,
-)
-from tfruns_py.tracking.recorder import Recorder
+from tfruns_py.tracking.capture.files import note_written
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.capture.logs import move
+from tfruns_py.tracking.log import numbers_in
+from tfruns_py.tracking.processes import RANK_VARIABLE, rank
+from tfruns_py.tracking.recorder import Recorder, current, describe_error
 
-_WRITERS = ("torch.utils.tensorboard:SummaryWriter", "tensorboardX:SummaryWriter")
+_MOST_LISTED = 10
+_Rates = list[Optional[float]]
+#: By its `id`, the rates that each optimizer was made with, until its first step.
+_unused: dict[int, _Rates] = {}
 
-logs_a_point(*(f"{writer}.add_scalar{plural}" for writer in _WRITERS for plural in ("", "s")))
-
-
-# Not `SummaryWriter`, whose `log_dir` must stay what scripts build their checkpoints' paths from.
-@hook("logs", "torch.utils.tensorboard:FileWriter.__init__", "tensorboardX:FileWriter.__init__")
-def _writer(run: Recorder, call: Arguments) -> Steps:
-    move_writer(run, call, "log_dir" if "log_dir" in call else "logdir", "flush_secs")
-    yield
-    flush_at_exit(run, call["self"].close)
+_INIT = "torch.distributed.distributed_c10d:init_process_group"
 
 
 @hook("logs", "torch.profiler:tensorboard_trace_handler")
@@ -39,32 +34,105 @@ def _profile(run: Recorder, call: Arguments) -> None:
     call["dir_name"] = move(run, call["dir_name"])
 
 
-@hook("flags", *(f"{writer}.add_hparams" for writer in _WRITERS))
-def _hparams(run: Recorder, call: Arguments) -> Steps:
-    if isinstance(call["hparam_dict"], dict):
-        part = begin_hparams(run, call["hparam_dict"], _folder_of(call["self"]))
-        yield
-        if call["metric_dict"]:  # or else the trial is only beginning
-            end_part(part)
-
-
-@hook("logs", *(f"{w}.add_scalar" for w in _WRITERS), when=lambda run: run is not run.whole)
-def _scalar_of_a_part(run: Recorder, call: Arguments) -> None:
-    """Give a trial the points that it logs through a writer which all trials share."""
-    if isinstance(run, Part) and not run.is_tentative:
-        folder = _folder_of(call["self"])
-        if folder not in run.claimed and not (folder and folder.is_relative_to(run.paths.root)):
-            if not run.has_curve(call["tag"]):
-                run.whole.note("lent", {call["tag"]: True})
-            run.scalar(call["tag"], number(call["scalar_value"]), int(call["global_step"] or 0))
-
-
-def _folder_of(writer: Any) -> Path | None:
-    """Where its events really go. A writer that has been closed does not say."""
-    folder = getattr(writer.file_writer, "get_logdir", lambda: None)()
-    return Path(folder).resolve() if folder else None
-
-
 @hook("files", "torch:save", "torch:jit.save", "torch:jit.RecursiveScriptModule.save")
 def _save(run: Recorder, call: Arguments) -> None:
     note_written(run, call["f"], keep_content=False)
+
+
+# Optimizers
+
+
+@hook("flags", "torch.optim:Optimizer.__init__")
+def _made(run: Recorder, call: Arguments) -> Steps:
+    yield
+    optimizer = call["self"]
+    _unused[id(optimizer)] = _rates(optimizer)
+    _note(run, "made", optimizer, _rates(optimizer))
+    _watch_steps()
+
+
+@functools.cache
+def _watch_steps() -> None:
+    """By PyTorch's hook for all optimizers, which leaves nothing on one that may be pickled."""
+    is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", None)
+
+    def before_step(optimizer: Any, *_: Any) -> None:
+        if is_compiling and not is_compiling() and id(optimizer) in _unused:
+            _first_step(optimizer, _unused.pop(id(optimizer)))
+
+    if is_compiling:
+        sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(before_step)
+
+
+def _first_step(optimizer: Any, made: _Rates) -> None:
+    if (run := current()) and run.captures("flags"):
+        with run.guard("the optimizer"):
+            # A rate that was set by hand since is an override or a warm-up, and nothing says which.
+            rates = _rates(optimizer)
+            _note(run, "stepped", optimizer, rates if rates[: len(made)] == made else [None])
+
+
+def _rates(optimizer: Any) -> _Rates:
+    """Each group's rate, before any scheduler scales it."""
+    rates = (group.get("initial_lr", group.get("lr")) for group in optimizer.param_groups)
+    return [numbers_in({"lr": rate}).get("lr") for rate in rates]
+
+
+def _note(run: Recorder, stage: str, optimizer: Any, rates: _Rates) -> None:
+    holder = run.whole if getattr(run, "is_tentative", False) else run
+    stages = holder.memory.setdefault("optimizers", {})
+    before = stages.get(stage, {})
+    stages[stage] = {
+        name: list(dict.fromkeys([*before.get(name, ()), *values]))[: _MOST_LISTED + 1]
+        for name, values in (("optimizer", [type(optimizer).__name__]), ("learning_rate", rates))
+    }
+    if stages[stage] != before and (stage == "stepped" or "stepped" not in stages):
+        known = {n: v for n, v in stages[stage].items() if None not in v and len(v) <= _MOST_LISTED}
+        run.note("optimizers", {n: v if len(v) > 1 else v[0] for n, v in known.items()})
+
+
+# Distributed jobs, whose processes may have their ranks in no environment variable
+
+
+@hook("logs", _INIT)
+@hook("metrics", _INIT)
+def _joined(run: Recorder, call: Arguments) -> Steps:
+    yield
+    group = sys.modules["torch.distributed"]
+    if group.get_world_size() > 1:
+        _become(run, group.get_rank())
+
+
+@hook("metrics", "torch.multiprocessing.spawn:_wrap", after="torch")
+def _spawned(run: Recorder, call: Arguments) -> None:
+    """A process that is going to join a group may begin to log before it does."""
+    function, files = call["fn"], list(run.whole.memory.get("loaded", {}).values())
+    if any(file.is_file() and b"init_process_group" in file.read_bytes() for file in files):
+        _become(run, rank() or call["i"])
+
+    def tracked(*args: Any) -> Any:
+        try:
+            return function(*args)
+        except Exception as error:  # which PyTorch catches, and hands to the parent as text
+            with run.guard("the error"):
+                run.whole.note("error", {**describe_error(error), "is_rank": True})
+            raise
+
+    call["fn"] = tracked
+
+
+def _become(run: Recorder, number: int) -> None:
+    """Log as this rank from now on, also through the writers that are open already."""
+    is_new, before = number != rank(), run.log_folder() if run.whole.memory.get("writers") else None
+    if number and not rank() and run.whole.program and run.whole.program.is_begun_here:
+        run.whole.note("part", {"rank": number})
+    os.environ[RANK_VARIABLE] = str(number)
+    if not is_new:
+        return
+    for each in (run, run.whole):
+        each.close_events()
+    for call, folder in run.whole.memory.pop("writers", ()) if before else ():
+        with contextlib.suppress(ValueError):  # the script logs to `run_dir()` by itself
+            moved = run.log_folder() / Path(call[folder]).relative_to(before or "")
+            # Not closed, since after a fork its thread is gone. It has nothing more to write.
+            type(call["self"]).__init__(**{**call, folder: str(moved)})

@@ -6,16 +6,9 @@ import glob
 import os
 import weakref
 
-from tfruns_py.tracking.capture import (
-    Arguments,
-    Steps,
-    flush_at_exit,
-    hook,
-    logs_a_point,
-    move,
-    move_writer,
-    note_written,
-)
+from tfruns_py.tracking.capture.files import note_written
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook, logs_a_point
+from tfruns_py.tracking.capture.logs import flush_at_exit, move, move_writer
 from tfruns_py.tracking.recorder import Recorder
 
 logs_a_point("tensorflow:summary.scalar")

@@ -6,10 +6,11 @@ import os
 import re
 from typing import Any
 
-from tfruns_py.tracking.capture import Arguments, Steps, hook, note_written
-from tfruns_py.tracking.flags import note_hyperparameters
+from tfruns_py.tracking.capture.files import note_written
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.requested import note_hyperparameters
+from tfruns_py.tracking.log import note_points
 from tfruns_py.tracking.recorder import Recorder, current
-from tfruns_py.tracking.reported import note_points
 
 # It sees every event of every trainer, with no callback of ours in their lists and checkpoints.
 _EVENTS = "transformers.trainer_callback:CallbackHandler"

@@ -10,24 +10,11 @@ import warnings
 from typing import Any
 
 from tfruns_py.common import find_name, plain
-from tfruns_py.tracking.capture import (
-    Arguments,
-    Steps,
-    caller_is_own,
-    hook,
-    watch_attributes,
-    watch_call,
-    watch_parameters,
-)
-from tfruns_py.tracking.flags import (
-    as_bool,
-    as_choice,
-    as_list,
-    bare,
-    refuse_the_rest,
-    requested,
-    take,
-)
+from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
+from tfruns_py.tracking.flags.conversion import as_bool, as_choice, as_list, bare
+from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take
+from tfruns_py.tracking.flags.used import watch_attributes, watch_call, watch_parameters
+from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder
 
 _SUBCOMMANDS = "A..."

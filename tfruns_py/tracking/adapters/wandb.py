@@ -9,17 +9,11 @@ from typing import Any
 
 from tfruns_py.common import flatten, plain
 from tfruns_py.display import notice
-from tfruns_py.tracking.capture import Arguments, Steps, begin_part, hook
-from tfruns_py.tracking.capture.hooks import Hook, hook_method
-from tfruns_py.tracking.log import result_name, whole_step
+from tfruns_py.tracking.capture.hooks import Arguments, Hook, Steps, hook, hook_method
+from tfruns_py.tracking.capture.inner_runs import begin_part, end_tracked
+from tfruns_py.tracking.flags.requested import note_settings
+from tfruns_py.tracking.log import note_labels, note_results, numbers_in, result_name, whole_step
 from tfruns_py.tracking.recorder import Recorder
-from tfruns_py.tracking.reported import (
-    end_tracked,
-    note_labels,
-    note_results,
-    note_settings,
-    numbers_in,
-)
 
 _RUN = "wandb.sdk.wandb_run:Run"
 _CONFIG_WRITERS = ("__setattr__", "__setitem__", "persist", "setdefaults", "update")

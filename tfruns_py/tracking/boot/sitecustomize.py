@@ -19,7 +19,7 @@ def _join_run(package):  # type: (str) -> None
         sys.modules["tfruns_py"] = module = util.module_from_spec(spec)
         spec.loader.exec_module(module)
 
-    from tfruns_py.tracking.capture.programs import join_program
+    from tfruns_py.tracking.capture.inner_runs import join_program
     from tfruns_py.tracking.capture.start import start_capture
     from tfruns_py.tracking.recorder import current, record_uncaught
 

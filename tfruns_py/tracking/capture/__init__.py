@@ -1,29 +1,13 @@
-"""Records a script that never mentions us: its logs, flags, files, source and environment.
+"""Records a script that never mentions us: its files, source, logs, environment and inner runs.
 
-It offers `start_capture`, and to the adapters `hook` and the calls that record what a hook sees.
+`start` switches it all on. `files` sees what the script reads and writes, `logs` moves its
+TensorBoard folders into the run, `inner_runs` tells several runs in one command apart, and `hooks`
+is how the adapters get between the script and a library.
 """
 
-from tfruns_py.tracking.capture.configs import adopt_config
-from tfruns_py.tracking.capture.environment import packages_in
-from tfruns_py.tracking.capture.files import note_written
-from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook, logs_a_point
-from tfruns_py.tracking.capture.installed import is_launching
-from tfruns_py.tracking.capture.logs import (
-    bring_embeddings,
-    flush_at_exit,
-    move,
-    move_writer,
-    place_in_run,
-)
-from tfruns_py.tracking.capture.overwriting import Sources
-from tfruns_py.tracking.capture.ownership import caller_is_own, has_flags, is_own, takes_flags
-from tfruns_py.tracking.capture.parts import Part, begin_hparams, begin_part, end_part
-from tfruns_py.tracking.capture.script_text import imported_files
-from tfruns_py.tracking.capture.source import save_loaded_modules, save_source
-from tfruns_py.tracking.capture.start import start_capture
-from tfruns_py.tracking.capture.used_flags import (
-    watch,
-    watch_attributes,
-    watch_call,
-    watch_parameters,
-)
+from tfruns_py.tracking.capture.files import save_loaded_modules, save_source
+from tfruns_py.tracking.capture.logs import place_in_run
+from tfruns_py.tracking.capture.start import packages_in, start_capture
+from tfruns_py.tracking.flags.no_parser import imported_files
+from tfruns_py.tracking.flags.used import Sources
+from tfruns_py.tracking.ownership import is_own

@@ -1,14 +1,58 @@
-"""Notes the files that the script writes, so that its run keeps them."""
+"""The files that a script touches, as Python's audit events show them.
+
+What it writes is noted, so that its run keeps it. The project's code and config files that it reads
+are saved as source. Secrets in either are kept from other users.
+"""
 
 from __future__ import annotations
 
+import codecs
+import contextlib
+import functools
 import os
+import sys
+from collections import defaultdict, deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import EVENTS, MOST_FILES_IN_A_FOLDER, belongs_to_store
-from tfruns_py.tracking.capture.ownership import caller_is_own, in_project
+from tfruns_py.common import (
+    CONFIG_ENDINGS,
+    EVENTS,
+    HELD,
+    INSTALLED,
+    LOG_ENDINGS,
+    MOST_CONFIGS_READ,
+    MOST_FILES_IN_A_FOLDER,
+    Privacy,
+    belongs_to_store,
+    copy_into_run,
+    holds_keys,
+    holds_samples,
+    is_config,
+    is_owners_alone,
+    is_the_users,
+    knows_any,
+    learn_variable,
+    note_privacy,
+    open_if_held,
+    secrets_in,
+    withhold,
+)
+from tfruns_py.tracking.flags.configs import note_opened
+from tfruns_py.tracking.ownership import caller_is_own, in_project, is_own
 from tfruns_py.tracking.recorder import Recorder
+
+_lately_read: deque[str] = deque(maxlen=16)
+_holds_samples = functools.lru_cache(maxsize=1024)(holds_samples)
+
+_MOST_READ = 2**18
+#: The private files and folders that `tempfile` has made, and what has become of them.
+_drafts: set[str] = set()
+_held: set[str] = set()
+
+
+# Files that the script writes
 
 
 def note_written(run: Recorder, path: Any, keep_content: bool = True) -> None:
@@ -83,3 +127,158 @@ def _written(run: Recorder) -> dict[str, set[str]]:
     """The names that the script has written so far, by folder."""
     written: dict[str, set[str]] = run.memory.setdefault("written", {})
     return written
+
+
+# Files that it reads
+
+
+def before_reading(run: Recorder, path: Any) -> None:
+    name = os.fsdecode(path)
+    if holds_keys(name) and not name.startswith(INSTALLED):
+        learn_keys_in(Path(name))
+    if name.lower().endswith(CONFIG_ENDINGS):
+        _save_config(run, path)
+        if not has_written(run, path):
+            note_opened(run, name)
+            if "config file" in run.memory:
+                withhold_if_private(run, Path(name))
+    if not (name.startswith(INSTALLED) or name.endswith(".pyc")):
+        _lately_read.append(name)
+
+
+def before_compiling(run: Recorder, text: Any, filename: Any) -> None:
+    """Save the project file that this code was read from, as in `exec(open(name).read())`."""
+    if not (isinstance(text, bytes) and _lately_read and caller_is_own(run, "builtins")):
+        return
+    for name in set(_lately_read):
+        with contextlib.suppress(OSError):
+            if is_own(run, name) and 0 < os.path.getsize(name) <= 2 * len(text):
+                content = b"".join(Path(name).read_bytes().removeprefix(codecs.BOM_UTF8).split())
+                if content and content in b"".join(text.split()):
+                    save_source(run, name)
+
+
+def save_source(run: Recorder, path: Any) -> Path:
+    """Save a copy of a project file in the run, unless an earlier version is saved already."""
+    file = Path(os.path.abspath(os.fsdecode(path)))
+    space = run.workspace
+    project = space.project if space and file.is_relative_to(space.root) else run.request.project
+    name = os.path.relpath(file, project)
+    run.memory.setdefault("loaded", {}).setdefault(name, file)
+    copy = run.paths.source_of(name)
+    if run.captures("source") and not copy.exists() and file.is_file():
+        real = space.original(Path(space.project)) if space else Path(project)
+        copy_into_run(run.paths, file, copy, Path(project), real)
+        if "privacy" not in run.memory:
+            run.memory["privacy"] = Privacy(run.paths)
+        run.memory["privacy"].protect(copy.relative_to(run.paths.root).as_posix())
+    return copy
+
+
+def save_loaded_modules(run: Recorder) -> None:
+    """Save the project's modules that were imported before a `start_run` block began."""
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.endswith(".py") and is_own(run, file):
+            save_source(run, file)
+
+
+def _save_config(run: Recorder, path: Any) -> None:
+    """Save a file that the script reads as source, if it is a config file and not data."""
+    if not is_own(run, path) or has_written(run, path):
+        return
+    file = Path(os.path.abspath(os.fsdecode(path)))
+    name = Path(in_project(run, path) or file.name)
+    kept = run.paths.root / name
+    if kept.is_file() and kept.stat().st_mtime < run.paths.request.stat().st_mtime:
+        return  # it is a part of an earlier attempt's checkpoint
+    if run.workspace and str(file) in run.workspace.copier.ledger.read("lent"):
+        return  # or of the checkpoint of a run that this one builds on
+    read = run.memory.setdefault("configs", defaultdict(dict))
+    siblings, namesakes = read[file.parent], read[name.parts[0], name.name]
+    if len(siblings) >= MOST_CONFIGS_READ or len(namesakes) > MOST_CONFIGS_READ:
+        return
+    siblings[file] = None
+    if any(map(_holds_samples, list(file.parents)[1 : len(name.parts) - 1])) or not file.is_file():
+        return
+    if is_config(str(name), file.stat().st_size):
+        namesakes[file] = save_source(run, path)
+        withhold_if_private(run, file)
+    if len(namesakes) > MOST_CONFIGS_READ:  # one in each sample's folder, so they are data
+        for copy in namesakes.values():
+            copy.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                os.removedirs(copy.parent)
+
+
+# Secrets and private files
+
+
+def learn_keys_in(file: Path) -> None:
+    secrets_in(_text_of(file), file.name)
+
+
+def withhold_if_private(run: Recorder, config: Path) -> None:
+    """Keep the longer texts of a config that only its owner can read out of the run's flags."""
+    project = Path(run.request.project)
+    tops = [
+        project,
+        *([run.workspace.original(project)] if run.workspace and run.workspace.isolates else []),
+    ]
+    if config.is_file() and is_owners_alone(run.paths, config, *tops):
+        withhold(config.name, _text_of(config))
+
+
+def _text_of(file: Path) -> str:
+    with contextlib.suppress(OSError):
+        if file.is_file():  # and no pipe, which can be read only once
+            with file.open(errors="replace") as text:
+                return text.read(_MOST_READ)
+    return ""
+
+
+def _variable_set(run: Recorder, name: Any, value: Any) -> None:
+    learn_variable(os.fsdecode(name), os.fsdecode(value))
+
+
+def _hold(run: Recorder, path: Any, mode: Any, flags: int) -> None:
+    """Close a config or log that the script begins in its run, since it may get a secret."""
+    if not (mode and flags & os.O_CREAT) or flags & os.O_EXCL or isinstance(path, int):
+        return
+    file = Path(os.path.abspath(os.fsdecode(path)))
+    is_in_run = file.is_relative_to(run.paths.root) and is_the_users(str(file))
+    if is_in_run and file.suffix in (*CONFIG_ENDINGS, *LOG_ENDINGS) and knows_any():
+        with contextlib.suppress(OSError):
+            file.touch(HELD, exist_ok=False)
+            _held.add(str(file))
+
+
+def _draft_made(run: Recorder, path: Any) -> None:
+    _drafts.add(os.path.abspath(os.fsdecode(path)))
+
+
+def _passed_on(run: Recorder, old: Any, new: Any, *_: Any) -> None:
+    """Note a file that has a draft's mode, since the script did not mean it to be private."""
+    if not (_drafts or _held) or isinstance(old, int) or isinstance(new, int):
+        return
+    old, new = (os.path.abspath(os.fsdecode(path)) for path in (old, new))
+    in_run = new.removeprefix(os.path.join(run.paths.root, ""))
+    if old in _held and in_run == new:  # outside the run it is to be as under plain Python
+        open_if_held(run.paths, Path(old))
+    if old in _drafts and new not in _drafts:
+        _drafts.add(new)
+        if name := in_run if in_run != new else in_project(run, new):
+            note_privacy(run.paths, "draft", name.replace(os.sep, "/"))
+
+
+#: What to do before each of these audit events.
+SECRET_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _hold,
+    "os.putenv": _variable_set,
+    "tempfile.mkstemp": _draft_made,
+    "tempfile.mkdtemp": _draft_made,
+    "os.rename": _passed_on,
+    "os.link": _passed_on,
+    "shutil.copymode": _passed_on,
+    "shutil.copystat": _passed_on,
+}

@@ -16,8 +16,49 @@ from typing import Any, NamedTuple, Optional
 
 from tfruns_py.common import CAPTURE_KINDS
 from tfruns_py.errors import FlagError
-from tfruns_py.tracking.adapters import ADAPTERS
 from tfruns_py.tracking.recorder import Recorder, current, print_without_traceback
+
+#: A package or one of its modules, and the file in `adapters/` that hooks it.
+ADAPTERS = {
+    "absl": "absl",
+    "argparse": "argparse",
+    "click": "click",
+    "cv2": "native_writers",
+    "fire": "fire",
+    "h5py": "native_writers",
+    "hydra": "hydra",
+    "json": "config_files",
+    "jsonargparse": "jsonargparse",
+    "keras": "keras",
+    "lightgbm": "boosting",
+    "lightning": "lightning",
+    "lightning_fabric": "lightning",
+    "mlflow": "mlflow",
+    "omegaconf": "omegaconf",
+    "optuna": "optuna",
+    "os": "native_writers",
+    "pandas": "native_writers",
+    "polars": "native_writers",
+    "pyarrow": "native_writers",
+    "pytorch_lightning": "lightning",
+    "ruamel": "config_files",
+    "safetensors": "native_writers",
+    "subprocess": "native_writers",
+    "tensorboard": "tensorboard",
+    "tensorboardX": "tensorboard",
+    "tensorflow": "tensorflow",
+    "toml": "config_files",
+    "tomllib": "config_files",
+    "torch": "pytorch",
+    "torch.utils.tensorboard": "tensorboard",
+    "transformers": "transformers",
+    "transformers.hf_argparser": "hf_arguments",
+    "typer": "click",
+    "tyro": "tyro",
+    "wandb": "wandb",
+    "xgboost": "boosting",
+    "yaml": "config_files",
+}
 
 Arguments = dict[str, Any]
 Steps = Generator[None, Any, None]

@@ -1,25 +1,38 @@
-"""Switches capture on in a process, and passes Python's audit events to what handles them."""
+"""Switches capture on in a process, passes on Python's audit events, and saves the environment."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import json
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from tfruns_py.tracking.capture.environment import save_environment_at_exit
-from tfruns_py.tracking.capture.files import FILE_EVENTS, note_written
+from tfruns_py.common import learn_environment, mask_command, replacing
+from tfruns_py.tracking.capture.files import (
+    FILE_EVENTS,
+    SECRET_HANDLERS,
+    before_compiling,
+    before_reading,
+    note_written,
+    save_source,
+)
 from tfruns_py.tracking.capture.hooks import install_hooks
-from tfruns_py.tracking.capture.secrets import SECRET_HANDLERS, learn_what_was_given
-from tfruns_py.tracking.capture.source import before_compiling, before_reading, before_running
+from tfruns_py.tracking.flags.no_parser import track_assignments, track_constants
+from tfruns_py.tracking.ownership import is_own, is_script, is_worker
 from tfruns_py.tracking.recorder import Recorder, current
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _busy = threading.local()
 _installing = threading.Lock()
 _workspace_handlers: dict[str, Callable[..., object]] = {}
+
+_METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
 
 
 def start_capture(run: Recorder) -> None:
@@ -73,9 +86,59 @@ def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
             run.program.note_read(path)
 
 
+def before_running(run: Recorder, code: Any) -> None:
+    if getattr(code, "co_name", "") != "<module>":
+        return
+    is_main = code.co_filename == getattr(sys.modules.get("__main__"), "__file__", None)
+    if is_main and run.request.script is None and run.captures("flags"):
+        track_assignments(run, code.co_filename)
+    if not is_own(run, code.co_filename):
+        return
+    save_source(run, code.co_filename)
+    if is_script(run, code.co_filename) and not is_worker():
+        save_environment(run)
+    if run.captures("flags") and is_script(run, code.co_filename):
+        track_constants(run, code)
+
+
+def learn_what_was_given() -> None:
+    """A shell script may have given this process secrets that the launcher has not seen."""
+    learn_environment()
+    mask_command(getattr(sys, "argv", []))
+
+
 _HANDLERS: dict[str, Any] = {
     "open": _on_open,
     **FILE_EVENTS,
     "exec": before_running,
     "compile": before_compiling,
 }
+
+
+# The Python that the script runs in: its version, its packages and its peak memory
+
+
+def save_environment(run: Recorder) -> None:
+    if run.captures("environment"):
+        found = {"python": sys.version.split()[0], "packages": packages_in(sys.path)}
+        with replacing(run.paths.environment) as draft:
+            draft.write_text(json.dumps(found, indent=2) + "\n")
+
+
+def save_environment_at_exit(run: Recorder) -> None:
+    if not run.paths.environment.exists():  # no script ran, as with an installed command
+        save_environment(run)
+    with contextlib.suppress(OSError):
+        # Not `getrusage`, which on Linux starts from the size of the process that launched us.
+        if peak := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
+            run.note("memory", {"peak": int(peak[1]) * 1024})
+
+
+def packages_in(search_path: list[str]) -> dict[str, str]:
+    """The installed packages, from the names of their metadata folders, which is quick."""
+    found: dict[str, str] = {}
+    for folder in filter(os.path.isabs, search_path):
+        with contextlib.suppress(OSError):
+            for match in filter(None, map(_METADATA_FOLDER.fullmatch, os.listdir(folder))):
+                found.setdefault(re.sub(r"[_.]+", "-", match[1]).lower(), match[2])
+    return dict(sorted(found.items()))

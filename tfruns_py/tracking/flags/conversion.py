@@ -1,16 +1,18 @@
-"""A flag's declaration, and the conversion of a given value to its type."""
+"""A flag's declaration, and the conversion of a given value to the type that the script expects."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from enum import Enum, EnumMeta
 from typing import Any, NamedTuple
 
 from tfruns_py.common import Untyped, plain
-from tfruns_py.errors import FlagError, suggestion
+from tfruns_py.errors import FlagError
 
 _TRUE = ("true", "t", "yes", "y", "on", "1")
 _FALSE = ("false", "f", "no", "n", "off", "0")
@@ -130,8 +132,105 @@ def _items(default: Any, given: Any) -> list[Any]:
     return [_as_type(Flag(examples[0] if is_uniform else None), item) for item in given]
 
 
-def unknown_flag(name: str, origin: str, known: Iterable[str]) -> FlagError:
-    """The error for a mistyped name. It is marked as a mistake, which stops a sweep."""
-    error = FlagError(f"Unknown flag {name!r} {origin}. {suggestion(name, known)}")
-    vars(error)["is_mistake"] = True
-    return error
+# For the parsers of other libraries
+
+
+class Keys(dict[str, Any]):
+    """Some keys of a flag that is a mapping, asked for one by one as `extra.a`."""
+
+    def set_in(self, mapping: Any) -> dict[str, Any]:
+        merged = plain(mapping) if isinstance(mapping, Mapping) else {}
+        for name, value in self.items():
+            *parents, key = name.split(".")
+            functools.reduce(lambda at, p: at.setdefault(p, {}), parents, merged)[key] = plain(
+                value
+            )
+        return dict(merged)
+
+
+def as_choice(value: Any, names: Collection[str]) -> str:
+    """A value as a word. An enum's member is recorded by value, but may be typed by name."""
+    word, kinds = as_word(value), [Enum] if names else []
+    for kind in kinds if word not in names else ():
+        kinds += type.__subclasses__(kind)
+        members = kind.__members__
+        for name in members if {*map(str.lower, members)} <= {*map(str.lower, names)} else ():
+            if as_word(plain(members[name])) == word:
+                return name
+    return word
+
+
+def is_recorded_as(value: Any, given: Any) -> bool:
+    """Whether `given` is how a run's flags show `value`. 1 is neither 1.0 nor True."""
+    return repr(plain(value)) == repr(plain(given))
+
+
+def through(converter: Callable[[str], Any], given: Any, default: Any = None) -> Any:
+    """What the script's converter makes of `given`, unless that is something which it has made.
+
+    A run's flags are converted already. They must not be converted twice when they are passed
+    back, and the converter may not even understand them.
+    """
+    if isinstance(given, Untyped):
+        return converter(given.text)
+    as_it_is = tuple(given) if (type(default), type(given)) == (tuple, list) else plain(given)
+    try:
+        value = converter(as_word(given))
+    except Exception as error:
+        for kind in list(getattr(converter, "__globals__", {}).values()):
+            members: Mapping[str, Any] = kind.__members__ if isinstance(kind, EnumMeta) else {}
+            for name in (name for name in members if is_recorded_as(members[name], given)):
+                with contextlib.suppress(Exception):
+                    return converter(name)
+        is_refusal = type(error).__name__ in ("ArgumentTypeError", "BadParameter")
+        if isinstance(given, str) or (is_refusal and type(given) in (int, float)):
+            raise
+        return as_it_is
+    made = plain(value)
+    if isinstance(given, list):
+        is_alike = isinstance(made, list) and [*map(as_word, made)] == [*map(as_word, given)]
+        return value if is_alike and (type(value), type(default)) != (tuple, list) else as_it_is
+    if isinstance(given, (bool, dict)):
+        return value if is_recorded_as(value, given) else as_it_is
+    if type(made) is not type(given) or is_recorded_as(value, given):
+        return value
+    with contextlib.suppress(Exception):
+        if plain(converter(as_word(made))) == made:  # it only tidies, as `str.lower` does
+            return value
+    return as_it_is
+
+
+def as_word(value: Any) -> str:
+    """A value as it would be typed on a command line."""
+    if isinstance(value, Untyped):
+        return value.text
+    if isinstance(value, list):
+        return ",".join(map(as_word, value))
+    return json.dumps(plain(value)) if isinstance(value, Mapping) else str(value)
+
+
+def as_list(name: str, value: Any) -> list[Any]:
+    """A value as a list, whether it is `[1, 2]`, `1,2` or a lone item."""
+    return value if isinstance(value, list) else list(convert(name, Flag([]), value))
+
+
+def as_bool(name: str, value: Any) -> bool:
+    return bool(convert(name, Flag(False), value))
+
+
+def is_none(value: Any, default: Any) -> bool:
+    """Whether a value means None. The word `none` does only where the default is None."""
+    return value is None or (default is None and plain(value) is None)
+
+
+def bare(options: Iterable[str]) -> list[str]:
+    return [option.lstrip("-") for option in options]
+
+
+def put(tree: Any, name: str, value: Any) -> None:
+    """Set a value in nested dicts, by its dotted name."""
+    for key in tree:
+        if name.startswith(f"{key}.") and isinstance(tree[key], dict):
+            return put(tree[key], name[len(f"{key}.") :], value)
+    tree[next((key for key in tree if str(key) == name), name)] = value
+    return None

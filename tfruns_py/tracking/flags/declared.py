@@ -6,12 +6,10 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import (
     CONFIG_VARIABLE,
-    RUN_DIR_PLACEHOLDER,
     Request,
     Untyped,
     find_name,
@@ -22,9 +20,13 @@ from tfruns_py.common import (
 )
 from tfruns_py.display import in_notebook
 from tfruns_py.errors import FlagError, suggestion
-from tfruns_py.tracking.flags.conversion import Flag, convert, unknown_flag
-from tfruns_py.tracking.flags.files import profiles_of, read_project_file
-from tfruns_py.tracking.log import run_dir
+from tfruns_py.tracking.flags.conversion import Flag, convert
+from tfruns_py.tracking.flags.requested import (
+    profiles_of,
+    read_project_file,
+    unknown_flag,
+    with_run_dir,
+)
 from tfruns_py.tracking.recorder import current, print_without_traceback
 
 
@@ -137,16 +139,6 @@ def _checked(origin: str, given: Mapping[str, Any], declared: Mapping[str, Flag]
         if not is_masked(name, value):  # as when a run's flags are passed back
             values[name] = convert(name, declared[name], value)
     return values
-
-
-def with_run_dir(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(with_run_dir, value))
-    if isinstance(value, Untyped):
-        return Untyped(with_run_dir(value.text))
-    if isinstance(value, (str, Path)) and RUN_DIR_PLACEHOLDER in str(value):
-        return type(value)(str(value).replace(RUN_DIR_PLACEHOLDER, str(run_dir())))
-    return value
 
 
 def _nested(shape: Mapping[str, Any], values: Mapping[str, Any], at: str = "") -> Flags:

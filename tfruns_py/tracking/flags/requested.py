@@ -1,39 +1,41 @@
-"""Hands the flags that the launcher asked for to a parser that is not ours."""
+"""The flags that were asked for, by `train(flags=)` or in a file, and how a parser takes them.
+
+A parser's adapter calls `take` with the names that it knows, sets the values that come back, and
+then calls `refuse_the_rest`.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import itertools
 import json
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
-from enum import Enum, EnumMeta
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import CONFIG_ENDINGS, Untyped, find_name, flatten, is_masked, plain, untaken
-from tfruns_py.tracking.flags.conversion import Flag, convert, unknown_flag
-from tfruns_py.tracking.flags.declared import with_run_dir
-from tfruns_py.tracking.flags.files import MAX_BYTES, profiles_of
+from tfruns_py.common import (
+    CONFIG_ENDINGS,
+    MAX_NESTING,
+    RUN_DIR_PLACEHOLDER,
+    Untyped,
+    find_name,
+    flatten,
+    is_masked,
+    plain,
+    untaken,
+)
+from tfruns_py.errors import FlagError, TfrunsError, suggestion
+from tfruns_py.tracking.flags.conversion import Keys
+from tfruns_py.tracking.log import run_dir
 from tfruns_py.tracking.recorder import Recorder
 
 _LONGEST_HYPERPARAMETER = 1000
 _LOADS_A_CONFIG = re.compile(r"(?i:yaml|toml|tomllib|omegaconf)(\(.*\))?\.\w*load|\bcompose\(")
 _BUILDS_FLAGS = re.compile(r"hyperparam|hparams\(|log_param|wandb\.init|OmegaConf\.structured")
 
-
-class Keys(dict[str, Any]):
-    """Some keys of a flag that is a mapping, asked for one by one as `extra.a`."""
-
-    def set_in(self, mapping: Any) -> dict[str, Any]:
-        merged = plain(mapping) if isinstance(mapping, Mapping) else {}
-        for name, value in self.items():
-            *parents, key = name.split(".")
-            functools.reduce(lambda at, p: at.setdefault(p, {}), parents, merged)[key] = plain(
-                value
-            )
-        return dict(merged)
+MAX_BYTES = 256 * 1024
+MAX_VALUES = 100_000
 
 
 def take(
@@ -105,94 +107,6 @@ def take_unchanged(run: Recorder, values: Mapping[str, Any]) -> None:
     run.note_taken(n for n, v in flatten(plain(values)).items() if n in asked and asked[n] == v)
 
 
-def put(tree: Any, name: str, value: Any) -> None:
-    """Set a value in nested dicts, by its dotted name."""
-    for key in tree:
-        if name.startswith(f"{key}.") and isinstance(tree[key], dict):
-            return put(tree[key], name[len(f"{key}.") :], value)
-    tree[next((key for key in tree if str(key) == name), name)] = value
-    return None
-
-
-def as_choice(value: Any, names: Collection[str]) -> str:
-    """A value as a word. An enum's member is recorded by value, but may be typed by name."""
-    word, kinds = as_word(value), [Enum] if names else []
-    for kind in kinds if word not in names else ():
-        kinds += type.__subclasses__(kind)
-        members = kind.__members__
-        for name in members if {*map(str.lower, members)} <= {*map(str.lower, names)} else ():
-            if as_word(plain(members[name])) == word:
-                return name
-    return word
-
-
-def is_recorded_as(value: Any, given: Any) -> bool:
-    """Whether `given` is how a run's flags show `value`. 1 is neither 1.0 nor True."""
-    return repr(plain(value)) == repr(plain(given))
-
-
-def through(converter: Callable[[str], Any], given: Any, default: Any = None) -> Any:
-    """What the script's converter makes of `given`, unless that is something which it has made.
-
-    A run's flags are converted already. They must not be converted twice when they are passed
-    back, and the converter may not even understand them.
-    """
-    if isinstance(given, Untyped):
-        return converter(given.text)
-    as_it_is = tuple(given) if (type(default), type(given)) == (tuple, list) else plain(given)
-    try:
-        value = converter(as_word(given))
-    except Exception as error:
-        for kind in list(getattr(converter, "__globals__", {}).values()):
-            members: Mapping[str, Any] = kind.__members__ if isinstance(kind, EnumMeta) else {}
-            for name in (name for name in members if is_recorded_as(members[name], given)):
-                with contextlib.suppress(Exception):
-                    return converter(name)
-        is_refusal = type(error).__name__ in ("ArgumentTypeError", "BadParameter")
-        if isinstance(given, str) or (is_refusal and type(given) in (int, float)):
-            raise
-        return as_it_is
-    made = plain(value)
-    if isinstance(given, list):
-        is_alike = isinstance(made, list) and [*map(as_word, made)] == [*map(as_word, given)]
-        return value if is_alike and (type(value), type(default)) != (tuple, list) else as_it_is
-    if isinstance(given, (bool, dict)):
-        return value if is_recorded_as(value, given) else as_it_is
-    if type(made) is not type(given) or is_recorded_as(value, given):
-        return value
-    with contextlib.suppress(Exception):
-        if plain(converter(as_word(made))) == made:  # it only tidies, as `str.lower` does
-            return value
-    return as_it_is
-
-
-def as_word(value: Any) -> str:
-    """A value as it would be typed on a command line."""
-    if isinstance(value, Untyped):
-        return value.text
-    if isinstance(value, list):
-        return ",".join(map(as_word, value))
-    return json.dumps(plain(value)) if isinstance(value, Mapping) else str(value)
-
-
-def as_list(name: str, value: Any) -> list[Any]:
-    """A value as a list, whether it is `[1, 2]`, `1,2` or a lone item."""
-    return value if isinstance(value, list) else list(convert(name, Flag([]), value))
-
-
-def as_bool(name: str, value: Any) -> bool:
-    return bool(convert(name, Flag(False), value))
-
-
-def is_none(value: Any, default: Any) -> bool:
-    """Whether a value means None. The word `none` does only where the default is None."""
-    return value is None or (default is None and plain(value) is None)
-
-
-def bare(options: Iterable[str]) -> list[str]:
-    return [option.lstrip("-") for option in options]
-
-
 def requested(run: Recorder) -> dict[str, Any]:
     """All that was asked for. flags.yml counts only if one of its profiles was named."""
     if run.is_guest:
@@ -226,3 +140,137 @@ def _may_turn_up(run: Recorder, name: str) -> bool:
         or (_LOADS_A_CONFIG.search(code) and not any(map(Path.is_file, named)))
         or (_BUILDS_FLAGS.search(code) and word.search(code))
     )
+
+
+def note_settings(run: Recorder, values: Mapping[Any, Any]) -> None:
+    if values and run.captures("flags"):
+        note_hyperparameters(run, values)
+
+
+def with_run_dir(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(with_run_dir, value))
+    if isinstance(value, Untyped):
+        return Untyped(with_run_dir(value.text))
+    if isinstance(value, (str, Path)) and RUN_DIR_PLACEHOLDER in str(value):
+        return type(value)(str(value).replace(RUN_DIR_PLACEHOLDER, str(run_dir())))
+    return value
+
+
+def unknown_flag(name: str, origin: str, known: Iterable[str]) -> FlagError:
+    """The error for a mistyped name. It is marked as a mistake, which stops a sweep."""
+    error = FlagError(f"Unknown flag {name!r} {origin}. {suggestion(name, known)}")
+    vars(error)["is_mistake"] = True
+    return error
+
+
+# Flags in YAML and JSON files, and the profiles of flags.yml
+
+
+def read_project_file() -> dict[str, Any]:
+    """The working directory's flags.yml, if there is one."""
+    found = [path for path in (Path("flags.yml"), Path("flags.yaml")) if path.is_file()]
+    if len(found) > 1:
+        raise FlagError("There is both a flags.yml and a flags.yaml. Keep one of them.")
+    return read_flags_file(found[0]) if found else {}
+
+
+def read_flags_file(path: Path) -> dict[str, Any]:
+    if not isinstance(tree := read_document(path), dict):
+        raise FlagError(
+            f"Cannot read flags from {path}: it must hold a 'name: value' pair for each flag"
+        )
+    return tree
+
+
+def read_document(path: Path) -> Any:
+    try:
+        content = read_small_file(path)
+        if path.suffix.lower() == ".json":
+            return plain(json.loads(content, object_pairs_hook=_without_repeats))
+        return _parse_yaml(content)
+    except (OSError, ValueError, RecursionError, TfrunsError) as error:
+        raise FlagError(f"Cannot read flags from {path}: {error}") from None
+
+
+def read_small_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES // 1024} KB")
+    return content
+
+
+def profiles_of(
+    document: Mapping[str, Any], config: str | None, declared: Container[str] = ()
+) -> list[Mapping[str, Any]]:
+    """The parts of flags.yml that apply, in rising priority.
+
+    As in R, a file of nothing but mappings holds profiles: `default` always applies, and a profile
+    can build on others with `inherits`. A mapping that a flag is named for is no profile.
+    """
+    profiles = {
+        name: value if isinstance(value, dict) else {}
+        for name, value in document.items()
+        if name not in declared and (isinstance(value, dict) or plain(value) is None)
+    }
+    if len(profiles) < len(document) or not profiles:
+        if config not in (None, "default"):
+            raise FlagError(f"No profile {config!r}: there is no flags.yml with profiles here.")
+        return [document]
+
+    def lineage(name: str, heirs: tuple[str, ...]) -> None:
+        if name not in profiles:
+            raise FlagError(f"No profile {name!r} in flags.yml. {suggestion(name, profiles)}")
+        if name in heirs or len(heirs) > MAX_NESTING:
+            raise FlagError(f"Profile {name!r} in flags.yml inherits in a circle, or too deeply.")
+        if name not in applied:
+            parents = profiles[name].get("inherits", [])
+            for parent in parents if isinstance(parents, list) else [parents]:
+                lineage(str(getattr(parent, "text", parent)), (*heirs, name))
+            applied[name] = {key: v for key, v in profiles[name].items() if key != "inherits"}
+
+    applied: dict[str, Mapping[str, Any]] = {}
+    for name in profiles:
+        if name.lower() == "default":
+            lineage(name, ())
+    if config not in (None, "default"):
+        lineage(str(config), ())
+    return list(applied.values())
+
+
+def _parse_yaml(content: bytes) -> Any:
+    """Unquoted values stay `Untyped`: YAML's own rules make text of 1e-3, and False of Norway."""
+    import yaml
+
+    counter = itertools.count()
+
+    def build(node: Any, depth: int) -> Any:
+        if depth > MAX_NESTING or next(counter) > MAX_VALUES:  # aliases can multiply a small file
+            raise ValueError(f"it is over {MAX_NESTING} deep or has over {MAX_VALUES:,} values")
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else Untyped(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [build(item, depth + 1) for item in node.value]
+        own = _without_repeats((str(k.value), build(v, depth + 1)) for k, v in node.value)
+        merged = own.pop("<<", [])
+        for base in merged if isinstance(merged, list) else [merged]:
+            own = {**base, **own}
+        return own
+
+    try:
+        root = yaml.compose(content, yaml.SafeLoader)
+        return {} if root is None else build(root, 0)
+    except (yaml.YAMLError, TypeError) as error:
+        raise ValueError(
+            " ".join(str(error).replace('in "<byte string>",', "at").split())
+        ) from None
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for name, value in pairs:
+        if name in found:
+            raise ValueError(f"{name!r} is set twice")
+        found[name] = value
+    return found

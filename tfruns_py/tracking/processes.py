@@ -1,7 +1,11 @@
-"""A run's command may start Python programs, as a shell script does: stages, or turns of a loop.
+"""The processes of a run: a distributed job's ranks, a pool's workers, and Python programs.
 
-Which they are shows only later, to `launch/loops.py`. So each writes to the run itself, logs to a
-folder of its own there, and keeps a copy of its notes. The ranks of a job are one program.
+A run's command may start Python programs, as a shell script does. Whether they are the stages of a
+pipeline or the turns of a loop shows only later, to the launcher. So each writes to the run itself,
+logs to a folder of its own there, and keeps a copy of its notes. A job's ranks are one program.
+
+A pool's workers outlive a `start_run` block. So the process that opens blocks lists them in a file,
+whose name only its own workers can work out.
 """
 
 from __future__ import annotations
@@ -9,22 +13,108 @@ from __future__ import annotations
 import atexit
 import contextlib
 import itertools
+import json
 import os
 import re
 import sys
+import threading
 import time
 import zlib
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from tfruns_py.common import RunPaths
-from tfruns_py.tracking.ranks import rank
+
+#: Has the rank of a process whose launcher named none, or another. Its workers inherit it.
+RANK_VARIABLE = "TFRUNS_RANK"
+RANK_VARIABLES = (RANK_VARIABLE, "RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+_WORLD_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+_POOLS = ("multiprocessing.pool", "futures.process", "loky.process_executor", "_utils.worker")
 
 #: A program's key, which also names its folder of logs.
 PROGRAM_KEY = re.compile(r"program_[0-9a-f]{4}_\d+")
 RESULT_FILE = re.compile(r"metrics\.json|[^.].*_results\.json")
 #: How many bytes of output are copied. More is data, on its way to a file or a pipe.
 MOST_OUTPUT = 2**30
+
+
+# Ranks
+
+
+def rank() -> int:
+    """It is 0 outside a distributed job."""
+    values = (os.environ.get(variable, "") for variable in RANK_VARIABLES)
+    return next((int(value) for value in values if value.isdecimal()), 0)
+
+
+def is_distributed() -> bool:
+    has_peers = any(os.environ.get(name, "1") not in ("", "1") for name in _WORLD_SIZES)
+    return has_peers or RANK_VARIABLE in os.environ or rank() > 0
+
+
+# Workers of a pool
+
+
+def announce_blocks(threads: Mapping[Path, int]) -> None:
+    """Say which runs are open in this process, oldest first, and in which thread each is."""
+    with _own_file(os.getpid()).open("a") as file:
+        file.write(json.dumps({str(run_dir): n for run_dir, n in threads.items()}) + "\n")
+
+
+class Follower:
+    """In a worker, tells which of its parent's blocks it is working for."""
+
+    def __init__(self, parent: int, birth_run: Path | None) -> None:
+        self._file, self._size, self._birth_run = str(_file_of(parent)), 0, str(birth_run)
+        frame, modules = sys._current_frames().get(threading.main_thread().ident or 0), []
+        while frame:
+            modules.append(frame.f_globals.get("__name__", ""))
+            frame = frame.f_back
+        self._is_in_pool = any(name.endswith(_POOLS) for name in modules)
+        # A fork server hands on the environment that it was itself started with.
+        self._is_looking = self._is_in_pool or "multiprocessing.forkserver" in modules
+        #: The block's run directory, or None if the parent has no block open for this worker.
+        self.run_dir: Path | None = None
+
+    def has_news(self) -> bool:
+        if not self._is_looking:
+            return False
+        self._is_looking = self._is_in_pool
+        try:
+            size = os.stat(self._file).st_size
+        except OSError:
+            return False
+        if size == self._size:
+            return False
+        self._size = size
+        threads = json.loads(["{}", *Path(self._file).read_text().split("\n")][-2])
+        own = {threads[self._birth_run]} if self._birth_run in threads else set(threads.values())
+        blocks = [run_dir for run_dir, thread in threads.items() if {thread} == own]
+        self.run_dir = Path(blocks[-1]) if blocks else None
+        return True
+
+
+@cache
+def _own_file(pid: int) -> Path:
+    file = _file_of(pid)
+    file.touch(0o600)
+    atexit.register(lambda: file.unlink(missing_ok=True) if os.getpid() == pid else None)
+    return file
+
+
+def _file_of(pid: int) -> Path:
+    import hashlib
+    import multiprocessing
+    import tempfile
+
+    family = hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:20]
+    return Path(tempfile.gettempdir(), f"tfruns-blocks-{family}-{pid}")
+
+
+# Programs
 
 
 def programs_folder(whole: RunPaths) -> Path:
