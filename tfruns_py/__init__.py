@@ -26,7 +26,7 @@ _EXPORTS = {
     "manage.tag": "tag_runs",
     "query.finding": "latest_run ls_runs run_info",
     "query.history": "history",
-    "query.language.expressions": "col",
+    "query.expressions": "col",
     "query.run": "Run",
     "tracking.flags.declared": "Flags flag flags",
     "tracking.log": "is_run_active log_eval log_metrics log_properties run_dir",
@@ -74,13 +74,13 @@ if TYPE_CHECKING:
     from tfruns_py.manage.copy import copy_run as copy_run, copy_run_files as copy_run_files
     from tfruns_py.manage.importers.importing import import_runs as import_runs
     from tfruns_py.manage.tag import tag_runs as tag_runs
+    from tfruns_py.query.expressions import col as col
     from tfruns_py.query.finding import (
         latest_run as latest_run,
         ls_runs as ls_runs,
         run_info as run_info,
     )
     from tfruns_py.query.history import history as history
-    from tfruns_py.query.language.expressions import col as col
     from tfruns_py.query.run import Run as Run
     from tfruns_py.report.html.pages import (
         Report as Report,

@@ -10,7 +10,7 @@ import pytest
 from tests.faults.campaign import IS_LONG
 from tests.support import make_run
 from tfruns_py import QueryError, ls_runs
-from tfruns_py.query.language.parser import MAX_LENGTH
+from tfruns_py.query.parser import MAX_LENGTH
 
 pytestmark = pytest.mark.filterwarnings("ignore::tfruns_py.TfrunsWarning")  # of mixed types
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings, strategies as st
 
 from tests.support import ids, make_run
 from tfruns_py import QueryError, col, ls_runs
-from tfruns_py.query.language.parser import spell
+from tfruns_py.query.parser import spell
 
 pytestmark = pytest.mark.filterwarnings("ignore::tfruns_py.TfrunsWarning")  # of mixed types
 

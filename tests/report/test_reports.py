@@ -12,7 +12,7 @@ from PIL import Image
 from tests.support import command, make_run, script, tfruns, wait_for_text
 from tfruns_py import QueryError, compare_runs, ls_runs, plot_runs, tag_runs, train, view_run
 from tfruns_py.report.charts import HEIGHT, WIDTH, charts, thinned
-from tfruns_py.rundir.events.points import Curve
+from tfruns_py.rundir.curves.points import Curve
 
 
 def curve_of(values):

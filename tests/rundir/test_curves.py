@@ -12,8 +12,8 @@ from tests.rundir.writers import Writer
 from tests.support import DATA, make_run, write_events
 from tfruns_py import TfrunsWarning, col, history, import_runs, ls_runs, run_info, start_run
 from tfruns_py.rundir.curves.names import Origin, name_curves
+from tfruns_py.rundir.curves.points import as_meant
 from tfruns_py.rundir.curves.rewinding import read_event_file
-from tfruns_py.rundir.events.points import as_meant
 
 KERAS = {
     ("train", "epoch_accuracy"): "accuracy",

@@ -15,14 +15,8 @@ from tensorboard.util import tensor_util
 
 from tests.support import python, script
 from tfruns_py import log_metrics, ls_runs, start_run
-from tfruns_py.rundir.curves.rewinding import (
-    dump_scans,
-    load_scans,
-    read_curves,
-    read_event_file,
-    read_outlines,
-)
-from tfruns_py.rundir.events import reader
+from tfruns_py.rundir.curves.rewinding import read_curves, read_event_file, read_outlines
+from tfruns_py.rundir.curves.scans import dump_scans, load_scans
 from tfruns_py.rundir.files import event_files
 from tfruns_py.tracking.event_writer import EventWriter, masked_crc
 
@@ -74,8 +68,10 @@ def content_of(events):
 
 def points(path, in_bulk):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reader, "FEWEST_BYTES_FOR_NUMPY", 0 if in_bulk else 2**60)
-        patch.setattr(reader, "BLOCK_BYTES", 20_000)
+        patch.setattr(
+            "tfruns_py.rundir.curves.scans.FEWEST_BYTES_FOR_NUMPY", 0 if in_bulk else 2**60
+        )
+        patch.setattr("tfruns_py.rundir.curves.scans.BLOCK_BYTES", 20_000)
         file = read_event_file(path)
     return (
         repr(

@@ -9,8 +9,8 @@ import pytest
 
 from tests.rundir.writers import Writer
 from tfruns_py.rundir import dump_scans, event_files, load_scans, read_curves
+from tfruns_py.rundir.curves import bulk
 from tfruns_py.rundir.curves.rewinding import read_outlines
-from tfruns_py.rundir.events import bulk, reader
 
 Point = namedtuple("Point", "writer tag step time value")
 Purge = namedtuple("Purge", "writer step time")
@@ -67,8 +67,10 @@ class History:
 def test_curves_and_outlines_are_what_the_rule_says(in_bulk, tmp_path, monkeypatch):
     blocks, read_block, dropped = [], bulk.read_block, 0
     monkeypatch.setattr(bulk, "read_block", lambda *a: blocks.append(read_block(*a)) or blocks[-1])
-    monkeypatch.setattr(reader, "FEWEST_BYTES_FOR_NUMPY", 0 if in_bulk else 2**60)
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 1500)
+    monkeypatch.setattr(
+        "tfruns_py.rundir.curves.scans.FEWEST_BYTES_FOR_NUMPY", 0 if in_bulk else 2**60
+    )
+    monkeypatch.setattr("tfruns_py.rundir.curves.scans.BLOCK_BYTES", 1500)
     for seed in range(40):
         (tmp_path / str(seed)).mkdir()
         monkeypatch.chdir(tmp_path / str(seed))

@@ -4,37 +4,66 @@ A day means the whole day, and the end of an id means the id. A value that no ru
 refused, since under `not` it would match all. One of the wrong type gets a warning.
 """
 
+import contextlib
+import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tfruns_py.display import counted
 from tfruns_py.errors import ColumnError, QueryError, suggestion
-from tfruns_py.query import mismatches
-from tfruns_py.query.language import expressions as ex
-from tfruns_py.query.language.names import SHORTEST_ENDING, id_ending_in
-from tfruns_py.query.language.resolving import Known, resolve
-from tfruns_py.rundir import BOOLEAN, STATUSES, TIME_COLUMNS
+from tfruns_py.query import expressions as ex
+from tfruns_py.query.names import SHORTEST_ENDING, Known, id_ending_in, resolve
+from tfruns_py.query.parser import spell
+from tfruns_py.query.query import Query
+from tfruns_py.query.sql import COMPARISONS, Compiler
+from tfruns_py.rundir import (
+    BOOLEAN,
+    LIST,
+    MISSING,
+    NUMBER,
+    STATUSES,
+    TEXT,
+    TIME,
+    TIME_COLUMNS,
+    cell,
+)
 
-if TYPE_CHECKING:
-    from tfruns_py.query.index_reader import IndexReader
+_KINDS = {NUMBER: "a number", TIME: "a time", BOOLEAN: "a boolean", TEXT: "text", LIST: "a list"}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = r"(\d{1,9}(?:\.\d+)?) ?(s|m|h|d)(?:ec|econd|in|inute|r|our|ay)?s? ?"
 
 
-class Conditions:
-    """Resolves one query's filter and columns, and adds its warnings to the reader's."""
+class Checker:
+    """Resolves queries against one folder of a store, and gathers the warnings about them."""
 
-    def __init__(self, index: "IndexReader", defined: Sequence[ex.Column]) -> None:
-        self._index, self._defined = index, defined
+    def __init__(self, index: Compiler) -> None:
+        self._index = index
+        self._defined: Sequence[ex.Column] = ()
+        #: What the user should know about the queries so far, each once.
+        self.warnings: list[str] = []
+
+    def query(self, query: Query, defined: Sequence[ex.Column]) -> Query:
+        """The query may use the names that the columns in `defined` have been given."""
+        self._defined = defined
+        return replace(
+            query,
+            where=ex.rebuilt(query.where, partial(self._leaf, _kinds_asked_for(query.where))),
+            order=[replace(order, column=self.column(order.column)) for order in query.order],
+            per=list(map(self.column, query.per)),
+        )
 
     def column(self, column: ex.Column) -> ex.Column:
         found = resolve(column, self._index.columns, self._defined)
-        self._index.note(mismatches.in_operands(self._index, found))
+        self._warn(_operand_warnings(self._index, found))
         return found
 
-    def resolved(self, where: ex.Filter) -> ex.Filter:
-        return ex.rebuilt(where, partial(self._leaf, mismatches.kinds_asked_for(where)))
+    def _warn(self, warnings: Iterable[str]) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
 
     def _leaf(self, asked_for: dict[str, set[int]], leaf: ex.Filter, negated: bool) -> ex.Filter:
         if isinstance(leaf, ex.Column):
@@ -64,7 +93,7 @@ class Conditions:
                 meant = [str(item) if type(item) is date else item]
                 found = ex.Contains(column, meant[0])
         kinds = asked_for[leaf.column.text]
-        self._index.note(mismatches.with_values(self._index, leaf, column, meant, negated, kinds))
+        self._warn(_value_warnings(self._index, leaf, column, meant, negated, kinds))
         return found
 
     def _other_column(self, column: ex.Column, other: ex.Column) -> ex.Column:
@@ -75,7 +104,7 @@ class Conditions:
             raise ColumnError(f"{error} {quote_it}") from None
         if (_name(column), _name(found)) == ("status", "completed"):
             raise QueryError(f"Cannot compare the columns status and completed. {quote_it}")
-        self._index.note(mismatches.between(self._index, column, found))
+        self._warn(_column_warnings(self._index, column, found))
         return found
 
     def _meant(self, column: ex.Column, values: Sequence[Any], sign: str) -> list[Any]:
@@ -132,3 +161,128 @@ def _compared(column: ex.Column, sign: str, value: Any) -> ex.Filter:
     start, end = _bounds(value)
     within = {"<": column < start, "<=": column < end, ">": column >= end, ">=": column >= start}
     return within[sign] if sign in within else within[">="] & within["<="]
+
+
+def _operand_warnings(index: Compiler, column: Any) -> Iterator[str]:
+    """For arithmetic on what is no number."""
+    for operand in column.operands if isinstance(column, ex.Formula) else ():
+        yield from _operand_warnings(index, operand)
+        if not isinstance(operand, Known) or column.function in ex.OF_CURVES:
+            continue
+        if (kinds := index.kinds(operand)) and NUMBER not in kinds:
+            yield f"{operand.name} is {_either(kinds)}, so {column.name} has no value."
+        elif TEXT in kinds and (count := sum(_lookalikes(index.texts(operand), {NUMBER}).values())):
+            yield f"{operand.name} is text in {counted(count, 'run')}, which {column.name} skips."
+
+
+def _column_warnings(index: Compiler, first: ex.Column, second: ex.Column) -> Iterator[str]:
+    """For a comparison of two columns."""
+    left, right = index.kinds(first), index.kinds(second)
+    if left and right and not left & right:
+        yield f"{first.name} is {_either(left)}, but {second.name} is {_either(right)}."
+
+
+def _kinds_asked_for(where: ex.Filter) -> dict[str, set[int]]:
+    """The kinds of value that a filter compares each column with, by the column's text."""
+    kinds: dict[str, set[int]] = defaultdict(set)
+    for leaf in ex.conditions(where):
+        match leaf:
+            case ex.IsIn(column, values):
+                kinds[column.text].update(map(_kind, values))
+            case ex.Compare(column, _, value) | ex.Contains(column, value):
+                kinds[column.text].update(() if isinstance(value, ex.Column) else [_kind(value)])
+    return kinds
+
+
+def _value_warnings(
+    index: Compiler,
+    leaf: ex.Compare | ex.IsIn | ex.Contains,
+    column: ex.Column,
+    values: Sequence[Any],
+    negated: bool,
+    asked_for: set[int],
+) -> Iterator[str]:
+    """For a condition as it was written, on the `column` that it means. It shows one that works.
+
+    `asked_for` has the kinds of value that any condition of the filter gives for this column.
+    """
+    own, kinds, part = set(map(_kind, values)), index.kinds(column), None
+    name = leaf.column.text
+    if own == {MISSING} and not isinstance(leaf, ex.Contains):
+        works = leaf.column.notna() if negated else leaf.column.isna()
+        yield f"NaN and None match no comparison. Write {spell(works)}"
+    if isinstance(leaf, ex.Contains):
+        if TEXT in kinds & own:
+            return
+        if kinds and not kinds & {TEXT, LIST}:
+            yield f"{name} is {_either(kinds)}, so nothing is in it. Compare it with == or <."
+        part = "item" if LIST in kinds else None
+        kinds = index.kinds(column, part) if part else kinds & {TEXT}
+    own -= {MISSING}
+    if not own or not kinds or (own & kinds and kinds <= own | asked_for):
+        return
+    sign = leaf.operator if isinstance(leaf, ex.Compare) else "=="
+    texts = _lookalikes(index.texts(column, part), own) if TEXT in kinds - own else {}
+    is_never = not own & kinds
+    twins = [twin for value in values for kind in kinds - {TEXT} for twin in _as(kind, value)]
+    fixes = _conditions(leaf, sign, twins)
+    # Texts are listed, since "1e-3" is 0.001 too, and they do not sort as numbers do.
+    read = ((text, twin) for text in texts for kind in own for twin in _as(kind, text))
+    passing = [
+        text
+        for text, twin in read
+        if any(_kind(value) == _kind(twin) and COMPARISONS[sign](twin, value) for value in values)
+    ]
+    if is_never and TEXT in kinds and sign == "==":
+        passing = passing or list(map(str, values))
+    fixes += _conditions(leaf, "==", passing)
+    if kinds == {LIST} and is_never and sign == "==" and not part:
+        fixes = [leaf.column.contains(value) for value in values[:1]]
+    if not (is_never or fixes or texts):
+        return
+    others = _either(kinds - own or kinds)
+    subject = f"A member of {name}" if part else name
+    runs = counted(sum(texts.values()), "run") if texts else "some runs"
+    said = f"{subject} is {others}{'' if is_never else f' in {runs}'}, and not {_either(own)}."
+    works = ex.any_of(fixes if is_never else [leaf, *fixes])
+    yield f"{said} Write {spell(~works if negated else works)}" if fixes else said
+
+
+def _conditions(
+    leaf: ex.Compare | ex.IsIn | ex.Contains, sign: str, values: list[Any]
+) -> list[ex.Filter]:
+    """Conditions like `leaf`, for these values."""
+    if isinstance(leaf, ex.Contains):
+        return list(map(leaf.column.contains, values))
+    if len(values) > 1 and sign == "==":
+        return [leaf.column.isin(values)]
+    return [ex.compare(leaf.column, sign, value) for value in values]
+
+
+def _lookalikes(texts: dict[str, int], kinds: set[int]) -> dict[str, int]:
+    return {text: n for text, n in texts.items() if any(_as(kind, text) for kind in kinds)}
+
+
+def _as(kind: int, value: Any) -> list[Any]:
+    """The number or boolean that a value of another kind reads as, if there is one."""
+    text = str(value).strip().lower()
+    if kind == _kind(value) or kind not in (NUMBER, BOOLEAN):
+        return []
+    if kind == BOOLEAN:
+        return [text in ("true", "1")] if text in ("true", "false", "1", "0") else []
+    if isinstance(value, bool):
+        return [int(value)]
+    if re.fullmatch(f"({_SPAN}){{1,4}}", str(value)):
+        text = str(sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_SPAN, text)))
+    with contextlib.suppress(ValueError):
+        if not math.isnan(number := float(text)):
+            return [int(number) if number.is_integer() and abs(number) < 2**53 else number]
+    return []
+
+
+def _kind(value: Any) -> int:
+    return TIME if isinstance(value, date) else cell(value).kind
+
+
+def _either(kinds: set[int]) -> str:
+    return " or ".join(_KINDS[kind] for kind in sorted(kinds))

@@ -5,10 +5,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.query.history import curves_of
-from tfruns_py.query.language.expressions import Column, of_curves_in
-from tfruns_py.query.language.query import OrderBy, as_columns
-from tfruns_py.query.language.resolving import resolve_all
+from tfruns_py.query.curves import curves_of
+from tfruns_py.query.expressions import Column, of_curves_in
+from tfruns_py.query.names import resolve_all
+from tfruns_py.query.query import OrderBy, as_columns
 from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.selection import indexed
 from tfruns_py.query.table import Table

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from tfruns_py.common import StrPath
-from tfruns_py.query.language.query import OrderBy, Where, as_columns, make_query
+from tfruns_py.query.query import OrderBy, Where, as_columns, make_query
 from tfruns_py.query.run import Run
 from tfruns_py.query.selection import Runs, Selection, select
 from tfruns_py.query.table import to_frame

@@ -1,41 +1,23 @@
 """Every point of some runs' curves."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfruns_py.common import EVENTS, RunPaths, StrPath
-from tfruns_py.display import warn
-from tfruns_py.errors import QueryError
-from tfruns_py.query.language.names import resolve_name
-from tfruns_py.query.language.query import OrderBy, as_columns
+from tfruns_py.common import StrPath
+from tfruns_py.query.curves import fetched_curves, system_curves, with_events
+from tfruns_py.query.names import resolve_name
+from tfruns_py.query.query import OrderBy, as_columns
 from tfruns_py.query.selection import Runs, select
 from tfruns_py.query.table import Table, to_frame
-from tfruns_py.rundir import (
-    LIVE,
-    Curve,
-    current_evaluations,
-    event_files,
-    events_in,
-    is_r_run,
-    look_at,
-    printed_files,
-    read_curves,
-    read_journal,
-    read_r_run,
-    result_columns,
-    set_aside,
-    system_folder,
-)
-from tfruns_py.store import fetch
+from tfruns_py.rundir import Curve, result_columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _YEAR_9999 = 253402214400
-_FETCHED_AT_ONCE = 64
 
 
 def history(
@@ -84,45 +66,3 @@ def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
             ]
             table["value"] += curve.readable()
     return table
-
-
-def system_curves(folder: Path) -> dict[str, Curve]:
-    """The use of CPU, memory and GPUs, of a run whose events `curves_of` has fetched."""
-    return read_curves(folder, events_in(system_folder(RunPaths(folder))), live=True)[0]
-
-
-def curves_of(folder: Path) -> dict[str, Curve]:
-    return fetched_curves(next(with_events([folder])))
-
-
-def with_events(folders: Sequence[Path]) -> Iterator[Path]:
-    """Each folder, once its event files are here. Remote ones are fetched several at a time."""
-    for start in range(0, len(folders), _FETCHED_AT_ONCE):
-        fetch(some := folders[start : start + _FETCHED_AT_ONCE], lambda name: EVENTS in name)
-        yield from some
-
-
-def fetched_curves(folder: Path) -> dict[str, Curve]:
-    if not folder.is_dir():
-        raise QueryError(f"There is no run or folder {folder}.")
-    state = look_at(folder)
-    live = state is None or state.record.status in LIVE
-    curves, problems = _own_curves(RunPaths(folder), live)
-    if state and is_r_run(state.paths):
-        curves |= read_r_run(state.paths)[1]
-    last_point = max((curve.times[-1] for curve in curves.values()), default=0)
-    for later in reversed(current_evaluations(state, last_point)) if state else ():
-        own = RunPaths(RunPaths(folder).evaluations / later.id)
-        curves = _own_curves(own, live=False)[0] | curves
-    for problem in problems:
-        warn(f"Run {folder.name}: {problem}")
-    return curves
-
-
-def _own_curves(paths: RunPaths, live: bool) -> tuple[dict[str, Curve], list[str]]:
-    """The curves that its row has, and what is wrong with their files."""
-    logged = event_files(paths.root)
-    printed = printed_files(paths, logged)
-    curves, problems = read_curves(paths.root, logged + printed, live)
-    aside = set_aside(read_journal(paths, live), bool(printed))
-    return {name: curve for name, curve in curves.items() if name not in aside}, problems

@@ -1,50 +1,33 @@
 """Puts a query to a store's index, and decodes the rows that come back."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
 from sqlalchemy.exc import DataError
 
 from tfruns_py.display import warn, with_progress
 from tfruns_py.errors import QueryError
 from tfruns_py.index import MOST_REMEMBERED, NotRemembered, cells, read_index, runs
-from tfruns_py.query.conditions import Conditions
-from tfruns_py.query.history import fetched_curves, with_events
-from tfruns_py.query.language import expressions as ex
-from tfruns_py.query.language.expressions import Column, Formula
-from tfruns_py.query.language.names import SHORTEST_ENDING
-from tfruns_py.query.language.query import Query, make_query
-from tfruns_py.query.language.resolving import Known, meaning, resolve_all
-from tfruns_py.query.mismatches import in_operands
+from tfruns_py.query import expressions as ex
+from tfruns_py.query.conditions import Checker
+from tfruns_py.query.curves import fetched_curves, with_events
+from tfruns_py.query.expressions import Column, Formula
+from tfruns_py.query.names import Known, meaning, resolve_all
+from tfruns_py.query.query import Query, make_query
 from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.sql import OPERATIONS_AT_ONCE, Compiler, is_one_of
 from tfruns_py.query.table import Answer, Table, in_table_order
-from tfruns_py.rundir import (
-    FIXED_COLUMNS,
-    MISSING,
-    NUMBER,
-    TEXT,
-    TIME_COLUMNS,
-    columns_from,
-    summary_from,
-)
+from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS, columns_from, summary_from
 from tfruns_py.store import Store
 
-_FEW = 500
 _OUT_OF_RANGE = "22003"
 _STORED = runs.c.id, runs.c.names, runs.c.row, runs.c.details
-_KINDS = select(
-    *(
-        exists().where(cells.c.field.in_(bindparam("keys", expanding=True)), cells.c.kind == kind)
-        for kind in range(MISSING)
-    )
-)
 _LACKS_ANY = select(
     select(func.count()).where(runs.c.folder == bindparam("folder")).scalar_subquery()
     > select(func.count()).where(cells.c.field == bindparam("key")).scalar_subquery()
@@ -62,8 +45,7 @@ class IndexReader(Compiler):
     def __init__(self, connection: Connection, key: int, folder: Path, operations: int) -> None:
         super().__init__(connection, key, operations)
         self._path = folder
-        #: What the user should know about the queries so far, each once.
-        self.warnings: dict[str, None] = {}
+        self.checker = Checker(self)
 
     def answer(
         self, query: Query, columns: Sequence[Column], skip: int, most: int | None
@@ -88,7 +70,7 @@ class IndexReader(Compiler):
             else self._computed(column, matches)
             for column in wanted
         }
-        return Answer(table, {"id": table["id"], **values}, self.columns, list(self.warnings))
+        return Answer(table, {"id": table["id"], **values}, self.columns, self.checker.warnings)
 
     def runs(self, query: Query, shown: Sequence[Column] = ()) -> list[Run]:
         statement = self._statement(query, *_STORED, shown=shown)
@@ -102,50 +84,18 @@ class IndexReader(Compiler):
         matches = self._statement(query, runs.c.pk, shown=shown).order_by(None).subquery()
         return self.connection.execute(select(func.count()).select_from(matches)).scalar_one()
 
-    def note(self, warnings: Iterable[str]) -> None:
-        self.warnings |= dict.fromkeys(warnings)
-
-    def kinds(self, column: Column, part: str | None = None) -> set[int]:
-        """The kinds of value that any run has in a column, or as the `item` of a list there."""
-        if not isinstance(column, Known):
-            return set() if part else {NUMBER}
-        found = self.connection.execute(_KINDS, {"keys": self.keys(column, part)}).one()
-        return {kind for kind, is_there in enumerate(found) if is_there}
-
-    def texts(self, column: Column, part: str | None = None) -> dict[str, int]:
-        """Some of the texts in a column, and how often each occurs."""
-        is_text = cells.c.field.in_(self.keys(column, part)), cells.c.kind == TEXT
-        found = select(cells.c.text, func.count()).where(*is_text).group_by(cells.c.text)
-        return dict(self.connection.execute(found.order_by(cells.c.text).limit(_FEW)).all())
-
-    def ids(self, ending_like: Collection[str] | None) -> list[str]:
-        found = select(runs.c.id).where(runs.c.folder == self.folder)
-        # Some databases count a text's bytes, and not its characters.
-        if ending_like is not None and len(ending_like) <= _FEW and "".join(ending_like).isascii():
-            ending = func.substr(runs.c.id, func.length(runs.c.id) - (SHORTEST_ENDING - 1))
-            found = found.where(ending.in_({run_id[-SHORTEST_ENDING:] for run_id in ending_like}))
-        return list(self.connection.scalars(found).all())
-
     def _decoded(self, rows: Sequence[Sequence[str]]) -> list[Run]:
         """Each row begins with the `_STORED` columns."""
         return [Run(self._path / row[0], summary_from(*row[1 : len(_STORED)])) for row in rows]
 
     def _wanted(self, columns: Sequence[Column]) -> list[Column]:
-        wanted = resolve_all(columns, self.columns)
-        self.note(warning for column in wanted for warning in in_operands(self, column))
-        return wanted
+        return [self.checker.column(column) for column in resolve_all(columns, self.columns)]
 
     def _statement(
         self, query: Query, *wanted: ColumnElement[Any], shown: Sequence[Column] = ()
     ) -> Select[Any]:
         """The SQL for a query, once the index remembers what it needs for the runs in question."""
-        conditions = Conditions(self, shown)
-        query = replace(
-            query,
-            where=conditions.resolved(query.where),
-            order=[replace(order, column=conditions.column(order.column)) for order in query.order],
-            per=list(map(conditions.column, query.per)),
-        )
+        query = self.checker.query(query, shown)
         if needed := [part for column in query.columns for part in self.remembered_in(column)]:
 
             def unless_slow(leaf: ex.Filter, negated: bool) -> ex.Filter:
@@ -210,7 +160,7 @@ def with_reader(store: Store, archived: bool, read: Callable[[IndexReader], T]) 
     def work(operations: int, connection: Connection, key: int) -> tuple[T | None, list[str]]:
         reader = IndexReader(connection, key, store.folder(archived), operations)
         try:
-            return (read(reader) if reader.fields else None), list(reader.warnings)
+            return (read(reader) if reader.fields else None), reader.checker.warnings
         except DataError as error:
             if operations and getattr(error.orig, "sqlstate", None) == _OUT_OF_RANGE:
                 raise _OutOfRange from None

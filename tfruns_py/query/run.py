@@ -9,10 +9,10 @@ from typing import Any
 
 from tfruns_py.common import RunPaths
 from tfruns_py.errors import ColumnError, QueryError
-from tfruns_py.query.curve_functions import of_curves
-from tfruns_py.query.language.expressions import ARITHMETIC, Column, Formula, calculate
-from tfruns_py.query.language.parser import written
-from tfruns_py.query.language.resolving import Known, is_exact, resolve
+from tfruns_py.query.curves import curves_of, of_curves
+from tfruns_py.query.expressions import ARITHMETIC, Column, Formula, calculate
+from tfruns_py.query.names import Known, is_exact, resolve
+from tfruns_py.query.parser import written
 from tfruns_py.rundir import (
     FIXED_COLUMNS,
     TIME_COLUMNS,
@@ -116,8 +116,6 @@ class Run:
 
     def __getitem__(self, column: str | Column) -> Any:
         """Any column or expression. A function of a curve reads the curve as it is now."""
-        from tfruns_py.query.history import curves_of
-
         names = self.to_dict()
         if isinstance(column, str):
             column = Column(column) if is_exact(column, names) else written(column)

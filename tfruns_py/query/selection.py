@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted
 from tfruns_py.errors import ColumnError, QueryError
-from tfruns_py.query.language.expressions import (
+from tfruns_py.query.expressions import (
     MAX_VALUES,
     AllOf,
     Column,
@@ -24,10 +24,11 @@ from tfruns_py.query.language.expressions import (
     all_of,
     any_of,
     check_size,
+    marks_as_letters,
 )
-from tfruns_py.query.language.names import id_ending_in, marks_as_letters, resolve_name
-from tfruns_py.query.language.parser import parse_filter, spell
-from tfruns_py.query.language.query import Query, make_query
+from tfruns_py.query.names import id_ending_in, resolve_name
+from tfruns_py.query.parser import parse_filter, spell
+from tfruns_py.query.query import Query, make_query
 from tfruns_py.query.run import Run, read_run
 from tfruns_py.query.table import Answer, table_of
 from tfruns_py.rundir import is_run

@@ -10,7 +10,7 @@ import math
 import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, reduce
 from typing import Any
 
@@ -37,9 +37,9 @@ from sqlalchemy import (
 
 from tfruns_py.errors import QueryError
 from tfruns_py.index import cells, field_keys, remembered_field, runs
-from tfruns_py.query.language import expressions as ex
-from tfruns_py.query.language.query import Query
-from tfruns_py.query.language.resolving import Known, meaning
+from tfruns_py.query import expressions as ex
+from tfruns_py.query.names import SHORTEST_ENDING, Known, meaning
+from tfruns_py.query.query import Query
 from tfruns_py.rundir import FIXED_COLUMNS, LIST, MISSING, NUMBER, TEXT, Cell, cell
 
 Condition = ColumnElement[bool]
@@ -56,6 +56,13 @@ COMPARISONS = {
 # would be too deep for SQLite's parser, and take PostgreSQL's planner minutes.
 _CONDITIONS_AT_ONCE, _ODD_VALUES_AT_ONCE, OPERATIONS_AT_ONCE = 8, 100, 8
 _TIES_TO_NAME = 50
+_FEW = 500
+_KINDS = select(
+    *(
+        exists().where(cells.c.field.in_(bindparam("keys", expanding=True)), cells.c.kind == kind)
+        for kind in range(MISSING)
+    )
+)
 
 
 class Compiler:
@@ -67,6 +74,27 @@ class Compiler:
         self.most_operations = most_operations
         self.fields = field_keys(connection, folder)
         self.columns = {*FIXED_COLUMNS, *(name for name, part in self.fields if part == "value")}
+
+    def kinds(self, column: ex.Column, part: str | None = None) -> set[int]:
+        """The kinds of value that any run has in a column, or as the `item` of a list there."""
+        if not isinstance(column, Known):
+            return set() if part else {NUMBER}
+        found = self.connection.execute(_KINDS, {"keys": self.keys(column, part)}).one()
+        return {kind for kind, is_there in enumerate(found) if is_there}
+
+    def texts(self, column: ex.Column, part: str | None = None) -> dict[str, int]:
+        """Some of the texts in a column, and how often each occurs."""
+        is_text = cells.c.field.in_(self.keys(column, part)), cells.c.kind == TEXT
+        found = select(cells.c.text, func.count()).where(*is_text).group_by(cells.c.text)
+        return dict(self.connection.execute(found.order_by(cells.c.text).limit(_FEW)).all())
+
+    def ids(self, ending_like: Collection[str] | None) -> list[str]:
+        found = select(runs.c.id).where(runs.c.folder == self.folder)
+        # Some databases count a text's bytes, and not its characters.
+        if ending_like is not None and len(ending_like) <= _FEW and "".join(ending_like).isascii():
+            ending = func.substr(runs.c.id, func.length(runs.c.id) - (SHORTEST_ENDING - 1))
+            found = found.where(ending.in_({run_id[-SHORTEST_ENDING:] for run_id in ending_like}))
+        return list(self.connection.scalars(found).all())
 
     def statement(self, query: Query, *wanted: ColumnElement[Any]) -> Select[Any]:
         newest_first = (runs.c.start.desc(), runs.c.id.desc())

@@ -7,18 +7,24 @@ compare as `cells`, and which an index keeps as an `entry`.
 """
 
 from tfruns_py.rundir.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, TIME, Cell, cell
+from tfruns_py.rundir.curves.event_folder import EventFolder
+from tfruns_py.rundir.curves.events import write_curves
 from tfruns_py.rundir.curves.names import SPLITS, add_scalars_key, stable_folder
-from tfruns_py.rundir.curves.rewinding import (
-    Scans,
-    dump_scans,
-    load_scans,
-    read_curves,
-    read_event_file,
+from tfruns_py.rundir.curves.points import Curve, as_meant, sampled
+from tfruns_py.rundir.curves.printed import (
+    discard_printed,
+    events_in,
+    printed_ending,
+    printed_files,
+    printed_folder,
+    read_printed_notes,
+    save_printed_notes,
+    system_folder,
 )
+from tfruns_py.rundir.curves.rewinding import read_curves, read_event_file
+from tfruns_py.rundir.curves.scans import Scans, dump_scans, load_scans
 from tfruns_py.rundir.entry import Entry, columns_from, entry_of, summary_from
 from tfruns_py.rundir.evaluations import Evaluation, read_evaluations, save_evaluation
-from tfruns_py.rundir.events.points import Curve, as_meant
-from tfruns_py.rundir.events.writer import write_curves
 from tfruns_py.rundir.files import (
     Provenance,
     catch_up,
@@ -32,7 +38,6 @@ from tfruns_py.rundir.files import (
     read_provenance,
     source_texts,
 )
-from tfruns_py.rundir.following import EventFolder, sampled
 from tfruns_py.rundir.journal import Journal, note_attempt, read_journal
 from tfruns_py.rundir.leaving import (
     mask_file,
@@ -50,16 +55,6 @@ from tfruns_py.rundir.liveness import (
     pid_scope,
     process_identity,
     save_heartbeat,
-)
-from tfruns_py.rundir.observed import (
-    discard_printed,
-    events_in,
-    printed_ending,
-    printed_files,
-    printed_folder,
-    read_printed_notes,
-    save_printed_notes,
-    system_folder,
 )
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
 from tfruns_py.rundir.record import (

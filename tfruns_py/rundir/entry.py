@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tfruns_py.rundir.cells import TIME, Cell, cell
-from tfruns_py.rundir.curves.rewinding import Scans, dump_scans
+from tfruns_py.rundir.curves.scans import Scans, dump_scans
 from tfruns_py.rundir.summary import TIME_COLUMNS, State, Summary
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode

@@ -19,7 +19,7 @@ from tfruns_py.common import (
     secrets_in,
     with_masks,
 )
-from tfruns_py.rundir.observed import printed_files, printed_folder, printed_note
+from tfruns_py.rundir.curves.printed import printed_files, printed_folder, printed_note
 from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.record import Record, load_record
 

@@ -29,7 +29,7 @@ from tfruns_py.common import (
     open_if_held,
     secrets_in,
 )
-from tfruns_py.rundir.events.reader import parse
+from tfruns_py.rundir.curves.events import parse
 from tfruns_py.rundir.files import local_files
 from tfruns_py.tracking import masked_crc
 

@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from tfruns_py.common import RunPaths, flatten
-from tfruns_py.rundir.events.points import Curve
+from tfruns_py.rundir.curves.points import Curve
 from tfruns_py.rundir.journal import Journal
 from tfruns_py.rundir.record import Record
 

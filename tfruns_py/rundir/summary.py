@@ -26,13 +26,14 @@ from tfruns_py.common import (
     replacing,
     saved_request,
 )
-from tfruns_py.rundir.curves.rewinding import Scans, read_outlines
+from tfruns_py.rundir.curves.points import Outline, as_meant
+from tfruns_py.rundir.curves.printed import events_in, printed_files, printed_folder, printed_note
+from tfruns_py.rundir.curves.rewinding import read_outlines
+from tfruns_py.rundir.curves.scans import Scans
 from tfruns_py.rundir.evaluations import Evaluation, read_evaluations
-from tfruns_py.rundir.events.points import Outline, as_meant
 from tfruns_py.rundir.files import event_files, folder_version, is_run
 from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.liveness import current_record
-from tfruns_py.rundir.observed import events_in, printed_files, printed_folder, printed_note
 from tfruns_py.rundir.r_format import is_r_run, read_r_record, read_r_run
 from tfruns_py.rundir.record import LIVE, Attempt, Record, as_tags, read_labels
 

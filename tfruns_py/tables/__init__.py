@@ -7,7 +7,6 @@ It offers `short_names` for runs, `means` over seeds, which way is `better` for 
 
 from tfruns_py.tables.better import Better, best_places, better_in
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison
-from tfruns_py.tables.distinct import column_texts, shortened, told_apart
 from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table
 from tfruns_py.tables.importance import Importance, find_importance
 from tfruns_py.tables.means import (
@@ -21,5 +20,17 @@ from tfruns_py.tables.means import (
     means_table,
 )
 from tfruns_py.tables.results import without_repeats
-from tfruns_py.tables.short_names import as_assignments, differences, differing_columns, short_ids
-from tfruns_py.tables.text import brief, exact, size, span, visible
+from tfruns_py.tables.text import (
+    as_assignments,
+    brief,
+    column_texts,
+    differences,
+    differing_columns,
+    exact,
+    short_ids,
+    shortened,
+    size,
+    span,
+    told_apart,
+    visible,
+)

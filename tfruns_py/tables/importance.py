@@ -26,7 +26,7 @@ from tfruns_py.rundir import MISSING, NUMBER, Cell, cell
 from tfruns_py.store import store_of
 from tfruns_py.tables.better import better_in
 from tfruns_py.tables.results import completed_runs, results_of
-from tfruns_py.tables.short_names import differing_columns
+from tfruns_py.tables.text import differing_columns
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -32,9 +32,8 @@ from tfruns_py.query import (
     to_frame,
 )
 from tfruns_py.rundir import Cell, cell
-from tfruns_py.tables.distinct import ranks_of
 from tfruns_py.tables.results import completed_runs, results_of
-from tfruns_py.tables.short_names import differing_columns
+from tfruns_py.tables.text import differing_columns, ranks_of
 
 if TYPE_CHECKING:
     import pandas as pd

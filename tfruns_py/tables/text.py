@@ -1,13 +1,28 @@
-"""Values as text."""
+"""Values as text, and the short texts that tell values and runs apart.
+
+However short they are made, two texts of one column are alike only where the values are.
+"""
 
 import json
+import os
 import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from tfruns_py.common import plain
+from tfruns_py.query import SHORTEST_ENDING, Table, columns_of, is_numeric
+from tfruns_py.rundir import cell
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
+#: What callers write for a value that is missing or None.
+_GAPS = ("", "-", "None")
+_LONGEST_CONTEXT = 8
+_LONGEST_VALUE = 24
+_MOST_FLAGS = 6
 
 
 def exact(value: Any) -> str:
@@ -51,3 +66,169 @@ def size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
+
+
+def column_texts(
+    name: str, values: Sequence[Any], digits: int = 6, width: int | None = None
+) -> list[str]:
+    """A measured number is rounded to `digits`, and a time to seconds. Other values stay apart."""
+    is_measured = is_numeric(values) and not name.startswith("flag_")
+    if is_measured or datetime in map(type, values):
+        return [brief(value, digits) for value in values]
+    return told_apart(values, width)
+
+
+def told_apart(values: Sequence[Any], width: int | None = None) -> list[str]:
+    """As `brief`, but with the quotes, brackets or digits that it takes. None is an empty text."""
+    keys = list(map(_key, values))
+    distinct = dict(zip(keys, values, strict=True))
+    for spell in _spellings(distinct.values()):
+        texts = ["" if value is None else spell(value) for value in distinct.values()]
+        if len(set(texts)) == len(texts):
+            break
+    found = dict(zip(distinct, shortened(texts, width) if width else texts, strict=True))
+    return [found[key] for key in keys]
+
+
+def shortened(texts: Sequence[str], width: int) -> list[str]:
+    """Each text in `width` characters. Those that would look alike show where they differ.
+
+    Any that still look alike are numbered.
+    """
+    short = {text: _cut(text, width) for text in texts}
+    for alike in _alike(short):
+        short |= zip(alike, _differing_parts(alike, width), strict=True)
+    for number, text in enumerate(chain(*_alike(short)), 1):
+        short[text] = f"{_cut(short[text], width - len(f' #{number}'))} #{number}"
+    is_distinct = len(set(short.values())) == len(short)
+    return [short[text] for text in texts] if is_distinct else list(texts)
+
+
+def ranks_of(values: Sequence[Any]) -> list[int]:
+    """A number for each value, in a query's order. Values that it takes as equal have the same."""
+    keys = list(map(_key, values))
+    cells = {key: cell(value) for key, value in dict(zip(keys, values, strict=True)).items()}
+    ranks = {each: rank for rank, each in enumerate(sorted(set(cells.values())))}
+    return list(map({key: ranks[each] for key, each in cells.items()}.__getitem__, keys))
+
+
+def _key(value: Any) -> Any:
+    """The same for values that a query takes as equal. A `cell` is too slow to make for each."""
+    if value is None or (type(value) in (str, int, float) and value == value):
+        return value
+    return cell(plain(value))
+
+
+def _spellings(values: Collection[Any]) -> Iterator[Callable[[Any], str]]:
+    kinds = set(map(type, values)) - {type(None)}
+    is_mixed = list in kinds and len(kinds) > 1
+    if not is_mixed and not any(value in _GAPS for value in values if type(value) is str):
+        yield brief
+    yield from (partial(_literal, digits=digits) for digits in range(6, 18))
+
+
+def _literal(value: Any, digits: int) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(_literal(item, digits) for item in value)}]"
+    if isinstance(value, str):
+        return visible(json.dumps(value, ensure_ascii=False))
+    return "None" if value is None else brief(value, digits)
+
+
+def _cut(text: str, width: int) -> str:
+    """A path keeps its end, and any other text its start."""
+    if len(text) <= width:
+        return text
+    is_path = "/" in text and " " not in text
+    return f"…{text[1 - width :]}" if is_path else f"{text[: width - 1]}…"
+
+
+def _alike(short: dict[str, str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for text, shown in short.items():
+        groups[shown].append(text)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _differing_parts(texts: list[str], width: int) -> Iterator[str]:
+    """Each text from the word in which they first differ."""
+    common = os.path.commonprefix(texts)  # noqa: RUF071 (they need not be paths)
+    start = len(re.sub(rf"\w{{1,{_LONGEST_CONTEXT}}}$", "", common))
+    for text in texts:
+        rest = "…" * bool(start) + text[min(start, max(0, len(text) - width + 1)) :]
+        yield rest if len(rest) <= width else f"{rest[: width - 1]}…"
+
+
+def short_ids(ids: Iterable[str], among: Collection[str]) -> list[str]:
+    """Each id's shortest ending that begins at a hyphen and selects no other of `among`."""
+    counts: dict[int, Counter[str]] = {}
+
+    def is_unique(ending: str) -> bool:
+        length = len(ending)
+        if length not in counts:
+            counts[length] = Counter(other[-length:] for other in among)
+        return length >= SHORTEST_ENDING and counts[length][ending] == 1
+
+    def shorten(run_id: str) -> str:
+        end = len(run_id)
+        while (end := run_id.rfind("-", 0, end)) >= 0:
+            if is_unique(run_id[end + 1 :]):
+                return run_id[end + 1 :]
+        return run_id
+
+    return [shorten(run_id) for run_id in ids]
+
+
+def differing_columns(table: Table) -> list[str]:
+    """The columns in which the runs are not all alike."""
+
+    def differ(values: list[Any]) -> bool:
+        first = cell(values[0])
+        return any(cell(value) != first for value in values if value is not values[0])
+
+    return [name for name, values in table.items() if values and differ(values)]
+
+
+def differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For each row, the values in which the rows are not all alike: `lr=0.1 depth=4`.
+
+    An empty row, as of a run that died before it read its flags, makes nothing differ.
+    """
+    return _labels(differing_columns(columns_of([row for row in rows if row])), rows)
+
+
+def as_assignments(values: Mapping[str, Any]) -> str:
+    """The first few values, as `lr=0.1 depth=4`."""
+    return _labels(values, [values])[0]
+
+
+def _labels(names: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    words = {name: _assignments(name, rows) for name in names}
+    shown, labels = _telling(words), []
+    for place in range(len(rows)):
+        own = [name for name in words if words[name][place]]
+        kept = own if len(own) <= _MOST_FLAGS else [name for name in own if name in shown]
+        labels.append(" ".join([*(words[name][place] for name in kept), *"…" * (kept != own)]))
+    return labels
+
+
+def _assignments(name: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """`name=value` for each row, or an empty text for a row that has no such value."""
+    heading, values = brief(name.removeprefix("flag_")), [row.get(name) for row in rows]
+    texts = told_apart(values, _LONGEST_VALUE)
+    tight = [text.replace(", ", ",") for text in texts]
+    texts = tight if len(set(tight)) == len(set(texts)) else texts
+    return [
+        f"{heading}={'None' if row[name] is None else text or '[]'}" if name in row else ""
+        for row, text in zip(rows, texts, strict=True)
+    ]
+
+
+def _telling(words: Mapping[str, list[str]]) -> list[str]:
+    """Each column that tells more rows apart than those before it, and others that fit."""
+    needed: list[str] = []
+    kinds = 1
+    for name in words if len(words) > _MOST_FLAGS else ():
+        if (now := len(set(zip(*(words[n] for n in (*needed, name)), strict=True)))) > kinds:
+            needed, kinds = [*needed, name], now
+    return list(dict.fromkeys([*needed, *words]))[: max(len(needed), _MOST_FLAGS)]

@@ -24,8 +24,13 @@ from tfruns_py.display import has_browser, in_notebook, notice, open_in_browser
 from tfruns_py.errors import ExportError
 from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select, system_curves
 from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts, line_style
-from tfruns_py.report.life import duration_of, life_of
-from tfruns_py.report.terminal import environment_facts, file_sizes, output_ends
+from tfruns_py.report.facts import (
+    duration_of,
+    environment_facts,
+    file_sizes,
+    output_ends,
+    sections_of,
+)
 from tfruns_py.rundir import source_texts
 from tfruns_py.store import fetch, is_url
 from tfruns_py.tables import brief, differences, exact, make_comparison, save_export, size, visible
@@ -76,7 +81,7 @@ def run_page(found: Run) -> str:
         row=found.to_dict(),
         saved=saved,
         styles=[line_style(0)],
-        life=life_of(found),
+        life=sections_of(found),
         duration=duration_of(found),
         metrics={name: brief(value) for name, value in found.metrics.items()},
         properties={name: value for name, value in found.properties.items() if name != "model"},

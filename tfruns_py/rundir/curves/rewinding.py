@@ -23,112 +23,24 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TypeVar
 
 from tfruns_py.common import RunPaths
 from tfruns_py.rundir.curves.names import EventFile, curves_by_name
-from tfruns_py.rundir.events.points import Curve, Outline
-from tfruns_py.rundir.events.reader import Declaration, Purge, Reader
+from tfruns_py.rundir.curves.points import Curve, Outline
+from tfruns_py.rundir.curves.scans import Cut, Cuts, FullScan, Scan, Scans
 from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.record import load_record
 from tfruns_py.tracking import REPLACING, lent_list
 
-#: The tag, step and value that Lightning logs unasked at the start of every stage.
-_DEFAULT_TAG, _DEFAULT_POINT = "hp_metric", (0, -1)
 #: In a file's name: the host and process, and how many writers that process had made before.
 _WRITER = re.compile(r"tfevents\.\d+\.(.+\.\d+)\.(\d+)(\.v2)?$")
 
 
-class Cut(NamedTuple):
-    """Drops a tag's points from `step` on that were written by `time`.
-
-    It reaches only those from `start` up to `stop`, counted among the tag's points in the file.
-    """
-
-    step: float
-    time: float = math.inf
-    start: float = 0
-    stop: float = math.inf
-
-
-Cuts = Mapping[str, list[Cut]]
-
-
-@dataclass
-class Scan(Reader):
-    """The outline of each curve in a file, as far as the file has been read."""
-
-    inode: int = 0
-    outlines: dict[str, Outline] = field(default_factory=dict)
-    #: How many points each tag has had, dropped ones too.
-    counts: dict[str, int] = field(default_factory=dict)
-    purges: list[Sequence[float]] = field(default_factory=list)
-    #: What the file's purges drop of its own points.
-    cuts: dict[str, list[Cut]] = field(default_factory=dict)
-    #: The value of each tag whose latest point is at step 0, and so may be about to be declared.
-    at_zero: dict[str, float] = field(default_factory=dict)
-    #: The tag, place and value of each point that came with a declaration.
-    declared: list[tuple[str, int, float]] = field(default_factory=list)
-    #: For each tag: its first step, its latest, and the place at which it last began again.
-    stages: dict[str, list[int]] = field(default_factory=dict)
-
-    def catch_up(self, path: Path, cuts: Cuts) -> Self:
-        """Take in what the file has gained, less the points that `cuts` drop."""
-        for piece in self.read_on(path):
-            if isinstance(piece, Purge):
-                self.purges.append(piece)
-                for tag in (t for t, o in self.outlines.items() if piece.step <= o.last_step):
-                    self.cuts.setdefault(tag, []).append(Cut(piece.step, stop=self.counts[tag]))
-            elif isinstance(piece, Declaration):
-                for tag in sorted(self.at_zero.keys() & piece.tags):
-                    self.declared.append((tag, self.counts[tag] - 1, self.at_zero.pop(tag)))
-            else:
-                for tag, curve in piece.items():
-                    self._take(tag, curve, cuts.get(tag, ()))
-        return self
-
-    def _take(self, tag: str, curve: Curve, cuts: Sequence[Cut]) -> None:
-        self.at_zero.pop(tag, None)
-        if curve.steps[-1] == 0 and (tag, (0, curve.values[-1])) != (_DEFAULT_TAG, _DEFAULT_POINT):
-            self.at_zero[tag] = curve.values[-1]
-        if tag == _DEFAULT_TAG:  # a cut would have every file of Lightning's read twice
-            curve.keep([p != _DEFAULT_POINT for p in zip(curve.steps, curve.values, strict=True)])
-        before = self.counts.get(tag, 0)
-        self.counts[tag] = before + len(curve.steps)
-        if curve:
-            self._note_stage(tag, curve.steps, before)
-        if left := _after_cuts(curve, cuts, before):
-            self.add(tag, left)
-
-    def _note_stage(self, tag: str, steps: Sequence[int], before: int) -> None:
-        first, latest, place = self.stages.get(tag, [steps[0], steps[0], 0])
-        if min(steps[1:] if not before else steps, default=math.inf) <= first:
-            pairs = enumerate(zip([latest, *steps], steps, strict=False), before)
-            place = max((n for n, (last, step) in pairs if step <= first < last), default=place)
-        self.stages[tag] = [first, steps[-1], place]
-
-    def add(self, tag: str, points: Curve) -> None:
-        self.outlines.setdefault(tag, Outline()).extend(points.outline())
-
-
-@dataclass
-class FullScan(Scan):
-    """A scan that also keeps every point."""
-
-    curves: dict[str, Curve] = field(default_factory=dict)
-
-    def add(self, tag: str, points: Curve) -> None:
-        super().add(tag, points)
-        self.curves.setdefault(tag, Curve()).extend(points)
-
-
 S = TypeVar("S", bound=Scan)
-#: By the file's path in the run, and the cuts that were made.
-Scans = dict[str, Scan]
 
 
 def read_event_file(path: Path) -> FullScan:
@@ -159,18 +71,6 @@ def read_tags(folder: Path, files: list[Path], scans: dict[str, FullScan]) -> li
     return [scan for _, scan in _rewound(folder, files, True, FullScan, scans)[0]]
 
 
-def dump_scans(scans: Scans) -> str:
-    return json.dumps(scans, default=vars)
-
-
-def load_scans(text: str | None) -> Scans:
-    def scan(fields: dict[str, Any]) -> Scan:
-        outlines = {tag: Outline(**outline) for tag, outline in fields["outlines"].items()}
-        return replace(Scan(**fields), outlines=outlines)
-
-    return {key: scan(fields) for key, fields in json.loads(text or "{}").items()}
-
-
 def _rewound(
     root: Path, files: list[Path], live: bool, kind: type[S], scans: dict[str, S]
 ) -> tuple[list[tuple[Path, S]], list[str]]:
@@ -199,37 +99,45 @@ def _rewound(
     folders: dict[Path, dict[Path, S]] = defaultdict(dict)
     for path, whole in found:
         folders[path.parent][path] = whole
-    kept = {}
+    kept: dict[Path, S] = {}
     of_the_run = cache(partial(_resumes, root))
     for wholes in folders.values():
         # Such a file replaces all of an earlier import's, whatever attempts the run had.
         is_imported = any(path.name.startswith("imported.") for path in wholes)
-        resumes = (lambda: None) if is_imported else of_the_run
-        purges = [(p, Cut(*purge)) for p, whole in wholes.items() for purge in whole.purges]
-        #: For each tag, the cuts that are under way, and the next file that has it.
-        restarts: dict[str, list[Cut]] = defaultdict(list)
-        following: dict[str, tuple[Path, S]] = {}
-        own_cuts = _own_cuts(list(wholes.values()))
-        for path, own in reversed(list(zip(wholes, own_cuts, strict=True))):
-            left, cuts = scan(path, own), dict(own)
-            purged = [cut for other, cut in purges if other != path and left.started <= cut.time]
-            for tag, outline in left.outlines.items():
-                if tag in following:
-                    later_path, later = following[tag]
-                    cut = Cut(later.outlines[tag].first_step, later.started)
-                    if cut.step != later.counts_on.get(tag):
-                        if _is_resume(path, left.started, later_path, later.started, resumes()):
-                            restarts[tag].append(cut)
-                        elif cut.step <= outline.last_step and outline.last_time <= later.started:
-                            restarts[tag].clear()  # this file has an earlier stage
-                following[tag] = path, left
-                reaching = [cut for cut in restarts[tag] if cut.step <= outline.last_step]
-                if reaching and (place := left.stages[tag][2]) and resumes() is not None:
-                    reaching, restarts[tag] = [cut._replace(start=place) for cut in reaching], []
-                if more := [*(cut for cut in purged if cut.step <= outline.last_step), *reaching]:
-                    cuts[tag] = [*own.get(tag, ()), *more]
-            kept[path] = scan(path, cuts)
+        kept |= _rewind_folder(wholes, scan, (lambda: None) if is_imported else of_the_run)
     return [(path, kept[path]) for path, _ in found], problems
+
+
+def _rewind_folder(
+    wholes: Mapping[Path, S],
+    scan: Callable[[Path, Cuts], S],
+    resumes: Callable[[], list[float] | None],
+) -> Iterator[tuple[Path, S]]:
+    """What is left of each file in one folder. `wholes` has their uncut scans, oldest first."""
+    purges = [(p, Cut(*purge)) for p, whole in wholes.items() for purge in whole.purges]
+    #: For each tag, the cuts that are under way, and the next file that has it.
+    restarts: dict[str, list[Cut]] = defaultdict(list)
+    next_file: dict[str, tuple[Path, S]] = {}
+    own_cuts = _own_cuts(list(wholes.values()))
+    for path, own in reversed(list(zip(wholes, own_cuts, strict=True))):
+        left, cuts = scan(path, own), dict(own)
+        purged = [cut for other, cut in purges if other != path and left.started <= cut.time]
+        for tag, outline in left.outlines.items():
+            if tag in next_file:
+                later_path, later = next_file[tag]
+                cut = Cut(later.outlines[tag].first_step, later.started)
+                if cut.step != later.counts_on.get(tag):
+                    if _is_resume(path, left.started, later_path, later.started, resumes()):
+                        restarts[tag].append(cut)
+                    elif cut.step <= outline.last_step and outline.last_time <= later.started:
+                        restarts[tag].clear()  # this file has an earlier stage
+            next_file[tag] = path, left
+            reaching = [cut for cut in restarts[tag] if cut.step <= outline.last_step]
+            if reaching and (place := left.stages[tag][2]) and resumes() is not None:
+                reaching, restarts[tag] = [cut._replace(start=place) for cut in reaching], []
+            if more := [*(cut for cut in purged if cut.step <= outline.last_step), *reaching]:
+                cuts[tag] = [*own.get(tag, ()), *more]
+        yield path, scan(path, cuts)
 
 
 def _resumes(folder: Path) -> list[float] | None:
@@ -288,19 +196,3 @@ def _oldest_first(
         found.append((path, file))
     # Names that tie on time end in a counter, so the shorter one is the older.
     return sorted(found, key=lambda pair: (pair[1].started, len(pair[0].name))), problems
-
-
-def _after_cuts(curve: Curve, cuts: Sequence[Cut], before: int) -> Curve:
-    """`before` is how many points of this tag came earlier in the file."""
-    if cuts:
-        points = enumerate(zip(curve.steps, curve.times, strict=True), before)
-        curve.keep(
-            [
-                all(
-                    s < step or t > time or not start <= n < stop
-                    for step, time, start, stop in cuts
-                )
-                for n, (s, t) in points
-            ]
-        )
-    return curve

@@ -22,7 +22,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from tfruns_py.errors import QueryError, suggestion
-from tfruns_py.query.language.expressions import (
+from tfruns_py.query.expressions import (
     CONSTANTS,
     KEYWORDS,
     MAX_FILTER_NESTING,
@@ -42,8 +42,8 @@ from tfruns_py.query.language.expressions import (
     calculate,
     compare,
     formula,
+    marks_as_letters,
 )
-from tfruns_py.query.language.names import marks_as_letters
 
 MAX_LENGTH = 100_000
 T = TypeVar("T")

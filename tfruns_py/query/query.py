@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfruns_py.errors import QueryError
-from tfruns_py.query.language.expressions import (
+from tfruns_py.query.expressions import (
     Column,
     Filter,
     Order,
@@ -15,7 +15,7 @@ from tfruns_py.query.language.expressions import (
     columns_in,
     conditions,
 )
-from tfruns_py.query.language.parser import parse_filter, parse_order
+from tfruns_py.query.parser import parse_filter, parse_order
 
 MAX_ORDERS = 20
 

@@ -1,13 +1,19 @@
-"""A run's attempts, its later evaluations, and the runs that it comes from and has led to."""
+"""What both the terminal and a page say about one run, as labelled lines of text.
+
+That is its attempts, later evaluations, lineage, duration, output, environment and files.
+"""
 
 import contextlib
+import os
 import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import islice
 
-from tfruns_py.common import RunPaths
+from tfruns_py.common import RunPaths, mask_message
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import (
+    Provenance,
     Record,
     as_meant,
     attempts_of,
@@ -17,13 +23,14 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import fetch, store_of
-from tfruns_py.tables import brief, span
+from tfruns_py.tables import brief, size, span
 
 _MOST_RELATIVES = 20
 _MOST_VALUES = 30
+_OUTPUT_HEAD, _OUTPUT_TAIL = 30_000, 120_000
 
 
-def life_of(run: Run) -> dict[str, dict[str, str]]:
+def sections_of(run: Run) -> dict[str, dict[str, str]]:
     """Sections by title, each of labelled lines. There are no empty ones."""
     sections = {
         "Results that were logged several times": dict(_repeated(run)),
@@ -41,6 +48,43 @@ def duration_of(run: Run) -> str:
     is_bound = run.status == "killed" and run.exit_code is None
     is_bound |= any(each.status == "killed" for each in _record(run).earlier_attempts)
     return f"{'at least ' * is_bound}{span(seconds)}"
+
+
+def output_ends(run: Run) -> str:
+    """The start and the end of the output, which may be far too long to read.
+
+    It is masked again, since an earlier release saved it as it was.
+    """
+    if (path := run.output_file).is_symlink():
+        return ""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        left_out = file.seek(0, os.SEEK_END) - _OUTPUT_HEAD - _OUTPUT_TAIL
+        file.seek(0)
+        if left_out <= 0:
+            return mask_message(file.read().decode(errors="replace"))
+        head = file.read(_OUTPUT_HEAD)
+        file.seek(left_out, os.SEEK_CUR)
+        gap = f"\n\n[… {size(left_out)} more is in {path} …]\n\n".encode(errors="replace")
+        return mask_message((head + gap + file.read(_OUTPUT_TAIL)).decode(errors="replace"))
+    return ""
+
+
+def environment_facts(run: Run, provenance: Provenance) -> dict[str, str]:
+    commit, memory = run["git_commit"], provenance.peak_memory
+    facts = {
+        "host": run["host"],
+        "GPUs": provenance.gpus,
+        "peak memory": memory and size(memory),
+        "git commit": f"{commit}, dirty" if provenance.git_dirty else commit,
+        "Python": provenance.python,
+    }
+    return {name: brief(value) for name, value in facts.items() if value}
+
+
+def file_sizes(provenance: Provenance, most: int) -> dict[str, str]:
+    first = {name: size(count) for name, count in islice(provenance.file_sizes.items(), most)}
+    rest = len(provenance.file_sizes) - most
+    return first | ({f"and {rest:,} more": ""} if rest > 0 else {})
 
 
 def _repeated(run: Run) -> Iterator[tuple[str, str]]:

@@ -6,8 +6,10 @@ from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, pairwise
+from typing import Any, TypeVar
 
 _TAIL = 32
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclass
@@ -122,6 +124,10 @@ class Outline:
         return [as_meant(v, self.is_float32) for v in (self.tail[-1], self.least, self.greatest)]
 
 
+#: A curve in either form: every point, or its outline.
+C = TypeVar("C", Curve, Outline)
+
+
 def _extremes(values: Sequence[float]) -> tuple[float, float]:
     """The least and greatest value, which are NaN only if all the values are."""
     if values[0] != values[0]:
@@ -145,3 +151,22 @@ def as_meant(value: float, is_float32: bool = False) -> float:
 
 def _narrow(value: float) -> float:
     return array("f", [value])[0]
+
+
+def sampled(curve: Curve, most: int) -> Curve:
+    """At most `most` of a curve's points, well spread, and always with the last. 0 is for all.
+
+    As the curve grows, few of the chosen points change, so its chart does not flicker.
+    """
+    import numpy as np
+
+    chosen: Any = slice(None)
+    if 0 < most < len(curve.steps):
+        ranks = np.arange(len(curve.steps)) * _GOLDEN_RATIO % 1
+        ranks[-1] = -1
+        chosen = np.sort(ranks.argpartition(most)[:most])
+    few = Curve(is_float32=curve.is_float32)
+    few.steps.frombytes(np.asarray(curve.steps)[chosen].tobytes())
+    few.times.frombytes(np.asarray(curve.times)[chosen].tobytes())
+    few.values.frombytes(np.asarray(curve.values)[chosen].tobytes())
+    return few

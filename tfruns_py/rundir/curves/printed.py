@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import EVENTS, PRINTED, RunPaths, replacing
-from tfruns_py.rundir.events.reader import Place, parse, scalars_in, sound_payloads
+from tfruns_py.rundir.curves.events import Place, parse, scalars_in, sound_payloads
 from tfruns_py.tracking import OWN_ENDING
 
 _EDITION = re.compile(rf"\.(\d+)-(\d+){re.escape(OWN_ENDING)}$")

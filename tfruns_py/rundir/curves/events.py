@@ -1,23 +1,23 @@
-"""Reads the scalars in one event file, going on from where it last stopped.
+"""The bytes of a TensorBoard event file, read and written without TensorFlow.
 
 The file is a series of frames. Each is a length and an event, with their checksums.
 """
 
 import contextlib
-import math
 import re
 import struct
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from google_crc32c import value as crc32c
 
-from tfruns_py.rundir.events.points import Curve
-from tfruns_py.tracking import COUNTS_ON, masked_crc
+from tfruns_py.common import replacing
+from tfruns_py.rundir.curves.points import Curve
+from tfruns_py.tracking import masked_crc
 
 # No writer puts a scalar in a payload this large: it is a graph or a video, and is skipped unread.
 MAX_FRAME_BYTES = 16 * 2**20
@@ -25,15 +25,12 @@ HEADER = struct.Struct("<QI")
 CHECKSUM_BYTES = 4
 _POSSIBLE_HEADER = re.compile(rb"(?=(?!\0\0\0)...\0{5}....)", re.DOTALL)
 _HPARAMS_TAG = "_hparams_/session_start_info"
-_EXPERIMENT_TAG = "_hparams_/experiment"
+EXPERIMENT_TAG = "_hparams_/experiment"
 _START = 1  # of a session, in `SessionLog`
 _PLAIN = (bool, float, str)
 _FLOAT32 = 1
 # By a tensor's dtype: float32, float64, int32, int64 and float16.
 _CONTENT_FORMATS = {_FLOAT32: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}
-BLOCK_BYTES = 4 * 2**20
-#: Below this, a block is read payload by payload, which spares loading NumPy.
-FEWEST_BYTES_FOR_NUMPY = 2**17
 
 
 @dataclass
@@ -119,6 +116,13 @@ def hparams_in(event: Any) -> dict[str, Any]:
     return {n: int(v) if type(v) is float and v.is_integer() else v for n, v in values.items()}
 
 
+def metrics_declared_in(event: Any) -> list[str] | None:
+    """The tags that an event names as the metrics of the HParams dashboard, if it does so."""
+    found = list(_hparams_data(event, EXPERIMENT_TAG))
+    tags = [metric.name.tag for data in found for metric in data.experiment.metric_infos]
+    return tags if found else None
+
+
 def _hparams_data(event: Any, tag: str) -> Iterator[Any]:
     for value in (value for value in event.summary.value if value.tag == tag):
         from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
@@ -145,84 +149,24 @@ def _protocol() -> tuple[Any, type[Exception]]:
     return Event, DecodeError
 
 
-class Purge(NamedTuple):
-    """A restart, which disowns the points from `step` on that were logged before it."""
+def write_curves(path: Path, curves: Mapping[str, Curve]) -> None:
+    """The file counts as begun now, so its curves replace those of an earlier one beside it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
+        event = parse(b"")
+        event.wall_time, event.file_version = time.time(), "brain.Event:2"
+        file.write(_frame(event.SerializeToString()))
+        for tag, curve in curves.items():
+            event = parse(b"")
+            scalar = event.summary.value.add(tag=tag, tensor={"dtype": "DT_FLOAT"})
+            scalar.metadata.plugin_data.plugin_name = "scalars"
+            for point in zip(curve.steps, curve.times, curve.values, strict=True):
+                event.step, event.wall_time, value = point
+                # TensorBoard's fast loader takes only the float32, and we take the exact one.
+                scalar.tensor.float_val[:] = scalar.tensor.double_val[:] = [value]
+                file.write(_frame(event.SerializeToString()))
 
-    step: int
-    time: float
 
-
-class Declaration(NamedTuple):
-    """The tags that a writer names as the metrics of the HParams dashboard."""
-
-    tags: list[str]
-
-
-Piece = dict[str, Curve] | Purge | Declaration
-
-
-@dataclass
-class Reader(Place):
-    """How far a file has been read, and what was found on the way, other than points."""
-
-    started: float = math.inf
-    hparams: dict[str, Any] = field(default_factory=dict)
-    #: Only a tag's first event need say that it is a scalar.
-    scalar_tags: dict[str, None] = field(default_factory=dict)
-    #: The step from which each tag goes on after other files, where the writer chose that step.
-    counts_on: dict[str, int] = field(default_factory=dict)
-
-    def read_on(self, path: Path) -> Iterator[Piece]:
-        """Yield what the file has gained, in order. An unfinished frame is left for next time."""
-        size, self.is_cut_short = path.stat().st_size, False
-        with path.open("rb") as file:
-            while self.offset < size and not self.is_cut_short:
-                is_large = min(size - self.offset, BLOCK_BYTES) >= FEWEST_BYTES_FOR_NUMPY
-                curves = self._in_bulk(file, size) if is_large else None
-                yield from self._one_by_one(file, size) if curves is None else [curves]
-
-    def _one_by_one(self, file: BinaryIO, size: int) -> Iterator[Piece]:
-        curves: dict[str, Curve] = defaultdict(Curve)
-        for payload in sound_payloads(file, self, until=self.offset + BLOCK_BYTES, size=size):
-            if (event := parse(payload)) is None:
-                self.is_damaged = True
-            elif purge := purge_in(event):
-                self._note(event)
-                yield from (curves, Purge(*purge))
-                curves = defaultdict(Curve)
-            elif _EXPERIMENT_TAG.encode() in payload and (
-                found := list(_hparams_data(event, _EXPERIMENT_TAG))
-            ):
-                self._note(event)
-                tags = [
-                    metric.name.tag for data in found for metric in data.experiment.metric_infos
-                ]
-                yield from (curves, Declaration(tags))
-                return  # so that the rest can be read in bulk
-            else:
-                self._note(event)
-                for tag, value, is_float32 in scalars_in(event, self.scalar_tags):
-                    curves[tag].add(event.step, event.wall_time, value)
-                    curves[tag].is_float32 = is_float32
-        yield curves
-
-    def _in_bulk(self, file: BinaryIO, size: int) -> dict[str, Curve] | None:
-        """Read the next block with NumPy, or return None if it has anything unusual in it."""
-        from tfruns_py.rundir.events.bulk import read_block
-
-        file.seek(self.offset)
-        data = file.read(min(BLOCK_BYTES, size - self.offset))
-        block = read_block(data.partition(_EXPERIMENT_TAG.encode())[0], self.scalar_tags)
-        if block is None:
-            return None
-        for event in block.other_events:
-            self._note(event)
-        self.offset += block.size
-        return block.curves
-
-    def _note(self, event: Any) -> None:
-        if self.started == math.inf and not math.isnan(event.wall_time):
-            self.started = event.wall_time
-        self.hparams.update(hparams_in(event))
-        if (message := event.log_message.message).startswith(COUNTS_ON):
-            self.counts_on.setdefault(message.removeprefix(COUNTS_ON), event.step)
+def _frame(payload: bytes) -> bytes:
+    parts = struct.pack("<Q", len(payload)), payload
+    return b"".join(part + struct.pack("<I", masked_crc(crc32c(part))) for part in parts)

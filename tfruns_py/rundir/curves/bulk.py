@@ -17,8 +17,7 @@ from google_crc32c import value as crc32c
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tfruns_py.rundir.events.points import Curve
-from tfruns_py.rundir.events.reader import (
+from tfruns_py.rundir.curves.events import (
     CHECKSUM_BYTES,
     HEADER,
     is_sound,
@@ -27,6 +26,7 @@ from tfruns_py.rundir.events.reader import (
     purge_in,
     scalars_in,
 )
+from tfruns_py.rundir.curves.points import Curve
 from tfruns_py.tracking import CRC_TABLE, masked_crc, varint
 
 Array = NDArray[Any]

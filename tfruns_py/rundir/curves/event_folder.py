@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.rundir.curves.rewinding import FullScan, read_tags
-from tfruns_py.rundir.events.points import Curve
-from tfruns_py.rundir.events.reader import BLOCK_BYTES, Place, parse, sound_payloads
+from tfruns_py.rundir.curves.events import Place, parse, sound_payloads
+from tfruns_py.rundir.curves.points import Curve, sampled
+from tfruns_py.rundir.curves.rewinding import read_tags
+from tfruns_py.rundir.curves.scans import BLOCK_BYTES, FullScan
 
 #: After so long with no change, a folder's points are let go, and read again if it does change.
 _QUIET_SECONDS = 600
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class EventFolder:
@@ -53,7 +53,7 @@ class EventFolder:
 
     def _other_events(self, path: Path, size: int) -> Iterator[Any]:
         """Each tag's first event is among them, since that one has the tag's description."""
-        from tfruns_py.rundir.events.bulk import read_block
+        from tfruns_py.rundir.curves.bulk import read_block
 
         place = self._places[path]
         place.offset, place.is_cut_short = 0 if place.offset > size else place.offset, False
@@ -73,22 +73,3 @@ class EventFolder:
                     yield event
                     if block and not unseen:
                         break
-
-
-def sampled(curve: Curve, most: int) -> Curve:
-    """At most `most` of a curve's points, well spread, and always with the last. 0 is for all.
-
-    As the curve grows, few of the chosen points change, so its chart does not flicker.
-    """
-    import numpy as np
-
-    chosen: Any = slice(None)
-    if 0 < most < len(curve.steps):
-        ranks = np.arange(len(curve.steps)) * _GOLDEN_RATIO % 1
-        ranks[-1] = -1
-        chosen = np.sort(ranks.argpartition(most)[:most])
-    few = Curve(is_float32=curve.is_float32)
-    few.steps.frombytes(np.asarray(curve.steps)[chosen].tobytes())
-    few.times.frombytes(np.asarray(curve.times)[chosen].tobytes())
-    few.values.frombytes(np.asarray(curve.values)[chosen].tobytes())
-    return few

@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -10,7 +11,6 @@ from typing import Any, NoReturn
 
 from tfruns_py.common import plain
 from tfruns_py.errors import QueryError
-from tfruns_py.query.language.names import marks_as_letters
 from tfruns_py.rundir import NUMBER, cell
 
 MAX_FILTER_NESTING = 20
@@ -434,3 +434,22 @@ def _needs_parentheses(value: object) -> QueryError:
     return QueryError(
         f"{value!r} is not a filter. Put each comparison in parentheses: (a > 1) & (b < 2)."
     )
+
+
+def marks_as_letters(text: str) -> str:
+    """A text of the same length for a regular expression to find words in.
+
+    To `re`, a combining mark or a joiner ends a word. Thai, Hindi and Persian spell with them.
+    """
+    if text.isascii():
+        return text
+    return "".join("ª" if _is_mark(character) else character for character in text)
+
+
+def words_in(text: str, pattern: str) -> list[str]:
+    """As `re.findall`, where a mark counts as a letter."""
+    return [text[slice(*found.span())] for found in re.finditer(pattern, marks_as_letters(text))]
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character)[0] == "M" or character in "\u200c\u200d"

@@ -1,13 +1,77 @@
-"""`at`, `argmin`, `argmax` and `mean`: the numbers that need a curve's points."""
+"""Fetches a run's curves, and computes what needs points: `at`, `argmin`, `argmax`, `mean`."""
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
+from pathlib import Path
 
-from tfruns_py.query.language.expressions import Formula
-from tfruns_py.query.language.resolving import Known
-from tfruns_py.rundir import Curve, as_meant
+from tfruns_py.common import EVENTS, RunPaths
+from tfruns_py.display import warn
+from tfruns_py.errors import QueryError
+from tfruns_py.query.expressions import Formula
+from tfruns_py.query.names import Known
+from tfruns_py.rundir import (
+    LIVE,
+    Curve,
+    as_meant,
+    current_evaluations,
+    event_files,
+    events_in,
+    is_r_run,
+    look_at,
+    printed_files,
+    read_curves,
+    read_journal,
+    read_r_run,
+    set_aside,
+    system_folder,
+)
+from tfruns_py.store import fetch
+
+_FETCHED_AT_ONCE = 64
+
+
+def curves_of(folder: Path) -> dict[str, Curve]:
+    return fetched_curves(next(with_events([folder])))
+
+
+def with_events(folders: Sequence[Path]) -> Iterator[Path]:
+    """Each folder, once its event files are here. Remote ones are fetched several at a time."""
+    for start in range(0, len(folders), _FETCHED_AT_ONCE):
+        fetch(some := folders[start : start + _FETCHED_AT_ONCE], lambda name: EVENTS in name)
+        yield from some
+
+
+def fetched_curves(folder: Path) -> dict[str, Curve]:
+    if not folder.is_dir():
+        raise QueryError(f"There is no run or folder {folder}.")
+    state = look_at(folder)
+    live = state is None or state.record.status in LIVE
+    curves, problems = _own_curves(RunPaths(folder), live)
+    if state and is_r_run(state.paths):
+        curves |= read_r_run(state.paths)[1]
+    last_point = max((curve.times[-1] for curve in curves.values()), default=0)
+    for later in reversed(current_evaluations(state, last_point)) if state else ():
+        own = RunPaths(RunPaths(folder).evaluations / later.id)
+        curves = _own_curves(own, live=False)[0] | curves
+    for problem in problems:
+        warn(f"Run {folder.name}: {problem}")
+    return curves
+
+
+def _own_curves(paths: RunPaths, live: bool) -> tuple[dict[str, Curve], list[str]]:
+    """The curves that its row has, and what is wrong with their files."""
+    logged = event_files(paths.root)
+    printed = printed_files(paths, logged)
+    curves, problems = read_curves(paths.root, logged + printed, live)
+    aside = set_aside(read_journal(paths, live), bool(printed))
+    return {name: curve for name, curve in curves.items() if name not in aside}, problems
+
+
+def system_curves(folder: Path) -> dict[str, Curve]:
+    """The use of CPU, memory and GPUs, of a run whose events `curves_of` has fetched."""
+    return read_curves(folder, events_in(system_folder(RunPaths(folder))), live=True)[0]
 
 
 def of_curves(formula: Formula, points: Callable[[Known], Curve | None]) -> float | None:

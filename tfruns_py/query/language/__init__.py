@@ -1,1 +1,0 @@
-"""The query language. Strings (`parser`) and column objects build one tree of `expressions`."""
