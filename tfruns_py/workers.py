@@ -19,7 +19,7 @@ from typing import IO, Any, TypeVar
 from tfruns_py.display import warn, with_progress
 from tfruns_py.errors import TfrunsWarning
 
-_MOST_WORKERS = 8  # more would only wait for the database
+MOST_WORKERS = 8  # more would only wait for the database
 _ALONE_SECONDS = 1.0  # about what a worker takes to start
 _WORKER = """
 import pickle, sys
@@ -31,14 +31,16 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def spread(work: Callable[[T], R], items: Sequence[T], what: str) -> Iterator[R]:
+def spread(
+    work: Callable[[T], R], items: Sequence[T], what: str, most: int = MOST_WORKERS
+) -> Iterator[R]:
     """Map `work` over `items` with a progress bar: here at first, then on all cores if it lasts."""
 
     def results() -> Generator[R, None, None]:
         deadline = time.monotonic() + _ALONE_SECONDS
         for done, item in enumerate(items):
             if time.monotonic() >= deadline:
-                yield from on_all_cores(work, items[done:])
+                yield from on_all_cores(work, items[done:], most)
                 return
             yield work(item)
 
@@ -46,10 +48,12 @@ def spread(work: Callable[[T], R], items: Sequence[T], what: str) -> Iterator[R]
         yield from (next(found) for _ in with_progress(items, what))
 
 
-def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+def on_all_cores(
+    work: Callable[[T], R], items: Sequence[T], most: int = MOST_WORKERS
+) -> Generator[R, None, None]:
     """Map `work` over `items`, in order. No worker gets more than one large result ahead."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if (count := min(cores or 1, _MOST_WORKERS, len(items) // 2)) < 2:
+    if (count := min(cores or 1, most, len(items) // 2)) < 2:
         yield from map(work, items)
         return
     with contextlib.ExitStack() as ending:

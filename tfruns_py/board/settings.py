@@ -15,7 +15,7 @@ from tfruns_py.board.port_forwarding import in_colab
 from tfruns_py.errors import BoardError, ColumnError, TfrunsError
 from tfruns_py.query import OrderBy, Run, Runs, Selection, as_columns, load_runs, select
 from tfruns_py.rundir import is_run
-from tfruns_py.store import fetch, is_remote
+from tfruns_py.store import fetch, is_url, location_of
 from tfruns_py.tables import group_runs
 from tfruns_py.tracking import current
 from tfruns_py.tracking.capture import place_in_run
@@ -110,6 +110,6 @@ def choose_runs(
             raise BoardError(f"{logs[0]} is no run, so it has no flags to be averaged by.")
         group_runs(load_runs(run_dirs), averaging.over, averaging.by)
     if (run := current()) and run.captures("logs"):
-        logs = [folder if is_remote(folder) else place_in_run(run, folder) for folder in logs]
+        logs = [f if is_url(location_of(f)) else place_in_run(run, f) for f in logs]
     fetch(logs)
     return Selection(selection.store, named=[*run_dirs, *logs]), averaging

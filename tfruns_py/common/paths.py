@@ -90,12 +90,10 @@ class RunPaths(_Root):
     job_log = _InMeta("job.txt")
     #: What the launcher of a detached run printed. A sweep keeps it with its first run.
     launcher_log = _InMeta("launcher.txt")
-    #: Of a remote run: each curve's outline, so that a query need not fetch its event files.
-    results = _InMeta("results.json")
-    #: Of the local copy of a remote run: what its store has fetched or sent.
-    store_note = _InMeta("mirror")
-    #: Of such a copy while it is being changed: the files that its store has already.
-    stored_before = _InMeta(".stored")
+    #: Each curve's outline, which a store may save so that a query need not fetch event files.
+    outlines = _InMeta("results.json")
+    #: While this empty file is there, `outlines` is read in place of the event files.
+    use_outlines = _InMeta(".use_outlines")
     #: A run directory for each later evaluation whose results have joined this run's.
     evaluations = _InMeta("evaluations")
     #: Of a run that R's tfruns wrote.

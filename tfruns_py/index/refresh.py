@@ -79,7 +79,8 @@ def read_index(
 
 
 def has_index(store: Store) -> bool:
-    if store.is_remote or (database_url() and store.change_log.exists()):
+    """Whether to read the store through an index. One that only queries fill is made at once."""
+    if not store.indexes_ended_runs or (database_url() and store.change_log.exists()):
         return True
     return store.root.is_dir() and database_path(store).exists()
 
@@ -105,9 +106,9 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
     suspects = _suspects(connection, store, archived, last, announced, must_list, reread)
     chunks = [suspects[start : start + _CHUNK] for start in range(0, len(suspects), _CHUNK)]
     at_once = min(1 + len(chunks) // _TRANSACTIONS, _MOST_CHUNKS)
-    is_first = not (last.stamp or last.bookmark or reread or store.is_remote)
+    is_first = store.indexes_ended_runs and not (last.stamp or last.bookmark or reread)
     read, others = partial(read_suspects, store, archived, reread), list[str]()
-    findings = (read(c) for c in chunks) if store.is_remote else on_all_cores(read, chunks)
+    findings = on_all_cores(read, chunks, store.most_workers)
     starts, writes = range(0, len(chunks) or 1, at_once), last.writes
     with contextlib.closing(findings):
         for start in with_progress(starts, "Reading runs"):

@@ -107,7 +107,7 @@ def _ask(paths: RunPaths, grace: float) -> None:
     is_queued = record.status == "queued"
     if is_queued and record.job:
         _cancel(paths, record)
-    elif is_queued and store_of(paths.root).is_remote and _host(record) != platform.node():
+    elif is_queued and not store_of(paths.root).shares_run_dirs_with(_host(record)):
         raise TfrunsError(f"It is queued on {_host(record)}. Stop it there.")
     ask_to_stop(paths.root, grace=grace)
     call_off(paths, STOPPED)

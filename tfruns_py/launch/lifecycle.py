@@ -222,7 +222,7 @@ class OpenRun:
             return f"Evaluating run {self._job.parent}"
         if earlier := self._record.earlier_attempts:
             return f"Run {self.paths.id} goes on, in attempt {len(earlier) + 1}"
-        return f"Run {self.paths.id} started in {_shown(store_of(self.paths.root))}"
+        return f"Run {self.paths.id} started in {store_of(self.paths.root).short_name()}"
 
     # 2. Its script runs.
 
@@ -380,9 +380,9 @@ class OpenRun:
             self._update(command=command)
 
     def _is_indexed_here(self) -> bool:
-        """A cluster node writes only its run directory. A remote store is indexed as it is read."""
-        is_elsewhere = "SLURM_JOB_ID" in os.environ or self._job.store.is_remote
-        return not (is_elsewhere or self.paths.is_hidden)
+        """A cluster node writes only its run directory."""
+        is_on_a_node = "SLURM_JOB_ID" in os.environ
+        return self._job.store.indexes_ended_runs and not (is_on_a_node or self.paths.is_hidden)
 
     def _is_left_to_a_query(self) -> bool:
         """Whether it was too brief to load the index for. A store's first run creates that."""
@@ -421,10 +421,3 @@ def _open_workspace(
         return open_workspace(root, project, job.script_file, paths, source.isolate, share, view)
     finally:
         paths.snapshot.unlink()
-
-
-def _shown(store: Store) -> str:
-    with contextlib.suppress(ValueError):
-        if not store.is_remote and not (relative := os.path.relpath(store.root)).startswith(".."):
-            return relative + os.sep
-    return store.name() + ("" if store.is_remote else os.sep)

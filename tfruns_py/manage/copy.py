@@ -49,7 +49,7 @@ def copy_run(
     targets = _targets(select(runs, runs_dir=runs_dir).run_dirs(), to, rename)
     copies = []
     for run_dir in without_live(targets, takes_unknown=True):
-        copies.append(_copy(run_dir, targets[run_dir], RunPaths(run_dir).store_note))
+        copies.append(_copy(run_dir, targets[run_dir], store_of(run_dir).bookkeeping(run_dir)))
         store_of(copies[-1]).publish(copies[-1])
     return copies
 
@@ -65,7 +65,7 @@ def copy_run_files(
     if is_url(to):
         raise StoreError(f"{to} is a URL. Only whole runs can go there: use copy_run.")
     targets = _targets(select(runs, runs_dir=runs_dir).run_dirs(), to, rename)
-    return [_copy(run_dir, target, RunPaths(run_dir).meta) for run_dir, target in targets.items()]
+    return [_copy(run_dir, target, [RunPaths(run_dir).meta]) for run_dir, target in targets.items()]
 
 
 def _targets(run_dirs: Sequence[Path], to: StrPath, rename: Rename) -> dict[Path, Path]:
@@ -80,9 +80,7 @@ def _targets(run_dirs: Sequence[Path], to: StrPath, rename: Rename) -> dict[Path
     for name, run_dir in zip(names, run_dirs, strict=True):
         if name != os.path.basename(name) or name[:1] in ("", ".") or name == ARCHIVE:
             raise TfrunsError(f"A run cannot be named {name!r}. Give a plain name for a folder.")
-        if os.path.lexists(folder / name) or (
-            store.is_remote and (folder / ARCHIVE / name).exists()
-        ):
+        if store.is_taken(name):
             raise StoreError(
                 f"{name} is there already, in {store.name()}. Remove it, or rename the copy."
             )
@@ -91,7 +89,7 @@ def _targets(run_dirs: Sequence[Path], to: StrPath, rename: Rename) -> dict[Path
     return {run_dir: folder / name for run_dir, name in zip(run_dirs, names, strict=True)}
 
 
-def _copy(run_dir: Path, target: Path, leave_out: Path) -> Path:
+def _copy(run_dir: Path, target: Path, leave_out: list[Path]) -> Path:
     """Copy a run out of sight, until it is whole and masked. A link is copied as a link."""
 
     def ignored(folder: str, names: list[str]) -> list[str]:
@@ -103,11 +101,11 @@ def _copy(run_dir: Path, target: Path, leave_out: Path) -> Path:
     privacy, names = Privacy(paths := RunPaths(run_dir)), local_files(run_dir)
     closed = [name for name in names if not os.access(run_dir / name, os.R_OK)]
     keys = [name for name in names if f"{META}/source/" in name and not privacy.may_leave(name)]
-    left_out = {leave_out, *(run_dir / name for name in (*closed, *keys))}
+    left_out = {*leave_out, *(run_dir / name for name in (*closed, *keys))}
     if closed:
         notice(f"The copy lacks {listed(closed, 3)}, which only the owner of {paths.id} can read.")
     private = [name.rpartition("/source/")[2] for name in keys if name not in closed]
-    if private and leave_out != paths.meta:
+    if private and paths.meta not in leave_out:
         notice(f"The copy of {paths.id} lacks its private source: {listed(private, 3)}.")
     draft = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
     try:

@@ -54,7 +54,7 @@ def _change(run_dir: Path, add: list[str], remove: list[str], note: str | None) 
         tags, old_note = read_labels(state.paths, [*state.record.tags, *given])
         is_noted = note is None or note == (old_note or "")
         makes_a_difference = not is_noted or {*tags, *add} - {*remove} != {*tags}
-    if not makes_a_difference and not store.is_remote:  # whose copy here may be behind
+    if not makes_a_difference and store.has_latest(run_dir):
         return False
     try:
         file = change_labels(RunPaths(run_dir), add, remove, note)

@@ -37,7 +37,7 @@ def curves_of(folder: Path) -> dict[str, Curve]:
 
 
 def with_events(folders: Sequence[Path]) -> Iterator[Path]:
-    """Each folder, once its event files are here. Remote ones are fetched several at a time."""
+    """Each folder, once its event files are here. They are fetched several at a time."""
     for start in range(0, len(folders), _FETCHED_AT_ONCE):
         fetch(some := folders[start : start + _FETCHED_AT_ONCE], lambda name: EVENTS in name)
         yield from some

@@ -102,10 +102,11 @@ from tfruns_py.rundir.summary import (
     Summary,
     attempts_of,
     current_evaluations,
+    load_outlines,
     logged_sizes,
     look_at,
     result_columns,
-    save_results,
+    save_outlines,
     set_aside,
     summarize,
 )

@@ -19,7 +19,7 @@ from tfruns_py.common import (
     secrets_in,
     with_masks,
 )
-from tfruns_py.rundir.curves.printed import printed_files, printed_folder, printed_note
+from tfruns_py.rundir.curves.printed import printed_files, printed_folder
 from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.record import Record, load_record
 
@@ -32,11 +32,11 @@ _MOST_SOURCE_FILES = 2000
 
 def local_files(run_dir: Path) -> dict[str, int]:
     """Each file's size, by its path in the run. No link is followed, so none leads out of it."""
-    sizes, note = {}, RunPaths(run_dir).store_note
+    sizes = {}
     for folder, _, names in os.walk(run_dir):
         for file in (Path(folder, name) for name in names):
             with contextlib.suppress(OSError):
-                if not file.is_symlink() and file != note:
+                if not file.is_symlink():
                     sizes[file.relative_to(run_dir).as_posix()] = file.stat().st_size
     return dict(sorted(sizes.items()))
 
@@ -94,7 +94,7 @@ class Provenance:
     peak_memory: int | None = None
     #: The saved code and config files, by their paths in the project.
     source: dict[str, Path] = field(default_factory=dict)
-    #: The other files in the run directory, less its logs. Of a remote run, those fetched.
+    #: The other files in the run directory, less its logs and any that have not been fetched.
     files: dict[str, Path] = field(default_factory=dict)
     file_sizes: dict[str, int] = field(default_factory=dict)
     #: Each file that the run wrote and that was not kept, with the reason.
@@ -130,8 +130,9 @@ def read_provenance(paths: RunPaths, sizes: Mapping[str, int]) -> Provenance:
 
 
 def _was_printed(paths: RunPaths) -> bool:
-    if paths.results.exists():  # its events may not have been fetched
-        return printed_note(paths).exists() and printed_note(paths).read_text() == "true"
+    if paths.use_outlines.exists():
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            return bool(json.loads(paths.outlines.read_bytes())["is_printed"])
     return printed_folder(paths).exists() and bool(printed_files(paths, event_files(paths.root)))
 
 

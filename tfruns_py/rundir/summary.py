@@ -27,7 +27,7 @@ from tfruns_py.common import (
     saved_request,
 )
 from tfruns_py.rundir.curves.points import Outline, as_meant
-from tfruns_py.rundir.curves.printed import events_in, printed_files, printed_folder, printed_note
+from tfruns_py.rundir.curves.printed import events_in, printed_files, printed_folder
 from tfruns_py.rundir.curves.rewinding import read_outlines
 from tfruns_py.rundir.curves.scans import Scans
 from tfruns_py.rundir.evaluations import Evaluation, read_evaluations
@@ -78,10 +78,8 @@ class State:
     is_settled: bool
     #: The version that its store gives it, and then a digest of what is in it.
     fingerprint: str
-    #: Whether it is a copy of a remote run, with its curves' outlines in place of its events.
-    has_results: bool = False
-    #: Whether it is a copy of a remote run whose saved outlines follow other `RULES`.
-    needs_events: bool = False
+    #: Whether its saved outlines stand in for its event files, which may not all be here.
+    uses_outlines: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,18 +118,16 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     if os.path.exists(paths.write_failed):
         problems.append("A write failed, as on a full disk, so some of it may be missing.")
 
-    has_results = os.path.exists(paths.store_note) and paths.results.exists()
-    events, needs_events = event_files(run_dir), has_results and not _rules_note(paths).exists()
-    has_results = has_results and not (needs_events and events)
+    events, uses_outlines = event_files(run_dir), os.path.exists(paths.use_outlines)
     others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
     others += [*paths.in_meta(JOURNAL), *paths.in_meta(LABELS), *paths.in_meta(EVALUATION)]
-    curves = [paths.results] if has_results else [*events, *events_in(printed_folder(paths))]
+    curves = [paths.outlines] if uses_outlines else [*events, *events_in(printed_folder(paths))]
     stats = _stats(paths, [*curves, *others])
     if record.sizes is None:
         changed = max((stat.st_ctime for stat in stats.values()), default=record.end or 0)
         is_whole = time.time() - changed > QUIET_SECONDS
     else:
-        sizes = {n: s for n, s in record.sizes.items() if not (has_results and EVENTS in n)}
+        sizes = {n: s for n, s in record.sizes.items() if not (uses_outlines and EVENTS in n)}
         short = [n for n, size in sizes.items() if n not in stats or stats[n].st_size < size]
         problems += [f"{name} is missing, or shorter than the run left it." for name in short]
         is_whole = not short
@@ -140,9 +136,7 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     seen = record, is_settled, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
     digest = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
     fingerprint = f"{version} {digest}"
-    return State(
-        paths, record, events, problems, is_settled, fingerprint, has_results, needs_events
-    )
+    return State(paths, record, events, problems, is_settled, fingerprint, uses_outlines)
 
 
 def logged_sizes(paths: RunPaths) -> dict[str, int]:
@@ -158,23 +152,25 @@ def result_columns(curve_name: str) -> list[str]:
     return [f"metric_{curve_name}", *([f"eval_{final[1]}"] if final else [])]
 
 
-def save_results(state: State, scans: Scans) -> None:
+def save_outlines(state: State, scans: Scans) -> None:
     """Save the curves' outlines, but only if they have changed, to spare an upload."""
-    outlines, _ = _outlines(state, True, scans)
-    text = json.dumps(
-        {
-            name: {"tail": o.tail[-1:], **{part: getattr(o, part) for part in _SAVED_OF_AN_OUTLINE}}
-            for name, o in outlines.items()
-        }
-    )
-    texts = {state.paths.results: text, _rules_note(state.paths): "{}"}
+    outlines = {
+        name: {"tail": o.tail[-1:], **{part: getattr(o, part) for part in _SAVED_OF_AN_OUTLINE}}
+        for name, o in _outlines(state, True, scans)[0].items()
+    }
     is_printed = bool(printed_files(state.paths, state.event_files))
-    if is_printed or printed_note(state.paths).exists():
-        texts[printed_note(state.paths)] = json.dumps(is_printed)
-    for file, text in texts.items():
-        if not file.exists() or file.read_text() != text:
-            with replacing(file) as draft:
-                draft.write_text(text)
+    text = json.dumps({"rules": RULES, "is_printed": is_printed, "outlines": outlines})
+    if not (file := state.paths.outlines).exists() or file.read_text() != text:
+        with replacing(file) as draft:
+            draft.write_text(text)
+
+
+def load_outlines(paths: RunPaths) -> dict[str, Outline] | None:
+    """The saved outlines. None if they are missing or damaged, or follow other `RULES`."""
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
+        if (saved := json.loads(paths.outlines.read_bytes()))["rules"] == RULES:
+            return {name: Outline(**parts) for name, parts in saved["outlines"].items()}
+    return None
 
 
 def summarize(state: State, scans: Scans | None = None) -> Summary:
@@ -271,13 +267,13 @@ def _asked_for(paths: RunPaths) -> dict[str, Any]:
 def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list[str]]:
     """All that was logged in a run, and what is wrong with its files."""
     paths, live = state.paths, state.record.status in LIVE
-    outlines, problems = ({}, []) if state.has_results else _outlines(state, live, scans)
-    if state.has_results:
+    if state.uses_outlines:
         scans.clear()
-        try:
-            outlines = {n: Outline(**o) for n, o in json.loads(paths.results.read_bytes()).items()}
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            problems.append(f"{paths.results.name} cannot be read: {error}.")
+        saved = load_outlines(paths)
+        outlines = saved or {}
+        problems = [f"{paths.outlines.name} is damaged or out of date."] if saved is None else []
+    else:
+        outlines, problems = _outlines(state, live, scans)
     if is_r_run(paths):
         journal, history = read_r_run(paths)
         outlines |= {name: curve.outline() for name, curve in history.items()}
@@ -295,14 +291,6 @@ def _outlines(state: State, live: bool, scans: Scans) -> tuple[dict[str, Outline
         aside = set_aside(read_journal(state.paths, live), is_printed=True)
         outlines = {name: outline for name, outline in outlines.items() if name not in aside}
     return outlines, problems
-
-
-def _rules_note(paths: RunPaths) -> Path:
-    """Its presence says that the saved outlines follow today's rules.
-
-    It is a file apart, since earlier releases refuse any addition to the outlines' own.
-    """
-    return paths.results.with_suffix(f".rules-{RULES}.json")
 
 
 def _stats(paths: RunPaths, files: list[Path]) -> dict[str, os.stat_result]:

@@ -11,7 +11,7 @@ from tfruns_py.store.locations import (
     fetch,
     find_store,
     is_archived,
-    is_remote,
+    is_costly_to_poll,
     is_url,
     local_folder,
     location_of,

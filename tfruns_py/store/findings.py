@@ -5,13 +5,10 @@ It needs no database library, so the processes that share this work start soon a
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from tfruns_py.common import EVENTS
 from tfruns_py.rundir import Entry, State, entry_of, load_scans, summarize
 from tfruns_py.store.folder import Store
-from tfruns_py.store.locations import fetch
 
 
 class Suspect(NamedTuple):
@@ -37,7 +34,7 @@ def read_suspects(store: Store, archived: bool, reread: bool, suspects: list[Sus
     """Look at these runs, and read those that have changed."""
     run_dirs = [store.folder(archived) / each.name for each in suspects]
     versions = {each.name: version for each in suspects for version in each.listed}
-    states = _states(store, run_dirs, versions, reread)
+    states = store.states(run_dirs, versions, reread)
     changed, gone, others, is_rebuild = [], [], [], False
     for (name, known, saved, _), run_dir, state in zip(suspects, run_dirs, states, strict=True):
         if state is None:
@@ -61,7 +58,7 @@ def look_again(
     Only a run that has changed since is read again.
     """
     entries = {entry.row["id"]: entry for entry in found}
-    versions = store.versions(archived) if store.is_remote else {}
+    versions = store.listed_versions(archived)
     suspects = []
     for name, known in indexed.items():
         row = entries[name].row if name in entries else {"fingerprint": known, "scans": None}
@@ -70,17 +67,6 @@ def look_again(
     now = read_suspects(store, archived, False, suspects)
     entries |= {entry.row["id"]: entry for entry in now.changed}
     return now._replace(changed=[entries[name] for name in entries.keys() - set(now.gone)])
-
-
-def _states(
-    store: Store, run_dirs: list[Path], versions: Mapping[str, str | None], reread: bool
-) -> list[State | None]:
-    """Look at these runs, with the events of each remote one whose saved results are outdated."""
-    states = store.states(run_dirs, versions, reread)
-    outdated = [state.paths.root for state in states if state and state.needs_events]
-    fetch(outdated, lambda name: EVENTS in name)
-    again = dict(zip(outdated, store.states(outdated, versions, False), strict=True))
-    return [again.get(run_dir, state) for run_dir, state in zip(run_dirs, states, strict=True)]
 
 
 def _was_indexed(state: State) -> bool:

@@ -5,7 +5,7 @@ import os
 import random
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -14,6 +14,7 @@ from tfruns_py.common import ARCHIVE, CHANGE_LOG, RunPaths, replacing
 from tfruns_py.errors import StoreError
 from tfruns_py.rundir import Record, State, announce_change, folder_version, local_files, look_at
 from tfruns_py.store.changes import News, make_run_dir, may_be_a_run, news_of
+from tfruns_py.workers import MOST_WORKERS
 
 #: Picks files by their paths in a run.
 Wanted = Callable[[str], bool]
@@ -27,7 +28,10 @@ class Store:
     """Every store has its runs as directories in `root`. For a remote one those are copies."""
 
     root: Path
-    is_remote: ClassVar[bool] = False
+    #: Whether a run goes into the index as it ends. If not, the next query puts it there.
+    indexes_ended_runs: ClassVar[bool] = True
+    #: How many processes may share the reading or importing of many runs.
+    most_workers: ClassVar[int] = MOST_WORKERS
 
     @property
     def change_log(self) -> Path:
@@ -44,6 +48,34 @@ class Store:
     def name(self, archived: bool = False) -> str:
         """What messages call the store."""
         return str(self.folder(archived))
+
+    def short_name(self) -> str:
+        """What a brief message calls the store: `tfruns/`, if it is in the working folder."""
+        with contextlib.suppress(ValueError):
+            if not (relative := os.path.relpath(self.root)).startswith(".."):
+                return relative + os.sep
+        return self.name() + os.sep
+
+    def path_to(self, folder: str) -> str:
+        """A name for another folder that stays the same if it is moved along with the store."""
+        is_on_same_drive = Path(folder).drive == self.root.drive
+        return os.path.relpath(folder, self.root) if is_on_same_drive else folder
+
+    def shares_run_dirs_with(self, host: str | None) -> bool:
+        """Whether a process on that host sees the same run directories as this one."""
+        return True
+
+    def has_latest(self, run_dir: Path) -> bool:
+        """Whether the directory is sure to show every change that has been made to the run."""
+        return True
+
+    def is_taken(self, run_id: str) -> bool:
+        """Whether a new run cannot have this id. Call `fetch_names` first."""
+        return os.path.lexists(self.root / run_id)
+
+    def bookkeeping(self, run_dir: Path) -> list[Path]:
+        """The files in a run's directory that are the store's, and go into no copy of the run."""
+        return []
 
     def address(self) -> tuple[str, ...] | None:
         """What the store is known by on every machine, if it is more than a path."""
@@ -69,6 +101,10 @@ class Store:
         """Each folder that may be a run, and a text that changes if another takes its name."""
         folder = self.folder(archived)
         return {name: folder_version(f"{folder}/{name}") for name in subfolders(folder)}
+
+    def listed_versions(self, archived: bool) -> Versions:
+        """The versions that `states` cannot do without."""
+        return {}
 
     def states(self, run_dirs: list[Path], versions: Versions, reread: bool) -> list[State | None]:
         """Look at each of these. One that is here at its version is fetched only to `reread`."""
@@ -128,6 +164,14 @@ class Store:
 
     def fetch(self, run_dir: Path, wanted: Wanted) -> None:
         """Bring a run's records up to date, and those of its other files that are `wanted`."""
+
+    def fetch_chosen(self, choose: Callable[[], Iterable[Path]], wanted: Wanted) -> None:
+        """Fetch the runs that `choose` returns. It is not called if all runs are here already."""
+
+    @contextlib.contextmanager
+    def adding_to(self, run_dir: Path) -> Iterator[None]:
+        """Store the files that the block adds to a run that has ended, such as an evaluation's."""
+        yield
 
     def reopen(self, run_dir: Path) -> None:
         """Call this before changing a stored run here. It is owed until it is published again."""

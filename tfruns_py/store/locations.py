@@ -107,8 +107,9 @@ def location_of(folder: Path) -> str:
     return url_of(folder) or str(folder)
 
 
-def is_remote(folder: Path) -> bool:
-    return bool(url_of(folder)) or store_of(folder).is_remote
+def is_costly_to_poll(folder: Path) -> bool:
+    """Whether each look at this store or folder of logs is a request to a server."""
+    return bool(url_of(folder))
 
 
 def fetch(folders: Iterable[Path], wanted: Wanted = lambda _: False) -> None:
@@ -120,7 +121,7 @@ def fetch(folders: Iterable[Path], wanted: Wanted = lambda _: False) -> None:
         else:
             store_of(folder).fetch(folder, wanted)
 
-    in_parallel(fetch_one, filter(is_remote, folders))
+    in_parallel(fetch_one, (f for f in folders if url_of(f) or url_of(RunPaths(f).store_root)))
 
 
 def provenance_of(run_dir: Path) -> Provenance:

@@ -146,7 +146,7 @@ def _rank(sign: int, value: float) -> tuple[bool, float]:
 
 
 def better_in(store: Store) -> Better:
-    """What the store has been told. For one in S3 this is a request, so ask once for a table."""
+    """What the store has been told. That may take a request, so ask once for a table."""
     try:
         return Better(_told(store))
     except StoreError as error:

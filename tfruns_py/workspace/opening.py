@@ -92,7 +92,7 @@ def open_workspace(
 
 
 def files_with_secrets(run: RunPaths, project: Path) -> dict[Path, bytes]:
-    """The true content of each file that a script wrote and that came here masked, as from S3."""
+    """The true content of each file that a script wrote and that came here masked, as in a copy."""
     privacy, found = Privacy(run), {}
     for name in privacy.noted_files():
         if name.startswith(META) or not os.access(file := run.root / name, os.R_OK):

@@ -53,7 +53,7 @@ def snapshot_of_project(project: Path, script: Path | None) -> Snapshot:
 
 
 def snapshot_of_run(run: RunPaths, project: Path) -> Snapshot:
-    """The source that a run saved. Secrets that came here masked, as from S3, are put back."""
+    """The source that a run saved. Secrets that came here masked, as in a copy, are put back."""
     privacy, found = Privacy(run), {}
     for copy in files_below(run.source):
         name, original = copy.relative_to(run.root).as_posix(), run.original_of(copy)

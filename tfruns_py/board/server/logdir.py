@@ -102,7 +102,7 @@ class LogDir:
                 link.symlink_to(found.folder, target_is_directory=True)
         if not link.is_symlink():
             for config in found.projector_configs:
-                _mirror(files_under(config.parent), found.folder, link)
+                _keep_copies(files_under(config.parent), found.folder, link)
 
 
 def gather_profiles(contents: Mapping[str, Contents], tree: Path) -> None:
@@ -110,10 +110,10 @@ def gather_profiles(contents: Mapping[str, Contents], tree: Path) -> None:
     for stale in {*tree.glob("*")} - {tree / key for key in contents}:
         _remove(stale)
     for key, found in contents.items():
-        _mirror(found.profiles, found.folder, tree / key)
+        _keep_copies(found.profiles, found.folder, tree / key)
 
 
-def _mirror(files: Iterable[Path], folder: Path, to: Path) -> None:
+def _keep_copies(files: Iterable[Path], folder: Path, to: Path) -> None:
     for file in files:
         with contextlib.suppress(OSError):
             if to.parent.is_dir():  # or the board has stopped

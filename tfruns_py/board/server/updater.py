@@ -25,7 +25,7 @@ from tfruns_py.display import counted
 from tfruns_py.errors import BoardError, ColumnError, listed
 from tfruns_py.query import Run, Selection, as_columns, load_runs
 from tfruns_py.rundir import LIVE, is_for_dashboards, is_run
-from tfruns_py.store import fetch, is_remote, location_of
+from tfruns_py.store import fetch, is_costly_to_poll, location_of
 from tfruns_py.tables import brief, group_runs, short_ids
 
 TICK_SECONDS = 2
@@ -101,10 +101,8 @@ class Updater:
         while is_wanted():
             gather_profiles(self.shown.contents, self.profiles)
             time.sleep(TICK_SECONDS)
-            is_far = self.shown.selection.store.is_remote or any(
-                map(is_remote, self.shown.log_folders)
-            )
-            if not is_far or self.polling.is_due():
+            folders = self.shown.selection.store.root, *self.shown.log_folders
+            if not any(map(is_costly_to_poll, folders)) or self.polling.is_due():
                 before = self._mark()
                 self.refresh()
                 self.polling.note_look(found_news=self._mark() != before)
@@ -213,7 +211,7 @@ def _headline(shown: Shown, is_averaged: bool) -> str:
 
 
 class Polling:
-    """Decides how often to ask a remote store, where each request has a cost."""
+    """Decides how often to look for changes, where each look has a cost."""
 
     def __init__(self) -> None:
         self._looked = self._changed = time.monotonic()

@@ -147,7 +147,7 @@ def was_cut_short(paths: RunPaths) -> bool:
     """Whether its launcher died within reach of here, and may have left files outside the run."""
     with contextlib.suppress(OSError, ValueError):  # it is R's
         record = load_record(paths)
-        is_in_reach = record.host == platform.node() or not store_of(paths.root).is_remote
+        is_in_reach = store_of(paths.root).shares_run_dirs_with(record.host)
         return bool(record.began and record.sizes is None and is_in_reach)
     return False
 

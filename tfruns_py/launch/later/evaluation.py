@@ -33,12 +33,8 @@ def join(own: RunPaths, summary: Summary, run: RunPaths) -> Path:
     """Add a completed evaluation to its run. Returns the directory that it has there."""
     store, kept = store_of(run.root), run.evaluations / own.id.lstrip(".")
     try:
-        with changing(run):
-            was_stored = run.store_note.exists()
-            store.reopen(run.root)
+        with changing(run), store.adding_to(run.root):
             _add(own, summary, run, kept)
-            if was_stored:  # or else it is still being sent
-                store.publish(run.root)
     except StoreError as error:
         notice(str(error))
     except OSError as error:

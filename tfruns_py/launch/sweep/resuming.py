@@ -15,7 +15,7 @@ from tfruns_py.launch.job import Job
 from tfruns_py.launch.sweep.combinations import Point, Space, comparable
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import load_record
-from tfruns_py.store import fetch, provenance_of, subfolders
+from tfruns_py.store import provenance_of, subfolders
 from tfruns_py.workspace import real_paths
 
 
@@ -57,9 +57,8 @@ def earlier_trials(job: Job, space: Space) -> dict[Point, Run]:
 def _earlier_runs(job: Job, statuses: Collection[str]) -> list[_Earlier]:
     """The runs of the job's command, oldest first. It reads no index, so it works on a node."""
     store, work, found = job.store, _work(job.masked_command, job.request), []
-    if store.is_remote:
-        there = make_query(Column("script") == job.script, Column("status").isin(statuses))
-        fetch(Selection(store, there).folders(), lambda name: name.endswith("/request.json"))
+    there = make_query(Column("script") == job.script, Column("status").isin(statuses))
+    store.fetch_chosen(Selection(store, there).folders, lambda name: name.endswith("/request.json"))
     for paths in (RunPaths(store.root / name) for name in sorted(subfolders(store.root))):
         with contextlib.suppress(OSError, ValueError, TypeError):
             record, request = load_record(paths), saved_request(paths)

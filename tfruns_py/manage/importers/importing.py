@@ -1,7 +1,6 @@
 """Putting the runs that other tools have logged into a store, once each."""
 
 import contextlib
-import os
 import shutil
 import tempfile
 from collections import defaultdict
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfruns_py.common import RunPaths, StrPath, close_like, known_secrets, learn, mode_in_run
-from tfruns_py.display import counted, notice, with_progress
+from tfruns_py.display import counted, notice
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.manage.importers.joined import Joined, digest, join
 from tfruns_py.manage.importers.joining import runs_of
@@ -146,13 +145,9 @@ def _imported(store: Store, new: _Additions) -> list[dict[str, Any]]:
     from tfruns_py.index import index_run
 
     work, tasks, rows = partial(_stored, store, known_secrets()), list(new.items()), []
-    for state, summary in (
-        map(work, with_progress(tasks, "Importing"))
-        if store.is_remote
-        else spread(work, tasks, "Importing")
-    ):
+    for state, summary in spread(work, tasks, "Importing", store.most_workers):
         rows.append(Run(state.paths.root, summary).to_dict())
-        if not store.is_remote:
+        if store.indexes_ended_runs:
             with contextlib.suppress(StoreError, OSError):  # a query sees to it, or says why not
                 index_run(state, summary, patience=1)
     return rows
@@ -187,8 +182,7 @@ def _place(store: Store, top: Path, traces: list[Trace], began: float | None) ->
     ids = []
     for trace in traces:
         origin, start = _origin(top, trace.folder), trace.record.get("start") or began
-        if not (is_url(origin) or store.is_remote) and Path(origin).drive == store.root.drive:
-            origin = os.path.relpath(origin, store.root)
+        origin = origin if is_url(origin) else store.path_to(origin)
         seed = ascii(trace.id or origin + trace.mark)
         letters = digest(seed.encode())
         undated = f"{UNDATED}-{letters[:8]}-{letters[8:]}"

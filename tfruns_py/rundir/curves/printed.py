@@ -55,11 +55,6 @@ def system_folder(paths: RunPaths) -> Path:
     return paths.meta / "system"
 
 
-def printed_note(paths: RunPaths) -> Path:
-    """Of a remote run: `true` if the outlines that are saved with it are of printed numbers."""
-    return paths.meta / "printed.json"
-
-
 def events_in(folder: Path) -> list[Path]:
     with contextlib.suppress(OSError):
         return [folder / n for n in sorted(os.listdir(folder)) if EVENTS in n and n[0] != "."]

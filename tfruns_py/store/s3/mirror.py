@@ -13,7 +13,7 @@ from typing import Any
 
 from tfruns_py.common import EVENTS, JOURNAL, META, RunPaths, replacing
 from tfruns_py.errors import StoreError, require
-from tfruns_py.rundir import only_grows
+from tfruns_py.rundir import RULES, load_outlines, only_grows
 from tfruns_py.store.folder import Wanted
 from tfruns_py.store.s3.bucket import Bucket, Stored
 from tfruns_py.store.s3.client import endpoint, in_parallel
@@ -66,21 +66,27 @@ class Manifest:
     files: dict[str, Sequence[Any]] = field(default_factory=dict)
     #: Whether the run was uploaded from this folder, which therefore has all of it.
     is_original: bool = False
+    #: The edition of the rules by which its saved outlines were taken or turned down.
+    rules: int = 0
+
+
+def manifest_file(run_dir: Path) -> Path:
+    return RunPaths(run_dir).meta / "mirror"
 
 
 def is_owed(run_dir: Path) -> bool:
     """Whether S3 has yet to get some of this run."""
-    return not RunPaths(run_dir).store_note.exists()
+    return not manifest_file(run_dir).exists()
 
 
 def load_manifest(paths: RunPaths) -> Manifest | None:
     with contextlib.suppress(OSError, ValueError, TypeError):
-        return Manifest(**json.loads(paths.store_note.read_bytes()))
+        return Manifest(**json.loads(manifest_file(paths.root).read_bytes()))
     return None
 
 
 def save_manifest(paths: RunPaths, manifest: Manifest) -> None:
-    with replacing(paths.store_note) as draft:
+    with replacing(manifest_file(paths.root)) as draft:
         draft.write_text(json.dumps(asdict(manifest)))
 
 
@@ -93,24 +99,24 @@ def fetch_logs(url: str, folder: Path, wanted: Wanted) -> None:
 def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | None) -> None:
     """Fetch a run's records and `wanted` files, unless the mirror is at `version` already."""
     last = load_manifest(paths)
-    if last is None or (
-        last.is_original if version is None else version == last.version != UNSTAMPED
-    ):
+    if last is None or (last.is_original and version is None):
+        return
+    if version == last.version != UNSTAMPED and last.rules == RULES:
         return
     files = bucket.objects()
-    has_results = paths.results.relative_to(paths.root).as_posix() in files
     now = {name: [stored.size, stored.version] for name, stored in files.items()}
     stale = {name for name, known in last.files.items() if now.get(name) != known}
-    chosen = {
-        name: stored
-        for name, stored in files.items()
-        if wanted(name) or _is_record(name) or (EVENTS in name and not has_results)
-    }
+    chosen = {name: stored for name, stored in files.items() if wanted(name) or _is_record(name)}
     for name in stale - chosen.keys():
         if name not in files or not only_grows(name):
             (paths.root / name).unlink(missing_ok=True)
     _download(bucket, paths.root, chosen, stale)
-    save_manifest(paths, Manifest(version or last.version, dict(now)))
+    if load_outlines(paths) is None:
+        _download(bucket, paths.root, {n: f for n, f in files.items() if EVENTS in n}, stale)
+        paths.use_outlines.unlink(missing_ok=True)
+    else:
+        paths.use_outlines.touch()
+    save_manifest(paths, Manifest(version or last.version, dict(now), rules=RULES))
 
 
 def _is_record(name: str) -> bool:

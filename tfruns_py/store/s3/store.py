@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import platform
 import re
 import shutil
 import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -23,6 +25,7 @@ from tfruns_py.store.s3.mirror import (
     fetch_run,
     is_owed,
     load_manifest,
+    manifest_file,
     save_manifest,
 )
 from tfruns_py.store.s3.upload import (
@@ -43,10 +46,30 @@ class S3Store(Store):
     """A store in S3. Its `root` is the mirror."""
 
     url: str
-    is_remote: ClassVar[bool] = True
+    indexes_ended_runs: ClassVar[bool] = False  # a row needs the version that a listing gives
+    most_workers: ClassVar[int] = 1  # the time goes on requests, which threads share
 
     def name(self, archived: bool = False) -> str:
         return self.url
+
+    def short_name(self) -> str:
+        return self.url
+
+    def path_to(self, folder: str) -> str:
+        return folder
+
+    def shares_run_dirs_with(self, host: str | None) -> bool:
+        return host == platform.node()
+
+    def has_latest(self, run_dir: Path) -> bool:
+        return False
+
+    def is_taken(self, run_id: str) -> bool:
+        """An archived run keeps its place in the bucket."""
+        return super().is_taken(run_id) or (self.folder(archived=True) / run_id).exists()
+
+    def bookkeeping(self, run_dir: Path) -> list[Path]:
+        return [manifest_file(run_dir)]
 
     def address(self) -> tuple[str, ...]:
         return endpoint(), self.url
@@ -62,6 +85,9 @@ class S3Store(Store):
             send_what_is_owed(self.url, self.root)
         return {name: stored[name] for name in present & stored.keys()} | dict.fromkeys(owed)
 
+    def listed_versions(self, archived: bool) -> Versions:
+        return self.versions(archived)
+
     def states(self, run_dirs: list[Path], versions: Versions, reread: bool) -> list[State | None]:
         def look(run_dir: Path) -> State | None:
             if run_dir.name not in versions:
@@ -74,7 +100,9 @@ class S3Store(Store):
 
     def file_sizes(self, run_dir: Path) -> dict[str, int]:
         stored = (load_manifest(RunPaths(run_dir)) or Manifest()).files
-        return dict(sorted((local_files(run_dir) | {n: f[0] for n, f in stored.items()}).items()))
+        sizes = local_files(run_dir) | {name: size for name, (size, _) in stored.items()}
+        sizes.pop(manifest_file(run_dir).relative_to(run_dir).as_posix(), None)
+        return dict(sorted(sizes.items()))
 
     def move(self, run_dir: Path, to_archive: bool) -> None:
         bucket, mark = Bucket(self.url), INDEX + run_dir.name + _ARCHIVED
@@ -109,10 +137,20 @@ class S3Store(Store):
         with locked(self.work / "locks" / run_dir.name):
             fetch_run(Bucket(f"{self.url}/{run_dir.name}"), RunPaths(run_dir), wanted, version)
 
+    def fetch_chosen(self, choose: Callable[[], Iterable[Path]], wanted: Wanted) -> None:
+        in_parallel(lambda run_dir: self.fetch(run_dir, wanted), choose())
+
+    @contextlib.contextmanager
+    def adding_to(self, run_dir: Path) -> Iterator[None]:
+        was_stored = not is_owed(run_dir)
+        _make_owed(run_dir)
+        yield
+        if was_stored:  # or else it is still being sent
+            self._upload(run_dir)
+
     def reopen(self, run_dir: Path) -> None:
-        if manifest := load_manifest(paths := RunPaths(run_dir)):
-            note_stored(paths, manifest)
-        paths.store_note.unlink(missing_ok=True)
+        _make_owed(run_dir)
+        RunPaths(run_dir).use_outlines.unlink(missing_ok=True)
 
     def take_over(self, run_dir: Path, record: Record) -> bool:
         bucket, file = Bucket(self.url), RunPaths(run_dir).record
@@ -124,7 +162,11 @@ class S3Store(Store):
     def publish(self, run_dir: Path) -> None:
         if RunPaths(run_dir).is_hidden:
             return
-        RunPaths(run_dir).store_note.unlink(missing_ok=True)
+        manifest_file(run_dir).unlink(missing_ok=True)
+        RunPaths(run_dir).use_outlines.unlink(missing_ok=True)
+        self._upload(run_dir)
+
+    def _upload(self, run_dir: Path) -> None:
         try:
             Upload(self.url, run_dir).finish()
         except StoreError as error:
@@ -156,9 +198,15 @@ class S3Store(Store):
                 _make_room(RunPaths(here / name), RunPaths(there / name))
             for paths in (RunPaths(here / name) for name in present - versions.keys()):
                 with contextlib.suppress(OSError):
-                    if paths.store_note.stat().st_mtime < began - 1:  # or it was just uploaded
+                    if manifest_file(paths.root).stat().st_mtime < began - 1:  # or it was just sent
                         shutil.rmtree(paths.root)
         return versions
+
+
+def _make_owed(run_dir: Path) -> None:
+    if manifest := load_manifest(paths := RunPaths(run_dir)):
+        note_stored(paths, manifest)
+    manifest_file(run_dir).unlink(missing_ok=True)
 
 
 def _make_room(paths: RunPaths, elsewhere: RunPaths) -> None:

@@ -27,13 +27,20 @@ from tfruns_py.rundir import (
     masked_version,
     only_grows,
     read_journal,
+    save_outlines,
     save_record,
-    save_results,
 )
 from tfruns_py.store.folder import subfolders
 from tfruns_py.store.s3.bucket import Bucket, piece_name
 from tfruns_py.store.s3.client import in_parallel, stopped_by
-from tfruns_py.store.s3.mirror import Manifest, fetch_logs, is_owed, save_manifest, url_of
+from tfruns_py.store.s3.mirror import (
+    Manifest,
+    fetch_logs,
+    is_owed,
+    manifest_file,
+    save_manifest,
+    url_of,
+)
 
 #: The prefix below which a store has a small object for each run.
 INDEX = ".index/"
@@ -42,6 +49,8 @@ _QUIET_SECONDS = 1
 #: How long the end of a run waits for an upload that is under way.
 _GRACE_SECONDS = 5
 _PIECES_TO_JOIN = 60
+#: While a stored run is being changed: the files that S3 has already.
+_STORED_BEFORE = ".stored"
 
 
 @dataclass(frozen=True)
@@ -70,17 +79,18 @@ class Upload:
         self._privacy = Privacy(self._paths)
         self._is_stamped = True
         with contextlib.suppress(OSError, ValueError):
-            before = json.loads(self._paths.stored_before.read_bytes())
+            before = json.loads((self._paths.meta / _STORED_BEFORE).read_bytes())
             self._sent = {n: _Sent(size, at, version=v) for n, (size, at, v) in before.items()}
 
     def files(self) -> dict[str, Path]:
         """The run's files, less the drafts of our own records."""
-        names = local_files(self._paths.root)
-        return {name: self._paths.root / name for name in names if not name.startswith(f"{META}/.")}
+        root = self._paths.root
+        files = {n: root / n for n in local_files(root) if not n.startswith(f"{META}/.")}
+        return {name: file for name, file in files.items() if file != manifest_file(root)}
 
-    def update_results(self) -> None:
+    def update_outlines(self) -> None:
         if state := look_at(self._paths.root):
-            save_results(state, self._scans)
+            save_outlines(state, self._scans)
 
     def send(self, files: Mapping[str, Path], in_pieces: bool = False) -> None:
         """Send the files that have changed. The record goes last, since it tells of the others."""
@@ -116,7 +126,7 @@ class Upload:
 
     def finish(self) -> None:
         if not (is_added_to := self._is_only_added_to()):
-            self.update_results()
+            self.update_outlines()
         files, privacy = self.files(), Privacy(self._paths)
         fetched = {name for name, sent in self._sent.items() if sent.version}
         if private := sorted(n for n in files.keys() - fetched if not privacy.may_leave(n)):
@@ -133,7 +143,7 @@ class Upload:
                 versions[name] = stored.size, before or stored.version
         has_all = not is_added_to and versions.keys() <= files.keys()
         save_manifest(self._paths, Manifest("", dict(versions), has_all))
-        self._paths.stored_before.unlink(missing_ok=True)
+        (self._paths.meta / _STORED_BEFORE).unlink(missing_ok=True)
 
     def is_superseded(self, record: Record) -> bool:
         """Whether another machine has resumed the run while this one was silent."""
@@ -183,7 +193,7 @@ def note_stored(paths: RunPaths, manifest: Manifest) -> None:
             stat = (paths.root / name).stat()
             if stat.st_size == size or (only_grows(name) and stat.st_size < size):
                 stored[name] = stat.st_size, stat.st_mtime_ns, version
-    with replacing(paths.stored_before) as draft:
+    with replacing(paths.meta / _STORED_BEFORE) as draft:
         draft.write_text(json.dumps(stored))
 
 
@@ -291,7 +301,7 @@ class LiveSync:
 
     def _send_records(self) -> None:
         assert self._upload
-        self._upload.update_results()
+        self._upload.update_outlines()
         files = self._upload.files()
         self._upload.send({n: f for n, f in files.items() if _is_record(n)}, in_pieces=True)
 
