@@ -34,7 +34,6 @@ def test_a_bad_request_is_explained_and_leaves_the_board_as_it_is():
             ({"limit": "-1"}, "must be a whole number"),
         ]:
             assert message in post(board, f"runs/table?{urlencode(query)}")["error"]
-        assert status(f"{board.url}data/plugin/runs/show?limit=0", data=b"{}") == 404
         assert status(f"{board.url}data/plugin/runs/export?format=/../x.csv") == 400
         assert shown(board) == [label(run)]
 

@@ -115,7 +115,7 @@ def test_the_first_query_of_a_new_store_says_nothing(first, capsys):
 
 @pytest.mark.parametrize("is_writable", [True, False])
 def test_the_rows_of_a_released_index_are_read_again(is_writable, monkeypatch):
-    shutil.copytree(DATA / "stores" / "format_1", "tfruns")
+    shutil.copytree(DATA / "stores" / "feeed70", "tfruns")
     sql("update runs set row = replace(row, '0.6', '-1'), is_settled = 1")
     sql("update cells set number = -1 where number = 0.6")
     if not is_writable:

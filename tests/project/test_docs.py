@@ -1,4 +1,4 @@
-"""The docs' snippets run, their links lead somewhere, and nothing public is left out of them."""
+"""The docs' snippets run, their links lead somewhere, and they match the public interface."""
 
 import ast
 import inspect
@@ -11,13 +11,19 @@ import pytest
 import typer
 
 import tfruns_py
-from tests.support import ROOT, TFRUNS, make_run, python, script, tfruns, wait_for
+from tests.support import DATA, ROOT, TFRUNS, make_run, python, script, tfruns, wait_for
 from tfruns_py.cli.app import app
 from tfruns_py.common.secrets import KEY_ENDINGS, SECRET_ENDINGS
+from tfruns_py.rundir import FIXED_COLUMNS
+from tfruns_py.rundir.record import STATUSES
 
 PAGES = {
     page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+USER_PAGES = [text for name, text in PAGES.items() if name != "architecture.md"]
+COMMANDS = typer.main.get_command(app).commands
+DOCUMENTED = (DATA / "documented.txt").read_text().splitlines()
+FENCED = r"(?ms)^```.*?^```"
 
 
 def snippets(page, language):
@@ -59,37 +65,89 @@ def test_a_pages_commands_run(page, started_project, spawn):
             assert result.returncode == 0, result.stderr
 
 
-def test_links_lead_to_files_and_the_readme_lists_every_page():
-    for name, text in PAGES.items():
-        folder = ROOT if name == "README.md" else ROOT / "docs"
-        for target in re.findall(r"\]\(([^)#]+)", text):
-            assert (folder / target).exists(), f"{name}: {target}"
-        assert name == "README.md" or f"docs/{name}" in PAGES["README.md"]
+def code_in(text):
+    """The words in the snippets and inline code of some Markdown."""
+    prose, fenced = re.sub(FENCED, "", text), re.findall(FENCED, text)
+    inline = [code for lines in prose.split("\n\n") for code in re.findall("`([^`]+)`", lines)]
+    return set(re.findall(r"--[\w-]+|\w+", " ".join(fenced + inline)))
 
 
-def test_every_command_and_option_is_documented():
-    page = PAGES["command-line.md"]
-    for name, command in typer.main.get_command(app).commands.items():
-        assert f"`tfruns {name}" in page
-        for option in (word for p in command.params for word in p.opts if word.startswith("--")):
-            assert re.search(rf"`{option}[` ]", page), f"{name} {option}"
+def section(page, title):
+    return re.search(rf"(?ms)^## {title}\n(.*?)(?=^## |\Z)", PAGES[page])[1]
+
+
+def anchors(text):
+    titles = re.findall(r"(?m)^#+ (.*)", re.sub(FENCED, "", text))
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_links_lead_to_files_and_headings_and_the_readme_lists_it(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for file, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = folder / (file or page)
+        assert target.exists(), file
+        assert not heading or heading in anchors(target.read_text()), f"{file}#{heading}"
+    assert page == "README.md" or f"](docs/{page})" in PAGES["README.md"]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_commands_options_are_in_its_row_or_in_a_section_that_applies_to_it(name):
+    page = "command-line.md"
+    [row] = re.findall(rf"(?m)^\| `tfruns {name}\b.*", PAGES[page])
+    documented = code_in(row) | {"--runs-dir", "--format"}
+    if name in ("train", "tune"):
+        documented |= code_in(section(page, "Options of train and tune"))
+    if re.match(r"[^|]*\|[^|]*RUNS", row):
+        documented |= code_in(section(page, "Selecting runs"))
+    options = {word for part in COMMANDS[name].params for word in part.opts if word[:2] == "--"}
+    assert options - documented == set()
 
 
 @pytest.mark.parametrize("name", tfruns_py.__all__)
-def test_every_public_name_is_documented(name):
-    everything, thing = "".join(PAGES.values()), getattr(tfruns_py, name)
-    assert re.search(rf"\b{name}\b", everything)
-    if inspect.isfunction(thing):
-        assert "Example:" in thing.__doc__
-        for parameter in inspect.signature(thing).parameters.values():
-            if parameter.kind is parameter.KEYWORD_ONLY:
-                assert re.search(rf"[`( ]{parameter.name}[`=,)]", everything), parameter.name
+def test_a_public_name_is_documented_on_the_same_pages_as_its_parameters(name):
+    pages = [code for code in map(code_in, USER_PAGES) if name in code]
+    assert pages
+    if inspect.isfunction(thing := getattr(tfruns_py, name)):
+        assert f"{name}(" in thing.__doc__.partition("Example:")[2]
+        parameters = inspect.signature(thing).parameters.values()
+        by_name = {part.name for part in parameters if part.kind is part.KEYWORD_ONLY}
+        assert by_name.difference({"runs_dir"}, *pages) == set()
 
 
-def test_every_secret_name_is_documented():
-    assert [
-        name for name in (*SECRET_ENDINGS, *KEY_ENDINGS) if f"`{name}`" not in PAGES["recording.md"]
-    ] == []
+def test_the_docs_list_every_name_that_marks_a_secret():
+    assert {*SECRET_ENDINGS, *KEY_ENDINGS} - code_in(section("recording.md", "Secrets")) == set()
+
+
+def test_the_docs_list_exactly_the_fixed_columns_and_the_statuses():
+    def first_cells(text):
+        return " ".join(re.findall(r"(?m)^\| (`[^|<]*)\|", text))
+
+    assert code_in(first_cells(section("queries.md", "The runs table"))) == set(FIXED_COLUMNS)
+    assert code_in(first_cells(section("recording.md", "Statuses"))) == set(STATUSES)
+
+
+def test_every_documented_name_and_parameter_is_still_there():
+    public = {name: getattr(tfruns_py, name) for name in tfruns_py.__all__}
+    public["Column"] = type(tfruns_py.col("any"))
+    for line in (line for line in DOCUMENTED if not line.startswith("tfruns ")):
+        name, member, by_place, by_name = re.fullmatch(
+            r"(\w+)\.?(\w*)(?:\((.*)\))?(.*)", line
+        ).groups()
+        thing = public[name]
+        assert not member or member in {*dir(thing), *inspect.get_annotations(thing)}, line
+        if by_place is not None:
+            signature = inspect.signature(getattr(thing, member) if member else thing)
+            leading = ["self"] * bool(member) + re.findall(r"\w+", by_place)
+            assert list(signature.parameters)[: len(leading)] == leading, line
+            signature.bind(*leading, **dict.fromkeys(by_name.split()))
+
+
+def test_every_documented_command_and_option_is_still_there():
+    for _, name, *options in (line.split() for line in DOCUMENTED if line.startswith("tfruns ")):
+        parts = COMMANDS[name].params
+        offered = {word for part in parts for word in (*part.opts, *part.secondary_opts)}
+        assert set(options) - offered == set(), name
 
 
 def test_type_checkers_see_the_names_that_load_lazily():

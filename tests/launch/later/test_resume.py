@@ -227,7 +227,7 @@ def test_what_cannot_be_resumed_says_why():
 
 @pytest.mark.filterwarnings("ignore:Packages have changed")
 def test_a_run_of_format_1_can_be_resumed_and_stays_in_that_format():
-    shutil.copytree(DATA / "stores" / "format_1", "tfruns")
+    shutil.copytree(DATA / "stores" / "feeed70", "tfruns")
     first = run_info("first")
     run = resume_run(first)
     assert (run.tags, run["start"], run.output) == (first.tags, first["start"], "done\ndone\n")

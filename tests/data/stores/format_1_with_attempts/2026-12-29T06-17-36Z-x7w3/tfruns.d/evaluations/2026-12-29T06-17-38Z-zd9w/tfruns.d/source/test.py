@@ -1,1 +1,0 @@
-print(f"Test accuracy: 0.{open('done.txt').read()}")
