@@ -14,25 +14,26 @@ from typing import Annotated
 import typer
 
 import tfruns_py
-from tfruns_py.cli import board, control, importance, launch, listing, manage, reports, sweep
-from tfruns_py.cli.command import Command, Group
-from tfruns_py.cli.options import with_groups
+from tfruns_py.cli import board, control, launch, listing, manage, reports, sweep
+from tfruns_py.cli.options import QuickCommand, QuickGroup, with_groups
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
 
 app = typer.Typer(
-    cls=Group,
+    cls=QuickGroup,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(launch.train, sweep.tune, launch.rerun, listing.ls, reports.show, reports.view),
-    *(reports.compare, listing.history, board.tensorboard, board.serve, listing.export),
-    *(manage.import_, manage.copy, manage.tag, manage.clean, manage.restore, manage.purge),
-    *(manage.reindex, reports.better, importance.importance, control.stop, control.wait),
-    *(control.output, launch.resume),
+    *(launch.train, sweep.tune, launch.rerun, launch.resume),
+    *(control.stop, control.wait, control.output),
+    *(listing.ls, listing.history, listing.export),
+    *(reports.show, reports.view, reports.compare, reports.better, reports.importance),
+    *(board.tensorboard, board.serve),
+    *(manage.import_, manage.tag, manage.copy),
+    *(manage.clean, manage.restore, manage.purge, manage.reindex),
 ]
 _SETTINGS: dict[str, dict[str, bool]] = {
     "train": {"allow_interspersed_args": False},
@@ -41,7 +42,7 @@ _SETTINGS: dict[str, dict[str, bool]] = {
 }
 for command in _COMMANDS:
     name = command.__name__.rstrip("_")
-    kind = board.BoardCommand if command.__module__ == board.__name__ else Command
+    kind = board.BoardCommand if command.__module__ == board.__name__ else QuickCommand
     app.command(name, cls=kind, context_settings=_SETTINGS.get(name))(with_groups(command))
 
 

@@ -9,8 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tfruns_py.cli.command import Command
-from tfruns_py.cli.options import By, Ranking, RunsDir, Selections, option
+from tfruns_py.cli.options import By, QuickCommand, Ranking, RunsDir, Selections, option
 from tfruns_py.display import notice
 from tfruns_py.errors import QueryError, TfrunsError
 
@@ -19,7 +18,7 @@ _TOKEN_HELP = "Let in whoever has $TFRUNS_TOKEN, or a new token. The default, ex
 _ACTIONS_HELP = "Let viewers tag, stop and archive runs. The default on your own loopback board."
 
 
-class BoardCommand(Command):
+class BoardCommand(QuickCommand):
     """Explains `--token word`, which would be a selection, and does not repeat the word."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -30,16 +29,18 @@ class BoardCommand(Command):
         if any(word.startswith("--token=") for word in args):
             raise TfrunsError(self._advice)
         after = [word for option, word in pairwise(args) if option == "--token"]
-        self._suspects = [w for w in after if not (w[:1] == "-" or " " in w or os.path.exists(w))]
+        self._possible_tokens = [
+            word for word in after if not (word[:1] == "-" or " " in word or os.path.exists(word))
+        ]
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        if any("/" in word for word in self._suspects):  # which may be a folder that is yet to come
+        if any("/" in word for word in self._possible_tokens):  # a folder may be yet to come
             notice(f"The word after --token is taken for a log folder. {self._advice}")
         try:
             return super().invoke(ctx)
         except QueryError:
-            if self._suspects:
+            if self._possible_tokens:
                 raise TfrunsError(f"{self._advice}\nA selection goes before --token.") from None
             raise
 

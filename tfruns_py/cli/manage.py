@@ -1,6 +1,5 @@
 """The commands that change what a store holds."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -40,7 +39,8 @@ def tag(
     """Add or remove tags, or set a note."""
     from tfruns_py.manage import apply_labels
 
-    found = apply_labels(_selected(runs, ranking, runs_dir), add or (), remove or (), note)
+    run_dirs = ranking.select_to_change(runs, runs_dir).folders()
+    found = apply_labels(run_dirs, add or (), remove or (), note)
     changed = sum(found.values())
     if not changed:
         notice(f"Nothing to change in {counted(len(found), 'run')}.")
@@ -60,9 +60,9 @@ def copy(
     runs_dir: RunsDir = None,
 ) -> None:
     """Copy runs. Nothing is overwritten."""
-    copies = (tfruns_py.copy_run_files if files else tfruns_py.copy_run)(
-        _selected(runs, ranking, runs_dir, to_change=False), to, rename=rename
-    )
+    ranking.require(runs)
+    copy_runs = tfruns_py.copy_run_files if files else tfruns_py.copy_run
+    copies = copy_runs(ranking.select(runs, runs_dir).folders(), to, rename=rename)
     notice(f"Copied {counted(len(copies), 'run')} to {to}")
 
 
@@ -74,13 +74,15 @@ def clean(
     runs_dir: RunsDir = None,
 ) -> None:
     """Move runs to the archive, from which they can be restored."""
-    moved = tfruns_py.clean_runs(_selected(runs, ranking, runs_dir), force=force)
+    moved = tfruns_py.clean_runs(ranking.select_to_change(runs, runs_dir).folders(), force=force)
     notice(f"Moved {counted(len(moved), 'run')} to the archive.")
 
 
 def restore(*, runs: Selections = None, ranking: Ranking, runs_dir: RunsDir = None) -> None:
     """Move runs back from the archive."""
-    moved = tfruns_py.restore_runs(_selected(runs, ranking, runs_dir, archived=True))
+    moved = tfruns_py.restore_runs(
+        ranking.select_to_change(runs, runs_dir, archived=True).folders()
+    )
     notice(f"Restored {counted(len(moved), 'run')}.")
 
 
@@ -96,19 +98,3 @@ def purge(
 def reindex(runs_dir: RunsDir = None) -> None:
     """Read every run again. This is for after an edit inside a finished one."""
     notice(f"Indexed {counted(tfruns_py.reindex(runs_dir=runs_dir), 'run')}.")
-
-
-def _selected(
-    runs: Selections,
-    ranking: Ranking,
-    runs_dir: RunsDir,
-    archived: bool = False,
-    to_change: bool = True,
-) -> list[Path]:
-    """These commands have no default, and an order alone would be every run."""
-    from tfruns_py.query import select, select_to_change
-
-    if not (runs or ranking.is_limited):
-        raise typer.BadParameter("Say which runs: give ids, a filter, --latest or --limit.")
-    choose = select_to_change if to_change else select
-    return choose(*runs or (), runs_dir=runs_dir, archived=archived, **ranking.options()).folders()

@@ -1,22 +1,21 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share, and how Typer is to parse them."""
 
 import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from tfruns_py.errors import TfrunsError
 
 if TYPE_CHECKING:
     from tfruns_py.query import Selection
-
-#: These options of groups come last, after those that were released before them.
-_NEWER = ("per", "actions")
 
 
 class Format(StrEnum):
@@ -52,11 +51,42 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             else [part]
         )
     ]
-    flat.sort(key=lambda part: _NEWER.index(part.name) if part.name in _NEWER else -1)
     vars(call)["__signature__"] = inspect.Signature(flat)
     call.__annotations__ = {part.name: part.annotation for part in flat}
     del call.__wrapped__
     return call
+
+
+class QuickParsing:
+    """Has Typer convert only the values that need it.
+
+    A Typer that converts with pydantic would spend a third of a short command's time loading that.
+    """
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters: list[Any] = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if hasattr(parameter, "type_descriptor"):  # which the Typers without pydantic lack
+                parameter.process_value = functools.partial(_convert, parameter)
+        return parameters
+
+
+class QuickCommand(QuickParsing, TyperCommand):
+    """One subcommand of `tfruns`."""
+
+
+class QuickGroup(QuickParsing, TyperGroup):
+    """`tfruns` itself."""
+
+
+def _convert(parameter: Any, context: Any, value: Any) -> Any:
+    kind = parameter.type_descriptor.annotation
+    if kind is int and re.fullmatch(r"[0-9]{1,18}", str(value)):
+        value = int(value)
+    is_ready = value is None or type(value) is kind or kind == list[str]
+    if not is_ready or (parameter.required and not value):
+        return type(parameter).process_value(parameter, context, value)
+    return parameter.callback(context, parameter, value) if parameter.callback else value
 
 
 def _complete(ctx: typer.Context, incomplete: str, *, with_ids: bool) -> list[str]:
@@ -136,3 +166,17 @@ class Ranking:
         from tfruns_py.query import select
 
         return select(*runs or (), runs_dir=runs_dir, archived=archived, **self.options())
+
+    def select_to_change(
+        self, runs: Selections, runs_dir: RunsDir, archived: bool = False
+    ) -> "Selection":
+        """For a command that changes runs, and so must never reach a store in a folder above."""
+        from tfruns_py.query import select_to_change
+
+        self.require(runs)
+        return select_to_change(*runs or (), runs_dir=runs_dir, archived=archived, **self.options())
+
+    def require(self, runs: Selections) -> None:
+        """For a command that has no default, where an order alone would be every run."""
+        if not (runs or self.is_limited):
+            raise typer.BadParameter("Say which runs: give ids, a filter, --latest or --limit.")

@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 import tfruns_py
-from tfruns_py.cli.options import Format, Formatted, OneRun, Ranking, RunsDir, Selections, option
+from tfruns_py.cli.options import (
+    Format,
+    Formatted,
+    OneRun,
+    Ranking,
+    RunsDir,
+    Selections,
+    complete_column,
+    option,
+)
 from tfruns_py.cli.printing import print_sections, print_table, terminal_width
 
 SaveTo = Annotated[str | None, option("FILE", "Save the page as this file.")]
@@ -60,3 +69,28 @@ def better(
     ways = {"higher": higher, "lower": lower, "neither": neither, "forget": forget}
     found = tfruns_py.set_better(**{w: names or () for w, names in ways.items()}, runs_dir=runs_dir)
     print_table({"result": list(found), "better": list(found.values())}, format)
+
+
+def importance(
+    *,
+    result: Annotated[
+        str | None,
+        typer.Argument(
+            help='A column or an expression, such as eval_acc or "min(val_loss)".',
+            autocompletion=complete_column,
+        ),
+    ] = None,
+    runs: Selections = None,
+    ranking: Ranking,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Say which flags mattered to a result. The default is every run."""
+    from tfruns_py.report.terminal import describe_importance
+    from tfruns_py.tables import find_importance
+
+    found = find_importance(ranking.select(runs, runs_dir).runs(), result)
+    if format is Format.table:
+        print_sections(describe_importance(found, terminal_width() - 2))
+    else:
+        print_table(found.table, format)
