@@ -56,9 +56,9 @@ def test_a_link_shows_what_ls_runs_finds_also_after_a_restart():
 def test_twenty_viewers_keep_their_own_and_runs_are_let_go_after_them(project, monkeypatch):
     impatient = """
         import sys
-        if "tfruns_py.board.server" in sys.orig_argv:
-            from tfruns_py.board.server import views
-            views.LINGER_SECONDS = 4
+        if "tfruns_py.board" in sys.orig_argv:
+            from tfruns_py.board.server import updater
+            updater.LINGER_SECONDS = 4
     """
     script(impatient, "site/sitecustomize.py")
     monkeypatch.setenv("PYTHONPATH", str(project / "site"), prepend=":")
@@ -71,7 +71,7 @@ def test_twenty_viewers_keep_their_own_and_runs_are_let_go_after_them(project, m
         assert [curve(page, name) for name in names] == [[n], [n + 1]]
 
     def loaded():
-        return {link.resolve() for link in (board._scratch / "view").iterdir()}
+        return {link.resolve() for link in (board._scratch / "logdir").iterdir()}
 
     with tensorboard() as board, ThreadPoolExecutor(20) as viewers:
         links = [board.link(f"n in [{n}, {n + 1}]") for n in range(20)]

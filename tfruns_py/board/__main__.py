@@ -1,4 +1,4 @@
-"""The server's life. It ends, and removes its scratch folder, as soon as its owner does."""
+"""A board's server process. It ends, and removes its scratch folder, as soon as its owner does."""
 
 import contextlib
 import gc
@@ -36,13 +36,9 @@ def main(scratch: Path, owner: int) -> None:
     to_owner = os.dup(1)
     os.dup2(2, 1)  # what TensorBoard and its plugins print goes to the log
 
-    from tfruns_py.board.tensorboard.without_tensorflow import start_without_tensorflow
+    from tfruns_py.board.tensorboard import startup
 
-    start_without_tensorflow()
-
-    from tfruns_py.board.tensorboard import assets
-
-    assets.prepare()
+    startup.prepare()
 
     from tfruns_py.board.tensorboard.application import serve
 

@@ -118,15 +118,25 @@ def open_board(
     secret = chosen or secrets.token_urlsafe(24) if is_required else None
 
     def make_settings() -> "Settings":
-        from tfruns_py.board.settings import Look, Settings, choose_runs
+        from tfruns_py.board.settings import Matches, Settings, choose_runs
 
         prefix = f"/{path_prefix.strip('/')}".rstrip("/")
-        is_proxied = bool(prefix or has_proxy() or token is False)
         selection, averaging = choose_runs(selections, **options)
         is_own = is_loopback(host) and not (is_permanent or prefix or token is False)
-        has_actions = is_own if actions is None else actions
-        serving = host, port, prefix, secret, is_permanent, is_proxied, args, has_actions
-        return Settings(selection, averaging, *serving, Look.at(selection), is_for_owner)
+        return Settings(
+            selection,
+            averaging,
+            first_matches=Matches.of(selection),
+            host=host,
+            port=port,
+            path_prefix=prefix,
+            token=secret,
+            args=args,
+            is_permanent=is_permanent,
+            is_proxied=bool(prefix or has_proxy() or token is False),
+            is_for_owner=is_for_owner,
+            has_actions=is_own if actions is None else actions,
+        )
 
     board = Board(make_settings)
     address, shown = board.url, None if chosen else secret  # a chosen one stays out of logs
@@ -163,7 +173,7 @@ class Board:
         self._scratch = Path(tempfile.mkdtemp(prefix="tfruns-board-"))
         with (self._scratch / "server.log").open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.server", self._scratch, str(self._owner)],
+                [sys.executable, "-m", "tfruns_py.board", self._scratch, str(self._owner)],
                 cwd=Path(__file__).parents[2],
                 env={name: v for name, v in os.environ.items() if name != RUN_DIR_VARIABLE},
                 stdin=subprocess.PIPE,
@@ -221,7 +231,7 @@ class Board:
             self.stop()
 
     def stop(self) -> None:
-        """End the server and remove its view. The runs are not touched."""
+        """End the server and remove its temporary folder. The runs are not touched."""
         with contextlib.suppress(ValueError):
             _open_boards.remove(self)
         self._process.kill()  # it has nothing to save

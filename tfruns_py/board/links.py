@@ -29,7 +29,7 @@ from tfruns_py.query import (
 from tfruns_py.rundir import is_run
 from tfruns_py.store import Store
 
-FOLDER = "view"
+LINK_FOLDER = "view"
 #: nginx takes a first line of 8,192 bytes, and TensorBoard adds its routes to the code.
 _LONGEST_CODE = 6000
 _LONGEST_TEXT = 500_000
@@ -87,7 +87,7 @@ class Link:
                 "This selection is too long for a link, which holds about 600 ids. Use a filter,"
                 " or tag the runs and select the tag."
             )
-        return f"{FOLDER}/{code}/"
+        return f"{LINK_FOLDER}/{code}/"
 
     def query(self) -> Query:
         filters = [self.where] if self.where else []

@@ -36,24 +36,25 @@ class Averaging:
         return cls(over, by) if over or by else None
 
 
-class Look(NamedTuple):
+class Matches(NamedTuple):
     """What the index says of a selection. Given that, a server starts without loading it."""
 
     runs: Sequence[Run]
     #: The ids in the store from which these runs' short ids must differ.
-    namesakes: Sequence[str]
+    similar_ids: Sequence[str]
 
     @classmethod
-    def at(cls, selection: Selection) -> Self | None:
+    def of(cls, selection: Selection) -> Self | None:
         """None if that fails, which leaves the server to try and to explain."""
         with contextlib.suppress(TfrunsError):
             named = [*filter(is_run, selection.named or ())]
             runs = selection.runs() if selection.follows_store else load_runs(named)
-            return cls(runs, namesakes_of(runs, selection))
+            return cls(runs, ids_like(runs, selection))
         return None
 
 
-def namesakes_of(runs: Sequence[Run], selection: Selection) -> list[str]:
+def ids_like(runs: Sequence[Run], selection: Selection) -> list[str]:
+    """The ids in the store that end as those of these runs do."""
     return Selection(selection.store).all_ids([run.id for run in runs]) if runs else []
 
 
@@ -61,20 +62,20 @@ def namesakes_of(runs: Sequence[Run], selection: Selection) -> list[str]:
 class Settings:
     selection: Selection
     averaging: Averaging | None
-    host: str = "localhost"
-    port: int | None = None
-    path_prefix: str = ""
-    token: str | None = field(default=None, repr=False)
+    host: str
+    port: int | None
+    path_prefix: str
+    token: str | None = field(repr=False)
     #: Whether a port that is taken is an error, since others count on it.
-    is_permanent: bool = False
+    is_permanent: bool
     #: Whether browsers may come through a proxy, and so under its host name.
-    is_proxied: bool = False
-    args: Sequence[str] = ()
+    is_proxied: bool
+    args: Sequence[str]
     #: Whether viewers may tag, stop and archive runs.
-    has_actions: bool = False
-    first_look: Look | None = None
+    has_actions: bool
+    first_matches: Matches | None
     #: Whether only the connections of the user who started it get an answer.
-    is_for_owner: bool = False
+    is_for_owner: bool
     #: Whether any page that frames it is the owner's. Colab lets in no other.
     trusts_frames: bool = field(default_factory=in_colab)
     signing_key: bytes = field(default_factory=secrets.token_bytes, repr=False)

@@ -23,7 +23,7 @@ _SPREAD, _COUNT, LOWER, UPPER = "~sd/", "~count/", "~mean-sd/", "~mean+sd/"
 
 
 @dataclass(frozen=True)
-class Entry:
+class LegendEntry:
     """One line of the legend: a run, a log folder, or a mean over runs."""
 
     label: str
@@ -38,11 +38,11 @@ class Entry:
     start: float = 0
 
 
-def run_entry(run: Run, label: str, has_events: bool) -> Entry:
+def run_entry(run: Run, label: str, has_events: bool) -> LegendEntry:
     paths, start = RunPaths(run.run_dir), run["start"]
     history = read_r_run(paths)[1] if not has_events and is_r_run(paths) else {}
     began = start.timestamp() if start else 0
-    return Entry(label, run.run_dir, run.status, run.flags, results_of(run), history, began)
+    return LegendEntry(label, run.run_dir, run.status, run.flags, results_of(run), history, began)
 
 
 def results_of(run: Run) -> dict[str, float]:
@@ -103,14 +103,14 @@ def folder_choices(label: str, folder: PurePath, others: Collection[PurePath]) -
     yield label
 
 
-def mean_entry(group: Group, label: str) -> Entry:
+def mean_entry(group: Group, label: str) -> LegendEntry:
     pieces, results = defaultdict(list), defaultdict(list)
     for run in group.runs:
         for name, curve in curves_of(run.run_dir).items():
             pieces[name].append(curve)
         for name, value in results_of(run).items():
             results[name].append(value)
-    return Entry(
+    return LegendEntry(
         label,
         status="completed",
         flags={name.removeprefix("flag_"): value for name, value in group.configuration.items()},

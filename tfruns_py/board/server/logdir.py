@@ -1,4 +1,4 @@
-"""The runs that the board's views show: their event files, and a folder with a link to each.
+"""The runs that a board shows: their event files, and a folder with a link to each.
 
 That folder is TensorBoard's `--logdir`, for the plugins that read files by themselves.
 """
@@ -12,8 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfruns_py.board.server.entries import Names
-from tfruns_py.board.tensorboard.without_tensorflow import let_projector_read_checkpoints
+from tfruns_py.board.server.legend import Names
 from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.rundir import (
     catch_up,
@@ -57,11 +56,12 @@ def list_contents(folder: Path) -> Contents:
 
 
 class LogDir:
-    """Has the runs that any view of the board shows, and no others."""
+    """Has the runs that the board or any open link shows, and no others."""
 
-    def __init__(self, scratch: Path, tell: Callable[[str], None]) -> None:
-        self._tell = tell
-        self.root = scratch / "view"
+    def __init__(self, scratch: Path, load_tensorflow: Callable[[], None]) -> None:
+        """`load_tensorflow` is called when a run has embeddings in a TensorFlow checkpoint."""
+        self._load_tensorflow = load_tensorflow
+        self.root = scratch / "logdir"
         self.root.mkdir()
         #: Each folder's name here. TensorBoard would stay stale on a name that was used again.
         self.keys = Names()
@@ -80,19 +80,19 @@ class LogDir:
                 folders.setdefault(name, (found.folder, []))[1].append(file)
         return folders
 
-    def hold(self, view: object, contents: Mapping[str, Contents]) -> None:
-        """Make each folder appear under its key, in place of those that `view` had."""
+    def hold(self, holder: object, contents: Mapping[str, Contents]) -> None:
+        """Make each folder appear under its key, in place of those that `holder` had."""
         with self._changing:
-            others = {other: held for other, held in self._held.items() if other is not view}
+            others = {other: held for other, held in self._held.items() if other is not holder}
             rest = {key: found for held in others.values() for key, found in held.items()}
-            own, after = self._held.get(view, {}), {**rest, **contents}
+            own, after = self._held.get(holder, {}), {**rest, **contents}
             for key in own.keys() - after.keys():
                 _remove(self.root / key)
             for key, found in contents.items():
                 if found != own.get(key) and any(map(_is_in_tf, found.projector_configs)):
-                    let_projector_read_checkpoints(self._tell)
+                    self._load_tensorflow()
                 self._place(found, self.root / key, is_new=key not in own and key not in rest)
-            self._held = others | ({view: contents} if contents else {})
+            self._held = others | ({holder: contents} if contents else {})
             if contents != own:
                 self.changed.set()
 

@@ -1,18 +1,29 @@
-"""Keeps what one view of the board shows up to date, as runs come, grow and go."""
+"""Keeps what a board shows up to date, as runs come, grow and go.
+
+The board's own selection has an `Updater` and a TensorBoard. So has each link, for as long as
+someone looks at it. They all read through one loader, so a run is loaded only once.
+"""
 
 import os
+import re
 import shutil
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from tfruns_py.board.links import Link
-from tfruns_py.board.server.entries import (
+from werkzeug import Response
+from werkzeug.utils import redirect
+
+from tfruns_py.board.links import LINK_FOLDER, Link
+from tfruns_py.board.server.legend import (
     METHOD,
-    Entry,
+    LegendEntry,
     Names,
     folder_labels,
     legend_flags,
@@ -20,9 +31,9 @@ from tfruns_py.board.server.entries import (
     run_entry,
 )
 from tfruns_py.board.server.logdir import Contents, LogDir, gather_profiles, list_contents
-from tfruns_py.board.settings import Averaging, Look, namesakes_of
+from tfruns_py.board.settings import Averaging, Matches, ids_like
 from tfruns_py.display import counted
-from tfruns_py.errors import BoardError, ColumnError, listed
+from tfruns_py.errors import BoardError, ColumnError, TfrunsError, listed
 from tfruns_py.query import Run, Selection, as_columns, load_runs
 from tfruns_py.rundir import LIVE, is_for_dashboards, is_run
 from tfruns_py.store import fetch, is_costly_to_poll, location_of
@@ -34,11 +45,15 @@ MOST_LINKED_RUNS = 1000
 _SLOWEST_IF_WATCHED, _SLOWEST = 8, 120
 _WATCH_LASTS = 10
 _LONGEST_NAME = 40
+#: How long a link stays open after its last request. A page in sight makes one often.
+LINGER_SECONDS = 60
+_MOST_OPEN_LINKS = 200
+_CODE = "tfruns.link"
 
 
 @dataclass(frozen=True)
 class Shown:
-    """What a view shows at one moment. It is replaced whole, so requests need no lock."""
+    """What one TensorBoard shows at one moment. It is replaced whole, so requests need no lock."""
 
     selection: Selection
     #: The selection in words, less the runs that a board was started with.
@@ -50,7 +65,7 @@ class Shown:
     folder_names: Names = field(default_factory=Names)
     runs: Sequence[Run] = ()
     #: These two are by a key that is also the name of the entry's link in the log folder.
-    entries: Mapping[str, Entry] = field(default_factory=dict)
+    entries: Mapping[str, LegendEntry] = field(default_factory=dict)
     contents: Mapping[str, Contents] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
@@ -60,6 +75,8 @@ class Shown:
 
 
 class Updater:
+    """Works out what one selection shows, again and again."""
+
     shown: Shown
 
     def __init__(
@@ -67,25 +84,25 @@ class Updater:
     ) -> None:
         self.logdir, self.averaging = logdir, averaging
         self.profiles = Path(tempfile.mkdtemp())
-        #: Why the shown is not up to date.
+        #: Why `shown` is not up to date.
         self.fault: str | None = None
         self.polling = Polling()
         self._tell = tell
-        self._means: dict[tuple[str, tuple[Run, ...]], Entry] = {}
+        self._means: dict[tuple[str, tuple[Run, ...]], LegendEntry] = {}
 
     @classmethod
     def of_link(cls, link: Link, own: "Updater") -> Self:
-        """A view beside the board's `own`. It is empty until refreshed, and tells only its page."""
+        """One beside the board's `own`. It is empty until refreshed, and tells only its page."""
         selection = Selection(own.shown.selection.store, link.query())
         updater = cls(own.logdir, link.averaging(), lambda _: None)
         updater.shown = Shown(selection, link, is_linked=True)
         return updater
 
-    def show(self, selection: Selection, look: Look | None = None) -> None:
+    def show(self, selection: Selection, matches: Matches | None = None) -> None:
         """Begin with the selection that the board was started on."""
         logs = [folder for folder in selection.named or () if not is_run(folder)]
         link = Link.of(selection.query, self.averaging)
-        self.shown = self._next(Shown(selection, link, logs), look)
+        self.shown = self._next(Shown(selection, link, logs), matches)
         self._tell(" ".join([_headline(self.shown, bool(self.averaging)), *self.shown.notes]))
 
     def refresh(self) -> None:
@@ -97,38 +114,38 @@ class Updater:
             self.fault = str(error)
 
     def follow(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
-        """Look for changes every few seconds while the view is wanted, then let its runs go."""
+        """Matches for changes every few seconds while it is wanted, then let its runs go."""
         while is_wanted():
             gather_profiles(self.shown.contents, self.profiles)
             time.sleep(TICK_SECONDS)
             folders = self.shown.selection.store.root, *self.shown.log_folders
             if not any(map(is_costly_to_poll, folders)) or self.polling.is_due():
-                before = self._mark()
+                before = self._version()
                 self.refresh()
-                self.polling.note_look(found_news=self._mark() != before)
+                self.polling.note_look(found_news=self._version() != before)
         self.logdir.hold(self, {})
         shutil.rmtree(self.profiles, ignore_errors=True)
 
-    def _mark(self) -> object:
+    def _version(self) -> object:
         """A value that differs whenever the board has something new to show."""
         files = (file for found in self.shown.contents.values() for file in found.events)
         sizes = [os.path.exists(file) and os.path.getsize(file) for file in files]
         return sizes, [(run.id, run.status) for run in self.shown.runs]
 
-    def _next(self, last: Shown, look: Look | None = None) -> Shown:
+    def _next(self, last: Shown, matches: Matches | None = None) -> Shown:
         try:
-            runs = look.runs if look else _runs(last)
+            runs = matches.runs if matches else _runs(last)
             if self.averaging:
-                shown = self._averages(last, runs)
+                shown = self._with_means(last, runs)
             else:
-                shown = self._entries(last, runs, look)
+                shown = self._with_runs(last, runs, matches)
         except ColumnError as error:
             notes = [f"{error} The board waits for it."]
             shown = replace(last, runs=[], entries={}, contents={}, notes=notes)
         self.logdir.hold(self, shown.contents)
         return shown
 
-    def _survey(self, last: Shown, runs: Sequence[Run]) -> dict[Path, Contents]:
+    def _list_files(self, last: Shown, runs: Sequence[Run]) -> dict[Path, Contents]:
         """List each folder's files. That of a run which has ended and not changed is known."""
         ended = {run: run.to_dict() for run in last.runs if run.status not in LIVE}
         known = {found.folder: found for found in last.contents.values()}
@@ -138,11 +155,11 @@ class Updater:
         fetch(fresh, is_for_dashboards)
         return {f: list_contents(f) if f in fresh else known[f] for f in folders}
 
-    def _entries(self, last: Shown, runs: Sequence[Run], look: Look | None) -> Shown:
-        contents, keys = self._survey(last, runs), self.logdir.keys
+    def _with_runs(self, last: Shown, runs: Sequence[Run], matches: Matches | None) -> Shown:
+        contents, keys = self._list_files(last, runs), self.logdir.keys
         if new := [run for run in runs if run.run_dir not in keys]:
             ids = [run.id for run in new]
-            others = look.namesakes if look else namesakes_of(new, last.selection)
+            others = matches.similar_ids if matches else ids_like(new, last.selection)
             endings = short_ids(ids, among={*ids, *others})
             for run, ending in zip(new, endings, strict=True):
                 keys.name(run.run_dir, ending)
@@ -157,7 +174,7 @@ class Updater:
         folders = last.log_folders
         for folder, label in zip(folders, folder_labels(folders), strict=True):
             key = keys.name(folder, label or "logs")
-            entries[key] = Entry(key if runs or len(folders) > 1 else "", folder)
+            entries[key] = LegendEntry(key if runs or len(folders) > 1 else "", folder)
 
         drawn = {e.folder for e in entries.values() if e.curves}
         empty = [f.name for f, found in contents.items() if not found.events and f not in drawn]
@@ -166,7 +183,7 @@ class Updater:
         legend = {key: flags for key, flags in legend.items() if key in entries}
         return replace(last, runs=runs, entries=entries, contents=held, legend=legend, notes=notes)
 
-    def _averages(self, last: Shown, runs: Sequence[Run]) -> Shown:
+    def _with_means(self, last: Shown, runs: Sequence[Run]) -> Shown:
         assert self.averaging
         groups, notes = group_runs(runs, self.averaging.over, self.averaging.by)
         rows = {repr(group.configuration): group.configuration for group in groups}
@@ -213,20 +230,94 @@ def _headline(shown: Shown, is_averaged: bool) -> str:
 class Polling:
     """Decides how often to look for changes, where each look has a cost."""
 
-    def __init__(self) -> None:
-        self._looked = self._changed = time.monotonic()
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._looked = self._changed = clock()
         self._watched = -float("inf")
 
     def note_viewer(self) -> None:
-        self._watched = time.monotonic()
+        self._watched = self._clock()
 
     def note_look(self, found_news: bool) -> None:
-        self._looked = time.monotonic()
+        self._looked = self._clock()
         if found_news:
             self._changed = self._looked
 
     def is_due(self) -> bool:
         """Whether to look now. The wait is half the time for which nothing has changed."""
-        now = time.monotonic()
+        now = self._clock()
         slowest = _SLOWEST_IF_WATCHED if now - self._watched < _WATCH_LASTS else _SLOWEST
         return now - self._looked >= min(slowest, (self._looked - self._changed) / 2)
+
+
+def with_links(app: WSGIApplication, path_prefix: str) -> WSGIApplication:
+    """Takes the link out of a request's path, so that `app` sees the same routes under any."""
+    linked = re.compile(
+        rf"{re.escape(path_prefix)}/{LINK_FOLDER}/([\w-]+)(/.*)?", re.ASCII | re.DOTALL
+    )
+
+    def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if not (found := linked.fullmatch(environ["PATH_INFO"])):
+            return app(environ, start_response)
+        code, route = found.groups()
+        if not route:
+            return redirect(f"{code}/")(environ, start_response)
+        if route == "/index.js":  # which is large, and in the browser's cache
+            return redirect(f"../..{route}?{environ['QUERY_STRING']}")(environ, start_response)
+        return app({**environ, "PATH_INFO": path_prefix + route, _CODE: code}, start_response)
+
+    return answer
+
+
+@dataclass
+class _OpenLink:
+    app: Future[WSGIApplication] = field(default_factory=Future)
+    used: float = field(default_factory=time.monotonic)
+
+
+class LinkRouter:
+    """Hands each request to its link's TensorBoard, or else to the board's own."""
+
+    def __init__(self, own: Updater, dashboards: Callable[[Updater], WSGIApplication]) -> None:
+        self._own, self._dashboards = own, dashboards
+        self._own_app = dashboards(own)
+        self._open_links: dict[Link, _OpenLink] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        app = self._own_app
+        try:
+            if _CODE in environ:
+                opened = self._open(Link.from_code(environ[_CODE]))
+                if not environ["PATH_INFO"].endswith("/"):  # the front page loads while the runs do
+                    app = opened.app.result()
+        except TfrunsError as error:
+            app = Response(str(error), 400)
+        return app(environ, start_response)
+
+    def _open(self, link: Link) -> _OpenLink:
+        with self._lock:
+            if link not in self._open_links:
+                if len(self._open_links) >= _MOST_OPEN_LINKS:
+                    raise BoardError(f"{_MOST_OPEN_LINKS} links are open. Try again in a minute.")
+                updater = Updater.of_link(link, self._own)
+                self._open_links[link] = _OpenLink()
+                threading.Thread(target=self._keep, args=[link, updater], daemon=True).start()
+            self._open_links[link].used = time.monotonic()
+            return self._open_links[link]
+
+    def _keep(self, link: Link, updater: Updater) -> None:
+        opened = self._open_links[link]
+
+        def is_wanted() -> bool:
+            with self._lock:
+                if time.monotonic() - opened.used > LINGER_SECONDS:
+                    del self._open_links[link]
+                return link in self._open_links
+
+        updater.refresh()
+        try:
+            opened.app.set_result(self._dashboards(updater))
+        except Exception as error:  # noqa: BLE001 - the requests that wait for it raise it
+            opened.app.set_exception(error)
+        updater.follow(is_wanted)

@@ -1,39 +1,68 @@
-"""Starts our loader and TensorBoard's web server, with our views as what they serve."""
+"""Starts our loader and TensorBoard's web server, and builds a TensorBoard for each selection.
+
+Each of its plugins gets the data that suits it.
+"""
 
 import contextlib
+import copy
 import io
 import re
 import socket
 import threading
+import time
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from tensorboard import main_lib, program
+from tensorboard import default, main_lib, program
+from tensorboard.backend.application import TensorBoardWSGIApp, make_plugin_loader
+from tensorboard.backend.http_util import Respond
+from tensorboard.plugins import base_plugin
 from tensorboard.plugins.base_plugin import FlagsError
+from tensorboard.plugins.custom_scalar.custom_scalars_plugin import CustomScalarsPlugin
+from tensorboard.plugins.debugger_v2.debugger_v2_plugin import DebuggerV2Plugin
+from tensorboard.plugins.hparams.hparams_plugin import HParamsPlugin
+from tensorboard.plugins.metrics.metrics_plugin import MetricsPlugin
+from tensorboard.plugins.projector.projector_plugin import ProjectorPlugin
+from tensorboard.plugins.scalar.scalars_plugin import ScalarsPlugin
+from werkzeug import Request
 
 from tfruns_py.board.server.access import guarded
 from tfruns_py.board.server.logdir import LogDir
-from tfruns_py.board.server.updater import Updater
-from tfruns_py.board.server.views import Views, with_links
+from tfruns_py.board.server.runs_tab.routes import Reply, RunsTab
+from tfruns_py.board.server.updater import LinkRouter, Updater, with_links
 from tfruns_py.board.settings import DEFAULT_PORT, Settings
-from tfruns_py.board.tensorboard.assets import front_page, with_assets
-from tfruns_py.board.tensorboard.dashboards import Dashboards, plugin_loaders
+from tfruns_py.board.tensorboard.hparams import HParamsProvider
 from tfruns_py.board.tensorboard.loader import Loader
-from tfruns_py.errors import BoardError
+from tfruns_py.board.tensorboard.provider import Provider, ProviderByPath
+from tfruns_py.board.tensorboard.startup import (
+    front_page,
+    let_projector_read_checkpoints,
+    tensorflow_hidden,
+    with_assets,
+)
+from tfruns_py.errors import BoardError, TfrunsError
+
+_FIRST_LOAD_SECONDS = 5
+_PROFILERS = ("xprof.", "tensorboard_plugin_profile.")
 
 
 def serve(settings: Settings, scratch: Path, tell: Callable[[str], None]) -> str:
     """Start TensorBoard, and return its URL once the first page would have the runs on it."""
-    updater = Updater(LogDir(scratch, tell), settings.averaging, tell)
+    logdir = LogDir(scratch, partial(let_projector_read_checkpoints, tell))
+    updater = Updater(logdir, settings.averaging, tell)
     main_lib.global_init()
-    flags = _flags(settings, updater.logdir.root)
-    loader = Loader(updater.logdir, flags.samples_per_plugin)
+    flags = _flags(settings, logdir.root)
+    loader = Loader(logdir, flags.samples_per_plugin)
     threading.Thread(target=loader.follow, daemon=True).start()
-    updater.show(settings.selection, settings.first_look)
-    views, prefix = Views(updater, Dashboards(settings, flags, loader).of), settings.path_prefix
+    updater.show(settings.selection, settings.first_matches)
+    router, prefix = (
+        LinkRouter(updater, _Dashboards(settings, flags, loader).of),
+        settings.path_prefix,
+    )
     try:
-        app = with_links(guarded(with_assets(views, prefix), settings), prefix)
+        app = with_links(guarded(with_assets(router, prefix), settings), prefix)
         server = _bind(app, flags, settings)
     except program.TensorBoardServerException as error:
         raise BoardError(error.msg) from None
@@ -54,7 +83,7 @@ def _bind(app: Any, flags: Any, settings: Settings) -> Any:
 
 def _flags(settings: Settings, logdir: Path) -> Any:
     board = program.TensorBoard(
-        [loader for some in plugin_loaders() for loader in some], front_page
+        [loader for some in _plugin_loaders() for loader in some], front_page
     )
     ours = {
         "logdir": str(logdir),
@@ -74,3 +103,131 @@ def _flags(settings: Settings, logdir: Path) -> Any:
         if getattr(board.flags, name) != value:
             raise BoardError(f"--{name} cannot be passed on to TensorBoard, since tfruns sets it.")
     return board.flags
+
+
+@cache
+def _plugin_loaders() -> tuple[list[Any], list[Any]]:
+    """Those of TensorBoard's own plugins, and of the installed ones."""
+    built_in, installed = default.get_static_plugins(), default.get_dynamic_plugins()
+    return list(map(make_plugin_loader, built_in)), list(map(make_plugin_loader, installed))
+
+
+class _Dashboards:
+    def __init__(self, settings: Settings, flags: Any, loader: Loader) -> None:
+        self._settings, self._flags, self._loader = settings, flags, loader
+        self._loading = threading.Lock()
+
+    def of(self, updater: Updater) -> Any:
+        """The application for one selection, once its first page would have the runs on it."""
+        provider, by_path = Provider(updater, self._loader), ProviderByPath(updater, self._loader)
+        built_in, installed = _plugin_loaders()
+        loaders = [
+            *(_Plugin(partial(_built_in, updater, by_path, each)) for each in built_in),
+            *(_Plugin(partial(_installed, updater, by_path, each)) for each in installed),
+        ]
+        # After the core, which has no tab, and Time Series. The last tabs are out of sight.
+        loaders.insert(2, _Plugin(lambda _: _RunsPlugin(updater, self._settings.has_actions)))
+        with self._loading:
+            app = TensorBoardWSGIApp(self._flags, loaders, provider, front_page)
+        deadline = time.monotonic() + _FIRST_LOAD_SECONDS  # large runs may take longer still
+        while not provider.has_every_run() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return app
+
+
+def _built_in(updater: Updater, by_path: Provider, loader: Any, context: Any) -> Any:
+    plugin = loader.load(context)
+    if isinstance(plugin, HParamsPlugin):
+        return _hparams(updater, context, plugin)
+    if isinstance(plugin, DebuggerV2Plugin):
+        return _debugger(updater, context, plugin)
+    if isinstance(plugin, ProjectorPlugin):
+        return loader.load(_with(context, data_provider=by_path))
+    # TensorBoard opens the tabs for what is in the event files, and our curves are in none.
+    if isinstance(plugin, MetricsPlugin | ScalarsPlugin):
+        plugin.is_active = lambda: bool(
+            updater.shown.selection.follows_store or updater.shown.entries
+        )
+    elif isinstance(plugin, CustomScalarsPlugin):
+        plugin.is_active = lambda: bool(updater.averaging)
+    return plugin
+
+
+def _installed(updater: Updater, by_path: Provider, loader: Any, context: Any) -> Any:
+    if not type(loader).__module__.startswith(_PROFILERS):
+        return loader.load(_with(context, data_provider=by_path))
+    with tensorflow_hidden():
+        return loader.load(_with(context, data_provider=by_path, logdir=str(updater.profiles)))
+
+
+class _Plugin(base_plugin.TBLoader):  # type: ignore[misc]
+    def __init__(self, load: Callable[[Any], Any]) -> None:
+        self.load = load
+
+
+class _RunsPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
+    plugin_name = "runs"
+
+    def __init__(self, updater: Updater, has_actions: bool) -> None:
+        self._updater, self._tab = updater, RunsTab(updater, has_actions)
+
+    def is_active(self) -> bool:
+        return self._updater.shown.selection.store.root.is_dir()
+
+    def frontend_metadata(self) -> Any:
+        return base_plugin.FrontendMetadata(es_module_path="/runs.js", tab_name="Runs")
+
+    def get_plugin_apps(self) -> dict[str, Any]:
+        routes = self._tab.routes().items()
+        return {route: Request.application(partial(_respond, reply)) for route, reply in routes}
+
+
+def _respond(reply: Callable[[Request], Reply], request: Request) -> Any:
+    try:
+        content, kind, headers, lifetime = reply(request)
+    except TfrunsError as error:
+        return Respond(request, {"error": str(error)}, "application/json", code=400)
+    return Respond(request, content, kind, expires=lifetime, headers=list(headers))
+
+
+def _hparams(updater: Updater, context: Any, stock: Any) -> Any:
+    """The HParams plugin, with our data if there are runs, and its own for log folders."""
+    data = HParamsProvider(updater)
+    context = _with(context, data_provider=data)
+    context.plugin_name_to_instance = {ScalarsPlugin.plugin_name: ScalarsPlugin(context)}
+    ours = HParamsPlugin(context).get_plugin_apps()
+    theirs = stock.get_plugin_apps()
+    return _switched(
+        stock, lambda: bool(data.entries()), lambda: ours if data.entries() else theirs
+    )
+
+
+def _debugger(updater: Updater, context: Any, stock: Any) -> Any:
+    """The Debugger V2 plugin, which reads just one dump, on the selection's first."""
+
+    def dump() -> str | None:
+        return next(
+            (str(d) for c in updater.shown.contents.values() for d in c.debugger_dumps), None
+        )
+
+    @cache
+    def routes(folder: str) -> Any:
+        return DebuggerV2Plugin(_with(context, logdir=folder)).get_plugin_apps()
+
+    return _switched(stock, lambda: bool(dump()), lambda: routes(dump() or context.logdir))
+
+
+def _switched(plugin: Any, is_active: Callable[[], bool], routes: Callable[[], Any]) -> Any:
+    """`plugin`, answering each request by what `routes` gives at that moment."""
+    apps = {
+        route: lambda *request, route=route: routes()[route](*request)
+        for route in plugin.get_plugin_apps()
+    }
+    plugin.get_plugin_apps, plugin.is_active = lambda: apps, is_active
+    return plugin
+
+
+def _with(context: Any, **changes: Any) -> Any:
+    changed = copy.copy(context)
+    vars(changed).update(changes)
+    return changed

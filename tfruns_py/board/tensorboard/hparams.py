@@ -10,7 +10,7 @@ from typing import Any
 from tensorboard.data import provider
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 
-from tfruns_py.board.server.entries import Entry
+from tfruns_py.board.server.legend import LegendEntry
 from tfruns_py.board.server.updater import Updater
 from tfruns_py.board.tensorboard.provider import ByRunAndTag, points, series
 from tfruns_py.query import curves_of
@@ -26,7 +26,7 @@ class HParamsProvider(provider.DataProvider):  # type: ignore[misc]
     def __init__(self, updater: Updater) -> None:
         self._updater = updater
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[LegendEntry]:
         return [entry for entry in self._updater.shown.entries.values() if entry.status]
 
     def list_runs(self, ctx: Any = None, **_: Any) -> list[Any]:
@@ -88,7 +88,7 @@ def _uniform(values: dict[str, Any]) -> dict[str, Any]:
     return {label: "None" if value is None else exact(value) for label, value in values.items()}
 
 
-def _experiment(entries: Sequence[Entry], flags: dict[str, set[Any]]) -> Any:
+def _experiment(entries: Sequence[LegendEntry], flags: dict[str, set[Any]]) -> Any:
     experiment = api_pb2.Experiment()
     for name, values in flags.items():
         differs = len(values) > 1 or any(name not in entry.flags for entry in entries)
@@ -107,7 +107,7 @@ def _experiment(entries: Sequence[Entry], flags: dict[str, set[Any]]) -> Any:
     return experiment
 
 
-def _status(entry: Entry) -> Any:
+def _status(entry: LegendEntry) -> Any:
     if entry.status in LIVE:
         return api_pb2.STATUS_RUNNING
     if entry.status in ("pruned", "imported"):

@@ -1,4 +1,4 @@
-"""Loads the event files of every view, in place of TensorBoard's two loaders.
+"""Loads the event files of the board and its open links, in place of TensorBoard's loaders.
 
 Its fast one serves what it has read on a port of its own, to any user of the machine. Its other one
 takes fifty times as long over scalars.

@@ -18,7 +18,7 @@ from tensorboard.context import RequestContext
 from tensorboard.data import provider
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata as custom_scalars
 
-from tfruns_py.board.server.entries import LOWER, UPPER, Entry, folder_choices
+from tfruns_py.board.server.legend import LOWER, UPPER, LegendEntry, folder_choices
 from tfruns_py.board.server.updater import Updater
 from tfruns_py.board.tensorboard.loader import SCALARS, Loader
 from tfruns_py.common import META
@@ -43,7 +43,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         return provider.ExperimentMetadata(data_location=shown.link.where or places)
 
     def list_plugins(self, ctx: Any = None, **options: Any) -> list[str]:
-        """The dashboards for which these runs have data, and not just another view's."""
+        """The dashboards for which these runs have data, and not just another link's."""
         lists = self.list_tensors, self.list_blob_sequences, self.list_scalars
         return [
             name
@@ -92,7 +92,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
     list_blob_sequences = partialmethod(_read, "list_blob_sequences")
     read_blob_sequences = partialmethod(_read, "read_blob_sequences")
 
-    def _entries(self, wanted: Any) -> list[Entry]:
+    def _entries(self, wanted: Any) -> list[LegendEntry]:
         return [e for e in self._updater.shown.entries.values() if _has(wanted.runs, e.label)]
 
     def _curves(
@@ -169,7 +169,7 @@ def _has(wanted: frozenset[str] | None, name: str) -> bool:
     return wanted is None or name in wanted
 
 
-def _bands(entries: Sequence[Entry]) -> bytes:
+def _bands(entries: Sequence[LegendEntry]) -> bytes:
     """The layout in which the Custom Scalars tab shades the spread around each mean."""
     names = {n.removeprefix(LOWER) for e in entries for n in e.curves if n.startswith(LOWER)}
     category = layout_pb2.Category(title="Mean and standard deviation")

@@ -12,7 +12,7 @@ from werkzeug import Request
 from werkzeug.datastructures import MultiDict
 
 from tfruns_py.board.links import Link
-from tfruns_py.board.server.runs_tab import actions, groups, pages, plots, table
+from tfruns_py.board.server.runs_tab import panel, plots, table
 from tfruns_py.board.server.updater import Updater, check_size
 from tfruns_py.errors import BoardError, QueryError
 from tfruns_py.query import Selection, as_columns, columns_of
@@ -34,7 +34,9 @@ class Reply(NamedTuple):
     lifetime: int = 0
 
 
-class _Asked(NamedTuple):
+class _Question(NamedTuple):
+    """A request's parameters, and the runs that they select."""
+
     given: "MultiDict[str, str]"
     link: Link
     selection: Selection
@@ -55,7 +57,7 @@ class RunsTab:
         self._updater, self._has_actions = updater, has_actions
 
     def routes(self) -> dict[str, Callable[[Request], Reply]]:
-        answers: dict[str, Callable[[_Asked], Any]] = {
+        answers: dict[str, Callable[[_Question], Any]] = {
             "state": lambda _: self._state(),
             "table": self._table,
             "overview": lambda asked: table.overview(asked.selection, asked.columns),
@@ -63,9 +65,9 @@ class RunsTab:
             "groups": self._groups,
             "points": lambda a: plots.points(a.selection, a.columns, a.given.getlist("axes")),
             "curve.svg": _small_curve,
-            "about": lambda asked: pages.about(asked.selection.runs()),
-            "page": lambda asked: pages.page(asked.selection, asked.link.runs),
-            "output": lambda asked: pages.output(asked.selection.one(), asked.first),
+            "about": lambda asked: panel.about(asked.selection.runs()),
+            "page": lambda asked: panel.report(asked.selection, asked.link.runs),
+            "output": lambda asked: panel.output(asked.selection.one(), asked.first),
             "export": _export,
             "link": self._link,
             "act": self._act,
@@ -76,13 +78,15 @@ class RunsTab:
             **{f"/{file.relative_to(_STATIC).as_posix()}": partial(_file, file) for file in files},
         }
 
-    def _reply(self, answer: Callable[[_Asked], Any], request: Request) -> Reply:
-        """With `scope=board`, a request is about only the runs that this view shows."""
+    def _reply(self, answer: Callable[[_Question], Any], request: Request) -> Reply:
+        """With `scope=board`, a request is about only the runs that this TensorBoard shows."""
         given, shown = _parameters(request), self._updater.shown
         link = Link.from_parameters(given)
         named = [run.run_dir for run in shown.runs] if given.get("scope") == "board" else None
         selection = Selection(shown.selection.store, link.query(), named)
-        found = answer(_Asked(given, link, selection, request.method == "POST" and request.is_json))
+        found = answer(
+            _Question(given, link, selection, request.method == "POST" and request.is_json)
+        )
         return found if isinstance(found, Reply) else Reply(found)
 
     def _state(self) -> dict[str, Any]:
@@ -109,27 +113,27 @@ class RunsTab:
             "hasActions": self._has_actions,
         }
 
-    def _table(self, asked: _Asked) -> dict[str, Any]:
+    def _table(self, asked: _Question) -> dict[str, Any]:
         on_board = {run.id for run in self._updater.shown.runs}
-        return table.page(asked.selection, asked.columns, asked.first, on_board)
+        return table.runs_page(asked.selection, asked.columns, asked.first, on_board)
 
-    def _groups(self, asked: _Asked) -> dict[str, Any]:
+    def _groups(self, asked: _Question) -> dict[str, Any]:
         grouping = asked.link.averaging() or asked.given.get("group", "").strip(" ,") or "sweep"
-        return groups.page(asked.selection, asked.columns, asked.first, grouping)
+        return table.groups_page(asked.selection, asked.columns, asked.first, grouping)
 
-    def _link(self, asked: _Asked) -> dict[str, str]:
+    def _link(self, asked: _Question) -> dict[str, str]:
         link, named = asked.link, asked.selection.named
         if named is not None and not link.runs:
             link = replace(link, runs=tuple(run_dir.name for run_dir in named))
         check_size(asked.selection, link)
         return {"path": link.path()}
 
-    def _act(self, asked: _Asked) -> dict[str, Any]:
+    def _act(self, asked: _Question) -> dict[str, Any]:
         if not self._has_actions:
             raise BoardError("This board only reads the store. To change that, pass --actions.")
         if not asked.is_posted:
             raise BoardError("An action must be posted as JSON.")
-        return actions.act(asked.selection.store, asked.link.runs, asked.given)
+        return panel.act(asked.selection.store, asked.link.runs, asked.given)
 
 
 def _parameters(request: Request) -> "MultiDict[str, str]":
@@ -144,13 +148,13 @@ def _parameters(request: Request) -> "MultiDict[str, str]":
     return given
 
 
-def _small_curve(asked: _Asked) -> Reply:
+def _small_curve(asked: _Question) -> Reply:
     column, version = asked.given.get("column", ""), asked.given.get("version", "")
     drawing = plots.small_curves(asked.selection.store, asked.link.runs[:1], version)
     return Reply(drawing.get(column, plots.NO_CURVE), "image/svg+xml", lifetime=_DAY)
 
 
-def _export(asked: _Asked) -> Reply:
+def _export(asked: _Question) -> Reply:
     ending = asked.given.get("format", "")
     if ending not in WRITERS:
         raise QueryError(f"No format {ending!r}. The choices are {' '.join(WRITERS)}")
@@ -158,9 +162,7 @@ def _export(asked: _Asked) -> Reply:
         runs = asked.selection.runs(asked.columns)
         found = means_table(runs, averaging.over, averaging.by, asked.columns)
         groups, _ = group_runs(runs, averaging.over, averaging.by)
-        if (
-            asked.link.runs or len(groups) == 1
-        ):  # what sets them apart from the rest is not in sight
+        if asked.link.runs or len(groups) == 1:  # or what sets them apart would not be in sight
             found = columns_of([group.configuration for group in groups]) | found
     else:
         answer = asked.selection.answer(asked.columns)

@@ -1,20 +1,25 @@
-"""TensorBoard's own page and scripts.
+"""Makes TensorBoard start quickly, by putting off two things that it would do first.
 
-Left to itself, it compresses all of them before it starts. Doing that on demand, and the largest
-in the background, makes up for the time that loading our own libraries takes.
+It would import TensorFlow, which takes up to 20 s, and which few dashboards need. And it would
+compress its page and all its scripts. Doing that on demand, and the largest in the background,
+makes up for the time that loading our own libraries takes.
 """
 
+import contextlib
 import gzip
 import io
 import mimetypes
+import sys
 import threading
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from importlib import import_module, util
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from tensorboard import assets
 from tensorboard.backend.http_util import Respond
+from tensorboard.compat import tf
 from werkzeug import Request
 
 _FRONT_PAGE = "index.html"
@@ -26,8 +31,34 @@ _DAY = 86400
 
 
 def prepare() -> None:
+    """Call this before the rest of TensorBoard is imported, which then does without TensorFlow.
+
+    Debugger V2 imports the real one when it is opened.
+    """
+    with tensorflow_hidden():
+        tf.__version__  # noqa: B018 - at its first use, TensorBoard settles on its own stand-in
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text
     threading.Thread(target=_compressed, args=["index.js"], daemon=True).start()
+
+
+@contextlib.contextmanager
+def tensorflow_hidden() -> Iterator[None]:
+    is_absent = sys.modules.setdefault("tensorflow", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if is_absent:
+            del sys.modules["tensorflow"]
+
+
+@cache
+def let_projector_read_checkpoints(tell: Callable[[str], None]) -> None:
+    """Hand the projector the real TensorFlow, by a private name, since there is no other way."""
+    if util.find_spec("tensorflow"):
+        projector = import_module("tensorboard.plugins.projector.projector_plugin")
+        if not hasattr(projector, "tf"):
+            tell("With this version of TensorBoard, the projector may not read checkpoints.")
+        vars(projector)["tf"] = import_module("tensorflow")
 
 
 def front_page() -> io.BytesIO:
