@@ -53,24 +53,25 @@ def test_a_parsed_flag_is_read_again_at_the_first_point_or_at_exit(code, used):
     assert (run.flags["lr"], run.output) == (used, "")
 
 
-def test_a_notice_names_both_values_and_the_line_if_the_flag_was_asked_for():
+def test_a_notice_names_both_values_if_the_flag_was_asked_for():
     said = "Flag 'lr' was set to 0.1, but training uses 0.3."
-    said += " It was overwritten by a.yaml, line 1: `lr: 0.3`."
     assert train(parsed_then(SETATTR), {"lr": 0.1}).output == f"tfruns: {said}\n"
     assert train("train.py", args=["--lr", "1e-1"]).output == f"tfruns: {said}\n"
 
 
 @pytest.mark.parametrize(
-    ("code", "cause"),
+    "code",
     [
-        (SETATTR, "by a.yaml, line 1: `lr: 0.3`"),
-        ("args.lr = 0.5", r"by train.py, line 10: `args.lr = 0.5`"),
-        ("args.lr = len(args.model) / 10", "probably overwritten by train.py, line 10"),
-        ("setattr(args, 'l' + 'r', 1 / 2)", "probably overwritten by train.py, line 10"),
+        SETATTR,
+        "args.lr = 0.5",
+        "args.lr = len(args.model) / 10",
+        "setattr(args, 'l' + 'r', 1 / 2)",
+        "args.lr = 0.5\nlog_metrics(loss=1)\nargs.lr /= 10",
     ],
 )
-def test_a_sweep_stops_at_its_first_run_and_says_what_overwrote_its_flag(code, cause):
-    with pytest.raises(FlagError, match=f"'lr' was set to 0.1.*{cause}.*sweep was stopped"):
+def test_a_sweep_stops_at_its_first_run_if_the_script_overwrites_its_flag(code):
+    said = r"'lr' was set to 0\.1, but training uses 0\.[35]\..*sweep was stopped"
+    with pytest.raises(FlagError, match=said):
         tune(parsed_then(code), {"lr": [0.1, 0.2, 0.4]}, workers=2)
     [used] = ls_runs().flag_lr
     # However little of that run's journal the sweep had seen, no other could have started.
@@ -92,6 +93,10 @@ def test_a_flag_that_is_scaled_can_be_swept_resumed_and_rerun(code):
     assert list(table.flag_lr) == [0.4, 0.8]
     assert tune("train.py", {"lr": [0.1, 0.2]}, resume=True).empty
     assert rerun(table.id[0]).flags["lr"] == 0.4
+
+
+def test_a_constant_that_is_scaled_to_its_own_default_can_be_swept():
+    assert list(tune(script("lr = 0.4\nlr *= 4"), {"lr": [0.1, 0.2]}).flag_lr) == [0.4, 0.8]
 
 
 def test_an_object_in_a_flags_place_leaves_no_column_unless_it_was_made_from_the_flag():
@@ -158,7 +163,7 @@ OTHER_PARSERS = {
 def test_every_parsers_flags_are_read_again(parser):
     run = train(script(OTHER_PARSERS[parser]), {"lr": 0.2})
     assert run.flags == {"lr": 0.8}
-    assert "was set to 0.2, but training uses 0.8. It was changed by train.py" in run.output
+    assert "was set to 0.2, but training uses 0.8." in run.output
 
 
 def test_reading_a_functions_variables_keeps_none_of_them_alive():
@@ -200,7 +205,7 @@ def test_a_star_import_wins_only_over_the_constants_before_it():
     script("LR = 0.1\nfrom settings import *\nSIZE = 1\nprint(LR, SIZE)")
     run = train("train.py", {"SIZE": 2})
     assert (run.flags, run.output) == ({"LR": 0.5, "SIZE": 2}, "0.5 2\n")
-    with pytest.raises(FlagError, match=r"settings\.py, line 1: `LR = 0\.5`"):
+    with pytest.raises(FlagError, match=r"was set to 0\.2, but training uses 0\.5"):
         tune("train.py", {"LR": [0.2, 0.3]})
 
 

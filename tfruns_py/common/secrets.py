@@ -61,14 +61,14 @@ _IN_TEXT = [
     re.compile(rf"(?<![\w.-])(\w+[_-][\w-]+|Authorization): +(?:Bearer |Basic )?(?=({_WORD}))"),
 ]
 #: A password or token in a URL, a webhook, and the keys whose makers mark them with a prefix.
-BY_SHAPE = re.compile(
+_BY_SHAPE = re.compile(
     r"""://[^\s/:@]*:(?P<password>[^\s/"']+)@"""
     r"|https?://(?P<token>[\w-]{20,}|\*\*\*)@"
     r"|://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<webhook>[\w/*-]+)"
     r"|\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|wandb_v1_|AKIA)"
     r"(?P<key>(?=[\w-]*[a-zA-Z\d]{16})(?=[\w-]*[A-Z])[\w-]+|\*\*\*)"
 )
-NOTHING = ("", "none", "null", "true", "false")
+_NOTHING = ("", "none", "null", "true", "false")
 #: What a secret leaves in a value whose own name does not show it, as in `Bearer ***(HF_TOKEN)`.
 _NAMED_MASK = re.compile(r"\*\*\*\(([^\s()]+)\)")
 #: A value that is shorter may be ordinary text too: in the output, and in another flag.
@@ -111,7 +111,7 @@ _WEAK_NAMES = ("token", "pass")
 
 def is_secret(name: str, value: Any = None) -> bool:
     """Whether it has a secret's name and is no ordinary setting, or any key's and looks random."""
-    is_sure, is_possible = judge(name)
+    is_sure, is_possible = _kind_of_name(name)
     if is_sure:
         is_setting = isinstance(value, (str, int, float)) and _SETTING.fullmatch(str(value))
         return not is_setting or bool(_PASSWORD.search(name))
@@ -119,7 +119,7 @@ def is_secret(name: str, value: Any = None) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def judge(name: str) -> tuple[bool, bool]:
+def _kind_of_name(name: str) -> tuple[bool, bool]:
     """Whether this is a secret's name, and whether it is that of any kind of key or token."""
     humps = r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[- ]"
     words = re.sub(humps, "_", name.lstrip("-+")).lower().replace("/", ".")
@@ -131,7 +131,7 @@ def learn(name: str, value: Any) -> None:
     if isinstance(value, list):
         for item in value:
             learn(name, item)
-    if type(value) not in (str, int) or MASK in (text := str(value)) or text.lower() in NOTHING:
+    if type(value) not in (str, int) or MASK in (text := str(value)) or text.lower() in _NOTHING:
         return
     _by_name[name] = text
     if text not in known:
@@ -151,7 +151,7 @@ def learn_environment() -> None:
 def learn_variable(name: str, value: str) -> None:
     """Learn the secrets in an environment variable, also a password in a URL."""
     _environment[name] = value
-    for start, end, part in _secrets_in(value):
+    for start, end, part in _secrets_in_value(value):
         learn(part, value[start:end].strip("\"'"))
     is_token = name.endswith("_TOKEN") and is_secret("token", value) and not _PLAIN.fullmatch(value)
     if is_token or (is_secret(name, value) and not name.endswith("_SECRETS")):  # ours are lists
@@ -209,12 +209,12 @@ def variable_for(name: str) -> str:
 
 def known_secrets() -> dict[str, str]:
     """The name of each secret by its value, for another process to `learn`."""
-    hear()
+    _hear()
     return dict(known)
 
 
 def knows_any() -> bool:
-    hear()
+    _hear()
     return bool(_spellings)
 
 
@@ -226,7 +226,7 @@ def listen(paths: RunPaths) -> dict[str, str]:
     return {_KNOWN_VARIABLE: ",".join(map(_checksum, list(known)[-_MOST_ANNOUNCED:]))}
 
 
-def hear() -> None:
+def _hear() -> None:
     """Learn what the scripts have told us since the last call."""
     with _hearing:
         for run_dir, (file, done) in _listening.items():
@@ -241,7 +241,7 @@ def hear() -> None:
 
 
 def stop_listening(paths: RunPaths) -> None:
-    hear()
+    _hear()
     with _hearing, contextlib.suppress(KeyError, OSError):
         os.close(_listening.pop(paths.root)[0])
         paths.secrets.unlink()
@@ -301,7 +301,7 @@ def _masked(tree: Any, replace: Replace, at: str) -> Any:
 
 def mask_text(text: str, replace: Replace = _hide) -> str:
     """Mask just the secret in `api_key=X`, `--api-key X`, `{"api_key": "X"}` or `db://me:X@host`."""
-    found = [(start, end, name, False) for start, end, name in _secrets_in(text)]
+    found = [(start, end, name, False) for start, end, name in _secrets_in_value(text)]
     if replace is _hide and len(text) >= _SHORTEST_IN_A_FLAG:
         copied = [span for span in known_in(text, True) if span[1] - span[0] >= _SHORTEST_IN_A_FLAG]
         copied += [(0, len(text), name) for whole, name in _withheld.items() if text in whole]
@@ -321,13 +321,13 @@ def mask_text(text: str, replace: Replace = _hide) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def _secrets_in(text: str) -> Iterator[tuple[int, int, str]]:
+def _secrets_in_value(text: str) -> Iterator[tuple[int, int, str]]:
     for pattern in _IN_TEXT if "=" in text or " " in text or ":" in text else ():
         for match in pattern.finditer(text):
             name, value = match[1], match[match.lastindex or 0].strip("\"'")
-            if is_secret(name, value) and value.lower() not in NOTHING:
+            if is_secret(name, value) and value.lower() not in _NOTHING:
                 yield (*match.span(match.lastindex or 0), name)
-    for match in BY_SHAPE.finditer(text):
+    for match in _BY_SHAPE.finditer(text):
         yield (*match.span(match.lastgroup or 0), match.lastgroup or "")
     for match in _NAMED_MASK.finditer(text) if MASK in text else ():
         yield (*match.span(), match[1])
@@ -370,7 +370,7 @@ def is_masked(name: str, value: Any) -> bool:
 
 def mask_message(text: str, is_data: bool = False) -> str:
     """Mask the secrets in what a script has printed or raised, or as data, in a run's label."""
-    hear()
+    _hear()
     return with_masks(text, spans) if (spans := secrets_in(text, is_data=is_data)) else text
 
 
@@ -410,7 +410,7 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def _shaped(text: str) -> Iterator[Span]:
-    for match in BY_SHAPE.finditer(text):
+    for match in _BY_SHAPE.finditer(text):
         kind = match.lastgroup or ""
         if not _is_a_stand_in(match[kind]):
             yield (*match.span(kind), kind)
@@ -432,7 +432,7 @@ def _named(text: str, lower: str, source: str) -> Iterator[Span]:
                 start, end = start + is_quoted, end - is_quoted
                 if not is_quoted and source.endswith(_BY_LINES) and _begins_its_line(before):
                     end = start + len(re.split(r"\s+#|\s*\n|\s*\Z", text[start : start + 999])[0])
-                if _is_secret(name, match, text[start:end], is_quoted, source):
+                if _is_secret_in_text(name, match, text[start:end], is_quoted, source):
                     yield start, end, name.lstrip("-")
 
 
@@ -440,11 +440,13 @@ def _begins_its_line(before: str) -> bool:
     return not before.rpartition("\n")[2].strip().rstrip(_NAME_LETTERS)
 
 
-def _is_secret(name: str, match: re.Match[str], value: str, is_quoted: bool, source: str) -> bool:
+def _is_secret_in_text(
+    name: str, match: re.Match[str], value: str, is_quoted: bool, source: str
+) -> bool:
     is_prose = match["space"] and not name.startswith("--")
     if is_prose or not is_secret(name, value) or _is_a_stand_in(value):
         return False
-    if not judge(name)[0]:  # but it looks random, as ids in the output do too
+    if not _kind_of_name(name)[0]:  # but it looks random, as ids in the output do too
         return bool(source)
     is_code = source.endswith(".py")
     is_weak = name.lower() in _WEAK_NAMES or match["beside"]
@@ -464,7 +466,7 @@ def _is_a_stand_in(value: str) -> bool:
     """Whether it is empty, or says where the secret comes from, as `$KEY` and `{key}` do."""
     is_masked = not value.strip("*?") or value.startswith(MASK)
     return (
-        is_masked or value.lower() in NOTHING or bool(re.match(r"\$[{(A-Z\d]|[{<~]|%[(s]", value))
+        is_masked or value.lower() in _NOTHING or bool(re.match(r"\$[{(A-Z\d]|[{<~]|%[(s]", value))
     )
 
 

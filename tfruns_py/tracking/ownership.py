@@ -5,6 +5,7 @@ An installed trainer, such as `trl sft`, has flags as a script has. A launcher h
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from tfruns_py.common import INSTALLED, name_in_project
+from tfruns_py.common import CONFIG_ENDINGS, INSTALLED, name_in_project
 from tfruns_py.tracking.recorder import Recorder
 
 _LAUNCHING = re.compile(r"-m|--module|--no[-_]python|[^-].*\.(py|sh|ipynb)")
@@ -73,6 +74,25 @@ def caller_is_own(run: Recorder, *libraries: str, making: object = None) -> bool
             return False
         frame = frame.f_back
     return False
+
+
+def loaded_files(run: Recorder) -> dict[str, Path]:
+    """The script, and then the project's code and config files that it has loaded so far."""
+    return dict(run.whole.memory.get("loaded", {}))
+
+
+def loaded_code(run: Recorder) -> str:
+    files = loaded_files(run)
+    return "\n".join(text_of(files[name]) for name in files if not name.endswith(CONFIG_ENDINGS))
+
+
+def text_of(file: Path, most: int | None = None) -> str:
+    """Up to `most` characters of a file, or nothing if it cannot be read."""
+    with contextlib.suppress(OSError):
+        if file.is_file():  # and no pipe, which can be read only once
+            with file.open(encoding="utf-8", errors="replace") as text:
+                return text.read(most)
+    return ""
 
 
 # Installed programs

@@ -64,7 +64,7 @@ def announce_blocks(threads: Mapping[Path, int]) -> None:
         file.write(json.dumps({str(run_dir): n for run_dir, n in threads.items()}) + "\n")
 
 
-class Follower:
+class BlockFollower:
     """In a worker, tells which of its parent's blocks it is working for."""
 
     def __init__(self, parent: int, birth_run: Path | None) -> None:
@@ -123,7 +123,7 @@ def programs_folder(whole: RunPaths) -> Path:
 
 
 def output_folder(whole: RunPaths) -> Path:
-    """It has a private file of what each program and part printed, with no secret masked yet."""
+    """It has a private file of what each program and inner run printed, not yet masked."""
     return whole.meta / ".output"
 
 

@@ -31,7 +31,7 @@ from tfruns_py.display import notice
 from tfruns_py.tracking.event_writer import REPLACING, EventWriter
 from tfruns_py.tracking.processes import (
     MOST_OUTPUT,
-    Follower,
+    BlockFollower,
     Program,
     is_distributed,
     output_folder,
@@ -44,7 +44,8 @@ if TYPE_CHECKING:
 _BEGAN = time.time()
 #: The kinds of note that stay with the whole run if a program becomes a run of its own.
 _OF_THE_WHOLE = ("error", "memory", "overwritten", "taken", "written")
-#: Those that only the program's own journal has, and those that only a guest's own has.
+#: Those that only the program's own journal has, and those that only a guest's own has. A `part`
+#: note says how a program or an inner run began and ended.
 _OF_A_PROGRAM = ("claims", "counted", "part")
 _OF_A_GUEST = ("config", "constants", "flags", "overrides", "standing", "used")
 #: The kinds of note that hold users' values, in which secrets are masked.
@@ -71,7 +72,7 @@ class Recorder:
 
     def __init__(self, paths: RunPaths, has_secrets: bool = True) -> None:
         self.paths, self._has_secrets, self.pid = paths, has_secrets, os.getpid()
-        #: The run of the whole script, which is another only for one of the script's parts.
+        #: The run of the whole script, which is another one only for an inner run.
         self.whole = self
         #: The run that is current in its place, once it has been left.
         self.left_for: Recorder | None = None
@@ -81,7 +82,7 @@ class Recorder:
         self._output: BinaryIO | None = None
         #: The requested flags that the script has taken in this process.
         self.taken: set[str] = set()
-        #: For each part of capture to keep what it has seen, under a name of its own.
+        #: Where hooks and handlers keep what they have seen, each under a name of its own.
         self.memory: dict[str, Any] = {}
         self._last_tasks: dict[int, list[Callable[[Recorder], None]]] = {}
         #: What is to be done as the first point is logged.
@@ -115,7 +116,7 @@ class Recorder:
     def note(self, kind: str, values: Mapping[str, Any], of: str | None = None) -> None:
         """Append a line to the journal. `rundir/journal.py` reads each `kind` back.
 
-        `of` names the part of the script that it goes with, should that become a run.
+        `of` names the tentative inner run that it goes with, should that become a run.
         """
         if kind in ("constants", "overrides", "flags"):
             self.whole.memory.setdefault("flags", {}).update(flatten(plain(values)))
@@ -177,7 +178,7 @@ class Recorder:
         return Path(self.memory["own logs"], folder.relative_to(self.paths.logs()))
 
     def claim(self, path: Path, is_sure: bool = False) -> None:
-        """Say that these logs are this run's, which only a part or a program has to."""
+        """Say that these logs are this run's. Only an inner run or a program has to."""
         root, is_inner = self.whole.paths.root, self.program or self is not self.whole
         if is_inner and path.is_relative_to(root) and (is_sure or path not in self.claimed):
             self.claimed.add(path)
@@ -280,7 +281,7 @@ _run_dir = os.environ.get(RUN_DIR_VARIABLE)
 _inherited = Recorder(RunPaths(Path(_run_dir))) if _run_dir else None
 _open = [_inherited] if _inherited else []
 #: In a worker of `multiprocessing`, by its process id: its follower, and the run that it works for.
-_following: dict[int, tuple[Follower | None, Recorder | None]] = {}
+_following: dict[int, tuple[BlockFollower | None, Recorder | None]] = {}
 
 
 def current() -> Recorder | None:
@@ -299,7 +300,7 @@ def _followed(parent: int, run: Recorder | None) -> Recorder | None:
         run = _following.get(parent, (None, run))[1]
         _following[pid] = None, run  # meanwhile, since what follows raises audit events
         with contextlib.suppress(OSError):
-            _following[pid] = Follower(parent, run.whole.paths.root if run else None), run
+            _following[pid] = BlockFollower(parent, run.whole.paths.root if run else None), run
     follower, run = _following[pid]
     with contextlib.suppress(OSError, ValueError):
         if follower and follower.has_news() and follower.run_dir != (run and run.whole.paths.root):
@@ -327,18 +328,18 @@ def recording(paths: RunPaths) -> Iterator[Recorder]:
         recorder.close()
 
 
-def enter(part: Recorder) -> None:
-    """Make a part the current run in this thread, and from the main thread for all."""
-    part.left_for = None
-    _entered.set(part)
+def enter(inner: Recorder) -> None:
+    """Make an inner run the current run in this thread, and from the main thread for all."""
+    inner.left_for = None
+    _entered.set(inner)
     if threading.current_thread() is threading.main_thread():
-        _open.append(part)
+        _open.append(inner)
 
 
-def leave(part: Recorder, outer: Recorder) -> None:
-    part.left_for = outer
+def leave(inner: Recorder, outer: Recorder) -> None:
+    inner.left_for = outer
     with contextlib.suppress(ValueError):
-        _open.remove(part)
+        _open.remove(inner)
 
 
 def status_of(error: BaseException) -> str:

@@ -15,14 +15,14 @@ from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.flags.conversion import (
     Flag,
     Keys,
+    apply_converter,
     as_bool,
     as_list,
     as_word,
-    bare,
     convert,
     is_none,
     is_recorded_as,
-    through,
+    without_dashes,
 )
 from tfruns_py.tracking.flags.requested import refuse_the_rest, take, take_unchanged
 from tfruns_py.tracking.flags.used import watch_attributes
@@ -124,7 +124,9 @@ def _actions(parser: Any) -> list[Any]:
 
 def _spellings(parser: Any) -> dict[str, Any]:
     """Each action by its flag's name, and by any other name that its options have."""
-    by_option = {o: action for action in _actions(parser) for o in bare(action.option_strings)}
+    by_option = {
+        o: action for action in _actions(parser) for o in without_dashes(action.option_strings)
+    }
     by_name = {action.dest: action for action in reversed(_actions(parser))}
     return {o: a for o, a in by_option.items() if o.replace("-", "_") not in by_name} | by_name
 
@@ -166,7 +168,7 @@ def _set(parser: Any, namespace: Any, action: Any, spelling: str, given: Any) ->
 
 def _switch(parser: Any, namespace: Any, action: Any, spelling: str, is_on: bool) -> None:
     """Set a flag that was requested by its option, such as `no_cuda`, and not by its `dest`."""
-    option = action.option_strings[bare(action.option_strings).index(spelling)]
+    option = action.option_strings[without_dashes(action.option_strings).index(spelling)]
     action(parser, namespace, [], option)
     if not is_on:
         value = getattr(namespace, action.dest)
@@ -225,7 +227,7 @@ def _item(action: Any, given: Any) -> Any:
         value = plain(given) if isinstance(given, (list, dict)) else value
     else:
         try:
-            value = through(kind, given, default)
+            value = apply_converter(kind, given, default)
         except Exception as error:  # noqa: BLE001 - the script's own converter, which may raise anything
             raise FlagError(f"Flag {name!r} cannot be {given!r}: {error}") from None
     if action.choices is not None and value not in action.choices:

@@ -11,12 +11,12 @@ from tfruns_py.errors import FlagError
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.flags.conversion import (
     Keys,
+    apply_converter,
     as_bool,
     as_choice,
     as_list,
     as_word,
-    bare,
-    through,
+    without_dashes,
 )
 from tfruns_py.tracking.flags.requested import refuse_the_rest, take
 from tfruns_py.tracking.flags.used import watch_parameters
@@ -34,8 +34,10 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
     parameter, context = call["self"], call["ctx"]
     if not (parameter.expose_value and _is_the_scripts(run, context)):
         return
-    name, negations = parameter.name, bare(parameter.secondary_opts)
-    options = [o for o in (*bare(parameter.opts), *negations) if o.replace("-", "_") != name]
+    name, negations = parameter.name, without_dashes(parameter.secondary_opts)
+    options = [
+        o for o in (*without_dashes(parameter.opts), *negations) if o.replace("-", "_") != name
+    ]
     chosen = getattr(parameter, "flag_value", None)
     groups = [name] if _has_converter(parameter) else []
     for spelling, given in take(run, [name, *options], lambda _: name, groups).items():
@@ -99,7 +101,7 @@ def _has_converter(parameter: Any) -> bool:
 def _converted(parameter: Any, context: Any, given: Any) -> Any:
     convert = functools.partial(parameter.process_value, context)
     try:
-        return None if given is None else through(convert, given, parameter.default)
+        return None if given is None else apply_converter(convert, given, parameter.default)
     except Exception as error:  # noqa: BLE001 - the script's own converter, which may raise anything
         raise FlagError(f"Flag {parameter.name!r} cannot be {given!r}: {error}") from None
 

@@ -12,7 +12,7 @@ from typing import Any
 from tfruns_py.common import flatten
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.flags.configs import adopt_config
-from tfruns_py.tracking.flags.conversion import put
+from tfruns_py.tracking.flags.conversion import set_dotted
 from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder
 
@@ -31,7 +31,7 @@ def _load(run: Recorder, call: Arguments) -> Steps:
     config = yield
     packages = {reader.partition(":")[0] for reader in _READERS}
     if is_it and isinstance(config, dict) and caller_is_own(run, *packages):
-        adopt_config(run, config, lambda: _values(config), functools.partial(put, config))
+        adopt_config(run, config, lambda: _values(config), functools.partial(set_dotted, config))
 
 
 def _is_from(file: Path, source: Any) -> bool:

@@ -10,15 +10,16 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from tfruns_py.common import flatten, number, plain
+from tfruns_py.common import flatten, plain
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError
 from tfruns_py.tracking.adapters.omegaconf import adopt, values_of, without_own_resolvers
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
-from tfruns_py.tracking.capture.inner_runs import Part, begin_part
+from tfruns_py.tracking.capture.inner_runs import InnerRun, begin_inner_run
 from tfruns_py.tracking.flags.conversion import as_word, convert_like
 from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take, take_additions
 from tfruns_py.tracking.flags.used import watch
+from tfruns_py.tracking.log import numbers_in
 from tfruns_py.tracking.ownership import caller_is_own, takes_flags
 from tfruns_py.tracking.recorder import Recorder, describe_error, status_of
 
@@ -85,7 +86,7 @@ def _job(run: Recorder, call: Arguments) -> None:
         job = run
         with run.guard("Hydra's config"):
             if is_one_of_many:
-                job = begin_part(run, "hydra", name=f"job {settings.job.num}", is_certain=True)
+                job = begin_inner_run(run, "hydra", name=f"job {settings.job.num}", is_certain=True)
             values = values_of(config)
             job.note_flags({**choices, **values})
             watch(job, lambda: values_of(config), values, config)
@@ -95,13 +96,13 @@ def _job(run: Recorder, call: Arguments) -> None:
             with run.guard("the error"):
                 if isinstance(error, Exception):  # Hydra prints it and exits, so none is uncaught
                     run.whole.note("error", describe_error(error))
-                if isinstance(job, Part) and job is not run:
+                if isinstance(job, InnerRun) and job is not run:
                     job.end(status_of(error), error)
             raise
         with run.guard("what the task returned"):
             job.first_point()
             job.note("evaluation", _results(result))
-            if isinstance(job, Part) and job is not run:
+            if isinstance(job, InnerRun) and job is not run:
                 job.end()
         return result
 
@@ -120,9 +121,7 @@ def _results(result: Any) -> dict[str, float]:
         result = plain(result)
     if isinstance(result, (tuple, list)):
         result = {f"result_{index}": value for index, value in enumerate(result)}
-    named = flatten(result) if isinstance(result, Mapping) else {"result": result}
-    scalars = {n: v for n, v in named.items() if getattr(v, "shape", ()) in ((), (1,))}
-    return {name: number(value) for name, value in scalars.items() if hasattr(value, "__float__")}
+    return numbers_in(result if isinstance(result, Mapping) else {"result": result})
 
 
 def _spelled(value: Any) -> str:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfruns_py.common import number
-from tfruns_py.errors import TfrunsError
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
-from tfruns_py.tracking.capture.logs import bring_embeddings, move
+from tfruns_py.tracking.capture.logs import bring_embeddings, move_logs
+from tfruns_py.tracking.log import numbers_in
 from tfruns_py.tracking.recorder import Recorder
 
 LONGEST_SUMMARY = 20_000
@@ -23,7 +23,7 @@ def _tensorboard(run: Recorder, call: Arguments) -> Steps:
     callback, named = call["self"], call["self"].log_dir
     if callback.embeddings_freq:
         bring_embeddings(run, named, config_is_moved=True)
-    callback.log_dir = move(run, named)
+    callback.log_dir = move_logs(run, named)
     try:
         yield
     finally:
@@ -52,7 +52,7 @@ def _fit(run: Recorder, call: Arguments) -> Steps:
     def on_epoch_end(epoch: int, logs: Mapping[str, Any] | None = None) -> None:
         step = (offset or 0) + epoch
         progress.next_step = step + 1
-        for name, value in _numbers(logs).items():
+        for name, value in numbers_in(logs).items():
             if name in replaced:
                 replaced.remove(name)
                 run.replace_from(name, value, step)
@@ -77,7 +77,7 @@ def _fit(run: Recorder, call: Arguments) -> Steps:
 @hook("keras", "keras:Model.evaluate")
 def _evaluate(run: Recorder, call: Arguments) -> Steps:
     def on_test_end(logs: Mapping[str, Any] | None = None) -> None:
-        run.note("evaluation", _numbers(logs))
+        run.note("evaluation", numbers_in(logs))
 
     if not run.memory.setdefault("keras", _Progress()).fits_under_way:
         with _listening(run, call, on_test_end):
@@ -141,14 +141,6 @@ def _loss_name(loss: Any) -> Any:
 
 def _number(value: Any) -> float:
     return number(getattr(value, "value", value))
-
-
-def _numbers(logs: Mapping[str, Any] | None) -> dict[str, float]:
-    found = {}
-    for name, value in (logs or {}).items():
-        with contextlib.suppress(TfrunsError):  # a score for each class is no curve
-            found[name] = number(value)
-    return found
 
 
 def _summary(model: Any) -> str:

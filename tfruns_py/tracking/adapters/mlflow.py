@@ -8,8 +8,8 @@ from typing import Any
 
 from tfruns_py.common import Untyped
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
-from tfruns_py.tracking.capture.inner_runs import begin_part, end_tracked
-from tfruns_py.tracking.flags.requested import note_settings
+from tfruns_py.tracking.capture.inner_runs import begin_inner_run, end_tracked
+from tfruns_py.tracking.flags.requested import note_hyperparameters
 from tfruns_py.tracking.log import note_labels, note_points
 from tfruns_py.tracking.recorder import Recorder
 
@@ -24,15 +24,17 @@ _fluent: ContextVar[Mapping[str, Any] | None] = ContextVar("mlflow", default=Non
 def _begin(run: Recorder, call: Arguments) -> Steps:
     theirs = yield
     is_nested, run_id = "mlflow.parentRunId" in theirs.data.tags, theirs.info.run_id
-    part = begin_part(run, "mlflow", name=call["run_name"], identity=run_id, is_certain=is_nested)
-    _parts(run)[run_id] = part
-    _note_tags(part, {_NAME: call["run_name"], **(call["tags"] or {})})
+    inner = begin_inner_run(
+        run, "mlflow", name=call["run_name"], identity=run_id, is_certain=is_nested
+    )
+    _inner_runs(run)[run_id] = inner
+    _note_tags(inner, {_NAME: call["run_name"], **(call["tags"] or {})})
 
 
 @hook("metrics", f"{_CLIENT}.set_terminated")
 def _end(run: Recorder, call: Arguments) -> None:
-    if part := _parts(run).get(call["run_id"]):
-        end_tracked(part, _STATUSES.get(call["status"], "completed"))
+    if inner := _inner_runs(run).get(call["run_id"]):
+        end_tracked(inner, _STATUSES.get(call["status"], "completed"))
 
 
 @hook("metrics", "mlflow:log_metric", "mlflow:log_metrics", "mlflow:log_params")
@@ -47,48 +49,48 @@ def _fluent_call(run: Recorder, call: Arguments) -> Steps:
 @hook("metrics", f"{_CLIENT}.log_metric")
 def _metric(run: Recorder, call: Arguments) -> Steps:
     yield
-    _note_metric(_part(run, call), call["key"], call["value"], call["step"])
+    _note_metric(_run_of(run, call), call["key"], call["value"], call["step"])
 
 
 @hook("metrics", f"{_CLIENT}.log_param")
 def _parameter(run: Recorder, call: Arguments) -> Steps:
     yield
-    note_settings(_part(run, call), {call["key"]: call["value"]})
+    note_hyperparameters(_run_of(run, call), {call["key"]: call["value"]})
 
 
 @hook("metrics", f"{_CLIENT}.set_tag")
 def _tag(run: Recorder, call: Arguments) -> Steps:
     yield
-    _note_tags(_part(run, call), {call["key"]: call["value"]})
+    _note_tags(_run_of(run, call), {call["key"]: call["value"]})
 
 
 @hook("metrics", f"{_CLIENT}.log_batch")
 def _batch(run: Recorder, call: Arguments) -> Steps:
     yield
-    part = _part(run, call)
+    inner = _run_of(run, call)
     # A metric comes once for each model that it is linked to.
     for (name, step), value in {(m.key, m.step): m.value for m in call["metrics"]}.items():
-        _note_metric(part, name, value, step)
+        _note_metric(inner, name, value, step)
     if texts := {each.key: Untyped(str(each.value)) for each in call["params"]}:
-        note_settings(part, (_fluent.get() or {}).get("params", texts))
-    _note_tags(part, {each.key: each.value for each in call["tags"]})
+        note_hyperparameters(inner, (_fluent.get() or {}).get("params", texts))
+    _note_tags(inner, {each.key: each.value for each in call["tags"]})
 
 
-def _note_tags(part: Recorder, tags: Mapping[str, Any]) -> None:
+def _note_tags(inner: Recorder, tags: Mapping[str, Any]) -> None:
     own = {name: str(value) for name, value in tags.items() if not name.startswith("mlflow.")}
-    note_labels(part, tags.get(_NAME), (), own)
+    note_labels(inner, tags.get(_NAME), (), own)
 
 
-def _note_metric(part: Recorder, name: str, value: Any, step: int | None) -> None:
+def _note_metric(inner: Recorder, name: str, value: Any, step: int | None) -> None:
     if not name.startswith("system/"):  # MLflow's own samples of the machine
         value = float(value) if isinstance(value, str) else value
-        note_points(part, "mlflow", {name: value}, (_fluent.get() or {}).get("step", step))
+        note_points(inner, "mlflow", {name: value}, (_fluent.get() or {}).get("step", step))
 
 
-def _parts(run: Recorder) -> dict[str, Recorder]:
-    parts: dict[str, Recorder] = run.whole.memory.setdefault("mlflow runs", {})
-    return parts
+def _inner_runs(run: Recorder) -> dict[str, Recorder]:
+    runs: dict[str, Recorder] = run.whole.memory.setdefault("mlflow runs", {})
+    return runs
 
 
-def _part(run: Recorder, call: Arguments) -> Recorder:
-    return _parts(run).get(call["run_id"], run)
+def _run_of(run: Recorder, call: Arguments) -> Recorder:
+    return _inner_runs(run).get(call["run_id"], run)

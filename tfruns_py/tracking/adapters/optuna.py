@@ -9,7 +9,7 @@ from typing import Any
 
 from tfruns_py.common import OWN_STUDY, number
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
-from tfruns_py.tracking.capture.inner_runs import Part, begin_part
+from tfruns_py.tracking.capture.inner_runs import InnerRun, begin_inner_run
 from tfruns_py.tracking.recorder import Recorder, leave, status_of
 
 _STATUSES = {"COMPLETE": "completed", "PRUNED": "pruned"}
@@ -20,26 +20,26 @@ def _ask(run: Recorder, call: Arguments) -> Steps:
     trial = yield
     if call["self"].study_name == OWN_STUDY:
         return
-    part = begin_part(run, "optuna", name=f"trial {trial.number}", is_certain=True)
-    _trials(run, call["self"])[trial.number] = part
-    part.note_flags(trial.params)
-    if isinstance(run, Part) and run.kind == "optuna" and run.thread == part.thread:
-        for each in (run, part):  # asked for in a batch, so we cannot tell which is being trained
+    inner = begin_inner_run(run, "optuna", name=f"trial {trial.number}", is_certain=True)
+    _trials(run, call["self"])[trial.number] = inner
+    inner.note_flags(trial.params)
+    if isinstance(run, InnerRun) and run.kind == "optuna" and run.thread == inner.thread:
+        for each in (run, inner):  # asked for in a batch, so we cannot tell which is being trained
             leave(each, each.outer)
 
 
 @hook("flags", *(f"optuna:Trial.suggest_{kind}" for kind in ("categorical", "float", "int")))
 def _suggest(run: Recorder, call: Arguments) -> Steps:
     value = yield
-    if part := _trials(run, call["self"].study).get(call["self"].number):
-        part.note_flags({call["name"]: value})
+    if inner := _trials(run, call["self"].study).get(call["self"].number):
+        inner.note_flags({call["name"]: value})
 
 
 @hook("flags", "optuna:Trial.report")
 def _report(run: Recorder, call: Arguments) -> Steps:
     yield
-    if part := _trials(run, call["self"].study).get(call["self"].number):
-        part.scalar("value", number(call["value"]), int(call["step"]))
+    if inner := _trials(run, call["self"].study).get(call["self"].number):
+        inner.scalar("value", number(call["value"]), int(call["step"]))
 
 
 @hook("flags", "optuna:Study.tell")
@@ -79,15 +79,15 @@ def _end(
     values: Sequence[Any] | None = None,
     error: BaseException | None = None,
 ) -> None:
-    if part := _trials(run, study).pop(trial, None):
+    if inner := _trials(run, study).pop(trial, None):
         if status == "completed" and values:
             names = ["value"] if len(values) == 1 else [f"value_{n}" for n in range(len(values))]
             names = getattr(study, "metric_names", None) or names  # new in Optuna 3.2
-            part.note("evaluation", dict(zip(names, map(number, values))))
-        part.end(status, error)
+            inner.note("evaluation", dict(zip(names, map(number, values))))
+        inner.end(status, error)
 
 
-def _trials(run: Recorder, study: Any) -> dict[int, Part]:
+def _trials(run: Recorder, study: Any) -> dict[int, InnerRun]:
     """The open trials of a study, by number."""
-    trials: dict[int, Part] = run.whole.memory.setdefault(f"optuna {study.study_name}", {})
+    trials: dict[int, InnerRun] = run.whole.memory.setdefault(f"optuna {study.study_name}", {})
     return trials

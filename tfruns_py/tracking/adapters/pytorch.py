@@ -16,8 +16,9 @@ from typing import Any, Optional
 
 from tfruns_py.tracking.capture.files import note_written
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
-from tfruns_py.tracking.capture.logs import move
+from tfruns_py.tracking.capture.logs import move_logs
 from tfruns_py.tracking.log import numbers_in
+from tfruns_py.tracking.ownership import loaded_code
 from tfruns_py.tracking.processes import RANK_VARIABLE, rank
 from tfruns_py.tracking.recorder import Recorder, current, describe_error
 
@@ -31,7 +32,7 @@ _INIT = "torch.distributed.distributed_c10d:init_process_group"
 
 @hook("logs", "torch.profiler:tensorboard_trace_handler")
 def _profile(run: Recorder, call: Arguments) -> None:
-    call["dir_name"] = move(run, call["dir_name"])
+    call["dir_name"] = move_logs(run, call["dir_name"])
 
 
 @hook("files", "torch:save", "torch:jit.save", "torch:jit.RecursiveScriptModule.save")
@@ -106,8 +107,8 @@ def _joined(run: Recorder, call: Arguments) -> Steps:
 @hook("metrics", "torch.multiprocessing.spawn:_wrap", after="torch")
 def _spawned(run: Recorder, call: Arguments) -> None:
     """A process that is going to join a group may begin to log before it does."""
-    function, files = call["fn"], list(run.whole.memory.get("loaded", {}).values())
-    if any(file.is_file() and b"init_process_group" in file.read_bytes() for file in files):
+    function = call["fn"]
+    if "init_process_group" in loaded_code(run):
         _become(run, rank() or call["i"])
 
     def tracked(*args: Any) -> Any:

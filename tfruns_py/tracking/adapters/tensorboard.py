@@ -8,7 +8,7 @@ from typing import Any
 
 from tfruns_py.common import mask, mask_message, number
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook, logs_a_point
-from tfruns_py.tracking.capture.inner_runs import Part, begin_hparams, end_part
+from tfruns_py.tracking.capture.inner_runs import InnerRun, begin_hparams, end_inner_run
 from tfruns_py.tracking.capture.logs import bring_embeddings, flush_at_exit, move_writer
 from tfruns_py.tracking.recorder import Recorder
 
@@ -29,16 +29,16 @@ def _writer(run: Recorder, call: Arguments) -> Steps:
 @hook("flags", *(f"{writer}.add_hparams" for writer in _WRITERS))
 def _add_hparams(run: Recorder, call: Arguments) -> Steps:
     if isinstance(call["hparam_dict"], dict):
-        part = begin_hparams(run, call["hparam_dict"], _folder_of(call["self"]))
+        inner = begin_hparams(run, call["hparam_dict"], _folder_of(call["self"]))
         yield
         if call["metric_dict"]:  # or else the trial is only beginning
-            end_part(part)
+            end_inner_run(inner)
 
 
 @hook("logs", *(f"{w}.add_scalar" for w in _WRITERS), when=lambda run: run is not run.whole)
-def _scalar_of_a_part(run: Recorder, call: Arguments) -> None:
+def _scalar_of_a_trial(run: Recorder, call: Arguments) -> None:
     """Give a trial the points that it logs through a writer which all trials share."""
-    if isinstance(run, Part) and not run.is_tentative:
+    if isinstance(run, InnerRun) and not run.is_tentative:
         folder = _folder_of(call["self"])
         if folder not in run.claimed and not (folder and folder.is_relative_to(run.paths.root)):
             if not run.has_curve(call["tag"]):

@@ -8,7 +8,7 @@ import weakref
 
 from tfruns_py.tracking.capture.files import note_written
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook, logs_a_point
-from tfruns_py.tracking.capture.logs import flush_at_exit, move, move_writer
+from tfruns_py.tracking.capture.logs import flush_at_exit, move_logs, move_writer
 from tfruns_py.tracking.recorder import Recorder
 
 logs_a_point("tensorflow:summary.scalar")
@@ -30,12 +30,12 @@ def _old_writer(run: Recorder, call: Arguments) -> Steps:
 
 @hook("logs", "tensorflow:profiler.experimental.start")
 def _profile(run: Recorder, call: Arguments) -> None:
-    call["logdir"] = move(run, call["logdir"])
+    call["logdir"] = move_logs(run, call["logdir"])
 
 
 @hook("logs", "tensorflow:debugging.experimental.enable_dump_debug_info")
 def _debugger(run: Recorder, call: Arguments) -> None:
-    call["dump_root"] = move(run, call["dump_root"])
+    call["dump_root"] = move_logs(run, call["dump_root"])
 
 
 @hook(

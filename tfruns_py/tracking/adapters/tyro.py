@@ -11,7 +11,7 @@ from typing import Any
 
 from tfruns_py.common import find_name, plain
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
-from tfruns_py.tracking.flags.conversion import as_bool, as_choice, as_list, bare
+from tfruns_py.tracking.flags.conversion import as_bool, as_choice, as_list, without_dashes
 from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take
 from tfruns_py.tracking.flags.used import watch_attributes, watch_call, watch_parameters
 from tfruns_py.tracking.ownership import caller_is_own
@@ -82,11 +82,11 @@ def _with_requests(run: Recorder, parser: Any, words: list[str]) -> list[str]:
     actions = [a for a in parser._actions if a.nargs != _SUBCOMMANDS and a.dest != "help"]
     spellings = {a.dest.replace("-", "_"): a for a in actions if not a.dest.startswith("__tyro")}
     for action in actions:
-        for option in bare(action.option_strings[:1]):
+        for option in without_dashes(action.option_strings[:1]):
             spellings.setdefault(option.replace("-", "_"), action)
     added: list[str] = []
     for name, given in take(run, spellings).items():
-        is_typed = any(find_name(word.partition("=")[0], [name]) for word in bare(words))
+        is_typed = any(find_name(word.partition("=")[0], [name]) for word in without_dashes(words))
         if given is None and not is_typed and "(default: None)" in str(spellings[name].help):
             continue  # an older tyro may have no word for None
         more = _words(spellings[name], name, given)

@@ -10,8 +10,8 @@ from typing import Any
 from tfruns_py.common import flatten, plain
 from tfruns_py.display import notice
 from tfruns_py.tracking.capture.hooks import Arguments, Hook, Steps, hook, hook_method
-from tfruns_py.tracking.capture.inner_runs import begin_part, end_tracked
-from tfruns_py.tracking.flags.requested import note_settings
+from tfruns_py.tracking.capture.inner_runs import begin_inner_run, end_tracked
+from tfruns_py.tracking.flags.requested import note_hyperparameters
 from tfruns_py.tracking.log import note_labels, note_results, numbers_in, result_name, whole_step
 from tfruns_py.tracking.recorder import Recorder
 
@@ -23,8 +23,8 @@ _LABELS = ("name", "tags", "notes", "group", "project")
 class _Tracked:
     """One of W&B's runs: where we record it, and the row of its history that is being filled."""
 
-    def __init__(self, theirs: Any, part: Recorder) -> None:
-        self.theirs, self.part = theirs, part
+    def __init__(self, theirs: Any, ours: Recorder) -> None:
+        self.theirs, self.ours = theirs, ours
         #: A disabled run is a stand-in, whose summary is a dict that `log` writes to as well.
         self.is_disabled = isinstance(theirs.summary, dict)
         self.in_summary: dict[str, float] = {}
@@ -63,7 +63,7 @@ class _Tracked:
         if step is not None:
             self.step, self.offset = step, 0
         elif self.offset is None and numbers:
-            self.offset = max(self.part.next_step(name, "wandb") for name in numbers)
+            self.offset = max(self.ours.next_step(name, "wandb") for name in numbers)
         self.latest.update(numbers)
         self.waiting.update(numbers)
         self.repeated |= self.in_row & numbers.keys()
@@ -84,7 +84,7 @@ class _Tracked:
                 continue
             at = step if type(step) is int else whole_step(self.step + (self.offset or 0))
             is_again = name in self.written and not axis
-            (self.part.replace_from if is_again else self.part.scalar)(name, value, at, "wandb")
+            (self.ours.replace_from if is_again else self.ours.scalar)(name, value, at, "wandb")
             self.written.add(name)
         if is_whole:
             self.in_row.clear()
@@ -94,7 +94,7 @@ class _Tracked:
         values = dict(self.theirs.config)
         before, self.settings = self.settings, set(flatten(plain(values)))
         self._withdraw("hyperparameters", before - self.settings)
-        note_settings(self.part, values)
+        note_hyperparameters(self.ours, values)
 
     def note_summary(self, key: str, value: Any) -> None:
         """A value takes the place of all that was under its key."""
@@ -102,7 +102,7 @@ class _Tracked:
         replaced = {name for name in self.results if f"{name}.".startswith(f"{key}.")}
         self.results = self.results - replaced | numbers.keys()
         self._withdraw("evaluation", set(map(result_name, replaced - numbers.keys())))
-        note_results(self.part, numbers)
+        note_results(self.ours, numbers)
 
     def note_labels(self, given: Mapping[str, Any] | None = None) -> None:
         """A live run knows its own, which scripts also set later. A disabled one makes them up."""
@@ -110,7 +110,7 @@ class _Tracked:
         labels = {name: found[name] for name in _LABELS if found and found[name]}
         if labels and labels != self.labels:
             self.labels = dict(labels)
-            note_labels(self.part, labels.pop("name", None), labels.pop("tags", ()), labels)
+            note_labels(self.ours, labels.pop("name", None), labels.pop("tags", ()), labels)
 
     def finish(self) -> None:
         if [_tracked.pop(key) for key, each in list(_tracked.items()) if each is self]:
@@ -118,36 +118,36 @@ class _Tracked:
             self.note_labels()
             numbers = numbers_in(self.theirs.summary) if self.is_disabled else {}
             own = {n: v for n, v in numbers.items() if repr(v) != repr(self.in_summary.get(n))}
-            note_results(self.part, own)
+            note_results(self.ours, own)
 
     def _withdraw(self, kind: str, names: set[str]) -> None:
         if names:
-            self.part.note("withdrawn", dict.fromkeys(names, kind))
+            self.ours.note("withdrawn", dict.fromkeys(names, kind))
 
 
 #: By the `id` of each of W&B's run objects, and of its config and its summary.
 _tracked: dict[int, _Tracked] = {}
 
 
-def _track(theirs: Any, part: Recorder) -> _Tracked:
-    tracked = _Tracked(theirs, part)
+def _track(theirs: Any, ours: Recorder) -> _Tracked:
+    tracked = _Tracked(theirs, ours)
     _tracked.update({id(each): tracked for each in (theirs, theirs.config, theirs.summary)})
-    part.at_exit(lambda _: tracked.finish())
+    ours.at_exit(lambda _: tracked.finish())
     return tracked
 
 
 def _of(run: Recorder, theirs: Any) -> _Tracked:
     """A run that was begun in another process, or before this run of ours, counts as this one."""
     tracked = _tracked.get(id(theirs))
-    return tracked if tracked and tracked.part.whole is run.whole else _track(theirs, run)
+    return tracked if tracked and tracked.ours.whole is run.whole else _track(theirs, run)
 
 
 @hook("metrics", "wandb:init")
 def _init(run: Recorder, call: Arguments) -> Steps:
     theirs = yield
     if id(theirs) not in _tracked:  # or else it is the open run again
-        part = begin_part(run.left_for or run, "wandb", name=call["name"], identity=theirs.id)
-        if _track(theirs, part).is_disabled:
+        ours = begin_inner_run(run.left_for or run, "wandb", name=call["name"], identity=theirs.id)
+        if _track(theirs, ours).is_disabled:
             _hook_stand_in(theirs)
     _of(run, theirs).note_config()
     _of(run, theirs).note_labels(call)
@@ -205,4 +205,4 @@ def _finish(run: Recorder, call: Arguments) -> None:
     if tracked := _tracked.get(id(call["self"])):
         tracked.finish()
         has_failed = call.get("exit_code") or call.get("exc_type")
-        end_tracked(tracked.part, "failed" if has_failed else "completed")
+        end_tracked(tracked.ours, "failed" if has_failed else "completed")

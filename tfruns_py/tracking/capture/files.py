@@ -33,23 +33,36 @@ from tfruns_py.common import (
     is_owners_alone,
     is_the_users,
     knows_any,
-    learn_variable,
     note_privacy,
     open_if_held,
     secrets_in,
     withhold,
 )
 from tfruns_py.tracking.flags.configs import note_opened
-from tfruns_py.tracking.ownership import caller_is_own, in_project, is_own
+from tfruns_py.tracking.ownership import caller_is_own, in_project, is_own, text_of
 from tfruns_py.tracking.recorder import Recorder
 
 _lately_read: deque[str] = deque(maxlen=16)
 _holds_samples = functools.lru_cache(maxsize=1024)(holds_samples)
 
+_WRITING = os.O_WRONLY | os.O_RDWR
 _MOST_READ = 2**18
 #: The private files and folders that `tempfile` has made, and what has become of them.
 _drafts: set[str] = set()
 _held: set[str] = set()
+
+
+def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
+    if isinstance(path, int):
+        return
+    if flags & _WRITING and os.path.isdir(path):  # as `tempfile` opens one, for a nameless file
+        return
+    if flags & _WRITING:
+        note_written(run, path, keep_content=not flags & os.O_TRUNC)
+    else:
+        _before_reading(run, path)
+        if run.program:
+            run.program.note_read(path)
 
 
 # Files that the script writes
@@ -87,7 +100,7 @@ def note_changed(run: Recorder, path: Any) -> None:
         claim.touch()
 
 
-def note_renamed(run: Recorder, old: Any, new: Any, *_: Any) -> None:
+def _note_renamed(run: Recorder, old: Any, new: Any, *_: Any) -> None:
     """Note a rename as a write, since that is how drafts are saved. A moved folder is none."""
     name = in_project(run, old)
     if name is None or name in _written(run) or not os.path.isdir(old):
@@ -97,7 +110,9 @@ def note_renamed(run: Recorder, old: Any, new: Any, *_: Any) -> None:
 def _note_symlink(run: Recorder, old: Any, new: Any, *_: Any) -> None:
     """As in `best.pt`. The links that trackers make in their own folders would double each file."""
     target = os.path.join(os.path.dirname(os.fsdecode(new)), os.fsdecode(old))
-    if has_written(run, target) and caller_is_own(run, "pathlib", "lightning", "pytorch_lightning"):
+    if _has_written(run, target) and caller_is_own(
+        run, "pathlib", "lightning", "pytorch_lightning"
+    ):
         note_changed(run, new)
 
 
@@ -109,16 +124,7 @@ def _note_database(run: Recorder, database: Any) -> None:
         note_changed(run, name)
 
 
-#: The audit events other than `open` after which a name may have new content.
-FILE_EVENTS: dict[str, Callable[..., None]] = {
-    "os.link": note_renamed,
-    "os.rename": note_renamed,
-    "os.symlink": _note_symlink,
-    "sqlite3.connect": _note_database,
-}
-
-
-def has_written(run: Recorder, path: Any) -> bool:
+def _has_written(run: Recorder, path: Any) -> bool:
     name = in_project(run, path)
     return name is not None and name in _written(run).get(os.path.dirname(name), ())
 
@@ -132,21 +138,21 @@ def _written(run: Recorder) -> dict[str, set[str]]:
 # Files that it reads
 
 
-def before_reading(run: Recorder, path: Any) -> None:
+def _before_reading(run: Recorder, path: Any) -> None:
     name = os.fsdecode(path)
     if holds_keys(name) and not name.startswith(INSTALLED):
-        learn_keys_in(Path(name))
+        secrets_in(text_of(Path(name), _MOST_READ), os.path.basename(name))  # which learns them
     if name.lower().endswith(CONFIG_ENDINGS):
         _save_config(run, path)
-        if not has_written(run, path):
+        if not _has_written(run, path):
             note_opened(run, name)
             if "config file" in run.memory:
-                withhold_if_private(run, Path(name))
+                _withhold_if_private(run, Path(name))
     if not (name.startswith(INSTALLED) or name.endswith(".pyc")):
         _lately_read.append(name)
 
 
-def before_compiling(run: Recorder, text: Any, filename: Any) -> None:
+def _before_compiling(run: Recorder, text: Any, filename: Any) -> None:
     """Save the project file that this code was read from, as in `exec(open(name).read())`."""
     if not (isinstance(text, bytes) and _lately_read and caller_is_own(run, "builtins")):
         return
@@ -185,7 +191,7 @@ def save_loaded_modules(run: Recorder) -> None:
 
 def _save_config(run: Recorder, path: Any) -> None:
     """Save a file that the script reads as source, if it is a config file and not data."""
-    if not is_own(run, path) or has_written(run, path):
+    if not is_own(run, path) or _has_written(run, path):
         return
     file = Path(os.path.abspath(os.fsdecode(path)))
     name = Path(in_project(run, path) or file.name)
@@ -203,7 +209,7 @@ def _save_config(run: Recorder, path: Any) -> None:
         return
     if is_config(str(name), file.stat().st_size):
         namesakes[file] = save_source(run, path)
-        withhold_if_private(run, file)
+        _withhold_if_private(run, file)
     if len(namesakes) > MOST_CONFIGS_READ:  # one in each sample's folder, so they are data
         for copy in namesakes.values():
             copy.unlink(missing_ok=True)
@@ -214,11 +220,7 @@ def _save_config(run: Recorder, path: Any) -> None:
 # Secrets and private files
 
 
-def learn_keys_in(file: Path) -> None:
-    secrets_in(_text_of(file), file.name)
-
-
-def withhold_if_private(run: Recorder, config: Path) -> None:
+def _withhold_if_private(run: Recorder, config: Path) -> None:
     """Keep the longer texts of a config that only its owner can read out of the run's flags."""
     project = Path(run.request.project)
     tops = [
@@ -226,19 +228,7 @@ def withhold_if_private(run: Recorder, config: Path) -> None:
         *([run.workspace.original(project)] if run.workspace and run.workspace.isolates else []),
     ]
     if config.is_file() and is_owners_alone(run.paths, config, *tops):
-        withhold(config.name, _text_of(config))
-
-
-def _text_of(file: Path) -> str:
-    with contextlib.suppress(OSError):
-        if file.is_file():  # and no pipe, which can be read only once
-            with file.open(errors="replace") as text:
-                return text.read(_MOST_READ)
-    return ""
-
-
-def _variable_set(run: Recorder, name: Any, value: Any) -> None:
-    learn_variable(os.fsdecode(name), os.fsdecode(value))
+        withhold(config.name, text_of(config, _MOST_READ))
 
 
 def _hold(run: Recorder, path: Any, mode: Any, flags: int) -> None:
@@ -271,14 +261,16 @@ def _passed_on(run: Recorder, old: Any, new: Any, *_: Any) -> None:
             note_privacy(run.paths, "draft", name.replace(os.sep, "/"))
 
 
-#: What to do before each of these audit events.
-SECRET_HANDLERS: dict[str, Callable[..., None]] = {
-    "open": _hold,
-    "os.putenv": _variable_set,
-    "tempfile.mkstemp": _draft_made,
-    "tempfile.mkdtemp": _draft_made,
-    "os.rename": _passed_on,
-    "os.link": _passed_on,
-    "shutil.copymode": _passed_on,
-    "shutil.copystat": _passed_on,
+#: What to do before each of these audit events, in order.
+FILE_HANDLERS: dict[str, list[Callable[..., None]]] = {
+    "open": [_hold, _on_open],
+    "os.link": [_passed_on, _note_renamed],
+    "os.rename": [_passed_on, _note_renamed],
+    "os.symlink": [_note_symlink],
+    "shutil.copymode": [_passed_on],
+    "shutil.copystat": [_passed_on],
+    "sqlite3.connect": [_note_database],
+    "tempfile.mkdtemp": [_draft_made],
+    "tempfile.mkstemp": [_draft_made],
+    "compile": [_before_compiling],
 }

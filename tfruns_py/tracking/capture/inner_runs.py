@@ -17,8 +17,6 @@ import itertools
 import json
 import os
 import re
-import shutil
-import socket
 import sys
 import threading
 import time
@@ -42,7 +40,7 @@ _INCIDENTAL = re.compile(
 )
 _RANK_OPTION = re.compile(r"\0--?[\w-]*(local|node|machine)[-_]rank[=\0]\d+")
 
-#: The kinds of note that a tentative part takes with it if it becomes a run.
+#: The kinds of note that a tentative inner run takes with it if it becomes a run.
 _OWN_NOTES = ("evaluation", "hyperparameters", "labels", "optimizers", "properties", "withdrawn")
 
 _writing = threading.local()
@@ -89,6 +87,8 @@ def _words() -> list[str]:
 
 def _keep_result_files(run: Recorder) -> None:
     """Copy them before the next turn of a loop overwrites them."""
+    import shutil
+
     for name in (name for names in run.memory.get("written", {}).values() for name in [*names]):
         if run.program and RESULT_FILE.fullmatch(os.path.basename(name)):
             with contextlib.suppress(OSError):
@@ -115,6 +115,8 @@ def _is_launched(run: Recorder) -> bool:
 
 
 def _begin(run: Recorder, script: str, is_guest: bool, words: list[str]) -> str:
+    import socket
+
     command = _RANK_OPTION.sub("", "\0".join([script, *sys.argv[1:]]))
     variables = sorted(pair for pair in os.environ.items() if not _INCIDENTAL.match(pair[0]))
     named = [word.rpartition("=")[2] for word in sys.argv[1:] if word.endswith(CONFIG_ENDINGS)]
@@ -142,10 +144,10 @@ def _digest(value: object) -> str:
 # Inner runs
 
 
-class Part(Recorder):
+class InnerRun(Recorder):
     def __init__(self, outer: Recorder, kind: str, is_certain: bool) -> None:
         whole = outer.whole
-        #: Whether all ranks begin this same part. Optuna gives each that asks a trial of its own.
+        #: Whether all ranks begin this same one. Optuna gives each that asks a trial of its own.
         self.is_shared = is_distributed() and kind != "optuna"
         super().__init__(_make_folder(whole, kind, is_certain, self.is_shared))
         self.whole, self.kind, self.taken = whole, kind, whole.taken
@@ -178,7 +180,7 @@ class Part(Recorder):
             self.outer.printed(text)
 
     def at_exit(self, task: Callable[[Recorder], None]) -> None:
-        self.whole.at_exit(lambda _: task(self))  # no sooner, since a writer may outlive the part
+        self.whole.at_exit(lambda _: task(self))  # no sooner, since a writer may outlive this run
 
     def end(self, status: str = "completed", error: BaseException | None = None) -> None:
         if self.holders:
@@ -192,75 +194,77 @@ class Part(Recorder):
             self.close()
 
 
-def begin_part(
+def begin_inner_run(
     run: Recorder,
     kind: str,
     *,
     name: str | None = None,
     identity: object = None,
     is_certain: bool = False,
-) -> Part:
+) -> InnerRun:
     """Begin a run of the library `kind`, and make it the current one in this thread.
 
-    A known `identity` takes that part up again. `is_certain` says that it is one of several.
+    A known `identity` takes that run up again. `is_certain` says that it is one of several.
     """
-    around = run if isinstance(run, Part) and run.kind != kind else None
-    known = (around or run.whole).memory.setdefault(f"{kind} parts", {})
-    part: Part | None = known.get(identity) if identity is not None else None
-    if part and part.holders:
-        return part
+    around = run if isinstance(run, InnerRun) and run.kind != kind else None
+    known = (around or run.whole).memory.setdefault(f"{kind} runs by identity", {})
+    inner: InnerRun | None = known.get(identity) if identity is not None else None
+    if inner and inner.holders:
+        return inner
     if around and not is_certain and kind not in around.kinds:  # the same run, to another library
         around.kinds.add(kind)
-        part = around
-    elif not part:
+        inner = around
+    elif not inner:
         if around and not is_certain:
             around.note("part", {"is_certain": True})
-        part = Part(run, kind, is_certain or bool(around))
+        inner = InnerRun(run, kind, is_certain or bool(around))
         program = run.whole.program and run.whole.program.key
-        part.note("part", {"start": time.time(), "name": name, "in": program, "pid": os.getpid()})
-        if part.is_tentative:
-            part.at_first_point(lambda _: run.first_point())
+        inner.note("part", {"start": time.time(), "name": name, "in": program, "pid": os.getpid()})
+        if inner.is_tentative:
+            inner.at_first_point(lambda _: run.first_point())
         else:
-            part.claim(part.paths.logs())
-            watch_again(part)
-    if part is not around:
-        part.note("part", {"status": "running", "end": None})
-        enter(part)
+            inner.claim(inner.paths.logs())
+            watch_again(inner)
+    if inner is not around:
+        inner.note("part", {"status": "running", "end": None})
+        enter(inner)
         copy_output()
-    part.holders += 1
-    known[identity] = part
-    return part
+    inner.holders += 1
+    known[identity] = inner
+    return inner
 
 
-def end_part(part: Recorder, status: str = "completed", error: BaseException | None = None) -> None:
-    """Say that a library has ended its run. The part ends once each library in it has."""
-    if isinstance(part, Part) and part.holders:
-        if part.holders == 1:
-            part.end(status, error)
-        part.holders = max(0, part.holders - 1)
+def end_inner_run(
+    inner: Recorder, status: str = "completed", error: BaseException | None = None
+) -> None:
+    """Say that a library has ended its run. The inner run ends once each library in it has."""
+    if isinstance(inner, InnerRun) and inner.holders:
+        if inner.holders == 1:
+            inner.end(status, error)
+        inner.holders = max(0, inner.holders - 1)
 
 
-def begin_hparams(run: Recorder, values: Mapping[Any, Any], logs: Path | None) -> Part:
-    """TensorBoard's hyperparameters begin a part if one has another value than it had before.
+def begin_hparams(run: Recorder, values: Mapping[Any, Any], logs: Path | None) -> InnerRun:
+    """TensorBoard's hyperparameters begin an inner run if one has another value than before.
 
     `logs` is the folder of the writer that was given them, which may have the trial's curves.
     """
     named = {getattr(key, "name", key): repr(value) for key, value in values.items()}
-    is_inside = isinstance(run, Part) and run.kind != "hparams"
+    is_inside = isinstance(run, InnerRun) and run.kind != "hparams"
     trials = (run if is_inside else run.whole).memory.setdefault("hparams", [])
     fits = (
         n for n, known in enumerate(trials) if all(known.get(k, v) == v for k, v in named.items())
     )
     if (number := next(fits, len(trials))) == len(trials):
         trials.append({})
-        if isinstance(run, Part) and not is_inside:
+        if isinstance(run, InnerRun) and not is_inside:
             run.end()
     trials[number].update(named)
-    part = begin_part(run.left_for or run, "hparams", identity=number)
-    if logs and part.kind == "hparams":
-        part.claim(logs, is_sure=True)
-    note_hyperparameters(part, values)
-    return part
+    inner = begin_inner_run(run.left_for or run, "hparams", identity=number)
+    if logs and inner.kind == "hparams":
+        inner.claim(logs, is_sure=True)
+    note_hyperparameters(inner, values)
+    return inner
 
 
 def _make_folder(whole: Recorder, kind: str, is_certain: bool, is_shared: bool) -> RunPaths:
@@ -277,14 +281,14 @@ def _make_folder(whole: Recorder, kind: str, is_certain: bool, is_shared: bool) 
         return paths
 
 
-def end_tracked(part: Recorder, status: str) -> None:
+def end_tracked(inner: Recorder, status: str) -> None:
     """End a tracker's run. One that is closed only as Python exits ends as the script does."""
     error = sys.exc_info()[1] if status == "failed" else None
     if (
         threading.main_thread().is_alive()
         or threading.current_thread() is not threading.main_thread()
     ):
-        end_part(part, status_of(error) if error else status, error)
+        end_inner_run(inner, status_of(error) if error else status, error)
 
 
 # What each of them prints, since the launcher sees only the output of them all
@@ -324,7 +328,7 @@ def _copying(original: Callable[..., Any]) -> Callable[..., Any]:
                     if isinstance(args[0], str):
                         run.printed(args[0])
                     elif isinstance(args[0], bytes) and b"\0" not in args[0]:
-                        # No part gets it, since it may have been held back during an earlier one.
+                        # No inner run gets it: it may have been held back during an earlier one.
                         run.whole.printed(args[0].decode(errors="replace"))
             return written
         finally:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -33,6 +32,7 @@ def _as_before(run: Recorder, folder: Path) -> Path:
 
     Only within one folder do new points replace those since the checkpoint, so no step is doubled.
     """
+    import socket
 
     def stable(path: Path, host: str) -> str:
         return without_stamps(str(path.relative_to(run.paths.root)).replace(host, ""))
@@ -52,7 +52,7 @@ def _as_before(run: Recorder, folder: Path) -> Path:
     return places.get(folder, folder)
 
 
-def move(run: Recorder, folder: Any) -> Any:
+def move_logs(run: Recorder, folder: Any) -> Any:
     """The folder that a writer should use instead of `folder`."""
     if not isinstance(folder, (str, bytes, os.PathLike)) or not os.fspath(folder):
         return folder
@@ -75,7 +75,7 @@ def move_writer(
 
     Writers otherwise hold points back for two minutes, which is too long to prune by them.
     """
-    if (moved := move(run, call[folder])) is not call[folder]:
+    if (moved := move_logs(run, call[folder])) is not call[folder]:
         is_brief = isinstance(call[interval], (int, float)) and call[interval] < second
         call.update({folder: moved, interval: call[interval] if is_brief else second})
         if hasattr(call.get("self"), "reopen"):  # for a process that learns its rank only later
@@ -95,7 +95,7 @@ def bring_embeddings(run: Recorder, folder: Any, config_is_moved: bool) -> None:
     import glob
     import shutil
 
-    original, moved = Path(folder).absolute(), Path(move(run, folder))
+    original, moved = Path(folder).absolute(), Path(move_logs(run, folder))
 
     def copy(_: Recorder) -> None:
         config = (moved if config_is_moved else original) / _CONFIG

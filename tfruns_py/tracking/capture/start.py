@@ -13,21 +13,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import learn_environment, mask_command, replacing
-from tfruns_py.tracking.capture.files import (
-    FILE_EVENTS,
-    SECRET_HANDLERS,
-    before_compiling,
-    before_reading,
-    note_written,
-    save_source,
-)
+from tfruns_py.common import learn_environment, learn_variable, mask_command, replacing
+from tfruns_py.tracking.capture.files import FILE_HANDLERS, save_source
 from tfruns_py.tracking.capture.hooks import install_hooks
 from tfruns_py.tracking.flags.no_parser import track_assignments, track_constants
 from tfruns_py.tracking.ownership import is_own, is_script, is_worker
 from tfruns_py.tracking.recorder import Recorder, current
 
-_WRITING = os.O_WRONLY | os.O_RDWR
 _busy = threading.local()
 _installing = threading.Lock()
 _workspace_handlers: dict[str, Callable[..., object]] = {}
@@ -36,7 +28,9 @@ _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
 
 
 def start_capture(run: Recorder) -> None:
-    learn_what_was_given()
+    # A shell script may have given this process secrets that the launcher has not seen.
+    learn_environment()
+    mask_command(getattr(sys, "argv", []))
     if run.workspace:
         run.workspace.enter(run.request.is_block)
         _workspace_handlers.update(run.workspace.audit_handlers())
@@ -55,7 +49,7 @@ def _install() -> None:
 
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:
-    is_ours = event in _HANDLERS or event in SECRET_HANDLERS or event in _workspace_handlers
+    is_ours = event in _HANDLERS or event in _workspace_handlers
     if not is_ours or getattr(_busy, "now", False):
         return
     if run := current():
@@ -65,28 +59,13 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
             with run.guard("a file"):
                 if event in _workspace_handlers and run.workspace:
                     _workspace_handlers[event](*details)
-                if event in SECRET_HANDLERS:
-                    SECRET_HANDLERS[event](run, *details)
-                if event in _HANDLERS:
-                    _HANDLERS[event](run, *details)
+                for handle in _HANDLERS.get(event, ()):
+                    handle(run, *details)
         finally:
             _busy.now = False
 
 
-def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
-    if isinstance(path, int):
-        return
-    if flags & _WRITING and os.path.isdir(path):  # as `tempfile` opens one, for a nameless file
-        return
-    if flags & _WRITING:
-        note_written(run, path, keep_content=not flags & os.O_TRUNC)
-    else:
-        before_reading(run, path)
-        if run.program:
-            run.program.note_read(path)
-
-
-def before_running(run: Recorder, code: Any) -> None:
+def _before_running(run: Recorder, code: Any) -> None:
     if getattr(code, "co_name", "") != "<module>":
         return
     is_main = code.co_filename == getattr(sys.modules.get("__main__"), "__file__", None)
@@ -101,17 +80,14 @@ def before_running(run: Recorder, code: Any) -> None:
         track_constants(run, code)
 
 
-def learn_what_was_given() -> None:
-    """A shell script may have given this process secrets that the launcher has not seen."""
-    learn_environment()
-    mask_command(getattr(sys, "argv", []))
+def _variable_set(run: Recorder, name: Any, value: Any) -> None:
+    learn_variable(os.fsdecode(name), os.fsdecode(value))
 
 
-_HANDLERS: dict[str, Any] = {
-    "open": _on_open,
-    **FILE_EVENTS,
-    "exec": before_running,
-    "compile": before_compiling,
+_HANDLERS: dict[str, list[Callable[..., None]]] = {
+    **FILE_HANDLERS,
+    "exec": [_before_running],
+    "os.putenv": [_variable_set],
 }
 
 

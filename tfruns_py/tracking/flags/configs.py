@@ -7,7 +7,6 @@ to get that section's name from somewhere.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import sys
@@ -15,11 +14,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from tfruns_py.common import CONFIG_ENDINGS, flatten, is_config, plain
-from tfruns_py.tracking.flags.conversion import bare, convert_like
+from tfruns_py.common import flatten, is_config, plain
+from tfruns_py.tracking.flags.conversion import convert_like, without_dashes
 from tfruns_py.tracking.flags.requested import named_in_flags, take, take_additions
 from tfruns_py.tracking.flags.used import watch
-from tfruns_py.tracking.ownership import in_project
+from tfruns_py.tracking.ownership import in_project, loaded_code
 from tfruns_py.tracking.recorder import Recorder
 
 #: A file with more values is data, such as a vocabulary.
@@ -88,14 +87,18 @@ def unused_sections(run: Recorder, config: Mapping[str, Any]) -> Iterator[str]:
             *map(_loose, _words([*named_in_flags(run), *os.environ.values(), *outside, *flags]))
         }
         chosen = {name for name in sections if _loose(name) in words}
-        code = code or _code(run)
+        code = code or loaded_code(run)
         is_many = len(sections) >= _MANY
         is_used = _is_looked_up if is_many else _is_spelled
         used = chosen | {name for name in sections if is_used(name, code)}
         if (chosen and is_many) or ((chosen or is_many) and not _is_looped_over(at, code)):
             unused = [f"{at}{name}." for name in sections if name not in used]
             # With no better sign, whoever sets a section's key knows that it is used.
-            asked = () if chosen else [*run.whole.memory.get("requested", ()), *bare(sys.argv[1:])]
+            asked = (
+                ()
+                if chosen
+                else [*run.whole.memory.get("requested", ()), *without_dashes(sys.argv[1:])]
+            )
             yield from (each for each in unused if not any(a.startswith(each) for a in asked))
 
 
@@ -140,11 +143,3 @@ def _is_looped_over(at: str, code: str) -> bool:
     whole = rf"""(\[["']{word}["']\]|\.{word}\b)"""
     pattern = rf"(\bfor\b.+\bin\b.*|\*\*[\w.]+){whole}(?![\[.])|{whole}\.(items|values)\("
     return bool(at and re.search(pattern, code))
-
-
-def _code(run: Recorder) -> str:
-    texts = []
-    for name, file in list(run.whole.memory.get("loaded", {}).items()):
-        with contextlib.suppress(OSError):
-            texts += [] if name.endswith(CONFIG_ENDINGS) else [file.read_text("utf-8", "replace")]
-    return "\n".join(texts)

@@ -165,7 +165,7 @@ def is_recorded_as(value: Any, given: Any) -> bool:
     return repr(plain(value)) == repr(plain(given))
 
 
-def through(converter: Callable[[str], Any], given: Any, default: Any = None) -> Any:
+def apply_converter(converter: Callable[[str], Any], given: Any, default: Any = None) -> Any:
     """What the script's converter makes of `given`, unless that is something which it has made.
 
     A run's flags are converted already. They must not be converted twice when they are passed
@@ -223,14 +223,14 @@ def is_none(value: Any, default: Any) -> bool:
     return value is None or (default is None and plain(value) is None)
 
 
-def bare(options: Iterable[str]) -> list[str]:
+def without_dashes(options: Iterable[str]) -> list[str]:
     return [option.lstrip("-") for option in options]
 
 
-def put(tree: Any, name: str, value: Any) -> None:
+def set_dotted(tree: Any, name: str, value: Any) -> None:
     """Set a value in nested dicts, by its dotted name."""
     for key in tree:
         if name.startswith(f"{key}.") and isinstance(tree[key], dict):
-            return put(tree[key], name[len(f"{key}.") :], value)
+            return set_dotted(tree[key], name[len(f"{key}.") :], value)
     tree[next((key for key in tree if str(key) == name), name)] = value
     return None

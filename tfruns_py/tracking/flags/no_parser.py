@@ -29,7 +29,7 @@ from tfruns_py.tracking.flags.conversion import (
     convert_like,
     from_text,
     is_recorded_as,
-    put,
+    set_dotted,
 )
 from tfruns_py.tracking.flags.declared import parse_arguments
 from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take
@@ -138,7 +138,7 @@ def _override(
         with run.guard("the flags"):
             names[name] = names.pop(name)  # last in the order, as it would have been
             for dotted, value in changes.items():
-                put(names, dotted, value)
+                set_dotted(names, dotted, value)
             run.note("overrides", changes)
 
     names[name] = _Placeholder(when_replaced)

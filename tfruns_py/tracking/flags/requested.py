@@ -28,6 +28,7 @@ from tfruns_py.common import (
 from tfruns_py.errors import FlagError, TfrunsError, suggestion
 from tfruns_py.tracking.flags.conversion import Keys
 from tfruns_py.tracking.log import run_dir
+from tfruns_py.tracking.ownership import loaded_code, loaded_files, text_of
 from tfruns_py.tracking.recorder import Recorder
 
 _LONGEST_HYPERPARAMETER = 1000
@@ -94,6 +95,8 @@ def refuse_the_rest(run: Recorder, has_config: bool = False) -> None:
 
 def note_hyperparameters(run: Recorder, values: Mapping[Any, Any]) -> None:
     """Record logged hyperparameters as flags, less huge ones such as whole networks."""
+    if not (values and run.captures("flags")):
+        return
     named = flatten(plain({getattr(key, "name", key): value for key, value in values.items()}))
     short = {name: v for name, v in named.items() if len(repr(v)) <= _LONGEST_HYPERPARAMETER}
     known = run.memory.get("hyperparameters_as_flags", {})  # LightningCLI's `model.lr` is `lr`
@@ -126,25 +129,15 @@ def named_in_flags(run: Recorder) -> set[str]:
 
 def _may_turn_up(run: Recorder, name: str) -> bool:
     """Whether the script may yet load this in a config, or log it as a hyperparameter."""
-
-    def text_of(files: Iterable[Path]) -> str:
-        small = (file for file in files if file.is_file() and file.stat().st_size <= MAX_BYTES)
-        return "".join(file.read_text("utf-8", "replace") for file in small)
-
     key = "[_-]".join(map(re.escape, re.split("[_-]", name.rpartition(".")[2])))
     word = re.compile(rf"\b{key}\b", re.IGNORECASE)
-    code = text_of(list(run.whole.memory.get("loaded", {}).values()))
+    code, texts = loaded_code(run), map(text_of, loaded_files(run).values())
     named = [Path(w) for w in named_in_flags(run) if w.lower().endswith(CONFIG_ENDINGS)]
     return bool(
-        word.search(text_of(named))
+        any(word.search(text_of(file, MAX_BYTES)) for file in named)
         or (_LOADS_A_CONFIG.search(code) and not any(map(Path.is_file, named)))
-        or (_BUILDS_FLAGS.search(code) and word.search(code))
+        or (_BUILDS_FLAGS.search(code) and any(map(word.search, texts)))
     )
-
-
-def note_settings(run: Recorder, values: Mapping[Any, Any]) -> None:
-    if values and run.captures("flags"):
-        note_hyperparameters(run, values)
 
 
 def with_run_dir(value: Any) -> Any:

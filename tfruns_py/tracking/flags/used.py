@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from tfruns_py.common import CONFIG_ENDINGS, Untyped, find_name, flatten, mask, mask_message, plain
 from tfruns_py.display import notice
 from tfruns_py.tracking.flags.requested import was_requested
-from tfruns_py.tracking.ownership import is_own
+from tfruns_py.tracking.ownership import is_own, loaded_files, text_of
 from tfruns_py.tracking.processes import rank
 from tfruns_py.tracking.recorder import Recorder
 
@@ -115,11 +115,11 @@ def watch_call(run: Recorder, function: Any) -> None:
     on_entry(inspect.unwrap(function).__code__, run.guard("the flags")(begin))
 
 
-def watch_again(part: Recorder) -> None:
-    """Watch the script's flags in one of its parts, which may give them values of its own."""
-    part.whole.first_point()
-    for each in part.whole.memory.get("settled", ()):
-        watch(part, each.read, each.parsed, each.holder, each.is_config)
+def watch_again(inner: Recorder) -> None:
+    """Watch the script's flags in an inner run, which may give them values of its own."""
+    inner.whole.first_point()
+    for each in inner.whole.memory.get("settled", ()):
+        watch(inner, each.read, each.parsed, each.holder, each.is_config)
 
 
 def _settle(run: Recorder) -> None:
@@ -128,26 +128,29 @@ def _settle(run: Recorder) -> None:
     parsed = {name: value for each in watched for name, value in each.parsed.items()}
     own = {n: v for each in watched for n, v in _differences(each.read(), each.parsed).items()}
     copied, abandoned = _in_copies(run, watched, parsed)
+    sources = Sources(loaded_files(run))
     standing, used, overwritten = dict.fromkeys(parsed, "settled"), {}, {}
     for name, value in _disputed(watched, parsed, {*own, *copied}).items():
-        if parsed[name] is None or _sources(run).prefers_config(name):
+        if parsed[name] is None or sources.prefers_config(name):
             own[name] = value
         elif not (was_requested(run, name) or _was_typed(name, parsed[name])):
             standing[name] = "unknown"
     changed = {n: v for n, v in {**copied, **own}.items() if not _is_same(v, parsed[n])}
-    for name, cause in _causes(run, watched, changed):
-        value = changed[name]
-        if not (name in own or name in abandoned or cause.is_config):
+    held_as = {name: each.held_as for each in watched for name in each.parsed}
+    for name, value in changed.items():
+        origin = sources.file_with(name, held_as[name], value)
+        if not (name in own or name in abandoned or origin.endswith(CONFIG_ENDINGS)):
             continue  # a copy for some other purpose, such as a second model
-        if isinstance(value, _Opaque) and cause.is_derived:
+        is_derived = not origin and sources.derives(name, held_as[name])
+        if isinstance(value, _Opaque) and is_derived:
             continue  # `args.model = build(args.model)`
         if isinstance(value, (_Opaque, dict)):  # a mapping's keys take its place
             standing[name] = "unknown"
         if not isinstance(value, _Opaque):
             used[name] = value
-        message = mask_message(f"{_contrast(name, parsed[name], value)} {cause.sentence}")
+        message = _contrast(name, parsed[name], value)
         is_requested = was_requested(run, name)
-        if is_requested and not cause.is_derived:
+        if is_requested and not is_derived:
             overwritten[name] = message
         if not rank() and (is_requested or _was_typed(name, parsed[name])):
             notice(message)
@@ -159,19 +162,6 @@ def _settle(run: Recorder) -> None:
         each._replace(parsed={n: used.get(n, v) for n, v in each.parsed.items()})
         for each in watched
     )
-
-
-def _causes(
-    run: Recorder, watched: list[_Watched], changed: Mapping[str, Any]
-) -> Iterator[tuple[str, Cause]]:
-    if changed:
-        sources = _sources(run)
-        held_as = {name: each.held_as for each in watched for name in each.parsed}
-        yield from ((n, sources.cause(n, held_as[n], value)) for n, value in changed.items())
-
-
-def _sources(run: Recorder) -> Sources:
-    return Sources(dict(run.whole.memory.get("loaded", {})))
 
 
 def _disputed(
@@ -262,7 +252,8 @@ def _was_typed(name: str, value: Any) -> bool:
 def _contrast(name: str, asked: Any, used: Any) -> str:
     is_opaque = isinstance(used, _Opaque)
     now = f"a {type(used.value).__name__}" if is_opaque else repr(mask(used, at=name))
-    return f"Flag {name!r} was set to {mask(asked, at=name)!r}, but training uses {now}."
+    before = repr(mask(asked, at=name))
+    return mask_message(f"Flag {name!r} was set to {before}, but training uses {now}.")
 
 
 # The script's running code and its variables, which we look at and never change
@@ -304,23 +295,12 @@ def values_in_sight(run: Recorder) -> list[Any]:
     return values
 
 
-# What the script's source says about a flag
-
-
-class Cause(NamedTuple):
-    sentence: str
-    #: Whether the new value is worked out from the old, as by `lr *= 4`, so that the old counts.
-    is_derived: bool = False
-    is_config: bool = False
+# What only the source can say: whether a new value replaces a flag or is worked out from it
 
 
 class _Assignment(NamedTuple):
-    file: str
-    line: int
-    #: As in `args.lr`, and its two parts. A plain variable has no owner.
+    #: As in `args.lr`, or `lr` for a plain variable.
     target: str
-    owner: str
-    name: str
     #: What its value is worked out from. `args.*` stands for `args` as a whole.
     inputs: set[str]
     #: Whether it is the first to set a global.
@@ -328,85 +308,77 @@ class _Assignment(NamedTuple):
 
 
 class Sources:
-    """The script, and then each file that it loaded."""
+    """The script, and then each file that it loaded. They are read when they are first needed.
+
+    `held_as` says whether the script has a flag as an `attribute` or as a `variable`.
+    """
 
     def __init__(self, files: Mapping[str, Path]) -> None:
-        self._texts: dict[str, str] = {}
-        for name, file in files.items():
-            with contextlib.suppress(OSError):
-                self._texts[name] = file.read_text("utf-8", "replace")
+        self._files = files
 
-    def cause(self, flag: str, held_as: str, value: Any) -> Cause:
-        """The likeliest: a line with the very value, or else one that assigns to the flag."""
-        own, script = self._assignments_to(flag, held_as), next(iter(self._texts), "")
-        definitions = [(a.file, a.line) for a in own if a.is_definition and a.file == script]
+    def file_with(self, flag: str, held_as: str, value: Any) -> str:
+        """The last file that spells out this value for the flag, other than as its default."""
         name = re.escape(flag.rpartition(".")[2]).replace("_", "[_-]")
-        setting = rf"""(?:^[ \t]*(?:\w+\.)*|["']){name}["']?\]? *[:=] *["']?([^\s"',}}#]+)"""
-        for file, line, match in self._find(re.compile(setting, re.MULTILINE)):
-            if (file, line) not in definitions and value in (match[1], Untyped(match[1]).guess()):
-                sentence = f"It was overwritten by {self._quote(file, line)}"
-                return Cause(sentence, is_config=file.endswith(CONFIG_ENDINGS))
-        later = [a for a in own if not a.is_definition]
-        for change in later:
+        setting = rf"""(?m)(?:^[ \t]*(?:\w+\.)*|["']){name}["']?\]? *[:=] *["']?([^\s"',}}#]+)"""
+        for number, (file, text) in reversed(list(enumerate(self._texts.items()))):
+            if number == 0 and held_as == "variable":
+                text = re.sub(rf"(?m)^{name}\b", "", text, count=1)
+            if any(value in (word, Untyped(word).guess()) for word in re.findall(setting, text)):
+                return file
+        return ""
+
+    def derives(self, flag: str, held_as: str) -> bool:
+        """Whether the code works the flag out from its old value, as `lr *= 4` does."""
+        for change in self._changes(flag, held_as):
             # `base = args.lr` carries the old value on, and so does `scale(args)`.
             carriers = {a.target for a in self._assignments if change.target in a.inputs}
-            if change.inputs & {change.target, f"{change.owner}.*", *carriers}:
-                return Cause(f"It was changed by {self._quote(*change[:2])}", is_derived=True)
-        wholesale = [(file, line) for file, line, _ in self._find(_WHOLESALE[held_as])]
-        for file, line in [*((a.file, a.line) for a in later), *wholesale]:
-            return Cause(f"It was probably overwritten by {self._quote(file, line)}")
-        return Cause("The script overwrote it.")
+            if change.inputs & {change.target, f"{change.target.rpartition('.')[0]}.*", *carriers}:
+                return True
+        return False
 
     def prefers_config(self, flag: str) -> bool:
         """Whether an option is only the fallback for a key, as in `config.get("lr", args.lr)`."""
         name = re.escape(flag)
-        return any(self._find(re.compile(rf"""\.get\(\s*["']{name}["']\s*,\s*\w+\.{name}\b""")))
+        fallback = re.compile(rf"""\.get\(\s*["']{name}["']\s*,\s*\w+\.{name}\b""")
+        return any(map(fallback.search, self._texts.values()))
 
     def may_change(self, flag: str, held_as: str) -> bool:
-        is_assigned = any(not a.is_definition for a in self._assignments_to(flag, held_as))
-        return is_assigned or any(self._find(_WHOLESALE[held_as]))
+        is_assigned = any(self._changes(flag, held_as))
+        return is_assigned or any(map(_WHOLESALE[held_as].search, self._texts.values()))
 
-    def _assignments_to(self, flag: str, held_as: str) -> list[_Assignment]:
+    def _changes(self, flag: str, held_as: str) -> Iterator[_Assignment]:
         has_owner = held_as == "attribute" or "." in flag
-        return [
-            a
-            for a in self._assignments
-            if a.name == flag.rpartition(".")[2] and bool(a.owner) == has_owner
-            if not _NO_SETTINGS.search(a.owner)
-        ]
+        for each in self._assignments:
+            owner, _, name = each.target.rpartition(".")
+            is_the_flag = name == flag.rpartition(".")[2] and bool(owner) == has_owner
+            if is_the_flag and not (each.is_definition or _NO_SETTINGS.search(owner)):
+                yield each
 
-    def _find(self, pattern: re.Pattern[str]) -> Iterator[tuple[str, int, re.Match[str]]]:
-        """Each match with its file and line, from the file that was loaded last to the first."""
-        for file, text in reversed(self._texts.items()):
-            for match in pattern.finditer(text):
-                yield file, text.count("\n", 0, match.end()) + 1, match
-
-    def _quote(self, file: str, line: int) -> str:
-        text = self._texts[file].split("\n")[line - 1]
-        return f"{file}, line {line}: `{text.strip()[:100]}`."
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        return {name: text_of(file) for name, file in self._files.items()}
 
     @cached_property
     def _assignments(self) -> list[_Assignment]:
         found: list[_Assignment] = []
         for file, text in self._texts.items():
             with contextlib.suppress(SyntaxError, ValueError):
-                found += () if file.endswith(CONFIG_ENDINGS) else _assignments_in(file, text)
+                found += () if file.endswith(CONFIG_ENDINGS) else _assignments_in(text)
         return found
 
 
-def _assignments_in(file: str, text: str) -> Iterator[_Assignment]:
+def _assignments_in(text: str) -> Iterator[_Assignment]:
     tree, defined = parse_quietly(text), set[str]()
     for node in ast.walk(tree):
         if not (isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)) and node.value):
             continue
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        for part in (part for target in targets for part in getattr(target, "elts", [target])):
-            target = _dotted(part)
-            owner, _, name = target.rpartition(".")
+        for target in (_dotted(item) for t in targets for item in getattr(t, "elts", [t])):
             inputs = {*_inputs(node.value), target if isinstance(node, ast.AugAssign) else ""}
-            is_definition = not owner and node in tree.body and name not in defined | inputs
-            defined.update([name] if is_definition else [])
-            yield _Assignment(file, node.lineno, target, owner, name, inputs, is_definition)
+            is_global = "." not in target and node in tree.body
+            is_definition = is_global and target not in defined | inputs
+            defined.update([target] if is_definition else [])
+            yield _Assignment(target, inputs, is_definition)
 
 
 def _dotted(node: Any) -> str:
@@ -419,11 +391,11 @@ def _dotted(node: Any) -> str:
 
 
 def _inputs(node: ast.AST, is_whole: bool = True) -> Iterator[str]:
-    is_part = isinstance(node, (ast.Attribute, ast.Subscript))
-    if is_part or isinstance(node, ast.Name):
+    is_member = isinstance(node, (ast.Attribute, ast.Subscript))
+    if is_member or isinstance(node, ast.Name):
         yield from [_dotted(node), *([f"{_dotted(node)}.*"] if is_whole else [])]
     for child in ast.iter_child_nodes(node):
-        yield from _inputs(child, not is_part)
+        yield from _inputs(child, not is_member)
 
 
 def parse_quietly(text: str | bytes) -> ast.Module:
