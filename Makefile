@@ -32,13 +32,13 @@ oldest-libraries: .venv-old-libraries/ready
 	.venv-old-libraries/bin/python -m pytest -n $(WORKERS) @tests/oldest/tests.txt
 
 oldest-typer: .venv-old-typer/ready
-	.venv-old-typer/bin/python -m pytest tests/tracking/test_parsers.py \
-		tests/tracking/test_passing_back.py -k "typer and not typed_flags"
+	.venv-old-typer/bin/python -m pytest tests/tracking/adapters/test_parsers.py \
+		tests/tracking/adapters/test_passing_back.py -k "typer and not typed_flags"
 
 # What runs inside the training process is what a new Python can break.
 .venv-newest/ready: PYTHON = $(or $(PYTHON_3_14),python3.14)
 newest: .venv-newest/ready
-	.venv-newest/bin/pytest -n $(WORKERS) tests/tracking tests/workspace tests/launch/test_start_run.py
+	.venv-newest/bin/pytest -n $(WORKERS) tests/common tests/tracking tests/workspace tests/launch/test_start_run.py
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.peers
