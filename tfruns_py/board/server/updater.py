@@ -114,7 +114,7 @@ class Updater:
             self.fault = str(error)
 
     def follow(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
-        """Matches for changes every few seconds while it is wanted, then let its runs go."""
+        """Look for changes every few seconds while it is wanted, then let its runs go."""
         while is_wanted():
             gather_profiles(self.shown.contents, self.profiles)
             time.sleep(TICK_SECONDS)
@@ -146,7 +146,7 @@ class Updater:
         return shown
 
     def _list_files(self, last: Shown, runs: Sequence[Run]) -> dict[Path, Contents]:
-        """List each folder's files. That of a run which has ended and not changed is known."""
+        """Each folder's files. Those of a run that has ended and not changed are known."""
         ended = {run: run.to_dict() for run in last.runs if run.status not in LIVE}
         known = {found.folder: found for found in last.contents.values()}
         same = {run.run_dir for run in runs if repr(ended.get(run)) == repr(run.to_dict())}

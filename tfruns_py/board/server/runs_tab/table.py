@@ -64,14 +64,11 @@ _BIASED = "The limit picks runs before their means are taken."
 def runs_page(
     selection: Selection, columns: Sequence[Column], first: int, on_board: Collection[str]
 ) -> dict[str, Any]:
-    """Every column that these rows have. The page picks which to show."""
+    """Every column that these rows have. The browser picks which to show, and in what order."""
     query = selection.query
     answer = selection.answer([*columns, *query.columns], first, PAGE_ROWS)
-    table, ids, names = (
-        _arranged(answer.wanted, answer.table),
-        answer.table["id"],
-        answer.all_columns,
-    )
+    filled = {name: answer.table[name] for name in _filled(answer.table) if name != "run_dir"}
+    table, ids, names = answer.wanted | filled, answer.table["id"], answer.all_columns
     spellings = _spellings_of([*columns, *query.columns], names)
     ends = zip(answer.table["status"], answer.table["end"], strict=True)
     return {
@@ -183,18 +180,6 @@ def _telling(table: Table) -> list[str]:
 
 def _width(flag: str, values: Sequence[Any]) -> int:
     return max(len(flag.removeprefix("flag_")), *map(len, texts_of(flag, values[:PAGE_ROWS])))
-
-
-def _arranged(named: Table, table: Table) -> Table:
-    """What the query names, then results and the flags that differ, then the rest that is there."""
-    differing = set(differing_columns(table))
-
-    def place(name: str) -> int:
-        is_telling = name.startswith("flag_") and name in differing
-        kinds = [name == "name", name == "status", name.startswith("eval_"), is_telling]
-        return [*kinds, name.startswith("metric_"), True].index(True)
-
-    return named | {n: table[n] for n in sorted(_filled(table), key=place) if n != "run_dir"}
 
 
 def groups_page(
