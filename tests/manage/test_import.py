@@ -1,5 +1,6 @@
 import argparse
 import enum
+import json
 import shutil
 from collections import OrderedDict, defaultdict, namedtuple
 from dataclasses import dataclass
@@ -172,3 +173,10 @@ def test_what_is_no_log_folder_is_named():
     for path, message in (("nowhere", "not a folder of logs"), (make_run(), "a run already")):
         with pytest.raises(TfrunsError, match=message):
             import_runs(path)
+
+
+def test_an_imported_run_states_its_kind_also_after_it_has_grown():
+    for step in (0, 1):
+        write_events("logs/a", [("loss", step, 1)])
+        [run_dir] = import_runs("logs").run_dir
+        assert json.loads(Path(run_dir, "tfruns.d/run.json").read_text())["kind"] == "imported"

@@ -257,7 +257,7 @@ def test_other_processes_import_the_same_and_their_warnings_arrive(monkeypatch):
     expected = imported("alone")
     monkeypatch.setattr("tfruns_py.workers._ALONE_SECONDS", 0)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1}, raising=False)
-    monkeypatch.setattr("tfruns_py.manage.importers.importing._import", None)
-    monkeypatch.setattr("tfruns_py.manage.importers.formats.left_out_if_damaged", None)
+    monkeypatch.setattr("tfruns_py.manage.importers.importing._write_run", None)
+    monkeypatch.setattr("tfruns_py.manage.importers.tool_runs.ToolRun.with_curves_in", None)
     assert imported("together") == expected
     assert len(expected[1]) == 18

@@ -5,7 +5,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from tests.support import TFRUNS, ids, make_run, tfruns
+from tests.support import TFRUNS, ids, make_run, script, tfruns
 from tfruns_py import (
     QueryError,
     StoreError,
@@ -127,6 +127,20 @@ def test_copies_are_whole_and_overwrite_nothing():
 
     [files] = copy_run_files(first, "models")
     assert (files.name, sorted(os.listdir(files))) == (first.name, ["logs", "model.pt"])
+
+
+def test_a_copy_has_no_hidden_file_of_tfruns_d_and_does_not_miss_them(monkeypatch, capsys):
+    run = make_run(status="running", host="elsewhere", pid_scope="other")  # and so `unknown`
+    private = [f"tfruns.d/{name}" for name in (".job.json", ".snapshot.tar", ".anything")]
+    private.append("tfruns.d/evaluations/later/tfruns.d/.job.json")
+    kept = [".hydra/config.yaml", "tfruns.d/source/.style.yml"]
+    for name in private + kept:
+        script("content", run / name)
+    closed, access = {run / name for name in private}, os.access  # as they are to another user
+    monkeypatch.setattr(os, "access", lambda file, mode: file not in closed and access(file, mode))
+    [copy] = copy_run(run, "other")
+    assert [name for name in private + kept if (copy / name).exists()] == kept
+    assert "lacks" not in capsys.readouterr().err
 
 
 def test_a_copy_that_is_cut_short_leaves_no_part_of_a_run(monkeypatch):

@@ -20,10 +20,9 @@ def import_(
 
     It reads TensorBoard, MLflow, W&B, Hydra, Lightning's CSV and Hugging Face's Trainer.
     """
-    from tfruns_py.manage import import_table
-    from tfruns_py.store import find_store
+    from tfruns_py.manage.importers import import_table
 
-    table = import_table(logdir, find_store(runs_dir), dry_run)
+    table = import_table(logdir, dry_run, runs_dir)
     (print_table if dry_run else print_new_runs)(table, format)
 
 

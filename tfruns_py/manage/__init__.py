@@ -1,4 +1,3 @@
-"""Changes what a store holds. It offers `tag`, `copy`, `archive`, and the `importers`."""
+"""Changes what a store holds: `tag`, `copy`, `archive`, and the `importers`, which load apart."""
 
-from tfruns_py.manage.importers.importing import import_table
 from tfruns_py.manage.tag import apply_labels

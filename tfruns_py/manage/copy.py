@@ -93,12 +93,12 @@ def _copy(run_dir: Path, target: Path, leave_out: list[Path]) -> Path:
     """Copy a run out of sight, until it is whole and masked. A link is copied as a link."""
 
     def ignored(folder: str, names: list[str]) -> list[str]:
-        is_meta = Path(folder).name == META  # whose hidden files are for a run under way
-        return [n for n in names if Path(folder, n) in left_out or (is_meta and n[0] == ".")]
+        return [n for n in names if Path(folder, n) in left_out or _is_temporary(Path(folder, n))]
 
     fetch([run_dir], lambda _: True)
     learn_environment()
-    privacy, names = Privacy(paths := RunPaths(run_dir)), local_files(run_dir)
+    privacy = Privacy(paths := RunPaths(run_dir))
+    names = [name for name in local_files(run_dir) if not _is_temporary(Path(name))]
     closed = [name for name in names if not os.access(run_dir / name, os.R_OK)]
     keys = [name for name in names if f"{META}/source/" in name and not privacy.may_leave(name)]
     left_out = {*leave_out, *(run_dir / name for name in (*closed, *keys))}
@@ -125,6 +125,11 @@ def _copy(run_dir: Path, target: Path, leave_out: list[Path]) -> Path:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return target
+
+
+def _is_temporary(file: Path) -> bool:
+    """A hidden file in `tfruns.d` serves a run that is under way, and may hold its secrets."""
+    return file.parent.name == META and file.name.startswith(".")
 
 
 def _mask_command(paths: RunPaths) -> None:

@@ -1,5 +1,6 @@
-"""Turning what other tools have logged into runs.
+"""Turns what other tools have logged into runs. It offers `import_table`.
 
-Each format has a file that reads it as a `trace`, and a row in `formats`. `joining` tells which
-traces one run left, `joined` makes that run of them, and `importing` puts it in the store.
+A format is a file that reads it as `ToolRun`s, and a row of `FORMATS` in `importing`.
 """
+
+from tfruns_py.manage.importers.importing import import_table

@@ -13,29 +13,31 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import flatten, mask
-from tfruns_py.manage.importers.lightning_hparams import UNKNOWN, read_dumped
-from tfruns_py.manage.importers.trace import Trace
+from tfruns_py.manage.importers.dumped_yaml import UNKNOWN, read_dumped
+from tfruns_py.manage.importers.tool_runs import ToolRun
 
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(hydra:)?(\.*)([\w\-/.\[\]]+)\s*\}")
 _LAUNCH = re.compile(r"(\d{4}-\d\d-\d\d)[/_](\d\d-\d\d-\d\d)(/[^/]+)?$")
 _LONGEST_VALUE = 100_000
 
 
-def read(file: Path) -> Iterator[Trace]:
+def read(file: Path) -> Iterator[ToolRun]:
     folder, hydra = file.parents[1], read_dumped(file.with_name("hydra.yaml"))["hydra"]
-    trace = Trace("hydra", folder, home=folder)
+    tool_run = ToolRun("hydra", folder, own_folder=folder)
     choices = hydra["runtime"].get("choices", {})
-    trace.flags = {group: one for group, one in choices.items() if not group.startswith("hydra/")}
-    trace.flags |= _resolved(mask(read_dumped(file) | {"hydra": hydra}))
-    trace.mark = repr(trace.flags)
+    tool_run.flags = {
+        group: one for group, one in choices.items() if not group.startswith("hydra/")
+    }
+    tool_run.flags |= _resolved(mask(read_dumped(file) | {"hydra": hydra}))
+    tool_run.signature = repr(tool_run.flags)
     first_place = str(hydra["runtime"].get("output_dir"))  # should the folder have been renamed
     if launch := _LAUNCH.search(folder.as_posix()) or _LAUNCH.search(first_place):
-        trace.record["start"] = datetime.strptime(
+        tool_run.record["start"] = datetime.strptime(
             launch[1] + launch[2], "%Y-%m-%d%H-%M-%S"
         ).timestamp()
     if sweep := next((f for f in folder.parents[:3] if (f / "multirun.yaml").is_file()), None):
-        trace.record["sweep"] = "/".join(sweep.parts[-2:])
-    yield trace
+        tool_run.record["sweep"] = "/".join(sweep.parts[-2:])
+    yield tool_run
 
 
 def _resolved(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,25 +1,57 @@
-"""Putting the runs that other tools have logged into a store, once each."""
+"""Finds the runs that other tools have logged in a folder, and puts each into a store once.
+
+An imported run's id comes from its start and its path, so a second import finds it again. If the
+logs have been moved, the start is still the same, and the runs of that second, or the undated ones,
+are compared by what they hold.
+"""
 
 import contextlib
+import json
+import os
+import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfruns_py.common import RunPaths, StrPath, close_like, known_secrets, learn, mode_in_run
+from tfruns_py.common import (
+    EVENTS,
+    RunPaths,
+    StrPath,
+    close_like,
+    flatten,
+    known_secrets,
+    learn,
+    mode_in_run,
+    plain,
+)
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import StoreError, TfrunsError
-from tfruns_py.manage.importers.joined import Joined, digest, join
-from tfruns_py.manage.importers.joining import runs_of
-from tfruns_py.manage.importers.moved import UNDATED, EarlierImports
-from tfruns_py.manage.importers.trace import Trace, left_out_if_damaged
+from tfruns_py.manage.importers import (
+    hydra_jobs,
+    lightning_logs,
+    mlflow_stores,
+    tensorboard_logs,
+    trainer_state,
+    wandb_logs,
+)
+from tfruns_py.manage.importers.tool_runs import (
+    MergedRun,
+    ToolRun,
+    digest,
+    group_by_run,
+    left_out_if_damaged,
+    merge,
+    origin_of,
+)
 from tfruns_py.query import Run, Table, columns_of, table_of, to_frame
 from tfruns_py.rundir import (
+    Curve,
     Record,
     State,
     Summary,
@@ -29,6 +61,7 @@ from tfruns_py.rundir import (
     logged_sizes,
     look_at,
     protect_run,
+    read_event_file,
     read_journal,
     save_record,
     summarize,
@@ -41,8 +74,22 @@ from tfruns_py.workers import spread
 if TYPE_CHECKING:
     import pandas as pd
 
+#: How a file's path ends, and what reads it. Where two disagree on a run's flag, the later wins.
+FORMATS: dict[str, Callable[..., Iterator[ToolRun]]] = {
+    r"[0-9a-f]{32}/meta\.yaml": mlflow_stores.read_folder,
+    r"(mlflow|mlruns)[^/]*\.(db|sqlite3?)": mlflow_stores.read_database,
+    r"run-[^/]+\.wandb": wandb_logs.read,
+    r"trainer_state\.json": trainer_state.read,
+    r"metrics\.csv": lightning_logs.read,
+    r"\.hydra/config\.yaml": hydra_jobs.read,
+}
+#: A reader, and the file for it, or all the files of a run that was resumed.
+_Task = tuple[Callable[..., Iterator[ToolRun]], Sequence[Path]]
 #: What goes into each run directory. It has several where logs that were one run no longer seem so.
-_Additions = Mapping[Path, list[Joined]]
+_Additions = Mapping[Path, list[MergedRun]]
+#: Each run that a folder of logs holds, and the directory that its id gives it.
+_Found = list[tuple[MergedRun, Path]]
+_UNDATED = "undated"
 
 
 def import_runs(
@@ -57,42 +104,79 @@ def import_runs(
     Example:
         import_runs("lightning_logs")
     """
-    return to_frame(import_table(logdir, find_store(runs_dir), dry_run))
+    return to_frame(import_table(logdir, dry_run, runs_dir))
 
 
-def import_table(logdir: StrPath, store: Store, dry_run: bool) -> Table:
+def import_table(logdir: StrPath, dry_run: bool, runs_dir: StrPath | None) -> Table:
+    """As `import_runs`, with no pandas."""
+    store = find_store(runs_dir)
     top = local_folder(logdir) if is_url(logdir) else Path(logdir).expanduser().resolve()
     fetch([top])
     store.fetch_names()
     if is_run(top):
         raise TfrunsError(f"{top} is a run already. Use copy_run.")
-    with tempfile.TemporaryDirectory(prefix="tfruns-") as shelf:
-        found = _runs_in(top, Path(shelf))
+    with tempfile.TemporaryDirectory(prefix="tfruns-") as scratch:
+        found = _runs_in(top, store, Path(scratch))
         if not (found or top.is_dir()):
             raise TfrunsError(f"{top} is not a folder of logs, or a file such as mlflow.db.")
-        new, known = _sorted_out(store, top, found, Path(shelf))
-        rows = _foreseen(new) if dry_run else _imported(store, new)
+        new, known = _what_is_new(store, found, Path(scratch))
+        rows = _dry_run_rows(new) if dry_run else _import_all(store, new)
     done = "Would import" if dry_run else "Imported"
     others = f" The store has the other {known:,}." if known else ""
     notice(f"{done} {counted(len(rows), 'run')} from {location_of(top)}.{others}")
     return columns_of(rows) if dry_run else table_of(rows)
 
 
-def _runs_in(top: Path, shelf: Path) -> list[list[Trace]]:
-    # It loads NumPy and YAML, which the rest of `manage` has no need of.
-    from tfruns_py.manage.importers.formats import find_traces
+def _runs_in(top: Path, store: Store, scratch: Path) -> _Found:
+    found = []
+    for tool_runs in group_by_run(_find_tool_runs(top, scratch)) if top.exists() else []:
+        with left_out_if_damaged(tool_runs[0].folder):
+            run = merge(tool_runs, top)
+            found.append((run, _run_dir_for(run, store, top)))
+    return found
 
-    return runs_of(find_traces(top, shelf)) if top.exists() else []
+
+def _find_tool_runs(top: Path, scratch: Path) -> list[ToolRun]:
+    """All that a folder or one file holds: TensorBoard's logs, then the formats in their order.
+
+    Their curves wait in the temporary folder `scratch`.
+    """
+    files = sorted(filter(Path.is_file, _files(top))) if top.is_dir() else [top]
+    there = set(files)
+    files = [file for file in files if not (file.is_symlink() and file.resolve() in there)]
+    readable: list[_Task] = []
+    for ending, read in FORMATS.items():
+        fits = re.compile(f"/{ending}$").search
+        found = [file for file in files if fits(file.as_posix())]
+        groups = wandb_logs.by_run(top, found) if read is wandb_logs.read else zip(found)
+        readable += [(read, group) for group in groups]
+    tool_runs = list(chain.from_iterable(spread(partial(_read, scratch), readable, "Reading logs")))
+    logs = list(tensorboard_logs.read(top, files)) if top.is_dir() else []
+    if any(tool_run.curves for tool_run in tool_runs):  # which theirs are to be compared with
+        logs = list(spread(partial(tensorboard_logs.with_curves, scratch), logs, "Comparing logs"))
+    return [*logs, *tool_runs]
 
 
-def _sorted_out(
-    store: Store, top: Path, found: list[list[Trace]], shelf: Path
-) -> tuple[_Additions, int]:
+def _read(scratch: Path, task: _Task) -> list[ToolRun]:
+    read, files = task
+    with left_out_if_damaged(files[0]):
+        return [replace(found, source=files[0]).with_curves_in(scratch) for found in read(*files)]
+    return []
+
+
+def _files(top: Path) -> Iterator[Path]:
+    """The files below `top`, less hidden ones and those in runs of ours."""
+    for folder, subfolders, names in os.walk(top):
+        shown = (name for name in subfolders if name[0] != "." or name == ".hydra")
+        subfolders[:] = [name for name in shown if not is_run(Path(folder, name))]
+        yield from (Path(folder, name) for name in names if name[0] != ".")
+
+
+def _what_is_new(store: Store, found: _Found, scratch: Path) -> tuple[_Additions, int]:
     """What the store lacks, and how many of the runs it has whole."""
-    placed, earlier = list(_placed(store, top, found)), EarlierImports(store)
-    taken = {run_dir for _, _, run_dir in placed}
+    earlier, taken = _EarlierImports(store), {run_dir for _, run_dir in found}
 
-    def is_whole_in(run_dir: Path, run: Joined) -> bool:
+    def is_whole_in(run_dir: Path, run: MergedRun) -> bool:
         fetch([run_dir])
         return run.is_in(store.file_sizes(run_dir))
 
@@ -100,21 +184,21 @@ def _sorted_out(
         """Whether the logs that it was made from are no longer where they were."""
         if run_dir in taken:
             return False
-        origin = Path(read_journal(RunPaths(run_dir)).properties.get("imported_from", run_dir))
-        there = _placed(store, origin, _runs_in(origin, shelf))
-        return origin != run_dir and all(run_dir != place for _, _, place in there)
+        if not (origin := read_journal(RunPaths(run_dir)).properties.get("imported_from")):
+            return False
+        return all(run_dir != place for _, place in _runs_in(Path(origin), store, scratch))
 
-    def former_place(run: Joined, traces: list[Trace]) -> Path | None:
+    def former_place(run: MergedRun) -> Path | None:
         """A copy of event files is the same run too, but equal numbers may be a seeded repeat."""
-        same = earlier.with_events_of(run, traces)
+        same = earlier.with_events_of(run)
         copied = (run_dir for run_dir in same if is_whole_in(run_dir, run))
-        moved = filter(has_moved, same or earlier.with_numbers_of(run, traces))
+        moved = filter(has_moved, same or earlier.with_numbers_of(run))
         return next(chain(moved, copied), None)
 
     new, known = defaultdict(list), 0
-    for run, traces, run_dir in placed:
+    for run, run_dir in found:
         if not run_dir.exists():
-            taken.add(run_dir := former_place(run, traces) or run_dir)
+            taken.add(run_dir := former_place(run) or run_dir)
         if is_whole_in(run_dir, run):
             known += 1
         else:
@@ -122,29 +206,21 @@ def _sorted_out(
     return new, known
 
 
-def _placed(
-    store: Store, top: Path, found: list[list[Trace]]
-) -> Iterator[tuple[Joined, list[Trace], Path]]:
-    for traces in found:
-        with left_out_if_damaged(traces[0].folder):
-            run = join(traces, top, partial(_origin, top))
-            yield run, traces, _place(store, top, traces, run.record.get("start"))
-
-
-def _foreseen(new: _Additions) -> list[dict[str, Any]]:
+def _dry_run_rows(new: _Additions) -> list[dict[str, Any]]:
     return [
-        {"name": run.name, "is_new": not run_dir.exists(), "curves": run.most_curves}
+        {"name": run.name, "is_new": not run_dir.exists()}
+        | {"curves": max(len(tool_run.curves) for tool_run in run.tool_runs)}
         | {f"flag_{name}": value for name, value in run.notes["flags"].items()}
         for run_dir, runs in new.items()
         for run in runs
     ]
 
 
-def _imported(store: Store, new: _Additions) -> list[dict[str, Any]]:
+def _import_all(store: Store, new: _Additions) -> list[dict[str, Any]]:
     """The rows of the runs. They are indexed too, to spare the next query from reading them."""
     from tfruns_py.index import index_run
 
-    work, tasks, rows = partial(_stored, store, known_secrets()), list(new.items()), []
+    work, tasks, rows = partial(_import_one, store, known_secrets()), list(new.items()), []
     for state, summary in spread(work, tasks, "Importing", store.most_workers):
         rows.append(Run(state.paths.root, summary).to_dict())
         if store.indexes_ended_runs:
@@ -153,8 +229,8 @@ def _imported(store: Store, new: _Additions) -> list[dict[str, Any]]:
     return rows
 
 
-def _stored(
-    store: Store, secrets: Mapping[str, str], task: tuple[Path, list[Joined]]
+def _import_one(
+    store: Store, secrets: Mapping[str, str], task: tuple[Path, list[MergedRun]]
 ) -> tuple[State, Summary]:
     """Write a run, and read it back. This may be in another process."""
     run_dir, runs = task
@@ -162,7 +238,7 @@ def _stored(
         learn(name, secret)
     for run in runs:
         try:
-            _import(store, run_dir, run, store.file_sizes(run_dir))
+            _write_run(store, run_dir, run, store.file_sizes(run_dir))
         except OSError as error:
             raise StoreError(f"Cannot import {run.folder}: {error}") from None
     store.publish(run_dir)
@@ -171,27 +247,21 @@ def _stored(
     return state, summarize(state)
 
 
-def _origin(top: Path, folder: Path) -> str:
-    """A folder's path, or its URL if `top` is the local copy of one."""
-    url = location_of(top)
-    return url + folder.as_posix()[len(str(top)) :] if is_url(url) else str(folder)
-
-
-def _place(store: Store, top: Path, traces: list[Trace], began: float | None) -> Path:
-    """A run's directory. Each trace always gives the same id, by which a later import finds it."""
-    ids = []
-    for trace in traces:
-        origin, start = _origin(top, trace.folder), trace.record.get("start") or began
+def _run_dir_for(run: MergedRun, store: Store, top: Path) -> Path:
+    """A run's directory. A tool's run always gives the same id, by which later imports find it."""
+    ids, began = [], run.record.get("start")
+    for tool_run in run.tool_runs:
+        origin, start = origin_of(tool_run.folder, top), tool_run.record.get("start") or began
         origin = origin if is_url(origin) else store.path_to(origin)
-        seed = ascii(trace.id or origin + trace.mark)
+        seed = ascii(tool_run.id or origin + tool_run.signature)
         letters = digest(seed.encode())
-        undated = f"{UNDATED}-{letters[:8]}-{letters[8:]}"
+        undated = f"{_UNDATED}-{letters[:8]}-{letters[8:]}"
         ids += [*([new_id(start, seed)] if start else []), undated]
     known = (store.folder(archived) / run_id for run_id in ids for archived in (True, False))
     return next((run_dir for run_dir in known if run_dir.exists()), store.root / ids[0])
 
 
-def _import(store: Store, run_dir: Path, run: Joined, sizes: Mapping[str, int]) -> None:
+def _write_run(store: Store, run_dir: Path, run: MergedRun, sizes: Mapping[str, int]) -> None:
     """Put a new run together out of sight, or add to one whose logs have grown."""
     store.create()
     fetch([run_dir], lambda _: True)
@@ -200,8 +270,8 @@ def _import(store: Store, run_dir: Path, run: Joined, sizes: Mapping[str, int]) 
     if is_new:
         shutil.rmtree(paths.root, ignore_errors=True)  # from a call that was cut short
         paths.meta.mkdir(parents=True)
-        for source in run.sources:
-            close_like(paths.root, source)
+        for tool_run in run.tool_runs:
+            close_like(paths.root, tool_run.source or tool_run.folder)
     for kind, values in run.notes.items():
         Recorder(paths).note(kind, values)
     for copy, file in run.copies.items():
@@ -211,6 +281,95 @@ def _import(store: Store, run_dir: Path, run: Joined, sizes: Mapping[str, int]) 
     for name, curves in run.new_curves(sizes).items():
         write_curves(paths.root / name, curves)
     blank = Record("imported", name=run.name)  # unless its files say how it ended
-    record = replace(blank if is_new else load_record(paths), **run.record)
+    record = replace(blank if is_new else load_record(paths), kind="imported", **run.record)
     save_record(paths, replace(record, sizes=logged_sizes(paths)))
     paths.root.rename(run_dir)
+
+
+class _EarlierImports:
+    """Finds the run that an earlier import made of logs that have since been moved."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._by_first_points = cache(self._read_first_points)
+
+    def with_events_of(self, run: MergedRun) -> list[Path]:
+        """The runs that have its event files, as they were before or after they grew."""
+
+        def has_them(run_dir: Path) -> bool:
+            fetch([run_dir])
+            shared = [n for n in self._store.file_sizes(run_dir) if EVENTS in n and n in run.copies]
+            fetch([run_dir], lambda _: bool(shared))
+            return bool(shared) and all(_begin_alike(run_dir / n, run.copies[n]) for n in shared)
+
+        times = _id_prefixes(run) - {_UNDATED} if run.copies else ()
+        return [run_dir for time in times for run_dir in self._by_time[time] if has_them(run_dir)]
+
+    def with_numbers_of(self, run: MergedRun) -> list[Path]:
+        """The runs that have its flags and the curves of one of its tools, the nearest first."""
+        flags = {name for tool_run in run.tool_runs for name in flatten(plain(tool_run.flags))}
+        ours = {name: value for name, value in run.notes["flags"].items() if name in flags}
+
+        def has_them(run_dir: Path, file: Path, tool_run: ToolRun) -> bool:
+            theirs = read_journal(RunPaths(run_dir)).flags
+            has_flags = json.dumps({name: theirs.get(name) for name in ours}) == json.dumps(ours)
+            return has_flags and _agree(read_event_file(file).curves, tool_run.curves)
+
+        own = [tool_run for tool_run in run.tool_runs if not (tool_run.id or tool_run.files)]
+        found = [
+            (file.relative_to(run_dir).as_posix() not in run.curves, run_dir)
+            for tool_run in own
+            for time in _id_prefixes(run)
+            for run_dir, file in self._by_first_points(time)[tool_run.tool, _first(tool_run.curves)]
+            if has_them(run_dir, file, tool_run)
+        ]
+        return [run_dir for _, run_dir in sorted(found)]
+
+    @cached_property
+    def _by_time(self) -> dict[str, list[Path]]:
+        runs = defaultdict(list)
+        for archived in (False, True):
+            for run_dir in sorted(self._store.folder(archived).glob("*-*")):
+                runs[_prefix_of(run_dir.name)].append(run_dir)
+        return runs
+
+    def _read_first_points(self, time: str) -> dict[tuple[str, str], list[tuple[Path, Path]]]:
+        """By tool and first point, each run of that time and the newest file of its curves."""
+        runs = defaultdict(list)
+        for run_dir in self._by_time[time]:
+            fetch([run_dir], lambda name: "/imported." in name)
+            files = sorted(run_dir.glob(f"logs/*/imported.{EVENTS}.*"))
+            for tool, file in {file.parent.name: file for file in files}.items():
+                runs[tool, _first(read_event_file(file).curves)].append((run_dir, file))
+        return runs
+
+
+def _id_prefixes(run: MergedRun) -> set[str]:
+    """How the id of this run may begin."""
+    starts = {run.record.get("start"), *(each.record.get("start") for each in run.tool_runs)}
+    return {_prefix_of(new_id(start)) if start else _UNDATED for start in starts}
+
+
+def _prefix_of(run_id: str) -> str:
+    return _UNDATED if run_id.startswith(_UNDATED) else run_id.rpartition("-")[0]
+
+
+def _first(curves: Mapping[str, Curve]) -> str:
+    """The first point that was logged."""
+    return repr(next(((name, c.steps[0], c.values[0]) for name, c in curves.items()), None))
+
+
+def _agree(stored: Mapping[str, Curve], found: Mapping[str, Curve]) -> bool:
+    """Whether the curves are the same as far as both go."""
+    pairs = [(stored[name], found[name]) for name in stored if name in found]
+    return all(
+        one[: len(other)].tobytes() == other[: len(one)].tobytes()
+        for a, b in pairs
+        for one, other in ((a.steps, b.steps), (a.values, b.values))
+    )
+
+
+def _begin_alike(copy: Path, file: Path) -> bool:
+    """Not by their bytes, since a copy has its secrets masked."""
+    stored, found = read_event_file(copy), read_event_file(file)
+    return stored.started == found.started and _agree(stored.curves, found.curves)

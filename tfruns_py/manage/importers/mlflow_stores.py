@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import Untyped
-from tfruns_py.manage.importers.lightning_hparams import read_dumped
-from tfruns_py.manage.importers.trace import Trace, left_out_if_damaged, warn_cut_short
+from tfruns_py.manage.importers.dumped_yaml import read_dumped
+from tfruns_py.manage.importers.tool_runs import ToolRun, left_out_if_damaged, warn_cut_short
 from tfruns_py.store import has_locks
 
 # The database has a status by name, and a folder by number.
@@ -26,7 +26,7 @@ _RUNS = """SELECT runs.*, experiments.name AS experiment FROM runs JOIN experime
 Point = tuple[str, int, int, float]
 
 
-def read_folder(meta: Path) -> Iterator[Trace]:
+def read_folder(meta: Path) -> Iterator[ToolRun]:
     def files(kind: str) -> dict[str, Path]:
         top = meta.with_name(kind)
         return {f.relative_to(top).as_posix(): f for f in sorted(top.rglob("[!.]*")) if f.is_file()}
@@ -42,20 +42,16 @@ def read_folder(meta: Path) -> Iterator[Trace]:
             for words in filter(None, map(str.split, lines)):
                 yield name, int(words[0]), int(words[2]) if words[2:] else 0, float(words[1])
 
-    if meta.parents[1].name in (
-        "datasets",
-        "inputs",
-        "outputs",
-    ):  # whose folders are named as runs' are
+    if meta.parents[1].name in ("datasets", "inputs", "outputs"):  # whose folders look like runs
         return
     run, experiment = read_dumped(meta), meta.parents[1] / meta.name
     with left_out_if_damaged(experiment):
         run["experiment"] = read_dumped(experiment)["name"] if experiment.exists() else None
     if run["lifecycle_stage"] == "active":
-        yield _trace(meta.parent, run, texts("params"), texts("tags"), points())
+        yield _tool_run(meta.parent, run, texts("params"), texts("tags"), points())
 
 
-def read_database(file: Path) -> Iterator[Trace]:
+def read_database(file: Path) -> Iterator[ToolRun]:
     with file.open("rb") as header:
         is_resting_wal = header.read(19)[18:] == b"\2" and not Path(f"{file}-wal").exists()
     # In WAL mode even a reader makes files beside the database, unless it is called immutable.
@@ -76,9 +72,9 @@ def read_database(file: Path) -> Iterator[Trace]:
                 points = (_point(*metric) for metric in metrics)
                 artifacts = file.parent / "mlruns" / str(run["experiment_id"]) / run_id
                 if run["lifecycle_stage"] == "active":
-                    trace = _trace(artifacts, run, params, tags, points)
-                    trace.properties["imported_from"] = f"{file}#{run_id}"
-                    yield trace
+                    tool_run = _tool_run(artifacts, run, params, tags, points)
+                    tool_run.properties["imported_from"] = f"{file}#{run_id}"
+                    yield tool_run
 
 
 def _point(name: str, time: int, step: int, value: float, is_nan: bool) -> Point:
@@ -87,36 +83,36 @@ def _point(name: str, time: int, step: int, value: float, is_nan: bool) -> Point
     return name, time, step, math.nan if is_nan else value * math.inf if is_infinite else value
 
 
-def _trace(
+def _tool_run(
     folder: Path,
     run: Mapping[str, Any],
     params: Mapping[str, str],
     tags: Mapping[str, str],
     points: Iterable[Point],
-) -> Trace:
-    trace = Trace("mlflow", folder, id=folder.name, home=folder)
-    trace.record = {field: tags.get(f"mlflow.{tag}") for field, tag in _TAGS.items()}
-    trace.record["status"] = _STATUSES.get(str(run["status"]), "unknown")
-    trace.record |= {at: int(run[f"{at}_time"] or 0) / 1000 or None for at in ("start", "end")}
-    trace.flags = {name: _value(text) for name, text in params.items()}
-    trace.properties = {name: text for name, text in tags.items() if not name.startswith("mlflow.")}
-    trace.properties["experiment"] = run.get("experiment")
+) -> ToolRun:
+    tool_run = ToolRun("mlflow", folder, id=folder.name, own_folder=folder)
+    tool_run.record = {field: tags.get(f"mlflow.{tag}") for field, tag in _TAGS.items()}
+    tool_run.record["status"] = _STATUSES.get(str(run["status"]), "unknown")
+    tool_run.record |= {at: int(run[f"{at}_time"] or 0) / 1000 or None for at in ("start", "end")}
+    tool_run.flags = {name: _value(text) for name, text in params.items()}
+    tool_run.properties = {
+        name: text for name, text in tags.items() if not name.startswith("mlflow.")
+    }
+    tool_run.properties["experiment"] = run.get("experiment")
     for name, time, step, value in sorted(points, key=lambda point: point[1]):
         if not name.startswith("system/"):
-            trace.curves[name].add(step, time / 1000, value)
-    for curve in trace.curves.values():
+            tool_run.curves[name].add(step, time / 1000, value)
+    for curve in tool_run.curves.values():
         if not any(curve.steps):  # the script gave none, and `train` would have counted
             curve.steps = array("q", range(len(curve.steps)))
-    return trace
+    return tool_run
 
 
 def _value(text: str) -> Any:
     """MLflow keeps only what `str` made of a parameter."""
     try:
-        return ast.literal_eval(text) if text[:1] in "[({" else _scalar(text)
+        if text[:1] in "[({":
+            return ast.literal_eval(text)
+        return value if str(value := Untyped(text).guess()) == text else text
     except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
         return text
-
-
-def _scalar(text: str) -> Any:
-    return value if str(value := Untyped(text).guess()) == text else text

@@ -11,8 +11,8 @@ from typing import Any
 
 from tfruns_py.common import EVENTS
 from tfruns_py.display import warn
-from tfruns_py.manage.importers.lightning_hparams import hyperparameters
-from tfruns_py.manage.importers.trace import Trace
+from tfruns_py.manage.importers.lightning_logs import hyperparameters
+from tfruns_py.manage.importers.tool_runs import ToolRun
 from tfruns_py.manage.importers.trainer_state import arguments_in
 from tfruns_py.rundir import (
     SPLITS,
@@ -51,21 +51,23 @@ class Logs:
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
 
 
-def read(top: Path, files: list[Path]) -> Iterator[Trace]:
+def read(top: Path, files: list[Path]) -> Iterator[ToolRun]:
     """The runs among the `files` below `top`. Their curves are left empty."""
     wanted = [file for file in files if is_for_dashboards(file.relative_to(top).as_posix())]
     for root, logs in _find_runs(top, wanted).items():
-        trace = Trace("tensorboard", root, files=logs.files)
-        trace.record = {"start": logs.start, "end": logs.end}
-        trace.flags = arguments_in(logs.files[0]) | hyperparameters(root, logs.hparams)
-        trace.curves = {tag: Curve() for tag in logs.points}
-        yield trace
+        tool_run = ToolRun("tensorboard", root, files=logs.files)
+        tool_run.record = {"start": logs.start, "end": logs.end}
+        tool_run.flags = arguments_in(logs.files[0]) | hyperparameters(root, logs.hparams)
+        tool_run.curves = {tag: Curve() for tag in logs.points}
+        yield tool_run
 
 
-def with_curves(shelf: Path, trace: Trace) -> Trace:
-    events = [file for file in trace.files if EVENTS in file.name]
-    trace.curves, _ = read_curves(Path(os.path.commonpath([trace.folder, *events])), events, True)
-    return trace.shelved(shelf)
+def with_curves(scratch: Path, tool_run: ToolRun) -> ToolRun:
+    events = [file for file in tool_run.files if EVENTS in file.name]
+    tool_run.curves, _ = read_curves(
+        Path(os.path.commonpath([tool_run.folder, *events])), events, True
+    )
+    return tool_run.with_curves_in(scratch)
 
 
 def _find_runs(top: Path, files: list[Path]) -> dict[Path, Logs]:

@@ -7,26 +7,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.manage.importers.trace import Trace
+from tfruns_py.manage.importers.tool_runs import ToolRun
 
 
-def read(file: Path) -> Iterator[Trace]:
+def read(file: Path) -> Iterator[ToolRun]:
     state = json.loads(file.read_bytes())
     is_checkpoint = re.fullmatch(r"checkpoint-\d+", file.parent.name)
     folder = file.parents[1] if is_checkpoint else file.parent
-    trace = Trace("transformers", folder, home=folder / "runs")
+    tool_run = ToolRun("transformers", folder, own_folder=folder / "runs")
     for entry in state["log_history"]:
-        trace.mark = trace.mark or repr(sorted(entry.items()))
+        tool_run.signature = tool_run.signature or repr(sorted(entry.items()))
         step = round(entry.pop("step"))
-        trace.log({_tag(name): value for name, value in entry.items()}, step)
+        tool_run.log({_tag(name): value for name, value in entry.items()}, step)
     # Its arguments are in a pickle. The state's steps and epochs are worked out, and not those.
-    trace.flags = {"train_batch_size": size} if (size := state.get("train_batch_size")) else {}
-    trace.flags |= state.get("trial_params") or {}
+    tool_run.flags = {"train_batch_size": size} if (size := state.get("train_batch_size")) else {}
+    tool_run.flags |= state.get("trial_params") or {}
     has_summary = any("train_runtime" in entry for entry in state["log_history"])
     is_over = has_summary or 0 < state["max_steps"] <= state["global_step"]
-    trace.record["status"] = "completed" if is_over else "unknown"
-    if trace.curves:
-        yield trace
+    tool_run.record["status"] = "completed" if is_over else "unknown"
+    if tool_run.curves:
+        yield tool_run
 
 
 def arguments_in(event_file: Path) -> dict[str, Any]:

@@ -17,9 +17,9 @@ from typing import Any
 
 from tfruns_py.common import EVENTS, flatten
 from tfruns_py.errors import require
-from tfruns_py.manage.importers.trace import (
+from tfruns_py.manage.importers.tool_runs import (
     NO_TIME,
-    Trace,
+    ToolRun,
     left_out_if_damaged,
     numbers_in,
     warn_cut_short,
@@ -42,7 +42,7 @@ def by_run(top: Path, files: list[Path]) -> list[list[Path]]:
     return [sorted(group) for group in runs.values()]
 
 
-def read(*files: Path) -> Iterator[Trace]:
+def read(*files: Path) -> Iterator[ToolRun]:
     """The run whose files these are, or one for each project that has used its id."""
     require("wandb", "wandb", "Reading it")
     projects: dict[str, dict[float, Path]] = defaultdict(dict)
@@ -54,7 +54,7 @@ def read(*files: Path) -> Iterator[Trace]:
             projects[run.project or "uncategorized"][_start(run)] = file
     for attempts in projects.values():
         first, *later = (attempts[start] for start in sorted(attempts))
-        reader = _Reader(Trace("wandb", first.parent, home=first.parent))
+        reader = _Reader(ToolRun("wandb", first.parent, own_folder=first.parent))
         for file in (first, *later):
             reader.read(file)
         yield reader.finished()
@@ -62,7 +62,7 @@ def read(*files: Path) -> Iterator[Trace]:
 
 @dataclass
 class _Reader:
-    trace: Trace
+    tool_run: ToolRun
     summary: dict[str, Any] = field(default_factory=dict)
     #: By a pattern of `define_metric`, the metric that is the step.
     axes: dict[str, str] = field(default_factory=dict)
@@ -77,23 +77,25 @@ class _Reader:
     continued: set[str] = field(default_factory=set)
 
     def read(self, file: Path) -> None:
-        trace, began, last_time = self.trace, 0.0, None
-        trace.record |= {"status": "unknown", "end": None}
-        trace.record.pop("exit_code", None)
-        trace.followed |= {link.resolve() for link in file.parent.glob(f"files/**/*{EVENTS}*")}
+        tool_run, began, last_time = self.tool_run, 0.0, None
+        tool_run.record |= {"status": "unknown", "end": None}
+        tool_run.record.pop("exit_code", None)
+        tool_run.followed |= {link.resolve() for link in file.parent.glob(f"files/**/*{EVENTS}*")}
         self.offset, self.continued = None, set()
         for record in _records(file):
             match record.WhichOneof("record_type"):
                 case "run":
                     began = began or _start(record.run)
-                    _describe(trace, record.run)
+                    _describe(tool_run, record.run)
                 case "environment" if record.environment.code_path:
-                    trace.record["script"] = record.environment.code_path
+                    tool_run.record["script"] = record.environment.code_path
                 case "config":
-                    trace.withdrawn |= dict.fromkeys(_change(trace.flags, record.config), "flags")
+                    tool_run.withdrawn |= dict.fromkeys(
+                        _change(tool_run.flags, record.config), "flags"
+                    )
                 case "summary":
                     gone = map(_result_name, _change(self.summary, record.summary))
-                    trace.withdrawn |= dict.fromkeys(gone, "evaluation")
+                    tool_run.withdrawn |= dict.fromkeys(gone, "evaluation")
                 case "history":
                     row = _values(record.history.item, own=("_step", "_timestamp"))
                     last_time = row.pop("_timestamp", None)
@@ -104,24 +106,26 @@ class _Reader:
                     self.syncs_tensorboard = True
                 case "exit":
                     code = record.exit.exit_code
-                    trace.record |= {"status": _STATUSES.get(code, "failed"), "exit_code": code}
+                    tool_run.record |= {"status": _STATUSES.get(code, "failed"), "exit_code": code}
                     took = getattr(record.exit, "relative_time_ms", 0) / 1000 or record.exit.runtime
-                    trace.record["end"] = began + took if took else None
-        end = trace.record["end"] or last_time
-        self.attempts.append(Attempt(trace.record["status"], began, end, trace.record.get("host")))
+                    tool_run.record["end"] = began + took if took else None
+        end = tool_run.record["end"] or last_time
+        self.attempts.append(
+            Attempt(tool_run.record["status"], began, end, tool_run.record.get("host"))
+        )
 
-    def finished(self) -> Trace:
-        trace, latest = self.trace, self.latest
+    def finished(self) -> ToolRun:
+        tool_run, latest = self.tool_run, self.latest
         if earlier := self.attempts[:-1]:
-            trace.record |= {"earlier_attempts": earlier, "began": self.attempts[-1].start}
+            tool_run.record |= {"earlier_attempts": earlier, "began": self.attempts[-1].start}
         # W&B itself puts each metric's last value in the summary, or its `.min` and the like.
-        trace.results = {
+        tool_run.results = {
             _result_name(name): value
             for name, value in numbers_in(self.summary).items()
             if repr(self.summary[name]) != repr(latest.get(name))
             and name.rpartition(".")[0] not in latest
         }
-        return trace
+        return tool_run
 
     def _log(self, row: dict[str, Any], step: int, time: float) -> None:
         if self.first_step is None:
@@ -140,7 +144,7 @@ class _Reader:
                 self._add(name, at if type(at) is int else step, time, value)
 
     def _add(self, name: str, step: int, time: float, value: float) -> None:
-        curve = self.trace.curves[name]
+        curve = self.tool_run.curves[name]
         if name not in self.continued and curve.steps and step > curve.steps[0]:
             curve.keep([earlier < step for earlier in curve.steps])  # back to its checkpoint
         self.continued.add(name)
@@ -155,14 +159,14 @@ def _start(run: Any) -> float:
     return float(run.start_time.ToMicroseconds() / 1e6)
 
 
-def _describe(trace: Trace, run: Any) -> None:
-    trace.id = run.run_id
-    trace.withdrawn |= dict.fromkeys(_change(trace.flags, run.config), "flags")
-    trace.record.setdefault("start", _start(run))
+def _describe(tool_run: ToolRun, run: Any) -> None:
+    tool_run.id = run.run_id
+    tool_run.withdrawn |= dict.fromkeys(_change(tool_run.flags, run.config), "flags")
+    tool_run.record.setdefault("start", _start(run))
     said = {"name": run.display_name, "host": run.host, "tags": list(run.tags)}
     said |= {"sweep": run.sweep_id, "git_commit": run.git.commit}
     facts = {"project": run.project, "group": run.run_group, "notes": run.notes}
-    for known, new in ((trace.record, said), (trace.properties, facts)):
+    for known, new in ((tool_run.record, said), (tool_run.properties, facts)):
         known |= {name: value or known.get(name, value) for name, value in new.items()}
 
 

@@ -1,8 +1,6 @@
-"""Lightning's hyperparameters, as `train` would have recorded them from the script.
+"""Reads the YAML that a program dumped, which may spell an object as the calls that unpickle it.
 
-Lightning leaves them twice. Its events have each under a name with slashes, and all but numbers
-as text. Its hparams.yaml has their types, but spells an object as the calls that would unpickle
-it. Those calls are only read here: nothing that the file names is imported or run.
+Those calls are only read here: nothing that the file names is imported or run.
 """
 
 import itertools
@@ -15,14 +13,12 @@ import numpy as np
 import yaml
 from yaml.constructor import SafeConstructor
 
-from tfruns_py.common import MAX_NESTING, flatten, mask_message, plain
-from tfruns_py.display import warn
-from tfruns_py.errors import FlagError
-from tfruns_py.tracking.flags import read_flags_file, read_small_file
+from tfruns_py.common import MAX_NESTING, flatten
+from tfruns_py.tracking.flags import read_small_file
 
 _PYTHON = "tag:yaml.org,2002:python/"
 _MOST_VALUES = 100_000
-_LONGEST_VALUE = 1000
+LONGEST_VALUE = 1000
 UNKNOWN = "\0"  # in place of a value that gets no column
 _NUMPY_TYPE = re.compile(r"[biufU]\d+")  # no objects, which would be pointers
 
@@ -31,47 +27,21 @@ class _UnreadableError(Exception):
     """An object whose value cannot be told from its parts."""
 
 
-def hyperparameters(
-    folder: Path, logged: Mapping[str, Any], is_lightnings: bool = False
-) -> dict[str, Any]:
-    """Those of a run, by dotted name, given the ones that were `logged` in its events."""
-    file, saved = folder / "hparams.yaml", {}
-    is_lightnings |= bool(re.fullmatch(r"version_\d+", folder.name) or (logged and file.is_file()))
-    try:
-        content = read_small_file(file) if file.is_file() else b""
-        if not (is_lightnings or b"!!python/" in content):  # a person writes 1e-3 for a number
-            return {**logged, **(read_flags_file(file) if content else {})}
-        if root := yaml.compose(content, yaml.SafeLoader):
-            saved = _Reader(logged).mapping(root, ())
-    except FlagError as error:
-        warn(str(error))
-    except (OSError, ValueError, RecursionError, yaml.YAMLError, _UnreadableError) as error:
-        cause = " ".join(str(error).split()) or "it has no 'name: value' pairs"
-        rest = "flags come from the events alone" if logged else "its flags are missing"
-        warn(mask_message(f"Cannot read {file}, so {rest}: {cause}"))
-    others = {
-        name.replace("/", "."): _without_address(value)
-        for name, value in logged.items()
-        if not any(f"{name}/".startswith(f"{known}/") for known in saved)
-    }
-    return {
-        name: value
-        for name, value in flatten(plain(others | saved)).items()
-        if not name.startswith("_") and len(repr(value)) <= _LONGEST_VALUE and value != UNKNOWN
-    }
+def read_dumped(file: Path, logged: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The mapping in a YAML file that a program wrote. Raises `OSError` or `ValueError`.
 
-
-def read_dumped(file: Path) -> dict[str, Any]:
-    """The mapping in a YAML file that a program wrote. Raises `OSError` or `ValueError`."""
+    `logged` is what the program's event files have for the same names.
+    """
     try:
-        return _Reader({}).mapping(yaml.compose(read_small_file(file), yaml.SafeLoader), ())
+        root = yaml.compose(read_small_file(file), yaml.SafeLoader)
+        return _NodeReader(logged or {}).mapping(root, ())
     except (yaml.YAMLError, _UnreadableError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"line {mark.line + 1} of {file.name}" if mark else file.name
         raise ValueError(f"{where} is not YAML with 'name: value' pairs") from None
 
 
-class _Reader:
+class _NodeReader:
     """Turns YAML nodes into values. `at` is a value's path, by which the events know it."""
 
     def __init__(self, logged: Mapping[str, Any]) -> None:
@@ -85,7 +55,7 @@ class _Reader:
                 found[key] = self._value(item, (*at, key))
             except _UnreadableError:
                 text = self._logged.get("/".join([*at, key]))
-                found[key] = _without_address(text) if isinstance(text, str) else UNKNOWN
+                found[key] = without_address(text) if isinstance(text, str) else UNKNOWN
         return found
 
     def _items(self, node: Any, at: tuple[str, ...]) -> list[Any]:
@@ -137,7 +107,7 @@ class _Reader:
         if package == "pathlib":
             return str((PureWindowsPath if "Windows" in kind else PurePosixPath)(*given))
         if name == "builtins.range":
-            return list(range(*given)[:_LONGEST_VALUE])
+            return list(range(*given)[:LONGEST_VALUE])
         if name in ("collections.OrderedDict", "builtins.frozenset"):
             return dict(*given) if package == "collections" else set(*given)
         if name == "torch.Size":
@@ -185,5 +155,5 @@ def _array(dtype: Any, data: Any) -> Any:
     return np.frombuffer(_scalar(data), np.dtype(code).newbyteorder(byte_order))
 
 
-def _without_address(value: Any) -> Any:
+def without_address(value: Any) -> Any:
     return re.sub(r" at 0x\w+>", ">", value) if isinstance(value, str) else value
