@@ -21,7 +21,7 @@ from tfruns_py.common import RunPaths
 from tfruns_py.index import read_index
 from tfruns_py.index.database import transaction, with_index
 from tfruns_py.index.rows import put_runs
-from tfruns_py.rundir import Record, State, Summary, entry_of
+from tfruns_py.rundir import Record, State, Summary, indexed_run
 from tfruns_py.store import Store, new_id
 
 BATCH, WRITERS, SECONDS = 10_000, 32, 10
@@ -50,7 +50,7 @@ def simulate(store: Store, count: int) -> None:
         for start in range(0, count, BATCH):
             runs = (simulated(store, n) for n in range(start, min(start + BATCH, count)))
             with transaction(connection, write=True):
-                put_runs(connection, folder, [entry_of(*run) for run in runs])
+                put_runs(connection, folder, [indexed_run(*run) for run in runs])
 
     with_index(store, put)
     best = max(n * 0.6180339887498949 % 1 for n in range(count))
@@ -63,7 +63,7 @@ def write(store: Store, first: int) -> list[float]:
 
     def put(number: int, connection) -> None:
         with transaction(connection, write=True):
-            put_runs(connection, folder, [entry_of(*simulated(store, number))])
+            put_runs(connection, folder, [indexed_run(*simulated(store, number))])
 
     for number in range(first, first + SECONDS):
         time.sleep(random.SystemRandom().uniform(0, 2))

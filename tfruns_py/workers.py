@@ -1,6 +1,7 @@
 """Spreads the reading or importing of many runs over the machine's cores.
 
-`multiprocessing` would fork a process that has threads, or run the user's script again.
+`multiprocessing` would fork a process that has threads, or run the user's script again. loky
+does neither, but takes several times as long to start.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from itertools import cycle, islice
+from itertools import cycle
 from subprocess import DEVNULL, PIPE, Popen
 from typing import IO, Any, TypeVar
 
@@ -60,7 +61,10 @@ def on_all_cores(
         workers = [ending.enter_context(_worker(work, items[n::count])) for n in range(count)]
         for item, results in zip(items, cycle(workers)):
             # What a worker has failed to do is done here, where an error reaches the caller.
-            yield from list(islice(results, 1)) or [work(item)]
+            result, warned = next(results, None) or (work(item), [])
+            for message in warned:
+                warn(message)
+            yield result
 
 
 def serve() -> None:
@@ -78,8 +82,8 @@ def serve() -> None:
 
 
 @contextlib.contextmanager
-def _worker(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]:
-    """Start a process, and give its results for as long as it has any."""
+def _worker(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[tuple[R, list[str]]]]:
+    """Start a process, and give each result with its warnings for as long as it has any."""
     # Isolated, so that a query from inside a run does not make it one of that run's processes.
     command = [sys.executable, "-I", f"-Xutf8={sys.flags.utf8_mode}", "-c", _WORKER]
     with contextlib.ExitStack() as ending:
@@ -90,14 +94,7 @@ def _worker(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]
             process = Popen(command, stdin=task, stdout=PIPE, stderr=DEVNULL)
             output = ending.enter_context(process).stdout
             ending.callback(process.kill)
-        yield _heard(output)
-
-
-def _heard(output: IO[bytes] | None) -> Iterator[Any]:
-    for result, said in _unpickled(output):
-        for message in said:
-            warn(message)
-        yield result
+        yield _unpickled(output)
 
 
 def _unpickled(stream: IO[bytes] | None) -> Iterator[Any]:

@@ -7,9 +7,7 @@ revision = "0001"
 down_revision = None
 
 _SORTED_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")  # by code point
-_RUN_KEY = sa.BigInteger().with_variant(
-    sa.Integer(), "sqlite"
-)  # a live run gets a new one at each look
+_RUN_KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:

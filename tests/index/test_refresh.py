@@ -3,16 +3,14 @@ import os
 import shutil
 import sqlite3
 import sys
-import time
-from contextlib import closing, contextmanager, nullcontext
-from dataclasses import replace
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import psutil
 import pytest
 from alembic import command
 from alembic.script import ScriptDirectory
-from sqlalchemy import create_engine
+from sqlalchemy import NullPool, create_engine
 
 from tests.support import DATA, ids, make_run, script, wait_for, write_events
 from tfruns_py import (
@@ -34,7 +32,8 @@ from tfruns_py.common import RunPaths
 from tfruns_py.index import refresh
 from tfruns_py.index.database import alembic_config
 from tfruns_py.index.schema import REVISION
-from tfruns_py.store import changes, findings, folder
+from tfruns_py.rundir import RULES
+from tfruns_py.store import folder, updates
 
 DATABASE = Path("tfruns/runs.db")
 
@@ -46,7 +45,9 @@ def sql(statement):
 
 def settle():
     """Query until the index trusts its listing of the store."""
-    wait_for(lambda: len(ls_runs()) >= 0 and sql("select stamp from folders")[0][0])
+    wait_for(
+        lambda: len(ls_runs()) >= 0 and json.loads(sql("select bookmark from folders")[0][0])[0]
+    )
 
 
 def test_reading_creates_nothing(project):
@@ -124,26 +125,23 @@ def test_the_rows_of_a_released_index_are_read_again(is_writable, monkeypatch):
     assert sql("select * from alembic_version") == [(REVISION if is_writable else "0001",)]
 
 
-def test_releases_with_other_rules_share_an_index_and_each_keeps_its_values(monkeypatch, capsys):
-    @contextmanager
-    def older_release():
-        def summarize(state, scans):
-            summary = today(state, scans)
-            return replace(summary, row=summary.row | {"metric_loss": -1})
+def test_an_index_with_rows_for_each_edition_of_the_rules_is_rebuilt_once(capsys):
+    run_dir = make_run(curves={"loss": [1]})
+    with create_engine(f"sqlite:///{DATABASE}", poolclass=NullPool).begin() as connection:
+        command.upgrade(alembic_config(connection), "0002")
+    for key in (1, 2):
+        sql(f"insert into folders values ({key}, '. by rules {key + 1}', 'x', '', '[]', 1)")
+        sql(f"""insert into runs values ({key}, {key}, '{run_dir.name}', 0, 1, 'x',
+            '["metric_loss"]', '[-1]', '{{}}', null)""")
+    for notices in (1, 0):
+        assert list(ls_runs().metric_loss) == [1]
+        assert capsys.readouterr().err.count("Building the index") == notices
+    assert sql("select count(*) from runs") == sql("select count(*) from folders") == [(1,)]
 
-        today = findings.summarize
-        with monkeypatch.context() as patch:
-            patch.setattr(refresh, "RULES", refresh.RULES - 1)
-            patch.setattr(findings, "summarize", summarize)
-            yield
 
-    for count in (1, 2):
-        make_run(curves={"loss": [1]})
-        with older_release():
-            assert list(ls_runs().metric_loss) == [-1] * count
-            capsys.readouterr()
-        assert list(ls_runs("loss == 1").metric_loss) == [1] * count
-        assert ("Building the index" in capsys.readouterr().err) == (count == 1)
+def test_each_edition_of_the_rules_has_a_revision_that_empties_the_index():
+    revisions = ScriptDirectory.from_config(alembic_config(None)).walk_revisions()
+    assert next(each.module.rules for each in revisions if hasattr(each.module, "rules")) == RULES
 
 
 def test_names_of_any_length_are_columns():
@@ -161,13 +159,13 @@ def test_names_of_any_length_are_columns():
 
 def test_a_run_that_is_moved_away_as_it_is_read_is_gone_and_not_damaged(monkeypatch):
     make_run({"lr": 1}, {"loss": [1]})
-    summarize = findings.summarize
+    summarize = updates.summarize
 
     def move_first(state, scans):
         state.paths.root.rename("elsewhere")
         return summarize(state, scans)
 
-    monkeypatch.setattr(findings, "summarize", move_first)
+    monkeypatch.setattr(updates, "summarize", move_first)
     assert ls_runs().empty
 
 
@@ -328,10 +326,10 @@ def test_a_change_by_hand_in_the_instant_of_our_own_is_found(listings, monkeypat
         mkdir(path)
 
     monkeypatch.setattr(Path, "mkdir", meanwhile)
-    folder.make_run_dir(RunPaths(first.with_name("new")))
+    folder._make_run_dir(RunPaths(first.with_name("new")))
     if move is os.rename or first.parent.stat().st_nlink == 1:  # which no count of folders shows
         ls_runs()
-        monkeypatch.setattr(changes, "_BELIEVED_SECONDS", -1)
+        monkeypatch.setattr(folder, "_TRUSTED_SECONDS", -1)
     assert "best" in ids(ls_runs())
 
 
@@ -354,7 +352,7 @@ def in_workers(monkeypatch):
 
 def test_other_processes_read_a_large_store_and_report_its_damage(in_workers, monkeypatch):
     (in_workers[0] / "tfruns.d/run.json").write_text("{")
-    monkeypatch.setattr(findings, "summarize", None)
+    monkeypatch.setattr(updates, "summarize", None)
     with pytest.warns(TfrunsWarning, match=f"{in_workers[0].name}.*run.json"):
         assert list(ls_runs("min(loss) == n", order="n asc").flag_n) == list(range(8))
 
@@ -367,13 +365,13 @@ def test_a_store_is_read_even_if_no_worker_works(in_workers, monkeypatch, python
 
 def test_others_can_query_while_an_index_is_built(in_workers, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
-    counts, summarize = [], findings.summarize
+    counts, summarize = [], updates.summarize
 
     def count_first(state, scans):
         counts.append(sql("select count(*) from runs")[0][0])
         return summarize(state, scans)
 
-    monkeypatch.setattr(findings, "summarize", count_first)
+    monkeypatch.setattr(updates, "summarize", count_first)
     assert (len(ls_runs()), counts) == (8, [0, 0, 2, 2, 4, 4, 6, 6])
 
 
@@ -424,7 +422,7 @@ def test_a_store_on_a_network_is_indexed_in_the_cache(project, tmp_path, monkeyp
 
 def test_a_run_that_takes_the_name_of_another_is_read():
     old, new = make_run({"n": 1}), make_run({"n": 2}, runs_dir="elsewhere")
-    time.sleep(0.1)
+    settle()
     assert list(ls_runs().flag_n) == [1]
     shutil.rmtree(old)
     shutil.copytree(new, old)

@@ -57,8 +57,8 @@ def test_a_bucket_gets_no_secret_and_another_machine_still_resumes(
 
 
 def test_a_live_run_uploads_its_files_masked(minio, bucket, monkeypatch):
-    monkeypatch.setattr("tfruns_py.store.s3.upload.INTERVAL_SECONDS", 0.1)
-    monkeypatch.setattr("tfruns_py.store.s3.upload._QUIET_SECONDS", 0)
+    monkeypatch.setattr("tfruns_py.store.s3.store.INTERVAL_SECONDS", 0.1)
+    monkeypatch.setattr("tfruns_py.store.s3.store._QUIET_SECONDS", 0)
     monkeypatch.setenv("HF_TOKEN", "planted0live")
     source = """
         import os, sys, time

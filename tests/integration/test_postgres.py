@@ -52,6 +52,13 @@ def test_nul_and_long_texts():
     assert [list(ls_runs(col("text") == text).flag_text) for text in texts] == [[t] for t in texts]
 
 
+def test_names_of_any_length_are_columns():
+    name = os.urandom(1500).hex()
+    long, _ = make_run({name: 1}), make_run({"lr": 1})
+    assert ids(ls_runs(col(name) == 1)) == [long.name]
+    assert run_info(long).flags == {name: 1}
+
+
 def test_a_server_that_rounds_floats_keeps_no_outdated_value(database):
     with psycopg.connect(database, autocommit=True) as connection:
         connection.execute(f"ALTER DATABASE {connection.info.dbname} SET extra_float_digits = 0")

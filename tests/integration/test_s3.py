@@ -48,9 +48,8 @@ from tfruns_py import (
     view_run,
 )
 from tfruns_py.common import RunPaths
-from tfruns_py.store.s3 import upload
-from tfruns_py.store.s3.bucket import Bucket
-from tfruns_py.store.s3.client import in_parallel
+from tfruns_py.store.s3 import mirror
+from tfruns_py.store.s3.bucket import Bucket, in_parallel
 from tfruns_py.tracking import Recorder
 
 QUICK = """
@@ -206,7 +205,7 @@ def test_an_outage_stops_neither_training_nor_a_board(minio, machine, spawn, mon
             assert status(f"{board.url}health") == 200
         finally:
             minio.start()
-        assert "Uploaded what was owed of 1 run" in tfruns("ls").stderr
+        assert "Finished uploading 1 run" in tfruns("ls").stderr
         wait_for(lambda: [curve(board, name) for name in shown(board)] == [[2, 1]])
 
 
@@ -227,7 +226,7 @@ def test_a_lost_machine_costs_under_half_a_minute(machine, minio, bucket, spawn)
 def test_a_versioned_bucket_grows_in_line_with_a_long_run(minio, bucket, machine, monkeypatch):
     client, name = minio.client(), bucket.removeprefix("s3://")
     client.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
-    monkeypatch.setattr(upload, "_PIECES_TO_JOIN", 4)
+    monkeypatch.setattr(mirror, "_PIECES_TO_JOIN", 4)
     run_dir = make_run(
         status="running",
         start=time.time(),
@@ -236,7 +235,7 @@ def test_a_versioned_bucket_grows_in_line_with_a_long_run(minio, bucket, machine
         sizes=None,
         runs_dir="local",
     )
-    sender, recorder = upload.Upload(f"{bucket}/project", run_dir), Recorder(RunPaths(run_dir))
+    sender, recorder = mirror.Upload(f"{bucket}/project", run_dir), Recorder(RunPaths(run_dir))
     machine("reader")
     for step in range(60):
         recorder.scalar("x" * 20_000, step, None)
@@ -294,13 +293,13 @@ def test_one_bucket_name_on_two_servers_is_two_stores(minio, bucket, tmp_path, m
             f"[services b]\ns3 =\n  endpoint_url = {second.endpoint}\n"
         )
         monkeypatch.setenv("AWS_PROFILE", "a")
-        with start_run() as owed:
+        with start_run() as unsent:
             monkeypatch.setenv("AWS_PROFILE", "b")
         theirs = train(script(""))
         assert ids(ls_runs()) == [theirs.id]
-        assert not any(owed.id in key for key in second.keys(bucket))
+        assert not any(unsent.id in key for key in second.keys(bucket))
     monkeypatch.setenv("AWS_PROFILE", "a")
-    assert ids(ls_runs("completed")) == [owed.id]
+    assert ids(ls_runs("completed")) == [unsent.id]
 
 
 @pytest.mark.parametrize(

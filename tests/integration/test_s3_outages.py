@@ -14,21 +14,21 @@ import pytest
 from tests.services.servers import KEY, SECRET
 from tests.support import ids, make_run, script, tfruns, wait_for
 from tfruns_py import StoreError, copy_run, log_metrics, ls_runs, start_run, train
-from tfruns_py.store.s3 import client, upload
+from tfruns_py.store.s3 import bucket as s3, mirror, store as s3_store
 
 
 @pytest.fixture(autouse=True)
 def store(bucket, monkeypatch):
     monkeypatch.setenv("TFRUNS_DIR", bucket)
-    monkeypatch.setattr(upload, "INTERVAL_SECONDS", 0.1)
+    monkeypatch.setattr(s3_store, "INTERVAL_SECONDS", 0.1)
 
 
 @contextlib.contextmanager
 def outage(minio):
     """Patience is short only meanwhile, since a sound server on a loaded machine needs more."""
     with minio.frozen(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(client, "PATIENCE_SECONDS", 2)
-        patch.setattr(upload, "_GRACE_SECONDS", 0.5)
+        patch.setattr(s3, "PATIENCE_SECONDS", 2)
+        patch.setattr(s3_store, "_GRACE_SECONDS", 0.5)
         yield
 
 
@@ -40,19 +40,19 @@ def test_a_server_that_never_answers_holds_a_run_up_for_a_stated_time(minio, mac
         assert f"Run {run.id} is safe in {run.run_dir}" in capsys.readouterr().err
         with pytest.raises(StoreError, match="No answer in 2 seconds"):
             ls_runs()
-    assert "Uploaded what was owed of 1 run" in tfruns("ls").stderr
+    assert "Finished uploading 1 run" in tfruns("ls").stderr
     machine("other")
     assert ids(ls_runs("completed")) == [run.id]
 
 
 def test_a_large_upload_that_stalls_does_not_hold_up_the_end(minio, bucket, monkeypatch):
-    began, send = threading.Event(), upload.Bucket.upload
+    began, send = threading.Event(), s3.Bucket.upload
 
     def watched(self, file, name, size):
         began.set() if name == "model.pt" else None
         send(self, file, name, size)
 
-    monkeypatch.setattr(upload.Bucket, "upload", watched)
+    monkeypatch.setattr(s3.Bucket, "upload", watched)
     with outage(minio), start_run() as run:
         (run.run_dir / "model.pt").write_bytes(bytes(20 * 2**20))
         assert began.wait(30)
@@ -99,21 +99,21 @@ def test_keys_that_expire_and_are_renewed(give_keys, minio, bucket, monkeypatch,
 
 def test_a_program_that_is_slow_to_give_keys_is_named_as_the_cause(monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID"), monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    monkeypatch.setattr(client, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(s3, "PATIENCE_SECONDS", 2)
     Path(os.environ["AWS_CONFIG_FILE"]).write_text("[default]\ncredential_process = sleep 10\n")
     with pytest.raises(StoreError, match="No answer in 2 seconds while looking for keys"):
         ls_runs()
 
 
 def test_a_copy_that_is_cut_off_says_that_it_will_be_sent(minio, bucket, monkeypatch):
-    run_dir, finish = make_run(runs_dir="local"), upload.Upload.finish
+    run_dir, finish = make_run(runs_dir="local"), mirror.Upload.finish
 
     def in_an_outage(self):
         with outage(minio):
             finish(self)
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="next uses the store"):  # noqa: PT012
-        patch.setattr(upload.Upload, "finish", in_an_outage)
+        patch.setattr(mirror.Upload, "finish", in_an_outage)
         copy_run(run_dir, bucket)
     assert ids(ls_runs()) == [run_dir.name]
     assert f"{run_dir.name}/tfruns.d/run.json" in minio.keys(bucket)

@@ -171,7 +171,7 @@ def test_a_run_that_another_process_keeps_replacing_gets_its_latest_answer(monke
 
 
 def test_the_oldest_answers_make_room_and_none_is_a_column(monkeypatch, readings):
-    monkeypatch.setattr("tfruns_py.index.remembered.MOST_REMEMBERED", 1)
+    monkeypatch.setattr("tfruns_py.index.rows.MOST_REMEMBERED", 1)
     make_run(curves={"loss": [3, 2, 1]})
     columns = list(ls_runs(limit=0))
     assert [len(ls_runs(f"at(loss, {step}) == 3")) for step in (0, 1, 2, 1, 0)] == [1, 0, 0, 0, 1]
@@ -179,10 +179,10 @@ def test_the_oldest_answers_make_room_and_none_is_a_column(monkeypatch, readings
 
 
 def test_a_store_that_cannot_hold_an_index_still_remembers(three, monkeypatch, readings):
-    from tfruns_py.index import location
+    from tfruns_py.index import database
 
-    can_hold, store = location._can_hold, Path("tfruns").resolve()  # as root, any may be written
-    monkeypatch.setattr(location, "_can_hold", lambda file: file.parent != store and can_hold(file))
+    can_hold, store = database._can_hold, Path("tfruns").resolve()  # as root, any may be written
+    monkeypatch.setattr(database, "_can_hold", lambda file: file.parent != store and can_hold(file))
     before = sorted(store.rglob("*"))
     assert names(order="argmin(val_loss)") == names(order="argmin(val_loss)") == "bac"
     assert (len(readings), sorted(store.rglob("*"))) == (3, before)

@@ -39,7 +39,7 @@ def database_url() -> str | None:
     return os.environ.get(URL_VARIABLE) or None
 
 
-def use(url: str, work: Callable[[Connection], T], patience: float, may_wait: bool) -> T:
+def with_postgres(url: str, work: Callable[[Connection], T], patience: float, may_wait: bool) -> T:
     """Call `work` on a connection that waits `patience` seconds for a lock."""
     engine = _engine(url, os.getpid())
 
@@ -64,7 +64,7 @@ def use(url: str, work: Callable[[Connection], T], patience: float, may_wait: bo
     )
 
 
-def begin(connection: Connection, write: bool) -> None:
+def begin_in_postgres(connection: Connection, write: bool) -> None:
     """Begin a transaction in which, as in SQLite, writers take turns and readers see one moment.
 
     Its settings are its own, since behind a pooler each transaction may get another session.

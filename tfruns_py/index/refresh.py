@@ -1,9 +1,9 @@
 """Keeps the index in step with the run directories, without looking at every run.
 
 Runs are read with no lock held, so another process may write newer rows meanwhile. A writer that
-finds this has happened looks at its runs again, now under the lock, and leaves the folder's stamp
-and bookmark as the other set them. So no row is replaced by an older one, and none is older than
-the bookmark.
+finds this has happened looks at its runs again, now under the lock, and leaves the folder's
+bookmark as the other set it. So no row is replaced by an older one, and none is older than the
+bookmark.
 """
 
 import contextlib
@@ -17,19 +17,24 @@ from sqlalchemy import Connection, Row, bindparam, func, select, update
 
 from tfruns_py.common import StrPath
 from tfruns_py.display import notice, warn, with_progress
-from tfruns_py.index import rows
-from tfruns_py.index.database import folder_name, transaction, with_index
-from tfruns_py.index.location import database_path
+from tfruns_py.index.database import database_path, folder_name, transaction, with_index
 from tfruns_py.index.postgres import database_url
-from tfruns_py.index.remembered import read_remembering
+from tfruns_py.index.rows import (
+    drop_runs,
+    ensure_folder,
+    find_folder,
+    put_runs,
+    read_remembering,
+    stored_runs,
+    unsettled,
+)
 from tfruns_py.index.schema import folders, runs
-from tfruns_py.rundir import RULES, Entry, State, Summary, entry_of, is_run
+from tfruns_py.rundir import IndexedRun, State, Summary, indexed_run, is_run
 from tfruns_py.store import (
+    Candidate,
     Store,
-    Suspect,
     is_archived,
-    look_again,
-    read_suspects,
+    read_updates,
     store_of,
     store_to_read,
     subfolders,
@@ -91,9 +96,9 @@ def index_run(state: State, summary: Summary, patience: float) -> None:
 
     def work(connection: Connection) -> None:
         with transaction(connection, write=True):
-            folder = rows.ensure_folder(connection, _name(store, archived))
-            entry = entry_of(state, summary)
-            _write_checked(connection, store, archived, folder, [entry], [state.paths.id])
+            folder = ensure_folder(connection, folder_name(store, archived)).pk
+            run = indexed_run(state, summary)
+            _write_checked(connection, store, archived, folder, [run], [state.paths.id])
 
     with_index(store, work, patience)
 
@@ -102,42 +107,44 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
     """Find the runs that may have changed, and update their rows. Returns the folder's key."""
     last = _folder(connection, store, archived)
     # Note how things stand before looking, so that a change made meanwhile shows next time.
-    stamp, bookmark, announced, must_list = store.news(archived, last.stamp, last.bookmark)
-    suspects = _suspects(connection, store, archived, last, announced, must_list, reread)
-    chunks = [suspects[start : start + _CHUNK] for start in range(0, len(suspects), _CHUNK)]
+    bookmark, announced, must_list = store.changes_since(last.bookmark, archived)
+    due = _candidates(connection, store, archived, last, announced, must_list, reread)
+    chunks = [due[start : start + _CHUNK] for start in range(0, len(due), _CHUNK)]
     at_once = min(1 + len(chunks) // _TRANSACTIONS, _MOST_CHUNKS)
-    is_first = store.indexes_ended_runs and not (last.stamp or last.bookmark or reread)
-    read, others = partial(read_suspects, store, archived, reread), list[str]()
-    findings = on_all_cores(read, chunks, store.most_workers)
+    is_first = store.indexes_ended_runs and not (last.bookmark or reread)
+    read, others = partial(read_updates, store, archived, reread), list[str]()
+    updates = on_all_cores(read, chunks, store.most_workers)
     starts, writes = range(0, len(chunks) or 1, at_once), last.writes
-    with contextlib.closing(findings):
+    with contextlib.closing(updates):
         for start in with_progress(starts, "Reading runs"):
-            found = list(islice(findings, at_once))
+            found = list(islice(updates, at_once))
             if is_first and any(each.is_rebuild for each in found):
                 notice(f"Building the index of {store.folder(archived)} from its run directories.")
                 is_first = False
             others += (name for each in found for name in each.others)
             now: dict[str, Any] = {}
             if start == starts[-1]:
-                now = {"stamp": stamp, "bookmark": bookmark, "other_names": json.dumps(others)}
-            changed = [entry for each in found for entry in each.changed]
+                now = {"bookmark": bookmark, "other_names": json.dumps(others)}
+            changed = [run for each in found for run in each.changed]
             gone = [name for each in found for name in each.gone]
             if changed or gone or now.items() - last._asdict().items():
                 with transaction(connection, write=True):
                     own = {"key": last.pk, "expected": writes, **now}
                     if connection.execute(_NOTE_OWN_WRITE, own).rowcount:
                         writes += 1
-                        rows.drop_runs(connection, last.pk, gone)
-                        rows.put_runs(connection, last.pk, changed)
+                        drop_runs(connection, last.pk, gone)
+                        put_runs(connection, last.pk, changed)
                     else:
-                        names = [s.name for chunk in chunks[start : start + at_once] for s in chunk]
+                        names = [run.id for run in due[start * _CHUNK : (start + at_once) * _CHUNK]]
                         _write_checked(connection, store, archived, last.pk, changed, names)
-                _warn_of_problems(changed)
+            for run in changed:
+                for problem in run.problems:
+                    warn(f"Run {run.row['id']}: {problem}")
             del found, changed  # before the next batch is read
     return int(last.pk)
 
 
-def _suspects(
+def _candidates(
     connection: Connection,
     store: Store,
     archived: bool,
@@ -145,10 +152,11 @@ def _suspects(
     announced: set[str] | None,
     must_list: bool,
     reread: bool,
-) -> list[Suspect]:
+) -> list[Candidate]:
+    """The runs that may have changed: the live, the announced, and what a listing shows."""
     must_list = must_list or reread or len(announced or ()) > _CHUNK
     with transaction(connection):
-        live = rows.unsettled(connection, last.pk)
+        live = unsettled(connection, last.pk)
         known = {run.id: run.fingerprint for run in live}
         names = known.keys() | json.loads(last.other_names)
         if must_list:
@@ -156,7 +164,7 @@ def _suspects(
             known = dict(connection.execute(every).all())
         elif announced:
             names |= announced
-            stored = rows.stored_runs(connection, last.pk, announced)
+            stored = stored_runs(connection, last.pk, announced)
             known |= {name: run.fingerprint for name, run in stored.items()}
     versions = store.versions(archived) if must_list else {}
     if must_list:
@@ -164,25 +172,16 @@ def _suspects(
         names |= {n for n, v in versions.items() if known.get(n, "?").split(" ")[0] != v}
         names |= known.keys() - versions.keys()
     scans = {} if reread else {run.id: run.scans for run in live}
-    return [
-        Suspect(n, known.get(n), scans.get(n), (versions[n],) if n in versions else ())
-        for n in sorted(names)
-    ]
-
-
-def _name(store: Store, archived: bool) -> str:
-    """Rows that another edition of the rules derived are not used."""
-    return f"{folder_name(store, archived)} by rules {RULES}"
+    return [Candidate(n, known.get(n), scans.get(n), versions.get(n)) for n in sorted(names)]
 
 
 def _folder(connection: Connection, store: Store, archived: bool) -> Row[Any]:
-    name = _name(store, archived)
-    while True:
-        with transaction(connection):
-            if found := rows.find_folder(connection, name):
-                return found
-        with transaction(connection, write=True):
-            rows.ensure_folder(connection, name)
+    name = folder_name(store, archived)
+    with transaction(connection):
+        if found := find_folder(connection, name):
+            return found
+    with transaction(connection, write=True):
+        return ensure_folder(connection, name)
 
 
 def _write_checked(
@@ -190,22 +189,22 @@ def _write_checked(
     store: Store,
     archived: bool,
     folder: int,
-    found: list[Entry],
+    found: list[IndexedRun],
     names: list[str],
 ) -> None:
-    """Write these runs as they are now. What was `found` of them before the lock may be stale."""
-    stored = rows.stored_runs(connection, folder, names)
-    indexed = dict.fromkeys(names) | {name: run.fingerprint for name, run in stored.items()}
-    now = look_again(store, archived, found, indexed)
-    rows.drop_runs(connection, folder, now.gone)
-    rows.put_runs(connection, folder, now.changed)
+    """Write these runs as they are now. What was `found` of them before the lock may be stale.
+
+    Only a run that has changed since is read again.
+    """
+    stored, versions = stored_runs(connection, folder, names), store.listed_versions(archived)
+    known = {name: (run.fingerprint, None) for name, run in stored.items()}
+    known |= {run.row["id"]: (run.row["fingerprint"], run.row["scans"]) for run in found}
+    again = [Candidate(n, *known.get(n, (None, None)), versions.get(n)) for n in names]
+    now = read_updates(store, archived, False, again)
+    latest = {run.row["id"]: run for run in (*found, *now.changed)}
+    drop_runs(connection, folder, now.gone)
+    put_runs(connection, folder, [latest[name] for name in latest.keys() - set(now.gone)])
     connection.execute(_NOTE_WRITE, {"key": folder})
-
-
-def _warn_of_problems(entries: list[Entry]) -> None:
-    for entry in entries:
-        for problem in entry.problems:
-            warn(f"Run {entry.row['id']}: {problem}")
 
 
 def _count(connection: Connection, folder: int) -> int:

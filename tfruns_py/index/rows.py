@@ -1,19 +1,31 @@
-"""Writing and removing runs' rows. The caller holds a write transaction."""
+"""Reads and writes runs' rows and cells. A writer's caller holds a write transaction.
+
+Numbers that take long to compute from a run, such as a point of a curve, can be *remembered*. They
+are cells like any other, in fields that have no name. A run that changes keeps only the cells of
+its new row, so nothing remembered can be out of date.
+"""
 
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, update
 
-from tfruns_py.index.database import is_sqlite
+from tfruns_py.index.database import is_sqlite, transaction
 from tfruns_py.index.schema import cells, fields, folders, runs
-from tfruns_py.rundir import Entry
+from tfruns_py.rundir import IndexedRun, cell
 
+#: How many meanings one query may have remembered. A folder keeps as many again of earlier ones.
+MOST_REMEMBERED = 100
+_BATCH, _TRIES = 1000, 3
+_NO_NAME = '""'
+T = TypeVar("T")
+#: A run's id and fingerprint, and its number or None for each meaning.
+Computed = tuple[tuple[str, str], Mapping[str, float | None]]
 _WORTH_ANALYZING = 100
 _LONGEST_FIELD_NAME = 2000  # PostgreSQL cannot index a row of over 2,704 bytes
 # These are built once, since that takes longer than to run them.
@@ -37,12 +49,10 @@ def find_folder(connection: Connection, name: str) -> Row[Any] | None:
     return connection.execute(_FOLDER, {"name": name}).first()
 
 
-def ensure_folder(connection: Connection, name: str) -> int:
-    if folder := find_folder(connection, name):
-        return int(folder.pk)
-    new = insert(folders).values(name=name, bookmark="", other_names="[]")
-    connection.execute(new)
-    return ensure_folder(connection, name)
+def ensure_folder(connection: Connection, name: str) -> Row[Any]:
+    while not (folder := find_folder(connection, name)):
+        connection.execute(insert(folders).values(name=name, bookmark="", other_names="[]"))
+    return folder
 
 
 def field_keys(connection: Connection, folder: int) -> dict[tuple[str, str], int]:
@@ -61,13 +71,13 @@ def stored_runs(connection: Connection, folder: int, ids: Collection[str]) -> di
     return {run[0]: run for run in found}
 
 
-def put_runs(connection: Connection, folder: int, entries: Sequence[Entry]) -> None:
+def put_runs(connection: Connection, folder: int, changed: Sequence[IndexedRun]) -> None:
     """Of a run that is there already, only the cells that differ are written."""
-    if not entries:
+    if not changed:
         return
     if is_sqlite(connection):  # up to 32 MB, so that most batches lock readers out only to commit
         connection.exec_driver_sql("PRAGMA cache_size=-32768")
-    rows = {entry.row["id"]: entry.row for entry in entries}
+    rows = {run.row["id"]: run.row for run in changed}
     stored, before = stored_runs(connection, folder, rows), set[Any]()
     if stored:
         connection.execute(_UPDATE, [{**rows[name], "key": run.pk} for name, run in stored.items()])
@@ -77,12 +87,12 @@ def put_runs(connection: Connection, folder: int, entries: Sequence[Entry]) -> N
         # With no RETURNING, which SQLite has only from 3.35.
         connection.execute(insert(runs), [{**rows[n], "folder": folder} for n in sorted(new)])
         stored |= stored_runs(connection, folder, new)
-    keys = _ensure_fields(connection, folder, {c[:2] for entry in entries for c in entry.cells})
+    keys = _ensure_fields(connection, folder, {c[:2] for run in changed for c in run.cells})
     now = [
-        (keys[name, part], kind, number, text, run)
-        for entry in entries
-        for run in [stored[entry.row["id"]].pk]
-        for name, part, kind, number, text in entry.cells
+        (keys[name, part], kind, number, text, key)
+        for run in changed
+        for key in [stored[run.row["id"]].pk]
+        for name, part, kind, number, text in run.cells
     ]
     if outdated := before.difference(now):
         connection.execute(
@@ -94,7 +104,7 @@ def put_runs(connection: Connection, folder: int, entries: Sequence[Entry]) -> N
         connection.exec_driver_sql(f"INSERT INTO {cells.name} VALUES ({marks})", added)
     if outdated:
         connection.execute(_DROP_UNUSED, {"folder": folder})
-    if len(entries) >= _WORTH_ANALYZING and not is_sqlite(connection):
+    if len(changed) >= _WORTH_ANALYZING and not is_sqlite(connection):
         connection.exec_driver_sql("ANALYZE runs, fields, cells")
 
 
@@ -135,3 +145,77 @@ def _whole_name(connection: Connection, field: int, stored: str) -> str:
     )
     names: list[str] = json.loads(connection.scalar(any_run.limit(1)) or "")
     return next(name for name in names if _stored(name) == stored)
+
+
+class NotRemembered(Exception):
+    """Raised by a reader that lacks some numbers. They are computed as `values` is iterated."""
+
+    def __init__(self, values: Iterable[Computed]) -> None:
+        self.values = iter(values)
+
+
+def remembered_field(meaning: str) -> tuple[str, str]:
+    """The name and part of the field for the numbers that mean this."""
+    return "", hashlib.sha256(meaning.encode()).hexdigest()
+
+
+def read_remembering(
+    connection: Connection, folder: int, read: Callable[[Connection, int], T]
+) -> T:
+    """Call `read` until it lacks nothing. No lock is held while the numbers are computed.
+
+    Only if other processes keep replacing the runs meanwhile are they made to wait for those few.
+    """
+    for _ in range(_TRIES):
+        try:
+            with transaction(connection):
+                return read(connection, folder)
+        except NotRemembered as lack:
+            values = lack.values
+        while batch := list(islice(values, _BATCH)):
+            with transaction(connection, write=True):
+                _remember(connection, folder, batch)
+    with transaction(connection, write=True):
+        while True:
+            try:
+                return read(connection, folder)
+            except NotRemembered as lack:
+                while batch := list(islice(lack.values, _BATCH)):
+                    _remember(connection, folder, batch)
+
+
+def _remember(connection: Connection, folder: int, batch: list[Computed]) -> None:
+    """Store the numbers of those runs that are still as they were."""
+    is_chosen = runs.c.folder == folder, runs.c.id.in_([run_id for (run_id, _), _ in batch])
+    now = connection.execute(select(runs.c.id, runs.c.fingerprint, runs.c.pk).where(*is_chosen))
+    run_keys = {(run.id, run.fingerprint): run.pk for run in now}
+    keys = _remembered_fields(connection, folder, batch[0][1])
+    rows = [
+        {"field": keys[meaning], "run": run_keys[version], **cell(value)._asdict()}
+        for version, values in batch
+        for meaning, value in values.items()
+        if version in run_keys
+    ]
+    is_own = cells.c.field.in_(keys.values()), cells.c.run.in_(run_keys.values())
+    connection.execute(delete(cells).where(*is_own))
+    if rows:
+        connection.execute(insert(cells), rows)
+    if len(batch) == _BATCH and not is_sqlite(connection):
+        connection.exec_driver_sql("ANALYZE cells")
+
+
+def _remembered_fields(
+    connection: Connection, folder: int, meanings: Iterable[str]
+) -> dict[str, int]:
+    """The field for each meaning, made if need be. The oldest of the others make room."""
+    parts = {meaning: remembered_field(meaning)[1] for meaning in meanings}
+    own = {"folder": folder, "name": _NO_NAME}
+    newest_first = select(fields.c.part, fields.c.pk).filter_by(**own).order_by(fields.c.pk.desc())
+    keys = dict(connection.execute(newest_first).all())
+    if old := [key for part, key in keys.items() if part not in parts.values()][MOST_REMEMBERED:]:
+        connection.execute(delete(cells).where(cells.c.field.in_(old)))
+        connection.execute(delete(fields).where(fields.c.pk.in_(old)))
+    if new := [{**own, "part": part} for part in parts.values() if part not in keys]:
+        connection.execute(insert(fields), new)
+        keys = dict(connection.execute(newest_first).all())
+    return {meaning: keys[part] for meaning, part in parts.items()}

@@ -1,4 +1,7 @@
-"""The tables. Alembic alone creates them: a change here needs a revision in `migrations/`."""
+"""The tables. Alembic alone creates them: a change here needs a revision in `migrations/`.
+
+So does a new edition of `RULES`. That revision empties the tables, so that each run is read again.
+"""
 
 from sqlalchemy import (
     BigInteger,
@@ -15,20 +18,19 @@ from sqlalchemy import (
 )
 
 #: The newest revision. Knowing it spares every open but the first from loading Alembic.
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
 _SORTED_TEXT = Text().with_variant(Text(collation="C"), "postgresql")  # by code point
 _RUN_KEY = BigInteger().with_variant(Integer(), "sqlite")
 
-#: The store's own folder and its archive, and how each looked when it was last listed.
+#: The store's own folder and its archive, each with the store's bookmark from the last refresh.
 folders = Table(
     "folders",
     metadata,
     Column("pk", Integer, primary_key=True),
     Column("name", Text, nullable=False),
-    Column("stamp", Text),
     Column("bookmark", Text, nullable=False),
     Column("other_names", Text, nullable=False),  # a JSON list of the subfolders that are no runs
     # How often its rows have been written, by which a writer knows that another came between.
@@ -57,7 +59,7 @@ runs = Table(
 )
 
 #: The columns in use, with their names in JSON, or a digest for a very long one. `part` is `value`,
-#: `min`, `max`, or `item` for the members of a list. See `remembered.py` for those with no name.
+#: `min`, `max`, or `item` for the members of a list. See `rows.py` for those with no name.
 fields = Table(
     "fields",
     metadata,
@@ -68,7 +70,7 @@ fields = Table(
     UniqueConstraint("folder", "name", "part", name="fields_by_name"),
 )
 
-#: Every value once more, in sorted order, for filtering and ordering. See `rundir/cells.py`.
+#: Every value once more, in sorted order, for filtering and ordering. See `rundir/indexed.py`.
 #: PostgreSQL cannot index a long text, so there an index without `text` stands in for the key.
 cells = Table(
     "cells",

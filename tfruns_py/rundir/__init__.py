@@ -2,11 +2,10 @@
 
 It offers a run's `record` and `journal`, its status (`liveness`, with `slurm`), its `files`, its
 curves (`events` turns bytes into points, and `curves` points into named curves), later
-`evaluations`, runs from R, and the `summary` of all that as a row of the runs table, whose values
-compare as `cells`, and which an index keeps as an `entry`.
+`evaluations`, runs from R, and the `summary` of all that as a row of the runs table, and as an
+index holds it (`indexed`).
 """
 
-from tfruns_py.rundir.cells import BOOLEAN, LIST, MISSING, NUMBER, TEXT, TIME, Cell, cell
 from tfruns_py.rundir.curves.event_folder import EventFolder
 from tfruns_py.rundir.curves.events import write_curves
 from tfruns_py.rundir.curves.names import SPLITS, add_scalars_key, stable_folder
@@ -23,7 +22,6 @@ from tfruns_py.rundir.curves.printed import (
 )
 from tfruns_py.rundir.curves.rewinding import read_curves, read_event_file
 from tfruns_py.rundir.curves.scans import Scans, dump_scans, load_scans
-from tfruns_py.rundir.entry import Entry, columns_from, entry_of, summary_from
 from tfruns_py.rundir.evaluations import Evaluation, read_evaluations, save_evaluation
 from tfruns_py.rundir.files import (
     Provenance,
@@ -38,14 +36,21 @@ from tfruns_py.rundir.files import (
     read_provenance,
     source_texts,
 )
-from tfruns_py.rundir.journal import Journal, note_attempt, read_journal
-from tfruns_py.rundir.leaving import (
-    mask_file,
-    masked_version,
-    protect_new_files,
-    protect_run,
-    without_secret_argument,
+from tfruns_py.rundir.indexed import (
+    BOOLEAN,
+    LIST,
+    MISSING,
+    NUMBER,
+    TEXT,
+    TIME,
+    Cell,
+    IndexedRun,
+    cell,
+    columns_from,
+    indexed_run,
+    summary_from,
 )
+from tfruns_py.rundir.journal import Journal, note_attempt, read_journal
 from tfruns_py.rundir.liveness import (
     HEARTBEAT_SECONDS,
     Launcher,
@@ -55,6 +60,13 @@ from tfruns_py.rundir.liveness import (
     pid_scope,
     process_identity,
     save_heartbeat,
+)
+from tfruns_py.rundir.masking import (
+    mask_file,
+    masked_version,
+    protect_new_files,
+    protect_run,
+    without_secret_argument,
 )
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
 from tfruns_py.rundir.record import (

@@ -1,11 +1,10 @@
 """Where a set of runs is kept: in a folder, or in S3. No other package knows which.
 
 It offers `Store`, whose methods are the protocol for both, the functions that lead from a path or
-URL to its store, the `findings` about runs that may have changed, and `LiveSync`, which keeps a
-running run in step with remote storage.
+URL to its store, the `updates` that an index needs, and `LiveSync`, which keeps a running run in
+step with remote storage.
 """
 
-from tfruns_py.store.findings import Findings, Suspect, look_again, read_suspects
 from tfruns_py.store.folder import Store, new_id, subfolders
 from tfruns_py.store.locations import (
     fetch,
@@ -24,4 +23,5 @@ from tfruns_py.store.locations import (
     store_to_read,
 )
 from tfruns_py.store.locks import has_locks, locked
-from tfruns_py.store.s3.upload import LiveSync
+from tfruns_py.store.s3.store import LiveSync
+from tfruns_py.store.updates import Candidate, read_updates

@@ -1,6 +1,13 @@
-"""A store of runs in a folder. Its methods are the protocol that every kind of store follows."""
+"""A store of runs in a folder. Its methods are the protocol that every kind of store follows.
+
+A folder can tell what has changed without being listed. Whoever writes a run's record adds the
+run's id to the change log. What is done by hand shows in the folder's times. A new run changes
+those too, so its maker logs the times from before and after. While such lines lead from the times
+that were last seen to the present ones, nothing else has happened.
+"""
 
 import contextlib
+import json
 import os
 import random
 import shutil
@@ -8,19 +15,41 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from tfruns_py.common import ARCHIVE, CHANGE_LOG, RunPaths, replacing
 from tfruns_py.errors import StoreError
 from tfruns_py.rundir import Record, State, announce_change, folder_version, local_files, look_at
-from tfruns_py.store.changes import News, make_run_dir, may_be_a_run, news_of
 from tfruns_py.workers import MOST_WORKERS
 
 #: Picks files by their paths in a run.
 Wanted = Callable[[str], bool]
-#: By a run's id. None where a run has none yet.
-Versions = Mapping[str, str | None]
+#: By a run's id: a text that changes if another run takes that id.
+Versions = Mapping[str, str]
 _ID_LETTERS = "abcdefghijkmnpqrstuvwxyz23456789"  # none that is easily misread
+# A run that is renamed by hand during another's `mkdir` passes for a part of that. So after this
+# long, the logged times are checked by one listing.
+_TRUSTED_SECONDS = 600
+
+
+class Changes(NamedTuple):
+    """What a store can tell cheaply about its changes since it was last asked."""
+
+    #: To ask with next time. An empty one stands for the beginning.
+    bookmark: str
+    #: The runs that were announced. None if the log was lost, so that any may have been.
+    announced: set[str] | None
+    #: Whether runs may have come or gone unannounced.
+    must_list: bool
+
+
+class _Bookmark(NamedTuple):
+    folder_times: str = ""
+    #: Since when only the log has vouched for those times.
+    trusted_since: float = 0
+    #: The last line that was read, and its place. No two are alike, so a new log shows.
+    line: str = ""
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -91,19 +120,20 @@ class Store:
         while True:
             paths = RunPaths(self.root / ("." * is_hidden + new_id(start)))
             with contextlib.suppress(FileExistsError):
-                make_run_dir(paths)
+                _make_run_dir(paths)
                 return paths
 
-    def news(self, archived: bool, stamp: str | None, bookmark: str) -> News:
-        return news_of(self.folder(archived), self.change_log, stamp, bookmark)
+    def changes_since(self, bookmark: str, archived: bool) -> Changes:
+        last = _Bookmark(*json.loads(bookmark or "[]"))
+        return _read_changes(self.folder(archived), self.change_log, last)
 
     def versions(self, archived: bool) -> Versions:
-        """Each folder that may be a run, and a text that changes if another takes its name."""
+        """List all that may be runs."""
         folder = self.folder(archived)
         return {name: folder_version(f"{folder}/{name}") for name in subfolders(folder)}
 
     def listed_versions(self, archived: bool) -> Versions:
-        """The versions that `states` cannot do without."""
+        """The versions that `states` needs. A folder's runs need no listing to be looked at."""
         return {}
 
     def states(self, run_dirs: list[Path], versions: Versions, reread: bool) -> list[State | None]:
@@ -174,7 +204,7 @@ class Store:
         yield
 
     def reopen(self, run_dir: Path) -> None:
-        """Call this before changing a stored run here. It is owed until it is published again."""
+        """Call this before changing a stored run here. It is to be published again."""
 
     def take_over(self, run_dir: Path, record: Record) -> bool:
         """Store a run's next record, unless another machine has changed the one that is here."""
@@ -191,7 +221,7 @@ def subfolders(folder: Path) -> set[str]:
     """The names in `folder` that are runs or may become runs."""
     try:
         with os.scandir(folder) as entries:
-            return {e.name for e in entries if e.is_dir() and may_be_a_run(e.name)}
+            return {e.name for e in entries if e.is_dir() and _may_be_a_run(e.name)}
     except (FileNotFoundError, NotADirectoryError):
         return set()
     except OSError as error:
@@ -203,3 +233,58 @@ def new_id(start: float, seed: str | None = None) -> str:
     chance = random.SystemRandom() if seed is None else random.Random(seed)
     ending = "".join(chance.choices(_ID_LETTERS, k=4))
     return f"{time.strftime('%Y-%m-%dT%H-%M-%SZ', time.gmtime(start))}-{ending}"
+
+
+def _make_run_dir(paths: RunPaths) -> None:
+    """Make a run's folder, and note that this is all that happened to the store's."""
+    folder = paths.root.parent
+    with os.scandir(folder):  # on which NFS asks its server for the folder's times
+        before = folder.stat()
+    times = _times(before)
+    paths.root.mkdir()
+    with contextlib.suppress(OSError):  # only the folder's owner may set its time
+        after = folder.stat()
+        is_alone = after.st_nlink == before.st_nlink + 1 or after.st_nlink == before.st_nlink == 1
+        if times and is_alone and (folder / CHANGE_LOG).exists():
+            # Set back by a hair, the time shows even a change in this same tick of the clock.
+            os.utime(folder, ns=(after.st_atime_ns, after.st_mtime_ns - 1))
+            marked = folder.stat()
+            if marked.st_mtime_ns < after.st_mtime_ns and marked.st_nlink == after.st_nlink:
+                announce_change(paths, times, _times(marked))
+
+
+def _read_changes(folder: Path, change_log: Path, last: _Bookmark) -> Changes:
+    offset, seen, announced = last.offset, os.fsencode(last.line), set()
+    now, reached, is_lost = "", last.folder_times, bool(seen)
+    with contextlib.suppress(OSError):
+        now = _times(folder.stat())
+    with contextlib.suppress(FileNotFoundError), change_log.open("rb") as log:
+        log.seek(offset)
+        if is_lost := log.read(len(seen)) != seen:
+            offset, seen = log.seek(0), b""
+        for line in (line for line in log if line.endswith(b"\n")):
+            offset, seen = offset + len(seen), line
+            name, *notes = os.fsdecode(line[:-1]).split("/")
+            announced.add(name)
+            if len(notes) == 3 and notes[1]:
+                _, before, after = notes  # `now` moves on too if the run was made since we looked
+                reached, now = (after if each == before else each for each in (reached, now))
+    if is_lost and not announced:
+        offset, seen = 0, b""
+    since = last.trusted_since or (time.time() if reached != last.folder_times else 0)
+    is_due = bool(since) and abs(time.time() - since) > _TRUSTED_SECONDS
+    must_list = is_lost or is_due or not now or reached != now
+    bookmark = json.dumps(_Bookmark(now, 0 if must_list else since, os.fsdecode(seen), offset))
+    return Changes(bookmark, None if is_lost else set(filter(_may_be_a_run, announced)), must_list)
+
+
+def _may_be_a_run(name: str) -> bool:
+    return name[:1] not in ("", ".") and name != ARCHIVE and "\0" not in name
+
+
+def _times(stat: os.stat_result) -> str:
+    """A folder's times as a text. It is empty while a change could leave them as they are."""
+    tick = 0.05 if stat.st_mtime_ns % 10**9 else 2  # of the file system's clock, with a margin
+    if stat.st_mtime_ns >= stat.st_ctime_ns and time.time() - stat.st_mtime < tick:
+        return ""
+    return f"{stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns}"

@@ -12,7 +12,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
 from tfruns_py.rundir import Provenance, is_for_dashboards, only_grows, read_provenance
 from tfruns_py.store.folder import Store, Wanted
-from tfruns_py.store.s3.client import in_parallel
+from tfruns_py.store.s3.bucket import in_parallel
 from tfruns_py.store.s3.mirror import fetch_logs, mirror_of, url_of
 from tfruns_py.store.s3.store import S3Store
 

@@ -1,4 +1,8 @@
-"""The mirror of a URL: where that local copy is, what it holds, and fetching into it."""
+"""The mirror of a URL: where that local copy is, fetching into it, and uploading from it.
+
+A run's manifest says what S3 has of it. A run with no manifest is *unsent*: some of it is only
+here, and the next use of the store finishes its upload.
+"""
 
 import contextlib
 import hashlib
@@ -11,16 +15,34 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import EVENTS, JOURNAL, META, RunPaths, replacing
-from tfruns_py.errors import StoreError, require
-from tfruns_py.rundir import RULES, load_outlines, only_grows
-from tfruns_py.store.folder import Wanted
-from tfruns_py.store.s3.bucket import Bucket, Stored
-from tfruns_py.store.s3.client import endpoint, in_parallel
+from tfruns_py.common import ARCHIVE, EVENTS, JOURNAL, META, Privacy, RunPaths, replacing
+from tfruns_py.display import counted, notice
+from tfruns_py.errors import StoreError, listed, require
+from tfruns_py.rundir import (
+    RULES,
+    Record,
+    Scans,
+    decode_record,
+    load_outlines,
+    load_record,
+    local_files,
+    look_at,
+    masked_version,
+    only_grows,
+    save_outlines,
+    save_record,
+)
+from tfruns_py.store.folder import Wanted, subfolders
+from tfruns_py.store.s3.bucket import Bucket, Stored, endpoint, in_parallel, piece_name
 
-#: The version of a run that another tool put there, with no word in the index.
-UNSTAMPED = "unstamped"
+#: The version of a run that another tool put there, with no object in `.index/`.
+UNVERSIONED = "unversioned"
 _MARKER = ".tfruns-url"
+#: The prefix below which a store has a small object for each run, whose ETag is its version.
+VERSIONS = ".index/"
+_PIECES_TO_JOIN = 60
+#: While a stored run is being changed: the files that S3 has already.
+_STORED_BEFORE = ".stored"
 
 
 def mirror_of(location: str | os.PathLike[str], kind: str) -> Path:
@@ -74,7 +96,7 @@ def manifest_file(run_dir: Path) -> Path:
     return RunPaths(run_dir).meta / "mirror"
 
 
-def is_owed(run_dir: Path) -> bool:
+def is_unsent(run_dir: Path) -> bool:
     """Whether S3 has yet to get some of this run."""
     return not manifest_file(run_dir).exists()
 
@@ -101,7 +123,7 @@ def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | No
     last = load_manifest(paths)
     if last is None or (last.is_original and version is None):
         return
-    if version == last.version != UNSTAMPED and last.rules == RULES:
+    if version == last.version != UNVERSIONED and last.rules == RULES:
         return
     files = bucket.objects()
     now = {name: [stored.size, stored.version] for name, stored in files.items()}
@@ -144,3 +166,190 @@ def _download(bucket: Bucket, folder: Path, files: Mapping[str, Stored], stale: 
         in_parallel(download, changed)
     except OSError as error:
         raise StoreError(f"Cannot copy {bucket.url} to {folder}: {error.strerror}.") from None
+
+
+@dataclass(frozen=True)
+class _Sent:
+    """What S3 has of a file."""
+
+    size: int
+    time: int
+    #: Where each of its pieces begins, and how many of them have been joined from smaller ones.
+    pieces: tuple[int, ...] = ()
+    joined: int = 0
+    #: Its version, if S3 had it before this upload.
+    version: str = ""
+
+
+class Upload:
+    """One run's upload, which remembers what it has sent."""
+
+    def __init__(self, store_url: str, run_dir: Path) -> None:
+        self._paths = RunPaths(run_dir)
+        self._record_name = self._paths.record.relative_to(run_dir).as_posix()
+        self._store = Bucket(store_url)
+        self._bucket = Bucket(f"{self._store.url}/{run_dir.name}")
+        self._sent: dict[str, _Sent] = {}
+        self._scans: Scans = {}
+        self._privacy = Privacy(self._paths)
+        self._is_announced = True
+        with contextlib.suppress(OSError, ValueError):
+            before = json.loads((self._paths.meta / _STORED_BEFORE).read_bytes())
+            self._sent = {n: _Sent(size, at, version=v) for n, (size, at, v) in before.items()}
+
+    def files(self) -> dict[str, Path]:
+        """The run's files, less the drafts of our own records."""
+        root = self._paths.root
+        files = {n: root / n for n in local_files(root) if not n.startswith(f"{META}/.")}
+        return {name: file for name, file in files.items() if file != manifest_file(root)}
+
+    def update_outlines(self) -> None:
+        if state := look_at(self._paths.root):
+            save_outlines(state, self._scans)
+
+    def send(self, files: Mapping[str, Path], in_pieces: bool = False) -> None:
+        """Send the files that have changed. The record goes last, since it tells of the others."""
+        needless: list[str] = []
+        self._privacy = Privacy(self._paths)
+
+        def send_one(name: str) -> None:
+            before = self._sent.get(name, _Sent(-1, 0))
+            try:
+                now = self._send_file(name, files[name], before, in_pieces and only_grows(name))
+            except (FileNotFoundError, StoreError):
+                if files[name].exists():
+                    raise
+                return  # the script has just deleted it
+            self._sent[name] = now
+            needless.extend(piece_name(name, at) for at in {*before.pieces} - {*now.pieces})
+
+        notes = self._paths.privacy.relative_to(self._paths.root).as_posix()
+        last = [name for name, file in files.items() if file == self._paths.record]
+        in_parallel(send_one, files.keys() - {*last, notes})
+        if notes in files or self._privacy.has_grown:  # to say what has just been masked
+            files = {**files, notes: self._paths.privacy}
+            send_one(notes)
+        in_parallel(send_one, last)
+        if not self._is_announced:
+            self.announce()
+        with contextlib.suppress(StoreError):  # some keys may not delete, and no harm comes of it
+            self._bucket.remove(needless)
+
+    def announce(self) -> None:
+        new_version(self._store, self._paths.id)
+        self._is_announced = True
+
+    def finish(self) -> None:
+        if not (is_added_to := self._is_only_added_to()):
+            self.update_outlines()
+        files, privacy = self.files(), Privacy(self._paths)
+        fetched = {name for name, sent in self._sent.items() if sent.version}
+        if private := sorted(n for n in files.keys() - fetched if not privacy.may_leave(n)):
+            files = {name: files[name] for name in files.keys() - private}
+            names = listed([name.removeprefix(f"{META}/source/") for name in private], 3)
+            notice(f"Private files are not uploaded: {names}. They stay in {self._paths.root}.")
+        with contextlib.suppress(StoreError):
+            self._bucket.remove(self._sent.keys() - files.keys())  # such as older checkpoints
+        self.send(files)
+        versions = {}  # by which we will know if another machine resumes the run
+        with contextlib.suppress(StoreError):  # some keys may not list
+            for name, stored in self._bucket.objects().items():
+                before = self._sent[name].version if name in self._sent else ""
+                versions[name] = stored.size, before or stored.version
+        has_all = not is_added_to and versions.keys() <= files.keys()
+        save_manifest(self._paths, Manifest("", dict(versions), has_all))
+        (self._paths.meta / _STORED_BEFORE).unlink(missing_ok=True)
+
+    def is_superseded(self, record: Record) -> bool:
+        """Whether another machine has resumed the run while this one was silent."""
+        with contextlib.suppress(ValueError):
+            stored = decode_record(self._bucket.read(self._record_name) or b"")
+            is_behind = len(record.earlier_attempts) < len(stored.earlier_attempts)
+            return is_behind and not self._is_only_added_to()
+        return False
+
+    def _is_only_added_to(self) -> bool:
+        """Whether its record is the one that was fetched. Then not all of it need be here."""
+        known = self._sent.get(self._record_name, _Sent(0, 0))
+        return bool(known.version) and known.time == self._paths.record.stat().st_mtime_ns
+
+    def remove_pieces(self) -> None:
+        """After `finish`, remove the pieces that an earlier process has left."""
+        with contextlib.suppress(StoreError):
+            if not any(sent.version for sent in self._sent.values()):  # or some are still needed
+                self._bucket.remove_pieces()
+
+    def _send_file(self, name: str, file: Path, before: _Sent, in_pieces: bool) -> _Sent:
+        """A growing file goes whole only when it has doubled, as a bucket may keep each version."""
+        stat = file.stat()
+        size, pieces, joined = stat.st_size, (*before.pieces, before.size), before.joined
+        is_same = (size, stat.st_mtime_ns) == (before.size, before.time)
+        if is_same and (in_pieces or not before.pieces):
+            return before
+        if not (before.version or self._privacy.may_leave(name, file)):
+            return before
+        if in_pieces and before.size < size < 2 * pieces[0]:
+            if len(pieces) - joined >= _PIECES_TO_JOIN:
+                pieces, joined = pieces[: joined + 1], joined + 1
+            self._bucket.upload_piece(file, name, pieces[-1], size)
+        else:
+            pieces, joined = (), 0
+            with masked_version(self._privacy, name, file) as masked:
+                self._bucket.upload(masked, name, size)
+        self._is_announced = False
+        return _Sent(size, stat.st_mtime_ns, pieces, joined)
+
+
+def mark_unsent(run_dir: Path) -> None:
+    """It notes which files are here as they are in S3, so that the next upload leaves them out."""
+    paths, stored = RunPaths(run_dir), {}
+    for name, (size, version) in (load_manifest(paths) or Manifest()).files.items():
+        with contextlib.suppress(OSError):
+            stat = (paths.root / name).stat()
+            if stat.st_size == size or (only_grows(name) and stat.st_size < size):
+                stored[name] = stat.st_size, stat.st_mtime_ns, version
+    if stored:
+        with replacing(paths.meta / _STORED_BEFORE) as draft:
+            draft.write_text(json.dumps(stored))
+    manifest_file(run_dir).unlink(missing_ok=True)
+
+
+def new_version(bucket: Bucket, run_id: str) -> None:
+    """Give a run a new version, so that every reader looks at it again."""
+    bucket.write(VERSIONS + run_id, os.urandom(8).hex().encode())
+
+
+def where_it_waits(run_dir: Path) -> str:
+    return (
+        f"Run {run_dir.name} is safe in {run_dir}. The rest of it is uploaded when this machine"
+        " next uses the store."
+    )
+
+
+def finish_uploads(url: str, root: Path) -> None:
+    """Upload the runs that ended in an outage, or whose launcher was killed."""
+    unsent = filter(is_unsent, [f / name for f in (root, root / ARCHIVE) for name in subfolders(f)])
+    states = [
+        s for s in map(look_at, unsent) if s and s.record.status not in ("running", "unknown")
+    ]
+    for state in states:
+        try:
+            if (upload := Upload(url, state.paths.root)).is_superseded(state.record):
+                _set_aside(state.paths)
+                continue
+            if state.record.status == "killed" and state.record != load_record(state.paths):
+                save_record(state.paths, state.record)  # which only this machine can know
+            upload.finish()
+            upload.remove_pieces()
+        except (StoreError, OSError) as error:
+            notice(f"Run {state.paths.id} is still only on this machine. {error}")
+            return
+    if states:
+        notice(f"Finished uploading {counted(len(states), 'run')} to {url}.")
+
+
+def _set_aside(paths: RunPaths) -> None:
+    aside = paths.root.rename(paths.root.with_name(f".superseded-{paths.id}-{os.urandom(2).hex()}"))
+    paths.meta.mkdir(parents=True)
+    save_manifest(paths, Manifest())
+    notice(f"Run {paths.id} was resumed on another machine. What this one had of it is in {aside}.")

@@ -1,44 +1,51 @@
-"""A store in S3: which runs it has, which of them have changed, and how they are moved."""
+"""A store in S3: which runs it has, how they are changed, and how a live one is kept in step."""
 
 import contextlib
 import os
 import platform
 import re
 import shutil
+import socket
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from tfruns_py.common import ARCHIVE, RunPaths
-from tfruns_py.errors import StoreError
-from tfruns_py.rundir import Record, State, encode_record, local_files, look_at
-from tfruns_py.store.changes import News
-from tfruns_py.store.folder import Store, Versions, Wanted, subfolders
+from tfruns_py.common import ARCHIVE, EVENTS, META, RunPaths
+from tfruns_py.display import notice
+from tfruns_py.errors import StoreError, require
+from tfruns_py.rundir import Record, State, encode_record, local_files, look_at, read_journal
+from tfruns_py.store.folder import Changes, Store, Versions, Wanted, subfolders
 from tfruns_py.store.locks import locked
-from tfruns_py.store.s3.bucket import Bucket
-from tfruns_py.store.s3.client import endpoint, in_parallel
+from tfruns_py.store.s3.bucket import Bucket, endpoint, in_parallel, stopped_by
 from tfruns_py.store.s3.mirror import (
-    UNSTAMPED,
+    UNVERSIONED,
+    VERSIONS,
     Manifest,
+    Upload,
+    fetch_logs,
     fetch_run,
-    is_owed,
+    finish_uploads,
+    is_unsent,
     load_manifest,
     manifest_file,
+    mark_unsent,
+    new_version,
     save_manifest,
-)
-from tfruns_py.store.s3.upload import (
-    INDEX,
-    Upload,
-    note_stored,
-    send_what_is_owed,
-    stamp,
+    url_of,
     where_it_waits,
 )
 
 _ARCHIVED = ".archived"
+#: Stands for the version of a run that is not all in S3 yet. No row has it, so each query looks.
+_UNSENT = "unsent"
 _LOOKS_LIKE_AN_ID = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ.*")
+INTERVAL_SECONDS = 10
+_QUIET_SECONDS = 1
+#: How long the end of a run waits for an upload that is under way.
+_GRACE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -74,16 +81,16 @@ class S3Store(Store):
     def address(self) -> tuple[str, ...]:
         return endpoint(), self.url
 
-    def news(self, archived: bool, stamp: str | None, bookmark: str) -> News:
-        return News(None, bookmark, set(), must_list=True)
+    def changes_since(self, bookmark: str, archived: bool) -> Changes:
+        return Changes(bookmark, set(), must_list=True)
 
     def versions(self, archived: bool) -> Versions:
         """The versions in S3, so that a shared index spares each machine the fetching."""
         stored, folder = self._list(), self.folder(archived)
         present = subfolders(folder)
-        if owed := {name for name in present if is_owed(folder / name)}:
-            send_what_is_owed(self.url, self.root)
-        return {name: stored[name] for name in present & stored.keys()} | dict.fromkeys(owed)
+        if unsent := {name for name in present if is_unsent(folder / name)}:
+            finish_uploads(self.url, self.root)
+        return {n: stored[n] for n in present & stored.keys()} | dict.fromkeys(unsent, _UNSENT)
 
     def listed_versions(self, archived: bool) -> Versions:
         return self.versions(archived)
@@ -92,7 +99,8 @@ class S3Store(Store):
         def look(run_dir: Path) -> State | None:
             if run_dir.name not in versions:
                 return None
-            self.fetch(run_dir, lambda _: False, UNSTAMPED if reread else versions[run_dir.name])
+            version = UNVERSIONED if reread else versions[run_dir.name]
+            self.fetch(run_dir, lambda _: False, None if version == _UNSENT else version)
             manifest = load_manifest(RunPaths(run_dir))
             return look_at(run_dir, manifest.version if manifest else None)
 
@@ -105,23 +113,23 @@ class S3Store(Store):
         return dict(sorted(sizes.items()))
 
     def move(self, run_dir: Path, to_archive: bool) -> None:
-        bucket, mark = Bucket(self.url), INDEX + run_dir.name + _ARCHIVED
+        bucket, mark = Bucket(self.url), VERSIONS + run_dir.name + _ARCHIVED
         if to_archive:
-            stamp(bucket, run_dir.name)
+            new_version(bucket, run_dir.name)
             bucket.write(mark, b"")
         else:
             bucket.remove([mark])
         super().move(run_dir, to_archive)
 
     def delete(self, run_dirs: list[Path]) -> None:
-        """An archived run with no stamp is out of sight, and any later call finishes the job."""
+        """An archived run with no version is out of sight, and any later call finishes the job."""
         bucket = Bucket(self.url)
-        bucket.remove(INDEX + run_dir.name for run_dir in run_dirs)
-        index = bucket.objects(INDEX)
+        bucket.remove(VERSIONS + run_dir.name for run_dir in run_dirs)
+        index = bucket.objects(VERSIONS)
         for name in (name for name in index if name.endswith(_ARCHIVED)):
             if (run_id := name.removesuffix(_ARCHIVED)) not in index:
                 bucket.remove_folder(f"{run_id}/")
-                bucket.remove([INDEX + name])
+                bucket.remove([VERSIONS + name])
         super().delete(run_dirs)
 
     def read_setting(self, name: str) -> bytes | None:
@@ -142,21 +150,21 @@ class S3Store(Store):
 
     @contextlib.contextmanager
     def adding_to(self, run_dir: Path) -> Iterator[None]:
-        was_stored = not is_owed(run_dir)
-        _make_owed(run_dir)
+        was_stored = not is_unsent(run_dir)
+        mark_unsent(run_dir)
         yield
         if was_stored:  # or else it is still being sent
             self._upload(run_dir)
 
     def reopen(self, run_dir: Path) -> None:
-        _make_owed(run_dir)
+        mark_unsent(run_dir)
         RunPaths(run_dir).use_outlines.unlink(missing_ok=True)
 
     def take_over(self, run_dir: Path, record: Record) -> bool:
         bucket, file = Bucket(self.url), RunPaths(run_dir).record
         name = file.relative_to(run_dir.parent).as_posix()
         if is_ours := bucket.swap(name, file.read_bytes(), encode_record(record)):
-            stamp(bucket, run_dir.name)
+            new_version(bucket, run_dir.name)
         return is_ours
 
     def publish(self, run_dir: Path) -> None:
@@ -174,7 +182,7 @@ class S3Store(Store):
 
     def publish_file(self, run_dir: Path, file: Path) -> None:
         try:
-            if not is_owed(run_dir):
+            if not is_unsent(run_dir):
                 Upload(self.url, run_dir).send({file.relative_to(run_dir).as_posix(): file})
         except StoreError:
             file.unlink()
@@ -183,10 +191,10 @@ class S3Store(Store):
     def _list(self) -> dict[str, str]:
         """Each run's version. It leaves the mirror with a folder for each, and for no other."""
         bucket, began = Bucket(self.url), time.time()
-        index, folders = bucket.objects(INDEX), bucket.folders()
+        index, folders = bucket.objects(VERSIONS), bucket.folders()
         in_archive = {name.removesuffix(_ARCHIVED) for name in index if name.endswith(_ARCHIVED)}
         versions = {
-            name: index[name].version if name in index else UNSTAMPED
+            name: index[name].version if name in index else UNVERSIONED
             for name in folders - {ARCHIVE}
             if name in index or (_LOOKS_LIKE_AN_ID.fullmatch(name) and name not in in_archive)
         }
@@ -203,14 +211,8 @@ class S3Store(Store):
         return versions
 
 
-def _make_owed(run_dir: Path) -> None:
-    if manifest := load_manifest(paths := RunPaths(run_dir)):
-        note_stored(paths, manifest)
-    manifest_file(run_dir).unlink(missing_ok=True)
-
-
 def _make_room(paths: RunPaths, elsewhere: RunPaths) -> None:
-    """Make a run's folder in the mirror. Until it has a manifest it is hidden, or it looks owed."""
+    """Make a run's folder in the mirror. It is hidden until its manifest says it is sent."""
     paths.root.parent.mkdir(exist_ok=True)
     draft = RunPaths(paths.root.with_name(f".{os.urandom(4).hex()}"))
     if not elsewhere.root.exists():
@@ -220,3 +222,106 @@ def _make_room(paths: RunPaths, elsewhere: RunPaths) -> None:
         (draft if draft.root.exists() else elsewhere).root.rename(paths.root)
     except OSError:  # another process was quicker
         shutil.rmtree(draft.root, ignore_errors=True)
+
+
+class LiveSync:
+    """Uploads a running run, and fetches the logs that its script writes straight to S3.
+
+    Large files go in a thread of their own, so that they never hold the records up.
+    """
+
+    def __init__(self, paths: RunPaths, project: str, start: float, size_limit: int) -> None:
+        self._paths, self._project = paths, project
+        self._start, self._size_limit = start, size_limit
+        self._url = "" if paths.is_hidden else url_of(paths.store_root) or ""
+        self._upload = Upload(self._url, paths.root) if self._url else None
+        self._failing: set[str] = set()
+        self._ended, self._given_up = threading.Event(), threading.Event()
+        tasks = [self._send_records, self._send_files] if self._upload else []
+        self._threads = [
+            threading.Thread(target=self._repeat, args=[task], daemon=True)
+            for task in (*tasks, self._fetch_own_logs)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Call this before the run's end is recorded, and `finish` after."""
+        self._ended.set()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+        self._given_up.set()
+        for thread in self._threads:
+            thread.join()
+        try:
+            self._fetch_own_logs()
+        except (StoreError, OSError) as error:
+            notice(f"{error} Run {self._paths.id} may lack the last of what it logged there.")
+
+    def finish(self) -> None:
+        if not self._upload:
+            return
+        try:
+            self._upload.announce()  # which shows an outage sooner than a large file would
+            self._upload.finish()
+        except (StoreError, OSError) as error:
+            notice(f"{error} {where_it_waits(self._paths.root)}")
+        else:
+            finish_uploads(self._url, self._paths.store_root)
+
+    def _repeat(self, task: Callable[[], None]) -> None:
+        if task == self._send_records:
+            self._attempt(task)
+        while not self._ended.wait(INTERVAL_SECONDS):
+            self._attempt(task)
+
+    def _attempt(self, task: Callable[[], None]) -> None:
+        try:
+            with stopped_by(self._given_up):
+                task()
+        except (StoreError, OSError) as error:
+            if not self._failing and not self._ended.is_set():
+                notice(f"{error} Training goes on, and we keep trying.")
+            self._failing.add(task.__name__)
+        else:
+            self._failing.discard(task.__name__)
+
+    def _send_records(self) -> None:
+        assert self._upload
+        self._upload.update_outlines()
+        files = self._upload.files()
+        self._upload.send({n: f for n, f in files.items() if _is_sent_first(n)}, in_pieces=True)
+
+    def _send_files(self) -> None:
+        """Send the run's other files, and those that it has written in the project so far."""
+        assert self._upload
+        written = read_journal(self._paths, live=True).written
+        files = [(Path(name).as_posix(), Path(self._project, name)) for name in written]
+        files += [item for item in self._upload.files().items() if not _is_sent_first(item[0])]
+        ready: dict[str, Path] = {}
+        for name, file in files:
+            with contextlib.suppress(OSError):
+                stat = file.stat()
+                is_quiet = self._start <= stat.st_mtime < time.time() - _QUIET_SECONDS
+                fits = stat.st_size <= self._size_limit or file.is_relative_to(self._paths.root)
+                ready |= {name: file} if is_quiet and fits and file.is_file() else {}
+        self._upload.send(ready)
+
+    def _fetch_own_logs(self) -> None:
+        """Fetch the event files begun on this host during this run. Others may share the URL."""
+
+        def is_own(name: str) -> bool:
+            found = re.search(r"tfevents\.(\d+)\.(.+)", os.path.basename(name))
+            return bool(found and int(found[1]) >= int(self._start) and found[2].startswith(host))
+
+        host, journal = socket.gethostname(), read_journal(self._paths, live=True)
+        for url in journal.properties.get("log_urls", ()):
+            if url.startswith("s3://"):
+                require("s3fs", "s3", f"Reading this run's logs from {url}", StoreError)
+                last = url.rstrip("/").rpartition("/")[2]
+                fetch_logs(url.rstrip("/"), self._paths.logs() / last.strip("."), is_own)
+
+
+def _is_sent_first(name: str) -> bool:
+    return name.startswith(META) or EVENTS in name

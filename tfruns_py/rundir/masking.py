@@ -50,9 +50,8 @@ def protect_run(paths: RunPaths) -> Privacy:
     privacy = Privacy(paths)
     with contextlib.suppress(OSError):
         privacy.note_umask()
-    for name in sorted(
-        local_files(paths.root), key=lambda name: "/source/" not in name
-    ):  # which teaches us secrets
+    # The source comes first, since it teaches us secrets.
+    for name in sorted(local_files(paths.root), key=lambda name: "/source/" not in name):
         with contextlib.suppress(OSError):
             if EVENTS in name or name.endswith(f"{META}/{paths.output.name}"):
                 mask_file(paths.root / name, privacy.secrets_of(name))

@@ -1,21 +1,72 @@
-"""A run's summary as the texts and cells that an index keeps, and back."""
+"""A run as an index holds it: its row as JSON, and each value as a cell that SQL can compare.
+
+A cell is (kind, number, text). Two values of one kind compare as their (number, text) pairs do,
+which is as Python would. No part is ever NULL or NaN, on which databases disagree, and no integer
+is too large.
+"""
 
 import json
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
-from tfruns_py.rundir.cells import TIME, Cell, cell
 from tfruns_py.rundir.curves.scans import Scans, dump_scans
 from tfruns_py.rundir.summary import TIME_COLUMNS, State, Summary
 
+# The kinds, in the order in which they sort. MISSING is None or NaN.
+NUMBER, TIME, BOOLEAN, TEXT, LIST, MISSING = range(6)
+# PostgreSQL takes no NUL in text. This keeps texts apart, and in order.
+_WITHOUT_NUL = {0: "\x01\x01", 1: "\x01\x02"}
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Entry(NamedTuple):
-    """A run as the index holds it."""
+class Cell(NamedTuple):
+    kind: int
+    number: float = 0.0
+    text: str = ""
 
+
+def cell(value: Any) -> Cell:
+    match value:
+        case None:
+            return Cell(MISSING)
+        case bool():
+            return Cell(BOOLEAN, float(value))
+        case float():
+            return Cell(MISSING) if math.isnan(value) else Cell(NUMBER, value)
+        case int():
+            return _integer(value)
+        case str():
+            return Cell(TEXT, text=value.translate(_WITHOUT_NUL))
+        case datetime():
+            return Cell(TIME, value.timestamp())
+    return Cell(LIST, text=json.dumps(_canonical(value), sort_keys=True))
+
+
+def _integer(value: int) -> Cell:
+    """The greatest float that is not above `value`, and what is left as text that sorts."""
+    if abs(value) <= 2**53:
+        return Cell(NUMBER, float(value))
+    limit = int(sys.float_info.max)
+    value = max(value, -limit)
+    floor = float(min(value, limit))
+    if floor > value:
+        floor = math.nextafter(floor, -math.inf)
+    rest = f"{value - int(floor):x}"
+    return Cell(NUMBER, floor, "" if rest == "0" else f"{len(rest):08}{rest}")
+
+
+def _canonical(value: Any) -> Any:
+    """Spell 1.0 as 1, so that equal lists have equal texts."""
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+class IndexedRun(NamedTuple):
     #: For the table of runs.
     row: dict[str, Any]
     #: Each cell's kind, number and text, after the name and part of its field.
@@ -23,7 +74,7 @@ class Entry(NamedTuple):
     problems: list[str]
 
 
-def entry_of(state: State, summary: Summary, scans: Scans | None = None) -> Entry:
+def indexed_run(state: State, summary: Summary, scans: Scans | None = None) -> IndexedRun:
     row = {
         "id": state.paths.id,
         "start": summary.row.get("start", 0),
@@ -34,7 +85,7 @@ def entry_of(state: State, summary: Summary, scans: Scans | None = None) -> Entr
         "row": _compact(list(summary.row.values())),
         "details": _compact({key: v for key, v in vars(summary).items() if key != "row"}),
     }
-    return Entry(row, list(_cells_of(summary)), summary.problems)
+    return IndexedRun(row, list(_cells_of(summary)), summary.problems)
 
 
 def summary_from(names: str, row: str, details: str) -> Summary:
