@@ -1,4 +1,8 @@
-"""Curves as the lines and ticks of a chart, in the coordinates of a page's SVG."""
+"""What a chart shows, and its coordinates as SVG.
+
+`lines_of` decides which points are drawn and which run is best, and `line_style` how a run looks.
+A page draws those lines as `charts`, and `plot_runs` hands them to matplotlib.
+"""
 
 import colorsys
 import math
@@ -10,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfruns_py.rundir import Curve
-from tfruns_py.tables import Better, best_places, brief
+from tfruns_py.tables import Better, best_places
 
 WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
@@ -26,19 +30,35 @@ Numbers = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Line:
+    """One run's curve, as it is drawn. A NaN in `values` is a gap."""
+
+    #: The run's place among those of the chart.
     run: int
+    steps: Numbers
+    values: Numbers
+    #: The last, least and greatest value of the whole curve.
+    ends: list[float]
+    is_best: bool
+
+    @property
+    def is_lone(self) -> NDArray[np.bool_]:
+        """The points that no line reaches, since they have a gap or an end on both sides."""
+        is_gap = np.isnan(np.pad(self.values, 1, constant_values=np.nan))
+        return ~is_gap[1:-1] & is_gap[:-2] & is_gap[2:]
+
+
+@dataclass(frozen=True)
+class SvgLine:
+    line: Line
     path: str
     #: The last point, and those that no line reaches.
     dots: list[tuple[float, float]]
-    last: str
-    extremes: str
-    is_best: bool
 
 
 @dataclass(frozen=True)
 class Chart:
     name: str
-    lines: list[Line]
+    lines: list[SvgLine]
     x_ticks: dict[float, str]
     y_ticks: dict[float, str]
     is_log: bool
@@ -58,15 +78,36 @@ def charts(
     better: Better | None = None,
     statuses: Sequence[str] = (),
 ) -> list[Chart]:
-    """A chart for each curve's name, with a line for each run. `better` marks the best."""
-    names = list({name: None for curves in curves_by_run for name in curves})[:MOST_CHARTS]
-    most = _POINTS_ON_A_PAGE // max(1, len(names) * len(curves_by_run))
-    found = []
-    for name in names:
-        own = {run: curves[name] for run, curves in enumerate(curves_by_run) if name in curves}
-        best = best_lines(name, own, better, statuses) if better else []
-        found.append(_chart(name, own, most, best))
-    return found
+    """A page's chart for each curve's name, with a line for each run. `better` marks the best."""
+    names = curve_names(curves_by_run)[:MOST_CHARTS]
+    share = _POINTS_ON_A_PAGE // max(1, len(names) * len(curves_by_run))
+    most = min(max(share, 8), 2 * WIDTH)
+    return [_chart(name, lines_of(name, curves_by_run, most, better, statuses)) for name in names]
+
+
+def curve_names(curves_by_run: Iterable[Mapping[str, Curve]]) -> list[str]:
+    return list({name: None for curves in curves_by_run for name in curves})
+
+
+def lines_of(
+    name: str,
+    curves_by_run: Sequence[Mapping[str, Curve]],
+    most_points: int,
+    better: Better | None,
+    statuses: Sequence[str],
+) -> list[Line]:
+    """A line for each run that has the curve.
+
+    Among three lines or more, the completed runs with the best last value are marked.
+    """
+    curves = {run: own[name] for run, own in enumerate(curves_by_run) if name in own}
+    ends = {run: curve.outline().last_min_max() for run, curve in curves.items()}
+    sign = better.sign(f"metric_{name}") if better and len(curves) > 2 else 0
+    lasts = [ends[run][0] if run in ends else None for run in range(len(statuses))]
+    best = best_places(sign, lasts, statuses)
+    return [
+        Line(run, *thinned(c, most_points), ends[run], run in best) for run, c in curves.items()
+    ]
 
 
 def line_style(run: int) -> tuple[str, tuple[int, ...]]:
@@ -77,21 +118,6 @@ def line_style(run: int) -> tuple[str, tuple[int, ...]]:
     shade = colorsys.hls_to_rgb((hue + shift / 8) % 1, light + shift / 3, vivid)
     dashes = _DASHES[turn] if turn < len(_DASHES) else (6, 2, *(1, 2) * (turn - len(_DASHES) + 1))
     return f"#{bytes(round(255 * part) for part in shade).hex()}", dashes
-
-
-def best_lines(
-    name: str, curves: Mapping[int, Curve], better: Better, statuses: Sequence[str]
-) -> list[int]:
-    """The completed runs whose last value is the best, where there are three lines or more."""
-    ends = {run: curve.outline().last_min_max()[0] for run, curve in curves.items()}
-    lasts = list(map(ends.get, range(len(statuses))))
-    return best_places(better.sign(f"metric_{name}"), lasts, statuses) if len(ends) > 2 else []
-
-
-def lone_points(values: Numbers) -> NDArray[np.bool_]:
-    """The points that no line reaches, since they have a gap or an end on both sides."""
-    is_gap = np.isnan(np.pad(values, 1, constant_values=np.nan))
-    return ~is_gap[1:-1] & is_gap[:-2] & is_gap[2:]
 
 
 def thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
@@ -111,9 +137,9 @@ def thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
     return steps[kept], values[kept]
 
 
-def _chart(name: str, curves: Mapping[int, Curve], most: int, best: list[int]) -> Chart:
-    points = {run: thinned(curve, min(max(most, 8), 2 * WIDTH)) for run, curve in curves.items()}
-    steps, values = (np.concatenate(axis) for axis in zip(*points.values(), strict=True))
+def _chart(name: str, lines: Sequence[Line]) -> Chart:
+    steps = np.concatenate([line.steps for line in lines])
+    values = np.concatenate([line.values for line in lines])
     finite = np.clip(values[~np.isnan(values)], -1e300, 1e300)
     low, high = (finite.min(), finite.max()) if len(finite) else (0, 1)
     is_log = bool(low > 0 and high > _LOG_SCALE_RATIO * low)
@@ -126,16 +152,12 @@ def _chart(name: str, curves: Mapping[int, Curve], most: int, best: list[int]) -
     def y(scaled: Numbers) -> Numbers:
         return np.interp(scaled, y_range, (HEIGHT, 0)).round(1)
 
-    lines = []
-    for run, (own_steps, own_values) in points.items():
-        pairs = list(zip(x(own_steps).tolist(), y(scale(own_values)).tolist(), strict=True))
-        words = " ".join("M" if math.isnan(b) else f"{a:g},{b:g}" for a, b in pairs)
-        path = "".join(f"M{piece.strip()}" for piece in words.split("M") if piece.strip())
-        last, least, greatest = (brief(value, 4) for value in curves[run].outline().last_min_max())
-        has_dot = lone_points(own_values)
-        has_dot[-1] = not math.isnan(own_values[-1])
-        dots = list(compress(pairs, has_dot))
-        lines.append(Line(run, path, dots, last, f"min {least}, max {greatest}", run in best))
+    drawn = []
+    for line in lines:
+        places = list(zip(x(line.steps).tolist(), y(scale(line.values)).tolist(), strict=True))
+        has_dot = line.is_lone
+        has_dot[-1] = not math.isnan(line.values[-1])
+        drawn.append(SvgLine(line, _path(places), list(compress(places, has_dot))))
     x_ticks, y_ticks = _ticks(*x_range, least_gap=1), _ticks(*y_range, least_gap=is_log)
     x_labels = _step_labels(x_ticks)
     apart = math.ceil((_width(x_labels) + _CHARACTER) / np.diff(x(x_ticks)).min(initial=WIDTH))
@@ -143,11 +165,17 @@ def _chart(name: str, curves: Mapping[int, Curve], most: int, best: list[int]) -
     y_labels = [_label(10**tick if is_log else tick) for tick in y_ticks]
     return Chart(
         name,
-        lines,
+        drawn,
         dict(zip(x(x_ticks).tolist(), x_labels, strict=True)),
         dict(zip(y(y_ticks).tolist(), y_labels, strict=True)),
         is_log,
     )
+
+
+def _path(places: Iterable[tuple[float, float]]) -> str:
+    """The `d` of an SVG path through these places, which is broken at each NaN."""
+    words = " ".join("M" if math.isnan(y) else f"{x:g},{y:g}" for x, y in places)
+    return "".join(f"M{piece.strip()}" for piece in words.split("M") if piece.strip())
 
 
 def _step_labels(ticks: Numbers) -> list[str]:
