@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.rundir.writers import Writer
-from tfruns_py.rundir import dump_scans, event_files, load_scans, read_curves
+from tfruns_py.rundir import event_files, read_curves
 from tfruns_py.rundir.curves import bulk
 from tfruns_py.rundir.curves.rewinding import read_outlines
+from tfruns_py.rundir.curves.scans import dump_scans, load_scans
 
 Point = namedtuple("Point", "writer tag step time value")
 Purge = namedtuple("Purge", "writer step time")

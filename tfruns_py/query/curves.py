@@ -15,17 +15,12 @@ from tfruns_py.rundir import (
     LIVE,
     Curve,
     as_meant,
-    current_evaluations,
+    curve_sources,
     event_files,
-    events_in,
-    is_r_run,
     look_at,
-    printed_files,
     read_curves,
-    read_journal,
-    read_r_run,
-    set_aside,
-    system_folder,
+    run_curves,
+    system_files,
 )
 from tfruns_py.store import fetch
 
@@ -33,6 +28,7 @@ _FETCHED_AT_ONCE = 64
 
 
 def curves_of(folder: Path) -> dict[str, Curve]:
+    """The curves of a run or a log folder, by name."""
     return fetched_curves(next(with_events([folder])))
 
 
@@ -44,34 +40,21 @@ def with_events(folders: Sequence[Path]) -> Iterator[Path]:
 
 
 def fetched_curves(folder: Path) -> dict[str, Curve]:
+    """As `curves_of`, for a folder that `with_events` has given."""
     if not folder.is_dir():
         raise QueryError(f"There is no run or folder {folder}.")
     state = look_at(folder)
     live = state is None or state.record.status in LIVE
-    curves, problems = _own_curves(RunPaths(folder), live)
-    if state and is_r_run(state.paths):
-        curves |= read_r_run(state.paths)[1]
-    last_point = max((curve.times[-1] for curve in curves.values()), default=0)
-    for later in reversed(current_evaluations(state, last_point)) if state else ():
-        own = RunPaths(RunPaths(folder).evaluations / later.id)
-        curves = _own_curves(own, live=False)[0] | curves
-    for problem in problems:
+    logged = state.event_files if state else event_files(folder)
+    curves = run_curves(curve_sources(RunPaths(folder), logged, live))
+    for problem in curves.problems:
         warn(f"Run {folder.name}: {problem}")
-    return curves
-
-
-def _own_curves(paths: RunPaths, live: bool) -> tuple[dict[str, Curve], list[str]]:
-    """The curves that its row has, and what is wrong with their files."""
-    logged = event_files(paths.root)
-    printed = printed_files(paths, logged)
-    curves, problems = read_curves(paths.root, logged + printed, live)
-    aside = set_aside(read_journal(paths, live), bool(printed))
-    return {name: curve for name, curve in curves.items() if name not in aside}, problems
+    return curves.by_name
 
 
 def system_curves(folder: Path) -> dict[str, Curve]:
     """The use of CPU, memory and GPUs, of a run whose events `curves_of` has fetched."""
-    return read_curves(folder, events_in(system_folder(RunPaths(folder))), live=True)[0]
+    return read_curves(folder, system_files(RunPaths(folder)), live=True)[0]
 
 
 def of_curves(formula: Formula, points: Callable[[Known], Curve | None]) -> float | None:

@@ -1,9 +1,8 @@
 """One run on disk. It alone knows the file formats.
 
 It offers a run's `record` and `journal`, its status (`liveness`, with `slurm`), its `files`, its
-curves (`events` turns bytes into points, and `curves` points into named curves), later
-`evaluations`, runs from R, and the `summary` of all that as a row of the runs table, and as an
-index holds it (`indexed`).
+`curves`, later `evaluations`, runs from R, and the `summary` of all that as a row of the runs
+table, and as an index holds it (`indexed`).
 """
 
 from tfruns_py.rundir.curves.event_folder import EventFolder
@@ -12,16 +11,21 @@ from tfruns_py.rundir.curves.names import SPLITS, add_scalars_key, stable_folder
 from tfruns_py.rundir.curves.points import Curve, as_meant, sampled
 from tfruns_py.rundir.curves.printed import (
     discard_printed,
-    events_in,
     printed_ending,
     printed_files,
     printed_folder,
     read_printed_notes,
     save_printed_notes,
-    system_folder,
 )
 from tfruns_py.rundir.curves.rewinding import read_curves, read_event_file
-from tfruns_py.rundir.curves.scans import Scans, dump_scans, load_scans
+from tfruns_py.rundir.curves.scans import Scans, load_scans
+from tfruns_py.rundir.curves.sources import (
+    added_curves,
+    curve_sources,
+    run_curves,
+    system_files,
+    system_folder,
+)
 from tfruns_py.rundir.evaluations import Evaluation, read_evaluations, save_evaluation
 from tfruns_py.rundir.files import (
     Provenance,
@@ -68,7 +72,7 @@ from tfruns_py.rundir.masking import (
     protect_run,
     without_secret_argument,
 )
-from tfruns_py.rundir.r_format import is_r_run, read_r_run
+from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.record import (
     LIVE,
     STATUSES,
@@ -113,12 +117,10 @@ from tfruns_py.rundir.summary import (
     State,
     Summary,
     attempts_of,
-    current_evaluations,
     load_outlines,
     logged_sizes,
     look_at,
     result_columns,
     save_outlines,
-    set_aside,
     summarize,
 )

@@ -27,14 +27,12 @@ from tfruns_py.common import (
     saved_request,
 )
 from tfruns_py.rundir.curves.points import Outline, as_meant
-from tfruns_py.rundir.curves.printed import events_in, printed_files, printed_folder
-from tfruns_py.rundir.curves.rewinding import read_outlines
+from tfruns_py.rundir.curves.printed import events_in, printed_folder
 from tfruns_py.rundir.curves.scans import Scans
-from tfruns_py.rundir.evaluations import Evaluation, read_evaluations
+from tfruns_py.rundir.curves.sources import curve_sources, run_outlines
 from tfruns_py.rundir.files import event_files, folder_version, is_run
-from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.liveness import current_record
-from tfruns_py.rundir.r_format import is_r_run, read_r_record, read_r_run
+from tfruns_py.rundir.r_format import is_r_run, read_r_record
 from tfruns_py.rundir.record import LIVE, Attempt, Record, as_tags, read_labels
 
 # A run that left no list of its files (a killed one, or R's) may be a copy in the making.
@@ -154,12 +152,12 @@ def result_columns(curve_name: str) -> list[str]:
 
 def save_outlines(state: State, scans: Scans) -> None:
     """Save the curves' outlines, but only if they have changed, to spare an upload."""
+    sources = curve_sources(state.paths, state.event_files, live=True)
     outlines = {
-        name: {"tail": o.tail[-1:], **{part: getattr(o, part) for part in _SAVED_OF_AN_OUTLINE}}
-        for name, o in _outlines(state, True, scans)[0].items()
+        name: {"tail": o.tail[-1:], **{field: getattr(o, field) for field in _SAVED_OF_AN_OUTLINE}}
+        for name, o in run_outlines(sources, scans).in_files.items()
     }
-    is_printed = bool(printed_files(state.paths, state.event_files))
-    text = json.dumps({"rules": RULES, "is_printed": is_printed, "outlines": outlines})
+    text = json.dumps({"rules": RULES, "is_printed": sources.is_printed, "outlines": outlines})
     if not (file := state.paths.outlines).exists() or file.read_text() != text:
         with replacing(file) as draft:
             draft.write_text(text)
@@ -175,23 +173,31 @@ def load_outlines(paths: RunPaths) -> dict[str, Outline] | None:
 
 def summarize(state: State, scans: Scans | None = None) -> Summary:
     """Read a run in full. `scans` says how far its events were read, and is brought up to date."""
-    record = state.record
-    journal, outlines, problems = _read(state, {} if scans is None else scans)
+    record, scans = state.record, {} if scans is None else scans
+    sources = curve_sources(state.paths, state.event_files, record.status in LIVE)
+    journal, saved = sources.journal, None
+    problems = [*state.problems, *journal.problems]
+    if state.uses_outlines:
+        scans.clear()
+        if (saved := load_outlines(state.paths)) is None:
+            saved = {}
+            problems.append(f"{state.paths.outlines.name} is damaged or out of date.")
+    curves = run_outlines(sources, scans, saved)
+    problems += curves.problems
+
     results: dict[str, Sequence[float]] = {}
-    for name, outline in outlines.items():
+    for name, outline in curves.by_name.items():
         results |= dict.fromkeys(result_columns(name), outline.last_min_max())
     for name, value in journal.evaluation.items():
         results[f"eval_{name}"] = (as_meant(value),) * 3
-    last_point = max((outline.last_time for outline in outlines.values()), default=0)
-    own_curves = {name for name in results if name.startswith("metric_")}
     added: dict[str, Any] = {}
-    for later in current_evaluations(state, last_point, problems):
-        results |= {name: ends for name, ends in later.results.items() if name not in own_curves}
+    for later in curves.evaluations:
+        results |= {name: ends for name, ends in later.results.items() if name.startswith("eval_")}
         added |= later.properties
 
     start, end = record.start, record.end
     if end and record.exit_code is None and record.status == "killed":
-        end = max(end, last_point)
+        end = max(end, curves.last_time)
     flags = journal.flags or (_asked_for(state.paths) if record.status == "queued" else {})
     given = as_tags([*record.tags, *journal.labels.get("tags", ())])
     tags, note = read_labels(state.paths, given)
@@ -225,30 +231,10 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     )
 
 
-def set_aside(journal: Journal, is_printed: bool) -> set[str]:
-    """The curves in a run's event files that are not its own.
-
-    They belong to the runs inside its script, or are printed results that were also logged.
-    """
-    names = set(journal.lent)
-    for name in journal.evaluation if is_printed else ():
-        short = name.lower().replace("accuracy", "acc")
-        names |= {f"eval_{each}" for each in (name, short, short.replace("acc", "accuracy"))}
-    return names
-
-
 def attempts_of(record: Record, end: float | None) -> list[Attempt]:
     """All of a run's attempts, given the `end` in its summary."""
     last = Attempt(record.status, record.began or 0, end, record.host, record.error_message)
     return [*record.earlier_attempts, *([last] if record.began else [])]
-
-
-def current_evaluations(
-    state: State, last_point: float, problems: list[str] | None = None
-) -> list[Evaluation]:
-    """Less those of another model: from before the run was resumed and logged its `last_point`."""
-    since = last_point if state.record.earlier_attempts else 0
-    return [each for each in read_evaluations(state.paths, problems) if each.start >= since]
 
 
 def _duration(record: Record, start: float, end: float) -> float:
@@ -262,35 +248,6 @@ def _asked_for(paths: RunPaths) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError, TypeError):
         return flatten(plain(saved_request(paths).flags))
     return {}
-
-
-def _read(state: State, scans: Scans) -> tuple[Journal, dict[str, Outline], list[str]]:
-    """All that was logged in a run, and what is wrong with its files."""
-    paths, live = state.paths, state.record.status in LIVE
-    if state.uses_outlines:
-        scans.clear()
-        saved = load_outlines(paths)
-        outlines = saved or {}
-        problems = [f"{paths.outlines.name} is damaged or out of date."] if saved is None else []
-    else:
-        outlines, problems = _outlines(state, live, scans)
-    if is_r_run(paths):
-        journal, history = read_r_run(paths)
-        outlines |= {name: curve.outline() for name, curve in history.items()}
-    else:
-        journal = read_journal(paths, live)
-        outlines = {name: o for name, o in outlines.items() if name not in journal.lent}
-    return journal, outlines, [*state.problems, *journal.problems, *problems]
-
-
-def _outlines(state: State, live: bool, scans: Scans) -> tuple[dict[str, Outline], list[str]]:
-    """The curves that were logged, or else those printed, less the results that were logged too."""
-    printed = printed_files(state.paths, state.event_files)
-    outlines, problems = read_outlines(state.paths.root, state.event_files + printed, live, scans)
-    if printed:
-        aside = set_aside(read_journal(state.paths, live), is_printed=True)
-        outlines = {name: outline for name, outline in outlines.items() if name not in aside}
-    return outlines, problems
 
 
 def _stats(paths: RunPaths, files: list[Path]) -> dict[str, os.stat_result]:

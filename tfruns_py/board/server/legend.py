@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from tfruns_py.common import RunPaths
 from tfruns_py.query import Run, curves_of
-from tfruns_py.rundir import SPLITS, Curve, is_r_run, read_r_run, stable_folder
+from tfruns_py.rundir import SPLITS, Curve, stable_folder
 from tfruns_py.tables import Group, differences
 
 METHOD = "Each step's mean is over the runs that reach that step, as counted under ~count."
@@ -38,11 +37,10 @@ class LegendEntry:
     start: float = 0
 
 
-def run_entry(run: Run, label: str, has_events: bool) -> LegendEntry:
-    paths, start = RunPaths(run.run_dir), run["start"]
-    history = read_r_run(paths)[1] if not has_events and is_r_run(paths) else {}
+def run_entry(run: Run, label: str, added: Mapping[str, Curve]) -> LegendEntry:
+    start = run["start"]
     began = start.timestamp() if start else 0
-    return LegendEntry(label, run.run_dir, run.status, run.flags, results_of(run), history, began)
+    return LegendEntry(label, run.run_dir, run.status, run.flags, results_of(run), added, began)
 
 
 def results_of(run: Run) -> dict[str, float]:

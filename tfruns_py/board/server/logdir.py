@@ -9,20 +9,12 @@ import re
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfruns_py.board.server.legend import Names
 from tfruns_py.common import EVENTS, RunPaths
-from tfruns_py.rundir import (
-    catch_up,
-    events_in,
-    files_under,
-    printed_files,
-    read_journal,
-    set_aside,
-    system_folder,
-)
+from tfruns_py.rundir import Curve, added_curves, catch_up, curve_sources, files_under, system_files
 
 
 @dataclass(frozen=True)
@@ -36,22 +28,23 @@ class Contents:
     debugger_dumps: list[Path]
     #: The event files of the system curves. Those of printed numbers that count are in `events`.
     system: list[Path]
-    #: The curves in these files that are not the run's own, as in its row.
-    aside: set[str]
+    #: The curves in `events` that are not the run's, and those of the run that are not in `events`.
+    left_out: set[str]
+    added: dict[str, Curve] = field(compare=False)
 
 
 def list_contents(folder: Path) -> Contents:
     files, paths = files_under(folder), RunPaths(folder)
-    logged = [file for file in files if EVENTS in file.name]
-    printed = printed_files(paths, logged)
+    sources = curve_sources(paths, [file for file in files if EVENTS in file.name], live=True)
     return Contents(
         folder,
-        logged + printed,
+        sources.files,
         [file for file in files if file.parts[-4:-2] == ("plugins", "profile")],
         [file for file in files if file.name == "projector_config.pbtxt"],
         [file.parent for file in files if re.fullmatch(r"tfdbg_events.*\.metadata", file.name)],
-        events_in(system_folder(paths)),
-        set_aside(read_journal(paths, live=True), bool(printed)),
+        system_files(paths),
+        sources.left_out,
+        added_curves(sources),
     )
 
 

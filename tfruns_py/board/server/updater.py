@@ -170,7 +170,7 @@ class Updater:
             is_under_way = has_events or (run.flags and contents[run.run_dir].system)
             if is_under_way or run.status not in LIVE:  # until then, its flags may be yet to come
                 label = " ".join(filter(None, [key, brief(run.name)[:_LONGEST_NAME], flags]))
-                entries[key] = run_entry(run, label, has_events)
+                entries[key] = run_entry(run, label, contents[run.run_dir].added)
         folders = last.log_folders
         for folder, label in zip(folders, folder_labels(folders), strict=True):
             key = keys.name(folder, label or "logs")

@@ -1,6 +1,7 @@
 """Shows TensorBoard only the selected runs, under their legend names.
 
-It also adds the curves that are in no event file: means over seeds, and those of R's runs.
+It also adds the curves that are in none of a run's event files: means over seeds, R's history, and
+those of later evaluations.
 """
 
 import math
@@ -103,7 +104,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         for run, name in names.items():
             if (folder := folders.get(run)) and (found := contents.get(run.partition(os.sep)[0])):
                 for tag, curve in folder.events.curves.items():
-                    if _has(wanted.tags, tag) and tag not in found.aside:
+                    if _has(wanted.tags, tag) and tag not in found.left_out:
                         yield name, tag, curve, folder.start, folder.metadata.get(tag)
         for entry in self._entries(wanted):
             for tag, curve in entry.curves.items():

@@ -34,6 +34,10 @@ class Curve:
     def tail(self) -> list[float]:
         return self.values[-_TAIL:].tolist()
 
+    @property
+    def last_time(self) -> float:
+        return self.times[-1]
+
     def extend(self, later: "Curve") -> None:
         self.is_float32 = later.is_float32 and (self.is_float32 or not self)
         self.steps += later.steps

@@ -1,7 +1,7 @@
-"""The curves that the launcher took from outside the script: printed numbers, and system curves.
+"""The files that hold the numbers which a script printed.
 
-Their event files lie in the run's own folder, apart from what the script logged, so a reader gets
-them only by asking here.
+They lie in the run's own folder, apart from what the script logged, so a reader gets them only by
+asking here.
 """
 
 import contextlib
@@ -49,10 +49,6 @@ def save_printed_notes(paths: RunPaths, notes: PrintedNotes) -> None:
     printed_folder(paths).mkdir(exist_ok=True)
     with replacing(printed_folder(paths) / "notes.json") as draft:
         draft.write_text(json.dumps(asdict(notes)))
-
-
-def system_folder(paths: RunPaths) -> Path:
-    return paths.meta / "system"
 
 
 def events_in(folder: Path) -> list[Path]:

@@ -20,7 +20,6 @@ A first scan of each file finds out what to drop, and only a file that loses poi
 import contextlib
 import json
 import math
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,7 +33,7 @@ from tfruns_py.rundir.curves.points import Curve, Outline
 from tfruns_py.rundir.curves.scans import Cut, Cuts, FullScan, Scan, Scans
 from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.record import load_record
-from tfruns_py.tracking import REPLACING, lent_list
+from tfruns_py.tracking import REPLACING
 
 #: In a file's name: the host and process, and how many writers that process had made before.
 _WRITER = re.compile(r"tfevents\.\d+\.(.+\.\d+)\.(\d+)(\.v2)?$")
@@ -77,9 +76,6 @@ def _rewound(
     """What is left of each file, oldest first, and what is wrong with the files."""
     earlier = scans.copy()
     scans.clear()
-    with contextlib.suppress(OSError):
-        lent = set(os.fsdecode(lent_list(RunPaths(root)).read_bytes()).split("\0"))
-        files = [file for file in files if str(file.relative_to(root)) not in lent]
 
     def scan(path: Path, cuts: Cuts) -> S:
         key = f"{str(path)[len(str(root)) :]} {json.dumps(cuts) if cuts else ''}"

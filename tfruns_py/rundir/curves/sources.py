@@ -1,0 +1,156 @@
+"""Which curves a run has. Its row, `history`, pages, plots and the board all ask here.
+
+1. They are those in the event files that its script logged or, if it logged none, those that it
+   printed. The curves that belong to the runs inside its script are left out, and so is a printed
+   result that was also logged.
+2. A run from R has those of its history too, in place of any with the same name.
+3. Each later evaluation adds those whose names the run does not have. The latest one wins. An
+   evaluation counts only until the run is resumed and trains on, since its model is then another.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic
+
+from tfruns_py.common import RunPaths
+from tfruns_py.rundir.curves.points import C, Curve, Outline
+from tfruns_py.rundir.curves.printed import events_in, printed_files
+from tfruns_py.rundir.curves.rewinding import read_curves, read_outlines
+from tfruns_py.rundir.curves.scans import Scans
+from tfruns_py.rundir.evaluations import Evaluation, read_evaluations
+from tfruns_py.rundir.files import event_files
+from tfruns_py.rundir.journal import Journal, read_journal
+from tfruns_py.rundir.liveness import current_record
+from tfruns_py.rundir.r_format import is_r_run, read_r_run
+from tfruns_py.rundir.record import LIVE, Record
+from tfruns_py.tracking import lent_list
+
+
+@dataclass(frozen=True)
+class CurveSources:
+    """Where the curves of a run, or of a plain log folder, are to be found."""
+
+    paths: RunPaths
+    #: Whether its files may still grow, so that one which ends abruptly is not damaged.
+    live: bool
+    journal: Journal
+    files: list[Path]
+    #: Whether `files` hold printed numbers.
+    is_printed: bool
+    #: The names of the curves in `files` that are not the run's.
+    left_out: set[str]
+    r_history: dict[str, Curve]
+
+
+@dataclass(frozen=True)
+class RunCurves(Generic[C]):
+    """A run's curves, with every point or as outlines."""
+
+    in_files: dict[str, C]
+    #: Those from R's history and from evaluations.
+    added: dict[str, C]
+    #: Those that count, oldest first.
+    evaluations: list[Evaluation]
+    #: When the run itself logged its last point, or 0.
+    last_time: float
+    problems: list[str]
+
+    @property
+    def by_name(self) -> dict[str, C]:
+        return self.in_files | self.added
+
+
+def curve_sources(paths: RunPaths, logged: list[Path], live: bool) -> CurveSources:
+    """`logged` are the run's `event_files`."""
+    journal, history = read_r_run(paths) if is_r_run(paths) else (read_journal(paths, live), {})
+    printed, left_out = printed_files(paths, logged), set(journal.lent)
+    for name in journal.evaluation if printed else ():
+        short = name.lower().replace("accuracy", "acc")
+        left_out |= {f"eval_{each}" for each in (name, short, short.replace("acc", "accuracy"))}
+    with contextlib.suppress(OSError):
+        of_inner_runs = set(os.fsdecode(lent_list(paths).read_bytes()).split("\0"))
+        logged = [file for file in logged if str(file.relative_to(paths.root)) not in of_inner_runs]
+    return CurveSources(paths, live, journal, logged + printed, bool(printed), left_out, history)
+
+
+def run_curves(sources: CurveSources) -> RunCurves[Curve]:
+    """Every point of a run's curves."""
+
+    def of_evaluation(evaluation: Evaluation) -> dict[str, Curve]:
+        own = RunPaths(sources.paths.evaluations / evaluation.id)
+        return run_curves(curve_sources(own, event_files(own.root), live=False)).by_name
+
+    found, problems = read_curves(sources.paths.root, sources.files, sources.live)
+    return _joined(sources, _own(sources, found), sources.r_history, of_evaluation, problems)
+
+
+def run_outlines(
+    sources: CurveSources, scans: Scans, saved: dict[str, Outline] | None = None
+) -> RunCurves[Outline]:
+    """The outlines of `run_curves`. Only what is new since `scans` is read, and added to them.
+
+    `saved` are the `in_files` of an earlier call. With those, no event file is needed.
+    """
+    problems: list[str] = []
+    if saved is None:
+        found, problems = read_outlines(sources.paths.root, sources.files, sources.live, scans)
+        saved = _own(sources, found)
+    history = {name: curve.outline() for name, curve in sources.r_history.items()}
+    return _joined(sources, saved, history, _outlines_of, problems)
+
+
+def added_curves(sources: CurveSources) -> dict[str, Curve]:
+    """The `added` of `run_curves`, for a board, which follows the event files by itself.
+
+    To tell which evaluations count takes a reading of those files, so it waits for the run to end.
+    """
+    has_curves = any(map(_outlines_of, read_evaluations(sources.paths)))
+    if has_curves and _record(sources.paths).status not in LIVE:
+        return run_curves(sources).added
+    return sources.r_history
+
+
+def system_folder(paths: RunPaths) -> Path:
+    return paths.meta / "system"
+
+
+def system_files(paths: RunPaths) -> list[Path]:
+    """The event files of the use of CPU, memory and GPUs. Those curves are in no row."""
+    return events_in(system_folder(paths))
+
+
+def _own(sources: CurveSources, found: Mapping[str, C]) -> dict[str, C]:
+    return {name: curve for name, curve in found.items() if name not in sources.left_out}
+
+
+def _joined(
+    sources: CurveSources,
+    in_files: dict[str, C],
+    history: dict[str, C],
+    of_evaluation: Callable[[Evaluation], dict[str, C]],
+    problems: list[str],
+) -> RunCurves[C]:
+    own = in_files | history
+    last_time = max((curve.last_time for curve in in_files.values()), default=0)
+    evaluations = read_evaluations(sources.paths, problems)
+    if evaluations and _record(sources.paths).earlier_attempts:
+        evaluations = [each for each in evaluations if each.start >= last_time]
+    later = {n: c for each in evaluations for n, c in of_evaluation(each).items() if n not in own}
+    return RunCurves(in_files, history | later, evaluations, last_time, problems)
+
+
+def _outlines_of(evaluation: Evaluation) -> dict[str, Outline]:
+    return {
+        column.removeprefix("metric_"): Outline([last], least=least, greatest=greatest)
+        for column, (last, least, greatest) in evaluation.results.items()
+        if column.startswith("metric_")
+    }
+
+
+def _record(paths: RunPaths) -> Record:
+    with contextlib.suppress(OSError, ValueError, TypeError):  # it is R's, or damaged
+        return current_record(paths)
+    return Record("unknown")
