@@ -18,7 +18,7 @@ from tfruns_py import (
     start_run,
 )
 from tfruns_py.columns import loss, lr, test_acc as accuracy, val_loss
-from tfruns_py.query import evaluate, read_run
+from tfruns_py.query import column_values, read_run
 
 
 def names(*where, **options):
@@ -128,9 +128,9 @@ def test_any_runs_can_be_evaluated_and_share_what_queries_remember(three, readin
     alone = read_run(make_run(curves={"val_loss": [1, 0], "test_accuracy": [3, 4]}, runs_dir="far"))
     runs = [run_info("b"), alone, run_info("a")]
     assert names(order="at(test_acc, min(val_loss))") == "bac"
-    assert evaluate(runs[::2], accuracy.at(val_loss.min())).popitem()[1] == [0.85, 0.8]
+    assert column_values(runs[::2], accuracy.at(val_loss.min())).popitem()[1] == [0.85, 0.8]
     assert len(readings) == 3
-    assert evaluate(runs, "best = at(test_acc, min(val_loss)), val_loss - loss, flag_m*") == {
+    assert column_values(runs, "best = at(test_acc, min(val_loss)), val_loss - loss, flag_m*") == {
         "best": [0.85, 4, 0.8],
         "val_loss - loss": [0.125, None, 0.5],
         "flag_model": ["cnn", None, "cnn"],

@@ -11,7 +11,7 @@ from PIL import Image
 
 from tests.support import command, make_run, script, tfruns, wait_for_text
 from tfruns_py import QueryError, compare_runs, ls_runs, plot_runs, tag_runs, train, view_run
-from tfruns_py.report.charts import HEIGHT, WIDTH, charts, thinned
+from tfruns_py.report.charts import HEIGHT, WIDTH, charts, sparkline, thinned
 from tfruns_py.rundir.curves.points import Curve
 
 
@@ -155,6 +155,9 @@ def test_any_curve_keeps_its_extremes_and_stays_in_its_chart(values, most):
     [chart] = charts([{"a": curve_of(values)}])
     for x, y in re.findall(r"([^M, ]+),([^M, ]+)", chart.lines[0].path):
         assert (0 <= float(x) <= WIDTH, 0 <= float(y) <= HEIGHT) == (True, True)
+    small = sparkline(curve_of(values))
+    assert ("<path" in small) == (len(finite) > 1)
+    assert all(0 <= float(y) <= 18 for y in re.findall(r',([^M" ]+)', small))
 
 
 def test_a_figure_has_a_panel_for_each_curve_and_the_short_legends():

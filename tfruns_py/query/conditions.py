@@ -206,7 +206,7 @@ def _value_warnings(
 
     `asked_for` has the kinds of value that any condition of the filter gives for this column.
     """
-    own, kinds, part = set(map(_kind, values)), index.kinds(column), None
+    own, kinds, of_items = set(map(_kind, values)), index.kinds(column), False
     name = leaf.column.text
     if own == {MISSING} and not isinstance(leaf, ex.Contains):
         works = leaf.column.notna() if negated else leaf.column.isna()
@@ -216,13 +216,13 @@ def _value_warnings(
             return
         if kinds and not kinds & {TEXT, LIST}:
             yield f"{name} is {_either(kinds)}, so nothing is in it. Compare it with == or <."
-        part = "item" if LIST in kinds else None
-        kinds = index.kinds(column, part) if part else kinds & {TEXT}
+        of_items = LIST in kinds
+        kinds = index.kinds(column, of_items) if of_items else kinds & {TEXT}
     own -= {MISSING}
     if not own or not kinds or (own & kinds and kinds <= own | asked_for):
         return
     sign = leaf.operator if isinstance(leaf, ex.Compare) else "=="
-    texts = _lookalikes(index.texts(column, part), own) if TEXT in kinds - own else {}
+    texts = _lookalikes(index.texts(column, of_items), own) if TEXT in kinds - own else {}
     is_never = not own & kinds
     twins = [twin for value in values for kind in kinds - {TEXT} for twin in _as(kind, value)]
     fixes = _conditions(leaf, sign, twins)
@@ -236,12 +236,12 @@ def _value_warnings(
     if is_never and TEXT in kinds and sign == "==":
         passing = passing or list(map(str, values))
     fixes += _conditions(leaf, "==", passing)
-    if kinds == {LIST} and is_never and sign == "==" and not part:
+    if kinds == {LIST} and is_never and sign == "==" and not of_items:
         fixes = [leaf.column.contains(value) for value in values[:1]]
     if not (is_never or fixes or texts):
         return
     others = _either(kinds - own or kinds)
-    subject = f"A member of {name}" if part else name
+    subject = f"A member of {name}" if of_items else name
     runs = counted(sum(texts.values()), "run") if texts else "some runs"
     said = f"{subject} is {others}{'' if is_never else f' in {runs}'}, and not {_either(own)}."
     works = ex.any_of(fixes if is_never else [leaf, *fixes])

@@ -70,7 +70,7 @@ def of_curves(formula: Formula, points: Callable[[Known], Curve | None]) -> floa
         value = statistics.mean(as_meant(value, curve.is_float32) for value in last)
     elif isinstance(step := more[0], Known):
         other = points(step) or Curve()
-        place = _place_of(other, step.part)
+        place = _place_of(other, step.statistic)
         value = math.nan if place is None else _logged_with(curve, other, place)
     else:
         value = _at(curve, step if step <= max(curve.steps) else None)

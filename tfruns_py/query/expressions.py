@@ -67,12 +67,13 @@ class Column(Filter):
     """
 
     name: str
-    part: str = "value"
+    #: `value`, or the `min` or `max` of a curve.
+    statistic: str = "value"
 
     __array_ufunc__ = None  # so that NumPy leaves `np.float32(1) < column` to us
 
     def __repr__(self) -> str:
-        return self.name if self.part == "value" else f"{self.part}({self.name})"
+        return self.name if self.statistic == "value" else f"{self.statistic}({self.name})"
 
     @property
     def text(self) -> str:
@@ -80,7 +81,7 @@ class Column(Filter):
         is_reserved = self.name.lower() in (*KEYWORDS, *CONSTANTS, "inf")
         is_word = re.fullmatch(r"[^\W\d][\w.]*", marks_as_letters(self.name)) and not is_reserved
         word = self.name if is_word else f"`{self.name.replace('`', '``')}`"
-        return word if self.part == "value" else f"{self.part}({word})"
+        return word if self.statistic == "value" else f"{self.statistic}({word})"
 
     def __add__(self, other: "Column | float") -> "Column":
         return formula("+", self, other)
@@ -157,11 +158,11 @@ class Column(Filter):
 
     def min(self) -> "Column":
         """The least value of the curve so far."""
-        return replace(_curve("min", self), part="min")
+        return replace(_curve("min", self), statistic="min")
 
     def max(self) -> "Column":
         """The greatest value of the curve so far."""
-        return replace(_curve("max", self), part="max")
+        return replace(_curve("max", self), statistic="max")
 
     def argmin(self) -> "Column":
         """The step of the curve's least value: the first, in a tie."""
@@ -177,9 +178,9 @@ class Column(Filter):
         It is missing where the curve has not reached a step that is given as a number.
         """
         if isinstance(step, Formula) and step.function in ("argmin", "argmax"):
-            step = replace(step.operands[0], part=step.function.removeprefix("arg"))
+            step = replace(step.operands[0], statistic=step.function.removeprefix("arg"))
         step = step if isinstance(step, Column) else plain(step)
-        if not (step.part != "value" if isinstance(step, Column) else _is_number(step)):
+        if not (step.statistic != "value" if isinstance(step, Column) else _is_number(step)):
             raise QueryError(
                 f"{step!r:.60} is no step. Write at({self.text}, 1000), or"
                 f" at({self.text}, min(val_loss)) for the step where that curve was least."
@@ -420,7 +421,7 @@ def _operand_text(operand: Any, rank: int) -> str:
 
 
 def _curve(function: str, column: Column) -> Column:
-    if isinstance(column, Formula | Named) or column.part != "value":
+    if isinstance(column, Formula | Named) or column.statistic != "value":
         raise QueryError(f"{function} takes the name of a curve, and not {column.text}.")
     return column
 

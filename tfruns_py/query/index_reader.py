@@ -61,7 +61,7 @@ class IndexReader(Compiler):
         rows = self.connection.execute(statement).all()
         keys = [row[-1] for row in rows]
         table = _table(self._path, rows, self.columns)
-        if slow := [part for column in computed for part in ex.of_curves_in(column)]:
+        if slow := [each for column in computed for each in ex.of_curves_in(column)]:
             self._require(slow, slow, lambda: select(runs.c.pk).where(is_one_of(runs.c.pk, keys)))
         matches = dict(zip(keys, self._decoded(rows), strict=True)) if computed else {}
         values = {
@@ -96,7 +96,7 @@ class IndexReader(Compiler):
     ) -> Select[Any]:
         """The SQL for a query, once the index remembers what it needs for the runs in question."""
         query = self.checker.query(query, shown)
-        if needed := [part for column in query.columns for part in self.remembered_in(column)]:
+        if needed := [each for column in query.columns for each in self.remembered_in(column)]:
 
             def unless_slow(leaf: ex.Filter, negated: bool) -> ex.Filter:
                 is_slow = any(any(True for _ in self.remembered_in(c)) for c in ex.columns_in(leaf))
@@ -105,7 +105,7 @@ class IndexReader(Compiler):
             cheap = replace(
                 make_query(latest_n=query.latest_n), where=ex.rebuilt(query.where, unless_slow)
             )
-            later = [part for column in self._wanted(shown) for part in ex.of_curves_in(column)]
+            later = [each for column in self._wanted(shown) for each in ex.of_curves_in(column)]
             self._require(needed, later, lambda: self.statement(cheap, runs.c.pk).order_by(None))
         return self.statement(query, *wanted)
 
@@ -177,7 +177,7 @@ def with_reader(store: Store, archived: bool, read: Callable[[IndexReader], T]) 
 
 
 def _is_in_table(column: Column) -> bool:
-    return isinstance(column, Known) and column.part == "value" and len(column.spellings) == 1
+    return isinstance(column, Known) and column.statistic == "value" and len(column.spellings) == 1
 
 
 def _table(folder: Path, rows: Sequence[Sequence[str]], when_empty: Collection[str]) -> Table:

@@ -64,12 +64,14 @@ def resolve(column: Column, names: Collection[str], defined: Sequence[Column] = 
     try:
         spellings = tuple(resolve_name(column.name, names))
     except ColumnError:
-        if column.part != "value" or (given := _definition(column.name, defined)) is None:
+        if column.statistic != "value" or (given := _definition(column.name, defined)) is None:
             raise
         return resolve(given, names)
-    known = Known(repr(Column(spellings[0], column.part)), column.part, spellings=spellings)
-    if column.part != "value":
-        _check_metric(known, column.part)
+    known = Known(
+        repr(Column(spellings[0], column.statistic)), column.statistic, spellings=spellings
+    )
+    if column.statistic != "value":
+        _check_metric(known, column.statistic)
     return known
 
 
@@ -79,7 +81,9 @@ def resolve_all(columns: Sequence[Column], names: Collection[str]) -> list[Colum
     for column in columns:
         is_pattern = "*" in column.name and not isinstance(column, Formula | Named)
         matches = [name for name in names if fnmatchcase(name, column.name)] if is_pattern else []
-        for each in [Column(name, column.part) for name in in_table_order(matches)] or [column]:
+        for each in [Column(name, column.statistic) for name in in_table_order(matches)] or [
+            column
+        ]:
             found = resolve(each, names, columns)
             if meaning(wanted.setdefault(found.name, found)) != meaning(found):
                 raise QueryError(f"Two of the columns are called {found.name!r}.")
@@ -90,7 +94,9 @@ def meaning(resolved: Any) -> str:
     """A text that is the same for resolved columns that have the same values."""
     if isinstance(resolved, Formula):
         return f"{resolved.function}({', '.join(map(meaning, resolved.operands))})"
-    return ascii((resolved.part, resolved.spellings) if isinstance(resolved, Known) else resolved)
+    return ascii(
+        (resolved.statistic, resolved.spellings) if isinstance(resolved, Known) else resolved
+    )
 
 
 def is_exact(name: str, names: Collection[str]) -> bool:
@@ -101,7 +107,7 @@ def _name_or_expression(
     column: Written, names: Collection[str], defined: Sequence[Column]
 ) -> Column:
     """A name comes first. But names may differ in punctuation, and `-loss` is not `loss`."""
-    name = Column(column.name, column.part)
+    name = Column(column.name, column.statistic)
     is_joined = JOINED.fullmatch(marks_as_letters(column.name))
     if is_exact(name.name, names) or (is_joined and _fits(name.name, names)):
         return resolve(name, names)

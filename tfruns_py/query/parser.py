@@ -127,12 +127,12 @@ def parse_order(source: str) -> list[Order]:
 
 def written(text: str) -> Column:
     """A name, the `min` or `max` of one, or an expression."""
-    name, part = text, "value"
+    name, statistic = text, "value"
     if extreme := re.fullmatch(r"(min|max)\((.*)\)", text, re.IGNORECASE):
-        name, part = extreme[2].strip(), extreme[1].lower()
+        name, statistic = extreme[2].strip(), extreme[1].lower()
     if re.fullmatch(r"\w[\w.]*|`(?:[^`]|``)++`", marks_as_letters(name)):
-        return Column(_unquoted(name), part)
-    return Written(name, part, source=text)
+        return Column(_unquoted(name), statistic)
+    return Written(name, statistic, source=text)
 
 
 def _check_length(source: str) -> None:

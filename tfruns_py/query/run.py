@@ -112,7 +112,9 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """This run's row of the runs table."""
-        return dict.fromkeys(FIXED_COLUMNS) | table_row(str(self.run_dir), self._summary.row)
+        row = self._summary.row
+        times = {n: datetime.fromtimestamp(row[n], UTC) for n in TIME_COLUMNS if n in row}
+        return {**dict.fromkeys(FIXED_COLUMNS), **row, **times, "run_dir": str(self.run_dir)}
 
     def __getitem__(self, column: str | Column) -> Any:
         """Any column or expression. A function of a curve reads the curve as it is now."""
@@ -143,20 +145,14 @@ class Run:
         return {name.removeprefix(prefix): row[name] for name in row if name.startswith(prefix)}
 
 
-def table_row(run_dir: str, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A summary's row as users see it: with its directory, and times as times."""
-    times = {n: datetime.fromtimestamp(stored[n], UTC) for n in TIME_COLUMNS if n in stored}
-    return {**stored, **times, "run_dir": run_dir}
-
-
 def value_of(column: Any, run: Run, curves: Callable[[], Mapping[str, Curve]]) -> Any:
     """A resolved column's value. `curves` is called only if it takes the points of one."""
     if isinstance(column, Known):
-        if column.part == "value":
+        if column.statistic == "value":
             values = run.to_dict() if column.spellings[0] in FIXED_COLUMNS else run._summary.row
         else:
             values = {
-                name: extremes[column.part] for name, extremes in run._summary.extremes.items()
+                name: extremes[column.statistic] for name, extremes in run._summary.extremes.items()
             }
         return next((values[name] for name in column.spellings if name in values), None)
     if not isinstance(column, Formula):

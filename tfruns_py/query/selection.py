@@ -1,6 +1,7 @@
 """A selection of runs: the one way in which the library, command line and board choose them.
 
 `select` makes one from whatever a user may give, such as ids, names, folders, tables and filters.
+`ls_runs`, `latest_run` and `run_info` are the public ways to ask one.
 """
 
 import os
@@ -9,6 +10,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted
 from tfruns_py.errors import ColumnError, QueryError
+from tfruns_py.query.curves import curves_of
 from tfruns_py.query.expressions import (
     MAX_VALUES,
     AllOf,
@@ -25,12 +28,13 @@ from tfruns_py.query.expressions import (
     any_of,
     check_size,
     marks_as_letters,
+    of_curves_in,
 )
-from tfruns_py.query.names import id_ending_in, resolve_name
+from tfruns_py.query.names import id_ending_in, resolve_all, resolve_name
 from tfruns_py.query.parser import parse_filter, spell
-from tfruns_py.query.query import Query, make_query
-from tfruns_py.query.run import Run, read_run
-from tfruns_py.query.table import Answer, table_of
+from tfruns_py.query.query import OrderBy, Query, Where, as_columns, make_query
+from tfruns_py.query.run import Run, read_run, value_of
+from tfruns_py.query.table import Answer, Table, table_of, to_frame
 from tfruns_py.rundir import is_run
 from tfruns_py.store import (
     Store,
@@ -40,11 +44,15 @@ from tfruns_py.store import (
     local_folder,
     location_of,
     say_found,
+    say_left_alone,
     store_above,
     store_of,
+    store_to_read,
 )
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tfruns_py.query.index_reader import IndexReader
 
 T = TypeVar("T")
@@ -183,6 +191,99 @@ def indexed(run_dirs: Sequence[Path]) -> Iterator[Selection]:
         for start in range(0, len(own) if has_index(store) else 0, MAX_VALUES):
             ids = Column("id").isin(run_dir.name for run_dir in own[start : start + MAX_VALUES])
             yield Selection(store, make_query(ids, archived=is_archived(own[0])))
+
+
+def column_values(runs: Sequence[Run], columns: OrderBy) -> Table:
+    """Each column's values for `runs`, in their order, under its heading. A gap is None.
+
+    Names and patterns are looked up among these runs' columns, and one that none of them has is a
+    `ColumnError`. Functions of curves are remembered in the store's index, as a query's are.
+    """
+    names = {name for run in runs for name in run.to_dict()}
+    wanted = resolve_all(as_columns(columns), names) if runs else []
+    slow = [column for column in wanted if any(True for _ in of_curves_in(column))]
+    remembered: dict[tuple[Path, str], Any] = {}
+    for selection in indexed([run.run_dir for run in runs]) if slow else ():
+        answer = selection.answer(slow)
+        for name, values in answer.wanted.items():
+            run_dirs = map(Path, answer.table["run_dir"])
+            remembered |= {(run_dir, name): v for run_dir, v in zip(run_dirs, values, strict=True)}
+
+    def row(run: Run) -> list[Any]:
+        curves = cache(partial(curves_of, run.run_dir))
+        keyed = (((run.run_dir, column.name), column) for column in wanted)
+        return [remembered[k] if k in remembered else value_of(c, run, curves) for k, c in keyed]
+
+    rows = list(map(row, runs))
+    return {column.name: [each[place] for each in rows] for place, column in enumerate(wanted)}
+
+
+def ls_runs(
+    *where: Where,
+    order: OrderBy = None,
+    decreasing: bool = True,
+    latest_n: int | None = None,
+    limit: int | None = None,
+    columns: OrderBy = None,
+    archived: bool = False,
+    runs_dir: StrPath | None = None,
+    per: OrderBy = None,
+) -> "pd.DataFrame":
+    """The runs that pass every filter, a row each, newest first unless `order` is given.
+
+    `latest_n` narrows the store to its newest runs before the filter, and `limit` cuts the result
+    after the order, for each value of `per` if that is given. `columns` keeps `id` and the columns
+    named, computed, or matched as by `flag_*`.
+
+    Example:
+        ls_runs(eval_acc > 0.98, flag_lr < 0.1, order=eval_acc, limit=5)
+        ls_runs("min(val_loss) < 0.2 and 'baseline' in tags")
+        ls_runs(order="at(test_acc, min(val_loss))", limit=1, per="model")
+    """
+    query = make_query(
+        *where,
+        order=order,
+        decreasing=decreasing,
+        latest_n=latest_n,
+        limit=limit,
+        archived=archived,
+        per=per,
+    )
+    answer = Selection(store_to_read(runs_dir), query).answer(as_columns(columns))
+    return to_frame(answer.table if columns is None else answer.wanted)
+
+
+def latest_run(*, runs_dir: StrPath | None = None) -> Run:
+    """The run that started last.
+
+    Example:
+        latest_run().evaluation
+    """
+    return select(runs_dir=runs_dir).or_latest().one()
+
+
+def run_info(run: Runs, *, runs_dir: StrPath | None = None) -> Run:
+    """A fresh snapshot of the one run that `run` names.
+
+    Example:
+        run_info(ls_runs(order=eval_acc, limit=1)).flags
+    """
+    return select(run, runs_dir=runs_dir).one()
+
+
+def run_or_latest(run: Runs, runs_dir: StrPath | None) -> Run:
+    return latest_run(runs_dir=runs_dir) if run is None else run_info(run, runs_dir=runs_dir)
+
+
+def select_to_change(*given: Runs, runs_dir: StrPath | None, **options: Any) -> Selection:
+    """As `select`, but an id or a filter never reaches a store above the working folder."""
+    found = None
+    try:
+        found = select(*given, runs_dir=find_store(runs_dir).root, **options)
+        return found
+    finally:
+        if not (found and found.named):
+            say_left_alone(runs_dir)
 
 
 def select(

@@ -75,16 +75,16 @@ class Compiler:
         self.fields = field_keys(connection, folder)
         self.columns = {*FIXED_COLUMNS, *(name for name, part in self.fields if part == "value")}
 
-    def kinds(self, column: ex.Column, part: str | None = None) -> set[int]:
-        """The kinds of value that any run has in a column, or as the `item` of a list there."""
+    def kinds(self, column: ex.Column, of_items: bool = False) -> set[int]:
+        """The kinds of value that any run has in a column, or among the items of its lists."""
         if not isinstance(column, Known):
-            return set() if part else {NUMBER}
-        found = self.connection.execute(_KINDS, {"keys": self.keys(column, part)}).one()
+            return set() if of_items else {NUMBER}
+        found = self.connection.execute(_KINDS, {"keys": self.keys(column, of_items)}).one()
         return {kind for kind, is_there in enumerate(found) if is_there}
 
-    def texts(self, column: ex.Column, part: str | None = None) -> dict[str, int]:
+    def texts(self, column: ex.Column, of_items: bool = False) -> dict[str, int]:
         """Some of the texts in a column, and how often each occurs."""
-        is_text = cells.c.field.in_(self.keys(column, part)), cells.c.kind == TEXT
+        is_text = cells.c.field.in_(self.keys(column, of_items)), cells.c.kind == TEXT
         found = select(cells.c.text, func.count()).where(*is_text).group_by(cells.c.text)
         return dict(self.connection.execute(found.order_by(cells.c.text).limit(_FEW)).all())
 
@@ -228,13 +228,14 @@ class Compiler:
             choices.append((table.c.field == key) & ~has_closer.correlate(table))
         return table, or_(*choices) & (table.c.kind != MISSING)
 
-    def keys(self, column: ex.Column, part: str | None = None) -> list[int]:
+    def keys(self, column: ex.Column, of_items: bool = False) -> list[int]:
         """The fields that hold a column's cells, the closest spelling first."""
         if not isinstance(column, Known):
             return [self.fields.get(remembered_field(meaning(column)), -1)]
         if column.spellings == ("run_dir",):
             raise QueryError("Runs are not indexed by run_dir, since a store may move. Use id.")
-        return [self.fields.get((name, part or column.part), -1) for name in column.spellings]
+        field = "item" if of_items else column.statistic
+        return [self.fields.get((name, field), -1) for name in column.spellings]
 
     def is_arithmetic(self, column: Any) -> bool:
         """Whether it is arithmetic that the database is to do."""
@@ -278,7 +279,7 @@ class Compiler:
 
     def containing(self, table: FromClause, column: ex.Column, item: Cell) -> Condition:
         members = _cells_as("members")
-        field = self.keys(column, "item")[0] if isinstance(column, Known) else -1
+        field = self.keys(column, of_items=True)[0] if isinstance(column, Known) else -1
         holders = select(members.c.run).where(
             members.c.field == field, _compared(members, "==", item)
         )

@@ -1,4 +1,5 @@
-"""How runs look to people. It offers `terminal` text, `html` pages, and matplotlib `plots`.
+"""How runs look to people: as `terminal` text, as HTML `pages`, and as matplotlib `plots`.
 
-Each of the three is imported by itself, since they need different libraries.
+The first two share the `facts` about a run, and the last two its `charts`. Each file is imported by
+itself, since they need different libraries.
 """

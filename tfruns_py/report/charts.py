@@ -18,10 +18,12 @@ from tfruns_py.tables import Better, best_places
 
 WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
+_SMALL_WIDTH, _SMALL_HEIGHT = 56, 18
 _POINTS_ON_A_PAGE = 80_000
 #: The room for one character of a tick's label, in the widest of the usual fonts.
 _CHARACTER = 7
 _LOG_SCALE_RATIO = 200
+_LARGEST = 1e300  # so that the range of an axis is finite
 _COLOURS = ("2f7ed8", "e8710a", "1e9e6a", "d0459b", "8b62d9", "c9a100", "17a2b8", "8a8f98")
 _DASHES = ((), (5, 2), (1, 2))
 
@@ -85,6 +87,19 @@ def charts(
     return [_chart(name, lines_of(name, curves_by_run, most, better, statuses)) for name in names]
 
 
+def sparkline(curve: Curve) -> str:
+    """A curve's finite values as a tiny SVG image, with no axes, for a cell of a table."""
+    values = thinned(curve, 2 * _SMALL_WIDTH)[1] if curve else np.empty(0)
+    values, path = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST), ""
+    if len(values) > 1:
+        x = np.linspace(0, _SMALL_WIDTH, len(values)).round(1)
+        y = np.interp(values, _range(values.min(), values.max(), 0), (_SMALL_HEIGHT, 0)).round(1)
+        style = 'fill="none" stroke="#4a90d9" stroke-width="1.3" stroke-linejoin="round"'
+        path = f'<path d="{_path(zip(x, y, strict=True))}" {style}/>'
+    box = f"-2 -2 {_SMALL_WIDTH + 4} {_SMALL_HEIGHT + 4}"
+    return f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{box}">{path}</svg>'
+
+
 def curve_names(curves_by_run: Iterable[Mapping[str, Curve]]) -> list[str]:
     return list({name: None for curves in curves_by_run for name in curves})
 
@@ -140,7 +155,7 @@ def thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
 def _chart(name: str, lines: Sequence[Line]) -> Chart:
     steps = np.concatenate([line.steps for line in lines])
     values = np.concatenate([line.values for line in lines])
-    finite = np.clip(values[~np.isnan(values)], -1e300, 1e300)
+    finite = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST)
     low, high = (finite.min(), finite.max()) if len(finite) else (0, 1)
     is_log = bool(low > 0 and high > _LOG_SCALE_RATIO * low)
     scale = np.log10 if is_log else np.positive

@@ -318,7 +318,7 @@ def _pairs(values: Mapping[str, Any]) -> list[str]:
 
 def _curves(run: Run) -> list[str]:
     columns = [TextColumn("", [brief(name) for name in run.metrics])]
-    for heading, part in {"last": "value", "min": "min", "max": "max"}.items():
-        values = [brief(run[Column(f"metric_{name}", part)]) for name in run.metrics]
+    for heading, statistic in {"last": "value", "min": "min", "max": "max"}.items():
+        values = [brief(run[Column(f"metric_{name}", statistic)]) for name in run.metrics]
         columns.append(TextColumn(heading, values, is_right_aligned=True))
     return grid(columns) if run.metrics else []

@@ -1,11 +1,9 @@
 """What is worked out from a runs table, with no thought for how it will look.
 
-It offers `short_names` for runs, `means` over seeds, which way is `better` for a result, a
-`comparison` of runs, the `importance` of flags, values as `text` that keeps them `distinct`, and
-`export` to files.
+It offers the runs' `results` and which way is better for each, `means` over seeds, a `comparison`
+of runs, the `importance` of flags, values as `text` that tells them apart, and `export` to files.
 """
 
-from tfruns_py.tables.better import Better, best_places, better_in
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison
 from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table
 from tfruns_py.tables.importance import Importance, find_importance
@@ -19,7 +17,7 @@ from tfruns_py.tables.means import (
     mean,
     means_table,
 )
-from tfruns_py.tables.results import without_repeats
+from tfruns_py.tables.results import Better, best_places, better_in, without_repeats
 from tfruns_py.tables.text import (
     as_assignments,
     brief,

@@ -12,8 +12,14 @@ from tfruns_py.errors import QueryError
 from tfruns_py.query import Run, columns_of
 from tfruns_py.rundir import RESULT_PREFIXES, source_texts
 from tfruns_py.store import store_of
-from tfruns_py.tables.better import Better, best_places, better_in, verdict
-from tfruns_py.tables.results import results_of, without_repeats
+from tfruns_py.tables.results import (
+    Better,
+    best_places,
+    better_in,
+    results_of,
+    verdict,
+    without_repeats,
+)
 from tfruns_py.tables.text import short_ids, shortened, told_apart
 
 MOST_DIFF_LINES = 2000

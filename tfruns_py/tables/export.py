@@ -31,8 +31,8 @@ from tfruns_py.query import (
     to_frame,
 )
 from tfruns_py.store import Store, is_url, store_of, store_to_read
-from tfruns_py.tables.better import Better, better_in
 from tfruns_py.tables.readable import readable, to_html, to_latex, to_markdown
+from tfruns_py.tables.results import Better, better_in
 from tfruns_py.tables.text import exact, visible
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

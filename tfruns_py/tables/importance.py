@@ -16,16 +16,15 @@ from tfruns_py.query import (
     Runs,
     Table,
     as_orders,
+    column_values,
     columns_of,
-    evaluate,
     is_numeric,
     select,
     to_frame,
 )
 from tfruns_py.rundir import MISSING, NUMBER, Cell, cell
 from tfruns_py.store import store_of
-from tfruns_py.tables.better import better_in
-from tfruns_py.tables.results import completed_runs, results_of
+from tfruns_py.tables.results import better_in, completed_runs, results_of
 from tfruns_py.tables.text import differing_columns
 
 if TYPE_CHECKING:
@@ -94,7 +93,7 @@ def _result(runs: Sequence[Run], result: OrderBy) -> tuple[str, list[Any], int]:
     if len(runs) < 2:
         raise QueryError(f"There are too few runs to tell what mattered: {len(runs)} completed.")
     better, orders = better_in(store_of(runs[0].run_dir)), as_orders(result)
-    found = evaluate(runs, orders) if orders else results_of(runs)
+    found = column_values(runs, orders) if orders else results_of(runs)
     names = [name for name in found if orders or better.sign(name)]
     if not names or (orders and len(names) > 1):
         raise QueryError(f"Name one result. The runs have {listed(results_of(runs)) or 'none'}.")

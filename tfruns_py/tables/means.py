@@ -20,8 +20,8 @@ from tfruns_py.query import (
     Selection,
     Table,
     as_columns,
+    column_values,
     columns_of,
-    evaluate,
     from_frame,
     is_numeric,
     load_runs,
@@ -58,7 +58,7 @@ def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Gr
         return [], notes
 
     rows = [run.to_dict() for run in runs]
-    chosen = evaluate(runs, by) if by is not None else {}
+    chosen = column_values(runs, by) if by is not None else {}
     for place, row in enumerate(rows):
         row |= {name: own[place] for name, own in chosen.items() if own[place] is not None}
     keys, members, remarks = group_rows(columns_of(rows) | chosen, over, list(chosen))
@@ -127,7 +127,7 @@ def means_table(
     added = _added_to(of, members) if of and members else {}
     if not (wanted := as_columns(columns)):
         return _means(groups, results_of(members) | added, by)
-    results = evaluate(members, [column for column in wanted if column.name not in added])
+    results = column_values(members, [column for column in wanted if column.name not in added])
     return _means(groups, results | {c.name: added[c.name] for c in wanted if c.name in added}, by)
 
 
@@ -142,14 +142,14 @@ def ask_for_means(
     if not (members := [run for group in groups for run in group.runs]):
         return {"count": []}
     names = answer.all_columns
-    wanted = evaluate(members, resolve_all(columns, names)) if columns else results_of(members)
+    wanted = column_values(members, resolve_all(columns, names)) if columns else results_of(members)
     table, leading = _means(groups, wanted, by), Table()
 
     def values_of(column: Column) -> list[Any]:
         """What a column is for each configuration. Unless `columns` say, it is shown first."""
-        if column.part == "value" and column.name in table:
+        if column.statistic == "value" and column.name in table:
             return table[column.name]
-        found = evaluate(members, resolve(column, names, columns))
+        found = column_values(members, resolve(column, names, columns))
         [(name, values)] = found.items()
         means = _means(groups, found, by)
         leading.update({} if columns else means)

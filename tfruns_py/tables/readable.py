@@ -17,8 +17,8 @@ from tfruns_py.display import notice
 from tfruns_py.errors import listed
 from tfruns_py.query import Table, is_numeric
 from tfruns_py.rundir import MISSING, RESULT_PREFIXES, cell
-from tfruns_py.tables.better import Better, best_places
 from tfruns_py.tables.means import averaged_in
+from tfruns_py.tables.results import Better, best_places
 from tfruns_py.tables.text import brief, column_texts
 
 _PAGE = Path(__file__).with_name("page")

@@ -1,11 +1,69 @@
-"""The results of some runs, and which of the runs count towards a statistic."""
+"""The results of some runs: which there are, which runs count, and which way is better.
 
+The way is as the store has been told, or else as the words of a result's name say. A wrong verdict
+is worse than none, so a name that leaves any doubt gets none.
+"""
+
+import contextlib
+import json
+import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from tfruns_py.display import counted
-from tfruns_py.query import Run, Table, in_table_order, resolve_name
+from tfruns_py.common import StrPath
+from tfruns_py.display import counted, notice, warn
+from tfruns_py.errors import QueryError, StoreError
+from tfruns_py.query import (
+    Formula,
+    Run,
+    Selection,
+    Table,
+    in_table_order,
+    marks_as_letters,
+    parse_column,
+    resolve_name,
+    words_in,
+)
 from tfruns_py.rundir import RESULT_PREFIXES, result_columns
+from tfruns_py.store import Store, store_to_read
+
+Names = str | Iterable[str]
+
+_SETTING = ".better.json"
+_PLAIN_NAME = re.compile(r"[^\W\d][\w./-]*")
+_SIGNS = {"higher": 1, "lower": -1, "neither": 0}
+_LOWER = (
+    "err|m?error|inaccuracy|nll|(neg|negative) log likelihood|m?logloss|perplexity|ppl"
+    "|cross ?entropy|xent|bce|bpc|bpb|bpd|r?msl?e|nr?mse|mae|s?mape|mase|crps|brier|[wce]er|ece"
+    "|fid|kid|fvd|lpips|regret|epe|mpjpe"
+)
+_HIGHER = (
+    "acc|accuracies|top [0-9]+|precision|recall|sensitivity|specificity|f 1|r 2|auc|auroc|aupr"
+    "|auprc|aucpr|m?ap|m?iou|jaccard|dice|n?dcg|mrr|hits|hit rate|bleu|sacrebleu|rouge( ?l(sum)?)?"
+    "|meteor|chrf|cider|exact match|pass [0-9]+|psnr|ssim|mcc|matthews|pearsonr?|spearmanr?|kappa"
+    "|reward|rew|(episode|episodic|ep|mean|average|avg) return|(success|win) rate"
+    "|explained variance"
+)
+#: With one of these, a name is about a measure and is not the measure: `loss_scale`, `std_reward`.
+_ABOUT = (
+    "std|stdev|stddev|sd|sem|var|variance|spread|range|ci|bar|bars|scale|scaler|scaling|weight"
+    "|weights|coef|coeff|coefficient|factor|multiplier|lambda|alpha|beta|gamma|temperature|margin"
+    "|threshold|tolerance|patience|count|num|number|size|length|len|norm|grad|gradient|time|seconds"
+    "|steps|epochs|index|idx|ratio|fraction|frac|gap|diff|difference|delta|change|drop|gain|slope"
+    "|improvement|reduction|decrease|increase|neg|negative|minus|inv|inverse|entropy|lr|learning"
+    "|feature|mixed|argmin|argmax|to|until|best .*(epoch|step|iter|iteration)"
+    "|(per|over|vs) [-+!]"
+)
+#: What may follow a measure and leave it that measure. Anything may follow `loss`: `loss_bbox`.
+#: Another word may name another thing, as `reward/cost` does.
+_QUALIFIERS = (
+    "train|training|val|valid|validation|dev|test|eval|mean|avg|average|median|min|max|best|last"
+    "|final|total|sum|ema|smoothed|epoch|step|batch|macro|micro|weighted|score|rate|percent|pct"
+    "|correlation|at|top|class|dataloader|[0-9]+|[bklm]|/"
+)
 
 
 def results_of(runs: Sequence[Run]) -> Table:
@@ -44,3 +102,162 @@ def completed_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     if unsure:
         notes.append(f"Counted {counted(unsure, 'imported run')} that may not have completed.")
     return [run for run in runs if run.status in ("completed", "imported")], notes
+
+
+@dataclass(frozen=True)
+class Better:
+    """Knows which way is better for the results of one store."""
+
+    #: `higher`, `lower` or `neither`, by the words of the names that the store has been told of.
+    told: Mapping[str, str] = field(default_factory=dict)
+
+    def sign(self, column: str) -> int:
+        """1 if higher is better, -1 if lower is, and 0 if that is not known.
+
+        `column` is a heading, which may be an expression or the `_mean` of one.
+        """
+        with contextlib.suppress(QueryError):
+            parsed = parse_column(column.removesuffix("_mean"))
+            if not _PLAIN_NAME.fullmatch(marks_as_letters(column)) or self._is_a_gap(parsed):
+                return self._of_expression(parsed)
+        return self._of_name(column)
+
+    def _is_a_gap(self, parsed: Any) -> bool:
+        """Whether it is like `val_loss-loss`, where `test-loss` is a name."""
+        is_difference = isinstance(parsed, Formula) and parsed.function == "-"
+        return is_difference and all(map(self._of_expression, parsed.operands))
+
+    def _of_expression(self, column: Any) -> int:
+        if not isinstance(column, Formula):
+            return 0 if isinstance(column, int | float) else self._of_name(column.name)
+        match column.function, *column.operands:
+            case ("at" | "mean", inner, *_) | ("+" | "-", inner, int() | float()):
+                return self._of_expression(inner)
+            case ("negative", inner) | ("-", int() | float(), inner):
+                return -self._of_expression(inner)
+            case ("*" | "/", inner, int(n) | float(n)) | ("*", int(n) | float(n), inner) if n > 0:
+                return self._of_expression(inner)
+            case "+", left, right if self._of_expression(left) == self._of_expression(right):
+                return self._of_expression(left)
+        return 0
+
+    def _of_name(self, column: str) -> int:
+        words = _words(column)
+        if column.startswith(("flag_", "prop_")):
+            return 0
+        if words in self.told:
+            return _SIGNS[self.told[words]]
+        for name in sorted(self.told, key=len, reverse=True):
+            words = _marked(words, re.escape(name), "=+-"[_SIGNS[self.told[name]]])
+        words = _marked(words, "loss", "!")
+        words = _marked(_marked(words, _LOWER, "-"), _HIGHER, "+")
+        found = re.fullmatch(rf"(.*)([-+!])( ({_QUALIFIERS}))*|(.*)(!).*", words)
+        if not found or "=" in _marked(words, _ABOUT, "="):
+            return 0
+        if "+" not in words:
+            return -1
+        # Of `dice_loss` and `loss_dice`, only the first is sure to be a loss.
+        signs = re.sub(r"[^-+!]", "", words)
+        return 1 if set(signs) == {"+"} else 0 if signs[-1] == "+" else -1
+
+
+def best_places(sign: int, values: Sequence[Any], statuses: Sequence[str] | None) -> list[int]:
+    """The places of the completed runs with the best value, if they beat another completed run.
+
+    `statuses` is None for values that are not those of single runs, such as means.
+    """
+    ranks = {
+        place: _rank(sign, value)
+        for place, value in enumerate(values)
+        if type(value) in (int, float) and (statuses is None or statuses[place] == "completed")
+    }
+    if not sign or len(set(ranks.values())) < 2:
+        return []
+    top = max(ranks.values())
+    return [place for place, rank in ranks.items() if rank == top]
+
+
+def verdict(sign: int, values: Sequence[float], statuses: Sequence[str]) -> str:
+    """Whether the second of two runs is `better` or `worse` than the first, or else nothing.
+
+    A run that did not complete has no final value to judge, unless it has diverged to NaN.
+    """
+    pairs = zip(values, statuses, strict=True)
+    are_final = all(status == "completed" or math.isnan(value) for value, status in pairs)
+    first, second = (_rank(sign, value) for value in values)
+    if not (sign and are_final) or first == second:
+        return ""
+    return "better" if second > first else "worse"
+
+
+def _rank(sign: int, value: float) -> tuple[bool, float]:
+    """The greater the better. NaN is below every number."""
+    return (False, 0) if value != value else (True, sign * value)
+
+
+def better_in(store: Store) -> Better:
+    """What the store has been told. That may take a request, so ask once for a table."""
+    try:
+        return Better(_told(store))
+    except StoreError as error:
+        warn(f"{error} Which way is better is judged by names alone.")
+        return Better()
+
+
+def set_better(
+    *,
+    higher: Names = (),
+    lower: Names = (),
+    neither: Names = (),
+    forget: Names = (),
+    runs_dir: StrPath | None = None,
+) -> dict[str, str | None]:
+    """Tell the store which way is better for some results, and return that for all its results.
+
+    A name also covers those that end in it, so `energy` covers `eval_energy` and `val/energy`.
+
+    Example:
+        set_better(higher="coverage", lower="energy, latency_ms")
+    """
+    store, changes = store_to_read(runs_dir), dict[str, str]()
+    for way, names in {"higher": higher, "lower": lower, "neither": neither, "": forget}.items():
+        for name in _names(names):
+            if not _words(name):
+                raise QueryError(f"{name!r} is not the name of a result.")
+            if changes.setdefault(_words(name), way) != way:
+                raise QueryError(f"{name!r} is given twice, in different ways.")
+    told = {name: way for name, way in (_told(store) | changes).items() if way}
+    if changes:
+        store.write_setting(_SETTING, json.dumps(told, indent=2).encode())
+    results = sorted(c for c in Selection(store).all_columns() if c.startswith(RESULT_PREFIXES))
+    for name in changes:
+        if name in told and not any(f" {name} " in f" {_words(c)} " for c in results):
+            notice(f"No result has {name!r} in its name yet.")
+    return {column: (None, "higher", "lower")[Better(told).sign(column)] for column in results}
+
+
+def _told(store: Store) -> dict[str, str]:
+    try:
+        told = json.loads(store.read_setting(_SETTING) or "{}")
+        if all(way in _SIGNS for way in told.values()):
+            return {_words(name): way for name, way in told.items()}
+    except (ValueError, AttributeError, TypeError):
+        pass
+    raise StoreError(f"{store.name()}/{_SETTING} is damaged. Mend it or delete it.")
+
+
+def _names(names: Names) -> list[str]:
+    items = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+    return [name.strip() for item in items for name in str(item).split(",")]
+
+
+def _words(column: str) -> str:
+    """`metric_val/mAP50` is `val / map 50`, and `eval_BinaryAccuracy` is `binary acc`."""
+    name = re.sub(r"^(metric_)?(eval[_/])?", "", column)
+    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", name)
+    words = words_in(name.lower(), r"[^\W\d_]+|\d+|/")
+    return " ".join("acc" if word == "accuracy" else word for word in words)
+
+
+def _marked(words: str, phrases: str, mark: str) -> str:
+    return re.sub(rf"(?<!\S)({phrases})(?!\S)", mark, words)

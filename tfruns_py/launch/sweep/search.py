@@ -114,7 +114,7 @@ def curve_of(prune: Expression, objective: Measure | None, store: Store) -> Meas
         raise QueryError(f"prune takes the name of one curve, and not {column.text}.")
     ways = [
         {True: 1, False: -1, None: 0}[order.decreasing],
-        {"max": 1, "min": -1, "value": 0}[column.part],
+        {"max": 1, "min": -1, "value": 0}[column.statistic],
         objective.sign if objective and objective.column.name == column.name else 0,
         better_in(store).sign(column.name),
         objective.sign if objective and not re.search(r"-|[\d )]/", objective.column.text) else 0,

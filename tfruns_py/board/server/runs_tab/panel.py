@@ -32,7 +32,7 @@ def about(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def report(selection: Selection, ids: Sequence[str]) -> dict[str, str]:
-    from tfruns_py.report.html import comparison_page, run_page
+    from tfruns_py.report.pages import comparison_page, run_page
 
     found = {run.id: run for run in selection.limited(len(ids)).runs()}
     if not ids or (gone := [run_id for run_id in ids if run_id not in found]):

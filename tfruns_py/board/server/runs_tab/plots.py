@@ -6,21 +6,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from tfruns_py.board.server.runs_tab.table import texts_of
 from tfruns_py.query import Column, Selection, as_columns, curves_of, make_query, resolve
+from tfruns_py.report.charts import sparkline
 from tfruns_py.rundir import MISSING, NUMBER, Curve, cell
 from tfruns_py.store import Store
 from tfruns_py.tables import shortened
 
 _LONGEST_LABEL = 24
-_WIDTH, _HEIGHT = 56, 18
-_SVG = (
-    f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="-2 -2 {_WIDTH + 4} {_HEIGHT + 4}">{{}}</svg>'
-)
-_LINE = '<path d="M{}" fill="none" stroke="#4a90d9" stroke-width="1.3" stroke-linejoin="round"/>'
-NO_CURVE = _SVG.format("")
+NO_CURVE = sparkline(Curve())
 _reading = threading.Lock()
 
 
@@ -53,19 +47,4 @@ def small_curves(store: Store, ids: tuple[str, ...], version: str) -> dict[str, 
 @lru_cache(maxsize=1000)
 def _small_curves(store: Store, ids: tuple[str, ...], _version: str) -> dict[str, str]:
     run_dirs = Selection(store, make_query(Column("id").isin(ids))).folders()
-    return {f"metric_{n}": _drawn(c) for found in run_dirs for n, c in curves_of(found).items()}
-
-
-def _drawn(curve: Curve) -> str:
-    """A long curve keeps the least and the greatest of each stretch, so that no spike is lost."""
-    values = np.array(curve.values)
-    values = values[np.isfinite(values)] / 2  # so that their range is finite too
-    if len(values) < 2:
-        return NO_CURVE
-    if len(values) > 2 * _WIDTH:
-        stretches = np.array_split(values, _WIDTH)
-        values = np.concatenate([s[sorted([s.argmin(), s.argmax()])] for s in stretches])
-    reach = np.ptp(values)
-    heights = (values.max() - values) / reach if reach else np.full(len(values), 0.5)
-    places = zip(np.linspace(0, _WIDTH, len(values)), heights * _HEIGHT, strict=True)
-    return _SVG.format(_LINE.format(" ".join(f"{x:.1f},{y:.1f}" for x, y in places)))
+    return {f"metric_{n}": sparkline(c) for found in run_dirs for n, c in curves_of(found).items()}
