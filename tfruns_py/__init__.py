@@ -24,14 +24,13 @@ _EXPORTS = {
     "manage.copy": "copy_run copy_run_files",
     "manage.importers.importing": "import_runs",
     "manage.tag": "tag_runs",
-    "query.selection": "latest_run ls_runs run_info",
-    "query.history": "history",
+    "query.selection": "history latest_run ls_runs run_info",
     "query.expressions": "col",
     "query.run": "Run",
     "tracking.flags.declared": "Flags flag flags",
     "tracking.log": "is_run_active log_eval log_metrics log_properties run_dir",
+    "report.charts": "plot_runs",
     "report.pages": "Report compare_runs view_run",
-    "report.plots": "plot_runs",
     "rundir.files": "Provenance",
     "tables.results": "set_better",
     "tables.export": "export_runs",
@@ -75,19 +74,19 @@ if TYPE_CHECKING:
     from tfruns_py.manage.importers.importing import import_runs as import_runs
     from tfruns_py.manage.tag import tag_runs as tag_runs
     from tfruns_py.query.expressions import col as col
-    from tfruns_py.query.history import history as history
     from tfruns_py.query.run import Run as Run
     from tfruns_py.query.selection import (
+        history as history,
         latest_run as latest_run,
         ls_runs as ls_runs,
         run_info as run_info,
     )
+    from tfruns_py.report.charts import plot_runs as plot_runs
     from tfruns_py.report.pages import (
         Report as Report,
         compare_runs as compare_runs,
         view_run as view_run,
     )
-    from tfruns_py.report.plots import plot_runs as plot_runs
     from tfruns_py.rundir.files import Provenance as Provenance
     from tfruns_py.tables.export import export_runs as export_runs
     from tfruns_py.tables.importance import flag_importance as flag_importance

@@ -11,7 +11,7 @@ from tfruns_py.query.expressions import (
     MAX_OPERATIONS,
     MAX_VALUES,
 )
-from tfruns_py.query.query import MAX_ORDERS
+from tfruns_py.query.parser import MAX_ORDERS
 from tfruns_py.query.sql import OPERATIONS_AT_ONCE
 
 HUGE = 2**80 + 1

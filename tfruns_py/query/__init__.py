@@ -1,19 +1,27 @@
 """How runs are chosen, for the library, the command line and the board alike.
 
 It offers `select`, which makes a `Selection` of whatever names runs, and what a selection gives: a
-`Run`, a `Table` or a `history`. A query takes this way:
+`Run`, a `Table` or `curves`. A query takes this way:
 
-1. The `parser` and column objects build one tree of `expressions`, which is part of a `query`.
+1. Strings (`parser`) and column objects build one tree of `expressions`.
 2. `names` says which columns it means, and `conditions` checks its values against the store.
 3. `sql` compiles it, and the `index_reader` runs it. What needs a run's points is in `curves`.
 """
 
-from tfruns_py.query.curves import curves_of, system_curves
+from tfruns_py.query.curves import chosen_curves, curves_of, history_table, system_curves
 from tfruns_py.query.expressions import Column, Formula, Named, Order, marks_as_letters, words_in
-from tfruns_py.query.history import chosen_curves, history_table
 from tfruns_py.query.names import SHORTEST_ENDING, resolve, resolve_all, resolve_name
-from tfruns_py.query.parser import completions, parse_column, spell, spell_order
-from tfruns_py.query.query import OrderBy, Query, as_columns, as_orders, make_query
+from tfruns_py.query.parser import (
+    OrderBy,
+    Query,
+    as_columns,
+    as_orders,
+    completions,
+    make_query,
+    parse_column,
+    spell,
+    spell_order,
+)
 from tfruns_py.query.run import Run, read_run
 from tfruns_py.query.selection import (
     Runs,

@@ -1,8 +1,10 @@
-"""Fetches a run's curves, and computes what needs points: `at`, `argmin`, `argmax`, `mean`."""
+"""Runs' curves as points and as a table, and what needs them: `at`, `argmin`, `argmax`, `mean`."""
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,7 +12,9 @@ from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.display import warn
 from tfruns_py.errors import QueryError
 from tfruns_py.query.expressions import Formula
-from tfruns_py.query.names import Known
+from tfruns_py.query.names import Known, resolve_name
+from tfruns_py.query.parser import OrderBy, as_columns
+from tfruns_py.query.table import Table
 from tfruns_py.rundir import (
     LIVE,
     Curve,
@@ -19,12 +23,14 @@ from tfruns_py.rundir import (
     event_files,
     look_at,
     read_curves,
+    result_columns,
     run_curves,
     system_files,
 )
 from tfruns_py.store import fetch
 
 _FETCHED_AT_ONCE = 64
+_YEAR_9999 = 253402214400
 
 
 def curves_of(folder: Path) -> dict[str, Curve]:
@@ -55,6 +61,40 @@ def fetched_curves(folder: Path) -> dict[str, Curve]:
 def system_curves(folder: Path) -> dict[str, Curve]:
     """The use of CPU, memory and GPUs, of a run whose events `curves_of` has fetched."""
     return read_curves(folder, system_files(RunPaths(folder)), live=True)[0]
+
+
+def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[str, Curve]]:
+    by_folder = {folder: fetched_curves(folder) for folder in with_events(list(folders))}
+    if names is None:
+        return by_folder
+    if any("system" in column.name.lower() for column in as_columns(names)):
+        by_folder = {folder: system_curves(folder) | own for folder, own in by_folder.items()}
+    columns = {c for curves in by_folder.values() for name in curves for c in result_columns(name)}
+    wanted = [resolve_name(column.name, columns) for column in as_columns(names) if columns]
+
+    def chosen(curves: dict[str, Curve]) -> dict[str, Curve]:
+        curve_in = {column: name for name in curves for column in result_columns(name)}
+        found = (next((curve_in[c] for c in fits if c in curve_in), "") for fits in wanted)
+        return {name: curves[name] for name in found if name}
+
+    return {folder: chosen(curves) for folder, curves in by_folder.items()}
+
+
+def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
+    table: Table = {"id": [], "name": [], "step": [], "time": [], "value": []}
+    chosen = chosen_curves(folders, names)
+    uses = Counter(folder.name for folder in chosen)
+    for folder, curves in chosen.items():
+        label = folder.name if uses[folder.name] == 1 else str(folder)
+        for name, curve in curves.items():
+            table["id"] += [label] * len(curve.steps)
+            table["name"] += [name] * len(curve.steps)
+            table["step"] += curve.steps
+            table["time"] += [
+                datetime.fromtimestamp(t, UTC) if 0 <= t < _YEAR_9999 else None for t in curve.times
+            ]
+            table["value"] += curve.readable()
+    return table
 
 
 def of_curves(formula: Formula, points: Callable[[Known], Curve | None]) -> float | None:

@@ -58,6 +58,13 @@ class Filter:
         )
 
 
+def _operator(sign: str) -> tuple[Callable[["Column", "Column | float"], "Column"], ...]:
+    """The methods for `column + other` and `other + column`."""
+    return lambda own, other: formula(sign, own, other), lambda own, other: formula(
+        sign, other, own
+    )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Column(Filter):
     """A column of the runs table, or one computed from those. A boolean one is a filter as it is.
@@ -83,29 +90,10 @@ class Column(Filter):
         word = self.name if is_word else f"`{self.name.replace('`', '``')}`"
         return word if self.statistic == "value" else f"{self.statistic}({word})"
 
-    def __add__(self, other: "Column | float") -> "Column":
-        return formula("+", self, other)
-
-    def __radd__(self, other: float) -> "Column":
-        return formula("+", other, self)
-
-    def __sub__(self, other: "Column | float") -> "Column":
-        return formula("-", self, other)
-
-    def __rsub__(self, other: float) -> "Column":
-        return formula("-", other, self)
-
-    def __mul__(self, other: "Column | float") -> "Column":
-        return formula("*", self, other)
-
-    def __rmul__(self, other: float) -> "Column":
-        return formula("*", other, self)
-
-    def __truediv__(self, other: "Column | float") -> "Column":
-        return formula("/", self, other)
-
-    def __rtruediv__(self, other: float) -> "Column":
-        return formula("/", other, self)
+    __add__, __radd__ = _operator("+")
+    __sub__, __rsub__ = _operator("-")
+    __mul__, __rmul__ = _operator("*")
+    __truediv__, __rtruediv__ = _operator("/")
 
     def __neg__(self) -> "Column":
         return formula("negative", self)

@@ -19,7 +19,7 @@ from tfruns_py.query.conditions import Checker
 from tfruns_py.query.curves import fetched_curves, with_events
 from tfruns_py.query.expressions import Column, Formula
 from tfruns_py.query.names import Known, meaning, resolve_all
-from tfruns_py.query.query import Query, make_query
+from tfruns_py.query.parser import Query, make_query
 from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.sql import OPERATIONS_AT_ONCE, Compiler, is_one_of
 from tfruns_py.query.table import Answer, Table, in_table_order

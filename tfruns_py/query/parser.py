@@ -1,4 +1,6 @@
-"""Query strings to expression trees, and back. They are parsed, never evaluated.
+"""From a user's arguments to a `Query`, and from filters back to text.
+
+Strings are parsed by this grammar, and never evaluated:
 
 filter     = or { "," or }
 or         = and { "or" and }
@@ -13,8 +15,9 @@ column     = name | `any name`
 """
 
 import math
+import operator
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -40,11 +43,18 @@ from tfruns_py.query.expressions import (
     all_of,
     any_of,
     calculate,
+    check_size,
+    columns_in,
     compare,
+    conditions,
     formula,
     marks_as_letters,
 )
 
+MAX_ORDERS = 20
+
+Where = Filter | str
+OrderBy = Column | Order | str | Iterable[Column | Order | str] | None
 MAX_LENGTH = 100_000
 T = TypeVar("T")
 
@@ -71,6 +81,95 @@ _HINTS = {
 }
 _FUNCTIONS = ("abs", "min", "max", *OF_CURVES)
 _AFTER_AN_OPERAND = (*"+-*/", *_MIRRORED, "in", "not", "is")
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A whole question to the store."""
+
+    where: Filter
+    order: list[Order]
+    #: Whether runs come newest first, where no order is given.
+    decreasing: bool
+    latest_n: int | None
+    limit: int | None
+    archived: bool
+    #: The limit holds for each combination of these columns' values.
+    per: Sequence[Column] = ()
+
+    @property
+    def narrows(self) -> bool:
+        """Whether it has a condition, an order or a limit."""
+        is_limited = self.latest_n is not None or self.limit is not None
+        return is_limited or bool(self.order) or any(True for _ in conditions(self.where))
+
+    @property
+    def columns(self) -> list[Column]:
+        """The columns that the query names."""
+        return [*self.per, *(order.column for order in self.order), *columns_in(self.where)]
+
+
+def make_query(
+    *where: Where,
+    order: OrderBy = None,
+    decreasing: bool = True,
+    latest_n: int | None = None,
+    limit: int | None = None,
+    archived: bool = False,
+    per: OrderBy = None,
+) -> Query:
+    condition = all_of(map(_filter, where))
+    check_size(condition)
+    orders = [
+        Order(each.column, decreasing if each.decreasing is None else each.decreasing)
+        for each in as_orders(order)
+    ]
+    groups = as_columns(per)
+    if max(len(orders), len(groups)) > MAX_ORDERS:
+        raise QueryError(f"Cannot order or group by more than {MAX_ORDERS} columns.")
+    if groups and limit is None:
+        raise QueryError("per needs a limit, which holds for each value: limit=1, or --limit 1.")
+    counts = _count("latest_n", latest_n), _count("limit", limit)
+    return Query(condition, orders, decreasing, *counts, archived, groups)
+
+
+def as_orders(order: OrderBy) -> list[Order]:
+    match order:
+        case None:
+            return []
+        case Order():
+            return [order]
+        case Column():
+            return [Order(order)]
+        case str():
+            return parse_order(order)
+        case Iterable():
+            return [each for item in order for each in as_orders(item)]
+    raise QueryError(f"Expected a column, its name or a list of these, but got {order!r}.")
+
+
+def as_columns(columns: OrderBy) -> list[Column]:
+    """Parse a list of columns, which is written as an order is."""
+    return [each.column for each in as_orders(columns)]
+
+
+def _filter(where: Any) -> Filter:
+    if isinstance(where, str):
+        return parse_filter(where)
+    if isinstance(where, Filter):
+        return where
+    raise QueryError(
+        f"{where!r:.60} is not a filter. Write a string such as 'eval_acc > 0.98', or import the"
+        " column from tfruns_py.columns."
+    )
+
+
+def _count(option: str, value: Any) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 0:
+        raise QueryError(f"{option} must be a whole number, 0 or more, not {value!r}.")
+    return min(operator.index(value), 2**31 - 1)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,7 +1,7 @@
 """A selection of runs: the one way in which the library, command line and board choose them.
 
 `select` makes one from whatever a user may give, such as ids, names, folders, tables and filters.
-`ls_runs`, `latest_run` and `run_info` are the public ways to ask one.
+`ls_runs`, `latest_run`, `run_info` and `history` are the public ways to ask one.
 """
 
 import os
@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted
 from tfruns_py.errors import ColumnError, QueryError
-from tfruns_py.query.curves import curves_of
+from tfruns_py.query.curves import curves_of, history_table
 from tfruns_py.query.expressions import (
     MAX_VALUES,
     AllOf,
@@ -31,8 +31,15 @@ from tfruns_py.query.expressions import (
     of_curves_in,
 )
 from tfruns_py.query.names import id_ending_in, resolve_all, resolve_name
-from tfruns_py.query.parser import parse_filter, spell
-from tfruns_py.query.query import OrderBy, Query, Where, as_columns, make_query
+from tfruns_py.query.parser import (
+    OrderBy,
+    Query,
+    Where,
+    as_columns,
+    make_query,
+    parse_filter,
+    spell,
+)
 from tfruns_py.query.run import Run, read_run, value_of
 from tfruns_py.query.table import Answer, Table, table_of, to_frame
 from tfruns_py.rundir import is_run
@@ -269,6 +276,20 @@ def run_info(run: Runs, *, runs_dir: StrPath | None = None) -> Run:
         run_info(ls_runs(order=eval_acc, limit=1)).flags
     """
     return select(run, runs_dir=runs_dir).one()
+
+
+def history(
+    runs: Runs, names: OrderBy = None, *, runs_dir: StrPath | None = None
+) -> "pd.DataFrame":
+    """A long table of points: `id`, `name`, `step`, `time` and `value`.
+
+    `runs` can also be plain TensorBoard log folders. `names` picks curves as a query would.
+    System curves, such as `system/cpu`, are left out unless they are named.
+
+    Example:
+        history(ls_runs(latest_n=2), "val_loss").pivot(index="step", columns="id", values="value")
+    """
+    return to_frame(history_table(select(runs, runs_dir=runs_dir).folders(), names))
 
 
 def run_or_latest(run: Runs, runs_dir: StrPath | None) -> Run:

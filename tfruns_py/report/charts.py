@@ -1,20 +1,30 @@
-"""What a chart shows, and its coordinates as SVG.
+"""Curves as charts: SVG for pages and for the board's table, and matplotlib for `plot_runs`.
 
-`lines_of` decides which points are drawn and which run is best, and `line_style` how a run looks.
-A page draws those lines as `charts`, and `plot_runs` hands them to matplotlib.
+All draw the same `thinned` points. Pages and plots also share their `Line`s and `line_style`.
 """
 
 import colorsys
 import math
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfruns_py.common import StrPath
+from tfruns_py.display import in_notebook
+from tfruns_py.errors import QueryError, require
+from tfruns_py.query import OrderBy, Runs, chosen_curves, select
 from tfruns_py.rundir import Curve
-from tfruns_py.tables import Better, best_places
+from tfruns_py.store import store_of
+from tfruns_py.tables import Better, best_places, better_in, brief, differences, short_ids
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
@@ -26,6 +36,10 @@ _LOG_SCALE_RATIO = 200
 _LARGEST = 1e300  # so that the range of an axis is finite
 _COLOURS = ("2f7ed8", "e8710a", "1e9e6a", "d0459b", "8b62d9", "c9a100", "17a2b8", "8a8f98")
 _DASHES = ((), (5, 2), (1, 2))
+MOST_PANELS = 36
+_POINTS_IN_A_PLOT = 4000
+_LEGEND_ROWS = 40
+_TITLE_CHARACTERS = 32
 
 Numbers = NDArray[np.float64]
 
@@ -81,10 +95,10 @@ def charts(
     statuses: Sequence[str] = (),
 ) -> list[Chart]:
     """A page's chart for each curve's name, with a line for each run. `better` marks the best."""
-    names = curve_names(curves_by_run)[:MOST_CHARTS]
+    names = _curve_names(curves_by_run)[:MOST_CHARTS]
     share = _POINTS_ON_A_PAGE // max(1, len(names) * len(curves_by_run))
     most = min(max(share, 8), 2 * WIDTH)
-    return [_chart(name, lines_of(name, curves_by_run, most, better, statuses)) for name in names]
+    return [_chart(name, _lines_of(name, curves_by_run, most, better, statuses)) for name in names]
 
 
 def sparkline(curve: Curve) -> str:
@@ -100,11 +114,11 @@ def sparkline(curve: Curve) -> str:
     return f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{box}">{path}</svg>'
 
 
-def curve_names(curves_by_run: Iterable[Mapping[str, Curve]]) -> list[str]:
+def _curve_names(curves_by_run: Iterable[Mapping[str, Curve]]) -> list[str]:
     return list({name: None for curves in curves_by_run for name in curves})
 
 
-def lines_of(
+def _lines_of(
     name: str,
     curves_by_run: Sequence[Mapping[str, Curve]],
     most_points: int,
@@ -223,3 +237,57 @@ def _ticks(low: float, high: float, least_gap: float) -> Numbers:
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     gap = max(least_gap, next(power * n for n in (1, 2, 5, 10) if (high - low) / (power * n) <= 5))
     return np.arange(math.ceil(low / gap), math.floor(high / gap) + 1, dtype=float) * gap
+
+
+def plot_runs(runs: Runs, names: OrderBy = None, *, runs_dir: StrPath | None = None) -> "Figure":
+    """A panel for each curve, or each of `names`, with a line for each run.
+
+    Example:
+        plot_runs(ls_runs(latest_n=3), "loss, val_loss").savefig("curves.pdf")
+    """
+    require("matplotlib", "plot", "plot_runs")
+    from matplotlib import pyplot
+
+    found = select(runs, runs_dir=runs_dir).runs()
+    curves = list(chosen_curves([run.run_dir for run in found], names).values())
+    panels = _curve_names(curves)
+    if not 0 < len(panels) <= MOST_PANELS:
+        raise QueryError(f"These runs have {len(panels)} curves to plot. Name 1 to {MOST_PANELS}.")
+
+    ids, better = [run.id for run in found], better_in(store_of(found[0].run_dir))
+    shorts, flags = short_ids(ids, ids), differences([run.flags for run in found])
+    labels = [f"{short} {own}".strip() for short, own in zip(shorts, flags, strict=True)]
+    across, stacks = min(len(panels), 3), math.ceil(len(found) / _LEGEND_ROWS)
+    down, room = math.ceil(len(panels) / across), stacks * (0.9 + 0.085 * max(map(len, labels)))
+    height = max(3 * down, 0.3 + 0.22 * len(found) / stacks)
+    figure = pyplot.figure(figsize=(4 * across + room, height), layout="constrained")
+    drawn: dict[int, Any] = {}
+    for place, name in enumerate(panels, 1):
+        panel = figure.add_subplot(down, across, place)
+        lines = _lines_of(name, curves, _POINTS_IN_A_PLOT, better, [run.status for run in found])
+        drawn |= {line.run: _draw(panel, line) for line in lines}
+        if best := [line for line in lines if line.is_best]:
+            x, y = [line.steps[-1] for line in best], [line.values[-1] for line in best]
+            star = panel.scatter(x, y, marker="*", s=90, color="black", zorder=3)
+            who = shorts[best[0].run] if len(best) == 1 else f"{len(best)} runs"
+            panel.legend([star], [f"best at the end: {who}"], fontsize="small")
+        panel.set_title(textwrap.fill(brief(name), _TITLE_CHARACTERS), parse_math=False)
+        panel.set_xlabel("step")
+        panel.grid(alpha=0.3)
+    handles, texts = zip(*((drawn[n], labels[n]) for n in sorted(drawn)), strict=True)
+    legend = figure.legend(
+        handles, texts, loc="outside right upper", ncols=stacks, handlelength=3, frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    if in_notebook():
+        pyplot.close(figure)  # or it would show twice
+    return figure
+
+
+def _draw(panel: "Axes", line: Line) -> Any:
+    colour, dashes = line_style(line.run)
+    if (is_lone := line.is_lone).any():
+        panel.scatter(line.steps[is_lone], line.values[is_lone], s=12, color=colour)
+    style = (0, dashes) if dashes else "-"
+    return panel.plot(line.steps, line.values, color=colour, linestyle=style)[0]

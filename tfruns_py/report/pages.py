@@ -71,7 +71,7 @@ def view_run(
 
 def run_page(found: Run) -> str:
     saved = found.provenance
-    if pictures := image_names(saved.file_sizes):
+    if pictures := _image_names(saved.file_sizes):
         fetch([found.run_dir], pictures.__contains__)
     pictures = list(filter(Privacy(paths := RunPaths(found.run_dir)).may_show, pictures))
     source = source_texts(paths, saved)  # first, since the output may repeat its secrets
@@ -91,7 +91,7 @@ def run_page(found: Run) -> str:
         charts=charts([curves_of(found.run_dir)]),
         system=charts([system_curves(found.run_dir)]),
         output=output_ends(found),
-        images=embedded_images({name: found.run_dir / name for name in pictures}),
+        images=_embedded_images({name: found.run_dir / name for name in pictures}),
         source=_highlighted(source, first=found["script"]),
     )
 
@@ -170,11 +170,11 @@ def _present(page: str, to: StrPath | None) -> Report:
     return Report(page, path)
 
 
-def image_names(names: Iterable[str]) -> list[str]:
+def _image_names(names: Iterable[str]) -> list[str]:
     return [name for name in names if _kind(name).startswith("image/")][:_MOST_IMAGES]
 
 
-def embedded_images(files: Mapping[str, Path]) -> dict[str, str]:
+def _embedded_images(files: Mapping[str, Path]) -> dict[str, str]:
     """As many images as fit in a page, each as a `data:` URL. A large one is scaled down."""
     room, found = _ALL_IMAGES, {}
     for name in files:

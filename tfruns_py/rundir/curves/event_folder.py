@@ -13,7 +13,7 @@ from typing import Any
 
 from tfruns_py.rundir.curves.events import Place, parse, sound_payloads
 from tfruns_py.rundir.curves.points import Curve, sampled
-from tfruns_py.rundir.curves.rewinding import read_tags
+from tfruns_py.rundir.curves.rewinding import rewound_files
 from tfruns_py.rundir.curves.scans import BLOCK_BYTES, FullScan
 
 #: After so long with no change, a folder's points are let go, and read again if it does change.
@@ -27,28 +27,29 @@ class EventFolder:
         self._run_dir, self._most_points = run_dir, most_points
         self._scans: dict[str, FullScan] = {}
         self._places: dict[Path, Place] = defaultdict(Place)
-        self._stamps: dict[Path, tuple[int, float]] = {}
+        self._stats: dict[Path, tuple[int, float]] = {}
         self._seen_tags: set[str] = set()
 
     def catch_up(self, files: Sequence[Path]) -> Iterator[Any]:
         """Bring `curves` up to date, and yield the new events that are more than a point of one."""
-        stamps = {}
+        stats = {}
         for file in files:
             with contextlib.suppress(OSError):
-                stamps[file] = (stat := file.stat()).st_size, stat.st_mtime
-        if stamps != self._stamps:
+                stats[file] = (stat := file.stat()).st_size, stat.st_mtime
+        if stats != self._stats:
             pieces = defaultdict(list)
-            for scan in read_tags(self._run_dir, list(stamps), self._scans):
+            kept, _ = rewound_files(self._run_dir, list(stats), True, FullScan, self._scans)
+            for _, scan in kept:
                 for tag, curve in scan.curves.items():
                     pieces[tag].append((scan.started, sampled(curve, self._most_points)))
             self.curves = {
                 t: sampled(Curve.merged(p), self._most_points) for t, p in pieces.items()
             }
-            for file, (size, _) in stamps.items():
+            for file, (size, _) in stats.items():
                 with contextlib.suppress(OSError):
                     yield from self._other_events(file, size)
-            self._stamps = stamps
-        if all(time.time() - changed > _QUIET_SECONDS for _, changed in stamps.values()):
+            self._stats = stats
+        if all(time.time() - changed > _QUIET_SECONDS for _, changed in stats.values()):
             self._scans.clear()
 
     def _other_events(self, path: Path, size: int) -> Iterator[Any]:

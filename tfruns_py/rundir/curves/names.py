@@ -13,7 +13,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic
 
 from tfruns_py.common import RANK_FOLDER, REPORTING_LIBRARIES, without_stamps
 from tfruns_py.rundir.curves.points import C, Curve, Outline
@@ -36,13 +35,6 @@ class Origin:
     key_parts: int = field(default=0, compare=False)
     #: The library to which the script reported it, if we wrote it down for that library.
     library: str = ""
-
-
-@dataclass(frozen=True)
-class EventFile(Generic[C]):
-    path: Path
-    started: float
-    by_tag: Mapping[str, C]
 
 
 def add_scalars_key(below: Sequence[str], tags: Collection[str]) -> Sequence[str]:
@@ -116,28 +108,32 @@ def _is_outermost(origin: Origin, rivals: list[Origin]) -> bool:
     )
 
 
-def curves_by_name(root: Path, files: Sequence[EventFile[C]], kind: type[C]) -> dict[str, C]:
-    """Name and join the curves in `files`, oldest first. Of several ranks, the lowest counts."""
-    folders = [file.path.parent.parts[len(root.parts) :] for file in files]
+def curves_by_name(
+    root: Path, files: Mapping[Path, tuple[float, Mapping[str, C]]], kind: type[C]
+) -> dict[str, C]:
+    """Name and join the curves of some files, oldest first, each with its start and curves by tag.
+
+    Of several ranks, the lowest counts.
+    """
+    folders = {path: path.parent.parts[len(root.parts) :] for path in files}
     tags: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for parts, file in zip(folders, files, strict=True):
-        if not file.path.name.endswith(OWN_ENDING):  # our writer has no `add_scalars`
-            tags[parts].update(file.by_tag)
+    for path, (_, by_tag) in files.items():
+        if not path.name.endswith(OWN_ENDING):  # our writer has no `add_scalars`
+            tags[folders[path]].update(by_tag)
 
     ranks: dict[Origin, dict[int, list[tuple[float, C]]]] = defaultdict(lambda: defaultdict(list))
-    for parts, file in zip(folders, files, strict=True):
+    for path, (started, by_tag) in files.items():
+        parts = folders[path]
         writers = (depth for depth in range(len(parts)) if parts[:depth] in tags)
         keys = (add_scalars_key(parts[depth:], tags.get(parts, ())) for depth in writers)
         key: Sequence[str] = next((key for key in keys if key), ())
         above: Sequence[str] = parts[: len(parts) - len(key)]
         rank = max((int(m[1]) for part in above if (m := RANK_FOLDER.fullmatch(part))), default=0)
         folder = *stable_folder(above), *key
-        is_reported = (
-            file.path.name.endswith(OWN_ENDING) and file.path.parent.name in REPORTING_LIBRARIES
-        )
+        is_reported = path.name.endswith(OWN_ENDING) and path.parent.name in REPORTING_LIBRARIES
         library = parts[-1] if is_reported else ""
-        for tag, curve in file.by_tag.items():
-            ranks[Origin(folder, tag, len(key), library)][rank].append((file.started, curve))
+        for tag, curve in by_tag.items():
+            ranks[Origin(folder, tag, len(key), library)][rank].append((started, curve))
     curves = {origin: kind.merged(pieces[min(pieces)]) for origin, pieces in ranks.items()}
     reported = {(o.library, o.tag): curves.pop(o) for o in list(curves) if o.library}
 

@@ -28,7 +28,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tfruns_py.common import RunPaths
-from tfruns_py.rundir.curves.names import EventFile, curves_by_name
+from tfruns_py.rundir.curves.names import curves_by_name
 from tfruns_py.rundir.curves.points import Curve, Outline
 from tfruns_py.rundir.curves.scans import Cut, Cuts, FullScan, Scan, Scans
 from tfruns_py.rundir.journal import read_journal
@@ -51,8 +51,8 @@ def read_event_file(path: Path) -> FullScan:
 
 def read_curves(root: Path, files: list[Path], live: bool) -> tuple[dict[str, Curve], list[str]]:
     """The curves by name, and what is wrong with the files. A live run's may end abruptly."""
-    kept, problems = _rewound(root, files, live, FullScan, {})
-    found = [EventFile(path, scan.started, scan.curves) for path, scan in kept]
+    kept, problems = rewound_files(root, files, live, FullScan, {})
+    found = {path: (scan.started, scan.curves) for path, scan in kept}
     return curves_by_name(root, found, Curve), problems
 
 
@@ -60,20 +60,18 @@ def read_outlines(
     root: Path, files: list[Path], live: bool, scans: Scans
 ) -> tuple[dict[str, Outline], list[str]]:
     """As `read_curves`, but it reads only what is new since `scans`, which it brings up to date."""
-    kept, problems = _rewound(root, files, live, Scan, scans)
-    found = [EventFile(path, scan.started, scan.outlines) for path, scan in kept]
+    kept, problems = rewound_files(root, files, live, Scan, scans)
+    found = {path: (scan.started, scan.outlines) for path, scan in kept}
     return curves_by_name(root, found, Outline), problems
 
 
-def read_tags(folder: Path, files: list[Path], scans: dict[str, FullScan]) -> list[FullScan]:
-    """What is left of each file in a folder, with its curves by tag, as the board shows them."""
-    return [scan for _, scan in _rewound(folder, files, True, FullScan, scans)[0]]
-
-
-def _rewound(
+def rewound_files(
     root: Path, files: list[Path], live: bool, kind: type[S], scans: dict[str, S]
 ) -> tuple[list[tuple[Path, S]], list[str]]:
-    """What is left of each file, oldest first, and what is wrong with the files."""
+    """What is left of each file, oldest first, and what is wrong with the files.
+
+    It goes on from `scans`, and brings them up to date.
+    """
     earlier = scans.copy()
     scans.clear()
 
