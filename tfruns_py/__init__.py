@@ -15,11 +15,9 @@ _EXPORTS = {
     "index.refresh": "reindex",
     "launch.block": "start_run",
     "launch.control": "stop_runs wait_runs",
-    "launch.rerun": "rerun",
-    "launch.resume": "resume_run",
-    "launch.sweep.ranges": "float_range int_range log_range",
-    "launch.sweep.tune": "tune",
-    "launch.train": "train",
+    "sweep.ranges": "float_range int_range log_range",
+    "sweep.tune": "tune",
+    "launch.train": "rerun resume_run train",
     "manage.archive": "clean_runs purge_runs restore_runs",
     "manage.copy": "copy_run copy_run_files",
     "manage.importers.importing": "import_runs",
@@ -56,15 +54,7 @@ if TYPE_CHECKING:
     from tfruns_py.index.refresh import reindex as reindex
     from tfruns_py.launch.block import start_run as start_run
     from tfruns_py.launch.control import stop_runs as stop_runs, wait_runs as wait_runs
-    from tfruns_py.launch.rerun import rerun as rerun
-    from tfruns_py.launch.resume import resume_run as resume_run
-    from tfruns_py.launch.sweep.ranges import (
-        float_range as float_range,
-        int_range as int_range,
-        log_range as log_range,
-    )
-    from tfruns_py.launch.sweep.tune import tune as tune
-    from tfruns_py.launch.train import train as train
+    from tfruns_py.launch.train import rerun as rerun, resume_run as resume_run, train as train
     from tfruns_py.manage.archive import (
         clean_runs as clean_runs,
         purge_runs as purge_runs,
@@ -88,6 +78,12 @@ if TYPE_CHECKING:
         view_run as view_run,
     )
     from tfruns_py.rundir.files import Provenance as Provenance
+    from tfruns_py.sweep.ranges import (
+        float_range as float_range,
+        int_range as int_range,
+        log_range as log_range,
+    )
+    from tfruns_py.sweep.tune import tune as tune
     from tfruns_py.tables.export import export_runs as export_runs
     from tfruns_py.tables.importance import flag_importance as flag_importance
     from tfruns_py.tables.means import summarize_runs as summarize_runs

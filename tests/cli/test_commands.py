@@ -228,11 +228,11 @@ LAUNCHER = """
     sys.addaudithook(watch)
 
     from tfruns_py.cli.app import main
-    from tfruns_py.launch import lifecycle
+    from tfruns_py.launch import watch as watching
     from tfruns_py.collect import machine as system
 
     system._SHORTEST_PAUSE = 200  # the first sample loads pynvml, and a slow run would reach it
-    lifecycle._BRIEF_SECONDS = int(sys.argv.pop(1))
+    watching._BRIEF_SECONDS = int(sys.argv.pop(1))
     main()
 """
 

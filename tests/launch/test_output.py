@@ -8,8 +8,8 @@ from hypothesis import given, strategies as st
 
 from tests.support import TFRUNS, script, tfruns, wait_for, wait_for_text
 from tfruns_py import latest_run, train
+from tfruns_py.collect import Transcript
 from tfruns_py.common.paths import RunPaths
-from tfruns_py.launch.process.output import Transcript
 
 
 @pytest.fixture

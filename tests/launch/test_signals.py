@@ -67,9 +67,9 @@ def test_a_script_that_exits_politely_on_sigterm_was_still_interrupted(training)
 def test_a_sigterm_that_reaches_the_launcher_after_the_script_lets_it_record_the_end(training):
     late = """if True:
         import os, tfruns_py
-        from tfruns_py.launch import lifecycle
-        gather = lifecycle.gather_files
-        lifecycle.gather_files = lambda *args: os.kill(os.getpid(), 15) or gather(*args)
+        from tfruns_py.launch import execute
+        gather = execute.gather
+        execute.gather = lambda *args: os.kill(os.getpid(), 15) or gather(*args)
         tfruns_py.train(check=False)
     """
     launcher, pid = training(launcher=(sys.executable, "-c", late))

@@ -11,8 +11,8 @@ import pytest
 
 from tests.support import script, wait_for
 from tfruns_py import StoreError, ls_runs, resume_run, train
-from tfruns_py.launch.background.queue import Ticket
 from tfruns_py.rundir import Launcher
+from tfruns_py.runners.slots import QueuedSlots
 from tfruns_py.store import locked, locks
 
 
@@ -42,7 +42,7 @@ def test_a_store_and_a_cache_with_no_locks_work(code, take_locks_away, tmp_path)
     assert ls_runs().eval_words.item() == 2
     assert not list(tmp_path.rglob("*.db"))
     assert list(Path(tempfile.gettempdir()).rglob("*.db"))
-    assert Ticket(Launcher.of(os.getpid()), [{}]).take() == {}
+    assert QueuedSlots([{}], Launcher.of(os.getpid()), 1).take_if_free() == {}
 
 
 def test_with_no_locks_anywhere_training_goes_on_and_a_query_says_why_it_cannot(take_locks_away):

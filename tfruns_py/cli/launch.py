@@ -18,7 +18,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import BoardError
 
 if TYPE_CHECKING:
-    from tfruns_py.launch import Job
+    from tfruns_py.launch import Job, Outcome, Placement
     from tfruns_py.query import Run
 
 
@@ -53,28 +53,45 @@ class Launching:
     no_capture: Annotated[
         list[str] | None, option("KIND", f"Leave out {', '.join(CAPTURE_KINDS)} or all.")
     ] = None
-    slurm: Slurm = None
+    metric: Metric = None
 
-    def job(
-        self, script: str, args: Args, flags: dict[str, Any], runs_dir: RunsDir, metric: Metric
-    ) -> "Job":
-        from tfruns_py.launch import make_job
+    def job(self, script: str, args: Args, flags: dict[str, Any], runs_dir: RunsDir) -> "Job":
+        from tfruns_py.launch import Options, make_job
 
         is_program = not self.python and not script.endswith(".py") and shutil.which(script)
         left_out = self.no_capture or []
-        return make_job(
+        options = Options(
             [script] if is_program else script,
-            flags,
             args or [],
-            self.config,
-            self.name,
-            self.tag or [],
-            assignments("--property", self.property),
-            self.python,
-            "all" not in left_out and dict.fromkeys(left_out, False),
-            runs_dir,
-            metric or [],
+            config=self.config,
+            name=self.name,
+            tags=self.tag or [],
+            properties=assignments("--property", self.property),
+            python=self.python,
+            capture="all" not in left_out and dict.fromkeys(left_out, False),
+            metrics=self.metric or [],
+            runs_dir=runs_dir,
         )
+        return make_job(options, flags)
+
+
+@dataclass(frozen=True)
+class Placing:
+    """The options that say where runs go, for `train`, `resume` and `tune`."""
+
+    slurm: Slurm = None
+    detach: Detach = False
+    queue: Queue = False
+    gpus: Gpus = None
+    quiet: Quiet = False
+
+    def placement(self, workers: int | None = None) -> "Placement":
+        from tfruns_py.launch import Placement
+
+        if (gpus := self.gpus) and gpus.isdecimal() and int(gpus):
+            notice(f"--gpus {gpus} is a count. For just the device with that number, add a comma.")
+        slurm = _slurm_options(self.slurm)
+        return Placement(slurm, not self.detach, self.queue, gpus, workers, echo=not self.quiet)
 
 
 def train(
@@ -85,15 +102,11 @@ def train(
     flag: Flag = None,
     flags: Flags = None,
     launching: Launching,
-    quiet: Quiet = False,
+    placing: Placing,
     tensorboard: Annotated[
         bool, typer.Option("--tensorboard", help="Open TensorBoard on the run as it starts.")
     ] = False,
     runs_dir: RunsDir = None,
-    metric: Metric = None,
-    detach: Detach = False,
-    queue: Queue = False,
-    gpus: Gpus = None,
     parent: Annotated[
         str | None, option("RUN", "Build on a run: the script finds the files that it wrote.")
     ] = None,
@@ -102,27 +115,20 @@ def train(
     ] = None,
 ) -> None:
     """Run a script as a tracked run. Our options come first: what follows the script is its own."""
-    from tfruns_py.launch import build_environment, building_on, given_flags, run_job, send_away
+    from tfruns_py.launch import build_environment, building_on, given_flags, start_job
 
     asked = given_flags(flags) | assignments("--flag", flag)
-    job = launching.job(script, args, asked, runs_dir, metric)
+    job = launching.job(script, args, asked, runs_dir)
     if "--help" in (args or []):  # asking for help is no run
         raise typer.Exit(subprocess.call(job.command, env=build_environment({})))
-    slurm = slurm_options(launching.slurm)
-    if tensorboard and (slurm is not None or detach or queue):
+    place = placing.placement()
+    if tensorboard and not place.starts_at_once:
         raise typer.BadParameter("Run `tfruns tensorboard` beside it.", param_hint="--tensorboard")
-    explain_count(gpus)
     job = building_on(job, parent, into, runs_dir)
-    if sent := send_away(job, slurm, not detach, queue, gpus, not quiet):
-        _exit_as_sent(sent, detach or queue)
-    run, exit = run_job(job, not quiet, before_start=_open_board if tensorboard else None)
-    _hint_at_misplaced(context, args or [], run)
-    _exit_as(exit.code)
-
-
-def explain_count(gpus: str | None) -> None:
-    if gpus and gpus.isdecimal() and int(gpus):
-        notice(f"--gpus {gpus} is a count. For just the device with that number, add a comma.")
+    outcome = start_job(job, place, _open_board if tensorboard else None)
+    if outcome.exit:
+        _hint_at_misplaced(context, args or [], outcome.run)
+    _exit_as(outcome, place.is_detached)
 
 
 def rerun(
@@ -133,16 +139,17 @@ def rerun(
     runs_dir: RunsDir = None,
 ) -> None:
     """Run a run's saved source again, with its flags. The default is the latest run."""
-    from tfruns_py.launch import given_flags, run_again
+    from tfruns_py.launch import given_flags, start_rerun
     from tfruns_py.query import select_to_change
 
     named = [] if run is None else [run]
     first = select_to_change(*named, runs_dir=runs_dir).or_latest().one()
     changes = given_flags(flags) | assignments("--flag", flag)
-    _exit_as(run_again(first, changes, not quiet)[1].code)
+    _exit_as(start_rerun(first, changes, not quiet))
 
 
 def resume(
+    *,
     run: OneRun = None,
     args: Args = None,
     flag: Flag = None,
@@ -150,31 +157,21 @@ def resume(
     force: Annotated[
         bool, typer.Option("--force", help="Even if it has gone silent on another host.")
     ] = False,
-    slurm: Slurm = None,
-    detach: Detach = False,
-    queue: Queue = False,
-    gpus: Gpus = None,
-    quiet: Quiet = False,
+    placing: Placing,
     runs_dir: RunsDir = None,
 ) -> None:
     """Go on with a run that has ended, from its checkpoint. The default is the latest run.
 
     Other options, and all that follows `--`, are added to the script's command line.
     """
-    from tfruns_py.launch import given_flags, resume_job, run_job, send_away, taken_over
+    from tfruns_py.launch import given_flags, start_attempt
     from tfruns_py.query import select_to_change
 
     words = [*([] if run is None else [run]), *(args or [])]
     named = [words.pop(0)] if words and not words[0].startswith("-") else []
     chosen = select_to_change(*named, runs_dir=runs_dir).or_latest().one()
-    job = resume_job(chosen, given_flags(flags) | assignments("--flag", flag), words, force)
-    explain_count(gpus)
-    with taken_over(job, force):
-        sent = send_away(job, slurm_options(slurm), not detach, queue, gpus, not quiet)
-        code = 0 if sent else run_job(job, not quiet)[1].code
-    if sent:
-        _exit_as_sent(sent, detach or queue)
-    _exit_as(code)
+    changes, place = given_flags(flags) | assignments("--flag", flag), placing.placement()
+    _exit_as(start_attempt(chosen, changes, words, force, place), place.is_detached)
 
 
 def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> None:
@@ -188,15 +185,13 @@ def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> N
             return
 
 
-def _exit_as_sent(run: "Run", is_detached: bool) -> NoReturn:
+def _exit_as(outcome: "Outcome", is_detached: bool = False) -> NoReturn:
     from tfruns_py.rundir import UNSUCCESSFUL
 
+    run, exit = outcome
     if is_detached:
         typer.echo(run.id)
-    _exit_as(run.exit_code or run.status in UNSUCCESSFUL)
-
-
-def _exit_as(code: int) -> NoReturn:
+    code = exit.code if exit else run.exit_code or run.status in UNSUCCESSFUL
     if code == -signal.SIGINT:  # a shell leaves its loop only if we die of it too
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGINT)
@@ -224,7 +219,7 @@ def assignments(hint: str, words: list[str] | None) -> dict[str, Any]:
     return found
 
 
-def slurm_options(given: list[str] | None) -> dict[str, Any] | None:
+def _slurm_options(given: list[str] | None) -> dict[str, Any] | None:
     """Parse `--slurm`. A name with no value is a switch, such as `exclusive`."""
     try:
         words = [word.partition("=") for text in given or [] for word in shlex.split(text)]

@@ -5,20 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tfruns_py.cli.launch import (
-    Args,
-    Detach,
-    Flag,
-    Gpus,
-    Launching,
-    Metric,
-    Queue,
-    Quiet,
-    Script,
-    assignments,
-    explain_count,
-    slurm_options,
-)
+from tfruns_py.cli.launch import Args, Flag, Launching, Placing, Script, assignments
 from tfruns_py.cli.options import Format, Formatted, RunsDir, option
 from tfruns_py.cli.printing import print_new_runs, print_table
 from tfruns_py.common import Untyped
@@ -42,7 +29,6 @@ def tune(
     ] = None,
     seed: Annotated[int | None, option("N", "Which sample, or which search.")] = None,
     workers: Annotated[int | None, option("N", "Runs at once.")] = None,
-    gpus: Gpus = None,
     resume: Annotated[bool, typer.Option("--resume", help="Skip what is completed.")] = False,
     no_isolate: Annotated[
         bool, typer.Option("--no-isolate", help="Let the runs write in the project.")
@@ -50,10 +36,9 @@ def tune(
     share: Annotated[list[str] | None, option("PATH", "A folder to write in. Repeatable.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the combinations.")] = False,
     launching: Launching,
-    quiet: Quiet = False,
+    placing: Placing,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
-    metric: Metric = None,
     range: Annotated[
         list[str] | None, option("NAME=LOW:HIGH[:log]", "A flag's range to search. Repeatable.")
     ] = None,
@@ -61,31 +46,25 @@ def tune(
     maximize: Annotated[str | None, option("EXPRESSION", "Search for its highest value.")] = None,
     minimize: Annotated[str | None, option("EXPRESSION", "Search for its lowest value.")] = None,
     prune: Annotated[str | None, option("CURVE", "Stop runs that fall behind in it.")] = None,
-    detach: Detach = False,
-    queue: Queue = False,
 ) -> None:
     """Run a script for each combination of flags. Our options come first."""
-    from tfruns_py.launch.sweep import Choice, Placement, parse_range, plan_sweep, start_sweep
     from tfruns_py.query import table_of
     from tfruns_py.rundir import UNSUCCESSFUL
+    from tfruns_py.sweep import SweepOptions, parse_range, plan_sweep, start_sweep
 
     if not (grid or flags or range):
         raise typer.BadParameter("Give --grid, --range or --flags, before the script.")
     values = {name: _values(given.text) for name, given in assignments("--grid", grid).items()}
     ranges = {n: parse_range(given.text) for n, given in assignments("--range", range).items()}
     parts = [*filter(None, [flags]), values, ranges, assignments("--flag", flag)]
-    job = launching.job(script, args, {}, runs_dir, metric)
+    job = launching.job(script, args, {}, runs_dir)
     size = Untyped(sample).guess() if sample else None
-    choice = Choice(size, seed, resume, trials, maximize, minimize, prune)
-    slurm = slurm_options(launching.slurm)
-    placement = Placement(
-        workers, gpus, not no_isolate, share or [], slurm, not quiet, wait=not detach, queue=queue
-    )
-    plan = plan_sweep(job, parts, choice, placement)
+    goal = trials, maximize, minimize, prune
+    options = SweepOptions(size, seed, resume, *goal, isolate=not no_isolate, share=share or [])
+    plan = plan_sweep(job, parts, options, placing.placement(workers))
     if dry_run:
         print_table(plan.table(), format)
         return
-    explain_count(gpus)
     runs = start_sweep(plan)
     print_new_runs(table_of([run.to_dict() for run in runs]), format)
     plan.say_best(runs)

@@ -1,14 +1,42 @@
-"""What a launcher adds to a run from outside its script."""
+"""What is added to a run from outside its script. It starts no script itself.
 
+While the script runs, that is its `output`, the load of its `machine` and its `inner_runs`. As it
+ends, `closing` gathers its `written_files` and the results in its `result_files`. For a run that
+goes on from another there are `attempts`, `evaluations` and the `earlier_files` that it finds.
+"""
+
+from tfruns_py.collect.attempts import (
+    changing,
+    clear_hidden_runs,
+    continued,
+    drop_earlier,
+    is_resumed,
+    keep_earlier,
+    last_attempt,
+    put_back,
+    save_end,
+    say_where,
+)
+from tfruns_py.collect.closing import (
+    call_off,
+    clear_notes,
+    close_abandoned,
+    gather,
+    gather_abandoned,
+    gather_for_launcher,
+    note_open,
+    take_job,
+)
 from tfruns_py.collect.command_secrets import secret_arguments, secret_options
 from tfruns_py.collect.earlier_files import (
     changed_files,
-    drop_deleted,
     edited_source,
     runs_named,
     view_of,
+    written_in_project,
     written_since,
 )
+from tfruns_py.collect.evaluations import join_evaluation
 from tfruns_py.collect.inner_runs import PartRuns
 from tfruns_py.collect.machine import (
     SystemCurves,
@@ -20,5 +48,4 @@ from tfruns_py.collect.machine import (
     visible_devices,
 )
 from tfruns_py.collect.output import PrintedCurves, Transcript
-from tfruns_py.collect.result_files import note_file_results
-from tfruns_py.collect.written_files import gather_files, size_limit
+from tfruns_py.collect.written_files import size_limit

@@ -26,7 +26,9 @@ from tfruns_py.rundir import (
 from tfruns_py.store import Store, store_of, subfolders
 from tfruns_py.workspace import View, files_below, real_paths, was_isolated
 
-#: For how long after its last sign of life a killed run's script may have written.
+#: Why a killed run has not kept a file that it wrote.
+OVERWRITTEN = "it was changed after the run was killed"
+#: For how long after its last heartbeat a killed run's script may have written.
 _UNHEARD_SECONDS = 90
 _DRAFT = re.compile(r"\.[0-9a-f]{8}\.")
 
@@ -58,10 +60,15 @@ def view_of(runs: Sequence[RunPaths], own: RunPaths, project: Path) -> View:
     return View(in_project, in_run, hidden)
 
 
+def written_in_project(paths: RunPaths) -> dict[str, Path]:
+    """A run's copies of the files that it wrote in the project, by their names there."""
+    written = read_journal(paths).written
+    return {name: file for name, file in _kept_files(paths).items() if _is_among(name, written)}
+
+
 def changed_files(paths: RunPaths, project: Path) -> list[str]:
     """The files that a run wrote in the project, and that are no longer there as it left them."""
-    written = read_journal(paths).written
-    own = {name: file for name, file in _kept_files(paths).items() if _is_among(name, written)}
+    own = written_in_project(paths)
     return sorted(name for name, file in own.items() if not _is_same(project / name, file))
 
 
@@ -72,13 +79,17 @@ def edited_source(paths: RunPaths, project: Path) -> list[str]:
     return sorted(name for name in edited if not _is_among(name, written))
 
 
-def drop_deleted(paths: RunPaths, project: Path) -> None:
-    """Remove the run's copies of the files that a later attempt has deleted in the project."""
-    written, began = read_journal(paths).written, paths.request.stat().st_mtime
-    for name, copy in _kept_files(paths).items():
-        is_deleted = _is_among(name, written) and not os.path.lexists(project / name)
+def drop_outdated(paths: RunPaths, project: Path) -> None:
+    """Remove the run's older copies of the files that a later attempt has deleted or changed.
+
+    A changed one is still there only if its new version could not be kept, and would pass for that.
+    """
+    began = paths.request.stat().st_mtime
+    for name, copy in written_in_project(paths).items():
         with contextlib.suppress(OSError):
-            if is_deleted and copy.stat().st_mtime < began:
+            file = project / name
+            is_outdated = not os.path.lexists(file) or file.stat().st_mtime > began
+            if is_outdated and copy.stat().st_mtime < began:
                 copy.unlink()
                 os.removedirs(copy.parent)
 
@@ -94,6 +105,7 @@ def written_since(paths: RunPaths, project: Path) -> set[str]:
         return set()
     start, end = record.start or 0, _last_write(paths, record)
     found = {name for name, time in _times(project, own) if time > end}
+    found |= {name for name, why in record.files_left_out.items() if why == OVERWRITTEN}
     for other, theirs in _runs_since(paths, start, project):
         since, until = max(start, theirs.start or 0), _last_write(other, theirs)
         for name, time in _times(project, read_journal(other).written):
@@ -115,15 +127,21 @@ def _runs_since(paths: RunPaths, start: float, project: Path) -> Iterator[tuple[
                         yield other, record
 
 
+def last_sign_of_life(paths: RunPaths, record: Record) -> float:
+    """When the script of a run that has not been closed may last have written a file."""
+    files = (paths.open_note, paths.output, *event_files(paths.root))
+    signs = [last_heard(paths, record), *(file.stat().st_mtime for file in files if file.exists())]
+    return max(signs) + (0 if paths.open_note.exists() else _UNHEARD_SECONDS)
+
+
 def _last_write(paths: RunPaths, record: Record) -> float:
     """Files' own times count too, since a file server's clock may be ahead."""
     if record.earlier_attempts and not record.began:
         return (record.earlier_attempts[-1].end or 0) + _UNHEARD_SECONDS
-    if record.sizes is not None:
-        return max(record.end or 0, paths.record.stat().st_mtime) + 1
-    signs = [file for file in (paths.output, *event_files(paths.root)) if file.exists()]
-    times = (file.stat().st_mtime for file in signs)
-    return max([last_heard(paths, record), *times]) + _UNHEARD_SECONDS
+    if record.sizes is None:
+        return last_sign_of_life(paths, record) + 1
+    was_closed_late = record.status == "killed" and record.exit_code is None
+    return max(record.end or 0, 0 if was_closed_late else paths.record.stat().st_mtime) + 1
 
 
 def _times(project: Path, names: Collection[str]) -> Iterator[tuple[str, float]]:

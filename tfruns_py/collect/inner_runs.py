@@ -254,8 +254,12 @@ class PartRuns:
                 write_failed(self._whole, "the runs inside the script", error)
             finally:
                 shutil.rmtree(output_folder(self._whole), ignore_errors=True)
-            self._publish(runs := [run.paths for run in self._all() if run.record])
-        return runs
+            self._publish(self.runs)
+        return self.runs
+
+    @property
+    def runs(self) -> list[RunPaths]:
+        return [run.paths for run in self._all() if run.record]
 
     def is_own(self, file: Path) -> bool:
         """Whether none of the runs inside the script can have written this file."""

@@ -15,7 +15,7 @@ from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import TextIO
 
-from tfruns_py.common import Request, RunPaths, mask_message, write_failed
+from tfruns_py.common import Request, RunPaths, earlier_attempts_time, mask_message, write_failed
 from tfruns_py.display import notice
 from tfruns_py.printed import NEXT_STEP, Guesser, PatternReader, Point, Reader, Taken
 from tfruns_py.rundir import (
@@ -240,6 +240,7 @@ class _PrintedFile:
     """
 
     def __init__(self, paths: RunPaths) -> None:
+        self._paths = paths
         self._folder, self._drafts = printed_folder(paths), paths.meta / ".printed"
         self._points = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         self._events: EventWriter | None = None
@@ -288,7 +289,9 @@ class _PrintedFile:
     def _write_point(self, name: str, step: int, value: float, when: float) -> None:
         self._events = self._events or EventWriter(self._folder, self._ending())
         if step == NEXT_STEP:
-            step = self._next_steps.get(name) or self._events.count_on(name)
+            step = self._next_steps.get(name) or self._events.count_on(
+                name, earlier_attempts_time(self._paths)[1]
+            )
         self._next_steps[name] = step + 1
         self._events.write(name, value, step, when)
 

@@ -3,11 +3,13 @@
 import contextlib
 import filecmp
 import itertools
+import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from tfruns_py.collect.earlier_files import OVERWRITTEN
 from tfruns_py.common import (
     MOST_FILES_IN_A_FOLDER,
     Request,
@@ -18,12 +20,14 @@ from tfruns_py.common import (
     stop_listening,
 )
 from tfruns_py.errors import TfrunsError
-from tfruns_py.rundir import LIVE, look_at, protect_run
+from tfruns_py.rundir import LIVE, look_at, protect_run, read_journal
 from tfruns_py.workspace import Workspace, close_workspace
 
 LIMIT_VARIABLE = "TFRUNS_KEEP_MB"
 _DEFAULT_MEGABYTES = 1000
-_CLOCK_SLACK_SECONDS = 0.05
+_CLOCK_SLACK_SECONDS, _VAGUE_SECONDS = 0.05, 2
+_SLOWEST_BYTES_PER_SECOND = 10**7
+_LOG_ENDINGS = (".csv", ".jsonl", ".log")
 
 
 def size_limit() -> int:
@@ -34,25 +38,28 @@ def size_limit() -> int:
 
 
 def gather_files(
-    paths: RunPaths, request: Request, written: Iterable[str], limit: int
+    paths: RunPaths, request: Request, limit: int, alive_until: float = math.inf
 ) -> dict[str, str]:
-    """Keep the files that the script wrote. Returns those that were left out, with reasons."""
+    """Keep the files that the script wrote. Returns those that were left out, with reasons.
+
+    `alive_until` is the last sign of life of a run that was killed with its launcher.
+    """
     space = Workspace(*request.workspace) if request.workspace else None
     is_isolated = space and space.isolates
     listen(paths)  # if the launcher has died, its secrets are still there
     try:
-        left_out = {} if is_isolated else _copy_newest(paths, Path(request.project), written, limit)
+        left_out = (
+            {} if is_isolated else _copy_newest(paths, Path(request.project), limit, alive_until)
+        )
         return left_out | close_workspace(space, paths, limit) if space else left_out
     finally:
         stop_listening(paths)
         protect_run(paths)
 
 
-def _copy_newest(
-    paths: RunPaths, project: Path, names: Iterable[str], limit: int
-) -> dict[str, str]:
+def _copy_newest(paths: RunPaths, project: Path, limit: int, alive_until: float) -> dict[str, str]:
     """Keep the newest first, while they fit in `limit`."""
-    written = [project / name for name in names]
+    written = [project / name for name in read_journal(paths).written]
     counts = Counter(path.parent for path in written)
     crowded = [folder for folder, count in counts.items() if count > MOST_FILES_IN_A_FOLDER]
     too_many = f"it got more than {MOST_FILES_IN_A_FOLDER:,} files"
@@ -66,7 +73,10 @@ def _copy_newest(
     room = limit
     for file, (stat, path) in sorted(found.items(), key=lambda item: -item[1][0].st_mtime):
         name = file.relative_to(project).as_posix()
-        if stat.st_size > room:
+        if _is_anothers(paths, path, stat, alive_until):
+            if not (paths.root / name).exists():
+                left_out[name] = OVERWRITTEN
+        elif stat.st_size > room:
             size, most = f"{stat.st_size / 1e6:,.1f} MB", f"{limit // 10**6:,} MB"
             left_out[name] = f"its {size} would pass the limit of {most} ({LIMIT_VARIABLE})"
         elif reason := _copy(paths, project, file, claimed_as=path):
@@ -88,6 +98,19 @@ def _changed_files(paths: RunPaths, path: Path) -> Iterator[tuple[Path, os.stat_
             is_ours = belongs_to_store(str(file), paths.store_root)
             if file.is_file() and stat.st_mtime >= began and not is_ours:
                 yield file, stat
+
+
+def _is_anothers(paths: RunPaths, path: Path, stat: os.stat_result, alive_until: float) -> bool:
+    """Whether a file was written after a killed run's script can have finished writing it."""
+    if stat.st_mtime <= alive_until:
+        return False
+    claims = _claims(paths, path)
+    opened = claims.pop(paths.id, 0)
+    finished = opened + _CLOCK_SLACK_SECONDS + stat.st_size / _SLOWEST_BYTES_PER_SECOND
+    # A log is opened once, and written until the end. Another disk may have another clock.
+    is_vague = path.suffix in _LOG_ENDINGS or stat.st_dev != paths.meta.stat().st_dev
+    latest = max(finished, alive_until + _VAGUE_SECONDS * is_vague)
+    return stat.st_mtime > latest or any(time > opened for time in claims.values())
 
 
 def _began(paths: RunPaths) -> float:

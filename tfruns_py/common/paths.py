@@ -17,6 +17,8 @@ StrPath = Union[str, os.PathLike[str]]
 RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
 #: A store's folder for its cleaned runs, and its file that lists each change to a run's record.
 ARCHIVE, CHANGE_LOG = "archive", ".changes"
+#: A store's folder for what is needed only while runs last, and the ending of a run's note there.
+WORK, OPEN = ".work", ".open"
 #: A store's SQLite index, and the beginning of the names of the files that go with it.
 INDEX = "runs.db"
 META = "tfruns.d"
@@ -72,6 +74,12 @@ class RunPaths(_Root):
     request = _InMeta("request.json")
     #: Until the run has ended: what to start, and from which source. Only its user can read them.
     job, snapshot = _InMeta(".job.json"), _InMeta(".snapshot.tar")
+    #: The job, once it has been started or called off. Whoever renames it first decides which.
+    taken_job = _InMeta(".taken-job.json")
+    #: While a later attempt has read none of the files that the earlier ones wrote: their times.
+    from_scratch = _InMeta(".from-scratch")
+    #: The id that the last attempt has, if that was taken out of the run.
+    last_attempt = _InMeta(".last-attempt")
     environment = _InMeta("environment.json")
     source = _InMeta("source")
     #: A folder for each run inside the script, for as long as the script runs.
@@ -115,6 +123,11 @@ class RunPaths(_Root):
     def is_hidden(self) -> bool:
         """Whether its store passes it over, as it does an evaluation under way."""
         return self.id.startswith(".")
+
+    @property
+    def open_note(self) -> Path:
+        """It exists until the run's files are gathered, and is touched while its launcher lives."""
+        return self.store_root / WORK / f"{self.id}{OPEN}"
 
     def evaluation(self, nanoseconds: int, tiebreak: str) -> Path:
         return self.meta / f"evaluation.{nanoseconds:020}.{tiebreak}.json"

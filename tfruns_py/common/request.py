@@ -52,11 +52,12 @@ def send_request(request: Request, paths: RunPaths) -> dict[str, str]:
     """Save `request` in the run, and return the environment variables that lead a process to it."""
     learn_environment()
     tree = request._asdict()
-    return {RUN_DIR_VARIABLE: str(paths.root), **save_masked(paths.request, tree, mask(tree))}
+    secrets = save_masked(paths.request, tree, mask(tree))
+    return {RUN_DIR_VARIABLE: str(paths.root), SECRETS_VARIABLE: secrets}
 
 
 def receive_request(paths: RunPaths) -> Request:
-    return Request(**load_unmasked(paths.request))
+    return Request(**load_unmasked(paths.request, os.environ.get(SECRETS_VARIABLE, "")))
 
 
 def saved_request(paths: RunPaths) -> Request:
@@ -64,26 +65,33 @@ def saved_request(paths: RunPaths) -> Request:
     return Request(**_decode(paths.request.read_text()))
 
 
-def save_masked(file: Path, tree: Any, masked: Any) -> dict[str, str]:
-    """Write `masked` as JSON, and return an environment variable with what it hides of `tree`.
+def earlier_attempts_time(paths: RunPaths) -> tuple[float, float]:
+    """When a resumed run's earlier attempts lasted, while this one has read no file of that time.
 
-    So a secret that the launcher was given is never on disk.
+    Its script may then have begun again, so their points are not counted on from. Else it is 0, 0.
     """
-    secrets: dict[str, int] = {}  # each just once, since a sweep repeats them for every run
-    order = [
-        secrets.setdefault(_encode(real), len(secrets))
-        for _, _, real in _masks(*_decode(_encode([masked, tree])))
-    ]
+    try:
+        start, end = json.loads(paths.from_scratch.read_bytes())
+    except (OSError, ValueError):
+        return 0, 0
+    return start, end
+
+
+def save_masked(file: Path, tree: Any, masked: Any) -> str:
+    """Write `masked` as JSON, and return as text what it hides of `tree`.
+
+    That text travels in memory or in an environment variable, so a secret is never on disk.
+    """
+    secrets = [real for _, _, real in _masks(*_decode(_encode([masked, tree])))]
     file.write_text(_encode(masked))
-    return {SECRETS_VARIABLE: json.dumps([list(secrets), order])}
+    return _encode(secrets)
 
 
-def load_unmasked(file: Path) -> Any:
-    """Read what `save_masked` wrote, and put the secrets back from the environment."""
+def load_unmasked(file: Path, secrets: str) -> Any:
+    """Read what `save_masked` wrote, and put back the secrets that it returned."""
     tree = _decode(file.read_text())
-    secrets, order = json.loads(os.environ.get(SECRETS_VARIABLE, "[[], []]"))
-    for (holder, key, _), index in zip(list(_masks(tree, tree)), order):
-        holder[key] = _decode(secrets[index])
+    for (holder, key, _), secret in zip(list(_masks(tree, tree)), _decode(secrets or "[]")):
+        holder[key] = secret
     return tree
 
 

@@ -1,17 +1,34 @@
-"""Starts a script and watches it. It offers `train`, `start_run`, `rerun` and `resume_run`.
+"""The one way to start a run, in three steps.
 
-Each of them makes a `Job`, and `lifecycle` takes that through a run's life, with `process` for the
-script's process, `observed` for what is seen from outside it, and `closing` for its end.
-`sweep` runs many jobs, `slurm` sends them away, and `background` detaches and queues them.
-`control` stops or awaits runs, whoever started them.
-`later` is for what goes on from a run that has ended.
+1. `prepare` makes the run's directory, with its `job`. `again` does so for a rerun or a resume.
+2. `submit` hands that directory to a runner.
+3. `execute` takes the run through its life, with `watch`, `process` and `ending`.
+
+`train` and `block` have the public functions. `control` stops or awaits runs, whoever started them.
 """
 
 from tfruns_py.launch.control import follow_output, stop_runs, stop_selection, wait_for_selection
-from tfruns_py.launch.job import Job, build_environment, given_flags, make_job
-from tfruns_py.launch.later.attempts import taken_over
-from tfruns_py.launch.later.building import building_on
-from tfruns_py.launch.lifecycle import run_job
-from tfruns_py.launch.rerun import run_again
-from tfruns_py.launch.resume import resume_job
-from tfruns_py.launch.train import send_away
+from tfruns_py.launch.execute import Outcome
+from tfruns_py.launch.job import (
+    Capture,
+    Job,
+    Options,
+    Script,
+    among,
+    build_environment,
+    given_flags,
+    make_job,
+    refuse_on_windows,
+)
+from tfruns_py.launch.prepare import (
+    building_on,
+    change_job,
+    prepare_run,
+    withdraw,
+    withdrawn_on_error,
+    writing_to_store,
+)
+from tfruns_py.launch.process.script import handling, relay_to_all
+from tfruns_py.launch.submit import Placement, going_on_after_ctrl_c, sweep_runner
+from tfruns_py.launch.sweep_notes import SweepNotes
+from tfruns_py.launch.train import start_attempt, start_job, start_rerun

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sys
 import threading
 import weakref
@@ -11,12 +12,12 @@ from typing import Any, NamedTuple, TextIO, cast
 from tfruns_py.collect import Transcript, secret_options
 from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.display import in_notebook, notice
-from tfruns_py.launch.closing.ending import ending_of_exception
+from tfruns_py.errors import TfrunsError
+from tfruns_py.launch.execute import Attempt, attempt, take
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, make_request
-from tfruns_py.launch.later.building import building_on, evaluated
-from tfruns_py.launch.lifecycle import OpenRun
+from tfruns_py.launch.prepare import building_on, evaluated, prepare_run, withdrawn_on_error
 from tfruns_py.query import Run, Runs
-from tfruns_py.rundir import Ending, Tags, as_tags
+from tfruns_py.rundir import Tags, as_tags
 from tfruns_py.store import find_store
 from tfruns_py.tracking import Recorder, announce_blocks, current, recording
 from tfruns_py.tracking.capture import save_loaded_modules, start_capture
@@ -47,6 +48,7 @@ def start_run(
         make_request(flags, None, capture)._replace(is_block=True),
         command=[sys.executable, *sys.argv] if is_script else [],
         script=sys.argv[0] if is_script else None,
+        kind="block",
         name=None if name is None else str(name),
         tags=as_tags(tags),
         secret_options=secret_options(sys.argv, sys.argv[0]) if is_script else (),
@@ -60,27 +62,29 @@ def start_run(
 @contextlib.contextmanager
 def _tracking(job: Job, on_entry: Callable[[], object]) -> Iterator[Run]:
     on_entry()
-    opened, request = OpenRun(job), job.request
-    ending, pid = Ending("completed"), os.getpid()
-    run = evaluated(job) if job.is_evaluation else opened.snapshot()
+    queued, this = prepare_run(job), None
+    is_evaluation, flags = job.kind == "evaluation", job.request.flags
     try:
-        opened.follow(pid, can_be_stopped=threading.current_thread() is threading.main_thread())
-        with recording(opened.paths) as recorder, _surroundings(opened), _inside(recorder):
-            with recorder.guard("the start of the run"):
-                recorder.note_flags(request.flags)
-                recorder.note_taken(request.flags)
-                start_capture(recorder)
-                save_loaded_modules(recorder)
-            if not job.is_evaluation:
-                vars(run).update(vars(opened.snapshot()))
-            yield run
-    except BaseException as error:
-        ending = ending_of_exception(error)
-        raise
+        with withdrawn_on_error([queued]):
+            if not take(queued):
+                raise TfrunsError(f"Run {queued.paths.id} was stopped before it began.")
+            with attempt(job, queued.paths, {}) as this:
+                run = evaluated(job) if is_evaluation else this.as_it_is()
+                this.watch.follow(os.getpid())
+                with recording(this.paths) as recorder, _surroundings(this), _inside(recorder):
+                    with recorder.guard("the start of the run"):
+                        recorder.note_flags(flags)
+                        recorder.note_taken(flags)
+                        start_capture(recorder)
+                        save_loaded_modules(recorder)
+                    if not is_evaluation:
+                        vars(run).update(vars(this.as_it_is()))
+                    yield run
     finally:
-        if os.getpid() == pid:  # a forked child that leaves the block does not end the run
-            ended = opened.end(ending)
-            vars(run).update(vars(evaluated(job) if job.is_evaluation else ended))
+        if this and this.run:
+            vars(run).update(vars(evaluated(job) if is_evaluation else this.run))
+            if is_evaluation and this.run.status == "completed":
+                shutil.rmtree(queued.run_dir, ignore_errors=True)
 
 
 @contextlib.contextmanager
@@ -128,25 +132,25 @@ _changing = threading.Lock()
 
 
 @contextlib.contextmanager
-def _surroundings(opened: OpenRun) -> Iterator[None]:
+def _surroundings(this: Attempt) -> Iterator[None]:
     """Save the output, and lead workers that are started in the block to this run."""
     with _changing:
         if not _blocks:
             _undo.enter_context(contextlib.redirect_stdout(cast(TextIO, _Tee(sys.stdout))))
             _undo.enter_context(contextlib.redirect_stderr(cast(TextIO, _Tee(sys.stderr))))
             _undo.callback(
-                os.environ.update, {n: os.environ[n] for n in opened.variables if n in os.environ}
+                os.environ.update, {n: os.environ[n] for n in this.variables if n in os.environ}
             )
-            for name in opened.variables:
+            for name in this.variables:
                 _undo.callback(os.environ.pop, name, None)
-        _blocks[opened.paths] = _Block(opened.transcript, opened.variables, threading.get_ident())
-        os.environ.update(opened.variables)
+        _blocks[this.paths] = _Block(this.watch.transcript, this.variables, threading.get_ident())
+        os.environ.update(this.variables)
         _tell_workers()
     try:
         yield
     finally:
         with _changing:
-            _blocks.pop(opened.paths).transcript.close()
+            _blocks.pop(this.paths).transcript.close()
             _tell_workers()
             if _blocks:
                 os.environ.update([*_blocks.values()][-1].variables)

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfruns_py.collect import call_off, gather_abandoned, last_attempt, say_where
 from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.display import notice
 from tfruns_py.errors import SlurmError, TfrunsError
-from tfruns_py.launch.batch import Batch
-from tfruns_py.launch.waiting import call_off
-from tfruns_py.launch.windows import refuse_on_windows
+from tfruns_py.launch.job import refuse_on_windows
+from tfruns_py.launch.sweep_notes import SweepNotes
 from tfruns_py.query import (
     Column,
     Run,
@@ -32,13 +32,15 @@ from tfruns_py.rundir import (
     LIVE,
     STOPPED,
     Record,
+    StopRequest,
     ask_to_stop,
     call_slurm,
     current_record,
     is_asked_to_stop,
     job_owner,
+    load_record,
 )
-from tfruns_py.store import fetch, store_at, store_of
+from tfruns_py.store import fetch, store_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,17 +72,19 @@ def stop_selection(selection: Selection, grace: float = GRACE_SECONDS) -> list[s
         raise TfrunsError(f"grace must be a number of seconds, not {grace!r}.")
     named = selection.runs()
     whole = _whole_sweeps(selection, named)
-    for batch in whole:
-        batch.stop()
+    for sweep in whole:
+        sweep.stop()
     live = [run for run in _with_newcomers(named, whole) if run.status in LIVE]
     scripts = {run.id for run in live}
     faults = [
         f"Run {run.id} is a part of the script of run {run['sweep']}. Stop that."
         for run in live
-        if _is_part(run) and run["sweep"] not in scripts
+        if _is_trial(run) and run["sweep"] not in scripts
     ]
     # The queued go first, or they would take the places of those that are stopped.
-    own = sorted((run for run in live if not _is_part(run)), key=lambda run: run.status != "queued")
+    own = sorted(
+        (run for run in live if not _is_trial(run)), key=lambda run: run.status != "queued"
+    )
     asked = []
     for paths in (RunPaths(run.run_dir) for run in own):
         try:
@@ -93,9 +97,9 @@ def stop_selection(selection: Selection, grace: float = GRACE_SECONDS) -> list[s
     heard = [paths.root for paths in asked if paths.id not in unheard]
     for run in _await(heard, time.monotonic() + grace + _ENDING_SECONDS):
         notice(f"Run {run.id} has been told to stop, and is still ending.")
-    for batch in set(_batches(named)) - set(whole):
-        if batch.is_launching:
-            notice(f"The sweep goes on. To stop all of it: tfruns stop {batch.root.name}")
+    for sweep in set(_sweeps(named)) - set(whole):
+        if sweep.loops_here:
+            notice(f"The sweep goes on. To stop all of it: tfruns stop {sweep.id}")
     if faults:
         raise TfrunsError("\n".join(faults))
     return [run.id for run in live]
@@ -109,7 +113,7 @@ def _ask(paths: RunPaths, grace: float) -> None:
         _cancel(paths, record)
     elif is_queued and not store_of(paths.root).shares_run_dirs_with(_host(record)):
         raise TfrunsError(f"It is queued on {_host(record)}. Stop it there.")
-    ask_to_stop(paths.root, grace=grace)
+    ask_to_stop(paths.root, StopRequest(grace=grace))
     call_off(paths, STOPPED)
 
 
@@ -149,9 +153,11 @@ def _host(record: Record) -> str | None:
     return record.waiter[0] if record.waiter else record.host
 
 
-def _is_part(run: Run) -> bool:
+def _is_trial(run: Run) -> bool:
     """Whether it is one of several runs in a script, as an Optuna trial is."""
-    return bool(run["sweep"]) and run["sweep"] == run.properties.get("parent")
+    with contextlib.suppress(OSError, ValueError):
+        return load_record(RunPaths(run.run_dir)).kind == "trial"
+    return False
 
 
 def wait_runs(
@@ -173,11 +179,21 @@ def wait_for_selection(selection: Selection, timeout: float | None = None) -> li
     runs = selection.runs()
     whole = _whole_sweeps(selection, runs)
     for _ in _polls(deadline):
-        if not any(batch.is_launching for batch in whole):
+        if not any(sweep.loops_here for sweep in whole):
             run_dirs = [run.run_dir for run in _with_newcomers(runs, whole)]
             if not _await(run_dirs, deadline):
-                return load_runs(run_dirs)
+                return _as_ended(run_dirs)
     raise TimeoutError(f"The runs have not ended after {timeout:g} seconds. They go on.")
+
+
+def _as_ended(run_dirs: Sequence[Path]) -> list[Run]:
+    """In place of a resumed run that is as it was, there is the attempt that was waited for."""
+    for store in {store_of(run_dir) for run_dir in run_dirs}:
+        gather_abandoned(store)
+    attempts = {paths: last_attempt(paths, forget=True) for paths in map(RunPaths, run_dirs)}
+    for paths, attempt in attempts.items():
+        say_where(paths, attempt)
+    return load_runs([attempt.root for attempt in attempts.values()])
 
 
 def _await(run_dirs: Sequence[Path], deadline: float) -> list[Run]:
@@ -220,35 +236,34 @@ def _polls(deadline: float, slowest: float = 5) -> Iterator[None]:
         yield
 
 
-def _batches(runs: Sequence[Run]) -> list[Batch]:
-    """For each of these that is of an unfinished sweep, that sweep."""
-    found = [Batch(store_of(run.run_dir).work / run["sweep"]) for run in runs if run["sweep"]]
-    unfinished = {batch for batch in set(found) if batch.root.is_dir()}
-    return [batch for batch in found if batch in unfinished]
+def _sweeps(runs: Sequence[Run]) -> list[SweepNotes]:
+    """For each of these that is of a sweep which may start more runs, that sweep."""
+    found = [SweepNotes(store_of(run.run_dir), run["sweep"]) for run in runs if run["sweep"]]
+    unfinished = {sweep for sweep in set(found) if sweep.has_loop}
+    return [sweep for sweep in found if sweep in unfinished]
 
 
-def _whole_sweeps(selection: Selection, runs: Sequence[Run]) -> list[Batch]:
+def _whole_sweeps(selection: Selection, runs: Sequence[Run]) -> list[SweepNotes]:
     """The sweeps of which every run so far is selected. One run that is named is just that run."""
     query = selection.query
     is_filter = selection.follows_store and query.limit is None and query.latest_n is None
     members = {
-        batch: set(_runs_of(batch).run_dirs())
-        for batch, count in Counter(_batches(runs)).items()
+        sweep: set(_runs_of(sweep).run_dirs())
+        for sweep, count in Counter(_sweeps(runs)).items()
         if count > 1 or is_filter
     }
     if not members:
         return []
     # Selected again, since a sweep may have started another run by the time its own were listed.
     selected = {*(run.run_dir for run in runs), *selection.run_dirs()}
-    return [batch for batch, run_dirs in members.items() if run_dirs <= selected]
+    return [sweep for sweep, run_dirs in members.items() if run_dirs <= selected]
 
 
-def _runs_of(batch: Batch) -> Selection:
-    store = store_at(batch.root.parents[1])
-    return Selection(store, make_query(Column("sweep") == batch.root.name))
+def _runs_of(sweep: SweepNotes) -> Selection:
+    return Selection(sweep.store, make_query(Column("sweep") == sweep.id))
 
 
-def _with_newcomers(runs: Sequence[Run], sweeps: Sequence[Batch]) -> list[Run]:
+def _with_newcomers(runs: Sequence[Run], sweeps: Sequence[SweepNotes]) -> list[Run]:
     """With the runs that these sweeps have started since."""
-    now = [run for batch in sweeps for run in _runs_of(batch).runs()]
+    now = [run for sweep in sweeps for run in _runs_of(sweep).runs()]
     return list({run.run_dir: run for run in (*runs, *now)}.values())

@@ -1,4 +1,4 @@
-"""A job: all that a run needs, as plain data that is worked out before the run starts."""
+"""A job: all that a run needs, as plain data that is worked out from the options of `train`."""
 
 import contextlib
 import itertools
@@ -7,9 +7,9 @@ import shutil
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from tfruns_py.collect import secret_options
 from tfruns_py.common import (
@@ -17,7 +17,6 @@ from tfruns_py.common import (
     CONFIG_VARIABLE,
     MASK,
     Request,
-    RunPaths,
     StrPath,
     known_secrets,
     learn_environment,
@@ -29,9 +28,8 @@ from tfruns_py.common import (
     save_masked,
 )
 from tfruns_py.errors import FlagError, TfrunsError, suggestion
-from tfruns_py.launch.windows import refuse_on_windows
 from tfruns_py.printed import Patterns, checked_patterns
-from tfruns_py.rundir import Record, Tags, as_tags
+from tfruns_py.rundir import Record, RequeueNote, Tags, as_tags
 from tfruns_py.store import Store, find_store, store_at
 from tfruns_py.tracking.flags import profiles_of, read_flags_file, read_project_file
 
@@ -40,47 +38,54 @@ FlagsGiven = Mapping[str, Any] | StrPath | None
 Capture = bool | str | Iterable[str] | Mapping[str, bool]
 
 Script = StrPath | Sequence[StrPath]
+T = TypeVar("T")
 
 _BOOT = Path(__file__).parents[1] / "tracking" / "boot"
 _RUNNERS = {".sh": "bash", ".ipynb": "jupyter execute", ".r": "Rscript"}
 
 
-class SavedSource(NamedTuple):
-    folder: str
-    isolate: bool
-    share: list[str]
+@dataclass(frozen=True, eq=False)
+class Options:
+    """What to run and how to record it, as the user gave that to `train` or `tune`."""
+
+    script: Script
+    args: Sequence[object] = ()
+    config: str | None = None
+    name: str | None = None
+    tags: Tags = ()
+    properties: Mapping[str, Any] | None = None
+    python: StrPath | None = None
+    capture: Capture = True
+    metrics: Patterns = ()
+    runs_dir: StrPath | None = None
 
 
 @dataclass(frozen=True)
 class Job:
-    """Every field is JSON, so that a thread, an executor and a Slurm node can all take it."""
+    """It is saved in its run's directory as JSON, so that any process can execute it."""
 
     store_root: str
     request: Request
     command: list[str]
     script: str | None
+    #: As in the run's `Record`.
+    kind: str = "script"
     name: str | None = None
     tags: Sequence[str] = ()
-    properties: Mapping[str, Any] = field(default_factory=dict)
     sweep: str | None = None
     parent: str | None = None
-    source: SavedSource | None = None
-    variables: Mapping[str, str] = field(default_factory=dict)
-    #: Its directory, where that was made in advance.
-    run_dir: str | None = None
+    built_on: Sequence[str] = ()
+    properties: Mapping[str, Any] = field(default_factory=dict)
     #: The options in `command` that take a secret, though their spelling does not show it, and
     #: the index of each positional argument that seems to be one.
     secret_options: Sequence[str] = ()
-    #: The runs whose files the script finds in its project, as in a `Record`.
-    built_on: Sequence[str] = field(default_factory=list)
-    #: Whether it is an evaluation, whose results go into the last of those.
-    is_evaluation: bool = False
-    #: Whether `resume` made it, so that its directory has a run already.
+    #: Whether it works in a private copy of the project. If so, these are the absolute paths that
+    #: it shares with the project, and the names of the project's files that it does not find.
+    isolate: bool = False
+    share: Sequence[str] = ()
+    hidden: Sequence[str] = ()
+    #: Whether it is an attempt that the user has asked for, as against one of Slurm's.
     is_resumed: bool = False
-
-    def __post_init__(self) -> None:
-        if self.source or self.built_on:  # as has every job for a private copy or the background
-            refuse_on_windows()
 
     @property
     def masked_command(self) -> list[str]:
@@ -116,11 +121,13 @@ class Job:
             return Path(os.path.abspath(Path(self.project, os.path.expanduser(self.script))))
         return Path(self.request.script) if self.request.script else None
 
-    def make_run_dir(self) -> RunPaths:
-        """A new directory for its run, unless one was made in advance."""
-        if self.run_dir:
-            return RunPaths(Path(self.run_dir))
-        return self.store.new_run_dir(time.time(), is_hidden=self.is_evaluation)
+    @property
+    def requeue_note(self) -> RequeueNote:
+        work = self.masked_command, mask(self.request.flags), *self.built_on
+        return RequeueNote(self.store.work, *work)
+
+    def with_flags(self, flags: dict[str, Any]) -> "Job":
+        return replace(self, request=self.request._replace(flags=flags))
 
     def record(self, status: str) -> Record:
         return Record(
@@ -129,56 +136,49 @@ class Job:
             name=self.name and mask_message(self.name, is_data=True),
             tags=[mask_message(tag, is_data=True) for tag in self.tags],
             sweep=self.sweep,
-            kind="evaluation"
-            if self.is_evaluation
-            else "block"
-            if self.request.is_block
-            else "script",
+            kind=self.kind,
             parent=self.parent,
             built_on=list(self.built_on),
-            source=self.source and list(self.source),
             script=self.script,
             command=self.masked_command,
         )
 
 
-def make_job(
-    script: Script,
-    flags: FlagsGiven,
-    args: Sequence[object],
-    config: str | None,
-    name: str | None,
-    tags: Tags,
-    properties: Mapping[str, Any] | None,
-    python: StrPath | None,
-    capture: Capture,
-    runs_dir: StrPath | None,
-    metrics: Patterns = (),
-) -> Job:
-    """Check `train`'s arguments, and make a job of them."""
+def among(kind: type[T], arguments: Mapping[str, Any]) -> T:
+    """A dataclass of options, from those of a function's arguments that it has fields for."""
+    return kind(**{name: arguments[name] for name in kind.__annotations__ if name in arguments})
+
+
+def make_job(options: Options, flags: FlagsGiven = None) -> Job:
+    """Check the options, and make a job of them."""
     learn_environment()
-    command = build_command(script, args, python)
-    request = make_request(flags, config, capture, python_file(script, args))
-    request = request._replace(metrics=checked_patterns(metrics))
-    labels = None if name is None else str(name), as_tags(tags), plain(properties or {})
-    root, named = str(find_store(runs_dir).root), script_name(script, args)
-    parser = request.script or f"{named.replace('.', os.sep)}.py"
+    script, args = options.script, options.args
+    command, name = _command(script, args, options.python), _script_name(script, args)
+    request = make_request(flags, options.config, options.capture, _python_file(script, args))
+    parser = request.script or f"{name.replace('.', os.sep)}.py"
     return Job(
-        root, request, command, named, *labels, secret_options=secret_options(command, parser)
+        str(find_store(options.runs_dir).root),
+        request._replace(metrics=checked_patterns(options.metrics)),
+        command,
+        name,
+        name=None if options.name is None else str(options.name),
+        tags=as_tags(options.tags),
+        properties=plain(options.properties or {}),
+        secret_options=secret_options(command, parser),
     )
 
 
-def save_jobs(file: Path, jobs: Sequence[Job]) -> dict[str, str]:
-    """Write jobs as JSON, and return the environment variable that has their secrets."""
-    trees = [{**vars(job), "request": job.request._asdict()} for job in jobs]
-    masked = [{**mask(t), "command": j.masked_command} for t, j in zip(trees, jobs, strict=True)]
-    return save_masked(file, trees, masked)
+def save_job(job: Job, token: str, file: Path) -> str:
+    """Write a job as JSON that only this user can read, and return its secrets."""
+    tree = {**vars(job), "request": job.request._asdict()}
+    masked = {**mask(tree), "command": job.masked_command}
+    file.touch(0o600)
+    return save_masked(file, {"token": token, "job": tree}, {"token": token, "job": masked})
 
 
-def load_job(file: Path, index: int) -> Job:
-    tree = load_unmasked(file)[index]
-    source = tree["source"] and SavedSource(*tree["source"])
-    return Job(**{**tree, "request": Request(**tree["request"]), "source": source})
+def load_job(file: Path, secrets: str = "") -> Job:
+    tree = load_unmasked(file, secrets)["job"]
+    return Job(**{**tree, "request": Request(**tree["request"])})
 
 
 def make_request(
@@ -220,7 +220,7 @@ def words_of(args: Sequence[object]) -> list[str]:
     return list(map(str, args))
 
 
-def build_command(script: Script, args: Sequence[object], python: StrPath | None) -> list[str]:
+def _command(script: Script, args: Sequence[object], python: StrPath | None) -> list[str]:
     words = words_of(args)
     if isinstance(script, str | os.PathLike):
         path = os.path.expanduser(script)
@@ -238,7 +238,7 @@ def build_command(script: Script, args: Sequence[object], python: StrPath | None
     return [*command, *words]
 
 
-def script_name(script: Script, args: Sequence[object]) -> str:
+def _script_name(script: Script, args: Sequence[object]) -> str:
     """The script, or a command's first Python or shell file, or its module, or its program."""
     if isinstance(script, str | os.PathLike):
         return str(script)
@@ -249,9 +249,9 @@ def script_name(script: Script, args: Sequence[object]) -> str:
     return [*own, *files, *modules, words[0]][0]
 
 
-def python_file(script: Script, args: Sequence[object]) -> str | None:
+def _python_file(script: Script, args: Sequence[object]) -> str | None:
     """The file that takes the flags, where the command shows which that is."""
-    name = os.path.expanduser(script_name(script, args))
+    name = os.path.expanduser(_script_name(script, args))
     is_python = isinstance(script, str | os.PathLike) or name.endswith(".py")
     return os.path.abspath(name) if is_python and os.path.isfile(name) else None
 
@@ -261,3 +261,16 @@ def build_environment(variables: Mapping[str, str]) -> dict[str, str]:
     # On Windows, Python writes to a pipe in a legacy code page, and fails on other characters.
     encoding = {"PYTHONIOENCODING": "utf-8"} if sys.platform == "win32" else {}
     return {**os.environ, **variables, **encoding, "PYTHONPATH": search_path}
+
+
+def refuse_on_windows() -> None:
+    """For what could harm a project or a run there.
+
+    A private copy depends on a mark in its symlinks, which Windows drops. The background depends on
+    a worker's process id, which in a virtual environment is another process's. A stop is a signal.
+    """
+    if sys.platform == "win32":
+        raise TfrunsError(
+            "On Windows, runs can be recorded and queried. But sweeps, reruns, resuming, parent and"
+            " into, detached and queued runs, and stop need Linux or macOS. Use WSL for those."
+        )

@@ -1,21 +1,22 @@
-"""Running a script as a tracked run."""
+"""`train`, `rerun` and `resume_run`. Each prepares a run in its own way, and submits it."""
 
 import signal
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import StrPath
 from tfruns_py.errors import RunFailed, TfrunsError
-from tfruns_py.launch.batch import start_batch
-from tfruns_py.launch.closing.ending import STOP_SIGNALS
-from tfruns_py.launch.job import Capture, FlagsGiven, Job, Script, make_job
-from tfruns_py.launch.later.building import building_on, evaluated
-from tfruns_py.launch.lifecycle import run_job
-from tfruns_py.launch.process.script import Exit
+from tfruns_py.launch.again import compare_flags, prepare_attempt, rerun_job, resume_job
+from tfruns_py.launch.execute import Outcome
+from tfruns_py.launch.job import Capture, FlagsGiven, Job, Options, Script, among, make_job
+from tfruns_py.launch.prepare import building_on, evaluated, prepare_run
+from tfruns_py.launch.submit import Placement, submit
 from tfruns_py.printed import Patterns
-from tfruns_py.query import Run, Runs
+from tfruns_py.query import Run, Runs, select_to_change
 from tfruns_py.rundir import UNSUCCESSFUL, Tags
+from tfruns_py.runners import STOP_SIGNALS
+from tfruns_py.workspace import snapshot_of_project
 
 
 def train(
@@ -58,40 +59,95 @@ def train(
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
         run["eval_acc"]
     """
-    job = make_job(
-        script, flags, args, config, name, tags, properties, python, capture, runs_dir, metrics
+    options, place = among(Options, locals()), among(Placement, locals())
+    job = building_on(make_job(options, flags), parent, into, runs_dir)
+    run = _finished(start_job(job, place), check)
+    return evaluated(job) if job.kind == "evaluation" and run.status == "completed" else run
+
+
+def rerun(
+    run: Runs,
+    flags: FlagsGiven = None,
+    *,
+    echo: bool = True,
+    check: bool = True,
+    runs_dir: StrPath | None = None,
+) -> Run:
+    """Run a run's saved source with its flags, and any that `flags` changes, as a new run.
+
+    It is isolated as a sweep's runs are, so the project is left alone.
+
+    Example:
+        rerun(ls_runs(order=eval_acc, limit=1), {"epochs": 100})
+    """
+    first = select_to_change(run, runs_dir=runs_dir).one()
+    return _finished(start_rerun(first, flags, echo), check)
+
+
+def resume_run(
+    run: Runs,
+    flags: FlagsGiven = None,
+    *,
+    args: Sequence[object] = (),
+    force: bool = False,
+    slurm: Mapping[str, Any] | None = None,
+    wait: bool = True,
+    queue: bool = False,
+    gpus: int | Sequence[int | str] | None = None,
+    echo: bool = True,
+    check: bool = True,
+    runs_dir: StrPath | None = None,
+) -> Run:
+    """Start a run that has ended again, as the same run: its script finds the files that it wrote.
+
+    It has its saved source, command and flags. `flags` changes some of those, and `args` are added
+    to the command. A live run is refused, and one of unknown status unless `force` is true.
+    The other options are those of `train`.
+
+    If the attempt fails before it trains, or begins again from the start, the run stays as it was.
+    The attempt is then returned as a run of its own.
+
+    Example:
+        resume_run(latest_run(), {"epochs": 100}, args=["--resume", "last.pt"])
+    """
+    place, chosen = among(Placement, locals()), select_to_change(run, runs_dir=runs_dir).one()
+    return _finished(start_attempt(chosen, flags, args, force, place), check)
+
+
+def start_job(
+    job: Job, place: Placement, on_start: Callable[[Path], None] | None = None
+) -> Outcome:
+    _check(place, job)
+    source = (
+        None if place.starts_at_once else snapshot_of_project(Path(job.project), job.script_file)
     )
-    job = building_on(job, parent, into, runs_dir)
-    sent = send_away(job, slurm, wait, queue, gpus, echo)
-    run, exit = (sent, None) if sent else run_job(job, echo)
-    finished(run, exit, check=check)
-    return evaluated(job) if job.is_evaluation and run.status == "completed" else run
+    return submit(prepare_run(job, source), place, on_start)
 
 
-def send_away(
-    job: Job,
-    slurm: Mapping[str, Any] | None,
-    wait: bool,
-    queue: bool,
-    gpus: int | Sequence[int | str] | None,
-    echo: bool,
-) -> Run | None:
-    """Hand a job to Slurm or the background, if so asked, with the source as it is now."""
-    if gpus is not None and not queue:
+def start_rerun(first: Run, flags: FlagsGiven, echo: bool) -> Outcome:
+    job, source = rerun_job(first, flags)
+    outcome = submit(prepare_run(job, source), Placement(echo=echo))
+    compare_flags(first, job, outcome.run)
+    return outcome
+
+
+def start_attempt(
+    run: Run, flags: FlagsGiven, args: Sequence[object], force: bool, place: Placement
+) -> Outcome:
+    job = resume_job(run, flags, args, force)
+    _check(place, job)
+    return submit(prepare_attempt(run, job, force), place)
+
+
+def _check(place: Placement, job: Job) -> None:
+    if place.gpus is not None and not place.queue:
         raise TfrunsError("gpus is for a queued run. For another, set CUDA_VISIBLE_DEVICES.")
-    if slurm is None and wait and not queue:
-        return None
-
-    from tfruns_py.launch.sweep import Placement, Plan, checked, start_plan
-
-    place = Placement(gpus=gpus, isolate=False, slurm=slurm, echo=echo, wait=wait, queue=queue)
-    plan = checked(Plan(job, place, [job.request.flags]))
-    batch, job = start_batch(job, isolate=False)
-    return start_plan(replace(plan, job=job), batch)[0]
+    place.check(job, [job.request.flags])
 
 
-def finished(run: Run, exit: Exit | None, *, check: bool) -> Run:
+def _finished(outcome: Outcome, check: bool) -> Run:
     """Return a run to a Python caller, or raise what that caller should get instead."""
+    run, exit = outcome
     if run.status in UNSUCCESSFUL:
         for number in set(exit.signals if exit else []) & set(STOP_SIGNALS):
             signal.raise_signal(number)  # it was meant for the caller too: Ctrl-C stops its loop

@@ -42,7 +42,7 @@ from tfruns_py.query.parser import (
 )
 from tfruns_py.query.run import Run, read_run, value_of
 from tfruns_py.query.table import Answer, Table, table_of, to_frame
-from tfruns_py.rundir import is_run
+from tfruns_py.rundir import abandoned_runs, is_run
 from tfruns_py.store import (
     Store,
     find_store,
@@ -177,6 +177,10 @@ class Selection:
             where = query.where & Column("id").isin(run_dir.name for run_dir in named)
             check_size(where)
             query = replace(query, where=where, archived=any(map(is_archived, named[:1])))
+        if abandoned_runs(store.root):
+            from tfruns_py.collect import gather_abandoned
+
+            gather_abandoned(store)
         return with_reader(store, query.archived, lambda index: read(index, query))
 
 

@@ -1,7 +1,9 @@
 """Reading what a run's processes noted: flags, results, properties and errors."""
 
+import glob
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -14,6 +16,12 @@ from tfruns_py.tracking import PROGRAM_KEY
 
 Lines = list[dict[str, Any]]
 Notes = dict[str, Lines]
+_RESUME_FLAG = re.compile(
+    r"""(^|[._-])(resum|restor|continu|load([_-]|$))
+      | (^|[._-])(ckpt|checkpoint)([_-]?(path|file))?$
+      | (^|[._-])(start|initial)[_-]?(epoch|step|iter)""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,8 @@ class Journal:
     repeated: dict[str, list[float]] = field(default_factory=dict)
     #: When a program that had failed was started again, within one attempt.
     restarts: list[float] = field(default_factory=list)
+    #: The flags by which a later attempt was told where to go on from.
+    resume_flags: Collection[str] = ()
 
 
 def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] = ()) -> Journal:
@@ -58,7 +68,7 @@ def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] =
     ranks = [int(file.name.split(".")[1]) for file in paths.in_meta(JOURNAL)]
     files = map(paths.journal, sorted(ranks, reverse=True))
     own_lines = _not_split([_notes_in(file, live, problems) for file in files], without)
-    journals = list(map(_not_outdated, own_lines))
+    journals = [_not_outdated(lines, live) for lines in own_lines]
     for lines in journals:
         if any("standing" in line for line in lines):
             notes["used"].clear()  # how another rank changed its flags says nothing of this one's
@@ -82,6 +92,15 @@ def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] =
     disputed, trained_with = _disputed(journals)
     flags = {n: v for n, v in flags.items() if n not in disputed} | trained_with
     parsed = {name: value for name, value in parsed.items() if name not in disputed}
+    first = _first_attempts_flags(own_lines)
+    resume_flags = [
+        name
+        for name, value in (flags if first else {}).items()
+        if value != first.get(name) and is_resume_flag(name, value, merged("written"))
+    ]
+    for name in resume_flags:  # they say nothing of the model, and would part it from its seeds
+        for values in (flags, parsed):
+            values.update({name: first[name]}) if name in first else values.pop(name, None)
     restarts = list(map(float, merged("restarts")))
     return Journal(
         mask(flags),  # again, since a run may be from before we knew a secret's name
@@ -103,7 +122,28 @@ def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] =
         merged("labels"),
         _repeated(journals),
         restarts,
+        resume_flags,
     )
+
+
+def is_resume_flag(name: str, value: Any, written: Collection[str]) -> bool:
+    """Whether a flag that a later attempt has changed says where to go on from.
+
+    It does if it is named so, or if it names a file that the run has written.
+    """
+    path = Path(value) if isinstance(value, str) and value else None
+    names_a_file = path and any(path.match(glob.escape(file)) for file in written)
+    return bool(_RESUME_FLAG.search(name) or names_a_file)
+
+
+def _first_attempts_flags(journals: list[Lines]) -> dict[str, Any]:
+    """Empty unless there is a later attempt."""
+    flags: dict[str, Any] = {}
+    for lines in (lines for lines in journals if any("attempt" in line for line in lines)):
+        for line in takewhile(lambda line: "attempt" not in line, lines):
+            for kind in ("config", "constants", "overrides", "flags", "used"):
+                flags |= line.get(kind, {})
+    return flags
 
 
 def _not_split(journals: list[Lines], without: Collection[str]) -> list[Lines]:
@@ -186,13 +226,17 @@ def note_attempt(paths: RunPaths) -> None:
             journal.write(b'\n{"attempt": {}}')
 
 
-def _not_outdated(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Drop an earlier attempt's errors, and the flags that it used once a later has its own."""
+def _not_outdated(lines: Lines, live: bool) -> Lines:
+    """Drop an earlier attempt's errors, and the flags that it used once a later has its own.
+
+    Its results are dropped while the later one runs, which may turn out to have begun again.
+    """
     kept, outdated, has_flags = [], set[str](), False
     for line in reversed(lines):
         has_flags = has_flags or "standing" in line
         if "attempt" in line:
             outdated |= {"error", "overwritten", *(["used"] if has_flags else [])}
+            outdated |= {"evaluation", "file_results"} if live else set()
         elif outdated.isdisjoint(line):
             kept.append(line)
     return kept[::-1]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tfruns_py.common import RunPaths, replacing
+from tfruns_py.common import OPEN, WORK, RunPaths, replacing
 from tfruns_py.rundir.record import LIVE, Record, load_record
 from tfruns_py.rundir.slurm import job_state, last_words
 
@@ -58,6 +58,23 @@ def current_record(paths: RunPaths) -> Record:
     if load_record(paths) != record:  # it ended properly while we looked
         return current_record(paths)
     return replace(record, status=status, end=last_heard(paths, record), error_message=message)
+
+
+def abandoned_runs(store_root: Path) -> list[RunPaths]:
+    """This user's runs that are over, and that no launcher has closed."""
+    found = []
+    for note in (store_root / WORK).glob(f"*{OPEN}"):
+        paths = RunPaths(store_root / note.name.removesuffix(OPEN))
+        with contextlib.suppress(OSError, ValueError):
+            if not paths.root.exists():
+                note.unlink()
+            elif _is_ours(note) and current_record(paths).status not in LIVE:
+                found.append(paths)
+    return found
+
+
+def _is_ours(file: Path) -> bool:
+    return sys.platform == "win32" or file.stat().st_uid == os.geteuid()
 
 
 def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:

@@ -65,8 +65,6 @@ class Record:
     parent: str | None = None
     #: The runs whose files it reads, the nearest last: by id, or by path if in another store.
     built_on: list[str] = field(default_factory=list)
-    #: The `SavedSource` that it was given to start from.
-    source: list[Any] | None = None
     script: str | None = None
     command: list[str] = field(default_factory=list)
     git_commit: str | None = None

@@ -17,6 +17,7 @@ from typing import Any
 
 from tfruns_py.common import RunPaths
 from tfruns_py.errors import SlurmError
+from tfruns_py.rundir.record import load_record
 
 _WAITING = (
     "EXPEDITING",
@@ -160,13 +161,15 @@ class RequeueNote:
         digest = hashlib.sha256(ascii((*work, task)).encode()).hexdigest()[:16]
         self._note = folder / "attempts" / f"{job}-{digest}" if job else None
 
-    def earlier_run(self, store_root: Path) -> Path | None:
+    def earlier_run(self, store_root: Path) -> RunPaths | None:
         """The run that did the same before the job was requeued, if that was cut short."""
-        if not self._note or not self._note.exists():
-            return None
-        restarts, _, run_id = self._note.read_text().partition(" ")
-        paths = RunPaths(store_root / Path(run_id).name)
-        return paths.root if restarts != str(restart_count()) and paths.record.exists() else None
+        with contextlib.suppress(OSError, ValueError):
+            if self._note:
+                restarts, _, run_id = self._note.read_text().partition(" ")
+                paths = RunPaths(store_root / Path(run_id).name)
+                ran_here = load_record(paths).job == current_job()["job"]
+                return paths if ran_here and restarts != str(restart_count()) else None
+        return None
 
     def remember(self, paths: RunPaths) -> None:
         if self._note:

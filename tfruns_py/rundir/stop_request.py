@@ -18,20 +18,17 @@ STOPPED = "Stopped on request."
 
 class StopRequest(NamedTuple):
     #: The run's status and error message afterwards.
-    status: str
-    message: str | None
+    status: str = "interrupted"
+    message: str = STOPPED
     #: How many seconds the script has to end after Ctrl-C.
-    grace: float
+    grace: float = GRACE_SECONDS
+    #: A signal that a sweep has got. It is only passed on, and the script decides how it ends.
+    signal: int | None = None
 
 
-def ask_to_stop(
-    run_dir: Path,
-    status: str = "interrupted",
-    message: str | None = STOPPED,
-    grace: float = GRACE_SECONDS,
-) -> None:
+def ask_to_stop(run_dir: Path, request: StopRequest) -> None:
     with replacing(RunPaths(run_dir).stop_request) as draft:
-        draft.write_text(json.dumps(StopRequest(status, message, grace)))
+        draft.write_text(json.dumps(request))
 
 
 def is_asked_to_stop(paths: RunPaths) -> bool:

@@ -51,14 +51,16 @@ class EventWriter:
             crc ^= effect[byte]
         self._append(start + rest + _checksum(crc))
 
-    def count_on(self, tag: str) -> int:
+    def count_on(self, tag: str, since: float = 0) -> int:
         """Where `tag` goes on from, if another process of the run has logged it in this folder.
 
         That process may have a point on its way to the same step. So the file says that it counts
-        on, or a reader would take it for a restart that replaces the point.
+        on, or a reader would take it for a restart that replaces the point. Files that were begun
+        before `since` do not count.
         """
         start, steps = _start_of_event(tag), [-1]
         others = set(self.path.parent.glob(f"events.*{OWN_ENDING}")) - {self.path}
+        others = {path for path in others if not since or _begun(path) >= since}
         for path in others:
             with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -78,6 +80,10 @@ class EventWriter:
         if self._unwritten:
             self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
         self._unwritten = self._unwritten or record[self._file.write(record) :]
+
+
+def _begun(path: Path) -> float:
+    return float(".".join(path.name.split(".")[3:5]))
 
 
 def masked_crc(crc: int) -> int:

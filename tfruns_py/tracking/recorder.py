@@ -19,6 +19,7 @@ from tfruns_py.common import (
     RUN_DIR_VARIABLE,
     Request,
     RunPaths,
+    earlier_attempts_time,
     flatten,
     mask,
     mask_message,
@@ -212,7 +213,10 @@ class Recorder:
         known = self._next_steps.get((library, name))
         if self.program and not (known or library):
             self.note("counted", {})
-        return known or self._open_events(library).count_on(name)
+        if known:
+            return known
+        _, since = earlier_attempts_time(self.whole.paths)
+        return self._open_events(library).count_on(name, since)
 
     def fault(self, what: str, error: Exception) -> None:
         """Say, once, that `what` was not recorded. Training goes on."""

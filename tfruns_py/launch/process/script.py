@@ -1,6 +1,7 @@
-"""Runs the script's process to its end, and stops the workers that it leaves if it fails."""
+"""Runs the script's process to its end, passes signals on to it, and stops it on request."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
@@ -9,28 +10,23 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from tfruns_py.collect import Transcript
-from tfruns_py.common import RUN_DIR_VARIABLE
+from tfruns_py.common import RunPaths
 from tfruns_py.errors import TfrunsError
-from tfruns_py.launch.process.output import open_channels
-from tfruns_py.launch.process.watchdog import RELAYED_SIGNALS, WARNING_SIGNALS, Watchdog
-from tfruns_py.rundir import is_running
+from tfruns_py.launch.process.stopping import stop_processes, stop_strays
+from tfruns_py.launch.process.terminal import open_channels
+from tfruns_py.launch.process.watchdog import Watchdog
+from tfruns_py.rundir import StopRequest, take_stop_request
+from tfruns_py.runners import RELAYED_SIGNALS, WARNING_SIGNALS
 
 _WAKING_SECONDS = 0.2
+_MOST_SECONDS_TO_TERMINATE = 10
 #: For each script that this process is running, what passes a signal on to it.
 _relays: list[Callable[[int, Any], None]] = []
-
-
-@dataclass(frozen=True)
-class Command:
-    words: list[str]
-    environment: Mapping[str, str]
-    folder: str
 
 
 @dataclass(frozen=True)
@@ -38,59 +34,48 @@ class Exit:
     code: int
     #: The signals that reached the launcher, and through it the script.
     signals: list[int]
+    #: The request by which it was stopped.
+    stop_request: StopRequest | None
 
 
 def run_process(
-    command: Command,
+    words: list[str],
+    environment: Mapping[str, str],
+    folder: str,
     transcript: Transcript,
     echo: bool,
     has_stdin: bool,
-    on_start: Callable[[int], None],
-    signals_asked: Callable[[], list[int]] | None,
+    on_start: Callable[[int, int], None],
 ) -> Exit:
-    """Run a command to its end. `signals_asked` is polled for signals that a sweep sends."""
+    """Run a command to its end. `on_start` gets the id of its process, and that of its watchdog."""
     signals: list[int] = []
     paths = transcript.paths
     with contextlib.ExitStack() as stack:
         stack.callback(transcript.close)
         channels = stack.enter_context(open_channels(transcript, echo))
-        watchdog = Watchdog(paths.root, [channel.reader for channel in channels])
+        watchdog = Watchdog(paths.root, [channel.reader for channel in channels], RELAYED_SIGNALS)
         stack.callback(watchdog.close)
         unbuffered = {} if channels[0].is_terminal else {"PYTHONUNBUFFERED": "1"}
         try:
             process = subprocess.Popen(
-                command.words,
-                cwd=command.folder,
-                env={**unbuffered, **command.environment},
+                words,
+                cwd=folder,
+                env={**unbuffered, **environment},
                 stdin=None if has_stdin else subprocess.DEVNULL,
                 stdout=channels[0].writer,
                 stderr=channels[-1].writer,
                 close_fds=sys.platform == "win32",  # `<(cat x)` and `3>log` are the script's
             )
         except OSError as error:
-            raise TfrunsError(f"Cannot run {command.words[0]!r}: {error.strerror}.") from None
+            raise TfrunsError(f"Cannot run {words[0]!r}: {error.strerror}.") from None
 
         def relay(number: int, _: Any) -> None:
             signals.append(number)
             if not watchdog.also_got(number):
                 process.send_signal(number)
 
-        def reap() -> None:
-            process.wait()
-            ended.set()
-
-        def wait() -> None:
-            """It wakes now and then, since a signal that did not wake us is handled only then."""
-            threading.Thread(target=reap, daemon=True).start()
-            done = 0
-            while not ended.wait(_WAKING_SECONDS):
-                for number in signals_asked()[done:] if signals_asked else ():
-                    done += 1
-                    relay(number, None)
-
         _relays.append(relay)
         stack.callback(_relays.remove, relay)
-        ended = threading.Event()
 
         def resize(*_: Any) -> None:
             for channel in channels:
@@ -103,15 +88,53 @@ def run_process(
             with handling(handlers):
                 resize()  # for one that came before the handler
                 watchdog.watch(process.pid)
-                on_start(process.pid)
-                wait()
+                on_start(process.pid, watchdog.pid)
+                stop_request = _wait(process, paths, relay)
         finally:
             if process.poll() is None:  # an exception in the launcher, such as a caller's timeout
                 process.terminate()
             if process.returncode != 0 or set(signals) - set(WARNING_SIGNALS):
                 has_exited = process.returncode in range(128)  # as against dying of a signal
                 stop_strays(paths.root, spare_detached=has_exited)
-    return Exit(process.returncode, signals)
+    return Exit(process.returncode, signals, stop_request)
+
+
+def _wait(
+    process: "subprocess.Popen[bytes]", paths: RunPaths, relay: Callable[[int, Any], None]
+) -> StopRequest | None:
+    """Wait for the script. On request, stop it as Ctrl-C would, and then harder.
+
+    It wakes now and then, since a signal that did not wake us is handled only then.
+    """
+    reaper = threading.Thread(target=process.wait, daemon=True)
+    reaper.start()
+    stop, deadline = None, math.inf
+    while reaper.is_alive():
+        reaper.join(_WAKING_SECONDS)
+        # Windows has no signals, so there a request goes unheard.
+        request = None if sys.platform == "win32" else take_stop_request(paths)
+        if request and request.signal:
+            relay(request.signal, None)
+        elif request and reaper.is_alive():
+            stop, deadline = request, time.monotonic() + request.grace
+            for member in _group_of(process.pid):
+                with contextlib.suppress(psutil.Error):
+                    member.send_signal(signal.SIGINT)
+        elif stop and time.monotonic() > deadline and reaper.is_alive():
+            stop_processes(_group_of(process.pid), min(stop.grace, _MOST_SECONDS_TO_TERMINATE))
+    return stop
+
+
+def _group_of(pid: int) -> list[psutil.Process]:
+    """The script, and those of its descendants that Ctrl-C would reach, as under a shell script."""
+    group = []
+    with contextlib.suppress(psutil.Error):
+        group.append(script := psutil.Process(pid))
+        for child in script.children(recursive=True):
+            with contextlib.suppress(OSError):
+                if os.getpgid(child.pid) == os.getpgid(pid):
+                    group.append(child)
+    return group
 
 
 def relay_to_all(number: int, frame: Any) -> None:
@@ -139,61 +162,26 @@ def handling(handlers: Mapping[Any, Any], reaps: bool = True) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def holding_back(is_due: Callable[[], bool]) -> Iterator[None]:
-    """Put off until the block's end any signal but Ctrl-C that comes while `is_due`.
+def holding_back() -> Iterator[threading.Event]:
+    """Put off until the block's end any signal but Ctrl-C that comes once the event is set.
 
     A scheduler signals a job's processes one by one, so ours may come after the script has ended.
     """
     held: list[int] = []
-    before = {n: signal.getsignal(n) for n in RELAYED_SIGNALS if n != signal.SIGINT}
+    is_due = threading.Event()
+    before: dict[int, Any] = {n: signal.getsignal(n) for n in RELAYED_SIGNALS if n != signal.SIGINT}
 
     def hold(number: int, frame: Any) -> None:
-        if is_due():
+        if is_due.is_set():
             held.append(number)
         else:
-            with handling({number: before[signal.Signals(number)]}):
+            with handling({number: before[number]}):
                 signal.raise_signal(number)
 
     try:
         # The script is yet to start, and is to inherit SIGCHLD as we found it.
         with handling(dict.fromkeys(before, hold), reaps=False):
-            yield
+            yield is_due
     finally:
         for number in held:
             signal.raise_signal(number)
-
-
-def stop_processes(processes: list[psutil.Process], grace: float) -> None:
-    """Ask them to stop, and kill those that have not after `grace` seconds."""
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.terminate()
-    deadline = time.monotonic() + grace
-    while (processes := list(filter(is_running, processes))) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-
-
-def stop_strays(run_dir: Path, spare_detached: bool = False) -> None:
-    """Stop the workers of a script that died. They are known by the environment that they got.
-
-    One in a session of its own may be meant to outlive the script, as an uploader is. But so are
-    torchrun's ranks, and nothing else stops those if it is killed.
-    """
-    strays = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
-            is_its = process.environ().get(RUN_DIR_VARIABLE) == str(run_dir)
-            if (
-                is_its
-                and process.pid != os.getpid()
-                and not (spare_detached and _is_detached(process))
-            ):
-                strays.append(process)
-    stop_processes(strays, grace=5)
-
-
-def _is_detached(process: psutil.Process) -> bool:
-    return sys.platform != "win32" and os.getsid(process.pid) != os.getsid(0)

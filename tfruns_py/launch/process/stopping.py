@@ -1,63 +1,48 @@
-"""Stops a script when its run is asked to stop: as Ctrl-C would, and then harder."""
+"""Stops processes: politely first, and then by force."""
 
 import contextlib
 import os
-import signal
 import sys
-import threading
+import time
+from pathlib import Path
 
 import psutil
 
-from tfruns_py.common import RunPaths
-from tfruns_py.launch.process.script import stop_processes
-from tfruns_py.rundir import StopRequest, is_running, take_stop_request
-
-_POLL_SECONDS = 0.25
-_MOST_SECONDS_TO_TERMINATE = 10
+from tfruns_py.common import RUN_DIR_VARIABLE
+from tfruns_py.rundir import is_running
 
 
-class Stopper:
-    """Watches for a request to stop until `close`, which returns the one that it carried out."""
-
-    def __init__(self, paths: RunPaths) -> None:
-        self._paths, self._closed = paths, threading.Event()
-        self._request: StopRequest | None = None
-
-    def follow(self, pid: int) -> None:
-        if sys.platform == "win32":  # it has no signals, so a request from elsewhere goes unheard
-            return
-        with contextlib.suppress(psutil.Error):
-            threading.Thread(target=self._watch, args=[psutil.Process(pid)], daemon=True).start()
-
-    def close(self) -> StopRequest | None:
-        self._closed.set()
-        return self._request
-
-    def _watch(self, script: psutil.Process) -> None:
-        while not self._closed.wait(_POLL_SECONDS):
-            if (request := take_stop_request(self._paths)) and is_running(script):
-                self._request = request
-                if script.pid == os.getpid():  # a block, in a notebook that must live on
-                    _interrupt([script])
-                    continue
-                _interrupt(_group_of(script))
-                if not self._closed.wait(request.grace):
-                    patience = min(request.grace, _MOST_SECONDS_TO_TERMINATE)
-                    stop_processes(_group_of(script), patience)
-
-
-def _group_of(script: psutil.Process) -> list[psutil.Process]:
-    """The script, and those of its descendants that Ctrl-C would reach, as under a shell script."""
-    group = [script]
-    with contextlib.suppress(psutil.Error):
-        for child in script.children(recursive=True):
-            with contextlib.suppress(OSError):
-                if os.getpgid(child.pid) == os.getpgid(script.pid):
-                    group.append(child)
-    return group
-
-
-def _interrupt(processes: list[psutil.Process]) -> None:
+def stop_processes(processes: list[psutil.Process], grace: float) -> None:
+    """Ask them to stop, and kill those that have not after `grace` seconds."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            process.send_signal(signal.SIGINT)
+            process.terminate()
+    deadline = time.monotonic() + grace
+    while (processes := list(filter(is_running, processes))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+def stop_strays(run_dir: Path, spare_detached: bool = False) -> None:
+    """Stop the workers of a script that died. They are known by the environment that they got.
+
+    One in a session of its own may be meant to outlive the script, as an uploader is. But so are
+    torchrun's ranks, and nothing else stops those if it is killed.
+    """
+    strays = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            is_its = process.environ().get(RUN_DIR_VARIABLE) == str(run_dir)
+            if (
+                is_its
+                and process.pid != os.getpid()
+                and not (spare_detached and _is_detached(process))
+            ):
+                strays.append(process)
+    stop_processes(strays, grace=5)
+
+
+def _is_detached(process: psutil.Process) -> bool:
+    return sys.platform != "win32" and os.getsid(process.pid) != os.getsid(0)

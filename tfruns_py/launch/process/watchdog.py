@@ -15,23 +15,18 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 GRACE_SECONDS = 30
-
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-RELAYED_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
-#: Those that do not ask for a stop. A scheduler sends one ahead of a job's time limit.
-WARNING_SIGNALS = [number for number in RELAYED_SIGNALS if "USR" in number.name]
 
 
 class Watchdog:
     """The launcher's handle on the watchdog process."""
 
-    def __init__(self, run_dir: Path, readers: list[int]) -> None:
+    def __init__(self, run_dir: Path, readers: list[int], signals: Sequence[int]) -> None:
         readers = [] if sys.platform == "win32" else readers
-        with _signals_blocked():  # the watchdog inherits this, and so finds them pending
+        with _blocked(signals):  # the watchdog inherits this, and so finds them pending
             self._process = subprocess.Popen(
                 [sys.executable, "-P", __file__, run_dir, *map(str, readers)],
                 cwd=Path(__file__).parents[3],
@@ -41,6 +36,7 @@ class Watchdog:
                 pass_fds=readers,
                 bufsize=0,
             )
+        self.pid = self._process.pid
 
     def watch(self, pid: int) -> None:
         from tfruns_py.common import known_secrets
@@ -67,25 +63,12 @@ class Watchdog:
                 self._process.stdin.write(f"{message}\n".encode())
 
 
-def wait_for_watchdog(run_dir: Path) -> None:
-    """Wait for a killed run's watchdog, which may still be saving its files."""
-    import psutil
-
-    from tfruns_py.rundir import is_running
-
-    for process in psutil.process_iter(["cmdline"]):
-        words = process.info["cmdline"] or []
-        if words[3:4] == [str(run_dir)] and Path(words[2]).name == Path(__file__).name:
-            while is_running(process):
-                time.sleep(0.05)
-
-
 @contextlib.contextmanager
-def _signals_blocked() -> Iterator[None]:
+def _blocked(signals: Sequence[int]) -> Iterator[None]:
     if sys.platform == "win32":
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED_SIGNALS)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
         yield
     finally:
@@ -115,11 +98,11 @@ def _stop_script(
     sys.path.insert(0, os.getcwd())
     import psutil
 
-    from tfruns_py.collect import Transcript
+    from tfruns_py.collect import Transcript, gather_for_launcher
     from tfruns_py.common import RunPaths, learn, listen
-    from tfruns_py.launch.later.attempts import keep_what_was_left
-    from tfruns_py.launch.process.output import read_until_closed
-    from tfruns_py.launch.process.script import stop_processes, stop_strays
+    from tfruns_py.launch.process.stopping import stop_processes, stop_strays
+    from tfruns_py.launch.process.terminal import read_until_closed
+    from tfruns_py.rundir import load_record
 
     listen(paths := RunPaths(run_dir))
     for secret, name in secrets.items():
@@ -137,7 +120,8 @@ def _stop_script(
         stop_processes([psutil.Process(script)] if script else [], GRACE_SECONDS)
     stop_strays(paths.root)
     with contextlib.suppress(OSError, ValueError):
-        keep_what_was_left(paths)
+        os.utime(paths.open_note)  # the script has lived until now
+        gather_for_launcher(paths, load_record(paths))
     for saver in savers:
         saver.join(1)
     transcript.close()

@@ -17,16 +17,19 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import (
+    CODE_ENDINGS,
     CONFIG_ENDINGS,
     EVENTS,
     HELD,
     INSTALLED,
     LOG_ENDINGS,
+    META,
     MOST_CONFIGS_READ,
     MOST_FILES_IN_A_FOLDER,
     Privacy,
     belongs_to_store,
     copy_into_run,
+    earlier_attempts_time,
     holds_keys,
     holds_samples,
     is_config,
@@ -61,8 +64,23 @@ def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
         note_written(run, path, keep_content=not flags & os.O_TRUNC)
     else:
         _before_reading(run, path)
+        _note_going_on(run, path)
         if run.program:
             run.program.note_read(path)
+
+
+def _note_going_on(run: Recorder, path: Any) -> None:
+    """Note that a resumed script has read a file from the time of the run's earlier attempts."""
+    if "earlier time" not in run.memory:
+        run.memory["earlier time"] = earlier_attempts_time(run.paths)
+    start, end = run.memory["earlier time"]
+    if not end or (file := os.path.abspath(os.fsdecode(path))).endswith(CODE_ENDINGS):
+        return
+    is_in_run = file.startswith(f"{run.paths.root}{os.sep}") and META not in file
+    with contextlib.suppress(OSError):
+        if (is_in_run or in_project(run, file)) and start <= os.stat(file).st_mtime <= end:
+            run.memory["earlier time"] = 0, 0
+            run.paths.from_scratch.unlink()
 
 
 # Files that the script writes

@@ -1,0 +1,251 @@
+"""Later attempts of a run, and the rule that none of them destroys what it resumes.
+
+Before a run is resumed, a copy of it is kept in the store's work folder. When the attempt ends,
+what it added is compared with that copy:
+
+- If it went on from where the run was, it stays in the run, and the copy is dropped.
+- If it failed before it trained, the run is put back as it was. The attempt is hidden for a day.
+- If it began again, the run is put back too, and the attempt becomes a run of its own.
+
+A job that Slurm requeues is an attempt as well. Nobody asked for it, so it always stays in the run.
+"""
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from tfruns_py.collect.earlier_files import written_in_project
+from tfruns_py.collect.result_files import note_file_results
+from tfruns_py.common import EVENTS, JOURNAL, LABELS, META, RunPaths, is_binary, replacing
+from tfruns_py.display import notice
+from tfruns_py.rundir import (
+    LIVE,
+    Record,
+    attempts_of,
+    encode_record,
+    event_files,
+    load_record,
+    logged_sizes,
+    look_at,
+    printed_files,
+    read_curves,
+    read_journal,
+    save_record,
+)
+from tfruns_py.store import Store, locked, new_id, store_of
+
+_OF_THE_RUN = ("name", "tags", "sweep", "parent", "built_on")
+_OF_ITS_FIRST_ATTEMPT = ("start", "git_commit", "git_dirty", "files_left_out")
+_KEPT_SECONDS = 24 * 3600
+
+
+def changing(paths: RunPaths) -> contextlib.AbstractContextManager[object]:
+    """A lock on a run that has ended, for those who change it. It ends with its process."""
+    return locked(store_of(paths.root).work / "locks" / f"{paths.id}.changing")
+
+
+def continued(last: Record, new: Record) -> Record:
+    """`new` as the next record of a run, with all that it keeps of the `last` one."""
+    if last.status == "queued":  # if it has begun, Slurm has stopped it to start it again
+        last = replace(last, status="interrupted")
+    attempts = attempts_of(last, last.end)
+    kept = (*_OF_THE_RUN, *(_OF_ITS_FIRST_ATTEMPT if attempts else ()))
+    return replace(new, earlier_attempts=attempts, **{name: getattr(last, name) for name in kept})
+
+
+def keep_earlier(paths: RunPaths) -> None:
+    """Keep a copy of a run that is about to be resumed. Hold `changing`."""
+    earlier, replaced = _copy_of(paths), set(written_in_project(paths).values())
+    draft = RunPaths(earlier.root.with_name(f"{earlier.id}.draft"))
+    for folder in (earlier, draft):
+        shutil.rmtree(folder.root, ignore_errors=True)
+    draft.root.mkdir(0o700, parents=True)
+    for name, file in _files(paths).items():
+        # A hard link will do for a file that an attempt replaces, and never changes in place.
+        is_ours = name.parts[0] == META and len(name.parts) > 2
+        _duplicate(file, draft.root / name, is_ours or file in replaced or EVENTS in file.name)
+    draft.last_attempt.write_text(new_id(time.time()))
+    paths.last_attempt.unlink(missing_ok=True)
+    draft.root.rename(earlier.root)
+
+
+def is_resumed(paths: RunPaths) -> bool:
+    """Whether the run has a copy of itself from before it was resumed."""
+    return _copy_of(paths).root.exists()
+
+
+def save_end(paths: RunPaths, record: Record, holds_runs: bool = False) -> RunPaths:
+    """Save the last record of an attempt, and return the directory that the attempt has now.
+
+    If the run `is_resumed`, hold `changing`. `holds_runs` says that its script held several runs.
+    """
+    earlier, attempt = _copy_of(paths), paths
+    if record.status == "queued" or not earlier.root.exists():
+        save_record(paths, record)
+        return paths
+    if not holds_runs:
+        attempt = _moved_attempt(paths, earlier) or _judge(paths, earlier, record)
+    if attempt == paths:
+        save_record(paths, record)
+    else:
+        put_back(paths)
+    drop_earlier(paths)
+    return attempt
+
+
+def put_back(paths: RunPaths) -> None:
+    """Make a run as it was before it was resumed. After a kill, this can be done again."""
+    earlier = _copy_of(paths)
+    before, now = _files(earlier), _files(paths)
+    for name in now.keys() - before.keys():
+        now[name].unlink()
+        with contextlib.suppress(OSError):
+            os.removedirs(now[name].parent)
+    for name, file in before.items():
+        if file != earlier.record and not _is_unchanged(paths.root / name, file):
+            (paths.root / name).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(paths.root / name) as draft:
+                _duplicate(file, draft, may_link=True)
+    shutil.copy(earlier.last_attempt, paths.last_attempt)
+    save_record(paths, load_record(earlier))
+
+
+def drop_earlier(paths: RunPaths) -> None:
+    with contextlib.suppress(FileNotFoundError):  # by a rename first, so that it is never partial
+        shutil.rmtree(_copy_of(paths).root.rename(f"{_copy_of(paths).root}.draft"))
+
+
+def last_attempt(paths: RunPaths, forget: bool = False) -> RunPaths:
+    """Where the run's last attempt is, for whoever has waited for it."""
+    attempt = _moved_attempt(paths, paths) or paths
+    with contextlib.suppress(OSError):
+        if forget:
+            paths.last_attempt.unlink()
+    return attempt
+
+
+def say_where(paths: RunPaths, attempt: RunPaths) -> None:
+    """Say so if an attempt has been taken out of its run."""
+    if attempt.is_hidden and attempt != paths:
+        notice(f"Run {paths.id} is as it was, since this attempt ended before it trained.")
+    elif attempt != paths:
+        notice(
+            f"The script began again, so this attempt is the new run {attempt.id}. Run {paths.id}"
+            " is as it was."
+        )
+
+
+def clear_hidden_runs(store: Store) -> None:
+    """Remove the evaluations and failed attempts that have been over for a day."""
+    for folder in store.root.glob(".[0-9]*Z-????"):
+        record = state.record if (state := look_at(folder)) else None
+        if record and record.status not in LIVE and (record.end or 0) < time.time() - _KEPT_SECONDS:
+            for path in (*store.work.glob(f"{folder.name}*"), folder):
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def _judge(paths: RunPaths, earlier: RunPaths, record: Record) -> RunPaths:
+    """Return `paths` if the attempt went on. Else it gets a directory of its own in the store."""
+    attempt = RunPaths(earlier.root.with_name(f"{paths.id}.attempt"))
+    try:
+        files = _extract(paths, earlier, record, attempt)
+        old, new = _first_steps(earlier), _first_steps(attempt)
+        has_results = bool(read_journal(attempt).evaluation)
+        # Where a script logs curves, a text file such as its log is no sign of training.
+        has_trained = new or has_results or (any(map(is_binary, files)) if old else files)
+        if has_trained and (common := old.keys() & new.keys()):
+            began_again = all(new[name] <= old[name] for name in common)
+        else:
+            had_any = old or read_journal(earlier).evaluation
+            began_again = bool(has_trained and had_any and paths.from_scratch.exists())
+        if not began_again and (has_trained or record.status == "completed"):
+            return paths
+        name = ("" if began_again else ".") + earlier.last_attempt.read_text()
+        moved = RunPaths(attempt.root.rename(paths.store_root / name))
+        save_record(moved, load_record(moved))  # which announces it
+        return moved
+    finally:
+        shutil.rmtree(attempt.root, ignore_errors=True)
+
+
+def _extract(paths: RunPaths, earlier: RunPaths, record: Record, to: RunPaths) -> list[Path]:
+    """Make a run of just what has been added since `earlier`. Returns the script's new files."""
+    shutil.rmtree(to.root, ignore_errors=True)
+    to.meta.mkdir(parents=True)
+    new_files = []
+    for name, file in _files(paths).items():
+        old, place = earlier.root / name, to.root / name
+        if file == paths.output or (file.parent == paths.meta and JOURNAL.fullmatch(file.name)):
+            with place.open("wb") as added:
+                added.writelines(_added_lines(file, old))
+        elif file in (paths.privacy, paths.environment) or paths.source in file.parents:
+            _duplicate(file, place, may_link=file != paths.privacy)
+        elif file != paths.record and not _is_unchanged(file, old):
+            _duplicate(file, place, may_link=file.parent != paths.meta)
+            if name.parts[0] != META and EVENTS not in file.name and place.is_file():
+                new_files.append(place)
+    note_file_results(to)
+    attempts = record.earlier_attempts[len(attempts_of(load_record(earlier), None)) :]
+    start = attempts[0].start if attempts else record.began or record.end
+    own = replace(record, start=start, earlier_attempts=attempts, sizes=logged_sizes(to))
+    to.record.write_bytes(
+        encode_record(replace(own, name=None, tags=[], sweep=None, parent=paths.id))
+    )
+    return new_files
+
+
+def _added_lines(file: Path, old: Path) -> Iterator[bytes]:
+    """Less the numbers from result files, which may be an earlier attempt's files."""
+    with file.open("rb") as lines:
+        lines.seek(old.stat().st_size if old.exists() else 0)
+        yield from (line for line in lines if not line.startswith(b'{"file_results"'))
+
+
+def _first_steps(paths: RunPaths) -> dict[str, int]:
+    logged = event_files(paths.root)
+    curves, _ = read_curves(paths.root, logged + printed_files(paths, logged), live=True)
+    return {name: curve.steps[0] for name, curve in curves.items() if curve.steps}
+
+
+def _moved_attempt(paths: RunPaths, noted_in: RunPaths) -> RunPaths | None:
+    with contextlib.suppress(OSError):
+        name = Path(noted_in.last_attempt.read_text()).name
+        places = (RunPaths(paths.store_root / f"{dot}{name}") for dot in ("", "."))
+        return next((place for place in places if place.record.exists()), None)
+    return None
+
+
+def _copy_of(paths: RunPaths) -> RunPaths:
+    return RunPaths(store_of(paths.root).work / f"{paths.id}.earlier")
+
+
+def _files(paths: RunPaths) -> dict[Path, Path]:
+    """A run's files and links by their paths in it, less those that belong to no attempt."""
+    found, stores = {}, store_of(paths.root).bookkeeping(paths.root)
+    for folder, subfolders, names in os.walk(paths.root):
+        links = (name for name in subfolders if os.path.islink(os.path.join(folder, name)))
+        for file in (Path(folder, name) for name in (*names, *links)):
+            is_note = file.name[0] == "." or LABELS.fullmatch(file.name)
+            if not (file.parent == paths.meta and (is_note or file in stores)):
+                found[file.relative_to(paths.root)] = file
+    return found
+
+
+def _is_unchanged(file: Path, old: Path) -> bool:
+    with contextlib.suppress(OSError):
+        now, before = file.lstat(), old.lstat()
+        return (now.st_size, now.st_mtime_ns) == (before.st_size, before.st_mtime_ns)
+    return False
+
+
+def _duplicate(file: Path, place: Path, may_link: bool) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError):  # not every disk has hard links
+        if may_link and not file.is_symlink():
+            os.link(file, place)
+            return
+    shutil.copy2(file, place, follow_symlinks=False)

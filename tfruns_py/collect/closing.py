@@ -1,0 +1,150 @@
+"""Closes a run: gathers what its script left, and saves how it ended.
+
+Its launcher does that. If the launcher has died, or the run never began, another process does.
+"""
+
+import contextlib
+import math
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from tfruns_py.collect.attempts import changing, drop_earlier, is_resumed, save_end, say_where
+from tfruns_py.collect.earlier_files import drop_outdated, last_sign_of_life
+from tfruns_py.collect.inner_runs import PartRuns
+from tfruns_py.collect.result_files import note_file_results
+from tfruns_py.collect.written_files import gather_files, size_limit
+from tfruns_py.common import MASK, RunPaths, saved_request, untaken
+from tfruns_py.display import notice
+from tfruns_py.errors import StoreError
+from tfruns_py.rundir import (
+    LIVE,
+    Record,
+    abandoned_runs,
+    current_record,
+    load_record,
+    logged_sizes,
+    protect_run,
+    read_journal,
+)
+from tfruns_py.store import Store, store_of
+from tfruns_py.workspace import was_isolated
+
+_MOST_NOTICES = 5
+
+
+def note_open(paths: RunPaths) -> None:
+    """Note that the run has yet to be closed, with how much of its files to keep then."""
+    paths.open_note.parent.mkdir(exist_ok=True)
+    paths.open_note.write_text(str(size_limit()))
+
+
+def gather(
+    paths: RunPaths, record: Record, inner: PartRuns, alive_until: float = math.inf
+) -> Record:
+    """Keep what the script left: its inner runs, its files, and the results in those.
+
+    `record` says how it ended. The one that is returned says what was found too.
+    """
+    request, limit = saved_request(paths), size_limit()
+    with contextlib.suppress(OSError, ValueError):
+        limit = int(paths.open_note.read_text())
+    inner_runs = inner.finish(record)
+    left_out = gather_files(paths, request, limit, alive_until)
+    if record.earlier_attempts and not was_isolated(request) and alive_until == math.inf:
+        drop_outdated(paths, Path(request.project))
+    for run in inner_runs:
+        protect_run(run)
+    messages = [f"{name} is not kept in run {paths.id}: {why}." for name, why in left_out.items()]
+    if (more := len(messages) - _MOST_NOTICES) > 0:
+        messages[_MOST_NOTICES:] = [f"Nor are {more} more. See `tfruns show`."]
+    if "metrics" in request.capture:
+        messages += (f"Run {paths.id}: {fault}" for fault in note_file_results(paths, inner.is_own))
+    for message in () if paths.write_failed.exists() else messages:  # that has had its one warning
+        notice(message)
+    journal, earlier = read_journal(paths), record.files_left_out.items()
+    return replace(
+        record,
+        files_left_out={n: why for n, why in earlier if not (paths.root / n).exists()} | left_out,
+        unused_flags=untaken(request.flags, journal.taken),
+        peak_memory=max(record.peak_memory or 0, journal.peak_memory) or None,
+    )
+
+
+def clear_notes(paths: RunPaths) -> None:
+    """Remove what a run needs only until it is closed."""
+    for file in (paths.from_scratch, paths.stop_request, paths.open_note):
+        file.unlink(missing_ok=True)
+
+
+def take_job(paths: RunPaths) -> bool:
+    """Get the right to start a queued run or to call it off. Of all who try, one gets it."""
+    try:
+        paths.job.rename(paths.taken_job)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def call_off(paths: RunPaths, why: str) -> bool:
+    """Record that a queued run will not start. Returns False if it is too late for that."""
+    if not take_job(paths):
+        return False
+    record = replace(load_record(paths), status="interrupted", end=time.time(), waiter=None)
+    store = store_of(paths.root)
+    store.reopen(paths.root)
+    with changing(paths) if is_resumed(paths) else contextlib.nullcontext():
+        save_end(paths, replace(record, error_message=f"It was not started. {why}"))
+    clear_notes(paths)
+    store.publish(paths.root)
+    return True
+
+
+def gather_abandoned(store: Store) -> None:
+    """Close the runs that were killed with their launchers.
+
+    A run that was given a secret waits until it is resumed or built on, since we could not search
+    its files for a secret that we do not know.
+    """
+    for paths in abandoned_runs(store.root):
+        with contextlib.suppress(OSError, ValueError, StoreError):  # the next command tries again
+            if MASK not in str([load_record(paths).command, saved_request(paths).flags]):
+                with changing(paths):
+                    close_abandoned(paths)
+
+
+def close_abandoned(paths: RunPaths, record: Record | None = None) -> None:
+    """Close a run that is over, if its launcher has not. Hold `changing`.
+
+    `record` says how it ended, if the caller knows that better than the run's status does.
+    """
+    store, saved = store_of(paths.root), load_record(paths)
+    record = record or current_record(paths)
+    if record.status in LIVE or not (saved.status in LIVE or paths.open_note.exists()):
+        return
+    if is_resumed(paths) and saved.status in LIVE and not store.take_over(paths.root, saved):
+        drop_earlier(paths)  # another machine has resumed it since
+    was_resumed = is_resumed(paths)
+    if saved.began and saved.sizes is None:
+        record = gather_for_launcher(paths, record)
+    if saved.status in LIVE or was_resumed:
+        store.reopen(paths.root)
+        attempt = save_end(paths, replace(record, waiter=None, sizes=logged_sizes(paths)))
+        say_where(paths, attempt)
+        for run in {paths, attempt} if was_resumed else ():
+            store.publish(run.root)
+    clear_notes(paths)
+
+
+def gather_for_launcher(paths: RunPaths, record: Record) -> Record:
+    """Do what a launcher that has died would have done with its script's files."""
+    store, alive_until = store_of(paths.root), last_sign_of_life(paths, record)
+    with contextlib.suppress(FileNotFoundError):  # it died before it started the script
+        workspace = saved_request(paths).workspace
+        # In a copy of a store, the workspace is the original's.
+        is_in_reach = not workspace or Path(workspace[0]).parent == store.work
+        if is_in_reach and store.shares_run_dirs_with(record.host):
+            store.reopen(paths.root)
+            end = max(record.end or 0, alive_until) if paths.open_note.exists() else record.end
+            return gather(paths, replace(record, end=end), PartRuns(paths), alive_until)
+    return record

@@ -1,0 +1,355 @@
+"""Step 3: a run's life, from top to bottom: workspace, start, watch, gather, close.
+
+`attempt` has all of that but the script itself. `execute` starts the script's process in it, and a
+`start_run` block runs in it. A run that is resumed or requeued goes through it again.
+"""
+
+import contextlib
+import json
+import os
+import platform
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from tfruns_py.collect import (
+    call_off,
+    changed_files,
+    changing,
+    clear_notes,
+    continued,
+    edited_source,
+    gather,
+    git_commit,
+    is_resumed,
+    join_evaluation,
+    note_open,
+    runs_named,
+    sagemaker_job,
+    save_end,
+    take_job,
+    view_of,
+    written_since,
+)
+from tfruns_py.common import (
+    RUN_DIR_PLACEHOLDER,
+    Request,
+    RunPaths,
+    learn_environment,
+    listen,
+    saved_request,
+    send_request,
+    write_failed,
+)
+from tfruns_py.display import notice, warn
+from tfruns_py.errors import StoreError, listed
+from tfruns_py.launch.again import flags_to_replay
+from tfruns_py.launch.ending import closing_line, ending_of_exception, ending_of_process
+from tfruns_py.launch.job import Job, build_environment, load_job
+from tfruns_py.launch.prepare import cut_short, writing_to_store
+from tfruns_py.launch.process.script import Exit, holding_back, run_process
+from tfruns_py.launch.sweep_notes import SweepNotes
+from tfruns_py.launch.watch import Watch
+from tfruns_py.query import Run
+from tfruns_py.rundir import (
+    STOPPED,
+    Ending,
+    Record,
+    State,
+    current_job,
+    is_asked_to_stop,
+    logged_sizes,
+    look_at,
+    note_attempt,
+    pid_scope,
+    process_identity,
+    save_heartbeat,
+    save_record,
+    summarize,
+)
+from tfruns_py.runners import QueuedRun, Slot
+from tfruns_py.tracking import Recorder
+from tfruns_py.tracking.capture import is_own, save_source
+from tfruns_py.workspace import Workspace, command_in, open_workspace, request_in, was_isolated
+
+_INDEX_PATIENCE_SECONDS = 2
+_RESERVE_BYTES = 2**16
+
+
+class Outcome(NamedTuple):
+    run: Run
+    #: How its script ended, if that was in this process's care.
+    exit: Exit | None = None
+
+
+@dataclass
+class Attempt:
+    """A run that this process has started and must close."""
+
+    job: Job
+    paths: RunPaths
+    #: The request as the script sees it, and the variables that make a process part of the run.
+    request: Request
+    variables: Mapping[str, str]
+    space: Workspace | None
+    watch: Watch
+    ending: Ending
+    #: The run as it has ended.
+    run: Run | None = None
+
+    def as_it_is(self) -> Run:
+        return Run(self.paths.root, summarize(_state(self.paths, self.watch.record)))
+
+
+def execute(
+    queued: QueuedRun,
+    slot: Slot,
+    echo: bool = False,
+    on_start: Callable[[Path], None] | None = None,
+) -> Outcome | None:
+    """Take a queued run to its end. Returns None if it has been called off.
+
+    What to do about a failure is left to the caller.
+    """
+    if not (job := take(queued)):
+        return None
+    speaks = echo and not job.sweep  # a sweep speaks for its own runs
+    with holding_back() as has_started, attempt(job, queued.paths, slot) as this:
+        if speaks:
+            notice(_opening_line(this))
+        words, environment = _command(this, slot)
+        if on_start:
+            on_start(this.paths.root)
+
+        def follow(script: int, watchdog: int) -> None:
+            has_started.set()
+            this.watch.follow(script, watchdog)
+
+        has_stdin, folder = echo or not job.sweep, this.request.project
+        exit = run_process(
+            words, environment, folder, this.watch.transcript, echo, has_stdin, follow
+        )
+        this.ending = ending_of_process(exit, this.paths)
+    assert this.run
+    if speaks:
+        notice(closing_line(job, this.run, this.watch.inner.runs))
+    if job.sweep:
+        SweepNotes(job.store, job.sweep).check(this.run)
+    elif this.run.status == "completed" and (names := this.run.provenance.unused_flags):
+        warn(f"{job.script} never read the flags {listed(names)}, so they had no effect.")
+    return Outcome(this.run, exit)
+
+
+def take(queued: QueuedRun) -> Job | None:
+    """The run's job, now this process's to start. None if the run is not to start after all."""
+    paths = queued.paths
+    try:
+        job = load_job(paths.job, queued.secrets) if queued.is_waiting else None
+    except FileNotFoundError:
+        return None
+    why = job and job.sweep and SweepNotes(job.store, job.sweep).why_stopped
+    if job and (why or is_asked_to_stop(paths)):
+        call_off(paths, why or STOPPED)
+    return job if job and take_job(paths) else None
+
+
+@contextlib.contextmanager
+def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[Attempt]:
+    """Open a run whose job this process has taken, and close it when the block ends."""
+    learn_environment()
+    pid = os.getpid()
+    try:
+        with writing_to_store(job):
+            reserve = _reserve_room(job)
+            record = _running_record(job, paths)
+
+            # 1. The workspace: saved source, and a private copy of the project if one is needed.
+            if record.earlier_attempts:
+                job = _as_later_attempt(job, paths, record)
+            space = _open_workspace(job, paths, has_begun=bool(record.earlier_attempts))
+            request = request_in(space, job.request) if space else job.request
+
+            # 2. The start: the request is left for the script, and the run is `running`.
+            paths.logs().mkdir(exist_ok=True)
+            variables = send_request(request, paths) | listen(paths)
+            note_open(paths)
+            if name := sagemaker_job():
+                Recorder(paths).note("properties", {"sagemaker_job": name})
+            save_record(paths, record)
+    except BaseException:
+        paths.taken_job.rename(paths.job)  # it is still queued, for our caller to call off
+        raise
+
+    # 3. The watch: heartbeats, output, load, uploads and inner runs, while the block runs.
+    watch = Watch(job, paths, request, record, slot)
+    this = Attempt(job, paths, request, variables, space, watch, Ending("completed"))
+    try:
+        yield this
+    except BaseException as error:
+        this.ending = ending_of_exception(error)
+        raise
+    finally:
+        if os.getpid() == pid:  # a forked child that leaves a `start_run` block does not end it
+            try:
+                record = watch.script_ended(this.ending)
+                try:
+                    # 4. The gathering of what the script left.
+                    record = gather(paths, record, watch.inner)
+                finally:  # even if Ctrl-C cuts the copying short
+                    # 5. The close: the last record, and then the upload and the index.
+                    record = replace(watch.stop(record), sizes=logged_sizes(paths))
+                    with reserve:
+                        reserve.truncate(0)  # a fork may still have it open
+                    home = _save_end(this, record)
+                this.run = _publish(this, home, record)
+            except OSError as error:
+                write_failed(paths, f"the end of run {paths.id}", error)
+                this.run = this.as_it_is()
+
+
+def _reserve_room(job: Job) -> IO[bytes]:
+    """Room that is given back at the end, so that a run which fills the disk can still end.
+
+    In the store's own folder, on NFS and macOS, it would make the next query list the store.
+    """
+    job.store.work.mkdir(exist_ok=True)
+    reserve = tempfile.TemporaryFile(dir=job.store.work)  # noqa: SIM115
+    reserve.write(os.urandom(_RESERVE_BYTES))
+    reserve.flush()
+    return reserve
+
+
+def _running_record(job: Job, paths: RunPaths) -> Record:
+    job.store.reopen(paths.root)
+    record = job.record("running")
+    record = replace(
+        record,
+        began=record.start,
+        git_commit=git_commit(job.project) if "environment" in job.request.capture else None,
+        host=platform.node(),
+        pid_scope=pid_scope(),
+        processes=[process_identity(os.getpid())],
+        **current_job(),
+    )
+    return continued(cut_short(paths), record)
+
+
+def _as_later_attempt(job: Job, paths: RunPaths, record: Record) -> Job:
+    """The job as it goes on: where the run worked before, unless the project has moved on since.
+
+    A requeued job leaves the project only if its own files are no longer there, since the commands
+    that follow it in a batch script will look for what it writes.
+    """
+    note_attempt(paths)
+    save_heartbeat(paths)
+    if not job.is_resumed:
+        job = replace(job, request=job.request._replace(saved_flags=flags_to_replay(paths)))
+    elif not paths.from_scratch.exists():
+        paths.from_scratch.write_text(json.dumps([record.start, record.began]))
+    if job.isolate or was_isolated(saved_request(paths)):
+        return replace(job, isolate=True)
+    if job.kind == "block":
+        return job
+
+    changed = changed_files(paths, project := Path(job.project))
+    if job.is_resumed:
+        changed += edited_source(paths, project)
+        changed += sorted(written_since(paths, project) - {*changed})
+    if changed:
+        notice(
+            f"The project has changed since run {paths.id}, in {listed(changed, 3)}. So the run"
+            " goes on in a private copy, with its own source and files. What it writes will be in"
+            f" {paths.root}."
+        )
+    return replace(job, isolate=bool(changed))
+
+
+def _open_workspace(job: Job, paths: RunPaths, has_begun: bool) -> Workspace | None:
+    if not (job.isolate or paths.snapshot.exists()):
+        return None
+    project, share = Path(job.project), list(map(Path, job.share))
+    runs = [*runs_named(job.store, job.built_on), *([paths] if has_begun else [])]
+    view = view_of(runs if job.isolate else [], paths, project)
+    view = view._replace(hidden={*view.hidden, *job.hidden})
+    root = job.store.work / paths.id
+    return open_workspace(root, project, job.script_file, paths, job.isolate, share, view)
+
+
+def _opening_line(this: Attempt) -> str:
+    if this.job.kind == "evaluation":
+        return f"Evaluating run {this.job.parent}"
+    if earlier := this.watch.record.earlier_attempts:
+        return f"Run {this.paths.id} goes on, in attempt {len(earlier) + 1}"
+    return f"Run {this.paths.id} started in {this.job.store.short_name()}"
+
+
+def _command(this: Attempt, slot: Slot) -> tuple[list[str], dict[str, str]]:
+    """The words and the environment that start the script as a part of this run."""
+    job, space, recorder = this.job, this.space, Recorder(this.paths)
+    script = job.script_file or Path(job.project, job.script or "")
+    words = [word.replace(RUN_DIR_PLACEHOLDER, str(this.paths.root)) for word in job.command]
+    variables = {**this.variables, **slot}
+    if space:
+        script = space.twin(script) if job.script_file else script
+        has_run_files = bool(job.built_on or this.watch.record.earlier_attempts)
+        words = command_in(space, words, job.script if job.script_file else None, has_run_files)
+        variables["PWD"] = this.request.project
+    with recorder.guard("the script"):
+        # A Python script saves itself, but not if it cannot be compiled. Nor does any other.
+        if recorder.captures("source") and is_own(recorder, script):
+            save_source(recorder, script)
+    return words, build_environment(variables)
+
+
+def _save_end(this: Attempt, record: Record) -> RunPaths:
+    """Returns the directory that the attempt has now, which a resumed run's may have left."""
+    paths = this.paths
+    with changing(paths) if is_resumed(paths) else contextlib.nullcontext():
+        home = save_end(paths, record, holds_runs=bool(this.watch.inner.runs))
+    if record.status == "queued":  # Slurm will start it again
+        paths.taken_job.rename(paths.job)
+        return home
+    clear_notes(paths)
+    if record.status in ("completed", "failed"):
+        this.job.requeue_note.forget()
+    if record.status == "completed" or not paths.job_log.exists():  # or it may be requeued by hand
+        for file in (paths.taken_job, paths.snapshot):
+            file.unlink(missing_ok=True)
+    return home
+
+
+def _publish(this: Attempt, home: RunPaths, record: Record) -> Run:
+    """Upload and index a run that has ended. An evaluation joins the run that it is of."""
+    job, paths = this.job, this.paths
+    own = _state(paths, record) if home == paths else look_at(home.root)
+    assert own
+    summary = summarize(own)
+    notices = [f"Run {home.id}: {problem}" for problem in summary.problems]
+    this.watch.upload.finish()
+    try:
+        if job.kind == "evaluation" and record.status == "completed":
+            *_, evaluated = runs_named(job.store, job.built_on)
+            return Run(join_evaluation(paths, summary, evaluated), summary)
+        if home != paths:
+            with contextlib.suppress(StoreError):  # then it is sent later
+                job.store.publish(home.root)
+        elif this.watch.should_index():
+            from tfruns_py.index import index_run
+
+            try:
+                index_run(own, summary, _INDEX_PATIENCE_SECONDS)
+                for inner in filter(None, (look_at(run.root) for run in this.watch.inner.runs)):
+                    index_run(inner, summarize(inner), _INDEX_PATIENCE_SECONDS)
+            except (StoreError, OSError) as error:
+                notices.append(f"The run is saved, but not yet indexed. {error}")
+        return Run(home.root, summary)
+    finally:
+        for message in () if paths.write_failed.exists() else notices:  # that has had its warning
+            notice(message)
+
+
+def _state(paths: RunPaths, record: Record) -> State:
+    """The run's state with the record as we know it, even if the script has deleted it."""
+    return replace(look_at(paths.root) or State(paths, record, [], [], False, ""), record=record)

@@ -1,0 +1,228 @@
+"""Step 1: make a run's directory, with its job and the source that it is to start from.
+
+From then on the run exists, is `queued`, and needs nothing but that directory and its secrets.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tfruns_py.collect import (
+    changing,
+    clear_hidden_runs,
+    clear_notes,
+    close_abandoned,
+    continued,
+    drop_earlier,
+    gather_abandoned,
+    gather_for_launcher,
+    is_resumed,
+    put_back,
+    runs_named,
+    size_limit,
+    take_job,
+)
+from tfruns_py.common import RunPaths, StrPath, send_request
+from tfruns_py.errors import StoreError, TfrunsError
+from tfruns_py.launch.job import Job, refuse_on_windows, save_job
+from tfruns_py.query import Run, Runs, read_run, select_to_change
+from tfruns_py.rundir import Launcher, Record, last_heard, load_record, save_record
+from tfruns_py.runners import QueuedRun
+from tfruns_py.store import store_of
+from tfruns_py.tracking import Recorder
+from tfruns_py.workspace import Snapshot, files_with_secrets, save_snapshot, snapshot_of_run
+
+_UNWRITABLE = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.EPERM, errno.EROFS)
+
+
+def prepare_run(
+    job: Job, source: Snapshot | None = None, twin: QueuedRun | None = None
+) -> QueuedRun:
+    """Make a queued run. With no `source`, it will run the project's files as they are then.
+
+    `twin` is a run with the same source, whose file of that it can share.
+    """
+    store, project = job.store, Path(job.project)
+    size_limit()  # like the next lines, it raises now if it must, before there is a run
+    for run in runs_named(store, job.built_on):
+        store_of(run.root).fetch(run.root, lambda _: True)
+        files_with_secrets(run, project)
+    gather_abandoned(store)
+    with writing_to_store(job):
+        store.create()
+        store.change_log.open("ab").close()  # so that a refusal leaves no half-made run
+        if paths := job.requeue_note.earlier_run(store.root):
+            if source is None and job.kind != "block":
+                source = snapshot_of_run(paths, project)
+            return enqueue(job, paths, continued(cut_short(paths), queued_here(job)), source)
+        paths = store.new_run_dir(time.time(), is_hidden=job.kind == "evaluation")
+        try:
+            paths.meta.mkdir()
+            send_request(job.request, paths)  # for its row, which shows the flags that were asked
+            if job.properties:
+                Recorder(paths).note("properties", job.properties)
+            return enqueue(job, paths, queued_here(job), source, twin)
+        except BaseException:
+            shutil.rmtree(paths.root, ignore_errors=True)
+            raise
+
+
+def queued_here(job: Job) -> Record:
+    """The record of a run that this process is to start, or to hand over."""
+    return replace(job.record("queued"), waiter=list(Launcher.of(os.getpid())))
+
+
+def enqueue(
+    job: Job,
+    paths: RunPaths,
+    record: Record,
+    source: Snapshot | None,
+    twin: QueuedRun | None = None,
+) -> QueuedRun:
+    """Write what a run needs in its directory. The record goes last, since it makes the run."""
+    if job.isolate:
+        _check_symlinks(paths)
+    for folder in (Path(name) for name in job.share if not os.path.exists(name)):
+        folder.mkdir(parents=True, exist_ok=True)
+    for file in (paths.taken_job, paths.stop_request):
+        file.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # it has ended already, or the disk has no hard links
+        if twin:
+            os.link(twin.paths.snapshot, paths.snapshot)
+    if source is not None and not paths.snapshot.exists():
+        save_snapshot(source, paths.snapshot)
+    token = os.urandom(8).hex()
+    secrets = save_job(job, token, paths.job)
+    job.store.reopen(paths.root)
+    save_record(paths, record)
+    if not job.is_resumed:
+        job.requeue_note.remember(paths)
+    return QueuedRun(paths.root, token, secrets)
+
+
+def change_job(run: QueuedRun, job: Job) -> QueuedRun:
+    """Give a queued run another job, as a search does once it has chosen the flags."""
+    if run.is_waiting and take_job(run.paths):
+        send_request(job.request, run.paths)
+        run = replace(run, secrets=save_job(job, run.token, run.paths.taken_job))
+        run.paths.taken_job.rename(run.paths.job)
+    return run
+
+
+@contextlib.contextmanager
+def withdrawn_on_error(runs: Sequence[QueuedRun]) -> Iterator[None]:
+    """If the block fails, those of the runs that have not started are as if never prepared."""
+    try:
+        yield
+    except BaseException:
+        for run in runs:
+            with contextlib.suppress(OSError, StoreError):
+                withdraw(run)
+        raise
+
+
+def withdraw(run: QueuedRun) -> None:
+    paths, store = run.paths, store_of(run.run_dir)
+    if not (run.is_waiting and take_job(paths)):
+        return
+    if is_resumed(paths):
+        with changing(paths):
+            store.reopen(paths.root)
+            put_back(paths)
+            drop_earlier(paths)
+            clear_notes(paths)
+        store.publish(paths.root)
+    elif (record := load_record(paths)).earlier_attempts:  # Slurm has requeued it
+        save_record(paths, replace(record, status="interrupted", end=time.time(), waiter=None))
+    else:
+        for path in (paths.root, *store.work.glob(f"{paths.id}*")):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def cut_short(paths: RunPaths) -> Record:
+    """The last record of a run that Slurm is starting again. Its files are gathered first."""
+    record = load_record(paths)
+    if record.began and not record.end:
+        record = replace(record, end=last_heard(paths, record))
+    if record.status != "running":
+        return record
+    return gather_for_launcher(paths, replace(record, status="killed"))
+
+
+@contextlib.contextmanager
+def writing_to_store(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNWRITABLE:
+            raise TfrunsError(f"Cannot start the run: {error}") from error
+        raise StoreError(
+            f"Cannot write to {job.store.root} ({error.strerror}), so the run was not started."
+            " Make room, or name another store with runs_dir= or TFRUNS_DIR."
+        ) from None
+
+
+def building_on(job: Job, parent: Runs, into: Runs, runs_dir: StrPath | None) -> Job:
+    """The job with the files of a run: as its child, or as an evaluation that goes `into` it."""
+    if parent is None and into is None:
+        return job
+    refuse_on_windows()
+    if parent is not None and into is not None:
+        raise TfrunsError("Give parent for a new run, or into for an evaluation, and not both.")
+    if into is not None and job.tags:
+        raise TfrunsError(
+            "An evaluation leaves its run's tags alone. Use tag_runs or `tfruns tag`."
+        )
+    run = select_to_change(into if parent is None else parent, runs_dir=runs_dir).one()
+    paths, own_store = RunPaths(run.run_dir), store_of(run.run_dir)
+    store = job.store if into is None else own_store
+    runs = [*runs_named(own_store, _built_on(run)), paths]
+    for each in runs:
+        status = run.status if each == paths else read_run(each.root).status
+        if status in ("queued", "running"):
+            raise TfrunsError(
+                f"Run {each.id} is {status}, so its files are not final. Wait for it."
+            )
+        if each.open_note.exists() or status == "killed":
+            with changing(each):
+                close_abandoned(each)
+    clear_hidden_runs(store)
+    return replace(
+        job,
+        store_root=str(store.root),
+        kind=job.kind if into is None else "evaluation",
+        parent=run.id,
+        built_on=[each.id if each.store_root == store.root else str(each.root) for each in runs],
+        isolate=True,
+    )
+
+
+def evaluated(job: Job) -> Run:
+    """The run that an evaluation is of, as it is now."""
+    return read_run(next(runs_named(job.store, job.built_on[-1:])).root)
+
+
+def _built_on(run: Run) -> list[str]:
+    """A run inside a script has its files in the run of the whole script."""
+    with contextlib.suppress(OSError, ValueError):  # it is R's
+        record = load_record(RunPaths(run.run_dir))
+        return [*record.built_on, *([str(record.parent)] if record.kind == "trial" else [])]
+    return []
+
+
+def _check_symlinks(paths: RunPaths) -> None:
+    try:
+        (link := paths.meta / ".link").symlink_to("nowhere")
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise TfrunsError(
+            f"Runs are isolated by symlinks, and none can be made here ({error.strerror}). Pass"
+            " isolate=False."
+        ) from None
+    link.unlink()

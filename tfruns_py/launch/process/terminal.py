@@ -1,0 +1,155 @@
+"""Shows the script's stdout and stderr live, and passes them to its transcript.
+
+Stdin and the controlling terminal stay the user's own, so `input()`, debuggers, Ctrl-C and Ctrl-Z
+need no help from us.
+"""
+
+import codecs
+import contextlib
+import json
+import os
+import selectors
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+from tfruns_py.collect import Transcript
+from tfruns_py.common import RunPaths, known_secrets, learn
+
+
+class Channel:
+    """A pseudo-terminal if `target` is a terminal, or else a pipe, and a thread that empties it."""
+
+    def __init__(self, target: TextIO | None, transcript: Transcript) -> None:
+        self._target = target
+        self._transcript = transcript
+        self._showing, self._let_go = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._pump, daemon=True)
+        self.is_terminal = sys.platform != "win32" and os.isatty(_descriptor(target))
+        self.reader, self.writer = os.openpty() if self.is_terminal else os.pipe()
+        if self.is_terminal:
+            import tty
+
+            tty.setraw(self.writer)  # the real terminal will turn \n into \r\n
+            self.match_size()
+
+    def match_size(self) -> None:
+        if self.is_terminal and sys.platform != "win32":
+            import termios
+
+            with contextlib.suppress(termios.error, ValueError):  # the terminal is gone
+                termios.tcsetwinsize(self.reader, termios.tcgetwinsize(_descriptor(self._target)))
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def drain(self) -> None:
+        """Wait for the last output, but not for a process that the script left behind."""
+        os.close(self.writer)
+        for _ in range(20):
+            self._thread.join(0.05)
+            with self._showing:  # time spent on a slow terminal does not count
+                pass
+        if sys.platform != "win32":
+            self._let_go.set()
+            self._thread.join()
+
+    def _pump(self) -> None:
+        for data, text in read_until_closed(self.reader, until=self._let_go.is_set):
+            with self._showing:
+                self._transcript.write(text)
+                self._show(data, text)
+        if self._let_go.is_set():
+            self._hand_over()
+        os.close(self.reader)
+
+    def _hand_over(self) -> None:
+        """Leave the rest to a process that outlives us, since to print with no reader is fatal."""
+        target = _descriptor(self._target)
+        with contextlib.suppress(OSError):
+            words = [str(self._transcript.paths.root), str(self.reader)]
+            heir = subprocess.Popen(
+                [sys.executable, "-c", f"from {__name__} import go_on; go_on()", *words],
+                cwd=Path(__file__).parents[3],
+                stdin=subprocess.PIPE,
+                stdout=target if target >= 0 else subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+                pass_fds=[self.reader],
+            )
+            threading.Thread(target=heir.wait, daemon=True).start()
+            assert heir.stdin
+            with heir.stdin:
+                heir.stdin.write(json.dumps(known_secrets()).encode())
+
+    def _show(self, data: bytes, text: str) -> None:
+        if self._target is None:
+            return
+        try:
+            if hasattr(self._target, "buffer"):
+                self._target.buffer.write(data)
+            else:
+                self._target.write(text)
+            self._target.flush()
+        except (OSError, ValueError):  # nobody is watching any more, which is no reason to stop
+            self._target = None
+
+
+@contextlib.contextmanager
+def open_channels(transcript: Transcript, echo: bool) -> Iterator[list[Channel]]:
+    """Open a channel each for stdout and stderr, or one if both go to the same place."""
+    targets: list[TextIO | None] = [sys.stdout, sys.stderr] if echo else [None]
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+        if hasattr(sys.stdout, "buffer") and os.path.sameopenfile(
+            *map(_descriptor, (sys.stdout, sys.stderr))
+        ):
+            del targets[1:]
+    channels = [Channel(target, transcript) for target in targets]
+    for channel in channels:
+        channel.start()
+    try:
+        yield channels
+    finally:
+        for channel in channels:
+            channel.drain()
+
+
+def go_on() -> None:
+    """In a process of its own, show and save what a script's leftover processes print.
+
+    It reads the run's secrets from stdin, and the output from the descriptor that it is given.
+    """
+    for secret, name in json.load(sys.stdin).items():
+        learn(name, secret)
+    transcript = Transcript(RunPaths(Path(sys.argv[1])))
+    for data, text in read_until_closed(int(sys.argv[2])):
+        transcript.write(text)
+        with contextlib.suppress(OSError):  # nobody is watching any more
+            os.write(sys.stdout.fileno(), data)
+    transcript.close()
+
+
+def read_until_closed(
+    descriptor: int, until: Callable[[], bool] = lambda: False
+) -> Iterator[tuple[bytes, str]]:
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    # An OSError is how a pseudo-terminal reports its end.
+    with contextlib.suppress(OSError), selectors.DefaultSelector() as selector:
+        selector.register(descriptor, selectors.EVENT_READ)
+        while not until():
+            if sys.platform == "win32" or selector.select(0.1):  # Windows cannot select on a pipe
+                if not (data := os.read(descriptor, 65536)):
+                    return
+                yield data, decoder.decode(data)
+
+
+def _descriptor(stream: TextIO | None) -> int:
+    """A stream's file descriptor, or -1 if it is no plain file, as in a notebook."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        if stream and hasattr(stream, "buffer"):
+            return stream.fileno()
+    return -1

@@ -1,0 +1,168 @@
+"""What the launcher does while a script runs, each in a thread of its own."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from importlib import import_module
+from typing import Any
+
+import psutil
+
+from tfruns_py.collect import (
+    PartRuns,
+    PrintedCurves,
+    SystemCurves,
+    Transcript,
+    git_is_dirty,
+    gpu_names,
+    size_limit,
+)
+from tfruns_py.common import MASK, Request, RunPaths, known_secrets
+from tfruns_py.launch.job import Job
+from tfruns_py.rundir import (
+    HEARTBEAT_SECONDS,
+    Ending,
+    Record,
+    StopRequest,
+    process_identity,
+    protect_new_files,
+    read_journal,
+    save_heartbeat,
+    save_record,
+    take_stop_request,
+)
+from tfruns_py.runners import Slot
+from tfruns_py.store import LiveSync
+
+#: A run that is briefer than this does not load the index's libraries, which takes half as long.
+_BRIEF_SECONDS = 0.5
+_TICK_SECONDS = 0.5
+
+
+class Watch:
+    """It keeps the run's record up to date, from when it is made until `stop`."""
+
+    def __init__(
+        self, job: Job, paths: RunPaths, request: Request, record: Record, slot: Slot
+    ) -> None:
+        self._job, self._paths, self._capture, self.record = job, paths, request.capture, record
+        self._changing, self._stopped = threading.Lock(), threading.Event()
+        self._pid: int | None = None
+        self._peak_memory, self._stops_block = 0, False
+        self._stop_request: StopRequest | None = None
+        self.transcript = Transcript(paths, PrintedCurves(paths, request))
+        self.upload = LiveSync(paths, request.project, record.began or 0, size_limit())
+        self.inner = PartRuns(paths)
+        self._system = SystemCurves(paths, record.start or 0)
+        self._surveyor = _in_thread(lambda: self._survey(slot))
+        _in_thread(self._keep_ticking)
+        _in_thread(self.inner.follow)
+
+    def follow(self, pid: int, *helpers: int) -> None:
+        """Watch the script's process. The run lives while that or any of `helpers` does."""
+        self._pid = pid
+        if pid == os.getpid():  # a block, which only its main thread can be made to leave
+            is_main = threading.current_thread() is threading.main_thread()
+            self._stops_block = is_main and sys.platform != "win32"
+        else:
+            with contextlib.suppress(psutil.Error, OSError):
+                others = map(process_identity, (*helpers, pid))
+                self._update(processes=[*self.record.processes, *others])
+            _in_thread(self._load_index)
+        if "system" in self._capture:
+            self._system.follow(pid)
+
+    def script_ended(self, ending: Ending) -> Record:
+        """Stop following the script, and return the record with its end. That is not yet saved."""
+        self._stops_block, end = False, None if ending.status == "queued" else time.time()
+        if stop := self._stop_request:
+            ending = Ending(stop.status, stop.message)
+        self._system.stop()
+        self.upload.stop()
+        self._surveyor.join()
+        return replace(self.record, end=end, peak_memory=self._peak_memory, **asdict(ending))
+
+    def stop(self, record: Record) -> Record:
+        """Write no more. Returns `record` with the secrets in its command masked, as known now."""
+        with self._changing:
+            self._stopped.set()
+        self.record = replace(record, command=self._masked_command())
+        return self.record
+
+    def should_index(self) -> bool:
+        """A brief run is left to the next query, unless it is the store's first."""
+        is_brief = time.time() - (self.record.start or 0) < _BRIEF_SECONDS
+        if is_brief and "tfruns_py.index" not in sys.modules and self._is_indexed_here():
+            with self._job.store.change_log.open("rb") as changes:
+                return changes.readline().startswith(os.fsencode(self._paths.id))
+        return self._is_indexed_here()
+
+    def _is_indexed_here(self) -> bool:
+        """A cluster node writes only its run directory."""
+        is_on_a_node = "SLURM_JOB_ID" in os.environ
+        return self._job.store.indexes_ended_runs and not (is_on_a_node or self._paths.is_hidden)
+
+    def _load_index(self) -> None:
+        """While the script runs, so that its end does not wait for that."""
+        if self._is_indexed_here() and not self._stopped.wait(_BRIEF_SECONDS):
+            import_module("tfruns_py.index")
+
+    def _survey(self, slot: Slot) -> None:
+        """Record git's state and the GPUs. Each can take seconds."""
+        if "environment" in self._capture:
+            is_dirty = self.record.git_dirty
+            if self.record.git_commit and not self.record.earlier_attempts:
+                is_dirty = git_is_dirty(self._job.project)
+            with contextlib.suppress(OSError):
+                self._update(git_dirty=is_dirty, gpus=gpu_names({**os.environ, **slot}))
+
+    def _keep_ticking(self) -> None:
+        """Give signs of life, mask new secrets, and sample the memory, should the script die."""
+        began = last_beat = time.monotonic()
+        secrets, protected = 0, 0.0
+        while not self._stopped.wait(_TICK_SECONDS):
+            with contextlib.suppress(OSError):
+                os.utime(self._paths.open_note)
+            if self._stops_block and (request := take_stop_request(self._paths)):
+                self._stop_request = request
+                os.kill(os.getpid(), signal.SIGINT)  # and no more, since a notebook must live on
+            if secrets != (secrets := len(known_secrets())):
+                with contextlib.suppress(OSError):
+                    if (command := self._masked_command()) != self.record.command:
+                        self._update(command=command)
+            with contextlib.suppress(psutil.Error):
+                # On Windows the process may be a virtual environment's launcher, and not Python.
+                if "environment" in self._capture and self._pid and sys.platform != "win32":
+                    memory = psutil.Process(self._pid).memory_info().rss
+                    self._peak_memory = max(self._peak_memory, memory)
+            # Another machine judges the run by its beats, and a young run beats more often.
+            if time.monotonic() - last_beat >= min(HEARTBEAT_SECONDS, 1 + (last_beat - began) / 20):
+                last_beat = time.monotonic()
+                with contextlib.suppress(OSError), self._changing:
+                    if not self._stopped.is_set():
+                        save_heartbeat(self._paths)
+                since, protected = protected, time.time() - 1
+                protect_new_files(self._paths, since)
+
+    def _masked_command(self) -> list[str]:
+        flags = read_journal(self._paths, live=True).parsed_flags
+        if MASK in flags.values() and not self._paths.privacy.exists():
+            self._paths.privacy.touch()  # so that no reader need guess at its positional arguments
+        return self._job.command_as_parsed(flags)
+
+    def _update(self, **changes: Any) -> None:
+        with self._changing:
+            if not self._stopped.is_set():
+                self.record = replace(self.record, **changes)
+                save_record(self._paths, self.record)
+
+
+def _in_thread(task: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=task, daemon=True)
+    thread.start()
+    return thread

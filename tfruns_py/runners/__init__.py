@@ -1,0 +1,17 @@
+"""The places where a queued run can be executed. Each is a `Runner`, which only submits it.
+
+`local` has this thread, a pool of threads and any executor, and hands out GPUs as `slots`.
+`background` outlives the caller, and `slurm` submits to a cluster.
+"""
+
+from tfruns_py.runners.background import Background
+from tfruns_py.runners.local import Here, Pool
+from tfruns_py.runners.runner import (
+    RELAYED_SIGNALS,
+    STOP_SIGNALS,
+    WARNING_SIGNALS,
+    QueuedRun,
+    Runner,
+)
+from tfruns_py.runners.slots import Gpus, Slot, Slots, device_slots, visible_gpus
+from tfruns_py.runners.slurm import Slurm, run_of_this_task, waits_for

@@ -1,0 +1,76 @@
+"""The runner that outlives its caller. It leaves one process behind, and there is no daemon.
+
+That process gets its orders, secrets and all, on stdin. If asked to, it waits for its turn in this
+machine's queue.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.display import counted, notice
+from tfruns_py.errors import StoreError, TfrunsError
+from tfruns_py.rundir import Launcher
+from tfruns_py.runners.runner import QueuedRun, hand_over
+from tfruns_py.runners.slots import QueuedSlots, Slot, Slots
+
+#: What the process does with the runs and its slots. It must be a function that can be pickled.
+Work = Callable[[Sequence[QueuedRun], Slots], object]
+
+
+class Background:
+    def __init__(self, work: Work, slots: list[Slot], queue: bool) -> None:
+        self._work, self._slots, self._queue = work, slots, queue
+        #: What has become of the runs, as the end of a sentence.
+        self.state = "goes on in the background"
+
+    def submit(self, runs: Sequence[QueuedRun]) -> list[Future[Any]]:
+        orders = pickle.dumps((os.getcwd(), self._work, runs, self._slots, self._queue))
+        try:
+            worker = _start_worker(runs[0].paths.launcher_log)
+            assert worker.stdin
+            with worker.stdin:  # if it is closed with no orders, the worker ends
+                launcher = Launcher.of(worker.pid)
+                if self._queue and (ahead := QueuedSlots(self._slots, launcher, len(runs)).join()):
+                    self.state = f"is queued behind {counted(ahead, 'other')}"
+                hand_over(runs, [{"waiter": list(launcher)}] * len(runs))
+                worker.stdin.write(orders)
+        except OSError as error:
+            raise StoreError(f"Cannot start in the background: {error}") from None
+        return []
+
+
+def _start_worker(log: Path) -> "subprocess.Popen[bytes]":
+    """It has no terminal, and none of our descriptors, which SSH would wait for."""
+    with log.open("ab") as output:
+        worker = subprocess.Popen(
+            [sys.executable, "-c", f"from {__name__} import serve; serve()"],
+            cwd=Path(__file__).parents[2],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    threading.Thread(target=worker.wait, daemon=True).start()  # or it would stay as a zombie
+    return worker
+
+
+def serve() -> None:
+    """What the process in the background does."""
+    # A shell's background job ignores Ctrl-C. A script that inherited that could not be stopped.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    folder, work, runs, slots, queue = pickle.load(sys.stdin.buffer)
+    os.chdir(folder)
+    try:
+        work(
+            runs, QueuedSlots(slots, Launcher.of(os.getpid()), len(runs)) if queue else Slots(slots)
+        )
+    except TfrunsError as error:
+        notice(str(error))

@@ -1,0 +1,61 @@
+"""What every runner gets, and the one thing that it must do."""
+
+import contextlib
+import json
+import signal
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from tfruns_py.common import RunPaths
+from tfruns_py.errors import StoreError
+from tfruns_py.rundir import load_record, save_record
+from tfruns_py.store import store_of
+
+#: The signals that ask for a stop, and those that a scheduler sends ahead of a job's time limit.
+STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+WARNING_SIGNALS = [s for s in signal.Signals if s.name in ("SIGUSR1", "SIGUSR2")]
+#: Those that a launcher passes on to its script.
+RELAYED_SIGNALS = STOP_SIGNALS + WARNING_SIGNALS + [s for s in signal.Signals if "QUIT" in s.name]
+
+
+@dataclass(frozen=True)
+class QueuedRun:
+    """A run that has been prepared. Its directory has all that it needs, but for its secrets."""
+
+    run_dir: Path
+    #: Tells this job from a later one, should the run be called off and then resumed.
+    token: str
+    secrets: str = field(repr=False)
+
+    @property
+    def paths(self) -> RunPaths:
+        return RunPaths(self.run_dir)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it is yet to be started, and has not been called off or cleaned away."""
+        with contextlib.suppress(OSError, ValueError):
+            return bool(json.loads(self.paths.job.read_bytes())["token"] == self.token)
+        return False
+
+
+class Runner(Protocol):
+    def submit(self, runs: Sequence[QueuedRun]) -> list[Future[Any]]:
+        """See to it that each run is executed, or raise.
+
+        It returns a future for each, or none at all if this process is not to wait for them. A
+        future's result is what `execute` returned, or None where that cannot come back.
+        """
+
+
+def hand_over(runs: Sequence[QueuedRun], starters: Sequence[dict[str, Any]]) -> None:
+    """Record what is to start each run in this process's place, as fields of its record."""
+    for run, starter in zip(runs, starters, strict=True):
+        if run.is_waiting:
+            save_record(run.paths, replace(load_record(run.paths), **starter))
+    with contextlib.suppress(StoreError):  # then they are sent later
+        for run in runs:
+            store_of(run.run_dir).publish(run.run_dir)

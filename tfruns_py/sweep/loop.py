@@ -1,0 +1,277 @@
+"""The one loop of every sweep: ask a source for flags, run them, and tell it the result."""
+
+import contextlib
+import itertools
+import math
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from tfruns_py.collect import call_off
+from tfruns_py.common import flatten, mask, plain, untaken
+from tfruns_py.display import notice
+from tfruns_py.errors import FlagError, QueryError, StoreError, TfrunsError
+from tfruns_py.launch import (
+    SweepNotes,
+    going_on_after_ctrl_c,
+    handling,
+    relay_to_all,
+    withdraw,
+    withdrawn_on_error,
+)
+from tfruns_py.query import Run, read_run
+from tfruns_py.rundir import StopRequest, ask_to_stop, read_journal
+from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Runner
+from tfruns_py.tables import brief, differences, span
+
+_POLL_SECONDS = 0.1
+#: How long the others wait for the first run to log a point, once it has read its flags.
+_SETTLING_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One combination of flags to be run."""
+
+    number: int
+    flags: dict[str, Any]
+    #: The flags that tell it from the others, as text.
+    label: str
+
+
+class FlagSource(Protocol):
+    """What chooses a sweep's flags."""
+
+    #: How many trials there will be.
+    size: int
+
+    @property
+    def standing(self) -> str:
+        """The best so far, as text, if it has a notion of that."""
+
+    def ask(self) -> Trial | None:
+        """The next trial, or None if there is none for now."""
+
+    def watch(self, trial: Trial, run_dir: Path) -> None:
+        """Look at a run that is under way. It may ask that run to stop."""
+
+    def tell(self, trial: Trial, run: Run | None) -> str:
+        """Take note of how a trial's run ended, or that it was lost. Returns its result as text."""
+
+
+class ListedFlags:
+    """A source whose flags are all known in advance, as those of a grid or a table are."""
+
+    standing = ""
+
+    def __init__(self, combinations: Sequence[dict[str, Any]]) -> None:
+        labels = differences([flatten(mask(plain(flags))) for flags in combinations])
+        self.size = len(combinations)
+        self._trials = map(Trial, itertools.count(), combinations, labels)
+
+    def ask(self) -> Trial | None:
+        return next(self._trials, None)
+
+    def watch(self, trial: Trial, run_dir: Path) -> None:
+        pass
+
+    def tell(self, trial: Trial, run: Run | None) -> str:
+        return first_results(run) if run else ""
+
+
+def first_results(run: Run) -> str:
+    return " ".join(f"eval_{name}={brief(v, 4)}" for name, v in list(run.evaluation.items())[:2])
+
+
+class Loop:
+    """Prepares a run for each of a source's trials, and submits up to `most` of them at a time.
+
+    If they are `on_this_machine`, and not on Slurm, a signal stops them and is then raised again.
+    """
+
+    def __init__(
+        self,
+        source: FlagSource,
+        prepare: Callable[[Trial], QueuedRun],
+        runner: Runner,
+        notes: SweepNotes,
+        most: int | None,
+        on_this_machine: bool,
+    ) -> None:
+        self._source, self._prepare, self._runner, self._notes = source, prepare, runner, notes
+        self._most, self._is_local = most or math.inf, on_this_machine
+        self._progress = Progress(source)
+        self._under_way: dict[Future[Any], tuple[Trial, QueuedRun]] = {}
+        self._runs: dict[int, Run] = {}
+        self._is_proven, self._flags_read_at = not on_this_machine, math.inf
+        #: The signals that have come, and how many of them have been passed on.
+        self._signals: list[int] = []
+        self._passed_on = 0
+        self._error: TfrunsError | None = None
+
+    def run(self, shows_bar: bool, left: Sequence[QueuedRun] = ()) -> list[Run]:
+        """Returns the runs in the order of their trials.
+
+        `left` are runs that were prepared in advance. Those that never start are called off.
+        """
+        bar = self._progress.bar() if shows_bar else contextlib.nullcontext()
+        with self._handling_signals(), self._notes.looping(), bar:
+            while self._submit_more() or self._under_way:
+                self._pass_on_stops()
+                self._progress.running(sum(future.running() for future in self._under_way))
+                for future, (trial, run) in self._under_way.items():
+                    if future.running():
+                        self._source.watch(trial, run.run_dir)
+                for future in wait(self._under_way, _POLL_SECONDS, FIRST_COMPLETED).done:
+                    self._take_result(future)
+            why = self.why_stopped or "The sweep ended before it."
+            for run in (run for run in left if run.is_waiting):
+                with contextlib.suppress(OSError, StoreError):
+                    call_off(run.paths, f"{why} To start it: tfruns resume {run.paths.id}")
+        if mistake := self._notes.mistake:
+            if all(run.status != "queued" for run in self._runs.values()):
+                self._notes.forget_mistake()
+            raise FlagError(f"{mistake} The sweep was stopped.")
+        if self._error:
+            raise self._error
+        return [self._runs[number] for number in sorted(self._runs)]
+
+    @property
+    def why_stopped(self) -> str | None:
+        """Why no more runs start."""
+        if self._signals:
+            return (
+                f"Stopped by {signal.Signals(self._signals[0]).name.replace('SIGINT', 'Ctrl-C')}."
+            )
+        return str(self._error) if self._error else self._notes.why_stopped
+
+    def _submit_more(self) -> bool:
+        trials: list[Trial] = []
+        runs: list[QueuedRun] = []
+        room = 0 if self.why_stopped else self._room()
+        try:
+            with withdrawn_on_error(runs):
+                while len(trials) < room and (trial := self._source.ask()):
+                    trials.append(trial)
+                    runs.append(self._prepare(trial))
+                futures = self._runner.submit(runs) if runs else []
+        except TfrunsError as error:  # those that are under way may finish
+            self._error = error
+            return False
+        self._under_way |= zip(futures, zip(trials, runs, strict=True), strict=False)
+        for trial, run in () if futures else zip(trials, runs, strict=True):  # nobody waits
+            self._runs[trial.number] = read_run(run.run_dir)
+        return bool(runs)
+
+    def _room(self) -> float:
+        """The first run goes alone until its flags are seen to hold, so a mistake costs one run."""
+        if not self._is_proven and self._under_way:
+            [(trial, run)] = self._under_way.values()
+            journal = read_journal(run.paths, live=True)
+            if not (journal.overwritten or untaken(trial.flags, journal.taken)):
+                self._flags_read_at = min(self._flags_read_at, time.monotonic())
+                is_late = time.monotonic() - self._flags_read_at > _SETTLING_SECONDS
+                self._is_proven = journal.is_settled or is_late
+        return (self._most if self._is_proven else 1) - len(self._under_way)
+
+    def _pass_on_stops(self) -> None:
+        """Call off the runs that are waiting here, and pass a new signal on to the others."""
+        if not (self._is_local and (why := self.why_stopped)):
+            return
+        fresh, self._passed_on = self._signals[self._passed_on :], len(self._signals)
+        for future, (_, run) in list(self._under_way.items()):
+            with contextlib.suppress(OSError, StoreError):
+                if call_off(run.paths, why):
+                    self._take_result(future)  # an executor may take long to come to it
+                elif fresh and not future.done():
+                    ask_to_stop(run.run_dir, StopRequest(signal=fresh[-1]))
+
+    def _take_result(self, future: Future[Any]) -> None:
+        (trial, queued), run = self._under_way.pop(future), None
+        error = future.exception() if future.done() else None
+        if isinstance(error, TfrunsError) and queued.is_waiting:  # it could not even begin
+            self._error = self._error or error
+            with contextlib.suppress(OSError, StoreError):
+                withdraw(queued)
+        elif error:  # an executor's worker has died, say
+            notice(f"The run {trial.label} could not be seen to its end: {error!r}")
+            with contextlib.suppress(OSError, StoreError):
+                call_off(queued.paths, f"Its launcher failed: {error!r}")
+        else:
+            with contextlib.suppress(QueryError):  # it has been cleaned away
+                outcome = future.result() if future.done() else None
+                run = outcome.run if outcome else read_run(queued.run_dir)
+                self._is_proven |= bool(outcome)
+        result = self._source.tell(trial, run)
+        if run:
+            self._runs[trial.number] = run
+            self._progress.ended(run, trial.label, result)
+
+    @contextlib.contextmanager
+    def _handling_signals(self) -> Iterator[None]:
+        if not self._is_local:
+            with going_on_after_ctrl_c(self._notes.id):
+                yield
+            return
+        handlers = dict.fromkeys(STOP_SIGNALS, lambda number, _: self._signals.append(number))
+        with handling(handlers), handling(dict.fromkeys(WARNING_SIGNALS, relay_to_all)):
+            yield
+        for number in self._signals[:1]:
+            signal.raise_signal(number)
+
+
+class Progress:
+    """A line for each run that ends and, below them in a terminal, a bar."""
+
+    def __init__(self, source: FlagSource) -> None:
+        self._source, self._total = source, source.size
+        self._done = self._failed = self._pruned = self._running = 0
+        self._began = time.monotonic()
+        self._bar: Any = None
+
+    @contextlib.contextmanager
+    def bar(self) -> Iterator[None]:
+        if not sys.stderr.isatty():
+            yield
+            return
+
+        from rich import console, progress
+
+        columns = (
+            progress.BarColumn(bar_width=24),
+            progress.TextColumn("{task.description}", markup=False),
+        )
+        terminal = console.Console(stderr=True, soft_wrap=True)
+        with progress.Progress(*columns, console=terminal, transient=True) as self._bar:
+            self._bar.add_task("", total=self._total)
+            yield
+
+    def running(self, count: int) -> None:
+        self._running = count
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=self._done, description=self._tally())
+
+    def ended(self, run: Run, flags: str, result: str) -> None:
+        self._done += 1
+        self._failed += run.status not in ("completed", "pruned")
+        self._pruned += run.status == "pruned"
+        self._running = max(0, self._running - 1)
+        outcome = brief(run["error_message"] or result)
+        words = [run.id[-4:], flags, f"{run.status}:" if outcome else run.status, outcome]
+        notice(" ".join(filter(None, [*words, "" if self._bar else f"[{self._tally()}]"])))
+
+    def _tally(self) -> str:
+        parts = [f"{self._done}/{self._total} done"]
+        parts += [f"{self._running} running"] if self._running else []
+        parts += [f"{self._failed} failed"] if self._failed else []
+        parts += [f"{self._pruned} pruned"] if self._pruned else []
+        parts += filter(None, [self._source.standing])
+        if 0 < self._done < self._total:
+            each = (time.monotonic() - self._began) / self._done
+            parts.append(f"{span(each * (self._total - self._done))} left")
+        return ", ".join(parts)

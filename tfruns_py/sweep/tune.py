@@ -1,0 +1,260 @@
+"""`tune`: its options are checked and become a `Plan`, which is then carried out."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfruns_py.common import StrPath, flatten, mask, plain
+from tfruns_py.display import counted, notice
+from tfruns_py.errors import ColumnError, RunFailed, TfrunsError, require
+from tfruns_py.launch import (
+    Capture,
+    Job,
+    Options,
+    Placement,
+    Script,
+    SweepNotes,
+    among,
+    change_job,
+    make_job,
+    prepare_run,
+    refuse_on_windows,
+    sweep_runner,
+    withdrawn_on_error,
+    writing_to_store,
+)
+from tfruns_py.printed import Patterns
+from tfruns_py.query import Run, Table, columns_of, read_run, table_of, to_frame
+from tfruns_py.rundir import UNSUCCESSFUL, Tags
+from tfruns_py.runners import Background, Gpus, QueuedRun, Slots, waits_for
+from tfruns_py.store import new_id
+from tfruns_py.sweep.combinations import Space, Sweep
+from tfruns_py.sweep.loop import FlagSource, ListedFlags, Loop, Trial
+from tfruns_py.sweep.resuming import earlier_trials, still_to_do
+from tfruns_py.sweep.search import Expression, Search, curve_of, objective_of
+from tfruns_py.workspace import snapshot_of_project
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SEARCH_WORKERS = 4
+
+
+def tune(
+    script: Script,
+    flags: Sweep,
+    *,
+    sample: float | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    gpus: Gpus = None,
+    resume: bool = False,
+    isolate: bool = True,
+    share: Iterable[StrPath] | StrPath = (),
+    executor: Executor | None = None,
+    dry_run: bool = False,
+    args: Sequence[object] = (),
+    config: str | None = None,
+    name: str | None = None,
+    tags: Tags = (),
+    properties: Mapping[str, Any] | None = None,
+    python: StrPath | None = None,
+    capture: Capture = True,
+    slurm: Mapping[str, Any] | None = None,
+    echo: bool = True,
+    check: bool = False,
+    runs_dir: StrPath | None = None,
+    metrics: Patterns = (),
+    trials: int | None = None,
+    maximize: Expression = None,
+    minimize: Expression = None,
+    prune: Expression = None,
+    wait: bool = True,
+    queue: bool = False,
+) -> "pd.DataFrame":
+    """Run a script for each combination of flags, and return the table of those runs.
+
+    `flags` is a grid, a DataFrame or list of chosen combinations, or a file of either. `sample` is
+    a fraction or a count of them. Runs go one at a time, or one for each of `gpus`, unless
+    `workers` says otherwise. The other options are `train`'s.
+
+    A search makes `trials` runs, with flags that may be ranges. They are random, unless there is an
+    expression to `maximize` or `minimize`. `prune` names a curve, and stops runs that lag in it.
+
+    Example:
+        tune("train.py", {"lr": [1e-3, 1e-2], "seed": range(3)}, workers=4)
+        tune("train.py", {"lr": log_range(1e-5, 1)}, trials=40, maximize="eval_acc")
+    """
+    given = locals()
+    job = make_job(among(Options, given))
+    plan = plan_sweep(job, [flags], among(SweepOptions, given), among(Placement, given))
+    if dry_run:
+        return to_frame(plan.table())
+    runs = start_sweep(plan)
+    plan.say_best(runs)
+    for run in runs if check else ():
+        if run.status in UNSUCCESSFUL:
+            raise RunFailed(run)
+    if check and len(runs) < plan.size:
+        raise TfrunsError(f"{counted(plan.size - len(runs), 'run')} of the sweep went missing.")
+    return to_frame(table_of([run.to_dict() for run in runs]))
+
+
+@dataclass(frozen=True, eq=False)
+class SweepOptions:
+    """The options that only `tune` has."""
+
+    sample: float | None = None
+    seed: int | None = None
+    resume: bool = False
+    trials: int | None = None
+    maximize: Expression = None
+    minimize: Expression = None
+    prune: Expression = None
+    isolate: bool = True
+    share: Iterable[StrPath] | StrPath = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a sweep needs. It can be pickled, so another process may carry it out."""
+
+    job: Job
+    placement: Placement
+    #: The flags of each run, or of a search's first runs.
+    chosen: Sequence[dict[str, Any]]
+    search: Search | None = None
+
+    @property
+    def size(self) -> int:
+        return self.search.size if self.search else len(self.chosen)
+
+    @property
+    def first_flags(self) -> list[dict[str, Any]]:
+        """The flags of each run as far as they are known. A search has yet to choose the rest."""
+        return [*self.chosen, *[{}] * (self.size - len(self.chosen))]
+
+    @property
+    def workers(self) -> int | None:
+        """How many runs go at once. None is one for each GPU, or one, or as Slurm sees fit."""
+        place = self.placement
+        if place.workers or place.gpus or (place.slurm is None and not place.executor):
+            return place.workers
+        if self.search:  # which would learn nothing if all its runs began at once
+            return _SEARCH_WORKERS
+        return self.size if place.executor else None
+
+    def say_best(self, runs: Sequence[Run]) -> None:
+        """End a search by naming its best run, unless it has only just been sent off."""
+        if self.search and not (runs and self.placement.is_detached):
+            self.search.say_best(runs)
+
+    def table(self) -> Table:
+        """What a dry run shows."""
+        if rest := self.size - len(self.chosen):
+            notice(f"Optuna will choose the flags of {counted(rest, 'more run')} by the results.")
+        return columns_of([flatten(mask(plain(flags)), at="flag_") for flags in self.chosen])
+
+
+def plan_sweep(job: Job, parts: Iterable[Sweep], options: SweepOptions, place: Placement) -> Plan:
+    """Check the options, and work out the runs to make. It starts nothing, and makes no store."""
+    space = Space(parts)
+    if search := _plan_search(job, space, options):
+        if not waits_for(place.slurm or {}):
+            raise TfrunsError(
+                "A search chooses as its runs end, so detach it in place of wait=false."
+            )
+        chosen = list(map(space.flags_at, search.first))
+    else:
+        points = space.choose(options.sample, options.trials, options.seed)
+        chosen = list(map(space.flags_at, points))
+        chosen = still_to_do(job, chosen) if options.resume else chosen
+    shared = [options.share] if isinstance(options.share, str | os.PathLike) else options.share
+    share = [os.path.abspath(os.path.expanduser(name)) for name in shared]
+    plan = Plan(replace(job, isolate=options.isolate, share=share), place, chosen, search)
+    place.check(job, plan.first_flags)
+    return plan
+
+
+def start_sweep(plan: Plan) -> list[Run]:
+    """Save the source as it is now, name the sweep, and run it here or in the background."""
+    if not plan.size:
+        return []
+    refuse_on_windows()
+    job, place = replace(plan.job, sweep=new_id(time.time())), plan.placement
+    plan, source = replace(plan, job=job), snapshot_of_project(Path(job.project), job.script_file)
+    notice(f"Sweep {job.sweep} has {counted(plan.size, 'run')} of {job.script}.")
+    if curve := plan.search and plan.search.curve:
+        side = "below" if curve.sign > 0 else "above"
+        notice(f"A run is pruned if its {curve.column.name} stays {side} the median.")
+    runs: list[QueuedRun] = []
+
+    def prepare_next(flags: dict[str, Any]) -> QueuedRun:
+        runs.append(prepare_run(job.with_flags(flags), source, runs[-1] if runs else None))
+        return runs[-1]
+
+    slots = replace(place, workers=plan.workers).slots()
+    # Slurm's jobs outlive us by themselves, but a search needs a process to choose its flags.
+    if not place.is_detached or (place.slurm is not None and not plan.search):
+        return _loop(plan, lambda trial: prepare_next(trial.flags), Slots(slots))
+
+    with withdrawn_on_error(runs):
+        for flags in plan.first_flags:
+            prepare_next(flags)
+        runner = Background(partial(_loop_in_background, plan), slots, place.queue)
+        runner.submit(runs)
+    notice(f"It {runner.state}. To wait for it: tfruns wait {job.sweep}")
+    notice(f"Its progress goes to {os.path.relpath(runs[0].paths.launcher_log)}")
+    return [read_run(run.run_dir) for run in runs]
+
+
+def _loop_in_background(plan: Plan, runs: Sequence[QueuedRun], slots: Slots) -> None:
+    def take_next(trial: Trial) -> QueuedRun:
+        run = runs[trial.number]
+        return change_job(run, plan.job.with_flags(trial.flags)) if plan.search else run
+
+    plan = replace(plan, placement=replace(plan.placement, echo=False, wait=True, queue=False))
+    plan.say_best(_loop(plan, take_next, slots, runs))
+
+
+def _loop(
+    plan: Plan, next_run: Callable[[Trial], QueuedRun], slots: Slots, left: Sequence[QueuedRun] = ()
+) -> list[Run]:
+    place, search, is_local = plan.placement, plan.search, plan.placement.slurm is None
+    source: FlagSource = ListedFlags(plan.chosen)
+    if search:
+        from tfruns_py.sweep.study import StudiedFlags
+
+        source = StudiedFlags(search)
+    echo = place.echo and is_local and slots.count == 1 and not place.executor
+    # Slurm takes all of a list at once, and holds back those that are too many.
+    most, limit = (slots.count, None) if is_local or search else (None, plan.workers)
+    runner = sweep_runner(place, slots, echo, limit)
+    notes = SweepNotes(plan.job.store, str(plan.job.sweep))
+    with writing_to_store(plan.job):
+        runs = Loop(source, next_run, runner, notes, most, is_local).run(not echo, left)
+    if search and (mistake := search.mistake([*search.earlier.values(), *runs])):
+        raise ColumnError(f"{mistake} With the right name, resume goes on from these runs.")
+    return runs
+
+
+def _plan_search(job: Job, space: Space, options: SweepOptions) -> Search | None:
+    """None for a sweep that has no use for its results."""
+    objective = objective_of(options.maximize, options.minimize)
+    curve = curve_of(options.prune, objective, job.store)
+    if not (objective or curve):
+        return None
+    require("optuna", "search", "A sweep with maximize, minimize or prune")
+    points = space.choose(options.sample, options.trials, options.seed)
+    earlier = earlier_trials(job, space) if options.resume else {}
+    first = [point for point in points if point not in earlier]
+    size = len(first)
+    if objective and options.trials:
+        at_random = min(max(len(points) // 4, 4), 10, len(points))
+        size, first = max(0, len(points) - len(earlier)), first[: max(0, at_random - len(earlier))]
+    return Search(space, objective, curve, size, first, earlier, options.seed or 0)
