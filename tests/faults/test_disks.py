@@ -80,21 +80,38 @@ def test_a_disk_that_fills(then):
 
 
 @on_linux
-def test_a_disk_that_is_full_from_the_start():
-    [warning] = warnings_of(on_a_small_disk(first="cat /dev/zero > tfruns/ballast 2> /dev/null"))
-    spare = warning.partition("This run goes to ")[2].rstrip(".")
-    assert latest_run(runs_dir=spare)["eval_last"] == 2999
+def test_a_disk_that_is_full_from_the_start_is_refused_before_training():
+    result = on_a_small_disk(first="cat /dev/zero > tfruns/ballast 2> /dev/null")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "(No space left on device), so the run was not started" in result.stderr
+    assert list(Path("after").glob("2*")) == []
 
 
-def test_a_read_only_store_can_also_be_queried():
+@on_linux
+def test_a_run_that_leaves_the_queue_to_a_full_disk_is_not_started_and_says_so(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    script("import os, time\nwhile not os.path.exists('go'): time.sleep(0.02)", "ahead.py")
+    Path("tfruns").mkdir()
+    command_line = shlex.join(TFRUNS)
+    steps = f"""mount -t tmpfs -o size=1m none tfruns || exit
+        {command_line} train --queue --runs-dir other ahead.py
+        {command_line} train --queue train.py
+        cat /dev/zero > tfruns/ballast
+        touch go
+        {command_line} wait "$(cd tfruns; echo "$PWD"/2*)" --format json > ended.json"""
+    command("unshare", "-rm", "sh", "-c", steps)
+    [row] = json.loads(Path("ended.json").read_text())
+    assert (row["status"] in ("interrupted", "killed"), "metric_loss" in row) == (True, False)
+
+
+def test_a_read_only_store_takes_no_run_and_can_be_queried():
     run_dir = make_run()
     Path("tfruns").chmod(0o555)
     listing, result = command(*USER, "ls", "--format", "json"), command(*USER, "train", "train.py")
     Path("tfruns").chmod(0o755)
     assert [run["id"] for run in json.loads(listing.stdout)] == [run_dir.name]
     assert not DATABASE.exists()
-    [warning] = warnings_of(result)
-    assert "Cannot write to" in warning
+    assert (result.returncode, result.stdout, "Cannot write to" in result.stderr) == (1, "", True)
 
 
 def test_folders_that_may_not_be_read():

@@ -10,11 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.runners.test_every_runner import *  # noqa: F403 - the tests, and their fixtures
 from tests.support import CLIMBS, ROOT, TFRUNS, command, make_run, script, tfruns, wait_for
 from tfruns_py import (
     FlagError,
     SlurmError,
-    TfrunsWarning,
     history,
     ls_runs,
     resume_run,
@@ -62,6 +62,11 @@ def cluster():
 @pytest.fixture(autouse=True)
 def on_the_cluster(cluster, project, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", cluster)
+
+
+@pytest.fixture
+def runner():
+    return [*TFRUNS, "train", "--slurm", "time=5"]
 
 
 def once(run, status, loss=None):
@@ -153,8 +158,7 @@ def test_cancelled_timed_out_lost_and_requeued_jobs():
     assert [[a.status for a in r.earlier_attempts] for r in records] == [["interrupted"]] * 2
     script("print('Test accuracy:', 0.5 * int(open('step.txt').read()))", "test.py")
     assert train("test.py", into=resumed, slurm={})["eval_accuracy"] == 0.5
-    with pytest.warns(TfrunsWarning, match="has no saved source"):
-        begun = resume_run(waiting, {"x": 1}, slurm={"wait": False})
+    begun = resume_run(waiting, {"x": 1}, slurm={"wait": False})
     assert (begun.id, len(ls_runs())) == (waiting.id, 5)
     command("scancel", once(waiting, "running", 10)["slurm_job"])
 

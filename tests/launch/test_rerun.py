@@ -82,7 +82,7 @@ def test_secrets_are_asked_for_again():
 
 
 def test_a_run_with_no_source_cannot_be_rerun():
-    with pytest.raises(TfrunsError, match="no saved command and source"):
+    with pytest.raises(TfrunsError, match="no saved command"):
         rerun(make_run())
 
 

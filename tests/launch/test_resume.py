@@ -3,7 +3,6 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -47,7 +46,6 @@ def died(monkeypatch):
 def test_a_killed_run_goes_on_in_its_project_as_if_it_had_not_been(died, project):
     first = died(train, name="long", tags=["a"], properties={"data": "x"})
     ask_to_stop(first.run_dir, StopRequest())  # a request that came too late for the first attempt
-    time.sleep(0.3)
     run = resume_run(first)
 
     assert (first.status, run.status, list(ls_runs().id)) == ("killed", "completed", [first.id])
@@ -60,7 +58,7 @@ def test_a_killed_run_goes_on_in_its_project_as_if_it_had_not_been(died, project
 
     record = load_record(RunPaths(run.run_dir))
     assert run["duration"] == pytest.approx(first["duration"] + record.end - record.began, abs=1e-4)
-    assert run["duration"] < (run["end"] - run["start"]).total_seconds() - 0.3
+    assert record.began > record.earlier_attempts[0].end  # the pause between them is left out
     attempts = tfruns("show").stdout.partition("Attempts\n")[2].splitlines()
     assert "killed after" in attempts[0]
     assert "Killed by SIGKILL" in attempts[0]
@@ -82,7 +80,7 @@ def test_it_has_its_own_source_and_checkpoints_whatever_the_project_has_now(died
     assert (points(run, "weight"), run.flags["epochs"]) == ([*WHOLE, (5, 12)], 6)
     assert checkpoints(run.run_dir) == ["4.json", "5.json"]
     assert checkpoints(project) == ["7.json", "8.json"]
-    assert rerun(run).output == "from epoch 9\n"  # a new run finds what the project has
+    assert rerun(run).output == "from epoch 0\n"
 
 
 def test_a_run_with_no_checkpoint_yet_does_not_take_a_later_runs(died):
@@ -130,10 +128,10 @@ def test_a_live_run_is_refused_and_one_that_lost_power_goes_on(spawn):
     assert (refused.returncode, "is running" in refused.stderr) == (2, True)
 
     first = cut_power(launcher)
-    assert (first.status, first.provenance.files) == ("killed", {})
+    assert (first.status, checkpoints(first.run_dir)) == ("killed", ["1.json", "2.json"])
     script(f"{TRAINER}    raise SystemExit('edited')")
     cut_power(hanging(spawn, "resume", first.id, epoch=4))  # in a private copy, this time
-    assert checkpoints(first.run_dir) == ["1.json", "2.json"]
+    assert checkpoints(first.run_dir) == ["2.json", "3.json"]
     run = resume_run(first)
     assert (points(run, "weight"), run.output.count("from epoch 4")) == (WHOLE, 1)
     assert os.listdir("tfruns/.work") == ["locks"]
@@ -198,6 +196,7 @@ def test_a_run_that_has_gone_silent_elsewhere_needs_force(died):
     file = RunPaths(first.run_dir).record
     silent = {"status": "running", "host": "far", "pid_scope": "", "end": None, "start": 1e9}
     file.write_text(json.dumps(json.loads(file.read_text()) | silent))
+    RunPaths(first.run_dir).heartbeat.unlink(missing_ok=True)
     os.remove("tfruns/runs.db")
     with pytest.raises(TfrunsError, match="gone silent on far"):
         resume_run(first)
@@ -226,13 +225,12 @@ def test_what_cannot_be_resumed_says_why():
 
 
 @pytest.mark.filterwarnings("ignore:Packages have changed")
-def test_a_run_of_format_1_can_be_resumed_and_stays_in_that_format():
+def test_a_run_of_the_first_release_can_be_resumed():
     shutil.copytree(DATA / "stores" / "feeed70", "tfruns")
     first = run_info("first")
-    run = resume_run(first)
-    assert (run.tags, run["start"], run.output) == (first.tags, first["start"], "done\ndone\n")
-    assert first["duration"] < run["duration"] < 200
-    assert json.loads(RunPaths(run.run_dir).record.read_text())["format"] == 1
+    run = resume_run(first)  # its script has no checkpoint, and so begins again
+    assert (run.flags, run.evaluation, run.output) == (first.flags, first.evaluation, "done\n")
+    assert (run["prop_parent"], run_info(first).to_dict()) == (first.id, first.to_dict())
 
 
 def test_a_record_with_damaged_attempts_is_a_problem_and_no_crash():

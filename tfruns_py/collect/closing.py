@@ -19,6 +19,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
 from tfruns_py.rundir import (
     LIVE,
+    Launcher,
     Record,
     abandoned_runs,
     current_record,
@@ -108,7 +109,9 @@ def gather_abandoned(store: Store) -> None:
     """
     for paths in abandoned_runs(store.root):
         with contextlib.suppress(OSError, ValueError, StoreError):  # the next command tries again
-            if MASK not in str([load_record(paths).command, saved_request(paths).flags]):
+            record = load_record(paths)
+            has_secrets = MASK in str([record.command, saved_request(paths).flags])
+            if not (has_secrets or _is_watched(record)):
                 with changing(paths):
                     close_abandoned(paths)
 
@@ -122,6 +125,8 @@ def close_abandoned(paths: RunPaths, record: Record | None = None) -> None:
     record = record or current_record(paths)
     if record.status in LIVE or not (saved.status in LIVE or paths.open_note.exists()):
         return
+    while _is_watched(saved):
+        time.sleep(0.05)
     if is_resumed(paths) and saved.status in LIVE and not store.take_over(paths.root, saved):
         drop_earlier(paths)  # another machine has resumed it since
     was_resumed = is_resumed(paths)
@@ -148,3 +153,8 @@ def gather_for_launcher(paths: RunPaths, record: Record) -> Record:
             end = max(record.end or 0, alive_until) if paths.open_note.exists() else record.end
             return gather(paths, replace(record, end=end), PartRuns(paths), alive_until)
     return record
+
+
+def _is_watched(record: Record) -> bool:
+    """Whether its watchdog is still stopping the script's workers, or saving its files."""
+    return bool(record.watchdog and Launcher(*record.watchdog).lives)

@@ -77,7 +77,7 @@ def rerun_job(first: Run, flags: FlagsGiven) -> tuple[Job, Snapshot]:
     paths, changes = RunPaths(first.run_dir), flatten(given_flags(flags))
     job, journal = _saved_job(first, changes, "rerun"), read_journal(paths)
     if not first.provenance.source:
-        raise TfrunsError(f"Run {first.id} has no saved command and source, so it cannot be rerun.")
+        raise TfrunsError(f"Run {first.id} has no saved source, so it cannot be rerun.")
     changed = [find_name(name, first.flags) for name in changes]
     saved = {  # as they were parsed, or `lr *= 4` would apply twice
         name: value

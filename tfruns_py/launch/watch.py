@@ -27,6 +27,7 @@ from tfruns_py.launch.job import Job
 from tfruns_py.rundir import (
     HEARTBEAT_SECONDS,
     Ending,
+    Launcher,
     Record,
     StopRequest,
     process_identity,
@@ -63,16 +64,16 @@ class Watch:
         _in_thread(self._keep_ticking)
         _in_thread(self.inner.follow)
 
-    def follow(self, pid: int, *helpers: int) -> None:
-        """Watch the script's process. The run lives while that or any of `helpers` does."""
+    def follow(self, pid: int, watchdog: int | None = None) -> None:
+        """Watch the script's process. The run lives while that or this one does."""
         self._pid = pid
-        if pid == os.getpid():  # a block, which only its main thread can be made to leave
+        if watchdog is None:  # a block, which only its main thread can be made to leave
             is_main = threading.current_thread() is threading.main_thread()
             self._stops_block = is_main and sys.platform != "win32"
         else:
             with contextlib.suppress(psutil.Error, OSError):
-                others = map(process_identity, (*helpers, pid))
-                self._update(processes=[*self.record.processes, *others])
+                processes = [*self.record.processes, process_identity(pid)]
+                self._update(processes=processes, watchdog=list(Launcher.of(watchdog)))
             _in_thread(self._load_index)
         if "system" in self._capture:
             self._system.follow(pid)

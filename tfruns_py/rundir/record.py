@@ -75,6 +75,8 @@ class Record:
     pid_scope: str = ""
     #: The id and time of birth of the launcher and the script.
     processes: list[list[float]] = field(default_factory=list)
+    #: The `Launcher` that saves the script's files if the real one dies.
+    watchdog: list[Any] | None = None
     #: While it is queued on a machine and not in Slurm, the `Launcher` that is to start it.
     waiter: list[Any] | None = None
     #: The Slurm job, and its `user@cluster`.
