@@ -98,10 +98,10 @@ def test_a_run_that_leaves_the_queue_to_a_full_disk_is_not_started_and_says_so(m
         {command_line} train --queue train.py
         cat /dev/zero > tfruns/ballast
         touch go
-        {command_line} wait "$(cd tfruns; echo "$PWD"/2*)" --format json > ended.json"""
-    command("unshare", "-rm", "sh", "-c", steps)
-    [row] = json.loads(Path("ended.json").read_text())
-    assert (row["status"] in ("interrupted", "killed"), "metric_loss" in row) == (True, False)
+        {command_line} output --follow "$PWD"/tfruns/2*"""
+    result = command("unshare", "-rm", "sh", "-c", steps)
+    assert "step 0" not in result.stdout
+    assert "killed. The process that waited for its turn is gone" in result.stderr
 
 
 def test_a_read_only_store_takes_no_run_and_can_be_queried():

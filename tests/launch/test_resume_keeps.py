@@ -48,7 +48,7 @@ TOLD = """
 
 
 @pytest.fixture(autouse=True)
-def told():
+def training():
     script(TOLD)
 
 
@@ -124,16 +124,12 @@ def test_an_old_checkpoint_does_not_pass_for_one_that_was_too_large_to_keep(monk
 
 
 @pytest.mark.parametrize(
-    "told",
-    [
-        {"args": ["--resume", "last.pt"]},
-        {"args": ["--resume=last.pt"]},
-        {"flags": {"resume": "last.pt"}},
-    ],
+    ("flags", "args"),
+    [({}, ["--resume", "last.pt"]), ({}, ["--resume=last.pt"]), ({"resume": "last.pt"}, [])],
 )
-def test_a_resumed_run_is_averaged_with_its_seeds_and_rerun_from_the_beginning(told):
+def test_a_resumed_run_is_averaged_with_its_seeds_and_rerun_from_the_beginning(flags, args):
     first = train("train.py", args=["--epochs", "1", "--seed", "1"])
-    run = resume_run(first, told.get("flags"), args=[*told.get("args", ()), "--epochs", "3"])
+    run = resume_run(first, flags, args=[*args, "--epochs", "3"])
     train("train.py", {"epochs": 3, "seed": 2})
     assert (run.flags["resume"], len(summarize_runs(ls_runs(), over="seed"))) == ("", 1)
     again = rerun(run)

@@ -32,7 +32,8 @@ ON_AN_EXECUTOR = """
     import concurrent.futures as futures, multiprocessing, sys, tfruns_py
 
     if __name__ == "__main__":
-        flags = {"x": int(sys.argv[2][2:]), "api_key": sys.argv[4].partition("=")[2]}
+        flags = dict(word.split("=") for word in sys.argv if "=" in word)
+        flags["x"] = int(flags["x"])
         with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
             tfruns_py.tune("train.py", flags, name="named", executor=executor)
 """
@@ -55,8 +56,8 @@ def runner(request):
 def begun(runner, spawn, project, monkeypatch):
     """Starts a run, and returns it once its script waits for `go`."""
 
-    def begin(x=1):
-        flags = ["--flag", f"x={x}", "--flag", "api_key=hunter22"]
+    def begin(x=1, key=""):
+        flags = ["--flag", f"x={x}", *["--flag", f"api_key={key}"] * bool(key)]
         started.append(spawn(*runner, *flags, "--name", "named", "train.py"))
         wait_for_text("../began")
         return latest_run()
@@ -72,7 +73,7 @@ def begun(runner, spawn, project, monkeypatch):
 
 
 def test_a_run_is_recorded_whole_from_the_source_that_it_was_given(begun, runner):
-    run = begun(x=4)
+    run = begun(x=4, key="hunter22")
     assert (run.status, run.flags) == ("running", {"x": 4, "api_key": "***"})
     if runner != RUNNERS["here"]:  # which is no different from `python train.py`
         script("NUMBER = 100", "helper.py"), script("200", "number.json")
@@ -107,7 +108,7 @@ def test_a_run_is_stopped_on_request_and_keeps_its_files(begun):
     assert (run.run_dir / "model.txt").read_text() == "weights"
 
 
-def test_a_run_that_dies_with_its_launcher_is_killed_and_keeps_its_files(begun, monkeypatch):
+def test_a_run_that_dies_with_its_launcher_is_killed_and_keeps_its_files(begun):
     run = begun()
     record = wait_for(lambda: (found := load_record(RunPaths(run.run_dir))).watchdog and found)
     pids = [record.watchdog[2], *(int(pid) for pid, _ in record.processes)]

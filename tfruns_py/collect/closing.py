@@ -94,8 +94,12 @@ def call_off(paths: RunPaths, why: str) -> bool:
     record = replace(load_record(paths), status="interrupted", end=time.time(), waiter=None)
     store = store_of(paths.root)
     store.reopen(paths.root)
-    with changing(paths) if is_resumed(paths) else contextlib.nullcontext():
-        save_end(paths, replace(record, error_message=f"It was not started. {why}"))
+    try:
+        with changing(paths) if is_resumed(paths) else contextlib.nullcontext():
+            save_end(paths, replace(record, error_message=f"It was not started. {why}"))
+    except OSError:
+        paths.taken_job.rename(paths.job)  # it is still queued
+        raise
     clear_notes(paths)
     store.publish(paths.root)
     return True
