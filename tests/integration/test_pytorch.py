@@ -1,3 +1,4 @@
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -148,17 +149,15 @@ def test_every_kind_of_summary_and_file_comes_along():
 
 def test_two_runs_at_once_keep_their_curves_apart():
     source = """
-        import glob, pathlib, time
         from tensorboardX import SummaryWriter
         VALUE = 0
         writer = SummaryWriter("logs/run_a")
-        pathlib.Path(f".ready{VALUE}").touch()
-        while len(glob.glob(".ready*")) < 2:
-            time.sleep(0.01)
+        open(".gate", "wr"[VALUE - 1]).close()  # until the other run has its writer too
         for step in range(200):
             writer.add_scalar("loss", VALUE, step)
     """
     script(source)
+    os.mkfifo(".gate")
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(lambda value: train("train.py", {"VALUE": value}), [1, 2]))
     assert [list(history(run).value) for run in runs] == [[1] * 200, [2] * 200]

@@ -154,6 +154,8 @@ def newest_input_of(program: RunPaths) -> float:
 
 
 class Program:
+    """One start of a Python script by the run's command, and the folder that has its notes."""
+
     def __init__(self, whole: RunPaths, key: str, script: str, is_guest: bool) -> None:
         self.key, self.script, self._whole = key, script, whole
         self.paths = RunPaths(programs_folder(whole) / key)

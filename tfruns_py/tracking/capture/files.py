@@ -52,6 +52,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 _MOST_READ = 2**18
 #: The private files and folders that `tempfile` has made, and what has become of them.
 _drafts: set[str] = set()
+#: The files in the run that are closed to other users until they have been searched for secrets.
 _held: set[str] = set()
 
 
@@ -128,9 +129,8 @@ def _note_renamed(run: Recorder, old: Any, new: Any, *_: Any) -> None:
 def _note_symlink(run: Recorder, old: Any, new: Any, *_: Any) -> None:
     """As in `best.pt`. The links that trackers make in their own folders would double each file."""
     target = os.path.join(os.path.dirname(os.fsdecode(new)), os.fsdecode(old))
-    if _has_written(run, target) and caller_is_own(
-        run, "pathlib", "lightning", "pytorch_lightning"
-    ):
+    between = ("pathlib", "lightning", "pytorch_lightning")
+    if _has_written(run, target) and caller_is_own(run, *between):
         note_changed(run, new)
 
 
@@ -249,7 +249,7 @@ def _withhold_if_private(run: Recorder, config: Path) -> None:
         withhold(config.name, text_of(config, _MOST_READ))
 
 
-def _hold(run: Recorder, path: Any, mode: Any, flags: int) -> None:
+def _close_until_searched(run: Recorder, path: Any, mode: Any, flags: int) -> None:
     """Close a config or log that the script begins in its run, since it may get a secret."""
     if not (mode and flags & os.O_CREAT) or flags & os.O_EXCL or isinstance(path, int):
         return
@@ -261,11 +261,11 @@ def _hold(run: Recorder, path: Any, mode: Any, flags: int) -> None:
             _held.add(str(file))
 
 
-def _draft_made(run: Recorder, path: Any) -> None:
+def _note_draft(run: Recorder, path: Any) -> None:
     _drafts.add(os.path.abspath(os.fsdecode(path)))
 
 
-def _passed_on(run: Recorder, old: Any, new: Any, *_: Any) -> None:
+def _follow_draft(run: Recorder, old: Any, new: Any, *_: Any) -> None:
     """Note a file that has a draft's mode, since the script did not mean it to be private."""
     if not (_drafts or _held) or isinstance(old, int) or isinstance(new, int):
         return
@@ -281,14 +281,14 @@ def _passed_on(run: Recorder, old: Any, new: Any, *_: Any) -> None:
 
 #: What to do before each of these audit events, in order.
 FILE_HANDLERS: dict[str, list[Callable[..., None]]] = {
-    "open": [_hold, _on_open],
-    "os.link": [_passed_on, _note_renamed],
-    "os.rename": [_passed_on, _note_renamed],
-    "os.symlink": [_note_symlink],
-    "shutil.copymode": [_passed_on],
-    "shutil.copystat": [_passed_on],
-    "sqlite3.connect": [_note_database],
-    "tempfile.mkdtemp": [_draft_made],
-    "tempfile.mkstemp": [_draft_made],
     "compile": [_before_compiling],
+    "open": [_close_until_searched, _on_open],
+    "os.link": [_follow_draft, _note_renamed],
+    "os.rename": [_follow_draft, _note_renamed],
+    "os.symlink": [_note_symlink],
+    "shutil.copymode": [_follow_draft],
+    "shutil.copystat": [_follow_draft],
+    "sqlite3.connect": [_note_database],
+    "tempfile.mkdtemp": [_note_draft],
+    "tempfile.mkstemp": [_note_draft],
 }

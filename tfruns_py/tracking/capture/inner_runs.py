@@ -50,7 +50,7 @@ _writing = threading.local()
 
 
 def join_program(run: Recorder) -> None:
-    """Call this as Python starts."""
+    """As Python starts, find out if this is the run's script, another program, or a worker."""
     if not run.request.capture or not sys.argv:
         return
     words = _words()
@@ -145,6 +145,8 @@ def _digest(value: object) -> str:
 
 
 class InnerRun(Recorder):
+    """Writes to one trial, job or tracker's run. `kind` names the library that began it."""
+
     def __init__(self, outer: Recorder, kind: str, is_certain: bool) -> None:
         whole = outer.whole
         #: Whether all ranks begin this same one. Optuna gives each that asks a trial of its own.

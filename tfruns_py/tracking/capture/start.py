@@ -38,7 +38,7 @@ def start_capture(run: Recorder) -> None:
         with _installing:  # blocks may begin in several threads at once
             _install()
     if run.captures("environment"):
-        run.at_exit(save_environment_at_exit)
+        run.at_exit(_save_environment_at_exit)
 
 
 @functools.cache
@@ -75,7 +75,7 @@ def _before_running(run: Recorder, code: Any) -> None:
         return
     save_source(run, code.co_filename)
     if is_script(run, code.co_filename) and not is_worker():
-        save_environment(run)
+        _save_environment(run)
     if run.captures("flags") and is_script(run, code.co_filename):
         track_constants(run, code)
 
@@ -94,16 +94,16 @@ _HANDLERS: dict[str, list[Callable[..., None]]] = {
 # The Python that the script runs in: its version, its packages and its peak memory
 
 
-def save_environment(run: Recorder) -> None:
+def _save_environment(run: Recorder) -> None:
     if run.captures("environment"):
         found = {"python": sys.version.split()[0], "packages": packages_in(sys.path)}
         with replacing(run.paths.environment) as draft:
             draft.write_text(json.dumps(found, indent=2) + "\n")
 
 
-def save_environment_at_exit(run: Recorder) -> None:
+def _save_environment_at_exit(run: Recorder) -> None:
     if not run.paths.environment.exists():  # no script ran, as with an installed command
-        save_environment(run)
+        _save_environment(run)
     with contextlib.suppress(OSError):
         # Not `getrusage`, which on Linux starts from the size of the process that launched us.
         if peak := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):

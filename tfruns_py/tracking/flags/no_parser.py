@@ -73,10 +73,10 @@ def track_constants(run: Recorder, code: CodeType) -> None:
         return
 
     path = code.co_filename
-    script = read_script(path)
+    script = _read_script(path)
     if script.has_parser:
         return
-    is_for_us = re.match(r"--\w", "".join(sys.argv[1:2])) and not anything_reads_arguments(path)
+    is_for_us = re.match(r"--\w", "".join(sys.argv[1:2])) and not _anything_reads_arguments(path)
     defaults = flatten({name: constant.value for name, constant in script.constants.items()})
     try:
         changes = _changes(run, defaults, sys.argv[1:] if is_for_us else [])
@@ -204,7 +204,7 @@ def _code_that_splits_words(script: str) -> str:
     code, reads_arguments = "", False
     for file in imported_files(script):
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            text = read_script(file)
+            text = _read_script(file)
             if text.has_parser:
                 return ""
             code += file.read_text("utf-8", "replace")
@@ -215,19 +215,19 @@ def _code_that_splits_words(script: str) -> str:
 # What a script's text shows before it runs
 
 
-class Constant(NamedTuple):
+class _Constant(NamedTuple):
     value: Any
     #: Those of the statement that defines it.
     lines: range
 
 
-class ScriptText(NamedTuple):
-    constants: dict[str, Constant]
+class _ScriptText(NamedTuple):
+    constants: dict[str, _Constant]
     has_parser: bool
     reads_arguments: bool
 
 
-def read_script(path: str | Path) -> ScriptText:
+def _read_script(path: str | Path) -> _ScriptText:
     tree = parse_quietly(Path(path).read_bytes())
     nodes = list(ast.walk(tree))
     aliases = {node.name for node in nodes if isinstance(node, ast.alias)}
@@ -243,7 +243,7 @@ def read_script(path: str | Path) -> ScriptText:
         or ("tfruns_py" in imports and "flags" in called)
     )
     reads_arguments = bool(imports & _READERS or names & _READING or called & {"exec", "run_path"})
-    return ScriptText(_constants_in(tree, nodes), has_parser, reads_arguments)
+    return _ScriptText(_constants_in(tree, nodes), has_parser, reads_arguments)
 
 
 def imported_files(script: str) -> Iterator[Path]:
@@ -261,18 +261,18 @@ def imported_files(script: str) -> Iterator[Path]:
                 files += itertools.islice(found, _MOST_MODULES)
 
 
-def anything_reads_arguments(script: str) -> bool:
+def _anything_reads_arguments(script: str) -> bool:
     """Whether the script or a project module that it imports may read the command line."""
     count = 0
     for count, file in enumerate(imported_files(script), start=1):  # noqa: B007
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            text = read_script(file)
+            text = _read_script(file)
             if text.has_parser or text.reads_arguments:
                 return True
     return count == _MOST_MODULES
 
 
-def _constants_in(tree: ast.Module, nodes: list[ast.AST]) -> dict[str, Constant]:
+def _constants_in(tree: ast.Module, nodes: list[ast.AST]) -> dict[str, _Constant]:
     """The literals that are set once, and then at most adjusted. `best = 0` is not one."""
     stores = Counter(_stored(tree))
     stores.subtract(_adjusted(tree.body, is_conditional=False))
@@ -283,7 +283,7 @@ def _constants_in(tree: ast.Module, nodes: list[ast.AST]) -> dict[str, Constant]
         for name, value in _literals(statement):
             if stores[name] == 1 and name[0] != "_" and name not in used:
                 lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
-                constants[name] = Constant(value, lines)
+                constants[name] = _Constant(value, lines)
         used.update(name.id for name in _names([statement]))
     return constants
 
