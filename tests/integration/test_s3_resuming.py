@@ -64,9 +64,12 @@ def test_one_machine_trains_another_resumes_and_a_third_evaluates(machine, spawn
 def test_the_first_machine_sees_a_checkpoint_of_the_same_size_change(machine):
     source = """
         import os, time
-        for name in "cab":
+        for name in "abc":
             old = open(name).read() if os.path.exists(name) else "0"
-            open(name, "w").write(str(int(old) + 1)), time.sleep(0.02)
+            open(name, "w").write(str(int(old) + 1))
+        now = time.time()
+        for place, name in enumerate("cab"):
+            os.utime(name, (now + place / 100,) * 2)
         print(old)
     """
     run = train(script(source))
