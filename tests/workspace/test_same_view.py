@@ -124,7 +124,7 @@ def test_native_code_writes_privately_in_a_small_project(project):
 
 
 @pytest.mark.parametrize("size", ["large files", "large folders"], indirect=True)
-def test_native_code_that_changes_what_is_borrowed_is_reported(size, capsys):
+def test_native_code_that_changes_what_is_linked_is_reported(size, capsys):
     script("old", "out/model.bin"), script("old", "out/mode.bin")
     source = """
         import ctypes
@@ -153,17 +153,15 @@ def test_changes_by_an_absolute_path_are_reported(project):
     ]
 
 
-def test_a_link_of_the_project_to_another_disk_is_a_link_and_is_private():
-    scratch = Path(tempfile.mkdtemp())
-    script("old", scratch / "best.pt"), os.symlink(scratch, "ckpt"), os.symlink("/dev/null", "log")
+def test_a_link_of_the_project_to_a_file_elsewhere_is_a_link_and_is_private():
+    far = Path(tempfile.mkdtemp(), "best.pt")
+    script("old", far), os.symlink(far, "best.pt"), os.symlink("/dev/null", "log")
     source = """
         import os
-        assert os.path.islink("ckpt") and open("ckpt/best.pt").read() == "old"
-        open("ckpt/best.pt", "a").write("er"), open("ckpt/last.pt", "w").write("new")
-        open("log", "w").write("unseen")
+        assert os.path.islink("best.pt") and open("best.pt").read() == "old"
+        open("best.pt", "a").write("er"), open("log", "w").write("unseen")
     """
-    assert kept(run_of(source)) == {"ckpt/best.pt": "older", "ckpt/last.pt": "new"}
-    assert {file.name: file.read_text() for file in scratch.iterdir()} == {"best.pt": "old"}
+    assert (kept(run_of(source)), far.read_text()) == ({"best.pt": "older"}, "old")
 
 
 def test_a_walk_does_not_enter_the_store_and_enters_what_is_shared():
@@ -172,7 +170,7 @@ def test_a_walk_does_not_enter_the_store_and_enters_what_is_shared():
     assert run_of(source, share="cache").output == "b train.py\n"
 
 
-def test_processes_that_append_to_one_borrowed_file_at_once_lose_nothing(large):
+def test_processes_that_append_to_one_linked_file_at_once_lose_nothing(large):
     script("x" * 10**6, "out/a/log")
     source = """
         import contextlib, os
@@ -187,7 +185,7 @@ def test_processes_that_append_to_one_borrowed_file_at_once_lose_nothing(large):
     assert kept(run_of(source))["out/a/log"].lstrip("x") == "y" * 8
 
 
-def test_a_librarys_hook_opens_a_folder_on_a_disk_that_cannot_swap_names(large):
+def test_a_librarys_hook_expands_a_folder_on_a_disk_that_cannot_swap_names(large):
     script("old", "out/a/model.h5")
     source = """
         import sys
@@ -200,7 +198,7 @@ def test_a_librarys_hook_opens_a_folder_on_a_disk_that_cannot_swap_names(large):
     assert Path("out/a/model.h5").read_text() == "old"
 
 
-def test_a_reader_never_misses_a_folder_that_is_being_opened_up(large):
+def test_a_reader_never_misses_a_folder_that_is_being_expanded(large):
     for number in range(50):
         script("", f"data/{number}/x")
     source = """

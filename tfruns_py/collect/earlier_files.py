@@ -24,7 +24,7 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import Store, store_of, subfolders
-from tfruns_py.workspace import View, files_below, real_paths, was_isolated
+from tfruns_py.workspace import EarlierFiles, files_below, real_paths, was_isolated
 
 #: Why a killed run has not kept a file that it wrote.
 OVERWRITTEN = "it was changed after the run was killed"
@@ -42,7 +42,7 @@ def runs_named(store: Store, built_on: Sequence[str]) -> Iterator[RunPaths]:
         yield RunPaths(found)
 
 
-def view_of(runs: Sequence[RunPaths], own: RunPaths, project: Path) -> View:
+def view_of(runs: Sequence[RunPaths], own: RunPaths, project: Path) -> EarlierFiles:
     """The project as these runs left it, one after the other, for the script of the run `own`."""
     in_project, in_run, hidden = {}, {}, set()
     for paths in runs:
@@ -57,7 +57,7 @@ def view_of(runs: Sequence[RunPaths], own: RunPaths, project: Path) -> View:
                 in_run[str(file.relative_to(paths.root))] = file
         if lost := sorted(n for n in overwritten - kept.keys() if _is_among(n, written)):
             warn(f"Run {paths.id} did not keep {listed(lost, 3)}, which others have written since.")
-    return View(in_project, in_run, hidden)
+    return EarlierFiles(in_project, in_run, hidden)
 
 
 def written_in_project(paths: RunPaths) -> dict[str, Path]:

@@ -1,18 +1,20 @@
-"""Runs a script from saved source, in a private copy of its project. Standard library only.
+"""Runs a script from saved source, in its project or in a private copy. Standard library only.
 
-It offers the launcher a way to save the source and to open and close a run's workspace, and the
-script's process a `Workspace`, which keeps its writes there. A `View` puts the files of an
-earlier run or attempt in it.
+The launcher saves the source (`snapshot`), and opens and closes a run's workspace (`opening`,
+`closing`). The script's process tells its `Workspace` of each change that it is about to make.
 
-What is small is really copied, since only a copy looks right to every program. What is large is
-borrowed (`copies`): a file by a hard link, and a folder by a link that Python is made to take for
-the folder itself (`links`). What is borrowed gives way just before the script changes it, or
-starts a program that names it (`workspace`, `programs`).
+A private copy has real copies of what is small. A large file is a hard link, and a large folder is
+a symlink that Python takes for the folder itself (`links`). Such a link is replaced by a copy
+(`copies`) just before the script changes it, or starts a program that names it (`programs`).
+
+A script that works in the project itself has its reads of source led to the saved files
+(`saved_source`).
 """
 
-from tfruns_py.workspace.closing import close_workspace, files_below
+from tfruns_py.workspace.closing import close_workspace
+from tfruns_py.workspace.links import files_below
 from tfruns_py.workspace.opening import (
-    View,
+    EarlierFiles,
     command_in,
     files_with_secrets,
     open_workspace,

@@ -7,14 +7,17 @@ import itertools
 import os
 import shutil
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from os import scandir
 from pathlib import Path
 
-from tfruns_py.common import META, RunPaths, has_source_ending, is_tooling, mode_in_run
+from tfruns_py.common import RunPaths, has_source_ending, is_tooling, mode_in_run
 from tfruns_py.display import notice
-from tfruns_py.workspace.ledger import fingerprint
-from tfruns_py.workspace.links import entries_below, target_of
+from tfruns_py.errors import listed
+from tfruns_py.workspace.copies import fill, is_in_place, linked_to, make_copy
+from tfruns_py.workspace.layout import fingerprint, moved
+from tfruns_py.workspace.links import entries_below, files_below, target_of
+from tfruns_py.workspace.saved_source import SavedSource
 from tfruns_py.workspace.workspace import SMALL_FOLDER, Workspace
 
 MOST_FILES_CHECKED, _MOST_CHECKED_IN_A_FOLDER = 2000, 200
@@ -24,63 +27,72 @@ _ESCAPED = "it changed in the project itself, perhaps by a writer that isolation
 def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, str]:
     """Move what the script wrote into the run. Returns what was left out, with reasons.
 
-    What it only renamed is still the project's, so that is copied, while it fits in `room` bytes.
+    What it wrote on a scratch disk stays there, and the run gets a symlink to each such file. What
+    it only renamed is still the project's, so that is copied, while it fits in `room` bytes.
     """
-    copier, began = space.copier, paths.request.stat().st_mtime
-    if copier.ledger.disposable.exists() or not copier.ledger.folder.exists():
+    ledger, began = space.ledger, paths.request.stat().st_mtime
+    if ledger.disposable.exists() or not ledger.folder.exists():
         return {}
-    links = space.links_at(Path(space.root)) if space.isolates else ()
-    copier.fill([link for link in links if not copier.is_in_place(link)], SMALL_FOLDER)
-    replaceable = _take_back(space, paths)
-    given, files = copier.ledger.read("given"), set(files_below(Path(space.root)))
-    lenders = {file: copier.lender_of(file) for file in files}
-    foreign = {f: real for f, real in lenders.items() if real and paths.root not in real.parents}
-    changed = _changed_in_project(space, foreign, began) if space.isolates else []
+    tops = [Path(space.root), *map(Path, ledger.read("own folders"))]
+    links = (link for top in tops if space.isolates for link in space.placeholders_at(top))
+    fill(space, [link for link in links if not is_in_place(space, link)], SMALL_FOLDER)
+    replaceable, given = _drop_unchanged_and_deleted(space, paths), ledger.read("given")
+    files = {file: linked_to(space, file) for top in tops for file in files_below(top)}
+    changed = _changed_in_project(space, files, began) if space.isolates else []
     written = {
-        file
-        for file in files
-        if not (lenders[file] and copier.is_in_place(file))
+        file: _as_the_script_named(space, file)
+        for file, real in files.items()
+        if not (real and is_in_place(space, file))
         and fingerprint(file) != given.get(str(file))
         and str(file) not in space.shared
     }
-    places = written | {folder for file in written for folder in file.parents}
-    left_out, is_stuck = {}, False
+    places = {place for named in written.values() for place in (named, *named.parents)}
+    left_out, is_stuck, on_scratch = {}, False, set()
     for file in sorted(written, key=lambda file: (not target_of(file), file)):
-        name, kept = os.path.relpath(file, space.project), _place_in_run(space, paths, file)
+        named = written[file]
+        name, kept = os.path.relpath(named, space.project), _place_in_run(space, paths, named)
         try:
-            if lender := lenders[file]:
-                if file in foreign and (not file.is_file() or file.stat().st_size > room):
-                    left_out[name] = f"it is {lender} under another name, and too large to copy"
+            if real := files[file]:
+                if not file.is_file() or file.stat().st_size > room:
+                    left_out[name] = f"it is {real} under another name, and too large to copy"
                     continue
                 room -= file.stat().st_size
-                copier.detach(file)
-            elif (end := _end_of(file)) and end.is_relative_to(space.root) and space.isolates:
+                make_copy(space, file)
+            elif space.isolates and (end := _end_in(space, file)):
                 if end not in places:
                     left_out[name] = f"it is a link to {space.original(end)}, outside the run"
                     continue
                 file.unlink()
                 file.symlink_to(os.path.relpath(_place_in_run(space, paths, end), kept.parent))
-            if not space.isolates:  # written beside the script, and meant for the project
+            if not space.isolates:  # written beside a shell script, and meant for the project
                 shutil.copy2(file, _made_room_for(space.original(file)))
             if space.isolates and os.path.lexists(kept) and kept not in replaceable:
                 raise FileExistsError(None, "the run has another file of that name")
+            if space.own_folder(file):
+                on_scratch.add(file)
+                with space.draft(kept) as draft:
+                    draft.symlink_to(target_of(file) or file)
+                    draft.replace(_made_room_for(kept))
+                continue
             if not target_of(file):
-                project = Path(space.project)
-                file.chmod(mode_in_run(paths, file, kept, project, space.original(project)))
+                file.chmod(mode_in_run(paths, file, kept, Path(space.project), space.real_project))
             file.replace(_made_room_for(kept))
         except OSError as error:
             left_out[name], is_stuck = f"{error.strerror}, so it stays as {file}", True
-    for message in copier.ledger.read("notices"):
+    for message in (*ledger.read("notices"), *_source_read_too_late(space)):
         notice(f"Run {paths.id}: {message}")
     if not is_stuck:
-        remove_workspace(space)
+        remove_workspace(space, keep=on_scratch)
     return left_out | dict.fromkeys(changed, _ESCAPED)
 
 
-def remove_workspace(space: Workspace) -> None:
-    ledger = space.copier.ledger
+def remove_workspace(space: Workspace, keep: Collection[Path] | None = None) -> None:
+    """Remove a workspace. Given what to `keep` on scratch disks, the rest there is removed too."""
+    ledger = space.ledger
     if os.path.lexists(space.root) or ledger.folder.exists():
         ledger.disposable.touch()
+        for own in () if keep is None else ledger.read("own folders"):
+            _remove_all_but(keep or (), Path(own))
         if target_of(space.root):
             os.unlink(space.root)
         for folder in (space.root, ledger.folder):
@@ -88,17 +100,25 @@ def remove_workspace(space: Workspace) -> None:
         ledger.disposable.unlink()
 
 
-def _take_back(space: Workspace, paths: RunPaths) -> set[Path]:
-    """Remove from the run what it only had on loan, and those of its files that the script deleted.
+def _remove_all_but(keep: Collection[Path], own: Path) -> None:
+    """The folder above it goes too, unless another run has its own there."""
+    for path in reversed([own.parent, own, *map(Path, entries_below(own))]):
+        with contextlib.suppress(OSError):
+            if path not in keep:
+                path.unlink() if target_of(path) or not path.is_dir() else path.rmdir()
 
-    Returns the run's other files from an earlier attempt, which give way to newer versions.
+
+def _drop_unchanged_and_deleted(space: Workspace, paths: RunPaths) -> set[Path]:
+    """Remove from the run the other runs' files that it did not change, and its own deleted ones.
+
+    Returns the run's other files from an earlier attempt, which newer versions may replace.
     """
-    given, earlier = space.copier.ledger.read("given"), set()
-    for place, (real, as_lent) in space.copier.ledger.read("lent").items():
+    given, earlier = space.ledger.read("given"), set()
+    for place, (real, as_copied) in space.ledger.read("from runs").items():
         needless = None
         if paths.root in Path(place).parents and fingerprint(place) == given.get(place):
             needless = place
-        elif paths.root in Path(real).parents and fingerprint(real) == as_lent:
+        elif paths.root in Path(real).parents and fingerprint(real) == as_copied:
             earlier.add(Path(real))
             needless = None if os.path.lexists(place) else real
         with contextlib.suppress(OSError):
@@ -108,15 +128,16 @@ def _take_back(space: Workspace, paths: RunPaths) -> set[Path]:
     return earlier
 
 
-def files_below(root: Path) -> Iterator[Path]:
-    """Every file and link below `root`, but for our records. Links are not followed."""
-    files = (Path(e) for e in entries_below(root) if not e.is_dir(follow_symlinks=False))
-    return (file for file in files if META not in file.parts[len(root.parts) :])
+def _source_read_too_late(space: Workspace) -> Iterator[str]:
+    read = space.ledger.read("read by programs")
+    if changed := read and sorted(filter(SavedSource(space.found_again).has_changed, read)):
+        names = listed([os.path.relpath(file, space.real_project) for file in changed], 3)
+        yield f"{names} changed while it ran, and a program other than Python may have read that."
 
 
 def nearest_paths(space: Workspace) -> Iterator[str]:
     """The real project's nearest files, and the folders that hold the rest. Source is left out."""
-    folders, budget = deque([str(space.original(Path(space.project)))]), MOST_FILES_CHECKED
+    folders, budget = deque([str(space.real_project)]), MOST_FILES_CHECKED
     shared = {str(space.original(Path(path))) for path in space.shared}
     while folders and budget > 0:
         with contextlib.suppress(OSError), scandir(folder := folders.popleft()) as entries:
@@ -132,11 +153,13 @@ def nearest_paths(space: Workspace) -> Iterator[str]:
     yield from folders
 
 
-def _changed_in_project(space: Workspace, lenders: dict[Path, Path], began: float) -> list[str]:
+def _changed_in_project(
+    space: Workspace, links: Mapping[Path, Path | None], began: float
+) -> list[str]:
     """The real paths that were changed, made or removed during the run, as far as we can tell."""
-    project, watched = space.original(Path(space.project)), space.copier.ledger.read("watched")
+    project, watched = space.real_project, space.ledger.read("watched")
     above = set(Path(space.project).parents)  # what lies in those is mostly none of the script's
-    linked = (real for file, real in lenders.items() if file.parent not in above)
+    linked = (real for file, real in links.items() if real and file.parent not in above)
     changed = {path for path, before in watched.items() if fingerprint(path) != before}
     for path in {*nearest_paths(space), *map(str, linked)} - watched.keys():
         with contextlib.suppress(OSError):
@@ -153,8 +176,20 @@ def _changed_in_project(space: Workspace, lenders: dict[Path, Path], began: floa
     )
 
 
-def _end_of(link: Path) -> Path | None:
-    return Path(os.path.normpath(link.parent / target)) if (target := target_of(link)) else None
+def _as_the_script_named(space: Workspace, path: Path) -> Path:
+    """The path by way of the project's symlink, for what lies in a folder that one leads out to."""
+    if scratch := space.ledger.read("scratch"):
+        real = space.original(path)
+        for folder in (folder for folder in real.parents if str(folder) in scratch):
+            return moved(real, folder, scratch[str(folder)])
+    return path
+
+
+def _end_in(space: Workspace, link: Path) -> Path | None:
+    """Where a symlink points, if that is in the workspace."""
+    end = Path(os.path.normpath(link.parent / target_of(link)))
+    is_inside = end.is_relative_to(space.root) or space.own_folder(end)
+    return _as_the_script_named(space, end) if target_of(link) and is_inside else None
 
 
 def _place_in_run(space: Workspace, paths: RunPaths, file: Path) -> Path:

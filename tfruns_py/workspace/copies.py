@@ -1,4 +1,7 @@
-"""Puts real files and folders in the place of a workspace's links, as far as that is cheap."""
+"""Puts real files and folders in the place of a workspace's links, as far as that is cheap.
+
+A real file may vanish at any time. One that does is passed over.
+"""
 
 from __future__ import annotations
 
@@ -8,159 +11,185 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from os import lstat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from tfruns_py.common import BYTECODE, write_privately
-from tfruns_py.workspace.ledger import Ledger, fingerprint
+from tfruns_py.common import BYTECODE
+from tfruns_py.workspace.layout import SCRATCH, Layout, fingerprint
 from tfruns_py.workspace.links import entries_below, make_link, stands_for, target_of
 
-#: How much one call of `fill` copies. The smallest files go first, and the rest are borrowed.
+#: How much one call of `fill` copies. The smallest files go first, and the rest are hard-linked.
 MOST_BYTES_COPIED = 64 * 10**6
 _LEAST_BYTES_OF_A_FILE = 8000
 _ENTRIES_WORTH_A_NOTICE = 20_000
+_FICLONE = 0x40049409
 
 
-class Copier(NamedTuple):
-    #: The private folder, and the real one that it stands for.
-    root: Path
-    origin: Path
+def expand(space: Layout, link: Path) -> None:
+    """Make our link to a folder a real folder of links, so that names can come and go in it.
 
-    @property
-    def ledger(self) -> Ledger:
-        return Ledger(Path(f"{self.root}.ledger"))
-
-    def open_up(self, link: Path) -> None:
-        """Make a link to a folder a real folder of links, so that names can come and go in it."""
-        with self.ledger.draft() as draft:
-            if not target_of(link):  # another process of the run was quicker
-                return
-            real, names = stands_for(link) or Path(os.path.realpath(link)), set[str]()
-            with contextlib.suppress(PermissionError):  # as in a /home that cannot be listed
-                names = set(os.listdir(real)) - {BYTECODE}
+    For a folder on a scratch disk, the new folder is made on that disk, and the link leads there.
+    """
+    with space.draft(link) as draft:
+        if not (space.is_placeholder(link) and (real := stands_for(link))):
+            return  # another process of the run was quicker
+        scratch = space.ledger.read("scratch")
+        try:
+            names = set(os.listdir(real)) - {BYTECODE, SCRATCH}
+        except OSError:  # as in a /home that cannot be listed
+            below = (folder for folder in map(Path, scratch) if real in folder.parents)
+            names = {folder.relative_to(real).parts[0] for folder in below}
+        if own := _make_own_folder(space, real) if str(real) in scratch else None:
+            make_link(draft, own)
+        else:
             draft.mkdir()
-            given = {str(link / n): self._link(draft / n, real / n) for n in names}
-            self._note_given(link, {name: found for name, found in given.items() if found})
-            _take_place(draft, link, like=real)
-        if len(names) > _ENTRIES_WORTH_A_NOTICE:
-            advice = f"To keep {real} private, each of its {len(names):,} entries was linked to."
-            self.ledger.add("notices", {f"{advice} `share` would save that time.": None})
+        given = {str((own or link) / n): _link(space, (own or draft) / n, real / n) for n in names}
+        _note_given(space, link, {name: found for name, found in given.items() if found})
+        _take_place(draft, link, like=real)
+    if len(names) > _ENTRIES_WORTH_A_NOTICE:
+        advice = f"To keep {real} private, each of its {len(names):,} entries was linked to."
+        space.ledger.add("notices", {f"{advice} `share` would save that time.": None})
 
-    def fill(self, links: Iterable[Path], most_entries: int) -> list[Path]:
-        """Replace the smallest of our `links` by all that they stand for. Returns the others."""
-        plans = _smallest(links := list(links), most_entries)
-        files = {e.path: e for plan in plans.values() for e in plan if not e.is_symlink()}
-        copied = _worth_a_copy([*files, *map(str, map(stands_for, plans))])
-        for link, plan in plans.items():
-            given, borrowed = {}, {}
-            with self.ledger.draft() as draft:
-                if not (real := stands_for(link)):
+
+def fill(space: Layout, links: Iterable[Path], most_entries: int) -> list[Path]:
+    """Replace the smallest of our `links` by all that they stand for. Returns the others."""
+    scratch = {f for s in space.ledger.read("scratch") for f in (Path(s), *Path(s).parents)}
+    links = list(links)
+    plans = _smallest([link for link in links if stands_for(link) not in scratch], most_entries)
+    files = {e.path: e for plan in plans.values() for e in plan if not e.is_symlink()}
+    copied = _worth_a_copy([*files, *map(str, map(stands_for, plans))])
+    for link, plan in plans.items():
+        given, hard_links, folders = {}, {}, dict[Path, str]()
+        with space.draft(link) as draft:
+            if not (real := stands_for(link)):
+                continue
+            for path in (str(real), *(entry.path for entry in plan)):
+                part = path[len(str(real)) :]
+                copy = Path(f"{draft}{part}")
+                if part and copy.parent not in folders:  # that has gone since it was listed
                     continue
-                paths = [str(real), *(entry.path for entry in plan)]
-                parts = {path: path[len(paths[0]) :] for path in paths}
-                for path, part in parts.items():
-                    copy = Path(f"{draft}{part}")
-                    if inode := self._stand_in(copy, Path(path), path in copied):
-                        borrowed[str(inode)] = path
-                    given[f"{link}{part}"] = fingerprint(copy)
-                    links += [Path(f"{link}{part}")] if part and stands_for(copy) else []
-                for entry in plan:
-                    if entry.is_dir(follow_symlinks=False):
-                        _dress(Path(f"{draft}{parts[entry.path]}"), like=Path(entry.path))
-                self.ledger.add("borrowed", borrowed)
-                self.ledger.watch(*borrowed.values())
-                self._note_given(link, given)
-                _take_place(draft, link, like=real)
-        return list(filter(stands_for, links))
+                if inode := _stand_in(space, copy, Path(path), path in copied):
+                    hard_links[str(inode)] = path
+                found = given[f"{link}{part}"] = fingerprint(copy)
+                if found and stat.S_ISDIR(found[1]):
+                    folders[copy] = path
+                elif part and stands_for(copy):
+                    links.append(Path(f"{link}{part}"))
+            for folder, path in folders.items():
+                _copy_mode_and_times(Path(path), folder)
+            space.ledger.add("hard links", hard_links)
+            space.ledger.watch(*hard_links.values())
+            _note_given(space, link, given)
+            _take_place(draft, link, like=real)
+    return list(filter(stands_for, links))
 
-    def give(self, file: Path, content: bytes, mode: int, mtime: float) -> None:
-        """Put this at `file`, as something that the script did not write."""
-        file.unlink(missing_ok=True)
-        file.write_bytes(content)
-        file.chmod(mode)
-        os.utime(file, (mtime, mtime))
-        self.ledger.add("given", {str(file): fingerprint(file)})
 
-    def lend(self, files: Mapping[Path, Path]) -> None:
-        """Put files from run directories in these places, as something that the script found."""
-        copied = _worth_a_copy(map(str, files.values()))
-        given, borrowed = {}, {}
-        for place, real in files.items():
-            place.unlink(missing_ok=True)
-            if target := target_of(real):
-                place.symlink_to(target)
-            elif inode := self._stand_in(place, real, str(real) in copied):
-                borrowed[str(inode)] = str(real)
-            given[str(place)] = fingerprint(place)
-        self.ledger.add("given", given)
-        self.ledger.add("borrowed", borrowed)
-        self.ledger.add(
-            "lent", {str(p): [str(real), fingerprint(real)] for p, real in files.items()}
+def linked_to(space: Layout, file: Path) -> Path | None:
+    """The real path whose content this one shares, by our hard link or symlink."""
+    with contextlib.suppress(OSError, KeyError):
+        if (found := lstat(file)).st_nlink > 1 and stat.S_ISREG(found.st_mode):
+            return Path(space.ledger.read("hard links")[str(found.st_ino)])
+    return stands_for(file)
+
+
+def make_copy(space: Layout, file: Path, keep_content: bool = True) -> None:
+    """Put a copy in the place of a hard link or symlink to a file, so that it can change."""
+    with space.draft(file) as draft:
+        if (linked_to(space, file) or target_of(file)) and file.is_file():
+            copy_content(file, draft) if keep_content else draft.touch()
+            shutil.copystat(file, draft)
+            if keep_content:
+                _note_given(space, file, {str(file): fingerprint(draft)})
+            draft.replace(file)
+        elif stands_for(file) and not file.exists():
+            file.unlink()
+
+
+def copy_content(file: Path, copy: Path) -> None:
+    """Copy a file, by a reflink where the disk can make one, which takes no time or room."""
+    with file.open("rb") as old, copy.open("wb") as new, contextlib.suppress(OSError):
+        if sys.platform == "linux":
+            import fcntl
+
+            fcntl.ioctl(new, _FICLONE, old.fileno())
+            return
+    shutil.copyfile(file, copy)
+
+
+def is_in_place(space: Layout, link: Path) -> bool:
+    """Whether our hard link or symlink still has the name under which it was made."""
+    original, real = space.original(link), stands_for(link)
+    with contextlib.suppress(OSError):
+        return bool(real and (real == original or space.own_folder(real))) or link.samefile(
+            original
         )
+    return False
 
-    def rewrite(self, file: Path, content: bytes) -> None:
-        """Change what a file holds, as something that the script did not write."""
-        write_privately(file, content)
-        self.ledger.add("given", {str(file): fingerprint(file)})
 
-    def lender_of(self, file: Path) -> Path | None:
-        """The real path whose content this one shares, by a link of either kind."""
-        with contextlib.suppress(OSError, KeyError):
-            if (found := lstat(file)).st_nlink > 1 and stat.S_ISREG(found.st_mode):
-                return Path(self.ledger.read("borrowed")[str(found.st_ino)])
-        return stands_for(file)
+def _note_given(space: Layout, link: Path, files: dict[str, Any]) -> None:
+    """Note what takes a link's place. If the script has renamed that, it is the script's."""
+    if is_in_place(space, link):
+        space.ledger.add("given", files)
 
-    def detach(self, file: Path, keep_content: bool = True) -> None:
-        """Put a file of its own in the place of a link of either kind, so that it can change."""
-        with self.ledger.draft() as draft:
-            if (self.lender_of(file) or target_of(file)) and file.is_file():
-                shutil.copyfile(file, draft) if keep_content else draft.touch()
-                shutil.copystat(file, draft)
-                if keep_content:
-                    self._note_given(file, {str(file): fingerprint(draft)})
-                draft.replace(file)
 
-    def is_in_place(self, path: Path) -> bool:
-        """Whether this is borrowed, and still has the name under which it was."""
-        lent = self.ledger.read("lent").get(str(path))
-        original = Path(lent[0]) if lent else self.origin / path.relative_to(self.root)
-        with contextlib.suppress(OSError):
-            return stands_for(path) == original or path.samefile(original)
-        return False
+def _make_own_folder(space: Layout, scratch: Path) -> Path | None:
+    """Make the run's folder on a scratch disk. Each attempt has its own. None if it is refused."""
+    name = os.path.basename(space.root)
+    with contextlib.suppress(OSError):
+        for own in (scratch / SCRATCH / f"{name}{f'.{n}' * (n > 1)}" for n in itertools.count(1)):
+            with contextlib.suppress(FileExistsError):
+                own.mkdir(parents=True)
+                space.ledger.add("own folders", {str(own): None})
+                for folder in (own, own.parent):
+                    _copy_mode_and_times(scratch, folder)
+                return own
+    return None
 
-    def _note_given(self, link: Path, files: dict[str, Any]) -> None:
-        """Note what takes a link's place. If the script has renamed that, it is the script's."""
-        if self.is_in_place(link):
-            self.ledger.add("given", files)
 
-    def _stand_in(self, copy: Path, real: Path, is_copied: bool) -> int | None:
-        """Make the best stand-in for `real` that works. Returns the inode if that is borrowed."""
-        with contextlib.suppress(OSError):  # it is unreadable, or gone, or on another disk
-            found = lstat(real)
-            if stat.S_ISDIR(found.st_mode) and os.access(real, os.R_OK):
-                copy.mkdir()
-                return None
-            if stat.S_ISREG(found.st_mode):
-                (shutil.copy2 if is_copied else os.link)(real, copy)
-                return None if is_copied else found.st_ino
-        copy.unlink(missing_ok=True)
-        self._link(copy, real)
-        return None
-
-    def _link(self, link: Path, real: Path) -> list[int] | None:
-        """Make one of our links. A link of the project's own is repeated, and has a fingerprint."""
-        if not (target := target_of(real)):
-            make_link(link, real)
+def _stand_in(space: Layout, copy: Path, real: Path, is_copied: bool) -> int | None:
+    """Make the best stand-in for `real` that works. Returns the inode if that is a hard link."""
+    with contextlib.suppress(OSError):  # it is unreadable, or gone, or on another disk
+        found = lstat(real)
+        if stat.S_ISDIR(found.st_mode) and os.access(real, os.R_OK):
+            copy.mkdir()
             return None
-        end = Path(os.path.normpath(real.parent / target))
-        if not end.is_relative_to(self.origin):
-            target = str(real.parent / target)
-        elif os.path.isabs(target) or not real.is_relative_to(self.origin):
-            target = str(self.root / end.relative_to(self.origin))
-        os.symlink(target, link)
-        return fingerprint(link)
+        if stat.S_ISREG(found.st_mode):
+            (shutil.copy2 if is_copied else os.link)(real, copy)
+            return None if is_copied else lstat(copy).st_ino
+    copy.unlink(missing_ok=True)
+    if fingerprint(real):
+        _link(space, copy, real)
+    return None
+
+
+def _link(space: Layout, link: Path, real: Path) -> list[int] | None:
+    """Make one of our links. A symlink of the user's own is repeated, and has a fingerprint."""
+    if not (target := target_of(real)):
+        make_link(link, real)
+        return None
+    os.symlink(_private_target(space, real, target), link)
+    return fingerprint(link)
+
+
+def _private_target(space: Layout, link: Path, target: str) -> Path | str:
+    """What the twin of the user's `link` points to, so that it does not leave the workspace."""
+    end, project = Path(os.path.normpath(link.parent / target)), space.real_project
+    if not space.is_private(twin := space.twin(link)):
+        return link.parent / target
+    if not (os.path.isabs(target) or os.pardir in target):
+        return target
+    is_far = space.twin(end).is_relative_to(Path(space.root, SCRATCH))
+    if (is_far or project in link.parents) and os.path.isdir(link):
+        folder = Path(os.path.realpath(link))
+        if not (folder.is_relative_to(project) or folder in link.parents):
+            space.ledger.add("scratch", {str(folder): str(twin)})
+            return space.twin(folder)
+    if is_far:
+        return link.parent / target
+    is_moved = not space.ledger.read("scratch").keys().isdisjoint(map(str, link.parents))
+    return space.twin(end) if is_moved or os.path.isabs(target) else target
 
 
 def _smallest(links: list[Path], most_entries: int) -> dict[Path, list[os.DirEntry[str]]]:
@@ -192,7 +221,7 @@ def _size(path: str) -> int:
     return 0
 
 
-def _dress(folder: Path, like: Path) -> None:
+def _copy_mode_and_times(like: Path, folder: Path) -> None:
     """Give a folder the times and the mode of another, except that we can always empty it."""
     with contextlib.suppress(OSError):
         if not target_of(folder):
@@ -202,11 +231,13 @@ def _dress(folder: Path, like: Path) -> None:
 
 
 def _take_place(draft: Path, link: Path, like: Path) -> None:
-    parent, is_folder = link.parent.stat(), stat.S_ISDIR(lstat(draft).st_mode)
-    if not is_folder:
+    parent, found = link.parent.stat(), fingerprint(draft)
+    if not found:
+        link.unlink(missing_ok=True)
+    elif not stat.S_ISDIR(found[1]):
         draft.replace(link)
     elif target_of(link):  # with no locks, another process may have been quicker
-        _dress(draft, like)
+        _copy_mode_and_times(like, draft)
         if not _swap(draft, link):
             link.unlink()
             draft.rename(link)

@@ -1,4 +1,4 @@
-"""Our links, each of which stands for a file or folder of the project, and their disguise.
+"""Our symlinks, each of which stands for a real file or folder, and how they are hidden.
 
 Python learns that something is a link from just four calls. Once those report what our links
 stand for, so do `os.walk`, `glob`, `resolve`, `tarfile` and all else that is built on them.
@@ -12,15 +12,17 @@ import functools
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
-from os import lstat, readlink, scandir, stat as true_stat  # as they are before `disguise_links`
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from os import lstat, readlink, scandir, stat as true_stat  # as they are before `hide_links`
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import BYTECODE
+from tfruns_py.common import BYTECODE, META
 
 # A way to spell a target that no script would choose, and that stays with a link that is moved.
 _MARK = f"{os.sep}.{os.sep}.{os.sep}"
+_hiding, _undoers = threading.Lock(), list[Callable[[], None]]()
 
 
 def make_link(link: Path, real: Path | str) -> None:
@@ -52,42 +54,72 @@ def entries_below(folder: Path | str) -> Iterator[os.DirEntry[str]]:
                     waiting += [entry.path] if entry.is_dir(follow_symlinks=False) else []
 
 
-@functools.cache
-def disguise_links() -> None:
-    """Make this process see through our links.
+def files_below(root: Path) -> Iterator[Path]:
+    """Every file and link below `root`, but for our records. Links are not followed."""
+    files = (Path(e) for e in entries_below(root) if not e.is_dir(follow_symlinks=False))
+    return (file for file in files if META not in file.parts[len(root.parts) :])
+
+
+def hide_links() -> Callable[[], None]:
+    """Make this process see through our links. Returns the function that undoes this.
 
     Calls that take a folder's descriptor still see them. `rmtree` works that way, and the audit
     events of such calls have no path by which we could keep it out of the project.
     """
-    # Some versions of Python keep these functions in classes of their own.
-    holders = [
-        os,
-        getattr(sys.modules["pathlib"], "_NormalAccessor", None),
-        getattr(sys.modules.get("glob"), "_StringGlobber", None),
-    ]
-    pairs: Any = {lstat: _lstat, true_stat: _stat, readlink: _readlink, scandir: _Listing}
-    for original, function in pairs.items():
-        replacement = _Builtin(original, function)
-        name = original.__name__
-        for holder in holders:
-            if getattr(holder, name, None) is original:
-                setattr(holder, name, replacement)
-        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            able.update([replacement] if original in able else [])
+    with _hiding:  # blocks may begin and end in several threads
+        if not _undoers:
+            calls: Any = {lstat: _lstat, true_stat: _stat, readlink: _readlink, scandir: _scandir}
+            _undoers.append(replace_calls(calls, "os pathlib._NormalAccessor glob._StringGlobber"))
+        else:
+            _undoers.append(lambda: None)
+
+    def undo() -> None:
+        with _hiding:
+            _undoers.pop()()
+
+    return undo
+
+
+def replace_calls(
+    calls: Mapping[Callable[..., Any], Callable[..., Any]], holders: str
+) -> Callable[[], None]:
+    """Put other functions in the place of built-in ones. Returns the function that undoes this.
+
+    `holders` names the modules, and the classes in some versions of Python, that refer to them.
+    """
+    builtins = {id(original): _Builtin(original, function) for original, function in calls.items()}
+    replaced = []
+    for module, _, name in (holder.partition(".") for holder in holders.split()):
+        holder = getattr(sys.modules.get(module), name, None) if name else sys.modules.get(module)
+        for attribute in list(getattr(holder, "__dict__", ())):
+            if builtin := builtins.get(id(getattr(holder, attribute, None))):
+                setattr(holder, attribute, builtin)
+                replaced.append((holder, attribute, builtin))
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        able.update([builtin for builtin in builtins.values() if builtin.original in able])
+
+    def undo() -> None:
+        for holder, attribute, builtin in replaced:
+            builtin.function = builtin.original  # a module may have imported it meanwhile
+            if getattr(holder, attribute) is builtin:
+                setattr(holder, attribute, builtin.original)
+
+    return undo
 
 
 class _Builtin:
     """Like the function that it replaces, this is pickled by name and never becomes a method."""
 
     def __init__(self, original: Callable[..., Any], function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, original)
-        self._function, self._name, self.__module__ = function, original.__name__, "os"
+        functools.update_wrapper(self, original, updated=())
+        self.original, self.function = original, function
+        self.__module__ = original.__module__.replace("posix", "os")
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        return self._function(*args, **options)
+        return self.function(*args, **options)
 
     def __reduce__(self) -> str:
-        return self._name
+        return self.original.__name__
 
 
 def _lstat(path: Any, *, dir_fd: int | None = None) -> os.stat_result:
@@ -106,14 +138,21 @@ def _readlink(path: Any, *, dir_fd: int | None = None) -> Any:
     return readlink(path, dir_fd=dir_fd)
 
 
-class _Listing:
+def _scandir(path: Any = None) -> Any:
+    entries = scandir(path)
+    if isinstance(path, int):
+        return entries
+    seen = (ListedAs(e, e.path) if e.is_symlink() and stands_for(e.path) else e for e in entries)
+    return Listing(seen, entries.close)
+
+
+class Listing:
     """What `os.scandir` returns."""
 
-    def __init__(self, path: Any = None) -> None:
-        self._entries, self._has_paths = scandir(path), not isinstance(path, int)
-        self.close = self._entries.close
+    def __init__(self, entries: Iterator[Any], close: Callable[[], None]) -> None:
+        self._entries, self.close = entries, close
 
-    def __iter__(self) -> _Listing:
+    def __iter__(self) -> Listing:
         return self
 
     __enter__ = __iter__
@@ -122,31 +161,29 @@ class _Listing:
         self.close()
 
     def __next__(self) -> Any:
-        entry = next(self._entries)
-        is_ours = entry.is_symlink() and self._has_paths and stands_for(entry.path)
-        return _Entry(entry) if is_ours else entry
+        return next(self._entries)
 
 
-class _Entry:
-    """The `os.DirEntry` of one of our links, which answers for what the link stands for."""
+class ListedAs:
+    """An `os.DirEntry` at `path`, which answers for what another entry is or leads to."""
 
-    def __init__(self, link: os.DirEntry[Any]) -> None:
-        self._link, self.name, self.path = link, link.name, link.path
+    def __init__(self, entry: os.DirEntry[Any], path: Any) -> None:
+        self._entry, self.name, self.path = entry, os.path.basename(path), path
 
     def __fspath__(self) -> Any:
         return self.path
 
     def __repr__(self) -> str:
-        return repr(self._link)
+        return repr(self._entry)
 
     def inode(self) -> int:
-        return self._link.stat().st_ino
+        return self._entry.stat().st_ino
 
     def is_dir(self, *, follow_symlinks: bool = True) -> bool:
-        return self._link.is_dir()
+        return self._entry.is_dir()
 
     def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return self._link.is_file()
+        return self._entry.is_file()
 
     def is_symlink(self) -> bool:
         return False
@@ -154,4 +191,4 @@ class _Entry:
     is_junction = is_symlink
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        return self._link.stat()
+        return self._entry.stat()

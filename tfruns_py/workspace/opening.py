@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,14 +16,19 @@ from tfruns_py.common import (
     Privacy,
     Request,
     RunPaths,
+    has_source_ending,
     is_binary,
     is_tooling,
     variable_for,
+    write_privately,
 )
 from tfruns_py.display import notice
-from tfruns_py.errors import FlagError
+from tfruns_py.errors import FlagError, listed
 from tfruns_py.workspace.closing import nearest_paths, remove_workspace
+from tfruns_py.workspace.copies import copy_content, expand, fill
+from tfruns_py.workspace.layout import SCRATCH, fingerprint
 from tfruns_py.workspace.links import entries_below, make_link, stands_for, target_of
+from tfruns_py.workspace.saved_source import SavedSource, list_source
 from tfruns_py.workspace.snapshot import read_snapshot
 from tfruns_py.workspace.workspace import Workspace
 
@@ -31,13 +38,14 @@ MOST_ENTRIES, MOST_ENTRIES_BESIDE = 5000, 1000
 _MOST_SIBLINGS = 200
 
 
-class View(NamedTuple):
-    """How an isolated script sees its project otherwise than it is. Names are from its folder."""
+class EarlierFiles(NamedTuple):
+    """What a private copy shows of earlier runs or attempts, by paths from the project."""
 
     #: Files in run directories, by the names under which the script finds them.
     in_project: Mapping[str, Path] = {}
     #: Those of other runs that it also finds in its own run's directory.
     in_run: Mapping[str, Path] = {}
+    #: Those of the project that it must not find.
     hidden: Collection[str] = ()
 
 
@@ -48,21 +56,55 @@ def open_workspace(
     paths: RunPaths,
     isolate: bool,
     share: Sequence[Path],
-    view: View,
+    earlier: EarlierFiles,
+    command: Sequence[str] = (),
 ) -> Workspace:
     """Make a workspace in `root`, which is outside the run, or TensorBoard would follow links.
 
     It has the source in the run's snapshot, if there is one. With `isolate`, the script's writes
-    are kept from the project, other than those below the paths in `share`.
+    are kept from the project, other than those below the paths in `share`. So they are if
+    `command` gives a program other than Python a source file that has changed since the snapshot.
     """
     files = {_full(project, name): saved for name, saved in read_snapshot(paths.snapshot).items()}
     needed = [_highest_to_mirror(project), *filter(None, [script]), *files, *share]
-    origin = Path(os.path.commonpath([*needed, *(_full(project, n) for n in view.in_project)]))
+    origin = Path(os.path.commonpath([*needed, *(_full(project, n) for n in earlier.in_project)]))
     space = Workspace(str(root), str(origin), "", isolate, [])
-    shared = [str(space.twin(p)) for p in (paths.store_root, *share) if p.is_relative_to(origin)]
+    share = [Path(os.path.realpath(path.parent), path.name) for path in share]
+    shared = [str(space.twin(path)) for path in (paths.store_root, *share)]
     space = space._replace(project=str(space.twin(project)), shared=shared)
 
-    ledger = space.copier.ledger
+    _make_root(space)
+    store = space.twin(paths.store_root)
+    if paths.store_root.is_relative_to(origin) and stands_for(_make_way(space, store)):
+        store.unlink()
+        store.symlink_to(paths.store_root)  # not hidden, or a walk would come back here for ever
+    files = {real: saved for real, saved in files.items() if space.is_private(space.twin(real))}
+    for real, (content, mode, mtime) in files.items():
+        (file := _make_way(space, space.twin(real))).unlink(missing_ok=True)
+        file.write_bytes(content)
+        file.chmod(mode)
+        os.utime(file, (mtime, mtime))
+        space.ledger.give(file)
+    if not isolate:
+        list_source(space, files)
+        if changed := _changed_for_other_programs(space, command, script):
+            notice(
+                f"Run {paths.id} works in a private copy of the project, since {listed(changed, 3)}"
+                " has changed and is read by a program other than Python. What the run writes will"
+                f" be in {paths.root}."
+            )
+            space = space._replace(isolates=True)
+    if space.isolates:
+        _copy_what_is_small(space)
+        _show(space, earlier, paths)
+        space.ledger.watch(*nearest_paths(space))
+    space.ledger.disposable.unlink()
+    return space
+
+
+def _make_root(space: Workspace) -> None:
+    """Make an empty workspace, in which every path leads to the real one."""
+    root, ledger = Path(space.root), space.ledger
     if os.path.lexists(root) and not ledger.disposable.exists():  # it has files that were stuck
         aside = root.rename(f"{root}.{os.urandom(2).hex()}")
         notice(f"What was left of the last attempt's private copy of the project is in {aside}.")
@@ -70,25 +112,31 @@ def open_workspace(
     ledger.folder.mkdir(0o700, parents=True)
     ledger.disposable.touch()
     with contextlib.suppress(OSError):  # the sweep has seen to it that links work if needed
-        make_link(root, origin)
-    for path in [Path(space.project, "any"), *map(Path, shared)]:
-        _make_way(space, path)
-    if not target_of(root):
-        root.chmod(0o700)  # it has copies of files that only the folders above them kept private
-    if paths.store_root.is_relative_to(origin) and stands_for(
-        store := space.twin(paths.store_root)
-    ):
-        store.unlink()
-        store.symlink_to(paths.store_root)  # undisguised, or a walk would come back here for ever
-    for real, saved in files.items():
-        if space.is_private(space.twin(real)):
-            space.copier.give(_make_way(space, space.twin(real)), *saved)
-    if isolate:
-        _copy_what_is_small(space)
-        _arrange(space, view, paths)
-        ledger.watch(*nearest_paths(space))
-    ledger.disposable.unlink()
-    return space
+        make_link(root, space.origin)
+        expand(space, root)
+        make_link(root / SCRATCH, os.sep)
+    _make_way(space, Path(space.project, "any"))
+    root.chmod(0o700)  # it has copies of files that only the folders above them kept private
+
+
+def _changed_for_other_programs(
+    space: Workspace, command: Sequence[str], script: Path | None
+) -> list[str]:
+    """The source files that have changed, of those that programs without our hooks will read."""
+    from tfruns_py.workspace.programs import paths_named
+
+    source = SavedSource(space.found_again)
+    named = paths_named(command, space.project, {**os.environ, "PWD": space.project})
+    read, written = (
+        {space.original(p) if p.is_relative_to(space.root) else p for p in map(_full, paths)}
+        for paths in (named.source_read, named.source_changed)
+    )
+    read -= {script} if script and script.suffix == ".sh" else set()  # which runs from its copy
+    read -= {file for file in read if file.suffix == ".py" and os.access(file, os.X_OK)}
+    outputs = {space.original(_full(p)) for p in named.outputs if p.startswith(space.root)}
+    changed = sorted(filter(source.has_changed, read - outputs))
+    source.note_programs([] if changed else list(map(str, read)), list(map(str, written)))
+    return [os.path.relpath(file, space.real_project) for file in changed]
 
 
 def files_with_secrets(run: RunPaths, project: Path) -> dict[Path, bytes]:
@@ -108,70 +156,74 @@ def files_with_secrets(run: RunPaths, project: Path) -> dict[Path, bytes]:
     return {file: content for file, content in found.items() if content}
 
 
-def _put_secrets_back(space: Workspace, places: Mapping[Path, Path]) -> None:
-    runs: dict[Path, Privacy] = {}
-    project = space.original(Path(space.project))
-    for place, real in places.items():
-        root = next((f for f in real.parents if f in runs or (f / META).is_dir()), real.parent)
-        privacy = runs.get(root) or runs.setdefault(root, Privacy(RunPaths(root)))
-        name = real.relative_to(root).as_posix()
-        with contextlib.suppress(OSError):  # the script will say so, if it needs the file
-            if content := privacy.with_secrets(name, project / name)[0]:
-                space.copier.rewrite(place, content)
-
-
-def _arrange(space: Workspace, view: View, paths: RunPaths) -> None:
-    for name in view.hidden:
-        if space.is_private(file := space.reach(_full(space.project, name))):
+def _show(space: Workspace, earlier: EarlierFiles, paths: RunPaths) -> None:
+    """Put copies of earlier runs' files in the workspace. A link could change a stored run."""
+    for name in earlier.hidden:
+        if space.is_private(file := space.resolve(_full(space.project, name))):
             with contextlib.suppress(OSError):
                 file.unlink()
                 os.removedirs(file.parent)  # an empty `checkpoint-500` would pass for the latest
     Path(space.project).mkdir(parents=True, exist_ok=True)
-    places = {space.reach(_full(space.project, n)): real for n, real in view.in_project.items()}
+    places = {space.resolve(_full(space.project, n)): f for n, f in earlier.in_project.items()}
     places = {place: real for place, real in places.items() if space.is_private(place)}
-    in_run = {paths.root / name: real for name, real in view.in_run.items()}
+    in_run = {paths.root / name: real for name, real in earlier.in_run.items()}
     places |= {place: real for place, real in in_run.items() if not os.path.lexists(place)}
-    for place in places:
+    runs, copied = dict[Path, Privacy](), {}
+    for place, real in places.items():
         place.parent.mkdir(parents=True, exist_ok=True)
-    space.copier.lend(places)
-    _put_secrets_back(space, places)
-    space.copier.ledger.watch(*(f for f in places.values() if not f.is_relative_to(paths.root)))
+        place.unlink(missing_ok=True)
+        root = next((f for f in real.parents if f in runs or (f / META).is_dir()), real.parent)
+        privacy = runs.get(root) or runs.setdefault(root, Privacy(RunPaths(root)))
+        name, target = real.relative_to(root).as_posix(), target_of(real)
+        try:
+            if target and not (os.path.isabs(target) and (real.is_file() or SCRATCH in target)):
+                place.symlink_to(target)  # the script's own, such as `latest.pt`
+            else:
+                copy_content(real, place)
+                shutil.copystat(real, place)
+                if content := privacy.with_secrets(name, space.real_project / name)[0]:
+                    write_privately(place, content)
+            copied[str(place)] = [str(real), fingerprint(real)]
+        except (FileNotFoundError, PermissionError) as error:
+            notice(f"Run {paths.id} will not find {name}: {error.strerror}: {target or real}.")
+    space.ledger.give(*places)
+    space.ledger.add("from runs", copied)
 
 
 def _make_way(space: Workspace, path: Path) -> Path:
     """Make the folders that lead to `path` real. Returns the path with no link in it."""
-    path = space.reach(path)
+    path = space.resolve(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
 def _copy_what_is_small(space: Workspace) -> None:
     """Fill in the project, and the folder around it unless that is, or holds, the user's home."""
-    project = space.reach(space.project, follow=True)
+    project = space.resolve(space.project, follow=True)
     if not space.is_private(project):
         return
-    space.copier.fill(_worth_copying(space, project), MOST_ENTRIES)
+    fill(space, _worth_copying(space, project), MOST_ENTRIES)
     around = project.parent
     if space.is_private(around) and not Path.home().is_relative_to(space.original(around)):
         beside = (link for link in _worth_copying(space, around) if project not in link.parents)
-        space.copier.fill(beside, MOST_ENTRIES_BESIDE)
+        fill(space, beside, MOST_ENTRIES_BESIDE)
 
 
 def _worth_copying(space: Workspace, folder: Path) -> Iterator[Path]:
     """Our links below `folder`, but for hidden folders, Python environments and stores of runs."""
     for entry in entries_below(folder):
         if entry.is_symlink() and not (entry.is_dir() and is_tooling(entry)):
-            yield from space.links_at(Path(entry))
+            yield from space.placeholders_at(Path(entry))
 
 
 def request_in(space: Workspace, request: Request) -> Request:
     """The request with the paths that the script will see."""
-    script = request.script and str(space.twin(request.script))
-    request = request._replace(script=script, workspace=space)
     if not space.isolates:
-        return request
-    # The hooks that see files being written are the ones that make links give way.
-    return request._replace(project=space.project, capture=sorted({*request.capture, "files"}))
+        return request._replace(workspace=space)
+    script = request.script and str(space.twin(request.script))
+    # The hooks that see files being written are the ones that have links replaced by copies.
+    capture = sorted({*request.capture, "files"})
+    return request._replace(workspace=space, script=script, project=space.project, capture=capture)
 
 
 def command_in(
@@ -182,13 +234,24 @@ def command_in(
     `script` is the word that names the script's file, if one does. `has_run_files` says that the
     workspace shows an earlier run's files, to which absolute paths into the project must then lead.
     """
-    project, name = space.original(Path(space.project)), os.path.expanduser(script or "")
-    program, *rest = (str(space.twin(project / w)) if name and w == name else w for w in command)
-    if has_run_files:
-        rest = list(map(space.with_private_paths, rest))
+    project, name = space.real_project, os.path.expanduser(script or "")
+    # Python reads the saved script under its real name. A shell cannot, and reads as it goes.
+    is_moved = name and (space.isolates or name.endswith(".sh"))
+    program, *rest = (
+        str(space.twin(project / w)) if is_moved and w == name else w for w in command
+    )
+    if space.isolates:
+        inside = re.compile(rf"(?<![^=]){re.escape(str(project))}(?![^/])")
+        for index, word in enumerate(rest):
+            is_source = has_source_ending(word) and os.path.isfile(
+                inside.sub(lambda _: space.project, word).rpartition("=")[2]
+            )
+            if (has_run_files or is_source) and space.root not in word:
+                rest[index] = inside.sub(lambda _: space.project, word)
     # An interpreter in the project needs its real path, to find its environment.
     words = [os.path.join(project, program) if os.sep in program else program, *rest]
-    space.before_running(words, space.project)
+    if space.isolates:
+        space.before_running(words, space.project)
     return words
 
 
@@ -201,7 +264,7 @@ def real_paths(request: Request) -> tuple[Path, list[str]]:
     if not request.workspace:
         return Path(request.project), []
     space = Workspace(*request.workspace)
-    return space.original(Path(space.project)), [str(space.original(Path(p))) for p in space.shared]
+    return space.real_project, [str(space.original(Path(p))) for p in space.shared]
 
 
 def _highest_to_mirror(project: Path) -> Path:
@@ -215,5 +278,5 @@ def _highest_to_mirror(project: Path) -> Path:
     return highest
 
 
-def _full(folder: Path | str, name: str) -> Path:
-    return Path(os.path.normpath(os.path.join(folder, name)))
+def _full(*parts: Path | str) -> Path:
+    return Path(os.path.normpath(os.path.join(*parts)))

@@ -8,9 +8,12 @@ import itertools
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from tfruns_py.common import CODE_ENDINGS, has_source_ending
 
 #: Programs that list a folder, and the current one if they are given none.
 _LISTERS = {"du", "find", "ls", "tree"}
@@ -19,29 +22,41 @@ _EDITORS = {"chmod", "tee", "touch", "truncate"}
 #: All the programs that tell a link from what it stands for, or that change whole folders.
 _FILE_TOOLS = {"7z", "cp", "grep", "mv", "realpath", "rm", "rsync", "stat", "tar", "zip"}
 _FILE_TOOLS |= _LISTERS | _EDITORS
+#: Programs that change no file that they are given, and those that do not read one either.
+_READERS = {"[", "[[", "awk", "cat", "cmp", "diff", "grep", "head", "jq", "tail", "test", "wc"}
+_READERS |= {"cp", "md5sum", "rsync", "sha256sum", "zip"}
+_NO_READERS = {"", "basename", "case", "dirname", "echo", "export", "for", "local", "printf"}
+_NO_READERS |= {"readlink", "realpath", *_LISTERS}
+#: The words that may come before the name of the program that does the work.
+_PREFIX = re.compile(
+    r"\w+=.*|-.*|[.!{]|(.*/)?(bash|dash|sh|zsh|env)|do|el(if|se)|exec|if|nohup|source|then|time|while"
+)
 _SEPARATORS = {";", "&", "&&", "|", "||", "(", ")"}
 _MOST_SCRIPT_CHARACTERS = 100_000
 
 
-class Command(NamedTuple):
-    #: The absolute paths that its words may mean, by what gets them. They need not exist.
+class NamedPaths(NamedTuple):
+    """The absolute paths that a command's words may mean. They need not exist."""
+
+    #: By the kind of program that gets them. What Python gets is in neither.
     for_file_tools: list[str]
     for_others: list[str]
     #: The existing files that it will write over.
     outputs: list[str]
+    #: The code and config files that a program without our hooks may read, and may change.
+    source_read: list[str]
+    source_changed: list[str]
 
 
-def read_command(arguments: Any, folder: str, variables: Mapping[Any, Any]) -> Command:
+def paths_named(arguments: Any, folder: str, variables: Mapping[Any, Any]) -> NamedPaths:
     """Read a line for the shell or a list of words, and any shell scripts that they name."""
     given = [arguments] if isinstance(arguments, (str, bytes, os.PathLike)) else arguments
     texts = [os.fsdecode(argument) for argument in given]
     known = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
-    command = Command([], [], [])
-    if texts and _is_python(texts[0]):
-        return command
-    line = [word for text in texts for word in _words(text, folder, known, set())]
-    for _, group in itertools.groupby(line, _SEPARATORS.__contains__):
-        words = list(group)
+    paths = NamedPaths([], [], [], [], [])
+    if _names_python(texts[:2]) and _names_python(texts[:1]):
+        return paths
+    for program, words in _commands(texts, folder, known, set()):
         names = {os.path.basename(word) for word in words}
         named = [path for word in words for path in _meant_by(word, folder)]
         after = {before: os.path.join(folder, word) for before, word in zip(words, words[1:])}
@@ -55,16 +70,47 @@ def read_command(arguments: Any, folder: str, variables: Mapping[Any, Any]) -> C
         outputs += named if names & _EDITORS else []
         if "cp" in names:
             outputs += [named[-1], *(os.path.join(named[-1], Path(p).name) for p in named[:-1])]
-        command.outputs.extend(filter(os.path.isfile, outputs))
-        if not any(map(_is_python, words)):
-            (command.for_file_tools if names & _FILE_TOOLS else command.for_others).extend(named)
+        paths.outputs.extend(filter(os.path.isfile, outputs))
+        if not _names_python(words):
+            (paths.for_file_tools if names & _FILE_TOOLS else paths.for_others).extend(named)
+        read, changed = _source_used(program, words, named, folder)
+        paths.source_read.extend([*read, *([after["<"]] if "<" in after else [])])
+        paths.source_changed.extend([*changed, *filter(has_source_ending, outputs)])
         folder = after["cd"] if os.path.isdir(after.get("cd", "")) else folder
-    return command
+    return paths
 
 
-def _is_python(program: str) -> bool:
-    """Whether this is Python, which has our hooks, so that its arguments need no care."""
-    return bool(re.fullmatch(r"python[\d.]*|torchrun", os.path.basename(program)))
+def _source_used(
+    program: str, words: list[str], named: list[str], folder: str
+) -> tuple[list[str], list[str]]:
+    """What one program may read without our hooks, and what it may change."""
+    name, source = os.path.basename(program), list(filter(has_source_ending, named))
+    if name in ("mv", "rm"):
+        return [], named
+    if name.endswith(CODE_ENDINGS):
+        return [os.path.join(folder, program)], []  # a shell script's own lines tell the rest
+    if not source or name in _NO_READERS or _names_python(words):
+        return [], []
+    if name in _READERS or (name == "sed" and not any(word[:2] == "-i" for word in words)):
+        return source, []
+    is_launcher = name in ("conda", "uv") or "$" in name  # as in `$PYTHON fit.py`
+    return ([], []) if is_launcher or _is_written_in_python(program) else (source, source)
+
+
+def _names_python(words: list[str]) -> bool:
+    """Whether these start a Python that has our hooks, so that its arguments need no care."""
+    return any(
+        re.fullmatch(r"python[\d.]*|torchrun", os.path.basename(word))
+        and not re.fullmatch(r"-[a-zA-Z]*[EIS][a-zA-Z]*", option)
+        for word, option in zip(words, [*words[1:], ""])
+    )
+
+
+def _is_written_in_python(program: str) -> bool:
+    with contextlib.suppress(OSError), open(shutil.which(program) or "", "rb") as file:
+        start = file.read(300)
+        return start.startswith(b"#!") and b"python" in start
+    return False
 
 
 def _meant_by(word: str, folder: str) -> list[str]:
@@ -73,8 +119,41 @@ def _meant_by(word: str, folder: str) -> list[str]:
     return matches or [os.path.join(folder, word)]
 
 
-def _words(text: str, folder: str, variables: dict[str, str], read: set[str]) -> Iterator[str]:
+def _commands(
+    texts: list[str], folder: str, variables: dict[str, str], read: set[str]
+) -> Iterator[tuple[str, list[str]]]:
+    """Each program that is started, and its words with the variables filled in."""
+    line = [word for text in texts for word in _words(text, folder)]
+    for is_separator, group in itertools.groupby(line, _SEPARATORS.__contains__):
+        if is_separator:
+            continue
+        program, words = "", list[str]()
+        for word in group:
+            for inner in re.findall(r"\$\(([^()]*)\)", word):  # in quotes, so not split yet
+                yield from _commands([inner], folder, variables, read)
+            word = re.sub(r"\$\{?(\w+|@)\}?", lambda found: variables.get(found[1], found[0]), word)
+            program = program or ("" if _PREFIX.fullmatch(word) else word)
+            name, is_setting, value = word.partition("=")
+            if is_setting and not os.path.exists(os.path.join(folder, word)):
+                variables[name] = word = value
+            words += filter(None, word.split("\0"))  # which parts the words of a list
+        if program == "for" and words[3:]:
+            variables[words[1]] = "\0".join(words[3:])
+        yield program.partition("\0")[0], words
+        for index, word in enumerate(words):
+            if word.endswith(".sh") and word not in read and os.path.isfile(Path(folder, word)):
+                read.add(word)
+                if given := words[index + 1 :]:
+                    variables.update({str(number): text for number, text in enumerate(given, 1)})
+                    variables["@"] = "\0".join(given)
+                script = Path(folder, word).read_text(errors="replace")[:_MOST_SCRIPT_CHARACTERS]
+                yield from _commands([f"{script}\n"], folder, variables, read)
+
+
+def _words(text: str, folder: str) -> list[str]:
     """The words as a shell would roughly split them. A path is one word, even with spaces."""
+    if os.path.exists(os.path.join(folder, text)):
+        return [text]
     words: list[str] = []
     for line in text.replace("\\\n", " ").splitlines(keepends=True):
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
@@ -82,14 +161,4 @@ def _words(text: str, folder: str, variables: dict[str, str], read: set[str]) ->
         with contextlib.suppress(ValueError):  # an open quote
             words += lexer
         words += ";" * line.endswith("\n")
-    for word in [text] if os.path.exists(os.path.join(folder, text)) else words:
-        word = re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], found[0]), word)
-        name, is_setting, value = word.partition("=")
-        if is_setting and not os.path.exists(os.path.join(folder, word)):
-            variables[name] = word = value
-        yield from filter(None, [word])
-        file = Path(folder, word)
-        if word.endswith(".sh") and word not in read and os.path.isfile(file):
-            read.add(word)
-            script = file.read_text(errors="replace")[:_MOST_SCRIPT_CHARACTERS]
-            yield from _words(f"\n{script}\n", folder, variables, read)
+    return words

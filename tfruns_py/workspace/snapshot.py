@@ -23,7 +23,7 @@ from tfruns_py.common import (
     replacing,
 )
 from tfruns_py.errors import FlagError, TfrunsError
-from tfruns_py.workspace.closing import files_below
+from tfruns_py.workspace.links import files_below
 
 _LEVELS_BELOW_CODE = 3
 

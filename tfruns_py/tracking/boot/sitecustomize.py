@@ -26,6 +26,9 @@ def _join_run(package):  # type: (str) -> None
     atexit.register(record_uncaught)
     run = current()
     if run:
+        with run.guard("the saved source"):
+            if run.workspace and not run.request.is_block:
+                run.workspace.enter()
         with run.guard("which program this is"):
             join_program(run)
         with run.guard("what the script does"):

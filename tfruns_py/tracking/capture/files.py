@@ -216,7 +216,7 @@ def _save_config(run: Recorder, path: Any) -> None:
     kept = run.paths.root / name
     if kept.is_file() and kept.stat().st_mtime < run.paths.request.stat().st_mtime:
         return  # it is a part of an earlier attempt's checkpoint
-    if run.workspace and str(file) in run.workspace.copier.ledger.read("lent"):
+    if run.workspace and run.workspace.is_from_a_run(file):
         return  # or of the checkpoint of a run that this one builds on
     read = run.memory.setdefault("configs", defaultdict(dict))
     siblings, namesakes = read[file.parent], read[name.parts[0], name.name]

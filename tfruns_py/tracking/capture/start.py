@@ -32,9 +32,11 @@ def start_capture(run: Recorder) -> None:
     learn_environment()
     mask_command(getattr(sys, "argv", []))
     if run.workspace:
-        run.workspace.enter(run.request.is_block)
+        if run.request.is_block:
+            leave = run.workspace.enter_block()
+            run.at_exit(lambda _: leave())
         _workspace_handlers.update(run.workspace.audit_handlers())
-    if run.request.capture:
+    if run.request.capture or run.workspace:
         with _installing:  # blocks may begin in several threads at once
             _install()
     if run.captures("environment"):
