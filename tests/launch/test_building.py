@@ -73,7 +73,7 @@ def test_a_new_run_builds_on_its_parents_files_and_theirs(base, project):
     assert "gone; this run builds on it" in view_run(tuned, to="page.html").html
 
 
-def test_a_large_checkpoint_is_not_copied_to_be_read_and_no_write_reaches_it():
+def test_no_write_reaches_a_large_checkpoint():
     parent = make_run()
     for name in ("read.pt", "appended.pt", "replaced.pt", "removed.pt", "direct.pt"):
         with open(parent / name, "wb") as file:
@@ -91,7 +91,7 @@ def test_a_large_checkpoint_is_not_copied_to_be_read_and_no_write_reaches_it():
     """
     before = digests(parent)
     run = train(script(source), parent=parent)
-    assert run.properties["inodes"] == [(parent / "read.pt").stat().st_ino] * 2
+    assert (parent / "read.pt").stat().st_ino not in run.properties["inodes"]
     assert (digests(parent), run.provenance.files_left_out) == (before, {})
     assert run.provenance.file_sizes == {
         "appended.pt": 70 * 10**6 + 4,

@@ -127,7 +127,8 @@ def test_what_runs_write_is_read_as_it_is_now():
     assert sorted(run_info(run).output for run in table.id) == ["1\n1\n", "2\n2\n", "3\n3\n"]
 
 
-def test_a_checkpoint_that_was_deleted_does_not_come_back():
+def test_a_checkpoint_that_was_deleted_does_not_come_back(monkeypatch):
+    monkeypatch.setenv("TFRUNS_KEEP_MB", "0")  # so that its run has no copy
     train(script("import os\nos.mkdir('out')\nopen('out/state.json', 'w').write('1')", "first.py"))
     script(f"{WAITS}n = 0\nprint(os.path.exists('out'), 'out' in os.listdir())")
     runs = edited_meanwhile("train.py", lambda: shutil.rmtree("out"))

@@ -10,7 +10,9 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import json
 import os
+import re
 import sys
 from collections.abc import Callable, Collection
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -19,13 +21,15 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from tfruns_py.common import ARCHIVE, CODE_ENDINGS, RunPaths
+from tfruns_py.common import ARCHIVE, CHANGE_LOG, CODE_ENDINGS, JOURNAL, RunPaths, saved_request
 from tfruns_py.workspace.layout import Layout, fingerprint
 from tfruns_py.workspace.links import ListedAs, Listing, replace_calls, target_of
 
 _HOLDERS = "os posix io _io builtins tokenize pathlib._NormalAccessor glob._StringGlobber"
 #: `runpy` takes a saved script for a module. So it gets this line, which sets that right.
 _START = compile("__loader__.run(globals())", "<saved script>", "exec")
+#: A journal's note of a file that the script wrote.
+_WRITTEN = re.compile(rb'\{"written": \{("(?:[^"\\\n]|\\.)*")')
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _CLOCK_SLACK_SECONDS, _SAME_TIME_SECONDS = 0.05, 1e-5
 
@@ -126,10 +130,14 @@ class SavedSource:
         saved, now = _modified(copy), _modified(real)
         if abs(saved - now) < _SAME_TIME_SECONDS:
             return False
-        run = RunPaths(Path(self.space.root).parents[1] / "any")
-        name = os.path.relpath(real, self.space.real_project)
-        is_claimed = bool(fingerprint(run.claims(real)))  # by a run that has not kept it yet
-        return is_claimed or _is_kept_by_a_run(run.store_root, name, (saved, now))
+        store, project = Path(self.space.root).parents[1], self.space.real_project
+        if fingerprint(RunPaths(store / "any").claims(real)):  # by a run that has not ended
+            return True
+        name = Path(os.path.relpath(real, project))
+        names = {str(path) for path in (name, *name.parents)}
+        runs = _runs_in(store, _modified(store / CHANGE_LOG))
+        since = ((run, end) for run, end in runs if end >= saved - _CLOCK_SLACK_SECONDS)
+        return any(names & _written_by(run, project, end) for run, end in since)
 
 
 def redirect_reads(source: SavedSource) -> None:
@@ -244,14 +252,19 @@ def _modified(file: Any) -> float:
         return -1
 
 
-@functools.lru_cache(maxsize=1024)
-def _is_kept_by_a_run(store: Path, name: str, times: tuple[float, float]) -> bool:
-    """Whether a run wrote a version of this file. Its copy has the time at which it was written."""
-    for folder in filter(fingerprint, (store, store / ARCHIVE)):
-        for run in listdir(folder):
-            kept = _modified(os.path.join(folder, run, name))
-            if kept > 0 and any(abs(kept - time) < _SAME_TIME_SECONDS for time in times):
-                began = _modified(RunPaths(folder / run).request)
-                if 0 < began <= kept + _CLOCK_SLACK_SECONDS:  # or else it only copied the file
-                    return True
-    return False
+@functools.lru_cache(maxsize=1)
+def _runs_in(store: Path, version: float) -> list[tuple[RunPaths, float]]:
+    """Each run, and when its record last changed, which is when it ended."""
+    folders = filter(fingerprint, (store, store / ARCHIVE))
+    runs = [RunPaths(folder / name) for folder in folders for name in listdir(folder)]
+    return [(run, _modified(run.record)) for run in runs]
+
+
+@functools.cache
+def _written_by(run: RunPaths, project: Path, version: float) -> set[str]:
+    """The files and folders that a run wrote in the project itself."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        journals = b"".join(file.read_bytes() for file in run.in_meta(JOURNAL))
+        if (names := _WRITTEN.findall(journals)) and saved_request(run).project == str(project):
+            return {json.JSONDecoder().decode(name.decode()) for name in names}
+    return set()
