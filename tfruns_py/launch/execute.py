@@ -271,10 +271,12 @@ def _open_workspace(job: Job, paths: RunPaths, has_begun: bool) -> Workspace | N
         return None
     project, share = Path(job.project), list(map(Path, job.share))
     runs = [*runs_named(job.store, job.built_on), *([paths] if has_begun else [])]
-    view = view_of(runs if job.isolate else [], paths, project)
+    view = view_of(runs, paths, project)  # it may come to be isolated, if its source has changed
     view = view._replace(hidden={*view.hidden, *job.hidden})
     root = job.store.work / paths.id
-    return open_workspace(root, project, job.script_file, paths, job.isolate, share, view)
+    return open_workspace(
+        root, project, job.script_file, paths, job.isolate, share, view, job.command
+    )
 
 
 def _opening_line(this: Attempt) -> str:

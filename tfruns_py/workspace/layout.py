@@ -40,7 +40,13 @@ Kind = Literal[
     "read by programs",
     "notices",
 ]
-_thread = threading.local()
+
+
+class _Thread(threading.local):
+    has_lock = False
+
+
+_thread = _Thread()
 
 
 class Layout(NamedTuple):
@@ -169,7 +175,7 @@ class Ledger(NamedTuple):
 
 def has_lock() -> bool:
     """Whether what this thread does to files is our own work, which our hooks must let pass."""
-    return getattr(_thread, "has_lock", False)
+    return _thread.has_lock
 
 
 def moved(path: Path, old: Path | str, new: Path | str) -> Path:

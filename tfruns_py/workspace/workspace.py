@@ -13,7 +13,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from os import scandir
+from os import access, scandir
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +118,7 @@ class Workspace(Layout):
     def found_again(self) -> Workspace:
         """The workspace where it is now. After a rename, the working directory tells."""
         space = _renamed.get(self.root, self)
-        if not fingerprint(space.root):
+        if not access(space.root, os.F_OK):
             with contextlib.suppress(OSError, ValueError):  # it is closed, or outside the project
                 name, here = Path(space.root).relative_to(space.real_project), Path.cwd()
                 for folder in (f for f in (here, *here.parents) if fingerprint(f / name)):
@@ -174,9 +174,10 @@ class Workspace(Layout):
             "os.truncate": lambda space, path, *_: space.before_writing(path),
             "shutil.rmtree": Workspace._before_removing_tree,
             "subprocess.Popen": lambda space, _, *details: space.before_running(*details),
-            **dict.fromkeys(("open", "os.listdir", "os.scandir"), Workspace._before_reading),
         }
         if self.isolates:
+            for event in ("open", "os.listdir", "os.scandir"):
+                handlers[event] = Workspace._before_reading
             for name in ("chflags", "chmod", "chown", "removexattr", "setxattr", "utime"):
                 handlers[f"os.{name}"] = handlers["os.truncate"]
             handlers["os.fwalk"] = Workspace._before_walking
@@ -193,8 +194,8 @@ class Workspace(Layout):
 
     def _before_reading(self, path: Any, *_: Any) -> None:
         """From a linked folder, `..` would lead to the real project."""
-        is_path = self.isolates and isinstance(path, (str, bytes, os.PathLike))
-        if is_path and (found := _TURNS_BACK.match(os.fsdecode(path))):
+        text = "" if path is None or isinstance(path, int) else os.fsdecode(path)
+        if ".." in text and (found := _TURNS_BACK.match(text)):
             self.resolve(found[0])
 
     def _before_walking(self, top: Any, *_: Any) -> None:
