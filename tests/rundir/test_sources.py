@@ -8,6 +8,8 @@ from tests.boards import curve, label
 from tests.support import DATA, board_data, make_run, script, wait_for, write_events
 from tfruns_py import history, plot_runs, resume_run, run_info, tensorboard, train, view_run
 from tfruns_py.common import RunPaths
+from tfruns_py.query import read_run
+from tfruns_py.rundir.curves import sources
 from tfruns_py.tracking import Recorder, lent_list
 
 LOGS = """
@@ -85,3 +87,20 @@ def test_every_reader_gives_each_kind_of_run_the_same_curves(monkeypatch):
     }
     with tensorboard(list(kinds)) as board:
         wait_for(lambda: {run: on_the_board(board, run) for run in kinds} == kinds)
+
+
+def test_a_point_logged_while_a_run_is_read_comes_with_what_was_noted_before_it(monkeypatch):
+    run, read = make_run(sizes=None), sources.read_outlines
+    recorder = Recorder(RunPaths(run))
+    recorder.scalar("own", 1, None)
+
+    def log_and_read(*arguments):
+        recorder.note_flags({"lr": 1})
+        recorder.note("lent", {"of_a_trial": True})
+        recorder.scalar("of_a_trial", 2, None)
+        recorder.close()
+        return read(*arguments)
+
+    monkeypatch.setattr(sources, "read_outlines", log_and_read)
+    found = read_run(run)
+    assert (found.flags, found.metrics) == ({"lr": 1}, {"own": 1})

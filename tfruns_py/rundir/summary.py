@@ -175,15 +175,15 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     """Read a run in full. `scans` says how far its events were read, and is brought up to date."""
     record, scans = state.record, {} if scans is None else scans
     sources = curve_sources(state.paths, state.event_files, record.status in LIVE)
-    journal, saved = sources.journal, None
-    problems = [*state.problems, *journal.problems]
+    saved, problems = None, list(state.problems)
     if state.uses_outlines:
         scans.clear()
         if (saved := load_outlines(state.paths)) is None:
             saved = {}
             problems.append(f"{state.paths.outlines.name} is damaged or out of date.")
     curves = run_outlines(sources, scans, saved)
-    problems += curves.problems
+    journal, _ = sources.notes
+    problems += [*journal.problems, *curves.problems]
 
     results: dict[str, Sequence[float]] = {}
     for name, outline in curves.by_name.items():

@@ -12,6 +12,7 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Generic
 
@@ -36,13 +37,29 @@ class CurveSources:
     paths: RunPaths
     #: Whether its files may still grow, so that one which ends abruptly is not damaged.
     live: bool
-    journal: Journal
     files: list[Path]
     #: Whether `files` hold printed numbers.
     is_printed: bool
-    #: The names of the curves in `files` that are not the run's.
-    left_out: set[str]
-    r_history: dict[str, Curve]
+
+    @cached_property
+    def notes(self) -> tuple[Journal, dict[str, Curve]]:
+        """The journal, and R's history.
+
+        Ask only once `files` are read. A script notes its flags, and whose a curve is, before it
+        logs a point, so the journal then covers every point that was read.
+        """
+        paths = self.paths
+        return read_r_run(paths) if is_r_run(paths) else (read_journal(paths, self.live), {})
+
+    @cached_property
+    def left_out(self) -> set[str]:
+        """The names of the curves in `files` that are not the run's."""
+        journal, _ = self.notes
+        names = set(journal.lent)
+        for name in journal.evaluation if self.is_printed else ():
+            short = name.lower().replace("accuracy", "acc")
+            names |= {f"eval_{each}" for each in (name, short, short.replace("acc", "accuracy"))}
+        return names
 
 
 @dataclass(frozen=True)
@@ -65,15 +82,11 @@ class RunCurves(Generic[C]):
 
 def curve_sources(paths: RunPaths, logged: list[Path], live: bool) -> CurveSources:
     """`logged` are the run's `event_files`."""
-    journal, history = read_r_run(paths) if is_r_run(paths) else (read_journal(paths, live), {})
-    printed, left_out = printed_files(paths, logged), set(journal.lent)
-    for name in journal.evaluation if printed else ():
-        short = name.lower().replace("accuracy", "acc")
-        left_out |= {f"eval_{each}" for each in (name, short, short.replace("acc", "accuracy"))}
+    printed = printed_files(paths, logged)
     with contextlib.suppress(OSError):
         of_inner_runs = set(os.fsdecode(lent_list(paths).read_bytes()).split("\0"))
         logged = [file for file in logged if str(file.relative_to(paths.root)) not in of_inner_runs]
-    return CurveSources(paths, live, journal, logged + printed, bool(printed), left_out, history)
+    return CurveSources(paths, live, logged + printed, bool(printed))
 
 
 def run_curves(sources: CurveSources) -> RunCurves[Curve]:
@@ -84,7 +97,8 @@ def run_curves(sources: CurveSources) -> RunCurves[Curve]:
         return run_curves(curve_sources(own, event_files(own.root), live=False)).by_name
 
     found, problems = read_curves(sources.paths.root, sources.files, sources.live)
-    return _joined(sources, _own(sources, found), sources.r_history, of_evaluation, problems)
+    _, history = sources.notes
+    return _joined(sources, _own(sources, found), history, of_evaluation, problems)
 
 
 def run_outlines(
@@ -98,7 +112,7 @@ def run_outlines(
     if saved is None:
         found, problems = read_outlines(sources.paths.root, sources.files, sources.live, scans)
         saved = _own(sources, found)
-    history = {name: curve.outline() for name, curve in sources.r_history.items()}
+    history = {name: curve.outline() for name, curve in sources.notes[1].items()}
     return _joined(sources, saved, history, _outlines_of, problems)
 
 
@@ -110,7 +124,7 @@ def added_curves(sources: CurveSources) -> dict[str, Curve]:
     has_curves = any(map(_outlines_of, read_evaluations(sources.paths)))
     if has_curves and _record(sources.paths).status not in LIVE:
         return run_curves(sources).added
-    return sources.r_history
+    return sources.notes[1]
 
 
 def system_folder(paths: RunPaths) -> Path:
