@@ -91,17 +91,22 @@ def test_a_disk_that_is_full_from_the_start_is_refused_before_training():
 def test_a_run_that_leaves_the_queue_to_a_full_disk_is_not_started_and_says_so(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     script("import os, time\nwhile not os.path.exists('go'): time.sleep(0.02)", "ahead.py")
-    Path("tfruns").mkdir()
+    ended = """
+        import pathlib, time, tfruns_py.query as query
+        while (run := query.read_run(*pathlib.Path.cwd().glob("tfruns/2*"))).status == "queued":
+            time.sleep(0.02)
+        print(run.status, run.metrics.get("loss"), run["error_message"])
+    """
+    script(ended, "ended.py"), Path("tfruns").mkdir()
     command_line = shlex.join(TFRUNS)
     steps = f"""mount -t tmpfs -o size=1m none tfruns || exit
         {command_line} train --queue --runs-dir other ahead.py
         {command_line} train --queue train.py
         cat /dev/zero > tfruns/ballast
         touch go
-        {command_line} output --follow "$PWD"/tfruns/2*"""
+        {shlex.quote(sys.executable)} ended.py"""
     result = command("unshare", "-rm", "sh", "-c", steps)
-    assert "step 0" not in result.stdout
-    assert "killed. The process that waited for its turn is gone" in result.stderr
+    assert "killed None The process that waited for its turn is gone" in result.stdout
 
 
 def test_a_read_only_store_takes_no_run_and_can_be_queried():

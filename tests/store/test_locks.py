@@ -39,7 +39,7 @@ def test_a_store_and_a_cache_with_no_locks_work(code, take_locks_away, tmp_path)
     take_locks_away(tmp_path, code)
     run = train(script("import sys, tfruns_py; tfruns_py.log_eval(words=len(sys.argv))"))
     resume_run(run, args=["more"])
-    assert ls_runs().eval_words.item() == 2
+    assert list(ls_runs().eval_words) == [2, 1]
     assert not list(tmp_path.rglob("*.db"))
     assert list(Path(tempfile.gettempdir()).rglob("*.db"))
     assert QueuedSlots([{}], Launcher.of(os.getpid()), 1).take_if_free() == {}

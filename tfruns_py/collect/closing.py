@@ -131,12 +131,13 @@ def close_abandoned(paths: RunPaths, record: Record | None = None) -> None:
         return
     while _is_watched(saved):
         time.sleep(0.05)
-    if is_resumed(paths) and saved.status in LIVE and not store.take_over(paths.root, saved):
+    is_unclosed = saved.status in LIVE or bool(saved.began and saved.sizes is None)
+    if is_resumed(paths) and is_unclosed and not store.take_over(paths.root, saved):
         drop_earlier(paths)  # another machine has resumed it since
     was_resumed = is_resumed(paths)
     if saved.began and saved.sizes is None:
         record = gather_for_launcher(paths, record)
-    if saved.status in LIVE or was_resumed:
+    if is_unclosed or was_resumed:
         store.reopen(paths.root)
         attempt = save_end(paths, replace(record, waiter=None, sizes=logged_sizes(paths)))
         say_where(paths, attempt)

@@ -22,6 +22,7 @@ from tfruns_py.rundir import (
     RULES,
     Record,
     Scans,
+    attempts_of,
     decode_record,
     load_outlines,
     load_record,
@@ -132,13 +133,25 @@ def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | No
     for name in stale - chosen.keys():
         if name not in files or not only_grows(name):
             (paths.root / name).unlink(missing_ok=True)
+    known = _starts(paths)
     _download(bucket, paths.root, chosen, stale)
+    if known - _starts(paths):  # an attempt was taken out, so these files have not only grown
+        for name in filter(only_grows, stale):
+            (paths.root / name).unlink(missing_ok=True)
+        _download(bucket, paths.root, chosen, stale)
     if load_outlines(paths) is None:
         _download(bucket, paths.root, {n: f for n, f in files.items() if EVENTS in n}, stale)
         paths.use_outlines.unlink(missing_ok=True)
     else:
         paths.use_outlines.touch()
     save_manifest(paths, Manifest(version or last.version, dict(now), rules=RULES))
+
+
+def _starts(paths: RunPaths) -> set[float]:
+    """When each of the attempts that the mirror knows of began."""
+    with contextlib.suppress(OSError, ValueError):
+        return {attempt.start for attempt in attempts_of(load_record(paths), None)}
+    return set()
 
 
 def _is_record(name: str) -> bool:
@@ -329,9 +342,7 @@ def where_it_waits(run_dir: Path) -> str:
 def finish_uploads(url: str, root: Path) -> None:
     """Upload the runs that ended in an outage, or whose launcher was killed."""
     unsent = filter(is_unsent, [f / name for f in (root, root / ARCHIVE) for name in subfolders(f)])
-    states = [
-        s for s in map(look_at, unsent) if s and s.record.status not in ("running", "unknown")
-    ]
+    states = [s for s in map(look_at, unsent) if s and not _is_in_a_launchers_care(s.record)]
     for state in states:
         try:
             if (upload := Upload(url, state.paths.root)).is_superseded(state.record):
@@ -346,6 +357,11 @@ def finish_uploads(url: str, root: Path) -> None:
             return
     if states:
         notice(f"Finished uploading {counted(len(states), 'run')} to {url}.")
+
+
+def _is_in_a_launchers_care(record: Record) -> bool:
+    is_about_to_start = record.status == "queued" and record.waiter
+    return bool(is_about_to_start or record.status in ("running", "unknown"))
 
 
 def _set_aside(paths: RunPaths) -> None:
