@@ -79,25 +79,19 @@ def test_the_first_machine_sees_a_checkpoint_of_the_same_size_change(machine):
 
 
 def test_a_machine_that_saw_an_attempt_which_was_taken_out_gets_the_next_one_whole(machine, spawn):
-    first = train("train.py", {"epochs": 2})
-    shutil.rmtree("ckpt"), shutil.rmtree(first.run_dir / "ckpt")  # so that it begins again
-    store_of(first.run_dir).publish(first.run_dir)
+    forgets = TRAINER.replace("if saved else", "if saved and args.lr < 100 else")
+    first = train(script(forgets), {"epochs": 2})
     launcher = hanging(spawn, "resume", first.id, "--lr", "50", epoch=0)
     machine("b")
     wait_for(lambda: run_info(first.id).flags["lr"] == 100 and "hang" in run_info(first.id).output)
     machine("a"), launcher.terminate(), launcher.wait()
     assert run_info(first.id).to_dict() == first.to_dict()
 
-    os.mkdir(first.run_dir / "ckpt")
-    (first.run_dir / "ckpt/1.json").write_text(json.dumps({"epoch": 2, "weight": 4}))
     run = resume_run(first, {"epochs": 5})
     machine("b")
     seen = run_info(first.id)
     assert (seen.flags, seen.output, seen.problems) == (run.flags, run.output, [])
-    assert (points(seen, "weight"), sorted(ls_runs().status)) == (
-        WHOLE,
-        ["completed", "interrupted"],
-    )
+    assert (points(seen, "weight"), list(ls_runs().status)) == (WHOLE, ["interrupted", "completed"])
 
 
 def test_of_two_machines_that_resume_at_once_one_does(machine, spawn):

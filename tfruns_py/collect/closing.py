@@ -120,15 +120,18 @@ def gather_abandoned(store: Store) -> None:
                     close_abandoned(paths)
 
 
-def close_abandoned(paths: RunPaths, record: Record | None = None) -> None:
+def close_abandoned(paths: RunPaths, record: Record | None = None) -> bool:
     """Close a run that is over, if its launcher has not. Hold `changing`.
 
     `record` says how it ended, if the caller knows that better than the run's status does.
+    Returns whether the run has changed, and so has yet to be published.
     """
     store, saved = store_of(paths.root), load_record(paths)
     record = record or current_record(paths)
     if record.status in LIVE or not (saved.status in LIVE or paths.open_note.exists()):
-        return
+        return False
+    if saved.host and not store.shares_run_dirs_with(saved.host):
+        return False
     while _is_watched(saved):
         time.sleep(0.05)
     is_unclosed = saved.status in LIVE or bool(saved.began and saved.sizes is None)
@@ -144,6 +147,7 @@ def close_abandoned(paths: RunPaths, record: Record | None = None) -> None:
         for run in {paths, attempt} if was_resumed else ():
             store.publish(run.root)
     clear_notes(paths)
+    return is_unclosed
 
 
 def gather_for_launcher(paths: RunPaths, record: Record) -> Record:
@@ -152,8 +156,7 @@ def gather_for_launcher(paths: RunPaths, record: Record) -> Record:
     with contextlib.suppress(FileNotFoundError):  # it died before it started the script
         workspace = saved_request(paths).workspace
         # In a copy of a store, the workspace is the original's.
-        is_in_reach = not workspace or Path(workspace[0]).parent == store.work
-        if is_in_reach and store.shares_run_dirs_with(record.host):
+        if not workspace or Path(workspace[0]).parent == store.work:
             store.reopen(paths.root)
             end = max(record.end or 0, alive_until) if paths.open_note.exists() else record.end
             return gather(paths, replace(record, end=end), PartRuns(paths), alive_until)

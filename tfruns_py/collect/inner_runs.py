@@ -71,7 +71,7 @@ class Inner:
     """A trial or a program inside a run, as the launcher sees it while the run lasts."""
 
     def __init__(self, whole: RunPaths, folder: Path) -> None:
-        self._whole, self.paths, self.key = whole, RunPaths(folder), folder.name
+        self._whole, self.paths, self.key = whole, whole.at(folder), folder.name
         self.is_program = bool(PROGRAM_KEY.fullmatch(self.key))
         self.journal = Journal()
         #: Both are None until it is known to have ended.
@@ -346,7 +346,7 @@ class PartRuns:
         if first in new:
             start = first.journal.part["start"]
             name = new_id(start, f"{self._whole.id} {first.key} {start}")
-            run = _Run(RunPaths(self._store.root / name), [], first.command())
+            run = _Run(self._whole.at(self._whole.store_root / name), [], first.command())
             for file in run.paths.in_meta(JOURNAL):  # from a launcher that died
                 file.unlink()
         else:

@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import TextIO
 
@@ -241,13 +242,16 @@ class _PrintedFile:
 
     def __init__(self, paths: RunPaths) -> None:
         self._paths = paths
-        self._folder, self._drafts = printed_folder(paths), paths.meta / ".printed"
         self._points = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         self._events: EventWriter | None = None
         self._began, self._edition, self._done = time.time_ns(), 0, 0
         #: How the points of each series were written, and None where they were left out.
         self._written: dict[int, Taken | None] = {}
         self._next_steps: dict[str, int] = {}
+
+    @property
+    def _folder(self) -> Path:
+        return printed_folder(self._paths)
 
     def add(self, points: Iterable[Point]) -> None:
         for series, steps, value in points:
@@ -266,16 +270,16 @@ class _PrintedFile:
             self._events.close()
 
     def _write_anew(self, taken: Mapping[int, Taken]) -> None:
-        outdated = self._events
+        outdated, drafts = self._events, self._paths.meta / ".printed"
         self._edition, self._done, self._written = self._edition + 1, 0, {}
-        self._events = events = EventWriter(self._drafts, self._ending())
+        self._events = events = EventWriter(drafts, self._ending())
         self._append(taken)
         self._folder.mkdir(exist_ok=True)
         events.path = events.path.rename(self._folder / events.path.name)
-        self._drafts.rmdir()
+        drafts.rmdir()
         if outdated:
             outdated.close()
-            outdated.path.unlink(missing_ok=True)
+            (self._folder / outdated.path.name).unlink(missing_ok=True)
 
     def _append(self, taken: Mapping[int, Taken]) -> None:
         self._points.seek(self._done)

@@ -21,6 +21,8 @@ from tfruns_py.common.paths import (
     REPORTING_LIBRARIES,
     RUN_DIR_VARIABLE,
     WORK,
+    Folder,
+    LiveRunPaths,
     RunPaths,
     StrPath,
     belongs_to_store,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Union
@@ -14,7 +16,7 @@ from typing import NamedTuple, Union
 from tfruns_py.display import notice
 
 StrPath = Union[str, os.PathLike[str]]
-RUN_DIR_VARIABLE = "TFRUNS_RUN_DIR"
+RUN_DIR_VARIABLE, _FOLDERS_VARIABLE = "TFRUNS_RUN_DIR", "TFRUNS_FOLDERS"
 #: A store's folder for its cleaned runs, and its file that lists each change to a run's record.
 ARCHIVE, CHANGE_LOG = "archive", ".changes"
 #: A store's folder for what is needed only while runs last, and the ending of a run's note there.
@@ -129,6 +131,10 @@ class RunPaths(_Root):
         """It exists until the run's files are gathered, and is touched while its launcher lives."""
         return self.store_root / WORK / f"{self.id}{OPEN}"
 
+    def at(self, root: Path) -> RunPaths:
+        """The paths of another run directory in the same store, or inside this one."""
+        return RunPaths(root)
+
     def evaluation(self, nanoseconds: int, tiebreak: str) -> Path:
         return self.meta / f"evaluation.{nanoseconds:020}.{tiebreak}.json"
 
@@ -159,6 +165,81 @@ class RunPaths(_Root):
     def claims(self, file: str | Path) -> Path:
         """A folder of the store, in which each run that opens `file` to write touches its id."""
         return self.root.parent / ".writing" / f"{zlib.crc32(os.fsencode(file)):08x}"
+
+
+class Folder:
+    """A folder that is found again if it, or one above it, is renamed. This holds it open."""
+
+    def __init__(self, path: StrPath) -> None:
+        self._first = self._now = Path(path)
+        self._descriptor = self._inode = -1
+        if not os.path.exists(path):  # the launcher, which holds it open too, knows where it went
+            link = json.loads(os.environ.get(_FOLDERS_VARIABLE, "{}")).get(str(path), "")
+            self._now = Path(os.path.realpath(link)) if os.path.exists(link) else self._now
+        with suppress(OSError):  # as on Windows, which renames no folder that is in use
+            self._descriptor = os.open(self._now, os.O_RDONLY)
+            self._inode = os.fstat(self._descriptor).st_ino
+
+    @property
+    def path(self) -> Path:
+        if self._descriptor >= 0 and not self._is_at(self._now):
+            with suppress(OSError):
+                if self._is_at(found := _path_of(self._descriptor)):
+                    self._now = found
+        return self._now
+
+    def moved(self, path: Path) -> Path:
+        """Where a path leads now, if it led through the folder that has been renamed."""
+        old, new = self._first, self.path
+        if new is old:
+            return path
+        while old.name == new.name and old != new and not old.parent.exists():
+            old, new = old.parent, new.parent
+        return new / path.relative_to(old) if path.is_relative_to(old) else path
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    def _is_at(self, path: Path) -> bool:
+        try:
+            return os.stat(path).st_ino == self._inode
+        except OSError:
+            return False
+
+    @staticmethod
+    def variable(*folders: Folder) -> dict[str, str]:
+        """By which a process that starts after a rename finds these folders, on Linux."""
+        links = {str(f._first): f"/proc/{os.getpid()}/fd/{f._descriptor}" for f in folders}
+        return {_FOLDERS_VARIABLE: json.dumps(links)}
+
+
+def _path_of(descriptor: int) -> Path:
+    if sys.platform == "darwin":
+        import fcntl
+
+        return Path(os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).strip(b"\0")))
+    return Path(os.readlink(f"/proc/self/fd/{descriptor}"))
+
+
+class LiveRunPaths(RunPaths):
+    """Those of a run that is under way, which follow it if the project's folder is renamed."""
+
+    folder: Folder
+
+    @classmethod
+    def of(cls, root: Path, folder: Folder | None = None) -> LiveRunPaths:
+        paths = cls(root)
+        paths.folder = folder or Folder(root)
+        return paths
+
+    @property
+    def root(self) -> Path:
+        return self.folder.moved(self[0])
+
+    def at(self, root: Path) -> RunPaths:
+        return self.of(root, self.folder)
 
 
 def belongs_to_store(path: str, store: Path) -> bool:

@@ -89,7 +89,7 @@ _spellings: dict[str, str] = {}
 #: The name of each private config by its text.
 _withheld: dict[str, str] = {}
 #: The open file of each run whose script tells us its secrets, and how much of it has been read.
-_listening: dict[Path, tuple[int, int]] = {}
+_listening: dict[RunPaths, tuple[int, int]] = {}
 _hearing = threading.RLock()  # a signal handler may print
 _environment: dict[str, str] = {}
 
@@ -221,20 +221,20 @@ def knows_any() -> bool:
 def listen(paths: RunPaths) -> dict[str, str]:
     """Hear of the secrets that a run's script finds. Returns an environment variable for it."""
     with _hearing, contextlib.suppress(OSError):
-        if paths.root not in _listening:
-            _listening[paths.root] = os.open(paths.secrets, os.O_RDONLY | os.O_CREAT, 0o600), 0
+        if paths not in _listening:
+            _listening[paths] = os.open(paths.secrets, os.O_RDONLY | os.O_CREAT, 0o600), 0
     return {_KNOWN_VARIABLE: ",".join(map(_checksum, list(known)[-_MOST_ANNOUNCED:]))}
 
 
 def _hear() -> None:
     """Learn what the scripts have told us since the last call."""
     with _hearing:
-        for run_dir, (file, done) in _listening.items():
+        for paths, (file, done) in _listening.items():
             with contextlib.suppress(OSError):
                 if (size := os.lseek(file, 0, os.SEEK_END)) > done:
                     os.lseek(file, done, os.SEEK_SET)
                     lines = os.read(file, size - done).rpartition(b"\n")
-                    _listening[run_dir] = file, done + len(lines[0]) + len(lines[1])
+                    _listening[paths] = file, done + len(lines[0]) + len(lines[1])
                     for line in lines[0].splitlines():
                         with contextlib.suppress(ValueError):  # torn by a full disk
                             learn(*json.loads(line))
@@ -243,7 +243,7 @@ def _hear() -> None:
 def stop_listening(paths: RunPaths) -> None:
     _hear()
     with _hearing, contextlib.suppress(KeyError, OSError):
-        os.close(_listening.pop(paths.root)[0])
+        os.close(_listening.pop(paths)[0])
         paths.secrets.unlink()
 
 

@@ -54,6 +54,7 @@ from tfruns_py.rundir import (
     load_record,
     read_journal,
     restart_count,
+    save_heartbeat,
 )
 from tfruns_py.runners import QueuedRun
 from tfruns_py.store import is_archived
@@ -129,7 +130,8 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
     clear_hidden_runs(store)
     with writing_to_store(job), changing(paths):
         _refuse_if_live(paths, force)
-        close_abandoned(paths, _as_ended(paths))
+        if close_abandoned(paths, _as_ended(paths)):
+            store.publish(paths.root)
         store.fetch(paths.root, lambda _: True)
         # Only now do we know the secrets in its command.
         for file, content in files_with_secrets(paths, project).items():
@@ -138,13 +140,14 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
         if source == {}:
             warn(f"Run {run.id} has no saved source, so it takes the project's as it is now.")
             source = snapshot_of_project(project, job.script_file)
-        last = load_record(paths)
+        last = _as_ended(paths)
         keep_earlier(paths)
         record = continued(last, queued_here(job))
         if last.began != seen or not store.take_over(paths.root, record):
             drop_earlier(paths)
             raise TfrunsError(f"Run {paths.id} has just been resumed by another process.")
         note_open(paths)
+        save_heartbeat(paths)
         return enqueue(job, paths, record, source)
 
 

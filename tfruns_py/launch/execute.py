@@ -35,6 +35,8 @@ from tfruns_py.collect import (
 )
 from tfruns_py.common import (
     RUN_DIR_PLACEHOLDER,
+    Folder,
+    LiveRunPaths,
     Request,
     RunPaths,
     learn_environment,
@@ -70,6 +72,7 @@ from tfruns_py.rundir import (
     summarize,
 )
 from tfruns_py.runners import QueuedRun, Slot
+from tfruns_py.store import store_of
 from tfruns_py.tracking import Recorder
 from tfruns_py.tracking.capture import is_own, save_source
 from tfruns_py.workspace import Workspace, command_in, open_workspace, request_in, was_isolated
@@ -159,7 +162,7 @@ def take(queued: QueuedRun) -> Job | None:
 def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[Attempt]:
     """Open a run whose job this process has taken, and close it when the block ends."""
     learn_environment()
-    pid = os.getpid()
+    pid, project, paths = os.getpid(), Folder(job.project), LiveRunPaths.of(paths.root)
     try:
         with writing_to_store(job):
             reserve = _reserve_room(job)
@@ -174,16 +177,21 @@ def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[Attempt]:
             # 2. The start: the request is left for the script, and the run is `running`.
             paths.logs().mkdir(exist_ok=True)
             variables = send_request(request, paths) | listen(paths)
+            variables |= Folder.variable(paths.folder, project)
             note_open(paths)
+            if paths.heartbeat.exists():  # from before this attempt
+                save_heartbeat(paths)
             if name := sagemaker_job():
                 Recorder(paths).note("properties", {"sagemaker_job": name})
             save_record(paths, record)
     except BaseException:
+        project.close()
+        paths.folder.close()
         paths.taken_job.rename(paths.job)  # it is still queued, for our caller to call off
         raise
 
     # 3. The watch: heartbeats, output, load, uploads and inner runs, while the block runs.
-    watch = Watch(job, paths, request, record, slot)
+    watch = Watch(job, paths, project, request, record, slot)
     this = Attempt(job, paths, request, variables, space, watch, Ending("completed"))
     try:
         yield this
@@ -207,6 +215,9 @@ def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[Attempt]:
             except OSError as error:
                 write_failed(paths, f"the end of run {paths.id}", error)
                 this.run = this.as_it_is()
+            finally:
+                project.close()
+                paths.folder.close()
 
 
 def _reserve_room(job: Job) -> IO[bytes]:
@@ -243,7 +254,6 @@ def _as_later_attempt(job: Job, paths: RunPaths, record: Record) -> Job:
     that follow it in a batch script will look for what it writes.
     """
     note_attempt(paths)
-    save_heartbeat(paths)
     if not job.is_resumed:
         job = replace(job, request=job.request._replace(saved_flags=flags_to_replay(paths)))
     elif not paths.from_scratch.exists():
@@ -332,19 +342,19 @@ def _publish(this: Attempt, home: RunPaths, record: Record) -> Run:
     this.watch.upload.finish()
     try:
         if job.kind == "evaluation" and record.status == "completed":
-            *_, evaluated = runs_named(job.store, job.built_on)
+            *_, evaluated = runs_named(store_of(paths.root), job.built_on)
             return Run(join_evaluation(paths, summary, evaluated), summary)
         if home != paths:
             with contextlib.suppress(StoreError):  # then it is sent later
                 job.store.publish(home.root)
         elif this.watch.should_index():
-            from tfruns_py.index import index_run
-
             try:
+                from tfruns_py.index import index_run
+
                 index_run(own, summary, _INDEX_PATIENCE_SECONDS)
                 for inner in filter(None, (look_at(run.root) for run in this.watch.inner.runs)):
                     index_run(inner, summarize(inner), _INDEX_PATIENCE_SECONDS)
-            except (StoreError, OSError) as error:
+            except (StoreError, OSError, ImportError) as error:  # we may have been renamed too
                 notices.append(f"The run is saved, but not yet indexed. {error}")
         return Run(home.root, summary)
     finally:

@@ -48,6 +48,8 @@ def prepare_run(
     `twin` is a run with the same source, whose file of that it can share.
     """
     store, project = job.store, Path(job.project)
+    if not project.is_dir():
+        raise TfrunsError(f"The project's folder is no longer {project}, so no run can start.")
     size_limit()  # like the next lines, it raises now if it must, before there is a run
     for run in runs_named(store, job.built_on):
         store_of(run.root).fetch(run.root, lambda _: True)
@@ -190,7 +192,8 @@ def building_on(job: Job, parent: Runs, into: Runs, runs_dir: StrPath | None) ->
             )
         if each.open_note.exists() or status == "killed":
             with changing(each):
-                close_abandoned(each)
+                if close_abandoned(each):
+                    store_of(each.root).publish(each.root)
     clear_hidden_runs(store)
     return replace(
         job,

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -22,7 +23,7 @@ from tfruns_py.collect import (
     gpu_names,
     size_limit,
 )
-from tfruns_py.common import MASK, Request, RunPaths, known_secrets
+from tfruns_py.common import MASK, Folder, Request, RunPaths, known_secrets, send_request
 from tfruns_py.launch.job import Job
 from tfruns_py.rundir import (
     HEARTBEAT_SECONDS,
@@ -38,7 +39,8 @@ from tfruns_py.rundir import (
     take_stop_request,
 )
 from tfruns_py.runners import Slot
-from tfruns_py.store import LiveSync
+from tfruns_py.store import LiveSync, store_of
+from tfruns_py.workspace import request_after_rename
 
 #: A run that is briefer than this does not load the index's libraries, which takes half as long.
 _BRIEF_SECONDS = 0.5
@@ -49,9 +51,16 @@ class Watch:
     """It keeps the run's record up to date, from when it is made until `stop`."""
 
     def __init__(
-        self, job: Job, paths: RunPaths, request: Request, record: Record, slot: Slot
+        self,
+        job: Job,
+        paths: RunPaths,
+        project: Folder,
+        request: Request,
+        record: Record,
+        slot: Slot,
     ) -> None:
-        self._job, self._paths, self._capture, self.record = job, paths, request.capture, record
+        self._job, self._paths, self._project, self._request = job, paths, project, request
+        self._capture, self.record = request.capture, record
         self._changing, self._stopped = threading.Lock(), threading.Event()
         self._pid: int | None = None
         self._peak_memory, self._stops_block = 0, False
@@ -83,6 +92,7 @@ class Watch:
         self._stops_block, end = False, None if ending.status == "queued" else time.time()
         if stop := self._stop_request:
             ending = Ending(stop.status, stop.message)
+        self._follow_rename()
         self._system.stop()
         self.upload.stop()
         self._surveyor.join()
@@ -99,7 +109,7 @@ class Watch:
         """A brief run is left to the next query, unless it is the store's first."""
         is_brief = time.time() - (self.record.start or 0) < _BRIEF_SECONDS
         if is_brief and "tfruns_py.index" not in sys.modules and self._is_indexed_here():
-            with self._job.store.change_log.open("rb") as changes:
+            with store_of(self._paths.root).change_log.open("rb") as changes:
                 return changes.readline().startswith(os.fsencode(self._paths.id))
         return self._is_indexed_here()
 
@@ -129,6 +139,7 @@ class Watch:
         while not self._stopped.wait(_TICK_SECONDS):
             with contextlib.suppress(OSError):
                 os.utime(self._paths.open_note)
+                self._follow_rename()
             if self._stops_block and (request := take_stop_request(self._paths)):
                 self._stop_request = request
                 os.kill(os.getpid(), signal.SIGINT)  # and no more, since a notebook must live on
@@ -149,6 +160,16 @@ class Watch:
                         save_heartbeat(self._paths)
                 since, protected = protected, time.time() - 1
                 protect_new_files(self._paths, since)
+
+    def _follow_rename(self) -> None:
+        """Once the project has a new name, save that for whoever gathers or resumes the run."""
+        with self._changing:
+            if (old := Path(self._job.project)) != (new := self._project.path):
+                self._request = request_after_rename(self._request, old, new)
+                self._job = replace(self._job, request=self._job.request._replace(project=str(new)))
+                began = self._paths.request.stat().st_mtime_ns
+                send_request(self._request, self._paths)
+                os.utime(self._paths.request, ns=(began, began))
 
     def _masked_command(self) -> list[str]:
         flags = read_journal(self._paths, live=True).parsed_flags

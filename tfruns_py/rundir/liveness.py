@@ -95,8 +95,7 @@ def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
         if not record.job:
             return "killed", _advised(_NO_WORD, paths, record)
 
-    submitted = heard if record.earlier_attempts else record.start or 0
-    state = job_state(record.job, record.job_owner, since=submitted)
+    state = job_state(record.job, record.job_owner, since=record.began or heard)
     if state is not None and state.is_over:
         why = last_words(paths) or state or (not record.host and "it never started.")
         was_stopped = record.status == "queued" and record.host  # to be requeued, it seemed

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from tfruns_py.common import RunPaths
 from tfruns_py.errors import StoreError
-from tfruns_py.rundir import load_record, save_record
+from tfruns_py.rundir import load_record, save_heartbeat, save_record
 from tfruns_py.store import store_of
 
 #: The signals that ask for a stop, and those that a scheduler sends ahead of a job's time limit.
@@ -55,6 +55,7 @@ def hand_over(runs: Sequence[QueuedRun], starters: Sequence[dict[str, Any]]) -> 
     """Record what is to start each run in this process's place, as fields of its record."""
     for run, starter in zip(runs, starters, strict=True):
         if run.is_waiting:
+            save_heartbeat(run.paths)  # an older answer from Slurm would not know its job
             save_record(run.paths, replace(load_record(run.paths), **starter))
     with contextlib.suppress(StoreError):  # then they are sent later
         for run in runs:

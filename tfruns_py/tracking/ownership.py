@@ -23,7 +23,7 @@ _ENTRY_POINT = re.compile(r"^\s*from (\w+)[\w.]* import \w+$", re.MULTILINE)
 
 def in_project(run: Recorder, path: Any, root: str | None = None) -> str | None:
     """The path from the project's folder, or None for one that is outside it or in the run."""
-    is_in_run = os.path.abspath(os.fsdecode(path)).startswith(f"{run.whole.paths.root}{os.sep}")
+    is_in_run = os.path.abspath(os.fsdecode(path)).startswith(run.whole.prefix)
     return None if is_in_run else name_in_project(path, root or run.request.project)
 
 

@@ -158,7 +158,7 @@ class Program:
 
     def __init__(self, whole: RunPaths, key: str, script: str, is_guest: bool) -> None:
         self.key, self.script, self._whole = key, script, whole
-        self.paths = RunPaths(programs_folder(whole) / key)
+        self.paths = whole.at(programs_folder(whole) / key)
         #: Whether the run's script is another, which has started this one and takes the flags.
         self.is_guest = is_guest
         self._pid: int | None = None
@@ -185,7 +185,7 @@ class Program:
         stem, mine = self.key, f"{setting} {os.getpid()}"
         for number in itertools.count():
             self.key = f"{stem}_{number}"
-            self.paths = RunPaths(programs_folder(self._whole) / self.key)
+            self.paths = self._whole.at(programs_folder(self._whole) / self.key)
             self.paths.meta.mkdir(parents=True, exist_ok=True)
             place, exit = (self.paths.meta / f"{name}.{rank()}" for name in ("process", "exit"))
             try:

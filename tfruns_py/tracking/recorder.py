@@ -17,6 +17,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Generic, TypeVar
 
 from tfruns_py.common import (
     RUN_DIR_VARIABLE,
+    Folder,
+    LiveRunPaths,
     Request,
     RunPaths,
     earlier_attempts_time,
@@ -63,6 +65,10 @@ class _Lazy(Generic[T]):
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
 
+    if TYPE_CHECKING:
+
+        def __set__(self, owner: Any, value: T) -> None: ...
+
     def __get__(self, owner: Any, _: Any = None) -> T:
         value: T = vars(owner).setdefault(self._compute.__name__, self._compute(owner))
         return value
@@ -73,6 +79,9 @@ class Recorder:
 
     def __init__(self, paths: RunPaths, has_secrets: bool = True) -> None:
         self.paths, self._has_secrets, self.pid = paths, has_secrets, os.getpid()
+        #: The run's directory, as the start of the paths in it.
+        self.prefix = f"{paths.root}{os.sep}"
+        self._project: Folder | None = None
         #: The run of the whole script, which is another one only for an inner run.
         self.whole = self
         #: The run that is current in its place, once it has been left.
@@ -104,6 +113,15 @@ class Recorder:
         from tfruns_py.workspace import Workspace
 
         return Workspace(*self.request.workspace)
+
+    def follow_rename(self) -> None:
+        """Bring the paths that the run holds up to date, should the project have been renamed."""
+        self._project = folder = self._project or Folder(self.request.project)
+        if (project := str(folder.path)) != self.request.project:
+            script = self.request.script and str(folder.moved(Path(self.request.script)))
+            self.request = self.request._replace(project=project, script=script)
+            self.workspace = self.workspace and self.workspace.found_again()
+            self.prefix = f"{self.paths.root}{os.sep}"
 
     @property
     def is_guest(self) -> bool:
@@ -258,6 +276,8 @@ class Recorder:
     def close(self) -> None:
         self._finish()
         self.close_events()
+        if self._project:
+            self._project.close()
         output, self._output = self._output, None
         if output:
             output.close()
@@ -282,7 +302,7 @@ class Recorder:
 # A thread sees the run that it entered itself, or else the process's newest.
 _entered: ContextVar[Recorder | None] = ContextVar("run", default=None)
 _run_dir = os.environ.get(RUN_DIR_VARIABLE)
-_inherited = Recorder(RunPaths(Path(_run_dir))) if _run_dir else None
+_inherited = Recorder(LiveRunPaths.of(Path(_run_dir))) if _run_dir else None
 _open = [_inherited] if _inherited else []
 #: In a worker of `multiprocessing`, by its process id: its follower, and the run that it works for.
 _following: dict[int, tuple[BlockFollower | None, Recorder | None]] = {}

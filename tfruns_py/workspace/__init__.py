@@ -19,6 +19,7 @@ from tfruns_py.workspace.opening import (
     files_with_secrets,
     open_workspace,
     real_paths,
+    request_after_rename,
     request_in,
     was_isolated,
 )

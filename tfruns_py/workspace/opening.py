@@ -26,7 +26,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, listed
 from tfruns_py.workspace.closing import nearest_paths, remove_workspace
 from tfruns_py.workspace.copies import copy_content, expand, fill
-from tfruns_py.workspace.layout import SCRATCH, fingerprint
+from tfruns_py.workspace.layout import SCRATCH, fingerprint, moved
 from tfruns_py.workspace.links import entries_below, make_link, stands_for, target_of
 from tfruns_py.workspace.saved_source import SavedSource, list_source
 from tfruns_py.workspace.snapshot import read_snapshot
@@ -253,6 +253,14 @@ def command_in(
     if space.isolates:
         space.before_running(words, space.project)
     return words
+
+
+def request_after_rename(request: Request, old: Path, new: Path) -> Request:
+    """The request of a run whose project has moved from `old` to `new`. Its links are mended."""
+    space = request.workspace and Workspace(*request.workspace).after_rename(old, new)
+    script = request.script and str(moved(Path(request.script), old, new))
+    project = space.project if space and space.isolates else str(new)
+    return request._replace(project=project, script=script, workspace=space)
 
 
 def was_isolated(request: Request) -> bool:

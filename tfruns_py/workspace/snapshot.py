@@ -118,8 +118,9 @@ def _sources(folder: Path, project: Path, levels_left: int) -> Iterator[Path]:
     code = [Path(entry.path) for entry in files if entry.name.endswith(CODE_ENDINGS)]
     yield from code
     for entry in files if len(files) - len(code) <= MOST_CONFIGS_HELD else ():
-        if is_config(os.path.relpath(entry.path, project), entry.stat().st_size):
-            yield Path(entry.path)
+        with contextlib.suppress(FileNotFoundError):
+            if is_config(os.path.relpath(entry.path, project), entry.stat().st_size):
+                yield Path(entry.path)
     levels_left = _LEVELS_BELOW_CODE if code else levels_left
     if levels_left and (code or len(folders) <= MOST_CONFIGS_HELD):
         for entry in folders:

@@ -77,7 +77,7 @@ def _note_going_on(run: Recorder, path: Any) -> None:
     start, end = run.memory["earlier time"]
     if not end or (file := os.path.abspath(os.fsdecode(path))).endswith(CODE_ENDINGS):
         return
-    is_in_run = file.startswith(f"{run.paths.root}{os.sep}") and META not in file
+    is_in_run = file.startswith(run.prefix) and META not in file
     with contextlib.suppress(OSError):
         if (is_in_run or in_project(run, file)) and start <= os.stat(file).st_mtime <= end:
             run.memory["earlier time"] = 0, 0
@@ -97,6 +97,7 @@ def note_written(run: Recorder, path: Any, keep_content: bool = True) -> None:
 
 def note_changed(run: Recorder, path: Any) -> None:
     """Have the run keep this file, if it is still there and has changed when the run ends."""
+    run.whole.follow_rename()
     name = in_project(run, path) if run.captures("files") else None
     if name is None or EVENTS in name:
         return

@@ -275,7 +275,7 @@ def _make_folder(whole: Recorder, kind: str, is_certain: bool, is_shared: bool) 
     prefix = f"{program}{kind}{'+' if is_certain else '-'}"
     numbers = whole.memory.setdefault(prefix, itertools.count())
     while True:
-        paths = RunPaths(whole.paths.parts / f"{prefix}{next(numbers)}")
+        paths = whole.paths.at(whole.paths.parts / f"{prefix}{next(numbers)}")
         try:
             paths.meta.mkdir(parents=True, exist_ok=is_shared)
         except FileExistsError:

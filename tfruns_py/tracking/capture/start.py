@@ -30,6 +30,7 @@ _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
 def start_capture(run: Recorder) -> None:
     # A shell script may have given this process secrets that the launcher has not seen.
     learn_environment()
+    run.follow_rename()
     mask_command(getattr(sys, "argv", []))
     if run.workspace:
         if run.request.is_block:
