@@ -15,11 +15,14 @@ from tfruns_py import (
     rerun,
     resume_run,
     run_info,
+    stop_runs,
     summarize_runs,
     tag_runs,
     train,
+    tune,
     wait_runs,
 )
+from tfruns_py.common import Privacy, RunPaths
 
 #: It goes on only if it is told to. `how` says how it reports its weight.
 TOLD = """
@@ -29,6 +32,7 @@ TOLD = """
     parser = argparse.ArgumentParser()
     for name, default in dict(epochs=9, seed=0, lr=1, how="step", resume="", direct="").items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
+    parser.add_argument("--api-key")
     args = parser.parse_args()
     pathlib.Path("args.txt").write_text(str(args))
     folder = run_dir() if args.direct else pathlib.Path()
@@ -101,6 +105,90 @@ def test_an_attempt_that_goes_on_stays_in_the_run_however_it_logs(how):
     assert (run, run["eval_after_2"], len(ls_runs())) == (first, 2, 1)
     if how != "none":
         assert points(run, "loss") == [(0, 1), (1, 2)]
+
+
+def test_one_curve_that_starts_later_does_not_hide_that_the_script_began_again():
+    script(f"{TOLD}    log_metrics(tested=weight, step=args.epochs)")
+    first = train("train.py", {"epochs": 3})
+    run = resume_run(first, {"epochs": 5})
+    assert (len(points(first, "loss")), len(points(run, "loss"))) == (3, 5)
+
+
+@pytest.mark.parametrize(("done", "epochs", "stays"), [(1, 9, False), (6, 7, False), (6, 10, True)])
+def test_from_an_older_checkpoint_it_stays_only_if_it_keeps_half_and_gets_as_far(
+    done, epochs, stays
+):
+    first = train("train.py")
+    Path("best.pt").write_text(str(done))
+    run = resume_run(first, {"epochs": epochs, "lr": 2}, args=["--resume", "best.pt"])
+    assert (run == first, run.evaluation) == (stays, {f"after_{epochs}": 2 * epochs})
+    assert stays or run_info(first).to_dict() == first.to_dict()
+
+
+def test_a_cache_from_before_the_first_point_is_no_checkpoint():
+    cached = """
+    import os, time
+    if not os.path.exists("data.bin"):
+        open("data.bin", "w").close()
+        while time.time() < os.path.getmtime("data.bin") + 0.05:  # until the clock shows it
+            pass
+    open("data.bin").read()"""
+    first = train(script(cached + TOLD), {"epochs": 2, "how": "no step"})
+    assert points(resume_run(first, {"lr": 5}), "loss") == [(0, 5), (1, 10)]
+
+
+def test_a_model_with_no_numbers_is_kept_too():
+    first = train(script("import sys; open('model.json', 'w').write(str(sys.argv[1:]))"))
+    run = resume_run(first, args=["other"])
+    assert [(each.run_dir / "model.json").read_text() for each in (first, run)] == [
+        "[]",
+        "['other']",
+    ]
+
+
+def test_a_run_that_was_split_off_is_resumed_and_rerun_like_any_other():
+    second = resume_run(train("train.py"), {"epochs": 1})
+    run = resume_run(second, {"epochs": 2}, args=["--resume", "last.pt"])
+    assert (run, run.flags["resume"], len(points(rerun(run), "loss"))) == (second, "", 2)
+
+
+def test_an_evaluation_that_ends_during_an_attempt_stays_with_the_run(project, monkeypatch):
+    slow = f"""
+        import os, time, tfruns_py
+        print("loaded", flush=True)
+        while not os.path.exists({str(project / "go")!r}):
+            time.sleep(0.02)
+        open("predictions.csv", "w").write("1"), tfruns_py.log_eval(tested=1)
+    """
+    first = train("train.py")
+    evaluation = train(script(slow, "test.py"), into=first, wait=False)
+    wait_for(lambda: evaluation.output)
+    monkeypatch.setenv("HANG", "1")
+    resume_run(first, {"epochs": 1}, wait=False)
+    wait_for(lambda: "hanging" in first.output)
+    Path("go").touch(), wait_runs(evaluation), stop_runs(first)
+    kept, other = run_info(first), latest_run()
+    assert (kept["eval_tested"], "predictions.csv" in kept.provenance.files) == (1, True)
+    assert (other.evaluation, "predictions.csv" in other.provenance.files) == ({}, False)
+
+
+def test_a_typo_leaves_a_run_that_never_began_its_source_and_its_isolation(monkeypatch):
+    monkeypatch.setenv("HANG", "1")
+    swept = tune("train.py", {"epochs": [1, 2]}, wait=False)
+    wait_for(lambda: run_info(swept.id[0]).output)
+    stop_runs(swept.sweep[0]), monkeypatch.delenv("HANG")
+    script("raise SystemExit('edited')")
+    assert resume_run(swept.id[1], args=["--bogus"], check=False).status == "failed"
+    assert (resume_run(swept.id[1])["eval_after_2"], Path("last.pt").exists()) == (2, False)
+
+
+def test_the_files_of_a_killed_run_that_had_a_secret_stay_private(spawn, monkeypatch):
+    monkeypatch.setenv("HANG", "1")
+    launcher = spawn(*TFRUNS, "train", "--flag", "api_key=hunter22", "train.py")
+    wait_for(lambda: len(ls_runs()) and latest_run().output)
+    run = cut_power(launcher)
+    assert (run.run_dir / "last.pt").stat().st_mode & 0o077 == 0
+    assert not Privacy(RunPaths(run.run_dir)).may_leave("last.pt")
 
 
 def test_an_attempt_that_is_killed_with_its_launcher_is_taken_out_too(spawn, monkeypatch):

@@ -25,19 +25,20 @@ from tfruns_py.collect.closing import (
     gather_abandoned,
     gather_for_launcher,
     note_open,
+    note_searched,
     take_job,
 )
 from tfruns_py.collect.command_secrets import secret_arguments, secret_options
 from tfruns_py.collect.earlier_files import (
     changed_files,
+    earlier_files_of,
     edited_source,
     runs_named,
-    view_of,
     written_in_project,
     written_since,
 )
 from tfruns_py.collect.evaluations import join_evaluation
-from tfruns_py.collect.inner_runs import PartRuns
+from tfruns_py.collect.inner_runs import InnerRuns
 from tfruns_py.collect.machine import (
     SystemCurves,
     git_commit,

@@ -4,8 +4,8 @@ Before a run is resumed, a copy of it is kept in the store's work folder. When t
 what it added is compared with that copy:
 
 - If it went on from where the run was, it stays in the run, and the copy is dropped.
-- If it failed before it trained, the run is put back as it was. The attempt is hidden for a day.
-- If it began again, the run is put back too, and the attempt becomes a run of its own.
+- If it ended before it trained, the run is put back as it was. The attempt is hidden for a day.
+- If it began again, or went far back, the run is put back too, and the attempt becomes a new run.
 
 A job that Slurm requeues is an attempt as well. Nobody asked for it, so it always stays in the run.
 """
@@ -14,25 +14,38 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tfruns_py.collect.earlier_files import written_in_project
 from tfruns_py.collect.result_files import note_file_results
-from tfruns_py.common import EVENTS, JOURNAL, LABELS, META, RunPaths, is_binary, replacing
+from tfruns_py.common import (
+    EVALUATION,
+    EVENTS,
+    JOURNAL,
+    LABELS,
+    META,
+    RunPaths,
+    is_binary,
+    replacing,
+)
 from tfruns_py.display import notice
 from tfruns_py.rundir import (
     LIVE,
     Record,
     attempts_of,
+    curve_sources,
     encode_record,
     event_files,
+    files_under,
     load_record,
     logged_sizes,
     look_at,
-    printed_files,
+    note_in_journals,
     read_curves,
+    read_evaluations,
     read_journal,
     save_record,
 )
@@ -64,11 +77,15 @@ def keep_earlier(paths: RunPaths) -> None:
     for folder in (earlier, draft):
         shutil.rmtree(folder.root, ignore_errors=True)
     draft.root.mkdir(0o700, parents=True)
-    for name, file in _files(paths).items():
-        # A hard link will do for a file that an attempt replaces, and never changes in place.
-        is_ours = name.parts[0] == META and len(name.parts) > 2
-        _duplicate(file, draft.root / name, is_ours or file in replaced or EVENTS in file.name)
-    draft.last_attempt.write_text(new_id(time.time()))
+    try:
+        for name, file in _files(paths).items():
+            # A hard link will do for a file that an attempt replaces, and never changes in place.
+            is_ours = name.parts[0] == META and len(name.parts) > 2
+            _duplicate(file, draft.root / name, is_ours or file in replaced or EVENTS in file.name)
+        draft.last_attempt.write_text(new_id(time.time()))
+    except BaseException:
+        shutil.rmtree(draft.root, ignore_errors=True)
+        raise
     paths.last_attempt.unlink(missing_ok=True)
     draft.root.rename(earlier.root)
 
@@ -134,8 +151,8 @@ def say_where(paths: RunPaths, attempt: RunPaths) -> None:
         notice(f"Run {paths.id} is as it was, since this attempt ended before it trained.")
     elif attempt != paths:
         notice(
-            f"The script began again, so this attempt is the new run {attempt.id}. Run {paths.id}"
-            " is as it was."
+            f"This attempt did not go on from where run {paths.id} was, so it is the new run"
+            f" {attempt.id}. The first is as it was."
         )
 
 
@@ -148,23 +165,47 @@ def clear_hidden_runs(store: Store) -> None:
                 shutil.rmtree(path, ignore_errors=True)
 
 
+class _Work(NamedTuple):
+    """What a run's script has produced."""
+
+    steps: dict[str, Sequence[int]]
+    has_results: bool
+    files: list[Path]
+
+    @classmethod
+    def of(cls, run: RunPaths) -> "_Work":
+        sources = curve_sources(run, event_files(run.root), live=True)
+        curves, _ = read_curves(run.root, sources.files, live=True)
+        files = [file for file in files_under(run.root) if EVENTS not in file.name]
+        steps = {name: curve.steps for name, curve in curves.items() if curve.steps}
+        return cls(dict(steps), bool(read_journal(run).evaluation), [*filter(Path.is_file, files)])
+
+    def is_training(self, logs_curves: bool) -> bool:
+        """Where a script logs curves, a text file such as its log is no sign of training."""
+        has_files = any(map(is_binary, self.files)) if logs_curves else self.files
+        return bool(self.steps or self.has_results or has_files)
+
+
 def _judge(paths: RunPaths, earlier: RunPaths, record: Record) -> RunPaths:
     """Return `paths` if the attempt went on. Else it gets a directory of its own in the store."""
     attempt = RunPaths(earlier.root.with_name(f"{paths.id}.attempt"))
     try:
-        files = _extract(paths, earlier, record, attempt)
-        old, new = _first_steps(earlier), _first_steps(attempt)
-        has_results = bool(read_journal(attempt).evaluation)
-        # Where a script logs curves, a text file such as its log is no sign of training.
-        has_trained = new or has_results or (any(map(is_binary, files)) if old else files)
-        if has_trained and (common := old.keys() & new.keys()):
-            began_again = all(new[name] <= old[name] for name in common)
+        _extract(paths, earlier, record, attempt)
+        old, new = _Work.of(earlier), _Work.of(attempt)
+        had_trained, has_trained = (w.is_training(bool(old.steps or new.steps)) for w in (old, new))
+        may_go_on = not had_trained or not paths.from_scratch.exists()
+        had_completed = load_record(earlier).status == "completed"
+        if not has_trained:
+            stays = may_go_on and record.status == "completed"  # it had nothing left to do
+        elif old.steps.keys() & new.steps.keys():
+            stays = _goes_on(old, new, had_completed)
         else:
-            had_any = old or read_journal(earlier).evaluation
-            began_again = bool(has_trained and had_any and paths.from_scratch.exists())
-        if not began_again and (has_trained or record.status == "completed"):
+            stays = may_go_on
+        if stays:
+            if new.steps and had_completed:
+                _drop_earlier_results(paths)
             return paths
-        name = ("" if began_again else ".") + earlier.last_attempt.read_text()
+        name = ("" if has_trained else ".") + earlier.last_attempt.read_text()
         moved = RunPaths(attempt.root.rename(paths.store_root / name))
         save_record(moved, load_record(moved))  # which announces it
         return moved
@@ -172,11 +213,30 @@ def _judge(paths: RunPaths, earlier: RunPaths, record: Record) -> RunPaths:
         shutil.rmtree(attempt.root, ignore_errors=True)
 
 
-def _extract(paths: RunPaths, earlier: RunPaths, record: Record, to: RunPaths) -> list[Path]:
-    """Make a run of just what has been added since `earlier`. Returns the script's new files."""
+def _goes_on(old: _Work, new: _Work, had_completed: bool) -> bool:
+    """Whether the new curves continue the old ones.
+
+    From the last of checkpoints at even intervals, an attempt replaces at most half of the points.
+    A completed run has its final model, which an attempt that ends sooner must not replace.
+    """
+    pairs = [(old.steps[name], new.steps[name]) for name in old.steps.keys() & new.steps.keys()]
+    replaced = sum(step >= now[0] for before, now in pairs for step in before)
+    ends_sooner = all(now[-1] < before[-1] for before, now in pairs)
+    total = sum(len(before) for before, _ in pairs)
+    return 2 * replaced <= total and not (had_completed and ends_sooner)
+
+
+def _drop_earlier_results(paths: RunPaths) -> None:
+    """They are of the model that the run had completed with, and that has been trained on since."""
+    began = paths.request.stat().st_mtime
+    note_in_journals(paths, "retrained")
+    note_file_results(paths, lambda file: (paths.root / file).stat().st_mtime >= began)
+
+
+def _extract(paths: RunPaths, earlier: RunPaths, record: Record, to: RunPaths) -> None:
+    """Make a run of just what has been added since `earlier`."""
     shutil.rmtree(to.root, ignore_errors=True)
     to.meta.mkdir(parents=True)
-    new_files = []
     for name, file in _files(paths).items():
         old, place = earlier.root / name, to.root / name
         if file == paths.output or (file.parent == paths.meta and JOURNAL.fullmatch(file.name)):
@@ -186,8 +246,6 @@ def _extract(paths: RunPaths, earlier: RunPaths, record: Record, to: RunPaths) -
             _duplicate(file, place, may_link=file != paths.privacy)
         elif file != paths.record and not _is_unchanged(file, old):
             _duplicate(file, place, may_link=file.parent != paths.meta)
-            if name.parts[0] != META and EVENTS not in file.name and place.is_file():
-                new_files.append(place)
     note_file_results(to)
     attempts = record.earlier_attempts[len(attempts_of(load_record(earlier), None)) :]
     start = attempts[0].start if attempts else record.began or record.end
@@ -195,20 +253,18 @@ def _extract(paths: RunPaths, earlier: RunPaths, record: Record, to: RunPaths) -
     to.record.write_bytes(
         encode_record(replace(own, name=None, tags=[], sweep=None, parent=paths.id))
     )
-    return new_files
 
 
 def _added_lines(file: Path, old: Path) -> Iterator[bytes]:
-    """Less the numbers from result files, which may be an earlier attempt's files."""
+    """Less the attempt's mark, and the numbers from result files, which may be older than it."""
     with file.open("rb") as lines:
         lines.seek(old.stat().st_size if old.exists() else 0)
-        yield from (line for line in lines if not line.startswith(b'{"file_results"'))
-
-
-def _first_steps(paths: RunPaths) -> dict[str, int]:
-    logged = event_files(paths.root)
-    curves, _ = read_curves(paths.root, logged + printed_files(paths, logged), live=True)
-    return {name: curve.steps[0] for name, curve in curves.items() if curve.steps}
+        is_first = True
+        for line in lines:
+            if is_first and line.startswith(b'{"attempt"'):
+                is_first = False
+            elif not line.startswith(b'{"file_results"'):
+                yield line
 
 
 def _moved_attempt(paths: RunPaths, noted_in: RunPaths) -> RunPaths | None:
@@ -224,14 +280,20 @@ def _copy_of(paths: RunPaths) -> RunPaths:
 
 
 def _files(paths: RunPaths) -> dict[Path, Path]:
-    """A run's files and links by their paths in it, less those that belong to no attempt."""
-    found, stores = {}, store_of(paths.root).bookkeeping(paths.root)
+    """A run's files and links by their paths in it, less those that belong to no attempt.
+
+    Those are its notes, its store's, and its labels and evaluations, which may come at any time.
+    """
+    written = read_journal(paths).written
+    added = (name for each in read_evaluations(paths) for name in each.files if name not in written)
+    others = {*store_of(paths.root).bookkeeping(paths.root), *(paths.root / name for name in added)}
+    others |= {*paths.in_meta(LABELS), *paths.in_meta(EVALUATION), *paths.meta.glob(".*")}
+    found = {}
     for folder, subfolders, names in os.walk(paths.root):
+        subfolders[:] = [name for name in subfolders if Path(folder, name) != paths.evaluations]
         links = (name for name in subfolders if os.path.islink(os.path.join(folder, name)))
-        for file in (Path(folder, name) for name in (*names, *links)):
-            is_note = file.name[0] == "." or LABELS.fullmatch(file.name)
-            if not (file.parent == paths.meta and (is_note or file in stores)):
-                found[file.relative_to(paths.root)] = file
+        for file in {Path(folder, name) for name in (*names, *links)} - others:
+            found[file.relative_to(paths.root)] = file
     return found
 
 

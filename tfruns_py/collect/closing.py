@@ -11,10 +11,19 @@ from pathlib import Path
 
 from tfruns_py.collect.attempts import changing, drop_earlier, is_resumed, save_end, say_where
 from tfruns_py.collect.earlier_files import drop_outdated, last_sign_of_life
-from tfruns_py.collect.inner_runs import PartRuns
+from tfruns_py.collect.inner_runs import InnerRuns
 from tfruns_py.collect.result_files import note_file_results
 from tfruns_py.collect.written_files import gather_files, size_limit
-from tfruns_py.common import MASK, RunPaths, saved_request, untaken
+from tfruns_py.common import (
+    MASK,
+    META,
+    Privacy,
+    RunPaths,
+    is_the_users,
+    note_privacy,
+    saved_request,
+    untaken,
+)
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
 from tfruns_py.rundir import (
@@ -24,6 +33,7 @@ from tfruns_py.rundir import (
     abandoned_runs,
     current_record,
     load_record,
+    local_files,
     logged_sizes,
     protect_run,
     read_journal,
@@ -41,7 +51,7 @@ def note_open(paths: RunPaths) -> None:
 
 
 def gather(
-    paths: RunPaths, record: Record, inner: PartRuns, alive_until: float = math.inf
+    paths: RunPaths, record: Record, inner: InnerRuns, alive_until: float = math.inf
 ) -> Record:
     """Keep what the script left: its inner runs, its files, and the results in those.
 
@@ -106,16 +116,10 @@ def call_off(paths: RunPaths, why: str) -> bool:
 
 
 def gather_abandoned(store: Store) -> None:
-    """Close the runs that were killed with their launchers.
-
-    A run that was given a secret waits until it is resumed or built on, since we could not search
-    its files for a secret that we do not know.
-    """
+    """Close the runs that were killed with their launchers."""
     for paths in abandoned_runs(store.root):
         with contextlib.suppress(OSError, ValueError, StoreError):  # the next command tries again
-            record = load_record(paths)
-            has_secrets = MASK in str([record.command, saved_request(paths).flags])
-            if not (has_secrets or _is_watched(record)):
+            if not _is_watched(load_record(paths)):
                 with changing(paths):
                     close_abandoned(paths)
 
@@ -140,6 +144,7 @@ def close_abandoned(paths: RunPaths, record: Record | None = None) -> bool:
     was_resumed = is_resumed(paths)
     if saved.began and saved.sizes is None:
         record = gather_for_launcher(paths, record)
+        _hold_back_unsearched(paths, record)
     if is_unclosed or was_resumed:
         store.reopen(paths.root)
         attempt = save_end(paths, replace(record, waiter=None, sizes=logged_sizes(paths)))
@@ -159,8 +164,25 @@ def gather_for_launcher(paths: RunPaths, record: Record) -> Record:
         if not workspace or Path(workspace[0]).parent == store.work:
             store.reopen(paths.root)
             end = max(record.end or 0, alive_until) if paths.open_note.exists() else record.end
-            return gather(paths, replace(record, end=end), PartRuns(paths), alive_until)
+            return gather(paths, replace(record, end=end), InnerRuns(paths), alive_until)
     return record
+
+
+def _hold_back_unsearched(paths: RunPaths, record: Record) -> None:
+    """Keep a killed run's new files private, if its launcher knew a secret that we do not."""
+    with contextlib.suppress(FileNotFoundError):
+        if MASK in str([record.command, saved_request(paths).flags]):
+            began = paths.request.stat().st_mtime
+            for name in filter(is_the_users, local_files(paths.root)):
+                if META not in name and (found := (paths.root / name).stat()).st_mtime >= began:
+                    note_privacy(paths, "unsearched", name)
+                    (paths.root / name).chmod(found.st_mode & 0o700)
+
+
+def note_searched(paths: RunPaths) -> None:
+    """Undo that for a later attempt, whose launcher has the secrets and searches every file."""
+    for name in Privacy(paths).unsearched_files():
+        note_privacy(paths, "unsearched", name, False)
 
 
 def _is_watched(record: Record) -> bool:

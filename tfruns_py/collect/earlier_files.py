@@ -42,7 +42,7 @@ def runs_named(store: Store, built_on: Sequence[str]) -> Iterator[RunPaths]:
         yield RunPaths(found)
 
 
-def view_of(runs: Sequence[RunPaths], own: RunPaths, project: Path) -> EarlierFiles:
+def earlier_files_of(runs: Sequence[RunPaths], own: RunPaths, project: Path) -> EarlierFiles:
     """The project as these runs left it, one after the other, for the script of the run `own`."""
     in_project, in_run, hidden = {}, {}, set()
     for paths in runs:

@@ -219,7 +219,7 @@ class _Run:
     copied: dict[Path, int] = field(default_factory=dict)
 
 
-class PartRuns:
+class InnerRuns:
     def __init__(self, whole: RunPaths) -> None:
         self._whole, self._store = whole, store_of(whole.root)
         self._inner: dict[str, Inner] = {}

@@ -60,6 +60,8 @@ class Privacy:
         file, parts = file or self.paths.root / name, Path(name).parts
         if not is_the_users(name):
             return True
+        if self._notes["unsearched"].get(name):
+            return False
         if any("/".join(parts[: n + 1]) in self._notes["draft"] for n in range(len(parts))):
             return True
         with contextlib.suppress(OSError):
@@ -134,6 +136,10 @@ class Privacy:
                 missing.append((start, end, key))
         return bytes(content), missing
 
+    def unsearched_files(self) -> list[str]:
+        """Those that may hold a secret which was not known when they were gathered."""
+        return [name for name, is_so in self._notes["unsearched"].items() if is_so]
+
     def noted_files(self) -> list[str]:
         return list(self._notes["secrets"])
 
@@ -161,7 +167,7 @@ def is_the_users(name: str) -> bool:
 
 
 def note_privacy(paths: RunPaths, kind: str, name: str, value: Any = True) -> None:
-    """Note whether a file is `private`, where it has `secrets`, or that it began as a `draft`.
+    """Note that a file is `private` or `unsearched`, has `secrets`, or began as a `draft`.
 
     `tempfile` makes private files, so one that is saved by way of a draft is private by accident.
     """

@@ -105,6 +105,8 @@ def resume_job(run: Run, flags: FlagsGiven, args: Sequence[object], force: bool)
     paths, words, changes = RunPaths(run.run_dir), words_of(args), flatten(given_flags(flags))
     if is_archived(paths.root):
         raise TfrunsError(f"Run {run.id} is in the archive. Restore it first.")
+    if "--help" in words:
+        raise TfrunsError("--help would stay in the run's command. Ask the script itself for help.")
     if run.status in LIVE:
         _refuse_if_live(paths, force)
     job = _saved_job(run, changes, "resumed")
@@ -280,7 +282,10 @@ def _with_secrets(
         if name.isupper() and name in os.environ:
             return os.environ[name]
         if not (in_notebook() or sys.stdin.isatty()):
-            raise FlagError(f"Run {first.id} had the secret {name!r}. Give that flag again.")
+            raise FlagError(
+                f"Run {first.id} had the secret {name!r}. Give that flag again, in flags= or with"
+                f" --flag {name}=..."
+            )
         return getpass.getpass(f"{name} for run {first.id}: ")
 
     def ask(name: str, value: Any) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import platform
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,7 @@ from tfruns_py.rundir import (
     GRACE_SECONDS,
     LIVE,
     STOPPED,
+    Launcher,
     Record,
     StopRequest,
     ask_to_stop,
@@ -122,6 +123,9 @@ def _unheard(asked: Sequence[RunPaths]) -> dict[str, str]:
     deadline, faults = time.monotonic() + _ANSWER_SECONDS, {}
     for paths in asked:
         while is_asked_to_stop(paths) and (record := current_record(paths)).status in LIVE:
+            is_starting = record.waiter and Launcher(*record.waiter).lives  # which may take long
+            if is_starting:
+                deadline = time.monotonic() + _ANSWER_SECONDS
             if time.monotonic() < deadline:
                 time.sleep(0.1)
                 continue
@@ -182,18 +186,19 @@ def wait_for_selection(selection: Selection, timeout: float | None = None) -> li
         if not any(sweep.loops_here for sweep in whole):
             run_dirs = [run.run_dir for run in _with_newcomers(runs, whole)]
             if not _await(run_dirs, deadline):
-                return _as_ended(run_dirs)
+                awaited = [r for r in runs if r.status in UNDER_WAY or not selection.follows_store]
+                return _as_ended(run_dirs, {run.run_dir for run in awaited})
     raise TimeoutError(f"The runs have not ended after {timeout:g} seconds. They go on.")
 
 
-def _as_ended(run_dirs: Sequence[Path]) -> list[Run]:
-    """In place of a resumed run that is as it was, there is the attempt that was waited for."""
-    for store in {store_of(run_dir) for run_dir in run_dirs}:
+def _as_ended(run_dirs: Sequence[Path], awaited: Collection[Path]) -> list[Run]:
+    """In place of an `awaited` run that has been put back as it was, there is its last attempt."""
+    for store in {store_of(run_dir) for run_dir in awaited}:
         gather_abandoned(store)
-    attempts = {paths: last_attempt(paths, forget=True) for paths in map(RunPaths, run_dirs)}
-    for paths, attempt in attempts.items():
-        say_where(paths, attempt)
-    return load_runs([attempt.root for attempt in attempts.values()])
+    attempts = {run_dir: last_attempt(RunPaths(run_dir), forget=True) for run_dir in awaited}
+    for run_dir, attempt in attempts.items():
+        say_where(RunPaths(run_dir), attempt)
+    return load_runs([attempts[each].root if each in attempts else each for each in run_dirs])
 
 
 def _await(run_dirs: Sequence[Path], deadline: float) -> list[Run]:

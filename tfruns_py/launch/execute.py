@@ -20,17 +20,18 @@ from tfruns_py.collect import (
     changing,
     clear_notes,
     continued,
+    earlier_files_of,
     edited_source,
     gather,
     git_commit,
     is_resumed,
     join_evaluation,
     note_open,
+    note_searched,
     runs_named,
     sagemaker_job,
     save_end,
     take_job,
-    view_of,
     written_since,
 )
 from tfruns_py.common import (
@@ -61,10 +62,12 @@ from tfruns_py.rundir import (
     Record,
     State,
     current_job,
+    event_files,
     is_asked_to_stop,
+    load_record,
     logged_sizes,
     look_at,
-    note_attempt,
+    note_in_journals,
     pid_scope,
     process_identity,
     save_heartbeat,
@@ -73,12 +76,13 @@ from tfruns_py.rundir import (
 )
 from tfruns_py.runners import QueuedRun, Slot
 from tfruns_py.store import store_of
-from tfruns_py.tracking import Recorder
+from tfruns_py.tracking import Recorder, begun_at
 from tfruns_py.tracking.capture import is_own, save_source
 from tfruns_py.workspace import Workspace, command_in, open_workspace, request_in, was_isolated
 
 _INDEX_PATIENCE_SECONDS = 2
 _RESERVE_BYTES = 2**16
+_CLOCK_TICK_SECONDS = 0.02
 
 
 class Outcome(NamedTuple):
@@ -253,11 +257,15 @@ def _as_later_attempt(job: Job, paths: RunPaths, record: Record) -> Job:
     A requeued job leaves the project only if its own files are no longer there, since the commands
     that follow it in a batch script will look for what it writes.
     """
-    note_attempt(paths)
+    note_in_journals(paths, "attempt")
+    note_searched(paths)
     if not job.is_resumed:
         job = replace(job, request=job.request._replace(saved_flags=flags_to_replay(paths)))
     elif not paths.from_scratch.exists():
-        paths.from_scratch.write_text(json.dumps([record.start, record.began]))
+        # What the script wrote before its first point, such as a cache, is no checkpoint.
+        first_point = min(map(begun_at, event_files(paths.root)), default=0)
+        start = max(record.start or 0, first_point - _CLOCK_TICK_SECONDS)
+        paths.from_scratch.write_text(json.dumps([start, record.began]))
     if job.isolate or was_isolated(saved_request(paths)):
         return replace(job, isolate=True)
     if job.kind == "block":
@@ -281,11 +289,13 @@ def _open_workspace(job: Job, paths: RunPaths, has_begun: bool) -> Workspace | N
         return None
     project, share = Path(job.project), list(map(Path, job.share))
     runs = [*runs_named(job.store, job.built_on), *([paths] if has_begun else [])]
-    view = view_of(runs, paths, project)  # it may come to be isolated, if its source has changed
-    view = view._replace(hidden={*view.hidden, *job.hidden})
+    earlier = earlier_files_of(
+        runs, paths, project
+    )  # it may come to be isolated, if its source has changed
+    earlier = earlier._replace(hidden={*earlier.hidden, *job.hidden})
     root = job.store.work / paths.id
     return open_workspace(
-        root, project, job.script_file, paths, job.isolate, share, view, job.command
+        root, project, job.script_file, paths, job.isolate, share, earlier, job.command
     )
 
 
@@ -326,7 +336,9 @@ def _save_end(this: Attempt, record: Record) -> RunPaths:
     clear_notes(paths)
     if record.status in ("completed", "failed"):
         this.job.requeue_note.forget()
-    if record.status == "completed" or not paths.job_log.exists():  # or it may be requeued by hand
+    # They stay for a Slurm job, which may be requeued by hand, and for a run that has yet to begin.
+    may_start = record.status != "completed" and paths.job_log.exists()
+    if not (may_start or (home != paths and not load_record(paths).began)):
         for file in (paths.taken_job, paths.snapshot):
             file.unlink(missing_ok=True)
     return home

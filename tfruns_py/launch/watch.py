@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from tfruns_py.collect import (
-    PartRuns,
+    InnerRuns,
     PrintedCurves,
     SystemCurves,
     Transcript,
@@ -67,7 +67,7 @@ class Watch:
         self._stop_request: StopRequest | None = None
         self.transcript = Transcript(paths, PrintedCurves(paths, request))
         self.upload = LiveSync(paths, request.project, record.began or 0, size_limit())
-        self.inner = PartRuns(paths)
+        self.inner = InnerRuns(paths)
         self._system = SystemCurves(paths, record.start or 0)
         self._surveyor = _in_thread(lambda: self._survey(slot))
         _in_thread(self._keep_ticking)

@@ -54,7 +54,7 @@ from tfruns_py.rundir.indexed import (
     indexed_run,
     summary_from,
 )
-from tfruns_py.rundir.journal import Journal, is_resume_flag, note_attempt, read_journal
+from tfruns_py.rundir.journal import Journal, is_resume_flag, note_in_journals, read_journal
 from tfruns_py.rundir.liveness import (
     HEARTBEAT_SECONDS,
     Launcher,

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tfruns_py.common import JOURNAL, RunPaths, find_name, mask
 from tfruns_py.tracking import PROGRAM_KEY
@@ -219,24 +219,27 @@ def _notes_in(file: Path, live: bool, problems: list[str]) -> list[dict[str, dic
     return notes
 
 
-def note_attempt(paths: RunPaths) -> None:
-    """Mark where a later attempt begins, in each rank's journal."""
+def note_in_journals(paths: RunPaths, mark: Literal["attempt", "retrained"]) -> None:
+    """Mark where a later attempt begins, or that it has trained a completed run's model on."""
     for file in paths.in_meta(JOURNAL):
         with file.open("ab") as journal:
-            journal.write(b'\n{"attempt": {}}')
+            journal.write(f"\n{json.dumps({mark: {}})}".encode())
 
 
 def _not_outdated(lines: Lines, live: bool) -> Lines:
     """Drop an earlier attempt's errors, and the flags that it used once a later has its own.
 
-    Its results are dropped while the later one runs, which may turn out to have begun again.
+    Its results are dropped once its model is retrained, and while a later attempt is `live`, which
+    may turn out to have begun again.
     """
-    kept, outdated, has_flags = [], set[str](), False
+    kept, outdated, has_flags, is_retrained = [], set[str](), False, False
     for line in reversed(lines):
         has_flags = has_flags or "standing" in line
-        if "attempt" in line:
+        if "retrained" in line:
+            outdated, is_retrained = outdated | {"file_results"}, True
+        elif "attempt" in line:
             outdated |= {"error", "overwritten", *(["used"] if has_flags else [])}
-            outdated |= {"evaluation", "file_results"} if live else set()
+            outdated |= {"evaluation", "file_results"} if live or is_retrained else set()
         elif outdated.isdisjoint(line):
             kept.append(line)
     return kept[::-1]

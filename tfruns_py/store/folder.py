@@ -7,6 +7,7 @@ that were last seen to the present ones, nothing else has happened.
 """
 
 import contextlib
+import glob
 import json
 import os
 import random
@@ -163,6 +164,9 @@ class Store:
             hidden.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 run_dir.rename(place)
+            for left in self.work.glob(f"{glob.escape(run_dir.name)}.*"):  # as by a killed launcher
+                shutil.rmtree(left, ignore_errors=True)
+            shutil.rmtree(self.work / run_dir.name, ignore_errors=True)
         shutil.rmtree(hidden, ignore_errors=True)  # another process may be at it too
         if any(map(os.path.lexists, ours)):
             raise StoreError(

@@ -12,6 +12,7 @@ from tfruns_py.tracking.event_writer import (
     OWN_ENDING,
     REPLACING,
     EventWriter,
+    begun_at,
     masked_crc,
     varint,
 )

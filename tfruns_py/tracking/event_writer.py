@@ -60,7 +60,7 @@ class EventWriter:
         """
         start, steps = _start_of_event(tag), [-1]
         others = set(self.path.parent.glob(f"events.*{OWN_ENDING}")) - {self.path}
-        others = {path for path in others if not since or _begun(path) >= since}
+        others = {path for path in others if not since or begun_at(path) >= since}
         for path in others:
             with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -82,8 +82,10 @@ class EventWriter:
         self._unwritten = self._unwritten or record[self._file.write(record) :]
 
 
-def _begun(path: Path) -> float:
-    return float(".".join(path.name.split(".")[3:5]))
+def begun_at(file: Path) -> float:
+    """When the first point of one of our event files was logged. It is 0 for any other file."""
+    is_ours = file.name.startswith("events.") and file.name.endswith(OWN_ENDING)
+    return float(".".join(file.name.split(".")[3:5])) if is_ours else 0
 
 
 def masked_crc(crc: int) -> int:
