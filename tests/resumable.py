@@ -34,7 +34,8 @@ TRAINER = """
             time.sleep(200)
         with open("draft", "w") as draft:
             json.dump(state, draft)
-        time.sleep(0.01)  # so that no two checkpoints have the same time
+        while os.path.getmtime("draft") in map(os.path.getmtime, glob.glob("ckpt/*")):
+            os.utime("draft")  # until the clock has moved on
         os.replace("draft", f"ckpt/{epoch}.json")
         if os.path.exists(f"ckpt/{epoch - 2}.json"):
             os.remove(f"ckpt/{epoch - 2}.json")

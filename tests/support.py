@@ -102,6 +102,12 @@ def script(source, name="train.py"):
     return name
 
 
+def age(*names):
+    """Make files older than any run that starts now, even by a coarse clock."""
+    for name in names:
+        os.utime(name, (time.time() - 60,) * 2)
+
+
 def command(*words, **options):
     options = {"capture_output": True, "text": True, "timeout": 240, **options}
     if "input" not in options:

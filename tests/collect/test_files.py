@@ -1,13 +1,12 @@
 """What a run writes in its project stays there, and is kept in the run too."""
 
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.support import script, tfruns, wait_for
+from tests.support import age, script, tfruns, wait_for
 from tfruns_py import TfrunsError, ls_runs, set_better, start_run, tag_runs, train
 
 
@@ -27,7 +26,7 @@ def test_each_run_reads_the_data_and_keeps_its_own_model():
 def test_only_the_runs_own_work_is_kept(tmp_path):
     script("old", "data/opened.bin")
     script("old", "raw/moved.bin")
-    time.sleep(0.1)  # older than the run, by the file system's clock
+    age("data/opened.bin", "raw/moved.bin")
     source = f"""
         import os, pathlib, shutil, tempfile, numpy
         open("data/opened.bin", "r+").close()

@@ -1,8 +1,6 @@
 """Files that get their content with no call of Python's `open` are kept too."""
 
-import time
-
-from tests.support import script
+from tests.support import age, script
 from tfruns_py import train
 
 
@@ -13,7 +11,7 @@ def test_links_databases_tables_and_what_programs_write_are_kept():
         "import sqlite3\ndef note(): sqlite3.connect('all.db').execute('create table a (b)')",
         "../library.py",
     )
-    time.sleep(0.1)  # older than the run, by the file system's clock
+    age("old.pt", "in.txt", "again.txt")
     source = """
         import os, pathlib, sqlite3, subprocess, sys, pandas, pyarrow.csv, pyarrow.parquet
         pathlib.Path("last.pt").write_text("new")

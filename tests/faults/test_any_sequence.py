@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 
 import tfruns_py as runs
 from tests.faults.campaign import IS_LONG, assert_index_is_as_rebuilt
-from tests.support import make_run, write_events
+from tests.support import make_run, wait_for, write_events
 
 NAMES = st.sampled_from("abc")
 NUMBERS = st.sampled_from([0, 1, 0.5, -2.5, float("nan"), float("inf")])
@@ -99,7 +99,7 @@ class AnyUse(RuleBasedStateMachine):
 
     @rule(archived=st.booleans())
     def query_once_the_folder_is_trusted(self, archived):
-        time.sleep(0.06)
+        wait_for(lambda: all(time.time() > f.stat().st_mtime + 0.06 for f in Path().glob("tfruns")))
         runs.ls_runs(archived=archived)
 
     @rule()

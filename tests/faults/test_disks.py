@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import TFRUNS, command, ids, make_run, script, tfruns
+from tests.support import TFRUNS, command, ids, make_run, script
 from tfruns_py import TfrunsWarning, clean_runs, history, latest_run, ls_runs
 
 DATABASE = Path("tfruns/runs.db")
@@ -49,7 +49,13 @@ def warnings_of(result):
 
 def warnings_of_a_run_that_is_indexed():
     """A brief run would leave the index to the next query."""
-    return warnings_of(tfruns("train", script(f"import time; time.sleep(1){TRAINING}")))
+    launcher = """if True:
+        from tfruns_py.cli.app import main
+        from tfruns_py.launch import watch
+        watch._BRIEF_SECONDS = 0
+        main()
+    """
+    return warnings_of(command(sys.executable, "-c", launcher, "train", "train.py"))
 
 
 def on_a_small_disk(*flags, first="true"):

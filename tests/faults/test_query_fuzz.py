@@ -65,13 +65,17 @@ def refuse_the_longest_queries(piece):
 
 
 @pytest.mark.parametrize("piece", DEBRIS, ids=ascii)
-def test_the_longest_queries_take_little_time_and_memory(piece):
+def test_the_longest_queries_take_little_time(piece):
     make_run({f"option_{number}": number for number in range(300)})
     began = time.process_time()
     refuse_the_longest_queries(piece)
     assert time.process_time() - began < 10
 
-    tracemalloc.start()  # which slows Python several times over, so this pass is not timed
+
+@pytest.mark.parametrize("piece", DEBRIS if IS_LONG else DEBRIS[::6], ids=ascii)
+def test_the_longest_queries_take_little_memory(piece):
+    make_run({f"option_{number}": number for number in range(300)})
+    tracemalloc.start()  # which slows Python several times over
     try:
         refuse_the_longest_queries(piece)
         assert tracemalloc.get_traced_memory()[1] < 100e6

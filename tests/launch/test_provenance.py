@@ -92,7 +92,15 @@ def test_show_prints_the_environment(project, monkeypatch):
 
 
 def test_a_script_that_is_killed_has_its_peak_memory_too():
-    source = "import os, time\nblock = b'x' * 200_000_000\ntime.sleep(1.5)\nos.kill(os.getpid(), 9)"
+    source = """
+        import os, time, tfruns_py
+        block, run_dir = b"x" * 200_000_000, tfruns_py.run_dir()
+        note, ticks = run_dir.parent / ".work" / f"{run_dir.name}.open", set()
+        while len(ticks) < 3:  # the launcher samples between two of its signs of life
+            ticks.add(note.stat().st_mtime_ns)
+            time.sleep(0.02)
+        os.kill(os.getpid(), 9)
+    """
     assert train(script(source), check=False).provenance.peak_memory > 200e6
 
 

@@ -70,14 +70,17 @@ def test_a_mistyped_flag_stops_the_sweep_at_the_first_run(source):
     assert len(ls_runs()) == len(list(Path("tfruns").glob("2*"))) == 1
 
 
-def test_each_run_has_a_device_to_itself(monkeypatch):
+def test_each_run_has_a_device_to_itself(monkeypatch, tmp_path):
     source = """
         import os, time
         from tfruns_py import flags, log_properties
-        flags(x=0)
+        x, begun = flags(x=0).x, os.environ["BEGUN"]
         log_properties(device=os.environ["CUDA_VISIBLE_DEVICES"])
-        time.sleep(0.3)
+        os.makedirs(f"{begun}/{x}")
+        while x < 5 and not os.path.exists(f"{begun}/{x + 1}"):  # so that two always overlap
+            time.sleep(0.02)
     """
+    monkeypatch.setenv("BEGUN", str(tmp_path / "begun"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,GPU-a,6")
     table = tune(script(source), {"x": range(6)}, gpus=[1, 2])
     assert set(table.prop_device) == {"GPU-a", "6"}

@@ -35,7 +35,9 @@ def test_parallel_runs_get_their_own_files_and_the_project_stays_untouched(proje
         os.symlink("best.pt", "checkpoints/latest.pt")
         with open("results.json", "a") as results, open("history.csv", "a") as history:
             results.write(str(N)), history.write(str(N))
-        time.sleep(0.3)
+        os.makedirs(f"{os.environ['TMPDIR']}/wrote/{N}")
+        while N and len(os.listdir(f"{os.environ['TMPDIR']}/wrote")) < 4:  # the first goes alone
+            time.sleep(0.02)
         assert Path("model.pt").read_text() == Path("checkpoints/latest.pt").read_text() == str(N)
     """
     for name in ("model.pt", "checkpoints/best.pt", "logs/a/old", "stale.txt", "history.csv"):

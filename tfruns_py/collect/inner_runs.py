@@ -314,9 +314,11 @@ class InnerRuns:
         saved = []
         for run in runs:
             around = begun.get(run.members[0].journal.part.get("in") or "")
-            self._copy_notes(run, flags | (around.journal.flags if around else {}))
             for member in run.members:
                 self._copy_logs(member, run, claims, is_last=bool(ended))
+            # After the logs, so that each point that has been copied has its flags.
+            self._copy_notes(run, flags | (around.journal.flags if around else {}))
+            for member in run.members:
                 if is_launcher:
                     member.pass_output(run.paths)
                 if ended:

@@ -289,9 +289,7 @@ def _open_workspace(job: Job, paths: RunPaths, has_begun: bool) -> Workspace | N
         return None
     project, share = Path(job.project), list(map(Path, job.share))
     runs = [*runs_named(job.store, job.built_on), *([paths] if has_begun else [])]
-    earlier = earlier_files_of(
-        runs, paths, project
-    )  # it may come to be isolated, if its source has changed
+    earlier = earlier_files_of(runs, paths, project)  # even if it is not yet known to be isolated
     earlier = earlier._replace(hidden={*earlier.hidden, *job.hidden})
     root = job.store.work / paths.id
     return open_workspace(

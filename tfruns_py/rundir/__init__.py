@@ -1,8 +1,8 @@
 """One run on disk. It alone knows the file formats.
 
 It offers a run's `record` and `journal`, its status (`liveness`, with `slurm`), its `files`, its
-`curves`, later `evaluations`, runs from R, and the `summary` of all that as a row of the runs
-table, and as an index holds it (`indexed`).
+`curves` (chosen by `which_curves`), later `evaluations`, runs from R, and the `summary` of all that
+as a row of the runs table, and as an index holds it (`indexed`).
 """
 
 from tfruns_py.rundir.curves.event_folder import EventFolder
@@ -19,13 +19,6 @@ from tfruns_py.rundir.curves.printed import (
 )
 from tfruns_py.rundir.curves.rewinding import read_curves, read_event_file
 from tfruns_py.rundir.curves.scans import Scans, load_scans
-from tfruns_py.rundir.curves.sources import (
-    added_curves,
-    curve_sources,
-    run_curves,
-    system_files,
-    system_folder,
-)
 from tfruns_py.rundir.evaluations import Evaluation, read_evaluations, save_evaluation
 from tfruns_py.rundir.files import (
     Provenance,
@@ -124,4 +117,11 @@ from tfruns_py.rundir.summary import (
     result_columns,
     save_outlines,
     summarize,
+)
+from tfruns_py.rundir.which_curves import (
+    added_curves,
+    curve_sources,
+    run_curves,
+    system_files,
+    system_folder,
 )

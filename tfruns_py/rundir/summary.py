@@ -29,11 +29,11 @@ from tfruns_py.common import (
 from tfruns_py.rundir.curves.points import Outline, as_meant
 from tfruns_py.rundir.curves.printed import events_in, printed_folder
 from tfruns_py.rundir.curves.scans import Scans
-from tfruns_py.rundir.curves.sources import curve_sources, run_outlines
 from tfruns_py.rundir.files import event_files, folder_version, is_run
 from tfruns_py.rundir.liveness import current_record
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
 from tfruns_py.rundir.record import LIVE, Attempt, Record, as_tags, read_labels
+from tfruns_py.rundir.which_curves import curve_sources, run_outlines
 
 # A run that left no list of its files (a killed one, or R's) may be a copy in the making.
 QUIET_SECONDS = 600
