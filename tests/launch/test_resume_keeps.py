@@ -146,6 +146,25 @@ def test_a_model_with_no_numbers_is_kept_too():
     ]
 
 
+def test_the_runs_inside_an_attempt_go_with_it():
+    source = """
+        import optuna, sys
+        optuna.create_study().optimize(lambda trial: trial.suggest_int("n", 1, 9), 2)
+        open("best.bin", "wb").write(bytes(len(sys.argv)))
+    """
+    first = train(script(source))
+    second = resume_run(first, args=["again"])
+    assert [(run.run_dir / "best.bin").stat().st_size for run in (first, second)] == [1, 2]
+    assert ls_runs().sweep.value_counts().to_dict() == {first.id: 2, second.id: 2}
+
+
+def test_a_rerun_keeps_the_checkpoint_that_the_first_attempt_was_given():
+    Path("pretrained.pt").write_text("1")
+    first = train("train.py", args=["--resume", "pretrained.pt", "--epochs", "2"])
+    run = resume_run(first, args=["--resume", "last.pt", "--epochs", "3"])
+    assert rerun(run).command[2:] == [*first.command[2:], "--epochs", "3"]
+
+
 def test_a_run_that_was_split_off_is_resumed_and_rerun_like_any_other():
     second = resume_run(train("train.py"), {"epochs": 1})
     run = resume_run(second, {"epochs": 2}, args=["--resume", "last.pt"])

@@ -6,26 +6,26 @@ goes on from another there are `attempts`, `evaluations` and the `earlier_files`
 """
 
 from tfruns_py.collect.attempts import (
-    changing,
+    back_up,
     clear_hidden_runs,
     continued,
-    drop_earlier,
-    is_resumed,
-    keep_earlier,
+    drop_backup,
+    end_attempt,
+    has_backup,
     last_attempt,
-    put_back,
-    save_end,
+    restore_backup,
+    run_lock,
     say_where,
 )
 from tfruns_py.collect.closing import (
     call_off,
     clear_notes,
+    clear_unsearched,
     close_abandoned,
     gather,
     gather_abandoned,
     gather_for_launcher,
     note_open,
-    note_searched,
     take_job,
 )
 from tfruns_py.collect.command_secrets import secret_arguments, secret_options

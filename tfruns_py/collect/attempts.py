@@ -1,9 +1,9 @@
 """Later attempts of a run, and the rule that none of them destroys what it resumes.
 
-Before a run is resumed, a copy of it is kept in the store's work folder. When the attempt ends,
-what it added is compared with that copy:
+Before a run is resumed, a backup of it is made in the store's work folder. When the attempt ends,
+what it added is compared with that backup:
 
-- If it went on from where the run was, it stays in the run, and the copy is dropped.
+- If it went on from where the run was, it stays in the run, and the backup is dropped.
 - If it ended before it trained, the run is put back as it was. The attempt is hidden for a day.
 - If it began again, or went far back, the run is put back too, and the attempt becomes a new run.
 
@@ -56,7 +56,7 @@ _OF_ITS_FIRST_ATTEMPT = ("start", "git_commit", "git_dirty", "files_left_out")
 _KEPT_SECONDS = 24 * 3600
 
 
-def changing(paths: RunPaths) -> contextlib.AbstractContextManager[object]:
+def run_lock(paths: RunPaths) -> contextlib.AbstractContextManager[object]:
     """A lock on a run that has ended, for those who change it. It ends with its process."""
     return locked(store_of(paths.root).work / "locks" / f"{paths.id}.changing")
 
@@ -70,11 +70,11 @@ def continued(last: Record, new: Record) -> Record:
     return replace(new, earlier_attempts=attempts, **{name: getattr(last, name) for name in kept})
 
 
-def keep_earlier(paths: RunPaths) -> None:
-    """Keep a copy of a run that is about to be resumed. Hold `changing`."""
-    earlier, replaced = _copy_of(paths), set(written_in_project(paths).values())
-    draft = RunPaths(earlier.root.with_name(f"{earlier.id}.draft"))
-    for folder in (earlier, draft):
+def back_up(paths: RunPaths) -> None:
+    """Keep a copy of a run that is about to be resumed. Hold `run_lock`."""
+    backup, replaced = _backup_of(paths), set(written_in_project(paths).values())
+    draft = RunPaths(backup.root.with_name(f"{backup.id}.draft"))
+    for folder in (backup, draft):
         shutil.rmtree(folder.root, ignore_errors=True)
     draft.root.mkdir(0o700, parents=True)
     try:
@@ -87,53 +87,58 @@ def keep_earlier(paths: RunPaths) -> None:
         shutil.rmtree(draft.root, ignore_errors=True)
         raise
     paths.last_attempt.unlink(missing_ok=True)
-    draft.root.rename(earlier.root)
+    draft.root.rename(backup.root)
 
 
-def is_resumed(paths: RunPaths) -> bool:
-    """Whether the run has a copy of itself from before it was resumed."""
-    return _copy_of(paths).root.exists()
+def has_backup(paths: RunPaths) -> bool:
+    """Whether the run has been resumed, and that attempt has yet to be judged."""
+    return _backup_of(paths).root.exists()
 
 
-def save_end(paths: RunPaths, record: Record, holds_runs: bool = False) -> RunPaths:
-    """Save the last record of an attempt, and return the directory that the attempt has now.
+def end_attempt(paths: RunPaths, record: Record, inner_runs: Sequence[RunPaths] = ()) -> RunPaths:
+    """Save an attempt's last record. Returns its directory, which may no longer be the run's."""
+    with run_lock(paths) if has_backup(paths) else contextlib.nullcontext():
+        return save_end(paths, record, inner_runs)
 
-    If the run `is_resumed`, hold `changing`. `holds_runs` says that its script held several runs.
-    """
-    earlier, attempt = _copy_of(paths), paths
-    if record.status == "queued" or not earlier.root.exists():
+
+def save_end(paths: RunPaths, record: Record, inner_runs: Sequence[RunPaths] = ()) -> RunPaths:
+    """As `end_attempt`, for a caller who holds `run_lock`."""
+    backup = _backup_of(paths)
+    if record.status == "queued" or not backup.root.exists():
         save_record(paths, record)
         return paths
-    if not holds_runs:
-        attempt = _moved_attempt(paths, earlier) or _judge(paths, earlier, record)
+    attempt = _moved_attempt(paths, backup) or _judge(paths, backup, record, bool(inner_runs))
     if attempt == paths:
         save_record(paths, record)
     else:
-        put_back(paths)
-    drop_earlier(paths)
+        for inner in inner_runs:
+            store_of(inner.root).reopen(inner.root)
+            save_record(inner, replace(load_record(inner), sweep=attempt.id, parent=attempt.id))
+        restore_backup(paths)
+    drop_backup(paths)
     return attempt
 
 
-def put_back(paths: RunPaths) -> None:
+def restore_backup(paths: RunPaths) -> None:
     """Make a run as it was before it was resumed. After a kill, this can be done again."""
-    earlier = _copy_of(paths)
-    before, now = _files(earlier), _files(paths)
+    backup = _backup_of(paths)
+    before, now = _files(backup), _files(paths)
     for name in now.keys() - before.keys():
         now[name].unlink()
         with contextlib.suppress(OSError):
             os.removedirs(now[name].parent)
     for name, file in before.items():
-        if file != earlier.record and not _is_unchanged(paths.root / name, file):
+        if file != backup.record and not _is_unchanged(paths.root / name, file):
             (paths.root / name).parent.mkdir(parents=True, exist_ok=True)
             with replacing(paths.root / name) as draft:
                 _duplicate(file, draft, may_link=True)
-    shutil.copy(earlier.last_attempt, paths.last_attempt)
-    save_record(paths, load_record(earlier))
+    shutil.copy(backup.last_attempt, paths.last_attempt)
+    save_record(paths, load_record(backup))
 
 
-def drop_earlier(paths: RunPaths) -> None:
+def drop_backup(paths: RunPaths) -> None:
     with contextlib.suppress(FileNotFoundError):  # by a rename first, so that it is never partial
-        shutil.rmtree(_copy_of(paths).root.rename(f"{_copy_of(paths).root}.draft"))
+        shutil.rmtree(_backup_of(paths).root.rename(f"{_backup_of(paths).root}.draft"))
 
 
 def last_attempt(paths: RunPaths, forget: bool = False) -> RunPaths:
@@ -186,15 +191,17 @@ class _Work(NamedTuple):
         return bool(self.steps or self.has_results or has_files)
 
 
-def _judge(paths: RunPaths, earlier: RunPaths, record: Record) -> RunPaths:
+def _judge(paths: RunPaths, backup: RunPaths, record: Record, holds_runs: bool) -> RunPaths:
     """Return `paths` if the attempt went on. Else it gets a directory of its own in the store."""
-    attempt = RunPaths(earlier.root.with_name(f"{paths.id}.attempt"))
+    attempt = RunPaths(backup.root.with_name(f"{paths.id}.attempt"))
     try:
-        _extract(paths, earlier, record, attempt)
-        old, new = _Work.of(earlier), _Work.of(attempt)
-        had_trained, has_trained = (w.is_training(bool(old.steps or new.steps)) for w in (old, new))
+        _extract(paths, backup, record, attempt)
+        old, new = _Work.of(backup), _Work.of(attempt)
+        logs_curves = bool(old.steps or new.steps or holds_runs)
+        had_trained = old.is_training(logs_curves)
+        has_trained = holds_runs or new.is_training(logs_curves)
         may_go_on = not had_trained or not paths.from_scratch.exists()
-        had_completed = load_record(earlier).status == "completed"
+        had_completed = load_record(backup).status == "completed"
         if not has_trained:
             stays = may_go_on and record.status == "completed"  # it had nothing left to do
         elif old.steps.keys() & new.steps.keys():
@@ -205,7 +212,7 @@ def _judge(paths: RunPaths, earlier: RunPaths, record: Record) -> RunPaths:
             if new.steps and had_completed:
                 _drop_earlier_results(paths)
             return paths
-        name = ("" if has_trained else ".") + earlier.last_attempt.read_text()
+        name = ("" if has_trained else ".") + backup.last_attempt.read_text()
         moved = RunPaths(attempt.root.rename(paths.store_root / name))
         save_record(moved, load_record(moved))  # which announces it
         return moved
@@ -233,12 +240,12 @@ def _drop_earlier_results(paths: RunPaths) -> None:
     note_file_results(paths, lambda file: (paths.root / file).stat().st_mtime >= began)
 
 
-def _extract(paths: RunPaths, earlier: RunPaths, record: Record, to: RunPaths) -> None:
-    """Make a run of just what has been added since `earlier`."""
+def _extract(paths: RunPaths, backup: RunPaths, record: Record, to: RunPaths) -> None:
+    """Make a run of just what has been added since `backup`."""
     shutil.rmtree(to.root, ignore_errors=True)
     to.meta.mkdir(parents=True)
     for name, file in _files(paths).items():
-        old, place = earlier.root / name, to.root / name
+        old, place = backup.root / name, to.root / name
         if file == paths.output or (file.parent == paths.meta and JOURNAL.fullmatch(file.name)):
             with place.open("wb") as added:
                 added.writelines(_added_lines(file, old))
@@ -247,7 +254,7 @@ def _extract(paths: RunPaths, earlier: RunPaths, record: Record, to: RunPaths) -
         elif file != paths.record and not _is_unchanged(file, old):
             _duplicate(file, place, may_link=file.parent != paths.meta)
     note_file_results(to)
-    attempts = record.earlier_attempts[len(attempts_of(load_record(earlier), None)) :]
+    attempts = record.earlier_attempts[len(attempts_of(load_record(backup), None)) :]
     start = attempts[0].start if attempts else record.began or record.end
     own = replace(record, start=start, earlier_attempts=attempts, sizes=logged_sizes(to))
     to.record.write_bytes(
@@ -275,8 +282,8 @@ def _moved_attempt(paths: RunPaths, noted_in: RunPaths) -> RunPaths | None:
     return None
 
 
-def _copy_of(paths: RunPaths) -> RunPaths:
-    return RunPaths(store_of(paths.root).work / f"{paths.id}.earlier")
+def _backup_of(paths: RunPaths) -> RunPaths:
+    return RunPaths(store_of(paths.root).work / f"{paths.id}.backup")
 
 
 def _files(paths: RunPaths) -> dict[Path, Path]:

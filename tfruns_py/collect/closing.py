@@ -9,7 +9,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from tfruns_py.collect.attempts import changing, drop_earlier, is_resumed, save_end, say_where
+from tfruns_py.collect.attempts import (
+    drop_backup,
+    end_attempt,
+    has_backup,
+    run_lock,
+    save_end,
+    say_where,
+)
 from tfruns_py.collect.earlier_files import drop_outdated, last_sign_of_life
 from tfruns_py.collect.inner_runs import InnerRuns
 from tfruns_py.collect.result_files import note_file_results
@@ -105,8 +112,7 @@ def call_off(paths: RunPaths, why: str) -> bool:
     store = store_of(paths.root)
     store.reopen(paths.root)
     try:
-        with changing(paths) if is_resumed(paths) else contextlib.nullcontext():
-            save_end(paths, replace(record, error_message=f"It was not started. {why}"))
+        end_attempt(paths, replace(record, error_message=f"It was not started. {why}"))
     except OSError:
         paths.taken_job.rename(paths.job)  # it is still queued
         raise
@@ -120,12 +126,12 @@ def gather_abandoned(store: Store) -> None:
     for paths in abandoned_runs(store.root):
         with contextlib.suppress(OSError, ValueError, StoreError):  # the next command tries again
             if not _is_watched(load_record(paths)):
-                with changing(paths):
+                with run_lock(paths):
                     close_abandoned(paths)
 
 
 def close_abandoned(paths: RunPaths, record: Record | None = None) -> bool:
-    """Close a run that is over, if its launcher has not. Hold `changing`.
+    """Close a run that is over, if its launcher has not. Hold `run_lock`.
 
     `record` says how it ended, if the caller knows that better than the run's status does.
     Returns whether the run has changed, and so has yet to be published.
@@ -139,9 +145,9 @@ def close_abandoned(paths: RunPaths, record: Record | None = None) -> bool:
     while _is_watched(saved):
         time.sleep(0.05)
     is_unclosed = saved.status in LIVE or bool(saved.began and saved.sizes is None)
-    if is_resumed(paths) and is_unclosed and not store.take_over(paths.root, saved):
-        drop_earlier(paths)  # another machine has resumed it since
-    was_resumed = is_resumed(paths)
+    if has_backup(paths) and is_unclosed and not store.take_over(paths.root, saved):
+        drop_backup(paths)  # another machine has resumed it since
+    was_resumed = has_backup(paths)
     if saved.began and saved.sizes is None:
         record = gather_for_launcher(paths, record)
         _hold_back_unsearched(paths, record)
@@ -179,8 +185,8 @@ def _hold_back_unsearched(paths: RunPaths, record: Record) -> None:
                     (paths.root / name).chmod(found.st_mode & 0o700)
 
 
-def note_searched(paths: RunPaths) -> None:
-    """Undo that for a later attempt, whose launcher has the secrets and searches every file."""
+def clear_unsearched(paths: RunPaths) -> None:
+    """Let such files leave again, since a later attempt's launcher searches every file."""
     for name in Privacy(paths).unsearched_files():
         note_privacy(paths, "unsearched", name, False)
 

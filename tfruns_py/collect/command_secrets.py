@@ -18,7 +18,7 @@ _OPTION = re.compile(r"--?[a-zA-Z][\w-]*")
 _MAY_HAVE_ONE = re.compile(rb"""["'][\w-]*(key|pass|pwd|token|secret|credential)s?\w*["']|"-\w\"""")
 _MAY_TAKE_ONE = re.compile(rb"argument\(|argv\[|(import|from) +(fire|typer|tyro)\b")
 #: These make a command line of a function's parameters: `fire.Fire`, `typer.run` and `tyro.cli`.
-_RUNNERS = ("Fire", "run", "cli")
+_CLI_FUNCTIONS = ("Fire", "run", "cli")
 _ASSIGNS = re.compile(r"(\w+) = (?:(?:sys\.)?argv\[(\d)\]$|\w+\.add_parser\('([\w-]+)')")
 _SWITCH = re.compile(r"'(store_true|store_false|store_const|count)'|BooleanOptionalAction|is_flag")
 
@@ -89,7 +89,7 @@ class _Parsers:
     def read(self, tree: ast.AST) -> None:
         nodes = sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0))
         calls = [node for node in nodes if isinstance(node, ast.Call)]
-        called = {ast.unparse(c.args[0]) for c in calls if c.args and _method(c) in _RUNNERS}
+        called = {ast.unparse(c.args[0]) for c in calls if c.args and _method(c) in _CLI_FUNCTIONS}
         for node in nodes:
             if isinstance(node, ast.FunctionDef):
                 decorators = [each for each in node.decorator_list if isinstance(each, ast.Call)]

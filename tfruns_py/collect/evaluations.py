@@ -8,23 +8,31 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from tfruns_py.collect.attempts import changing
+from tfruns_py.collect.attempts import run_lock
 from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, listed
-from tfruns_py.rundir import Evaluation, Summary, local_files, read_evaluations, save_evaluation
+from tfruns_py.rundir import (
+    Evaluation,
+    Record,
+    Summary,
+    encode_record,
+    local_files,
+    read_evaluations,
+    save_evaluation,
+)
 from tfruns_py.store import store_of
 
 #: The properties that describe an evaluation itself.
 _ITS_OWN = ("parent", "slurm_job", "sagemaker_job", "log_urls")
 
 
-def join_evaluation(own: RunPaths, summary: Summary, run: RunPaths) -> Path:
+def join_evaluation(own: RunPaths, record: Record, summary: Summary, run: RunPaths) -> Path:
     """Add a completed evaluation to its run. Returns the directory that it has there."""
     store, kept = store_of(run.root), run.evaluations / own.id.lstrip(".")
     try:
-        with changing(run), store.adding_to(run.root):
-            _add(own, summary, run, kept)
+        with run_lock(run), store.adding_to(run.root):
+            _add(own, record, summary, run, kept)
     except StoreError as error:
         notice(str(error))
     except OSError as error:
@@ -34,7 +42,7 @@ def join_evaluation(own: RunPaths, summary: Summary, run: RunPaths) -> Path:
     return kept
 
 
-def _add(own: RunPaths, summary: Summary, run: RunPaths, kept: Path) -> None:
+def _add(own: RunPaths, record: Record, summary: Summary, run: RunPaths, kept: Path) -> None:
     """The results join by one rename, and no file is ever without a home."""
     files = [
         n for n in local_files(own.root) if not n.startswith(own.meta.name) and EVENTS not in n
@@ -51,6 +59,9 @@ def _add(own: RunPaths, summary: Summary, run: RunPaths, kept: Path) -> None:
     movable = {own.root / name for name in files}
     run.evaluations.mkdir(exist_ok=True)
     shutil.copytree(own.root, kept, symlinks=True, copy_function=carry)
+    RunPaths(kept).record.write_bytes(encode_record(record))
+    for note in RunPaths(kept).meta.glob(".*"):
+        note.unlink()
     row = summary.row
     results = {n: [row[n], ends["min"], ends["max"]] for n, ends in summary.extremes.items()}
     properties = {n[5:]: v for n, v in row.items() if n[:5] == "prop_" and n[5:] not in _ITS_OWN}

@@ -409,7 +409,7 @@ class InnerRuns:
         return None
 
     def _publish(self, runs: Iterable[RunPaths]) -> None:
-        with contextlib.suppress(StoreError):  # then it and the rest are owed
+        with contextlib.suppress(StoreError):  # then it and the rest are uploaded later
             for run in runs:
                 self._store.publish(run.root)
 

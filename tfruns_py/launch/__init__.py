@@ -14,10 +14,10 @@ from tfruns_py.launch.job import (
     Job,
     Options,
     Script,
-    among,
     build_environment,
     given_flags,
     make_job,
+    options_from,
     refuse_on_windows,
 )
 from tfruns_py.launch.prepare import (
@@ -28,7 +28,7 @@ from tfruns_py.launch.prepare import (
     withdrawn_on_error,
     writing_to_store,
 )
-from tfruns_py.launch.process.script import handling, relay_to_all
+from tfruns_py.launch.process.script import relay_to_all, signal_handlers
 from tfruns_py.launch.submit import Placement, going_on_after_ctrl_c, sweep_runner
 from tfruns_py.launch.sweep_notes import SweepNotes
 from tfruns_py.launch.train import start_attempt, start_job, start_rerun

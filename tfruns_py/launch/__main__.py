@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from tfruns_py.launch.execute import execute
-from tfruns_py.launch.process.script import handling
+from tfruns_py.launch.process.script import signal_handlers
 from tfruns_py.rundir import current_job, load_record, restart_count
 from tfruns_py.runners import WARNING_SIGNALS, run_of_this_task
 
@@ -14,6 +14,6 @@ if restart_count() and load_record(run.paths).job == current_job()["job"]:
     with contextlib.suppress(FileNotFoundError):  # which the last attempt may not have given back
         run.paths.taken_job.rename(run.paths.job)
 # Slurm's warning of the time limit may come when there is no script to pass it on to.
-with handling(dict.fromkeys(WARNING_SIGNALS, lambda *_: None)):
+with signal_handlers(dict.fromkeys(WARNING_SIGNALS, lambda *_: None)):
     outcome = execute(run, {})
 sys.exit(not outcome or outcome.run.status not in ("completed", "pruned"))

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.collect import (
-    changing,
+    back_up,
     clear_hidden_runs,
     close_abandoned,
     continued,
-    drop_earlier,
-    keep_earlier,
+    drop_backup,
     note_open,
+    run_lock,
     search_path,
     secret_arguments,
     secret_options,
@@ -46,6 +46,7 @@ from tfruns_py.launch.prepare import enqueue, queued_here, writing_to_store
 from tfruns_py.query import Run, marks_as_letters
 from tfruns_py.rundir import (
     LIVE,
+    UNDER_WAY,
     Record,
     current_job,
     current_record,
@@ -130,7 +131,7 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
     paths, store, project = RunPaths(run.run_dir), job.store, Path(job.project)
     seen = load_record(paths).began
     clear_hidden_runs(store)
-    with writing_to_store(job), changing(paths):
+    with writing_to_store(job), run_lock(paths):
         _refuse_if_live(paths, force)
         if close_abandoned(paths, _as_ended(paths)):
             store.publish(paths.root)
@@ -143,10 +144,10 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
             warn(f"Run {run.id} has no saved source, so it takes the project's as it is now.")
             source = snapshot_of_project(project, job.script_file)
         last = _as_ended(paths)
-        keep_earlier(paths)
+        back_up(paths)
         record = continued(last, queued_here(job))
         if last.began != seen or not store.take_over(paths.root, record):
-            drop_earlier(paths)
+            drop_backup(paths)
             raise TfrunsError(f"Run {paths.id} has just been resumed by another process.")
         note_open(paths)
         save_heartbeat(paths)
@@ -212,12 +213,12 @@ def _saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
 
 def _from_the_beginning(job: Job, paths: RunPaths, changes: dict[str, Any]) -> Job:
     """The job of a resumed run, less its checkpoints and all that told it where to go on from."""
-    journal, first = read_journal(paths), load_record(paths).earlier_attempts[0].command
-    # Earlier releases did not save the first attempt's command.
+    journal, first = read_journal(paths), load_record(paths).earlier_attempts[0]
+    # Earlier releases did not save the length of the first attempt's command.
     told = (
         n for n, w in enumerate(job.command) if find_name(_flag_set_by(w), journal.resume_flags)
     )
-    count = len(first) or next(told, len(job.command))
+    count = first.command_length or next(told, len(job.command))
     added: list[list[str]] = []
     for word in job.command[count:]:
         added.append([word]) if _flag_set_by(word) or not added else added[-1].append(word)
@@ -244,7 +245,7 @@ def _refuse_if_live(paths: RunPaths, force: bool) -> None:
     record = current_record(paths)
     if _is_this_jobs(record):
         return
-    if record.status in ("queued", "running"):
+    if record.status in UNDER_WAY:
         raise TfrunsError(f"Run {paths.id} is {record.status}. Wait for it, or stop it first.")
     if record.status == "unknown" and not force:
         raise TfrunsError(

@@ -13,7 +13,7 @@ from tfruns_py.collect import Transcript, secret_options
 from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.display import in_notebook, notice
 from tfruns_py.errors import TfrunsError
-from tfruns_py.launch.execute import Attempt, attempt, take
+from tfruns_py.launch.execute import OpenAttempt, attempt, take
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, make_request
 from tfruns_py.launch.prepare import building_on, evaluated, prepare_run, withdrawn_on_error
 from tfruns_py.query import Run, Runs
@@ -132,7 +132,7 @@ _changing = threading.Lock()
 
 
 @contextlib.contextmanager
-def _surroundings(this: Attempt) -> Iterator[None]:
+def _surroundings(this: OpenAttempt) -> Iterator[None]:
     """Save the output, and lead workers that are started in the block to this run."""
     with _changing:
         if not _blocks:

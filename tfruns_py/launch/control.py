@@ -31,6 +31,7 @@ from tfruns_py.rundir import (
     GRACE_SECONDS,
     LIVE,
     STOPPED,
+    UNDER_WAY,
     Launcher,
     Record,
     StopRequest,
@@ -46,8 +47,6 @@ from tfruns_py.store import fetch, store_of
 if TYPE_CHECKING:
     import pandas as pd
 
-#: A run of unknown status may never be heard of again, so it is not waited for.
-UNDER_WAY = ("queued", "running")
 _ANSWER_SECONDS = 10
 #: Beyond the grace: the time for SIGTERM, SIGKILL and keeping the run's files.
 _ENDING_SECONDS = 60

@@ -17,20 +17,18 @@ from typing import IO, NamedTuple
 from tfruns_py.collect import (
     call_off,
     changed_files,
-    changing,
     clear_notes,
+    clear_unsearched,
     continued,
     earlier_files_of,
     edited_source,
+    end_attempt,
     gather,
     git_commit,
-    is_resumed,
     join_evaluation,
     note_open,
-    note_searched,
     runs_named,
     sagemaker_job,
-    save_end,
     take_job,
     written_since,
 )
@@ -51,8 +49,8 @@ from tfruns_py.errors import StoreError, listed
 from tfruns_py.launch.again import flags_to_replay
 from tfruns_py.launch.ending import closing_line, ending_of_exception, ending_of_process
 from tfruns_py.launch.job import Job, build_environment, load_job
-from tfruns_py.launch.prepare import cut_short, writing_to_store
-from tfruns_py.launch.process.script import Exit, holding_back, run_process
+from tfruns_py.launch.prepare import previous_record, writing_to_store
+from tfruns_py.launch.process.script import Exit, deferring_signals, run_process
 from tfruns_py.launch.sweep_notes import SweepNotes
 from tfruns_py.launch.watch import Watch
 from tfruns_py.query import Run
@@ -65,7 +63,6 @@ from tfruns_py.rundir import (
     event_files,
     is_asked_to_stop,
     load_record,
-    logged_sizes,
     look_at,
     note_in_journals,
     pid_scope,
@@ -83,6 +80,7 @@ from tfruns_py.workspace import Workspace, command_in, open_workspace, request_i
 _INDEX_PATIENCE_SECONDS = 2
 _RESERVE_BYTES = 2**16
 _CLOCK_TICK_SECONDS = 0.02
+_COMPLETED = Ending("completed")
 
 
 class Outcome(NamedTuple):
@@ -92,7 +90,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Attempt:
+class OpenAttempt:
     """A run that this process has started and must close."""
 
     job: Job
@@ -102,7 +100,10 @@ class Attempt:
     variables: Mapping[str, str]
     space: Workspace | None
     watch: Watch
-    ending: Ending
+    #: Room on the disk, which is given back so that a run which has filled the disk can still end.
+    reserve: IO[bytes]
+    #: How the script ended, unless that is by an exception. A block that raises none has completed.
+    ending: Ending = _COMPLETED
     #: The run as it has ended.
     run: Run | None = None
 
@@ -123,7 +124,7 @@ def execute(
     if not (job := take(queued)):
         return None
     speaks = echo and not job.sweep  # a sweep speaks for its own runs
-    with holding_back() as has_started, attempt(job, queued.paths, slot) as this:
+    with deferring_signals() as has_started, attempt(job, queued.paths, slot) as this:
         if speaks:
             notice(_opening_line(this))
         words, environment = _command(this, slot)
@@ -152,33 +153,34 @@ def execute(
 def take(queued: QueuedRun) -> Job | None:
     """The run's job, now this process's to start. None if the run is not to start after all."""
     paths = queued.paths
-    try:
-        job = load_job(paths.job, queued.secrets) if queued.is_waiting else None
-    except FileNotFoundError:
+    if not queued.is_waiting:
         return None
-    why = job and job.sweep and SweepNotes(job.store, job.sweep).why_stopped
-    if job and (why or is_asked_to_stop(paths)):
-        call_off(paths, why or STOPPED)
-    return job if job and take_job(paths) else None
+    with contextlib.suppress(FileNotFoundError):  # it is called off at this moment
+        job = load_job(paths.job, queued.secrets)
+        why = job.sweep and SweepNotes(job.store, job.sweep).why_stopped
+        if why or is_asked_to_stop(paths):
+            call_off(paths, why or STOPPED)
+        elif take_job(paths):
+            return job
+    return None
 
 
 @contextlib.contextmanager
-def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[Attempt]:
+def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[OpenAttempt]:
     """Open a run whose job this process has taken, and close it when the block ends."""
     learn_environment()
-    pid, project, paths = os.getpid(), Folder(job.project), LiveRunPaths.of(paths.root)
-    try:
-        with writing_to_store(job):
-            reserve = _reserve_room(job)
-            record = _running_record(job, paths)
+    launcher, project, paths = os.getpid(), Folder(job.project), LiveRunPaths.of(paths.root)
+    with contextlib.closing(project), contextlib.closing(paths.folder):
+        with _queued_again_on_error(paths), writing_to_store(job):
+            reserve, record = _reserve_room(job), _running_record(job, paths)
 
-            # 1. The workspace: saved source, and a private copy of the project if one is needed.
+            # Workspace: the saved source, and a private copy of the project if one is needed.
             if record.earlier_attempts:
                 job = _as_later_attempt(job, paths, record)
             space = _open_workspace(job, paths, has_begun=bool(record.earlier_attempts))
             request = request_in(space, job.request) if space else job.request
 
-            # 2. The start: the request is left for the script, and the run is `running`.
+            # Start: the request is left for the script, and the run is `running`.
             paths.logs().mkdir(exist_ok=True)
             variables = send_request(request, paths) | listen(paths)
             variables |= Folder.variable(paths.folder, project)
@@ -188,47 +190,54 @@ def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[Attempt]:
             if name := sagemaker_job():
                 Recorder(paths).note("properties", {"sagemaker_job": name})
             save_record(paths, record)
-    except BaseException:
-        project.close()
-        paths.folder.close()
-        paths.taken_job.rename(paths.job)  # it is still queued, for our caller to call off
-        raise
 
-    # 3. The watch: heartbeats, output, load, uploads and inner runs, while the block runs.
-    watch = Watch(job, paths, project, request, record, slot)
-    this = Attempt(job, paths, request, variables, space, watch, Ending("completed"))
-    try:
-        yield this
-    except BaseException as error:
-        this.ending = ending_of_exception(error)
-        raise
-    finally:
-        if os.getpid() == pid:  # a forked child that leaves a `start_run` block does not end it
+        # Watch: heartbeats, output, load, uploads and inner runs, for as long as the block runs.
+        watch = Watch(job, paths, project, request, record, slot)
+        this = OpenAttempt(job, paths, request, variables, space, watch, reserve)
+        try:
+            yield this
+        except BaseException as error:
+            this.ending = ending_of_exception(error)
+            raise
+        finally:
             try:
-                record = watch.script_ended(this.ending)
-                try:
-                    # 4. The gathering of what the script left.
-                    record = gather(paths, record, watch.inner)
-                finally:  # even if Ctrl-C cuts the copying short
-                    # 5. The close: the last record, and then the upload and the index.
-                    record = replace(watch.stop(record), sizes=logged_sizes(paths))
-                    with reserve:
-                        reserve.truncate(0)  # a fork may still have it open
-                    home = _save_end(this, record)
-                this.run = _publish(this, home, record)
+                if os.getpid() == launcher:  # a fork that leaves a `start_run` block ends nothing
+                    this.run = _gather_and_close(this)
             except OSError as error:
                 write_failed(paths, f"the end of run {paths.id}", error)
                 this.run = this.as_it_is()
-            finally:
-                project.close()
-                paths.folder.close()
+
+
+def _gather_and_close(this: OpenAttempt) -> Run:
+    paths, watch, joined = this.paths, this.watch, None
+    record = watch.script_ended(this.ending)
+    try:
+        # Gather: the script's files, the results in those, and the runs that it held.
+        record = gather(paths, record, watch.inner)
+        if this.job.kind == "evaluation" and record.status == "completed":
+            joined = _join(this, watch.stop(record))  # before anyone is told that it has ended
+    finally:
+        # Close: the last record, even if Ctrl-C has cut the gathering short.
+        record = watch.stop(record)
+        with this.reserve:
+            this.reserve.truncate(0)  # a fork may still have it open
+        ended = end_attempt(paths, record, watch.inner.runs)
+        _clear_up(this, record, was_put_back=ended != paths)
+    return joined or _publish(this, ended, record)
+
+
+@contextlib.contextmanager
+def _queued_again_on_error(paths: RunPaths) -> Iterator[None]:
+    """Give the job back, so that our caller can call the run off or withdraw it."""
+    try:
+        yield
+    except BaseException:
+        paths.taken_job.rename(paths.job)
+        raise
 
 
 def _reserve_room(job: Job) -> IO[bytes]:
-    """Room that is given back at the end, so that a run which fills the disk can still end.
-
-    In the store's own folder, on NFS and macOS, it would make the next query list the store.
-    """
+    """In the store's own folder, on NFS and macOS, it would make the next query list the store."""
     job.store.work.mkdir(exist_ok=True)
     reserve = tempfile.TemporaryFile(dir=job.store.work)  # noqa: SIM115
     reserve.write(os.urandom(_RESERVE_BYTES))
@@ -248,7 +257,7 @@ def _running_record(job: Job, paths: RunPaths) -> Record:
         processes=[process_identity(os.getpid())],
         **current_job(),
     )
-    return continued(cut_short(paths), record)
+    return continued(previous_record(paths), record)
 
 
 def _as_later_attempt(job: Job, paths: RunPaths, record: Record) -> Job:
@@ -258,11 +267,12 @@ def _as_later_attempt(job: Job, paths: RunPaths, record: Record) -> Job:
     that follow it in a batch script will look for what it writes.
     """
     note_in_journals(paths, "attempt")
-    note_searched(paths)
+    clear_unsearched(paths)
     if not job.is_resumed:
         job = replace(job, request=job.request._replace(saved_flags=flags_to_replay(paths)))
     elif not paths.from_scratch.exists():
-        # What the script wrote before its first point, such as a cache, is no checkpoint.
+        # The script removes this note once it reads a file from between these times. What it
+        # wrote before its first point, such as a cache, is no checkpoint.
         first_point = min(map(begun_at, event_files(paths.root)), default=0)
         start = max(record.start or 0, first_point - _CLOCK_TICK_SECONDS)
         paths.from_scratch.write_text(json.dumps([start, record.began]))
@@ -297,7 +307,7 @@ def _open_workspace(job: Job, paths: RunPaths, has_begun: bool) -> Workspace | N
     )
 
 
-def _opening_line(this: Attempt) -> str:
+def _opening_line(this: OpenAttempt) -> str:
     if this.job.kind == "evaluation":
         return f"Evaluating run {this.job.parent}"
     if earlier := this.watch.record.earlier_attempts:
@@ -305,7 +315,7 @@ def _opening_line(this: Attempt) -> str:
     return f"Run {this.paths.id} started in {this.job.store.short_name()}"
 
 
-def _command(this: Attempt, slot: Slot) -> tuple[list[str], dict[str, str]]:
+def _command(this: OpenAttempt, slot: Slot) -> tuple[list[str], dict[str, str]]:
     """The words and the environment that start the script as a part of this run."""
     job, space, recorder = this.job, this.space, Recorder(this.paths)
     script = job.script_file or Path(job.project, job.script or "")
@@ -323,53 +333,51 @@ def _command(this: Attempt, slot: Slot) -> tuple[list[str], dict[str, str]]:
     return words, build_environment(variables)
 
 
-def _save_end(this: Attempt, record: Record) -> RunPaths:
-    """Returns the directory that the attempt has now, which a resumed run's may have left."""
+def _clear_up(this: OpenAttempt, record: Record, was_put_back: bool) -> None:
+    """Remove the run's notes, and its job and snapshot unless it may be started from those yet."""
     paths = this.paths
-    with changing(paths) if is_resumed(paths) else contextlib.nullcontext():
-        home = save_end(paths, record, holds_runs=bool(this.watch.inner.runs))
     if record.status == "queued":  # Slurm will start it again
         paths.taken_job.rename(paths.job)
-        return home
+        return
     clear_notes(paths)
     if record.status in ("completed", "failed"):
         this.job.requeue_note.forget()
-    # They stay for a Slurm job, which may be requeued by hand, and for a run that has yet to begin.
-    may_start = record.status != "completed" and paths.job_log.exists()
-    if not (may_start or (home != paths and not load_record(paths).began)):
+    is_our_slurm_job = paths.job_log.exists()
+    may_be_requeued = is_our_slurm_job and record.status != "completed"  # by hand
+    if not (may_be_requeued or (was_put_back and not load_record(paths).began)):
         for file in (paths.taken_job, paths.snapshot):
             file.unlink(missing_ok=True)
-    return home
 
 
-def _publish(this: Attempt, home: RunPaths, record: Record) -> Run:
-    """Upload and index a run that has ended. An evaluation joins the run that it is of."""
-    job, paths = this.job, this.paths
-    own = _state(paths, record) if home == paths else look_at(home.root)
-    assert own
-    summary = summarize(own)
-    notices = [f"Run {home.id}: {problem}" for problem in summary.problems]
+def _join(this: OpenAttempt, record: Record) -> Run:
+    """Add a completed evaluation to the run that it is of."""
+    summary = summarize(_state(this.paths, record))
+    *_, evaluated = runs_named(store_of(this.paths.root), this.job.built_on)
+    return Run(join_evaluation(this.paths, record, summary, evaluated), summary)
+
+
+def _publish(this: OpenAttempt, ended: RunPaths, record: Record) -> Run:
+    """Upload and index a run. Its attempt has `ended` in the same directory, or in a new one."""
+    paths, inner_runs = this.paths, this.watch.inner.runs
+    state = _state(paths, record) if ended == paths else _state(ended, load_record(ended))
+    summary = summarize(state)
+    notices = [f"Run {ended.id}: {problem}" for problem in summary.problems]
     this.watch.upload.finish()
-    try:
-        if job.kind == "evaluation" and record.status == "completed":
-            *_, evaluated = runs_named(store_of(paths.root), job.built_on)
-            return Run(join_evaluation(paths, summary, evaluated), summary)
-        if home != paths:
-            with contextlib.suppress(StoreError):  # then it is sent later
-                job.store.publish(home.root)
-        elif this.watch.should_index():
-            try:
-                from tfruns_py.index import index_run
+    if ended != paths:
+        with contextlib.suppress(StoreError):  # then it is uploaded later
+            this.job.store.publish(ended.root)
+    elif this.watch.should_index():
+        try:
+            from tfruns_py.index import index_run
 
-                index_run(own, summary, _INDEX_PATIENCE_SECONDS)
-                for inner in filter(None, (look_at(run.root) for run in this.watch.inner.runs)):
-                    index_run(inner, summarize(inner), _INDEX_PATIENCE_SECONDS)
-            except (StoreError, OSError, ImportError) as error:  # we may have been renamed too
-                notices.append(f"The run is saved, but not yet indexed. {error}")
-        return Run(home.root, summary)
-    finally:
-        for message in () if paths.write_failed.exists() else notices:  # that has had its warning
-            notice(message)
+            index_run(state, summary, _INDEX_PATIENCE_SECONDS)
+            for inner in filter(None, (look_at(run.root) for run in inner_runs)):
+                index_run(inner, summarize(inner), _INDEX_PATIENCE_SECONDS)
+        except (StoreError, OSError, ImportError) as error:  # our own folder may have been renamed
+            notices.append(f"The run is saved, but not yet indexed. {error}")
+    for message in () if paths.write_failed.exists() else notices:  # that has had its one warning
+        notice(message)
+    return Run(ended.root, summary)
 
 
 def _state(paths: RunPaths, record: Record) -> State:

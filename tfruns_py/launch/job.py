@@ -41,7 +41,7 @@ Script = StrPath | Sequence[StrPath]
 T = TypeVar("T")
 
 _BOOT = Path(__file__).parents[1] / "tracking" / "boot"
-_RUNNERS = {".sh": "bash", ".ipynb": "jupyter execute", ".r": "Rscript"}
+_INTERPRETERS = {".sh": "bash", ".ipynb": "jupyter execute", ".r": "Rscript"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +144,7 @@ class Job:
         )
 
 
-def among(kind: type[T], arguments: Mapping[str, Any]) -> T:
+def options_from(kind: type[T], arguments: Mapping[str, Any]) -> T:
     """A dataclass of options, from those of a function's arguments that it has fields for."""
     return kind(**{name: arguments[name] for name in kind.__annotations__ if name in arguments})
 
@@ -226,8 +226,10 @@ def _command(script: Script, args: Sequence[object], python: StrPath | None) -> 
         path = os.path.expanduser(script)
         if not os.path.exists(path):
             raise TfrunsError(f"There is no script {path!r} in {Path.cwd()}.")
-        if runner := _RUNNERS.get(Path(path).suffix.lower()):
-            raise TfrunsError(f"{path} is not Python. Name the program too, as in: {runner} {path}")
+        if program := _INTERPRETERS.get(Path(path).suffix.lower()):
+            raise TfrunsError(
+                f"{path} is not Python. Name the program too, as in: {program} {path}"
+            )
         command = [os.path.expanduser(python or sys.executable), path]
     elif python:
         raise TfrunsError("python= is for a script. In a command, name the interpreter yourself.")

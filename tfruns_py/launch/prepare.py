@@ -13,16 +13,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfruns_py.collect import (
-    changing,
     clear_hidden_runs,
     clear_notes,
     close_abandoned,
     continued,
-    drop_earlier,
+    drop_backup,
     gather_abandoned,
     gather_for_launcher,
-    is_resumed,
-    put_back,
+    has_backup,
+    restore_backup,
+    run_lock,
     runs_named,
     size_limit,
     take_job,
@@ -31,7 +31,7 @@ from tfruns_py.common import RunPaths, StrPath, send_request
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.launch.job import Job, refuse_on_windows, save_job
 from tfruns_py.query import Run, Runs, read_run, select_to_change
-from tfruns_py.rundir import Launcher, Record, last_heard, load_record, save_record
+from tfruns_py.rundir import UNDER_WAY, Launcher, Record, last_heard, load_record, save_record
 from tfruns_py.runners import QueuedRun
 from tfruns_py.store import store_of
 from tfruns_py.tracking import Recorder
@@ -61,7 +61,7 @@ def prepare_run(
         if paths := job.requeue_note.earlier_run(store.root):
             if source is None and job.kind != "block":
                 source = snapshot_of_run(paths, project)
-            return enqueue(job, paths, continued(cut_short(paths), queued_here(job)), source)
+            return enqueue(job, paths, continued(previous_record(paths), queued_here(job)), source)
         paths = store.new_run_dir(time.time(), is_hidden=job.kind == "evaluation")
         try:
             paths.meta.mkdir()
@@ -132,11 +132,11 @@ def withdraw(run: QueuedRun) -> None:
     paths, store = run.paths, store_of(run.run_dir)
     if not (run.is_waiting and take_job(paths)):
         return
-    if is_resumed(paths):
-        with changing(paths):
+    if has_backup(paths):
+        with run_lock(paths):
             store.reopen(paths.root)
-            put_back(paths)
-            drop_earlier(paths)
+            restore_backup(paths)
+            drop_backup(paths)
             clear_notes(paths)
         store.publish(paths.root)
     elif (record := load_record(paths)).earlier_attempts:  # Slurm has requeued it
@@ -146,8 +146,8 @@ def withdraw(run: QueuedRun) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def cut_short(paths: RunPaths) -> Record:
-    """The last record of a run that Slurm is starting again. Its files are gathered first."""
+def previous_record(paths: RunPaths) -> Record:
+    """The record from before this attempt. If its launcher died, its files are gathered first."""
     record = load_record(paths)
     if record.began and not record.end:
         record = replace(record, end=last_heard(paths, record))
@@ -186,12 +186,12 @@ def building_on(job: Job, parent: Runs, into: Runs, runs_dir: StrPath | None) ->
     runs = [*runs_named(own_store, _built_on(run)), paths]
     for each in runs:
         status = run.status if each == paths else read_run(each.root).status
-        if status in ("queued", "running"):
+        if status in UNDER_WAY:
             raise TfrunsError(
                 f"Run {each.id} is {status}, so its files are not final. Wait for it."
             )
         if each.open_note.exists() or status == "killed":
-            with changing(each):
+            with run_lock(each):
                 if close_abandoned(each):
                     store_of(each.root).publish(each.root)
     clear_hidden_runs(store)

@@ -142,7 +142,7 @@ def _slurm(place: Placement, limit: int | None = None) -> Slurm:
 
 
 def _execute_in_turn(runs: Sequence[QueuedRun], slots: Slots) -> None:
-    """In the background."""
+    """What a detached `train` leaves running: it executes the run once a slot is free."""
     try:
         Here(execute, slots).submit(runs)
     except TfrunsError as error:

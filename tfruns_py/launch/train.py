@@ -9,7 +9,7 @@ from tfruns_py.common import StrPath
 from tfruns_py.errors import RunFailed, TfrunsError
 from tfruns_py.launch.again import compare_flags, prepare_attempt, rerun_job, resume_job
 from tfruns_py.launch.execute import Outcome
-from tfruns_py.launch.job import Capture, FlagsGiven, Job, Options, Script, among, make_job
+from tfruns_py.launch.job import Capture, FlagsGiven, Job, Options, Script, make_job, options_from
 from tfruns_py.launch.prepare import building_on, evaluated, prepare_run
 from tfruns_py.launch.submit import Placement, submit
 from tfruns_py.printed import Patterns
@@ -59,7 +59,7 @@ def train(
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
         run["eval_acc"]
     """
-    options, place = among(Options, locals()), among(Placement, locals())
+    options, place = options_from(Options, locals()), options_from(Placement, locals())
     job = building_on(make_job(options, flags), parent, into, runs_dir)
     run = _finished(start_job(job, place), check)
     return evaluated(job) if job.kind == "evaluation" and run.status == "completed" else run
@@ -110,7 +110,10 @@ def resume_run(
     Example:
         resume_run(latest_run(), {"epochs": 100}, args=["--resume", "last.pt"])
     """
-    place, chosen = among(Placement, locals()), select_to_change(run, runs_dir=runs_dir).one()
+    place, chosen = (
+        options_from(Placement, locals()),
+        select_to_change(run, runs_dir=runs_dir).one(),
+    )
     return _finished(start_attempt(chosen, flags, args, force, place), check)
 
 

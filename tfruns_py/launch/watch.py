@@ -31,6 +31,7 @@ from tfruns_py.rundir import (
     Launcher,
     Record,
     StopRequest,
+    logged_sizes,
     process_identity,
     protect_new_files,
     read_journal,
@@ -99,10 +100,12 @@ class Watch:
         return replace(self.record, end=end, peak_memory=self._peak_memory, **asdict(ending))
 
     def stop(self, record: Record) -> Record:
-        """Write no more. Returns `record` with the secrets in its command masked, as known now."""
+        """Write no more. Returns `record` with its logs' sizes, and all known secrets masked."""
         with self._changing:
             self._stopped.set()
-        self.record = replace(record, command=self._masked_command())
+        self.record = replace(
+            record, command=self._masked_command(), sizes=logged_sizes(self._paths)
+        )
         return self.record
 
     def should_index(self) -> bool:

@@ -70,6 +70,7 @@ from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.record import (
     LIVE,
     STATUSES,
+    UNDER_WAY,
     UNSUCCESSFUL,
     Attempt,
     Ending,

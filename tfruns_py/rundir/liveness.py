@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from tfruns_py.common import OPEN, WORK, RunPaths, replacing
-from tfruns_py.rundir.record import LIVE, Record, load_record
+from tfruns_py.rundir.record import LIVE, UNDER_WAY, Record, load_record
 from tfruns_py.rundir.slurm import job_state, last_words
 
 HEARTBEAT_SECONDS = 30
@@ -50,7 +50,7 @@ class Launcher(NamedTuple):
 def current_record(paths: RunPaths) -> Record:
     """A run's record, with the status that it has now and not the one that it last saved."""
     record = load_record(paths)
-    if record.status not in ("queued", "running"):
+    if record.status not in UNDER_WAY:
         return record
     status, message = status_now(paths, record)
     if status in LIVE:

@@ -14,7 +14,9 @@ from typing import Any, get_args, get_origin
 from tfruns_py.common import CHANGE_LOG, LABELS, RunPaths, plain, replacing, saved_request
 
 FORMAT = 1
-LIVE = ("queued", "running", "unknown")
+#: A run of unknown status may be live too, or may never be heard of again.
+UNDER_WAY = ("queued", "running")
+LIVE = (*UNDER_WAY, "unknown")
 #: Over, and not completed.
 UNSUCCESSFUL = ("failed", "interrupted", "killed")
 #: The last is that of another tool's logs which do not say how their run ended.
@@ -42,7 +44,8 @@ class Attempt:
     end: float | None = None
     host: str | None = None
     error_message: str | None = None
-    command: list[str] = field(default_factory=list)
+    #: How many words its command had, since a later attempt may add some. Not every release says.
+    command_length: int | None = None
 
 
 @dataclass(frozen=True)

@@ -233,7 +233,8 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
 
 def attempts_of(record: Record, end: float | None) -> list[Attempt]:
     """All of a run's attempts, given the `end` in its summary."""
-    last = Attempt(record.status, record.began or 0, end, record.host, record.error_message)
+    words = len(record.command)
+    last = Attempt(record.status, record.began or 0, end, record.host, record.error_message, words)
     return [*record.earlier_attempts, *([last] if record.began else [])]
 
 

@@ -19,8 +19,8 @@ from tfruns_py.errors import FlagError, QueryError, StoreError, TfrunsError
 from tfruns_py.launch import (
     SweepNotes,
     going_on_after_ctrl_c,
-    handling,
     relay_to_all,
+    signal_handlers,
     withdraw,
     withdrawn_on_error,
 )
@@ -114,10 +114,10 @@ class Loop:
         self._passed_on = 0
         self._error: TfrunsError | None = None
 
-    def run(self, shows_bar: bool, left: Sequence[QueuedRun] = ()) -> list[Run]:
+    def run(self, shows_bar: bool, prepared: Sequence[QueuedRun] = ()) -> list[Run]:
         """Returns the runs in the order of their trials.
 
-        `left` are runs that were prepared in advance. Those that never start are called off.
+        Of the runs that were `prepared` in advance, those that never start are called off.
         """
         bar = self._progress.bar() if shows_bar else contextlib.nullcontext()
         with self._handling_signals(), self._notes.looping(), bar:
@@ -130,7 +130,7 @@ class Loop:
                 for future in wait(self._under_way, _POLL_SECONDS, FIRST_COMPLETED).done:
                     self._take_result(future)
             why = self.why_stopped or "The sweep ended before it."
-            for run in (run for run in left if run.is_waiting):
+            for run in (run for run in prepared if run.is_waiting):
                 with contextlib.suppress(OSError, StoreError):
                     call_off(run.paths, f"{why} To start it: tfruns resume {run.paths.id}")
         if mistake := self._notes.mistake:
@@ -219,7 +219,10 @@ class Loop:
                 yield
             return
         handlers = dict.fromkeys(STOP_SIGNALS, lambda number, _: self._signals.append(number))
-        with handling(handlers), handling(dict.fromkeys(WARNING_SIGNALS, relay_to_all)):
+        with (
+            signal_handlers(handlers),
+            signal_handlers(dict.fromkeys(WARNING_SIGNALS, relay_to_all)),
+        ):
             yield
         for number in self._signals[:1]:
             signal.raise_signal(number)

@@ -19,9 +19,9 @@ from tfruns_py.launch import (
     Placement,
     Script,
     SweepNotes,
-    among,
     change_job,
     make_job,
+    options_from,
     prepare_run,
     refuse_on_windows,
     sweep_runner,
@@ -91,8 +91,10 @@ def tune(
         tune("train.py", {"lr": log_range(1e-5, 1)}, trials=40, maximize="eval_acc")
     """
     given = locals()
-    job = make_job(among(Options, given))
-    plan = plan_sweep(job, [flags], among(SweepOptions, given), among(Placement, given))
+    job = make_job(options_from(Options, given))
+    plan = plan_sweep(
+        job, [flags], options_from(SweepOptions, given), options_from(Placement, given)
+    )
     if dry_run:
         return to_frame(plan.table())
     runs = start_sweep(plan)
@@ -223,7 +225,10 @@ def _loop_in_background(plan: Plan, runs: Sequence[QueuedRun], slots: Slots) -> 
 
 
 def _loop(
-    plan: Plan, next_run: Callable[[Trial], QueuedRun], slots: Slots, left: Sequence[QueuedRun] = ()
+    plan: Plan,
+    next_run: Callable[[Trial], QueuedRun],
+    slots: Slots,
+    prepared: Sequence[QueuedRun] = (),
 ) -> list[Run]:
     place, search, is_local = plan.placement, plan.search, plan.placement.slurm is None
     source: FlagSource = ListedFlags(plan.chosen)
@@ -237,7 +242,7 @@ def _loop(
     runner = sweep_runner(place, slots, echo, limit)
     notes = SweepNotes(plan.job.store, str(plan.job.sweep))
     with writing_to_store(plan.job):
-        runs = Loop(source, next_run, runner, notes, most, is_local).run(not echo, left)
+        runs = Loop(source, next_run, runner, notes, most, is_local).run(not echo, prepared)
     if search and (mistake := search.mistake([*search.earlier.values(), *runs])):
         raise ColumnError(f"{mistake} With the right name, resume goes on from these runs.")
     return runs

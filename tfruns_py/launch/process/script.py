@@ -85,7 +85,7 @@ def run_process(
         if sys.platform != "win32":
             handlers[signal.SIGWINCH] = resize
         try:
-            with handling(handlers):
+            with signal_handlers(handlers):
                 resize()  # for one that came before the handler
                 watchdog.watch(process.pid)
                 on_start(process.pid, watchdog.pid)
@@ -144,7 +144,7 @@ def relay_to_all(number: int, frame: Any) -> None:
 
 
 @contextlib.contextmanager
-def handling(handlers: Mapping[Any, Any], reaps: bool = True) -> Iterator[None]:
+def signal_handlers(handlers: Mapping[Any, Any], reaps: bool = True) -> Iterator[None]:
     """Set signal handlers for a while, if this is the main thread. An ignored one stays so."""
     before = {}
     if threading.current_thread() is threading.main_thread():
@@ -162,7 +162,7 @@ def handling(handlers: Mapping[Any, Any], reaps: bool = True) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def holding_back() -> Iterator[threading.Event]:
+def deferring_signals() -> Iterator[threading.Event]:
     """Put off until the block's end any signal but Ctrl-C that comes once the event is set.
 
     A scheduler signals a job's processes one by one, so ours may come after the script has ended.
@@ -175,12 +175,12 @@ def holding_back() -> Iterator[threading.Event]:
         if is_due.is_set():
             held.append(number)
         else:
-            with handling({number: before[number]}):
+            with signal_handlers({number: before[number]}):
                 signal.raise_signal(number)
 
     try:
         # The script is yet to start, and is to inherit SIGCHLD as we found it.
-        with handling(dict.fromkeys(before, hold), reaps=False):
+        with signal_handlers(dict.fromkeys(before, hold), reaps=False):
             yield is_due
     finally:
         for number in held:

@@ -139,6 +139,8 @@ def _note_database(run: Recorder, database: Any) -> None:
     """A library's database, such as MLflow's or Optuna's, holds all runs and belongs to none."""
     name, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
     is_file = name not in ("", ":memory:") and "mode=ro" not in options
+    if "optuna" in sys.modules:  # a study is a checkpoint, and a tracker's database is none
+        _note_going_on(run, name)
     if is_file and caller_is_own(run, "sqlite3"):
         note_changed(run, name)
 
