@@ -145,7 +145,7 @@ def _children(run: Run) -> Iterator[tuple[str, str]]:
 
 
 def _relation(record: Record) -> str:
-    if record.sweep and record.sweep == record.parent:
+    if record.kind == "trial":
         return "was made inside"
     return "builds on" if "".join(record.built_on).endswith(str(record.parent)) else "is a rerun of"
 

@@ -25,7 +25,6 @@ from tfruns_py.workspace.opening import (
 )
 from tfruns_py.workspace.snapshot import (
     Snapshot,
-    read_snapshot,
     save_snapshot,
     snapshot_of_project,
     snapshot_of_run,
