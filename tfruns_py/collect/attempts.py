@@ -205,7 +205,7 @@ def _judge(paths: RunPaths, backup: RunPaths, record: Record, holds_runs: bool) 
         if not has_trained:
             stays = may_go_on and record.status == "completed"  # it had nothing left to do
         elif old.steps.keys() & new.steps.keys():
-            stays = _goes_on(old, new, had_completed)
+            stays = _goes_on(old, new, _Work.of(paths), had_completed)
         else:
             stays = may_go_on
         if stays:
@@ -220,17 +220,17 @@ def _judge(paths: RunPaths, backup: RunPaths, record: Record, holds_runs: bool) 
         shutil.rmtree(attempt.root, ignore_errors=True)
 
 
-def _goes_on(old: _Work, new: _Work, had_completed: bool) -> bool:
-    """Whether the new curves continue the old ones.
+def _goes_on(old: _Work, new: _Work, joined: _Work, had_completed: bool) -> bool:
+    """Whether the new curves continue the old ones, given how they are `joined` in the run.
 
     From the last of checkpoints at even intervals, an attempt replaces at most half of the points.
     A completed run has its final model, which an attempt that ends sooner must not replace.
     """
-    pairs = [(old.steps[name], new.steps[name]) for name in old.steps.keys() & new.steps.keys()]
-    replaced = sum(step >= now[0] for before, now in pairs for step in before)
-    ends_sooner = all(now[-1] < before[-1] for before, now in pairs)
-    total = sum(len(before) for before, _ in pairs)
-    return 2 * replaced <= total and not (had_completed and ends_sooner)
+    names = old.steps.keys() & new.steps.keys()
+    if all(new.steps[name][0] <= old.steps[name][0] for name in names):
+        return False
+    before, added, now = (sum(len(w.steps.get(n, ())) for n in names) for w in (old, new, joined))
+    return 2 * (before + added - now) <= before and not (had_completed and now < before)
 
 
 def _drop_earlier_results(paths: RunPaths) -> None:

@@ -9,7 +9,7 @@ from tests.support import DATA, board_data, make_run, script, wait_for, write_ev
 from tfruns_py import history, plot_runs, resume_run, run_info, tensorboard, train, view_run
 from tfruns_py.common import RunPaths
 from tfruns_py.query import read_run
-from tfruns_py.rundir.curves import sources
+from tfruns_py.rundir import which_curves as sources
 from tfruns_py.tracking import Recorder, lent_list
 
 LOGS = """
