@@ -85,7 +85,7 @@ def planted_in(content):
 
 
 def _find(folder, *conditions, **options):
-    """Once this process has had a private copy, Python's own walk follows a workspace's links."""
+    """By `find`, which can look as another user."""
     words = ["find", ".", "-type", "f", *conditions]
     names = subprocess.run(words, cwd=folder, capture_output=True, check=False, **options)
     return [Path(folder, os.fsdecode(name)) for name in names.stdout.splitlines()]

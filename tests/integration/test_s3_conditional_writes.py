@@ -56,7 +56,7 @@ def test_a_run_is_resumed_where_only_a_bare_etag_matches_as_on_ceph(proxy, bucke
 
     proxy.refuses = lambda etag: '"' in etag
     resume_run(run, args=["more"])
-    assert ls_runs("completed").eval_words.item() == 2
+    assert list(ls_runs("completed").eval_words) == [2, 1]
 
     minio.put(f"{bucket}/note", "old")
     proxy.refuses = lambda etag: '"' in etag and (minio.put(f"{bucket}/note", "theirs") or True)

@@ -94,7 +94,7 @@ def test_a_trial_shows_while_it_runs_and_is_kept_when_the_script_is_killed(spawn
     assert list(ls_runs().status) == ["running", "completed", "running"]
     launcher.kill()
     wait_for(lambda: list(ls_runs().status) == ["killed", "completed", "killed"])
-    wait_for(lambda: list(ls_runs().get("flag_n", [])).count(5) == 2)  # once the watchdog is done
+    wait_for(lambda: len(ls_runs("flag_n == 5")) == 2)  # once the watchdog is done
 
 
 def test_add_hparams_with_other_values_begins_another_run():

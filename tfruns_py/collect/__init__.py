@@ -41,11 +41,11 @@ from tfruns_py.collect.evaluations import join_evaluation
 from tfruns_py.collect.inner_runs import InnerRuns
 from tfruns_py.collect.machine import (
     SystemCurves,
+    changed_packages,
     git_commit,
     git_is_dirty,
     gpu_names,
     sagemaker_job,
-    search_path,
     visible_devices,
 )
 from tfruns_py.collect.output import PrintedCurves, Transcript

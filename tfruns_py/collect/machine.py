@@ -1,10 +1,11 @@
-"""What is known of a run's machine: git's state, the GPUs, and the load as `system/` curves."""
+"""What is known of a run's machine: git's state, packages, GPUs, and its load as curves."""
 
 import contextlib
 import json
 import math
 import os
 import re
+import shutil
 import subprocess
 import threading
 import time
@@ -17,6 +18,7 @@ import psutil
 from tfruns_py.common import RunPaths
 from tfruns_py.rundir import system_folder
 from tfruns_py.tracking import EventWriter
+from tfruns_py.tracking.capture import packages_in
 
 _PATIENCE_SECONDS = 10
 # The lines of `nvidia-smi -L`. Each card is followed by the MIG instances that it is split into.
@@ -89,9 +91,15 @@ def sagemaker_job() -> str | None:
     return os.environ.get("TRAINING_JOB_NAME")
 
 
-def search_path(python: str) -> list[str]:
-    """Where that interpreter finds its packages."""
-    return (_output(python, "-c", "import sys; print(*sys.path, sep='\\n')") or "").splitlines()
+def changed_packages(before: Mapping[str, str], program: str) -> list[str]:
+    """How the packages differ from `before`, in this interpreter or the one beside this program."""
+    folder = os.path.dirname(shutil.which(program) or "")
+    is_python = os.path.basename(program).startswith("python")
+    python = program if is_python else shutil.which("python", path=folder)
+    search_path = python and _output(python, "-c", "import sys; print(*sys.path, sep='\\n')")
+    now = packages_in(search_path.splitlines()) if search_path else {}
+    changed = (name for name in before if now and now.get(name) != before[name])
+    return [f"{name} {before[name]} is {now.get(name, 'gone')}" for name in changed]
 
 
 def _output(*command: str) -> str | None:

@@ -14,13 +14,13 @@ from typing import Any
 
 from tfruns_py.collect import (
     back_up,
+    changed_packages,
     clear_hidden_runs,
     close_abandoned,
     continued,
     drop_backup,
     note_open,
     run_lock,
-    search_path,
     secret_arguments,
     secret_options,
     written_in_project,
@@ -59,7 +59,6 @@ from tfruns_py.rundir import (
 )
 from tfruns_py.runners import QueuedRun
 from tfruns_py.store import is_archived
-from tfruns_py.tracking.capture import packages_in
 from tfruns_py.workspace import (
     Snapshot,
     files_with_secrets,
@@ -136,19 +135,22 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
         if close_abandoned(paths, _as_ended(paths)):
             store.publish(paths.root)
         store.fetch(paths.root, lambda _: True)
-        # Only now do we know the secrets in its command.
-        for file, content in files_with_secrets(paths, project).items():
-            write_privately(file, content)
-        source = None if paths.snapshot.exists() else snapshot_of_run(paths, project)
-        if source == {}:
+        job.learn_secrets()
+        source = snapshot_of_run(paths, project)  # which teaches us the secrets in it
+        if not (source or paths.snapshot.exists()):
             warn(f"Run {run.id} has no saved source, so it takes the project's as it is now.")
             source = snapshot_of_project(project, job.script_file)
+        for file, content in files_with_secrets(paths, project).items():
+            write_privately(file, content)
         last = _as_ended(paths)
         back_up(paths)
         record = continued(last, queued_here(job))
-        if last.began != seen or not store.take_over(paths.root, record):
+        try:
+            if last.began != seen or not store.take_over(paths.root, record):
+                raise TfrunsError(f"Run {paths.id} has just been resumed by another process.")
+        except BaseException:
             drop_backup(paths)
-            raise TfrunsError(f"Run {paths.id} has just been resumed by another process.")
+            raise
         note_open(paths)
         save_heartbeat(paths)
         return enqueue(job, paths, record, source)
@@ -176,7 +178,7 @@ def _saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
     """The job that a run was, with `changes` to its flags. `done` is `rerun` or `resumed`."""
     refuse_on_windows()
     paths = RunPaths(first.run_dir)
-    first.provenance  # noqa: B018 - which fetches its request and its source
+    packages = first.provenance.packages  # which fetches its request and its source too
     record = load_record(paths) if paths.record.exists() else Record(first.status)
     if record.kind == "trial":
         raise TfrunsError(f"Run {first.id} was made inside run {first['sweep']}. Name that one.")
@@ -206,7 +208,8 @@ def _saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
         script=os.path.abspath(project / os.path.expanduser(script)) if is_python else None,
         workspace=None,
     )
-    _compare_packages(first, command[0])
+    if changed := changed_packages(packages, command[0]):
+        warn(f"Packages have changed since run {first.id}: {listed(changed, 10)}.")
     job = Job(str(paths.store_root), request, command, script, secret_options=options)
     return replace(job, built_on=record.built_on, isolate=isolate, share=share)
 
@@ -324,18 +327,3 @@ def _with_secrets(
     flags = {name: again(name, v) if is_masked(name, v) else v for name, v in kept.items()}
     request = request._replace(flags=flags, flags_file=mask(request.flags_file, ask))
     return request, mask_command(command, short, ask), options
-
-
-def _compare_packages(first: Run, program: str) -> None:
-    """Warn if packages have changed, in the interpreter or the one beside the program."""
-    folder = os.path.dirname(shutil.which(program) or "")
-    is_python = Path(program).name.startswith("python")
-    python = program if is_python else shutil.which("python", path=folder)
-    now = packages_in(search_path(python)) if python else {}
-    changes = [
-        f"{name} {version} is {now.get(name, 'gone')}"
-        for name, version in first.provenance.packages.items()
-        if now and now.get(name) != version
-    ]
-    if changes:
-        warn(f"Packages have changed since run {first.id}: {listed(changes, 10)}.")

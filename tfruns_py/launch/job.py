@@ -126,6 +126,11 @@ class Job:
         work = self.masked_command, mask(self.request.flags), *self.built_on
         return RequeueNote(self.store.work, *work)
 
+    def learn_secrets(self) -> None:
+        """Make those in its command and flags known, by masking them. Other files may need them."""
+        mask_command(self.command, self.secret_options)
+        mask(self.request.flags)
+
     def with_flags(self, flags: dict[str, Any]) -> "Job":
         return replace(self, request=self.request._replace(flags=flags))
 

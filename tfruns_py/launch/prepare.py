@@ -51,6 +51,7 @@ def prepare_run(
     if not project.is_dir():
         raise TfrunsError(f"The project's folder is no longer {project}, so no run can start.")
     size_limit()  # like the next lines, it raises now if it must, before there is a run
+    job.learn_secrets()
     for run in runs_named(store, job.built_on):
         store_of(run.root).fetch(run.root, lambda _: True)
         files_with_secrets(run, project)
