@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfruns_py.common.paths import RUN_DIR_VARIABLE, RunPaths
+from tfruns_py.common.paths import RUN_DIR_VARIABLE, RunPaths, replacing
 from tfruns_py.common.secrets import MASK, learn_environment, mask
 from tfruns_py.common.values import Untyped
 
@@ -77,13 +77,15 @@ def earlier_attempts_time(paths: RunPaths) -> tuple[float, float]:
     return start, end
 
 
-def save_masked(file: Path, tree: Any, masked: Any) -> str:
+def save_masked(file: Path, tree: Any, masked: Any, mode: int = 0o666) -> str:
     """Write `masked` as JSON, and return as text what it hides of `tree`.
 
     That text travels in memory or in an environment variable, so a secret is never on disk.
     """
     secrets = [real for _, _, real in _masks(*_decode(_encode([masked, tree])))]
-    file.write_text(_encode(masked))
+    with replacing(file) as draft:
+        draft.touch(mode)
+        draft.write_text(_encode(masked))
     return _encode(secrets)
 
 

@@ -177,8 +177,7 @@ def save_job(job: Job, token: str, file: Path) -> str:
     """Write a job as JSON that only this user can read, and return its secrets."""
     tree = {**vars(job), "request": job.request._asdict()}
     masked = {**mask(tree), "command": job.masked_command}
-    file.touch(0o600)
-    return save_masked(file, {"token": token, "job": tree}, {"token": token, "job": masked})
+    return save_masked(file, {"token": token, "job": tree}, {"token": token, "job": masked}, 0o600)
 
 
 def load_job(file: Path, secrets: str = "") -> Job:
