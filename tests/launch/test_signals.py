@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support import TFRUNS, is_gone, script, wait_for, wait_for_text
-from tfruns_py import latest_run
+from tfruns_py import latest_run, ls_runs
 
 WAITING = """
     import os, pathlib, signal, sys, time
@@ -104,6 +105,31 @@ def test_a_script_outlives_its_launcher_only_to_save_itself(training):
     wait_for(lambda: is_gone(pid))
     assert latest_run().status == "killed"
     wait_for(lambda: "model" in latest_run().provenance.files)
+
+
+def test_a_launcher_that_dies_as_it_starts_the_script_leaves_the_run_to_its_watchdog(spawn):
+    dies = """if True:
+        import os, signal, time, tfruns_py
+        from tfruns_py.launch.process.watchdog import Watchdog
+        def watch(watchdog, script):
+            while not os.path.exists("began"):
+                time.sleep(0.02)
+            print(watchdog.pid, flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+        Watchdog.watch = watch
+        tfruns_py.train(echo=False)
+    """
+    source = """
+        import signal, sys, time
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(open("saved", "w").close()))
+        open("began", "w").close()
+        time.sleep(200)
+    """
+    script(source), ls_runs()  # so that the next query is quick
+    launcher = spawn(sys.executable, "-c", dies, stdout=subprocess.PIPE)
+    watchdog = int(launcher.stdout.readline())
+    wait_for(lambda: latest_run().status == "killed" and is_gone(watchdog))
+    assert list(latest_run().provenance.files) == ["began", "saved"]
 
 
 def test_ctrl_c_also_stops_the_callers_loop(training):

@@ -110,7 +110,7 @@ def test_a_run_is_stopped_on_request_and_keeps_its_files(begun):
 
 def test_a_run_that_dies_with_its_launcher_is_killed_and_keeps_its_files(begun):
     run = begun()
-    record = wait_for(lambda: (found := load_record(RunPaths(run.run_dir))).watchdog and found)
+    record = wait_for(lambda: (found := load_record(RunPaths(run.run_dir))).processes[1:] and found)
     pids = [record.watchdog[2], *(int(pid) for pid, _ in record.processes)]
     for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another die
         for pid in pids:

@@ -131,13 +131,13 @@ def execute(
         if on_start:
             on_start(this.paths.root)
 
-        def follow(script: int, watchdog: int) -> None:
+        def follow(script: int) -> None:
             has_started.set()
-            this.watch.follow(script, watchdog)
+            watch.follow(script)
 
-        has_stdin, folder = echo or not job.sweep, this.request.project
+        watch, folder, has_stdin = this.watch, this.request.project, echo or not job.sweep
         exit = run_process(
-            words, environment, folder, this.watch.transcript, echo, has_stdin, follow
+            words, environment, folder, watch.transcript, echo, has_stdin, watch.guard_by, follow
         )
         this.ending = ending_of_process(exit, this.paths)
     assert this.run

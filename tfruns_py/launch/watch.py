@@ -74,16 +74,20 @@ class Watch:
         _in_thread(self._keep_ticking)
         _in_thread(self.inner.follow)
 
-    def follow(self, pid: int, watchdog: int | None = None) -> None:
+    def guard_by(self, watchdog: int) -> None:
+        """Record the watchdog before the script starts. Nobody closes the run while it lives."""
+        with contextlib.suppress(psutil.Error, OSError):
+            self._update(watchdog=list(Launcher.of(watchdog)))
+
+    def follow(self, pid: int) -> None:
         """Watch the script's process. The run lives while that or this one does."""
         self._pid = pid
-        if watchdog is None:  # a block, which only its main thread can be made to leave
+        if pid == os.getpid():  # a block, which only its main thread can be made to leave
             is_main = threading.current_thread() is threading.main_thread()
             self._stops_block = is_main and sys.platform != "win32"
         else:
             with contextlib.suppress(psutil.Error, OSError):
-                processes = [*self.record.processes, process_identity(pid)]
-                self._update(processes=processes, watchdog=list(Launcher.of(watchdog)))
+                self._update(processes=[*self.record.processes, process_identity(pid)])
             _in_thread(self._load_index)
         if "system" in self._capture:
             self._system.follow(pid)

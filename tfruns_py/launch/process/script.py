@@ -45,9 +45,10 @@ def run_process(
     transcript: Transcript,
     echo: bool,
     has_stdin: bool,
-    on_start: Callable[[int, int], None],
+    on_watchdog: Callable[[int], None],
+    on_start: Callable[[int], None],
 ) -> Exit:
-    """Run a command to its end. `on_start` gets the id of its process, and that of its watchdog."""
+    """Run a command to its end. The callbacks get the ids of its watchdog and then of itself."""
     signals: list[int] = []
     paths = transcript.paths
     with contextlib.ExitStack() as stack:
@@ -55,6 +56,7 @@ def run_process(
         channels = stack.enter_context(open_channels(transcript, echo))
         watchdog = Watchdog(paths.root, [channel.reader for channel in channels], RELAYED_SIGNALS)
         stack.callback(watchdog.close)
+        on_watchdog(watchdog.pid)
         unbuffered = {} if channels[0].is_terminal else {"PYTHONUNBUFFERED": "1"}
         try:
             process = subprocess.Popen(
@@ -88,7 +90,7 @@ def run_process(
             with signal_handlers(handlers):
                 resize()  # for one that came before the handler
                 watchdog.watch(process.pid)
-                on_start(process.pid, watchdog.pid)
+                on_start(process.pid)
                 stop_request = _wait(process, paths, relay)
         finally:
             if process.poll() is None:  # an exception in the launcher, such as a caller's timeout

@@ -120,8 +120,9 @@ def _stop_script(
         stop_processes([psutil.Process(script)] if script else [], GRACE_SECONDS)
     stop_strays(paths.root)
     with contextlib.suppress(OSError, ValueError):
-        os.utime(paths.open_note)  # the script has lived until now
-        gather_for_launcher(paths, load_record(paths))
+        if (record := load_record(paths)).watchdog:  # or no script was started
+            os.utime(paths.open_note)  # the script has lived until now
+            gather_for_launcher(paths, record)
     for saver in savers:
         saver.join(1)
     transcript.close()
