@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from tfruns_py.collect import Transcript
-from tfruns_py.common import RunPaths
+from tfruns_py.common import RunPaths, known_secrets
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.process.stopping import stop_processes, stop_strays
 from tfruns_py.launch.process.terminal import open_channels
@@ -57,6 +57,7 @@ def run_process(
         watchdog = Watchdog(paths.root, [channel.reader for channel in channels], RELAYED_SIGNALS)
         stack.callback(watchdog.close)
         on_watchdog(watchdog.pid)
+        watchdog.arm(known_secrets())
         unbuffered = {} if channels[0].is_terminal else {"PYTHONUNBUFFERED": "1"}
         try:
             process = subprocess.Popen(

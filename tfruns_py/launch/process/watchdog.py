@@ -38,11 +38,12 @@ class Watchdog:
             )
         self.pid = self._process.pid
 
-    def watch(self, pid: int) -> None:
-        from tfruns_py.common import known_secrets
+    def arm(self, secrets: dict[str, str]) -> None:
+        """Until now it would do nothing, since the run's record did not name it."""
+        self._tell(f"secrets {json.dumps(secrets)}")
 
+    def watch(self, pid: int) -> None:
         self._tell(f"watch {pid}")
-        self._tell(f"secrets {json.dumps(known_secrets())}")
 
     def also_got(self, number: int) -> bool:
         if sys.platform == "win32":
@@ -78,7 +79,7 @@ def _blocked(signals: Sequence[int]) -> Iterator[None]:
 def _serve(run_dir: Path, readers: list[int]) -> None:
     if sys.platform == "win32":
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-    script, secrets = None, {}
+    script, secrets = None, None
     for line in sys.stdin:  # this ends only when the launcher dies
         verb, number = line.split(maxsplit=1)
         if verb == "watch":
@@ -88,7 +89,8 @@ def _serve(run_dir: Path, readers: list[int]) -> None:
         elif sys.platform != "win32":
             got = int(number) in signal.sigpending() and signal.sigwait([int(number)])
             os.write(sys.stdout.fileno(), b"y" if got else b"n")
-    _stop_script(run_dir, script, readers, secrets)
+    if secrets is not None:
+        _stop_script(run_dir, script, readers, secrets)
 
 
 def _stop_script(
@@ -120,9 +122,8 @@ def _stop_script(
         stop_processes([psutil.Process(script)] if script else [], GRACE_SECONDS)
     stop_strays(paths.root)
     with contextlib.suppress(OSError, ValueError):
-        if (record := load_record(paths)).watchdog:  # or no script was started
-            os.utime(paths.open_note)  # the script has lived until now
-            gather_for_launcher(paths, record)
+        os.utime(paths.open_note)  # the script has lived until now
+        gather_for_launcher(paths, load_record(paths))
     for saver in savers:
         saver.join(1)
     transcript.close()
