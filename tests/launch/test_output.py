@@ -139,3 +139,19 @@ def test_saved_output_is_what_a_terminal_would_show(printed, expected):
 @given(st.lists(st.sampled_from(["a", "bc", "\n", "\r", "\b", "\x1b[32m", "\x1b[2K"])).map("".join))
 def test_it_does_not_matter_where_output_is_cut(printed):
     assert saved(*printed) == saved(printed)
+
+
+def test_stderr_does_not_land_in_the_middle_of_a_line_of_stdout(spawn):
+    source = """
+        import os
+        for descriptor, text in [(1, b"loss 0.5"), (2, b"1 warning\\n"), (1, b"\\nend")]:
+            os.write(descriptor, text)
+            input()
+    """
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    launcher = spawn(*TFRUNS, "train", script(source), **pipes)
+    assert launcher.stdout.read(8) == b"loss 0.5"
+    os.write(launcher.stdin.fileno(), b"\n")
+    assert b"1 warning\n" in iter(launcher.stderr.readline, b"")
+    launcher.communicate(b"\n\n")
+    assert latest_run().output == "1 warning\nloss 0.5\nend"

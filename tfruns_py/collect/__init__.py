@@ -48,5 +48,5 @@ from tfruns_py.collect.machine import (
     sagemaker_job,
     visible_devices,
 )
-from tfruns_py.collect.output import PrintedCurves, Transcript
+from tfruns_py.collect.output import PrintedCurves, Transcript, WholeLines
 from tfruns_py.collect.written_files import size_limit

@@ -155,6 +155,23 @@ class Transcript:
             write_failed(self.paths, "the output", error)
 
 
+class WholeLines:
+    """Writes stdout to a transcript that stderr reaches by another way, perhaps late.
+
+    `print` writes a line's end by itself, so the start of a plain line waits here for that.
+    """
+
+    def __init__(self, transcript: Transcript) -> None:
+        self.paths, self._transcript, self._held = transcript.paths, transcript, ""
+
+    def write(self, text: str) -> None:
+        """Empty text passes on whatever is held."""
+        lines, end, start = (self._held + text).rpartition("\n")
+        is_held = text and len(start) < _LONGEST_SECRET and not _CONTROL.search(start)
+        self._held = start if is_held else ""
+        self._transcript.write(lines + end + ("" if is_held else start))
+
+
 class PrintedCurves:
     """Reads a run's output in a thread of its own, so that the script's `print` does not wait."""
 

@@ -16,16 +16,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from tfruns_py.collect import Transcript
+from tfruns_py.collect import Transcript, WholeLines
 from tfruns_py.common import RunPaths, known_secrets, learn
 
 
 class Channel:
     """A pseudo-terminal if `target` is a terminal, or else a pipe, and a thread that empties it."""
 
-    def __init__(self, target: TextIO | None, transcript: Transcript) -> None:
-        self._target = target
-        self._transcript = transcript
+    def __init__(self, target: TextIO | None, transcript: Transcript | WholeLines) -> None:
+        self._target, self._transcript = target, transcript
         self._showing, self._let_go = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._pump, daemon=True)
         self.is_terminal = sys.platform != "win32" and os.isatty(_descriptor(target))
@@ -62,6 +61,7 @@ class Channel:
             with self._showing:
                 self._transcript.write(text)
                 self._show(data, text)
+        self._transcript.write("")
         if self._let_go.is_set():
             self._hand_over()
         os.close(self.reader)
@@ -108,7 +108,8 @@ def open_channels(transcript: Transcript, echo: bool) -> Iterator[list[Channel]]
             *map(_descriptor, (sys.stdout, sys.stderr))
         ):
             del targets[1:]
-    channels = [Channel(target, transcript) for target in targets]
+    channels = [Channel(targets[0], WholeLines(transcript) if targets[1:] else transcript)]
+    channels += [Channel(target, transcript) for target in targets[1:]]
     for channel in channels:
         channel.start()
     try:
