@@ -22,6 +22,7 @@ from tfruns_py.collect.closing import (
     clear_notes,
     clear_unsearched,
     close_abandoned,
+    close_and_publish,
     gather,
     gather_abandoned,
     gather_for_launcher,

@@ -130,6 +130,13 @@ def gather_abandoned(store: Store) -> None:
                     close_abandoned(paths)
 
 
+def close_and_publish(paths: RunPaths) -> None:
+    """Close one such run now, once its watchdog has done, for a caller who needs its files."""
+    with run_lock(paths):
+        if close_abandoned(paths):
+            store_of(paths.root).publish(paths.root)
+
+
 def close_abandoned(paths: RunPaths, record: Record | None = None) -> bool:
     """Close a run that is over, if its launcher has not. Hold `run_lock`.
 

@@ -17,6 +17,7 @@ from tfruns_py.collect import (
     changed_packages,
     clear_hidden_runs,
     close_abandoned,
+    close_and_publish,
     continued,
     drop_backup,
     note_open,
@@ -43,7 +44,7 @@ from tfruns_py.display import in_notebook, warn
 from tfruns_py.errors import FlagError, TfrunsError, listed
 from tfruns_py.launch.job import FlagsGiven, Job, given_flags, load_job, refuse_on_windows, words_of
 from tfruns_py.launch.prepare import enqueue, queued_here, writing_to_store
-from tfruns_py.query import Run, marks_as_letters
+from tfruns_py.query import Run, marks_as_letters, read_run
 from tfruns_py.rundir import (
     LIVE,
     UNDER_WAY,
@@ -101,7 +102,7 @@ def compare_flags(first: Run, job: Job, run: Run) -> None:
 
 
 def resume_job(run: Run, flags: FlagsGiven, args: Sequence[object], force: bool) -> Job:
-    """The job of a run's next attempt. It changes nothing yet."""
+    """The job of a run's next attempt."""
     paths, words, changes = RunPaths(run.run_dir), words_of(args), flatten(given_flags(flags))
     if is_archived(paths.root):
         raise TfrunsError(f"Run {run.id} is in the archive. Restore it first.")
@@ -109,6 +110,9 @@ def resume_job(run: Run, flags: FlagsGiven, args: Sequence[object], force: bool)
         raise TfrunsError("--help would stay in the run's command. Ask the script itself for help.")
     if run.status in LIVE:
         _refuse_if_live(paths, force)
+    elif paths.open_note.exists():  # which may take its last attempt out
+        close_and_publish(paths)
+        run = read_run(paths.root)
     job = _saved_job(run, changes, "resumed")
 
     # What is asked for now comes before what was asked for then.
@@ -132,6 +136,7 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
     clear_hidden_runs(store)
     with writing_to_store(job), run_lock(paths):
         _refuse_if_live(paths, force)
+        is_as_seen = load_record(paths).began == seen
         if close_abandoned(paths, _as_ended(paths)):
             store.publish(paths.root)
         store.fetch(paths.root, lambda _: True)
@@ -142,11 +147,10 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
             source = snapshot_of_project(project, job.script_file)
         for file, content in files_with_secrets(paths, project).items():
             write_privately(file, content)
-        last = _as_ended(paths)
         back_up(paths)
-        record = continued(last, queued_here(job))
+        record = continued(_as_ended(paths), queued_here(job))
         try:
-            if last.began != seen or not store.take_over(paths.root, record):
+            if not (is_as_seen and store.take_over(paths.root, record)):
                 raise TfrunsError(f"Run {paths.id} has just been resumed by another process.")
         except BaseException:
             drop_backup(paths)

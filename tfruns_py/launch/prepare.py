@@ -15,7 +15,7 @@ from pathlib import Path
 from tfruns_py.collect import (
     clear_hidden_runs,
     clear_notes,
-    close_abandoned,
+    close_and_publish,
     continued,
     drop_backup,
     gather_abandoned,
@@ -192,9 +192,7 @@ def building_on(job: Job, parent: Runs, into: Runs, runs_dir: StrPath | None) ->
                 f"Run {each.id} is {status}, so its files are not final. Wait for it."
             )
         if each.open_note.exists() or status == "killed":
-            with run_lock(each):
-                if close_abandoned(each):
-                    store_of(each.root).publish(each.root)
+            close_and_publish(each)
     clear_hidden_runs(store)
     return replace(
         job,

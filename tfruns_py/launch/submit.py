@@ -119,8 +119,7 @@ def submit(
         if place.echo and not futures[0].done():
             _echo(paths, shown, futures[0])
         outcome = futures[0].result() or Outcome(read_run(last_attempt(paths).root))
-    attempt = last_attempt(paths, forget=True)
-    say_where(paths, attempt)
+    say_where(paths, last_attempt(paths, forget=True))
     if paths.is_hidden and outcome.run.status == "completed":  # an evaluation, now in its run
         shutil.rmtree(paths.root, ignore_errors=True)
     return outcome
