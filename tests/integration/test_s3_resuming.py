@@ -108,6 +108,8 @@ def test_of_two_machines_that_resume_at_once_one_does(machine, spawn):
     assert loser.returncode == 2, loser.stderr.read()
     assert not store_of(late.root).take_over(late.root, replace(load_record(late), name="late"))
     machine("a")
+    wait_for(lambda: "from epoch 2" in run_info(first.id).output)  # the winner was queued at first
+    wait_for(lambda: run_info(first.id).status == "running")
     with pytest.raises(TfrunsError, match="is running"):
         resume_run(first)
     cut_power(next(process for process in both if process is not loser))
