@@ -230,6 +230,15 @@ def test_an_old_checkpoint_does_not_pass_for_one_that_was_too_large_to_keep(monk
     assert (kept.files, sorted(kept.files_left_out)) == ({}, ["args.txt", "last.pt"])
 
 
+def test_nor_does_it_when_the_attempt_is_killed_with_its_launcher(spawn, monkeypatch):
+    first = train("train.py", {"epochs": 1})
+    monkeypatch.setenv("TFRUNS_KEEP_MB", "0"), monkeypatch.setenv("HANG", "1")
+    launcher = spawn(*TFRUNS, "resume", first.id, "--epochs", "2", "--resume", "last.pt")
+    wait_for(lambda: "hanging" in first.output)
+    kept = cut_power(launcher).provenance
+    assert (kept.files, sorted(kept.files_left_out)) == ({}, ["args.txt", "last.pt"])
+
+
 @pytest.mark.parametrize(
     ("flags", "args"),
     [({}, ["--resume", "last.pt"]), ({}, ["--resume=last.pt"]), ({"resume": "last.pt"}, [])],

@@ -69,8 +69,8 @@ def gather(
         limit = int(paths.open_note.read_text())
     inner_runs = inner.finish(record)
     left_out = gather_files(paths, request, limit, alive_until)
-    if record.earlier_attempts and not was_isolated(request) and alive_until == math.inf:
-        drop_outdated(paths, Path(request.project))
+    if record.earlier_attempts and not was_isolated(request):
+        drop_outdated(paths, Path(request.project), alive_until)
     for run in inner_runs:
         protect_run(run)
     messages = [f"{name} is not kept in run {paths.id}: {why}." for name, why in left_out.items()]
@@ -104,6 +104,11 @@ def take_job(paths: RunPaths) -> bool:
     return True
 
 
+def give_job_back(paths: RunPaths) -> None:
+    """Let another process take the job, so that the run is queued as before."""
+    paths.taken_job.rename(paths.job)
+
+
 def call_off(paths: RunPaths, why: str) -> bool:
     """Record that a queued run will not start. Returns False if it is too late for that."""
     if not take_job(paths):
@@ -114,7 +119,7 @@ def call_off(paths: RunPaths, why: str) -> bool:
     try:
         end_attempt(paths, replace(record, error_message=f"It was not started. {why}"))
     except OSError:
-        paths.taken_job.rename(paths.job)  # it is still queued
+        give_job_back(paths)
         raise
     clear_notes(paths)
     store.publish(paths.root)

@@ -6,6 +6,7 @@ and a script that loaded one of those would report another model's results as th
 
 import contextlib
 import filecmp
+import math
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -79,16 +80,18 @@ def edited_source(paths: RunPaths, project: Path) -> list[str]:
     return sorted(name for name in edited if not _is_among(name, written))
 
 
-def drop_outdated(paths: RunPaths, project: Path) -> None:
+def drop_outdated(paths: RunPaths, project: Path, alive_until: float) -> None:
     """Remove the run's older copies of the files that a later attempt has deleted or changed.
 
     A changed one is still there only if its new version could not be kept, and would pass for that.
+    What has changed since `alive_until`, or is missing by then, may be anybody's doing.
     """
     began = paths.request.stat().st_mtime
     for name, copy in written_in_project(paths).items():
         with contextlib.suppress(OSError):
             file = project / name
-            is_outdated = not os.path.lexists(file) or file.stat().st_mtime > began
+            is_deleted = alive_until == math.inf and not os.path.lexists(file)
+            is_outdated = is_deleted or began < file.stat().st_mtime <= alive_until
             if is_outdated and copy.stat().st_mtime < began:
                 copy.unlink()
                 os.removedirs(copy.parent)
