@@ -26,6 +26,7 @@ from tfruns_py.collect.closing import (
     gather,
     gather_abandoned,
     gather_for_launcher,
+    give_job_back,
     note_open,
     take_job,
 )

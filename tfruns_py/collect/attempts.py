@@ -50,6 +50,7 @@ from tfruns_py.rundir import (
     save_record,
 )
 from tfruns_py.store import Store, locked, new_id, store_of
+from tfruns_py.workspace import copy_content
 
 _OF_THE_RUN = ("name", "tags", "sweep", "parent", "built_on")
 _OF_ITS_FIRST_ATTEMPT = ("start", "git_commit", "git_dirty", "files_left_out")
@@ -313,8 +314,12 @@ def _is_unchanged(file: Path, old: Path) -> bool:
 
 def _duplicate(file: Path, place: Path, may_link: bool) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
+    if file.is_symlink() or not file.is_file():
+        shutil.copy2(file, place, follow_symlinks=False)
+        return
     with contextlib.suppress(OSError):  # not every disk has hard links
-        if may_link and not file.is_symlink():
+        if may_link:
             os.link(file, place)
             return
-    shutil.copy2(file, place, follow_symlinks=False)
+    copy_content(file, place)
+    shutil.copystat(file, place)

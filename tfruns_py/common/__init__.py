@@ -26,6 +26,8 @@ from tfruns_py.common.paths import (
     RunPaths,
     StrPath,
     belongs_to_store,
+    moved,
+    renamed_folder,
     replacing,
     without_stamps,
     write_failed,

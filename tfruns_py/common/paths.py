@@ -191,11 +191,7 @@ class Folder:
     def moved(self, path: Path) -> Path:
         """Where a path leads now, if it led through the folder that has been renamed."""
         old, new = self._first, self.path
-        if new is old:
-            return path
-        while old.name == new.name and old != new and not old.parent.exists():
-            old, new = old.parent, new.parent
-        return new / path.relative_to(old) if path.is_relative_to(old) else path
+        return path if new is old else moved(path, *renamed_folder(old, new))
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
@@ -213,6 +209,18 @@ class Folder:
         """By which a process that starts after a rename finds these folders, on Linux."""
         links = {str(f._first): f"/proc/{os.getpid()}/fd/{f._descriptor}" for f in folders}
         return {_FOLDERS_VARIABLE: json.dumps(links)}
+
+
+def renamed_folder(old: Path, new: Path) -> tuple[Path, Path]:
+    """The old and new paths of the folder that was renamed, from those of anything in it."""
+    while old.name == new.name and old != new and not old.parent.exists():
+        old, new = old.parent, new.parent
+    return old, new
+
+
+def moved(path: Path, old: Path | str, new: Path | str) -> Path:
+    """Where `path` is if the folder `old` becomes `new`."""
+    return Path(new, path.relative_to(old)) if path.is_relative_to(old) else path
 
 
 def _path_of(descriptor: int) -> Path:

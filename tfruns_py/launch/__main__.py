@@ -4,6 +4,7 @@ import contextlib
 import sys
 from pathlib import Path
 
+from tfruns_py.collect import give_job_back
 from tfruns_py.launch.execute import execute
 from tfruns_py.launch.process.script import signal_handlers
 from tfruns_py.rundir import current_job, load_record, restart_count
@@ -12,7 +13,7 @@ from tfruns_py.runners import WARNING_SIGNALS, run_of_this_task
 run = run_of_this_task(Path(sys.argv[1]))
 if restart_count() and load_record(run.paths).job == current_job()["job"]:
     with contextlib.suppress(FileNotFoundError):  # which the last attempt may not have given back
-        run.paths.taken_job.rename(run.paths.job)
+        give_job_back(run.paths)
 # Slurm's warning of the time limit may come when there is no script to pass it on to.
 with signal_handlers(dict.fromkeys(WARNING_SIGNALS, lambda *_: None)):
     outcome = execute(run, {})

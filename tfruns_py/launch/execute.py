@@ -25,6 +25,7 @@ from tfruns_py.collect import (
     end_attempt,
     gather,
     git_commit,
+    give_job_back,
     join_evaluation,
     note_open,
     runs_named,
@@ -232,7 +233,7 @@ def _queued_again_on_error(paths: RunPaths) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        paths.taken_job.rename(paths.job)
+        give_job_back(paths)
         raise
 
 
@@ -337,7 +338,7 @@ def _clear_up(this: OpenAttempt, record: Record, was_put_back: bool) -> None:
     """Remove the run's notes, and its job and snapshot unless it may be started from those yet."""
     paths = this.paths
     if record.status == "queued":  # Slurm will start it again
-        paths.taken_job.rename(paths.job)
+        give_job_back(paths)
         return
     clear_notes(paths)
     if record.status in ("completed", "failed"):

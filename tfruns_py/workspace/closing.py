@@ -11,11 +11,11 @@ from collections.abc import Collection, Iterator, Mapping
 from os import scandir
 from pathlib import Path
 
-from tfruns_py.common import RunPaths, has_source_ending, is_tooling, mode_in_run
+from tfruns_py.common import RunPaths, has_source_ending, is_tooling, mode_in_run, moved
 from tfruns_py.display import notice
 from tfruns_py.errors import listed
 from tfruns_py.workspace.copies import fill, is_in_place, linked_to, make_copy
-from tfruns_py.workspace.layout import fingerprint, moved
+from tfruns_py.workspace.layout import fingerprint
 from tfruns_py.workspace.links import entries_below, files_below, target_of
 from tfruns_py.workspace.saved_source import SavedSource
 from tfruns_py.workspace.workspace import SMALL_FOLDER, Workspace

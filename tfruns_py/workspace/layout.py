@@ -13,7 +13,7 @@ from os import lstat
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from tfruns_py.common import BYTECODE
+from tfruns_py.common import BYTECODE, moved
 from tfruns_py.workspace.links import entries_below, stands_for, target_of
 
 #: On a scratch disk, the folder that has a folder for each run that wrote there. In a workspace,
@@ -176,11 +176,6 @@ class Ledger(NamedTuple):
 def has_lock() -> bool:
     """Whether what this thread does to files is our own work, which our hooks must let pass."""
     return _thread.has_lock
-
-
-def moved(path: Path, old: Path | str, new: Path | str) -> Path:
-    """Where `path` is if the folder `old` becomes `new`."""
-    return Path(new, path.relative_to(old)) if path.is_relative_to(old) else path
 
 
 def fingerprint(path: Path | str) -> list[int] | None:

@@ -19,6 +19,7 @@ from tfruns_py.common import (
     has_source_ending,
     is_binary,
     is_tooling,
+    moved,
     variable_for,
     write_privately,
 )
@@ -26,7 +27,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, listed
 from tfruns_py.workspace.closing import nearest_paths, remove_workspace
 from tfruns_py.workspace.copies import copy_content, expand, fill
-from tfruns_py.workspace.layout import SCRATCH, fingerprint, moved
+from tfruns_py.workspace.layout import SCRATCH, fingerprint
 from tfruns_py.workspace.links import entries_below, make_link, stands_for, target_of
 from tfruns_py.workspace.saved_source import SavedSource, list_source
 from tfruns_py.workspace.snapshot import read_snapshot

@@ -17,10 +17,10 @@ from os import access, scandir
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import name_in_project
+from tfruns_py.common import moved, name_in_project, renamed_folder
 from tfruns_py.errors import listed
 from tfruns_py.workspace.copies import expand, fill, linked_to, make_copy
-from tfruns_py.workspace.layout import SCRATCH, Layout, fingerprint, has_lock, moved
+from tfruns_py.workspace.layout import SCRATCH, Layout, fingerprint, has_lock
 from tfruns_py.workspace.links import entries_below, hide_links, make_link, stands_for, target_of
 from tfruns_py.workspace.saved_source import SavedSource, redirect_reads
 
@@ -100,8 +100,7 @@ class Workspace(Layout):
 
         `old` and `new` are the paths of that folder, or of anything in it, such as the run's own.
         """
-        while old.name == new.name and old != new and not old.parent.exists():
-            old, new = old.parent, new.parent
+        old, new = renamed_folder(old, new)
         root, project, *shared = (
             str(moved(Path(path), old, new)) for path in (self.root, self.project, *self.shared)
         )
