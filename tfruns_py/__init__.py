@@ -30,6 +30,8 @@ _EXPORTS = {
     "report.charts": "plot_runs",
     "report.pages": "Report compare_runs view_run",
     "rundir.files": "Provenance",
+    "rundir.lineage": "Input",
+    "tables.stale": "stale_runs",
     "tables.results": "set_better",
     "tables.export": "export_runs",
     "tables.importance": "flag_importance",
@@ -78,6 +80,7 @@ if TYPE_CHECKING:
         view_run as view_run,
     )
     from tfruns_py.rundir.files import Provenance as Provenance
+    from tfruns_py.rundir.lineage import Input as Input
     from tfruns_py.sweep.ranges import (
         float_range as float_range,
         int_range as int_range,
@@ -88,6 +91,7 @@ if TYPE_CHECKING:
     from tfruns_py.tables.importance import flag_importance as flag_importance
     from tfruns_py.tables.means import summarize_runs as summarize_runs
     from tfruns_py.tables.results import set_better as set_better
+    from tfruns_py.tables.stale import stale_runs as stale_runs
     from tfruns_py.tracking.flags.declared import Flags as Flags, flag as flag, flags as flags
     from tfruns_py.tracking.log import (
         is_run_active as is_run_active,

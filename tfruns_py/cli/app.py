@@ -29,7 +29,7 @@ app = typer.Typer(
 _COMMANDS: list[Callable[..., None]] = [
     *(launch.train, sweep.tune, launch.rerun, launch.resume),
     *(control.stop, control.wait, control.output),
-    *(listing.ls, listing.history, listing.export),
+    *(listing.ls, listing.stale, listing.history, listing.export),
     *(reports.show, reports.view, reports.compare, reports.better, reports.importance),
     *(board.tensorboard, board.serve),
     *(manage.import_, manage.tag, manage.copy),

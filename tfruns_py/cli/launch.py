@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from tfruns_py.cli.options import OneRun, RunsDir, option
+from tfruns_py.cli.options import Format, OneRun, RunsDir, Selections, option
+from tfruns_py.cli.printing import print_new_runs
 from tfruns_py.common import CAPTURE_KINDS, Untyped
 from tfruns_py.display import notice
 from tfruns_py.errors import BoardError
@@ -32,6 +33,9 @@ Metric = Annotated[
 ]
 Slurm = Annotated[
     list[str] | None, option("OPTIONS", 'Submit to Slurm: "partition=gpu time=60 wait=false".')
+]
+Parent = Annotated[
+    str | None, option("RUN", "Build on a run: the script finds the files that it wrote.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output only.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return at once, and outlive the terminal.")]
@@ -107,9 +111,7 @@ def train(
         bool, typer.Option("--tensorboard", help="Open TensorBoard on the run as it starts.")
     ] = False,
     runs_dir: RunsDir = None,
-    parent: Annotated[
-        str | None, option("RUN", "Build on a run: the script finds the files that it wrote.")
-    ] = None,
+    parent: Parent = None,
     into: Annotated[
         str | None, option("RUN", "Evaluate a run: the same, but the results join its row.")
     ] = None,
@@ -132,20 +134,39 @@ def train(
 
 
 def rerun(
-    run: OneRun = None,
+    runs: Selections = None,
     flag: Flag = None,
     flags: Flags = None,
+    current: Annotated[
+        bool, typer.Option("--current", help="Use today's code in place of the saved source.")
+    ] = False,
+    stale: Annotated[
+        bool,
+        typer.Option("--stale", help="The same, for each stale run that has not been redone."),
+    ] = False,
     quiet: Quiet = False,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Run a run's saved source again, with its flags. The default is the latest run."""
-    from tfruns_py.launch import given_flags, start_rerun
-    from tfruns_py.query import select_to_change
+    """Run a run's saved source again, with its flags. The default is the latest run.
 
-    named = [] if run is None else [run]
-    first = select_to_change(*named, runs_dir=runs_dir).or_latest().one()
+    With --current or --stale, it takes many runs.
+    """
+    from tfruns_py.launch import given_flags, start_reruns
+    from tfruns_py.query import select_to_change, table_of
+    from tfruns_py.tables import still_to_redo
+
+    selection = select_to_change(*runs or (), runs_dir=runs_dir)
+    if stale:
+        chosen = still_to_redo(selection)
+    else:
+        chosen = (current and selection.or_latest().runs()) or [selection.or_latest().one()]
     changes = given_flags(flags) | assignments("--flag", flag)
-    _exit_as(start_rerun(first, changes, not quiet))
+    outcomes = list(start_reruns(chosen, changes, not quiet, current or stale))
+    if len(chosen) == 1 or (outcomes and outcomes[-1].run.status == "interrupted"):
+        _exit_as(outcomes[-1])
+    print_new_runs(table_of([outcome.run.to_dict() for outcome in outcomes]), Format.table)
+    completed = sum(outcome.run.status == "completed" for outcome in outcomes)
+    raise typer.Exit(int(completed < len(chosen)))
 
 
 def resume(
@@ -191,7 +212,11 @@ def _exit_as(outcome: "Outcome", is_detached: bool = False) -> NoReturn:
     run, exit = outcome
     if is_detached:
         typer.echo(run.id)
-    code = exit.code if exit else run.exit_code or run.status in UNSUCCESSFUL
+    code = (
+        (exit.code or run.status == "failed")
+        if exit
+        else run.exit_code or run.status in UNSUCCESSFUL
+    )
     if code == -signal.SIGINT:  # a shell leaves its loop only if we die of it too
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGINT)

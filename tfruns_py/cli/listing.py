@@ -1,4 +1,4 @@
-"""The commands that print or write tables: `ls`, `export` and `history`."""
+"""The commands that print or write tables: `ls`, `stale`, `export` and `history`."""
 
 import contextlib
 import io
@@ -70,6 +70,36 @@ def ls(
             print_table(means, format)
 
     _watch(show) if watch else show()
+
+
+def stale(
+    *,
+    runs: Selections = None,
+    ranking: Ranking,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+) -> None:
+    """List the runs whose code or inputs have changed since. The default is every run."""
+    from tfruns_py.tables import find_stale, short_ids, stale_table
+
+    selection = ranking.select(runs, runs_dir)
+    table = stale_table(find_stale(chosen := selection.runs()))
+    ids = table["id"]
+    if format is not Format.table:
+        print_table(table, format)
+    elif ids:
+        named = {
+            "id": short_ids(ids, among=selection.all_ids(ids)),
+            "changed": table.pop("changed"),
+        }
+        if any(through := table.pop("through")):
+            named["through"] = [[name[-4:] for name in own] for own in through]
+        print_listing(table, named)
+    if not chosen:
+        _say_why_empty(selection, None)
+    else:
+        advice = " To redo them on today's code and data: tfruns rerun --stale" if ids else ""
+        notice(f"Stale: {len(ids):,} of {counted(len(chosen), 'run')}.{advice}")
 
 
 def export(

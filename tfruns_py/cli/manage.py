@@ -87,10 +87,13 @@ def restore(*, runs: Selections = None, ranking: Ranking, runs_dir: RunsDir = No
 
 def purge(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even those that other runs build on.")
+    ] = False,
     runs_dir: RunsDir = None,
 ) -> None:
     """Delete the archived runs for good."""
-    deleted = tfruns_py.purge_runs(confirm=yes or None, runs_dir=runs_dir)
+    deleted = tfruns_py.purge_runs(confirm=yes or None, force=force, runs_dir=runs_dir)
     notice(f"Deleted {counted(len(deleted), 'run')}.")
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tfruns_py.cli.launch import Args, Flag, Launching, Placing, Script, assignments
+from tfruns_py.cli.launch import Args, Flag, Launching, Parent, Placing, Script, assignments
 from tfruns_py.cli.options import Format, Formatted, RunsDir, option
 from tfruns_py.cli.printing import print_new_runs, print_table
 from tfruns_py.common import Untyped
@@ -46,8 +46,10 @@ def tune(
     maximize: Annotated[str | None, option("EXPRESSION", "Search for its highest value.")] = None,
     minimize: Annotated[str | None, option("EXPRESSION", "Search for its lowest value.")] = None,
     prune: Annotated[str | None, option("CURVE", "Stop runs that fall behind in it.")] = None,
+    parent: Parent = None,
 ) -> None:
     """Run a script for each combination of flags. Our options come first."""
+    from tfruns_py.launch import building_on
     from tfruns_py.query import table_of
     from tfruns_py.rundir import UNSUCCESSFUL
     from tfruns_py.sweep import SweepOptions, parse_range, plan_sweep, start_sweep
@@ -57,7 +59,7 @@ def tune(
     values = {name: _values(given.text) for name, given in assignments("--grid", grid).items()}
     ranges = {n: parse_range(given.text) for n, given in assignments("--range", range).items()}
     parts = [*filter(None, [flags]), values, ranges, assignments("--flag", flag)]
-    job = launching.job(script, args, {}, runs_dir)
+    job = building_on(launching.job(script, args, {}, runs_dir), parent, None, runs_dir)
     size = Untyped(sample).guess() if sample else None
     goal = trials, maximize, minimize, prune
     options = SweepOptions(size, seed, resume, *goal, isolate=not no_isolate, share=share or [])

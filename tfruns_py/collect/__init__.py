@@ -1,8 +1,9 @@
 """What is added to a run from outside its script. It starts no script itself.
 
-While the script runs, that is its `output`, the load of its `machine` and its `inner_runs`. As it
-ends, `closing` gathers its `written_files` and the results in its `result_files`. For a run that
-goes on from another there are `attempts`, `evaluations` and the `earlier_files` that it finds.
+While the script runs, that is its `output`, the load of its `machine`, its `inner_runs` and the
+hashes of what it reads (`file_watch`). As it ends, `closing` gathers its `lineage`, its
+`written_files` and the results in its `result_files`. For a run that goes on from another there are
+`attempts`, `evaluations`, the `earlier_files` that it finds, and those of its `siblings`.
 """
 
 from tfruns_py.collect.attempts import (
@@ -37,9 +38,9 @@ from tfruns_py.collect.earlier_files import (
     edited_source,
     runs_named,
     written_in_project,
-    written_since,
 )
 from tfruns_py.collect.evaluations import join_evaluation
+from tfruns_py.collect.file_watch import FileWatch
 from tfruns_py.collect.inner_runs import InnerRuns
 from tfruns_py.collect.machine import (
     SystemCurves,
@@ -51,4 +52,5 @@ from tfruns_py.collect.machine import (
     visible_devices,
 )
 from tfruns_py.collect.output import PrintedCurves, Transcript, WholeLines
+from tfruns_py.collect.siblings import Siblings, files_named
 from tfruns_py.collect.written_files import size_limit

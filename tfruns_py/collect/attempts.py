@@ -32,6 +32,7 @@ from tfruns_py.common import (
     replacing,
 )
 from tfruns_py.display import notice
+from tfruns_py.lineage import note_writer
 from tfruns_py.rundir import (
     LIVE,
     Record,
@@ -40,6 +41,7 @@ from tfruns_py.rundir import (
     encode_record,
     event_files,
     files_under,
+    load_lineage,
     load_record,
     logged_sizes,
     look_at,
@@ -107,6 +109,7 @@ def save_end(paths: RunPaths, record: Record, inner_runs: Sequence[RunPaths] = (
     backup = _backup_of(paths)
     if record.status == "queued" or not backup.root.exists():
         save_record(paths, record)
+        note_writer(store_of(paths.root), paths)
         return paths
     attempt = _moved_attempt(paths, backup) or _judge(paths, backup, record, bool(inner_runs))
     if attempt == paths:
@@ -116,6 +119,7 @@ def save_end(paths: RunPaths, record: Record, inner_runs: Sequence[RunPaths] = (
             store_of(inner.root).reopen(inner.root)
             save_record(inner, replace(load_record(inner), sweep=attempt.id, parent=attempt.id))
         restore_backup(paths)
+    note_writer(store_of(paths.root), attempt)
     drop_backup(paths)
     return attempt
 
@@ -203,7 +207,9 @@ def _judge(paths: RunPaths, backup: RunPaths, record: Record, holds_runs: bool) 
         has_trained = holds_runs or new.is_training(logs_curves)
         may_go_on = not had_trained or not paths.from_scratch.exists()
         had_completed = load_record(backup).status == "completed"
-        if not has_trained:
+        if _took_anothers(attempt, backup, record):
+            stays = False
+        elif not has_trained:
             stays = may_go_on and record.status == "completed"  # it had nothing left to do
         elif old.steps.keys() & new.steps.keys():
             stays = _goes_on(old, new, _Work.of(paths), had_completed)
@@ -219,6 +225,20 @@ def _judge(paths: RunPaths, backup: RunPaths, record: Record, holds_runs: bool) 
         return moved
     finally:
         shutil.rmtree(attempt.root, ignore_errors=True)
+
+
+def _took_anothers(attempt: RunPaths, backup: RunPaths, record: Record) -> bool:
+    """Whether it has loaded another run's checkpoint from where the run keeps its own."""
+    before = load_lineage(backup)
+    folders = {Path(each.path).parent for each in before.writes if each.is_checkpoint}
+    known = {None, *record.built_on, *(read.written_by for read in before.lasting_reads)}
+    return any(
+        read.is_checkpoint
+        and not read.kept_as
+        and read.written_by not in known
+        and Path(read.path).parent in folders
+        for read in load_lineage(attempt).reads or ()
+    )
 
 
 def _goes_on(old: _Work, new: _Work, joined: _Work, had_completed: bool) -> bool:

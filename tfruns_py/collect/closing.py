@@ -18,9 +18,11 @@ from tfruns_py.collect.attempts import (
     say_where,
 )
 from tfruns_py.collect.earlier_files import drop_outdated, last_sign_of_life
+from tfruns_py.collect.file_watch import FileWatch
 from tfruns_py.collect.inner_runs import InnerRuns
+from tfruns_py.collect.lineage import record_lineage
 from tfruns_py.collect.result_files import note_file_results
-from tfruns_py.collect.written_files import gather_files, size_limit
+from tfruns_py.collect.written_files import gather_files, release_claims, size_limit
 from tfruns_py.common import (
     MASK,
     META,
@@ -46,6 +48,8 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import Store, store_of
+from tfruns_py.tracking import Recorder
+from tfruns_py.tracking.capture import unrecorded
 from tfruns_py.workspace import was_isolated
 
 _MOST_NOTICES = 5
@@ -58,9 +62,13 @@ def note_open(paths: RunPaths) -> None:
 
 
 def gather(
-    paths: RunPaths, record: Record, inner: InnerRuns, alive_until: float = math.inf
+    paths: RunPaths,
+    record: Record,
+    inner: InnerRuns,
+    files: FileWatch,
+    alive_until: float = math.inf,
 ) -> Record:
-    """Keep what the script left: its inner runs, its files, and the results in those.
+    """Keep what the script left: its inner runs, its lineage, its files, and the results in those.
 
     `record` says how it ended. The one that is returned says what was found too.
     """
@@ -68,7 +76,12 @@ def gather(
     with contextlib.suppress(OSError, ValueError):
         limit = int(paths.open_note.read_text())
     inner_runs = inner.finish(record)
+    claimed: set[Path] = set()
+    with unrecorded(), Recorder(paths).guard("the run's inputs"):
+        claimed = record_lineage(paths, record, files, inner.keys, alive_until)
     left_out = gather_files(paths, request, limit, alive_until)
+    release_claims(paths, claimed)
+    inner.publish()
     if record.earlier_attempts and not was_isolated(request):
         drop_outdated(paths, Path(request.project), alive_until)
     for run in inner_runs:
@@ -91,7 +104,7 @@ def gather(
 
 def clear_notes(paths: RunPaths) -> None:
     """Remove what a run needs only until it is closed."""
-    for file in (paths.from_scratch, paths.stop_request, paths.open_note):
+    for file in (paths.from_scratch, paths.touches, paths.stop_request, paths.open_note):
         file.unlink(missing_ok=True)
 
 
@@ -182,7 +195,9 @@ def gather_for_launcher(paths: RunPaths, record: Record) -> Record:
         if not workspace or Path(workspace[0]).parent == store.work:
             store.reopen(paths.root)
             end = max(record.end or 0, alive_until) if paths.open_note.exists() else record.end
-            return gather(paths, replace(record, end=end), InnerRuns(paths), alive_until)
+            return gather(
+                paths, replace(record, end=end), InnerRuns(paths), FileWatch(paths), alive_until
+            )
     return record
 
 

@@ -13,6 +13,7 @@ from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, listed
 from tfruns_py.rundir import (
+    LINEAGE_PROPERTIES,
     Evaluation,
     Record,
     Summary,
@@ -24,7 +25,7 @@ from tfruns_py.rundir import (
 from tfruns_py.store import store_of
 
 #: The properties that describe an evaluation itself.
-_ITS_OWN = ("parent", "slurm_job", "sagemaker_job", "log_urls")
+_ITS_OWN = ("parent", "slurm_job", "sagemaker_job", "log_urls", *LINEAGE_PROPERTIES)
 
 
 def join_evaluation(own: RunPaths, record: Record, summary: Summary, run: RunPaths) -> Path:

@@ -254,8 +254,19 @@ class InnerRuns:
                 write_failed(self._whole, "the runs inside the script", error)
             finally:
                 shutil.rmtree(output_folder(self._whole), ignore_errors=True)
-            self._publish(self.runs)
         return self.runs
+
+    def publish(self) -> None:
+        """Store the runs, once they are finished and have their lineage."""
+        for run in self._all():
+            if run.record and run.record.end:
+                save_record(run.paths, replace(run.record, sizes=logged_sizes(run.paths)))
+        self._publish(self.runs)
+
+    @property
+    def keys(self) -> dict[RunPaths, list[str]]:
+        """Those of the parts and programs that each run is made of."""
+        return {run.paths: [m.key for m in run.members] for run in self._all() if run.record}
 
     @property
     def runs(self) -> list[RunPaths]:

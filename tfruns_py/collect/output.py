@@ -185,7 +185,7 @@ class PrintedCurves:
             if request.metrics
             else Guesser(is_a_flag, self._notes.memory)
         )
-        self._backlog: deque[str] = deque()
+        self._backlog: deque[tuple[float, str]] = deque()
         self._backlog_size = 0
         self._reading, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -197,7 +197,7 @@ class PrintedCurves:
     def write(self, text: str) -> None:
         """Take text in which a redrawn line ends in `\\r`. Calls must not overlap."""
         if self._is_on and os.getpid() == self._pid:  # a fork has no thread to read it
-            self._backlog.append(text)
+            self._backlog.append((time.time(), text))
             self._backlog_size += len(text)
             if self._backlog_size > _LONGEST_BACKLOG:
                 self._catch_up()
@@ -229,11 +229,11 @@ class PrintedCurves:
                 self._is_on = False
                 notice(f"Printed numbers are no longer read in run {self._paths.id}: {error!r}.")
 
-    def _record(self, texts: list[str], is_last: bool) -> None:
-        for text in texts:
-            self._file.add(self._reader.read(text))
+    def _record(self, texts: list[tuple[float, str]], is_last: bool) -> None:
+        for when, text in texts:
+            self._file.add(self._reader.read(text), when)
         if is_last:
-            self._file.add(self._reader.finish())
+            self._file.add(self._reader.finish(), time.time())
         self._file.write(self._reader.taken())
         if isinstance(self._reader, Guesser):
             not_taken = self._reader.not_taken() if is_last else {}
@@ -270,9 +270,9 @@ class _PrintedFile:
     def _folder(self) -> Path:
         return printed_folder(self._paths)
 
-    def add(self, points: Iterable[Point]) -> None:
+    def add(self, points: Iterable[Point], when: float) -> None:
         for series, steps, value in points:
-            self._points.write(_POINT.pack(series, *steps, value, time.time()))
+            self._points.write(_POINT.pack(series, *steps, value, when))
 
     def write(self, taken: Mapping[int, Taken]) -> None:
         """Bring the event file up to date, given the series that are curves by now."""

@@ -6,10 +6,9 @@ import itertools
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tfruns_py.collect.earlier_files import OVERWRITTEN
 from tfruns_py.common import (
     MOST_FILES_IN_A_FOLDER,
     Request,
@@ -25,6 +24,8 @@ from tfruns_py.workspace import Workspace, close_workspace
 
 LIMIT_VARIABLE = "TFRUNS_KEEP_MB"
 _DEFAULT_MEGABYTES = 1000
+#: Why a killed run has not kept a file that it wrote.
+OVERWRITTEN = "it was changed after the run was killed"
 _CLOCK_SLACK_SECONDS, _VAGUE_SECONDS = 0.05, 2
 _SLOWEST_BYTES_PER_SECOND = 10**7
 _LOG_ENDINGS = (".csv", ".jsonl", ".log")
@@ -83,8 +84,7 @@ def _copy_newest(paths: RunPaths, project: Path, limit: int, alive_until: float)
             left_out[name] = reason
         else:
             room -= stat.st_size
-    for path in written:
-        _release(paths, path)
+    release_claims(paths, written)
     return left_out
 
 
@@ -143,15 +143,23 @@ def _rival(paths: RunPaths, path: Path, finished: float) -> str | None:
     return next((run_id for run_id, time in claims.items() if time >= since), None)
 
 
-def _release(paths: RunPaths, path: Path) -> None:
-    """Remove the runs' claims on a file, if none of the other runs is still live."""
-    claims = _claims(paths, path)
-    others = (look_at(paths.root.with_name(run_id)) for run_id in claims.keys() - {paths.id})
-    if not any(state and state.record.status in LIVE for state in others):
-        with contextlib.suppress(OSError):
-            for run_id in claims:
-                (paths.claims(path) / run_id).unlink()
-            paths.claims(path).rmdir()
+def is_own_version(paths: RunPaths, claimed: Path, file: Path, alive_until: float) -> bool:
+    """Whether a file that a run has written, by itself or in the `claimed` folder, is still its."""
+    stat = file.stat()
+    is_late = _is_anothers(paths, claimed, stat, alive_until)
+    return not (is_late or _rival(paths, claimed, stat.st_mtime))
+
+
+def release_claims(paths: RunPaths, files: Iterable[Path]) -> None:
+    """Remove the runs' claims on each file, if none of the other runs is still live."""
+    for path in files:
+        claims = _claims(paths, path)
+        others = (look_at(paths.root.with_name(run_id)) for run_id in claims.keys() - {paths.id})
+        if not any(state and state.record.status in LIVE for state in others):
+            with contextlib.suppress(OSError):
+                for run_id in claims:
+                    (paths.claims(path) / run_id).unlink()
+                paths.claims(path).rmdir()
 
 
 def _claims(paths: RunPaths, path: Path) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 It offers the names of a run's files (`paths`), what the launcher asks of the script (`request`),
 the form in which `values` are stored, which of them are `secrets`, who may read a run's files
-(`privacy`), and which files are `source`.
+(`privacy`), which files are `source`, and the notes of the files that a script `touches`.
 """
 
 from tfruns_py.common.paths import (
@@ -14,6 +14,7 @@ from tfruns_py.common.paths import (
     INDEX,
     JOURNAL,
     LABELS,
+    LINEAGE,
     META,
     OPEN,
     PRINTED,
@@ -73,6 +74,8 @@ from tfruns_py.common.secrets import (
     mask_command,
     mask_message,
     mask_text,
+    merged,
+    secrets_by_form,
     secrets_in,
     stop_listening,
     variable_for,
@@ -93,6 +96,15 @@ from tfruns_py.common.source import (
     is_config,
     is_tooling,
     name_in_project,
+)
+from tfruns_py.common.touches import (
+    How,
+    Touch,
+    looks_like_a_model,
+    looks_like_data,
+    may_be_an_input,
+    note_touch,
+    touches_in,
 )
 from tfruns_py.common.values import (
     MAX_NESTING,

@@ -36,6 +36,7 @@ _PARENT = "^"  # stands for ".." among the saved source
 LABELS = re.compile(r"labels\.\d+\.\w+\.json")
 JOURNAL = re.compile(r"journal\.\d+\.jsonl")
 EVALUATION = re.compile(r"evaluation\.\d+\.\w+\.json")
+LINEAGE = re.compile(r"lineage\.\d+\.json")
 #: What `replacing` calls a record, a change of labels or an evaluation before it is in place.
 DRAFT = re.compile(r"\.[0-9a-f]{8}\.(run|labels|evaluation)\..+")
 _CHANGES_BY_RUN = re.compile(
@@ -80,6 +81,8 @@ class RunPaths(_Root):
     taken_job = _InMeta(".taken-job.json")
     #: While a later attempt has read none of the files that the earlier ones wrote: their times.
     from_scratch = _InMeta(".from-scratch")
+    #: Until the run is closed: the files that its processes have read and written.
+    touches = _InMeta(".touches")
     #: The id that the last attempt has, if that was taken out of the run.
     last_attempt = _InMeta(".last-attempt")
     environment = _InMeta("environment.json")
@@ -140,6 +143,9 @@ class RunPaths(_Root):
 
     def labels(self, nanoseconds: int, tiebreak: str) -> Path:
         return self.meta / f"labels.{nanoseconds:020}.{tiebreak}.json"
+
+    def lineage(self, attempt: int) -> Path:
+        return self.meta / f"lineage.{attempt:04}.json"
 
     def in_meta(self, pattern: re.Pattern[str]) -> list[Path]:
         """The files whose names fit, in order."""

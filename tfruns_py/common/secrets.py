@@ -384,11 +384,16 @@ def with_masks(text: str, spans: Iterable[Span]) -> str:
 
 def secrets_in(text: str, source: str = "", is_data: bool = False) -> list[Span]:
     """The secrets in a text, in order. Those in the `source` file of this name are learned."""
-    lower = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
-    found = [*_named(text, lower, source), *_shaped(text)] if _SIGNS.search(lower) else []
+    found = secrets_by_form(text, source)
     for start, end, name in found if source else ():
         learn(name, text[start:end])
     return merged([*found, *known_in(text, is_data), *_repeats(text, found)])
+
+
+def secrets_by_form(text: str, source: str = "") -> list[Span]:
+    """Those that show by a name or by their shape, and so whichever secrets this process knows."""
+    lower = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
+    return [*_named(text, lower, source), *_shaped(text)] if _SIGNS.search(lower) else []
 
 
 def _repeats(text: str, found: list[Span]) -> Iterator[Span]:

@@ -32,7 +32,12 @@ INSTALLED = tuple(
 )
 
 _KEYS = r"credential|secret|kaggle\.json"
-_NO_CONFIG = re.compile(rf"^data(sets?)?[/\\]|[/\\]\.[^/\\]+$|{_KEYS}", re.IGNORECASE)
+_HAS_KEYS = re.compile(_KEYS)
+#: In a folder of data, a JSON file is data too, unless its name says otherwise.
+_JSON_DATA = (
+    r"^data(sets?)?[/\\](?!.*(?<![a-z])(args|cfg|conf|hyp|hparam|opt|param|setting)).*json$"
+)
+_NO_CONFIG = re.compile(rf"{_JSON_DATA}|[/\\]\.[^/\\]+$|{_KEYS}", re.IGNORECASE)
 _TOOLING_NAMES = {BYTECODE, META, "dist-packages", "node_modules", "site-packages"}
 _TOOLING_CONTENTS = ("pyvenv.cfg", "conda-meta", CHANGE_LOG, META)
 
@@ -49,9 +54,10 @@ def is_config(name: str, size: int) -> bool:
 
 def holds_keys(path: str) -> bool:
     """Whether a file's name says that it has keys. Such a file is not saved."""
-    name = os.path.basename(path).lower()
-    is_settings = name.endswith(CONFIG_ENDINGS) or "." not in name
-    return ".env" in name or (is_settings and bool(re.search(_KEYS, name)))
+    name = path.rpartition(os.sep)[2].lower()
+    if _HAS_KEYS.search(name):
+        return name.endswith(CONFIG_ENDINGS) or "." not in name or ".env" in name
+    return ".env" in name
 
 
 def holds_samples(folder: Path) -> bool:

@@ -31,4 +31,4 @@ from tfruns_py.launch.prepare import (
 from tfruns_py.launch.process.script import relay_to_all, signal_handlers
 from tfruns_py.launch.submit import Placement, going_on_after_ctrl_c, sweep_runner
 from tfruns_py.launch.sweep_notes import SweepNotes
-from tfruns_py.launch.train import start_attempt, start_job, start_rerun
+from tfruns_py.launch.train import start_attempt, start_job, start_reruns

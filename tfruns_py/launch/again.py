@@ -20,12 +20,12 @@ from tfruns_py.collect import (
     close_and_publish,
     continued,
     drop_backup,
+    files_named,
     note_open,
     run_lock,
     secret_arguments,
     secret_options,
     written_in_project,
-    written_since,
 )
 from tfruns_py.common import (
     MASK,
@@ -44,6 +44,7 @@ from tfruns_py.display import in_notebook, warn
 from tfruns_py.errors import FlagError, TfrunsError, listed
 from tfruns_py.launch.job import FlagsGiven, Job, given_flags, load_job, refuse_on_windows, words_of
 from tfruns_py.launch.prepare import enqueue, queued_here, writing_to_store
+from tfruns_py.lineage import Checker, project_of
 from tfruns_py.query import Run, marks_as_letters, read_run
 from tfruns_py.rundir import (
     LIVE,
@@ -53,6 +54,7 @@ from tfruns_py.rundir import (
     current_record,
     is_resume_flag,
     last_heard,
+    load_lineage,
     load_record,
     read_journal,
     restart_count,
@@ -74,12 +76,18 @@ _SETTING = re.compile(r"--?([^\W\d][\w.-]*)|[+~]*([^\W\d][\w./-]*)=")
 _SHORTEST_MADE_UP_NAME = 6
 
 
-def rerun_job(first: Run, flags: FlagsGiven) -> tuple[Job, Snapshot]:
-    """The job and the source of a new run that repeats this one from its beginning."""
+def rerun_job(first: Run, flags: FlagsGiven, current: bool = False) -> tuple[Job, Snapshot]:
+    """The job and the source of a new run that repeats this one from its beginning.
+
+    The source is the run's own, or else the project's `current` one.
+    """
     paths, changes = RunPaths(first.run_dir), flatten(given_flags(flags))
     job, journal = _saved_job(first, changes, "rerun"), read_journal(paths)
-    if not first.provenance.source:
+    project = Path(job.project)
+    if not (current or first.provenance.source):
         raise TfrunsError(f"Run {first.id} has no saved source, so it cannot be rerun.")
+    if current and job.script_file and not job.script_file.is_file():
+        raise TfrunsError(f"There is no {job.script} in {project} now, to run again.")
     changed = [find_name(name, first.flags) for name in changes]
     saved = {  # as they were parsed, or `lr *= 4` would apply twice
         name: value
@@ -90,7 +98,40 @@ def rerun_job(first: Run, flags: FlagsGiven) -> tuple[Job, Snapshot]:
     job = replace(job, request=job.request._replace(saved_flags=saved if all(changed) else None))
     if load_record(paths).earlier_attempts:
         job = _from_the_beginning(job, paths, changes)
-    return replace(job, parent=first.id, isolate=True), snapshot_of_run(paths, Path(job.project))
+    job = replace(job, parent=first.id, isolate=True, shown=_shown_again(first, job, changes))
+    if current:
+        return job, snapshot_of_project(project, job.script_file)
+    _warn_of_changed_inputs(first, job)
+    return job, snapshot_of_run(paths, project)
+
+
+def _shown_again(first: Run, job: Job, changes: dict[str, Any]) -> list[str]:
+    """The files that a rerun is told to read. The first run's flags may also name its outputs."""
+    project, lineage = Path(job.project), load_lineage(RunPaths(first.run_dir))
+    named = set(files_named(first.flags, job.command, project))
+    if lineage.reads is None:
+        named -= written_in_project(RunPaths(first.run_dir)).keys()
+    else:
+        read = (
+            Path(os.path.relpath(project / each.path, project)) for each in lineage.lasting_reads
+        )
+        named &= {str(path) for file in read for path in (file, *file.parents)}
+    return sorted(named.union(files_named(changes, [], project)))
+
+
+def _warn_of_changed_inputs(first: Run, job: Job) -> None:
+    project, reads = Path(job.project), load_lineage(RunPaths(first.run_dir)).reads or ()
+    writers = {read.path: read.written_by for read in reads if read.kept_as}
+    if changed := sorted(Checker(project).changes(first.run_dir).data):
+        whose = sorted({str(writers[path]) for path in changed if path in writers})
+        theirs = f" Run {', '.join(whose)}, which it builds on, has changed its files." * bool(
+            whose
+        )
+        warn(
+            f"Since run {first.id}, {listed(changed, 5)} changed, so the result may differ.{theirs}"
+        )
+    for read in (read for read in reads if read.is_replaced and read.is_checkpoint):
+        warn(f"Run {first.id} went on from run {read.written_by}, and a rerun starts afresh.")
 
 
 def compare_flags(first: Run, job: Job, run: Run) -> None:
@@ -197,10 +238,11 @@ def _saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
         with contextlib.suppress(PermissionError):
             queued = load_job(file)
             isolate, share = isolate or queued.isolate, share or list(queued.share)
-    if not project.is_dir():  # it has moved, or this is another machine
+    now = project_of(paths, record, load_lineage(paths)) or Path.cwd()
+    if now != project:  # it has moved, or this is another machine
         moved = os.path.relpath(script, project) if os.path.isabs(script) else script
         command = [moved if word == script else word for word in command]
-        project, script, share = Path.cwd(), moved, []
+        project, script, share = now, moved, []
     if Path(command[0]).name.startswith("python") and not shutil.which(command[0]):
         command[0] = sys.executable
 
@@ -219,7 +261,7 @@ def _saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
 
 
 def _from_the_beginning(job: Job, paths: RunPaths, changes: dict[str, Any]) -> Job:
-    """The job of a resumed run, less its checkpoints and all that told it where to go on from."""
+    """The job of a resumed run, less all that told it where to go on from."""
     journal, first = read_journal(paths), load_record(paths).earlier_attempts[0]
     # Earlier releases did not save the length of the first attempt's command.
     told = (
@@ -238,8 +280,7 @@ def _from_the_beginning(job: Job, paths: RunPaths, changes: dict[str, Any]) -> J
         for name, value in job.request.flags.items()
         if name in changes or not find_name(name, journal.resume_flags)
     }
-    hidden = {*written_in_project(paths), *written_since(paths, Path(job.project))}
-    return replace(job.with_flags(asked), command=command, hidden=sorted(hidden))
+    return replace(job.with_flags(asked), command=command)
 
 
 def _flag_set_by(word: str) -> str:

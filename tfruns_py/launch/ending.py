@@ -8,6 +8,8 @@ import os
 import re
 import shlex
 import signal
+from collections import defaultdict
+from collections.abc import Iterator
 
 from tfruns_py.common import RunPaths, mask_message
 from tfruns_py.display import counted
@@ -20,6 +22,7 @@ from tfruns_py.rundir import (
     event_files,
     is_being_requeued,
     last_words,
+    load_lineage,
     printed_files,
     read_journal,
     read_printed_notes,
@@ -108,6 +111,8 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
     if is_evaluation or RunPaths(run.run_dir).is_hidden:
         subject = f"The evaluation of run {job.parent}" if is_evaluation else "The attempt"
     start = f"{subject} {run.status} after {run['duration'] or 0:.1f} s"
+    if run.status == "failed" and run.exit_code == 0:  # so the script has said nothing of it
+        return f"{start}. {run['error_message']}"
     if inner_runs:
         listing = shlex.join(["tfruns", "ls", f'sweep == "{run.id}"'])
         return f"{start}, and held {counted(len(inner_runs), 'run')}. To list them: {listing}"
@@ -121,6 +126,7 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
     sentences = [f"{start}: {flags}, {', '.join(shown[:_MOST_RESULTS]) or 'no metrics'}{more}."]
 
     paths = RunPaths(run.run_dir)
+    sentences += _taken_from_others(paths, job)
     is_printed = bool(printed_files(paths, event_files(paths.root)))
     not_taken = read_printed_notes(paths).not_taken if is_printed or not run.metrics else {}
     not_taken = {name: pattern for name, pattern in not_taken.items() if name not in results}
@@ -144,6 +150,17 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
             f" To take {name} instead: --metric {shlex.quote(pattern)}"
         )
     return " ".join(sentences)
+
+
+def _taken_from_others(paths: RunPaths, job: Job) -> Iterator[str]:
+    """A sentence on the files that it has read of runs that it was not told to build on."""
+    by_writer = defaultdict(list)
+    for read in sorted(load_lineage(paths).reads or (), key=lambda read: not read.is_checkpoint):
+        if read.written_by and not any(name.endswith(read.written_by) for name in job.built_on):
+            by_writer[read.written_by].append(read.path)
+    told = [f"{listed(own, 2)} from run {name}" for name, own in by_writer.items()]
+    more = f", and files of {counted(len(told) - 2, 'more run')}" if len(told) > 2 else ""
+    yield from [f"It read {' and '.join(told[:2])}{more}."] if told else []
 
 
 def _importance(name: str) -> tuple[bool, bool]:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from tfruns_py.collect import (
+    Siblings,
     call_off,
     changed_files,
     clear_notes,
@@ -23,6 +24,7 @@ from tfruns_py.collect import (
     earlier_files_of,
     edited_source,
     end_attempt,
+    files_named,
     gather,
     git_commit,
     give_job_back,
@@ -31,7 +33,6 @@ from tfruns_py.collect import (
     runs_named,
     sagemaker_job,
     take_job,
-    written_since,
 )
 from tfruns_py.common import (
     RUN_DIR_PLACEHOLDER,
@@ -54,6 +55,7 @@ from tfruns_py.launch.prepare import previous_record, writing_to_store
 from tfruns_py.launch.process.script import Exit, deferring_signals, run_process
 from tfruns_py.launch.sweep_notes import SweepNotes
 from tfruns_py.launch.watch import Watch
+from tfruns_py.lineage import script_of
 from tfruns_py.query import Run
 from tfruns_py.rundir import (
     STOPPED,
@@ -63,6 +65,7 @@ from tfruns_py.rundir import (
     current_job,
     event_files,
     is_asked_to_stop,
+    load_lineage,
     load_record,
     look_at,
     note_in_journals,
@@ -76,7 +79,15 @@ from tfruns_py.runners import QueuedRun, Slot
 from tfruns_py.store import store_of
 from tfruns_py.tracking import Recorder, begun_at
 from tfruns_py.tracking.capture import is_own, save_source
-from tfruns_py.workspace import Workspace, command_in, open_workspace, request_in, was_isolated
+from tfruns_py.workspace import (
+    ProjectPaths,
+    Workspace,
+    command_in,
+    open_workspace,
+    read_snapshot,
+    request_in,
+    was_isolated,
+)
 
 _INDEX_PATIENCE_SECONDS = 2
 _RESERVE_BYTES = 2**16
@@ -100,6 +111,8 @@ class OpenAttempt:
     request: Request
     variables: Mapping[str, str]
     space: Workspace | None
+    #: None if the script is to see every file, as under `python`.
+    siblings: Siblings | None
     watch: Watch
     #: Room on the disk, which is given back so that a run which has filled the disk can still end.
     reserve: IO[bytes]
@@ -176,13 +189,19 @@ def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[OpenAttempt]:
             reserve, record = _reserve_room(job), _running_record(job, paths)
 
             # Workspace: the saved source, and a private copy of the project if one is needed.
+            family = [
+                *runs_named(job.store, job.built_on),
+                *[paths] * bool(record.earlier_attempts),
+            ]
+            siblings = _siblings(job, paths, record, family)
             if record.earlier_attempts:
-                job = _as_later_attempt(job, paths, record)
-            space = _open_workspace(job, paths, has_begun=bool(record.earlier_attempts))
+                job = _as_later_attempt(job, paths, record, siblings)
+            space = _open_workspace(job, paths, family, siblings)
             request = request_in(space, job.request) if space else job.request
 
             # Start: the request is left for the script, and the run is `running`.
             paths.logs().mkdir(exist_ok=True)
+            paths.touches.unlink(missing_ok=True)
             variables = send_request(request, paths) | listen(paths)
             variables |= Folder.variable(paths.folder, project)
             note_open(paths)
@@ -194,7 +213,7 @@ def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[OpenAttempt]:
 
         # Watch: heartbeats, output, load, uploads and inner runs, for as long as the block runs.
         watch = Watch(job, paths, project, request, record, slot)
-        this = OpenAttempt(job, paths, request, variables, space, watch, reserve)
+        this = OpenAttempt(job, paths, request, variables, space, siblings, watch, reserve)
         try:
             yield this
         except BaseException as error:
@@ -214,7 +233,9 @@ def _gather_and_close(this: OpenAttempt) -> Run:
     record = watch.script_ended(this.ending)
     try:
         # Gather: the script's files, the results in those, and the runs that it held.
-        record = gather(paths, record, watch.inner)
+        record = gather(paths, record, watch.inner, watch.files)
+        if this.siblings and not record.earlier_attempts:  # or else `end_attempt` judges it
+            record = this.siblings.judge(record, load_lineage(paths))
         if this.job.kind == "evaluation" and record.status == "completed":
             joined = _join(this, watch.stop(record))  # before anyone is told that it has ended
     finally:
@@ -261,7 +282,19 @@ def _running_record(job: Job, paths: RunPaths) -> Record:
     return continued(previous_record(paths), record)
 
 
-def _as_later_attempt(job: Job, paths: RunPaths, record: Record) -> Job:
+def _siblings(job: Job, paths: RunPaths, record: Record, family: list[RunPaths]) -> Siblings | None:
+    if not (job.isolate or record.earlier_attempts):
+        return None
+    project, script, named = Path(job.project), None, list(job.share)
+    if job.kind != "evaluation":
+        script = script_of(record, project)
+        named += (
+            files_named(job.request.flags, job.command, project) if job.shown is None else job.shown
+        )
+    return Siblings(job.store, project, paths.id, script, family, named)
+
+
+def _as_later_attempt(job: Job, paths: RunPaths, record: Record, siblings: Siblings | None) -> Job:
     """The job as it goes on: where the run worked before, unless the project has moved on since.
 
     A requeued job leaves the project only if its own files are no longer there, since the commands
@@ -283,9 +316,9 @@ def _as_later_attempt(job: Job, paths: RunPaths, record: Record) -> Job:
         return job
 
     changed = changed_files(paths, project := Path(job.project))
-    if job.is_resumed:
+    if job.is_resumed and siblings:
         changed += edited_source(paths, project)
-        changed += sorted(written_since(paths, project) - {*changed})
+        changed += sorted(siblings.hidden.keys() - {*changed})
     if changed:
         notice(
             f"The project has changed since run {paths.id}, in {listed(changed, 3)}. So the run"
@@ -295,13 +328,13 @@ def _as_later_attempt(job: Job, paths: RunPaths, record: Record) -> Job:
     return replace(job, isolate=bool(changed))
 
 
-def _open_workspace(job: Job, paths: RunPaths, has_begun: bool) -> Workspace | None:
+def _open_workspace(
+    job: Job, paths: RunPaths, family: list[RunPaths], siblings: Siblings | None
+) -> Workspace | None:
     if not (job.isolate or paths.snapshot.exists()):
         return None
     project, share = Path(job.project), list(map(Path, job.share))
-    runs = [*runs_named(job.store, job.built_on), *([paths] if has_begun else [])]
-    earlier = earlier_files_of(runs, paths, project)  # even if it is not yet known to be isolated
-    earlier = earlier._replace(hidden={*earlier.hidden, *job.hidden})
+    earlier = earlier_files_of(family, paths, siblings)  # it may yet turn out to be isolated
     root = job.store.work / paths.id
     return open_workspace(
         root, project, job.script_file, paths, job.isolate, share, earlier, job.command
@@ -324,8 +357,11 @@ def _command(this: OpenAttempt, slot: Slot) -> tuple[list[str], dict[str, str]]:
     variables = {**this.variables, **slot}
     if space:
         script = space.twin(script) if job.script_file else script
-        has_run_files = bool(job.built_on or this.watch.record.earlier_attempts)
-        words = command_in(space, words, job.script if job.script_file else None, has_run_files)
+        words = command_in(space, words, job.script if job.script_file else None)
+        if space.isolates:
+            variables |= ProjectPaths(space).in_variables(
+                os.environ, read_snapshot(this.paths.snapshot)
+            )
         variables["PWD"] = this.request.project
     with recorder.guard("the script"):
         # A Python script saves itself, but not if it cannot be compiled. Nor does any other.

@@ -80,10 +80,11 @@ class Job:
     #: the index of each positional argument that seems to be one.
     secret_options: Sequence[str] = ()
     #: Whether it works in a private copy of the project. If so, these are the absolute paths that
-    #: it shares with the project, and the names of the project's files that it does not find.
+    #: it shares with the project.
     isolate: bool = False
     share: Sequence[str] = ()
-    hidden: Sequence[str] = ()
+    #: Other runs' files that it is to find, if those are not just the ones that it names.
+    shown: Sequence[str] | None = None
     #: Whether it is an attempt that the user has asked for, as against one of Slurm's.
     is_resumed: bool = False
 

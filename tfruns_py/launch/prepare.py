@@ -30,6 +30,7 @@ from tfruns_py.collect import (
 from tfruns_py.common import RunPaths, StrPath, send_request
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.launch.job import Job, refuse_on_windows, save_job
+from tfruns_py.lineage import hash_budget
 from tfruns_py.query import Run, Runs, read_run, select_to_change
 from tfruns_py.rundir import UNDER_WAY, Launcher, Record, last_heard, load_record, save_record
 from tfruns_py.runners import QueuedRun
@@ -51,6 +52,7 @@ def prepare_run(
     if not project.is_dir():
         raise TfrunsError(f"The project's folder is no longer {project}, so no run can start.")
     size_limit()  # like the next lines, it raises now if it must, before there is a run
+    hash_budget()
     job.learn_secrets()
     for run in runs_named(store, job.built_on):
         store_of(run.root).fetch(run.root, lambda _: True)

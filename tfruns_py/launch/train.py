@@ -1,11 +1,13 @@
 """`train`, `rerun` and `resume_run`. Each prepares a run in its own way, and submits it."""
 
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import StrPath
+from tfruns_py.display import notice
 from tfruns_py.errors import RunFailed, TfrunsError
 from tfruns_py.launch.again import compare_flags, prepare_attempt, rerun_job, resume_job
 from tfruns_py.launch.execute import Outcome
@@ -69,19 +71,21 @@ def rerun(
     run: Runs,
     flags: FlagsGiven = None,
     *,
+    current: bool = False,
     echo: bool = True,
     check: bool = True,
     runs_dir: StrPath | None = None,
 ) -> Run:
     """Run a run's saved source with its flags, and any that `flags` changes, as a new run.
 
-    It is isolated as a sweep's runs are, so the project is left alone.
+    It is isolated as a sweep's runs are, so the project is left alone. With `current`, it has the
+    same command and flags, but the project's code as it is now. Data is always as it is now.
 
     Example:
         rerun(ls_runs(order=eval_acc, limit=1), {"epochs": 100})
     """
     first = select_to_change(run, runs_dir=runs_dir).one()
-    return _finished(start_rerun(first, flags, echo), check)
+    return _finished(start_rerun(first, flags, echo, current), check)
 
 
 def resume_run(
@@ -127,11 +131,43 @@ def start_job(
     return submit(prepare_run(job, source), place, on_start)
 
 
-def start_rerun(first: Run, flags: FlagsGiven, echo: bool) -> Outcome:
-    job, source = rerun_job(first, flags)
+def start_rerun(
+    first: Run,
+    flags: FlagsGiven,
+    echo: bool,
+    current: bool = False,
+    redone: Mapping[str, str] | None = None,
+) -> Outcome:
+    """`redone` has the new id of each run that has just been rerun. This one builds on those."""
+    job, source = rerun_job(first, flags, current)
+    job = replace(job, built_on=[(redone or {}).get(name, name) for name in job.built_on])
     outcome = submit(prepare_run(job, source), Placement(echo=echo))
     compare_flags(first, job, outcome.run)
     return outcome
+
+
+def start_reruns(
+    runs: Sequence[Run], flags: FlagsGiven, echo: bool, current: bool
+) -> Iterator[Outcome]:
+    """Rerun each in turn, the oldest first, so that a run comes after those that it builds on.
+
+    It goes on past a failure. Of many, one that cannot be rerun is passed over with a notice.
+    """
+    redone: dict[str, str] = {}
+    for first in sorted(runs, key=lambda run: (run["start"] is None, run["start"] or 0)):
+        try:
+            outcome = start_rerun(first, flags, echo, current, redone)
+        except TfrunsError as error:
+            if len(runs) == 1:
+                raise
+            notice(str(error))
+            continue
+        redone |= (
+            {first.id: outcome.run.id} if current and outcome.run.status == "completed" else {}
+        )
+        yield outcome
+        if outcome.run.status == "interrupted":
+            return
 
 
 def start_attempt(

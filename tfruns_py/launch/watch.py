@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 from tfruns_py.collect import (
+    FileWatch,
     InnerRuns,
     PrintedCurves,
     SystemCurves,
@@ -69,10 +70,12 @@ class Watch:
         self.transcript = Transcript(paths, PrintedCurves(paths, request))
         self.upload = LiveSync(paths, request.project, record.began or 0, size_limit())
         self.inner = InnerRuns(paths)
+        self.files = FileWatch(paths)
         self._system = SystemCurves(paths, record.start or 0)
         self._surveyor = _in_thread(lambda: self._survey(slot))
         _in_thread(self._keep_ticking)
         _in_thread(self.inner.follow)
+        _in_thread(self.files.follow)
 
     def guard_by(self, watchdog: int) -> None:
         """Record the watchdog before the script starts. Nobody closes the run while it lives."""
@@ -89,6 +92,7 @@ class Watch:
             with contextlib.suppress(psutil.Error, OSError):
                 self._update(processes=[*self.record.processes, process_identity(pid)])
             _in_thread(self._load_index)
+            self.files.watch_process(pid)
         if "system" in self._capture:
             self._system.follow(pid)
 

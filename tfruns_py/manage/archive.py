@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted, in_notebook, notice, warn
-from tfruns_py.errors import StoreError, TfrunsError, listed
-from tfruns_py.query import Runs, select_to_change
+from tfruns_py.errors import ColumnError, StoreError, TfrunsError, listed
+from tfruns_py.lineage import stages_of
+from tfruns_py.query import Column, Runs, Selection, make_query, select_to_change
 from tfruns_py.rundir import LIVE, is_run, look_at
 from tfruns_py.store import (
     Store,
@@ -45,10 +46,13 @@ def restore_runs(runs: Runs, *, runs_dir: StrPath | None = None) -> list[str]:
     return _move(found, to_archive=False)
 
 
-def purge_runs(*, confirm: bool | None = None, runs_dir: StrPath | None = None) -> list[str]:
+def purge_runs(
+    *, confirm: bool | None = None, force: bool = False, runs_dir: StrPath | None = None
+) -> list[str]:
     """Delete the archived runs for good, and return their ids.
 
     It says how many and how large they are, and asks. `confirm=True` says yes, and `False` no.
+    A run that one outside the archive builds on is left, unless `force` is true.
 
     Example:
         purge_runs(confirm=True)
@@ -58,8 +62,16 @@ def purge_runs(*, confirm: bool | None = None, runs_dir: StrPath | None = None) 
     archive = _archive_of(store)
     store.fetch_names()
     doomed = without_live(filter(is_run, map(archive.joinpath, sorted(subfolders(archive)))), True)
+    needed = {} if force or not doomed else _built_on(store)
+    if left := [f"{d.name} (for {needed[d.name]})" for d in doomed if d.name in needed]:
+        warn(
+            f"Left {counted(len(left), 'run')} in the archive, which others build on:"
+            f" {listed(left, 5)}. Clean those too, or pass force=True or --force."
+        )
+    doomed = [run_dir for run_dir in doomed if run_dir.name not in needed]
     total = sum(sum(store.file_sizes(d).values()) for d in doomed if not d.is_symlink())
-    notice(f"The archive has {counted(len(doomed), 'run')}, of {size(total)}.")
+    count = counted(len(doomed), "other run" if left else "run")
+    notice(f"The archive has {count}, of {size(total)}.")
     if doomed and not (_ask() if confirm is None else confirm is True):
         return []
     try:
@@ -76,6 +88,17 @@ def without_live(run_dirs: Iterable[Path], takes_unknown: bool = False) -> list[
     if left := [f"{run_dir.name} ({s})" for run_dir, s in states.items() if s in live]:
         warn(f"Left {counted(len(left), 'live run')} alone: {listed(left)}.")
     return [run_dir for run_dir, status in states.items() if status not in live]
+
+
+def _built_on(store: Store) -> dict[str, str]:
+    """The id of each run whose files another needs, and of one that needs them."""
+    needed: dict[str, str] = {}
+    with contextlib.suppress(ColumnError):  # no run has a parent
+        for run_dir in Selection(store, make_query(Column("prop_parent").notna())).folders():
+            record = stages_of(run_dir)[0].record
+            inside = [str(record.parent)] if record.kind == "trial" else []
+            needed |= dict.fromkeys([*record.built_on, *inside], run_dir.name)
+    return needed
 
 
 def _move(run_dirs: Iterable[Path], to_archive: bool) -> list[str]:

@@ -17,9 +17,11 @@ from tfruns_py.rundir import (
     FIXED_COLUMNS,
     TIME_COLUMNS,
     Curve,
+    Input,
     Provenance,
     Summary,
     is_r_run,
+    load_lineage,
     look_at,
     result_columns,
     summarize,
@@ -109,6 +111,12 @@ class Run:
     def provenance(self) -> Provenance:
         """The saved source, the environment and the run's files, as they are on disk now."""
         return provenance_of(self.run_dir)
+
+    @property
+    def inputs(self) -> list[Input]:
+        """The data files and checkpoints that it read, once it has ended."""
+        fetch([self.run_dir])
+        return load_lineage(RunPaths(self.run_dir)).inputs
 
     def to_dict(self) -> dict[str, Any]:
         """This run's row of the runs table."""

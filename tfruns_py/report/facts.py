@@ -1,6 +1,6 @@
 """What both the terminal and a page say about one run, as labelled lines of text.
 
-That is its attempts, later evaluations, lineage, duration, output, environment and files.
+That is its attempts, later evaluations, duration, output, environment and files.
 """
 
 import contextlib
@@ -9,23 +9,23 @@ import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
+from typing import Any
 
 from tfruns_py.common import RunPaths, mask_message
-from tfruns_py.query import Column, Run, Selection, make_query, read_run
+from tfruns_py.query import Run
+from tfruns_py.report.lineage import inputs_of, staleness_of
 from tfruns_py.rundir import (
     Provenance,
     Record,
     as_meant,
     attempts_of,
-    is_run,
     load_record,
     read_evaluations,
     read_journal,
 )
-from tfruns_py.store import fetch, store_of
+from tfruns_py.store import fetch
 from tfruns_py.tables import brief, size, span
 
-_MOST_RELATIVES = 20
 _MOST_VALUES = 30
 _OUTPUT_HEAD, _OUTPUT_TAIL = 30_000, 120_000
 
@@ -36,9 +36,17 @@ def sections_of(run: Run) -> dict[str, dict[str, str]]:
         "Results that were logged several times": dict(_repeated(run)),
         "Attempts": dict(_attempts(run)),
         "Later evaluations": dict(_evaluations(run)),
-        "Lineage": dict([*reversed([*_ancestors(run)]), *_children(run)]),
+        "Changed since it ran": staleness_of(run),
+        "Inputs": inputs_of(run),
     }
     return {title: lines for title, lines in sections.items() if lines}
+
+
+def properties_of(run: Run) -> dict[str, Any]:
+    """Less those that have a section of their own."""
+    return {
+        n: v for n, v in run.properties.items() if n not in ("model", "files_read", "read_from")
+    }
 
 
 def duration_of(run: Run) -> str:
@@ -116,43 +124,6 @@ def _evaluations(run: Run) -> Iterator[tuple[str, str]]:
         when = f", before attempt {later[0]}" if later else ""
         command = shlex.join(each.command[1:]) or "A start_run block"
         yield each.id, f"{brief(command)}{when}: {results or 'no results'}"
-
-
-def _ancestors(run: Run) -> Iterator[tuple[str, str]]:
-    """From the nearest on."""
-    store, subject = store_of(run.run_dir), "this run"
-    for _ in range(_MOST_RELATIVES):
-        if not (parent := (record := _record(run)).parent):
-            return
-        relation = f"{subject} {_relation(record)} it"
-        names = [parent, *(name for name in record.built_on if name.endswith(parent))]
-        places = (store.folder(archived) / name for name in names for archived in (False, True))
-        if not (found := next(filter(is_run, places), None)):
-            yield parent, f"gone; {relation}"
-            return
-        run, subject = read_run(found), parent[-4:]
-        yield parent, f"{_outcome(run)}; {relation}"
-
-
-def _children(run: Run) -> Iterator[tuple[str, str]]:
-    store, parent = store_of(run.run_dir), Column("prop_parent")
-    if parent.name in Selection(store).all_columns():
-        children = Selection(store, make_query(parent == run.id))
-        for child in reversed(children.limited(_MOST_RELATIVES).runs()):
-            yield child.id, f"{_outcome(child)}; it {_relation(_record(child))} this run"
-        if (more := children.count() - _MOST_RELATIVES) > 0:
-            yield f"and {more:,} more", f"tfruns ls \"prop_parent == '{run.id}'\""
-
-
-def _relation(record: Record) -> str:
-    if record.kind == "trial":
-        return "was made inside"
-    return "builds on" if "".join(record.built_on).endswith(str(record.parent)) else "is a rerun of"
-
-
-def _outcome(run: Run) -> str:
-    results = [f"eval_{name}={brief(value, 4)}" for name, value in run.evaluation.items()]
-    return brief(", ".join(filter(None, [run.name, run["script"], run.status, *results[:2]])))
 
 
 def _record(run: Run) -> Record:

@@ -29,8 +29,10 @@ from tfruns_py.report.facts import (
     environment_facts,
     file_sizes,
     output_ends,
+    properties_of,
     sections_of,
 )
+from tfruns_py.report.lineage import relatives_of
 from tfruns_py.rundir import source_texts
 from tfruns_py.store import fetch, is_url
 from tfruns_py.tables import brief, differences, exact, make_comparison, save_export, size, visible
@@ -55,7 +57,8 @@ class Report:
 
     def _repr_html_(self) -> str:
         style = "width: 100%; height: 800px; border: 0"
-        return f'<iframe sandbox style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+        page = self.html.replace("<head>", '<head><base href="about:srcdoc">', 1)  # for its links
+        return f'<iframe sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
 
 def view_run(
@@ -82,9 +85,10 @@ def run_page(found: Run) -> str:
         saved=saved,
         styles=[line_style(0)],
         life=sections_of(found),
+        relatives=relatives_of(found),
         duration=duration_of(found),
         metrics={name: brief(value) for name, value in found.metrics.items()},
-        properties={name: value for name, value in found.properties.items() if name != "model"},
+        properties=properties_of(found),
         files=file_sizes(saved, most=_MOST_FILES),
         environment={"command": shlex.join(found.command), "directory": str(found.run_dir)}
         | environment_facts(found, saved),

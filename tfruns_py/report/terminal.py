@@ -19,8 +19,10 @@ from tfruns_py.report.facts import (
     environment_facts,
     file_sizes,
     output_ends,
+    properties_of,
     sections_of,
 )
+from tfruns_py.report.lineage import relatives_of
 from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS
 from tfruns_py.tables import (
     ComparedValue,
@@ -211,8 +213,9 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         "Evaluation": _pairs({n: v for n, v in run.evaluation.items() if n not in printed}),
         "Evaluation, from the output": _pairs(printed),
         "Metrics, from the output" if provenance.was_printed else "Metrics": _curves(run),
-        "Properties": _pairs({n: v for n, v in run.properties.items() if n != "model"}),
+        "Properties": _pairs(properties_of(run)),
         **{title: _pairs(lines) for title, lines in sections_of(run).items()},
+        "Lineage": _pairs({name: each.text for name, each in relatives_of(run).items()}),
         "Model": visible(exact(run.properties.get("model"))).splitlines(),
         "Files": _pairs(file_sizes(provenance, _MOST_FILES)),
         "Files that were not kept": _pairs(provenance.files_left_out),
@@ -231,6 +234,7 @@ def describe_comparison(found: Comparison, width: int) -> list[tuple[str, list[s
     counts = {
         "flag": len(found.flags.same),
         "result": len(found.results.same),
+        "input": len(found.data.same),
         "source file": len(found.same_files),
         "package": len(found.packages.same),
     }
@@ -238,6 +242,7 @@ def describe_comparison(found: Comparison, width: int) -> list[tuple[str, list[s
     sections = {
         "Flags that differ": table(found.flags) or ["None."],
         "Results": table(found.results) or ["None differ."],
+        "Data that differs": table(found.data),
         "Other differences": table(found.facts),
         "Packages that differ": table(found.packages),
         **{

@@ -1,8 +1,8 @@
 """One run on disk. It alone knows the file formats.
 
 It offers a run's `record` and `journal`, its status (`liveness`, with `slurm`), its `files`, its
-`curves` (chosen by `which_curves`), later `evaluations`, runs from R, and the `summary` of all that
-as a row of the runs table, and as an index holds it (`indexed`).
+`curves` (chosen by `which_curves`), later `evaluations`, its `lineage`, runs from R, and the
+`summary` of all that as a row of the runs table, and as an index holds it (`indexed`).
 """
 
 from tfruns_py.rundir.curves.event_folder import EventFolder
@@ -48,6 +48,19 @@ from tfruns_py.rundir.indexed import (
     summary_from,
 )
 from tfruns_py.rundir.journal import Journal, is_resume_flag, note_in_journals, read_journal
+from tfruns_py.rundir.lineage import (
+    LINEAGE_PROPERTIES,
+    SHORT,
+    Input,
+    Lineage,
+    Read,
+    Version,
+    Written,
+    decode_writes,
+    digest,
+    load_lineage,
+    save_lineage,
+)
 from tfruns_py.rundir.liveness import (
     HEARTBEAT_SECONDS,
     Launcher,
@@ -122,6 +135,7 @@ from tfruns_py.rundir.summary import (
 from tfruns_py.rundir.which_curves import (
     added_curves,
     curve_sources,
+    first_point_time,
     run_curves,
     system_files,
     system_folder,

@@ -94,6 +94,12 @@ class Record:
     #: The size of each journal and event file at the end, by which a half-made copy shows.
     sizes: dict[str, int] | None = None
 
+    @property
+    def is_rerun(self) -> bool:
+        """As against a run that builds on its parent, or lies inside it."""
+        builds_on_it = "".join(self.built_on).endswith(str(self.parent))
+        return bool(self.parent) and self.kind == "script" and not builds_on_it
+
 
 def save_record(paths: RunPaths, record: Record) -> None:
     write_announced(paths, paths.record, encode_record(record))

@@ -18,6 +18,7 @@ from tfruns_py.common import (
     EVENTS,
     JOURNAL,
     LABELS,
+    LINEAGE,
     RunPaths,
     flatten,
     mask_command,
@@ -30,6 +31,7 @@ from tfruns_py.rundir.curves.points import Outline, as_meant
 from tfruns_py.rundir.curves.printed import events_in, printed_folder
 from tfruns_py.rundir.curves.scans import Scans
 from tfruns_py.rundir.files import event_files, folder_version, is_run
+from tfruns_py.rundir.lineage import load_lineage
 from tfruns_py.rundir.liveness import current_record
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
 from tfruns_py.rundir.record import LIVE, Attempt, Record, as_tags, read_labels
@@ -40,6 +42,7 @@ QUIET_SECONDS = 600
 #: The edition of the rules that turn a run's files into its row. Raise it with any change that
 #: gives an existing run other values: whatever was derived by another edition is derived again.
 RULES = 3
+_FOR_THE_ROW = re.compile("|".join(each.pattern for each in (JOURNAL, LABELS, EVALUATION, LINEAGE)))
 _SAVED_OF_AN_OUTLINE = ("least", "greatest", "last_time", "is_float32")
 
 #: What every row has, besides its `eval_`, `metric_`, `flag_` and `prop_` columns.
@@ -118,7 +121,7 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
 
     events, uses_outlines = event_files(run_dir), os.path.exists(paths.use_outlines)
     others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
-    others += [*paths.in_meta(JOURNAL), *paths.in_meta(LABELS), *paths.in_meta(EVALUATION)]
+    others += paths.in_meta(_FOR_THE_ROW)
     curves = [paths.outlines] if uses_outlines else [*events, *events_in(printed_folder(paths))]
     stats = _stats(paths, [*curves, *others])
     if record.sizes is None:
@@ -138,9 +141,9 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
 
 
 def logged_sizes(paths: RunPaths) -> dict[str, int]:
-    """The size of each journal and event file, for `Record.sizes`."""
+    """The size of each journal, event file and lineage file, for `Record.sizes`."""
     events = [*event_files(paths.root), *events_in(printed_folder(paths))]
-    stats = _stats(paths, [*events, *paths.in_meta(JOURNAL)])
+    stats = _stats(paths, [*events, *paths.in_meta(JOURNAL), *paths.in_meta(LINEAGE)])
     return {name: stat.st_size for name, stat in stats.items()}
 
 
@@ -194,6 +197,7 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     for later in curves.evaluations:
         results |= {name: ends for name, ends in later.results.items() if name.startswith("eval_")}
         added |= later.properties
+    added |= load_lineage(state.paths, problems).properties()
 
     start, end = record.start, record.end
     if end and record.exit_code is None and record.status == "killed":

@@ -18,7 +18,7 @@ from typing import Generic
 
 from tfruns_py.common import RunPaths
 from tfruns_py.rundir.curves.points import C, Curve, Outline
-from tfruns_py.rundir.curves.printed import events_in, printed_files
+from tfruns_py.rundir.curves.printed import events_in, first_point_in, printed_files
 from tfruns_py.rundir.curves.rewinding import read_curves, read_outlines
 from tfruns_py.rundir.curves.scans import Scans
 from tfruns_py.rundir.evaluations import Evaluation, read_evaluations
@@ -28,6 +28,9 @@ from tfruns_py.rundir.liveness import current_record
 from tfruns_py.rundir.r_format import is_r_run, read_r_run
 from tfruns_py.rundir.record import LIVE, Record
 from tfruns_py.tracking import lent_list
+
+#: A printed point has the time at which it reached the launcher, which may be this much later.
+_PRINTING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,14 @@ def added_curves(sources: CurveSources) -> dict[str, Curve]:
     if has_curves and _record(sources.paths).status not in LIVE:
         return run_curves(sources).added
     return sources.notes[1]
+
+
+def first_point_time(paths: RunPaths) -> float | None:
+    """When a run began to train, as its curves tell. A result that is printed once is no curve."""
+    sources = curve_sources(paths, event_files(paths.root), live=True)
+    no_curve = "eval_.*" if sources.is_printed else "hp_metric"
+    times = [time for file in sources.files if (time := first_point_in(file, no_curve))]
+    return min(times) - _PRINTING_SECONDS * sources.is_printed if times else None
 
 
 def system_folder(paths: RunPaths) -> Path:

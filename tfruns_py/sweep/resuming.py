@@ -1,20 +1,20 @@
 """What a resumed sweep finds in the store: earlier runs of the same work in the same project."""
 
 import contextlib
-import filecmp
 import os
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfruns_py.common import Request, RunPaths, mask_command, saved_request
+from tfruns_py.common import CODE_ENDINGS, Request, RunPaths, mask_command, saved_request
 from tfruns_py.display import counted, notice, warn
 from tfruns_py.errors import listed
 from tfruns_py.launch import Job
+from tfruns_py.lineage import Checker
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import load_record
-from tfruns_py.store import provenance_of, subfolders
+from tfruns_py.store import subfolders
 from tfruns_py.sweep.combinations import Point, Space, comparable
 from tfruns_py.workspace import real_paths
 
@@ -26,19 +26,13 @@ class _Earlier(NamedTuple):
 
 def still_to_do(job: Job, chosen: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """The combinations with no completed run."""
-    done = defaultdict(list)
-    for earlier in _earlier_runs(job, ["completed"]):
-        done[comparable(earlier.request.flags)].append(earlier)
-    left, skipped = [], []
+    done = Counter(comparable(run.request.flags) for run in _earlier_runs(job, ["completed"]))
+    left = []
     for flags in chosen:
-        alike = done[comparable(flags)]
-        if run := next((run for run in reversed(alike) if _is_of(job, run)), None):
-            alike.remove(run)
-            skipped.append(run)
-        else:
-            left.append(flags)
-    notice(f"Skipping {counted(len(skipped), 'combination')} that {job.script} has completed.")
-    _warn_of_changes(skipped)
+        done[key := comparable(flags)] -= 1
+        left += [flags] if done[key] < 0 else []
+    skipped = counted(len(chosen) - len(left), "combination")
+    notice(f"Skipping {skipped} that {job.script} has completed.")
     return left
 
 
@@ -47,15 +41,14 @@ def earlier_trials(job: Job, space: Space) -> dict[Point, Run]:
     found = {
         point: earlier
         for earlier in _earlier_runs(job, ["completed", "pruned"])
-        if (point := space.point_of(earlier.request.flags)) is not None and _is_of(job, earlier)
+        if (point := space.point_of(earlier.request.flags)) is not None
     }
     notice(f"Going on from {counted(len(found), 'earlier trial')} of {job.script}.")
-    _warn_of_changes(found.values())
     return {point: read_run(earlier.paths.root) for point, earlier in found.items()}
 
 
 def _earlier_runs(job: Job, statuses: Collection[str]) -> list[_Earlier]:
-    """The runs of the job's command, oldest first. It reads no index, so it works on a node."""
+    """The fresh runs of the job's command, oldest first. It needs no index, as on a node."""
     store, work, found = job.store, _work(job.masked_command, job.request), []
     there = make_query(Column("script") == job.script, Column("status").isin(statuses))
     store.fetch_chosen(Selection(store, there).folders, lambda name: name.endswith("/request.json"))
@@ -67,9 +60,11 @@ def _earlier_runs(job: Job, statuses: Collection[str]) -> list[_Earlier]:
                 record.status in statuses
                 and record.kind == "script"
                 and _work(command, request) == work
+                and list(record.built_on) == list(job.built_on)
+                and _is_of(job, request)
             ):
                 found.append(_Earlier(paths, request))
-    return found
+    return _not_stale(job, found)
 
 
 def _work(command: list[str], request: Request) -> Hashable:
@@ -78,26 +73,24 @@ def _work(command: list[str], request: Request) -> Hashable:
     return tuple(str(Path(word)) for word in command[is_python:]), request.config
 
 
-def _is_of(job: Job, run: _Earlier) -> bool:
-    """Whether a run is of the job's project.
-
-    If its folder is gone, as after a move or on another machine, its source must be the same.
-    """
-    folder = real_paths(run.request)[0]
-    if os.path.exists(folder):
-        return folder.samefile(job.project)
-    return set(_compared(run.paths).values()) == {True}
+def _is_of(job: Job, request: Request) -> bool:
+    """Whether a run is of the job's project, or of one that is gone, as after a move."""
+    folder = real_paths(request)[0]
+    return not os.path.exists(folder) or folder.samefile(job.project)
 
 
-def _warn_of_changes(runs: Iterable[_Earlier]) -> None:
-    changed = {name for run in runs for name, same in _compared(run.paths).items() if not same}
+def _not_stale(job: Job, runs: list[_Earlier]) -> list[_Earlier]:
+    """A run whose code cannot be found here was of another project."""
+    checker, fresh, changed, unknown = Checker(Path(job.project)), [], set(), set()
+    for run in runs:
+        changes = checker.changes(run.paths.root)
+        changed |= changes.trained
+        if not (changes.trained or any(name.endswith(CODE_ENDINGS) for name in changes.unknown)):
+            fresh.append(run)
+            unknown |= changes.unknown
     if changed:
-        warn(f"Since those ran, {listed(sorted(changed))} changed.")
-
-
-def _compared(run: RunPaths) -> dict[str, bool]:
-    """For each file of a run's source, whether the project's is the same."""
-    return {
-        name: Path(name).is_file() and filecmp.cmp(name, copy, shallow=False)
-        for name, copy in provenance_of(run.root).source.items()
-    }
+        stale = counted(len(runs) - len(fresh), "earlier run")
+        notice(f"{stale} will not count, since {listed(sorted(changed), 5)} changed.")
+    if unknown:
+        warn(f"It is not known whether {listed(sorted(unknown), 5)} changed since those ran.")
+    return fresh

@@ -19,6 +19,7 @@ from tfruns_py.launch import (
     Placement,
     Script,
     SweepNotes,
+    building_on,
     change_job,
     make_job,
     options_from,
@@ -29,7 +30,7 @@ from tfruns_py.launch import (
     writing_to_store,
 )
 from tfruns_py.printed import Patterns
-from tfruns_py.query import Run, Table, columns_of, read_run, table_of, to_frame
+from tfruns_py.query import Run, Runs, Table, columns_of, read_run, table_of, to_frame
 from tfruns_py.rundir import UNSUCCESSFUL, Tags
 from tfruns_py.runners import Background, Gpus, QueuedRun, Slots, waits_for
 from tfruns_py.store import new_id
@@ -76,12 +77,14 @@ def tune(
     prune: Expression = None,
     wait: bool = True,
     queue: bool = False,
+    parent: Runs = None,
 ) -> "pd.DataFrame":
     """Run a script for each combination of flags, and return the table of those runs.
 
     `flags` is a grid, a DataFrame or list of chosen combinations, or a file of either. `sample` is
     a fraction or a count of them. Runs go one at a time, or one for each of `gpus`, unless
-    `workers` says otherwise. The other options are `train`'s.
+    `workers` says otherwise. The other options are `train`'s. No run finds the checkpoints of
+    the script's other runs, except those of `parent`, or a file that a flag names.
 
     A search makes `trials` runs, with flags that may be ranges. They are random, unless there is an
     expression to `maximize` or `minimize`. `prune` names a curve, and stops runs that lag in it.
@@ -91,7 +94,7 @@ def tune(
         tune("train.py", {"lr": log_range(1e-5, 1)}, trials=40, maximize="eval_acc")
     """
     given = locals()
-    job = make_job(options_from(Options, given))
+    job = building_on(make_job(options_from(Options, given)), parent, None, runs_dir)
     plan = plan_sweep(
         job, [flags], options_from(SweepOptions, given), options_from(Placement, given)
     )
@@ -165,6 +168,8 @@ class Plan:
 
 def plan_sweep(job: Job, parts: Iterable[Sweep], options: SweepOptions, place: Placement) -> Plan:
     """Check the options, and work out the runs to make. It starts nothing, and makes no store."""
+    if job.built_on and not options.isolate:
+        raise TfrunsError("Runs that build on a parent must be isolated, to find its files.")
     space = Space(parts)
     if search := _plan_search(job, space, options):
         if not waits_for(place.slurm or {}):

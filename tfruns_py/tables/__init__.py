@@ -1,7 +1,8 @@
 """What is worked out from a runs table, with no thought for how it will look.
 
 It offers the runs' `results` and which way is better for each, `means` over seeds, a `comparison`
-of runs, the `importance` of flags, values as `text` that tells them apart, and `export` to files.
+of runs, which are `stale`, the `importance` of flags, values as `text` that tells them apart, and
+`export` to files.
 """
 
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison
@@ -11,13 +12,15 @@ from tfruns_py.tables.means import (
     Group,
     ask_for_means,
     averaged_in,
+    configurations_in,
     deviation,
-    group_rows,
     group_runs,
     mean,
     means_table,
+    rows_by_value,
 )
 from tfruns_py.tables.results import Better, best_places, better_in, without_repeats
+from tfruns_py.tables.stale import find_stale, stale_table, still_to_redo
 from tfruns_py.tables.text import (
     as_assignments,
     brief,

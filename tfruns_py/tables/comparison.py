@@ -9,8 +9,9 @@ from typing import Any
 
 from tfruns_py.common import RunPaths
 from tfruns_py.errors import QueryError
+from tfruns_py.lineage import stages_of
 from tfruns_py.query import Run, columns_of
-from tfruns_py.rundir import RESULT_PREFIXES, source_texts
+from tfruns_py.rundir import LINEAGE_PROPERTIES, RESULT_PREFIXES, SHORT, Version, source_texts
 from tfruns_py.store import store_of
 from tfruns_py.tables.results import (
     Better,
@@ -20,9 +21,10 @@ from tfruns_py.tables.results import (
     verdict,
     without_repeats,
 )
-from tfruns_py.tables.text import short_ids, shortened, told_apart
+from tfruns_py.tables.text import short_ids, shortened, size, told_apart
 
 MOST_DIFF_LINES = 2000
+_SHOWN_ELSEWHERE = ("model", *LINEAGE_PROPERTIES)
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Comparison:
     flags: Rows
     results: Rows
     facts: Rows
+    #: By path, what each run read there.
+    data: Rows
     packages: Rows
     diffs: list[Diff]
     same_files: list[str]
@@ -78,7 +82,11 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
         for run, found in zip(runs, saved, strict=True)
     ]
     for run, own in zip(runs, facts, strict=True):
-        own |= {"prop_" * (n in own) + n: v for n, v in run.properties.items() if n != "model"}
+        own |= {
+            "prop_" * (n in own) + n: v
+            for n, v in run.properties.items()
+            if n not in _SHOWN_ELSEWHERE
+        }
     first, *others = map(source_texts, (RunPaths(run.run_dir) for run in runs), saved)
     edits = defaultdict(list)
     for label, other in zip(labels[1:], others, strict=True):
@@ -93,11 +101,42 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
         _rows([run.flags for run in runs]),
         _rows(_results(runs), better, [run.status for run in runs]),
         _rows([{name: v for name, v in row.items() if v is not None} for row in facts]),
+        _rows(_data(runs)),
         _rows([found.packages for found in saved if has_packages]),
         [Diff(own, file, _diff(first.get(file), text)) for (file, text), own in edits.items()],
         sorted(file for file in first if all(other.get(file) == first[file] for other in others)),
         better,
     )
+
+
+def _data(runs: Sequence[Run]) -> list[dict[str, str]]:
+    """Each run's inputs as texts, which are equal where the versions are.
+
+    Of a run with no lineage, each is unknown.
+    """
+    seen: dict[str, list[tuple[Version, str]]] = defaultdict(list)
+    rows = [defaultdict[str, list[str]](list) for _ in runs]
+    lineages = [stages_of(run.run_dir) for run in runs]
+    for row, stages in zip(rows, lineages, strict=True):
+        for read in (*(stages[0].lineage.reads or ()), *(r for s in stages[1:] for r in s.reads)):
+            text = "not measured"
+            if version := read.version:
+                own = f"{version.fingerprint[:SHORT]}, {size(version.size)}"
+                own += (
+                    f", from {read.written_by[-4:]}"
+                    if read.is_checkpoint and read.written_by
+                    else ""
+                )
+                text = next((text for each, text in seen[read.key] if each.is_same(version)), own)
+                seen[read.key].append((version, text))
+            row[read.key] += [text] if text not in row[read.key] else []
+    unknown = dict.fromkeys(seen, "not recorded")
+    return [
+        unknown
+        if stages[0].lineage.reads is None
+        else {key: " and ".join(own) for key, own in row.items()}
+        for row, stages in zip(rows, lineages, strict=True)
+    ]
 
 
 def _results(runs: Sequence[Run]) -> list[dict[str, float]]:

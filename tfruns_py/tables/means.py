@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import listed
+from tfruns_py.lineage import CODE, DATA, Stage, pools_of, stages_of, version_of
 from tfruns_py.query import (
     Column,
     Order,
@@ -61,36 +62,97 @@ def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Gr
     chosen = column_values(runs, by) if by is not None else {}
     for place, row in enumerate(rows):
         row |= {name: own[place] for name, own in chosen.items() if own[place] is not None}
-    keys, members, remarks = group_rows(columns_of(rows) | chosen, over, list(chosen))
+    configurations, members, remarks = configurations_in(
+        columns_of(rows) | chosen, over, list(chosen)
+    )
     groups = [
-        Group({n: rows[own[0]][n] for n in keys if n in rows[own[0]]}, [runs[p] for p in own])
-        for own in members
+        Group(
+            {
+                name: value
+                for name, value in own.items()
+                if value is not None or name in rows[places[0]]
+            },
+            [runs[place] for place in places],
+        )
+        for own, places in zip(configurations, members, strict=True)
     ]
     return groups, [*notes, *remarks]
 
 
-def group_rows(
+def configurations_in(
     table: Table, over: OrderBy, by: Sequence[str]
-) -> tuple[list[str], list[list[int]], list[str]]:
-    """The columns that make a configuration, the places of each one's rows, and any remarks."""
-    count, notes = len(table["id"]), []
-    varied = [resolve_name(c.name, table)[0] for c in as_columns(None if by else over)]
-    keys = by or [name for name in table if name.startswith("flag_") or name == "script"]
-    keys = [name for name in keys if name not in varied]
-    ranks = {name: ranks_of(table[name]) for name in (*keys, *varied)}
-    members = defaultdict(list)
-    for place, *configuration in zip(range(count), *(ranks[name] for name in keys), strict=True):
-        members[tuple(configuration)].append(place)
+) -> tuple[list[dict[str, Any]], list[list[int]], list[str]]:
+    """Each configuration's values, the places of its rows, and any remarks.
 
-    if varied and (repeats := count - len(set(zip(*ranks.values(), strict=True)))):
-        notes.append(f"Counted {counted(repeats, 'run')} whose {listed(varied)} is a repeat.")
-    per_run = [name for name in keys if len(set(ranks[name])) == count]
-    if per_run and count > 1 and not by:
+    Runs whose code or data differed are parted, and then that version is one of the values.
+    """
+    runs = [stages_of(Path(run_dir)) for run_dir in table["run_dir"]]
+    named = [column.name.removeprefix("prop_") for column in as_columns(over)]
+    pooled = {CODE, DATA}.intersection(named)
+    seeds = [
+        column for column, name in zip(as_columns(over), named, strict=True) if name not in pooled
+    ]
+    varied = [resolve_name(column.name, table)[0] for column in ([] if by else seeds)]
+    left_out = {*varied, *(() if by else _output_flags(table, runs))}
+    keys = by or [name for name in table if name.startswith("flag_") or name == "script"]
+    keys = [name for name in keys if name not in left_out]
+
+    members = [
+        [places[member] for member in pool]
+        for places in rows_by_value(table, keys)
+        for pool in pools_of([runs[place] for place in places], pooled)[0]
+    ]
+    differences = pools_of(runs, pooled)[1]
+    kinds = sorted({kind for kind, _ in differences})
+    configurations = [
+        {name: table[name][places[0]] for name in keys}
+        | {
+            f"prop_{kind}": version_of([runs[place] for place in places], kind, differences)
+            for kind in kinds
+        }
+        for places in members
+    ]
+    notes = list(_remarks(table, [] if by else keys, varied, members))
+    if differences:
         notes.append(
+            f"These runs differ in {listed(sorted({path for _, path in differences}), 3)}, so only"
+            f" those that agree are averaged. To pool them, add {' and '.join(kinds)} to `over`."
+        )
+    return configurations, members, notes
+
+
+def rows_by_value(table: Table, keys: Sequence[str]) -> list[list[int]]:
+    """The places of the rows that are alike in these columns, in the order of their values."""
+    members = defaultdict(list)
+    ranks = (ranks_of(table[name]) for name in keys)
+    for place, *values in zip(range(len(table["id"])), *ranks, strict=True):
+        members[tuple(values)].append(place)
+    return [own for _, own in sorted(members.items())]
+
+
+def _output_flags(table: Table, runs: Sequence[Sequence[Stage]]) -> Iterator[str]:
+    """The columns of the flags that said only where to write, in each run that can tell."""
+    known = {p: run[0] for p, run in enumerate(runs) if run[0].lineage.reads is not None}
+    for flag in {flag for stage in known.values() for flag in stage.lineage.output_flags}:
+        values = table.get(f"flag_{flag}")
+        if values and all(
+            flag in stage.lineage.output_flags or not values[p] for p, stage in known.items()
+        ):
+            yield f"flag_{flag}"
+
+
+def _remarks(
+    table: Table, keys: Sequence[str], varied: Sequence[str], members: list[list[int]]
+) -> Iterator[str]:
+    count, seeds = len(table["id"]), list(zip(*(ranks_of(table[n]) for n in varied), strict=True))
+    if seeds and (repeats := count - sum(len({seeds[p] for p in own}) for own in members)):
+        yield f"Counted {counted(repeats, 'run')} whose {listed(varied)} is a repeat."
+    per_run = [name for name in keys if len(set(ranks_of(table[name]))) == count]
+    if per_run and count > 1:
+        yield (
             f"No two runs have the same {listed(per_run)}, so each stands alone. Name the flags"
             " that make a configuration with `by`."
         )
-    return keys, [own for _, own in sorted(members.items())], notes
 
 
 def summarize_runs(
@@ -104,8 +166,9 @@ def summarize_runs(
     """A row for each configuration: its flags, `count`, and each result's `_mean` and `_std`.
 
     A configuration is the script and every flag but `over`, or else the columns in `by`. Only
-    completed runs count. The results are the columns or expressions in `columns`, or else all,
-    with those that a runs table has been given.
+    completed runs count. Runs whose code or data differed get rows of their own, unless `over` has
+    `code_version` or `data_version` too. The results are the columns or expressions in `columns`,
+    or else all, with those that a runs table has been given.
 
     Example:
         summarize_runs(ls_runs(), over="seed", columns="test = at(test_acc, min(val_loss))")

@@ -104,7 +104,13 @@ class Recorder:
 
     @_Lazy
     def request(self) -> Request:
-        return (receive_request if self._has_secrets else saved_request)(self.paths)
+        request = (receive_request if self._has_secrets else saved_request)(self.paths)
+        if not request.workspace:
+            return request
+        from tfruns_py.workspace import ProjectPaths, Workspace
+
+        space = Workspace(*request.workspace)
+        return ProjectPaths(space).in_request(request) if space.isolates else request
 
     @_Lazy
     def workspace(self) -> Workspace | None:

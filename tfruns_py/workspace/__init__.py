@@ -6,6 +6,7 @@ The launcher saves the source (`snapshot`), and opens and closes a run's workspa
 A private copy has real copies of what is small. A large file is a hard link, and a large folder is
 a symlink that Python takes for the folder itself (`links`). Such a link is replaced by a copy
 (`copies`) just before the script changes it, or starts a program that names it (`programs`).
+Absolute paths into the project are made to lead into the copy (`project_paths`).
 
 A script that works in the project itself has its reads of source led to the saved files
 (`saved_source`).
@@ -24,8 +25,10 @@ from tfruns_py.workspace.opening import (
     request_in,
     was_isolated,
 )
+from tfruns_py.workspace.project_paths import ProjectPaths
 from tfruns_py.workspace.snapshot import (
     Snapshot,
+    read_snapshot,
     save_snapshot,
     snapshot_of_project,
     snapshot_of_run,

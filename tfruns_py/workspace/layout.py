@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import threading
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from os import lstat
 from pathlib import Path
@@ -134,6 +135,10 @@ class Ledger(NamedTuple):
     def disposable(self) -> Path:
         """A file that is there while the workspace is being made or removed, and holds nothing."""
         return self.folder.with_suffix(".disposable")
+
+    def original_of(self, file: Path) -> Path:
+        """Where a source file is kept as it was, if paths in it have been replaced."""
+        return self.folder / f"original {zlib.crc32(os.fsencode(file)):08x}"
 
     def add(self, kind: Kind, values: Mapping[str, Any]) -> None:
         if values:

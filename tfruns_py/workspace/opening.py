@@ -16,7 +16,6 @@ from tfruns_py.common import (
     Privacy,
     Request,
     RunPaths,
-    has_source_ending,
     is_binary,
     is_tooling,
     moved,
@@ -29,6 +28,7 @@ from tfruns_py.workspace.closing import nearest_paths, remove_workspace
 from tfruns_py.workspace.copies import copy_content, expand, fill
 from tfruns_py.workspace.layout import SCRATCH, fingerprint
 from tfruns_py.workspace.links import entries_below, make_link, stands_for, target_of
+from tfruns_py.workspace.project_paths import ProjectPaths
 from tfruns_py.workspace.saved_source import SavedSource, list_source
 from tfruns_py.workspace.snapshot import read_snapshot
 from tfruns_py.workspace.workspace import Workspace
@@ -48,6 +48,8 @@ class EarlierFiles(NamedTuple):
     in_run: Mapping[str, Path] = {}
     #: Those of the project that it must not find.
     hidden: Collection[str] = ()
+    #: The folders that the script makes by itself. It may count on finding any other.
+    own_folders: Collection[str] = ()
 
 
 def open_workspace(
@@ -80,9 +82,10 @@ def open_workspace(
         store.unlink()
         store.symlink_to(paths.store_root)  # not hidden, or a walk would come back here for ever
     files = {real: saved for real, saved in files.items() if space.is_private(space.twin(real))}
+    paths_inside = ProjectPaths(space)
     for real, (content, mode, mtime) in files.items():
         (file := _make_way(space, space.twin(real))).unlink(missing_ok=True)
-        file.write_bytes(content)
+        file.write_bytes(paths_inside.in_source(file, content) if isolate else content)
         file.chmod(mode)
         os.utime(file, (mtime, mtime))
         space.ledger.give(file)
@@ -163,7 +166,11 @@ def _show(space: Workspace, earlier: EarlierFiles, paths: RunPaths) -> None:
         if space.is_private(file := space.resolve(_full(space.project, name))):
             with contextlib.suppress(OSError):
                 file.unlink()
-                os.removedirs(file.parent)  # an empty `checkpoint-500` would pass for the latest
+                # An empty `checkpoint-500` would pass for the latest.
+                for above, folder in zip(list(Path(name).parents)[:-1], file.parents):
+                    if str(above) not in earlier.own_folders and not re.search(r"\d", above.name):
+                        break
+                    folder.rmdir()
     Path(space.project).mkdir(parents=True, exist_ok=True)
     places = {space.resolve(_full(space.project, n)): f for n, f in earlier.in_project.items()}
     places = {place: real for place, real in places.items() if space.is_private(place)}
@@ -227,13 +234,10 @@ def request_in(space: Workspace, request: Request) -> Request:
     return request._replace(workspace=space, script=script, project=space.project, capture=capture)
 
 
-def command_in(
-    space: Workspace, command: Sequence[str], script: str | None, has_run_files: bool
-) -> list[str]:
+def command_in(space: Workspace, command: Sequence[str], script: str | None) -> list[str]:
     """The command that starts the saved source. Call this just before it is started.
 
-    `script` is the word that names the script's file, if one does. `has_run_files` says that the
-    workspace shows an earlier run's files, to which absolute paths into the project must then lead.
+    `script` is the word that names the script's file, if one does.
     """
     project, name = space.real_project, os.path.expanduser(script or "")
     # Python reads the saved script under its real name. A shell cannot, and reads as it goes.
@@ -242,13 +246,7 @@ def command_in(
         str(space.twin(project / w)) if is_moved and w == name else w for w in command
     )
     if space.isolates:
-        inside = re.compile(rf"(?<![^=]){re.escape(str(project))}(?![^/])")
-        for index, word in enumerate(rest):
-            is_source = has_source_ending(word) and os.path.isfile(
-                inside.sub(lambda _: space.project, word).rpartition("=")[2]
-            )
-            if (has_run_files or is_source) and space.root not in word:
-                rest[index] = inside.sub(lambda _: space.project, word)
+        rest = list(map(ProjectPaths(space).made_private, rest))
     # An interpreter in the project needs its real path, to find its environment.
     words = [os.path.join(project, program) if os.sep in program else program, *rest]
     if space.isolates:

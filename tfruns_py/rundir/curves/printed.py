@@ -65,7 +65,8 @@ def printed_files(paths: RunPaths, logged: list[Path]) -> list[Path]:
     files = _last_editions(events_in(printed_folder(paths)))
     parts = [part.name for part in paths.parts.glob("*")] if files else []
     has_runs = len(parts) > 1 or any(not name.endswith("-0") for name in parts)
-    return [] if not files or has_runs or any(map(_has_curve, logged)) else files
+    has_curves = bool(files) and any(first_point_in(file) is not None for file in logged)
+    return [] if has_runs or has_curves else files
 
 
 def discard_printed(paths: RunPaths) -> None:
@@ -81,10 +82,14 @@ def _last_editions(files: list[Path]) -> list[Path]:
     return [file for file in files if file not in outdated]
 
 
-def _has_curve(path: Path) -> bool:
-    """It reads only as far as the first point. Lightning logs `hp_metric` unasked."""
+def first_point_in(path: Path, unless: str = "hp_metric") -> float | None:
+    """When an event file's first point was logged. It reads no further than that.
+
+    Points whose names fit `unless` do not count. Lightning logs `hp_metric` unasked.
+    """
     with contextlib.suppress(OSError), path.open("rb") as file:
         size = path.stat().st_size
-        events = filter(None, map(parse, sound_payloads(file, Place(), size, size)))
-        return any(tag != "hp_metric" for event in events for tag, _, _ in scalars_in(event, {}))
-    return False
+        for event in filter(None, map(parse, sound_payloads(file, Place(), size, size))):
+            if any(not re.fullmatch(unless, tag) for tag, _, _ in scalars_in(event, {})):
+                return float(event.wall_time)
+    return None

@@ -1,4 +1,4 @@
-"""XGBoost and LightGBM: each round's scores, and saved models, which native code writes.
+"""XGBoost and LightGBM: each round's scores, and the files that native code reads and writes.
 
 Their scikit-learn interfaces go through the same calls. A second fit continues the steps.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from tfruns_py.tracking.capture.files import note_written
+from tfruns_py.tracking.capture.files import note_all_read, note_written
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.log import note_points
 from tfruns_py.tracking.recorder import Recorder
@@ -41,9 +41,17 @@ def _lightgbm_rounds(run: Recorder, call: Arguments) -> None:
 @hook("files", "xgboost:Booster.save_model")
 def _xgboost_model(run: Recorder, call: Arguments) -> None:
     if isinstance(call["fname"], (str, os.PathLike)):
-        note_written(run, os.path.expanduser(call["fname"]), keep_content=False)
+        note_written(run, os.path.expanduser(call["fname"]))
 
 
 @hook("files", "lightgbm:Booster.save_model")
 def _lightgbm_model(run: Recorder, call: Arguments) -> None:
-    note_written(run, call["filename"], keep_content=False)
+    note_written(run, call["filename"])
+
+
+@hook("files", "xgboost:Booster.load_model", "xgboost:DMatrix.__init__")
+@hook("files", "lightgbm:Booster.__init__", "lightgbm:Dataset.__init__")
+def _load(run: Recorder, call: Arguments) -> None:
+    path = next(call[name] for name in ("fname", "model_file", "data") if name in call)
+    if isinstance(path, (str, os.PathLike)):
+        note_all_read(run, os.fspath(path).partition("?")[0])

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import Any, Optional
 
-from tfruns_py.tracking.capture.files import note_written
+from tfruns_py.tracking.capture.files import note_read, note_written
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.capture.logs import move_logs
 from tfruns_py.tracking.log import numbers_in
@@ -37,7 +37,12 @@ def _profile(run: Recorder, call: Arguments) -> None:
 
 @hook("files", "torch:save", "torch:jit.save", "torch:jit.RecursiveScriptModule.save")
 def _save(run: Recorder, call: Arguments) -> None:
-    note_written(run, call["f"], keep_content=False)
+    note_written(run, call["f"])
+
+
+@hook("files", "torch:jit.load")
+def _load(run: Recorder, call: Arguments) -> None:
+    note_read(run, call["f"])
 
 
 # Optimizers

@@ -1,4 +1,4 @@
-"""TensorFlow's writers of logs, checkpoints and models, all of which are native code."""
+"""TensorFlow's logs, checkpoints, models and records, which native code reads and writes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import glob
 import os
 import weakref
 
-from tfruns_py.tracking.capture.files import note_written
+from tfruns_py.tracking.capture.files import note_all_read, note_read, note_written
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook, logs_a_point
 from tfruns_py.tracking.capture.logs import flush_at_exit, move_logs, move_writer
 from tfruns_py.tracking.recorder import Recorder
@@ -48,9 +48,9 @@ def _debugger(run: Recorder, call: Arguments) -> None:
 def _checkpoint(run: Recorder, call: Arguments) -> Steps:
     prefix = yield
     if isinstance(prefix, str):  # in a graph it is a tensor
-        note_written(run, os.path.join(os.path.dirname(prefix), "checkpoint"))
+        note_written(run, os.path.join(os.path.dirname(prefix), "checkpoint"), "update")
         for file in glob.glob(f"{glob.escape(prefix)}.*"):
-            note_written(run, file)
+            note_written(run, file, "update")
 
 
 @hook("files", "tensorflow:compat.v1.train.Saver.save")
@@ -69,10 +69,26 @@ def _before_checkpoint(run: Recorder, call: Arguments) -> None:
 def _saved_model(run: Recorder, call: Arguments) -> None:
     for part in ("saved_model.pb", "fingerprint.pb", "variables", "assets"):
         path = os.path.join(os.fsdecode(call["export_dir"]), part)
-        note_written(run, path, keep_content=False)
+        note_written(run, path)
 
 
 @hook("files", "tensorflow:io.gfile.GFile.__init__")
 def _file(run: Recorder, call: Arguments) -> None:
-    if not call["mode"].startswith("r"):
-        note_written(run, call["name"], keep_content=call["mode"].startswith("a"))
+    if call["mode"].startswith("r"):
+        note_read(run, call["name"])
+    else:
+        note_written(run, call["name"], "append" if call["mode"].startswith("a") else "write")
+
+
+@hook("files", "tensorflow:train.Checkpoint.read")
+def _restore(run: Recorder, call: Arguments) -> None:
+    if isinstance(call["save_path"], (str, os.PathLike)):
+        for file in glob.glob(f"{glob.escape(os.fspath(call['save_path']))}.*"):
+            note_read(run, file)
+
+
+@hook(
+    "files", "tensorflow:data.TFRecordDataset.__init__", "tensorflow:data.TextLineDataset.__init__"
+)
+def _records(run: Recorder, call: Arguments) -> None:
+    note_all_read(run, call["filenames"])

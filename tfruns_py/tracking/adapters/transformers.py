@@ -52,10 +52,10 @@ def _tokenizer(run: Recorder, call: Arguments) -> Steps:
     """A fast tokenizer is written by native code."""
     if call["self"].is_fast:
         name = "-".join(filter(None, [call["filename_prefix"], "tokenizer.json"]))
-        note_written(run, os.path.join(call["save_directory"], name), keep_content=False)
+        note_written(run, os.path.join(call["save_directory"], name))
     for file in (yield) or ():
         if file and os.path.isfile(file) and not os.path.islink(file):
-            note_written(run, file)
+            note_written(run, file, "update")
 
 
 def _note(run: Recorder, state: Any, metrics: dict[str, Any]) -> None:

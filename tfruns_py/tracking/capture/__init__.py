@@ -1,13 +1,13 @@
 """Records a script that never mentions us: its files, source, logs, environment and inner runs.
 
-`start` switches it all on. `files` sees what the script reads and writes, `logs` moves its
-TensorBoard folders into the run, `inner_runs` tells several runs in one command apart, and `hooks`
-is how the adapters get between the script and a library.
+`start` switches it all on. `files` sees what the script reads and writes, `touched` notes that for
+its lineage, `logs` moves its TensorBoard folders into the run, `inner_runs` tells several runs in
+one command apart, and `hooks` is how the adapters get between the script and a library.
 """
 
 from tfruns_py.tracking.capture.files import save_loaded_modules, save_source
 from tfruns_py.tracking.capture.logs import place_in_run
-from tfruns_py.tracking.capture.start import packages_in, start_capture
+from tfruns_py.tracking.capture.start import packages_in, start_capture, unrecorded
 from tfruns_py.tracking.flags.no_parser import imported_files
 from tfruns_py.tracking.flags.used import Sources
 from tfruns_py.tracking.ownership import is_own

@@ -1,7 +1,8 @@
 """The files that a script touches, as Python's audit events show them.
 
 What it writes is noted, so that its run keeps it. The project's code and config files that it reads
-are saved as source. Secrets in either are kept from other users.
+are saved as source, and the rest that it reads is noted as its inputs. Secrets in the files that
+the run keeps are kept from other users.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from tfruns_py.common import (
     META,
     MOST_CONFIGS_READ,
     MOST_FILES_IN_A_FOLDER,
+    How,
     Privacy,
     belongs_to_store,
     copy_into_run,
@@ -38,9 +40,11 @@ from tfruns_py.common import (
     knows_any,
     note_privacy,
     open_if_held,
+    replacing,
     secrets_in,
     withhold,
 )
+from tfruns_py.tracking.capture.touched import after_changing_folder, touched_now
 from tfruns_py.tracking.flags.configs import note_opened
 from tfruns_py.tracking.ownership import caller_is_own, in_project, is_own, text_of
 from tfruns_py.tracking.recorder import Recorder
@@ -48,7 +52,7 @@ from tfruns_py.tracking.recorder import Recorder
 _lately_read: deque[str] = deque(maxlen=16)
 _holds_samples = functools.lru_cache(maxsize=1024)(holds_samples)
 
-_WRITING = os.O_WRONLY | os.O_RDWR
+WRITING = os.O_WRONLY | os.O_RDWR
 _MOST_READ = 2**18
 #: The private files and folders that `tempfile` has made, and what has become of them.
 _drafts: set[str] = set()
@@ -59,15 +63,40 @@ _held: set[str] = set()
 def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
     if isinstance(path, int):
         return
-    if flags & _WRITING and os.path.isdir(path):  # as `tempfile` opens one, for a nameless file
+    if flags & WRITING and os.path.isdir(path):  # as `tempfile` opens one, for a nameless file
         return
-    if flags & _WRITING:
-        note_written(run, path, keep_content=not flags & os.O_TRUNC)
-    else:
+    if not flags & WRITING:
         _before_reading(run, path)
-        _note_going_on(run, path)
+    if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
+        note_read(run, path)
+    if flags & WRITING:
+        how: How = "append" if flags & os.O_APPEND else "write" if flags & os.O_TRUNC else "update"
+        note_written(run, path, how)
+
+
+def note_read(run: Recorder, path: Any) -> None:
+    """Note that the script is about to read this file, which may be one of the run's inputs."""
+    if isinstance(path, (str, bytes, os.PathLike)):
+        name = os.fsdecode(path)
+        _note_going_on(run, name)
         if run.program:
-            run.program.note_read(path)
+            run.program.note_read(name)
+        if run.captures("files") and not name.endswith(CODE_ENDINGS):
+            touched_now(run).read(name)
+
+
+def note_all_read(run: Recorder, paths: Any) -> None:
+    """As `note_read`, for a library that also takes a folder, a wildcard or a list of those."""
+    import glob
+
+    for path in paths if isinstance(paths, (list, tuple)) else [paths]:
+        if isinstance(path, (str, os.PathLike)) and "://" not in (name := os.fspath(path)):
+            name = os.path.expanduser(name)
+            if os.path.isdir(name):
+                name = os.path.join(glob.escape(name), "**")
+            for file in [name] if os.path.exists(name) else glob.iglob(name, recursive=True):
+                if not touched_now(run).knows(file):
+                    note_read(run, file)
 
 
 def _note_going_on(run: Recorder, path: Any) -> None:
@@ -87,37 +116,53 @@ def _note_going_on(run: Recorder, path: Any) -> None:
 # Files that the script writes
 
 
-def note_written(run: Recorder, path: Any, keep_content: bool = True) -> None:
+def note_written(run: Recorder, path: Any, how: How = "write") -> None:
     """Note that the script is about to write this file or folder, so that the run keeps it."""
     if isinstance(path, (str, bytes, os.PathLike)):
         if run.workspace:
-            run.workspace.before_writing(path, keep_content)
-        note_changed(run, path)
+            run.workspace.before_writing(path, keep_content=how != "write")
+        note_changed(run, path, how)
 
 
-def note_changed(run: Recorder, path: Any) -> None:
+def note_changed(run: Recorder, path: Any, how: How = "write") -> None:
     """Have the run keep this file, if it is still there and has changed when the run ends."""
     run.whole.follow_rename()
-    name = in_project(run, path) if run.captures("files") else None
-    if name is None or EVENTS in name:
+    if not run.captures("files"):
         return
-    file = os.path.join(run.request.project, name)
-    if belongs_to_store(file, run.paths.store_root):  # we write there too, from this process
-        return
+    file = os.path.abspath(os.fsdecode(path))
+    is_noted = touched_now(run).written(how, os.fsdecode(path))
+    is_kept = _keep(run, file)
+    space = run.workspace if run.workspace and run.workspace.isolates else None
+    is_private = file.startswith((run.prefix, *([space.root] if space else [])))
+    if (is_noted or is_kept) and not is_private and file not in _drafts:
+        _claim(run, file)
+
+
+def _keep(run: Recorder, file: str) -> bool:
+    name = in_project(run, file)
+    # We write in the store too, from this process.
+    if name is None or EVENTS in name or belongs_to_store(file, run.paths.store_root):
+        return False
     siblings = _written(run).setdefault(os.path.dirname(name), set())
-    if name not in siblings:
-        if len(siblings) > MOST_FILES_IN_A_FOLDER:
-            return
+    if name not in siblings and len(siblings) <= MOST_FILES_IN_A_FOLDER:
         siblings.add(name)
         run.note("written", {name: True})
-    if run.workspace and run.workspace.isolates:
-        return
+    return name in siblings
+
+
+def _claim(run: Recorder, file: str) -> None:
+    """Leave word of when this run last wrote a file that other runs may write too."""
     claim = run.paths.claims(file) / run.paths.id
     try:
         os.utime(claim)
     except FileNotFoundError:
         claim.parent.mkdir(parents=True, exist_ok=True)
         claim.touch()
+
+
+def _note_folder(run: Recorder, path: Any, mode: int, dir_fd: int) -> None:
+    if dir_fd == -1 and run.captures("files"):
+        touched_now(run).written("folder", os.fsdecode(path))
 
 
 def _note_renamed(run: Recorder, old: Any, new: Any, *_: Any) -> None:
@@ -141,8 +186,10 @@ def _note_database(run: Recorder, database: Any) -> None:
     is_file = name not in ("", ":memory:") and "mode=ro" not in options
     if "optuna" in sys.modules:  # a study is a checkpoint, and a tracker's database is none
         _note_going_on(run, name)
-    if is_file and caller_is_own(run, "sqlite3"):
-        note_changed(run, name)
+    if caller_is_own(run, "sqlite3"):
+        note_read(run, name)
+        if is_file:
+            note_changed(run, name, "update")
 
 
 def _has_written(run: Recorder, path: Any) -> bool:
@@ -196,10 +243,21 @@ def save_source(run: Recorder, path: Any) -> Path:
     if run.captures("source") and not copy.exists() and file.is_file():
         real = space.original(Path(space.project)) if space else Path(project)
         copy_into_run(run.paths, file, copy, Path(project), real)
+        if space and (original := space.ledger.original_of(file)).exists():
+            _put_back(copy, original.read_bytes())
         if "privacy" not in run.memory:
             run.memory["privacy"] = Privacy(run.paths)
         run.memory["privacy"].protect(copy.relative_to(run.paths.root).as_posix())
     return copy
+
+
+def _put_back(copy: Path, content: bytes) -> None:
+    found = copy.stat()
+    with replacing(copy) as draft:
+        draft.touch(0o600)
+        draft.write_bytes(content)
+        draft.chmod(found.st_mode)
+        os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
 def save_loaded_modules(run: Recorder) -> None:
@@ -286,7 +344,9 @@ def _follow_draft(run: Recorder, old: Any, new: Any, *_: Any) -> None:
 FILE_HANDLERS: dict[str, list[Callable[..., None]]] = {
     "compile": [_before_compiling],
     "open": [_close_until_searched, _on_open],
+    "os.chdir": [after_changing_folder],
     "os.link": [_follow_draft, _note_renamed],
+    "os.mkdir": [_note_folder],
     "os.rename": [_follow_draft, _note_renamed],
     "os.symlink": [_note_symlink],
     "shutil.copymode": [_follow_draft],

@@ -23,9 +23,10 @@ ADAPTERS = {
     "absl": "absl",
     "argparse": "argparse",
     "click": "click",
-    "cv2": "native_writers",
+    "cv2": "native_files",
+    "datasets": "native_files",
     "fire": "fire",
-    "h5py": "native_writers",
+    "h5py": "native_files",
     "hydra": "hydra",
     "json": "config_files",
     "jsonargparse": "jsonargparse",
@@ -36,14 +37,14 @@ ADAPTERS = {
     "mlflow": "mlflow",
     "omegaconf": "omegaconf",
     "optuna": "optuna",
-    "os": "native_writers",
-    "pandas": "native_writers",
-    "polars": "native_writers",
-    "pyarrow": "native_writers",
+    "os": "native_files",
+    "pandas": "native_files",
+    "polars": "native_files",
+    "pyarrow": "native_files",
     "pytorch_lightning": "lightning",
     "ruamel": "config_files",
-    "safetensors": "native_writers",
-    "subprocess": "native_writers",
+    "safetensors": "native_files",
+    "subprocess": "native_files",
     "tensorboard": "tensorboard",
     "tensorboardX": "tensorboard",
     "tensorflow": "tensorflow",
@@ -164,6 +165,8 @@ def _patch(module: str) -> None:
         try:
             owner, name = _locate(target)
             original = getattr(owner, name)
+            if original is object.__init__:  # a native class that does all its work in `__new__`
+                original = _takes_anything
             setattr(owner, name, _wrapped(original, target, what))
             if not isinstance(owner, type):
                 replaced[id(original)] = original, getattr(owner, name)
@@ -177,6 +180,10 @@ def _patch(module: str) -> None:
             names.update({n: replaced[id(v)][1] for n, v in names.items() if id(v) in replaced})
 
 
+def _takes_anything(self: object, *args: Any, **kwargs: Any) -> None:
+    pass
+
+
 def _locate(target: _Target) -> tuple[Any, str]:
     """The module or class that has a target, and the target's name there."""
     found: Any = sys.modules.get(target.module) or import_module(target.module)
@@ -187,13 +194,15 @@ def _locate(target: _Target) -> tuple[Any, str]:
 
 
 def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callable[..., Any]:
+    signature = functools.cache(lambda: _signature(original))
+
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         run, steps = current(), None
         if run is None or (target.when and not target.when(run)) or not run.captures(target.kind):
             return original(*args, **kwargs)
         with _Guard(run, what):
-            call = _bind(original, args, kwargs)
+            call = _bind(signature(), args, kwargs)
             if call:
                 before = dict(call.arguments)
                 steps = target.hook(run.whole if target.kind == "files" else run, call.arguments)
@@ -214,20 +223,23 @@ def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callab
     return wrapper
 
 
-def _bind(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _bind(signature: Any, args: Any, kwargs: Any) -> Any:
     """Name a call's arguments. None for a wrong call, which is for the library to report."""
-    import inspect
-
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # a native function need not have one
-        signature = inspect.signature(lambda *args, **kwargs: None)
     try:
         call = signature.bind(*args, **kwargs)
     except TypeError:
         return None
     call.apply_defaults()
     return call
+
+
+def _signature(function: Callable[..., Any]) -> Any:
+    import inspect
+
+    try:
+        return inspect.signature(function)
+    except ValueError:  # a native function need not have one
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
 class _Guard(NamedTuple):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import EVENTS, MASK, without_stamps
+from tfruns_py.tracking.capture.touched import touched_now
 from tfruns_py.tracking.recorder import Recorder
 
 _CONFIG = "projector_config.pbtxt"
@@ -59,6 +60,7 @@ def move_logs(run: Recorder, folder: Any) -> Any:
     if "://" in (text := os.fsdecode(folder)):
         _note_url(run, re.sub(r"://[^/@]*@", f"://{MASK}@", text))
         return folder
+    touched_now(run).written("logs", text)
     moved = place_in_run(run, folder)
     moved.mkdir(parents=True, exist_ok=True)
     run.claim(moved.resolve())

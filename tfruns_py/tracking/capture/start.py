@@ -9,18 +9,24 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import learn_environment, learn_variable, mask_command, replacing
-from tfruns_py.tracking.capture.files import FILE_HANDLERS, save_source
+from tfruns_py.tracking.capture.files import FILE_HANDLERS, WRITING, save_source
 from tfruns_py.tracking.capture.hooks import install_hooks
+from tfruns_py.tracking.capture.touched import touched_by
 from tfruns_py.tracking.flags.no_parser import track_assignments, track_constants
 from tfruns_py.tracking.ownership import is_own, is_script, is_worker
 from tfruns_py.tracking.recorder import Recorder, current
 
-_busy = threading.local()
+
+class _Busy(threading.local):
+    now = False
+
+
+_busy = _Busy()
 _installing = threading.Lock()
 _workspace_handlers: dict[str, Callable[..., object]] = {}
 
@@ -44,6 +50,16 @@ def start_capture(run: Recorder) -> None:
         run.at_exit(_save_environment_at_exit)
 
 
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """For the launcher's own work on files, should it share its process with a run's script."""
+    was, _busy.now = _busy.now, True
+    try:
+        yield
+    finally:
+        _busy.now = was
+
+
 @functools.cache
 def _install() -> None:
     """Install the hooks for the life of the process. Outside a run they let all calls pass."""
@@ -52,10 +68,12 @@ def _install() -> None:
 
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:
-    is_ours = event in _HANDLERS or event in _workspace_handlers
-    if not is_ours or getattr(_busy, "now", False):
+    if not (event in _HANDLERS or event in _workspace_handlers) or _busy.now:
         return
     if run := current():
+        is_read = event == "open" and not details[2] & WRITING and type(details[0]) is str
+        if is_read and touched_by(run).knows(details[0]):
+            return
         run = run.whole  # which keeps the files and the source
         _busy.now = True  # what a handler opens and imports raises events too
         try:
@@ -75,6 +93,8 @@ def _before_running(run: Recorder, code: Any) -> None:
     if is_main and run.request.script is None and run.captures("flags"):
         track_assignments(run, code.co_filename)
     if not is_own(run, code.co_filename):
+        if run.captures("files"):  # code from outside the project, unless it is installed
+            touched_by(run).read(code.co_filename)
         return
     save_source(run, code.co_filename)
     if is_script(run, code.co_filename) and not is_worker():

@@ -62,6 +62,7 @@ class RunsTab:
             "table": self._table,
             "overview": lambda asked: table.overview(asked.selection, asked.columns),
             "ids": lambda asked: asked.selection.answer(asked.columns).table["id"],
+            "stale": lambda asked: table.stale_marks(asked.selection),
             "groups": self._groups,
             "points": lambda a: plots.points(a.selection, a.columns, a.given.getlist("axes")),
             "curve.svg": _small_curve,

@@ -16,7 +16,8 @@ from typing import Any
 from tfruns_py.board.links import spell_column
 from tfruns_py.board.settings import Averaging
 from tfruns_py.display import counted
-from tfruns_py.errors import QueryError
+from tfruns_py.errors import QueryError, listed
+from tfruns_py.lineage import Checker
 from tfruns_py.query import (
     Column,
     OrderBy,
@@ -36,12 +37,13 @@ from tfruns_py.tables import (
     better_in,
     brief,
     column_texts,
+    configurations_in,
     deviation,
     differences,
     differing_columns,
     exact,
-    group_rows,
     mean,
+    rows_by_value,
     short_ids,
     span,
     told_apart,
@@ -50,7 +52,7 @@ from tfruns_py.tables import (
 
 PAGE_ROWS = 100
 _LONGEST_CELL, _LONGEST_TOOLTIP = 40, 2000
-_CURVE_SECONDS = 15
+_CURVE_SECONDS, _STALE_SECONDS = 15, 30
 #: In letters, the room for the flags that come before the curves, and what each needs besides.
 _FLAGS_ROOM, _PADDING = 64, 3
 #: The places of a group's runs in the table.
@@ -117,6 +119,14 @@ def overview(selection: Selection, columns: Sequence[Column]) -> dict[str, Any]:
         "stored": Selection(store).count(),
         "busy": Counter(run.status for run in busy),
     }
+
+
+def stale_marks(selection: Selection) -> dict[str, str]:
+    """By id, what has changed for each of these runs that is stale."""
+    checker = Checker(patience=_STALE_SECONDS)
+    ended = (run for run in selection.limited(PAGE_ROWS).runs() if run.status not in LIVE)
+    changed = {run.id: checker.changes(run.run_dir).paths for run in ended}
+    return {run_id: listed(paths, 5) for run_id, paths in changed.items() if paths}
 
 
 def version(status: str, end: object) -> str:
@@ -198,7 +208,7 @@ def groups_page(
 
     names = list(map(heading, keys))
     if averaging:
-        names, everyone, notes = _by_configuration(table, averaging.over, names)
+        configurations, everyone, notes = _by_configuration(table, averaging.over, names)
         notes += [] if query.limit is None else [_BIASED]
         for order in reversed(query.order):
             _sort(everyone, table[heading(order.column)], bool(order.decreasing))
@@ -219,8 +229,10 @@ def groups_page(
         best = best_places(signs.get(name, 0), means, None)
         return [_averaged(_present(values, own), n in best) for n, own in enumerate(shown, first)]
 
-    firsts = [{name: table[name][members[0]] for name in names} for members in shown]
-    labels = differences(firsts) if averaging else told_apart([f[names[0]] for f in firsts])
+    if averaging:
+        labels = differences([configurations[members[0]] for members in shown])
+    else:
+        labels = told_apart([table[names[0]][members[0]] for members in shown])
     by_column = {name: cells(name, values) for name, values in table.items()}
     rows = [
         {
@@ -261,19 +273,20 @@ def _by_value(table: Table, names: Sequence[str]) -> list[list[int]]:
         parents = set(map(str, table[_PARENT]))
         pairs = zip(table[_PARENT], table["id"], strict=True)
         table[_PARENT] = [parent or (own if own in parents else None) for parent, own in pairs]
-    return sorted(group_rows(table, None, names)[1])
+    return sorted(rows_by_value(table, names))
 
 
 def _by_configuration(
     table: Table, over: OrderBy, by: Sequence[str]
-) -> tuple[list[str], list[list[int]], list[str]]:
-    """As `group_rows`, of the completed runs, which are those that the dashboards average."""
+) -> tuple[dict[int, dict[str, Any]], list[list[int]], list[str]]:
+    """As `configurations_in`, of the completed runs, and with each one by its first run's place."""
     places = [n for n, status in enumerate(table["status"]) if status in ("completed", "imported")]
     completed = {name: [values[place] for place in places] for name, values in table.items()}
-    names, groups, notes = group_rows(completed, over, by)
+    configurations, groups, notes = configurations_in(completed, over, by)
     if left_out := len(table["id"]) - len(places):
         notes.append(f"Left out {counted(left_out, 'run')} that did not complete.")
-    return names, [[places[row] for row in group] for group in groups], notes
+    groups = [[places[row] for row in group] for group in groups]
+    return dict(zip((g[0] for g in groups), configurations, strict=True)), groups, notes
 
 
 def _sort(groups: list[list[int]], values: Sequence[Any], is_decreasing: bool) -> None:

@@ -7,7 +7,7 @@ import { counted, html, listen, useEffect, useRef, useState } from "./ui.js";
 const OUTPUT_MS = 1000;
 const MOST_PIECES = 5000;
 
-export function Panel({ ids, onClose, ...props }) {
+export function Panel({ ids, onClose, onFollow, ...props }) {
   const { answer, isCurrent, error } = useAnswer("about", { runs: ids });
   const [hasOutput, setHasOutput] = useState(false);
   const [about, isOne] = [isCurrent ? answer : null, ids.length === 1];
@@ -23,14 +23,14 @@ export function Panel({ ids, onClose, ...props }) {
         ${isOne ? controls : html`<b>${counted(ids.length)} compared</b>`}
         <button class="plain close" aria-label="Close" onClick=${onClose}>×</button>
       </div>
-      ${(about || error) && html`<${Page} key=${ids.join()} ids=${ids} version=${answer?.version} onClose=${onClose} />`}
+      ${(about || error) && html`<${Page} key=${ids.join()} ids=${ids} version=${answer?.version} onClose=${onClose} onFollow=${onFollow} />`}
       ${isOne && hasOutput && html`<${Output} key="output of ${ids[0]}" id=${ids[0]} />`}
     </aside>
   `;
 }
 
 /** The frame runs no script. A newer page is written into it, which keeps the reader's place. */
-function Page({ ids, version, onClose }) {
+function Page({ ids, version, onClose, onFollow }) {
   const [frame, setFrame] = useState();
   const [page, setPage] = useState({});
   useEffect(() => {
@@ -48,6 +48,14 @@ function Page({ ids, version, onClose }) {
     }
   }, [frame, page]);
   useEffect(() => frame && listen(frame, "keydown", ({ key }) => key === "Escape" && onClose()));
+  useEffect(() => frame && listen(frame, "click", openRelative));
+
+  function openRelative(event) {
+    const link = event.target.closest("a[data-run]");
+    if (!link) return;
+    event.preventDefault();
+    onFollow(link.dataset.run);
+  }
   if (page.error) return html`<p role="alert">${page.error.message}</p>`;
   return html`
     <iframe title="Page" sandbox="allow-same-origin" srcdoc="<!doctype html>"

@@ -25,6 +25,7 @@ export function RunRows({ page, columns, best, ticks, opened, onOpen }) {
     );
   }, [page, columns, best]);
 
+  const { answer: stale } = useAnswer(page.ids.length > 0 && "stale", { runs: page.ids });
   const names = page.columns.findIndex(({ name }) => name === "name");
   return page.ids.map((id, row) => {
     const short = page.shortIds[row];
@@ -38,6 +39,7 @@ export function RunRows({ page, columns, best, ticks, opened, onOpen }) {
         cells=${cells[row]}>
         <code title=${id}><span class="unseen">${id.slice(0, -short.length)}</span>${short}</code>
         <b>${page.rows[row][names]}</b>
+        ${stale?.[id] && html`<span class="stale" title="Changed since: ${stale[id]}">stale</span>`}
       <//>
     `;
   });

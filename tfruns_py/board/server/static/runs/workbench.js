@@ -62,7 +62,7 @@ export function Workbench({ start }) {
         `
         }
       </section>
-      ${opened.length > 0 && html`<${Panel} ids=${opened} onClose=${onClose} ...${acting} />`}
+      ${opened.length > 0 && html`<${Panel} ids=${opened} onClose=${onClose} onFollow=${(open) => change({ open })} ...${acting} />`}
       <div id="notice">
         ${notices.map((notice) => html`<${Notice} ...${{ notice, attempt, dismiss }} />`)}
       </div>

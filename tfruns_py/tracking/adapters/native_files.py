@@ -1,7 +1,8 @@
-"""Files that native code writes, which Python's audit events do not see.
+"""Files that native code reads and writes, which Python's audit events do not see.
 
 Only a hook can say whose a file is. A search of the project for changed files would also find
-what an editor or another job saved, and would come too late for a workspace to make room.
+what an editor or another job saved, and would come too late for a workspace to make room. The
+launcher sees the files that any library holds open, but misses those that are read in a moment.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import stat
 from typing import Any
 
 from tfruns_py.common import CODE_ENDINGS
-from tfruns_py.tracking.capture.files import note_changed, note_written
+from tfruns_py.tracking.capture.files import note_all_read, note_changed, note_read, note_written
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.recorder import Recorder
 
@@ -39,6 +40,33 @@ _WRITERS = {
     "safetensors.numpy:save_file": "filename",
     "safetensors.torch:save_file": "filename",
 }
+#: The same for each call that reads files.
+_READERS = {
+    "cv2:imread": "filename",
+    "pandas:read_parquet": "path",
+    "polars:read_csv": "source",
+    "polars:read_ipc": "source",
+    "polars:read_json": "source",
+    "polars:read_ndjson": "source",
+    "polars:read_parquet": "source",
+    "polars:scan_csv": "source",
+    "polars:scan_ipc": "source",
+    "polars:scan_ndjson": "source",
+    "polars:scan_parquet": "source",
+    "pyarrow:input_stream": "source",
+    "pyarrow:memory_map": "path",
+    "pyarrow.csv:open_csv": "input_file",
+    "pyarrow.csv:read_csv": "input_file",
+    "pyarrow.dataset:dataset": "source",
+    "pyarrow.feather:read_table": "source",
+    "pyarrow.ipc:RecordBatchFileReader.__init__": "source",
+    "pyarrow.ipc:RecordBatchStreamReader.__init__": "source",
+    "pyarrow.json:read_json": "input_file",
+    "pyarrow.orc:ORCFile.__init__": "source",
+    "pyarrow.parquet:ParquetDataset.__init__": "path_or_paths",
+    "pyarrow.parquet:ParquetFile.__init__": "source",
+    "safetensors:safe_open.__init__": "filename",
+}
 
 _WORD = re.compile(r"\"([^\"]+)\"|'([^']+)'|([^\s\"'<>|;&=()]+)")
 _PYTHON = re.compile(r"python[\d.]*(\.exe)?|torchrun|tfruns")
@@ -46,23 +74,42 @@ _PYTHON = re.compile(r"python[\d.]*(\.exe)?|torchrun|tfruns")
 _Versions = dict[str, Any]
 
 
+def _given(parameter: str, call: Arguments) -> Any:
+    """A native function may not name its parameters. It takes the file first."""
+    if parameter in call:
+        return call[parameter]
+    return call["kwargs"].get(parameter, next(iter(call["args"]), None))
+
+
 def _write(parameter: str, run: Recorder, call: Arguments) -> None:
-    if "args" in call:  # a native function, which takes the file first
-        call = {parameter: next(iter(call["args"]), None), **call["kwargs"]}
-    note_written(run, call[parameter], keep_content=False)
+    note_written(run, _given(parameter, call))
 
 
-for _target, _parameter in _WRITERS.items():
-    hook("files", _target)(functools.partial(_write, _parameter))
+def _read(parameter: str, run: Recorder, call: Arguments) -> None:
+    note_all_read(run, _given(parameter, call))
+
+
+for _table, _note in ((_WRITERS, _write), (_READERS, _read)):
+    for _target, _parameter in _table.items():
+        hook("files", _target)(functools.partial(_note, _parameter))
 
 
 @hook("files", "h5py:File.__init__")
 def _hdf5(run: Recorder, call: Arguments) -> None:
+    if call["mode"] != "w":
+        note_read(run, call["name"])
     if call["mode"] != "r":
-        note_written(run, call["name"], keep_content=call["mode"] != "w")
+        note_written(run, call["name"], "write" if call["mode"] == "w" else "update")
 
 
-# Another program, such as `ffmpeg`, writes the files that its command names and that then change
+@hook("files", "datasets.builder:DatasetBuilder.download_and_prepare")
+def _data_set(run: Recorder, call: Arguments) -> None:
+    """Once Hugging Face has a cache of these files, it no longer opens them."""
+    for files in (call["self"].config.data_files or {}).values():
+        note_all_read(run, list(files))
+
+
+# Of the files that its command names, another program wrote those that have changed when it ends
 
 
 @hook("files", "os:system")

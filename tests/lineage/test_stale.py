@@ -1,0 +1,255 @@
+"""Which runs a change touches, and which runs may be averaged."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import script, tfruns
+from tfruns_py import (
+    TfrunsError,
+    compare_runs,
+    ls_runs,
+    rerun,
+    resume_run,
+    run_info,
+    stale_runs,
+    summarize_runs,
+    train,
+    tune,
+    view_run,
+)
+from tfruns_py.lineage import Hasher
+
+FIT = """
+    import argparse, os
+    import model
+    from tfruns_py import log_eval, log_metrics
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--lr", type=int, default=1)
+    parser.add_argument("--out", default="out")
+    args = parser.parse_args()
+    score = model.SCALE * args.lr * int(open("data/train.csv").read()) + args.seed
+    log_metrics(loss=1, step=int(os.environ.get("STEP", 0)))
+    os.makedirs(args.out, exist_ok=True)
+    open(f"{args.out}/m.pt", "w").write(str(score))
+    log_eval(score=score)
+"""
+CHANGES = {"data/train.csv": "20", "model.py": "SCALE = 2"}
+
+
+@pytest.fixture(autouse=True)
+def project_files():
+    script(FIT), script("SCALE = 1", "model.py"), script("10", "data/train.csv")
+
+
+def stale(runs=None):
+    table = stale_runs(runs)
+    return dict(zip(table.id, table.changed, strict=True))
+
+
+def counts(**options):
+    return list(summarize_runs(ls_runs(), **options)["count"])
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_shows_everywhere_and_a_rerun_mends_it(name, capsys):
+    kind = "code_version" if name.endswith(".py") else "data_version"
+    old = list(tune("train.py", {"seed": [0, 1]}).id)
+    assert stale() == {}
+    script(CHANGES[name], name)
+    new = train("train.py", {"seed": 2})
+    assert stale() == dict.fromkeys(old, [name])  # noqa: RUF024
+
+    means = summarize_runs(ls_runs())
+    assert (list(means["count"]), list(means.eval_score_mean)) == ([2, 1], [10.5, 22])
+    assert list(means[f"prop_{kind}"]) == [run_info(old[0])[kind], new[kind]]
+    assert f"differ in '{name}'" in capsys.readouterr().err
+    assert (counts(over=f"seed, {kind}"), counts(by="lr")) == ([3], [2, 1])
+    assert name in tfruns("compare", old[0], new.id).stdout
+    assert name in compare_runs([old[0], new], to="c.html").html.partition("Did it help")[0]
+    assert ">stale<" in view_run(old[0], to="a.html").html
+    assert ">stale<" not in view_run(new, to="a.html").html
+    assert f"'{name}'" in tfruns("show", old[0]).stdout.partition("Changed since it ran")[2]
+    assert [line.split()[1] for line in tfruns("stale").stdout.splitlines()[1:]] == [name] * 2
+
+    assert tfruns("rerun", "--stale").returncode == 0
+    assert list(summarize_runs(ls_runs()).eval_score_mean) == [10.5, 21]
+    assert "0 stale runs to redo" in tfruns("rerun", "--stale").stderr
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_resumed_sweep_skips_only_what_is_not_stale(name):
+    tune("train.py", {"seed": [0]})
+    script(CHANGES[name], name)
+    assert list(tune("train.py", {"seed": [0, 1]}, resume=True).eval_score) == [20, 21]
+    assert tune("train.py", {"seed": [0, 1]}, resume=True).empty
+
+
+def test_a_rerun_names_changed_data_and_takes_todays_code_only_if_asked():
+    first, second = train("train.py", {"lr": 3}), train("train.py", args=["--lr", "4"])
+    script("20", "data/train.csv"), script("SCALE = 2", "model.py")
+    with pytest.warns(UserWarning, match="'data/train.csv' changed"):
+        assert rerun(first)["eval_score"] == 60
+    assert rerun(first, current=True)["eval_score"] == 120
+    assert tfruns("rerun", "--current", first.id, second.id).returncode == 0
+    assert list(ls_runs(latest_n=2).eval_score) == [160, 120]
+    assert tfruns("rerun", first.id, second.id).returncode == 2
+    os.remove("train.py")
+    with pytest.raises(TfrunsError, match=r"no train\.py"):
+        rerun(first, current=True)
+
+
+@pytest.mark.parametrize("name", ["data/hyp.yaml", "datasets/a/hyp.json", "data/x.toml"])
+def test_a_rerun_has_the_saved_settings_though_they_lie_among_the_data(name):
+    script("1", name)
+    first = train(script(f"print(open({name!r}).read())"))
+    script("2", name)
+    assert (rerun(first).output, stale(first)) == ("1\n", {first.id: [name]})
+
+
+def test_no_false_alarm():
+    noise = """
+    import json, random
+    random.seed(args.seed)
+    names = [f"data/many/{n}.txt" for n in range(40)]
+    [open(name).read() for name in random.sample(names, 30)]
+    open(f"data/split{args.seed}.txt").read()
+    os.path.exists("log.txt") and open("log.txt").read()
+    open("log.txt", "a").write("a line")
+    results = json.load(open("all.json")) if os.path.exists("all.json") else []
+    json.dump([*results, score], open("all.json", "w"))
+    """
+    cache = """
+    os.path.exists("cache.bin") or open("cache.bin", "w").write("tokens")
+    open("cache.bin").read()
+    open("order.txt", "w").write(str(args.seed)), open("order.txt").read()
+    score ="""
+    source = FIT.replace("\n    score =", cache) + noise
+    for n in range(40):
+        script(str(n), f"data/many/{n}.txt"), script(str(n), f"data/split{n}.txt")
+    for seed in range(4):
+        script(f'\n    """Version {seed}."""\n    # {seed}' + source.replace("=0)", f"={seed}  )"))
+        os.utime("data/train.csv"), os.utime("data/many/3.txt")
+        if seed == 2:
+            os.remove("cache.bin")
+        train("train.py", {"out": f"runs/seed{seed}"})
+    tune("train.py", {"seed": [4]}, args=["--out", os.path.abspath("elsewhere")])
+    assert (stale(), counts(), ls_runs().prop_code_version.nunique()) == ({}, [5], 1)
+
+
+def test_a_flag_that_also_names_a_folder_still_parts_runs():
+    script(FIT.replace('"--out"', '"--model", dest="out"').replace("args.out", "args.model"))
+    script(FIT.replace("--out", "--model").replace("args.out", "args.model"))
+    for seed, model in enumerate(["small", "small", "large"]):
+        train("train.py", {"seed": seed, "model": model})
+    assert counts() == [1, 2]
+
+
+def test_data_that_the_first_run_made_counts_for_it_too():
+    made = 'os.path.exists("d.txt") or open("d.txt", "w").write("10")\n    score ='
+    script(FIT.replace("score =", made).replace("data/train.csv", "d.txt"))
+    old = [train("train.py", {"seed": seed}).id for seed in (0, 1)]
+    script("20", "d.txt"), train("train.py", {"seed": 2})
+    assert (stale(), counts()) == ({run_id: ["d.txt"] for run_id in old}, [2, 1])
+
+
+def test_a_download_by_a_stale_run_makes_nothing_stale_but_a_cache_of_old_data_does():
+    cache = """if not os.path.exists("cache.txt"):
+        open("cache.txt", "w").write(open("data/train.csv").read())
+    score ="""
+    script(FIT.replace("data/train.csv", "cache.txt").replace("score =", cache))
+    first = train("train.py")
+    script("SCALE = 2", "model.py")
+    second = train("train.py")
+    assert stale() == {first.id: ["model.py"]}
+    script("20", "data/train.csv")
+    assert stale(second) == {second.id: ["data/train.csv"]}
+
+
+def test_a_run_built_on_a_stale_run_is_stale_and_is_redone_on_the_redone_one():
+    script("from tfruns_py import log_eval; log_eval(child=int(open('out/m.pt').read()))", "c.py")
+    parent = train("train.py")
+    child, reader = train("c.py", parent=parent), train("c.py")
+    script("20", "data/train.csv")
+    table = stale_runs([child, reader])
+    assert (list(table.changed), list(table.through)) == (
+        [["data/train.csv"]] * 2,
+        [[parent.id]] * 2,
+    )
+    page = view_run(parent, to="page.html").html
+    assert all(f'data-run="{run.id}"' in page for run in (child, reader))
+    assert f'data-run="{parent.id}"' in view_run(child, to="page.html").html
+    tfruns("rerun", "--current", child.id, parent.id)
+    assert (ls_runs(latest_n=1).eval_child.item(), stale(ls_runs(latest_n=2))) == (20, {})
+
+
+def test_a_rerun_says_that_its_parents_file_has_changed(monkeypatch):
+    script("open('out/m.pt').read()", "c.py")
+    parent = train("train.py")
+    child = train("c.py", parent=parent)
+    monkeypatch.setenv("STEP", "1")
+    assert resume_run(parent, {"lr": 2}).id == parent.id
+    assert stale() == {child.id: ["out/m.pt"]}
+    with pytest.warns(UserWarning, match=f"'out/m.pt' changed.*Run {parent.id}"):
+        rerun(child)
+
+
+def test_what_an_evaluation_read_counts_until_it_is_repeated():
+    script(
+        "from tfruns_py import *; open('out/m.pt'); log_eval(t=int(open('t.csv').read()))", "t.py"
+    )
+    first, second = (train("train.py", {"seed": seed}) for seed in (0, 1))
+    script("1", "t.csv"), train("t.py", into=first)
+    script("2", "t.csv"), train("t.py", into=second)
+    assert (stale(), counts()) == ({first.id: ["t.csv"]}, [1, 1])
+    assert summarize_runs(ls_runs()).prop_data_version.nunique() == 2
+    train("t.py", into=first)
+    assert (stale(), counts()) == ({}, [2])
+
+
+def test_code_outside_the_project_counts(tmp_path, monkeypatch):
+    script("def f(): return 1", tmp_path / "library/mine.py")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "library"))
+    run = train(script("import mine"))
+    script("def f():  # the same\n    return 1", tmp_path / "library/mine.py")
+    assert stale() == {}
+    script("def f(): return 2", tmp_path / "library/mine.py")
+    assert stale() == {run.id: [str(tmp_path / "library/mine.py")]}
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+def test_a_project_that_has_moved_is_checked_where_it_is_now(carry, tmp_path, monkeypatch):
+    run = train("train.py")
+    monkeypatch.chdir(tmp_path), carry("project", "new"), monkeypatch.chdir("new")
+    assert stale() == {}
+    script("20", "data/train.csv")
+    assert stale() == {run.id: ["data/train.csv"]}
+    assert rerun(run.id, current=True)["eval_score"] == 20
+
+
+def test_a_file_out_of_reach_is_unknown():
+    train("train.py"), shutil.rmtree("data")
+    with pytest.warns(UserWarning, match="not known whether 1 run may be stale.*data/train.csv"):
+        assert stale() == {}
+    assert "not known  'data/train.csv'" in tfruns("show").stdout
+
+
+def test_each_file_is_looked_at_once(monkeypatch):
+    tune("train.py", {"seed": [0, 1, 2]})
+    looks, original = [], Hasher.of_file
+    monkeypatch.setattr(Hasher, "of_file", lambda *args: looks.append(args[1]) or original(*args))
+    assert (stale(), looks) == ({}, [Path("data/train.csv").absolute()])
+
+
+def test_a_run_with_no_lineage_is_judged_by_its_code_alone():
+    old = train("train.py")
+    (old.run_dir / "tfruns.d/lineage.0000.json").unlink(), os.remove("tfruns/.writers")
+    script("20", "data/train.csv"), train("train.py", {"seed": 1})
+    assert (stale(), counts(), old.inputs) == ({}, [2], [])
+    assert "not recorded" in tfruns("compare").stdout
+    script("SCALE = 2", "model.py"), train("train.py", {"seed": 2})
+    assert (stale(old), counts()) == ({old.id: ["model.py"]}, [2, 1])

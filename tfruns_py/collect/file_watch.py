@@ -1,0 +1,150 @@
+"""Follows which files a script reads, and hashes each while the script trains.
+
+Most come from the notes of its processes. Native code leaves no notes, so the files that those
+processes hold open or have mapped into memory are looked at too, on Linux.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from tfruns_py.common import (
+    CODE_ENDINGS,
+    RunPaths,
+    Touch,
+    belongs_to_store,
+    may_be_an_input,
+    note_touch,
+    saved_request,
+    touches_in,
+)
+from tfruns_py.lineage import Hasher, Places, hash_budget, unhashed
+from tfruns_py.rundir import Version
+from tfruns_py.tracking.capture import unrecorded
+
+_POLL_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10
+#: How long the end of a run waits for hashes. What is left then goes by its size and time.
+_PATIENCE_SECONDS = 15
+_MOST_HELD = 1000
+
+
+class FileWatch:
+    def __init__(self, paths: RunPaths) -> None:
+        self._paths, self._offset, self._pid = paths, 0, 0
+        self.hasher = Hasher(hash_budget())
+        self.touches: list[Touch] = []
+        self._versions: dict[tuple[object, ...], Version | None] = {}
+        self._measured = 0
+        #: Who wrote each path last, and the real path of each file or folder that is noted.
+        self._last_writers: dict[str, list[str]] = {}
+        self._noted: set[str] = set()
+        self._held = 0
+        self._ended, self._working = threading.Event(), threading.Lock()
+
+    def watch_process(self, pid: int) -> None:
+        self._pid = pid
+
+    def follow(self) -> None:
+        """Go on until `finish` is called. This takes a thread."""
+        began = looked = time.monotonic()
+        while not self._ended.wait(_POLL_SECONDS):
+            with self._working, unrecorded(), contextlib.suppress(OSError, ValueError):
+                if self._ended.is_set():
+                    return
+                pause = min(_LONGEST_PAUSE_SECONDS, (looked - began) / 10)
+                if self._pid and time.monotonic() - looked >= pause:
+                    looked = time.monotonic()
+                    self._note_held_files()
+                self._catch_up()
+
+    def finish(self) -> None:
+        self.hasher.deadline = time.monotonic() + _PATIENCE_SECONDS
+        self._ended.set()
+        with self._working:
+            self._catch_up()
+
+    def version_of(self, read: Touch) -> Version | None:
+        """Of what the script read, whatever has become of the file since."""
+        plain = None if read.pattern else unhashed(read.size, read.modified)
+        return self._versions.get(_identity(read)) or plain
+
+    def _catch_up(self) -> None:
+        """Single files come first, since a folder can take long."""
+        self._read_notes()
+        new, self._measured = self.touches[self._measured :], len(self.touches)
+        reads, places = [], Places(self._paths, saved_request(self._paths)) if new else None
+        for touch in new:
+            if touch.how != "read":
+                self._last_writers[touch.path] = touch.owners
+            elif self._last_writers.get(touch.path) != touch.owners:  # or it is only read back
+                reads.append(touch)
+        for read in sorted(reads, key=lambda read: (bool(read.pattern), -read.pattern.count("/"))):
+            if places and _identity(read) not in self._versions:
+                self._versions[_identity(read)] = self._measure(read, places)
+
+    def _measure(self, read: Touch, places: Places) -> Version | None:
+        place = places.of(read.path)
+        with contextlib.suppress(OSError):
+            if read.pattern:
+                return self.hasher.of_folder(place.file, read.pattern, place.real, read.time)
+            now = self.hasher.of_file(place.file, place.real)
+            return now if now.stamp == unhashed(read.size, read.modified).stamp else None
+        return None
+
+    def _read_notes(self) -> None:
+        file = self._paths.touches
+        with contextlib.suppress(FileNotFoundError), file.open("rb") as notes:
+            notes.seek(self._offset)
+            self.touches += touches_in(notes)
+            self._offset = notes.tell()
+
+    def _note_held_files(self) -> None:
+        """A process notes a file before it opens it, so the notes are read last."""
+        held, request = set(_files_held_by(self._pid)), saved_request(self._paths)
+        self._read_notes()
+        if "files" not in request.capture:
+            return
+        for touch in self.touches[self._measured :]:
+            self._noted.add(os.path.realpath(os.path.join(request.project, touch.path)))
+        places = Places(self._paths, request)
+        for file in sorted(held - self._noted) if self._held < _MOST_HELD else ():
+            real = places.of(file).real
+            is_users = may_be_an_input(file, request.project) and not file.endswith(CODE_ENDINGS)
+            is_ours = (
+                belongs_to_store(str(real), self._paths.store_root)
+                and real.parent == self._paths.store_root
+            )
+            if is_users and not is_ours and self._noted.isdisjoint(map(str, Path(file).parents)):
+                with contextlib.suppress(OSError):
+                    found, self._held = os.stat(file), self._held + 1
+                    note_touch(
+                        self._paths,
+                        Touch("read", file, time.time(), [], found.st_size, found.st_mtime_ns),
+                    )
+
+
+def _identity(read: Touch) -> tuple[object, ...]:
+    return read.path, read.pattern, read.size, read.modified
+
+
+def _files_held_by(pid: int) -> Iterator[str]:
+    """The files that a process and its children have open for reading, or have mapped as data."""
+    processes = []
+    with contextlib.suppress(psutil.Error):
+        processes = [script := psutil.Process(pid), *script.children(recursive=True)]
+    for process in processes if sys.platform == "linux" else ():
+        with contextlib.suppress(psutil.Error, OSError):
+            # Not psutil's `memory_maps`, which has the kernel walk all of the process's pages.
+            lines = Path(f"/proc/{process.pid}/maps").read_bytes().splitlines()
+            maps = {
+                (w[1], os.fsdecode(w[5])) for line in lines if len(w := line.split(None, 5)) > 5
+            }
+            code = {file for rights, file in maps if b"x" in rights}
+            opened = {file.path for file in process.open_files() if file.mode in ("r", "r+")}
+            yield from filter(os.path.isfile, (opened | {file for _, file in maps}) - code)

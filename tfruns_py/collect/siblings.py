@@ -1,0 +1,239 @@
+"""Keeps other runs' checkpoints from a run that would take them for its own.
+
+A *sibling* is another run of the same script, and no ancestor. A script that goes on from whatever
+checkpoint it finds would report a sibling's model as this run's. So a private copy of the project
+hides those files. An absolute path leads past that, so what the run has read is checked as well.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.common import RunPaths, flatten
+from tfruns_py.errors import listed
+from tfruns_py.lineage import Hasher, Output, Writers, full_path, kept_files, note_writer, stamp_of
+from tfruns_py.rundir import Lineage, Read, Record, Version, Written, load_lineage, load_record
+from tfruns_py.store import Store, store_of
+
+#: The name of a flag whose folder is a checkpoint to load, and not a place to write.
+_LOADS = re.compile(r"resum|restor|load|init|pretrain|teacher|from|model_name|weights|base", re.I)
+
+
+class Siblings:
+    """Other runs' files, as they bear on one run.
+
+    Its `family` are the runs that it builds on, the nearest last, and then itself if it is resumed.
+    The `named` files and folders are those that the user has asked for, whoever wrote them.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        project: Path,
+        run_id: str,
+        script: str | None,
+        family: Sequence[RunPaths],
+        named: Collection[str],
+    ) -> None:
+        self._project, self._family = project, family
+        self._writers = writers = Writers(store, project, besides=run_id)
+        self._named = {full_path(project, name) for name in named}
+        own = (writers.by_id.get(run.id) or note_writer(store_of(run.root), run) for run in family)
+        self._ancestors = [writer for writer in own if writer]
+        self._scripts = {writer.script for writer in self._ancestors} | (
+            {script} if script is not None else set()
+        )
+        self._ids = {run_id, *(run.id for run in family)}
+        #: For each script of which the family has just one inner run: when that one ended.
+        self._parted = {
+            w.inside: load_record(run).end or 0
+            for run in family
+            if (w := writers.by_id.get(run.id)) and w.inside
+        }
+
+    @cached_property
+    def hidden(self) -> dict[str, str | None]:
+        """The files that the script must not find, and whose each is if that is known."""
+        found: dict[Path, str | None] = {
+            file: output.writer.id
+            for file, version, output in self._writers.checkpoints(self._scripts)
+            if self._is_foreign(file, version, output)
+        }
+        for file, own in self._own.items():
+            with contextlib.suppress(OSError):
+                if own.written.is_in_place and not _holds(own, version := stamp_of(file)):
+                    version = Hasher().of_file(file)
+                    other = self._writers.at(file, version)
+                    if self._is_foreign(file, version, other):
+                        found[file] = other and other.writer.id
+        return {os.path.relpath(file, self._project): whose for file, whose in found.items()}
+
+    @cached_property
+    def withheld(self) -> dict[str, str]:
+        """Of the files that a script's run has kept, those that are not its one inner run's."""
+        return {
+            written.path: writer.id
+            for writer in self._writers.by_id.values()
+            if writer.inside in self._parted or writer.id in self._parted
+            for written in writer.writes
+            if written.version
+            and self._is_foreign(
+                full_path(self._project, written.path), written.version, Output(writer, written)
+            )
+        }
+
+    @cached_property
+    def lost(self) -> dict[str, str | None]:
+        """The family's files that have been written over, and of which no run has a copy."""
+        kept = {name for run in self._family for name in kept_files(run)} - self.withheld.keys()
+        own = {os.path.relpath(file, self._project) for file in self._own}
+        return {
+            name: whose
+            for name, whose in (self.hidden | self.withheld).items()
+            if name in own - kept
+        }
+
+    @property
+    def folders(self) -> set[str]:
+        """Those that the script makes by itself, which go too if all in them is hidden."""
+        siblings = (w for w in self._writers.by_id.values() if w.script in self._scripts)
+        return {name for writer in siblings for name in writer.folders}
+
+    def judge(self, record: Record, lineage: Lineage) -> Record:
+        """The record of a run that has ended, which has failed if its numbers are another's."""
+        is_evaluation, reads = record.kind == "evaluation", lineage.reads or ()
+        foreign = {
+            read.path: read.written_by
+            for read in reads
+            if self._was_foreign(read) and (is_evaluation or self._went_on_from(read, lineage))
+        }
+        owner = f"run {record.parent}'s" if self._family else "this run's"
+        if foreign and record.status == "completed":
+            advice = (
+                "" if is_evaluation else " Give each run a path of its own, or one in the project."
+            )
+            why = f"It read {_whose(foreign)}, and so its numbers are not {owner}.{advice}"
+            return replace(record, status="failed", error_message=why)
+        has_a_model = any(read.written_by in self._ids and read.is_checkpoint for read in reads)
+        if (
+            is_evaluation
+            and self.lost
+            and not has_a_model
+            and record.status in ("completed", "failed")
+        ):
+            why = f"Run {record.parent} did not keep a file that is now {_whose(self.lost)}."
+            return replace(
+                record,
+                status="failed",
+                error_message=f"{record.error_message or 'It read no checkpoint.'} {why}",
+            )
+        error = record.error_message or ""
+        missed = {
+            n: whose for n, whose in (self.hidden | self.withheld).items() if Path(n).name in error
+        }
+        if missed and record.status == "failed":
+            return replace(record, error_message=f"{error} It was not shown {_whose(missed)}.")
+        return record
+
+    @cached_property
+    def _own(self) -> dict[Path, Output]:
+        """What the family wrote last at each path. A log belongs to all who append to it."""
+        inner = [
+            w for w in self._writers.by_id.values() if w.inside in self._ids - self._parted.keys()
+        ]
+        outputs = [
+            Output(writer, each) for writer in (*self._ancestors, *inner) for each in writer.writes
+        ]
+        return {
+            full_path(self._project, output.written.path): output
+            for output in sorted(outputs, key=lambda output: output.written.time)
+            if self._is_ours(output) and not output.written.is_log
+        }
+
+    @cached_property
+    def _inputs(self) -> dict[Path, Version]:
+        """What the family has read before, which it may read again."""
+        reads = (read for run in self._family for read in load_lineage(run).lasting_reads)
+        return {full_path(self._project, read.path): read.version for read in reads if read.version}
+
+    def _is_ours(self, output: Output) -> bool:
+        writer = output.writer
+        if writer.id in self._parted:
+            return output.written.time <= self._parted[writer.id]
+        return writer.id in self._ids or writer.inside in self._ids - self._parted.keys()
+
+    def _is_foreign(self, file: Path, version: Version, output: Output | None) -> bool:
+        """Whether this version of a file, which is `output` if a run wrote it, would mislead."""
+        is_siblings = bool(
+            output and output.writer.script in self._scripts and not self._is_ours(output)
+        )
+        if own := self._own.get(file):
+            return not _holds(own, version) and (own.written.is_checkpoint or is_siblings)
+        is_asked_for = not self._named.isdisjoint((file, *file.parents))
+        was_read = file in self._inputs and self._inputs[file].is_same(version)
+        return bool(
+            output
+            and is_siblings
+            and output.written.is_checkpoint
+            and not (is_asked_for or was_read)
+        )
+
+    def _was_foreign(self, read: Read) -> bool:
+        if not read.version or (read.kept_as and read.written_by in self._ids):
+            return False
+        if (
+            any(self._is_ours(each) for each in self._writers.with_content(read.version))
+            and full_path(self._project, read.path) not in self._own
+        ):
+            return False
+        writer = self._writers.by_id.get(read.written_by or "") or self._writers.live.get(
+            read.written_by or ""
+        )
+        output = Output(writer, _as_written(read)) if writer else None
+        return self._is_foreign(full_path(self._project, read.path), read.version, output)
+
+    def _went_on_from(self, read: Read, lineage: Lineage) -> bool:
+        """As against loading another model on purpose, such as a teacher."""
+        folders = {
+            Path(each.path).parent
+            for each in lineage.writes
+            if each.is_checkpoint and each.is_in_place
+        }
+        return full_path(self._project, read.path) in self._own or (
+            Path(read.path).parent in folders and not read.kept_as
+        )
+
+
+def files_named(flags: Mapping[str, Any], command: Sequence[str], project: Path) -> Iterator[str]:
+    """The files that flags or arguments name, and the folders that they name as a checkpoint."""
+    pairs = [*flatten(flags).items(), *pairwise(command)]
+    pairs += [(name, value) for name, _, value in (word.partition("=") for word in command)]
+    for name, given in pairs:
+        for value in given if isinstance(given, list) else [given]:
+            path = os.path.expanduser(str(getattr(value, "text", value)))
+            file = os.path.join(project, path)
+            if path.strip("./") and (
+                os.path.isfile(file) or (_LOADS.search(name) and os.path.isdir(file))
+            ):
+                yield os.path.relpath(file, project)
+
+
+def _holds(own: Output, version: Version) -> bool:
+    return bool(own.written.version and own.written.version.is_same(version))
+
+
+def _as_written(read: Read) -> Written:
+    return Written(read.path, read.version, 0, read.is_checkpoint)
+
+
+def _whose(files: Mapping[str, str | None]) -> str:
+    """Such as `'best.pt' of run 2026-…-k3f9`."""
+    writers = sorted({whose for whose in files.values() if whose})
+    source = f"of run {', '.join(writers[:3])}" if writers else "as something else has written it"
+    return f"{listed(sorted(files), 3)} {source}"

@@ -1,0 +1,24 @@
+"""What runs have read and written, and what follows from that. `collect/` records it.
+
+`versions` hashes files and folders, `meaning` source files, and `code` all of a run's source.
+`names` says what a file is called, `outputs` which files are checkpoints, and `writers` which run
+wrote a file. From what is `recorded` of stored runs, `stale` tells what has changed since, and
+`pooling` which of them may be averaged.
+"""
+
+from tfruns_py.lineage.code import saved_code, source_names
+from tfruns_py.lineage.names import Place, Places, full_path, project_of, script_of
+from tfruns_py.lineage.outputs import (
+    UNHEARD_SECONDS,
+    as_written,
+    began_at,
+    changed_files,
+    is_read_back,
+    kept_files,
+    last_reads,
+)
+from tfruns_py.lineage.pooling import CODE, DATA, Difference, pools_of, version_of
+from tfruns_py.lineage.recorded import Stage, find_run, stages_of
+from tfruns_py.lineage.stale import Changes, Checker
+from tfruns_py.lineage.versions import Hasher, hash_budget, stamp_of, unhashed
+from tfruns_py.lineage.writers import Output, Writer, Writers, note_writer

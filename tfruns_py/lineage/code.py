@@ -1,0 +1,116 @@
+"""A run's code: what the source that it saved means, less the values of its flags."""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfruns_py.common import ARCHIVE, CODE_ENDINGS, Privacy, RunPaths, flatten, saved_request
+from tfruns_py.lineage.meaning import Meaning, Setting, meaning_of, value_key
+from tfruns_py.rundir import SHORT, Lineage, digest, load_record, read_journal
+from tfruns_py.store import fetch
+from tfruns_py.workspace import files_below, real_paths
+
+
+class SourceFile(NamedTuple):
+    meaning: Meaning
+    #: The keys of its settings that were the run's flags.
+    flags: frozenset[str] = frozenset()
+
+    def is_same(self, other: "SourceFile") -> bool:
+        keys = self.flags | other.flags
+        return self.meaning is other.meaning or self.meaning.without(keys) == other.meaning.without(
+            keys
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    #: By their paths from the project's folder.
+    files: Mapping[str, SourceFile]
+
+    @property
+    def version(self) -> str | None:
+        found = sorted(
+            (name, file.meaning.without(file.flags)) for name, file in self.files.items()
+        )
+        return digest(found)[:SHORT] if found else None
+
+    def differs_from(self, other: "Code") -> list[str]:
+        """The files that both have, and that differ."""
+        both = self.files.keys() & other.files.keys()
+        return sorted(name for name in both if not self.files[name].is_same(other.files[name]))
+
+
+def source_file(file: Path, content: bytes = b"") -> SourceFile:
+    return SourceFile(meaning_of(file.suffix.lower(), content or file.read_bytes()))
+
+
+def saved_code(paths: RunPaths, lineage: Lineage, is_here: bool = False) -> Code:
+    """`is_here` says that its store need not fetch it. A run inside a script has the script's."""
+    whole = script_run_of(paths)
+    if not is_here:
+        fetch([whole.root], lambda name: "/source/" in name or name.endswith("/request.json"))
+    journal, privacy, files = read_journal(paths), Privacy(whole), {}
+    project, asked = Path(), ""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        request = saved_request(whole)
+        project = real_paths(request)[0]
+        asked = " ".join([*flatten(request.flags), *load_record(paths).command[1:]])
+    flags = _Flags([journal.parsed_flags, journal.flags], asked)
+    for name, copy in source_names(whole, lineage, journal.written):
+        with contextlib.suppress(OSError):  # it is another user's private file
+            in_run = copy.relative_to(whole.root).as_posix()
+            meaning = source_file(copy, privacy.with_secrets(in_run, project / name)[0]).meaning
+            keys = frozenset(key for key, each in meaning.settings.items() if flags.has(each))
+            files[name] = SourceFile(meaning, keys)
+    return Code(files)
+
+
+def source_names(
+    paths: RunPaths, lineage: Lineage, written: Collection[str]
+) -> Iterator[tuple[str, Path]]:
+    """Its saved files, less those that only look like a config file, as `last.json` does."""
+    others = {*written, *(r.path for r in lineage.reads or ()), *(w.path for w in lineage.writes)}
+    for copy in files_below(paths.source):
+        if (name := paths.original_of(copy)).endswith(CODE_ENDINGS) or name not in others:
+            yield name, copy
+
+
+def script_run_of(paths: RunPaths) -> RunPaths:
+    """The run of the whole script, which is another one only for a run inside a script."""
+    with contextlib.suppress(OSError, ValueError):
+        if (record := load_record(paths)).kind == "trial" and record.parent:
+            places = (paths.store_root, paths.store_root / ARCHIVE)
+            found = (place / record.parent for place in places)
+            return RunPaths(next(filter(os.path.isdir, found), paths.root))
+    return paths
+
+
+class _Flags:
+    """A run's flags as it parsed and as it used them, and the words by which it asked for some."""
+
+    def __init__(self, values: list[dict[str, Any]], asked: str) -> None:
+        self._asked = set(re.findall(r"\w+", _loose(asked).replace("__", " ")))
+        self._by_last_part: dict[str, list[tuple[str, Any]]] = {}
+        for name, value in (pair for each in values for pair in each.items()):
+            self._by_last_part.setdefault(_loose(name).rpartition(".")[2], []).append(
+                (_loose(name), value)
+            )
+
+    def has(self, setting: Setting) -> bool:
+        """Whether it gave a flag its value, or would have but for the command."""
+        own = _loose(setting.name)
+        for name, value in self._by_last_part.get(last := own.rpartition(".")[2], ()):
+            is_named = f".{name}".endswith(f".{own}") or f".{own}".endswith(f".{name}")
+            is_its = setting.is_default or last in self._asked or value_key(value) == setting.value
+            if is_named and is_its:
+                return True
+        return False
+
+
+def _loose(name: str) -> str:
+    return name.lower().replace("-", "_")

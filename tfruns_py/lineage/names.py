@@ -1,0 +1,77 @@
+"""What a run's lineage calls a file, and where the run's project is now."""
+
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfruns_py.common import CODE_ENDINGS, Request, RunPaths, mask_text, saved_request
+from tfruns_py.lineage.code import script_run_of
+from tfruns_py.rundir import Lineage, Record
+from tfruns_py.store import fetch
+from tfruns_py.workspace import Workspace, real_paths
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a path that a script has used leads."""
+
+    #: From the project's folder or the run's, or else absolute.
+    name: str
+    #: The file as the script finds it, and the real one that it stands for.
+    file: Path
+    real: Path
+    #: Whether no other run finds it: it is in a private copy of the project, or in the run.
+    is_private: bool
+
+
+class Places:
+    """Tells where the paths in a run's notes lead."""
+
+    def __init__(self, paths: RunPaths, request: Request) -> None:
+        self._root, self._start = paths.root, request.project
+        space = Workspace(*request.workspace) if request.workspace else None
+        self._space = space if space and space.isolates else None
+        self.project = real_paths(request)[0]
+        self._real_folder = functools.cache(os.path.realpath)
+
+    def of(self, path: str) -> Place:
+        real = file = full_path(self._start, path)
+        if file.is_relative_to(self._root):
+            return Place(file.relative_to(self._root).as_posix(), file, file, True)
+        space, is_private = self._space, False
+        if space and (file.is_relative_to(space.root) or space.own_folder(file)):
+            real, is_private = space.original(file), space.is_private(file)
+        elif not file.is_relative_to(self.project):  # it may lead there by a symlink
+            unlinked = Path(self._real_folder(file.parent), file.name)
+            real = unlinked if unlinked.is_relative_to(self.project) else file
+        is_near = not os.path.isabs(path) or real.is_relative_to(self.project)
+        name = Path(os.path.relpath(real, self.project) if is_near else real).as_posix()
+        return Place(mask_text(name), file, real, is_private)
+
+
+def full_path(project: Path | str, name: str) -> Path:
+    return Path(os.path.normpath(os.path.join(project, name)))
+
+
+def script_of(record: Record, project: Path) -> str:
+    """The same for all runs of a script, however its path was spelled. Empty for a notebook."""
+    script = os.path.expanduser(record.script or "")
+    return script and os.path.relpath(full_path(project, script), project)
+
+
+def project_of(paths: RunPaths, record: Record, lineage: Lineage) -> Path | None:
+    """The folder that has a run's script: beside its store as before, where it was, or here."""
+    folders = [full_path(paths.store_root, lineage.project), Path(lineage.was_in)]
+    if not lineage.was_in:
+        try:
+            whole = script_run_of(paths)
+            fetch([whole.root], lambda name: name.endswith("/request.json"))
+            folders = [real_paths(saved_request(whole))[0]]
+        except (OSError, ValueError, TypeError):  # it is R's, or imported
+            return None
+    script = script_of(record, folders[-1])
+    with_script = (folder for folder in (*folders, Path.cwd()) if (folder / script).is_file())
+    # A notebook or an installed command has no file to know its project by.
+    places = folders[-1:] if script.endswith(CODE_ENDINGS) else reversed(folders)
+    return next(with_script, None) or next(filter(Path.is_dir, places), None)

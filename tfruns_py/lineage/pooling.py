@@ -1,0 +1,139 @@
+"""Which runs may be averaged: those for which no path that both read or loaded differed."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tfruns_py.lineage.code import Code
+from tfruns_py.lineage.recorded import Stage
+from tfruns_py.rundir import SHORT, Version, digest
+
+CODE, DATA = "code_version", "data_version"
+#: Nothing for training or else an evaluation's script, and a path.
+_Key = tuple[str, str]
+
+
+class Difference(NamedTuple):
+    #: `CODE` or `DATA`.
+    kind: str
+    path: str
+
+
+@dataclass
+class Pool:
+    """Runs that agree, with all that any of them has read or loaded."""
+
+    places: list[int] = field(default_factory=list)
+    _read: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
+    #: Data that a run wrote and then used. It need not agree with what another run wrote.
+    _made: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
+    _codes: dict[tuple[str, str | None], Code] = field(default_factory=dict)
+
+    def add(self, place: int, run: Sequence[Stage]) -> None:
+        self.places.append(place)
+        for own, versions in ((self._read, _read(run)), (self._made, _made(run))):
+            for key, each in versions.items():
+                own[key].add(each)
+        self._codes |= {(_role(stage), _code_version(stage)): stage.code for stage in run}
+
+    def differences(self, run: Sequence[Stage]) -> Iterator[Difference]:
+        read = _read(run)
+        for own, known in ((read, self._read), (read, self._made), (_made(run), self._read)):
+            for key, versions in own.items():
+                if not all(_agree(versions, each) for each in known.get(key, ())):
+                    yield Difference(DATA, key[1].partition("/*")[0])
+        for stage in run:
+            if (role := _role(stage), _code_version(stage)) not in self._codes:
+                for code in (code for (own, _), code in self._codes.items() if own == role):
+                    yield from (Difference(CODE, name) for name in code.differs_from(stage.code))
+
+
+def pools_of(
+    runs: Sequence[Sequence[Stage]], ignored: Collection[str] = ()
+) -> tuple[list[list[int]], set[Difference]]:
+    """The places of the runs in each pool, and the differences that part them.
+
+    Each run in turn joins the newest pool that it agrees with, apart from the `ignored` kinds.
+    """
+    pools: list[Pool] = []
+    found = set()
+    for place in sorted(range(len(runs)), key=lambda place: runs[place][0].record.start or 0):
+        for pool in reversed(pools):
+            if not (own := {d for d in pool.differences(runs[place]) if d.kind not in ignored}):
+                break
+            found |= own
+        else:
+            pools.append(pool := Pool())
+        pool.add(place, runs[place])
+    return [sorted(pool.places) for pool in pools], found
+
+
+def version_of(
+    pool: Sequence[Sequence[Stage]], kind: str, differences: Collection[Difference]
+) -> str | None:
+    """What tells a pool from others: its runs' version of this kind, if they have just one.
+
+    Else, as where each seed has read a file of its own, it is a hash of the paths that differ.
+    """
+    paths, stages = (
+        {path for own, path in differences if own == kind},
+        [s for run in pool for s in run],
+    )
+    found: set[tuple[str, str]] = set()
+    if kind == CODE:
+        labels = {_code_version(stage) for stage in stages if paths & stage.code.files.keys()}
+        found = {
+            (name, f.meaning.without(f.flags))
+            for s in stages
+            for name, f in s.code.files.items()
+            if name in paths
+        }
+    else:
+        own = {
+            s: {(r.key, r.version.fingerprint) for r in s.reads if r.version and r.path in paths}
+            for s in stages
+        }
+        labels = {
+            s.lineage.properties().get(DATA) if not s.is_evaluation else None
+            for s in stages
+            if own[s]
+        }
+        found = found.union(*own.values())
+    if len(labels) == 1 and None not in labels:
+        return labels.pop()
+    return digest(sorted(found))[:SHORT] if found else None
+
+
+def _read(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
+    """A run has several versions of a file that changed between its attempts."""
+    found: dict[_Key, frozenset[Version]] = defaultdict(frozenset)
+    for stage in run:
+        for read in stage.reads:
+            if read.version:
+                found[_role(stage), read.key] |= {read.version}
+    return found
+
+
+def _made(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
+    return {
+        ("", each.path): frozenset([each.version])
+        for each in run[0].lineage.writes
+        if each.version and each.is_read_back and not (each.is_checkpoint or each.is_log)
+    }
+
+
+def _agree(one: frozenset[Version], other: frozenset[Version]) -> bool:
+    return all(
+        any(version.is_same(each) for each in theirs)
+        for own, theirs in ((one, other), (other, one))
+        for version in own
+    )
+
+
+def _role(stage: Stage) -> str:
+    return stage.record.script or "a notebook" if stage.is_evaluation else ""
+
+
+def _code_version(stage: Stage) -> str | None:
+    return stage.lineage.code_version or stage.code.version

@@ -1,0 +1,195 @@
+"""Which run wrote a file.
+
+Each run's lineage lists what it wrote. So that nobody need open every run to ask, the store has a
+file with a line for each. That is a cache: a run that it lacks is read and added when it is needed.
+"""
+
+import contextlib
+import json
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from tfruns_py.common import OPEN, RunPaths, saved_request
+from tfruns_py.lineage.names import script_of
+from tfruns_py.lineage.outputs import modified, written_before_lineage, written_so_far
+from tfruns_py.lineage.versions import Hasher, is_source, stamp_of
+from tfruns_py.rundir import Version, Written, decode_writes, is_run, load_lineage, load_record
+from tfruns_py.store import Store, subfolders
+from tfruns_py.workspace import real_paths, was_isolated
+
+_LIST = ".writers"
+#: Files that are smaller may be alike by chance.
+_LEAST_TELLING_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Writer:
+    id: str
+    script: str
+    #: For a run inside a script, the id of the whole script's run.
+    inside: str | None
+    writes: Sequence[Written]
+    folders: Sequence[str] = ()
+
+
+class Output(NamedTuple):
+    writer: Writer
+    written: Written
+
+
+def note_writer(store: Store, paths: RunPaths) -> Writer | None:
+    """Add a run that has ended to the store's list, in place of what that had of it."""
+    try:
+        record, lineage = load_record(paths), load_lineage(paths)
+        project = Path(lineage.was_in or real_paths(saved_request(paths))[0])
+        writes = written_before_lineage(paths, record) if lineage.reads is None else lineage.writes
+        inside = record.parent if record.kind == "trial" else None
+        writer = Writer(paths.id, script_of(record, project), inside, writes, lineage.folders)
+    except (OSError, ValueError, TypeError):  # it is R's, imported or damaged
+        writer = Writer(paths.id, "", None, [])
+    if paths.is_hidden or not is_run(paths.root):
+        return None
+    with contextlib.suppress(OSError), (store.root / _LIST).open("ab", buffering=0) as lines:
+        lines.write(f"\n{json.dumps(asdict(writer))}\n".encode())
+    return writer
+
+
+class Writers:
+    """What a store's runs have written, live ones too, as it is when this is made."""
+
+    def __init__(self, store: Store, project: Path, besides: str = "") -> None:
+        self._store, self._project = store, project
+        self._ended = cache(lambda run: modified(run.record))
+        #: The runs that have yet to be closed.
+        self.open = {note.name.removesuffix(OPEN) for note in store.work.glob(f"[!.]*{OPEN}")}
+        self.by_id = dict(_listed(store.root / _LIST))
+        for folder in map(store.folder, (False, True)):
+            for name in subfolders(folder) - self.by_id.keys() - self.open:
+                paths = RunPaths(folder / name)
+                if paths.record.exists() and not paths.job.exists():
+                    self.by_id |= {name: writer} if (writer := note_writer(store, paths)) else {}
+        live = (self._so_far(RunPaths(store.root / name)) for name in self.open - {besides})
+        self.live = {writer.id: writer for writer in live if writer}
+        self._by_file: dict[str, list[Output]] = defaultdict(list)
+        self._by_content: dict[str | None, list[Output]] = defaultdict(list)
+        for writer in [*self.by_id.values(), *self.live.values()]:
+            for written in writer.writes:
+                if written.is_in_place:
+                    self._by_file[os.path.normpath(os.path.join(project, written.path))].append(
+                        Output(writer, written)
+                    )
+                if written.version and written.version.content:
+                    self._by_content[written.version.content].append(Output(writer, written))
+
+    def of(self, file: Path, version: Version, saved_at: float) -> Output | None:
+        """Who wrote this version of a file: here or, if it is a copy, anywhere."""
+        return self.at(file, version) or max(
+            (
+                output
+                for output in self.with_content(version)
+                if output.written.time <= saved_at + 1
+                and (
+                    version.size >= _LEAST_TELLING_BYTES
+                    or Path(output.written.path).name == file.name
+                )
+            ),
+            key=_time,
+            default=None,
+        )
+
+    def at(self, file: Path, version: Version) -> Output | None:
+        """The last run that wrote this version at this very path."""
+        found = [(each, each.written.version) for each in self._by_file.get(str(file), ())]
+        exact = [
+            each
+            for each, own in found
+            if own and own.stamp == version.stamp and own.is_same(version)
+        ]
+        alike = exact or [each for each, own in found if own and own.is_same(version)]
+        return max(alike, key=_time, default=None)
+
+    def with_content(self, version: Version) -> list[Output]:
+        return self._by_content.get(version.content, [])
+
+    def checkpoints(self, scripts: set[str]) -> Iterator[tuple[Path, Version, Output]]:
+        """The files that are still as some run of these scripts left them after it had trained."""
+        hasher = Hasher()
+        for path, outputs in self._by_file.items():
+            if any(
+                each.writer.script in scripts and each.written.is_checkpoint for each in outputs
+            ):
+                with contextlib.suppress(OSError):
+                    version = stamp_of(file := Path(path))
+                    versions = [own for each in outputs if (own := each.written.version)]
+                    may_be_touched = any(own.size == version.size for own in versions)
+                    if not self.at(file, version) and (
+                        may_be_touched or is_source(file.name, version.size)
+                    ):
+                        version = hasher.of_file(file)
+                    found = self.at(file, version)
+                    if found and found.written.is_checkpoint and found.writer.script in scripts:
+                        yield file, version, found
+
+    def live_at(self, moment: float) -> list[RunPaths]:
+        """The project's runs that were running then, other than in a private copy."""
+        latest = time.strftime("%Y-%m-%dT%H-%M-%SZ~", time.gmtime(max(moment, 0)))
+        begun = (run for run in self._runs if run.id < latest)
+        lasting = (run for run in begun if run.id in self.open or self._ended(run) >= moment)
+        return [run for run in lasting if self._was_live(run, moment)]
+
+    @cached_property
+    def _runs(self) -> list[RunPaths]:
+        folders = map(self._store.folder, (False, True))
+        return [RunPaths(folder / name) for folder in folders for name in subfolders(folder)]
+
+    def _was_live(self, paths: RunPaths, moment: float) -> bool:
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            record, request = load_record(paths), saved_request(paths)
+            times = [(each.start, each.end or 0) for each in record.earlier_attempts]
+            times += [(record.began, record.end or time.time())] if record.began else []
+            is_here = request.project == str(self._project) and not was_isolated(request)
+            return is_here and any(start <= moment <= end for start, end in times)
+        return False
+
+    def _so_far(self, paths: RunPaths) -> Writer | None:
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            request = saved_request(paths)
+            if writes := written_so_far(paths, request):
+                return Writer(
+                    paths.id, script_of(load_record(paths), real_paths(request)[0]), None, writes
+                )
+        return None
+
+
+def _time(output: Output) -> float:
+    return output.written.time
+
+
+#: For each list that this process has read: its last line, where that ended, and its writers.
+_known: dict[Path, tuple[bytes, int, dict[str, Writer]]] = {}
+
+
+def _listed(file: Path) -> dict[str, Writer]:
+    """A sweep asks for each of its runs, so only the new lines are parsed."""
+    with contextlib.suppress(OSError), file.open("rb") as lines:
+        last, end, writers = _known.get(file, (b"", 0, {}))
+        lines.seek(end - len(last))
+        if lines.read(len(last)) != last:  # it is another list
+            last, end, writers = b"", lines.seek(0), {}
+        writers = dict(writers)  # which another thread may be reading
+        for line in (line for line in lines if line.endswith(b"\n")):
+            last, end = line, end + len(line)
+            with contextlib.suppress(
+                ValueError, TypeError, LookupError
+            ):  # empty, or torn by a kill
+                saved = json.loads(line)
+                writers[saved["id"]] = Writer(**{**saved, "writes": decode_writes(saved["writes"])})
+        _known[file] = last, end, writers
+        return writers
+    return {}

@@ -1,0 +1,170 @@
+"""Notes each file that the script reads or writes, for the run's lineage.
+
+A data set may have millions of files. Once a script has opened many of a folder's, the folder is
+noted in their place, and the rest cost one look in a dictionary.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections import Counter
+from typing import Any
+
+from tfruns_py.common import (
+    CONFIG_ENDINGS,
+    INSTALLED,
+    MOST_CONFIGS_READ,
+    MOST_FILES_IN_A_FOLDER,
+    How,
+    Touch,
+    belongs_to_store,
+    holds_keys,
+    may_be_an_input,
+    note_touch,
+)
+from tfruns_py.tracking.recorder import Recorder, current
+
+#: For each level between a folder and its files, it takes this many times more to be one input.
+_MORE_FOR_EACH_LEVEL = 4
+#: How often a file is looked at again. A parser may want a config's second reading, and a
+#: checkpoint's second version shows that it was written during training.
+_MOST_TIMES = 3
+_MOST_SPELLINGS = 10_000
+_NEVER_MANY = {".py", *CONFIG_ENDINGS} - {".json"}
+
+
+class Touched:
+    """What a process has noted for one run, or for one of the runs inside its script."""
+
+    def __init__(self, run: Recorder) -> None:
+        self._run = run
+        self._times: Counter[tuple[str, str]] = Counter()
+        #: By whether they were read, a folder and a pattern: how many such files have been noted.
+        self._counts: Counter[tuple[bool, str, str]] = Counter()
+        self._many: set[tuple[bool, str, str]] = set()
+        #: As the script spells them: how often it has read each path, and the folders of many
+        #: files, by those files' ending and number of slashes.
+        self._spellings: dict[str, int] = {}
+        self._prefixes: dict[tuple[str, int], tuple[str, ...]] = {}
+
+    def knows(self, path: str) -> bool:
+        """Whether another reading of this path can tell us nothing. Each `open` asks this."""
+        ending = _ending(path)
+        prefixes = self._prefixes.get((ending, path.count(os.sep)))
+        if prefixes and path.startswith(prefixes):
+            return ending not in (".json", "") or not holds_keys(path)
+        return self._spellings.get(path, 0) >= _MOST_TIMES
+
+    def forget_spellings(self) -> None:
+        """For when a relative path has come to mean another file."""
+        self._spellings, self._prefixes = {}, {}
+
+    def read(self, path: str) -> None:
+        if len(self._spellings) > _MOST_SPELLINGS:
+            self._spellings = {}
+        self._spellings[path] = self._spellings.get(path, 0) + 1
+        file = os.path.abspath(path)
+        if self._times.get(("read", file)) or self._is_among_many(True, path, file):
+            return
+        try:
+            found = os.stat(path) if self._is_the_users(file) else None
+        except (OSError, ValueError):  # which the script's own call will report
+            self._spellings.pop(path, None)
+            return
+        if found and stat.S_ISREG(found.st_mode):
+            self._times["read", file] = 1
+            self._note("read", path, found.st_size, found.st_mtime_ns)
+            self._count("read", path, file)
+
+    def written(self, how: How, path: str) -> bool:
+        """Returns whether the run's lineage will have this file."""
+        file = os.path.abspath(path)
+        if not (times := self._times.get((how, file), 0)):
+            if self._is_among_many(False, path, file) or not self._is_the_users(file):
+                return False
+            self._count(how, path, file)
+            if self._times.pop(("read", file), None):  # so that we see it being read back
+                self._spellings = {}
+        if times < _MOST_TIMES:
+            self._times[how, file] = times + 1
+            self._note(how, path)
+        return True
+
+    def _is_the_users(self, file: str) -> bool:
+        whole = self._run.whole
+        if file.startswith(INSTALLED) or not may_be_an_input(file, whole.request.project):
+            return False
+        return not belongs_to_store(file, whole.paths.store_root) or _is_in_a_folder(file, whole)
+
+    def _is_among_many(self, is_read: bool, path: str, file: str) -> bool:
+        for depth, folder, pattern in _folders_above(file) if self._many else ():
+            if (is_read, folder, pattern) in self._many:
+                if is_read:
+                    above, *names = f"{os.sep}{path}".rsplit(os.sep, depth)
+                    prefix = path[: len(above)] if len(names) == depth else ""
+                    key = _ending(path), path.count(os.sep)
+                    self._prefixes[key] = (*{*self._prefixes.get(key, ()), prefix},)
+                return True
+        return False
+
+    def _count(self, how: How, path: str, file: str) -> None:
+        """Note the nearest folder that has become one of many files. None above the project can."""
+        is_read, project = how == "read", self._run.whole.request.project
+        most = MOST_CONFIGS_READ if is_read else MOST_FILES_IN_A_FOLDER
+        for depth, folder, pattern in _folders_above(file):
+            if depth > 1 and project.startswith(os.path.join(folder, "")) and folder != project:
+                return
+            self._counts[key := (is_read, folder, pattern)] += 1
+            if self._counts[key] > most * _MORE_FOR_EACH_LEVEL ** (depth - 1):
+                self._many.add(key)
+                self._note(
+                    how, folder if os.path.isabs(path) else os.path.relpath(folder), 0, 0, pattern
+                )
+                return
+
+    def _note(
+        self, how: How, path: str, size: int = 0, modified: int = 0, pattern: str = ""
+    ) -> None:
+        run, whole = self._run, self._run.whole
+        file, project = os.path.abspath(path), whole.request.project
+        if not os.path.isabs(path) or f"{file}{os.sep}".startswith(os.path.join(project, "")):
+            file = os.path.relpath(file, project)
+        owners = [run.paths.id] * (run is not whole) + (
+            [whole.program.key] if whole.program else []
+        )
+        note_touch(whole.paths, Touch(how, file, time.time(), owners, size, modified, pattern))
+
+
+def touched_by(run: Recorder) -> Touched:
+    found: Touched = run.memory.get("touched") or run.memory.setdefault("touched", Touched(run))
+    return found
+
+
+def touched_now(run: Recorder) -> Touched:
+    """Of the inner run that is current, if there is one."""
+    return touched_by(current() or run)
+
+
+def after_changing_folder(run: Recorder, *_: Any) -> None:
+    for touched in (touched_by(run), touched_now(run)):
+        touched.forget_spellings()
+
+
+def _is_in_a_folder(file: str, run: Recorder) -> bool:
+    """As against among the store's own files. A run's files and a private copy's are inputs."""
+    return os.path.dirname(file) != str(run.paths.store_root) and ".ledger" not in file
+
+
+def _ending(path: str) -> str:
+    """Such as `.jpg`. It is empty if there is none, or if it is a number."""
+    _, dot, ending = path.rpartition(".")
+    return dot + ending if dot and ending.isalnum() and not ending.isdigit() else ""
+
+
+def _folders_above(file: str) -> list[tuple[int, str, str]]:
+    """Each, from the nearest on, with the file's depth in it and the pattern of files like it."""
+    ending, parts = _ending(file), file.split(os.sep)
+    depths = range(1, len(parts) - 1) if ending not in _NEVER_MANY else ()
+    return [(n, os.sep.join(parts[:-n]), "*/" * (n - 1) + f"*{ending}") for n in depths]

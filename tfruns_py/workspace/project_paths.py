@@ -1,0 +1,92 @@
+"""Makes an absolute path into the project lead into a run's private copy of it.
+
+Otherwise the runs of a sweep with `--out $PWD/out` would all write the same files. The path is
+replaced as text, in all that the script can get it from, so native code gets the private one too.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.common import Request, Untyped
+from tfruns_py.workspace.layout import Layout
+from tfruns_py.workspace.snapshot import Snapshot
+
+#: Where a path may begin: not after a name, a `..`, or a URL's scheme.
+_PATH = re.compile(r"""(?<![\w./~})\]*-])(~|\$HOME|\$\{HOME\})?/[^\s"'`,;:=()\[\]{}<>|&]*""")
+_NO_SETTINGS = ("HOME", "OLDPWD", "PATH", "PWD", "TMPDIR")
+
+
+class ProjectPaths:
+    def __init__(self, space: Layout) -> None:
+        self._space, self._project = space, space.real_project
+
+    def made_private(self, text: str) -> str:
+        """The text, with each path into the project replaced. It may lead there by a symlink."""
+        project, private = str(self._project), self._space.project
+        if re.search(r"[^\w/.-]", project):  # which a search for paths would cut short
+            whole = re.compile(rf"(?<![\w./-]){re.escape(project)}(?![\w.-])(/[^\s\"']*)?")
+            text = whole.sub(
+                lambda m: private + (m[1] or "") if self._is_private(m[1] or "") else m[0], text
+            )
+        return _PATH.sub(lambda found: self._private(found[0]), text)
+
+    def in_request(self, request: Request) -> Request:
+        names = ("flags", "flags_file", "saved_flags")
+        return request._replace(**{name: self._in_values(getattr(request, name)) for name in names})
+
+    def _in_values(self, tree: Any) -> Any:
+        if isinstance(tree, Untyped):
+            return Untyped(self.made_private(tree.text))
+        if isinstance(tree, dict):
+            return {name: self._in_values(value) for name, value in tree.items()}
+        if isinstance(tree, list):
+            return list(map(self._in_values, tree))
+        return self.made_private(tree) if isinstance(tree, str) else tree
+
+    def in_source(self, file: Path, content: bytes) -> bytes:
+        """The content of a saved file for the private copy. The run is to keep it as it was."""
+        changed = os.fsencode(self.made_private(os.fsdecode(content)))
+        if changed != content:
+            original = self._space.ledger.original_of(file)
+            original.write_bytes(content)
+        return changed
+
+    def in_variables(self, variables: Mapping[str, str], source: Snapshot) -> dict[str, str]:
+        """Only those that the source names. Others say where libraries keep their caches."""
+        changed = {n: new for n, v in variables.items() if (new := self.made_private(v)) != v}
+        return {
+            name: value
+            for name, value in changed.items()
+            if not (name in _NO_SETTINGS or name.startswith("TFRUNS_"))
+            and any(
+                re.search(rb"\b%s\b" % re.escape(os.fsencode(name)), f.content)
+                for f in source.values()
+            )
+        }
+
+    def _private(self, path: str) -> str:
+        """It is as it was, unless one of its folders is the project."""
+        full = re.sub(r"^(~|\$HOME|\$\{HOME\})", lambda _: os.path.expanduser("~"), path)
+        if full.startswith(self._space.root) or "\0" in full:
+            return path
+        for end in (found.start() for found in re.finditer(r"(?<=[^/])(/|$)", full)):
+            if not os.path.isdir(folder := full[:end]):
+                break
+            if os.path.samefile(folder, self._project):
+                return self._space.project + full[end:] if self._is_private(full[end:]) else path
+        return path
+
+    def _is_private(self, rest: str) -> bool:
+        """The store, shared folders and Python environments are used where they are."""
+        real = f"{self._project}{rest}"
+        is_tooling = "site-packages" in rest or any(
+            os.path.exists(os.path.join(folder, "pyvenv.cfg"))
+            for folder in Path(real).parents
+            if self._project in folder.parents
+        )
+        return not is_tooling and self._space.is_private(self._space.twin(real))
