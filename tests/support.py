@@ -102,6 +102,11 @@ def script(source, name="train.py"):
     return name
 
 
+def real(path):
+    """Code for a path that leads to the project itself, also from a private copy of it."""
+    return f"'/' + {str(path)[1:]!r}"
+
+
 def age(*names):
     """Make files older than any run that starts now, even by a coarse clock."""
     for name in names:

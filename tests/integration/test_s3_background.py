@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import TFRUNS, script, tfruns, wait_for
+from tests.support import TFRUNS, real, script, tfruns, wait_for
 from tfruns_py import TfrunsError, ls_runs, run_info, stop_runs, train, tune, wait_runs
 
 HOLDS = """
@@ -14,7 +14,7 @@ HOLDS = """
     from tfruns_py import flags, log_eval
     F = flags(x=0)
     print("began", F.x, flush=True)
-    while not os.path.exists({go!r}):
+    while not os.path.exists({go}):
         time.sleep(0.05)
     print("ended")
     log_eval(twice=2 * F.x)
@@ -25,7 +25,7 @@ HOLDS = """
 def store(bucket, project, monkeypatch, machine):
     monkeypatch.setenv("TFRUNS_DIR", f"{bucket}/project")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    script(HOLDS.format(go=str(project / "go"))), machine("a")
+    script(HOLDS.format(go=real(project / "go"))), machine("a")
     yield f"{bucket}/project"
     (project / "go").touch()
 

@@ -235,5 +235,5 @@ def test_with_no_capture_of_files_there_are_no_inputs_and_a_damaged_record_is_a_
     assert train("train.py", args=["a.txt"], capture={"files": False}).inputs == []
     run = train("train.py", args=["a.txt"])
     (run.run_dir / "tfruns.d/lineage.0000.json").write_text("{" * 5000)
-    run = run_info(run.run_dir)
-    assert (run.inputs, "lineage.0000.json cannot be read" in run.problems[0]) == ([], True)
+    with pytest.warns(UserWarning, match="lineage.0000.json cannot be read"):
+        assert run_info(run.run_dir).inputs == []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import script, tfruns
+from tests.support import TFRUNS, script, tfruns
 from tfruns_py import (
     RunFailed,
     TfrunsError,
@@ -71,7 +71,7 @@ def test_an_evaluation_fails_with_both_ids_if_the_checkpoint_was_written_over(ou
     second = fit(2, out)
     with pytest.raises(RunFailed) as failure:
         train("test.py", args=[out, "again"], into=first)
-    assert first.id in str(failure.value) and second.id in str(failure.value)
+    assert all(run.id in str(failure.value) for run in (first, second))
     assert (run_info(first)["eval_tested"], score(second, out)) == (1, 2)
     result = tfruns("train", "--into", first.id, "test.py", out)
     assert (result.returncode, second.id in result.stderr) == (1, True)
@@ -166,6 +166,25 @@ def test_a_trial_that_goes_on_from_a_sibling_outside_the_project_fails(tmp_path)
     assert table.id[0] in table.error_message[1]
 
 
+@pytest.mark.parametrize("curve", ["log_metrics(loss=1)", "pass"])
+def test_a_trial_that_loads_its_model_after_another_wrote_over_it_fails(curve, tmp_path):
+    source = f"""
+        import os, time
+        from tfruns_py import flags, log_eval, log_metrics
+        F, out = flags(weight=1), {str(tmp_path / "best.pt")!r}
+        {curve}
+        def wait(weight):
+            while not os.path.exists(f"{{out}}{{weight}}"):
+                time.sleep(0.02)
+        F.weight == 2 and wait(1)
+        open(out, "w").write(str(F.weight)), os.mkdir(f"{{out}}{{F.weight}}"), wait(2)
+        log_eval(weight=int(open(out).read()))
+    """
+    table = tune(script(source), {"weight": [1, 2]}, workers=2)
+    assert list(table.status) == ["failed", "completed"]
+    assert table.id[1] in table.error_message[0]
+
+
 def test_a_resume_that_goes_on_from_a_sibling_is_another_run(tmp_path):
     out = str(tmp_path / "scratch/m.pt")
     first, second = train("train.py", {"out": out}), fit(50, out)
@@ -176,7 +195,7 @@ def test_a_resume_that_goes_on_from_a_sibling_is_another_run(tmp_path):
 
 def test_a_live_runs_checkpoint_is_hidden_too(spawn):
     script(f"{FIT}    F.fresh and (print('saved', flush=True), input())")
-    launcher = spawn("tfruns", "train", "--flag", "fresh=true", stdin=-1, stdout=-1)
+    launcher = spawn(*TFRUNS, "train", "--flag", "fresh=true", stdin=-1, stdout=-1)
     assert launcher.stdout.readline() == b"saved\n"
     assert tune("train.py", {"weight": [10]}).eval_weight.item() == 10
 

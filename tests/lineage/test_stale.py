@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,9 @@ from tfruns_py import (
     tune,
     view_run,
 )
+from tfruns_py.common import RunPaths
 from tfruns_py.lineage import Hasher
+from tfruns_py.rundir import load_record, logged_sizes, save_record
 
 FIT = """
     import argparse, os
@@ -142,7 +145,6 @@ def test_no_false_alarm():
 
 
 def test_a_flag_that_also_names_a_folder_still_parts_runs():
-    script(FIT.replace('"--out"', '"--model", dest="out"').replace("args.out", "args.model"))
     script(FIT.replace("--out", "--model").replace("args.out", "args.model"))
     for seed, model in enumerate(["small", "small", "large"]):
         train("train.py", {"seed": seed, "model": model})
@@ -247,9 +249,31 @@ def test_each_file_is_looked_at_once(monkeypatch):
 
 def test_a_run_with_no_lineage_is_judged_by_its_code_alone():
     old = train("train.py")
-    (old.run_dir / "tfruns.d/lineage.0000.json").unlink(), os.remove("tfruns/.writers")
+    (paths := RunPaths(old.run_dir)).lineage(0).unlink(), os.remove("tfruns/.writers")
+    save_record(paths, replace(load_record(paths), sizes=logged_sizes(paths)))
     script("20", "data/train.csv"), train("train.py", {"seed": 1})
     assert (stale(), counts(), old.inputs) == ({}, [2], [])
     assert "not recorded" in tfruns("compare").stdout
     script("SCALE = 2", "model.py"), train("train.py", {"seed": 2})
     assert (stale(old), counts()) == ({old.id: ["model.py"]}, [2, 1])
+
+
+@pytest.mark.parametrize("curve", ["log_metrics(loss=1)", "pass"])
+def test_a_table_of_results_that_each_run_adds_to_is_no_input(curve):
+    source = f"""
+        import json, os
+        from tfruns_py import log_metrics
+        rows = json.load(open("results.json")) if os.path.exists("results.json") else []
+        {curve}
+        json.dump([*rows, 1], open("results.json", "w"))
+    """
+    assert [train(script(source)).inputs for _ in range(2)] == [[], []]
+
+
+def test_a_scripts_own_data_version_is_kept():
+    source = (
+        FIT + "    from tfruns_py import log_properties; log_properties(data_version=args.seed)"
+    )
+    runs = [train(script(source), {"seed": seed}) for seed in (7, 8)]
+    assert (list(ls_runs().prop_data_version), counts()) == ([8, 7], [2])
+    assert "data_version" in tfruns("compare", *(run.id for run in runs)).stdout

@@ -10,7 +10,7 @@ import pexpect
 import psutil
 import pytest
 
-from tests.support import TFRUNS, is_gone, make_run, script, tfruns, wait_for, wait_for_text
+from tests.support import TFRUNS, is_gone, make_run, real, script, tfruns, wait_for, wait_for_text
 from tfruns_py import (
     TfrunsError,
     int_range,
@@ -30,7 +30,7 @@ from tfruns_py.runners.slots import QueuedSlots
 HOLDS = """
     import os, pathlib, time
     from tfruns_py import flags, log_eval
-    F, here = flags(x=0, api_key=""), pathlib.Path({project!r})
+    F, here = flags(x=0, api_key=""), pathlib.Path({project})
     (here / f"began{{F.x}}").write_text(os.environ["CUDA_VISIBLE_DEVICES"] or "cpu")
     while not ((here / "go").exists() or (here / f"go{{F.x}}").exists()):
         time.sleep(0.02)
@@ -41,7 +41,7 @@ HOLDS = """
 @pytest.fixture
 def holds(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    yield script(HOLDS.format(project=str(project)))
+    yield script(HOLDS.format(project=real(project)))
     (project / "go").touch()
     wait_runs("status in ['queued', 'running']", timeout=120)
 

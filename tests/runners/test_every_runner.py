@@ -17,12 +17,12 @@ TRAINING = """
     import json, os, pathlib, sys, time
     from tfruns_py import flags, log_eval, log_metrics
 
-    F, project = flags(x=0, api_key=""), pathlib.Path(os.environ["PROJECT"])
+    F, above = flags(x=0, api_key=""), pathlib.Path(os.environ["ABOVE"])
     log_metrics(loss=F.x)
     pathlib.Path("model.txt").write_text("weights")
     print("began", flush=True)
-    (project.parent / "began").write_text("1")
-    while not (project.parent / "go").exists():
+    (above / "began").write_text("1")
+    while not (above / "go").exists():
         time.sleep(0.02)
     import helper
 
@@ -63,7 +63,7 @@ def begun(runner, spawn, project, monkeypatch):
         return latest_run()
 
     started = []
-    monkeypatch.setenv("PROJECT", str(project))
+    monkeypatch.setenv("ABOVE", str(project.parent))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     script(TRAINING), script("NUMBER = 1", "helper.py"), script("2", "number.json")
     script(ON_AN_EXECUTOR, "../executor.py"), script("[{}]", "../one.json")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import TFRUNS, script, wait_for, wait_for_text
+from tests.support import TFRUNS, real, script, wait_for, wait_for_text
 from tfruns_py import ls_runs, run_info, tune
 
 
@@ -128,7 +128,7 @@ def test_if_the_launcher_is_killed_the_runs_files_still_reach_it(spawn, project)
         import pathlib, time
         N = 0
         pathlib.Path("model.pt").write_text("weights")
-        pathlib.Path({str(project / "ready")!r}).write_text("yes")
+        pathlib.Path({real(project / "ready")}).write_text("yes")
         time.sleep(100)
     """
     sweep = spawn(*TFRUNS, "tune", "--grid", "N=1", script(source))

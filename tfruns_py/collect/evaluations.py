@@ -13,11 +13,11 @@ from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, listed
 from tfruns_py.rundir import (
-    LINEAGE_PROPERTIES,
     Evaluation,
     Record,
     Summary,
     encode_record,
+    load_lineage,
     local_files,
     read_evaluations,
     save_evaluation,
@@ -25,7 +25,7 @@ from tfruns_py.rundir import (
 from tfruns_py.store import store_of
 
 #: The properties that describe an evaluation itself.
-_ITS_OWN = ("parent", "slurm_job", "sagemaker_job", "log_urls", *LINEAGE_PROPERTIES)
+_ITS_OWN = ("parent", "slurm_job", "sagemaker_job", "log_urls")
 
 
 def join_evaluation(own: RunPaths, record: Record, summary: Summary, run: RunPaths) -> Path:
@@ -63,9 +63,10 @@ def _add(own: RunPaths, record: Record, summary: Summary, run: RunPaths, kept: P
     RunPaths(kept).record.write_bytes(encode_record(record))
     for note in RunPaths(kept).meta.glob(".*"):
         note.unlink()
-    row = summary.row
+    row, lineage = summary.row, load_lineage(own).properties()
     results = {n: [row[n], ends["min"], ends["max"]] for n, ends in summary.extremes.items()}
     properties = {n[5:]: v for n, v in row.items() if n[:5] == "prop_" and n[5:] not in _ITS_OWN}
+    properties = {n: value for n, value in properties.items() if lineage.get(n) != value}
     save_evaluation(
         run, Evaluation(kept.name, row["start"], summary.command, results, properties, free)
     )

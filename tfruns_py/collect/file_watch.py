@@ -18,7 +18,6 @@ from tfruns_py.common import (
     CODE_ENDINGS,
     RunPaths,
     Touch,
-    belongs_to_store,
     may_be_an_input,
     note_touch,
     saved_request,
@@ -82,8 +81,8 @@ class FileWatch:
         for touch in new:
             if touch.how != "read":
                 self._last_writers[touch.path] = touch.owners
-            elif self._last_writers.get(touch.path) != touch.owners:  # or it is only read back
-                reads.append(touch)
+            elif touch.rival or self._last_writers.get(touch.path) != touch.owners:
+                reads.append(touch)  # as against one that is only read back
         for read in sorted(reads, key=lambda read: (bool(read.pattern), -read.pattern.count("/"))):
             if places and _identity(read) not in self._versions:
                 self._versions[_identity(read)] = self._measure(read, places)
@@ -112,21 +111,14 @@ class FileWatch:
             return
         for touch in self.touches[self._measured :]:
             self._noted.add(os.path.realpath(os.path.join(request.project, touch.path)))
-        places = Places(self._paths, request)
         for file in sorted(held - self._noted) if self._held < _MOST_HELD else ():
-            real = places.of(file).real
-            is_users = may_be_an_input(file, request.project) and not file.endswith(CODE_ENDINGS)
-            is_ours = (
-                belongs_to_store(str(real), self._paths.store_root)
-                and real.parent == self._paths.store_root
-            )
-            if is_users and not is_ours and self._noted.isdisjoint(map(str, Path(file).parents)):
+            is_new = self._noted.isdisjoint(map(str, Path(file).parents))
+            is_users = may_be_an_input(file, request.project, self._paths.store_root)
+            if is_new and is_users and not file.endswith(CODE_ENDINGS):
                 with contextlib.suppress(OSError):
                     found, self._held = os.stat(file), self._held + 1
-                    note_touch(
-                        self._paths,
-                        Touch("read", file, time.time(), [], found.st_size, found.st_mtime_ns),
-                    )
+                    facts = found.st_size, found.st_mtime_ns
+                    note_touch(self._paths, Touch("read", file, time.time(), [], *facts))
 
 
 def _identity(read: Touch) -> tuple[object, ...]:
@@ -142,9 +134,8 @@ def _files_held_by(pid: int) -> Iterator[str]:
         with contextlib.suppress(psutil.Error, OSError):
             # Not psutil's `memory_maps`, which has the kernel walk all of the process's pages.
             lines = Path(f"/proc/{process.pid}/maps").read_bytes().splitlines()
-            maps = {
-                (w[1], os.fsdecode(w[5])) for line in lines if len(w := line.split(None, 5)) > 5
-            }
+            rows = (line.split(None, 5) for line in lines)
+            maps = {(row[1], os.fsdecode(row[5])) for row in rows if len(row) > 5}
             code = {file for rights, file in maps if b"x" in rights}
             opened = {file.path for file in process.open_files() if file.mode in ("r", "r+")}
             yield from filter(os.path.isfile, (opened | {file for _, file in maps}) - code)

@@ -46,15 +46,13 @@ class Siblings:
         self._named = {full_path(project, name) for name in named}
         own = (writers.by_id.get(run.id) or note_writer(store_of(run.root), run) for run in family)
         self._ancestors = [writer for writer in own if writer]
-        self._scripts = {writer.script for writer in self._ancestors} | (
-            {script} if script is not None else set()
-        )
+        self._scripts = {script, *(writer.script for writer in self._ancestors)}
         self._ids = {run_id, *(run.id for run in family)}
         #: For each script of which the family has just one inner run: when that one ended.
         self._parted = {
-            w.inside: load_record(run).end or 0
+            writer.inside: load_record(run).end or 0
             for run in family
-            if (w := writers.by_id.get(run.id)) and w.inside
+            if (writer := writers.by_id.get(run.id)) and writer.inside
         }
 
     @cached_property
@@ -83,21 +81,15 @@ class Siblings:
             if writer.inside in self._parted or writer.id in self._parted
             for written in writer.writes
             if written.version
-            and self._is_foreign(
-                full_path(self._project, written.path), written.version, Output(writer, written)
-            )
+            and self._is_foreign(self._file(written), written.version, Output(writer, written))
         }
 
     @cached_property
     def lost(self) -> dict[str, str | None]:
         """The family's files that have been written over, and of which no run has a copy."""
         kept = {name for run in self._family for name in kept_files(run)} - self.withheld.keys()
-        own = {os.path.relpath(file, self._project) for file in self._own}
-        return {
-            name: whose
-            for name, whose in (self.hidden | self.withheld).items()
-            if name in own - kept
-        }
+        gone = {os.path.relpath(file, self._project) for file in self._own} - kept
+        return {n: whose for n, whose in (self.hidden | self.withheld).items() if n in gone}
 
     @property
     def folders(self) -> set[str]:
@@ -107,51 +99,43 @@ class Siblings:
 
     def judge(self, record: Record, lineage: Lineage) -> Record:
         """The record of a run that has ended, which has failed if its numbers are another's."""
+        if record.status not in ("completed", "failed"):
+            return record
+        why = self._objection(record, lineage)
+        return replace(record, status="failed", error_message=why) if why else record
+
+    def _objection(self, record: Record, lineage: Lineage) -> str | None:
         is_evaluation, reads = record.kind == "evaluation", lineage.reads or ()
+        error = record.error_message or ""
         foreign = {
             read.path: read.written_by
             for read in reads
-            if self._was_foreign(read) and (is_evaluation or self._went_on_from(read, lineage))
+            if read.is_swapped
+            or (self._was_foreign(read) and (is_evaluation or self._went_on_from(read, lineage)))
         }
-        owner = f"run {record.parent}'s" if self._family else "this run's"
         if foreign and record.status == "completed":
-            advice = (
-                "" if is_evaluation else " Give each run a path of its own, or one in the project."
+            if is_evaluation:
+                return f"It read {_whose(foreign)}, so its numbers are not run {record.parent}'s."
+            return (
+                f"It read {_whose(foreign)}, so its numbers are not its own. Give each run a path"
+                " of its own, or one in the project."
             )
-            why = f"It read {_whose(foreign)}, and so its numbers are not {owner}.{advice}"
-            return replace(record, status="failed", error_message=why)
         has_a_model = any(read.written_by in self._ids and read.is_checkpoint for read in reads)
-        if (
-            is_evaluation
-            and self.lost
-            and not has_a_model
-            and record.status in ("completed", "failed")
-        ):
-            why = f"Run {record.parent} did not keep a file that is now {_whose(self.lost)}."
-            return replace(
-                record,
-                status="failed",
-                error_message=f"{record.error_message or 'It read no checkpoint.'} {why}",
-            )
-        error = record.error_message or ""
-        missed = {
-            n: whose for n, whose in (self.hidden | self.withheld).items() if Path(n).name in error
-        }
-        if missed and record.status == "failed":
-            return replace(record, error_message=f"{error} It was not shown {_whose(missed)}.")
-        return record
+        if is_evaluation and self.lost and not has_a_model:
+            lost = f"Run {record.parent} did not keep a file that is now {_whose(self.lost)}."
+            return f"{error or 'It read no checkpoint.'} {lost}"
+        unseen = self.hidden | self.withheld
+        missed = {name: whose for name, whose in unseen.items() if Path(name).name in error}
+        return f"{error} It was not shown {_whose(missed)}." if missed else None
 
     @cached_property
     def _own(self) -> dict[Path, Output]:
         """What the family wrote last at each path. A log belongs to all who append to it."""
-        inner = [
-            w for w in self._writers.by_id.values() if w.inside in self._ids - self._parted.keys()
-        ]
-        outputs = [
-            Output(writer, each) for writer in (*self._ancestors, *inner) for each in writer.writes
-        ]
+        scripts = self._ids - self._parted.keys()
+        inner = (writer for writer in self._writers.by_id.values() if writer.inside in scripts)
+        outputs = [Output(w, each) for w in (*self._ancestors, *inner) for each in w.writes]
         return {
-            full_path(self._project, output.written.path): output
+            self._file(output.written): output
             for output in sorted(outputs, key=lambda output: output.written.time)
             if self._is_ours(output) and not output.written.is_log
         }
@@ -160,7 +144,10 @@ class Siblings:
     def _inputs(self) -> dict[Path, Version]:
         """What the family has read before, which it may read again."""
         reads = (read for run in self._family for read in load_lineage(run).lasting_reads)
-        return {full_path(self._project, read.path): read.version for read in reads if read.version}
+        return {self._file(read): read.version for read in reads if read.version}
+
+    def _file(self, noted: Read | Written) -> Path:
+        return full_path(self._project, noted.path)
 
     def _is_ours(self, output: Output) -> bool:
         writer = output.writer
@@ -168,46 +155,35 @@ class Siblings:
             return output.written.time <= self._parted[writer.id]
         return writer.id in self._ids or writer.inside in self._ids - self._parted.keys()
 
+    def _is_siblings(self, output: Output | None) -> bool:
+        return bool(output and output.writer.script in self._scripts and not self._is_ours(output))
+
     def _is_foreign(self, file: Path, version: Version, output: Output | None) -> bool:
         """Whether this version of a file, which is `output` if a run wrote it, would mislead."""
-        is_siblings = bool(
-            output and output.writer.script in self._scripts and not self._is_ours(output)
-        )
         if own := self._own.get(file):
-            return not _holds(own, version) and (own.written.is_checkpoint or is_siblings)
+            matters = own.written.is_checkpoint or self._is_siblings(output)
+            return matters and not _holds(own, version)
         is_asked_for = not self._named.isdisjoint((file, *file.parents))
-        was_read = file in self._inputs and self._inputs[file].is_same(version)
-        return bool(
-            output
-            and is_siblings
-            and output.written.is_checkpoint
-            and not (is_asked_for or was_read)
-        )
+        if is_asked_for or (file in self._inputs and self._inputs[file].is_same(version)):
+            return False
+        return bool(output and output.written.is_checkpoint and self._is_siblings(output))
 
     def _was_foreign(self, read: Read) -> bool:
+        file, name = self._file(read), read.written_by or ""
         if not read.version or (read.kept_as and read.written_by in self._ids):
             return False
-        if (
-            any(self._is_ours(each) for each in self._writers.with_content(read.version))
-            and full_path(self._project, read.path) not in self._own
-        ):
+        is_a_copy = any(map(self._is_ours, self._writers.with_content(read.version)))
+        if is_a_copy and file not in self._own:
             return False
-        writer = self._writers.by_id.get(read.written_by or "") or self._writers.live.get(
-            read.written_by or ""
-        )
-        output = Output(writer, _as_written(read)) if writer else None
-        return self._is_foreign(full_path(self._project, read.path), read.version, output)
+        writer = self._writers.by_id.get(name) or self._writers.live.get(name)
+        written = Written(read.path, read.version, 0, read.is_checkpoint)
+        return self._is_foreign(file, read.version, Output(writer, written) if writer else None)
 
     def _went_on_from(self, read: Read, lineage: Lineage) -> bool:
         """As against loading another model on purpose, such as a teacher."""
-        folders = {
-            Path(each.path).parent
-            for each in lineage.writes
-            if each.is_checkpoint and each.is_in_place
-        }
-        return full_path(self._project, read.path) in self._own or (
-            Path(read.path).parent in folders and not read.kept_as
-        )
+        saved = (each for each in lineage.writes if each.is_checkpoint and each.is_in_place)
+        is_beside = any(Path(each.path).parent == Path(read.path).parent for each in saved)
+        return self._file(read) in self._own or (is_beside and not read.kept_as)
 
 
 def files_named(flags: Mapping[str, Any], command: Sequence[str], project: Path) -> Iterator[str]:
@@ -218,18 +194,13 @@ def files_named(flags: Mapping[str, Any], command: Sequence[str], project: Path)
         for value in given if isinstance(given, list) else [given]:
             path = os.path.expanduser(str(getattr(value, "text", value)))
             file = os.path.join(project, path)
-            if path.strip("./") and (
-                os.path.isfile(file) or (_LOADS.search(name) and os.path.isdir(file))
-            ):
+            is_there = os.path.exists if _LOADS.search(name) else os.path.isfile
+            if path.strip("./") and is_there(file):
                 yield os.path.relpath(file, project)
 
 
 def _holds(own: Output, version: Version) -> bool:
     return bool(own.written.version and own.written.version.is_same(version))
-
-
-def _as_written(read: Read) -> Written:
-    return Written(read.path, read.version, 0, read.is_checkpoint)
 
 
 def _whose(files: Mapping[str, str | None]) -> str:

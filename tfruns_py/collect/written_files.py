@@ -104,7 +104,7 @@ def _is_anothers(paths: RunPaths, path: Path, stat: os.stat_result, alive_until:
     """Whether a file was written after a killed run's script can have finished writing it."""
     if stat.st_mtime <= alive_until:
         return False
-    claims = _claims(paths, path)
+    claims = paths.claimants(path)
     opened = claims.pop(paths.id, 0)
     finished = opened + _CLOCK_SLACK_SECONDS + stat.st_size / _SLOWEST_BYTES_PER_SECOND
     # A log is opened once, and written until the end. Another disk may have another clock.
@@ -136,7 +136,7 @@ def _copy(paths: RunPaths, project: Path, file: Path, claimed_as: Path) -> str |
 
 def _rival(paths: RunPaths, path: Path, finished: float) -> str | None:
     """Another run that began to write after we did, or so shortly before as to be still at it."""
-    claims = _claims(paths, path)
+    claims = paths.claimants(path)
     started = paths.request.stat().st_mtime
     ours = claims.pop(paths.id, started)
     since = max(started, ours - max(0, finished - ours)) - _CLOCK_SLACK_SECONDS
@@ -153,17 +153,10 @@ def is_own_version(paths: RunPaths, claimed: Path, file: Path, alive_until: floa
 def release_claims(paths: RunPaths, files: Iterable[Path]) -> None:
     """Remove the runs' claims on each file, if none of the other runs is still live."""
     for path in files:
-        claims = _claims(paths, path)
+        claims = paths.claimants(path)
         others = (look_at(paths.root.with_name(run_id)) for run_id in claims.keys() - {paths.id})
         if not any(state and state.record.status in LIVE for state in others):
             with contextlib.suppress(OSError):
                 for run_id in claims:
                     (paths.claims(path) / run_id).unlink()
                 paths.claims(path).rmdir()
-
-
-def _claims(paths: RunPaths, path: Path) -> dict[str, float]:
-    """When each run last opened `path` for writing."""
-    with contextlib.suppress(OSError):
-        return {claim.name: claim.stat().st_mtime for claim in paths.claims(path).iterdir()}
-    return {}

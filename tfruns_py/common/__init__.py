@@ -98,6 +98,7 @@ from tfruns_py.common.source import (
     name_in_project,
 )
 from tfruns_py.common.touches import (
+    WRITES,
     How,
     Touch,
     looks_like_a_model,

@@ -172,6 +172,12 @@ class RunPaths(_Root):
         """A folder of the store, in which each run that opens `file` to write touches its id."""
         return self.root.parent / ".writing" / f"{zlib.crc32(os.fsencode(file)):08x}"
 
+    def claimants(self, file: str | Path) -> dict[str, float]:
+        """When each run last opened `file` to write."""
+        with suppress(OSError):
+            return {claim.name: claim.stat().st_mtime for claim in self.claims(file).iterdir()}
+        return {}
+
 
 class Folder:
     """A folder that is found again if it, or one above it, is renamed. This holds it open."""

@@ -11,14 +11,16 @@ import json
 import os
 import re
 import sys
+from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
-from tfruns_py.common.paths import EVENTS, META, RunPaths
+from tfruns_py.common.paths import EVENTS, META, RunPaths, belongs_to_store
 from tfruns_py.common.source import INSTALLED, holds_keys
 
 #: To `update` is to open a file for writing and keep its content, which may leave it as it was.
 #: A `folder` is one that the script makes, and `logs` one that it gives to a TensorBoard writer.
 How = Literal["read", "write", "update", "append", "folder", "logs"]
+WRITES = ("write", "update", "append")
 
 _SYSTEM = re.compile(
     r"/(proc|sys|dev(?!/shm/.+/)|etc|run(?!/media)|bin|sbin|lib(32|64)?|System|Library|private/etc"
@@ -29,7 +31,7 @@ _SYSTEM = re.compile(
 _OF_TOOLS = re.compile(
     rf"""/( (site|dist)-packages | node_modules | __pycache__ | {re.escape(META)} | mlruns | wandb
           | \.(git|hg|svn|dvc|ipynb_checkpoints|hydra|\w+_cache(?<!data_cache))
-          | [^/]+\.(egg|dist)-info | torchinductor_[^/]* | pymp-[^/]* )/
+          | [^/]+\.(egg-info|dist-info|ledger) | torchinductor_[^/]* | pymp-[^/]* )/
       | {EVENTS} | \.(pyc|pyi|pyd|sh|lock|dylib|dll|so(\.\d+)*)$ | /(pyvenv\.cfg|\.gitignore)$""",
     re.VERBOSE,
 )
@@ -51,6 +53,8 @@ class Touch(NamedTuple):
     modified: int = 0
     #: If `path` is a folder of many files: which of them, as in `*/*.jpg`.
     pattern: str = ""
+    #: The id of another run that has written the file since this one did.
+    rival: str = ""
 
 
 def note_touch(paths: RunPaths, touch: Touch) -> None:
@@ -72,12 +76,14 @@ def touches_in(notes: BinaryIO) -> list[Touch]:
     return found
 
 
-def may_be_an_input(file: str, project: str) -> bool:
+def may_be_an_input(file: str, project: str, store: Path) -> bool:
     """Whether an absolute path is the user's, and no part of the system, a package or a tool.
 
     Programs keep their settings in hidden folders of the home directory. Of all that is there,
     only downloaded models and data count.
     """
+    if os.path.dirname(file) == str(store) and belongs_to_store(file, store):
+        return False
     file, project = (path.replace(os.sep, "/") for path in (file, os.path.join(project, "")))
     is_in_project = file.startswith(project) and project != "/"
     own_part = file[len(project) - 1 :] if is_in_project else file

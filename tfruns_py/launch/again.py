@@ -112,9 +112,7 @@ def _shown_again(first: Run, job: Job, changes: dict[str, Any]) -> list[str]:
     if lineage.reads is None:
         named -= written_in_project(RunPaths(first.run_dir)).keys()
     else:
-        read = (
-            Path(os.path.relpath(project / each.path, project)) for each in lineage.lasting_reads
-        )
+        read = (Path(os.path.relpath(project / r.path, project)) for r in lineage.lasting_reads)
         named &= {str(path) for file in read for path in (file, *file.parents)}
     return sorted(named.union(files_named(changes, [], project)))
 
@@ -123,13 +121,10 @@ def _warn_of_changed_inputs(first: Run, job: Job) -> None:
     project, reads = Path(job.project), load_lineage(RunPaths(first.run_dir)).reads or ()
     writers = {read.path: read.written_by for read in reads if read.kept_as}
     if changed := sorted(Checker(project).changes(first.run_dir).data):
-        whose = sorted({str(writers[path]) for path in changed if path in writers})
-        theirs = f" Run {', '.join(whose)}, which it builds on, has changed its files." * bool(
-            whose
-        )
-        warn(
-            f"Since run {first.id}, {listed(changed, 5)} changed, so the result may differ.{theirs}"
-        )
+        message = f"Since run {first.id}, {listed(changed, 5)} changed, so the result may differ."
+        if whose := sorted({str(writers[path]) for path in changed if path in writers}):
+            message += f" Run {', '.join(whose)}, which it builds on, has changed its files."
+        warn(message)
     for read in (read for read in reads if read.is_replaced and read.is_checkpoint):
         warn(f"Run {first.id} went on from run {read.written_by}, and a rerun starts afresh.")
 

@@ -189,10 +189,8 @@ def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[OpenAttempt]:
             reserve, record = _reserve_room(job), _running_record(job, paths)
 
             # Workspace: the saved source, and a private copy of the project if one is needed.
-            family = [
-                *runs_named(job.store, job.built_on),
-                *[paths] * bool(record.earlier_attempts),
-            ]
+            family = list(runs_named(job.store, job.built_on))
+            family += [paths] if record.earlier_attempts else []
             siblings = _siblings(job, paths, record, family)
             if record.earlier_attempts:
                 job = _as_later_attempt(job, paths, record, siblings)
@@ -288,9 +286,8 @@ def _siblings(job: Job, paths: RunPaths, record: Record, family: list[RunPaths])
     project, script, named = Path(job.project), None, list(job.share)
     if job.kind != "evaluation":
         script = script_of(record, project)
-        named += (
-            files_named(job.request.flags, job.command, project) if job.shown is None else job.shown
-        )
+        in_command = files_named(job.request.flags, job.command, project)
+        named += in_command if job.shown is None else job.shown
     return Siblings(job.store, project, paths.id, script, family, named)
 
 
@@ -359,9 +356,8 @@ def _command(this: OpenAttempt, slot: Slot) -> tuple[list[str], dict[str, str]]:
         script = space.twin(script) if job.script_file else script
         words = command_in(space, words, job.script if job.script_file else None)
         if space.isolates:
-            variables |= ProjectPaths(space).in_variables(
-                os.environ, read_snapshot(this.paths.snapshot)
-            )
+            source = read_snapshot(this.paths.snapshot)
+            variables |= ProjectPaths(space).in_variables(os.environ, source)
         variables["PWD"] = this.request.project
     with recorder.guard("the script"):
         # A Python script saves itself, but not if it cannot be compiled. Nor does any other.

@@ -162,9 +162,8 @@ def start_reruns(
                 raise
             notice(str(error))
             continue
-        redone |= (
-            {first.id: outcome.run.id} if current and outcome.run.status == "completed" else {}
-        )
+        if current and outcome.run.status == "completed":
+            redone[first.id] = outcome.run.id
         yield outcome
         if outcome.run.status == "interrupted":
             return

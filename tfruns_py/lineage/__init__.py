@@ -13,7 +13,6 @@ from tfruns_py.lineage.outputs import (
     as_written,
     began_at,
     changed_files,
-    is_read_back,
     kept_files,
     last_reads,
 )

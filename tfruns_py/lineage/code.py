@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +21,15 @@ class SourceFile(NamedTuple):
     #: The keys of its settings that were the run's flags.
     flags: frozenset[str] = frozenset()
 
+    @property
+    def fingerprint(self) -> str:
+        return self.meaning.without(self.flags)
+
     def is_same(self, other: "SourceFile") -> bool:
+        if self.meaning is other.meaning:
+            return True
         keys = self.flags | other.flags
-        return self.meaning is other.meaning or self.meaning.without(keys) == other.meaning.without(
-            keys
-        )
+        return self.meaning.without(keys) == other.meaning.without(keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +39,7 @@ class Code:
 
     @property
     def version(self) -> str | None:
-        found = sorted(
-            (name, file.meaning.without(file.flags)) for name, file in self.files.items()
-        )
+        found = sorted((name, file.fingerprint) for name, file in self.files.items())
         return digest(found)[:SHORT] if found else None
 
     def differs_from(self, other: "Code") -> list[str]:
@@ -95,11 +98,9 @@ class _Flags:
 
     def __init__(self, values: list[dict[str, Any]], asked: str) -> None:
         self._asked = set(re.findall(r"\w+", _loose(asked).replace("__", " ")))
-        self._by_last_part: dict[str, list[tuple[str, Any]]] = {}
+        self._by_last_part: dict[str, list[tuple[str, Any]]] = defaultdict(list)
         for name, value in (pair for each in values for pair in each.items()):
-            self._by_last_part.setdefault(_loose(name).rpartition(".")[2], []).append(
-                (_loose(name), value)
-            )
+            self._by_last_part[_loose(name).rpartition(".")[2]].append((_loose(name), value))
 
     def has(self, setting: Setting) -> bool:
         """Whether it gave a flag its value, or would have but for the command."""

@@ -29,6 +29,7 @@ _DECLARING_ONE = ("add_argument", "add_option", "argument", "option", "DEFINE_")
 _DECLARING_MANY = ("flags", "set_defaults")
 _HOLDING_MANY = ("dict", "ConfigDict", "Namespace", "SimpleNamespace")
 _HOLDING_ONE = ("Argument", "Field", "Option", "field", "flag")
+_SPELLINGS = {"null": "none", "~": "none", "": "none", "yes": "true", "no": "false"}
 
 
 class Setting(NamedTuple):
@@ -48,9 +49,8 @@ class Meaning(NamedTuple):
 
     def without(self, keys: frozenset[str] = frozenset()) -> str:
         """A hash of all but these settings."""
-        return digest(
-            [self.shape, [s.exact for key, s in self.settings.items() if key not in keys]]
-        )
+        rest = [setting.exact for key, setting in self.settings.items() if key not in keys]
+        return digest([self.shape, rest])
 
 
 class _Found(NamedTuple):
@@ -86,9 +86,7 @@ def value_key(value: Any) -> str:
         with contextlib.suppress(ValueError):
             return float(str(value))
         text = str(value).lower()
-        return {"null": "none", "~": "none", "": "none", "yes": "true", "no": "false"}.get(
-            text, text
-        )
+        return _SPELLINGS.get(text, text)
 
     return digest(loose(value))
 
@@ -188,10 +186,8 @@ def _settings(tree: ast.Module, nodes: list[ast.AST]) -> _Places:
             case ast.arguments() if imports & _SIGNATURE_PARSERS:
                 last = reversed([*node.posonlyargs, *node.args])
                 pairs = [*zip(last, reversed(node.defaults), strict=False)]
-                for parameter, default in [
-                    *pairs,
-                    *zip(node.kwonlyargs, node.kw_defaults, strict=True),
-                ]:
+                by_name = zip(node.kwonlyargs, node.kw_defaults, strict=True)
+                for parameter, default in [*pairs, *by_name]:
                     yield from _within(parameter.arg, default) if default else ()
 
 
@@ -208,19 +204,16 @@ def _constants(block: ast.AST) -> _Places:
 
 
 def _declared(call: ast.Call) -> _Places:
-    function, keywords = (
-        _name_of(call),
-        {each.arg: each.value for each in call.keywords if each.arg},
-    )
+    function = _name_of(call)
+    keywords = {each.arg: each.value for each in call.keywords if each.arg}
     if function in _DECLARING_MANY:
         for name, value in keywords.items():
             yield from _within(name, value, is_default=True)
     elif function.startswith(_DECLARING_ONE):
         words = [keywords.get("dest"), *call.args[: 1 if function.startswith("DEFINE_") else None]]
         names = [str(word.value) for word in words if isinstance(word, ast.Constant)]
-        default = keywords.get(
-            "default", next(iter(call.args[1:2]), None) if "DEFINE" in function else None
-        )
+        by_place = next(iter(call.args[1:2]), None) if "DEFINE" in function else None
+        default = keywords.get("default", by_place)
         if names and default:
             name = names[0] if words[0] else max(names, key=len)
             yield name.lstrip("-").partition("/")[0], default, True

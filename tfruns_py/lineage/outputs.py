@@ -7,14 +7,16 @@ not read back. The rest, such as a download or a cache, is data.
 import contextlib
 import itertools
 import math
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tfruns_py.common import (
     EVENTS,
     MOST_FILES_IN_A_FOLDER,
+    WRITES,
     Request,
     RunPaths,
     Touch,
@@ -52,21 +54,15 @@ def changed_files(
 ) -> dict[Place, list[Touch]]:
     """Each file that these notes have written, with its notes. It may be gone by now."""
     found = defaultdict(list)
-    for touch in touches:
-        if touch.how not in ("read", "folder", "logs") and not touch.pattern:
-            top = places.of(touch.path)
-            inside = (
-                itertools.islice(top.file.rglob("*"), MOST_FILES_IN_A_FOLDER)
-                if top.file.is_dir()
-                else ()
-            )
-            below = (places.of(str(Path(touch.path, f.relative_to(top.file)))) for f in inside)
-            for place in (top, *below):
-                is_sure = touch.how == "write" and place is top  # an archive keeps its files' times
-                if not place.file.is_dir() and (
-                    is_sure or modified(place.file) >= began - CLOCK_SLACK_SECONDS
-                ):
-                    found[place].append(touch)
+    for touch in (touch for touch in touches if touch.how in WRITES and not touch.pattern):
+        top = places.of(touch.path)
+        inside = itertools.islice(top.file.rglob("*"), MOST_FILES_IN_A_FOLDER)
+        names = (os.path.join(touch.path, file.relative_to(top.file)) for file in inside)
+        for place in map(places.of, names) if top.file.is_dir() else [top]:
+            is_sure = touch.how == "write" and place is top  # an archive keeps its files' times
+            is_new = is_sure or modified(place.file) >= began - CLOCK_SLACK_SECONDS
+            if is_new and not place.file.is_dir():
+                found[place].append(touch)
     return found
 
 
@@ -75,19 +71,20 @@ def as_written(
     version: Version | None,
     notes: Sequence[Touch],
     first_point: float | None,
-    is_read_back: bool,
+    reads: Mapping[Path, float],
 ) -> Written:
+    """`notes` are those of the run's writes to the file, and `reads` are its `last_reads`."""
     time = max([modified(place.file) if version else 0, *(touch.time for touch in notes)])
-    is_checkpoint = not is_read_back if first_point is None else time >= first_point
-    is_log = any(touch.how == "append" for touch in notes)
+    is_read_back = any(touch.time < reads.get(place.file, 0) for touch in notes)
     return Written(
-        place.name, version, time, is_checkpoint, not place.is_private, is_read_back, is_log
+        place.name,
+        version,
+        time,
+        is_checkpoint=not is_read_back if first_point is None else time >= first_point,
+        is_in_place=not place.is_private,
+        is_read_back=is_read_back,
+        is_log=any(touch.how == "append" for touch in notes),
     )
-
-
-def is_read_back(place: Place, notes: Sequence[Touch], reads: dict[Path, float]) -> bool:
-    """`reads` has the time of each file's last reading."""
-    return bool(notes) and reads.get(place.file, 0) > notes[0].time
 
 
 def last_reads(touches: Iterable[Touch], places: Places) -> dict[Path, float]:
@@ -99,19 +96,12 @@ def written_so_far(paths: RunPaths, request: Request) -> list[Written]:
     with paths.touches.open("rb") as notes:
         touches, places = touches_in(notes), Places(paths, request)
     shared = [touch for touch in touches if not places.of(touch.path).is_private]
-    files, reads, found = (
-        changed_files(shared, places, began_at(paths)),
-        last_reads(shared, places),
-        [],
-    )
-    first_point = first_point_time(paths) if files else None
+    began, reads, found = began_at(paths), last_reads(shared, places), []
+    files = changed_files(shared, places, began)
+    first_point = first_point_time(paths, since=began) if files else None
     for place, own in files.items():
         with contextlib.suppress(OSError):
-            found.append(
-                as_written(
-                    place, stamp_of(place.file), own, first_point, is_read_back(place, own, reads)
-                )
-            )
+            found.append(as_written(place, stamp_of(place.file), own, first_point, reads))
     return found
 
 
@@ -128,9 +118,8 @@ def written_before_lineage(paths: RunPaths, record: Record) -> list[Written]:
         version = stamp_of(file) if is_own and time > 0 else None
         is_checkpoint = not is_own or time >= (first_point or 0) - CLOCK_SLACK_SECONDS
         if version or name in record.files_left_out:
-            found.append(
-                Written(name, version, time if version else end, is_checkpoint, is_in_place)
-            )
+            when = time if version else end
+            found.append(Written(name, version, when, is_checkpoint, is_in_place))
     return found
 
 

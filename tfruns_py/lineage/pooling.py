@@ -76,30 +76,18 @@ def version_of(
 
     Else, as where each seed has read a file of its own, it is a hash of the paths that differ.
     """
-    paths, stages = (
-        {path for own, path in differences if own == kind},
-        [s for run in pool for s in run],
-    )
-    found: set[tuple[str, str]] = set()
-    if kind == CODE:
-        labels = {_code_version(stage) for stage in stages if paths & stage.code.files.keys()}
-        found = {
-            (name, f.meaning.without(f.flags))
-            for s in stages
-            for name, f in s.code.files.items()
-            if name in paths
-        }
-    else:
-        own = {
-            s: {(r.key, r.version.fingerprint) for r in s.reads if r.version and r.path in paths}
-            for s in stages
-        }
-        labels = {
-            s.lineage.properties().get(DATA) if not s.is_evaluation else None
-            for s in stages
-            if own[s]
-        }
-        found = found.union(*own.values())
+    paths = {path for own, path in differences if own == kind}
+    labels, found = set[str | None](), set[tuple[str, str]]()
+    for stage in (stage for run in pool for stage in run):
+        if kind == CODE:
+            files = stage.code.files
+            own = {(name, files[name].fingerprint) for name in paths & files.keys()}
+            label = _code_version(stage)
+        else:
+            own = {read.identity for read in stage.reads if read.version and read.path in paths}
+            label = None if stage.is_evaluation else stage.lineage.properties().get(DATA)
+        found |= own
+        labels |= {label} if own else set()
     if len(labels) == 1 and None not in labels:
         return labels.pop()
     return digest(sorted(found))[:SHORT] if found else None
@@ -119,7 +107,7 @@ def _made(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
     return {
         ("", each.path): frozenset([each.version])
         for each in run[0].lineage.writes
-        if each.version and each.is_read_back and not (each.is_checkpoint or each.is_log)
+        if each.version and each.is_own_data
     }
 
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 from tfruns_py.common import RunPaths
 from tfruns_py.lineage.code import Code, SourceFile, source_file
 from tfruns_py.lineage.names import full_path, project_of
+from tfruns_py.lineage.outputs import CLOCK_SLACK_SECONDS
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of
 from tfruns_py.lineage.versions import Hasher, is_source, stamp_of
 from tfruns_py.lineage.writers import Writers
@@ -88,7 +89,7 @@ class Checker:
             is_same = self._is_same(read, store, project)
             found.unknown |= {read.path} if is_same is None else set()
             found.data |= {read.path: read.time} if is_same is False else {}
-        for written in stage.lineage.writes if project else ():
+        for written in stage.lineage.writes:
             if project and self._is_edited(written, store, project):
                 found.data[written.path] = written.time
         for name in () if stage.is_evaluation else stage.record.built_on:
@@ -111,7 +112,8 @@ class Checker:
         changed = theirs.trained
         if data:
             written = self._written(paths).get(data.path)
-            changed = {path for path, at in theirs.data.items() if written and at < written.time}
+            until = written.time + CLOCK_SLACK_SECONDS if written else 0
+            changed = {path for path, read_at in theirs.data.items() if read_at < until}
         else:
             found.unknown |= theirs.unknown
         found.through |= {paths.id: changed} if changed else {}
@@ -137,19 +139,19 @@ class Checker:
         if not read.version:
             return None
         folder = project or (Path() if Path(read.path).is_absolute() else None)
-        name = read.kept_as or read.path
         if read.kept_as:
-            writer = self._find(store, str(read.written_by))
-            if not (folder := writer and writer.root) or not (
-                read.pattern or (folder / name).is_file()
-            ):
-                return writer and self._is_stored(read.version, writer, name)
+            if not (writer := self._find(store, str(read.written_by))):
+                return None
+            if not (read.pattern or (writer.root / read.kept_as).is_file()):
+                return self._is_stored(read.version, writer, read.kept_as)
+            folder = writer.root
         if not folder:
             return None
+        file = full_path(folder, read.kept_as or read.path)
         if not read.pattern:
-            return self._holds(full_path(folder, name), read.version)
+            return self._holds(file, read.version)
         look = self._folder if read.version.content else self._listed
-        return _is_still(read.version, look(full_path(folder, name), read.pattern))
+        return _is_still(read.version, look(file, read.pattern))
 
     def _is_stored(self, version: Version, paths: RunPaths, name: str) -> bool | None:
         """Whether a run still has this version of a file that is not here, as its lineage tells."""
@@ -168,38 +170,26 @@ class Checker:
 
     def _is_edited(self, written: Written, store: Store, project: Path) -> bool:
         """Whether it is data that the run made and used, and that has been changed by no run."""
-        is_data = (
-            written.is_read_back
-            and written.is_in_place
-            and not (written.is_checkpoint or written.is_log)
-        )
-        file = full_path(project, written.path)
-        if not (is_data and written.version) or self._holds(file, written.version) is not False:
+        if not (written.is_own_data and written.is_in_place and written.version):
+            return False
+        if self._holds(file := full_path(project, written.path), written.version) is not False:
             return False
         return bool((now := self._hashed(file)) and not self._writers(store, project).at(file, now))
 
     def _project_of(self, stage: Stage) -> Path | None:
-        lineage = stage.lineage
-        key = (
-            (stage.run.store_root, lineage.project, stage.record.script)
-            if lineage.project
-            else stage.paths
-        )
-        if key not in self._projects:
-            self._projects[key] = self._project or project_of(stage.run, stage.record, lineage)
+        alike = stage.run.store_root, stage.lineage.project, stage.record.script
+        if (key := alike if stage.lineage.project else stage.paths) not in self._projects:
+            found = self._project or project_of(stage.run, stage.record, stage.lineage)
+            self._projects[key] = found
         return self._projects[key]
 
 
 def _is_still(version: Version, now: Version | None) -> bool | None:
     """Where there was no time for a hash, another time alone shows no change."""
-    if not now or (
-        version.content
-        and not now.content
-        and now.size == version.size
-        and now.stamp != version.stamp
-    ):
+    if not now:
         return None
-    return now.is_same(version)
+    may_be_touched = version.content and not now.content and now.size == version.size
+    return now.is_same(version) or (None if may_be_touched else False)
 
 
 def _written(paths: RunPaths) -> dict[str, Written]:

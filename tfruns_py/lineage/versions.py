@@ -1,5 +1,6 @@
 """Works out the version of a file, or of a folder of many. A large one is hashed only once."""
 
+import contextlib
 import fnmatch
 import hashlib
 import math
@@ -78,31 +79,21 @@ class Hasher:
             raise FileNotFoundError(folder / pattern)  # as where a disk is not mounted
         if as_of < newest / 1e9 <= time.time():
             return None
-        stamp, cost, key = (
-            digest(stamps),
-            size + count * _BYTES_PER_FILE,
-            (str(real or folder), pattern),
-        )
+        stamp, cost = digest(stamps), size + count * _BYTES_PER_FILE
         if not self._spend(cost):
             return Version(size, stamp)
-        if (known := cost >= _LEAST_CACHED_BYTES and recall(key)) and known[0] == stamp:
+        key, is_large = (str(real or folder), pattern), cost >= _LEAST_CACHED_BYTES
+        if is_large and (known := recall(key)) and known[0] == stamp:
             return Version(size, stamp, known[1])
         is_settled, contents = _is_settled(newest), 0
-        try:
+        with contextlib.suppress(TimeoutError):
             for name, file, found in self._members(folder, pattern):
-                is_large = found.st_size >= _LEAST_CACHED_BYTES
-                own = (
-                    self._content(file, found, (real or folder) / name)
-                    if is_large
-                    else self._hash(file)
-                )
+                own = self._of_bytes(Path(file), found, (real or folder) / name)
                 contents += int(digest([name, own]), 16)
                 stamps -= int(digest([name, found.st_size, found.st_mtime_ns]), 16)
-        except TimeoutError:
+        if stamps:  # time ran out, or it has changed meanwhile
             return Version(size, stamp)
-        if stamps:  # it has changed while we hashed it
-            return Version(size, stamp)
-        if cost >= _LEAST_CACHED_BYTES and is_settled:
+        if is_large and is_settled:
             remember(key, [stamp, digest(contents)])
         return Version(size, stamp, digest(contents))
 
@@ -115,6 +106,9 @@ class Hasher:
     def _content(self, file: Path, found: os.stat_result, real: Path) -> str:
         if is_source(real.name, found.st_size):
             return meaning_of(real.suffix.lower(), file.read_bytes()).without()
+        return self._of_bytes(file, found, real)
+
+    def _of_bytes(self, file: Path, found: os.stat_result, real: Path) -> str:
         if found.st_size < _LEAST_CACHED_BYTES:
             return self._hash(file)
         stamp, is_settled = stamp_of(file).stamp, _is_settled(found.st_mtime_ns)
@@ -137,7 +131,7 @@ class Hasher:
 
     def _members(
         self, folder: Path | str, pattern: str, above: str = ""
-    ) -> Iterator[tuple[str, Path, os.stat_result]]:
+    ) -> Iterator[tuple[str, str, os.stat_result]]:
         """Each file's path in the folder, its whole path and its status. Hidden ones are none."""
         first, _, rest = pattern.partition("/")
         with os.scandir(folder) as entries:
@@ -148,7 +142,7 @@ class Hasher:
                 if rest and entry.is_dir() and not os.path.isdir(os.path.join(entry, META)):
                     yield from self._members(entry.path, rest, f"{above}{entry.name}/")
                 elif not rest and fnmatch.fnmatchcase(entry.name, first) and entry.is_file():
-                    yield above + entry.name, Path(entry.path), entry.stat()
+                    yield above + entry.name, entry.path, entry.stat()
 
     def _check_deadline(self) -> None:
         if time.monotonic() > self.deadline:

@@ -6,17 +6,16 @@ file with a line for each. That is a cache: a run that it lacks is read and adde
 
 import contextlib
 import json
-import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from tfruns_py.common import OPEN, RunPaths, saved_request
-from tfruns_py.lineage.names import script_of
+from tfruns_py.lineage.names import full_path, script_of
 from tfruns_py.lineage.outputs import modified, written_before_lineage, written_so_far
 from tfruns_py.lineage.versions import Hasher, is_source, stamp_of
 from tfruns_py.rundir import Version, Written, decode_writes, is_run, load_lineage, load_record
@@ -76,65 +75,54 @@ class Writers:
                     self.by_id |= {name: writer} if (writer := note_writer(store, paths)) else {}
         live = (self._so_far(RunPaths(store.root / name)) for name in self.open - {besides})
         self.live = {writer.id: writer for writer in live if writer}
-        self._by_file: dict[str, list[Output]] = defaultdict(list)
+        self._by_file: dict[Path, list[Output]] = defaultdict(list)
         self._by_content: dict[str | None, list[Output]] = defaultdict(list)
         for writer in [*self.by_id.values(), *self.live.values()]:
             for written in writer.writes:
+                output = Output(writer, written)
                 if written.is_in_place:
-                    self._by_file[os.path.normpath(os.path.join(project, written.path))].append(
-                        Output(writer, written)
-                    )
+                    self._by_file[full_path(project, written.path)].append(output)
                 if written.version and written.version.content:
-                    self._by_content[written.version.content].append(Output(writer, written))
+                    self._by_content[written.version.content].append(output)
 
     def of(self, file: Path, version: Version, saved_at: float) -> Output | None:
         """Who wrote this version of a file: here or, if it is a copy, anywhere."""
-        return self.at(file, version) or max(
-            (
-                output
-                for output in self.with_content(version)
-                if output.written.time <= saved_at + 1
-                and (
-                    version.size >= _LEAST_TELLING_BYTES
-                    or Path(output.written.path).name == file.name
-                )
-            ),
-            key=_time,
-            default=None,
-        )
+        alike = [each for each in self.with_content(version) if _time(each) <= saved_at + 1]
+        if version.size < _LEAST_TELLING_BYTES:
+            alike = [each for each in alike if Path(each.written.path).name == file.name]
+        return self.at(file, version) or max(alike, key=_time, default=None)
 
     def at(self, file: Path, version: Version) -> Output | None:
         """The last run that wrote this version at this very path."""
-        found = [(each, each.written.version) for each in self._by_file.get(str(file), ())]
-        exact = [
-            each
-            for each, own in found
-            if own and own.stamp == version.stamp and own.is_same(version)
-        ]
-        alike = exact or [each for each, own in found if own and own.is_same(version)]
-        return max(alike, key=_time, default=None)
+        versions = [(each, each.written.version) for each in self._by_file.get(file, ())]
+        alike = [(each, own) for each, own in versions if own and own.is_same(version)]
+        untouched = [pair for pair in alike if pair[1].stamp == version.stamp]
+        return max((each for each, _ in untouched or alike), key=_time, default=None)
 
     def with_content(self, version: Version) -> list[Output]:
         return self._by_content.get(version.content, [])
 
-    def checkpoints(self, scripts: set[str]) -> Iterator[tuple[Path, Version, Output]]:
+    def checkpoints(
+        self, scripts: Collection[str | None]
+    ) -> Iterator[tuple[Path, Version, Output]]:
         """The files that are still as some run of these scripts left them after it had trained."""
-        hasher = Hasher()
-        for path, outputs in self._by_file.items():
-            if any(
-                each.writer.script in scripts and each.written.is_checkpoint for each in outputs
-            ):
-                with contextlib.suppress(OSError):
-                    version = stamp_of(file := Path(path))
-                    versions = [own for each in outputs if (own := each.written.version)]
-                    may_be_touched = any(own.size == version.size for own in versions)
-                    if not self.at(file, version) and (
-                        may_be_touched or is_source(file.name, version.size)
-                    ):
-                        version = hasher.of_file(file)
-                    found = self.at(file, version)
-                    if found and found.written.is_checkpoint and found.writer.script in scripts:
+
+        def is_one(output: Output) -> bool:
+            return output.written.is_checkpoint and output.writer.script in scripts
+
+        for file, outputs in self._by_file.items():
+            with contextlib.suppress(OSError):
+                if any(map(is_one, outputs)):
+                    version = self._version_now(file)
+                    if (found := self.at(file, version)) and is_one(found):
                         yield file, version, found
+
+    def _version_now(self, file: Path) -> Version:
+        """It is hashed only if it may be a run's file that has been touched since."""
+        now = stamp_of(file)
+        sizes = {own.size for each in self._by_file[file] if (own := each.written.version)}
+        may_be_touched = now.size in sizes or is_source(file.name, now.size)
+        return Hasher().of_file(file) if may_be_touched and not self.at(file, now) else now
 
     def live_at(self, moment: float) -> list[RunPaths]:
         """The project's runs that were running then, other than in a private copy."""
@@ -161,9 +149,8 @@ class Writers:
         with contextlib.suppress(OSError, ValueError, TypeError):
             request = saved_request(paths)
             if writes := written_so_far(paths, request):
-                return Writer(
-                    paths.id, script_of(load_record(paths), real_paths(request)[0]), None, writes
-                )
+                script = script_of(load_record(paths), real_paths(request)[0])
+                return Writer(paths.id, script, None, writes)
         return None
 
 
@@ -185,9 +172,7 @@ def _listed(file: Path) -> dict[str, Writer]:
         writers = dict(writers)  # which another thread may be reading
         for line in (line for line in lines if line.endswith(b"\n")):
             last, end = line, end + len(line)
-            with contextlib.suppress(
-                ValueError, TypeError, LookupError
-            ):  # empty, or torn by a kill
+            with contextlib.suppress(ValueError, TypeError, LookupError):  # empty, or torn
                 saved = json.loads(line)
                 writers[saved["id"]] = Writer(**{**saved, "writes": decode_writes(saved["writes"])})
         _known[file] = last, end, writers

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tfruns_py.errors import ColumnError, listed
 from tfruns_py.lineage import Checker, find_run, stages_of
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
-from tfruns_py.rundir import LIVE, Record
+from tfruns_py.rundir import LIVE, SHORT, Record
 from tfruns_py.store import store_of
 from tfruns_py.tables import brief, size
 
@@ -32,14 +32,10 @@ def relatives_of(run: Run) -> dict[str, Relative]:
 def inputs_of(run: Run) -> dict[str, str]:
     found: dict[str, str] = {}
     for each in run.inputs:
-        facts = (
-            [size(each.size), each.fingerprint[:8]]
-            if each.size is not None and each.fingerprint
-            else ["not measured"]
-        )
-        text = ", ".join(
-            [*facts, *([f"written by run {each.written_by}"] if each.written_by else [])]
-        )
+        text = "not measured"
+        if each.size is not None and each.fingerprint:
+            text = f"{size(each.size)}, {each.fingerprint[:SHORT]}"
+        text += f", written by run {each.written_by}" if each.written_by else ""
         found[each.path] = f"{found[each.path]}; then {text}" if each.path in found else text
     return found
 
@@ -75,15 +71,13 @@ def _ancestors(run: Run) -> Iterator[tuple[str, Relative]]:
 
 
 def _writers(run: Run) -> Iterator[tuple[str, Relative]]:
-    for name in run.properties.get("read_from", [])[:_MOST_RELATIVES]:
+    writers = {each.written_by for each in run.inputs if each.written_by}
+    for name in sorted(writers)[:_MOST_RELATIVES]:
         relation = f"this run read its {_files_from(name, run)}"
-        found = find_run(store_of(run.run_dir), str(name))
-        yield (
-            name,
-            _relative(read_run(found.root), relation)
-            if found
-            else Relative(None, f"gone; {relation}"),
-        )
+        if found := find_run(store_of(run.run_dir), name):
+            yield name, _relative(read_run(found.root), relation)
+        else:
+            yield name, Relative(None, f"gone; {relation}")
 
 
 def _descendants(run: Run) -> Iterator[tuple[str, Relative]]:
@@ -94,14 +88,11 @@ def _descendants(run: Run) -> Iterator[tuple[str, Relative]]:
         with contextlib.suppress(ColumnError):  # no run has that column
             found = Selection(store, make_query(condition))
             for child in reversed(found.limited(_MOST_RELATIVES).runs()):
-                record = _record(child)
-                is_child = record.parent == run.id
-                relation = (
-                    f"{_relation(record)} this run"
-                    if is_child
-                    else f"read this run's {_files_from(run.id, child)}"
-                )
-                yield child.id, _relative(child, f"it {relation}")
+                if (record := _record(child)).parent == run.id:
+                    relation = f"it {_relation(record)} this run"
+                else:
+                    relation = f"it read this run's {_files_from(run.id, child)}"
+                yield child.id, _relative(child, relation)
             if (more := found.count() - _MOST_RELATIVES) > 0:
                 yield f"and {more:,} more", Relative(None, f'tfruns ls "{text}"')
 

@@ -49,7 +49,6 @@ from tfruns_py.rundir.indexed import (
 )
 from tfruns_py.rundir.journal import Journal, is_resume_flag, note_in_journals, read_journal
 from tfruns_py.rundir.lineage import (
-    LINEAGE_PROPERTIES,
     SHORT,
     Input,
     Lineage,

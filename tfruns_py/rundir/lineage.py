@@ -62,10 +62,16 @@ class Read:
     kept_as: str = ""
     #: Whether the run went on to write over it, as over `last.pt`. It is then not expected to last.
     is_replaced: bool = False
+    #: Whether the run had saved a file of its own there, which another run had written over.
+    is_swapped: bool = False
 
     @property
     def key(self) -> str:
         return f"{self.path}/{self.pattern}" if self.pattern else self.path
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.key, self.version.fingerprint if self.version else ""
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,11 @@ class Written:
     is_read_back: bool = False
     #: Whether the run appended to it, so that it may hold other runs' lines too.
     is_log: bool = False
+
+    @property
+    def is_own_data(self) -> bool:
+        """Whether the run made it to train on, as it makes a download, a split or a cache."""
+        return self.is_read_back and not (self.is_checkpoint or self.is_log)
 
 
 @dataclass(frozen=True)
@@ -106,14 +117,13 @@ class Lineage:
     def inputs(self) -> list[Input]:
         alike = defaultdict(list)
         for read in sorted(self.reads or (), key=lambda read: read.key):
-            alike[read.path, read.written_by, bool(read.pattern) or read.version].append(
-                read.version
-            )
+            which = bool(read.pattern) or read.version
+            alike[read.path, read.written_by, which].append(read.version)
         return [_input(path, found, writer) for (path, writer, _), found in alike.items()]
 
     def properties(self) -> dict[str, Any]:
         """What the runs table has of it."""
-        data = sorted({(r.key, r.version.fingerprint) for r in self.lasting_reads if r.version})
+        data = sorted({read.identity for read in self.lasting_reads if read.version})
         found = {
             "code_version": self.code_version,
             "data_version": data and digest(data)[:SHORT],
@@ -123,8 +133,8 @@ class Lineage:
         return {name: value for name, value in found.items() if value}
 
 
-#: The names in `Lineage.properties`, and the length of a version there.
-LINEAGE_PROPERTIES, SHORT = ("code_version", "data_version", "files_read", "read_from"), 8
+#: The length of a hash as it is shown.
+SHORT = 8
 
 
 def digest(value: object) -> str:
@@ -169,14 +179,16 @@ def _with_version(saved: dict[str, Any]) -> dict[str, Any]:
 
 def _joined(earlier: Lineage, later: Lineage) -> Lineage:
     """A file that changed between two attempts is among the reads twice."""
-    known = {(read.key, read.version and read.version.fingerprint) for read in earlier.reads or ()}
-    new = [
-        r for r in later.reads or () if (r.key, r.version and r.version.fingerprint) not in known
-    ]
+    known = {read.identity for read in earlier.reads or ()}
+    new = [read for read in later.reads or () if read.identity not in known]
+    writes = {each.path: each for each in earlier.writes}
+    for each in later.writes:  # an attempt may save its model again before it has logged a point
+        was_one = each.path in writes and writes[each.path].is_checkpoint
+        writes[each.path] = replace(each, is_checkpoint=each.is_checkpoint or was_one)
     return replace(
         later,
         reads=later.reads if earlier.reads is None else [*earlier.reads, *new],
-        writes=list({each.path: each for each in (*earlier.writes, *later.writes)}.values()),
+        writes=list(writes.values()),
         folders=sorted({*earlier.folders, *later.folders}),
         output_flags=sorted({*earlier.output_flags, *later.output_flags}),
     )

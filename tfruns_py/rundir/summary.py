@@ -193,11 +193,10 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
         results |= dict.fromkeys(result_columns(name), outline.last_min_max())
     for name, value in journal.evaluation.items():
         results[f"eval_{name}"] = (as_meant(value),) * 3
-    added: dict[str, Any] = {}
+    added = load_lineage(state.paths, problems).properties()
     for later in curves.evaluations:
         results |= {name: ends for name, ends in later.results.items() if name.startswith("eval_")}
         added |= later.properties
-    added |= load_lineage(state.paths, problems).properties()
 
     start, end = record.start, record.end
     if end and record.exit_code is None and record.status == "killed":

@@ -130,11 +130,15 @@ def added_curves(sources: CurveSources) -> dict[str, Curve]:
     return sources.notes[1]
 
 
-def first_point_time(paths: RunPaths) -> float | None:
-    """When a run began to train, as its curves tell. A result that is printed once is no curve."""
+def first_point_time(paths: RunPaths, since: float = 0) -> float | None:
+    """When a run began to train, as its curves tell. A result that is printed once is no curve.
+
+    `since` is the time of the file by which an attempt began. Files from before it do not count.
+    """
     sources = curve_sources(paths, event_files(paths.root), live=True)
     no_curve = "eval_.*" if sources.is_printed else "hp_metric"
-    times = [time for file in sources.files if (time := first_point_in(file, no_curve))]
+    files = (file for file in sources.files if file.stat().st_mtime >= since)
+    times = [time for file in files if (time := first_point_in(file, no_curve))]
     return min(times) - _PRINTING_SECONDS * sources.is_printed if times else None
 
 

@@ -11,7 +11,7 @@ from tfruns_py.common import RunPaths
 from tfruns_py.errors import QueryError
 from tfruns_py.lineage import stages_of
 from tfruns_py.query import Run, columns_of
-from tfruns_py.rundir import LINEAGE_PROPERTIES, RESULT_PREFIXES, SHORT, Version, source_texts
+from tfruns_py.rundir import RESULT_PREFIXES, SHORT, Version, source_texts
 from tfruns_py.store import store_of
 from tfruns_py.tables.results import (
     Better,
@@ -24,7 +24,6 @@ from tfruns_py.tables.results import (
 from tfruns_py.tables.text import short_ids, shortened, size, told_apart
 
 MOST_DIFF_LINES = 2000
-_SHOWN_ELSEWHERE = ("model", *LINEAGE_PROPERTIES)
 
 
 @dataclass(frozen=True)
@@ -82,11 +81,9 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
         for run, found in zip(runs, saved, strict=True)
     ]
     for run, own in zip(runs, facts, strict=True):
-        own |= {
-            "prop_" * (n in own) + n: v
-            for n, v in run.properties.items()
-            if n not in _SHOWN_ELSEWHERE
-        }
+        apart = stages_of(run.run_dir)[0].lineage.properties()  # which have rows of their own
+        apart["model"] = run.properties.get("model")
+        own |= {"prop_" * (n in own) + n: v for n, v in run.properties.items() if apart.get(n) != v}
     first, *others = map(source_texts, (RunPaths(run.run_dir) for run in runs), saved)
     edits = defaultdict(list)
     for label, other in zip(labels[1:], others, strict=True):
@@ -122,21 +119,15 @@ def _data(runs: Sequence[Run]) -> list[dict[str, str]]:
             text = "not measured"
             if version := read.version:
                 own = f"{version.fingerprint[:SHORT]}, {size(version.size)}"
-                own += (
-                    f", from {read.written_by[-4:]}"
-                    if read.is_checkpoint and read.written_by
-                    else ""
-                )
+                if read.is_checkpoint and read.written_by:
+                    own += f", from {read.written_by[-4:]}"
                 text = next((text for each, text in seen[read.key] if each.is_same(version)), own)
                 seen[read.key].append((version, text))
             row[read.key] += [text] if text not in row[read.key] else []
     unknown = dict.fromkeys(seen, "not recorded")
-    return [
-        unknown
-        if stages[0].lineage.reads is None
-        else {key: " and ".join(own) for key, own in row.items()}
-        for row, stages in zip(rows, lineages, strict=True)
-    ]
+    texts = [{key: " and ".join(own) for key, own in row.items()} for row in rows]
+    is_known = [stages[0].lineage.reads is not None for stages in lineages]
+    return [own if known else unknown for own, known in zip(texts, is_known, strict=True)]
 
 
 def _results(runs: Sequence[Run]) -> list[dict[str, float]]:

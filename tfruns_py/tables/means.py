@@ -65,17 +65,10 @@ def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Gr
     configurations, members, remarks = configurations_in(
         columns_of(rows) | chosen, over, list(chosen)
     )
-    groups = [
-        Group(
-            {
-                name: value
-                for name, value in own.items()
-                if value is not None or name in rows[places[0]]
-            },
-            [runs[place] for place in places],
-        )
-        for own, places in zip(configurations, members, strict=True)
-    ]
+    groups = []
+    for own, places in zip(configurations, members, strict=True):
+        has = {n: value for n, value in own.items() if value is not None or n in rows[places[0]]}
+        groups.append(Group(has, [runs[place] for place in places]))
     return groups, [*notes, *remarks]
 
 
@@ -87,12 +80,10 @@ def configurations_in(
     Runs whose code or data differed are parted, and then that version is one of the values.
     """
     runs = [stages_of(Path(run_dir)) for run_dir in table["run_dir"]]
-    named = [column.name.removeprefix("prop_") for column in as_columns(over)]
-    pooled = {CODE, DATA}.intersection(named)
-    seeds = [
-        column for column, name in zip(as_columns(over), named, strict=True) if name not in pooled
-    ]
-    varied = [resolve_name(column.name, table)[0] for column in ([] if by else seeds)]
+    named = [column.name for column in as_columns(over)]
+    pooled = {kind for kind in (CODE, DATA) if kind in named or f"prop_{kind}" in named}
+    seeds = [n for n in named if n.removeprefix("prop_") not in pooled or f"flag_{n}" in table]
+    varied = [] if by else [resolve_name(name, table)[0] for name in seeds]
     left_out = {*varied, *(() if by else _output_flags(table, runs))}
     keys = by or [name for name in table if name.startswith("flag_") or name == "script"]
     keys = [name for name in keys if name not in left_out]
@@ -135,9 +126,8 @@ def _output_flags(table: Table, runs: Sequence[Sequence[Stage]]) -> Iterator[str
     known = {p: run[0] for p, run in enumerate(runs) if run[0].lineage.reads is not None}
     for flag in {flag for stage in known.values() for flag in stage.lineage.output_flags}:
         values = table.get(f"flag_{flag}")
-        if values and all(
-            flag in stage.lineage.output_flags or not values[p] for p, stage in known.items()
-        ):
+        others = (p for p, stage in known.items() if flag not in stage.lineage.output_flags)
+        if values and not any(values[place] for place in others):
             yield f"flag_{flag}"
 
 

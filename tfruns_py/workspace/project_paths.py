@@ -29,10 +29,8 @@ class ProjectPaths:
         """The text, with each path into the project replaced. It may lead there by a symlink."""
         project, private = str(self._project), self._space.project
         if re.search(r"[^\w/.-]", project):  # which a search for paths would cut short
-            whole = re.compile(rf"(?<![\w./-]){re.escape(project)}(?![\w.-])(/[^\s\"']*)?")
-            text = whole.sub(
-                lambda m: private + (m[1] or "") if self._is_private(m[1] or "") else m[0], text
-            )
+            whole = re.compile(rf"(?<![\w./-]){re.escape(project)}(?![\w.-])((/[^\s\"']*)?)")
+            text = whole.sub(lambda m: private + m[1] if self._is_private(m[1]) else m[0], text)
         return _PATH.sub(lambda found: self._private(found[0]), text)
 
     def in_request(self, request: Request) -> Request:
@@ -59,15 +57,9 @@ class ProjectPaths:
     def in_variables(self, variables: Mapping[str, str], source: Snapshot) -> dict[str, str]:
         """Only those that the source names. Others say where libraries keep their caches."""
         changed = {n: new for n, v in variables.items() if (new := self.made_private(v)) != v}
-        return {
-            name: value
-            for name, value in changed.items()
-            if not (name in _NO_SETTINGS or name.startswith("TFRUNS_"))
-            and any(
-                re.search(rb"\b%s\b" % re.escape(os.fsencode(name)), f.content)
-                for f in source.values()
-            )
-        }
+        texts = b" ".join(file.content for file in source.values()) if changed else b""
+        words = set(re.findall(r"\w+", os.fsdecode(texts))) - {*_NO_SETTINGS}
+        return {n: new for n, new in changed.items() if n in words and not n.startswith("TFRUNS_")}
 
     def _private(self, path: str) -> str:
         """It is as it was, unless one of its folders is the project."""

@@ -19,7 +19,6 @@ from tfruns_py.common import (
     MOST_FILES_IN_A_FOLDER,
     How,
     Touch,
-    belongs_to_store,
     holds_keys,
     may_be_an_input,
     note_touch,
@@ -41,6 +40,8 @@ class Touched:
     def __init__(self, run: Recorder) -> None:
         self._run = run
         self._times: Counter[tuple[str, str]] = Counter()
+        #: The files that have not been read since they were last written.
+        self._unread: set[str] = set()
         #: By whether they were read, a folder and a pattern: how many such files have been noted.
         self._counts: Counter[tuple[bool, str, str]] = Counter()
         self._many: set[tuple[bool, str, str]] = set()
@@ -66,7 +67,8 @@ class Touched:
             self._spellings = {}
         self._spellings[path] = self._spellings.get(path, 0) + 1
         file = os.path.abspath(path)
-        if self._times.get(("read", file)) or self._is_among_many(True, path, file):
+        rival, is_noted = self._rival_for(file), ("read", file) in self._times
+        if not rival and (is_noted or self._is_among_many(True, path, file)):
             return
         try:
             found = os.stat(path) if self._is_the_users(file) else None
@@ -75,28 +77,42 @@ class Touched:
             return
         if found and stat.S_ISREG(found.st_mode):
             self._times["read", file] = 1
-            self._note("read", path, found.st_size, found.st_mtime_ns)
+            self._note("read", path, size=found.st_size, modified=found.st_mtime_ns, rival=rival)
             self._count("read", path, file)
 
     def written(self, how: How, path: str) -> bool:
         """Returns whether the run's lineage will have this file."""
         file = os.path.abspath(path)
-        if not (times := self._times.get((how, file), 0)):
+        if not (times := self._times[how, file]):
             if self._is_among_many(False, path, file) or not self._is_the_users(file):
                 return False
             self._count(how, path, file)
-            if self._times.pop(("read", file), None):  # so that we see it being read back
-                self._spellings = {}
+        if ("read", file) in self._times:  # so that we see it being read back
+            self._spellings = {}
+        if not times:
+            self._times.pop(("read", file), None)
         if times < _MOST_TIMES:
             self._times[how, file] = times + 1
             self._note(how, path)
+        if how == "write":
+            self._unread.add(file)
         return True
+
+    def _rival_for(self, file: str) -> str:
+        """Another run that has written a file since we did. It is asked once after each write."""
+        if file not in self._unread:
+            return ""
+        self._unread.discard(file)
+        paths = self._run.whole.paths
+        claims = paths.claimants(file)
+        last = max(claims, key=claims.__getitem__, default="")
+        return last if paths.id in claims and claims[last] > claims[paths.id] else ""
 
     def _is_the_users(self, file: str) -> bool:
         whole = self._run.whole
-        if file.startswith(INSTALLED) or not may_be_an_input(file, whole.request.project):
+        if file.startswith(INSTALLED):  # as most are, and that is quick to tell
             return False
-        return not belongs_to_store(file, whole.paths.store_root) or _is_in_a_folder(file, whole)
+        return may_be_an_input(file, whole.request.project, whole.paths.store_root)
 
     def _is_among_many(self, is_read: bool, path: str, file: str) -> bool:
         for depth, folder, pattern in _folders_above(file) if self._many else ():
@@ -119,22 +135,18 @@ class Touched:
             self._counts[key := (is_read, folder, pattern)] += 1
             if self._counts[key] > most * _MORE_FOR_EACH_LEVEL ** (depth - 1):
                 self._many.add(key)
-                self._note(
-                    how, folder if os.path.isabs(path) else os.path.relpath(folder), 0, 0, pattern
-                )
+                spelling = folder if os.path.isabs(path) else os.path.relpath(folder)
+                self._note(how, spelling, pattern=pattern)
                 return
 
-    def _note(
-        self, how: How, path: str, size: int = 0, modified: int = 0, pattern: str = ""
-    ) -> None:
+    def _note(self, how: How, path: str, **facts: Any) -> None:
         run, whole = self._run, self._run.whole
         file, project = os.path.abspath(path), whole.request.project
         if not os.path.isabs(path) or f"{file}{os.sep}".startswith(os.path.join(project, "")):
             file = os.path.relpath(file, project)
-        owners = [run.paths.id] * (run is not whole) + (
-            [whole.program.key] if whole.program else []
-        )
-        note_touch(whole.paths, Touch(how, file, time.time(), owners, size, modified, pattern))
+        owners = [] if run is whole else [run.paths.id]
+        owners += [whole.program.key] if whole.program else []
+        note_touch(whole.paths, Touch(how, file, time.time(), owners, **facts))
 
 
 def touched_by(run: Recorder) -> Touched:
@@ -150,11 +162,6 @@ def touched_now(run: Recorder) -> Touched:
 def after_changing_folder(run: Recorder, *_: Any) -> None:
     for touched in (touched_by(run), touched_now(run)):
         touched.forget_spellings()
-
-
-def _is_in_a_folder(file: str, run: Recorder) -> bool:
-    """As against among the store's own files. A run's files and a private copy's are inputs."""
-    return os.path.dirname(file) != str(run.paths.store_root) and ".ledger" not in file
 
 
 def _ending(path: str) -> str:

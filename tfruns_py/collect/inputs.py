@@ -1,0 +1,198 @@
+"""Decides which of the files that a script has read are inputs, and which run wrote each."""
+
+import contextlib
+import fnmatch
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from tfruns_py.collect.earlier_files import runs_named
+from tfruns_py.collect.touched_files import TouchedFiles
+from tfruns_py.common import WRITES, RunPaths, Touch, looks_like_a_model, looks_like_data
+from tfruns_py.errors import StoreError
+from tfruns_py.lineage import Place, Writers, find_run, kept_files
+from tfruns_py.rundir import Read, Record, Written, load_lineage
+from tfruns_py.store import store_of
+from tfruns_py.workspace import was_isolated
+
+_RESULTS = re.compile(r"result|metric|score|summar|histor|leaderboard|(?<![a-z])logs?\b", re.I)
+
+
+class Inputs:
+    def __init__(self, files: TouchedFiles, record: Record) -> None:
+        self._files, self._record = files, record
+        self._whole, self._store = files.whole, store_of(files.whole.root)
+
+    def of(self, run: RunPaths) -> tuple[list[Read], list[Written]]:
+        """A run's inputs, and the data that it made in some way that left no note, and then read.
+
+        A run inside a script has what the script read outside all such runs, too.
+        """
+        files = self._files
+        touches = [touch for owner in {self._whole, run} for touch in files.touches[owner]]
+        touches.sort(key=lambda touch: touch.time)
+        noted = [(files.places.of(touch.path), touch) for touch in touches]
+        written = [(place, touch) for place, touch in noted if touch.how in WRITES]
+        first_writes = {place.file: t.time for place, t in reversed(written) if not t.pattern}
+        logs = {place.file for place, touch in written if touch.how == "append"}
+
+        reads, made, folders = dict[str, Read](), dict[str, Written](), []
+        for place, touch in noted:
+            if touch.how != "read" or place.file in logs:
+                continue
+            if touch.pattern:
+                own = (each.file / t.pattern for each, t in written if t.how != "update")
+                if not any(_fits(place.file, touch.pattern, file) for file in own):
+                    folders.append((place, touch))
+            elif touch.rival:
+                reads |= self._swapped(run, place, touch)
+            elif place.name not in reads and not _is_read_back(place, touch, first_writes):
+                match self._one(run, place, touch):
+                    case Read() as read:
+                        reads[place.name] = read
+                    case Written() as data:
+                        made[place.name] = data
+        for place, touch in sorted(folders, key=lambda pair: pair[1].pattern.count("/")):
+            self._gather_in_folder(reads, place, touch)
+        return sorted(reads.values(), key=lambda read: read.key), list(made.values())
+
+    def _one(self, run: RunPaths, place: Place, touch: Touch) -> Read | Written | None:
+        """None for what is no input: source, a table of results, and the run's own files."""
+        files, rewritten = self._files, self._files.writes[run].get(place.name)
+        if rewritten and self._holds_results(run, place, touch):
+            return None
+        is_replaced = bool(rewritten and rewritten.is_in_place)
+        read = Read(place.name, files.watch.version_of(touch), touch.time, is_replaced=is_replaced)
+
+        if inner := files.last_writer(place, before=touch.time):  # as an earlier turn of a loop
+            left = files.writes[inner].get(place.name) if run != self._whole else None
+            return left and replace(read, written_by=inner.id, is_checkpoint=left.is_checkpoint)
+        if stored := self._stored(place, touch):
+            writer, name = stored
+            if writer == self._whole:
+                self._whole.from_scratch.unlink(missing_ok=True)
+                return None
+            read = replace(read, written_by=writer.id, kept_as=name)
+            return replace(read, is_checkpoint=True, is_replaced=False)
+        if place.file.is_relative_to(self._whole.root):
+            return None
+        return self._with_writer(read, place, touch)
+
+    def _with_writer(self, read: Read, place: Place, touch: Touch) -> Read | Written | None:
+        """As `_one`, for a file that is from no run's directory."""
+        version, modified = read.version, touch.modified / 1e9
+        assert version
+        if output := self._writers.of(place.real, version, modified):
+            writer, written = output
+            if self._whole.id in (writer.id, writer.inside):
+                return None
+            content = version.content or (written.version or version).content
+            read = replace(read, version=replace(version, content=content))
+            return replace(read, written_by=writer.id, is_checkpoint=written.is_checkpoint)
+        if not os.path.isabs(place.name) and self._whole.source_of(place.name).exists():
+            return None
+        if self._files.began < modified <= touch.time + 1:  # while this attempt ran
+            if place.is_private and not _is_as_read(place.real, touch):
+                return None
+            if was_isolated(self._files.request) or looks_like_data(place.name):
+                return read
+            return Written(place.name, version, modified, is_checkpoint=False, is_read_back=True)
+        if not (guess := self._only_run_live(place, modified)):
+            return read
+        if guess == self._whole.id:
+            return None
+        return replace(read, written_by=guess, is_checkpoint=looks_like_a_model(place.name))
+
+    def _holds_results(self, run: RunPaths, place: Place, touch: Touch) -> bool:
+        """Whether a file that a run read and then wrote is a table that it adds its row to."""
+        is_late = touch.time > (self._files.first_point(run) or touch.time)
+        is_named_so = _RESULTS.search(os.path.basename(place.name))
+        return bool(is_late or is_named_so) and not looks_like_a_model(place.name)
+
+    def _swapped(self, run: RunPaths, place: Place, touch: Touch) -> dict[str, Read]:
+        """What a run got in place of a checkpoint that it had saved. A cache is no matter."""
+        own = self._files.writes[run].get(place.name)
+        if not own or looks_like_data(place.name) or _RESULTS.search(Path(place.name).name):
+            return {}
+        if not (own.is_checkpoint or self._files.first_point(run) is None):
+            return {}
+        read = Read(place.name, self._files.watch.version_of(touch), touch.time, is_replaced=True)
+        read = replace(read, written_by=touch.rival, is_checkpoint=True, is_swapped=True)
+        return {place.name: read}
+
+    def _stored(self, place: Place, touch: Touch) -> tuple[RunPaths, str] | None:
+        """The run whose directory a file has come from, and its path there."""
+        if found := self._earlier_files.get(place.name):
+            run, file = found
+            if _is_as_read(file, touch):
+                return run, file.relative_to(run.root).as_posix()
+        places = [self._store.folder(archived) for archived in (False, True)]
+        for folder in () if place.is_private else place.real.parents:
+            if folder.parent in places and find_run(self._store, folder.name):
+                return RunPaths(folder), place.real.relative_to(folder).as_posix()
+        return None
+
+    def _only_run_live(self, place: Place, modified: float) -> str | None:
+        """The one run that was live when a file changed, unless it had that file as an input."""
+        if len(live := self._writers.live_at(modified)) != 1:
+            return None
+        [run] = live
+        if run.id in self._writers.open - {self._whole.id} and looks_like_data(place.name):
+            return None
+        for read in load_lineage(run).reads or ():
+            if read.path == place.name or _fits(Path(read.path), read.pattern, Path(place.name)):
+                return None
+        return run.id
+
+    def _gather_in_folder(self, reads: dict[str, Read], place: Place, touch: Touch) -> None:
+        """A folder takes the place of its files, but for those that other runs have trained."""
+        folder = Path(place.name)
+        members = [r for r in reads.values() if _fits(folder, touch.pattern, Path(r.key))]
+        if not members:  # they were the run's own, or its source
+            return
+        first = min(members, key=lambda read: read.time)
+        whole = Read(place.name, self._files.watch.version_of(touch), first.time, touch.pattern)
+        if is_of_one := len({(read.written_by, bool(read.kept_as)) for read in members}) == 1:
+            whole = replace(whole, written_by=first.written_by, is_checkpoint=first.is_checkpoint)
+        if is_of_one and first.kept_as:
+            way_up = os.path.relpath(folder, Path(first.key).parent)
+            whole = replace(whole, kept_as=os.path.normpath(Path(first.kept_as).parent / way_up))
+        for member in members:
+            if is_of_one or not member.is_checkpoint:
+                del reads[member.key]
+        reads[whole.key] = whole
+
+    @cached_property
+    def _writers(self) -> Writers:
+        return Writers(self._store, self._files.places.project, besides=self._whole.id)
+
+    @cached_property
+    def _earlier_files(self) -> dict[str, tuple[RunPaths, Path]]:
+        """Those of the runs that it builds on, and of its earlier attempts."""
+        runs = [self._whole] if self._record.earlier_attempts else []
+        with contextlib.suppress(StoreError):
+            runs = [*runs_named(self._store, self._record.built_on), *runs]
+        return {name: (run, file) for run in runs for name, file in kept_files(run).items()}
+
+
+def _is_read_back(place: Place, read: Touch, first_writes: Mapping[Path, float]) -> bool:
+    """Whether the run had written this file, or a folder above it, before."""
+    times = (first_writes.get(path, read.time) for path in (place.file, *place.file.parents))
+    return min(times) < read.time
+
+
+def _is_as_read(file: Path, read: Touch) -> bool:
+    """By its time, which a copy keeps, since its secrets may have been put back."""
+    with contextlib.suppress(OSError):
+        return file.stat().st_mtime_ns == read.modified
+    return False
+
+
+def _fits(folder: Path, pattern: str, file: Path) -> bool:
+    """Whether a file, or the pattern of a folder within, is among a folder's."""
+    depth = len(file.parts) - len(folder.parts)
+    is_inside = depth == pattern.count("/") + 1 and file.is_relative_to(folder)
+    return is_inside and fnmatch.fnmatchcase(file.name, pattern.rpartition("/")[2])

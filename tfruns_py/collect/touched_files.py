@@ -1,0 +1,75 @@
+"""All that one attempt's processes have touched, by the run that each note belongs to.
+
+That is the attempt's own run, or one of the runs inside its script.
+"""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from tfruns_py.collect.file_watch import FileWatch
+from tfruns_py.collect.written_files import is_own_version
+from tfruns_py.common import How, RunPaths, Touch, saved_request
+from tfruns_py.lineage import Place, Places, as_written, began_at, changed_files, last_reads
+from tfruns_py.rundir import Version, Written, first_point_time
+
+
+class TouchedFiles:
+    def __init__(
+        self,
+        whole: RunPaths,
+        watch: FileWatch,
+        inner_runs: Mapping[RunPaths, Collection[str]],
+        alive_until: float,
+    ) -> None:
+        """`inner_runs` has the keys of the notes that are each one's own."""
+        self.whole, self.watch, self._alive_until = whole, watch, alive_until
+        self.request, self.began = saved_request(whole), began_at(whole)
+        self.places = Places(whole, self.request)
+        self.first_point = functools.cache(lambda run: first_point_time(run, since=self.began))
+        self._run_of = {key: run for run, keys in inner_runs.items() for key in keys}
+        self.touches: dict[RunPaths, list[Touch]] = defaultdict(list)
+        for touch in watch.touches:
+            self.touches[self.owner(touch)].append(touch)
+        self._changed = changed_files(watch.touches, self.places, self.began)
+        #: For each run, what it wrote, by name.
+        self.writes = {run: self._written_by(run) for run in (whole, *inner_runs)}
+
+    def owner(self, touch: Touch) -> RunPaths:
+        return next((self._run_of[key] for key in touch.owners if key in self._run_of), self.whole)
+
+    def last_writer(self, place: Place, before: float) -> RunPaths | None:
+        """Which of the script's runs had last written a file by some time, if any had."""
+        earlier = [touch for touch in self._changed.get(place, ()) if touch.time < before]
+        return self.owner(earlier[-1]) if earlier else None
+
+    def folders(self, run: RunPaths, how: How) -> list[str]:
+        own = (touch for touch in self.touches[run] if touch.how == how and not touch.pattern)
+        return sorted({self.places.of(touch.path).name for touch in own})
+
+    def shared(self) -> set[Path]:
+        """The files that the script has written where other runs may too."""
+        places = (self.places.of(t.path) for t in self.watch.touches if t.how != "read")
+        return {place.file for place in places if not place.is_private}
+
+    def _written_by(self, run: RunPaths) -> dict[str, Written]:
+        found, own = {}, self.touches[run]
+        reads = last_reads(self.watch.touches if run == self.whole else own, self.places)
+        for place in changed_files(own, self.places, self.began):
+            if (notes := self._changed.get(place)) and place.file.is_file():
+                is_last = self.owner(max(notes, key=lambda touch: touch.time)) == run
+                version = self._last_version(place, notes) if is_last else None
+                mine = [touch for touch in notes if self.owner(touch) == run]
+                found[place.name] = as_written(place, version, mine, self.first_point(run), reads)
+        return found
+
+    def _last_version(self, place: Place, notes: Sequence[Touch]) -> Version | None:
+        """None if another run has written the file since."""
+        with contextlib.suppress(OSError):
+            version = self.watch.hasher.of_file(place.file, place.real)
+            claim = self.places.of(notes[-1].path).file
+            if place.is_private or is_own_version(self.whole, claim, place.file, self._alive_until):
+                return version
+        return None
