@@ -82,6 +82,12 @@ def write_events(folder, points, purge_step=None):
     return path
 
 
+def given_properties(run):
+    """Less those that come from what it read."""
+    ours = ("code_version", "data_version", "files_read", "read_from")
+    return {name: value for name, value in run.properties.items() if name not in ours}
+
+
 def points(run, name):
     """The steps and values of one of a run's curves."""
     found = history(run, [name])

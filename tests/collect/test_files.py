@@ -144,7 +144,9 @@ def test_what_we_write_in_the_store_during_a_block_is_not_its_work(store, monkey
     assert set(map(Path, run.provenance.files)) == set(own)
 
 
-def test_50000_data_files_and_a_venv_are_neither_listed_nor_copied(project, monkeypatch):
+def test_50000_data_files_and_a_venv_are_neither_listed_by_the_script_nor_copied(
+    project, monkeypatch
+):
     for folder in ("data", ".venv/lib/site-packages"):
         os.makedirs(folder)
     for number in range(50_000):
@@ -160,10 +162,10 @@ def test_50000_data_files_and_a_venv_are_neither_listed_nor_copied(project, monk
     script(spy, ".venv/lib/site-packages/sitecustomize.py")
     monkeypatch.setenv("PYTHONPATH", str(project / ".venv/lib/site-packages"))
     reading = "import library\nfor n in range(100): open(f'data/{n}.json').close()"
-    assert tfruns("train", script(reading)).returncode == 0
+    train(script(reading))
     assert not Path("listed").exists()
     assert [f.name for f in Path("tfruns").glob("*/tfruns.d/source/**/*")] == ["train.py"]
-    tfruns("train", script("import os; os.listdir('data')"))
+    train(script("import os; os.listdir('data')"))
     assert Path("listed").exists()
 
 

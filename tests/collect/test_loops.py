@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from tests.support import TFRUNS, points, script, tfruns, wait_for
+from tests.support import TFRUNS, given_properties, points, script, tfruns, wait_for
 from tfruns_py import ls_runs, run_info, train
 
 SCORES = """
@@ -51,7 +51,7 @@ def test_each_turn_of_a_shell_loop_is_a_run_with_its_own_ending():
         for acc in 4 0.25 2 3 0.75; do python t.py --acc $acc -k hunter2 sesame; done
     """)
     assert (parent.flags, parent.metrics, parent.evaluation) == ({}, {}, {})
-    assert parent.properties == {"rows": 9}
+    assert given_properties(parent) == {"rows": 9}
     runs = children(parent)
     assert [run["flag_acc"] for run in runs] == [4, 0.25, 2, 3, 0.75]
     assert [run.status for run in runs] == ["failed", "completed", "failed", "killed", "completed"]

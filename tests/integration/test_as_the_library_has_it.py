@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import points, python, script
+from tests.support import given_properties, points, python, script
 from tfruns_py import import_runs, ls_runs, run_info, tag_runs, train
 
 pytestmark = pytest.mark.usefixtures("no_tensorflow", "mlflow_in_a_folder")
@@ -84,7 +84,10 @@ def test_mlflows_name_and_tags_are_the_runs():
         mlflow.set_tag("api_key", "hunter2"), mlflow.set_tags({"size": 3})
     """
     run = train(script(source))
-    assert (run.name, run.properties) == ("first", {"team": "a", "api_key": "***", "size": "3"})
+    assert (run.name, given_properties(run)) == (
+        "first",
+        {"team": "a", "api_key": "***", "size": "3"},
+    )
 
 
 def test_pytorchs_optimizers_are_properties_that_are_never_false():

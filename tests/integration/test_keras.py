@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import plugins_in, python, script
+from tests.support import given_properties, plugins_in, python, script
 from tfruns_py import history, latest_run, train
 
 MODEL = """
@@ -70,7 +70,7 @@ def test_an_early_stop_shows_and_capture_can_be_switched_off(no_tensorflow):
     assert run.evaluation == pytest.approx(ast.literal_eval(Path("seen").read_text()))
     assert list(history(run, "val_loss").step) == [0, 1]
     run = train("train.py", capture={"keras": False})
-    assert (run.metrics, run.properties) == ({}, {})
+    assert (run.metrics, given_properties(run)) == ({}, {})
 
 
 def test_a_fit_that_is_taken_up_again_goes_on_from_its_backup(no_tensorflow):

@@ -67,7 +67,7 @@ def test_a_new_run_builds_on_its_parents_files_and_theirs(base, project):
 
     clean_runs(base)
     assert train("test.py", parent=tuned)["eval_tested"] == 24
-    purge_runs(confirm=True)
+    purge_runs(confirm=True, force=True)
     with pytest.raises(TfrunsError, match=f"Run {base.id} is gone"):
         train("test.py", parent=tuned)
     assert "gone; this run builds on it" in view_run(tuned, to="page.html").html

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import TFRUNS, is_gone, make_run, script, tfruns, wait_for, wait_for_text
+from tests.support import TFRUNS, is_gone, make_run, real, script, tfruns, wait_for, wait_for_text
 from tfruns_py import TfrunsError, latest_run, ls_runs, run_info, stop_runs, wait_runs
 from tfruns_py.launch import control
 from tfruns_py.rundir import pid_scope, process_identity
@@ -17,9 +17,9 @@ SLEEPS = """
     import os, pathlib, time
     x = 0
     print("began")
-    pathlib.Path({project!r}, f"pid{{x}}").write_text(str(os.getpid()))
+    pathlib.Path({project}, f"pid{{x}}").write_text(str(os.getpid()))
     try:
-        while not os.path.exists(os.path.join({project!r}, "go")):
+        while not os.path.exists(os.path.join({project}, "go")):
             time.sleep(0.02)
     except KeyboardInterrupt:
         print("saved")
@@ -30,7 +30,7 @@ SLEEPS = """
 
 @pytest.fixture
 def sleeps(project):
-    return script(SLEEPS.format(project=str(project)))
+    return script(SLEEPS.format(project=real(project)))
 
 
 def test_a_script_gets_ctrl_c_and_is_interrupted_even_if_it_then_exits_well(sleeps, spawn):

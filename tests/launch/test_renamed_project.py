@@ -12,7 +12,7 @@ RENAMES = """
     def train():
         open("early.txt", "w").write("before")
         print("loss at the start")
-        old = os.environ["PROJECT"]
+        old = os.path.join(os.environ["ABOVE"], "project")
         if os.path.exists(old):
             os.rename(old, f"{old}-renamed")
         log_metrics(loss=1)
@@ -24,7 +24,7 @@ RENAMES = """
 
 @pytest.fixture(autouse=True)
 def data(project, monkeypatch):
-    monkeypatch.setenv("PROJECT", str(project))
+    monkeypatch.setenv("ABOVE", str(project.parent))
     script("weights", "data/x.txt")
 
 

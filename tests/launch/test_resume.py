@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.resumable import TRAINER, checkpoints, cut_power, hanging
-from tests.support import DATA, TFRUNS, make_run, points, script, tfruns, wait_for
+from tests.support import DATA, TFRUNS, given_properties, make_run, points, script, tfruns, wait_for
 from tfruns_py import (
     RunFailed,
     SlurmError,
@@ -51,7 +51,7 @@ def test_a_killed_run_goes_on_in_its_project_as_if_it_had_not_been(died, project
     assert (first.status, run.status, list(ls_runs().id)) == ("killed", "completed", [first.id])
     assert (run.output, points(run, "weight")) == ("from epoch 0\nfrom epoch 3\n", WHOLE)
     assert run.flags == first.flags == {"lr": 2, "epochs": 5, "seed": first.flags["seed"]}
-    assert (run.name, run.tags, run.properties) == ("long", ["a"], {"data": "x"})
+    assert (run.name, run.tags, given_properties(run)) == ("long", ["a"], {"data": "x"})
     assert (run["error_message"], run["start"]) == (None, first["start"])
     assert checkpoints(project) == checkpoints(run.run_dir) == ["3.json", "4.json"]
     assert list(run.provenance.source) == ["train.py"]
@@ -173,7 +173,7 @@ def test_a_run_that_was_queued_and_never_began_starts_from_the_source_as_it_was(
 
     script("raise SystemExit('edited')"), shutil.rmtree("ckpt")
     run = resume_run("late")
-    assert (run["eval_weight"], run.name, run.properties) == (30, "late", {"a": 1})
+    assert (run["eval_weight"], run.name, given_properties(run)) == (30, "late", {"a": 1})
     assert load_record(RunPaths(run.run_dir)).earlier_attempts == []
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.resumable import cut_power
-from tests.support import TFRUNS, points, script, tfruns, wait_for
+from tests.support import TFRUNS, points, real, script, tfruns, wait_for
 from tfruns_py import (
     RunFailed,
     latest_run,
@@ -175,7 +175,7 @@ def test_an_evaluation_that_ends_during_an_attempt_stays_with_the_run(project, m
     slow = f"""
         import os, time, tfruns_py
         print("loaded", flush=True)
-        while not os.path.exists({str(project / "go")!r}):
+        while not os.path.exists({real(project / "go")}):
             time.sleep(0.02)
         open("predictions.csv", "w").write("1"), tfruns_py.log_eval(tested=1)
     """

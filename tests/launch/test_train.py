@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import command, is_gone, python, script, tfruns
+from tests.support import command, given_properties, is_gone, python, script, tfruns
 from tfruns_py import RunFailed, TfrunsError, ls_runs, start_run, train
 
 
@@ -67,7 +67,7 @@ def test_the_record_has_what_train_was_given():
         "git", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "--allow-empty", "-m", "a"
     )
     run = train(script("pass"), name="first", tags="base", properties={"data": {"v": 2}})
-    assert (run["name"], run["tags"], run.properties) == ("first", ["base"], {"data.v": 2})
+    assert (run["name"], run["tags"], given_properties(run)) == ("first", ["base"], {"data.v": 2})
     assert (run["script"], run.command) == ("train.py", [sys.executable, "train.py"])
     assert run["git_commit"] == command("git", "rev-parse", "HEAD").stdout.strip()
     assert run["duration"] == pytest.approx((run["end"] - run["start"]).total_seconds(), abs=1e-5)

@@ -223,6 +223,15 @@ def test_a_path_into_the_project_is_private_however_it_is_spelled(way, tmp_path,
     assert (run.flags["out"], list(rerun(run).provenance.files)) == (real, ["out/m.pt"])
 
 
+@pytest.mark.parametrize(("folder", "store"), [("my project (2)", "tfruns"), ("plain", "my runs")])
+def test_also_if_its_name_or_the_stores_has_a_space(folder, store, monkeypatch):
+    os.mkdir(folder), monkeypatch.chdir(folder), monkeypatch.setenv("TFRUNS_DIR", store)
+    script(f"import sys; open({os.path.abspath('a')!r}, 'w'), open(sys.argv[1], 'w')")
+    run = run_info(tune("train.py", {}, args=[os.path.abspath("b")], check=True).id[0])
+    assert (sorted(run.provenance.files), list(run.provenance.source)) == (["a", "b"], ["train.py"])
+    assert sorted(os.listdir()) == [store, "train.py"]
+
+
 def test_a_parent_is_found_in_the_archive_and_purged_only_with_its_child_or_by_force():
     parent = fit(7, "base.pt")
     child = train("train.py", {"init": "base.pt"}, parent=parent)

@@ -112,7 +112,8 @@ def test_a_page_opens_in_the_browser_or_inline(project, monkeypatch):
     monkeypatch.setattr("sys.argv", ["ipykernel_launcher.py"])
     report = view_run()
     assert report.path is None
-    assert html.unescape(re.search('srcdoc="(.*)"', report._repr_html_(), re.S)[1]) == report.html
+    inline = html.unescape(re.search('srcdoc="(.*)"', report._repr_html_(), re.S)[1])
+    assert inline.replace('<base href="about:srcdoc">', "") == report.html
 
 
 def test_a_million_points_and_100_mb_of_output_make_a_small_page_with_its_spike():

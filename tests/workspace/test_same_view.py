@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import script
+from tests.support import real, script
 from tests.workspace.differential import (
     SIZES,
     assert_same_when_isolated,
@@ -142,7 +142,7 @@ def test_changes_by_an_absolute_path_are_reported(project):
     script("old", "out/gone"), script("{}", "out/score.json"), script("old", "out/opened")
     source = f"""
         import os
-        os.chdir({str(project / "out")!r})
+        os.chdir({real(project / "out")})
         os.remove("gone"), open("score.json", "w").close(), open("opened", "r+").close()
         os.system("echo > made")
     """
@@ -192,7 +192,7 @@ def test_a_librarys_hook_expands_a_folder_on_a_disk_that_cannot_swap_names(large
         from tfruns_py.tracking.capture.files import note_written
         from tfruns_py.tracking.recorder import current
         sys.modules["ctypes"] = None
-        note_written(current(), "out/a/model.h5", keep_content=False)
+        note_written(current(), "out/a/model.h5")
     """
     assert kept(run_of(source)) == {"out/a/model.h5": ""}
     assert Path("out/a/model.h5").read_text() == "old"

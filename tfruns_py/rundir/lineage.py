@@ -178,17 +178,16 @@ def _with_version(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _joined(earlier: Lineage, later: Lineage) -> Lineage:
-    """A file that changed between two attempts is among the reads twice."""
+    """A file that changed between two attempts is there twice."""
     known = {read.identity for read in earlier.reads or ()}
     new = [read for read in later.reads or () if read.identity not in known]
-    writes = {each.path: each for each in earlier.writes}
-    for each in later.writes:  # an attempt may save its model again before it has logged a point
-        was_one = each.path in writes and writes[each.path].is_checkpoint
-        writes[each.path] = replace(each, is_checkpoint=each.is_checkpoint or was_one)
+    models = {each.path for each in earlier.writes if each.is_checkpoint}
+    # An attempt may save its model again before it has logged a point.
+    writes = [replace(w, is_checkpoint=True) if w.path in models else w for w in later.writes]
     return replace(
         later,
         reads=later.reads if earlier.reads is None else [*earlier.reads, *new],
-        writes=list(writes.values()),
+        writes=[*earlier.writes, *writes],
         folders=sorted({*earlier.folders, *later.folders}),
         output_flags=sorted({*earlier.output_flags, *later.output_flags}),
     )

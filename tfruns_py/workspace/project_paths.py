@@ -16,22 +16,22 @@ from tfruns_py.common import Request, Untyped
 from tfruns_py.workspace.layout import Layout
 from tfruns_py.workspace.snapshot import Snapshot
 
-#: Where a path may begin: not after a name, a `..`, or a URL's scheme.
-_PATH = re.compile(r"""(?<![\w./~})\]*-])(~|\$HOME|\$\{HOME\})?/[^\s"'`,;:=()\[\]{}<>|&]*""")
+#: Where a path may begin: not after a name, a `..`, or a URL's scheme. And what it may go on with.
+_START, _REST = r"(?<![\w./~})\]*-])", r"""[^\s"'`,;:=()\[\]{}<>|&]*"""
+_HOME = r"~|\$HOME|\$\{HOME\}"
 _NO_SETTINGS = ("HOME", "OLDPWD", "PATH", "PWD", "TMPDIR")
 
 
 class ProjectPaths:
     def __init__(self, space: Layout) -> None:
         self._space, self._project = space, space.real_project
+        # These two may have spaces or brackets, at which any other path ends.
+        known = "|".join(map(re.escape, (space.root, str(self._project))))
+        self._path = re.compile(rf"{_START}({known}|({_HOME})?/){_REST}")
 
     def made_private(self, text: str) -> str:
         """The text, with each path into the project replaced. It may lead there by a symlink."""
-        project, private = str(self._project), self._space.project
-        if re.search(r"[^\w/.-]", project):  # which a search for paths would cut short
-            whole = re.compile(rf"(?<![\w./-]){re.escape(project)}(?![\w.-])((/[^\s\"']*)?)")
-            text = whole.sub(lambda m: private + m[1] if self._is_private(m[1]) else m[0], text)
-        return _PATH.sub(lambda found: self._private(found[0]), text)
+        return self._path.sub(lambda found: self._private(found[0]), text)
 
     def in_request(self, request: Request) -> Request:
         names = ("flags", "flags_file", "saved_flags")
@@ -48,6 +48,9 @@ class ProjectPaths:
 
     def in_source(self, file: Path, content: bytes) -> bytes:
         """The content of a saved file for the private copy. The run is to keep it as it was."""
+        needs_quoting = set("\"'\\" + " ()&;" * (file.suffix == ".sh")) - set(str(self._project))
+        if needs_quoting & set(self._space.project):
+            return content
         changed = os.fsencode(self.made_private(os.fsdecode(content)))
         if changed != content:
             original = self._space.ledger.original_of(file)
@@ -63,7 +66,7 @@ class ProjectPaths:
 
     def _private(self, path: str) -> str:
         """It is as it was, unless one of its folders is the project."""
-        full = re.sub(r"^(~|\$HOME|\$\{HOME\})", lambda _: os.path.expanduser("~"), path)
+        full = re.sub(f"^({_HOME})", lambda _: os.path.expanduser("~"), path)
         if full.startswith(self._space.root) or "\0" in full:
             return path
         for end in (found.start() for found in re.finditer(r"(?<=[^/])(/|$)", full)):
