@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support import python, script
-from tfruns_py import stale_runs, train
+from tfruns_py import stale_runs, summarize_runs, train
 
 pytestmark = pytest.mark.usefixtures("no_tensorflow")
 
@@ -63,7 +63,7 @@ def test_a_data_set_of_hugging_faces_is_known_by_its_files_also_once_it_is_cache
     script("a\n1\n2", "a.csv")
     first, second = train(script(source)), train("train.py")
     assert all("a.csv" in paths(run) for run in (first, second))
-    assert (first["data_version"], stale_runs().empty) == (second["data_version"], True)
+    assert (len(summarize_runs([first, second], by="script")), stale_runs().empty) == (1, True)
     script("a\n3\n4", "a.csv")
     assert list(stale_runs().changed) == [["a.csv"]] * 2
 

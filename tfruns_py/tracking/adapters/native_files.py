@@ -58,6 +58,7 @@ _READERS = {
     "pyarrow.csv:open_csv": "input_file",
     "pyarrow.csv:read_csv": "input_file",
     "pyarrow.dataset:dataset": "source",
+    "pyarrow.feather:read_feather": "source",
     "pyarrow.feather:read_table": "source",
     "pyarrow.ipc:RecordBatchFileReader.__init__": "source",
     "pyarrow.ipc:RecordBatchStreamReader.__init__": "source",
