@@ -64,15 +64,13 @@ def million() -> None:
 def large_file() -> None:
     with open("large.bin", "wb") as file:
         file.truncate(GIGABYTES * 10**9)
-    Path("large.py").write_text("import time; open('large.bin'); time.sleep(45)")
+    Path("large.py").write_text("open('large.bin')")
     for turn in ("first", "second"):
         with patch.object(Hasher, "_hash", autospec=True, side_effect=Hasher._hash) as hashing:
-            start = time.process_time()
-            train("large.py")
-        spent = time.process_time() - start
-        print(
-            f"The {turn} run on {GIGABYTES} GB: {hashing.call_count} hashed, {spent:.1f} s of CPU."
-        )
+            start = time.perf_counter()
+            train("large.py", echo=False)
+        spent, parts = time.perf_counter() - start, hashing.call_count
+        print(f"The {turn} run on {GIGABYTES} GB takes {spent:.1f} s, and hashes {parts} parts.")
 
 
 def many_runs() -> None:

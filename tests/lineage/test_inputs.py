@@ -22,7 +22,7 @@ from tfruns_py import (
     train,
     tune,
 )
-from tfruns_py.lineage import Hasher
+from tfruns_py.lineage import Hasher, versions
 
 READER = "import sys; [open(name).read() for name in sys.argv[1:]]"
 SAVER = """
@@ -219,6 +219,27 @@ def test_a_large_file_is_hashed_once_and_past_the_budget_not_at_all(monkeypatch)
     monkeypatch.setenv("TFRUNS_HASH_MB", "lots")
     with pytest.raises(TfrunsError, match="TFRUNS_HASH_MB must be a whole number"):
         train("train.py")
+
+
+@pytest.mark.parametrize("pattern", ["", "*.bin"])
+def test_a_hash_that_ran_out_of_time_is_taken_up_where_it_stopped(pattern, monkeypatch, tmp_path):
+    monkeypatch.setattr(versions, "_PART_BYTES", 2**22), monkeypatch.setattr(versions, "_BATCH", 1)
+    for n in range(3):
+        Path(f"{n}.bin").write_bytes(bytes([n]) * (3 if pattern else 9) * 10**6)
+    hashed, original = [], Hasher._hash
+
+    def hash_one_part(hasher, *part):
+        found, hasher.deadline = original(hasher, *part), 0
+        return hashed.append(part) or found
+
+    def version():
+        return Hasher().of_folder(Path(), pattern) if pattern else Hasher().of_file(Path("0.bin"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Hasher, "_hash", hash_one_part)
+        first, *_, last = (version() for _ in range(4))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
+    assert (first.content, last, len(hashed), len(set(hashed))) == (None, version(), 3, 3)
 
 
 def test_no_fingerprint_depends_on_a_secret():

@@ -23,13 +23,15 @@ from tfruns_py.common import (
     saved_request,
     touches_in,
 )
+from tfruns_py.display import notice
 from tfruns_py.lineage import Hasher, Places, hash_budget, unhashed
 from tfruns_py.rundir import Version
 from tfruns_py.tracking.capture import unrecorded
 
 _POLL_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10
-#: How long the end of a run waits for hashes. What is left then goes by its size and time.
-_PATIENCE_SECONDS = 15
+#: How long the end of a run waits for hashes, if it has completed and if not, and before it says
+#: so. What is left then goes by its size and time.
+_PATIENCE_SECONDS, _HURRIED_SECONDS, _SILENT_SECONDS = 30, 3, 4
 _MOST_HELD = 1000
 
 
@@ -50,7 +52,7 @@ class FileWatch:
         self._pid = pid
 
     def follow(self) -> None:
-        """Go on until `finish` is called. This takes a thread."""
+        """Go on until the run ends. This takes a thread."""
         began = looked = time.monotonic()
         while not self._ended.wait(_POLL_SECONDS):
             with self._working, unrecorded(), contextlib.suppress(OSError, ValueError):
@@ -62,11 +64,20 @@ class FileWatch:
                     self._note_held_files()
                 self._catch_up()
 
-    def finish(self) -> None:
-        self.hasher.deadline = time.monotonic() + _PATIENCE_SECONDS
+    @contextlib.contextmanager
+    def finishing(self, has_completed: bool) -> Iterator[None]:
+        """Catch up with the notes. The `hasher` may be used until the block ends."""
+        patience = _PATIENCE_SECONDS if has_completed else _HURRIED_SECONDS
+        self.hasher.deadline = time.monotonic() + patience
         self._ended.set()
-        with self._working:
-            self._catch_up()
+        message = f"Hashing the run's files, for at most {patience} s."
+        (timer := threading.Timer(_SILENT_SECONDS, notice, [message])).start()
+        try:
+            with self._working:
+                self._catch_up()
+            yield
+        finally:
+            timer.cancel()
 
     def version_of(self, read: Touch) -> Version | None:
         """Of what the script read, whatever has become of the file since."""

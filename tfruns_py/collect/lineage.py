@@ -35,8 +35,8 @@ def record_lineage(
     alive_until: float,
 ) -> set[Path]:
     """Returns the files that the script has written where other runs may too."""
-    watch.finish()
-    files = TouchedFiles(paths, watch, inner_runs, alive_until)
+    with watch.finishing(record.status == "completed"):
+        files = TouchedFiles(paths, watch, inner_runs, alive_until)
     inputs, project = Inputs(files, record), str(files.places.project)
     for run in (paths, *inner_runs):
         lineage = Lineage(project=store_of(paths.root).path_to(project), was_in=project)

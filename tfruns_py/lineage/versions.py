@@ -6,7 +6,8 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tfruns_py.common import CONFIG_ENDINGS, META, is_config
@@ -21,7 +22,8 @@ _DEFAULT_MEGABYTES = 20_000
 _LEAST_CACHED_BYTES = 8 * 10**6
 #: To open a file takes as long as to hash this much.
 _BYTES_PER_FILE = 10**5
-_BLOCK = 2**20
+#: A hash is made of those of parts of a file, or of batches of a folder's files.
+_BLOCK, _PART_BYTES, _BATCH = 2**20, 2**28, 1000
 #: For how long after a write a second one may leave a file's time as it is, on a disk with
 #: fractions of seconds and on one without.
 _TICK_SECONDS, _COARSE_TICK_SECONDS = 0.02, 2
@@ -54,15 +56,15 @@ class Hasher:
 
     def of_file(self, file: Path, real: Path | None = None) -> Version:
         """Raises `OSError` if it cannot be reached. `real` is the file that it is a copy of."""
-        found = file.stat()
-        plain = unhashed(found.st_size, found.st_mtime_ns)
-        if not self._spend(found.st_size):
-            return plain
-        try:
-            content = self._content(file, found, real or file)
-        except TimeoutError:
-            return plain
-        return Version(plain.size, plain.stamp, content if stamp_of(file) == plain else None)
+        plain, real = stamp_of(file), real or file
+        with contextlib.suppress(TimeoutError):
+            if self._spend(plain.size):
+                if is_source(real.name, plain.size):
+                    content = meaning_of(real.suffix.lower(), file.read_bytes()).without()
+                else:
+                    content = self._of_bytes(file, real)
+                return replace(plain, content=content if stamp_of(file) == plain else None)
+        return plain
 
     def of_folder(
         self, folder: Path, pattern: str, real: Path | None = None, as_of: float = math.inf
@@ -71,31 +73,37 @@ class Hasher:
 
         Raises `OSError` if it cannot be reached, or listed by the deadline.
         """
+        plain, count, newest = self._survey(folder, pattern)
+        if as_of < newest / 1e9 <= time.time():
+            return None
+        if not self._spend(cost := plain.size + count * _BYTES_PER_FILE):
+            return plain
+        with contextlib.suppress(TimeoutError):
+            names = sorted(name for name, _ in self._members(folder, pattern))
+
+            def of_batch(number: int) -> str:
+                self._check_deadline()
+                batch = names[number * _BATCH : (number + 1) * _BATCH]
+                return digest(
+                    [(n, self._of_bytes(folder / n, (real or folder) / n)) for n in batch]
+                )
+
+            is_kept = cost >= _LEAST_CACHED_BYTES and _is_settled(newest)
+            key = (str(real or folder), pattern) if is_kept else None
+            content, is_new = _in_parts(of_batch, math.ceil(count / _BATCH), key, plain.stamp)
+            if not is_new or self._survey(folder, pattern)[0] == plain:
+                return replace(plain, content=content)
+        return plain
+
+    def _survey(self, folder: Path, pattern: str) -> tuple[Version, int, int]:
+        """Its version by sizes and times, its number of files, and the time of the newest."""
         stamps = size = count = newest = 0
-        for name, _, found in self._members(folder, pattern):
+        for name, found in self._members(folder, pattern):
             stamps += int(digest([name, found.st_size, found.st_mtime_ns]), 16)
             size, count, newest = size + found.st_size, count + 1, max(newest, found.st_mtime_ns)
         if not count:
             raise FileNotFoundError(folder / pattern)  # as where a disk is not mounted
-        if as_of < newest / 1e9 <= time.time():
-            return None
-        stamp, cost = digest(stamps), size + count * _BYTES_PER_FILE
-        if not self._spend(cost):
-            return Version(size, stamp)
-        key, is_large = (str(real or folder), pattern), cost >= _LEAST_CACHED_BYTES
-        if is_large and (known := recall(key)) and known[0] == stamp:
-            return Version(size, stamp, known[1])
-        is_settled, contents = _is_settled(newest), 0
-        with contextlib.suppress(TimeoutError):
-            for name, file, found in self._members(folder, pattern):
-                own = self._of_bytes(Path(file), found, (real or folder) / name)
-                contents += int(digest([name, own]), 16)
-                stamps -= int(digest([name, found.st_size, found.st_mtime_ns]), 16)
-        if stamps:  # time ran out, or it has changed meanwhile
-            return Version(size, stamp)
-        if is_large and is_settled:
-            remember(key, [stamp, digest(contents)])
-        return Version(size, stamp, digest(contents))
+        return Version(size, digest(stamps)), count, newest
 
     def _spend(self, cost: int) -> bool:
         """What is in the cache counts too, so that each run makes the same choice."""
@@ -103,27 +111,19 @@ class Hasher:
             self._room -= cost
         return fits
 
-    def _content(self, file: Path, found: os.stat_result, real: Path) -> str:
-        if is_source(real.name, found.st_size):
-            return meaning_of(real.suffix.lower(), file.read_bytes()).without()
-        return self._of_bytes(file, found, real)
+    def _of_bytes(self, file: Path, real: Path) -> str:
+        if (size := (found := file.stat()).st_size) < _LEAST_CACHED_BYTES:
+            return self._hash(file, 0)
+        key = str(real) if _is_settled(found.st_mtime_ns) else None
+        stamp, parts = unhashed(size, found.st_mtime_ns).stamp, math.ceil(size / _PART_BYTES)
+        return _in_parts(lambda number: self._hash(file, number), parts, key, stamp)[0]
 
-    def _of_bytes(self, file: Path, found: os.stat_result, real: Path) -> str:
-        if found.st_size < _LEAST_CACHED_BYTES:
-            return self._hash(file)
-        stamp, is_settled = stamp_of(file).stamp, _is_settled(found.st_mtime_ns)
-        if (known := recall(str(real))) and known[0] == stamp:
-            return str(known[1])
-        content = self._hash(file)
-        if is_settled and stamp_of(file).stamp == stamp:
-            remember(str(real), [stamp, content])
-        return content
-
-    def _hash(self, file: Path) -> str:
+    def _hash(self, file: Path, part: int) -> str:
         """A file of one block is hashed whatever the deadline."""
         found = hashlib.sha256()
-        with open(file, "rb", buffering=0) as content:
-            while block := content.read(_BLOCK):
+        with open(file, "rb") as content:
+            end = content.seek(part * _PART_BYTES) + _PART_BYTES
+            while content.tell() < end and (block := content.read(_BLOCK)):
                 found.update(block)
                 if len(block) == _BLOCK:
                     self._check_deadline()
@@ -131,8 +131,8 @@ class Hasher:
 
     def _members(
         self, folder: Path | str, pattern: str, above: str = ""
-    ) -> Iterator[tuple[str, str, os.stat_result]]:
-        """Each file's path in the folder, its whole path and its status. Hidden ones are none."""
+    ) -> Iterator[tuple[str, os.stat_result]]:
+        """Each file's path in the folder, and its status. Hidden ones are none."""
         first, _, rest = pattern.partition("/")
         with os.scandir(folder) as entries:
             for entry in entries:
@@ -142,11 +142,27 @@ class Hasher:
                 if rest and entry.is_dir() and not os.path.isdir(os.path.join(entry, META)):
                     yield from self._members(entry.path, rest, f"{above}{entry.name}/")
                 elif not rest and fnmatch.fnmatchcase(entry.name, first) and entry.is_file():
-                    yield above + entry.name, entry.path, entry.stat()
+                    yield above + entry.name, entry.stat()
 
     def _check_deadline(self) -> None:
         if time.monotonic() > self.deadline:
             raise TimeoutError
+
+
+def _in_parts(
+    hash_of: Callable[[int], str], count: int, key: object, stamp: str
+) -> tuple[str, bool]:
+    """A hash of so many parts, and whether any had to be read.
+
+    With a `key`, each is remembered, so that a short run leaves the rest to the next.
+    """
+    known = recall(key) if key else None
+    parts = known[1] if known and known[0] == stamp else []
+    for number in (missing := range(len(parts), count)):
+        parts.append(hash_of(number))
+        if key:
+            remember(key, [stamp, parts])
+    return parts[0] if count == 1 else digest(parts), bool(missing)
 
 
 def is_source(name: str, size: int) -> bool:
