@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,18 @@ from tests.faults.campaign import IS_LONG
 from tests.faults.steps import killed_at
 from tests.resumable import TESTER, TRAINER, checkpoints, cut_power, hanging
 from tests.support import TFRUNS, points, script, tfruns, wait_for
-from tfruns_py import TfrunsError, copy_run_files, latest_run, ls_runs, resume_run, run_info, train
+from tfruns_py import (
+    TfrunsError,
+    copy_run_files,
+    latest_run,
+    ls_runs,
+    rerun,
+    resume_run,
+    run_info,
+    stale_runs,
+    summarize_runs,
+    train,
+)
 from tfruns_py.common import RunPaths
 from tfruns_py.rundir import load_record
 from tfruns_py.store import store_of
@@ -165,3 +177,27 @@ def test_a_kill_at_each_step(verb, machine, store, monkeypatch):
         assert rows[0] == rows[1], step
         assert verb == "resume" or rows[0] in (first.to_dict(), first.to_dict() | ADDED), step
     print(f"\n{verb} has {steps} steps")
+
+
+def test_another_machine_knows_what_a_run_read_and_checks_its_own_copy(
+    machine, tmp_path, monkeypatch
+):
+    source = """
+        from tfruns_py import flags, log_eval, log_metrics
+        flags(seed=0), log_metrics(loss=1), log_eval(score=int(open("data.txt").read()))
+        open("m.pt", "w").write("1")
+    """
+    script("1", "data.txt"), script("open('m.pt').read()", "child.py")
+    parent = train(script(source))
+    child, inputs = train("child.py", parent=parent), parent.inputs
+
+    machine("b"), shutil.move(Path.cwd(), tmp_path / "b"), monkeypatch.chdir(tmp_path / "b")
+    assert (run_info(parent.id).inputs, stale_runs().empty) == (inputs, True)
+    os.remove("data.txt")
+    with pytest.warns(UserWarning, match="'data.txt' cannot be checked"):
+        assert stale_runs().empty
+    script("2", "data.txt"), machine("c")
+    assert list(stale_runs().id) == [child.id, parent.id]
+    train("train.py", {"seed": 1}), machine("d")
+    assert list(summarize_runs("script == 'train.py'").eval_score_mean) == [1, 2]
+    assert rerun(parent.id, current=True)["eval_score"] == 2

@@ -19,6 +19,7 @@ from tfruns_py import (
     ls_runs,
     resume_run,
     run_info,
+    stale_runs,
     stop_runs,
     train,
     tune,
@@ -254,3 +255,13 @@ def test_a_study_that_two_tasks_share_has_a_run_for_each_trial():
     assert list(trials.metric_loss) == list(range(6))
     assert list(trials.eval_value) == list(trials.flag_x)
     assert [run_info(run).output for run in trials.id] == [f"trial {n}\n" for n in range(6)]
+
+
+def test_a_job_records_what_it_read_and_finds_no_siblings_checkpoint():
+    ending = "open('data.txt').read(), checkpoint.write_text(str(step))"
+    script("1", "data.txt"), script(RESUMES.replace("time.sleep(0 if step else 200)", ending))
+    first = train("train.py", slurm={})
+    table = tune("train.py", {"x": [1]}, slurm={})
+    assert (list(table.metric_loss), list(table.prop_files_read)) == ([10], [["data.txt"]])
+    script("2", "data.txt")
+    assert list(stale_runs().id) == [*table.id, first.id]

@@ -22,7 +22,7 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from tests.boards import label
 from tests.support import TFRUNS, free_port, make_run, script, wait_for
-from tfruns_py import latest_run, ls_runs, run_info, summarize_runs, tensorboard
+from tfruns_py import latest_run, ls_runs, run_info, summarize_runs, tensorboard, train, view_run
 
 expect.set_options(timeout=30_000)
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -415,3 +415,23 @@ def test_10_000_runs_of_100_columns_stay_quick(page, tab):
         }
         assert max(costs.values()) < 4
         tab.leave()
+
+
+def test_a_stale_run_is_marked_and_its_page_leads_to_its_relatives(page, tab):
+    source = "from tfruns_py import *; log_eval(acc=int(open('data.txt').read()))"
+    script("1", "data.txt")
+    parent = train(script(source), name="base")
+    child = train(script("pass", "child.py"), parent=parent, name="tuned")
+    script("2", "data.txt"), train("train.py", name="fresh")
+    with tensorboard(port=free_port()) as board:
+        page.goto(f"{board.url}#runs")
+        expect(tab.rows.filter(has=tab.find(".stale")).locator("b")).to_have_text(["tuned", "base"])
+        expect(tab.find(".stale").first).to_have_attribute("title", "Changed since: 'data.txt'")
+        tab.rows.filter(has_text="tuned").click()
+        report = tab.frame.frame_locator("iframe[title=Page]")
+        report.get_by_role("link", name=parent.id).click()
+        expect(report.get_by_role("link", name=child.id)).to_be_visible()
+        tab.leave()
+    page.goto(view_run(child, to="child.html").path.absolute().as_uri())
+    page.get_by_role("link", name=parent.id).click()
+    expect(page.locator(".relative:visible h2").first).to_contain_text("base")
