@@ -68,8 +68,8 @@ class History:
         new, self.told = lines[self.told :], len(lines)
         return list(map(json.loads, new))
 
-    def add(self, run, entry, **how):
-        self.attempts.setdefault(run.id, []).append(entry | how)
+    def add(self, run, entry):
+        self.attempts.setdefault(run.id, []).append(entry)
         if run.status == "completed" and run.id not in self.live:
             self.live.append(run.id)
 
@@ -92,7 +92,7 @@ class History:
         run = train("train.py", {"seed": self.chance.randrange(99)}, echo=False)
         [entry] = self.news()
         assert run.properties.get("read_from", [None]) == [self.writer(entry["loaded"])]
-        self.add(run, entry, in_place=True)
+        self.add(run, entry)
 
     def sweep(self):
         tune("train.py", {"seed": [1, 2]}, echo=False)
@@ -154,18 +154,11 @@ class History:
     def is_gone(self, run_id, entry):
         """Whether the checkpoint that a run began from has changed, other than by that run."""
         writer, file = self.writer(entry["loaded"]), Path(entry["from"])
-        if writer in self.family(run_id) and (kept := self.kept(writer, entry["from"])):
-            file = kept
-        elif entry["to"] == entry["from"]:
-            return False
-        return file.exists() and json.loads(file.read_text())[1] != entry["loaded"]
-
-    def kept(self, run_id, name):
-        folders = (Path("tfruns", place, run_id) for place in ("", "archive"))
-        return next(
-            filter(Path.exists, (f / name.replace("..", "^") for f in folders if name[0] != "/")),
-            None,
-        )
+        if writer in self.family(run_id):
+            saved = [each["token"] for each in self.attempts[writer] if each["to"] == entry["from"]]
+            return saved[-1] != entry["loaded"]
+        is_kept = entry["to"] != entry["from"]
+        return is_kept and json.loads(file.read_text())[1] != entry["loaded"]
 
     def check(self):
         table = ls_runs()

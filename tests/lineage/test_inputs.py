@@ -251,6 +251,14 @@ def test_no_fingerprint_depends_on_a_secret():
     assert runs[0].properties == runs[1].properties
 
 
+def test_nor_is_a_private_file_that_may_be_a_password_hashed():
+    for name in ("db_pass.txt", "login"):
+        os.chmod(script("hunter2", name), 0o600)
+    run = train(script(READER), args=["db_pass.txt", "login"])
+    record = (run.run_dir / "tfruns.d/lineage.0000.json").read_text()
+    assert (paths(run), '"content": null' in record) == (["login"], True)
+
+
 def test_with_no_capture_of_files_there_are_no_inputs_and_a_damaged_record_is_a_problem():
     script("1", "a.txt"), script(READER)
     assert train("train.py", args=["a.txt"], capture={"files": False}).inputs == []

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -73,7 +74,7 @@ def test_an_evaluation_fails_with_both_ids_if_the_checkpoint_was_written_over(ou
         train("test.py", args=[out, "again"], into=first)
     assert all(run.id in str(failure.value) for run in (first, second))
     assert (run_info(first)["eval_tested"], score(second, out)) == (1, 2)
-    result = tfruns("train", "--into", first.id, "test.py", out)
+    result = tfruns("train", "--quiet", "--into", first.id, "test.py", out)
     assert (result.returncode, second.id in result.stderr) == (1, True)
 
 
@@ -123,9 +124,10 @@ def test_train_sees_all_and_says_so_while_a_sweep_and_a_rerun_start_afresh(capsy
     assert Path("last.json").read_text() == "2"
 
 
-def test_a_sweep_finds_a_checkpoint_that_is_named_or_its_parents():
+def test_a_sweep_finds_a_checkpoint_that_is_named_or_its_parents(capsys):
     base = fit(100, "base.json")
     [named] = tune("train.py", {"init": ["base.json"]}).id
+    assert f"(with 'base.json' of {base.id[-4:]})" in capsys.readouterr().err
     assert run_info(named)["eval_weight"] == rerun(named)["eval_weight"] == 101
     parent, _ = fit(7), fit(50)
     table = tune("train.py", {"weight": [1, 2]}, parent=parent)
@@ -183,6 +185,61 @@ def test_a_trial_that_loads_its_model_after_another_wrote_over_it_fails(curve, t
     table = tune(script(source), {"weight": [1, 2]}, workers=2)
     assert list(table.status) == ["failed", "completed"]
     assert table.id[1] in table.error_message[0]
+
+
+def test_so_does_one_with_nothing_left_to_do_but_not_one_that_shares_a_cache_or_a_teacher(tmp_path):
+    source = f"""
+        import glob, os
+        from tfruns_py import flags, log_metrics
+        os.chdir({str(tmp_path)!r})
+        F = flags(seed=0, find="none", teacher={str(tmp_path / "0/m.pt")!r})
+        [open(name).read() for name in glob.glob(F.find) + glob.glob(F.teacher)]
+        log_metrics(loss=1)
+        os.path.exists("val_cache.npy") or open("val_cache.npy", "w").write("1")
+        open("val_cache.npy").read()
+        if F.find == "none":
+            os.mkdir(str(F.seed)), open(f"{{F.seed}}/m.pt", "w").write(str(F.seed))
+    """
+    assert set(tune(script(source), {"seed": [0, 1]}).status) == {"completed"}
+    assert tune("train.py", {"find": ["*/m.pt"]}).status.item() == "failed"
+
+
+SAVES = {
+    "no curve": "save('model.pkl')",
+    "a late curve": "save('best.pt'), log_metrics(loss=1)",
+    "many files": "log_metrics(loss=1), [save(f'ck/{n}.pt') for n in range(1100)]",
+    "a folder that a flag names": "log_metrics(loss=1), save(f'{F.base_dir}/m.pt')",
+}
+
+
+@pytest.mark.parametrize("saving", SAVES)
+def test_a_sweep_finds_no_model_however_it_was_saved_or_started(saving):
+    source = f"""
+        import os
+        from tfruns_py import flags, log_eval, log_metrics
+        F, found = flags(weight=1, base_dir="ck"), set()
+        def save(name):
+            os.path.exists(name) or open(name, "w").write(str(F.weight))
+            found.add(open(name).read())
+        {SAVES[saving]}
+        log_eval(least=int(min(found)))
+    """
+    os.mkdir("ck"), script(source), script(f"{sys.executable} ./train.py", "run.sh")
+    train(["sh", "run.sh"])
+    assert tune("train.py", {"weight": [2], "base_dir": ["ck"]}).eval_least.item() == 2
+
+
+@pytest.mark.parametrize(("folder", "count"), [("images", 30), ("images", 1100), ("data", 5)])
+def test_a_data_set_that_a_script_with_no_curve_has_unpacked_stays_whole(folder, count):
+    source = f"""
+        import os
+        from tfruns_py import log_eval
+        if not os.path.exists("{folder}"):
+            os.mkdir("{folder}"), [open(f"{folder}/{{n}}.x", "w").close() for n in range({count})]
+        [open(f"{folder}/{{n}}.x") for n in range({count} - 3)]
+        log_eval(count=len(os.listdir("{folder}")))
+    """
+    assert train(script(source))["eval_count"] == tune("train.py", {}).eval_count.item() == count
 
 
 def test_a_resume_that_goes_on_from_a_sibling_is_another_run(tmp_path):

@@ -11,6 +11,7 @@ from tests.support import script, tfruns
 from tfruns_py import (
     TfrunsError,
     compare_runs,
+    latest_run,
     ls_runs,
     rerun,
     resume_run,
@@ -70,7 +71,9 @@ def test_a_change_shows_everywhere_and_a_rerun_mends_it(name, capsys):
     means = summarize_runs(ls_runs())
     assert (list(means["count"]), list(means.eval_score_mean)) == ([2, 1], [10.5, 22])
     assert list(means[f"prop_{kind}"]) == [run_info(old[0])[kind], new[kind]]
-    assert f"differ in '{name}'" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert f"differ in '{name}'" in said
+    assert f"The rows of '{run_info(old[0])[kind]}' are stale" in said
     assert (counts(over=f"seed, {kind}"), counts(by="lr")) == ([3], [2, 1])
     assert name in tfruns("compare", old[0], new.id).stdout
     assert name in compare_runs([old[0], new], to="c.html").html.partition("Did it help")[0]
@@ -82,6 +85,8 @@ def test_a_change_shows_everywhere_and_a_rerun_mends_it(name, capsys):
     assert tfruns("rerun", "--stale").returncode == 0
     assert list(summarize_runs(ls_runs()).eval_score_mean) == [10.5, 21]
     assert "0 stale runs to redo" in tfruns("rerun", "--stale").stderr
+    assert "None is left to redo" in tfruns("stale").stderr
+    assert "Moved 2 runs" in tfruns("clean", "--stale").stderr
 
 
 @pytest.mark.parametrize("name", CHANGES)
@@ -90,6 +95,9 @@ def test_a_resumed_sweep_skips_only_what_is_not_stale(name):
     script(CHANGES[name], name)
     assert list(tune("train.py", {"seed": [0, 1]}, resume=True).eval_score) == [20, 21]
     assert tune("train.py", {"seed": [0, 1]}, resume=True).empty
+    assert "0 stale runs to redo" in tfruns("rerun", "--stale").stderr
+    script("30", "data/train.csv")
+    assert "To redo 2 on" in tfruns("stale").stderr
 
 
 def test_a_rerun_names_changed_data_and_takes_todays_code_only_if_asked():
@@ -185,8 +193,25 @@ def test_a_run_built_on_a_stale_run_is_stale_and_is_redone_on_the_redone_one():
     page = view_run(parent, to="page.html").html
     assert all(f'data-run="{run.id}"' in page for run in (child, reader))
     assert f'data-run="{parent.id}"' in view_run(child, to="page.html").html
-    tfruns("rerun", "--current", child.id, parent.id)
-    assert (ls_runs(latest_n=1).eval_child.item(), stale(ls_runs(latest_n=2))) == (20, {})
+    with pytest.warns(UserWarning, match=f"is stale too.*{parent.id}"):
+        rerun(child, current=True)
+    rerun(parent, current=True)
+    assert "2 stale runs to redo" in tfruns("rerun", "--stale").stderr
+    assert (list(ls_runs(latest_n=2).eval_child), stale(ls_runs(latest_n=3))) == ([20, 20], {})
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_run_is_redone_with_a_new_cache_and_the_old_download(change):
+    cache = """if not os.path.exists("download.bin"):
+        open("download.bin", "w").write("1"), log_eval(downloads=1), time.sleep(0.1)
+    if not os.path.exists("tokens.pkl"):
+        open("tokens.pkl", "w").write(str(model.SCALE * int(open("data/train.csv").read())))
+    score = int(open("tokens.pkl").read()) + 0 *"""
+    script(FIT.replace("score =", cache).replace("argparse, os", "argparse, os, time"))
+    _, second = train("train.py"), train("train.py")
+    script(CHANGES[change], change)
+    again = rerun(second, current=True)
+    assert (again.evaluation, stale(again)) == ({"score": 20}, {})
 
 
 def test_a_rerun_says_that_its_parents_file_has_changed(monkeypatch):
@@ -277,3 +302,65 @@ def test_a_scripts_own_data_version_is_kept():
     runs = [train(script(source), {"seed": seed}) for seed in (7, 8)]
     assert (list(ls_runs().prop_data_version), counts()) == ([8, 7], [2])
     assert "data_version" in tfruns("compare", *(run.id for run in runs)).stdout
+
+
+@pytest.mark.parametrize("flag", ["model", "model_name_or_path", "experiment"])
+def test_a_models_name_in_the_output_path_still_parts_runs(flag):
+    source = f"""
+        import os
+        from tfruns_py import flags, log_eval
+        F = flags(seed=0, {flag}="")
+        os.makedirs(folder := f"out/{{F.{flag}}}/{{F.seed}}"), open(f"{{folder}}/m.pt", "w")
+    """
+    tune(script(source), {flag: ["t5/small", "t5/large"], "seed": [0, 1]})
+    assert counts() == [2, 2]
+
+
+def test_an_output_folder_parts_no_runs_though_they_read_their_own_files_there():
+    vocabulary = """os.makedirs(args.out), open(v := f"{args.out}/vocab", "w"), open(v)
+    score ="""
+    script(FIT.replace("score =", vocabulary))
+    for seed in (0, 1):
+        train("train.py", {"seed": seed, "out": f"runs/{seed}"})
+    assert counts() == [2]
+
+
+READS_A_FOLDER = """
+    import glob, os
+    from tfruns_py import flags, log_eval
+    F = flags(seed=0)
+    log_eval(sum=sum(int(open(name).read()) for name in sorted(glob.glob(os.environ["FILES"]))))
+    open(f"data/predictions{F.seed}.csv", "w").write("1")
+"""
+
+
+def test_what_runs_write_among_their_data_is_no_part_of_it(monkeypatch):
+    monkeypatch.setenv("FILES", "data/s*.csv"), script(READS_A_FOLDER)
+    names = [script("1", f"data/s{n:02}.csv") for n in range(30)]
+    old = [train("train.py", {"seed": seed}).id for seed in (0, 1)]
+    assert (stale(), counts()) == ({}, [2])
+    script("2", names[-1]), train("train.py", {"seed": 2})
+    assert (stale(), counts()) == ({run_id: ["data"] for run_id in old}, [2, 1])
+
+
+@pytest.mark.parametrize(("count", "spell"), [(25, str), (15, os.path.abspath)])
+def test_the_same_data_is_compared_in_a_larger_folder_or_by_another_path(count, spell, monkeypatch):
+    script(READS_A_FOLDER), monkeypatch.setenv("FILES", "../far/*")
+    for seed, (value, number) in enumerate([("1", 15), ("2", count)]):
+        for n in range(number):
+            script(value, f"../far/{n:02}.csv")
+        train("train.py", {"seed": seed}), monkeypatch.setenv("FILES", spell("../far/*"))
+    assert counts() == [1, 1]
+
+
+def test_a_pipeline_is_redone_stage_by_stage_and_repeats_one_by_one():
+    script("1", "raw.txt")
+    train(script("open('data/train.csv', 'w').write(open('raw.txt').read())", "prepare.py"))
+    first, _ = train("train.py"), train("train.py")
+    train(script("print('Test accuracy: 0.5')", "t.py"), into=first)
+    script("2", "raw.txt")
+    assert tfruns("rerun", "--stale", "--current", "script == 'prepare.py'").returncode == 0
+    assert rerun(first, current=True)["eval_score"] == 2
+    assert "1 stale run to redo" in tfruns("rerun", "--stale").stderr
+    assert (latest_run()["eval_score"], stale(ls_runs(latest_n=3))) == (2, {})
+    assert "To repeat that: tfruns train --into" in tfruns("rerun", "--current", first.id).stderr

@@ -15,7 +15,7 @@ import typer
 from tfruns_py.cli.options import Format, OneRun, RunsDir, Selections, option
 from tfruns_py.cli.printing import print_new_runs
 from tfruns_py.common import CAPTURE_KINDS, Untyped
-from tfruns_py.display import notice
+from tfruns_py.display import counted, notice
 from tfruns_py.errors import BoardError
 
 if TYPE_CHECKING:
@@ -153,11 +153,12 @@ def rerun(
     """
     from tfruns_py.launch import given_flags, start_reruns
     from tfruns_py.query import select_to_change, table_of
-    from tfruns_py.tables import still_to_redo
+    from tfruns_py.tables import Redoing
 
     selection = select_to_change(*runs or (), runs_dir=runs_dir)
     if stale:
-        chosen = still_to_redo(selection)
+        chosen = Redoing(selection.store).left_of(selection.runs())
+        notice(f"{counted(len(chosen), 'stale run')} to redo.")
     else:
         chosen = (current and selection.or_latest().runs()) or [selection.or_latest().one()]
     changes = given_flags(flags) | assignments("--flag", flag)

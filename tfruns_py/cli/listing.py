@@ -14,7 +14,7 @@ import typer
 from tfruns_py.cli.options import By, Format, Formatted, Ranking, RunsDir, Selections, option
 from tfruns_py.cli.printing import print_lines, print_listing, print_table, terminal_width
 from tfruns_py.display import counted, notice
-from tfruns_py.errors import ColumnError
+from tfruns_py.errors import ColumnError, listed
 
 if TYPE_CHECKING:
     from tfruns_py.query import Selection, Table
@@ -80,26 +80,34 @@ def stale(
     runs_dir: RunsDir = None,
 ) -> None:
     """List the runs whose code or inputs have changed since. The default is every run."""
-    from tfruns_py.tables import find_stale, short_ids, stale_table
+    from tfruns_py.lineage import Checker
+    from tfruns_py.tables import Redoing, find_stale, short_ids, stale_table
 
-    selection = ranking.select(runs, runs_dir)
-    table = stale_table(find_stale(chosen := selection.runs()))
+    selection, checker = ranking.select(runs, runs_dir), Checker()
+    table = stale_table(found := find_stale(chosen := selection.runs(), checker))
     ids = table["id"]
     if format is not Format.table:
         print_table(table, format)
     elif ids:
-        named = {
-            "id": short_ids(ids, among=selection.all_ids(ids)),
-            "changed": table.pop("changed"),
-        }
+        short = short_ids(ids, among=selection.all_ids(ids))
+        named = {"id": short, "changed": table.pop("changed")}
         if any(through := table.pop("through")):
             named["through"] = [[name[-4:] for name in own] for own in through]
         print_listing(table, named)
     if not chosen:
         _say_why_empty(selection, None)
-    else:
-        advice = " To redo them on today's code and data: tfruns rerun --stale" if ids else ""
-        notice(f"Stale: {len(ids):,} of {counted(len(chosen), 'run')}.{advice}")
+        return
+    sentences = [f"Stale: {len(ids):,} of {counted(len(chosen), 'run')}."]
+    if found and (left := Redoing(selection.store, checker).left_of(found)):
+        sentences += [f"To redo {len(left):,} on today's code and data: tfruns rerun --stale"]
+    elif any(changes.trained for changes in found.values()):
+        sentences += ["None is left to redo. To archive them: tfruns clean --stale"]
+    if evaluated := [run.id[-4:] for run, changes in found.items() if not changes.trained]:
+        sentences += [
+            f"Only the evaluations of {listed(evaluated, 3)} are stale. Use --into again."
+        ]
+    for sentence in [" ".join(sentences[:2]), *sentences[2:]]:
+        notice(sentence)
 
 
 def export(

@@ -69,11 +69,22 @@ def clean(
     *,
     runs: Selections = None,
     force: Annotated[bool, typer.Option("--force", help="Runs of unknown status too.")] = False,
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Just those whose training is stale.")
+    ] = False,
     ranking: Ranking,
     runs_dir: RunsDir = None,
 ) -> None:
     """Move runs to the archive, from which they can be restored."""
-    moved = tfruns_py.clean_runs(ranking.select_to_change(runs, runs_dir).folders(), force=force)
+    from tfruns_py.lineage import Checker
+    from tfruns_py.tables import find_stale
+
+    if stale:
+        chosen = ranking.select_to_change(runs or ["status != 'queued'"], runs_dir).runs()
+        folders = [run.run_dir for run, has in find_stale(chosen, Checker()).items() if has.trained]
+    else:
+        folders = ranking.select_to_change(runs, runs_dir).folders()
+    moved = tfruns_py.clean_runs(folders, force=force)
     notice(f"Moved {counted(len(moved), 'run')} to the archive.")
 
 

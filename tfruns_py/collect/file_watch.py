@@ -102,7 +102,7 @@ class FileWatch:
         place = places.of(read.path)
         with contextlib.suppress(OSError):
             if read.pattern:
-                return self.hasher.of_folder(place.file, read.pattern, place.real, read.time)
+                return self.hasher.of_folder(place.file, read.pattern, (), place.real, read.time)
             now = self.hasher.of_file(place.file, place.real)
             return now if now.stamp == unhashed(read.size, read.modified).stamp else None
         return None

@@ -4,21 +4,30 @@ import contextlib
 import fnmatch
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from tfruns_py.collect.earlier_files import runs_named
 from tfruns_py.collect.touched_files import TouchedFiles
-from tfruns_py.common import WRITES, RunPaths, Touch, looks_like_a_model, looks_like_data
+from tfruns_py.common import (
+    CONFIG_ENDINGS,
+    WRITES,
+    RunPaths,
+    Touch,
+    is_owners_alone,
+    looks_like_a_model,
+    looks_like_data,
+)
 from tfruns_py.errors import StoreError
-from tfruns_py.lineage import Place, Writers, find_run, kept_files
-from tfruns_py.rundir import Read, Record, Written, load_lineage
+from tfruns_py.lineage import Place, Writers, find_run, fits, kept_files
+from tfruns_py.rundir import Lineage, Read, Record, Written, load_lineage
 from tfruns_py.store import store_of
 from tfruns_py.workspace import was_isolated
 
 _RESULTS = re.compile(r"result|metric|score|summar|histor|leaderboard|(?<![a-z])logs?\b", re.I)
+_MOST_SAMPLES, _LONGEST_PASSWORD = 25, 256
 
 
 class Inputs:
@@ -26,8 +35,8 @@ class Inputs:
         self._files, self._record = files, record
         self._whole, self._store = files.whole, store_of(files.whole.root)
 
-    def of(self, run: RunPaths) -> tuple[list[Read], list[Written]]:
-        """A run's inputs, and the data that it made in some way that left no note, and then read.
+    def of(self, run: RunPaths) -> Lineage:
+        """A run's reads. Its writes are the data that it read after it had made them with no note.
 
         A run inside a script has what the script read outside all such runs, too.
         """
@@ -44,9 +53,7 @@ class Inputs:
             if touch.how != "read" or place.file in logs:
                 continue
             if touch.pattern:
-                own = (each.file / t.pattern for each, t in written if t.how != "update")
-                if not any(_fits(place.file, touch.pattern, file) for file in own):
-                    folders.append((place, touch))
+                folders.append((place, touch))
             elif touch.rival:
                 reads |= self._swapped(run, place, touch)
             elif place.name not in reads and not _is_read_back(place, touch, first_writes):
@@ -55,9 +62,15 @@ class Inputs:
                         reads[place.name] = read
                     case Written() as data:
                         made[place.name] = data
+        singles, own = dict(reads), [p.file / t.pattern for p, t in written if t.how != "update"]
         for place, touch in sorted(folders, key=lambda pair: pair[1].pattern.count("/")):
-            self._gather_in_folder(reads, place, touch)
-        return sorted(reads.values(), key=lambda read: read.key), list(made.values())
+            self._gather_in_folder(reads, place, touch, own)
+        samples = [read for key, read in singles.items() if key not in reads]
+        return Lineage(
+            sorted(reads.values(), key=lambda read: read.key),
+            list(made.values()),
+            samples=samples[:_MOST_SAMPLES],
+        )
 
     def _one(self, run: RunPaths, place: Place, touch: Touch) -> Read | Written | None:
         """None for what is no input: source, a table of results, and the run's own files."""
@@ -94,6 +107,8 @@ class Inputs:
             return replace(read, written_by=writer.id, is_checkpoint=written.is_checkpoint)
         if not os.path.isabs(place.name) and self._whole.source_of(place.name).exists():
             return None
+        if version.size < _LONGEST_PASSWORD and self._is_private(place):
+            read = replace(read, version=replace(version, content=None))
         if self._files.began < modified <= touch.time + 1:  # while this attempt ran
             if place.is_private and not _is_as_read(place.real, touch):
                 return None
@@ -105,6 +120,14 @@ class Inputs:
         if guess == self._whole.id:
             return None
         return replace(read, written_by=guess, is_checkpoint=looks_like_a_model(place.name))
+
+    def _is_private(self, place: Place) -> bool:
+        """Whether its hash would let other users test their guesses. A config's is masked."""
+        with contextlib.suppress(OSError):
+            project = self._files.places.project
+            is_config = place.name.lower().endswith(CONFIG_ENDINGS)
+            return not is_config and is_owners_alone(self._whole, place.real, project)
+        return False
 
     def _holds_results(self, run: RunPaths, place: Place, touch: Touch) -> bool:
         """Whether a file that a run read and then wrote is a table that it adds its row to."""
@@ -143,18 +166,29 @@ class Inputs:
         if run.id in self._writers.open - {self._whole.id} and looks_like_data(place.name):
             return None
         for read in load_lineage(run).reads or ():
-            if read.path == place.name or _fits(Path(read.path), read.pattern, Path(place.name)):
+            if read.path == place.name or fits(Path(read.path), read.pattern, Path(place.name)):
                 return None
         return run.id
 
-    def _gather_in_folder(self, reads: dict[str, Read], place: Place, touch: Touch) -> None:
-        """A folder takes the place of its files, but for those that other runs have trained."""
+    def _gather_in_folder(
+        self, reads: dict[str, Read], place: Place, touch: Touch, own: Sequence[Path]
+    ) -> None:
+        """A folder takes the place of its files, but for those that other runs have trained.
+
+        Those that are named as the run's `own` are, apart from any numbers, are no part of it.
+        """
         folder = Path(place.name)
-        members = [r for r in reads.values() if _fits(folder, touch.pattern, Path(r.key))]
+        members = [r for r in reads.values() if fits(folder, touch.pattern, Path(r.key))]
         if not members:  # they were the run's own, or its source
             return
         first = min(members, key=lambda read: read.time)
         whole = Read(place.name, self._files.watch.version_of(touch), first.time, touch.pattern)
+        names = {file.name for file in own if fits(place.file, touch.pattern, file)}
+        if besides := _patterns_of(names, [Path(read.key).name for read in members]):
+            with contextlib.suppress(OSError):
+                hasher, whole = self._files.watch.hasher, replace(whole, version=None)
+                now = hasher.of_folder(place.file, touch.pattern, besides, place.real, touch.time)
+                whole = replace(whole, version=now, besides=besides)
         if is_of_one := len({(read.written_by, bool(read.kept_as)) for read in members}) == 1:
             whole = replace(whole, written_by=first.written_by, is_checkpoint=first.is_checkpoint)
         if is_of_one and first.kept_as:
@@ -191,8 +225,7 @@ def _is_as_read(file: Path, read: Touch) -> bool:
     return False
 
 
-def _fits(folder: Path, pattern: str, file: Path) -> bool:
-    """Whether a file, or the pattern of a folder within, is among a folder's."""
-    depth = len(file.parts) - len(folder.parts)
-    is_inside = depth == pattern.count("/") + 1 and file.is_relative_to(folder)
-    return is_inside and fnmatch.fnmatchcase(file.name, pattern.rpartition("/")[2])
+def _patterns_of(names: Iterable[str], others: Sequence[str]) -> list[str]:
+    """Such as `preds_*.csv` for `preds_1.csv`, or the name itself if that would fit another."""
+    patterns = {name: re.sub(r"\d+", "*", name) for name in names}
+    return sorted({name if fnmatch.filter(others, own) else own for name, own in patterns.items()})

@@ -18,13 +18,14 @@ from tfruns_py.lineage import full_path, saved_code
 from tfruns_py.rundir import Lineage, Record, load_lineage, read_journal, save_lineage
 from tfruns_py.store import store_of
 
-#: The name of a flag that may say where to write.
-_OUTPUT_FLAG = re.compile(
+#: The names of flags that may give a path to write to, or a part of one, and those that never do.
+_GIVES_A_PATH = re.compile(
     r"""(dir|directory|folder|path|file|filename|prefix)$
-      | (^|[._-])(o|out|outputs?|save|logs?|dest|ckpt|checkpoints?|results?|root|to)$
-      | (^|[._-])(run|exp|experiment|job)([._-]?(name|id))?$""",
+      | (^|[._-])(o|out|outputs?|save|logs?|dest|ckpt|checkpoints?|results?|root|to)$""",
     re.VERBOSE | re.IGNORECASE,
 )
+_GIVES_A_PART = re.compile(r"(^|[._-])(run|exp|experiment|job)[._-]?(name|id)$", re.IGNORECASE)
+_CHOOSES = re.compile(r"(arch|backbone|data|dataset|env|model|task)([._-]?(id|name).*)?$", re.I)
 
 
 def record_lineage(
@@ -39,36 +40,46 @@ def record_lineage(
         files = TouchedFiles(paths, watch, inner_runs, alive_until)
     inputs, project = Inputs(files, record), str(files.places.project)
     for run in (paths, *inner_runs):
-        lineage = Lineage(project=store_of(paths.root).path_to(project), was_in=project)
-        if "files" in files.request.capture:
-            lineage = _with_files(lineage, run, files, inputs)
+        found = inputs.of(run) if "files" in files.request.capture else Lineage()
+        lineage = replace(found, project=store_of(paths.root).path_to(project), was_in=project)
+        if lineage.reads is not None:
+            lineage = _with_outputs(lineage, run, files)
         code = saved_code(run, load_lineage(run, latest=lineage), is_here=True)
         attempt = len(record.earlier_attempts) if run == paths else 0
         save_lineage(run, attempt, replace(lineage, code_version=code.version))
     return files.shared()
 
 
-def _with_files(lineage: Lineage, run: RunPaths, files: TouchedFiles, inputs: Inputs) -> Lineage:
-    reads, made = inputs.of(run)
-    writes, folders = [*files.writes[run].values(), *made], files.folders(run, "folder")
-    lineage = replace(lineage, reads=reads, writes=writes, folders=folders)
+def _with_outputs(lineage: Lineage, run: RunPaths, files: TouchedFiles) -> Lineage:
+    writes = [*files.writes[run].values(), *lineage.writes]
+    lineage = replace(lineage, writes=writes, folders=files.folders(run, "folder"))
     flags = _output_flags(read_journal(run).flags, lineage, files.folders(run, "logs"))
     return replace(lineage, output_flags=list(flags))
 
 
 def _output_flags(flags: Mapping[str, Any], lineage: Lineage, logs: list[str]) -> Iterator[str]:
-    """Those whose value is in the path of something that the run wrote, and of nothing it used."""
-    outputs = [each.path for each in lineage.writes if each.is_checkpoint or each.is_log]
-    outputs += [*lineage.folders, *logs]
-    used = [each.path for each in lineage.writes if each.is_own_data]
-    used += [read.path for read in lineage.lasting_reads]
+    """Those whose value leads to something that the run wrote, and to none of its inputs."""
+    outputs = [*logs, *(each.path for each in lineage.writes if each.is_checkpoint or each.is_log)]
+    own_data = [each.path for each in lineage.writes if each.is_own_data]
+    inputs = [read.path for read in lineage.lasting_reads]
     for name, value in flags.items():
-        if not isinstance(value, str) or not value.strip("./") or "\0" in value:
-            continue
-        if (is_named_so := _OUTPUT_FLAG.search(name)) or "/" in value:
-            full = full_path(lineage.was_in, os.path.expanduser(value))
-            spellings = (str(full).lstrip("/"), os.path.relpath(full, lineage.was_in))
-            after = "[/._-]" if is_named_so else "/"
-            part = re.compile(rf"(^|/)({'|'.join(map(re.escape, spellings))})($|{after})")
-            if any(map(part.search, outputs)) and not any(map(part.search, used)):
+        if isinstance(value, str) and (path := _path_given(name, value, lineage.was_in)):
+            has_made = any(map(path.search, lineage.folders)) and not any(
+                map(path.search, own_data)
+            )
+            if (has_made or any(map(path.search, outputs))) and not any(map(path.search, inputs)):
                 yield name
+
+
+def _path_given(name: str, value: str, project: str) -> re.Pattern[str] | None:
+    """What fits the paths that a flag may lead to. A model's name may be in one by chance."""
+    if not value.strip("./") or "\0" in value or _CHOOSES.search(name):
+        return None
+    if _GIVES_A_PART.search(name):
+        return re.compile(rf"(^|/){re.escape(value)}($|[/._-])")
+    if not (_GIVES_A_PATH.search(name) or "/" in value):
+        return None
+    full = full_path(project, os.path.expanduser(value))
+    spellings = "|".join(map(re.escape, (str(full), os.path.relpath(full, project))))
+    start = "^" if "/" in value else "(^|/)"  # a bare name may be put in some folder
+    return re.compile(rf"{start}({spellings})($|[/._-])")

@@ -15,14 +15,29 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import RunPaths, flatten
+from tfruns_py.common import RunPaths, flatten, looks_like_data
+from tfruns_py.display import notice
 from tfruns_py.errors import listed
-from tfruns_py.lineage import Hasher, Output, Writers, full_path, kept_files, note_writer, stamp_of
-from tfruns_py.rundir import Lineage, Read, Record, Version, Written, load_lineage, load_record
+from tfruns_py.lineage import (
+    CLOCK_SLACK_SECONDS,
+    Checker,
+    Hasher,
+    Output,
+    Writers,
+    find_run,
+    full_path,
+    kept_files,
+    note_writer,
+    stages_of,
+    stamp_of,
+)
+from tfruns_py.rundir import Read, Record, Version, Written, load_lineage, load_record, read_journal
 from tfruns_py.store import Store, store_of
 
 #: The name of a flag whose folder is a checkpoint to load, and not a place to write.
-_LOADS = re.compile(r"resum|restor|load|init|pretrain|teacher|from|model_name|weights|base", re.I)
+_LOADS = re.compile(
+    r"(?<![a-z])(resum|restor|load|init|pretrain|teacher|from|model.name|base.model)", re.I
+)
 
 
 class Siblings:
@@ -30,6 +45,7 @@ class Siblings:
 
     Its `family` are the runs that it builds on, the nearest last, and then itself if it is resumed.
     The `named` files and folders are those that the user has asked for, whoever wrote them.
+    One that `rebuilds` does not find the caches that stale siblings have made from their data.
     """
 
     def __init__(
@@ -37,16 +53,17 @@ class Siblings:
         store: Store,
         project: Path,
         run_id: str,
-        script: str | None,
+        scripts: Collection[str],
         family: Sequence[RunPaths],
         named: Collection[str],
+        rebuilds: bool = False,
     ) -> None:
-        self._project, self._family = project, family
+        self._store, self._project, self._family, self._rebuilds = store, project, family, rebuilds
         self._writers = writers = Writers(store, project, besides=run_id)
         self._named = {full_path(project, name) for name in named}
         own = (writers.by_id.get(run.id) or note_writer(store_of(run.root), run) for run in family)
         self._ancestors = [writer for writer in own if writer]
-        self._scripts = {script, *(writer.script for writer in self._ancestors)}
+        self._scripts = set(scripts).union(*(writer.scripts for writer in self._ancestors))
         self._ids = {run_id, *(run.id for run in family)}
         #: For each script of which the family has just one inner run: when that one ended.
         self._parted = {
@@ -58,11 +75,14 @@ class Siblings:
     @cached_property
     def hidden(self) -> dict[str, str | None]:
         """The files that the script must not find, and whose each is if that is known."""
+        checkpoints = self._writers.still_there(self._is_siblings_checkpoint)
         found: dict[Path, str | None] = {
             file: output.writer.id
-            for file, version, output in self._writers.checkpoints(self._scripts)
+            for file, version, output in checkpoints
             if self._is_foreign(file, version, output)
         }
+        if self._rebuilds:
+            found |= {file: output.writer.id for file, _, output in self._outdated_caches()}
         for file, own in self._own.items():
             with contextlib.suppress(OSError):
                 if own.written.is_in_place and not _holds(own, version := stamp_of(file)):
@@ -94,24 +114,34 @@ class Siblings:
     @property
     def folders(self) -> set[str]:
         """Those that the script makes by itself, which go too if all in them is hidden."""
-        siblings = (w for w in self._writers.by_id.values() if w.script in self._scripts)
+        siblings = (w for w in self._writers.by_id.values() if self._scripts & {*w.scripts})
         return {name for writer in siblings for name in writer.folders}
 
-    def judge(self, record: Record, lineage: Lineage) -> Record:
+    def judge(self, paths: RunPaths, record: Record) -> Record:
         """The record of a run that has ended, which has failed if its numbers are another's."""
         if record.status not in ("completed", "failed"):
             return record
-        why = self._objection(record, lineage)
-        return replace(record, status="failed", error_message=why) if why else record
+        why = self._objection(paths, record)
+        if why and not record.sweep:  # whose own line has it
+            notice(why)
+        message = " ".join(filter(None, [record.error_message, why]))
+        return replace(record, status="failed", error_message=message) if why else record
 
-    def _objection(self, record: Record, lineage: Lineage) -> str | None:
-        is_evaluation, reads = record.kind == "evaluation", lineage.reads or ()
+    def _objection(self, paths: RunPaths, record: Record) -> str | None:
+        is_evaluation, reads = record.kind == "evaluation", load_lineage(paths).reads or ()
         error = record.error_message or ""
+        loads = {n: value for n, value in read_journal(paths).flags.items() if _LOADS.search(n)}
+        wanted = {full_path(self._project, name) for name in files_named(loads, [], self._project)}
+
+        def is_meant(read: Read) -> bool:
+            """Such as a teacher that a flag's default names, or a table of results."""
+            is_named = not wanted.isdisjoint((file := self._file(read), *file.parents))
+            return not is_evaluation and (is_named or looks_like_data(read.path))
+
         foreign = {
             read.path: read.written_by
             for read in reads
-            if read.is_swapped
-            or (self._was_foreign(read) and (is_evaluation or self._went_on_from(read, lineage)))
+            if read.is_swapped or (self._was_foreign(read) and not is_meant(read))
         }
         if foreign and record.status == "completed":
             if is_evaluation:
@@ -123,10 +153,10 @@ class Siblings:
         has_a_model = any(read.written_by in self._ids and read.is_checkpoint for read in reads)
         if is_evaluation and self.lost and not has_a_model:
             lost = f"Run {record.parent} did not keep a file that is now {_whose(self.lost)}."
-            return f"{error or 'It read no checkpoint.'} {lost}"
+            return lost if error else f"It read no checkpoint. {lost}"
         unseen = self.hidden | self.withheld
         missed = {name: whose for name, whose in unseen.items() if Path(name).name in error}
-        return f"{error} It was not shown {_whose(missed)}." if missed else None
+        return f"It was not shown {_whose(missed)}." if missed else None
 
     @cached_property
     def _own(self) -> dict[Path, Output]:
@@ -156,7 +186,26 @@ class Siblings:
         return writer.id in self._ids or writer.inside in self._ids - self._parted.keys()
 
     def _is_siblings(self, output: Output | None) -> bool:
-        return bool(output and output.writer.script in self._scripts and not self._is_ours(output))
+        return bool(
+            output and self._scripts & {*output.writer.scripts} and not self._is_ours(output)
+        )
+
+    def _is_siblings_checkpoint(self, output: Output | None) -> bool:
+        return bool(output and output.written.is_checkpoint and self._is_siblings(output))
+
+    def _outdated_caches(self) -> Iterator[tuple[Path, Version, Output]]:
+        """A download comes before any input is read, and a cache after."""
+        checker = Checker(self._project)
+
+        def is_one(output: Output) -> bool:
+            paths = self._is_siblings(output) and find_run(self._store, output.writer.id)
+            if not paths or output.written.is_checkpoint or output.written.is_log:
+                return False
+            until = output.written.time + CLOCK_SLACK_SECONDS
+            is_derived = any(read.time < until for read in stages_of(paths.root)[0].reads)
+            return is_derived and bool(checker.changes(paths.root).trained)
+
+        return self._writers.still_there(is_one)
 
     def _is_foreign(self, file: Path, version: Version, output: Output | None) -> bool:
         """Whether this version of a file, which is `output` if a run wrote it, would mislead."""
@@ -166,7 +215,7 @@ class Siblings:
         is_asked_for = not self._named.isdisjoint((file, *file.parents))
         if is_asked_for or (file in self._inputs and self._inputs[file].is_same(version)):
             return False
-        return bool(output and output.written.is_checkpoint and self._is_siblings(output))
+        return self._is_siblings_checkpoint(output)
 
     def _was_foreign(self, read: Read) -> bool:
         file, name = self._file(read), read.written_by or ""
@@ -178,12 +227,6 @@ class Siblings:
         writer = self._writers.by_id.get(name) or self._writers.live.get(name)
         written = Written(read.path, read.version, 0, read.is_checkpoint)
         return self._is_foreign(file, read.version, Output(writer, written) if writer else None)
-
-    def _went_on_from(self, read: Read, lineage: Lineage) -> bool:
-        """As against loading another model on purpose, such as a teacher."""
-        saved = (each for each in lineage.writes if each.is_checkpoint and each.is_in_place)
-        is_beside = any(Path(each.path).parent == Path(read.path).parent for each in saved)
-        return self._file(read) in self._own or (is_beside and not read.kept_as)
 
 
 def files_named(flags: Mapping[str, Any], command: Sequence[str], project: Path) -> Iterator[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from tfruns_py.collect.file_watch import FileWatch
 from tfruns_py.collect.written_files import is_own_version
 from tfruns_py.common import How, RunPaths, Touch, saved_request
-from tfruns_py.lineage import Place, Places, as_written, began_at, changed_files, last_reads
+from tfruns_py.lineage import LastReads, Place, Places, as_written, began_at, changed_files
 from tfruns_py.rundir import Version, Written, first_point_time
 
 
@@ -33,7 +33,7 @@ class TouchedFiles:
         self.touches: dict[RunPaths, list[Touch]] = defaultdict(list)
         for touch in watch.touches:
             self.touches[self.owner(touch)].append(touch)
-        self._changed = changed_files(watch.touches, self.places, self.began)
+        self._changed = self._changed_by(watch.touches, whole)
         #: For each run, what it wrote, by name.
         self.writes = {run: self._written_by(run) for run in (whole, *inner_runs)}
 
@@ -54,10 +54,13 @@ class TouchedFiles:
         places = (self.places.of(t.path) for t in self.watch.touches if t.how != "read")
         return {place.file for place in places if not place.is_private}
 
+    def _changed_by(self, touches: Sequence[Touch], run: RunPaths) -> dict[Place, list[Touch]]:
+        return changed_files(touches, self.places, self.began, self.first_point(run))
+
     def _written_by(self, run: RunPaths) -> dict[str, Written]:
         found, own = {}, self.touches[run]
-        reads = last_reads(self.watch.touches if run == self.whole else own, self.places)
-        for place in changed_files(own, self.places, self.began):
+        reads = LastReads(self.watch.touches if run == self.whole else own, self.places)
+        for place in self._changed_by(own, run) if self._run_of else self._changed:
             if (notes := self._changed.get(place)) and place.file.is_file():
                 is_last = self.owner(max(notes, key=lambda touch: touch.time)) == run
                 version = self._last_version(place, notes) if is_last else None

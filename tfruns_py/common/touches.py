@@ -35,6 +35,9 @@ _OF_TOOLS = re.compile(
       | {EVENTS} | \.(pyc|pyi|pyd|sh|lock|dylib|dll|so(\.\d+)*)$ | /(pyvenv\.cfg|\.gitignore)$""",
     re.VERBOSE,
 )
+_KEY_FILE = re.compile(
+    r"(/|_|-|\.)(api[_-]?key|pass(wd|word)?|token)(\.txt)?$|\.(key|pem)$|/id_(rsa|ed25519)$", re.I
+)
 _TABLES_AND_MEDIA = "arrow|csv|flac|gz|jpe?g|jsonl|mp[34]|parquet|png|tar|tfrecord.*|tsv|wav|zip"
 _ARRAYS = "bin|ckpt|gguf|h5|hdf5|keras|msgpack|np[yz]|onnx|pt|pth|safetensors"
 _DATA = re.compile(rf"(^|/)data(sets?)?/|\.({_TABLES_AND_MEDIA})$", re.IGNORECASE)
@@ -88,6 +91,8 @@ def may_be_an_input(file: str, project: str, store: Path) -> bool:
     is_in_project = file.startswith(project) and project != "/"
     own_part = file[len(project) - 1 :] if is_in_project else file
     if file.startswith(INSTALLED) or _OF_TOOLS.search(own_part) or holds_keys(file):
+        return False
+    if _KEY_FILE.search(file):
         return False
     if not is_in_project and _SYSTEM.match(file):
         return False

@@ -20,12 +20,10 @@ from tfruns_py.collect import (
     close_and_publish,
     continued,
     drop_backup,
-    files_named,
     note_open,
     run_lock,
     secret_arguments,
     secret_options,
-    written_in_project,
 )
 from tfruns_py.common import (
     MASK,
@@ -44,7 +42,8 @@ from tfruns_py.display import in_notebook, warn
 from tfruns_py.errors import FlagError, TfrunsError, listed
 from tfruns_py.launch.job import FlagsGiven, Job, given_flags, load_job, refuse_on_windows, words_of
 from tfruns_py.launch.prepare import enqueue, queued_here, writing_to_store
-from tfruns_py.lineage import Checker, project_of
+from tfruns_py.launch.rerunning import on_todays_runs, shown_again, warn_of_changed_inputs
+from tfruns_py.lineage import project_of
 from tfruns_py.query import Run, marks_as_letters, read_run
 from tfruns_py.rundir import (
     LIVE,
@@ -98,35 +97,11 @@ def rerun_job(first: Run, flags: FlagsGiven, current: bool = False) -> tuple[Job
     job = replace(job, request=job.request._replace(saved_flags=saved if all(changed) else None))
     if load_record(paths).earlier_attempts:
         job = _from_the_beginning(job, paths, changes)
-    job = replace(job, parent=first.id, isolate=True, shown=_shown_again(first, job, changes))
+    job = replace(job, parent=first.id, isolate=True, shown=shown_again(first, job, changes))
     if current:
-        return job, snapshot_of_project(project, job.script_file)
-    _warn_of_changed_inputs(first, job)
+        return on_todays_runs(first, job), snapshot_of_project(project, job.script_file)
+    warn_of_changed_inputs(first, job)
     return job, snapshot_of_run(paths, project)
-
-
-def _shown_again(first: Run, job: Job, changes: dict[str, Any]) -> list[str]:
-    """The files that a rerun is told to read. The first run's flags may also name its outputs."""
-    project, lineage = Path(job.project), load_lineage(RunPaths(first.run_dir))
-    named = set(files_named(first.flags, job.command, project))
-    if lineage.reads is None:
-        named -= written_in_project(RunPaths(first.run_dir)).keys()
-    else:
-        read = (Path(os.path.relpath(project / r.path, project)) for r in lineage.lasting_reads)
-        named &= {str(path) for file in read for path in (file, *file.parents)}
-    return sorted(named.union(files_named(changes, [], project)))
-
-
-def _warn_of_changed_inputs(first: Run, job: Job) -> None:
-    project, reads = Path(job.project), load_lineage(RunPaths(first.run_dir)).reads or ()
-    writers = {read.path: read.written_by for read in reads if read.kept_as}
-    if changed := sorted(Checker(project).changes(first.run_dir).data):
-        message = f"Since run {first.id}, {listed(changed, 5)} changed, so the result may differ."
-        if whose := sorted({str(writers[path]) for path in changed if path in writers}):
-            message += f" Run {', '.join(whose)}, which it builds on, has changed its files."
-        warn(message)
-    for read in (read for read in reads if read.is_replaced and read.is_checkpoint):
-        warn(f"Run {first.id} went on from run {read.written_by}, and a rerun starts afresh.")
 
 
 def compare_flags(first: Run, job: Job, run: Run) -> None:

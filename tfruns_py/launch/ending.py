@@ -111,8 +111,8 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
     if is_evaluation or RunPaths(run.run_dir).is_hidden:
         subject = f"The evaluation of run {job.parent}" if is_evaluation else "The attempt"
     start = f"{subject} {run.status} after {run['duration'] or 0:.1f} s"
-    if run.status == "failed" and run.exit_code == 0:  # so the script has said nothing of it
-        return f"{start}. {run['error_message']}"
+    if run.status == "failed" and run.exit_code == 0:  # for a reason that has just been given
+        return f"{start}."
     if inner_runs:
         listing = shlex.join(["tfruns", "ls", f'sweep == "{run.id}"'])
         return f"{start}, and held {counted(len(inner_runs), 'run')}. To list them: {listing}"

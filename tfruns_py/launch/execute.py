@@ -55,7 +55,7 @@ from tfruns_py.launch.prepare import previous_record, writing_to_store
 from tfruns_py.launch.process.script import Exit, deferring_signals, run_process
 from tfruns_py.launch.sweep_notes import SweepNotes
 from tfruns_py.launch.watch import Watch
-from tfruns_py.lineage import script_of
+from tfruns_py.lineage import scripts_of
 from tfruns_py.query import Run
 from tfruns_py.rundir import (
     STOPPED,
@@ -65,7 +65,6 @@ from tfruns_py.rundir import (
     current_job,
     event_files,
     is_asked_to_stop,
-    load_lineage,
     load_record,
     look_at,
     note_in_journals,
@@ -233,7 +232,7 @@ def _gather_and_close(this: OpenAttempt) -> Run:
         # Gather: the script's files, the results in those, and the runs that it held.
         record = gather(paths, record, watch.inner, watch.files)
         if this.siblings and not record.earlier_attempts:  # or else `end_attempt` judges it
-            record = this.siblings.judge(record, load_lineage(paths))
+            record = this.siblings.judge(paths, record)
         if this.job.kind == "evaluation" and record.status == "completed":
             joined = _join(this, watch.stop(record))  # before anyone is told that it has ended
     finally:
@@ -283,12 +282,12 @@ def _running_record(job: Job, paths: RunPaths) -> Record:
 def _siblings(job: Job, paths: RunPaths, record: Record, family: list[RunPaths]) -> Siblings | None:
     if not (job.isolate or record.earlier_attempts):
         return None
-    project, script, named = Path(job.project), None, list(job.share)
+    project, scripts, named = Path(job.project), [], list(job.share)
     if job.kind != "evaluation":
-        script = script_of(record, project)
+        scripts = scripts_of(record, project)
         in_command = files_named(job.request.flags, job.command, project)
         named += in_command if job.shown is None else job.shown
-    return Siblings(job.store, project, paths.id, script, family, named)
+    return Siblings(job.store, project, paths.id, scripts, family, named, job.is_current)
 
 
 def _as_later_attempt(job: Job, paths: RunPaths, record: Record, siblings: Siblings | None) -> Job:

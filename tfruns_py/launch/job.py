@@ -85,6 +85,8 @@ class Job:
     share: Sequence[str] = ()
     #: Other runs' files that it is to find, if those are not just the ones that it names.
     shown: Sequence[str] | None = None
+    #: Whether it is a rerun on today's code and data, which takes no cache that a stale run made.
+    is_current: bool = False
     #: Whether it is an attempt that the user has asked for, as against one of Slurm's.
     is_resumed: bool = False
 

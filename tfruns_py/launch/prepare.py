@@ -28,9 +28,10 @@ from tfruns_py.collect import (
     take_job,
 )
 from tfruns_py.common import RunPaths, StrPath, send_request
-from tfruns_py.errors import StoreError, TfrunsError
+from tfruns_py.display import notice
+from tfruns_py.errors import StoreError, TfrunsError, listed
 from tfruns_py.launch.job import Job, refuse_on_windows, save_job
-from tfruns_py.lineage import hash_budget
+from tfruns_py.lineage import Checker, hash_budget
 from tfruns_py.query import Run, Runs, read_run, select_to_change
 from tfruns_py.rundir import UNDER_WAY, Launcher, Record, last_heard, load_record, save_record
 from tfruns_py.runners import QueuedRun
@@ -195,6 +196,8 @@ def building_on(job: Job, parent: Runs, into: Runs, runs_dir: StrPath | None) ->
             )
         if each.open_note.exists() or status == "killed":
             close_and_publish(each)
+    if changed := Checker(patience=3).changes(run.run_dir).trained:
+        notice(f"Run {run.id} is stale, since {listed(sorted(changed), 3)} changed.")
     clear_hidden_runs(store)
     return replace(
         job,

@@ -2,7 +2,6 @@
 
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from tfruns_py.launch.again import compare_flags, prepare_attempt, rerun_job, re
 from tfruns_py.launch.execute import Outcome
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, Options, Script, make_job, options_from
 from tfruns_py.launch.prepare import building_on, evaluated, prepare_run
+from tfruns_py.launch.rerunning import say_what_is_left
 from tfruns_py.launch.submit import Placement, submit
 from tfruns_py.printed import Patterns
 from tfruns_py.query import Run, Runs, select_to_change
@@ -131,18 +131,12 @@ def start_job(
     return submit(prepare_run(job, source), place, on_start)
 
 
-def start_rerun(
-    first: Run,
-    flags: FlagsGiven,
-    echo: bool,
-    current: bool = False,
-    redone: Mapping[str, str] | None = None,
-) -> Outcome:
-    """`redone` has the new id of each run that has just been rerun. This one builds on those."""
+def start_rerun(first: Run, flags: FlagsGiven, echo: bool, current: bool) -> Outcome:
     job, source = rerun_job(first, flags, current)
-    job = replace(job, built_on=[(redone or {}).get(name, name) for name in job.built_on])
     outcome = submit(prepare_run(job, source), Placement(echo=echo))
     compare_flags(first, job, outcome.run)
+    if current and outcome.run.status == "completed":
+        say_what_is_left(first, outcome.run)
     return outcome
 
 
@@ -153,20 +147,19 @@ def start_reruns(
 
     It goes on past a failure. Of many, one that cannot be rerun is passed over with a notice.
     """
-    redone: dict[str, str] = {}
-    for first in sorted(runs, key=lambda run: (run["start"] is None, run["start"] or 0)):
+    oldest_first = sorted(runs, key=lambda run: (run["start"] is None, run["start"] or 0))
+    for number, first in enumerate(oldest_first, 1):
+        if len(runs) > 1:
+            notice(f"Redoing run {first.id}, {number} of {len(runs)}.")
         try:
-            outcome = start_rerun(first, flags, echo, current, redone)
+            yield (outcome := start_rerun(first, flags, echo, current))
         except TfrunsError as error:
             if len(runs) == 1:
                 raise
             notice(str(error))
-            continue
-        if current and outcome.run.status == "completed":
-            redone[first.id] = outcome.run.id
-        yield outcome
-        if outcome.run.status == "interrupted":
-            return
+        else:
+            if outcome.run.status == "interrupted":
+                return
 
 
 def start_attempt(

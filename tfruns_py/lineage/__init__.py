@@ -7,14 +7,16 @@ wrote a file. From what is `recorded` of stored runs, `stale` tells what has cha
 """
 
 from tfruns_py.lineage.code import saved_code, source_names
-from tfruns_py.lineage.names import Place, Places, full_path, project_of, script_of
+from tfruns_py.lineage.names import Place, Places, full_path, project_of, scripts_of
 from tfruns_py.lineage.outputs import (
+    CLOCK_SLACK_SECONDS,
     UNHEARD_SECONDS,
+    LastReads,
     as_written,
     began_at,
     changed_files,
+    fits,
     kept_files,
-    last_reads,
 )
 from tfruns_py.lineage.pooling import CODE, DATA, Difference, pools_of, version_of
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of

@@ -1,7 +1,9 @@
 """What a run's lineage calls a file, and where the run's project is now."""
 
+import contextlib
 import functools
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,10 +56,17 @@ def full_path(project: Path | str, name: str) -> Path:
     return Path(os.path.normpath(os.path.join(project, name)))
 
 
-def script_of(record: Record, project: Path) -> str:
-    """The same for all runs of a script, however its path was spelled. Empty for a notebook."""
-    script = os.path.expanduser(record.script or "")
-    return script and os.path.relpath(full_path(project, script), project)
+def scripts_of(record: Record, project: Path) -> list[str]:
+    """A run's script, however its path was spelled, and those that a shell script names.
+
+    A notebook's is empty.
+    """
+    names = [script := os.path.expanduser(record.script or "")]
+    if script.endswith(".sh"):
+        with contextlib.suppress(OSError):
+            text = (project / script).read_text(errors="replace")
+            names += re.findall(r"(?<![\w$/.-])[\w./-]+\.py\b", text)
+    return [name and os.path.relpath(full_path(project, name), project) for name in names]
 
 
 def project_of(paths: RunPaths, record: Record, lineage: Lineage) -> Path | None:
@@ -70,7 +79,7 @@ def project_of(paths: RunPaths, record: Record, lineage: Lineage) -> Path | None
             folders = [real_paths(saved_request(whole))[0]]
         except (OSError, ValueError, TypeError):  # it is R's, or imported
             return None
-    script = script_of(record, folders[-1])
+    script = scripts_of(record, folders[-1])[0]
     with_script = (folder for folder in (*folders, Path.cwd()) if (folder / script).is_file())
     # A notebook or an installed command has no file to know its project by.
     places = folders[-1:] if script.endswith(CODE_ENDINGS) else reversed(folders)

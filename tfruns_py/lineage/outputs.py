@@ -1,16 +1,18 @@
 """What a run has written, and which of that is a checkpoint.
 
 A checkpoint is what it wrote after its first point or, if it has no curve, what it wrote and did
-not read back. The rest, such as a download or a cache, is data.
+not read back. The rest, such as a download or a cache, is data. A few names say
+which it is, whenever the file was written.
 """
 
 import contextlib
+import fnmatch
 import itertools
 import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tfruns_py.common import (
@@ -20,6 +22,8 @@ from tfruns_py.common import (
     Request,
     RunPaths,
     Touch,
+    looks_like_a_model,
+    looks_like_data,
     saved_request,
     touches_in,
 )
@@ -32,6 +36,15 @@ from tfruns_py.workspace import files_below, real_paths, was_isolated
 CLOCK_SLACK_SECONDS = 0.05
 #: For how long after its last heartbeat a killed run's script may have written.
 UNHEARD_SECONDS = 90
+_MOST_CHECKPOINTS = 20_000
+#: Names that tell what a file is, whenever it was written. Some endings are those of downloads.
+_CACHE = re.compile(r"(?<![a-z])cache", re.IGNORECASE)
+_SAVED_ON_THE_WAY = re.compile(r"(best|epoch|last|latest)(?![a-z])", re.IGNORECASE)
+_SAVED_MODEL = re.compile(
+    r"(best|checkpoint|ckpt|epoch|final|last|latest|model(?!.*\.(bin|onnx|safetensors)))(?![a-z])",
+    re.IGNORECASE,
+)
+_AMONG_DATA = re.compile(r"(\.\./)*data(sets?)?/")
 _DRAFT = re.compile(r"\.[0-9a-f]{8}\.")
 
 
@@ -50,20 +63,34 @@ def kept_files(paths: RunPaths) -> dict[str, Path]:
 
 
 def changed_files(
-    touches: Iterable[Touch], places: Places, began: float
+    touches: Sequence[Touch], places: Places, began: float, first_point: float | None
 ) -> dict[Place, list[Touch]]:
-    """Each file that these notes have written, with its notes. It may be gone by now."""
-    found = defaultdict(list)
-    for touch in (touch for touch in touches if touch.how in WRITES and not touch.pattern):
+    """Each file that these notes have written, with its notes. It may be gone by now.
+
+    A folder that got many files holds a data set, and its files are left out. But all of them
+    count if they are models that were saved during training.
+    """
+    found, crowded = defaultdict(list), []
+    for touch in (touch for touch in touches if touch.how in WRITES):
         top = places.of(touch.path)
-        inside = itertools.islice(top.file.rglob("*"), MOST_FILES_IN_A_FOLDER)
-        names = (os.path.join(touch.path, file.relative_to(top.file)) for file in inside)
-        for place in map(places.of, names) if top.file.is_dir() else [top]:
+        is_late = touch.time > (first_point or math.inf)
+        if touch.pattern and not (is_late and looks_like_a_model(touch.pattern)):
+            crowded.append((top.file, touch.pattern))
+            continue
+        inside = top.file.glob(touch.pattern or "**/*")
+        most = _MOST_CHECKPOINTS if touch.pattern else MOST_FILES_IN_A_FOLDER
+        names = [file.relative_to(top.file) for file in itertools.islice(inside, most + 1)]
+        below = (places.of(os.path.join(touch.path, name)) for name in names if len(names) <= most)
+        for place in below if top.file.is_dir() else [top]:
             is_sure = touch.how == "write" and place is top  # an archive keeps its files' times
             is_new = is_sure or modified(place.file) >= began - CLOCK_SLACK_SECONDS
             if is_new and not place.file.is_dir():
                 found[place].append(touch)
-    return found
+    return {
+        place: notes
+        for place, notes in found.items()
+        if not any(fits(folder, pattern, place.file) for folder, pattern in crowded)
+    }
 
 
 def as_written(
@@ -71,24 +98,47 @@ def as_written(
     version: Version | None,
     notes: Sequence[Touch],
     first_point: float | None,
-    reads: Mapping[Path, float],
+    reads: "LastReads",
 ) -> Written:
-    """`notes` are those of the run's writes to the file, and `reads` are its `last_reads`."""
+    """`notes` are those of the run's writes to the file."""
     time = max([modified(place.file) if version else 0, *(touch.time for touch in notes)])
-    is_read_back = any(touch.time < reads.get(place.file, 0) for touch in notes)
+    is_read_back = any(touch.time < reads.of(place.file) for touch in notes)
+    is_checkpoint = _is_checkpoint(place.name, time, first_point, is_read_back)
+    is_log = any(touch.how == "append" for touch in notes)
     return Written(
-        place.name,
-        version,
-        time,
-        is_checkpoint=not is_read_back if first_point is None else time >= first_point,
-        is_in_place=not place.is_private,
-        is_read_back=is_read_back,
-        is_log=any(touch.how == "append" for touch in notes),
+        place.name, version, time, is_checkpoint, not place.is_private, is_read_back, is_log
     )
 
 
-def last_reads(touches: Iterable[Touch], places: Places) -> dict[Path, float]:
-    return {places.of(touch.path).file: touch.time for touch in touches if touch.how == "read"}
+def _is_checkpoint(path: str, time: float, first_point: float | None, is_read_back: bool) -> bool:
+    """Its name counts only in the project, where to hide it wrongly costs no more than time."""
+    name = path.rpartition("/")[2]
+    if _CACHE.search(name):
+        return False
+    may_be_named = not (os.path.isabs(path) or looks_like_data(path))
+    if may_be_named and (_SAVED_ON_THE_WAY if first_point else _SAVED_MODEL).match(name):
+        return True
+    return time >= first_point if first_point else not (is_read_back or _AMONG_DATA.match(path))
+
+
+class LastReads:
+    """When each file was last read, by itself or as one of a folder's many."""
+
+    def __init__(self, touches: Iterable[Touch], places: Places) -> None:
+        reads = [(places.of(touch.path).file, touch) for touch in touches if touch.how == "read"]
+        self._files = {file: touch.time for file, touch in reads}
+        self._folders = [(folder, touch.pattern) for folder, touch in reads if touch.pattern]
+
+    def of(self, file: Path) -> float:
+        is_among_many = any(fits(folder, pattern, file) for folder, pattern in self._folders)
+        return math.inf if is_among_many else self._files.get(file, 0)
+
+
+def fits(folder: Path, pattern: str, file: Path) -> bool:
+    """Whether a file, or the pattern of a folder within, is among a folder's."""
+    depth = len(file.parts) - len(folder.parts)
+    is_inside = depth == pattern.count("/") + 1 and file.is_relative_to(folder)
+    return is_inside and fnmatch.fnmatchcase(file.name, pattern.rpartition("/")[2])
 
 
 def written_so_far(paths: RunPaths, request: Request) -> list[Written]:
@@ -96,10 +146,10 @@ def written_so_far(paths: RunPaths, request: Request) -> list[Written]:
     with paths.touches.open("rb") as notes:
         touches, places = touches_in(notes), Places(paths, request)
     shared = [touch for touch in touches if not places.of(touch.path).is_private]
-    began, reads, found = began_at(paths), last_reads(shared, places), []
-    files = changed_files(shared, places, began)
-    first_point = first_point_time(paths, since=began) if files else None
-    for place, own in files.items():
+    began, reads, found = began_at(paths), LastReads(shared, places), []
+    has_written = any(touch.how in WRITES for touch in shared)
+    first_point = first_point_time(paths, since=began) if has_written else None
+    for place, own in changed_files(shared, places, began, first_point).items():
         with contextlib.suppress(OSError):
             found.append(as_written(place, stamp_of(place.file), own, first_point, reads))
     return found

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfruns_py.lineage.code import Code
+from tfruns_py.lineage.names import full_path
 from tfruns_py.lineage.recorded import Stage
 from tfruns_py.rundir import SHORT, Version, digest
 
@@ -17,6 +18,7 @@ _Key = tuple[str, str]
 class Difference(NamedTuple):
     #: `CODE` or `DATA`.
     kind: str
+    role: str
     path: str
 
 
@@ -26,27 +28,27 @@ class Pool:
 
     places: list[int] = field(default_factory=list)
     _read: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
-    #: Data that a run wrote and then used. It need not agree with what another run wrote.
-    _made: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
+    _also: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
     _codes: dict[tuple[str, str | None], Code] = field(default_factory=dict)
 
     def add(self, place: int, run: Sequence[Stage]) -> None:
         self.places.append(place)
-        for own, versions in ((self._read, _read(run)), (self._made, _made(run))):
+        for own, versions in ((self._read, _read(run)), (self._also, _also(run))):
             for key, each in versions.items():
                 own[key].add(each)
         self._codes |= {(_role(stage), _code_version(stage)): stage.code for stage in run}
 
     def differences(self, run: Sequence[Stage]) -> Iterator[Difference]:
         read = _read(run)
-        for own, known in ((read, self._read), (read, self._made), (_made(run), self._read)):
-            for key, versions in own.items():
-                if not all(_agree(versions, each) for each in known.get(key, ())):
-                    yield Difference(DATA, key[1].partition("/*")[0])
+        for own, known in ((read, self._read), (read, self._also), (_also(run), self._read)):
+            for (role, name), versions in own.items():
+                if not all(_agree(versions, each) for each in known.get((role, name), ())):
+                    yield Difference(DATA, role, name.partition("/*")[0])
         for stage in run:
             if (role := _role(stage), _code_version(stage)) not in self._codes:
                 for code in (code for (own, _), code in self._codes.items() if own == role):
-                    yield from (Difference(CODE, name) for name in code.differs_from(stage.code))
+                    names = code.differs_from(stage.code)
+                    yield from (Difference(CODE, role, name) for name in names)
 
 
 def pools_of(
@@ -76,18 +78,17 @@ def version_of(
 
     Else, as where each seed has read a file of its own, it is a hash of the paths that differ.
     """
-    paths = {path for own, path in differences if own == kind}
     labels, found = set[str | None](), set[tuple[str, str]]()
     for stage in (stage for run in pool for stage in run):
+        paths = {d.path for d in differences if (d.kind, d.role) == (kind, _role(stage))}
         if kind == CODE:
             files = stage.code.files
             own = {(name, files[name].fingerprint) for name in paths & files.keys()}
-            label = _code_version(stage)
         else:
             own = {read.identity for read in stage.reads if read.version and read.path in paths}
-            label = None if stage.is_evaluation else stage.lineage.properties().get(DATA)
+        label = _code_version(stage) if kind == CODE else stage.lineage.data_version
         found |= own
-        labels |= {label} if own else set()
+        labels |= {None if stage.is_evaluation else label} if paths else set()
     if len(labels) == 1 and None not in labels:
         return labels.pop()
     return digest(sorted(found))[:SHORT] if found else None
@@ -103,12 +104,17 @@ def _read(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
     return found
 
 
-def _made(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
-    return {
-        ("", each.path): frozenset([each.version])
-        for each in run[0].lineage.writes
-        if each.version and each.is_own_data
-    }
+def _also(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
+    """What a run has used besides its inputs. It need agree only with other runs' inputs.
+
+    That is the data that it made, single files of its folders, and its inputs by absolute paths.
+    """
+    lineage = run[0].lineage
+    found = {each.path: each.version for each in lineage.writes if each.is_own_data}
+    found |= {read.path: read.version for read in lineage.samples}
+    outside = (read for read in run[0].reads if read.path.startswith("../"))
+    found |= {str(full_path(lineage.was_in, read.key)): read.version for read in outside}
+    return {("", name): frozenset([version]) for name, version in found.items() if version}
 
 
 def _agree(one: frozenset[Version], other: frozenset[Version]) -> bool:

@@ -86,7 +86,11 @@ class Checker:
         changed, unknown = self._changed_code(stage.code, project)
         found.code, found.unknown = set(changed), set(unknown)
         for read in stage.reads:
-            is_same = self._is_same(read, store, project)
+            is_parents = any(Path(name).name == read.written_by for name in stage.record.built_on)
+            if is_parents and read.is_checkpoint and not (read.kept_as or read.pattern):
+                is_same = self._is_its_latest(read, store)
+            else:
+                is_same = self._is_same(read, store, project)
             found.unknown |= {read.path} if is_same is None else set()
             found.data |= {read.path: read.time} if is_same is False else {}
         for written in stage.lineage.writes:
@@ -151,7 +155,14 @@ class Checker:
         if not read.pattern:
             return self._holds(file, read.version)
         look = self._folder if read.version.content else self._listed
-        return _is_still(read.version, look(file, read.pattern))
+        return _is_still(read.version, look(file, read.pattern, tuple(read.besides)))
+
+    def _is_its_latest(self, read: Read, store: Store) -> bool | None:
+        """For a parent's checkpoint that the parent did not keep. Others may write over that."""
+        parent = self._find(store, str(read.written_by))
+        written = self._written(parent).get(read.path) if parent else None
+        latest = written.version if written else None
+        return latest.is_same(read.version) if latest and read.version else None
 
     def _is_stored(self, version: Version, paths: RunPaths, name: str) -> bool | None:
         """Whether a run still has this version of a file that is not here, as its lineage tells."""

@@ -1,13 +1,13 @@
 """Works out the version of a file, or of a folder of many. A large one is hashed only once."""
 
 import contextlib
-import fnmatch
 import hashlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tfruns_py.common import CONFIG_ENDINGS, META, is_config
@@ -67,19 +67,24 @@ class Hasher:
         return plain
 
     def of_folder(
-        self, folder: Path, pattern: str, real: Path | None = None, as_of: float = math.inf
+        self,
+        folder: Path,
+        pattern: str,
+        besides: Sequence[str] = (),
+        real: Path | None = None,
+        as_of: float = math.inf,
     ) -> Version | None:
-        """Of all its files that fit, in any order. None if some have changed since `as_of`.
+        """Of its files that fit `pattern` and none of `besides`. None if any is newer than `as_of`.
 
         Raises `OSError` if it cannot be reached, or listed by the deadline.
         """
-        plain, count, newest = self._survey(folder, pattern)
+        plain, count, newest = self._survey(folder, pattern, besides)
         if as_of < newest / 1e9 <= time.time():
             return None
         if not self._spend(cost := plain.size + count * _BYTES_PER_FILE):
             return plain
         with contextlib.suppress(TimeoutError):
-            names = sorted(name for name, _ in self._members(folder, pattern))
+            names = sorted(name for name, _ in self._members(folder, pattern, besides))
 
             def of_batch(number: int) -> str:
                 self._check_deadline()
@@ -89,16 +94,18 @@ class Hasher:
                 )
 
             is_kept = cost >= _LEAST_CACHED_BYTES and _is_settled(newest)
-            key = (str(real or folder), pattern) if is_kept else None
+            key = (str(real or folder), pattern, *besides) if is_kept else None
             content, is_new = _in_parts(of_batch, math.ceil(count / _BATCH), key, plain.stamp)
-            if not is_new or self._survey(folder, pattern)[0] == plain:
+            if not is_new or self._survey(folder, pattern, besides)[0] == plain:
                 return replace(plain, content=content)
         return plain
 
-    def _survey(self, folder: Path, pattern: str) -> tuple[Version, int, int]:
+    def _survey(
+        self, folder: Path, pattern: str, besides: Sequence[str]
+    ) -> tuple[Version, int, int]:
         """Its version by sizes and times, its number of files, and the time of the newest."""
         stamps = size = count = newest = 0
-        for name, found in self._members(folder, pattern):
+        for name, found in self._members(folder, pattern, besides):
             stamps += int(digest([name, found.st_size, found.st_mtime_ns]), 16)
             size, count, newest = size + found.st_size, count + 1, max(newest, found.st_mtime_ns)
         if not count:
@@ -130,7 +137,7 @@ class Hasher:
         return found.hexdigest()[:32]
 
     def _members(
-        self, folder: Path | str, pattern: str, above: str = ""
+        self, folder: Path | str, pattern: str, besides: Sequence[str], above: str = ""
     ) -> Iterator[tuple[str, os.stat_result]]:
         """Each file's path in the folder, and its status. Hidden ones are none."""
         first, _, rest = pattern.partition("/")
@@ -140,13 +147,17 @@ class Hasher:
                 if entry.name.startswith(".") or entry.name == META:
                     continue
                 if rest and entry.is_dir() and not os.path.isdir(os.path.join(entry, META)):
-                    yield from self._members(entry.path, rest, f"{above}{entry.name}/")
-                elif not rest and fnmatch.fnmatchcase(entry.name, first) and entry.is_file():
+                    yield from self._members(entry.path, rest, besides, f"{above}{entry.name}/")
+                elif not rest and _is_named(entry.name, first, besides) and entry.is_file():
                     yield above + entry.name, entry.stat()
 
     def _check_deadline(self) -> None:
         if time.monotonic() > self.deadline:
             raise TimeoutError
+
+
+def _is_named(name: str, pattern: str, besides: Sequence[str]) -> bool:
+    return fnmatchcase(name, pattern) and not any(fnmatchcase(name, each) for each in besides)
 
 
 def _in_parts(

@@ -8,14 +8,14 @@ import contextlib
 import json
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from tfruns_py.common import OPEN, RunPaths, saved_request
-from tfruns_py.lineage.names import full_path, script_of
+from tfruns_py.lineage.names import full_path, scripts_of
 from tfruns_py.lineage.outputs import modified, written_before_lineage, written_so_far
 from tfruns_py.lineage.versions import Hasher, is_source, stamp_of
 from tfruns_py.rundir import Version, Written, decode_writes, is_run, load_lineage, load_record
@@ -30,7 +30,7 @@ _LEAST_TELLING_BYTES = 32
 @dataclass(frozen=True)
 class Writer:
     id: str
-    script: str
+    scripts: Sequence[str]
     #: For a run inside a script, the id of the whole script's run.
     inside: str | None
     writes: Sequence[Written]
@@ -49,9 +49,9 @@ def note_writer(store: Store, paths: RunPaths) -> Writer | None:
         project = Path(lineage.was_in or real_paths(saved_request(paths))[0])
         writes = written_before_lineage(paths, record) if lineage.reads is None else lineage.writes
         inside = record.parent if record.kind == "trial" else None
-        writer = Writer(paths.id, script_of(record, project), inside, writes, lineage.folders)
+        writer = Writer(paths.id, scripts_of(record, project), inside, writes, lineage.folders)
     except (OSError, ValueError, TypeError):  # it is R's, imported or damaged
-        writer = Writer(paths.id, "", None, [])
+        writer = Writer(paths.id, [], None, [])
     if paths.is_hidden or not is_run(paths.root):
         return None
     with contextlib.suppress(OSError), (store.root / _LIST).open("ab", buffering=0) as lines:
@@ -102,14 +102,10 @@ class Writers:
     def with_content(self, version: Version) -> list[Output]:
         return self._by_content.get(version.content, [])
 
-    def checkpoints(
-        self, scripts: Collection[str | None]
+    def still_there(
+        self, is_one: Callable[[Output], bool]
     ) -> Iterator[tuple[Path, Version, Output]]:
-        """The files that are still as some run of these scripts left them after it had trained."""
-
-        def is_one(output: Output) -> bool:
-            return output.written.is_checkpoint and output.writer.script in scripts
-
+        """Those of the outputs in question that are still as their runs left them."""
         for file, outputs in self._by_file.items():
             with contextlib.suppress(OSError):
                 if any(map(is_one, outputs)):
@@ -149,8 +145,8 @@ class Writers:
         with contextlib.suppress(OSError, ValueError, TypeError):
             request = saved_request(paths)
             if writes := written_so_far(paths, request):
-                script = script_of(load_record(paths), real_paths(request)[0])
-                return Writer(paths.id, script, None, writes)
+                scripts = scripts_of(load_record(paths), real_paths(request)[0])
+                return Writer(paths.id, scripts, None, writes)
         return None
 
 

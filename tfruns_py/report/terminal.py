@@ -44,7 +44,8 @@ GAP = "  "
 WIDEST_CELL = 24
 
 _MAY_DIFFER = ("flag_", "metric_", "script")
-_SELDOM_MISSED = ("completed", "end", "git_commit", "host", "run_dir", "script", "sweep")
+_SELDOM_MISSED = {"completed", "end", "git_commit", "host", "run_dir", "script", "sweep"}
+_SELDOM_MISSED |= {"prop_code_version", "prop_data_version", "prop_files_read"}
 _OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")
 _OUTPUT_LINES = 10
 _MOST_FILES = 20

@@ -55,6 +55,8 @@ class Read:
     time: float
     #: For a folder: which of its files, as in `*/*.jpg`.
     pattern: str = ""
+    #: And the patterns of those that are left out, since runs write them there.
+    besides: Sequence[str] = ()
     written_by: str | None = None
     #: Whether its writer made it by training, as against by downloading or preparing data.
     is_checkpoint: bool = False
@@ -98,6 +100,8 @@ class Lineage:
     #: None if they were not recorded.
     reads: Sequence[Read] | None = None
     writes: Sequence[Written] = ()
+    #: A few of the files of its folders, for a comparison with a run that read only a few.
+    samples: Sequence[Read] = ()
     code_version: str | None = None
     #: The flags that say only where to write.
     output_flags: Sequence[str] = ()
@@ -121,12 +125,16 @@ class Lineage:
             alike[read.path, read.written_by, which].append(read.version)
         return [_input(path, found, writer) for (path, writer, _), found in alike.items()]
 
+    @property
+    def data_version(self) -> str | None:
+        data = sorted({read.identity for read in self.lasting_reads if read.version})
+        return digest(data)[:SHORT] if data else None
+
     def properties(self) -> dict[str, Any]:
         """What the runs table has of it."""
-        data = sorted({read.identity for read in self.lasting_reads if read.version})
         found = {
             "code_version": self.code_version,
-            "data_version": data and digest(data)[:SHORT],
+            "data_version": self.data_version,
             "files_read": sorted({read.path for read in self.reads or ()}),
             "read_from": sorted({read.written_by for read in self.reads or () if read.written_by}),
         }
@@ -170,7 +178,9 @@ def decode_writes(saved: Iterable[dict[str, Any]]) -> list[Written]:
 
 def _decoded(saved: dict[str, Any]) -> Lineage:
     reads = saved["reads"] and [Read(**_with_version(each)) for each in saved["reads"]]
-    return Lineage(**{**saved, "reads": reads, "writes": decode_writes(saved["writes"])})
+    samples = [Read(**_with_version(each)) for each in saved["samples"]]
+    writes = decode_writes(saved["writes"])
+    return Lineage(**{**saved, "reads": reads, "writes": writes, "samples": samples})
 
 
 def _with_version(saved: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tfruns_py.collect import call_off
-from tfruns_py.common import flatten, mask, plain, untaken
+from tfruns_py.common import RunPaths, flatten, mask, plain, untaken
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, QueryError, StoreError, TfrunsError
 from tfruns_py.launch import (
@@ -25,7 +25,7 @@ from tfruns_py.launch import (
     withdrawn_on_error,
 )
 from tfruns_py.query import Run, read_run
-from tfruns_py.rundir import StopRequest, ask_to_stop, read_journal
+from tfruns_py.rundir import StopRequest, ask_to_stop, load_lineage, read_journal
 from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Runner
 from tfruns_py.tables import brief, differences, span
 
@@ -265,6 +265,9 @@ class Progress:
         self._pruned += run.status == "pruned"
         self._running = max(0, self._running - 1)
         outcome = brief(run["error_message"] or result)
+        reads = () if run["error_message"] else load_lineage(RunPaths(run.run_dir)).reads or ()
+        if taken := next((r for r in reads if r.is_checkpoint and not r.kept_as), None):
+            outcome += f" (with {taken.path!r} of {str(taken.written_by)[-4:]})"
         words = [run.id[-4:], flags, f"{run.status}:" if outcome else run.status, outcome]
         notice(" ".join(filter(None, [*words, "" if self._bar else f"[{self._tally()}]"])))
 

@@ -19,8 +19,9 @@ from tfruns_py.tables.means import (
     means_table,
     rows_by_value,
 )
+from tfruns_py.tables.redoing import Redoing
 from tfruns_py.tables.results import Better, best_places, better_in, without_repeats
-from tfruns_py.tables.stale import find_stale, stale_table, still_to_redo
+from tfruns_py.tables.stale import find_stale, stale_table
 from tfruns_py.tables.text import (
     as_assignments,
     brief,

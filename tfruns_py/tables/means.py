@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import listed
-from tfruns_py.lineage import CODE, DATA, Stage, pools_of, stages_of, version_of
+from tfruns_py.lineage import CODE, DATA, Checker, Stage, pools_of, stages_of, version_of
 from tfruns_py.query import (
     Column,
     Order,
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FLAG = re.compile(r"flag_\S*")
+_STALE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def configurations_in(
         for pool in pools_of([runs[place] for place in places], pooled)[0]
     ]
     differences = pools_of(runs, pooled)[1]
-    kinds = sorted({kind for kind, _ in differences})
+    kinds = sorted({each.kind for each in differences})
     configurations = [
         {name: table[name][places[0]] for name in keys}
         | {
@@ -105,9 +106,10 @@ def configurations_in(
     ]
     notes = list(_remarks(table, [] if by else keys, varied, members))
     if differences:
+        paths = listed(sorted({each.path for each in differences}), 3)
         notes.append(
-            f"These runs differ in {listed(sorted({path for _, path in differences}), 3)}, so only"
-            f" those that agree are averaged. To pool them, add {' and '.join(kinds)} to `over`."
+            f"These runs differ in {paths}, so only those that agree are averaged. To pool them,"
+            f" add {' and '.join(kinds)} to `over`."
         )
     return configurations, members, notes
 
@@ -221,9 +223,21 @@ def averaged_in(table: Mapping[str, Any]) -> list[str]:
 
 def _groups(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> list[Group]:
     groups, notes = group_runs(runs, over, by)
-    for note in notes:
+    for note in [*notes, *_stale_versions(groups)]:
         notice(note)
     return groups
+
+
+def _stale_versions(groups: Sequence[Group]) -> Iterator[str]:
+    """Says which rows are from before a change, since their versions do not."""
+    checker = Checker(patience=_STALE_SECONDS)
+    stale, fresh = set[str](), set[str]()
+    for group in groups:
+        versions = (group.configuration.get(f"prop_{kind}") for kind in (CODE, DATA))
+        if label := " with ".join(map(str, filter(None, versions))):
+            (stale if checker.changes(group.runs[0].run_dir).paths else fresh).add(label)
+    if stale - fresh:
+        yield f"The rows of {listed(sorted(stale - fresh), 3)} are stale. See `tfruns stale`."
 
 
 def _added_to(table: Table, runs: Sequence[Run]) -> Table:

@@ -1,0 +1,86 @@
+"""Which stale runs have yet to be redone, and which fresh run has taken a stale one's place.
+
+Two runs do the same *work* if they have the same script and flags, and so had their parents. It
+makes no difference whether the later came from a rerun, a resumed sweep or `train`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from functools import cache
+from pathlib import Path
+
+from tfruns_py.lineage import Checker, find_run, stages_of
+from tfruns_py.query import Run, Selection, read_run
+from tfruns_py.rundir import Record
+from tfruns_py.store import Store
+
+
+class Redoing:
+    """A store's completed runs, as they are when this is made."""
+
+    def __init__(self, store: Store, checker: Checker | None = None) -> None:
+        self._store, self._checker = store, checker or Checker()
+        self._work = cache(self._work_of)
+        self._by_work: dict[Hashable, list[Run]] = defaultdict(list)
+        for run in Selection(store).runs():
+            if run.status == "completed" and _record(run).kind == "script":
+                self._by_work[self._work(run.id)].append(run)
+
+    def left_of(self, runs: Iterable[Run]) -> list[Run]:
+        """Those to redo, so that each work has as many fresh runs as it had of any one version.
+
+        A rerun stands in for the run that it repeats, and for no other.
+        """
+        chosen, left = {run.id for run in runs}, []
+        for alike in self._by_work.values():
+            if chosen.isdisjoint(run.id for run in alike):
+                continue
+            repeated = {record.parent for record in map(_record, alike) if record.is_rerun}
+            stale = [run for run in alike if self._is_stale(run) and run.id not in repeated]
+            fresh = [run for run in alike if not (self._is_stale(run) or _has_repeated(run, alike))]
+            wanted = max(Counter(map(_versions, stale)).values(), default=0) - len(fresh)
+            left += [run for run in stale if run.id in chosen][: max(wanted, 0)]
+        return left
+
+    def fresh(self, name: str) -> str | None:
+        """A run itself, or else the newest fresh run of its work. None if there is no such run."""
+        paths = find_run(self._store, name)
+        if not paths or not self._checker.changes(paths.root).trained:
+            return name
+        alike = self._by_work.get(self._work(name), ())
+        return next((run.id for run in alike if not self._is_stale(run)), None)
+
+    def _is_stale(self, run: Run) -> bool:
+        return bool(self._checker.changes(run.run_dir).trained)
+
+    def _work_of(self, name: str) -> Hashable:
+        if not (paths := find_run(self._store, name)):
+            return Path(name).name
+        record, flags = _record(run := read_run(paths.root)), _settings(run)
+        if record.is_rerun and (first := find_run(self._store, str(record.parent))):
+            was = _settings(read_run(first.root))  # today's code may have other flags besides
+            if all(flags[n] == was[n].replace(first.id, run.id) for n in was.keys() & flags.keys()):
+                return self._work(first.id)
+        values = set(map(str, run.flags.values()))
+        words = (word for word in record.command[1:] if not (flags and word.startswith("-")))
+        others = tuple(word for word in words if word.rpartition("=")[2] not in values)
+        parent = self._work(record.built_on[-1]) if record.built_on else None
+        return record.script, frozenset(flags.items()), others, parent
+
+
+def _settings(run: Run) -> dict[str, str]:
+    outputs = stages_of(run.run_dir)[0].lineage.output_flags
+    return {name: repr(value) for name, value in run.flags.items() if name not in outputs}
+
+
+def _has_repeated(run: Run, others: Iterable[Run]) -> bool:
+    return _record(run).is_rerun and any(other.id == _record(run).parent for other in others)
+
+
+def _versions(run: Run) -> Hashable:
+    lineage = stages_of(run.run_dir)[0].lineage
+    return lineage.code_version, lineage.data_version
+
+
+def _record(run: Run) -> Record:
+    return stages_of(run.run_dir)[0].record
