@@ -47,7 +47,8 @@ class TouchedFiles:
 
     def folders(self, run: RunPaths, how: How) -> list[str]:
         own = (touch for touch in self.touches[run] if touch.how == how and not touch.pattern)
-        return sorted({self.places.of(touch.path).name for touch in own})
+        places = (self.places.of(touch.path) for touch in own)
+        return sorted({p.name for p in places if not p.file.is_relative_to(self.whole.root)})
 
     def shared(self) -> set[Path]:
         """The files that the script has written where other runs may too."""

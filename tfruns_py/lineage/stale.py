@@ -128,7 +128,8 @@ class Checker:
         if not (first and project and read.version and self._of_training(first).trained):
             return False
         others = self._writers(store, project).with_content(read.version)
-        later = (self._find(store, each.writer.id) for each in others if each.writer.id > first.id)
+        names = (each.writer.id for each in others if each.written.path == read.path)
+        later = (self._find(store, name) for name in names if name > first.id)
         return any(paths and not self._of_training(paths).trained for paths in later)
 
     def _compare_code(self, code: Code, project: Path | None) -> tuple[list[str], list[str]]:
