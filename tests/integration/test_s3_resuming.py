@@ -127,6 +127,20 @@ def test_of_two_machines_that_resume_at_once_one_does(machine, spawn):
     cut_power(next(process for process in both if process is not loser))
 
 
+def test_nor_does_one_that_learns_of_the_other_as_it_fetches_the_run(machine, spawn, monkeypatch):
+    first, others = train("train.py", {"epochs": 2}), []
+
+    def be_overtaken(*_):
+        machine("c"), others.append(hanging(spawn, "resume", "--epochs=5")), machine("b")
+
+    machine("b")
+    with monkeypatch.context() as patch:
+        patch.setattr("tfruns_py.launch.again.close_abandoned", be_overtaken)
+        with pytest.raises(TfrunsError, match=r"is (queued|running)|another process"):
+            resume_run(first.id)
+    machine("c"), cut_power(others[0])
+
+
 def test_a_lost_machines_run_is_resumed_by_force_and_is_not_undone_when_that_comes_back(
     machine, spawn, minio, store, capsys
 ):

@@ -147,7 +147,6 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
     clear_hidden_runs(store)
     with writing_to_store(job), run_lock(paths):
         _refuse_if_live(paths, force)
-        is_as_seen = load_record(paths).began == seen
         if close_abandoned(paths, _as_ended(paths)):
             store.publish(paths.root)
         store.fetch(paths.root, lambda _: True)
@@ -158,6 +157,8 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
             source = snapshot_of_project(project, job.script_file)
         for file, content in files_with_secrets(paths, project).items():
             write_privately(file, content)
+        _refuse_if_live(paths, force)  # as a fetch may have shown it to be
+        is_as_seen = load_record(paths).began == seen
         back_up(paths)
         record = continued(_as_ended(paths), queued_here(job))
         try:
