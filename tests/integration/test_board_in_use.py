@@ -45,7 +45,8 @@ def test_tabs_in_the_background_catch_up_and_hparams_keeps_its_filters(page, tab
         least.fill("2")
         for menu, choice in [("Sort by", "eval_f1"), ("Direction", "Descending")]:
             pane.locator(f"paper-dropdown-menu[label='{menu}']").click()
-            pane.locator("paper-item", has_text=choice).click()
+            (item := pane.locator("paper-item", has_text=choice)).click()
+            expect(item).to_be_hidden()  # a menu that is still closing would close the next
         expect(pane).to_contain_text("groups: 1")
 
         dashboard(page, "Runs")

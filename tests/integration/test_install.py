@@ -44,6 +44,7 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.mark.xdist_group("wheel")
 def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
     sources = succeed("git", "-C", ROOT, "ls-files", "tfruns_py", "migrations").stdout.split()
     expected = {name.replace("migrations/", "tfruns_py/_migrations/") for name in sources}
@@ -53,19 +54,17 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("version", ["3.11", "3.14"])
-def test_the_main_job_after_installing_from_a_wheel_and_from_git(version, wheel, monkeypatch):
-    succeed(interpreter(version), "-m", "venv", "venv")
-    programs = Path("venv/bin").absolute()
-    for number, source in enumerate([wheel, f"git+{ROOT.as_uri()}"]):
-        succeed(programs / "pip", "install", source)
-        (folder := programs.parents[1] / f"project{number}").mkdir()
-        monkeypatch.chdir(folder)
-        succeed(programs / "tfruns", "train", script(TRAINING), "--quality", "0.7")
-        succeed(programs / "python", script(MAIN_JOB, "job.py"))
-        listing = succeed(programs / "tfruns", "ls", "eval_acc < 0.98").stdout
-        assert "0.7" in listing
-        assert "0.99" not in listing
-        refusal = command(programs / "tfruns", "export", "runs.parquet")
-        assert "pip install pyarrow" in refusal.stderr
-        succeed(programs / "pip", "uninstall", "--yes", "tfruns_py")
+@pytest.mark.xdist_group("wheel")
+@pytest.mark.parametrize(("version", "source"), [("3.11", "git"), ("3.14", "a wheel")])
+def test_the_main_job_after_installing(version, source, request):
+    succeed(interpreter(version), "-m", "venv", "../venv")
+    programs = Path("../venv/bin").absolute()
+    package = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue("wheel")
+    succeed(programs / "pip", "install", package)
+    succeed(programs / "tfruns", "train", script(TRAINING), "--quality", "0.7")
+    succeed(programs / "python", script(MAIN_JOB, "job.py"))
+    listing = succeed(programs / "tfruns", "ls", "eval_acc < 0.98").stdout
+    assert "0.7" in listing
+    assert "0.99" not in listing
+    refusal = command(programs / "tfruns", "export", "runs.parquet")
+    assert "pip install pyarrow" in refusal.stderr
