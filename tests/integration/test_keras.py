@@ -49,7 +49,7 @@ def test_fit_and_evaluate_are_recorded_with_or_without_the_callback(backend):
     names = {name for name in run.metrics if not name.endswith("_vs_iterations")}
     assert names == {"loss", "accuracy", "val_loss", "val_accuracy", "learning_rate"}
 
-    facts = run.properties
+    facts = given_properties(run)
     assert "Embedding" in facts.pop("model")
     expected = {"optimizer": "SGD", "learning_rate": 0.1, "loss_function": "mse", "batch_size": 4}
     assert facts == {**expected, "epochs": 5, "epochs_completed": 5}

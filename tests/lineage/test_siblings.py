@@ -250,6 +250,28 @@ def test_a_resume_that_goes_on_from_a_sibling_is_another_run(tmp_path):
     assert run_info(first).to_dict() == first.to_dict()
 
 
+GOES_ON = """
+    import os
+    from tfruns_py import flags, log_eval, log_metrics
+    F = flags(weight=1, out="")
+    weight = F.weight + (int(open(F.out).read()) if os.path.exists(F.out) else 0)
+    os.makedirs("out", exist_ok=True), open(F.out, "w").write(str(weight))
+    log_metrics(loss=1), log_eval(weight=weight)
+"""
+
+
+@pytest.mark.parametrize("out", ["ckpt.bin", "out/w.txt", "w.txt"])
+def test_a_checkpoint_from_before_the_first_point_is_known_by_its_name_or_by_its_use(out):
+    script(GOES_ON.replace('out=""', f"out={out!r}")), train([sys.executable, "-m", "train"])
+    table = tune("train.py", {"weight": [10, 20]})
+    assert list(table[table.completed].eval_weight) == ([20] if out == "w.txt" else [10, 20])
+
+
+def test_a_run_on_saved_source_says_whose_state_it_went_on_from():
+    first = train("train.py")
+    assert tune("train.py", {}, isolate=False).prop_read_from.item() == [first.id]
+
+
 def test_a_live_runs_checkpoint_is_hidden_too(spawn):
     script(f"{FIT}    F.fresh and (print('saved', flush=True), input())")
     launcher = spawn(*TFRUNS, "train", "--flag", "fresh=true", stdin=-1, stdout=-1)

@@ -364,3 +364,23 @@ def test_a_pipeline_is_redone_stage_by_stage_and_repeats_one_by_one():
     assert "1 stale run to redo" in tfruns("rerun", "--stale").stderr
     assert (latest_run()["eval_score"], stale(ls_runs(latest_n=3))) == (2, {})
     assert "To repeat that: tfruns train --into" in tfruns("rerun", "--current", first.id).stderr
+
+
+@pytest.mark.parametrize("builds_on", [True, False])
+def test_two_stages_for_each_seed_are_averaged_and_redone_by_their_seeds(builds_on):
+    source = "from tfruns_py import *; flags(seed=0); log_eval(got=int(open('out/m.pt').read()))"
+    script(source, "c.py")
+    for seed in range(3):
+        script("20" if seed == 2 else "10", "data/train.csv")
+        parent = train("train.py", {"seed": seed})
+        child = train("c.py", {"seed": seed}, parent=parent if builds_on else None)
+    assert list(summarize_runs("script == 'c.py'").eval_got_mean) == [10.5, 22]
+    train("train.py", {"seed": 3})
+    assert rerun(child, current=True)["eval_got"] == 22
+
+
+def test_json_that_is_named_like_data_is_an_input_and_a_configs_order_is_layout():
+    script("[1]", "labels.json"), script("a: 1\nb: 2", "c.yaml")
+    run = train(script("open('labels.json'), open('c.yaml')"))
+    script("b: 2\na: 1", "c.yaml")
+    assert (run["files_read"], stale()) == (["labels.json"], {})

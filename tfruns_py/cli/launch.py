@@ -158,7 +158,9 @@ def rerun(
     selection = select_to_change(*runs or (), runs_dir=runs_dir)
     if stale:
         chosen = Redoing(selection.store).left_of(selection.runs())
-        notice(f"{counted(len(chosen), 'stale run')} to redo.")
+        notice(
+            f"{counted(len(chosen), 'stale run')} to redo.{' See `tfruns stale`.' * (not chosen)}"
+        )
     else:
         chosen = (current and selection.or_latest().runs()) or [selection.or_latest().one()]
     changes = given_flags(flags) | assignments("--flag", flag)

@@ -92,7 +92,10 @@ class Inputs:
             return replace(read, is_checkpoint=True, is_replaced=False)
         if place.file.is_relative_to(self._whole.root):
             return None
-        return self._with_writer(read, place, touch)
+        found = self._with_writer(read, place, touch)
+        if isinstance(found, Read) and found.written_by and _went_on_from(found, rewritten):
+            return replace(found, is_checkpoint=True)
+        return found
 
     def _with_writer(self, read: Read, place: Place, touch: Touch) -> Read | Written | None:
         """As `_one`, for a file that is from no run's directory."""
@@ -210,6 +213,13 @@ class Inputs:
         with contextlib.suppress(StoreError):
             runs = [*runs_named(self._store, self._record.built_on), *runs]
         return {name: (run, file) for run in runs for name, file in kept_files(run).items()}
+
+
+def _went_on_from(read: Read, rewritten: Written | None) -> bool:
+    """A file that a run loads and saves with other content is its state, and is no data."""
+    now = rewritten.version if rewritten else None
+    is_data = looks_like_data(read.path) or "cache" in os.path.basename(read.path).lower()
+    return bool(now and read.version and not read.version.is_same(now)) and not is_data
 
 
 def _is_read_back(place: Place, read: Touch, first_writes: Mapping[Path, float]) -> bool:

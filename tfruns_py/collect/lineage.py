@@ -24,6 +24,7 @@ _GIVES_A_PATH = re.compile(
       | (^|[._-])(o|out|outputs?|save|logs?|dest|ckpt|checkpoints?|results?|root|to)$""",
     re.VERBOSE | re.IGNORECASE,
 )
+_SAYS_OUTPUT = re.compile(r"(^|[._-])(o$|out|save|log|result|ckpt|checkpoint|work|exp|run)", re.I)
 _GIVES_A_PART = re.compile(r"(^|[._-])(run|exp|experiment|job)[._-]?(name|id)$", re.IGNORECASE)
 _CHOOSES = re.compile(r"(arch|backbone|data|dataset|env|model|task)([._-]?(id|name).*)?$", re.I)
 
@@ -51,7 +52,11 @@ def record_lineage(
 
 
 def _with_outputs(lineage: Lineage, run: RunPaths, files: TouchedFiles) -> Lineage:
-    writes = [*files.writes[run].values(), *lineage.writes]
+    states = {read.path for read in lineage.reads or () if read.is_checkpoint}
+    writes = [
+        replace(each, is_checkpoint=each.is_checkpoint or each.path in states)
+        for each in (*files.writes[run].values(), *lineage.writes)
+    ]
     lineage = replace(lineage, writes=writes, folders=files.folders(run, "folder"))
     flags = _output_flags(read_journal(run).flags, lineage, files.folders(run, "logs"))
     return replace(lineage, output_flags=list(flags))
@@ -64,10 +69,9 @@ def _output_flags(flags: Mapping[str, Any], lineage: Lineage, logs: list[str]) -
     inputs = [read.path for read in lineage.lasting_reads]
     for name, value in flags.items():
         if isinstance(value, str) and (path := _path_given(name, value, lineage.was_in)):
-            has_made = any(map(path.search, lineage.folders)) and not any(
-                map(path.search, own_data)
-            )
-            if (has_made or any(map(path.search, outputs))) and not any(map(path.search, inputs)):
+            is_for_data = any(map(path.search, own_data)) and not _SAYS_OUTPUT.search(name)
+            written = outputs if is_for_data else [*outputs, *lineage.folders, *own_data]
+            if any(map(path.search, written)) and not any(map(path.search, inputs)):
                 yield name
 
 

@@ -23,6 +23,7 @@ from tfruns_py.lineage import (
     Checker,
     Hasher,
     Output,
+    Writer,
     Writers,
     find_run,
     full_path,
@@ -114,8 +115,7 @@ class Siblings:
     @property
     def folders(self) -> set[str]:
         """Those that the script makes by itself, which go too if all in them is hidden."""
-        siblings = (w for w in self._writers.by_id.values() if self._scripts & {*w.scripts})
-        return {name for writer in siblings for name in writer.folders}
+        return {name for writer in self._siblings for name in writer.folders}
 
     def judge(self, paths: RunPaths, record: Record) -> Record:
         """The record of a run that has ended, which has failed if its numbers are another's."""
@@ -146,10 +146,10 @@ class Siblings:
         if foreign and record.status == "completed":
             if is_evaluation:
                 return f"It read {_whose(foreign)}, so its numbers are not run {record.parent}'s."
-            return (
-                f"It read {_whose(foreign)}, so its numbers are not its own. Give each run a path"
-                " of its own, or one in the project."
-            )
+            advice = "Rerun it, and it will not find that file."
+            if any(map(os.path.isabs, foreign)):
+                advice = "Give each run a path of its own, or one in the project."
+            return f"It read {_whose(foreign)}, so its numbers are not its own. {advice}"
         has_a_model = any(read.written_by in self._ids and read.is_checkpoint for read in reads)
         if is_evaluation and self.lost and not has_a_model:
             lost = f"Run {record.parent} did not keep a file that is now {_whose(self.lost)}."
@@ -191,7 +191,17 @@ class Siblings:
         )
 
     def _is_siblings_checkpoint(self, output: Output | None) -> bool:
-        return bool(output and output.written.is_checkpoint and self._is_siblings(output))
+        """A path at which one sibling has saved a checkpoint has no other's data."""
+        is_one = output and (output.written.is_checkpoint or output.written.path in self._states)
+        return bool(is_one and self._is_siblings(output))
+
+    @cached_property
+    def _siblings(self) -> list[Writer]:
+        return [each for each in self._writers.by_id.values() if self._scripts & {*each.scripts}]
+
+    @cached_property
+    def _states(self) -> set[str]:
+        return {w.path for writer in self._siblings for w in writer.writes if w.is_checkpoint}
 
     def _outdated_caches(self) -> Iterator[tuple[Path, Version, Output]]:
         """A download comes before any input is read, and a cache after."""

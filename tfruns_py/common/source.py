@@ -33,9 +33,10 @@ INSTALLED = tuple(
 
 _KEYS = r"credential|secret|kaggle\.json"
 _HAS_KEYS = re.compile(_KEYS)
-#: In a folder of data, a JSON file is data too, unless its name says otherwise.
+#: A JSON file is data in a folder of data or with such a name, unless its path says otherwise.
 _JSON_DATA = (
-    r"^data(sets?)?[/\\](?!.*(?<![a-z])(args|cfg|conf|hyp|hparam|opt|param|setting)).*json$"
+    r"^(?!.*(?<![a-z])(args|cfg|conf|hyp|hparam|opt|param|setting))"
+    r"(data(sets?)?[/\\].*|(\w+_)?(data|dataset|labels|splits?|vocab)\.)json$"
 )
 _NO_CONFIG = re.compile(rf"{_JSON_DATA}|[/\\]\.[^/\\]+$|{_KEYS}", re.IGNORECASE)
 _TOOLING_NAMES = {BYTECODE, META, "dist-packages", "node_modules", "site-packages"}

@@ -12,8 +12,9 @@ from tfruns_py.display import notice, warn
 from tfruns_py.errors import listed
 from tfruns_py.launch.job import Job
 from tfruns_py.lineage import Checker, find_run, stages_of
-from tfruns_py.query import Run
+from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import load_lineage
+from tfruns_py.store import store_of
 from tfruns_py.tables import Redoing
 
 
@@ -52,11 +53,22 @@ def on_todays_runs(first: Run, job: Job) -> Job:
     if not (earlier or job.built_on):
         return replace(job, is_current=True)
     fresh = Redoing(job.store).fresh
-    redone = [
-        new for old in earlier if old not in job.built_on and (new := fresh(old)) and new != old
-    ]
+    others = ((old, fresh(old)) for old in earlier if old not in job.built_on)
+    redone = [new for old, new in others if new and (new != old or _is_of_its_seed(first, old))]
     parents = [fresh(name) or name for name in job.built_on]
     return replace(job, is_current=True, built_on=list(dict.fromkeys([*redone, *parents])))
+
+
+def _is_of_its_seed(first: Run, writer: str) -> bool:
+    """Whether a run read from one with its own seed, and another seed has written there since."""
+    store, seed = store_of(first.run_dir), first.flags.get("seed")
+    if seed is None or not (paths := find_run(store, writer)):
+        return False
+    theirs = read_run(paths.root)
+    since = Selection(store, make_query(Column("script") == theirs["script"])).runs()
+    return theirs.flags.get("seed") == seed and any(
+        run.flags.get("seed") != seed for run in since[:1]
+    )
 
 
 def say_what_is_left(first: Run, again: Run) -> None:
@@ -64,7 +76,7 @@ def say_what_is_left(first: Run, again: Run) -> None:
     if through := Checker().changes(again.run_dir).through:
         warn(
             f"Run {again.id} is stale too, since it has read files of run {', '.join(through)}."
-            " Redo that run first, or delete the cache that it has left."
+            " Redo that run first or, if they are a cache, delete them."
         )
     for evaluation in stages_of(first.run_dir)[1:]:
         words = ["tfruns", "train", "--into", again.id[-4:], *evaluation.record.command[1:]]

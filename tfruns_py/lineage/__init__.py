@@ -18,7 +18,7 @@ from tfruns_py.lineage.outputs import (
     fits,
     kept_files,
 )
-from tfruns_py.lineage.pooling import CODE, DATA, Difference, pools_of, version_of
+from tfruns_py.lineage.pooling import CODE, DATA, Difference, pools_of, version_of, with_own_parents
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of
 from tfruns_py.lineage.stale import Changes, Checker
 from tfruns_py.lineage.versions import Hasher, hash_budget, stamp_of, unhashed

@@ -114,7 +114,9 @@ def _parsed(ending: str, content: bytes) -> tuple[Any, list[_Found]]:
 
 
 def _config(values: Mapping[str, Any]) -> tuple[Any, list[_Found]]:
-    return list(values), [_Found(name, value) for name, value in values.items()]
+    """The order of its top level is layout. Below that, it may be the order of layers or steps."""
+    names = sorted(values, key=lambda name: str(name).partition(".")[0])
+    return names, [_Found(name, values[name]) for name in names]
 
 
 def _yaml(content: bytes) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import functools
 import os
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from tfruns_py.common import CODE_ENDINGS, Request, RunPaths, mask_text, saved_request
@@ -57,11 +58,13 @@ def full_path(project: Path | str, name: str) -> Path:
 
 
 def scripts_of(record: Record, project: Path) -> list[str]:
-    """A run's script, however its path was spelled, and those that a shell script names.
+    """A run's script, however its path was spelled, and those that `-m` or a shell script names.
 
     A notebook's is empty.
     """
     names = [script := os.path.expanduser(record.script or "")]
+    modules = (word.replace(".", "/") for key, word in pairwise(record.command) if key == "-m")
+    names += [f"{module}.py" for module in modules if os.path.isfile(project / f"{module}.py")]
     if script.endswith(".sh"):
         with contextlib.suppress(OSError):
             text = (project / script).read_text(errors="replace")

@@ -41,9 +41,11 @@ _MOST_CHECKPOINTS = 20_000
 _CACHE = re.compile(r"(?<![a-z])cache", re.IGNORECASE)
 _SAVED_ON_THE_WAY = re.compile(r"(best|epoch|last|latest)(?![a-z])", re.IGNORECASE)
 _SAVED_MODEL = re.compile(
-    r"(best|checkpoint|ckpt|epoch|final|last|latest|model(?!.*\.(bin|onnx|safetensors)))(?![a-z])",
-    re.IGNORECASE,
+    r"""(best | checkpoint | ckpt | epoch | final | last | latest | state | weights?
+         | model(?!\.(bin|onnx|safetensors)))(?![a-z])""",
+    re.IGNORECASE | re.VERBOSE,
 )
+_OUTPUTS = re.compile(r"(^|/)(checkpoints?|ckpts?|out|outputs?)$")
 _AMONG_DATA = re.compile(r"(\.\./)*data(sets?)?/")
 _DRAFT = re.compile(r"\.[0-9a-f]{8}\.")
 
@@ -111,12 +113,13 @@ def as_written(
 
 
 def _is_checkpoint(path: str, time: float, first_point: float | None, is_read_back: bool) -> bool:
-    """Its name counts only in the project, where to hide it wrongly costs no more than time."""
-    name = path.rpartition("/")[2]
+    """A download is read back, and may be named like a model, so then fewer names count."""
+    folder, _, name = path.rpartition("/")
     if _CACHE.search(name):
         return False
-    may_be_named = not (os.path.isabs(path) or looks_like_data(path))
-    if may_be_named and (_SAVED_ON_THE_WAY if first_point else _SAVED_MODEL).match(name):
+    may_be_fetched = is_read_back and (first_point or os.path.isabs(path))
+    is_named = (_SAVED_ON_THE_WAY if may_be_fetched else _SAVED_MODEL).match(name)
+    if (is_named or (_OUTPUTS.search(folder) and not is_read_back)) and not looks_like_data(path):
         return True
     return time >= first_point if first_point else not (is_read_back or _AMONG_DATA.match(path))
 

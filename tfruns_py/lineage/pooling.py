@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tfruns_py.lineage.code import Code
 from tfruns_py.lineage.names import full_path
-from tfruns_py.lineage.recorded import Stage
-from tfruns_py.rundir import SHORT, Version, digest
+from tfruns_py.lineage.recorded import Stage, find_run, stages_of
+from tfruns_py.rundir import SHORT, Version, digest, read_journal
+from tfruns_py.store import store_of
 
 CODE, DATA = "code_version", "data_version"
 #: Nothing for training or else an evaluation's script, and a path.
@@ -69,6 +70,34 @@ def pools_of(
             pools.append(pool := Pool())
         pool.add(place, runs[place])
     return [sorted(pool.places) for pool in pools], found
+
+
+def with_own_parents(
+    runs: Sequence[Sequence[Stage]], seeds: Collection[str]
+) -> list[Sequence[Stage]]:
+    """For runs that each read the checkpoint of a run with the same `seeds`, which are flags.
+
+    Those files are meant to differ. So the runs that wrote them are compared in their place.
+    """
+    found: list[Sequence[Stage]] = []
+    for training, *evaluations in runs:
+        if not (seeds and any(read.is_checkpoint for read in training.reads)):
+            return list(runs)
+        own, reads, parents = read_journal(training.run).flags, [], {}
+        for read in training.lineage.reads or ():
+            if read.is_checkpoint and not read.is_replaced:
+                parent = find_run(store_of(training.run.root), str(read.written_by))
+                theirs = read_journal(parent).flags if parent else {}
+                if not (parent and all(n in own and theirs.get(n) == own[n] for n in seeds)):
+                    return list(runs)
+                parents[parent] = stage = stages_of(parent.root)[0]
+                rest = sorted(theirs.keys() - {*seeds, *stage.lineage.output_flags})
+                work = digest([stage.record.script, [(name, theirs[name]) for name in rest]])
+                read = replace(read, version=Version(0, "", work))
+            reads.append(read)
+        training = replace(training, lineage=replace(training.lineage, reads=reads))
+        found.append([training, *evaluations, *parents.values()])
+    return found
 
 
 def version_of(

@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import listed
-from tfruns_py.lineage import CODE, DATA, Checker, Stage, pools_of, stages_of, version_of
+from tfruns_py.lineage import (
+    CODE,
+    DATA,
+    Checker,
+    Stage,
+    pools_of,
+    stages_of,
+    version_of,
+    with_own_parents,
+)
 from tfruns_py.query import (
     Column,
     Order,
@@ -89,11 +98,12 @@ def configurations_in(
     keys = by or [name for name in table if name.startswith("flag_") or name == "script"]
     keys = [name for name in keys if name not in left_out]
 
-    members = [
-        [places[member] for member in pool]
-        for places in rows_by_value(table, keys)
-        for pool in pools_of([runs[place] for place in places], pooled)[0]
-    ]
+    members, seed_flags = [], [name.removeprefix("flag_") for name in seeds]
+    for places in rows_by_value(table, keys):
+        alike = with_own_parents([runs[p] for p in places], seed_flags)
+        for place, stages in zip(places, alike, strict=True):
+            runs[place] = stages
+        members += [[places[member] for member in pool] for pool in pools_of(alike, pooled)[0]]
     differences = pools_of(runs, pooled)[1]
     kinds = sorted({each.kind for each in differences})
     configurations = [

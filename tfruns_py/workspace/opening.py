@@ -87,7 +87,7 @@ def open_workspace(
         (file := _make_way(space, space.twin(real))).unlink(missing_ok=True)
         file.write_bytes(paths_inside.in_source(file, content) if isolate else content)
         file.chmod(mode)
-        os.utime(file, (mtime, mtime))
+        os.utime(file, ns=(_in_nanoseconds(mtime, real),) * 2)
         space.ledger.give(file)
     if not isolate:
         list_source(space, files)
@@ -158,6 +158,14 @@ def files_with_secrets(run: RunPaths, project: Path) -> dict[Path, bytes]:
                 f"{size} if the script does not use it."
             )
     return {file: content for file, content in found.items() if content}
+
+
+def _in_nanoseconds(mtime: float, real: Path) -> int:
+    """A snapshot rounds a file's time, by which we tell that it is the same as the project's."""
+    with contextlib.suppress(OSError):
+        if abs((found := real.stat()).st_mtime - mtime) < 1e-6:
+            return found.st_mtime_ns
+    return int(mtime * 1e9)
 
 
 def _show(space: Workspace, earlier: EarlierFiles, paths: RunPaths) -> None:

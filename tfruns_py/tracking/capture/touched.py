@@ -132,7 +132,8 @@ class Touched:
         for depth, folder, pattern in _folders_above(file):
             if depth > 1 and project.startswith(os.path.join(folder, "")) and folder != project:
                 return
-            self._counts[key := (is_read, folder, pattern)] += 1
+            key = is_read, folder, pattern
+            self._counts[key] += 1
             if self._counts[key] > most * _MORE_FOR_EACH_LEVEL ** (depth - 1):
                 self._many.add(key)
                 spelling = folder if os.path.isabs(path) else os.path.relpath(folder)
