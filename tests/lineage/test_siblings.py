@@ -162,7 +162,7 @@ def test_a_script_that_misses_a_hidden_file_is_told_whose_it_is():
 
 
 def test_a_trial_that_goes_on_from_a_sibling_outside_the_project_fails(tmp_path):
-    script(FIT.replace("last.json", str(tmp_path / "scratch/last.json")))
+    script(FIT.replace("last.json", str(tmp_path / "data/last.json")))
     table = tune("train.py", {"weight": [1, 2]})
     assert list(table.status) == ["completed", "failed"]
     assert table.id[0] in table.error_message[1]

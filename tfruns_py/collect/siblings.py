@@ -186,9 +186,8 @@ class Siblings:
         return writer.id in self._ids or writer.inside in self._ids - self._parted.keys()
 
     def _is_siblings(self, output: Output | None) -> bool:
-        return bool(
-            output and self._scripts & {*output.writer.scripts} and not self._is_ours(output)
-        )
+        has_our_script = output and self._scripts & {*output.writer.scripts}
+        return bool(output and has_our_script and not self._is_ours(output))
 
     def _is_siblings_checkpoint(self, output: Output | None) -> bool:
         """A path at which one sibling has saved a checkpoint has no other's data."""

@@ -40,7 +40,8 @@ _KEY_FILE = re.compile(
 )
 _TABLES_AND_MEDIA = "arrow|csv|flac|gz|jpe?g|jsonl|mp[34]|parquet|png|tar|tfrecord.*|tsv|wav|zip"
 _ARRAYS = "bin|ckpt|gguf|h5|hdf5|keras|msgpack|np[yz]|onnx|pt|pth|safetensors"
-_DATA = re.compile(rf"(^|/)data(sets?)?/|\.({_TABLES_AND_MEDIA})$", re.IGNORECASE)
+#: In an absolute path, `data` may be the name of a whole disk.
+_DATA = re.compile(rf"^(?!/)(.*/)?data(sets?)?/|\.({_TABLES_AND_MEDIA})$", re.IGNORECASE)
 _DATA_OR_MODEL = re.compile(rf"\.({_TABLES_AND_MEDIA}|{_ARRAYS})$", re.IGNORECASE)
 
 

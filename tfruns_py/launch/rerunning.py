@@ -65,10 +65,8 @@ def _is_of_its_seed(first: Run, writer: str) -> bool:
     if seed is None or not (paths := find_run(store, writer)):
         return False
     theirs = read_run(paths.root)
-    since = Selection(store, make_query(Column("script") == theirs["script"])).runs()
-    return theirs.flags.get("seed") == seed and any(
-        run.flags.get("seed") != seed for run in since[:1]
-    )
+    alike = Selection(store, make_query(Column("script") == theirs["script"])).limited(1).runs()
+    return theirs.flags.get("seed") == seed and any(run.flags.get("seed") != seed for run in alike)
 
 
 def say_what_is_left(first: Run, again: Run) -> None:
