@@ -31,6 +31,13 @@ def test_tabs_in_the_background_catch_up_and_hparams_keeps_its_filters(page, tab
     def finish(opt, lr, **results):
         return make_run({"opt": opt, "lr": lr}, {"loss": [2, lr]}, results, sizes=None)
 
+    def wait_for_reloads():
+        """News brings presses of the reload button, at the next three polls."""
+        for _ in range(4):
+            page.wait_for_event(
+                "response", lambda r: "runs/state" in r.url and not r.frame.parent_frame
+            )
+
     first, _, _ = finish("adam", 3, f1=0.1), finish("sgd", 3, f1=0.2), finish("adam", 1, f1=0.3)
     log_image_and_graph(first, 3, "older")
     with tensorboard("completed") as board:
@@ -43,10 +50,10 @@ def test_tabs_in_the_background_catch_up_and_hparams_keeps_its_filters(page, tab
         pane.locator("paper-checkbox", has_text="sgd").click()
         least = pane.locator(".hparam", has_text="lr").locator("input").first
         least.fill("2")
+        wait_for_reloads()  # since one closes a menu that is open
         for menu, choice in [("Sort by", "eval_f1"), ("Direction", "Descending")]:
             pane.locator(f"paper-dropdown-menu[label='{menu}']").click()
-            (item := pane.locator("paper-item", has_text=choice)).click()
-            expect(item).to_be_hidden()  # a menu that is still closing would close the next
+            pane.locator("paper-item", has_text=choice).click()
         expect(pane).to_contain_text("groups: 1")
 
         dashboard(page, "Runs")
@@ -54,11 +61,7 @@ def test_tabs_in_the_background_catch_up_and_hparams_keeps_its_filters(page, tab
         new = make_run({"opt": "adam", "lr": 4}, {"gain": [1]}, {"acc": 0, "f1": 0.8}, sizes=None)
         log_image_and_graph(new, 3, "newer")
         expect(tab.find(".on-board")).to_have_count(5)
-        # The presses of the reload button that this news brings are all spent on the Runs tab.
-        for _ in range(4):
-            page.wait_for_event(
-                "response", lambda r: "runs/state" in r.url and not r.frame.parent_frame
-            )
+        wait_for_reloads()  # so that none is spent on another tab
 
         dashboard(page, "HParams")
         expect(pane).to_contain_text("groups: 2")
