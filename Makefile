@@ -65,5 +65,5 @@ faults: .venv-test/ready
 .venv-links/ready: .venv-integration/ready
 	rm -rf $(@D) && mkdir $(@D)
 	ln -s "$(CURDIR)"/.venv-integration/lib/python*/site-packages/* $(@D)
-	rm -f $(@D)/tensorflow* $(@D)/huggingface_hub* $(@D)/kernels*
+	rm -f $(@D)/tensorflow* $(@D)/huggingface_hub* $(@D)/kernels* $(@D)/datasets*
 	touch $@
