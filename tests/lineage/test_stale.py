@@ -240,8 +240,10 @@ def test_what_an_evaluation_read_counts_until_it_is_repeated():
 
 def test_code_outside_the_project_counts(tmp_path, monkeypatch):
     script("def f(): return 1", tmp_path / "library/mine.py")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "library"))
-    run = train(script("import mine"))
+    script("", tmp_path / "target/theirs.py"), os.mkdir(tmp_path / "target/theirs-1.dist-info")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/library:{tmp_path}/target")
+    run = train(script("import mine, theirs"))
+    assert run["files_read"] == [str(tmp_path / "library/mine.py")]
     script("def f():  # the same\n    return 1", tmp_path / "library/mine.py")
     assert stale() == {}
     script("def f(): return 2", tmp_path / "library/mine.py")

@@ -125,4 +125,6 @@ def _is_in_an_environment(folder: str, project: str) -> bool:
         return False
     marks = (os.path.join(folder, name) for name in ("pyvenv.cfg", "conda-meta"))
     is_one = any(map(os.path.exists, marks)) or (folder == sys.base_prefix and "/usr" not in folder)
+    if folder in sys.path and any(Path(folder).glob("*.dist-info")):  # as after `pip --target`
+        return True
     return is_one or _is_in_an_environment(os.path.dirname(folder), project)
