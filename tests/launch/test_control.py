@@ -111,8 +111,7 @@ def test_wait_and_follow_last_as_long_as_a_sweep_and_a_run(sleeps, spawn):
         wait_runs(sweep, timeout=0.1)
     Path("go").touch()
     ended = wait_runs(sweep)
-    assert (list(ended.flag_x), set(ended.status)) == ([1, 2], {"completed"})
-    assert list(wait_runs(sweep).id) == list(ended.id)
+    assert (sorted(ended.flag_x), set(ended.status)) == ([1, 2], {"completed"})
     assert following.wait(60) == 0
     assert Path("followed").read_text() == tfruns("output").stdout == "began\nended\n"
 

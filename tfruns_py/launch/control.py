@@ -168,7 +168,6 @@ def wait_runs(
 ) -> "pd.DataFrame":
     """Wait until runs have ended, and return their table. A sweep's id stands for all of the sweep.
 
-    A sweep's runs come in the order in which they started, however many had when this was called.
     After `timeout` seconds it raises `TimeoutError`, and the runs go on.
 
     Example:
@@ -184,10 +183,7 @@ def wait_for_selection(selection: Selection, timeout: float | None = None) -> li
     whole = _whole_sweeps(selection, runs)
     for _ in _polls(deadline):
         if not any(sweep.loops_here for sweep in whole):
-            found = _with_newcomers(runs, whole)
-            if whole and selection.follows_store and not selection.query.order:
-                found.sort(key=lambda run: (run["start"] is None, run["start"] or 0))
-            run_dirs = [run.run_dir for run in found]
+            run_dirs = [run.run_dir for run in _with_newcomers(runs, whole)]
             if not _await(run_dirs, deadline):
                 awaited = [r for r in runs if r.status in UNDER_WAY or not selection.follows_store]
                 return _as_ended(run_dirs, {run.run_dir for run in awaited})
