@@ -18,7 +18,7 @@ from tfruns_py.common import (
     listen,
     stop_listening,
 )
-from tfruns_py.errors import TfrunsError
+from tfruns_py.lineage import CLOCK_SLACK_SECONDS, began_at, bytes_allowed
 from tfruns_py.rundir import LIVE, look_at, protect_run, read_journal
 from tfruns_py.workspace import Workspace, close_workspace
 
@@ -26,16 +26,13 @@ LIMIT_VARIABLE = "TFRUNS_KEEP_MB"
 _DEFAULT_MEGABYTES = 1000
 #: Why a killed run has not kept a file that it wrote.
 OVERWRITTEN = "it was changed after the run was killed"
-_CLOCK_SLACK_SECONDS, _VAGUE_SECONDS = 0.05, 2
+_VAGUE_SECONDS = 2
 _SLOWEST_BYTES_PER_SECOND = 10**7
 _LOG_ENDINGS = (".csv", ".jsonl", ".log")
 
 
 def size_limit() -> int:
-    text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_MEGABYTES)
-    if not text.strip().isdecimal():
-        raise TfrunsError(f"{LIMIT_VARIABLE} must be a whole number of megabytes, not {text!r}.")
-    return int(text) * 10**6
+    return bytes_allowed(LIMIT_VARIABLE, _DEFAULT_MEGABYTES)
 
 
 def gather_files(
@@ -106,7 +103,7 @@ def _is_anothers(paths: RunPaths, path: Path, stat: os.stat_result, alive_until:
         return False
     claims = paths.claimants(path)
     opened = claims.pop(paths.id, 0)
-    finished = opened + _CLOCK_SLACK_SECONDS + stat.st_size / _SLOWEST_BYTES_PER_SECOND
+    finished = opened + CLOCK_SLACK_SECONDS + stat.st_size / _SLOWEST_BYTES_PER_SECOND
     # A log is opened once, and written until the end. Another disk may have another clock.
     is_vague = path.suffix in _LOG_ENDINGS or stat.st_dev != paths.meta.stat().st_dev
     latest = max(finished, alive_until + _VAGUE_SECONDS * is_vague)
@@ -114,7 +111,7 @@ def _is_anothers(paths: RunPaths, path: Path, stat: os.stat_result, alive_until:
 
 
 def _began(paths: RunPaths) -> float:
-    return paths.request.stat().st_mtime - _CLOCK_SLACK_SECONDS
+    return began_at(paths) - CLOCK_SLACK_SECONDS
 
 
 def _copy(paths: RunPaths, project: Path, file: Path, claimed_as: Path) -> str | None:
@@ -137,9 +134,9 @@ def _copy(paths: RunPaths, project: Path, file: Path, claimed_as: Path) -> str |
 def _rival(paths: RunPaths, path: Path, finished: float) -> str | None:
     """Another run that began to write after we did, or so shortly before as to be still at it."""
     claims = paths.claimants(path)
-    started = paths.request.stat().st_mtime
+    started = began_at(paths)
     ours = claims.pop(paths.id, started)
-    since = max(started, ours - max(0, finished - ours)) - _CLOCK_SLACK_SECONDS
+    since = max(started, ours - max(0, finished - ours)) - CLOCK_SLACK_SECONDS
     return next((run_id for run_id, time in claims.items() if time >= since), None)
 
 

@@ -11,7 +11,7 @@ from tfruns_py.common import RunPaths
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import listed
 from tfruns_py.launch.job import Job
-from tfruns_py.lineage import Checker, find_run, stages_of
+from tfruns_py.lineage import Checker, find_run, record_of, stages_of
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import load_lineage
 from tfruns_py.store import store_of
@@ -49,7 +49,7 @@ def on_todays_runs(first: Run, job: Job) -> Job:
     """
     writers = {read.written_by for read in stages_of(first.run_dir)[0].reads if read.written_by}
     found = filter(None, (find_run(job.store, name) for name in sorted(writers)))
-    earlier = [run.id for run in found if stages_of(run.root)[0].record.script != job.script]
+    earlier = [run.id for run in found if record_of(run.root).script != job.script]
     if not (earlier or job.built_on):
         return replace(job, is_current=True)
     fresh = Redoing(job.store).fresh

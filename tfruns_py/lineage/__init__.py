@@ -19,7 +19,7 @@ from tfruns_py.lineage.outputs import (
     kept_files,
 )
 from tfruns_py.lineage.pooling import CODE, DATA, Difference, pools_of, version_of, with_own_parents
-from tfruns_py.lineage.recorded import Stage, find_run, stages_of
+from tfruns_py.lineage.recorded import Stage, find_run, record_of, stages_of
 from tfruns_py.lineage.stale import Changes, Checker
-from tfruns_py.lineage.versions import Hasher, hash_budget, stamp_of, unhashed
+from tfruns_py.lineage.versions import Hasher, bytes_allowed, hash_budget, stamp_of, unhashed
 from tfruns_py.lineage.writers import Output, Writer, Writers, note_writer

@@ -64,6 +64,11 @@ def stages_of(run_dir: Path) -> Sequence[Stage]:
     return _stages(paths, folder_version(paths.meta), folder_version(paths.source))
 
 
+def record_of(run_dir: Path) -> Record:
+    """Also for a run that has none, as one from R."""
+    return stages_of(run_dir)[0].record
+
+
 def find_run(store: Store, name: str) -> RunPaths | None:
     """The run with this id, or at this path, which may have been archived since."""
     own = store_of(Path(name)) if Path(name).is_absolute() else store

@@ -30,9 +30,14 @@ _TICK_SECONDS, _COARSE_TICK_SECONDS = 0.02, 2
 
 
 def hash_budget() -> int:
-    text = os.environ.get(BUDGET_VARIABLE) or str(_DEFAULT_MEGABYTES)
+    return bytes_allowed(BUDGET_VARIABLE, _DEFAULT_MEGABYTES)
+
+
+def bytes_allowed(variable: str, default: int) -> int:
+    """By an environment variable, which is in megabytes like the `default`."""
+    text = os.environ.get(variable) or str(default)
     if not text.strip().isdecimal():
-        raise TfrunsError(f"{BUDGET_VARIABLE} must be a whole number of megabytes, not {text!r}.")
+        raise TfrunsError(f"{variable} must be a whole number of megabytes, not {text!r}.")
     return int(text) * 10**6
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted, in_notebook, notice, warn
 from tfruns_py.errors import ColumnError, StoreError, TfrunsError, listed
-from tfruns_py.lineage import stages_of
+from tfruns_py.lineage import record_of
 from tfruns_py.query import Column, Runs, Selection, make_query, select_to_change
 from tfruns_py.rundir import LIVE, is_run, look_at
 from tfruns_py.store import (
@@ -95,7 +95,7 @@ def _built_on(store: Store) -> dict[str, str]:
     needed: dict[str, str] = {}
     with contextlib.suppress(ColumnError):  # no run has a parent
         for run_dir in Selection(store, make_query(Column("prop_parent").notna())).folders():
-            record = stages_of(run_dir)[0].record
+            record = record_of(run_dir)
             inside = [str(record.parent)] if record.kind == "trial" else []
             needed |= dict.fromkeys([*record.built_on, *inside], run_dir.name)
     return needed

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfruns_py.errors import ColumnError, listed
-from tfruns_py.lineage import Checker, find_run, stages_of
+from tfruns_py.lineage import Checker, find_run, record_of
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import LIVE, SHORT, Record
 from tfruns_py.store import store_of
@@ -59,7 +59,7 @@ def _ancestors(run: Run) -> Iterator[tuple[str, Relative]]:
     """From the nearest on."""
     store, subject = store_of(run.run_dir), "this run"
     for _ in range(_MOST_RELATIVES):
-        if not (parent := (record := _record(run)).parent):
+        if not (parent := (record := record_of(run.run_dir)).parent):
             return
         relation = f"{subject} {_relation(record)} it"
         name = next((name for name in record.built_on if name.endswith(parent)), parent)
@@ -88,7 +88,7 @@ def _descendants(run: Run) -> Iterator[tuple[str, Relative]]:
         with contextlib.suppress(ColumnError):  # no run has that column
             found = Selection(store, make_query(condition))
             for child in reversed(found.limited(_MOST_RELATIVES).runs()):
-                if (record := _record(child)).parent == run.id:
+                if (record := record_of(child.run_dir)).parent == run.id:
                     relation = f"it {_relation(record)} this run"
                 else:
                     relation = f"it read this run's {_files_from(run.id, child)}"
@@ -111,7 +111,3 @@ def _relative(run: Run, relation: str) -> Relative:
     results = [f"eval_{name}={brief(value, 4)}" for name, value in run.evaluation.items()]
     outcome = ", ".join(filter(None, [run.name, run["script"], run.status, *results[:2]]))
     return Relative(run, f"{brief(outcome)}; {relation}")
-
-
-def _record(run: Run) -> Record:
-    return stages_of(run.run_dir)[0].record

@@ -9,9 +9,8 @@ from collections.abc import Hashable, Iterable
 from functools import cache
 from pathlib import Path
 
-from tfruns_py.lineage import Checker, find_run, stages_of
+from tfruns_py.lineage import Checker, find_run, record_of, stages_of
 from tfruns_py.query import Run, Selection, read_run
-from tfruns_py.rundir import Record
 from tfruns_py.store import Store
 
 
@@ -23,7 +22,7 @@ class Redoing:
         self._work = cache(self._work_of)
         self._by_work: dict[Hashable, list[Run]] = defaultdict(list)
         for run in Selection(store).runs():
-            if run.status == "completed" and _record(run).kind == "script":
+            if run.status == "completed" and record_of(run.run_dir).kind == "script":
                 self._by_work[self._work(run.id)].append(run)
 
     def left_of(self, runs: Iterable[Run]) -> list[Run]:
@@ -35,7 +34,8 @@ class Redoing:
         for alike in self._by_work.values():
             if chosen.isdisjoint(run.id for run in alike):
                 continue
-            repeated = {record.parent for record in map(_record, alike) if record.is_rerun}
+            records = [record_of(run.run_dir) for run in alike]
+            repeated = {record.parent for record in records if record.is_rerun}
             stale = [run for run in alike if self._is_stale(run) and run.id not in repeated]
             fresh = [run for run in alike if not (self._is_stale(run) or _has_repeated(run, alike))]
             wanted = max(Counter(map(_versions, stale)).values(), default=0) - len(fresh)
@@ -56,7 +56,8 @@ class Redoing:
     def _work_of(self, name: str) -> Hashable:
         if not (paths := find_run(self._store, name)):
             return Path(name).name
-        record, flags = _record(run := read_run(paths.root)), _settings(run)
+        record, run = record_of(paths.root), read_run(paths.root)
+        flags = _settings(run)
         if record.is_rerun and (first := find_run(self._store, str(record.parent))):
             was = _settings(read_run(first.root))  # today's code may have other flags besides
             if all(flags[n] == was[n].replace(first.id, run.id) for n in was.keys() & flags.keys()):
@@ -74,13 +75,10 @@ def _settings(run: Run) -> dict[str, str]:
 
 
 def _has_repeated(run: Run, others: Iterable[Run]) -> bool:
-    return _record(run).is_rerun and any(other.id == _record(run).parent for other in others)
+    record = record_of(run.run_dir)
+    return record.is_rerun and any(other.id == record.parent for other in others)
 
 
 def _versions(run: Run) -> Hashable:
     lineage = stages_of(run.run_dir)[0].lineage
     return lineage.code_version, lineage.data_version
-
-
-def _record(run: Run) -> Record:
-    return stages_of(run.run_dir)[0].record
