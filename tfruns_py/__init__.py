@@ -17,22 +17,25 @@ _EXPORTS = {
     "launch.control": "stop_runs wait_runs",
     "sweep.ranges": "float_range int_range log_range",
     "sweep.tune": "tune",
+    "sweep.evaluating": "evaluate_runs",
     "launch.train": "rerun resume_run train",
     "manage.archive": "clean_runs purge_runs restore_runs",
     "manage.copy": "copy_run copy_run_files",
     "manage.importers.importing": "import_runs",
     "manage.tag": "tag_runs",
-    "query.selection": "history latest_run ls_runs run_info",
+    "query.selection": "history latest_run run_info",
     "query.expressions": "col",
     "query.run": "Run",
     "tracking.flags.declared": "Flags flag flags",
     "tracking.log": "is_run_active log_eval log_metrics log_properties run_dir",
-    "report.charts": "plot_runs",
+    "tracking.media": "log_image log_table",
+    "report.plots": "plot_runs",
     "report.pages": "Report compare_runs view_run",
     "rundir.files": "Provenance",
     "rundir.lineage": "Input",
     "tables.stale": "stale_runs",
     "tables.results": "set_better",
+    "tables.frame": "ls_runs",
     "tables.export": "export_runs",
     "tables.importance": "flag_importance",
     "tables.means": "summarize_runs",
@@ -70,17 +73,17 @@ if TYPE_CHECKING:
     from tfruns_py.query.selection import (
         history as history,
         latest_run as latest_run,
-        ls_runs as ls_runs,
         run_info as run_info,
     )
-    from tfruns_py.report.charts import plot_runs as plot_runs
     from tfruns_py.report.pages import (
         Report as Report,
         compare_runs as compare_runs,
         view_run as view_run,
     )
+    from tfruns_py.report.plots import plot_runs as plot_runs
     from tfruns_py.rundir.files import Provenance as Provenance
     from tfruns_py.rundir.lineage import Input as Input
+    from tfruns_py.sweep.evaluating import evaluate_runs as evaluate_runs
     from tfruns_py.sweep.ranges import (
         float_range as float_range,
         int_range as int_range,
@@ -88,6 +91,7 @@ if TYPE_CHECKING:
     )
     from tfruns_py.sweep.tune import tune as tune
     from tfruns_py.tables.export import export_runs as export_runs
+    from tfruns_py.tables.frame import ls_runs as ls_runs
     from tfruns_py.tables.importance import flag_importance as flag_importance
     from tfruns_py.tables.means import summarize_runs as summarize_runs
     from tfruns_py.tables.results import set_better as set_better
@@ -100,6 +104,7 @@ if TYPE_CHECKING:
         log_properties as log_properties,
         run_dir as run_dir,
     )
+    from tfruns_py.tracking.media import log_image as log_image, log_table as log_table
 else:
     __all__ = sorted(_MODULE_OF)
 

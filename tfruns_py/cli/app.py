@@ -27,10 +27,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(launch.train, sweep.tune, launch.rerun, launch.resume),
+    *(launch.train, sweep.tune, launch.rerun, launch.resume, sweep.evaluate),
     *(control.stop, control.wait, control.output),
     *(listing.ls, listing.stale, listing.history, listing.export),
-    *(reports.show, reports.view, reports.compare, reports.better, reports.importance),
+    *(reports.show, reports.view, reports.compare, reports.plot),
+    *(reports.better, reports.importance),
     *(board.tensorboard, board.serve),
     *(manage.import_, manage.tag, manage.copy),
     *(manage.clean, manage.restore, manage.purge, manage.reindex),
@@ -38,6 +39,7 @@ _COMMANDS: list[Callable[..., None]] = [
 _SETTINGS: dict[str, dict[str, bool]] = {
     "train": {"allow_interspersed_args": False},
     "tune": {"allow_interspersed_args": False},
+    "evaluate": {"allow_interspersed_args": False},
     "resume": {"ignore_unknown_options": True},
 }
 for command in _COMMANDS:

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import sys
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -44,20 +45,25 @@ def wait(
     runs_dir: RunsDir = None,
 ) -> None:
     """Wait until runs have ended, and print their table. The default is all that are under way."""
-    from tfruns_py.launch import wait_for_selection
+    from tfruns_py.launch import say_which_evaluations_failed, under_way_in, wait_for_selection
     from tfruns_py.query import table_of
     from tfruns_py.rundir import UNSUCCESSFUL
 
-    given = runs or ([] if ranking.is_limited else ["status in ['queued', 'running']"])
+    selection = ranking.select(runs, runs_dir)
+    if not (runs or ranking.is_limited):
+        selection = replace(
+            selection, query=replace(selection.query, where=under_way_in(selection.store))
+        )
     try:
-        ended = wait_for_selection(ranking.select(given, runs_dir), timeout)
+        ended = wait_for_selection(selection, timeout)
     except TimeoutError as error:
         notice(str(error))
         raise typer.Exit(_TIMED_OUT) from None
     if not ended:
         notice("There is no run to wait for.")
     print_new_runs(table_of([run.to_dict() for run in ended]), format)
-    raise typer.Exit(any(run.status in (*UNSUCCESSFUL, "unknown") for run in ended))
+    has_failed = say_which_evaluations_failed(ended)
+    raise typer.Exit(has_failed or any(run.status in (*UNSUCCESSFUL, "unknown") for run in ended))
 
 
 def output(

@@ -37,6 +37,9 @@ Slurm = Annotated[
 Parent = Annotated[
     str | None, option("RUN", "Build on a run: the script finds the files that it wrote.")
 ]
+Prefix = Annotated[
+    str | None, option("WORD", "Name an evaluation's results so: ood gives eval_ood_acc.")
+]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output only.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return at once, and outlive the terminal.")]
 Queue = Annotated[bool, typer.Option("--queue", help="Detach, and wait for a free GPU or machine.")]
@@ -115,6 +118,7 @@ def train(
     into: Annotated[
         str | None, option("RUN", "Evaluate a run: the same, but the results join its row.")
     ] = None,
+    prefix: Prefix = None,
 ) -> None:
     """Run a script as a tracked run. Our options come first: what follows the script is its own."""
     from tfruns_py.launch import build_environment, building_on, given_flags, start_job
@@ -126,7 +130,7 @@ def train(
     place = placing.placement()
     if tensorboard and not place.starts_at_once:
         raise typer.BadParameter("Run `tfruns tensorboard` beside it.", param_hint="--tensorboard")
-    job = building_on(job, parent, into, runs_dir)
+    job = building_on(job, parent, into, runs_dir, prefix)
     outcome = start_job(job, place, _open_board if tensorboard else None)
     if outcome.exit:
         _hint_at_misplaced(context, args or [], outcome.run)

@@ -11,13 +11,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tfruns_py.cli.options import By, Format, Formatted, Ranking, RunsDir, Selections, option
+from tfruns_py.cli.options import (
+    Baseline,
+    By,
+    Columns,
+    Curves,
+    Format,
+    Formatted,
+    Over,
+    Ranking,
+    RunsDir,
+    Selections,
+)
 from tfruns_py.cli.printing import print_lines, print_listing, print_table, terminal_width
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import ColumnError, listed
 
 if TYPE_CHECKING:
-    from tfruns_py.query import Selection, Table
+    from tfruns_py.query import Selection
+    from tfruns_py.tables import Means
 
 
 _WATCH_SECONDS = 1
@@ -27,21 +39,21 @@ _WATCH_SECONDS = 1
 class Content:
     """The options that say what a table is to hold."""
 
-    columns: Annotated[
-        list[str] | None, option("NAMES", 'Just these: "eval_acc, flag_*".', takes_columns=True)
-    ] = None
-    over: Annotated[str | None, option("FLAGS", "Give means over this flag, such as seed.")] = None
+    columns: Columns = None
+    over: Over = None
     by: By = None
+    baseline: Baseline = None
     archived: Annotated[bool, typer.Option("--archived", help="Use the archived runs.")] = False
 
-    def means(self, selection: "Selection") -> "Table | None":
+    def means(self, selection: "Selection") -> "Means | None":
         """The table of means, if that is what was asked for."""
         from tfruns_py.query import as_columns
         from tfruns_py.tables import ask_for_means
 
-        if not (self.over or self.by):
+        if not (self.over or self.by or self.baseline):
             return None
-        return ask_for_means(selection, as_columns(self.columns), self.over, self.by)
+        over = self.over or (None if self.by else "seed")
+        return ask_for_means(selection, as_columns(self.columns), over, self.by, self.baseline)
 
 
 def ls(
@@ -60,14 +72,15 @@ def ls(
         if not (means := content.means(selection)):
             _print_runs(selection, content.columns, format)
             return
-        if not means["count"]:
+        if not means.groups:
             _say_why_empty(selection, content.columns)
         if format is Format.table:
             from tfruns_py.report.terminal import means_listing
+            from tfruns_py.tables import better_in
 
-            print_lines(means_listing(means, terminal_width()))
+            print_lines(means_listing(means, better_in(selection.store), terminal_width()))
         else:
-            print_table(means, format)
+            print_table(means.table, format)
 
     _watch(show) if watch else show()
 
@@ -104,7 +117,7 @@ def stale(
         sentences += ["None is left to redo. To archive them: tfruns clean --stale"]
     if evaluated := [run.id[-4:] for run, changes in found.items() if not changes.trained]:
         sentences += [
-            f"Only the evaluations of {listed(evaluated, 3)} are stale. Use --into again."
+            f"Only the evaluations of {listed(evaluated, 3)} are stale. See `tfruns evaluate`."
         ]
     for sentence in [" ".join(sentences[:2]), *sentences[2:]]:
         notice(sentence)
@@ -134,8 +147,8 @@ def export(
     from tfruns_py.tables import better_in, write_table
 
     selection = ranking.select(runs, runs_dir, content.archived)
-    if table := content.means(selection):
-        written, statuses = counted(len(table["count"]), "configuration"), None
+    if means := content.means(selection):
+        table, written, statuses = means.table, counted(len(means.groups), "configuration"), None
     else:
         answer = selection.answer(as_columns(content.columns))
         table = answer.wanted if content.columns else answer.table
@@ -149,10 +162,7 @@ def export(
 def history(
     *,
     runs: Selections = None,
-    names: Annotated[
-        list[str] | None,
-        option("CURVES", 'Just these: "loss, val_loss".', takes_columns=True),
-    ] = None,
+    names: Curves = None,
     ranking: Ranking,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,

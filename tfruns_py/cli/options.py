@@ -123,6 +123,18 @@ OneRun = Annotated[
         help="An id, its ending, a name or a filter.", autocompletion=complete_selection
     ),
 ]
+Columns = Annotated[
+    list[str] | None, option("NAMES", 'Just these: "eval_acc, flag_*".', takes_columns=True)
+]
+Curves = Annotated[
+    list[str] | None, option("CURVES", 'Just these: "loss, val_loss".', takes_columns=True)
+]
+Over = Annotated[
+    str | None, option("FLAGS", "Give means over this flag, such as seed.", takes_columns=True)
+]
+Baseline = Annotated[
+    str | None, option("FILTER", "Give each mean's difference from this configuration's.")
+]
 By = Annotated[
     str | None,
     option(

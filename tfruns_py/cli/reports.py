@@ -1,15 +1,20 @@
-"""The commands that show one run, compare some, or judge their results."""
+"""The commands that show one run, compare or plot some, or judge their results."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import tfruns_py
 from tfruns_py.cli.options import (
+    Baseline,
+    By,
+    Columns,
+    Curves,
     Format,
     Formatted,
     OneRun,
+    Over,
     Ranking,
     RunsDir,
     Selections,
@@ -17,6 +22,11 @@ from tfruns_py.cli.options import (
     option,
 )
 from tfruns_py.cli.printing import print_sections, print_table, terminal_width
+from tfruns_py.display import notice
+from tfruns_py.errors import QueryError
+
+if TYPE_CHECKING:
+    from tfruns_py.query import Selection
 
 SaveTo = Annotated[str | None, option("FILE", "Save the page as this file.")]
 
@@ -40,12 +50,27 @@ def compare(
     ranking: Ranking,
     browser: Annotated[bool, typer.Option("--browser", help="Open it as a page.")] = False,
     to: SaveTo = None,
+    over: Over = None,
+    by: By = None,
+    baseline: Baseline = None,
+    columns: Columns = None,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Say what changed from the first run to the others. The default is the latest two."""
+    """Say what changed from the first run to the others. The default is the latest two.
+
+    With --over, it says whether each configuration's gain is more than noise, for all runs.
+    """
     from tfruns_py.report.terminal import describe_comparison
     from tfruns_py.tables import make_comparison
 
+    if over or by or baseline:
+        if browser or to:
+            raise typer.BadParameter("Means have no page. Use `tfruns export` or `tfruns plot`.")
+        over = over or (None if by else "seed")
+        _compare_means(ranking.select(runs, runs_dir), columns, over, by, baseline)
+        return
+    if columns:
+        raise typer.BadParameter("It picks the results for --over.", param_hint="--columns")
     is_by_age = not runs and not ranking.order  # and then the oldest is the one to compare against
     if is_by_age and not ranking.is_limited:
         ranking = replace(ranking, latest=2)
@@ -55,6 +80,53 @@ def compare(
         tfruns_py.compare_runs(found, to=to)
     else:
         print_sections(describe_comparison(make_comparison(found), terminal_width() - 2))
+
+
+def _compare_means(
+    selection: "Selection", columns: Columns, over: Over, by: By, baseline: Baseline
+) -> None:
+    from tfruns_py.query import as_columns
+    from tfruns_py.report.terminal import describe_means
+    from tfruns_py.tables import ask_for_means, better_in
+
+    means = ask_for_means(selection, as_columns(columns), over, by, baseline, needs_baseline=True)
+    if all(group is means.baseline for group in means.groups):
+        count = len(means.groups)
+        raise QueryError(f"A comparison needs two configurations or more, and this has {count}.")
+    if not (sections := describe_means(means, better_in(selection.store))):
+        raise QueryError("These runs have no results to compare.")
+    print_sections(sections)
+
+
+def plot(
+    *,
+    runs: Selections = None,
+    to: Annotated[str, option("FILE", "Save the figure as this .pdf, .svg or .png file.")],
+    names: Curves = None,
+    over: Over = None,
+    by: By = None,
+    x: Annotated[
+        str, typer.Option("--x", metavar="AXIS", help="step, time, or another curve.")
+    ] = "step",
+    smooth: Annotated[float, option("WEIGHT", "From 0 to under 1, as in TensorBoard.")] = 0,
+    log: Annotated[bool, typer.Option("--log", help="Give the values a log scale.")] = False,
+    log_x: Annotated[bool, typer.Option("--log-x", help="Give the x axis a log scale.")] = False,
+    ranking: Ranking,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Draw curves as a figure that is fit to print. The default is every run."""
+    from tfruns_py.report.plots import Style, figure_of, figure_path, save_figure
+    from tfruns_py.tables import ask_for_means
+
+    path, style = figure_path(to), Style(x, smooth, log, log_x)
+    selection = ranking.select(runs, runs_dir)
+    if over or by:
+        figure = figure_of(ask_for_means(selection, [], over, by).groups, names, style)
+    else:
+        is_by_age = selection.follows_store and not (ranking.order or ranking.ascending)
+        figure = figure_of(selection.runs()[:: -1 if is_by_age else 1], names, style)
+    save_figure(figure, path)
+    notice(f"The figure is {path}")
 
 
 def better(

@@ -1,15 +1,27 @@
-"""The command that runs a script for many values of its flags: `tune`."""
+"""The commands that run a script many times: `tune` over flags, and `evaluate` over runs."""
 
 import re
 from typing import Annotated, Any
 
 import typer
 
-from tfruns_py.cli.launch import Args, Flag, Launching, Parent, Placing, Script, assignments
-from tfruns_py.cli.options import Format, Formatted, RunsDir, option
+from tfruns_py.cli.launch import (
+    Args,
+    Flag,
+    Flags,
+    Launching,
+    Parent,
+    Placing,
+    Prefix,
+    Script,
+    assignments,
+)
+from tfruns_py.cli.options import Format, Formatted, Ranking, RunsDir, complete_selection, option
 from tfruns_py.cli.printing import print_new_runs, print_table
 from tfruns_py.common import Untyped
+from tfruns_py.display import notice
 
+Workers = Annotated[int | None, option("N", "Runs at once.")]
 _VALUE = re.compile(
     r"""(?: \[(?:[^][]|\[[^]]*\])*\] | \([^)]*\) | "[^"]*" | '[^']*' | [^,] )+""", re.X
 )
@@ -28,7 +40,7 @@ def tune(
         str | None, option("N", "Run a fraction (0.2) or a count (20) of them.")
     ] = None,
     seed: Annotated[int | None, option("N", "Which sample, or which search.")] = None,
-    workers: Annotated[int | None, option("N", "Runs at once.")] = None,
+    workers: Workers = None,
     resume: Annotated[bool, typer.Option("--resume", help="Skip what is completed.")] = False,
     no_isolate: Annotated[
         bool, typer.Option("--no-isolate", help="Let the runs write in the project.")
@@ -72,6 +84,47 @@ def tune(
     plan.say_best(runs)
     has_failed = any(run.status in UNSUCCESSFUL for run in runs)
     raise typer.Exit(int(has_failed or len(runs) < plan.size))
+
+
+def evaluate(
+    *,
+    script: Script,
+    args: Args = None,
+    runs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--runs",
+            metavar="RUNS",
+            help="A filter, or the id or name of a run or sweep. Repeatable.",
+            autocompletion=complete_selection,
+        ),
+    ] = None,
+    ranking: Ranking,
+    prefix: Prefix = None,
+    again: Annotated[bool, typer.Option("--again", help="Also redo what is done.")] = False,
+    flag: Flag = None,
+    flags: Flags = None,
+    workers: Workers = None,
+    launching: Launching,
+    placing: Placing,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Run a script on each run's files, and add its results to that run. Our options come first."""
+    from tfruns_py import sweep
+    from tfruns_py.launch import as_evaluation, given_flags
+    from tfruns_py.query import table_of
+
+    if not (runs or ranking.is_limited):
+        raise typer.BadParameter("Say which runs with --runs or --latest, before the script.")
+    asked = given_flags(flags) | assignments("--flag", flag)
+    job = as_evaluation(launching.job(script, args, asked, runs_dir), prefix)
+    selection = ranking.select_to_change(runs, runs_dir)
+    if not (chosen := selection.runs()):
+        notice(f"No run matches. {selection.why_empty()}".strip())
+    done = sweep.evaluate(chosen, job, placing.placement(workers), again)
+    print_new_runs(table_of([run.to_dict() for run in done.runs]), format)
+    raise typer.Exit(int(bool(done.failed or done.missed or not chosen)))
 
 
 def _values(text: str) -> list[Any]:

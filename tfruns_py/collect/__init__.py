@@ -3,7 +3,8 @@
 While the script runs, that is its `output`, the load of its `machine`, its `inner_runs` and the
 hashes of what it reads (`file_watch`). As it ends, `closing` gathers its `lineage`, its
 `written_files` and the results in its `result_files`. For a run that goes on from another there are
-`attempts`, `evaluations`, the `earlier_files` that it finds, and those of its `siblings`.
+`attempts`, `evaluations` with their labels, the `earlier_files` that it finds, and those of its
+`siblings`.
 """
 
 from tfruns_py.collect.attempts import (
@@ -39,7 +40,7 @@ from tfruns_py.collect.earlier_files import (
     runs_named,
     written_in_project,
 )
-from tfruns_py.collect.evaluations import join_evaluation
+from tfruns_py.collect.evaluations import as_asked, evaluations_in, join_evaluation
 from tfruns_py.collect.file_watch import FileWatch
 from tfruns_py.collect.inner_runs import InnerRuns
 from tfruns_py.collect.machine import (

@@ -166,9 +166,14 @@ def say_where(paths: RunPaths, attempt: RunPaths) -> None:
         )
 
 
+def hidden_runs(store: Store) -> list[RunPaths]:
+    """Its evaluations and failed attempts, oldest first."""
+    return list(map(RunPaths, sorted(store.root.glob(".[0-9]*Z-????"))))
+
+
 def clear_hidden_runs(store: Store) -> None:
-    """Remove the evaluations and failed attempts that have been over for a day."""
-    for folder in store.root.glob(".[0-9]*Z-????"):
+    """Remove those that have been over for a day."""
+    for folder in (paths.root for paths in hidden_runs(store)):
         record = state.record if (state := look_at(folder)) else None
         if record and record.status not in LIVE and (record.end or 0) < time.time() - _KEPT_SECONDS:
             for path in (*store.work.glob(f"{folder.name}*"), folder):

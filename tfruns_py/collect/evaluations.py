@@ -5,51 +5,123 @@ it has completed is anything added to the run that it is of.
 """
 
 import contextlib
+import json
 import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from tfruns_py.collect.attempts import run_lock
-from tfruns_py.common import EVENTS, RunPaths
+from tfruns_py.collect.attempts import hidden_runs, run_lock
+from tfruns_py.collect.evaluation_labels import Training, is_repeat, label_for
+from tfruns_py.common import EVENTS, Request, RunPaths, flatten, mask, plain, saved_request
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, listed
 from tfruns_py.rundir import (
     Evaluation,
     Record,
     Summary,
+    current_record,
     encode_record,
+    event_files,
+    labelled,
+    labelled_column,
     load_lineage,
     local_files,
+    logged_in,
+    look_at,
     read_evaluations,
     save_evaluation,
+    summarize,
 )
-from tfruns_py.store import store_of
+from tfruns_py.store import Store, locked, store_of
 
 #: The properties that describe an evaluation itself.
 _ITS_OWN = ("parent", "slurm_job", "sagemaker_job", "log_urls")
 
 
-def join_evaluation(own: RunPaths, record: Record, summary: Summary, run: RunPaths) -> Path:
-    """Add a completed evaluation to its run. Returns the directory that it has there."""
-    store, kept = store_of(run.root), run.evaluations / own.id.lstrip(".")
+def as_asked(own_id: str, record: Record, request: Request) -> Evaluation:
+    """An evaluation, as far as it is known before it starts."""
+    given = flatten(mask(plain(request.flags))) | (
+        {"config": request.config} if request.config else {}
+    )
+    facts = own_id.lstrip("."), record.start or 0, record.command
+    return Evaluation(*facts, script=record.script, given=given, prefix=record.prefix)
+
+
+def evaluations_in(store: Store) -> Iterator[tuple[RunPaths, Record]]:
+    """Those that are under way, and those that ended in the last day with nobody waiting."""
+    for paths in hidden_runs(store):
+        with contextlib.suppress(OSError, ValueError):
+            if (record := current_record(paths)).kind == "evaluation":
+                yield paths, record
+
+
+def join_evaluation(
+    own: RunPaths, record: Record, summary: Summary, run: RunPaths, peers: Sequence[str]
+) -> tuple[Path, Summary]:
+    """Add a completed evaluation to its run. `peers` are the ids of runs that may have it too.
+
+    Returns the directory that it has in the run, and its summary with its results' new names.
+    """
+    store, new = store_of(run.root), _completed(own, record, summary)
+    others = [RunPaths(run.root.with_name(name)) for name in peers if name != run.id]
     try:
-        with run_lock(run), store.adding_to(run.root):
-            _add(own, record, summary, run, kept)
+        # One at a time in the whole store, so that each sees the labels that its peers have.
+        with run_lock(run), store.adding_to(run.root), locked(store.work / "locks" / "labels"):
+            label = _label(new, run, others, is_one_of_many=bool(record.sweep))
+            _add(own, record, _with_label(new, label), run)
     except StoreError as error:
         notice(str(error))
     except OSError as error:
         raise StoreError(
             f"Cannot add the evaluation to run {run.id}: {error}. It is in {own.root}."
         ) from None
-    return kept
+    label = next((each.label for each in read_evaluations(run) if each.id == new.id), "")
+    row = {labelled_column(label, n) if n in new.results else n: v for n, v in summary.row.items()}
+    return run.evaluations / new.id, replace(summary, row=row)
 
 
-def _add(own: RunPaths, record: Record, summary: Summary, run: RunPaths, kept: Path) -> None:
+def _completed(own: RunPaths, record: Record, summary: Summary) -> Evaluation:
+    row, lineage = summary.row, load_lineage(own)
+    properties = {n[5:]: v for n, v in row.items() if n[:5] == "prop_" and n[5:] not in _ITS_OWN}
+    flags = {n[5:]: v for n, v in row.items() if n[:5] == "flag_"}
+    flags = json.loads(json.dumps(flags).replace(own.id, ""))  # as `{run_dir}` gives
+    return replace(
+        as_asked(own.id, record, saved_request(own)),
+        results={n: [row[n], ends["min"], ends["max"]] for n, ends in summary.extremes.items()},
+        properties={n: v for n, v in properties.items() if lineage.properties().get(n) != v},
+        flags={name: value for name, value in flags.items() if name not in lineage.output_flags},
+        has_media=any(True for file in event_files(own.root) for _ in logged_in(file)),
+    )
+
+
+def _label(new: Evaluation, run: RunPaths, peers: list[RunPaths], is_one_of_many: bool) -> str:
+    """Runs that are evaluated together get one label, whichever of them needs it."""
+
+    def training() -> Training:
+        states = (look_at(each.root) for each in (run, *peers * is_one_of_many))
+        rows = [summarize(state).row for state in states if state]
+        shared = {n: v for n, v in rows[0].items() if all(row.get(n) == v for row in rows)}
+        flags = {name[5:]: value for name, value in shared.items() if name[:5] == "flag_"}
+        return Training(flags, {name for row in rows for name in row if name[:5] == "eval_"})
+
+    of_peers = [each for peer in peers for each in reversed(read_evaluations(peer))]
+    return label_for(new, read_evaluations(run), of_peers, of_peers * is_one_of_many, training)
+
+
+def _with_label(new: Evaluation, label: str) -> Evaluation:
+    results = {labelled_column(label, name): ends for name, ends in new.results.items()}
+    properties = {labelled(label, name): value for name, value in new.properties.items()}
+    return replace(new, label=label, results=results, properties=properties)
+
+
+def _add(own: RunPaths, record: Record, new: Evaluation, run: RunPaths) -> None:
     """The results join by one rename, and no file is ever without a home."""
     files = [
         n for n in local_files(own.root) if not n.startswith(own.meta.name) and EVENTS not in n
     ]
-    stored = store_of(run.root).file_sizes(run.root)
-    replaceable = {name for earlier in read_evaluations(run) for name in earlier.files}
+    stored, kept = store_of(run.root).file_sizes(run.root), run.evaluations / new.id
+    replaceable = {n for old in read_evaluations(run) if is_repeat(new, old) for n in old.files}
     taken = [name for name in files if name in stored and name not in replaceable]
     free = [name for name in files if name not in taken]
 
@@ -63,16 +135,10 @@ def _add(own: RunPaths, record: Record, summary: Summary, run: RunPaths, kept: P
     RunPaths(kept).record.write_bytes(encode_record(record))
     for note in RunPaths(kept).meta.glob(".*"):
         note.unlink()
-    row, lineage = summary.row, load_lineage(own).properties()
-    results = {n: [row[n], ends["min"], ends["max"]] for n, ends in summary.extremes.items()}
-    properties = {n[5:]: v for n, v in row.items() if n[:5] == "prop_" and n[5:] not in _ITS_OWN}
-    properties = {n: value for n, value in properties.items() if lineage.get(n) != value}
-    save_evaluation(
-        run, Evaluation(kept.name, row["start"], summary.command, results, properties, free)
-    )
+    save_evaluation(run, replace(new, files=free))
     for name in free:
         with contextlib.suppress(OSError):  # then it stays with the evaluation
             (run.root / name).parent.mkdir(parents=True, exist_ok=True)
             (kept / name).replace(run.root / name)
-    if taken:
-        notice(f"Run {run.id} keeps its own {listed(taken, 3)}. The new version is in {kept}.")
+    if taken and not record.sweep:
+        notice(f"Run {run.id} keeps its {listed(taken, 3)}. This evaluation's is in {kept}.")

@@ -7,10 +7,18 @@
 `train` and `block` have the public functions. `control` stops or awaits runs, whoever started them.
 """
 
-from tfruns_py.launch.control import follow_output, stop_runs, stop_selection, wait_for_selection
+from tfruns_py.launch.control import (
+    follow_output,
+    say_which_evaluations_failed,
+    stop_runs,
+    stop_selection,
+    under_way_in,
+    wait_for_selection,
+)
 from tfruns_py.launch.execute import Outcome
 from tfruns_py.launch.job import (
     Capture,
+    FlagsGiven,
     Job,
     Options,
     Script,
@@ -21,8 +29,10 @@ from tfruns_py.launch.job import (
     refuse_on_windows,
 )
 from tfruns_py.launch.prepare import (
+    as_evaluation,
     building_on,
     change_job,
+    evaluating,
     prepare_run,
     withdraw,
     withdrawn_on_error,

@@ -31,11 +31,12 @@ def start_run(
     capture: Capture = True,
     runs_dir: StrPath | None = None,
     into: Runs = None,
+    prefix: str | None = None,
 ) -> contextlib.AbstractContextManager[Run]:
     """Track the code in a `with` block as a run. The run is brought up to date as the block ends.
 
-    With `into`, the block is an evaluation of that run, as in `train`. It works in a private copy
-    of the project that has the run's files, and so changes the working directory while it lasts.
+    With `into`, the block is an evaluation of that run, with a `prefix` as in `train`. It works in
+    a private copy of the project that has the run's files, and so changes the working directory.
 
     Example:
         with start_run({"lr": 0.01}, name="probe") as run:
@@ -53,7 +54,7 @@ def start_run(
         tags=as_tags(tags),
         secret_options=secret_options(sys.argv, sys.argv[0]) if is_script else (),
     )
-    job = building_on(job, None, into, runs_dir)
+    job = building_on(job, None, into, runs_dir, prefix)
     block = _tracking(job, on_entry=lambda: forgotten.detach())
     forgotten: Any = weakref.finalize(block, notice, "start_run() records only in a `with` block.")
     return block

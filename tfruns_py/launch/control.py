@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfruns_py.collect import call_off, gather_abandoned, last_attempt, say_where
+from tfruns_py.collect import call_off, evaluations_in, gather_abandoned, last_attempt, say_where
 from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.display import notice
 from tfruns_py.errors import SlurmError, TfrunsError
@@ -16,6 +16,7 @@ from tfruns_py.launch.job import refuse_on_windows
 from tfruns_py.launch.sweep_notes import SweepNotes
 from tfruns_py.query import (
     Column,
+    Filter,
     Run,
     Runs,
     Selection,
@@ -24,14 +25,13 @@ from tfruns_py.query import (
     read_run,
     select,
     select_to_change,
-    table_of,
-    to_frame,
 )
 from tfruns_py.rundir import (
     GRACE_SECONDS,
     LIVE,
     STOPPED,
     UNDER_WAY,
+    UNSUCCESSFUL,
     Launcher,
     Record,
     StopRequest,
@@ -41,8 +41,10 @@ from tfruns_py.rundir import (
     is_asked_to_stop,
     job_owner,
     load_record,
+    read_evaluations,
 )
-from tfruns_py.store import fetch, store_of
+from tfruns_py.store import Store, fetch, store_of
+from tfruns_py.tables import runs_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,6 +60,7 @@ def stop_runs(
     """Stop runs as Ctrl-C would, and harder after `grace` seconds. Returns their ids.
 
     They may be running or queued, on this machine or in Slurm. A sweep's id stops all of the sweep.
+    A run's evaluations are stopped too.
     Runs that cannot be reached raise an error, once the others have been stopped.
 
     Example:
@@ -74,7 +77,8 @@ def stop_selection(selection: Selection, grace: float = GRACE_SECONDS) -> list[s
     whole = _whole_sweeps(selection, named)
     for sweep in whole:
         sweep.stop()
-    live = [run for run in _with_newcomers(named, whole) if run.status in LIVE]
+    evaluations = list(map(read_run, _evaluations_of(named)))
+    live = [run for run in (*_with_newcomers(named, whole), *evaluations) if run.status in LIVE]
     scripts = {run.id for run in live}
     faults = [
         f"Run {run.id} is a part of the script of run {run['sweep']}. Stop that."
@@ -168,13 +172,15 @@ def wait_runs(
 ) -> "pd.DataFrame":
     """Wait until runs have ended, and return their table. A sweep's id stands for all of the sweep.
 
-    After `timeout` seconds it raises `TimeoutError`, and the runs go on.
+    It also waits for their evaluations. After `timeout` seconds it raises `TimeoutError`, and the
+    runs go on.
 
     Example:
         wait_runs([train("train.py", {"lr": lr}, queue=True) for lr in (0.01, 0.1)])
     """
     ended = wait_for_selection(select(runs, runs_dir=runs_dir), timeout)
-    return to_frame(table_of([run.to_dict() for run in ended]))
+    say_which_evaluations_failed(ended)
+    return runs_frame(ended)
 
 
 def wait_for_selection(selection: Selection, timeout: float | None = None) -> list[Run]:
@@ -184,10 +190,42 @@ def wait_for_selection(selection: Selection, timeout: float | None = None) -> li
     for _ in _polls(deadline):
         if not any(sweep.loops_here for sweep in whole):
             run_dirs = [run.run_dir for run in _with_newcomers(runs, whole)]
-            if not _await(run_dirs, deadline):
+            if not _await([*run_dirs, *_evaluations_of(runs)], deadline):
                 awaited = [r for r in runs if r.status in UNDER_WAY or not selection.follows_store]
                 return _as_ended(run_dirs, {run.run_dir for run in awaited})
     raise TimeoutError(f"The runs have not ended after {timeout:g} seconds. They go on.")
+
+
+def under_way_in(store: Store) -> Filter:
+    """The runs that are queued or running, or that have an evaluation which is."""
+    ids = {record.parent for _, record in evaluations_in(store) if record.status in UNDER_WAY}
+    return Column("status").isin(UNDER_WAY) | Column("id").isin(ids)
+
+
+def say_which_evaluations_failed(runs: Sequence[Run]) -> bool:
+    """Those from `evaluate_runs`, unless their run has had another since. Returns if any did."""
+    latest = {run.id: read_evaluations(RunPaths(run.run_dir))[-1:] for run in runs}
+    failed = {
+        record.parent: f"{record.error_message} See: tfruns output {paths.id}"
+        for store in {store_of(run.run_dir) for run in runs}
+        for paths, record in evaluations_in(store)
+        if record.sweep and record.status in UNSUCCESSFUL and record.parent in latest
+        if all(each.start < (record.start or 0) for each in latest[str(record.parent)])
+    }
+    for name, why in failed.items():
+        notice(f"The evaluation of run {name} did not complete. {why}")
+    return bool(failed)
+
+
+def _evaluations_of(runs: Sequence[Run]) -> list[Path]:
+    """The directories of those that are under way."""
+    ids = {run.id for run in runs}
+    return [
+        paths.root
+        for store in {store_of(run.run_dir) for run in runs}
+        for paths, record in evaluations_in(store)
+        if record.parent in ids and record.status in UNDER_WAY
+    ]
 
 
 def _as_ended(run_dirs: Sequence[Path], awaited: Collection[Path]) -> list[Run]:

@@ -75,6 +75,9 @@ class Job:
     sweep: str | None = None
     parent: str | None = None
     built_on: Sequence[str] = ()
+    prefix: str | None = None
+    #: Of an evaluation: the ids of the runs in which it is to have the same label.
+    peers: Sequence[str] = ()
     properties: Mapping[str, Any] = field(default_factory=dict)
     #: The options in `command` that take a secret, though their spelling does not show it, and
     #: the index of each positional argument that seems to be one.
@@ -147,6 +150,7 @@ class Job:
             kind=self.kind,
             parent=self.parent,
             built_on=list(self.built_on),
+            prefix=self.prefix,
             script=self.script,
             command=self.masked_command,
         )

@@ -6,6 +6,7 @@ From then on the run exists, is `queued`, and needs nothing but that directory a
 import contextlib
 import errno
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -32,7 +33,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, TfrunsError, listed
 from tfruns_py.launch.job import Job, refuse_on_windows, save_job
 from tfruns_py.lineage import Checker, hash_budget
-from tfruns_py.query import Run, Runs, read_run, select_to_change
+from tfruns_py.query import Column, Run, Runs, Selection, make_query, read_run, select_to_change
 from tfruns_py.rundir import UNDER_WAY, Launcher, Record, last_heard, load_record, save_record
 from tfruns_py.runners import QueuedRun
 from tfruns_py.store import store_of
@@ -40,6 +41,8 @@ from tfruns_py.tracking import Recorder
 from tfruns_py.workspace import Snapshot, files_with_secrets, save_snapshot, snapshot_of_run
 
 _UNWRITABLE = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.EPERM, errno.EROFS)
+_PREFIX = re.compile(r"[\w.-]{0,60}")
+_MOST_PEERS = 200
 
 
 def prepare_run(
@@ -173,21 +176,48 @@ def writing_to_store(job: Job) -> Iterator[None]:
         ) from None
 
 
-def building_on(job: Job, parent: Runs, into: Runs, runs_dir: StrPath | None) -> Job:
+def building_on(
+    job: Job, parent: Runs, into: Runs, runs_dir: StrPath | None, prefix: str | None = None
+) -> Job:
     """The job with the files of a run: as its child, or as an evaluation that goes `into` it."""
-    if parent is None and into is None:
-        return job
-    refuse_on_windows()
     if parent is not None and into is not None:
         raise TfrunsError("Give parent for a new run, or into for an evaluation, and not both.")
-    if into is not None and job.tags:
+    if into is None and prefix is not None:
+        raise TfrunsError("A prefix is for an evaluation's results. Name its run with into.")
+    if parent is None and into is None:
+        return job
+    run = select_to_change(into if parent is None else parent, runs_dir=runs_dir).one()
+    if into is None:
+        return _with_files_of(run, job)
+    job = as_evaluation(job, prefix)
+    alike = make_query(Column("script") == run["script"], limit=_MOST_PEERS)
+    peers = Selection(store_of(run.run_dir), alike).folders() if run["script"] else []
+    return evaluating(run, job, [peer.name for peer in peers])
+
+
+def as_evaluation(job: Job, prefix: str | None) -> Job:
+    if job.tags:
         raise TfrunsError(
             "An evaluation leaves its run's tags alone. Use tag_runs or `tfruns tag`."
         )
-    run = select_to_change(into if parent is None else parent, runs_dir=runs_dir).one()
-    paths, own_store = RunPaths(run.run_dir), store_of(run.run_dir)
-    store = job.store if into is None else own_store
-    runs = [*runs_named(own_store, _built_on(run)), paths]
+    if prefix is not None and not (isinstance(prefix, str) and _PREFIX.fullmatch(prefix)):
+        raise TfrunsError(
+            f"The prefix {prefix!r:.100} cannot be part of a column's name. Use up to 60 letters,"
+            " digits, hyphens, dots and underscores."
+        )
+    return replace(job, kind="evaluation", prefix=prefix and prefix.rstrip("_"))
+
+
+def evaluating(run: Run, job: Job, peers: Sequence[str]) -> Job:
+    """The job from `as_evaluation`, for this run."""
+    root = str(store_of(run.run_dir).root)
+    return _with_files_of(run, replace(job, store_root=root, peers=peers[:_MOST_PEERS]))
+
+
+def _with_files_of(run: Run, job: Job) -> Job:
+    refuse_on_windows()
+    paths, store = RunPaths(run.run_dir), job.store
+    runs = [*runs_named(store_of(run.run_dir), _built_on(run)), paths]
     for each in runs:
         status = run.status if each == paths else read_run(each.root).status
         if status in UNDER_WAY:
@@ -201,8 +231,6 @@ def building_on(job: Job, parent: Runs, into: Runs, runs_dir: StrPath | None) ->
     clear_hidden_runs(store)
     return replace(
         job,
-        store_root=str(store.root),
-        kind=job.kind if into is None else "evaluation",
         parent=run.id,
         built_on=[each.id if each.store_root == store.root else str(each.root) for each in runs],
         isolate=True,

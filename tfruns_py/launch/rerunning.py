@@ -13,9 +13,9 @@ from tfruns_py.errors import listed
 from tfruns_py.launch.job import Job
 from tfruns_py.lineage import Checker, find_run, record_of, stages_of
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
-from tfruns_py.rundir import load_lineage
+from tfruns_py.rundir import load_lineage, read_evaluations
 from tfruns_py.store import store_of
-from tfruns_py.tables import Redoing
+from tfruns_py.tables import Redoing, exact
 
 
 def shown_again(first: Run, job: Job, changes: dict[str, Any]) -> list[str]:
@@ -76,6 +76,10 @@ def say_what_is_left(first: Run, again: Run) -> None:
             f"Run {again.id} is stale too, since it has read files of run {', '.join(through)}."
             " Redo that run first or, if they are a cache, delete them."
         )
-    for evaluation in stages_of(first.run_dir)[1:]:
-        words = ["tfruns", "train", "--into", again.id[-4:], *evaluation.record.command[1:]]
+    current = {stage.paths.id for stage in stages_of(first.run_dir)[1:]}
+    for each in (each for each in read_evaluations(RunPaths(first.run_dir)) if each.id in current):
+        words = ["tfruns", "evaluate", "--runs", again.id[-4:]]
+        words += [] if each.prefix is None else ["--prefix", each.prefix]
+        words += [word for n, v in each.given.items() for word in ("--flag", f"{n}={exact(v)}")]
+        words += each.command[each.command[1:2] == [each.script] :]
         notice(f"Run {first.id} was evaluated too. To repeat that: {shlex.join(words)}")

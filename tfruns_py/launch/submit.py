@@ -7,7 +7,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ _ECHO_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Placement:
-    """Where runs go, as the user gave that to `train`, `resume_run` or `tune`."""
+    """Where runs go, as the user gave that to `train`, `tune` or the like."""
 
     slurm: Mapping[str, Any] | None = None
     wait: bool = True
@@ -57,6 +57,16 @@ class Placement:
     @property
     def starts_at_once(self) -> bool:
         return self.slurm is None and not self.is_detached
+
+    def for_many(self, at_once: int | None, count: int) -> "Placement":
+        """For `count` runs. Slurm and an executor take `at_once` or all, unless `workers` says."""
+        if self.workers or self.gpus or (self.slurm is None and not self.executor):
+            return self
+        return replace(self, workers=at_once or (count if self.executor else None))
+
+    def once_detached(self) -> "Placement":
+        """As the process that is left in the background has it."""
+        return replace(self, echo=False, wait=True, queue=False)
 
     def slots(self) -> list[Slot]:
         is_any_gpu = self.queue and self.gpus is None

@@ -42,6 +42,7 @@ def train(
     gpus: int | Sequence[int | str] | None = None,
     parent: Runs = None,
     into: Runs = None,
+    prefix: str | None = None,
 ) -> Run:
     """Run a script in a process of its own, and record it in a new run directory.
 
@@ -56,13 +57,14 @@ def train(
 
     The script finds the files of the run `parent` where that run wrote them. So it does with
     `into`, but then there is no new run: the results join that run's row, which is returned.
+    With `prefix="ood"` they have names such as `eval_ood_acc`.
 
     Example:
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
         run["eval_acc"]
     """
     options, place = options_from(Options, locals()), options_from(Placement, locals())
-    job = building_on(make_job(options, flags), parent, into, runs_dir)
+    job = building_on(make_job(options, flags), parent, into, runs_dir, prefix)
     run = _finished(start_job(job, place), check)
     return evaluated(job) if job.kind == "evaluation" and run.status == "completed" else run
 

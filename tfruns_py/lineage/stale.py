@@ -73,6 +73,15 @@ class Checker:
             found.unknown |= later.unknown
         return found
 
+    def would_repeat(self, stage: Stage) -> bool:
+        """Whether its command would do the same again: nothing has changed, not even a default."""
+        project = self._project_of(stage)
+        return not self._of_stage(stage).trained and all(
+            (now := project and self._source(full_path(project, name)))
+            and now.meaning.without() == file.meaning.without()
+            for name, file in stage.code.files.items()
+        )
+
     def _of_training(self, paths: RunPaths) -> Changes:
         if paths not in self._trained:
             self._trained[paths] = Changes()  # meanwhile, since resumed runs can read each other's

@@ -1,19 +1,35 @@
 """How runs are chosen, for the library, the command line and the board alike.
 
 It offers `select`, which makes a `Selection` of whatever names runs, and what a selection gives: a
-`Run`, a `Table` or `curves`. A query takes this way:
+`Run`, a `Table`, `curves` or `media`. A query takes this way:
 
 1. Strings (`parser`) and column objects build one tree of `expressions`.
 2. `names` says which columns it means, and `conditions` checks its values against the store.
 3. `sql` compiles it, and the `index_reader` runs it. What needs a run's points is in `curves`.
 """
 
-from tfruns_py.query.curves import chosen_curves, curves_of, history_table, system_curves
-from tfruns_py.query.expressions import Column, Formula, Named, Order, marks_as_letters, words_in
+from tfruns_py.query.curves import (
+    chosen_curves,
+    curves_named,
+    curves_of,
+    history_table,
+    system_curves,
+)
+from tfruns_py.query.expressions import (
+    Column,
+    Filter,
+    Formula,
+    Named,
+    Order,
+    marks_as_letters,
+    words_in,
+)
+from tfruns_py.query.media import media_of
 from tfruns_py.query.names import SHORTEST_ENDING, resolve, resolve_all, resolve_name
 from tfruns_py.query.parser import (
     OrderBy,
     Query,
+    Where,
     as_columns,
     as_orders,
     completions,

@@ -3,8 +3,9 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from tfruns_py.rundir import (
     system_files,
 )
 from tfruns_py.store import fetch
+from tfruns_py.workers import spread
 
 _FETCHED_AT_ONCE = 64
 _YEAR_9999 = 253402214400
@@ -78,6 +80,17 @@ def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[st
         return {name: curves[name] for name in found if name}
 
     return {folder: chosen(curves) for folder, curves in by_folder.items()}
+
+
+def curves_named(folders: Sequence[Path], names: Collection[str]) -> dict[Path, dict[str, Curve]]:
+    """Just these curves of each run, which may be system curves. All the cores read them."""
+    read = spread(partial(_fetched_named, names), list(with_events(folders)), "Reading curves")
+    return dict(zip(folders, read, strict=True))
+
+
+def _fetched_named(names: Collection[str], folder: Path) -> dict[str, Curve]:
+    system = system_curves(folder) if any(name.startswith("system/") for name in names) else {}
+    return {n: curve for n, curve in (system | fetched_curves(folder)).items() if n in names}
 
 
 def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:

@@ -11,6 +11,7 @@ from tfruns_py.common import RunPaths
 from tfruns_py.errors import ColumnError, QueryError
 from tfruns_py.query.curves import curves_of, of_curves
 from tfruns_py.query.expressions import ARITHMETIC, Column, Formula, calculate
+from tfruns_py.query.media import Tables
 from tfruns_py.query.names import Known, is_exact, resolve
 from tfruns_py.query.parser import written
 from tfruns_py.rundir import (
@@ -117,6 +118,11 @@ class Run:
         """The data files and checkpoints that it read, once it has ended."""
         fetch([self.run_dir])
         return load_lineage(RunPaths(self.run_dir)).inputs
+
+    @property
+    def tables(self) -> Tables:
+        """Those from `log_table` as DataFrames: `tables[name]`, or `tables[name, step]`."""
+        return Tables(self.run_dir)
 
     def to_dict(self) -> dict[str, Any]:
         """This run's row of the runs table."""

@@ -1,7 +1,7 @@
 """A selection of runs: the one way in which the library, command line and board choose them.
 
 `select` makes one from whatever a user may give, such as ids, names, folders, tables and filters.
-`ls_runs`, `latest_run`, `run_info` and `history` are the public ways to ask one.
+`latest_run`, `run_info` and `history` are public ways to ask one.
 """
 
 import os
@@ -31,15 +31,7 @@ from tfruns_py.query.expressions import (
     of_curves_in,
 )
 from tfruns_py.query.names import id_ending_in, resolve_all, resolve_name
-from tfruns_py.query.parser import (
-    OrderBy,
-    Query,
-    Where,
-    as_columns,
-    make_query,
-    parse_filter,
-    spell,
-)
+from tfruns_py.query.parser import OrderBy, Query, as_columns, make_query, parse_filter, spell
 from tfruns_py.query.run import Run, read_run, value_of
 from tfruns_py.query.table import Answer, Table, table_of, to_frame
 from tfruns_py.rundir import abandoned_runs, is_run
@@ -54,7 +46,6 @@ from tfruns_py.store import (
     say_left_alone,
     store_above,
     store_of,
-    store_to_read,
 )
 
 if TYPE_CHECKING:
@@ -227,41 +218,6 @@ def column_values(runs: Sequence[Run], columns: OrderBy) -> Table:
 
     rows = list(map(row, runs))
     return {column.name: [each[place] for each in rows] for place, column in enumerate(wanted)}
-
-
-def ls_runs(
-    *where: Where,
-    order: OrderBy = None,
-    decreasing: bool = True,
-    latest_n: int | None = None,
-    limit: int | None = None,
-    columns: OrderBy = None,
-    archived: bool = False,
-    runs_dir: StrPath | None = None,
-    per: OrderBy = None,
-) -> "pd.DataFrame":
-    """The runs that pass every filter, a row each, newest first unless `order` is given.
-
-    `latest_n` narrows the store to its newest runs before the filter, and `limit` cuts the result
-    after the order, for each value of `per` if that is given. `columns` keeps `id` and the columns
-    named, computed, or matched as by `flag_*`.
-
-    Example:
-        ls_runs(eval_acc > 0.98, flag_lr < 0.1, order=eval_acc, limit=5)
-        ls_runs("min(val_loss) < 0.2 and 'baseline' in tags")
-        ls_runs(order="at(test_acc, min(val_loss))", limit=1, per="model")
-    """
-    query = make_query(
-        *where,
-        order=order,
-        decreasing=decreasing,
-        latest_n=latest_n,
-        limit=limit,
-        archived=archived,
-        per=per,
-    )
-    answer = Selection(store_to_read(runs_dir), query).answer(as_columns(columns))
-    return to_frame(answer.table if columns is None else answer.wanted)
 
 
 def latest_run(*, runs_dir: StrPath | None = None) -> Run:

@@ -1,5 +1,6 @@
-"""How runs look to people: as `terminal` text, as HTML `pages`, and as `charts`.
+"""How runs look to people: as `terminal` text, as HTML `pages`, and as `plots`.
 
-The first two share the `facts` about a run. Each file is imported by itself, since they need
+The first two share the `facts` about a run. A page has `charts` and `media`, and a plot is drawn as
+a `figure`. Both take their `lines` from one place. Each file is imported by itself, since they need
 different libraries.
 """

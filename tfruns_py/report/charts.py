@@ -1,30 +1,15 @@
-"""Curves as charts: SVG for pages and for the board's table, and matplotlib for `plot_runs`.
+"""Curves as SVG charts, for pages and for the board's table."""
 
-All draw the same `thinned` points. Pages and plots also share their `Line`s and `line_style`.
-"""
-
-import colorsys
 import math
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tfruns_py.common import StrPath
-from tfruns_py.display import in_notebook
-from tfruns_py.errors import QueryError, require
-from tfruns_py.query import OrderBy, Runs, chosen_curves, select
+from tfruns_py.report.lines import Numbers, finite, is_lone, steps_of, telling_places
 from tfruns_py.rundir import Curve
-from tfruns_py.store import store_of
-from tfruns_py.tables import Better, best_places, better_in, brief, differences, short_ids
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from tfruns_py.tables import Better, best_places
 
 WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
@@ -34,14 +19,6 @@ _POINTS_ON_A_PAGE = 80_000
 _CHARACTER = 7
 _LOG_SCALE_RATIO = 200
 _LARGEST = 1e300  # so that the range of an axis is finite
-_COLOURS = ("2f7ed8", "e8710a", "1e9e6a", "d0459b", "8b62d9", "c9a100", "17a2b8", "8a8f98")
-_DASHES = ((), (5, 2), (1, 2))
-MOST_PANELS = 36
-_POINTS_IN_A_PLOT = 4000
-_LEGEND_ROWS = 40
-_TITLE_CHARACTERS = 32
-
-Numbers = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -55,12 +32,6 @@ class Line:
     #: The last, least and greatest value of the whole curve.
     ends: list[float]
     is_best: bool
-
-    @property
-    def is_lone(self) -> NDArray[np.bool_]:
-        """The points that no line reaches, since they have a gap or an end on both sides."""
-        is_gap = np.isnan(np.pad(self.values, 1, constant_values=np.nan))
-        return ~is_gap[1:-1] & is_gap[:-2] & is_gap[2:]
 
 
 @dataclass(frozen=True)
@@ -103,7 +74,7 @@ def charts(
 
 def sparkline(curve: Curve) -> str:
     """A curve's finite values as a tiny SVG image, with no axes, for a cell of a table."""
-    values = thinned(curve, 2 * _SMALL_WIDTH)[1] if curve else np.empty(0)
+    values = _thinned(curve, 2 * _SMALL_WIDTH)[1] if curve else np.empty(0)
     values, path = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST), ""
     if len(values) > 1:
         x = np.linspace(0, _SMALL_WIDTH, len(values)).round(1)
@@ -135,42 +106,21 @@ def _lines_of(
     lasts = [ends[run][0] if run in ends else None for run in range(len(statuses))]
     best = best_places(sign, lasts, statuses)
     return [
-        Line(run, *thinned(c, most_points), ends[run], run in best) for run, c in curves.items()
+        Line(run, *_thinned(c, most_points), ends[run], run in best) for run, c in curves.items()
     ]
 
 
-def line_style(run: int) -> tuple[str, tuple[int, ...]]:
-    """A run's colour and dashes. Each round of the colours has new dashes, and other shades."""
-    turn, place = divmod(run, len(_COLOURS))
-    hue, light, vivid = colorsys.rgb_to_hls(*(n / 255 for n in bytes.fromhex(_COLOURS[place])))
-    shift = (turn * 0.382 + 0.5) % 1 - 0.5  # which never comes back to a value
-    shade = colorsys.hls_to_rgb((hue + shift / 8) % 1, light + shift / 3, vivid)
-    dashes = _DASHES[turn] if turn < len(_DASHES) else (6, 2, *(1, 2) * (turn - len(_DASHES) + 1))
-    return f"#{bytes(round(255 * part) for part in shade).hex()}", dashes
-
-
-def thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
-    """The steps and values of each stretch's least and greatest point, so that spikes stay."""
-    steps, values = np.array(curve.steps, float), np.array(curve.values)
-    values[~np.isfinite(values)] = np.nan
-    if steps.min() == steps.max() and len(steps) > 1:  # the script gave no steps
-        steps = np.arange(len(steps), dtype=float)
-    if len(values) <= most:
-        return steps, values
-    width = math.ceil(len(values) / (most // 2))
-    stretches = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
-    starts, is_gap = np.arange(len(stretches)) * width, np.isnan(stretches)
-    lows = np.where(is_gap, np.inf, stretches).argmin(axis=1)
-    highs = np.where(is_gap, -np.inf, stretches).argmax(axis=1)
-    kept = np.unique([0, *(starts + lows), *(starts + highs), len(values) - 1])
-    return steps[kept], values[kept]
+def _thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
+    values = finite(curve.values)
+    kept = telling_places(values, most)
+    return steps_of(curve)[kept], values[kept]
 
 
 def _chart(name: str, lines: Sequence[Line]) -> Chart:
     steps = np.concatenate([line.steps for line in lines])
     values = np.concatenate([line.values for line in lines])
-    finite = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST)
-    low, high = (finite.min(), finite.max()) if len(finite) else (0, 1)
+    known = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST)
+    low, high = (known.min(), known.max()) if len(known) else (0, 1)
     is_log = bool(low > 0 and high > _LOG_SCALE_RATIO * low)
     scale = np.log10 if is_log else np.positive
     x_range, y_range = _range(steps.min(), steps.max(), 0), _range(scale(low), scale(high), 0.05)
@@ -184,7 +134,7 @@ def _chart(name: str, lines: Sequence[Line]) -> Chart:
     drawn = []
     for line in lines:
         places = list(zip(x(line.steps).tolist(), y(scale(line.values)).tolist(), strict=True))
-        has_dot = line.is_lone
+        has_dot = is_lone(line.values)
         has_dot[-1] = not math.isnan(line.values[-1])
         drawn.append(SvgLine(line, _path(places), list(compress(places, has_dot))))
     x_ticks, y_ticks = _ticks(*x_range, least_gap=1), _ticks(*y_range, least_gap=is_log)
@@ -237,57 +187,3 @@ def _ticks(low: float, high: float, least_gap: float) -> Numbers:
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     gap = max(least_gap, next(power * n for n in (1, 2, 5, 10) if (high - low) / (power * n) <= 5))
     return np.arange(math.ceil(low / gap), math.floor(high / gap) + 1, dtype=float) * gap
-
-
-def plot_runs(runs: Runs, names: OrderBy = None, *, runs_dir: StrPath | None = None) -> "Figure":
-    """A panel for each curve, or each of `names`, with a line for each run.
-
-    Example:
-        plot_runs(ls_runs(latest_n=3), "loss, val_loss").savefig("curves.pdf")
-    """
-    require("matplotlib", "plot", "plot_runs")
-    from matplotlib import pyplot
-
-    found = select(runs, runs_dir=runs_dir).runs()
-    curves = list(chosen_curves([run.run_dir for run in found], names).values())
-    panels = _curve_names(curves)
-    if not 0 < len(panels) <= MOST_PANELS:
-        raise QueryError(f"These runs have {len(panels)} curves to plot. Name 1 to {MOST_PANELS}.")
-
-    ids, better = [run.id for run in found], better_in(store_of(found[0].run_dir))
-    shorts, flags = short_ids(ids, ids), differences([run.flags for run in found])
-    labels = [f"{short} {own}".strip() for short, own in zip(shorts, flags, strict=True)]
-    across, stacks = min(len(panels), 3), math.ceil(len(found) / _LEGEND_ROWS)
-    down, room = math.ceil(len(panels) / across), stacks * (0.9 + 0.085 * max(map(len, labels)))
-    height = max(3 * down, 0.3 + 0.22 * len(found) / stacks)
-    figure = pyplot.figure(figsize=(4 * across + room, height), layout="constrained")
-    drawn: dict[int, Any] = {}
-    for place, name in enumerate(panels, 1):
-        panel = figure.add_subplot(down, across, place)
-        lines = _lines_of(name, curves, _POINTS_IN_A_PLOT, better, [run.status for run in found])
-        drawn |= {line.run: _draw(panel, line) for line in lines}
-        if best := [line for line in lines if line.is_best]:
-            x, y = [line.steps[-1] for line in best], [line.values[-1] for line in best]
-            star = panel.scatter(x, y, marker="*", s=90, color="black", zorder=3)
-            who = shorts[best[0].run] if len(best) == 1 else f"{len(best)} runs"
-            panel.legend([star], [f"best at the end: {who}"], fontsize="small")
-        panel.set_title(textwrap.fill(brief(name), _TITLE_CHARACTERS), parse_math=False)
-        panel.set_xlabel("step")
-        panel.grid(alpha=0.3)
-    handles, texts = zip(*((drawn[n], labels[n]) for n in sorted(drawn)), strict=True)
-    legend = figure.legend(
-        handles, texts, loc="outside right upper", ncols=stacks, handlelength=3, frameon=False
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    if in_notebook():
-        pyplot.close(figure)  # or it would show twice
-    return figure
-
-
-def _draw(panel: "Axes", line: Line) -> Any:
-    colour, dashes = line_style(line.run)
-    if (is_lone := line.is_lone).any():
-        panel.scatter(line.steps[is_lone], line.values[is_lone], s=12, color=colour)
-    style = (0, dashes) if dashes else "-"
-    return panel.plot(line.steps, line.values, color=colour, linestyle=style)[0]

@@ -1,13 +1,9 @@
 """A run, or a comparison of runs, as one HTML page that needs nothing else."""
 
-import base64
-import contextlib
 import html
-import io
-import mimetypes
 import shlex
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,11 +15,11 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
-from tfruns_py.common import Privacy, RunPaths, StrPath
+from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.display import has_browser, in_notebook, notice, open_in_browser
 from tfruns_py.errors import ExportError
 from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select, system_curves
-from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts, line_style
+from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts
 from tfruns_py.report.facts import (
     duration_of,
     environment_facts,
@@ -33,15 +29,14 @@ from tfruns_py.report.facts import (
     sections_of,
 )
 from tfruns_py.report.lineage import relatives_of
+from tfruns_py.report.lines import line_style
+from tfruns_py.report.media import side_by_side
 from tfruns_py.rundir import source_texts
-from tfruns_py.store import fetch, is_url
+from tfruns_py.store import is_url
 from tfruns_py.tables import brief, differences, exact, make_comparison, save_export, size, visible
 
 _HIGHLIGHTED_CHARACTERS = 150_000
 _MOST_FILES = 500
-_ALL_IMAGES, _ONE_IMAGE = 1_200_000, 150_000
-_MOST_IMAGES = 40
-_LARGEST_SIDE = 900
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,10 +69,9 @@ def view_run(
 
 def run_page(found: Run) -> str:
     saved = found.provenance
-    if pictures := _image_names(saved.file_sizes):
-        fetch([found.run_dir], pictures.__contains__)
-    pictures = list(filter(Privacy(paths := RunPaths(found.run_dir)).may_show, pictures))
-    source = source_texts(paths, saved)  # first, since the output may repeat its secrets
+    source = source_texts(
+        RunPaths(found.run_dir), saved
+    )  # first, since the output may repeat its secrets
     return _render(
         "run.html",
         run=found,
@@ -95,7 +89,7 @@ def run_page(found: Run) -> str:
         charts=charts([curves_of(found.run_dir)]),
         system=charts([system_curves(found.run_dir)]),
         output=output_ends(found),
-        images=_embedded_images({name: found.run_dir / name for name in pictures}),
+        media=side_by_side([found]),
         source=_highlighted(source, first=found["script"]),
     )
 
@@ -121,6 +115,7 @@ def comparison_page(runs: Sequence[Run]) -> str:
         "comparison.html",
         found=found,
         styles=list(map(line_style, range(len(runs)))),
+        media=side_by_side(runs),
         legends=differences([run.flags for run in runs]),
         charts=charts(
             [curves_of(run.run_dir) for run in runs], found.better, [run.status for run in runs]
@@ -172,37 +167,3 @@ def _present(page: str, to: StrPath | None) -> Report:
     if to is None and has_browser():
         open_in_browser(path.as_uri())
     return Report(page, path)
-
-
-def _image_names(names: Iterable[str]) -> list[str]:
-    return [name for name in names if _kind(name).startswith("image/")][:_MOST_IMAGES]
-
-
-def _embedded_images(files: Mapping[str, Path]) -> dict[str, str]:
-    """As many images as fit in a page, each as a `data:` URL. A large one is scaled down."""
-    room, found = _ALL_IMAGES, {}
-    for name in files:
-        with contextlib.suppress(OSError, ValueError):
-            is_small = files[name].stat().st_size <= _ONE_IMAGE
-            content = files[name].read_bytes() if is_small else _scaled_down(files[name])
-            if len(content) <= room:
-                room -= len(content)
-                kind = _kind(name) if is_small else "image/webp"
-                found[name] = f"data:{kind};base64,{base64.b64encode(content).decode()}"
-    return found
-
-
-def _kind(name: str) -> str:
-    return mimetypes.guess_type(f"x{Path(name).suffix}")[0] or ""
-
-
-def _scaled_down(file: Path) -> bytes:
-    from PIL import Image
-
-    try:
-        with Image.open(file) as image:
-            image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
-            image.convert("RGBA").save(content := io.BytesIO(), "webp")
-    except Image.DecompressionBombError as error:
-        raise ValueError(error) from None
-    return content.getvalue()

@@ -25,15 +25,20 @@ from tfruns_py.report.facts import (
 from tfruns_py.report.lineage import relatives_of
 from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS
 from tfruns_py.tables import (
+    Better,
     ComparedValue,
     Comparison,
     Importance,
+    Means,
     Rows,
     averaged_in,
     brief,
     column_texts,
+    decimals_of,
+    differences_in,
     differing_columns,
     exact,
+    fixed,
     span,
     told_apart,
     visible,
@@ -114,8 +119,9 @@ def full_listing(table: Table) -> list[str]:
     )
 
 
-def means_listing(table: Table, width: int) -> list[str]:
+def means_listing(means: Means, better: Better, width: int) -> list[str]:
     """Each result as its mean ± its standard deviation, for as many as fit."""
+    table = means.table
     results, names = averaged_in(without_repeats(table)), list(table)
     keys = names[: names.index("count") + 1]
     headings = _headings([*keys, *results])
@@ -125,10 +131,38 @@ def means_listing(table: Table, width: int) -> list[str]:
             " ± ".join(filter(None, [brief(mean, 4) or "-", brief(deviation, 2)]))
             for mean, deviation in zip(table[f"{name}_mean"], table[f"{name}_std"], strict=True)
         ]
-        columns.append(TextColumn(headings[name], cells))
-        if number and sum(column.width + len(GAP) for column in columns) > width:
-            return [*grid(columns[:-1]), f"Not shown: {listed(results[number:], most=3)}."]
+        more = [TextColumn(headings[name], cells)]
+        if means.baseline:
+            heading = f"against {means.baseline_label}" if means.baseline_label else ""
+            more.append(TextColumn(heading, _sentences(means, name, better)))
+        if number and _total_width([*columns, *more]) + len(GAP) > width:
+            return [*grid(columns), f"Not shown: {listed(results[number:], most=3)}."]
+        columns += more
     return grid(columns)
+
+
+def describe_means(means: Means, better: Better) -> list[tuple[str, list[str]]]:
+    """A section for each result, with a sentence on each configuration."""
+    sections, results = [], averaged_in(without_repeats(means.table))
+    for name, heading in _headings(results).items():
+        own, spreads = means.table[f"{name}_mean"], means.table[f"{name}_std"]
+        counts = means.table.get(f"{name}_count", means.table["count"])
+        pairs, decimals = zip(own, spreads, strict=True), decimals_of(spreads)
+        columns = [
+            means.labels,
+            [" ± ".join(filter(None, (fixed(v, decimals) for v in pair))) for pair in pairs],
+            [counted(count, "run") for count in counts],
+            _sentences(means, name, better),
+        ]
+        rows = grid([TextColumn("", cells) for cells in columns])[1:]
+        sections.append((f"{heading}, against {means.baseline_label}", rows))
+    return sections
+
+
+def _sentences(means: Means, result: str, better: Better) -> list[str]:
+    pairs = zip(means.groups, differences_in(means.table, result), strict=True)
+    sign = better.sign(result)
+    return ["baseline" if group is means.baseline else d.sentence(sign) for group, d in pairs]
 
 
 def _by_interest(table: Table) -> Iterator[str]:

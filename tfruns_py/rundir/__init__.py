@@ -1,8 +1,9 @@
 """One run on disk. It alone knows the file formats.
 
 It offers a run's `record` and `journal`, its status (`liveness`, with `slurm`), its `files`, its
-`curves` (chosen by `which_curves`), later `evaluations`, its `lineage`, runs from R, and the
-`summary` of all that as a row of the runs table, and as an index holds it (`indexed`).
+`curves` (chosen by `which_curves`), its images and tables (`media`), later `evaluations`, its
+`lineage`, runs from R, and the `summary` of all that as a row of the runs table, and as an index
+holds it (`indexed`).
 """
 
 from tfruns_py.rundir.curves.event_folder import EventFolder
@@ -19,7 +20,13 @@ from tfruns_py.rundir.curves.printed import (
 )
 from tfruns_py.rundir.curves.rewinding import read_curves, read_event_file
 from tfruns_py.rundir.curves.scans import Scans, load_scans
-from tfruns_py.rundir.evaluations import Evaluation, read_evaluations, save_evaluation
+from tfruns_py.rundir.evaluations import (
+    Evaluation,
+    labelled,
+    labelled_column,
+    read_evaluations,
+    save_evaluation,
+)
 from tfruns_py.rundir.files import (
     Provenance,
     catch_up,
@@ -78,6 +85,7 @@ from tfruns_py.rundir.masking import (
     protect_run,
     without_secret_argument,
 )
+from tfruns_py.rundir.media import Logged, Media, logged_in, run_media
 from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.record import (
     LIVE,
@@ -134,6 +142,7 @@ from tfruns_py.rundir.summary import (
 from tfruns_py.rundir.which_curves import (
     added_curves,
     curve_sources,
+    evaluations_with_media,
     first_point_time,
     run_curves,
     system_files,

@@ -68,6 +68,8 @@ class Record:
     parent: str | None = None
     #: The runs whose files it reads, the nearest last: by id, or by path if in another store.
     built_on: list[str] = field(default_factory=list)
+    #: Of an evaluation: what the user wants in front of its results' names.
+    prefix: str | None = None
     script: str | None = None
     command: list[str] = field(default_factory=list)
     git_commit: str | None = None

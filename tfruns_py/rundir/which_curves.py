@@ -4,8 +4,9 @@
    printed. The curves that belong to the runs inside its script are left out, and so is a printed
    result that was also logged.
 2. A run from R has those of its history too, in place of any with the same name.
-3. Each later evaluation adds those whose names the run does not have. The latest one wins. An
-   evaluation counts only until the run is resumed and trains on, since its model is then another.
+3. Each later evaluation adds those whose names, with its label, the run does not have. The latest
+   one wins. An evaluation counts only until the run is resumed and trains on, since its model is
+   then another.
 """
 
 import contextlib
@@ -21,7 +22,7 @@ from tfruns_py.rundir.curves.points import C, Curve, Outline
 from tfruns_py.rundir.curves.printed import events_in, first_point_in, printed_files
 from tfruns_py.rundir.curves.rewinding import read_curves, read_outlines
 from tfruns_py.rundir.curves.scans import Scans
-from tfruns_py.rundir.evaluations import Evaluation, read_evaluations
+from tfruns_py.rundir.evaluations import Evaluation, labelled, read_evaluations
 from tfruns_py.rundir.files import event_files
 from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.liveness import current_record
@@ -97,7 +98,8 @@ def run_curves(sources: CurveSources) -> RunCurves[Curve]:
 
     def of_evaluation(evaluation: Evaluation) -> dict[str, Curve]:
         own = RunPaths(sources.paths.evaluations / evaluation.id)
-        return run_curves(curve_sources(own, event_files(own.root), live=False)).by_name
+        curves = run_curves(curve_sources(own, event_files(own.root), live=False)).by_name
+        return {labelled(evaluation.label, name): curve for name, curve in curves.items()}
 
     found, problems = read_curves(sources.paths.root, sources.files, sources.live)
     _, history = sources.notes
@@ -128,6 +130,16 @@ def added_curves(sources: CurveSources) -> dict[str, Curve]:
     if has_curves and _record(sources.paths).status not in LIVE:
         return run_curves(sources).added
     return sources.notes[1]
+
+
+def evaluations_with_media(paths: RunPaths) -> list[Evaluation]:
+    """Those that count, and have images or tables. Like `added_curves`, it waits for the end."""
+    found = [each for each in read_evaluations(paths) if each.has_media]
+    if not (found and (record := _record(paths)).earlier_attempts):
+        return found
+    sources = curve_sources(paths, event_files(paths.root), live=False)
+    counted = [] if record.status in LIVE else run_outlines(sources, {}).evaluations
+    return [each for each in counted if each.has_media]
 
 
 def first_point_time(paths: RunPaths, since: float = 0) -> float | None:

@@ -17,16 +17,20 @@ from tfruns_py.common import RunPaths, flatten, mask, plain, untaken
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, QueryError, StoreError, TfrunsError
 from tfruns_py.launch import (
+    Job,
+    Placement,
     SweepNotes,
     going_on_after_ctrl_c,
     relay_to_all,
     signal_handlers,
+    sweep_runner,
     withdraw,
     withdrawn_on_error,
+    writing_to_store,
 )
 from tfruns_py.query import Run, read_run
 from tfruns_py.rundir import StopRequest, ask_to_stop, load_lineage, read_journal
-from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Runner
+from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Runner, Slots
 from tfruns_py.tables import brief, differences, span
 
 _POLL_SECONDS = 0.1
@@ -42,6 +46,8 @@ class Trial:
     flags: dict[str, Any]
     #: The flags that tell it from the others, as text.
     label: str
+    #: The id by which the user knows it, if not its own run's.
+    known_as: str | None = None
 
 
 class FlagSource(Protocol):
@@ -72,7 +78,7 @@ class ListedFlags:
     def __init__(self, combinations: Sequence[dict[str, Any]]) -> None:
         labels = differences([flatten(mask(plain(flags))) for flags in combinations])
         self.size = len(combinations)
-        self._trials = map(Trial, itertools.count(), combinations, labels)
+        self._trials: Iterator[Trial] = map(Trial, itertools.count(), combinations, labels)
 
     def ask(self) -> Trial | None:
         return next(self._trials, None)
@@ -86,6 +92,25 @@ class ListedFlags:
 
 def first_results(run: Run) -> str:
     return " ".join(f"eval_{name}={brief(v, 4)}" for name, v in list(run.evaluation.items())[:2])
+
+
+def run_trials(
+    job: Job,
+    place: Placement,
+    slots: Slots,
+    source: FlagSource,
+    next_run: Callable[[Trial], QueuedRun],
+    prepared: Sequence[QueuedRun] = (),
+) -> list[Run]:
+    """Take a sweep to its end in this process. `job` is what all its runs have in common."""
+    is_local = place.slurm is None
+    echo = place.echo and is_local and slots.count == 1 and not place.executor
+    # Slurm takes all of a list at once, and holds back those that are too many.
+    is_list = not is_local and isinstance(source, ListedFlags)
+    most, limit = (None, place.workers) if is_list else (slots.count, None)
+    runner, notes = sweep_runner(place, slots, echo, limit), SweepNotes(job.store, str(job.sweep))
+    with writing_to_store(job):
+        return Loop(source, next_run, runner, notes, most, is_local).run(not echo, prepared)
 
 
 class Loop:
@@ -132,7 +157,10 @@ class Loop:
             why = self.why_stopped or "The sweep ended before it."
             for run in (run for run in prepared if run.is_waiting):
                 with contextlib.suppress(OSError, StoreError):
-                    call_off(run.paths, f"{why} To start it: tfruns resume {run.paths.id}")
+                    how = (
+                        "" if run.paths.is_hidden else f" To start it: tfruns resume {run.paths.id}"
+                    )
+                    call_off(run.paths, why + how)
         if mistake := self._notes.mistake:
             if all(run.status != "queued" for run in self._runs.values()):
                 self._notes.forget_mistake()
@@ -210,7 +238,7 @@ class Loop:
         result = self._source.tell(trial, run)
         if run:
             self._runs[trial.number] = run
-            self._progress.ended(run, trial.label, result)
+            self._progress.ended(run, trial, result)
 
     @contextlib.contextmanager
     def _handling_signals(self) -> Iterator[None]:
@@ -259,16 +287,18 @@ class Progress:
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=self._done, description=self._tally())
 
-    def ended(self, run: Run, flags: str, result: str) -> None:
+    def ended(self, run: Run, trial: Trial, result: str) -> None:
         self._done += 1
         self._failed += run.status not in ("completed", "pruned")
         self._pruned += run.status == "pruned"
         self._running = max(0, self._running - 1)
         outcome = brief(run["error_message"] or result)
         reads = () if run["error_message"] else load_lineage(RunPaths(run.run_dir)).reads or ()
-        if taken := next((r for r in reads if r.is_checkpoint and not r.kept_as), None):
+        others = (r for r in reads if r.is_checkpoint and r.written_by != trial.known_as)
+        if taken := next((read for read in others if not read.kept_as), None):
             outcome += f" (with {taken.path!r} of {str(taken.written_by)[-4:]})"
-        words = [run.id[-4:], flags, f"{run.status}:" if outcome else run.status, outcome]
+        name = (trial.known_as or run.id)[-4:]
+        words = [name, trial.label, f"{run.status}:" if outcome else run.status, outcome]
         notice(" ".join(filter(None, [*words, "" if self._bar else f"[{self._tally()}]"])))
 
     def _tally(self) -> str:

@@ -18,26 +18,24 @@ from tfruns_py.launch import (
     Options,
     Placement,
     Script,
-    SweepNotes,
     building_on,
     change_job,
     make_job,
     options_from,
     prepare_run,
     refuse_on_windows,
-    sweep_runner,
     withdrawn_on_error,
-    writing_to_store,
 )
 from tfruns_py.printed import Patterns
-from tfruns_py.query import Run, Runs, Table, columns_of, read_run, table_of, to_frame
+from tfruns_py.query import Run, Runs, Table, columns_of, read_run, to_frame
 from tfruns_py.rundir import UNSUCCESSFUL, Tags
 from tfruns_py.runners import Background, Gpus, QueuedRun, Slots, waits_for
 from tfruns_py.store import new_id
 from tfruns_py.sweep.combinations import Space, Sweep
-from tfruns_py.sweep.loop import FlagSource, ListedFlags, Loop, Trial
+from tfruns_py.sweep.loop import FlagSource, ListedFlags, Trial, run_trials
 from tfruns_py.sweep.resuming import earlier_trials, still_to_do
 from tfruns_py.sweep.search import Expression, Search, curve_of, objective_of
+from tfruns_py.tables import runs_frame
 from tfruns_py.workspace import snapshot_of_project
 
 if TYPE_CHECKING:
@@ -107,7 +105,7 @@ def tune(
             raise RunFailed(run)
     if check and len(runs) < plan.size:
         raise TfrunsError(f"{counted(plan.size - len(runs), 'run')} of the sweep went missing.")
-    return to_frame(table_of([run.to_dict() for run in runs]))
+    return runs_frame(runs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,16 +142,6 @@ class Plan:
         """The flags of each run as far as they are known. A search has yet to choose the rest."""
         return [*self.chosen, *[{}] * (self.size - len(self.chosen))]
 
-    @property
-    def workers(self) -> int | None:
-        """How many runs go at once. None is one for each GPU, or one, or as Slurm sees fit."""
-        place = self.placement
-        if place.workers or place.gpus or (place.slurm is None and not place.executor):
-            return place.workers
-        if self.search:  # which would learn nothing if all its runs began at once
-            return _SEARCH_WORKERS
-        return self.size if place.executor else None
-
     def say_best(self, runs: Sequence[Run]) -> None:
         """End a search by naming its best run, unless it has only just been sent off."""
         if self.search and not (runs and self.placement.is_detached):
@@ -185,7 +173,8 @@ def plan_sweep(job: Job, parts: Iterable[Sweep], options: SweepOptions, place: P
     share = [os.path.abspath(os.path.expanduser(name)) for name in shared]
     plan = Plan(replace(job, isolate=options.isolate, share=share), place, chosen, search)
     place.check(job, plan.first_flags)
-    return plan
+    # A search would learn nothing if all its runs began at once.
+    return replace(plan, placement=place.for_many(_SEARCH_WORKERS if search else None, plan.size))
 
 
 def start_sweep(plan: Plan) -> list[Run]:
@@ -205,7 +194,7 @@ def start_sweep(plan: Plan) -> list[Run]:
         runs.append(prepare_run(job.with_flags(flags), source, runs[-1] if runs else None))
         return runs[-1]
 
-    slots = replace(place, workers=plan.workers).slots()
+    slots = place.slots()
     # Slurm's jobs outlive us by themselves, but a search needs a process to choose its flags.
     if not place.is_detached or (place.slurm is not None and not plan.search):
         return _loop(plan, lambda trial: prepare_next(trial.flags), Slots(slots))
@@ -225,7 +214,7 @@ def _loop_in_background(plan: Plan, runs: Sequence[QueuedRun], slots: Slots) -> 
         run = runs[trial.number]
         return change_job(run, plan.job.with_flags(trial.flags)) if plan.search else run
 
-    plan = replace(plan, placement=replace(plan.placement, echo=False, wait=True, queue=False))
+    plan = replace(plan, placement=plan.placement.once_detached())
     plan.say_best(_loop(plan, take_next, slots, runs))
 
 
@@ -235,19 +224,13 @@ def _loop(
     slots: Slots,
     prepared: Sequence[QueuedRun] = (),
 ) -> list[Run]:
-    place, search, is_local = plan.placement, plan.search, plan.placement.slurm is None
+    search = plan.search
     source: FlagSource = ListedFlags(plan.chosen)
     if search:
         from tfruns_py.sweep.study import StudiedFlags
 
         source = StudiedFlags(search)
-    echo = place.echo and is_local and slots.count == 1 and not place.executor
-    # Slurm takes all of a list at once, and holds back those that are too many.
-    most, limit = (slots.count, None) if is_local or search else (None, plan.workers)
-    runner = sweep_runner(place, slots, echo, limit)
-    notes = SweepNotes(plan.job.store, str(plan.job.sweep))
-    with writing_to_store(plan.job):
-        runs = Loop(source, next_run, runner, notes, most, is_local).run(not echo, prepared)
+    runs = run_trials(plan.job, plan.placement, slots, source, next_run, prepared)
     if search and (mistake := search.mistake([*search.earlier.values(), *runs])):
         raise ColumnError(f"{mistake} With the right name, resume goes on from these runs.")
     return runs

@@ -1,27 +1,32 @@
 """What is worked out from a runs table, with no thought for how it will look.
 
-It offers the runs' `results` and which way is better for each, `means` over seeds, a `comparison`
-of runs, which are `stale`, the `importance` of flags, values as `text` that tells them apart, and
-`export` to files.
+It offers the runs table as a `frame`, its `results` and which way is better for each, `means` over
+seeds with their `statistics`, a `comparison` of runs, which are `stale`, the `importance` of flags,
+values as `text` that tells them apart, and `export` to files, some of them `readable`.
 """
 
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison
 from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table
+from tfruns_py.tables.frame import runs_frame
 from tfruns_py.tables.importance import Importance, find_importance
 from tfruns_py.tables.means import (
     Group,
+    Means,
     ask_for_means,
     averaged_in,
     configurations_in,
-    deviation,
+    differences_in,
     group_runs,
-    mean,
+    groups_of,
+    labels_of,
     means_table,
+    output_flags,
     rows_by_value,
 )
 from tfruns_py.tables.redoing import Redoing
 from tfruns_py.tables.results import Better, best_places, better_in, without_repeats
 from tfruns_py.tables.stale import find_stale, stale_table
+from tfruns_py.tables.statistics import Difference, decimals_of, deviation, fixed, mean
 from tfruns_py.tables.text import (
     as_assignments,
     brief,

@@ -1,13 +1,10 @@
 """Writes a runs table to a file. A new format is a function here, and a row in `WRITERS`.
 
-CSV, TSV, JSON, Parquet and Excel keep every digit. Markdown, HTML and LaTeX are for reading, so
+CSV, TSV, JSON, Parquet and Excel keep every digit. Markdown, HTML and LaTeX are `readable`, so
 their numbers are rounded. Every format has its times in UTC, and says so.
 """
 
-import base64
 import csv
-import hashlib
-import html
 import io
 import json
 import math
@@ -15,171 +12,32 @@ import os
 import re
 import shutil
 import stat
-import statistics
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import StrPath, plain, replacing
-from tfruns_py.display import notice
-from tfruns_py.errors import ExportError, listed, require
+from tfruns_py.errors import ExportError, require
 from tfruns_py.query import (
     Runs,
     Selection,
     Table,
     from_frame,
-    is_numeric,
     make_query,
     select,
     table_of,
     to_frame,
 )
-from tfruns_py.rundir import MISSING, RESULT_PREFIXES, cell
 from tfruns_py.store import Store, is_url, store_of, store_to_read
-from tfruns_py.tables.means import averaged_in
-from tfruns_py.tables.results import Better, best_places, better_in
-from tfruns_py.tables.text import brief, column_texts, exact, visible
+from tfruns_py.tables.readable import readable, to_html, to_latex, to_markdown
+from tfruns_py.tables.results import Better, better_in
+from tfruns_py.tables.text import exact, visible
 
-_PAGE = Path(__file__).with_name("page")
-_MOST_DECIMALS = 6
-_LONGEST_UNWRAPPED = 50
-# An underscore within a word means nothing to Markdown, and column names are full of them.
-_MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[]*"},  # special after a row's \\
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-    }
-)
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_575, 16_384, 32_767, 15
-
-
-@dataclass(frozen=True)
-class ReadableColumn:
-    heading: str
-    values: list[Any]
-    texts: list[str]
-    #: The places of the cells that are bold.
-    best: Collection[int] = ()
-
-    def cells(self, escape: Callable[[str], str], bold: str) -> list[str]:
-        """The heading, then a cell for each row."""
-        cells = (
-            bold % escape(text) if place in self.best else escape(text)
-            for place, text in enumerate(self.texts)
-        )
-        return [escape(brief(self.heading)), *cells]
-
-
-Readable = list[ReadableColumn]
-
-
-def readable(
-    table: Table, better: Better | None, plus_minus: bool, statuses: Sequence[str] | None
-) -> Readable:
-    """With `better`, each column's best is marked. `plus_minus` joins means and deviations."""
-    joined = averaged_in(table) if plus_minus else []
-    columns = []
-    for name, values in table.items():
-        best = {*best_places(better.sign(name), values, statuses)} if better else ()
-        if name.endswith("_mean") and (result := name.removesuffix("_mean")) in joined:
-            texts = _with_deviations(values, table[f"{result}_std"])
-            columns.append(ReadableColumn(result, values, texts, best))
-        elif not (name.endswith("_std") and name.removesuffix("_std") in joined):
-            columns.append(ReadableColumn(name, values, _texts(name, values), best))
-    results = averaged_in(table) or [name for name in table if name.startswith(RESULT_PREFIXES)]
-    if better and (unknown := [name for name in results if not better.sign(name)]):
-        notice(f"No best is marked in {listed(unknown, 5)}. See `tfruns better --help`.")
-    return columns
-
-
-def _texts(name: str, values: list[Any]) -> list[str]:
-    zoned = [f"{v:%Y-%m-%d %H:%M:%S %Z}" if isinstance(v, datetime) else v for v in values]
-    return column_texts(name, zoned)
-
-
-def _with_deviations(means: list[Any], deviations: list[Any]) -> list[str]:
-    """All to the decimals at which the typical deviation has two digits."""
-    spreads = [each for each in deviations if each and math.isfinite(each)]
-    decimals = 1 - math.floor(math.log10(statistics.median(spreads))) if spreads else math.inf
-
-    def text(value: Any) -> str:
-        is_fixed = decimals <= _MOST_DECIMALS and value is not None and abs(value) < 1e9
-        return f"{value:.{max(decimals, 0)}f}" if is_fixed else brief(value, 4)
-
-    pairs = zip(means, deviations, strict=True)
-    return [" ± ".join(filter(None, map(text, pair))) for pair in pairs]
-
-
-def _rows(columns: Readable, escape: Callable[[str], str], bold: str) -> list[Iterable[str]]:
-    return [*zip(*(column.cells(escape, bold) for column in columns), strict=True)] or [()]
-
-
-def to_markdown(columns: Readable) -> str:
-    def escape(text: str) -> str:
-        return _MARKDOWN.sub(r"\\\g<0>", html.escape(text, False))
-
-    head, *body = _rows(columns, escape, "**%s**")
-    rule = ["---:" if is_numeric(column.values) else "---" for column in columns]
-    return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
-
-
-def to_latex(columns: Readable) -> str:
-    """A `tabular` with the rules of the booktabs package."""
-    rows = _rows(columns, lambda text: text.translate(_LATEX), r"\textbf{%s}")
-    head, *body = (" & ".join(row) + r" \\" for row in rows)
-    alignment = "".join("r" if is_numeric(column.values) else "l" for column in columns)
-    begin, end = rf"\begin{{tabular}}{{{alignment}}}", r"\end{tabular}"
-    return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", end, ""])
-
-
-def to_html(columns: Readable) -> str:
-    """One page that sorts and searches, and whose policy lets no script run but its own."""
-    kinds = list(map(_html_class, columns))
-    headings, *rows = _rows(columns, html.escape, "<strong>%s</strong>")
-    head = (
-        f'<th{kind} data-ranks="{_ranks(column.values)}"><button>{heading}</button></th>'
-        for column, kind, heading in zip(columns, kinds, headings, strict=True)
-    )
-    body = (
-        "".join(f"<td{kind}>{text}</td>" for kind, text in zip(kinds, row, strict=True))
-        for row in rows
-    )
-    page, style, script = (
-        (_PAGE / f"table.{ending}").read_text("utf-8") for ending in ("html", "css", "js")
-    )
-    return page.format(
-        style=style,
-        script=script,
-        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        head="".join(head),
-        body="\n".join(f"<tr>{row}</tr>" for row in body),
-    )
-
-
-def _html_class(column: ReadableColumn) -> str:
-    is_long = max(map(len, [column.heading, *column.texts])) > _LONGEST_UNWRAPPED
-    names = ["number"] * is_numeric(column.values) + ["long"] * is_long
-    return f' class="{" ".join(names)}"' if names else ""
-
-
-def _ranks(values: list[Any]) -> list[int]:
-    """Each value's place in a query's order, from 1, or 0 if it is missing. A page sorts by it."""
-    cells = [cell(value if isinstance(value, datetime) else plain(value)) for value in values]
-    ranks = {each: rank for rank, each in enumerate(sorted(set(cells)), 1)}
-    return [0 if each.kind == MISSING else ranks[each] for each in cells]
 
 
 def to_csv(table: Table, delimiter: str = ",") -> str:
@@ -353,7 +211,8 @@ def write_table(
     if (better or plus_minus) and not is_for_reading:
         raise ExportError(f"Only {' '.join(_FOR_READING)} can mark the best or write mean ± std.")
     table = {name: list(map(_in_utc, values)) for name, values in table.items()}
-    content = readable(table, better, plus_minus, statuses) if is_for_reading else table
+    is_latex = path.suffix.lower() == ".tex"
+    content = readable(table, better, plus_minus, statuses, is_latex) if is_for_reading else table
     return save_export(path, lambda draft: write(content, draft))
 
 

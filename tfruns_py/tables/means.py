@@ -1,16 +1,16 @@
 """Groups the runs that differ only by a seed, and gives each group's means and deviations."""
 
-import math
+import contextlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted, notice
-from tfruns_py.errors import listed
+from tfruns_py.errors import ColumnError, QueryError, listed
 from tfruns_py.lineage import (
     CODE,
     DATA,
@@ -42,8 +42,10 @@ from tfruns_py.query import (
     to_frame,
 )
 from tfruns_py.rundir import Cell, cell
+from tfruns_py.store import store_of
 from tfruns_py.tables.results import completed_runs, results_of
-from tfruns_py.tables.text import differing_columns, ranks_of
+from tfruns_py.tables.statistics import Difference, deviation, difference, mean
+from tfruns_py.tables.text import differences, differing_columns, ranks_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,6 +59,18 @@ class Group:
     #: The columns that make the configuration, less those that these runs do not have.
     configuration: dict[str, Any]
     runs: list[Run]
+
+
+@dataclass(frozen=True)
+class Means:
+    """A table of means, and the configuration of each of its rows."""
+
+    table: Table
+    groups: list[Group]
+    #: What tells each row from the other configurations, and the baseline too: `lr=0.1`.
+    labels: list[str]
+    baseline: Group | None = None
+    baseline_label: str = ""
 
 
 def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Group], list[str]]:
@@ -94,7 +108,7 @@ def configurations_in(
     pooled = {kind for kind in (CODE, DATA) if kind in named or f"prop_{kind}" in named}
     seeds = [n for n in named if n.removeprefix("prop_") not in pooled or f"flag_{n}" in table]
     varied = [] if by else [resolve_name(name, table)[0] for name in seeds]
-    left_out = {*varied, *(() if by else _output_flags(table, runs))}
+    left_out = {*varied, *(() if by else output_flags(table, runs))}
     keys = by or [name for name in table if name.startswith("flag_") or name == "script"]
     keys = [name for name in keys if name not in left_out]
 
@@ -133,7 +147,7 @@ def rows_by_value(table: Table, keys: Sequence[str]) -> list[list[int]]:
     return [own for _, own in sorted(members.items())]
 
 
-def _output_flags(table: Table, runs: Sequence[Sequence[Stage]]) -> Iterator[str]:
+def output_flags(table: Table, runs: Sequence[Sequence[Stage]]) -> Iterator[str]:
     """The columns of the flags that said only where to write, in each run that can tell."""
     known = {p: run[0] for p, run in enumerate(runs) if run[0].lineage.reads is not None}
     for flag in {flag for stage in known.values() for flag in stage.lineage.output_flags}:
@@ -164,6 +178,7 @@ def summarize_runs(
     by: OrderBy = None,
     runs_dir: StrPath | None = None,
     columns: OrderBy = None,
+    baseline: Runs = None,
 ) -> "pd.DataFrame":
     """A row for each configuration: its flags, `count`, and each result's `_mean` and `_std`.
 
@@ -172,11 +187,16 @@ def summarize_runs(
     `code_version` or `data_version` too. The results are the columns or expressions in `columns`,
     or else all, with those that a runs table has been given.
 
+    `baseline` is a filter, or any runs, that picks one configuration. Each result then has a
+    `_diff` from the baseline's mean, with Welch's 95% interval from `_low` to `_high`.
+
     Example:
         summarize_runs(ls_runs(), over="seed", columns="test = at(test_acc, min(val_loss))")
+        summarize_runs(ls_runs(), baseline="optimizer == 'sgd'")
     """
     frame = from_frame(runs) if hasattr(runs, "itertuples") else {}
-    return to_frame(means_table(select(runs, runs_dir=runs_dir).runs(), over, by, columns, frame))
+    chosen = select(runs, runs_dir=runs_dir).runs()
+    return to_frame(means_table(chosen, over, by, columns, frame, baseline))
 
 
 def means_table(
@@ -185,30 +205,41 @@ def means_table(
     by: OrderBy,
     columns: OrderBy = None,
     of: Table | None = None,
+    baseline: Runs = None,
 ) -> Table:
     """`of` is the runs table that these runs came from, which may have results of its own."""
-    groups = _groups(runs, over, by)
+    groups = groups_of(runs, over, by)
     members = [run for group in groups for run in group.runs]
     added = _added_to(of, members) if of and members else {}
-    if not (wanted := as_columns(columns)):
-        return _means(groups, results_of(members) | added, by)
-    results = column_values(members, [column for column in wanted if column.name not in added])
-    return _means(groups, results | {c.name: added[c.name] for c in wanted if c.name in added}, by)
+    if wanted := as_columns(columns):
+        results = column_values(members, [column for column in wanted if column.name not in added])
+        results |= {column.name: added[column.name] for column in wanted if column.name in added}
+    else:
+        results = results_of(members) | added
+    return _means(groups, results, over, by, _baseline_among(groups, baseline))
 
 
 def ask_for_means(
-    selection: Selection, columns: Sequence[Column], over: OrderBy, by: OrderBy
-) -> Table:
-    """The table of means. The order and limit apply to it, since to pick runs would bias it."""
+    selection: Selection,
+    columns: Sequence[Column],
+    over: OrderBy,
+    by: OrderBy,
+    baseline: Runs = None,
+    needs_baseline: bool = False,
+) -> Means:
+    """The order and limit apply to the configurations, since to pick runs would bias the means.
+
+    If it `needs_baseline` and has none, that is the first in order, or else the first run's.
+    """
     query = selection.query
     unranked = replace(selection, query=replace(query, order=[], limit=None, per=()))
     answer = unranked.answer(columns)
-    groups = _groups(load_runs(list(map(Path, answer.table["run_dir"]))), over, by)
+    groups = groups_of(load_runs(run_dirs := list(map(Path, answer.table["run_dir"]))), over, by)
     if not (members := [run for group in groups for run in group.runs]):
-        return {"count": []}
+        return Means({"count": []}, [], [])
     names = answer.all_columns
     wanted = column_values(members, resolve_all(columns, names)) if columns else results_of(members)
-    table, leading = _means(groups, wanted, by), Table()
+    table, leading = _means(groups, wanted, over, by), Table()
 
     def values_of(column: Column) -> list[Any]:
         """What a column is for each configuration. Unless `columns` say, it is shown first."""
@@ -216,13 +247,50 @@ def ask_for_means(
             return table[column.name]
         found = column_values(members, resolve(column, names, columns))
         [(name, values)] = found.items()
-        means = _means(groups, found, by)
-        leading.update({} if columns else means)
+        leading.update({} if columns else found)
+        means = _means(groups, found, over, by)
         return means.get(f"{name}_mean") or [own[0] for own in _split(values, groups)]
 
     orders = [(order, values_of(order.column)) for order in query.order]
     places = _ranked(len(groups), orders, list(map(values_of, query.per)), query.limit)
-    return {name: [values[place] for place in places] for name, values in (leading | table).items()}
+    base = _baseline_among(groups, baseline)
+    if needs_baseline and not base:
+        group_of = {run.run_dir: group for group in groups for run in group.runs}
+        firsts = (group_of[d] for d in [*(selection.named or ()), *run_dirs[::-1]] if d in group_of)
+        base = groups[places[0]] if orders and places else next(firsts)
+    table, labels = _means(groups, leading | wanted, over, by, base), labels_of(groups)
+    return Means(
+        {name: [values[place] for place in places] for name, values in table.items()},
+        [groups[place] for place in places],
+        [labels[place] for place in places],
+        base,
+        labels[groups.index(base)] if base else "",
+    )
+
+
+def labels_of(groups: Sequence[Group]) -> list[str]:
+    """What tells each configuration from the others, such as `lr=0.1 depth=4`."""
+    rows = [{n.removeprefix("prop_"): v for n, v in g.configuration.items()} for g in groups]
+    return differences(rows)
+
+
+def _baseline_among(groups: Sequence[Group], baseline: Runs) -> Group | None:
+    if baseline is None or not groups:
+        return None
+    chosen = set(select(baseline, runs_dir=store_of(groups[0].runs[0].run_dir).root).run_dirs())
+    labels = labels_of(groups)
+    found = [n for n, group in enumerate(groups) if any(r.run_dir in chosen for r in group.runs)]
+    if not found:
+        raise QueryError(
+            "The baseline matches none of these completed runs. The configurations are"
+            f" {listed(label or 'all alike' for label in labels)}."
+        )
+    if len(found) > 1:
+        raise QueryError(
+            f"The baseline matches {len(found)} configurations. Narrow it to one of"
+            f" {listed(labels[place] for place in found)}."
+        )
+    return groups[found[0]]
 
 
 def averaged_in(table: Mapping[str, Any]) -> list[str]:
@@ -231,7 +299,8 @@ def averaged_in(table: Mapping[str, Any]) -> list[str]:
     return [name for name in names if f"{name}_std" in table and not _FLAG.fullmatch(name)]
 
 
-def _groups(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> list[Group]:
+def groups_of(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> list[Group]:
+    """Those of `group_runs`, with a notice of all that the user should know."""
     groups, notes = group_runs(runs, over, by)
     for note in [*notes, *_stale_versions(groups)]:
         notice(note)
@@ -262,20 +331,58 @@ def _added_to(table: Table, runs: Sequence[Run]) -> Table:
     }
 
 
-def _means(groups: Sequence[Group], results: Table, by: OrderBy) -> Table:
+def _means(
+    groups: Sequence[Group],
+    results: Table,
+    over: OrderBy,
+    by: OrderBy,
+    baseline: Group | None = None,
+) -> Table:
     """`results` has a value for each run of each group in turn. Flags and texts are passed over."""
     table = columns_of([group.configuration for group in groups])
     table = table if by else {name: table[name] for name in differing_columns(table)}
     table["count"] = [len(group.runs) for group in groups]
+    seeds = [
+        _seeds_of(group, over, by) if baseline else [None] * len(group.runs) for group in groups
+    ]
     for name, values in results.items():
         if _FLAG.fullmatch(name) or not all(v is None or is_numeric([v]) for v in values):
             continue
-        samples = [[v for v in own if v is not None] for own in _split(values, groups)]
+        by_group = zip(seeds, _split(values, groups), strict=True)
+        pairs = [[p for p in zip(*own, strict=True) if p[1] is not None] for own in by_group]
+        samples = [[value for _, value in own] for own in pairs]
         table[f"{name}_mean"] = list(map(mean, samples))
         table[f"{name}_std"] = list(map(deviation, samples))
         if any(0 < len(s) < count for s, count in zip(samples, table["count"], strict=True)):
             table[f"{name}_count"] = list(map(len, samples))
+        if baseline:
+            base = pairs[groups.index(baseline)]
+            itself = Difference(0.0 if base else None)
+            found = [itself if own is base else difference(own, base) for own in pairs]
+            table |= {f"{name}_{f}": [getattr(d, f) for d in found] for f in Difference._fields}
+    if baseline and (alone := sum(len(set(own)) < 2 for own in seeds)):
+        which = counted(alone, "configuration")
+        if len(set(seeds[groups.index(baseline)])) < 2:
+            which = "the baseline"
+        notice(f"With one seed for {which}, we cannot tell a difference from noise.")
     return table
+
+
+def _seeds_of(group: Group, over: OrderBy, by: OrderBy) -> list[Hashable]:
+    """A value for each run, which is the same only for runs that repeat one another."""
+    with contextlib.suppress(ColumnError):  # with `by`, the runs need have no seed
+        seeds = zip(*column_values(group.runs, over or "seed").values(), strict=True)
+        return [
+            run.id if None in own else repr((own, sorted(run.flags.items()) if by else None))
+            for run, own in zip(group.runs, seeds, strict=True)
+        ]
+    return [run.id for run in group.runs]
+
+
+def differences_in(table: Table, result: str) -> list[Difference]:
+    """Each row's difference from the baseline. There are none if the table has no baseline."""
+    columns = [table.get(f"{result}_{field}") for field in Difference._fields]
+    return [] if None in columns else list(map(Difference, *columns))  # type: ignore[arg-type]
 
 
 def _split(values: list[Any], groups: Sequence[Group]) -> list[list[Any]]:
@@ -298,16 +405,3 @@ def _ranked(
         if limit is None or seen[key] <= limit:
             kept.append(place)
     return kept
-
-
-def mean(values: list[float]) -> Any:
-    """The mean, which is NaN if any run diverged."""
-    return sum(values) / len(values) if values else None
-
-
-def deviation(values: list[float]) -> float | None:
-    """The sample standard deviation."""
-    if len(values) < 2:
-        return None
-    centre = mean(values)
-    return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) - 1)

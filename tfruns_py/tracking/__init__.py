@@ -1,9 +1,9 @@
 """What runs inside the training process. Standard library only, Python 3.9 and later.
 
-It offers the log calls (`log`), the `Recorder` that writes to the current run, and what the
-launcher reads of a run's `processes`. `flags/` sets a script's flags, `capture/` records a script
-that never mentions us, `ownership` tells the user's code from libraries', and `adapters/` has a
-file of hooks for each library. `boot/` loads all this into the script's process.
+It offers the log calls (`log` and `media`), the `Recorder` that writes to the current run, and
+what the launcher reads of a run's `processes`. `flags/` sets a script's flags, `capture/` records a
+script that never mentions us, `ownership` tells the user's code from libraries', and `adapters/`
+has a file of hooks for each library. `boot/` loads all this into the script's process.
 """
 
 from tfruns_py.tracking.event_writer import (
@@ -11,6 +11,7 @@ from tfruns_py.tracking.event_writer import (
     CRC_TABLE,
     OWN_ENDING,
     REPLACING,
+    TABLES,
     EventWriter,
     begun_at,
     masked_crc,

@@ -1,4 +1,4 @@
-"""Scalars in TensorBoard's event format, each in the file by the time that its call returns.
+"""Scalars, images and tables as TensorBoard's events, each in the file as its call returns.
 
 The protocol buffers are spelled out by hand, so that no protobuf version is forced on the
 training process. Their fields may come in any order: what is constant for a tag comes first, so
@@ -24,9 +24,12 @@ OWN_ENDING = ".tfruns"
 REPLACING = f".replacing{OWN_ENDING}"
 #: Begins the message in which a writer says that a tag goes on from the event's step.
 COUNTS_ON = "Counts on: "
+#: The plugin, as TensorBoard would call it, of a table's exact content.
+TABLES = "tfruns_tables"
 _FLOAT32_MAX = 3.4028234663852886e38
 # The float32 value, then the tensor's `double_val` and the event's `wall_time`, each after its key.
 _NUMBERS = struct.Struct("<f2sdsd")
+_SHORTEST_TO_FOLD = 1000
 _CHECKSUM = struct.Struct("<I")
 
 
@@ -51,6 +54,14 @@ class EventWriter:
             crc ^= effect[byte]
         self._append(start + rest + _checksum(crc))
 
+    def write_image(self, tag: str, content: bytes, step: int) -> None:
+        self._write_values(_field(1, _field(4, _field(4, content)) + _name(tag, "images")), step)
+
+    def write_table(self, tag: str, content: bytes, markdown: bytes, step: int) -> None:
+        """The Markdown is for TensorBoard's Text tab."""
+        shown = _text(markdown) + _name(f"{tag}/table", "text")
+        self._write_values(_field(1, shown) + _field(1, _text(content) + _name(tag, TABLES)), step)
+
     def count_on(self, tag: str, since: float = 0) -> int:
         """Where `tag` goes on from, if another process of the run has logged it in this folder.
 
@@ -58,23 +69,27 @@ class EventWriter:
         on, or a reader would take it for a restart that replaces the point. Files that were begun
         before `since` do not count.
         """
-        start, steps = _start_of_event(tag), [-1]
-        others = set(self.path.parent.glob(f"events.*{OWN_ENDING}")) - {self.path}
-        others = {path for path in others if not since or begun_at(path) >= since}
-        for path in others:
-            with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
-                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                if (at := content.rfind(start)) >= 0:
-                    at += len(start) + _NUMBERS.size + 1
-                    steps.append(_from_varint(content[at : at + 10]))
-        step = max(step for step in steps if step < 2**63) + 1
+        others = self._others(since)
+        step = _step_after(others, _start_of_event(tag), gap=_NUMBERS.size + 1)
         if others:
             message = _field(2, f"{COUNTS_ON}{tag}".encode(errors="replace"))
             self._append(_record(b"\x10" + varint(step) + _field(6, message)))
         return step
 
+    def count_media_on(self, tag: str, plugin: str) -> int:
+        """The step after the last image or table of this tag in the folder's other files."""
+        return _step_after(self._others(0), _name(tag, plugin) + b"\x10", gap=0)
+
     def close(self) -> None:
         self._file.close()
+
+    def _others(self, since: float) -> list[Path]:
+        files = set(self.path.parent.glob(f"events.*{OWN_ENDING}")) - {self.path}
+        return [path for path in files if not since or begun_at(path) >= since]
+
+    def _write_values(self, values: bytes, step: int) -> None:
+        """They end in a `_name`, so that a search for it finds the step."""
+        self._append(_record(_field(5, values) + b"\x10" + varint(step % 2**64)))
 
     def _append(self, record: bytes) -> None:
         if self._unwritten:
@@ -86,6 +101,29 @@ def begun_at(file: Path) -> float:
     """When the first point of one of our event files was logged. It is 0 for any other file."""
     is_ours = file.name.startswith("events.") and file.name.endswith(OWN_ENDING)
     return float(".".join(file.name.split(".")[3:5])) if is_ours else 0
+
+
+def _step_after(files: list[Path], mark: bytes, gap: int) -> int:
+    """One more than the greatest of the steps that lie `gap` bytes after each file's last mark."""
+    steps = [-1]
+    for path in files:
+        with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if (at := content.rfind(mark)) >= 0:
+                at += len(mark) + gap
+                steps.append(_from_varint(content[at : at + 10]))
+    return max(step for step in steps if step < 2**63) + 1
+
+
+def _name(tag: str, plugin: str) -> bytes:
+    return _field(1, tag.encode(errors="replace")) + _field(
+        9, _field(1, _field(1, plugin.encode()))
+    )
+
+
+def _text(content: bytes) -> bytes:
+    """A tensor of one string."""
+    return _field(8, b"\x08\x07" + _field(2, b"") + _field(8, content))
 
 
 def masked_crc(crc: int) -> int:
@@ -154,9 +192,26 @@ def _checksum(crc: int) -> bytes:
 
 def _crc(data: bytes) -> int:
     crc = 0xFFFFFFFF
+    if len(data) > _SHORTEST_TO_FOLD:
+        crc, data = 0, _folded(int.from_bytes(data, "little") ^ crc, len(data))
     for byte in data:
         crc = CRC_TABLE[(crc & 0xFF) ^ byte] ^ (crc >> 8)
     return crc ^ 0xFFFFFFFF
+
+
+def _folded(bits: int, size: int) -> bytes:
+    """A short message with the CRC of a long one. Byte by byte, an image would stall the training.
+
+    The CRC's polynomial divides x^209 + x^144 + x^54 + x^39 + x^14 + 1, and so each of its repeated
+    squares. To add a multiple of one of those changes no CRC, and can clear the message's start.
+    """
+    while size > _SHORTEST_TO_FOLD:
+        unit = 4 << (size // (209 + 65)).bit_length()
+        start = bits & ((1 << (65 * unit)) - 1)
+        bits, size = bits >> (65 * unit), size - 65 * unit // 8
+        for power in (144, 54, 39, 14, 0):
+            bits ^= start << ((144 - power) * unit)
+    return bits.to_bytes(size, "little")
 
 
 def _crc_of_byte(crc: int) -> int:

@@ -225,6 +225,14 @@ class Recorder:
         self._next_steps[library, name] = step + 1
         events.write(name, value, step)
 
+    def media_step(self, name: str, plugin: str, step: int | None) -> tuple[EventWriter, int]:
+        """Where an image or a table goes, and its step. With none, it goes after the last."""
+        events, key = self._open_events(""), (plugin, name)
+        if step is None:
+            step = self._next_steps.get(key) or events.count_media_on(name, plugin)
+        self._next_steps[key] = step + 1
+        return events, step
+
     def replace_from(self, name: str, value: float, step: int, library: str = "") -> None:
         """Add a point in place of all that the curve has from this step on."""
         with contextlib.closing(EventWriter(self.log_folder() / library, REPLACING)) as events:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tfruns_py.query import Run, curves_of
+from tfruns_py.report.lines import spread_of
 from tfruns_py.rundir import SPLITS, Curve, stable_folder
 from tfruns_py.tables import Group, differences
 
@@ -118,21 +119,10 @@ def mean_entry(group: Group, label: str) -> LegendEntry:
 
 
 def _statistics(curves: Sequence[Curve]) -> dict[str, Curve]:
-    """The mean, spread and count at each step. A run is interpolated between its own points."""
-    steps = np.unique(np.concatenate([curve.steps for curve in curves]))
-    values, times = np.zeros((2, len(curves), len(steps)))
-    reach = np.zeros(values.shape, bool)
-    for row, curve in enumerate(curves):
-        own, last = np.unique(curve.steps[::-1], return_index=True)  # a repeated step's last point
-        values[row] = np.interp(steps, own, np.array(curve.values[::-1])[last])
-        times[row] = np.interp(steps, own, np.array(curve.times[::-1])[last])
-        reach[row] = (own[0] <= steps) & (steps <= own[-1])
-    count = reach.sum(axis=0)
+    steps, centre, spread, count = spread_of([(curve.steps, curve.values) for curve in curves])
+    when = spread_of([(curve.steps, curve.times) for curve in curves]).mean
+    found = {"": centre, _COUNT: count, _SPREAD: spread}
     with np.errstate(all="ignore"):
-        centre, when = values.mean(axis=0, where=reach), times.mean(axis=0, where=reach)
-        squares = np.sum((values - centre) ** 2, axis=0, where=reach)
-        spread = np.sqrt(squares / np.maximum(count - 1, 1))
-        found = {"": centre, _COUNT: count, _SPREAD: spread}
         found |= {LOWER: centre - spread, UPPER: centre + spread}
     axes = array("q", steps.tolist()), array("d", when.tolist())
     return {kind: Curve(*axes, array("d", line.tolist())) for kind, line in found.items()}

@@ -14,7 +14,16 @@ from pathlib import Path
 
 from tfruns_py.board.server.legend import Names
 from tfruns_py.common import EVENTS, RunPaths
-from tfruns_py.rundir import Curve, added_curves, catch_up, curve_sources, files_under, system_files
+from tfruns_py.rundir import (
+    Curve,
+    added_curves,
+    catch_up,
+    curve_sources,
+    evaluations_with_media,
+    event_files,
+    files_under,
+    system_files,
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class Contents:
     #: The curves in `events` that are not the run's, and those of the run that are not in `events`.
     left_out: set[str]
     added: dict[str, Curve] = field(compare=False)
+    #: The event files of its evaluations that have images or tables, each with their label.
+    evaluated: dict[Path, str]
 
 
 def list_contents(folder: Path) -> Contents:
@@ -45,6 +56,11 @@ def list_contents(folder: Path) -> Contents:
         system_files(paths),
         sources.left_out,
         added_curves(sources),
+        {
+            file: each.label
+            for each in evaluations_with_media(paths)
+            for file in event_files(paths.evaluations / each.id)
+        },
     )
 
 
@@ -68,7 +84,7 @@ class LogDir:
         contents = {key: found for held in self._held.values() for key, found in held.items()}
         folders: dict[str, tuple[Path, list[Path]]] = {}
         for key, found in contents.items():
-            for file in found.events + found.system:
+            for file in (*found.events, *found.system, *found.evaluated):
                 name = os.path.join(key, *file.parts[len(found.folder.parts) : -1])
                 folders.setdefault(name, (found.folder, []))[1].append(file)
         return folders

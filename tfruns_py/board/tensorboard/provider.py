@@ -10,7 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partialmethod
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,12 @@ from tensorboard.plugins.custom_scalar import layout_pb2, metadata as custom_sca
 from tfruns_py.board.server.legend import LOWER, UPPER, LegendEntry, folder_choices
 from tfruns_py.board.server.updater import Updater
 from tfruns_py.board.tensorboard.loader import SCALARS, Loader
-from tfruns_py.common import META
+from tfruns_py.common import META, RunPaths
 from tfruns_py.rundir import Curve, sampled
 from tfruns_py.store import location_of
 
 ByRunAndTag = dict[str, dict[str, Any]]
+_EVALUATIONS = RunPaths(Path()).evaluations.parts
 
 
 class Provider(provider.DataProvider):  # type: ignore[misc]
@@ -103,7 +104,8 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         folders, contents = self._loader.folders, self._updater.shown.contents
         for run, name in names.items():
             if (folder := folders.get(run)) and (found := contents.get(run.partition(os.sep)[0])):
-                for tag, curve in folder.events.curves.items():
+                is_an_evaluation = PurePath(run).parts[1:3] == _EVALUATIONS  # its curves are added
+                for tag, curve in () if is_an_evaluation else folder.events.curves.items():
                     if _has(wanted.tags, tag) and tag not in found.left_out:
                         yield name, tag, curve, folder.start, folder.metadata.get(tag)
         for entry in self._entries(wanted):
@@ -118,6 +120,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         """TensorBoard's runs, which are folders in the log folder, and their names in the legend.
 
         Printed numbers and system curves have folders of their own, but go by their run's name.
+        So do an evaluation's images and tables, with its label.
         """
         shown, names, observed = self._updater.shown, [], []
         folders: dict[str, dict[PurePath, Any]] = defaultdict(dict)
@@ -129,6 +132,11 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
                 counted = {file.parent for file in (*found.events, *found.system)}
                 if found.folder.joinpath(*below) in counted:
                     observed.append((run, shown.entries[key].label))
+                labels = {file.parent: label for file, label in found.evaluated.items()}
+                if (label := labels.get(found.folder.joinpath(*below))) is not None:
+                    observed.append(
+                        (run, "/".join(filter(None, [shown.entries[key].label, label])))
+                    )
         for key, entry in shown.entries.items():
             for folder, run in sorted(folders[key].items()):
                 if entry.status is None:

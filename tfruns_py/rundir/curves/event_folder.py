@@ -47,30 +47,33 @@ class EventFolder:
             }
             for file, (size, _) in stats.items():
                 with contextlib.suppress(OSError):
-                    yield from self._other_events(file, size)
+                    yield from other_events(file, self._places[file], size, self._seen_tags)
             self._stats = stats
         if all(time.time() - changed > _QUIET_SECONDS for _, changed in stats.values()):
             self._scans.clear()
 
-    def _other_events(self, path: Path, size: int) -> Iterator[Any]:
-        """Each tag's first event is among them, since that one has the tag's description."""
-        from tfruns_py.rundir.curves.bulk import read_block
 
-        place = self._places[path]
-        place.offset, place.is_cut_short = 0 if place.offset > size else place.offset, False
-        with path.open("rb") as file:
-            while place.offset < size and not place.is_cut_short:
-                file.seek(place.offset)
-                block = read_block(file.read(min(BLOCK_BYTES, size - place.offset)), {})
-                unseen = block.curves.keys() - self._seen_tags if block else set()
+def other_events(path: Path, place: Place, size: int, seen_tags: set[str]) -> Iterator[Any]:
+    """The events from `place` on that are more than a point of a curve, and perhaps some others.
+
+    The first of each tag that is new to `seen_tags` is among them, since it has the description.
+    """
+    from tfruns_py.rundir.curves.bulk import read_block
+
+    place.offset, place.is_cut_short = 0 if place.offset > size else place.offset, False
+    with path.open("rb") as file:
+        while place.offset < size and not place.is_cut_short:
+            file.seek(place.offset)
+            block = read_block(file.read(min(BLOCK_BYTES, size - place.offset)), {})
+            unseen = block.curves.keys() - seen_tags if block else set()
+            if block and not unseen:
+                place.offset += block.size
+                yield from block.other_events
+                continue
+            seen_tags |= unseen
+            payloads = sound_payloads(file, place, place.offset + BLOCK_BYTES, size, size)
+            for event in filter(None, map(parse, payloads)):
+                unseen -= {value.tag for value in event.summary.value}
+                yield event
                 if block and not unseen:
-                    place.offset += block.size
-                    yield from block.other_events
-                    continue
-                self._seen_tags |= unseen
-                payloads = sound_payloads(file, place, place.offset + BLOCK_BYTES, size, size)
-                for event in filter(None, map(parse, payloads)):
-                    unseen -= {value.tag for value in event.summary.value}
-                    yield event
-                    if block and not unseen:
-                        break
+                    break

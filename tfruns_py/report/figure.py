@@ -1,0 +1,175 @@
+"""Draws a figure that is fit to print. Only this file imports matplotlib."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import pyplot, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from tfruns_py.display import in_notebook, notice
+from tfruns_py.errors import QueryError
+from tfruns_py.report.lines import Numbers, is_lone, line_style, telling_places
+from tfruns_py.tables import brief
+
+#: In inches: a column of a paper in two columns, and the whole of its page.
+_COLUMN, _PAGE = 3.3, 6.8
+_FONT_POINTS = 8
+#: In inches: a character of the legend, an entry's line and margins, and a row.
+_CHARACTER, _KEY, _ROW = 0.068, 0.55, 0.165
+_POINTS_IN_A_PANEL = 60_000
+_LABEL_CHARACTERS = 32
+_STYLE: Any = {
+    "font.size": _FONT_POINTS,
+    "text.parse_math": False,  # the labels are users' text
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+#: Publishers refuse matplotlib's usual Type 3 fonts.
+_SAVING: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
+
+
+@dataclass(frozen=True)
+class Line:
+    """A NaN is a gap."""
+
+    x: Numbers
+    y: Numbers
+    #: Of a smoothed line: its values as they were.
+    raw: Numbers | None
+    #: Of a mean: the lower and the upper edge of its band, and how many runs it is of.
+    band: tuple[Numbers, Numbers] | None
+    runs: int
+
+
+@dataclass(frozen=True)
+class Panel:
+    name: str
+    #: By their places in the legend.
+    lines: Mapping[int, Line]
+
+
+class PrintFigure(Figure):
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with matplotlib.rc_context(_SAVING):
+            super().savefig(*args, **{"dpi": 300, **options})
+
+
+def draw(
+    panels: Sequence[Panel],
+    labels: Sequence[str],
+    note: str,
+    x_label: str,
+    x_unit: float,
+    log: bool,
+    log_x: bool,
+) -> Figure:
+    """`note` heads the legend. The x values are divided by `x_unit`."""
+    across = 2 if len(panels) == 4 else min(len(panels), 3)
+    down = math.ceil(len(panels) / across)
+    drawn = sorted({place for panel in panels for place in panel.lines if labels[place]})
+    entry = _KEY + _CHARACTER * max((len(labels[place]) for place in drawn), default=0)
+    is_narrow = across == 1 and entry < _COLUMN and len(drawn) <= 6 * (_COLUMN // entry)
+    width = _COLUMN if is_narrow else max(_PAGE, entry + _KEY)
+    rows = math.ceil(len(drawn) / (width // entry))
+    height = down * min(0.72 * width / across + 0.2, 3.2) + _ROW * (rows + bool(note)) + 0.1
+    with matplotlib.rc_context(_STYLE):
+        figure = pyplot.figure(
+            FigureClass=PrintFigure, figsize=(width, height), dpi=150, layout="constrained"
+        )
+        try:
+            for place, panel in enumerate(panels, 1):
+                axes = figure.add_subplot(down, across, place)
+                _draw_panel(axes, panel, x_unit, log, log_x)
+                axes.set_xlabel(brief(x_label))
+        except QueryError:
+            pyplot.close(figure)
+            raise
+        if drawn or note:
+            figure.legend(
+                [Line2D([], [], linewidth=1.6, **_look(place)) for place in drawn],
+                [labels[place] for place in drawn],
+                title=note or None,
+                loc="outside lower center",
+                ncols=math.ceil(len(drawn) / rows) if rows else 1,
+                handlelength=2.6,
+                columnspacing=1.2,
+                frameon=False,
+            )
+    if in_notebook():
+        pyplot.close(figure)  # or it would show twice
+    return figure
+
+
+def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool) -> None:
+    lines = panel.lines.values()
+    if log and not any((line.y > 0).any() for line in lines):
+        raise QueryError(f"{panel.name!r} has no value above 0, so it cannot have a log scale.")
+    if log_x and not any((line.x > 0).any() for line in lines):
+        raise QueryError(f"{panel.name!r} has no x above 0, so that cannot have a log scale.")
+    if log and any((line.y <= 0).any() for line in lines):
+        notice(f"The log scale leaves out the values of {panel.name!r} that are not above 0.")
+    most = min(max(_POINTS_IN_A_PANEL // len(lines), 500), 4000)
+    for place, line in panel.lines.items():
+        _draw_line(axes, line, _look(place), line.x / x_unit, most, log, log_x)
+    for axis, is_log in ((axes.xaxis, log_x), (axes.yaxis, log)):
+        if is_log:
+            axes.set(**{f"{axis.axis_name}scale": "log"})
+            axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
+            axis.set_minor_formatter(_MinorLabels(minor_thresholds=(1, 0.4)))
+        else:
+            axis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
+    if not log_x:
+        is_whole = all((line.x % x_unit == 0).all() for line in lines)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole))
+        if max(line.x.max() for line in lines) >= 10_000 * x_unit:
+            axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    if log:  # a band that reaches 0 would have no lower end
+        least = min(line.y[line.y > 0].min(initial=math.inf) for line in lines)
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], least / 3))
+    axes.set_ylabel(textwrap.fill(brief(panel.name), _LABEL_CHARACTERS))
+    axes.grid(alpha=0.3, linewidth=0.5)
+    axes.tick_params(which="both", labelsize=_FONT_POINTS)
+
+
+def _draw_line(
+    axes: Axes, line: Line, look: dict[str, Any], x: Numbers, most: int, log: bool, log_x: bool
+) -> None:
+    def thinned(*columns: Numbers) -> list[Numbers]:
+        kept = [telling_places(column, most // len(columns)) for column in columns]
+        kept += [np.geomspace(1, len(x), most).astype(int) - 1] * log_x  # its start is stretched
+        places = np.unique(np.concatenate(kept))
+        places = places[x[places] > 0] if log_x else places
+        return [column[places] for column in (x, *columns)]
+
+    def positive(values: Numbers) -> Numbers:
+        return np.where(values > 0, values, np.nan) if log else values
+
+    colour = look["color"]
+    if line.band:
+        own_x, lower, upper = thinned(*line.band)
+        axes.fill_between(own_x, lower, upper, color=colour, alpha=0.2, linewidth=0)
+    if line.raw is not None:
+        axes.plot(*thinned(positive(line.raw)), color=colour, alpha=0.25, linewidth=0.6, zorder=1)
+    own_x, y = thinned(positive(line.y))
+    axes.plot(own_x, y, linewidth=1.2, **look)
+    if (lone := is_lone(y)).any():
+        axes.scatter(own_x[lone], y[lone], s=8, color=colour)
+
+
+def _look(place: int) -> dict[str, Any]:
+    colour, dashes = line_style(place)
+    return {"color": colour, "linestyle": (0, dashes) if dashes else "-"}
+
+
+class _MinorLabels(ticker.LogFormatter):
+    """Plain numbers between the powers of ten, where an axis spans too few of those."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and f"{x:g}"

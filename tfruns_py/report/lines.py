@@ -1,0 +1,93 @@
+"""From curves to the lines that pages, plots and the board draw: their points, means and styles."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tfruns_py.rundir import Curve
+
+Numbers = NDArray[np.float64]
+
+#: From Okabe and Ito's palette, which people with any common colour blindness can tell apart.
+_COLOURS = ("0072b2", "d55e00", "009e73", "e69f00", "56b4e9", "cc79a7")
+_DASHES = ((), (5, 2), (1, 2))
+#: Runs that log at different steps are averaged at no more than so many of those steps.
+_MOST_PLACES = 200_000
+
+
+class Spread(NamedTuple):
+    """At each `x`: the `mean` and sample `deviation` of the `runs` that reach it."""
+
+    x: Numbers
+    mean: Numbers
+    deviation: Numbers
+    runs: Numbers
+
+
+def spread_of(lines: Sequence[tuple[ArrayLike, ArrayLike]]) -> Spread:
+    """A line counts from its first x to its last, and is interpolated between its own points."""
+    known = []
+    for x, y in ((np.asarray(x), np.asarray(y)) for x, y in lines):
+        own, last = np.unique(x[::-1], return_index=True)  # a repeated step's last point
+        known.append((own, y[::-1][last]))
+    places = np.unique(np.concatenate([x for x, _ in known]))
+    if len(places) > (most := max(_MOST_PLACES, *(len(x) for x, _ in known))):
+        places = places[np.linspace(0, len(places) - 1, most).astype(int)]
+
+    def reached(x: Numbers, y: Numbers) -> tuple[slice, Numbers]:
+        reach = slice(places.searchsorted(x[0]), places.searchsorted(x[-1], "right"))
+        return reach, np.interp(places[reach], x, y)
+
+    count, total, squares = np.zeros((3, len(places)))
+    with np.errstate(all="ignore"):
+        for reach, values in (reached(*line) for line in known):
+            count[reach] += 1
+            total[reach] += values
+        mean = total / count
+        for reach, values in (reached(*line) for line in known):
+            squares[reach] += (values - mean[reach]) ** 2
+        return Spread(places, mean, np.sqrt(squares / np.maximum(count - 1, 1)), count)
+
+
+def steps_of(curve: Curve) -> Numbers:
+    """If the script gave every point the same step, they count up from 0."""
+    steps = np.array(curve.steps, float)
+    is_same = len(steps) > 1 and steps.min() == steps.max()
+    return np.arange(len(steps), dtype=float) if is_same else steps
+
+
+def finite(values: ArrayLike) -> Numbers:
+    """With a NaN, which is drawn as a gap, for each infinity."""
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def telling_places(values: Numbers, most: int) -> NDArray[np.intp]:
+    """Those of each stretch's least and greatest point, so that spikes stay."""
+    if len(values) <= most:
+        return np.arange(len(values))
+    width = math.ceil(len(values) / (most // 2))
+    stretches = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
+    starts, is_gap = np.arange(len(stretches)) * width, np.isnan(stretches)
+    lows = np.where(is_gap, np.inf, stretches).argmin(axis=1)
+    highs = np.where(is_gap, -np.inf, stretches).argmax(axis=1)
+    return np.unique(np.concatenate([[0, len(values) - 1], starts + lows, starts + highs]))
+
+
+def is_lone(values: Numbers) -> NDArray[np.bool_]:
+    """The points that no line reaches, since they have a gap or an end on both sides."""
+    is_gap = np.isnan(np.pad(values, 1, constant_values=np.nan))
+    return ~is_gap[1:-1] & is_gap[:-2] & is_gap[2:]
+
+
+def line_style(run: int) -> tuple[str, tuple[int, ...]]:
+    """A run's colour and dashes. Each round of the colours has new dashes, and other shades."""
+    turn, place = divmod(run, len(_COLOURS))
+    hue, light, vivid = colorsys.rgb_to_hls(*(n / 255 for n in bytes.fromhex(_COLOURS[place])))
+    shift = (turn * 0.382 + 0.5) % 1 - 0.5  # which never comes back to a value
+    shade = colorsys.hls_to_rgb((hue + shift / 8) % 1, light + shift / 3, vivid)
+    dashes = _DASHES[turn] if turn < len(_DASHES) else (6, 2, *(1, 2) * (turn - len(_DASHES) + 1))
+    return f"#{bytes(round(255 * part) for part in shade).hex()}", dashes

@@ -1,0 +1,180 @@
+"""The images and tables of a page: those of one run, or those of several in rows that line up."""
+
+import base64
+import contextlib
+import io
+import mimetypes
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from PIL import Image
+
+from tfruns_py.common import Privacy, RunPaths, mask_message, without_stamps
+from tfruns_py.display import counted
+from tfruns_py.query import Run, columns_of, is_numeric, media_of
+from tfruns_py.rundir import Logged
+from tfruns_py.store import fetch
+from tfruns_py.tables import brief, differing_columns
+
+#: The bytes of all a page's images, for one run and for several, and of one image.
+_ROOM_OF_ONE_RUN, _ROOM_OF_SEVERAL, _ROOM_OF_AN_IMAGE = 1_200_000, 4_000_000, 150_000
+_MOST_NAMES, _MOST_IMAGES = 40, 400
+_LARGEST_SIDE, _SMALL_SIDE = 900, 150
+#: Of more files than this that differ only by a number, as for each epoch, just the last is shown.
+_LONGEST_SERIES = 4
+_MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 50, 30, 500
+_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
+
+
+@dataclass(frozen=True)
+class Picture:
+    #: A `data:` URL.
+    url: str
+    #: Whether it has so few pixels that it is to be enlarged.
+    is_small: bool
+    caption: str
+
+
+@dataclass(frozen=True)
+class ShownTable:
+    headings: list[str]
+    rows: list[list[str]]
+    #: For each column.
+    are_numbers: list[bool]
+    #: How many of the first columns label the rows.
+    index: int
+    caption: str
+
+
+@dataclass(frozen=True)
+class PageMedia:
+    """By name, what each run has. None is for a run that has nothing of that name."""
+
+    images: dict[str, list[Picture | None]]
+    tables: dict[str, list[ShownTable | None]]
+    #: How many names of images there was no room for.
+    left_out: int
+
+
+def side_by_side(runs: Sequence[Run]) -> PageMedia:
+    logged, saved = [media_of(run.run_dir) for run in runs], _lined_up(runs)
+    images = _rows([own.images for own in logged])
+    total, most = len(images) + len(saved), max(1, min(_MOST_NAMES, _MOST_IMAGES // len(runs)))
+    images = dict([*images.items()][:most])
+    saved = dict([*saved.items()][: most - len(images)])
+    room = _ROOM_OF_ONE_RUN if len(runs) == 1 else _ROOM_OF_SEVERAL
+    share = min(_ROOM_OF_AN_IMAGE, room // max(1, len(runs) * (len(images) + len(saved))))
+    rows = {
+        name: [each and _picture(each.content, f"step {each.step}", share) for each in row]
+        for name, row in images.items()
+    }
+    files = [_saved(run, [row[n] for row in saved.values()], share) for n, run in enumerate(runs)]
+    for name, row in zip(saved, zip(*files, strict=True), strict=True):
+        rows[f"{name} (file)" if name in rows else name] = list(row)
+    rows = {name: row for name, row in rows.items() if any(row)}
+    tables = [*_rows([own.tables for own in logged]).items()][:_MOST_NAMES]
+    shown = {name: [each and _table(each) for each in row] for name, row in tables}
+    return PageMedia(rows, shown, total - len(images) - len(saved))
+
+
+def _rows(by_run: Sequence[dict[str, Logged]]) -> dict[str, list[Logged | None]]:
+    return {name: [own.get(name) for own in by_run] for name in {n: 0 for o in by_run for n in o}}
+
+
+def _lined_up(runs: Sequence[Run]) -> dict[str, list[str | None]]:
+    """The paths of each run's image files, in rows, with those that most runs have first.
+
+    A path may hold a time, an epoch or a flag's value. Each file goes by the vaguest form of its
+    path that fits no other file of the same run.
+    """
+    flags = differing_columns(columns_of([run.flags for run in runs]))
+    files = [_last_of_each_series(run.provenance.file_sizes, len(runs) > 1) for run in runs]
+    forms = [
+        {name: _forms(name, [run.id, *(run.flags.get(flag) for flag in flags)]) for name in own}
+        for run, own in zip(runs, files, strict=True)
+    ]
+    uses = [Counter(form for each in own.values() for form in set(each)) for own in forms]
+    rows: dict[str, list[str | None]] = defaultdict(lambda: [None] * len(runs))
+    for place, own in enumerate(forms):
+        for name, choices in own.items():
+            fitting = (form for form in choices if all(used[form] <= 1 for used in uses))
+            rows[next(fitting, name)][place] = name
+    ordered = sorted(rows.items(), key=lambda pair: pair[1].count(None))
+    return {
+        (names.pop() if len(names := {*filter(None, row)}) == 1 else form): row
+        for form, row in ordered
+    }
+
+
+def _forms(path: str, values: Iterable[object]) -> list[str]:
+    """The vaguest first."""
+    own = [re.escape(value) for value in values if isinstance(value, str) and value]
+    plain = re.sub(rf"(?<![^\W_])({'|'.join(own)})(?![^\W\d_])", "*", path)
+    vague = re.sub(r"\*+", "*", _NUMBER.sub("*", plain))
+    name, vague_name = PurePosixPath(plain).name, PurePosixPath(vague).name
+    return [vague_name, name, vague, without_stamps(plain), path]
+
+
+def _last_of_each_series(files: Iterable[str], is_compared: bool) -> list[str]:
+    """On one run's page, a series is cut only if the page has no room for all the images."""
+    images = [name for name in files if _kind(name).startswith("image/")]
+    if not is_compared and len(images) <= _MOST_NAMES:
+        return images
+    series = defaultdict(list)
+    for name in sorted(images, key=lambda name: [*map(float, _NUMBER.findall(name))]):
+        series[_NUMBER.sub("*", name)].append(name)
+    return [n for own in series.values() for n in (own[-1:] if len(own) > _LONGEST_SERIES else own)]
+
+
+def _saved(run: Run, names: Sequence[str | None], room: int) -> list[Picture | None]:
+    if any(names):
+        fetch([run.run_dir], names.__contains__)
+    may_show: Callable[[str], bool] = Privacy(RunPaths(run.run_dir)).may_show
+
+    def picture(name: str | None) -> Picture | None:
+        with contextlib.suppress(OSError):
+            if name and may_show(name):
+                return _picture((run.run_dir / name).read_bytes(), name, room, _kind(name))
+        return None
+
+    return list(map(picture, names))
+
+
+def _kind(name: str) -> str:
+    return mimetypes.guess_type(f"x{PurePosixPath(name).suffix}")[0] or ""
+
+
+def _picture(content: bytes, caption: str, room: int, kind: str = "") -> Picture | None:
+    """It is scaled down until it fits in `room` bytes. None if it is no image, or cannot be."""
+    is_small = False
+    if kind != "image/svg+xml":
+        try:
+            with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+                kind, side = Image.MIME[str(image.format)], min(max(image.size), _LARGEST_SIDE)
+                is_small = side < _SMALL_SIDE
+                while side and (len(content) > room or kind == "image/tiff"):
+                    image.thumbnail((side, side))
+                    image.convert("RGBA").save(smaller := io.BytesIO(), "webp")
+                    content, kind, side = smaller.getvalue(), "image/webp", side * 2 // 3
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            return None
+    url = f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    return Picture(url, is_small, caption) if len(content) <= room else None
+
+
+def _table(logged: Logged) -> ShownTable | None:
+    def texts(cells: Sequence[object]) -> list[str]:
+        return [mask_message(brief(c), is_data=True)[:_LONGEST_CELL] for c in cells[:_MOST_COLUMNS]]
+
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        columns, rows, index = logged.table()
+        shown, caption = rows[:_MOST_ROWS], f"step {logged.step}"
+        if len(rows) > _MOST_ROWS or len(columns) > _MOST_COLUMNS:
+            caption += f", part of {counted(len(rows), 'row')} by {counted(len(columns), 'column')}"
+        numbers = [is_numeric(row[n] for row in shown) for n in range(len(columns))]
+        return ShownTable(texts(columns), list(map(texts, shown)), numbers, index, caption)
+    return None

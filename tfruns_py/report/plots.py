@@ -1,0 +1,299 @@
+"""`plot_runs`: which lines a figure has, against what, and what its legend says."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfruns_py.common import StrPath
+from tfruns_py.display import counted, notice
+from tfruns_py.errors import ColumnError, ExportError, QueryError, listed, require
+from tfruns_py.lineage import record_of, stages_of
+from tfruns_py.query import (
+    Column,
+    OrderBy,
+    Run,
+    Runs,
+    as_columns,
+    columns_of,
+    curves_named,
+    resolve_name,
+    select,
+)
+from tfruns_py.report.lines import Numbers, finite, spread_of, steps_of
+from tfruns_py.rundir import Curve, attempts_of
+from tfruns_py.store import is_url
+from tfruns_py.tables import (
+    Group,
+    brief,
+    differences,
+    groups_of,
+    labels_of,
+    output_flags,
+    save_export,
+    short_ids,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from tfruns_py.report.figure import Line
+
+_MOST_PANELS = 36
+_FORMATS = (".pdf", ".svg", ".png")
+_UNITS = {"h": 3600, "min": 60, "s": 1}
+
+
+@dataclass(frozen=True)
+class Style:
+    """The options of `plot_runs` that say how each curve is drawn."""
+
+    x: str | Column = "step"
+    smooth: float = 0
+    log: bool = False
+    log_x: bool = False
+
+    def __post_init__(self) -> None:
+        require("matplotlib", "plot", "A plot")
+        if type(self.smooth) is bool or not (
+            isinstance(self.smooth, int | float) and 0 <= self.smooth < 1
+        ):
+            raise QueryError(
+                f"smooth cannot be {self.smooth!r}. It is a weight from 0 to under 1, such as 0.9,"
+                " as in TensorBoard."
+            )
+
+
+def plot_runs(
+    runs: Runs,
+    names: OrderBy = None,
+    *,
+    over: OrderBy = None,
+    by: OrderBy = None,
+    x: str | Column = "step",
+    smooth: float = 0,
+    log: bool = False,
+    log_x: bool = False,
+    to: StrPath | None = None,
+    runs_dir: StrPath | None = None,
+) -> "Figure":
+    """A matplotlib figure with a panel for each curve, or each of `names`, and a line for each run.
+
+    With `over` or `by`, each configuration has its mean, in a band of one standard deviation. `x`
+    is `"step"`, `"time"` or another curve. `smooth` is a weight from 0 to under 1, as in
+    TensorBoard. `log` and `log_x` give log scales. `to` saves it as a PDF, SVG or PNG file.
+
+    Example:
+        plot_runs(ls_runs(), "loss, val_acc", over="seed", smooth=0.6, to="curves.pdf")
+    """
+    path, style = None if to is None else figure_path(to), Style(x, smooth or 0, log, log_x)
+    found = select(runs, runs_dir=runs_dir).runs()
+    figure = figure_of(groups_of(found, over, by) if over or by else found, names, style)
+    if path:
+        save_figure(figure, path)
+    return figure
+
+
+def figure_path(to: StrPath) -> Path:
+    if is_url(to):
+        raise ExportError(f"{to} is a URL. Save the figure to a file on this machine.")
+    if (path := Path(to).expanduser()).suffix.lower() not in _FORMATS:
+        raise ExportError(f"Cannot tell the format of {path}. End it in {' '.join(_FORMATS)}")
+    return path
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    save_export(path, lambda draft: figure.savefig(draft, format=path.suffix[1:].lower()))
+
+
+def figure_of(shown: Sequence[Run] | Sequence[Group], names: OrderBy, style: Style) -> "Figure":
+    from tfruns_py.report.figure import Panel, draw
+
+    groups = [each if isinstance(each, Group) else Group({}, [each]) for each in shown]
+    if not (runs := [run for group in groups for run in group.runs]):
+        raise QueryError("There are no runs to plot. A mean takes only those that completed.")
+    is_averaged, axis = isinstance(shown[0], Group), _Axis(style.x, runs)
+    wanted, curves = _curves(runs, names, axis)
+    panels = []
+    for heading, spellings in wanted.items():
+        points = [list(axis.points(group.runs, spellings, curves, is_averaged)) for group in groups]
+        lines = {n: _line(own, is_averaged, style.smooth) for n, own in enumerate(points) if own}
+        if not lines:
+            raise QueryError(f"No run has {heading!r} and {axis.name!r} together.")
+        panels.append(Panel(heading, lines))
+    if lacking := [run.id[-4:] for run in runs if run.id in axis.lacking]:
+        notice(f"Left out curves of {listed(lacking, 5)}, which have no {axis.name} to go with.")
+    counts = sorted({line.runs for panel in panels for line in panel.lines.values()})
+    note = f"mean ± std of {f'{counts[0]} to ' * (len(counts) > 1)}{counted(counts[-1], 'run')}"
+    labels = labels_of(groups) if is_averaged else _legend(runs)
+    longest = max(np.nanmax(line.x, initial=0) for p in panels for line in p.lines.values())
+    return draw(panels, labels, note * is_averaged, *axis.label(longest), style.log, style.log_x)
+
+
+def _curves(
+    runs: Sequence[Run], names: OrderBy, axis: "_Axis"
+) -> tuple[dict[str, list[str]], dict[Path, dict[str, Curve]]]:
+    """Each panel's heading and the names that runs have for its curve, and each run's curves."""
+    known = list({name: None for run in runs for name in run.metrics})
+    wanted = {name: [name] for name in known if name not in axis.spellings}
+    if asked := as_columns(names or None):
+        wanted = {found[0]: found for found in (_curve_called(c, known) for c in asked)}
+    needed = {name for spellings in wanted.values() for name in (*spellings, *axis.spellings)}
+    if len(wanted) > _MOST_PANELS:
+        raise QueryError(
+            f"These runs have {len(wanted)} curves. Name up to {_MOST_PANELS} of {listed(wanted)}."
+        )
+    curves = curves_named([run.run_dir for run in runs], needed)
+    lengths = Counter[str]()
+    for own in curves.values():
+        lengths |= Counter({name: len(curve.steps) for name, curve in own.items()})
+    if not asked:  # a final result that was logged as a curve has one point
+        wanted = {name: [name] for name in wanted if lengths[name] > 1} or wanted
+    if not wanted:
+        raise QueryError("These runs have no curves to plot.")
+    for name in (
+        name for name, spellings in wanted.items() if not any(map(lengths.get, spellings))
+    ):
+        raise ColumnError(f"No curve {name!r}. The choices are {listed(known)}.")
+    return wanted, curves
+
+
+def _curve_called(column: Column, known: Sequence[str], *others: str) -> list[str]:
+    """Each name that runs have for it, as a query finds them. `others` are further choices."""
+    if column.name.startswith("system/"):
+        return [column.name]
+    try:
+        if column.statistic == "value":
+            found = resolve_name(column.name, [f"metric_{name}" for name in known])
+            return [name.removeprefix("metric_") for name in found]
+    except ColumnError:
+        pass
+    choices = [*others, *known]
+    ending = f"The choices are {listed(choices)}." if choices else "These runs have none."
+    raise ColumnError(f"No curve {column.name!r}. {ending}")
+
+
+class _Axis:
+    """What curves are drawn against."""
+
+    def __init__(self, x: str | Column, runs: Sequence[Run]) -> None:
+        self.name, self.spellings = x if isinstance(x, str) else x.name, list[str]()
+        if self.name not in ("step", "time"):
+            known = list({name: None for run in runs for name in run.metrics})
+            self.spellings = _curve_called(Column(self.name), known, "step", "time")
+            self.name = self.spellings[0]
+        #: The ids of the runs that have a curve with no place on this axis.
+        self.lacking: set[str] = set()
+
+    def label(self, longest: float) -> tuple[str, float]:
+        """The axis' label, and how many seconds its unit is."""
+        if self.spellings or self.name != "time":
+            return self.name, 1
+        unit = next((unit for unit, seconds in _UNITS.items() if longest > 3 * seconds), "s")
+        return f"time ({unit})", _UNITS[unit]
+
+    def points(
+        self,
+        runs: Sequence[Run],
+        spellings: Sequence[str],
+        curves: Mapping[Path, Mapping[str, Curve]],
+        is_averaged: bool,
+    ) -> Iterator[tuple[Numbers, Numbers]]:
+        """The x and y of each run that has this curve."""
+        for run in runs:
+            own = curves[run.run_dir]
+            if not (curve := next(filter(None, map(own.get, spellings)), None)):
+                continue
+            if self.spellings:
+                x = _logged_with(next(filter(None, map(own.get, self.spellings)), Curve()), curve)
+            else:
+                x = steps_of(curve) if self.name == "step" else _training_time(run, curve)
+            if not (is_known := np.isfinite(x)).any():
+                self.lacking.add(run.id)
+                continue
+            if is_averaged and self.spellings and (np.diff(x[is_known]) < 0).any():
+                raise QueryError(
+                    f"{self.name!r} goes down in run {run.id}, so there is no mean at each of its"
+                    " values. For x, take step, time or a curve that only rises."
+                )
+            yield x[is_known], np.asarray(curve.values)[is_known]
+
+
+def _training_time(run: Run, curve: Curve) -> Numbers:
+    """Seconds since the run began, less the pauses between its attempts."""
+    times, attempts = np.asarray(curve.times), attempts_of(record_of(run.run_dir), None)
+    start = attempts[0].start if attempts else run["start"] and run["start"].timestamp()
+    seconds = times - (start if start and start <= times.min() else times.min())
+    for earlier, later in pairwise(attempts):
+        seconds[times >= later.start] -= later.start - (earlier.end or later.start)
+    return np.asarray(seconds)
+
+
+def _logged_with(axis: Curve, curve: Curve) -> Numbers:
+    """The value of `axis` at each point of `curve`, or NaN where nothing shows what that is.
+
+    Steps show it if both count the same thing. If one counts epochs and the other batches, the
+    times at which they were logged do.
+    """
+    values = np.asarray(axis.values)
+    if not axis or axis.steps == curve.steps:
+        return values if axis else np.full(len(curve.steps), math.nan)
+    (steps, times), (own_steps, own_times) = (
+        (np.asarray(each.steps), np.asarray(each.times)) for each in (axis, curve)
+    )
+    in_time = np.concatenate([steps, own_steps])[
+        np.concatenate([times, own_times]).argsort(kind="stable")
+    ]
+    is_together = times.min() < own_times.max() and own_times.min() < times.max()
+    if is_together and (np.diff(in_time) < 0).any():
+        return finite(np.interp(own_times, times, values, left=math.nan))
+    stride = np.diff(own_steps, prepend=0).max()
+    if (np.diff(steps) < 0).any() or not (is_together or own_steps[-1] + stride >= steps[-1]):
+        return np.full(len(own_steps), math.nan)
+    return finite(np.interp(own_steps, steps, values, left=math.nan, right=math.nan))
+
+
+def _line(points: Sequence[tuple[Numbers, Numbers]], is_averaged: bool, smooth: float) -> "Line":
+    from tfruns_py.report.figure import Line
+
+    (x, y), band = points[0], None
+    if is_averaged:
+        x, y, deviation, _ = spread_of(points)
+        with np.errstate(all="ignore"):
+            band = _smoothed(y - deviation, smooth), _smoothed(y + deviation, smooth)
+    return Line(x, _smoothed(y, smooth), finite(y) if smooth else None, band, len(points))
+
+
+def _smoothed(values: Numbers, weight: float) -> Numbers:
+    """TensorBoard's moving average, which its first points do not bias. A gap stays one."""
+    values = finite(values)
+    if not weight:
+        return values
+    import pandas as pd
+
+    averages = pd.Series(values).ewm(alpha=1 - weight, ignore_na=True).mean().to_numpy()
+    return np.where(np.isnan(values), np.nan, averages)
+
+
+def _legend(runs: Sequence[Run]) -> list[str]:
+    """The flags that differ. Runs that those do not tell apart get their names, or else ids."""
+    rows = [{n: v for n, v in run.to_dict().items() if n.startswith("flag_")} for run in runs]
+    outputs = set(output_flags(columns_of(rows), [stages_of(run.run_dir) for run in runs]))
+    rows = [
+        {name: value for name, value in row.items() if name not in outputs}
+        | {"script": run["script"]}
+        if row
+        else row
+        for row, run in zip(rows, runs, strict=True)
+    ]
+    labels, ids = differences(rows), [run.id for run in runs]
+    for more in ([brief(run.name) for run in runs], short_ids(ids, ids)):
+        uses = Counter(labels) + Counter([""] * (len(runs) > 1))
+        pairs = zip(labels, more, strict=True)
+        labels = [f"{own} {word}".strip() if uses[own] > 1 else own for own, word in pairs]
+    return labels

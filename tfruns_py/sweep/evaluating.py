@@ -1,0 +1,183 @@
+"""`evaluate_runs`: a sweep whose trials are evaluations, one for each run that lacks it."""
+
+import contextlib
+import shutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfruns_py.collect import as_asked, evaluations_in
+from tfruns_py.common import RunPaths, StrPath, saved_request
+from tfruns_py.display import counted, notice
+from tfruns_py.errors import QueryError, RunFailed, TfrunsError
+from tfruns_py.launch import (
+    Capture,
+    FlagsGiven,
+    Job,
+    Options,
+    Placement,
+    Script,
+    as_evaluation,
+    evaluating,
+    make_job,
+    options_from,
+    prepare_run,
+    withdrawn_on_error,
+)
+from tfruns_py.lineage import Checker, stages_of
+from tfruns_py.printed import Patterns
+from tfruns_py.query import Run, Runs, load_runs, select_to_change
+from tfruns_py.rundir import UNDER_WAY, UNSUCCESSFUL, read_evaluations
+from tfruns_py.runners import Background, Gpus, QueuedRun, Slots
+from tfruns_py.store import fetch, new_id, store_of
+from tfruns_py.sweep.loop import ListedFlags, Trial, run_trials
+from tfruns_py.tables import brief, runs_frame
+from tfruns_py.workspace import snapshot_of_project
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def evaluate_runs(
+    runs: Runs,
+    script: Script,
+    flags: FlagsGiven = None,
+    *,
+    prefix: str | None = None,
+    workers: int | None = None,
+    again: bool = False,
+    args: Sequence[object] = (),
+    config: str | None = None,
+    properties: Mapping[str, Any] | None = None,
+    python: StrPath | None = None,
+    capture: Capture = True,
+    metrics: Patterns = (),
+    gpus: Gpus = None,
+    executor: Executor | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    wait: bool = True,
+    queue: bool = False,
+    echo: bool = True,
+    check: bool = False,
+    runs_dir: StrPath | None = None,
+) -> "pd.DataFrame":
+    """Run a script on the files of each run, add its results to that run, and return their table.
+
+    With `prefix="ood"` the results have names such as `eval_ood_acc`. A run is skipped if it has
+    this very evaluation, on today's code and data, unless `again` is true. A failure does not stop
+    the others, and raises `RunFailed` at the end only with `check`. The other options are `tune`'s.
+
+    Example:
+        evaluate_runs(ls_runs(order=eval_acc, limit=20), "test.py", {"split": "ood"}, prefix="ood")
+    """
+    options, place = options_from(Options, locals()), options_from(Placement, locals())
+    job = as_evaluation(make_job(options, flags), prefix)
+    done = evaluate(select_to_change(runs, runs_dir=runs_dir).runs(), job, place, again)
+    if check and done.failed:
+        raise RunFailed(done.failed[0])
+    if check and done.missed:
+        raise TfrunsError(f"{counted(done.missed, 'run')} could not be evaluated.")
+    return runs_frame(done.runs)
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    #: All that were selected, as they are now.
+    runs: list[Run]
+    #: The evaluations that did not complete, and how many more could not be started.
+    failed: list[Run]
+    missed: int
+
+
+def evaluate(runs: Sequence[Run], job: Job, place: Placement, again: bool) -> Evaluated:
+    """`job` is from `as_evaluation`."""
+    if len({store_of(run.run_dir) for run in runs}) > 1:
+        raise QueryError("These runs are in several stores. Evaluate one store's at a time.")
+    wanted = list(runs) if again or not runs else _still_to_do(runs, job)
+    place.check(job, [job.request.flags] * len(wanted))
+    jobs = list(_jobs(wanted, replace(job, sweep=new_id(time.time())), [run.id for run in runs]))
+    ended = _start(jobs, place.for_many(None, len(jobs))) if jobs else []
+    if failed := [each for each in ended if each.status in UNSUCCESSFUL]:
+        notice(
+            f"{len(failed):,} of {counted(len(jobs), 'evaluation')} did not complete. The same"
+            f" command does just those again. To see why: tfruns output {failed[0].id}"
+        )
+    return Evaluated(load_runs([run.run_dir for run in runs]), failed, len(wanted) - len(jobs))
+
+
+def _still_to_do(runs: Sequence[Run], job: Job) -> list[Run]:
+    new, checker = as_asked("", job.record("queued"), job.request), Checker(Path(job.project))
+    begun = set()
+    for paths, record in evaluations_in(store_of(runs[0].run_dir)):
+        with contextlib.suppress(OSError, ValueError):  # it has just ended
+            is_same = new.is_asked_like(as_asked(paths.id, record, saved_request(paths)))
+            begun |= {record.parent} if is_same and record.status in UNDER_WAY else set()
+
+    def has_it(run: Run) -> bool:
+        alike = {e.id for e in read_evaluations(RunPaths(run.run_dir)) if new.is_asked_like(e)}
+        stages = [stage for stage in stages_of(run.run_dir)[1:] if stage.paths.id in alike]
+        if stages:
+            fetch([run.run_dir], lambda name: "/evaluations/" in name and "/source/" in name)
+        return any(map(checker.would_repeat, stages[:1]))
+
+    fetch([run.run_dir for run in runs])
+    left = [run for run in runs if not (run.id in begun or has_it(run))]
+    if skipped := len(runs) - len(left):
+        state = "is done or under way" if begun else "is done"
+        notice(f"Skipping {counted(skipped, 'run')} for which this evaluation {state}.")
+    return left
+
+
+def _jobs(runs: Sequence[Run], job: Job, peers: list[str]) -> Iterator[Job]:
+    for run in runs:
+        try:
+            yield evaluating(run, job, peers)
+        except TfrunsError as error:
+            notice(str(error))
+
+
+def _start(jobs: Sequence[Job], place: Placement) -> list[Run]:
+    """All are prepared first, so that other processes can see them, wait for them and stop them."""
+    first, queued = jobs[0], list[QueuedRun]()
+    source = snapshot_of_project(Path(first.project), first.script_file)
+    notice(f"Evaluating {counted(len(jobs), 'run')} with {first.script}.")
+    work = partial(_loop, first, [str(job.parent) for job in jobs])
+    with withdrawn_on_error(queued):
+        for job in jobs:
+            queued.append(prepare_run(job, source, queued[-1] if queued else None))
+        if place.slurm is not None or not place.is_detached:
+            return work(place, queued, Slots(place.slots()))
+        runner = Background(partial(work, place.once_detached()), place.slots(), place.queue)
+        runner.submit(queued)
+    notice(f"That {runner.state}. To wait for it: tfruns wait")
+    return []
+
+
+def _loop(
+    job: Job, ids: list[str], place: Placement, queued: Sequence[QueuedRun], slots: Slots
+) -> list[Run]:
+    source = _Evaluations(job, ids, queued)
+    ended = run_trials(job, place, slots, source, lambda trial: queued[trial.number], queued)
+    for run in (run for run in ended if run.status == "completed"):  # and so is in its own run
+        shutil.rmtree(job.store.root / f".{run.id.lstrip('.')}", ignore_errors=True)
+    return ended
+
+
+class _Evaluations(ListedFlags):
+    """Trials that go by the runs that they evaluate."""
+
+    def __init__(self, job: Job, ids: list[str], queued: Sequence[QueuedRun]) -> None:
+        self.size, self._root, self._queued = len(ids), job.store.root, queued
+        self._trials = (Trial(n, job.request.flags, "", name) for n, name in enumerate(ids))
+
+    def tell(self, trial: Trial, run: Run | None) -> str:
+        """Its first results, by the names that they have in the run."""
+        own = self._queued[trial.number].paths.id.lstrip(".")
+        joined = read_evaluations(RunPaths(self._root / str(trial.known_as)))
+        results = next((each.results for each in joined if each.id == own), {})
+        finals = [(name, ends[0]) for name, ends in results.items() if name.startswith("eval_")]
+        return " ".join(f"{brief(name)}={brief(value, 4)}" for name, value in finals[:2])

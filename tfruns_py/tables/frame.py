@@ -1,0 +1,102 @@
+"""The runs table as a DataFrame, which a notebook shows at a glance."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tfruns_py.common import StrPath
+from tfruns_py.display import counted
+from tfruns_py.query import (
+    OrderBy,
+    Run,
+    Selection,
+    Table,
+    Where,
+    as_columns,
+    from_frame,
+    make_query,
+    table_of,
+    to_frame,
+)
+from tfruns_py.rundir import FIXED_COLUMNS, RESULT_PREFIXES
+from tfruns_py.store import store_to_read
+from tfruns_py.tables.results import without_repeats
+from tfruns_py.tables.text import column_texts, differing_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_GROUPS = (*RESULT_PREFIXES, "flag_", "prop_")
+_MOST_COLUMNS, _WIDEST_CELL = 30, 40
+
+
+def ls_runs(
+    *where: Where,
+    order: OrderBy = None,
+    decreasing: bool = True,
+    latest_n: int | None = None,
+    limit: int | None = None,
+    columns: OrderBy = None,
+    archived: bool = False,
+    runs_dir: StrPath | None = None,
+    per: OrderBy = None,
+) -> "pd.DataFrame":
+    """The runs that pass every filter, a row each, newest first unless `order` is given.
+
+    `latest_n` narrows the store to its newest runs before the filter, and `limit` cuts the result
+    after the order, for each value of `per` if that is given. `columns` keeps `id` and the columns
+    named, computed, or matched as by `flag_*`. Without it, the table has every column, and a
+    notebook shows the telling ones.
+
+    Example:
+        ls_runs(eval_acc > 0.98, flag_lr < 0.1, order=eval_acc, limit=5)
+        ls_runs("min(val_loss) < 0.2 and 'baseline' in tags")
+        ls_runs(order="at(test_acc, min(val_loss))", limit=1, per="model")
+    """
+    query = make_query(
+        *where,
+        order=order,
+        decreasing=decreasing,
+        latest_n=latest_n,
+        limit=limit,
+        archived=archived,
+        per=per,
+    )
+    answer = Selection(store_to_read(runs_dir), query).answer(as_columns(columns))
+    return at_a_glance(answer.table) if columns is None else to_frame(answer.wanted)
+
+
+def runs_frame(runs: Sequence[Run]) -> "pd.DataFrame":
+    return at_a_glance(table_of([run.to_dict() for run in runs]))
+
+
+def at_a_glance(table: Table) -> "pd.DataFrame":
+    """Only this one object is shown so. A subclass would reach every copy, slice and pickle."""
+    frame = to_frame(table)
+    object.__setattr__(frame, "_repr_html_", partial(_as_html, frame))
+    return frame
+
+
+def _as_html(frame: "pd.DataFrame") -> str | None:
+    """The id and status, any columns that the user has added, flags that differ, and results."""
+    import pandas as pd
+
+    if frame.empty or not pd.get_option("display.notebook_repr_html"):
+        return None
+    table = without_repeats(from_frame(frame))
+    present = [name for name, values in table.items() if any(v is not None for v in values)]
+    flags = {name: table[name] for name in present if name.startswith("flag_") or name == "script"}
+    names = [
+        *(name for name in ("id", "name", "status") if name in present),
+        *(name for name in table if not (name in FIXED_COLUMNS or name.startswith(_GROUPS))),
+        *(flags if len(frame) == 1 else differing_columns(flags)),
+        *(name for name in present if name.startswith(RESULT_PREFIXES)),
+    ]
+    shown = list(dict.fromkeys(names))
+    results = [name for name in shown if name.startswith("eval_")][: _MOST_COLUMNS // 3]
+    shown = list(dict.fromkeys([*shown[: _MOST_COLUMNS - len(results)], *results]))
+    texts = {name: column_texts(name, table[name], 4, _WIDEST_CELL) for name in shown}
+    rows = pd.get_option("display.max_rows")
+    cells = pd.DataFrame(texts, index=frame.index).to_html(max_rows=rows, notebook=True)
+    note = f"{counted(len(frame), 'run')}, and {len(shown)} of the table's {frame.shape[1]} columns"
+    return f"{cells}<p>{note}. A slice such as <code>[:]</code> shows all.</p>"

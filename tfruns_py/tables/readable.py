@@ -1,0 +1,196 @@
+"""A table for people to read: Markdown, LaTeX or an HTML page, with rounded numbers.
+
+One for a paper has plain headings, and each difference from a baseline in one cell with its
+interval.
+"""
+
+import base64
+import hashlib
+import html
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.common import plain
+from tfruns_py.display import notice
+from tfruns_py.errors import listed
+from tfruns_py.query import Table, is_numeric
+from tfruns_py.rundir import MISSING, RESULT_PREFIXES, cell
+from tfruns_py.tables.means import averaged_in, differences_in
+from tfruns_py.tables.results import Better, best_places
+from tfruns_py.tables.statistics import Difference, decimals_for, decimals_of, fixed
+from tfruns_py.tables.text import brief, column_texts
+
+_PAGE = Path(__file__).with_name("page")
+_LONGEST_UNWRAPPED = 50
+# An underscore within a word means nothing to Markdown, and column names are full of them.
+_MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{character: f"{{{character}}}" for character in "[]*"},  # special after a row's \\
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+    }
+)
+_GREEK = re.compile("[α-ξπρσ-ωΓΔΘΛΞΠΣΥΦΨΩ]")  # noqa: RUF001 - those that LaTeX has a command for
+_MINUS = re.compile(r"(?<![\w.-])-(?=\.?\d|inf)")
+_GROUP = re.compile(r"(?<![\w/.])(flag|metric|prop)_")
+
+
+@dataclass(frozen=True)
+class ReadableColumn:
+    heading: str
+    values: list[Any]
+    texts: list[str]
+    #: The places of the cells that are bold.
+    best: Collection[int] = ()
+
+    def cells(self, escape: Callable[[str], str], bold: str) -> list[str]:
+        """The heading, then a cell for each row."""
+        cells = (
+            bold % escape(text) if place in self.best else escape(text)
+            for place, text in enumerate(self.texts)
+        )
+        return [escape(brief(self.heading)), *cells]
+
+
+Readable = list[ReadableColumn]
+
+
+def readable(
+    table: Table,
+    better: Better | None,
+    plus_minus: bool,
+    statuses: Sequence[str] | None,
+    is_latex: bool,
+) -> Readable:
+    """With `better`, each column's best is marked. `plus_minus` joins means and deviations."""
+    averaged, columns = averaged_in(table), []
+    for name, values in table.items():
+        result, _, part = name.rpartition("_")
+        best = {*best_places(better.sign(name), values, statuses)} if better else ()
+        if part in Difference._fields and (differences := differences_in(table, result)):
+            if part == "diff":
+                heading = f"Δ {result} [95% CI]"
+                columns.append(ReadableColumn(heading, values, _with_intervals(differences)))
+        elif not (plus_minus and result in averaged and part in ("mean", "std")):
+            columns.append(ReadableColumn(name, values, _texts(name, values), best))
+        elif part == "mean":
+            texts = _with_deviations(values, table[f"{result}_std"])
+            columns.append(ReadableColumn(result, values, texts, best))
+    results = averaged or [name for name in table if name.startswith(RESULT_PREFIXES)]
+    if better and (unknown := [name for name in results if not better.sign(name)]):
+        notice(f"No best is marked in {listed(unknown, 5)}. See `tfruns better --help`.")
+    return _for_a_paper(columns) if is_latex or averaged or better else columns
+
+
+def _for_a_paper(columns: Readable) -> Readable:
+    """`weight decay` for `flag_weight_decay`. Headings that would be alike keep their prefixes."""
+    short = [_GROUP.sub("", column.heading).replace("_", " ") for column in columns]
+    uses = Counter(short)
+    return [
+        replace(column, heading=text if uses[text] == 1 else column.heading)
+        for column, text in zip(columns, short, strict=True)
+    ]
+
+
+def _texts(name: str, values: list[Any]) -> list[str]:
+    zoned = [f"{v:%Y-%m-%d %H:%M:%S %Z}" if isinstance(v, datetime) else v for v in values]
+    return column_texts(name, zoned)
+
+
+def _with_deviations(means: list[Any], deviations: list[Any]) -> list[str]:
+    decimals, pairs = decimals_of(deviations), zip(means, deviations, strict=True)
+    return [" ± ".join(filter(None, (fixed(v, decimals) for v in pair))) for pair in pairs]
+
+
+def _with_intervals(differences: list[Difference]) -> list[str]:
+    """Only the baseline has a difference of 0 and no interval, unless a lone run ties with it."""
+    decimals, itself = decimals_for(differences), Difference(0)
+
+    def text(each: Difference) -> str:
+        if each == itself and differences.count(itself) == 1:
+            return "baseline"
+        diff, *ends = each.texts(decimals) or [""]
+        is_alone = each.diff is not None and each.diff == each.diff and each != itself
+        return f"{diff} [{', '.join(ends)}]" if ends else diff + " (one seed)" * is_alone
+
+    return list(map(text, differences))
+
+
+def _rows(columns: Readable, escape: Callable[[str], str], bold: str) -> list[Iterable[str]]:
+    return [*zip(*(column.cells(escape, bold) for column in columns), strict=True)] or [()]
+
+
+def to_markdown(columns: Readable) -> str:
+    def escape(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", html.escape(text, False))
+
+    head, *body = _rows(columns, escape, "**%s**")
+    rule = ["---:" if is_numeric(column.values) else "---" for column in columns]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
+
+
+def to_latex(columns: Readable) -> str:
+    """A `tabular` with the rules of the booktabs package."""
+    rows = _rows(columns, _in_latex, r"\textbf{%s}")
+    head, *body = (" & ".join(row) + r" \\" for row in rows)
+    alignment = "".join("r" if is_numeric(column.values) else "l" for column in columns)
+    begin, end = rf"\begin{{tabular}}{{{alignment}}}", r"\end{tabular}"
+    return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", end, ""])
+
+
+def _in_latex(text: str) -> str:
+    def greek(letter: re.Match[str]) -> str:
+        name = unicodedata.name(letter[0]).split()[-1].lower().replace("lamda", "lambda")
+        return f"$\\{name.title() if letter[0].isupper() else name}$"
+
+    return _GREEK.sub(greek, _MINUS.sub("$-$", text.translate(_LATEX)))
+
+
+def to_html(columns: Readable) -> str:
+    """One page that sorts and searches, and whose policy lets no script run but its own."""
+    kinds = list(map(_html_class, columns))
+    headings, *rows = _rows(columns, html.escape, "<strong>%s</strong>")
+    head = (
+        f'<th{kind} data-ranks="{_ranks(column.values)}"><button>{heading}</button></th>'
+        for column, kind, heading in zip(columns, kinds, headings, strict=True)
+    )
+    body = (
+        "".join(f"<td{kind}>{text}</td>" for kind, text in zip(kinds, row, strict=True))
+        for row in rows
+    )
+    page, style, script = (
+        (_PAGE / f"table.{ending}").read_text("utf-8") for ending in ("html", "css", "js")
+    )
+    return page.format(
+        style=style,
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        head="".join(head),
+        body="\n".join(f"<tr>{row}</tr>" for row in body),
+    )
+
+
+def _html_class(column: ReadableColumn) -> str:
+    is_long = max(map(len, [column.heading, *column.texts])) > _LONGEST_UNWRAPPED
+    names = ["number"] * is_numeric(column.values) + ["long"] * is_long
+    return f' class="{" ".join(names)}"' if names else ""
+
+
+def _ranks(values: list[Any]) -> list[int]:
+    """Each value's place in a query's order, from 1, or 0 if it is missing. A page sorts by it."""
+    cells = [cell(value if isinstance(value, datetime) else plain(value)) for value in values]
+    ranks = {each: rank for rank, each in enumerate(sorted(set(cells)), 1)}
+    return [0 if each.kind == MISSING else ranks[each] for each in cells]

@@ -1,0 +1,153 @@
+"""From what a script calls an image to a file's bytes, with no library but the one that made it."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import re
+import struct
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from tfruns_py.errors import TfrunsError
+
+_MOST_VALUES = 50_000_000
+#: How a PNG, JPEG, GIF, BMP or WebP file begins.
+_FILE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|BM....\0\0\0\0|RIFF....WEBP", re.DOTALL)
+#: PNG's number for the pixels that have so many channels.
+_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
+
+
+def encoded(image: Any) -> bytes:
+    if isinstance(image, (str, os.PathLike)):
+        return _file(image)
+    content = io.BytesIO()
+    if hasattr(figure := getattr(image, "figure", image), "savefig"):  # also for its axes
+        figure.savefig(content, format="png", bbox_inches="tight")
+    elif hasattr(image, "getbands") and image.mode[0] not in "FI":  # PIL
+        (image if image.mode in _PNG_MODES else image.convert("RGB")).save(content, "PNG")
+    else:
+        return _png(*_pixels(image))
+    return content.getvalue()
+
+
+def _file(path: Any) -> bytes:
+    """Its `OSError` would pass for a fault of the store's disk."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            content = file.read(_MOST_VALUES)
+    except OSError as error:
+        raise TfrunsError(f"Cannot read {os.fspath(path)!r:.200}: {error.strerror}.") from None
+    if not _FILE.match(content):
+        raise TfrunsError(f"{os.fspath(path)!r} is no PNG, JPEG, GIF, BMP or WebP file.")
+    return content
+
+
+def _pixels(image: Any) -> tuple[Sequence[int], bytes]:
+    """Its shape, and a byte for each value."""
+    if hasattr(image, "getbands"):  # PIL, with more than a byte for each pixel
+        _check_shape(shape := (image.height, image.width))
+        return shape, _from_numbers(memoryview(image.convert("F").tobytes()).cast("f").tolist())
+    if isinstance(image, (list, tuple)) and image:
+        return _from_lists(image)
+    if not hasattr(image, "shape"):
+        raise TfrunsError(
+            "An image is an array, a tensor, a PIL image, a Matplotlib figure or a path, not"
+            f" {type(image).__name__}."
+        )
+    _check_shape(shape := tuple(image.shape))
+    if hasattr(image, "detach"):  # PyTorch, which may be there without NumPy
+        values = image.detach().cpu()
+        if not str(values.dtype).endswith("uint8"):
+            values = _levels(values.double()).byte()
+        return shape, bytes(values.flatten().tolist())
+    on_a_gpu = hasattr(image, "__cuda_array_interface__") and hasattr(image, "get")  # CuPy
+    image = image.get() if on_a_gpu else image.__array__()
+    if image.dtype.kind not in "biufV":  # the last is bfloat16's
+        raise TfrunsError(f"Its values are no real numbers, but {image.dtype}.")
+    is_bytes = image.dtype == "uint8"
+    return shape, (image if is_bytes else _levels(image.astype(float)).astype("uint8")).tobytes()
+
+
+def _levels(values: Any) -> Any:
+    """From 0 to 255, by what NumPy and PyTorch both have. What is not finite is black."""
+    known = values[abs(values) < math.inf]
+    low, high = (float(known.min()), float(known.max())) if len(known) else (0, 1)
+    low, high = _black_and_white(low, high, bool((known.round() == known).all()))
+    levels = ((values.clip(low, high) - low) * (255 / (high - low))).round()
+    levels[levels != levels] = 0
+    return levels
+
+
+def _black_and_white(least: float, greatest: float, is_whole: bool) -> tuple[float, float]:
+    if least >= 0 and greatest <= 1:
+        return 0, 1
+    if (least >= 0 and greatest <= 255 and is_whole) or least == greatest:
+        return 0, 255
+    return least, greatest
+
+
+def _from_lists(image: Sequence[Any]) -> tuple[Sequence[int], bytes]:
+    if len(getattr(image[0], "shape", ())) > 1 or hasattr(image[0], "getbands"):
+        raise TfrunsError("It is a list of images. Stack them, or log each under its own name.")
+    shape: list[int] = []
+    level = [image]
+    while len(shape) <= 4 and level and all(hasattr(part, "__len__") for part in level):
+        if len(set(map(len, level))) > 1:
+            raise TfrunsError("Its rows are not all of one length.")
+        shape.append(len(level[0]))
+        level = [item for part in level for item in getattr(part, "tolist", part.__iter__)()]
+    _check_shape(shape)
+    return shape, _from_numbers(level)
+
+
+def _from_numbers(values: Sequence[Any]) -> bytes:
+    known = [value for value in values if math.isfinite(value)] or [0]
+    low, high = _black_and_white(min(known), max(known), all(v % 1 == 0 for v in known))
+    clipped = (min(max(value, low), high) if value == value else low for value in values)
+    return bytes(round((value - low) * 255 / (high - low)) for value in clipped)
+
+
+def _check_shape(shape: Sequence[int]) -> None:
+    channels = {shape[-1], shape[-3]} if len(shape) in (3, 4) else {1} if len(shape) == 2 else set()
+    if channels.isdisjoint(_COLOUR_TYPES) or not all(shape):
+        raise TfrunsError(
+            f"Its shape is {tuple(shape)}. An image has a height and a width, and may have 1, 3 or"
+            " 4 channels before or after those. A batch has four dimensions."
+        )
+    if math.prod(shape) > _MOST_VALUES:
+        raise TfrunsError(f"It has more than {_MOST_VALUES:,} values.")
+
+
+def _png(shape: Sequence[int], data: bytes) -> bytes:
+    """Where both ends of the shape could be the channels, the last is."""
+    count, *rest = (1, *shape, 1) if len(shape) == 2 else (1, *shape)[-4:]
+    size = len(data) // count
+    images = [data[at : at + size] for at in range(0, len(data), size)]
+    if rest[-1] in _COLOUR_TYPES:
+        height, width, channels = rest
+    else:
+        channels, height, width = rest
+        images = [_interleaved(image, channels) for image in images]
+    across, line = math.ceil(math.sqrt(count)), width * channels
+    images += [bytes(size)] * (-count % across)
+    rows = (
+        b"".join([b"\0", *(image[at : at + line] for image in images[first : first + across])])
+        for first in range(0, count, across)
+        for at in range(0, size, line)
+    )
+    sides = across * width, len(images) // across * height
+    header = struct.pack(">IIBB3x", *sides, 8, _COLOUR_TYPES[channels])
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(b"".join(rows), 3), b"IEND"
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"".join([b"\x89PNG\r\n\x1a\n", *framed])
+
+
+def _interleaved(planes: bytes, channels: int) -> bytes:
+    pixels, size = bytearray(len(planes)), len(planes) // channels
+    for channel in range(channels):
+        pixels[channel::channels] = planes[channel * size : (channel + 1) * size]
+    return bytes(pixels)
