@@ -16,6 +16,7 @@ from tests.support import TFRUNS, points, script, tfruns, wait_for
 from tfruns_py import (
     TfrunsError,
     copy_run_files,
+    evaluate_runs,
     latest_run,
     ls_runs,
     rerun,
@@ -71,6 +72,20 @@ def test_one_machine_trains_another_resumes_and_a_third_evaluates(machine, spawn
     assert points(first, "noise") == [(0, 0.5), (1, 0.25)]
     assert checkpoints(copy_run_files(first, "out")[0]) == ["3.json", "4.json"]
     assert "it builds on this run" in tfruns("show", first.id).stdout
+
+
+def test_another_machine_skips_an_evaluation_that_is_done_and_has_its_table(machine, capsys):
+    run = train(script("open('model.txt', 'w').write('7')"))
+    source = """
+        from tfruns_py import log_eval, log_table
+        log_eval(acc=int(open("model.txt").read())), log_table("errors", [{"n": 1}])
+    """
+    evaluate_runs(run, script(source, "test.py"), prefix="ood")
+    machine("b")
+    assert evaluate_runs(run.id, "test.py", prefix="ood").eval_ood_acc.item() == 7
+    assert "Skipping 1 run" in capsys.readouterr().err
+    machine("c")
+    assert run_info(run.id).tables["ood_errors"].n.item() == 1
 
 
 def test_the_first_machine_sees_a_checkpoint_of_the_same_size_change(machine):

@@ -15,6 +15,7 @@ from tests.support import CLIMBS, ROOT, TFRUNS, command, make_run, script, tfrun
 from tfruns_py import (
     FlagError,
     SlurmError,
+    evaluate_runs,
     history,
     ls_runs,
     resume_run,
@@ -159,6 +160,8 @@ def test_cancelled_timed_out_lost_and_requeued_jobs():
     assert [[a.status for a in r.earlier_attempts] for r in records] == [["interrupted"]] * 2
     script("print('Test accuracy:', 0.5 * int(open('step.txt').read()))", "test.py")
     assert train("test.py", into=resumed, slurm={})["eval_accuracy"] == 0.5
+    both = evaluate_runs([requeued, resumed], "test.py", prefix="b", slurm={})
+    assert list(both.eval_b_accuracy) == [0.5, 0.5]
     begun = resume_run(waiting, {"x": 1}, slurm={"wait": False})
     assert (begun.id, len(ls_runs())) == (waiting.id, 5)
     command("scancel", once(waiting, "running", 10)["slurm_job"])

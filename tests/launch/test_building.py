@@ -112,7 +112,7 @@ def test_an_evaluation_joins_the_row_and_changes_nothing_else_in_it(base, monkey
     )
     assert (len(ls_runs()), run.output, Path("predictions.txt").exists()) == (2, base.output, False)
 
-    result = tfruns("train", "--into", "base", "test.py", "again")
+    result = tfruns("train", "--into", "base", "--prefix", "", "test.py", "again")
     assert f"The evaluation of run {base.id} completed" in result.stderr
     run = run_info(base)
     assert (run["eval_tested"], run.provenance.files["predictions.txt"].read_text()) == (5, "5")

@@ -50,7 +50,8 @@ def test_a_pages_python_runs_from_top_to_bottom(page, started_project):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page, "console")])
+# The integration tests run the page about a paper, and compile its LaTeX.
+@pytest.mark.parametrize("page", [p for p in PAGES if snippets(p, "console") and p != "paper.md"])
 def test_a_pages_commands_run(page, started_project, spawn):
     lines = re.findall(r"^\$ tfruns (.*)", "".join(snippets(page, "console")), re.MULTILINE)
     assert lines
@@ -96,8 +97,8 @@ def test_a_commands_options_are_in_its_row_or_in_a_section_that_applies_to_it(na
     page = "command-line.md"
     [row] = re.findall(rf"(?m)^\| `tfruns {name}\b.*", PAGES[page])
     documented = code_in(row) | {"--runs-dir", "--format"}
-    if name in ("train", "tune"):
-        documented |= code_in(section(page, "Options of train and tune"))
+    if name in ("train", "tune", "evaluate"):
+        documented |= code_in(section(page, "Options of train, tune and evaluate"))
     if re.match(r"[^|]*\|[^|]*RUNS", row):
         documented |= code_in(section(page, "Selecting runs"))
     options = {word for part in COMMANDS[name].params for word in part.opts if word[:2] == "--"}

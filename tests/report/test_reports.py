@@ -10,8 +10,9 @@ from hypothesis import given, strategies as st
 from PIL import Image
 
 from tests.support import command, make_run, script, tfruns, wait_for_text
-from tfruns_py import QueryError, compare_runs, ls_runs, plot_runs, tag_runs, train, view_run
-from tfruns_py.report.charts import HEIGHT, WIDTH, charts, sparkline, thinned
+from tfruns_py import QueryError, compare_runs, tag_runs, train, view_run
+from tfruns_py.report.charts import HEIGHT, WIDTH, charts, sparkline
+from tfruns_py.report.lines import finite as with_gaps, telling_places
 from tfruns_py.rundir.curves.points import Curve
 
 
@@ -75,18 +76,6 @@ def test_eight_runs_fit_a_terminal_with_the_best_marked_and_each_edit_once():
     assert all(f"long/{n}\n" in said for n in range(8))
 
 
-def test_a_figure_draws_every_finite_point_in_lines_that_differ_and_marks_the_best():
-    made = [make_run({"n": n}, {"loss": [9, math.nan, 8, math.nan, 7, n]}) for n in range(45)]
-    figure = plot_runs(made)
-    [panel] = figure.axes
-    assert len({line.get_color() for line in panel.lines}) == 45
-    assert len({line.get_linestyle() for line in panel.lines[::8]}) > 1
-    assert panel.collections[0].get_offsets().tolist() == [[0, 9], [2, 8]]
-    assert panel.get_legend().get_texts()[0].get_text().endswith(made[0].name[-4:])
-    figure.draw_without_rendering()
-    assert figure.legends[0].get_window_extent().y0 >= 0
-
-
 def test_one_run_is_no_comparison():
     make_run()
     with pytest.raises(QueryError, match="two runs or more"):
@@ -148,7 +137,7 @@ def test_nothing_is_read_through_a_link_or_unpacked_from_rs_archive(r_runs):
 @given(st.lists(st.floats(), min_size=1, max_size=300), st.integers(8, 50))
 def test_any_curve_keeps_its_extremes_and_stays_in_its_chart(values, most):
     finite = [value for value in values if math.isfinite(value)]
-    kept = [value for value in thinned(curve_of(values), most)[1] if math.isfinite(value)]
+    kept = [values[n] for n in telling_places(with_gaps(values), most) if math.isfinite(values[n])]
     assert (min(kept, default=0), max(kept, default=0)) == (
         min(finite, default=0),
         max(finite, default=0),
@@ -159,19 +148,3 @@ def test_any_curve_keeps_its_extremes_and_stays_in_its_chart(values, most):
     small = sparkline(curve_of(values))
     assert ("<path" in small) == (len(finite) > 1)
     assert all(0 <= float(y) <= 18 for y in re.findall(r',([^M" ]+)', small))
-
-
-def test_a_figure_has_a_panel_for_each_curve_and_the_short_legends():
-    made = [make_run({"a": a, "b": 1}, {"loss": [2, 1], "acc": [3]}) for a in ("$x^$", 2)]
-    figure = plot_runs(made, "loss")
-    figure.savefig("curves.png")
-    [panel] = figure.axes
-    assert (panel.get_title(), [list(line.get_ydata()) for line in panel.lines]) == (
-        "loss",
-        [[2, 1]] * 2,
-    )
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == [
-        f"{made[0].name[-4:]} a=$x^$",
-        f"{made[1].name[-4:]} a=2",
-    ]
-    assert len(plot_runs(ls_runs()).axes) == 2

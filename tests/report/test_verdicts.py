@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import make_run, tfruns
-from tfruns_py import compare_runs, export_runs, ls_runs, plot_runs, run_info
+from tfruns_py import compare_runs, export_runs, ls_runs, run_info
 from tfruns_py.tables import make_comparison
 
 
@@ -32,8 +32,6 @@ def test_a_comparison_and_its_charts(runs):
     best, page = runs[2].name[-4:], compare_runs(runs, to="a.html").html
     assert re.findall(r"(\w+) <b>[\d.]+ ★", page) == [best]
     assert re.search(r">nan</span>\s*<small[^>]*> worse", page)
-    [panel] = plot_runs(runs).axes
-    assert [text.get_text() for text in panel.get_legend().texts] == [f"best at the end: {best}"]
 
 
 def test_an_export_even_of_columns_without_the_status(runs):

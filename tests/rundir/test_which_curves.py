@@ -78,9 +78,9 @@ def test_every_reader_gives_each_kind_of_run_the_same_curves(monkeypatch):
         lasts = {name: values[-1] for name, values in expected.items()}
         assert run_info(run).metrics == on_the_page(run) == lasts
         assert history(run).groupby("name").value.agg(list).to_dict() == expected
-    panels = plot_runs(list(kinds)).axes
+    panels = plot_runs(list(kinds), list(set().union(*kinds.values()))).axes
     assert {
-        panel.get_title(): [list(line.get_ydata()) for line in panel.lines] for panel in panels
+        panel.get_ylabel(): [list(line.get_ydata()) for line in panel.lines] for panel in panels
     } == {
         name: [own[name] for own in kinds.values() if name in own]
         for name in set().union(*kinds.values())

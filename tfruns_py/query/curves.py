@@ -1,16 +1,17 @@
 """Runs' curves as points and as a table, and what needs them: `at`, `argmin`, `argmax`, `mean`."""
 
 import math
+import os
 import statistics
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from tfruns_py.common import EVENTS, RunPaths
-from tfruns_py.display import warn
+from tfruns_py.display import warn, with_progress
 from tfruns_py.errors import QueryError
 from tfruns_py.query.expressions import Formula
 from tfruns_py.query.names import Known, resolve_name
@@ -29,9 +30,8 @@ from tfruns_py.rundir import (
     system_files,
 )
 from tfruns_py.store import fetch
-from tfruns_py.workers import spread
 
-_FETCHED_AT_ONCE = 64
+_FETCHED_AT_ONCE, _MOST_THREADS = 64, 4
 _YEAR_9999 = 253402214400
 
 
@@ -83,14 +83,18 @@ def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[st
 
 
 def curves_named(folders: Sequence[Path], names: Collection[str]) -> dict[Path, dict[str, Curve]]:
-    """Just these curves of each run, which may be system curves. All the cores read them."""
-    read = spread(partial(_fetched_named, names), list(with_events(folders)), "Reading curves")
-    return dict(zip(folders, read, strict=True))
+    """Just these curves of each run, which may be system curves.
 
+    Threads read them, since long curves are read by NumPy, which lets other threads go on.
+    """
 
-def _fetched_named(names: Collection[str], folder: Path) -> dict[str, Curve]:
-    system = system_curves(folder) if any(name.startswith("system/") for name in names) else {}
-    return {n: curve for n, curve in (system | fetched_curves(folder)).items() if n in names}
+    def read(folder: Path) -> dict[str, Curve]:
+        system = system_curves(folder) if any(n.startswith("system/") for n in names) else {}
+        return {n: curve for n, curve in (system | fetched_curves(folder)).items() if n in names}
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        found = pool.map(read, with_events(folders))
+        return {folder: next(found) for folder in with_progress(folders, "Reading curves")}
 
 
 def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:

@@ -24,7 +24,7 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import fetch
-from tfruns_py.tables import brief, size, span
+from tfruns_py.tables import as_assignments, brief, size, span
 
 _MOST_VALUES = 30
 _OUTPUT_HEAD, _OUTPUT_TAIL = 30_000, 120_000
@@ -36,6 +36,7 @@ def sections_of(run: Run) -> dict[str, dict[str, str]]:
         "Results that were logged several times": dict(_repeated(run)),
         "Attempts": dict(_attempts(run)),
         "Later evaluations": dict(_evaluations(run)),
+        "Its own results that evaluations have replaced": dict(_replaced(run)),
         "Changed since it ran": staleness_of(run),
         "Inputs": inputs_of(run),
     }
@@ -123,7 +124,16 @@ def _evaluations(run: Run) -> Iterator[tuple[str, str]]:
         later = [number for number, a in enumerate(attempts, start=1) if a.start > each.start]
         when = f", before attempt {later[0]}" if later else ""
         command = shlex.join(each.command[1:]) or "A start_run block"
+        command += f", with {as_assignments(each.given)}" if each.given else ""
         yield each.id, f"{brief(command)}{when}: {results or 'no results'}"
+
+
+def _replaced(run: Run) -> Iterator[tuple[str, str]]:
+    """One that it logged as a curve is still among its metrics."""
+    for name, value in read_journal(RunPaths(run.run_dir)).evaluation.items():
+        own = as_meant(value)
+        if repr(float(run.evaluation.get(name, own))) != repr(float(own)):
+            yield f"eval_{name}", brief(own)
 
 
 def _record(run: Run) -> Record:

@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib import pyplot, ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -25,6 +26,8 @@ _FONT_POINTS = 8
 _CHARACTER, _KEY, _ROW = 0.068, 0.55, 0.165
 _POINTS_IN_A_PANEL = 60_000
 _LABEL_CHARACTERS = 32
+#: After so many, the legend's keys are too short to show how the dashes differ.
+_MOST_STYLES = 30
 _STYLE: Any = {
     "font.size": _FONT_POINTS,
     "text.parse_math": False,  # the labels are users' text
@@ -43,9 +46,10 @@ class Line:
     y: Numbers
     #: Of a smoothed line: its values as they were.
     raw: Numbers | None
-    #: Of a mean: the lower and the upper edge of its band, and how many runs it is of.
+    #: Of a mean: the lower and the upper edge of its band, and the fewest and the most runs that
+    #: it is of.
     band: tuple[Numbers, Numbers] | None
-    runs: int
+    runs: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,10 @@ def draw(
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     down = math.ceil(len(panels) / across)
     drawn = sorted({place for panel in panels for place in panel.lines if labels[place]})
+    if len(drawn) > _MOST_STYLES:
+        notice(
+            f"Of {len(drawn)} lines, some will look alike. Take means with `over`, or fewer runs."
+        )
     entry = _KEY + _CHARACTER * max((len(labels[place]) for place in drawn), default=0)
     is_narrow = across == 1 and entry < _COLUMN and len(drawn) <= 6 * (_COLUMN // entry)
     width = _COLUMN if is_narrow else max(_PAGE, entry + _KEY)
@@ -118,21 +126,15 @@ def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool)
     most = min(max(_POINTS_IN_A_PANEL // len(lines), 500), 4000)
     for place, line in panel.lines.items():
         _draw_line(axes, line, _look(place), line.x / x_unit, most, log, log_x)
-    for axis, is_log in ((axes.xaxis, log_x), (axes.yaxis, log)):
-        if is_log:
-            axes.set(**{f"{axis.axis_name}scale": "log"})
-            axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
-            axis.set_minor_formatter(_MinorLabels(minor_thresholds=(1, 0.4)))
-        else:
-            axis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
-    if not log_x:
-        is_whole = all((line.x % x_unit == 0).all() for line in lines)
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole))
-        if max(line.x.max() for line in lines) >= 10_000 * x_unit:
-            axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
-    if log:  # a band that reaches 0 would have no lower end
+    if log:
+        axes.set_yscale("log")
         least = min(line.y[line.y > 0].min(initial=math.inf) for line in lines)
-        axes.set_ylim(bottom=max(axes.get_ylim()[0], least / 3))
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], least / 3))  # a band may reach down to 0
+    if log_x:
+        axes.set_xscale("log")
+    is_whole = all((line.x % x_unit == 0).all() for line in lines)
+    _mark(axes.xaxis, log_x, is_whole, most=5)
+    _mark(axes.yaxis, log, is_whole=False, most=7)
     axes.set_ylabel(textwrap.fill(brief(panel.name), _LABEL_CHARACTERS))
     axes.grid(alpha=0.3, linewidth=0.5)
     axes.tick_params(which="both", labelsize=_FONT_POINTS)
@@ -168,8 +170,20 @@ def _look(place: int) -> dict[str, Any]:
     return {"color": colour, "linestyle": (0, dashes) if dashes else "-"}
 
 
-class _MinorLabels(ticker.LogFormatter):
-    """Plain numbers between the powers of ten, where an axis spans too few of those."""
+def _mark(axis: Axis, is_log: bool, is_whole: bool, most: int) -> None:
+    """Give an axis a few round numbers, written in full or as in `20k`."""
+    low, high = axis.get_view_interval()
+    if is_log and high > 8 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1,) if high > 60 * low else (1, 2, 5)))
+        axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    else:
+        axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10], integer=is_whole))
+        axis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
+    if 10_000 <= high < 1e12 and (is_whole or not is_log) and high - low > high / 100:
+        axis.set_major_formatter(ticker.FuncFormatter(_in_thousands))
+    axis.set_minor_formatter(ticker.NullFormatter())
 
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return super().__call__(x, pos) and f"{x:g}"
+
+def _in_thousands(value: float, _: int) -> str:
+    power = min(int(math.log10(abs(value))) // 3, 3) if abs(value) >= 1000 else 0
+    return f"{value / 1000**power:g}{['', 'k', 'M', 'B'][power]}"

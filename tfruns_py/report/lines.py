@@ -1,6 +1,5 @@
 """From curves to the lines that pages, plots and the board draw: their points, means and styles."""
 
-import colorsys
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,9 +31,13 @@ def spread_of(lines: Sequence[tuple[ArrayLike, ArrayLike]]) -> Spread:
     """A line counts from its first x to its last, and is interpolated between its own points."""
     known = []
     for x, y in ((np.asarray(x), np.asarray(y)) for x, y in lines):
-        own, last = np.unique(x[::-1], return_index=True)  # a repeated step's last point
-        known.append((own, y[::-1][last]))
-    places = np.unique(np.concatenate([x for x, _ in known]))
+        if not (x[1:] > x[:-1]).all():
+            x, last = np.unique(x[::-1], return_index=True)  # a repeated step's last point
+            y = y[::-1][last]
+        known.append((x, y))
+    places = known[0][0]
+    if others := [x for x, _ in known if not np.array_equal(x, places)]:
+        places = np.unique(np.concatenate([places, *others]))
     if len(places) > (most := max(_MOST_PLACES, *(len(x) for x, _ in known))):
         places = places[np.linspace(0, len(places) - 1, most).astype(int)]
 
@@ -84,10 +87,7 @@ def is_lone(values: Numbers) -> NDArray[np.bool_]:
 
 
 def line_style(run: int) -> tuple[str, tuple[int, ...]]:
-    """A run's colour and dashes. Each round of the colours has new dashes, and other shades."""
+    """A run's colour and dashes. Each round of the colours has new dashes."""
     turn, place = divmod(run, len(_COLOURS))
-    hue, light, vivid = colorsys.rgb_to_hls(*(n / 255 for n in bytes.fromhex(_COLOURS[place])))
-    shift = (turn * 0.382 + 0.5) % 1 - 0.5  # which never comes back to a value
-    shade = colorsys.hls_to_rgb((hue + shift / 8) % 1, light + shift / 3, vivid)
     dashes = _DASHES[turn] if turn < len(_DASHES) else (6, 2, *(1, 2) * (turn - len(_DASHES) + 1))
-    return f"#{bytes(round(255 * part) for part in shade).hex()}", dashes
+    return f"#{_COLOURS[place]}", dashes

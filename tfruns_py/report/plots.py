@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfruns_py.common import StrPath
+from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import ColumnError, ExportError, QueryError, listed, require
 from tfruns_py.lineage import record_of, stages_of
@@ -26,7 +26,7 @@ from tfruns_py.query import (
     select,
 )
 from tfruns_py.report.lines import Numbers, finite, spread_of, steps_of
-from tfruns_py.rundir import Curve, attempts_of
+from tfruns_py.rundir import Curve, attempts_of, first_point_time
 from tfruns_py.store import is_url
 from tfruns_py.tables import (
     Group,
@@ -128,7 +128,7 @@ def figure_of(shown: Sequence[Run] | Sequence[Group], names: OrderBy, style: Sty
         panels.append(Panel(heading, lines))
     if lacking := [run.id[-4:] for run in runs if run.id in axis.lacking]:
         notice(f"Left out curves of {listed(lacking, 5)}, which have no {axis.name} to go with.")
-    counts = sorted({line.runs for panel in panels for line in panel.lines.values()})
+    counts = sorted({n for panel in panels for line in panel.lines.values() for n in line.runs})
     note = f"mean ± std of {f'{counts[0]} to ' * (len(counts) > 1)}{counted(counts[-1], 'run')}"
     labels = labels_of(groups) if is_averaged else _legend(runs)
     longest = max(np.nanmax(line.x, initial=0) for p in panels for line in p.lines.values())
@@ -174,7 +174,7 @@ def _curve_called(column: Column, known: Sequence[str], *others: str) -> list[st
     except ColumnError:
         pass
     choices = [*others, *known]
-    ending = f"The choices are {listed(choices)}." if choices else "These runs have none."
+    ending = f"The choices are {listed(choices, _MOST_PANELS)}." if choices else "There are none."
     raise ColumnError(f"No curve {column.name!r}. {ending}")
 
 
@@ -225,12 +225,13 @@ class _Axis:
 
 
 def _training_time(run: Run, curve: Curve) -> Numbers:
-    """Seconds since the run began, less the pauses between its attempts."""
+    """Seconds since the run's first point, less the pauses between its attempts."""
     times, attempts = np.asarray(curve.times), attempts_of(record_of(run.run_dir), None)
-    start = attempts[0].start if attempts else run["start"] and run["start"].timestamp()
-    seconds = times - (start if start and start <= times.min() else times.min())
+    start = min(first_point_time(RunPaths(run.run_dir)) or math.inf, times.min())
+    seconds = times - start
     for earlier, later in pairwise(attempts):
-        seconds[times >= later.start] -= later.start - (earlier.end or later.start)
+        pause = later.start - max(earlier.end or later.start, start)
+        seconds[times >= later.start] -= max(pause, 0)
     return np.asarray(seconds)
 
 
@@ -261,12 +262,18 @@ def _logged_with(axis: Curve, curve: Curve) -> Numbers:
 def _line(points: Sequence[tuple[Numbers, Numbers]], is_averaged: bool, smooth: float) -> "Line":
     from tfruns_py.report.figure import Line
 
-    (x, y), band = points[0], None
+    (x, y), band, runs = points[0], None, np.ones(1)
     if is_averaged:
-        x, y, deviation, _ = spread_of(points)
+        x, y, deviation, runs = spread_of(points)
         with np.errstate(all="ignore"):
             band = _smoothed(y - deviation, smooth), _smoothed(y + deviation, smooth)
-    return Line(x, _smoothed(y, smooth), finite(y) if smooth else None, band, len(points))
+    return Line(
+        x,
+        _smoothed(y, smooth),
+        finite(y) if smooth else None,
+        band,
+        (int(runs.min()), int(runs.max())),
+    )
 
 
 def _smoothed(values: Numbers, weight: float) -> Numbers:

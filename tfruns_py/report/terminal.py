@@ -146,12 +146,14 @@ def describe_means(means: Means, better: Better) -> list[tuple[str, list[str]]]:
     sections, results = [], averaged_in(without_repeats(means.table))
     for name, heading in _headings(results).items():
         own, spreads = means.table[f"{name}_mean"], means.table[f"{name}_std"]
+        if len(results) > 1 and len({*own}) == 1 and not any(spreads):
+            continue  # it is the same in every run, as a count of epochs is
         counts = means.table.get(f"{name}_count", means.table["count"])
         pairs, decimals = zip(own, spreads, strict=True), decimals_of(spreads)
         columns = [
             means.labels,
             [" ± ".join(filter(None, (fixed(v, decimals) for v in pair))) for pair in pairs],
-            [counted(count, "run") for count in counts],
+            [counted(n * (mean is not None), "run") for n, mean in zip(counts, own, strict=True)],
             _sentences(means, name, better),
         ]
         rows = grid([TextColumn("", cells) for cells in columns])[1:]

@@ -14,7 +14,7 @@ from tfruns_py.rundir.curves.scans import FEWEST_BYTES_FOR_NUMPY
 from tfruns_py.rundir.evaluations import labelled
 from tfruns_py.rundir.files import event_files
 from tfruns_py.rundir.which_curves import curve_sources, evaluations_with_media
-from tfruns_py.tracking import TABLES
+from tfruns_py.tracking import IMAGES, TABLES, TAG_ENDINGS
 
 
 class Logged(NamedTuple):
@@ -83,8 +83,8 @@ def logged_in(path: Path) -> Iterator[Logged]:
             if value.HasField("image"):
                 yield Logged(False, value.tag, *when, value.image.encoded_image_string)
             elif plugin == TABLES and texts:
-                yield Logged(True, value.tag, *when, texts[0])
-            elif plugin == "images":  # TensorFlow's: a width, a height, and then a batch
+                yield Logged(True, value.tag.removesuffix(TAG_ENDINGS[TABLES]), *when, texts[0])
+            elif plugin == IMAGES:  # TensorFlow's: a width, a height, and then a batch
                 for place, content in enumerate(texts[2:]):
                     tag = f"{value.tag}/{place}" if len(texts) > 3 else value.tag
                     yield Logged(False, tag, *when, content)

@@ -82,7 +82,7 @@ def _as_html(frame: "pd.DataFrame") -> str | None:
     import pandas as pd
 
     if frame.empty or not pd.get_option("display.notebook_repr_html"):
-        return None
+        return frame[:]._repr_html_()  # type: ignore[operator, no-any-return]
     table = without_repeats(from_frame(frame))
     present = [name for name, values in table.items() if any(v is not None for v in values)]
     flags = {name: table[name] for name in present if name.startswith("flag_") or name == "script"}

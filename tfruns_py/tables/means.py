@@ -164,7 +164,7 @@ def _remarks(
     if seeds and (repeats := count - sum(len({seeds[p] for p in own}) for own in members)):
         yield f"Counted {counted(repeats, 'run')} whose {listed(varied)} is a repeat."
     per_run = [name for name in keys if len(set(ranks_of(table[name]))) == count]
-    if per_run and count > 1:
+    if per_run and count > 1 and len(set(seeds)) != 1:  # or else each has just one seed
         yield (
             f"No two runs have the same {listed(per_run)}, so each stands alone. Name the flags"
             " that make a configuration with `by`."

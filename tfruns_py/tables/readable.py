@@ -92,7 +92,8 @@ def readable(
     results = averaged or [name for name in table if name.startswith(RESULT_PREFIXES)]
     if better and (unknown := [name for name in results if not better.sign(name)]):
         notice(f"No best is marked in {listed(unknown, 5)}. See `tfruns better --help`.")
-    return _for_a_paper(columns) if is_latex or averaged or better else columns
+    has_our_names = any(name.startswith(("flag_", *RESULT_PREFIXES)) for name in table)
+    return _for_a_paper(columns) if averaged or better or (is_latex and has_our_names) else columns
 
 
 def _for_a_paper(columns: Readable) -> Readable:

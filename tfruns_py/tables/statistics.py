@@ -33,6 +33,8 @@ class Difference(NamedTuple):
 
     def sentence(self, sign: int) -> str:
         """Such as `+0.021 (95%: 0.008 to 0.034), better`."""
+        if self.diff is None:
+            return "nothing to compare"
         diff, *ends = self.texts(decimals_for([self]))
         interval = f" (95%: {ends[0]} to {ends[1]})" if ends else ""
         return ", ".join(filter(None, [diff + interval, self.verdict(sign)]))

@@ -9,9 +9,11 @@ has a file of hooks for each library. `boot/` loads all this into the script's p
 from tfruns_py.tracking.event_writer import (
     COUNTS_ON,
     CRC_TABLE,
+    IMAGES,
     OWN_ENDING,
     REPLACING,
     TABLES,
+    TAG_ENDINGS,
     EventWriter,
     begun_at,
     masked_crc,

@@ -24,8 +24,9 @@ OWN_ENDING = ".tfruns"
 REPLACING = f".replacing{OWN_ENDING}"
 #: Begins the message in which a writer says that a tag goes on from the event's step.
 COUNTS_ON = "Counts on: "
-#: The plugin, as TensorBoard would call it, of a table's exact content.
-TABLES = "tfruns_tables"
+#: The plugins of an image and of a table's exact content, and what each adds to a name for its tag.
+IMAGES, TABLES = "images", "tfruns_tables"
+TAG_ENDINGS = {IMAGES: "", TABLES: "/table.json", "text": "/table"}
 _FLOAT32_MAX = 3.4028234663852886e38
 # The float32 value, then the tensor's `double_val` and the event's `wall_time`, each after its key.
 _NUMBERS = struct.Struct("<f2sdsd")
@@ -55,11 +56,11 @@ class EventWriter:
         self._append(start + rest + _checksum(crc))
 
     def write_image(self, tag: str, content: bytes, step: int) -> None:
-        self._write_values(_field(1, _field(4, _field(4, content)) + _name(tag, "images")), step)
+        self._write_values(_field(1, _field(4, _field(4, content)) + _name(tag, IMAGES)), step)
 
     def write_table(self, tag: str, content: bytes, markdown: bytes, step: int) -> None:
         """The Markdown is for TensorBoard's Text tab."""
-        shown = _text(markdown) + _name(f"{tag}/table", "text")
+        shown = _text(markdown) + _name(tag, "text")
         self._write_values(_field(1, shown) + _field(1, _text(content) + _name(tag, TABLES)), step)
 
     def count_on(self, tag: str, since: float = 0) -> int:
@@ -115,10 +116,9 @@ def _step_after(files: list[Path], mark: bytes, gap: int) -> int:
     return max(step for step in steps if step < 2**63) + 1
 
 
-def _name(tag: str, plugin: str) -> bytes:
-    return _field(1, tag.encode(errors="replace")) + _field(
-        9, _field(1, _field(1, plugin.encode()))
-    )
+def _name(name: str, plugin: str) -> bytes:
+    tag = f"{name}{TAG_ENDINGS[plugin]}".encode(errors="replace")
+    return _field(1, tag) + _field(9, _field(1, _field(1, plugin.encode())))
 
 
 def _text(content: bytes) -> bytes:

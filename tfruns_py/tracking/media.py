@@ -10,7 +10,7 @@ from typing import Any
 
 from tfruns_py.common import mask_message, plain
 from tfruns_py.errors import TfrunsError
-from tfruns_py.tracking.event_writer import TABLES
+from tfruns_py.tracking.event_writer import IMAGES, TABLES
 from tfruns_py.tracking.images import encoded
 from tfruns_py.tracking.log import whole_step
 from tfruns_py.tracking.recorder import current
@@ -33,7 +33,7 @@ def log_image(name: str, image: Any, step: int | None = None) -> None:
         with run.guard(f"the image {name!r:.60}" if isinstance(name, str) else "an image"):
             name, step = _checked(name, step)
             content = _within_limit(encoded(image))
-            events, step = run.media_step(name, "images", step)
+            events, step = run.media_step(name, IMAGES, step)
             events.write_image(name, content, step)
 
 
@@ -75,8 +75,8 @@ def _content_of(table: Any) -> dict[str, Any]:
         columns, parts = list(table.columns), [table]
         if list(table.index.names) != [None] or list(table.index) != list(range(len(table))):
             index, columns = table.index.nlevels, [*table.index.names, *columns]
-            parts.insert(0, table.index.to_frame(allow_duplicates=True))
-        cells = (part.astype(object).where(part.notna(), None).values.tolist() for part in parts)
+            parts.insert(0, table.index.to_frame(index=False))
+        cells = (part.astype(object).where(part.notna().values, None).values for part in parts)
         rows = [[cell for part in row for cell in part] for row in zip(*cells)]
     elif hasattr(table, "to_dicts"):  # Polars
         columns, rows = table.columns, table.rows()

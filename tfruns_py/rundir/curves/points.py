@@ -9,6 +9,7 @@ from itertools import compress, pairwise
 from typing import Any, TypeVar
 
 _TAIL = 32
+_FEWEST_FOR_NUMPY = 5000
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -73,7 +74,7 @@ class Curve:
         return whole
 
     def outline(self) -> "Outline":
-        ends = self.steps[0], max(self.steps), *_extremes(self.values), self.times[-1]
+        ends = self.steps[0], extremes(self.steps)[1], *extremes(self.values), self.times[-1]
         places = self.steps[-_TAIL:].tolist(), self.times[-_TAIL:].tolist()
         return Outline(self.tail, *ends, self.is_float32, *places)
 
@@ -104,7 +105,7 @@ class Outline:
         self.last_step = max(self.last_step, later.last_step) if self else later.last_step
         self.is_float32 = later.is_float32 and (self.is_float32 or not self)
         both = [self.least, self.greatest, later.least, later.greatest]
-        self.least, self.greatest = _extremes(both)
+        self.least, self.greatest = extremes(both)
         self.tail, self.last_time = [*self.tail, *later.tail][-_TAIL:], later.last_time
         self.tail_steps = [*self.tail_steps, *later.tail_steps][-_TAIL:]
         self.tail_times = [*self.tail_times, *later.tail_times][-_TAIL:]
@@ -132,8 +133,12 @@ class Outline:
 C = TypeVar("C", Curve, Outline)
 
 
-def _extremes(values: Sequence[float]) -> tuple[float, float]:
+def extremes(values: Sequence[Any]) -> tuple[Any, Any]:
     """The least and greatest value, which are NaN only if all the values are."""
+    if len(values) >= _FEWEST_FOR_NUMPY:
+        import numpy as np
+
+        return np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
     if values[0] != values[0]:
         values = [value for value in values if value == value] or values
     return min(values), max(values)

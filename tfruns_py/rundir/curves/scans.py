@@ -22,7 +22,7 @@ from tfruns_py.rundir.curves.events import (
     scalars_in,
     sound_payloads,
 )
-from tfruns_py.rundir.curves.points import Curve, Outline
+from tfruns_py.rundir.curves.points import Curve, Outline, extremes
 from tfruns_py.tracking import COUNTS_ON
 
 BLOCK_BYTES = 4 * 2**20
@@ -157,7 +157,7 @@ class Scan(Place):
 
     def _note_stage(self, tag: str, steps: Sequence[int], before: int) -> None:
         first, latest, place = self.stages.get(tag, [steps[0], steps[0], 0])
-        if min(steps[1:] if not before else steps, default=math.inf) <= first:
+        if (later := steps if before else steps[1:]) and extremes(later)[0] <= first:
             pairs = enumerate(zip([latest, *steps], steps, strict=False), before)
             place = max((n for n, (last, step) in pairs if step <= first < last), default=place)
         self.stages[tag] = [first, steps[-1], place]
