@@ -22,10 +22,12 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfruns_py import history
+from tfruns_py.common import RunPaths, send_request
+from tfruns_py.launch.job import make_request
 from tfruns_py.rundir.record import Record, save_record
 from tfruns_py.rundir.summary import logged_sizes
 from tfruns_py.store.locations import find_store
-from tfruns_py.tracking.recorder import Recorder
+from tfruns_py.tracking.recorder import Recorder, recording
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -62,6 +64,12 @@ def make_run(flags=None, curves=None, evaluation=None, properties=None, runs_dir
     finished = Record("completed", start, start + 1, sizes=logged_sizes(paths))
     save_record(paths, replace(finished, **record))
     return paths.root
+
+
+def logging_to(run_dir):
+    """A block in which the log calls write to a run from `make_run`, and nothing is captured."""
+    send_request(make_request(None, None, capture=False), paths := RunPaths(run_dir))
+    return recording(paths)
 
 
 def write_events(folder, points, purge_step=None):

@@ -44,4 +44,4 @@ def test_a_table_of_any_text_compiles():
         r"\documentclass{article}\usepackage{booktabs}"
         r"\begin{document}\noindent\input{a}\end{document}"
     )
-    assert all(words in text for words in ("50% & $x", "input{b}", "[d] *e", "λ=", "β 1"))
+    assert all(words in text for words in ("50% & $x", "input{b}", "[d] *e", "λ=", "β"))

@@ -365,7 +365,7 @@ def test_a_pipeline_is_redone_stage_by_stage_and_repeats_one_by_one():
     assert rerun(first, current=True)["eval_score"] == 2
     assert "1 stale run to redo" in tfruns("rerun", "--stale").stderr
     assert (latest_run()["eval_score"], stale(ls_runs(latest_n=3))) == (2, {})
-    assert "To repeat that: tfruns train --into" in tfruns("rerun", "--current", first.id).stderr
+    assert "To repeat that: tfruns evaluate --runs" in tfruns("rerun", "--current", first.id).stderr
 
 
 @pytest.mark.parametrize("builds_on", [True, False])

@@ -1,4 +1,5 @@
 import base64
+import html
 import io
 import re
 
@@ -6,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from tests.boards import curve, fetch, label
-from tests.support import board_data, make_run, wait_for
+from tests.support import board_data, logging_to, make_run, wait_for
 from tfruns_py import (
     compare_runs,
     log_image,
@@ -17,9 +18,7 @@ from tfruns_py import (
     tensorboard,
     view_run,
 )
-from tfruns_py.common import RunPaths
 from tfruns_py.report.media import side_by_side
-from tfruns_py.tracking import recording
 
 HOSTILE = "<script>a</script> | *b* [c](d)"
 
@@ -63,7 +62,7 @@ def test_saved_images_line_up_whatever_their_paths_say_of_the_run():
 
 
 def test_large_images_are_scaled_to_fit_a_page():
-    with recording(RunPaths(run := make_run())):
+    with logging_to(run := make_run()):
         for number in range(42):
             side = 500 if number < 3 else 2
             log_image(f"n{number}", np.random.default_rng(0).random((side, side, 3)))
@@ -72,7 +71,7 @@ def test_large_images_are_scaled_to_fit_a_page():
 
 
 def test_what_a_run_and_its_evaluations_log_is_on_the_pages_and_the_board():
-    with recording(RunPaths(run := make_run({}, {"loss": [1]}))):
+    with logging_to(run := make_run({}, {"loss": [1]})):
         log_image("sample", [[10]]), log_image("sample", [[20]])
         log_table("sample", [{"text": HOSTILE}])
     with start_run(into=run, prefix="ood"):
@@ -93,8 +92,6 @@ def test_what_a_run_and_its_evaluations_log_is_on_the_pages_and_the_board():
         wait_for(lambda: len(board_data(board.url, "plugin/images/tags")) == 2)
         assert (shades(label(run)), shades(f"{label(run)}/ood")) == ([10, 20], [30])
         [shown] = board_data(board.url, "plugin/text/text", run=label(run), tag="sample/table")
-        assert re.findall("<td>(.*?)</td>", shown["text"]) == [
-            "&lt;script&gt;a&lt;/script&gt; | *b* [c](d)"
-        ]
+        assert [*map(html.unescape, re.findall("<td>([^<]*)</td>", shown["text"]))] == [HOSTILE]
         tags = board_data(board.url, "plugin/scalars/tags")
         assert (list(tags), curve(board, label(run), "ood_gap")) == ([label(run)], [2])

@@ -12,18 +12,17 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tests.support import make_run, plugins_in, script
+from tests.support import logging_to, make_run, plugins_in, script
 from tfruns_py import log_image, log_table, run_info, train
-from tfruns_py.common import RunPaths
 from tfruns_py.query import media_of
-from tfruns_py.tracking import event_writer, recording
+from tfruns_py.tracking import event_writer
 
 RGB = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 
 
 @pytest.fixture
 def run():
-    with recording(RunPaths(run_dir := make_run())):
+    with logging_to(run_dir := make_run()):
         yield run_dir
 
 
@@ -134,7 +133,7 @@ def test_a_matrix_keeps_its_labels_and_each_step_can_be_had(run):
 )
 def test_a_bad_value_costs_one_warning(run, call, value, why, capsys):
     call("a", value), call("a", value), log_image("b", RGB)
-    [warning] = [line for line in capsys.readouterr().err.splitlines() if "index" not in line]
+    [warning] = capsys.readouterr().err.splitlines()
     assert (why in warning, list(media_of(run).images), run_info(run).problems) == (True, ["b"], [])
 
 
