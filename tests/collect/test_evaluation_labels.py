@@ -1,3 +1,4 @@
+import json
 import shlex
 from dataclasses import replace
 
@@ -5,7 +6,7 @@ import pytest
 
 from tests.support import make_run, points, script, tfruns
 from tfruns_py import TfrunsError, log_eval, ls_runs, start_run, train
-from tfruns_py.collect.evaluation_labels import Training, label_for
+from tfruns_py.collect.evaluation_labels import Taken, label_for
 from tfruns_py.rundir import Evaluation, labelled_column
 
 
@@ -22,7 +23,7 @@ def of_file(folder):
 def labels(evaluations, own=()):
     done = []
     for new in evaluations:
-        label = label_for(new, done, [], [], lambda: Training({"data": "here"}, own))
+        label = label_for(new, Taken(done, results=own, flags={"data": "here"}))
         results = {labelled_column(label, name): ends for name, ends in new.results.items()}
         done.append(replace(new, label=label, results=results))
     return [each.label for each in done]
@@ -45,13 +46,51 @@ OOD = evaluation("t.py --split ood", split="ood", batch=8)
         ([evaluation("t.py rotated", split="test", batch=8)], ["rotated"]),
         ([evaluation("robust.py", split="test", batch=8)], ["robust"]),
         ([evaluation("robust.py", names=["eval_ece"])], [""]),
-        ([*map(of_file, "aba")], ["split_x", "split_x_2", "split_x"]),
+        ([*map(of_file, "aba")], ["split_a_x", "split_b_x", "split_a_x"]),
+        ([*map(of_file, ["c/v", "d/v"])], ["split_v_x", "split_v_x_2"]),
+        ([evaluation("t.py --key ***", split="test", batch=8, key="***")], [""]),
         ([replace(OOD, prefix="a"), replace(TEST, prefix="a"), OOD], ["a", "a", "split_ood"]),
         ([replace(OOD, prefix=""), TEST, OOD], ["", "split_test", ""]),
     ],
 )
 def test_only_a_repeat_has_an_earlier_evaluations_names(later, expected):
     assert labels([TEST, *later]) == ["", *expected]
+
+
+def test_a_time_in_a_value_counts_only_if_the_user_gave_it():
+    days = ["2026-01-15", "2026-06-01"]
+    assert labels([of_file(f"data/{day}") for day in days]) == ["", "split_2026_06_01"]
+    assert labels([evaluation("t.py", name=f"eval_{day}") for day in days]) == ["", ""]
+
+
+def test_evaluate_runs_leaves_any_name_to_the_evaluation_that_has_it_in_another_run():
+    assert label_for(OOD, Taken([], [TEST], yields_to_peers=True)) == "split_ood"
+    assert label_for(OOD, Taken([], [TEST])) == ""
+    from_its_files = evaluation("t.py --split=test", split="test", batch=64)
+    assert label_for(from_its_files, Taken([], [TEST], yields_to_peers=True)) == ""
+    theirs = replace(of_file("c/v"), label="split_v_x", results={"eval_split_v_x_acc": [0] * 3})
+    assert label_for(of_file("d/v"), Taken([TEST], [theirs], True)) == "split_v_x_2"
+
+
+def test_nothing_is_left_of_an_evaluation_that_is_replaced():
+    base = make_run()
+    for flags, results in [({"split": "ood"}, {"acc": 1, "f1": 2}), ({"split": "val"}, {"acc": 3})]:
+        with start_run(flags, into=base, prefix="p") as run:
+            log_eval(results)
+    assert run.evaluation == {"p_acc": 3}
+
+
+def test_an_earlier_releases_evaluation_is_known_by_its_own_directory():
+    with start_run({"split": "ood"}, into=(base := make_run())):
+        log_eval(acc=1)
+    [file] = base.glob("tfruns.d/evaluation.*.json")
+    saved = json.loads(file.read_text())
+    released = ("id", "start", "command", "results", "properties", "files")
+    file.write_text(json.dumps({name: saved[name] for name in released}))
+    for split in ("test", "ood"):
+        with start_run({"split": split}, into=base) as run:
+            log_eval(acc=len(split))
+    assert run.evaluation == {"acc": 3, "split_test_acc": 4}
 
 
 def test_the_runs_own_result_gives_way_only_to_an_evaluation_with_no_flags_of_its_own():

@@ -55,7 +55,7 @@ def fit(weight, out="last.json", **options):
 
 
 def score(run, pattern):
-    return train("test.py", args=[pattern], into=run)["eval_tested"]
+    return train("test.py", args=[pattern], into=run, prefix="")["eval_tested"]
 
 
 def test_an_evaluation_finds_neither_an_earlier_nor_a_later_runs_checkpoint():

@@ -49,6 +49,9 @@ def test_saved_images_line_up_whatever_their_paths_say_of_the_run():
             save(run, f"samples/epoch_{epoch}.png", 100 + epoch)
         for name, shade in {"train/roc": 1, "val/roc": 2, "class_0": 3, "class_1": 4}.items():
             save(run, f"{name}.png", shade)
+        for epoch in range(epochs - 7):
+            save(run, f"loss{1 / (epoch + 2):.1f}_ep{epoch}.png", epoch)
+    Image.fromarray(np.full((2, 2), 0.5, np.float32)).save(one / "depth.tiff")
     save(other, "attention.png", 50), (one / "broken.png").write_text("no image")
     assert rows(one, other) == {
         "confusion_*.png": [9, 12],
@@ -57,7 +60,9 @@ def test_saved_images_line_up_whatever_their_paths_say_of_the_run():
         "val/roc.png": [2, 2],
         "class_0.png": [3, 3],
         "class_1.png": [4, 4],
+        "loss*_ep*.png": [1, 4],
         "attention.png": [None, 50],
+        "depth.tiff": [128, None],
     }
 
 
@@ -76,11 +81,17 @@ def test_what_a_run_and_its_evaluations_log_is_on_the_pages_and_the_board():
         log_table("sample", [{"text": HOSTILE}])
     with start_run(into=run, prefix="ood"):
         log_image("sample", [[30]], step=7), log_table("errors", {"n": [123]}), log_metrics(gap=2)
+    with start_run(into=run):
+        log_image("sample", [[40]])
     other = make_run()
-    assert rows(run, other) == {"sample": [20, None], "ood_sample": [30, None]}
+    assert rows(run, other) == {
+        "sample": [20, None],
+        "ood_sample": [30, None],
+        "evaluation/sample": [40, None],
+    }
     assert run_info(run).tables["ood_errors"].n.item() == 123
     for page in (view_run(run, to="a.html").html, compare_runs([run, other], to="b.html").html):
-        assert (page.count("<img"), "<script>" in page, ">123<" in page) == (2, False, True)
+        assert (page.count("<img"), "<script>" in page, ">123<" in page) == (3, False, True)
         assert "&lt;script&gt;a&lt;/script&gt; | *b* [c](d)" in page
 
     def shades(name):
@@ -89,7 +100,7 @@ def test_what_a_run_and_its_evaluations_log_is_on_the_pages_and_the_board():
         return [grey(fetch(url)[1]) for url in urls]
 
     with tensorboard(run) as board:
-        wait_for(lambda: len(board_data(board.url, "plugin/images/tags")) == 2)
+        wait_for(lambda: len(board_data(board.url, "plugin/images/tags")) == 3)
         assert (shades(label(run)), shades(f"{label(run)}/ood")) == ([10, 20], [30])
         [shown] = board_data(board.url, "plugin/text/text", run=label(run), tag="sample/table")
         assert [*map(html.unescape, re.findall("<td>([^<]*)</td>", shown["text"]))] == [HOSTILE]

@@ -85,7 +85,8 @@ def test_every_finite_point_is_drawn_and_a_long_legend_fits(capsys):
     box = figure.legends[0].get_window_extent()
     assert (box.y0 >= 0, box.x0 >= 0, box.x1 <= figure.bbox.x1) == (True, True, True)
     assert box.y1 <= figure.axes[0].get_tightbbox().y0
-    assert "some will look alike" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert ("some will look alike" in said, "logged NaN" in said) == (True, True)
 
 
 def test_lines_differ_for_readers_who_lack_a_kind_of_cone():
@@ -113,6 +114,32 @@ def test_smoothing_is_tensorboards_and_keeps_the_raw_curve_faintly():
         smoothed.get_color(),
         "log",
     )
+
+
+def test_each_stage_has_its_own_mean_and_each_run_is_smoothed_by_itself():
+    for seed in (0, 1):
+        steps = [1, 3 + seed, 6, 1, 2]
+        timed_run(
+            [
+                ("loss", s, t, v)
+                for t, (s, v) in enumerate(zip(steps, [9, 9, 9, 1, 4], strict=True))
+            ],
+            {"seed": seed},
+        )
+    _, (x, y) = drawn(plot_runs(ls_runs(), over="seed", smooth=0.5))
+    assert (x, y) == (
+        [1, 3, 4, 6, 1, 1, 2],
+        pytest.approx([9, 9, 9, 9, math.nan, 1, 3], nan_ok=True),
+    )
+
+
+def test_long_names_are_wrapped_to_the_width_of_a_page():
+    name = "rewards_of_the_agent/mean_over_the_last_episodes"
+    flags = [{f"per_device_train_batch_size_{n}": 1e-5 * k for n in range(6)} for k in (1, 2)]
+    figure = plot_runs([make_run(own, {name: [1, 2]}) for own in flags])
+    figure.draw_without_rendering()
+    assert (figure.get_figwidth(), figure.legends[0].get_window_extent().x0 >= 0) == (6.8, True)
+    assert figure.axes[0].get_ylabel() == name.replace("over_", "over_\n")
 
 
 def test_another_curve_is_paired_by_step_or_else_by_time():
@@ -161,7 +188,7 @@ def test_the_command_saves_each_format_and_ranks_configurations_not_runs():
     ("options", "error", "message"),
     [
         ({"names": "los"}, ColumnError, "No curve 'los'. The choices are 'loss', 'reward'"),
-        ({"names": "min(loss)"}, ColumnError, "The choices are 'loss'"),
+        ({"names": "min(loss)"}, ColumnError, r"No curve 'min.loss.'. The choices"),
         ({"x": "epoch"}, ColumnError, "The choices are 'step', 'time', 'loss', 'reward'"),
         ({"x": "loss", "over": "seed"}, QueryError, "'loss' goes down in run"),
         ({"over": "sed"}, ColumnError, "seed"),

@@ -65,13 +65,14 @@ def test_it_goes_on_past_a_failure_and_a_repeat_does_just_what_is_left(models, m
 
 
 def test_what_has_changed_or_is_asked_for_again_is_redone(models):
-    def evaluate(**options):
-        table = evaluate_runs(models[0], "test.py", prefix="ood", **options)
+    def evaluate(name="test.py", **options):
+        table = evaluate_runs(models[0], name, prefix="ood", **options)
         return table.eval_ood_acc.item(), calls()
 
     assert evaluate() == (14, [1])
     script(f"{TESTER}    # a comment", "test.py")
-    assert evaluate() == (14, [])
+    assert evaluate(Path("test.py").absolute()) == (14, [])
+    assert evaluate(metrics="score (?P<score>.*)") == (14, [1])
     with ThreadPoolExecutor() as executor:
         assert evaluate(again=True, executor=executor) == (14, [1])
     script(TESTER.replace("10 *", "20 *"), "test.py")

@@ -148,7 +148,8 @@ def test_an_unclear_goal_is_refused(goal, message):
 
 
 def test_on_slurm_a_search_waits_and_goes_a_few_at_a_time():
-    assert (plan(slurm={}, maximize="a").workers, plan(slurm={"wait": False}).workers) == (4, None)
+    plans = plan(slurm={}, maximize="a"), plan(slurm={"wait": False})
+    assert [each.placement.workers for each in plans] == [4, None]
     with pytest.raises(TfrunsError, match="detach it in place of wait=false"):
         plan(slurm={"wait": False}, maximize="a")
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 from tests.support import make_run, tfruns
 from tfruns_py import QueryError, col, export_runs, ls_runs, summarize_runs
-from tfruns_py.tables.statistics import Difference, difference
+from tfruns_py.tables.statistics import Difference, difference, mean_texts
 
 SCORES = {
     "sgd": [0.900, 0.906, 0.912, 0.906],
@@ -63,7 +63,7 @@ def test_a_repeated_seed_or_a_run_that_diverged_gives_no_false_certainty():
         assert summarize_runs(ls_runs(), baseline="lr == 0", **options).eval_acc_low.isna().all()
     assert [line.partition("runs ")[2] for line in lines("compare", "--over", "seed")[1:]] == [
         "baseline",
-        "+1.005, cannot tell with one seed",
+        "+1.005, cannot tell",
         "nan, cannot tell",
     ]
 
@@ -87,13 +87,36 @@ def test_rounding_never_moves_an_end_to_zero():
     assert Difference(0.0201, 0.0001, 0.0401).sentence(1) == "+0.020 (95%: 0.0001 to 0.040), better"
 
 
+def test_a_seed_that_was_run_often_weighs_no_more_and_ties_tell_nothing():
+    baseline, others = [*enumerate([0.80, 0.81, 0.79])], [(1, 0.78), (2, 0.79)]
+    assert difference([(0, 0.84)] * 8 + others, baseline) == difference(
+        [(0, 0.84), *others], baseline
+    )
+    assert difference([(0, 2), (1, 2)], [(0, 1), (1, 1)]) == Difference(1)
+    assert difference([(0, 0.1 + 0.2), (1, 0.3)], [(0, 0.2), (1, 0.2)]).low is None
+
+
+def test_a_row_with_a_small_spread_keeps_its_digits():
+    assert mean_texts([0.0122, 900, 5000, 700, 0.99999992], [3e-4, 200, 900, 300, 1e-8]) == [
+        *("0.0122 ± 0.0003", "900 ± 200", "5000 ± 900", "700 ± 300", "0.99999992 ± 1e-08")
+    ]
+
+
+def test_means_are_of_a_frame_as_it_has_been_edited(study):
+    make_run({"optimizer": "lone", "weight_decay": 0, "seed": 1}, evaluation={"acc": math.nan})
+    table = ls_runs()
+    table["eval_acc"] *= 100
+    means = list(summarize_runs(table).eval_acc_mean)
+    assert means == pytest.approx([92.7, 91, math.nan, 90.6], nan_ok=True)
+
+
 def test_a_table_for_a_paper_has_the_intervals_and_plain_headings(study):
     words = ["--baseline", "optimizer == 'sgd'", "--columns", "eval_acc", "--mark-best"]
     tfruns("export", "a.md", "--over", "seed", "--plus-minus", *words)
     assert Path("a.md").read_text().replace("\\", "").splitlines()[::2] == [
         "| optimizer | count | eval acc | Δ eval acc [95% CI] |",
         "| adam | 3 | 0.9270 ± 0.0060 | +0.021 [0.009, 0.033] |",
-        "| lone | 1 | **0.9500** | +0.044 (one seed) |",
+        "| lone | 1 | **0.9500** | +0.044 [cannot tell] |",
     ]
     means = summarize_runs(ls_runs(), by="optimizer, weight_decay", baseline="optimizer == 'adam'")
     text = export_runs(means, "a.tex").read_text()

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from tests.support import logging_to, make_run, plugins_in, script
-from tfruns_py import log_image, log_table, run_info, train
+from tfruns_py import log_image, log_table, resume_run, run_info, train
 from tfruns_py.query import media_of
 from tfruns_py.tracking import event_writer
 
@@ -45,13 +45,17 @@ def test_a_long_records_checksum_is_right():
         (RGB.astype(np.float32), RGB),
         (RGB.tolist(), RGB),
         (RGB[..., :1], RGB[..., 0]),
+        (np.array([[0, 1, 5]]), [[0, 51, 255]]),
         (Image.fromarray(RGB), RGB),
         (Image.fromarray(RGB).convert("CMYK"), RGB),
         (Image.fromarray(np.array([[0, 4000]], np.uint16)), [[0, 255]]),
         (np.array([[True, False]]), [[255, 0]]),
         (np.array([[-1, 0, 3, math.nan, math.inf]]), [[0, 64, 255, 0, 255]]),
         ([[-1, 0, 3, math.nan, math.inf]], [[0, 64, 255, 0, 255]]),
-        (np.arange(2, 5).repeat(2).reshape(3, 1, 1, 2), [[2, 2, 3, 3], [4, 4, 0, 0]]),
+        (
+            np.arange(2, 5, dtype=np.uint8).repeat(2).reshape(3, 1, 1, 2),
+            [[2, 2, 3, 3], [4, 4, 0, 0]],
+        ),
     ],
 )
 def test_an_image_has_the_pixels_that_it_was_given_and_is_left_as_it_was(run, image, expected):
@@ -92,6 +96,37 @@ def test_a_table_comes_back_as_a_frame(run, table):
     pd.testing.assert_frame_equal(run_info(run).tables["a"], FRAME)
 
 
+@pytest.mark.parametrize(
+    ("table", "columns", "rows"),
+    [
+        (pyarrow.table([[1], [2]], names=["a", "a"]), ["a", "a"], [[1, 2]]),
+        (np.array([("2020-01-02", 1)], "M8[D], i4"), ["f0", "f1"], [["2020-01-02", 1]]),
+        ({"cat": {"f1": 0.5}, "all": 1}, ["", "f1", "value"], [["cat", 0.5, 0], ["all", 0, 1]]),
+        ({"db_password": "made up", "token": "it"}, ["db_password", "token"], [["***", "it"]]),
+    ],
+)
+def test_other_layouts_keep_their_names_and_values(run, table, columns, rows):
+    log_table("a", table)
+    found = run_info(run).tables["a"]
+    assert (list(found), found.fillna(0).values.tolist()) == (columns, rows)
+
+
+def test_a_resume_drops_the_tables_that_it_went_back_on_and_a_logged_file_is_no_input():
+    source = """
+        import os, sys
+        from tfruns_py import log_image, log_metrics, log_table
+        steps = [4, 5] if os.path.exists("model.txt") and open("model.txt").read() else range(7)
+        for step in steps:
+            log_metrics(loss=1, step=step), log_table("a", [[len(steps)]], step)
+        open("model.txt", "w").write("3"), log_image("b", "b.png"), sys.exit(len(steps) > 2)
+    """
+    Image.fromarray(RGB).save("b.png")
+    run = resume_run(train(script(source), check=False))
+    found = [run.tables.get(("a", step)) for step in (3, 4, 6)]
+    assert [None if table is None else table[0].item() for table in found] == [7, 2, None]
+    assert "b.png" not in [each.path for each in run.inputs]
+
+
 def test_a_matrix_keeps_its_labels_and_each_step_can_be_had(run):
     labelled = pd.DataFrame(
         [[0.1 + 0.2, math.nan], [0, math.inf]], pd.Index([7, 3], name="true"), [7, 3]
@@ -124,6 +159,7 @@ def test_a_matrix_keeps_its_labels_and_each_step_can_be_had(run):
         (log_image, None, "not NoneType"),
         (log_image, "missing.png", "No such file"),
         (log_image, __file__, "is no PNG"),
+        (log_table, [{"x": np.zeros((3, 224, 224))}] * 64, "more than 1,000,000 cells"),
         (log_table, "a,b", "not str"),
         (log_table, iter([[1]]), "not list_iterator"),
         (log_table, [[1], [2, 3]], "one length"),

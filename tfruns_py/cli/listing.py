@@ -117,7 +117,8 @@ def stale(
         sentences += ["None is left to redo. To archive them: tfruns clean --stale"]
     if evaluated := [run.id[-4:] for run, changes in found.items() if not changes.trained]:
         sentences += [
-            f"Only the evaluations of {listed(evaluated, 3)} are stale. See `tfruns evaluate`."
+            f"Only the evaluations of {listed(evaluated, 3)} are stale. Repeat them. If their flags"
+            ' have changed too, replace them with --prefix "", or with the prefix that they have.'
         ]
     for sentence in [" ".join(sentences[:2]), *sentences[2:]]:
         notice(sentence)

@@ -112,17 +112,17 @@ def evaluate(
 ) -> None:
     """Run a script on each run's files, and add its results to that run. Our options come first."""
     from tfruns_py import sweep
-    from tfruns_py.launch import as_evaluation, given_flags
+    from tfruns_py.launch import given_flags
     from tfruns_py.query import table_of
 
     if not (runs or ranking.is_limited):
         raise typer.BadParameter("Say which runs with --runs or --latest, before the script.")
     asked = given_flags(flags) | assignments("--flag", flag)
-    job = as_evaluation(launching.job(script, args, asked, runs_dir), prefix)
+    job = launching.job(script, args, asked, runs_dir)
     selection = ranking.select_to_change(runs, runs_dir)
     if not (chosen := selection.runs()):
         notice(f"No run matches. {selection.why_empty()}".strip())
-    done = sweep.evaluate(chosen, job, placing.placement(workers), again)
+    done = sweep.evaluate(chosen, job, prefix, placing.placement(workers), again)
     print_new_runs(table_of([run.to_dict() for run in done.runs]), format)
     raise typer.Exit(int(bool(done.failed or done.missed or not chosen)))
 

@@ -3,92 +3,112 @@
 Only a repeat, with the same script and flags, replaces an earlier evaluation's results. Any other
 is labelled by what differs, as in `eval_split_ood_acc`. The run's own results give way only to an
 evaluation that was given no flags of its own. So that a column means the same in every row, an
-evaluation takes the label that it has in the run's *peers*.
+evaluation takes the label that it has in the run's *peers*, which are other runs of its script.
 """
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
-from tfruns_py.common import without_stamps
+from tfruns_py.common import MASK, without_stamps
 from tfruns_py.rundir import Evaluation, labelled_column
 
 _LONGEST_LABEL = 60
 
 
-@dataclass(frozen=True)
-class Training:
-    """What some runs have by themselves: the flags that they share, and their `eval_` columns."""
+class Taken(NamedTuple):
+    """All that an evaluation's names could be confused with."""
 
-    flags: Mapping[str, Any]
-    results: Collection[str]
+    #: Its run's evaluations, oldest first, and those of the peers.
+    earlier: Sequence[Evaluation]
+    of_peers: Sequence[Evaluation] = ()
+    #: Whether it also leaves the names of the peers' other evaluations alone.
+    yields_to_peers: bool = False
+    #: The `eval_` columns that its run had before, and that run's flags.
+    results: Collection[str] = ()
+    flags: Mapping[str, Any] = {}
 
 
-def label_for(
-    new: Evaluation,
-    earlier: Sequence[Evaluation],
-    of_peers: Sequence[Evaluation],
-    rivals: Sequence[Evaluation],
-    training: Callable[[], Training],
-) -> str:
-    """`new` has no label yet, and `earlier` are its run's evaluations, oldest first.
-
-    It leaves the plain names to `rivals` too, which are evaluations of other runs.
-    """
+def label_for(new: Evaluation, taken: Taken) -> str:
+    """`new` has no label yet."""
     if new.prefix is not None:
         return new.prefix
-    holders = {name: each for each in earlier for name in each.results}
-    others = {name for name, each in holders.items() if not is_repeat(new, each)}
+    holders = {name: each for each in taken.earlier for name in each.names}
+    own = {name: each for name, each in holders.items() if not is_repeat(new, each)}
+    repeats = [each for each in reversed(taken.earlier) if is_repeat(new, each)]
+    alike, rivals = [], dict[str, Evaluation]()
+    for each in taken.of_peers:
+        if not (each.prefix or _differences(new, each, is_same_run=False)):
+            alike.append(each)
+        elif taken.yields_to_peers:
+            rivals |= dict.fromkeys(each.names, each)
+    rivals |= own
 
-    def choices() -> Iterator[str]:
-        yield from (each.label for each in reversed(earlier) if is_repeat(new, each))
-        yield from (each.label for each in of_peers if new.is_asked_like(each))
-        taken = [holders[name] for name in new.results if name in others]
-        taken += [each for each in rivals if each.results.keys() & new.results.keys()]
-        if taken:
-            label = _differences(new, taken[0]) or "again"
+    def fresh_labels() -> Iterator[str]:
+        if rival := next((rivals[name] for name in new.names if name in rivals), None):
+            label = _differences(new, rival, is_same_run=True) or "again"
         else:
-            label = _what_it_was_given(new, training())
+            is_hiding = any(name in taken.results for name in new.results)
+            label = _what_it_was_given(new, taken.flags) if is_hiding else ""
         yield label
         yield from (f"{label}_{number}" for number in itertools.count(2))
 
-    def is_free(label: str) -> bool:
-        return others.isdisjoint(labelled_column(label, name) for name in new.results)
+    def is_free(label: str, among: Collection[str]) -> bool:
+        return not any(labelled_column(label, name) in among for name in new.names)
 
-    return next(filter(is_free, choices()))
+    known = (each.label for each in (*repeats, *alike) if is_free(each.label, own))
+    return next(itertools.chain(known, (n for n in fresh_labels() if is_free(n, rivals))))
 
 
 def is_repeat(new: Evaluation, old: Evaluation) -> bool:
-    """Whether it takes the place of an earlier evaluation of its run."""
+    """Whether it may take the place of an earlier evaluation of its run."""
     if new.prefix is not None:
         return new.prefix == old.label
-    return not (old.prefix or _differences(new, old))
+    return not (old.prefix or _differences(new, old, is_same_run=True))
 
 
-def _differences(new: Evaluation, old: Evaluation) -> str:
-    """What tells `new` from `old`, as a label. Flags that the user gave come before any others."""
-    if PurePath(new.script or "") != PurePath(old.script or ""):
+def replaced_by(new: Evaluation, earlier: Sequence[Evaluation]) -> list[str]:
+    """The ids of those of which nothing is to count any more, now that `new` has its label."""
+    return [
+        old.id
+        for old in earlier
+        if old.label == new.label and _is_one_script(new, old) and is_repeat(new, old)
+        if {*old.names} & {*new.names} or (new.names and not _differences(new, old, True))
+    ]
+
+
+def _is_one_script(new: Evaluation, old: Evaluation) -> bool:
+    return PurePath(new.script or "") == PurePath(old.script or "")
+
+
+def _differences(new: Evaluation, old: Evaluation, is_same_run: bool) -> str:
+    """What tells `new` from `old`, as a label.
+
+    Flags that nobody asked for count last, and only within a run, whose files they may come from.
+    """
+    if not _is_one_script(new, old):
         return _slug(PurePath(new.script or "notebook").stem) or "script"
     (asked, words), (asked_before, words_before) = _asked(new), _asked(old)
     now, before = new.given | new.flags, old.given | old.flags
-    differing = [n for n in now | before if _plain(now.get(n)) != _plain(before.get(n))]
+    differing = [n for n in now | before if now.get(n) != before.get(n)]
+    differing = [n for n in differing if MASK not in (now.get(n), before.get(n))]
     names = [n for n in differing if n in asked or n in asked_before]
-    if names := names or [n for n in differing if n in now and n in before]:
-        return _label({name: now[name] for name in names if name in now}) or "default"
+    if not names and is_same_run:
+        both = (n for n in differing if n in now and n in before)
+        names = [n for n in both if _less_the_time(now[n]) != _less_the_time(before[n])]
+    if names:
+        return _label({name: now[name] for name in names if name in now}, before) or "default"
     if words != words_before:
         return _slug(*(word for word in words if word not in words_before)) or "default"
     return ""
 
 
-def _what_it_was_given(new: Evaluation, training: Training) -> str:
-    """Nothing, unless its results would hide the run's own."""
+def _what_it_was_given(new: Evaluation, of_the_run: Mapping[str, Any]) -> str:
     (asked, words), now = _asked(new), new.given | new.flags
-    own = {n: now[n] for n in now if n in asked and now[n] != training.flags.get(n)}
-    label = _label(own) if asked else _slug(*words)
-    return label if any(name in training.results for name in new.results) else ""
+    own = {n: now[n] for n in now if n in asked and now[n] not in (None, MASK, of_the_run.get(n))}
+    return _label(own, of_the_run) if asked else _slug(*words)
 
 
 def _asked(evaluation: Evaluation) -> tuple[set[str], list[str]]:
@@ -112,19 +132,27 @@ def _asked(evaluation: Evaluation) -> tuple[set[str], list[str]]:
     return asked, others
 
 
-def _plain(value: Any) -> Any:
-    """The same for values that differ only by the time at which a script started."""
-    return without_stamps(value) if isinstance(value, str) and "/" in value else value
+def _less_the_time(value: Any) -> Any:
+    """For a default that a script makes from the clock."""
+    return without_stamps(value) if isinstance(value, str) else value
 
 
-def _label(flags: Mapping[str, Any]) -> str:
+def _label(flags: Mapping[str, Any], others: Mapping[str, Any]) -> str:
+    """Of a path, it has the parts that the other value of that flag lacks, or else the last."""
+
     def words(name: str, value: Any) -> list[Any]:
         if isinstance(value, bool):
             return [name] if value else ["no", name]
-        is_file = isinstance(value, str) and re.search(r"/|\.[a-z]\w*$", value)
-        return [name, PurePath(value).stem if is_file else value]
+        if not (isinstance(value, str) and re.search(r"/|\.[a-z]\w*$", value)):
+            return [name, value]
+        own, other = _parts(value), _parts(str(others.get(name) or value))
+        return [name, *([part for part in own if part not in other][-2:] or own[-1:])]
 
     return _slug(*(word for pair in sorted(flags.items()) for word in words(*pair)))
+
+
+def _parts(path: str) -> list[str]:
+    return [*PurePath(path).parent.parts, PurePath(path).stem]
 
 
 def _slug(*parts: Any) -> str:

@@ -6,14 +6,15 @@ it has completed is anything added to the run that it is of.
 
 import contextlib
 import json
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tfruns_py.collect.attempts import hidden_runs, run_lock
-from tfruns_py.collect.evaluation_labels import Training, is_repeat, label_for
-from tfruns_py.common import EVENTS, Request, RunPaths, flatten, mask, plain, saved_request
+from tfruns_py.collect.evaluation_labels import Taken, is_repeat, label_for, replaced_by
+from tfruns_py.common import EVENTS, Request, RunPaths, saved_request
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, listed
 from tfruns_py.rundir import (
@@ -22,18 +23,19 @@ from tfruns_py.rundir import (
     Summary,
     current_record,
     encode_record,
-    event_files,
+    flags_given,
     labelled,
     labelled_column,
     load_lineage,
     local_files,
-    logged_in,
-    look_at,
+    not_replaced,
+    own_media,
     read_evaluations,
+    read_journal,
     save_evaluation,
-    summarize,
 )
 from tfruns_py.store import Store, locked, store_of
+from tfruns_py.workspace import real_paths
 
 #: The properties that describe an evaluation itself.
 _ITS_OWN = ("parent", "slurm_job", "sagemaker_job", "log_urls")
@@ -41,11 +43,10 @@ _ITS_OWN = ("parent", "slurm_job", "sagemaker_job", "log_urls")
 
 def as_asked(own_id: str, record: Record, request: Request) -> Evaluation:
     """An evaluation, as far as it is known before it starts."""
-    given = flatten(mask(plain(request.flags))) | (
-        {"config": request.config} if request.config else {}
-    )
-    facts = own_id.lstrip("."), record.start or 0, record.command
-    return Evaluation(*facts, script=record.script, given=given, prefix=record.prefix)
+    facts, script = (own_id.lstrip("."), record.start or 0, record.command), record.script
+    if script and os.path.isabs(script):
+        script = os.path.relpath(script, real_paths(request)[0])
+    return Evaluation(*facts, script=script, given=flags_given(request), prefix=record.prefix)
 
 
 def evaluations_in(store: Store) -> Iterator[tuple[RunPaths, Record]]:
@@ -57,9 +58,14 @@ def evaluations_in(store: Store) -> Iterator[tuple[RunPaths, Record]]:
 
 
 def join_evaluation(
-    own: RunPaths, record: Record, summary: Summary, run: RunPaths, peers: Sequence[str]
+    own: RunPaths,
+    record: Record,
+    summary: Summary,
+    run: RunPaths,
+    peers: Sequence[str],
+    results: Sequence[str],
 ) -> tuple[Path, Summary]:
-    """Add a completed evaluation to its run. `peers` are the ids of runs that may have it too.
+    """Add a completed evaluation to its run. `peers` and `results` are as its job has them.
 
     Returns the directory that it has in the run, and its summary with its results' new names.
     """
@@ -68,8 +74,11 @@ def join_evaluation(
     try:
         # One at a time in the whole store, so that each sees the labels that its peers have.
         with run_lock(run), store.adding_to(run.root), locked(store.work / "locks" / "labels"):
-            label = _label(new, run, others, is_one_of_many=bool(record.sweep))
-            _add(own, record, _with_label(new, label), run)
+            earlier = not_replaced(read_evaluations(run))
+            of_peers = [e for peer in others for e in not_replaced(read_evaluations(peer))[::-1]]
+            taken = Taken(earlier, of_peers, bool(record.sweep), results, read_journal(run).flags)
+            named = _with_label(new, label_for(new, taken))
+            _add(own, record, replace(named, replaces=replaced_by(named, earlier)), run)
     except StoreError as error:
         notice(str(error))
     except OSError as error:
@@ -90,29 +99,16 @@ def _completed(own: RunPaths, record: Record, summary: Summary) -> Evaluation:
         as_asked(own.id, record, saved_request(own)),
         results={n: [row[n], ends["min"], ends["max"]] for n, ends in summary.extremes.items()},
         properties={n: v for n, v in properties.items() if lineage.properties().get(n) != v},
-        flags={name: value for name, value in flags.items() if name not in lineage.output_flags},
-        has_media=any(True for file in event_files(own.root) for _ in logged_in(file)),
+        flags={name: None if name in lineage.output_flags else v for name, v in flags.items()},
+        media=sorted({name for _, name in own_media(own)}),
     )
-
-
-def _label(new: Evaluation, run: RunPaths, peers: list[RunPaths], is_one_of_many: bool) -> str:
-    """Runs that are evaluated together get one label, whichever of them needs it."""
-
-    def training() -> Training:
-        states = (look_at(each.root) for each in (run, *peers * is_one_of_many))
-        rows = [summarize(state).row for state in states if state]
-        shared = {n: v for n, v in rows[0].items() if all(row.get(n) == v for row in rows)}
-        flags = {name[5:]: value for name, value in shared.items() if name[:5] == "flag_"}
-        return Training(flags, {name for row in rows for name in row if name[:5] == "eval_"})
-
-    of_peers = [each for peer in peers for each in reversed(read_evaluations(peer))]
-    return label_for(new, read_evaluations(run), of_peers, of_peers * is_one_of_many, training)
 
 
 def _with_label(new: Evaluation, label: str) -> Evaluation:
     results = {labelled_column(label, name): ends for name, ends in new.results.items()}
     properties = {labelled(label, name): value for name, value in new.properties.items()}
-    return replace(new, label=label, results=results, properties=properties)
+    media = [labelled(label, name) for name in new.media]
+    return replace(new, label=label, results=results, properties=properties, media=media)
 
 
 def _add(own: RunPaths, record: Record, new: Evaluation, run: RunPaths) -> None:

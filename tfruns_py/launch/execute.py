@@ -385,7 +385,8 @@ def _join(this: OpenAttempt, record: Record) -> Run:
     """Add a completed evaluation to the run that it is of."""
     summary = summarize(_state(this.paths, record))
     *_, evaluated = runs_named(store_of(this.paths.root), this.job.built_on)
-    return Run(*join_evaluation(this.paths, record, summary, evaluated, this.job.peers))
+    taken = this.job.peers, this.job.taken_results
+    return Run(*join_evaluation(this.paths, record, summary, evaluated, *taken))
 
 
 def _publish(this: OpenAttempt, ended: RunPaths, record: Record) -> Run:

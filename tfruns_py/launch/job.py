@@ -76,8 +76,10 @@ class Job:
     parent: str | None = None
     built_on: Sequence[str] = ()
     prefix: str | None = None
-    #: Of an evaluation: the ids of the runs in which it is to have the same label.
+    #: Of an evaluation: the ids of the runs in which it is to have the same label, and the `eval_`
+    #: columns of those that are evaluated together.
     peers: Sequence[str] = ()
+    taken_results: Sequence[str] = ()
     properties: Mapping[str, Any] = field(default_factory=dict)
     #: The options in `command` that take a secret, though their spelling does not show it, and
     #: the index of each positional argument that seems to be one.

@@ -30,7 +30,7 @@ from tfruns_py.collect import (
 )
 from tfruns_py.common import RunPaths, StrPath, send_request
 from tfruns_py.display import notice
-from tfruns_py.errors import StoreError, TfrunsError, listed
+from tfruns_py.errors import QueryError, StoreError, TfrunsError, listed
 from tfruns_py.launch.job import Job, refuse_on_windows, save_job
 from tfruns_py.lineage import Checker, hash_budget
 from tfruns_py.query import Column, Run, Runs, Selection, make_query, read_run, select_to_change
@@ -187,15 +187,11 @@ def building_on(
     if parent is None and into is None:
         return job
     run = select_to_change(into if parent is None else parent, runs_dir=runs_dir).one()
-    if into is None:
-        return _with_files_of(run, job)
-    job = as_evaluation(job, prefix)
-    alike = make_query(Column("script") == run["script"], limit=_MOST_PEERS)
-    peers = Selection(store_of(run.run_dir), alike).folders() if run["script"] else []
-    return evaluating(run, job, [peer.name for peer in peers])
+    return with_files_of(run, job if into is None else as_evaluation(job, prefix, [run]))
 
 
-def as_evaluation(job: Job, prefix: str | None) -> Job:
+def as_evaluation(job: Job, prefix: str | None, runs: Sequence[Run]) -> Job:
+    """The job as an evaluation of these runs, which still needs the files of one of them."""
     if job.tags:
         raise TfrunsError(
             "An evaluation leaves its run's tags alone. Use tag_runs or `tfruns tag`."
@@ -205,16 +201,22 @@ def as_evaluation(job: Job, prefix: str | None) -> Job:
             f"The prefix {prefix!r:.100} cannot be part of a column's name. Use up to 60 letters,"
             " digits, hyphens, dots and underscores."
         )
-    return replace(job, kind="evaluation", prefix=prefix and prefix.rstrip("_"))
+    if len(stores := {store_of(run.run_dir) for run in runs} or {job.store}) > 1:
+        raise QueryError("These runs are in several stores. Evaluate one store's at a time.")
+    store, scripts = stores.pop(), {run["script"] for run in runs}
+    alike = Selection(store, make_query(Column("script").isin(scripts), limit=_MOST_PEERS))
+    peers = [*(run.id for run in runs[:_MOST_PEERS]), *(peer.name for peer in alike.folders())]
+    return replace(
+        job,
+        store_root=str(store.root),
+        kind="evaluation",
+        prefix=prefix and prefix.rstrip("_"),
+        peers=list(dict.fromkeys(peers)),
+        taken_results=sorted({f"eval_{name}" for run in runs for name in run.evaluation}),
+    )
 
 
-def evaluating(run: Run, job: Job, peers: Sequence[str]) -> Job:
-    """The job from `as_evaluation`, for this run."""
-    root = str(store_of(run.run_dir).root)
-    return _with_files_of(run, replace(job, store_root=root, peers=peers[:_MOST_PEERS]))
-
-
-def _with_files_of(run: Run, job: Job) -> Job:
+def with_files_of(run: Run, job: Job) -> Job:
     refuse_on_windows()
     paths, store = RunPaths(run.run_dir), job.store
     runs = [*runs_named(store_of(run.run_dir), _built_on(run)), paths]

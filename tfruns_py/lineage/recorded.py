@@ -15,6 +15,7 @@ from tfruns_py.rundir import (
     folder_version,
     load_lineage,
     load_record,
+    not_replaced,
     read_evaluations,
 )
 from tfruns_py.store import Store, fetch, store_of
@@ -79,7 +80,7 @@ def find_run(store: Store, name: str) -> RunPaths | None:
 @lru_cache(maxsize=4096)  # a board asks again and again
 def _stages(paths: RunPaths, *versions: str) -> Sequence[Stage]:
     stages, seen = [Stage(paths, paths, record := _record(paths), load_lineage(paths))], set[str]()
-    for each in reversed(read_evaluations(paths)):
+    for each in reversed(not_replaced(read_evaluations(paths))):
         is_replaced = bool(each.results) and each.results.keys() <= seen
         if not is_replaced and each.start >= (record.began or 0):
             own = RunPaths(paths.evaluations / each.id)

@@ -1,10 +1,11 @@
 """A run's images and tables, and the tables as DataFrames."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfruns_py.common import EVENTS, RunPaths
-from tfruns_py.errors import suggestion
+from tfruns_py.errors import listed, suggestion
 from tfruns_py.query.table import to_frame
 from tfruns_py.rundir import Logged, Media, run_media
 from tfruns_py.store import fetch
@@ -18,20 +19,29 @@ def media_of(run_dir: Path, step: int | None = None) -> Media:
     return run_media(RunPaths(run_dir), step)
 
 
-class Tables(dict[str, "pd.DataFrame"]):
+class Tables(Mapping[Any, "pd.DataFrame"]):
     """The last table of each name. `tables[name, step]` is the one of that step."""
 
     def __init__(self, run_dir: Path) -> None:
-        super().__init__({name: _frame(each) for name, each in media_of(run_dir).tables.items()})
-        self._run_dir = run_dir
+        self._run_dir, self._last = run_dir, media_of(run_dir).tables
 
-    def __missing__(self, key: Any) -> "pd.DataFrame":
+    def __getitem__(self, key: str | tuple[str, int]) -> "pd.DataFrame":
         name, step = key if isinstance(key, tuple) else (key, None)
-        if name not in self:
-            raise KeyError(f"No table {name!r}. {suggestion(str(name), self)}")
-        if not (found := media_of(self._run_dir, step).tables.get(name)):
+        if name not in self._last:
+            raise KeyError(f"No table {name!r}. {suggestion(str(name), self._last)}")
+        tables = self._last if step is None else media_of(self._run_dir, step).tables
+        if name not in tables:
             raise KeyError(f"No table {name!r} at step {step!r}.")
-        return _frame(found)
+        return _frame(tables[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._last)
+
+    def __len__(self) -> int:
+        return len(self._last)
+
+    def __repr__(self) -> str:
+        return f"<Tables {listed(self._last)}>"
 
 
 def _frame(logged: Logged) -> "pd.DataFrame":

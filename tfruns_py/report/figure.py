@@ -1,6 +1,7 @@
 """Draws a figure that is fit to print. Only this file imports matplotlib."""
 
 import math
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ _FONT_POINTS = 8
 #: In inches: a character of the legend, an entry's line and margins, and a row.
 _CHARACTER, _KEY, _ROW = 0.068, 0.55, 0.165
 _POINTS_IN_A_PANEL = 60_000
-_LABEL_CHARACTERS = 32
+_LINE = re.compile(r".{1,32}$|.{8,31}[\W_]|.{32}")
 #: After so many, the legend's keys are too short to show how the dashes differ.
 _MOST_STYLES = 30
 _STYLE: Any = {
@@ -82,11 +83,15 @@ def draw(
         notice(
             f"Of {len(drawn)} lines, some will look alike. Take means with `over`, or fewer runs."
         )
-    entry = _KEY + _CHARACTER * max((len(labels[place]) for place in drawn), default=0)
+    wrapped = [
+        textwrap.wrap(labels[place], int((_PAGE - _KEY) / _CHARACTER) - 1) for place in drawn
+    ]
+    entry = _KEY + _CHARACTER * max((len(line) for own in wrapped for line in own), default=0)
     is_narrow = across == 1 and entry < _COLUMN and len(drawn) <= 6 * (_COLUMN // entry)
-    width = _COLUMN if is_narrow else max(_PAGE, entry + _KEY)
+    width = _COLUMN if is_narrow else _PAGE
     rows = math.ceil(len(drawn) / (width // entry))
     height = down * min(0.72 * width / across + 0.2, 3.2) + _ROW * (rows + bool(note)) + 0.1
+    height += _ROW * sum(len(own) - 1 for own in wrapped)
     with matplotlib.rc_context(_STYLE):
         figure = pyplot.figure(
             FigureClass=PrintFigure, figsize=(width, height), dpi=150, layout="constrained"
@@ -102,7 +107,7 @@ def draw(
         if drawn or note:
             figure.legend(
                 [Line2D([], [], linewidth=1.6, **_look(place)) for place in drawn],
-                [labels[place] for place in drawn],
+                list(map("\n".join, wrapped)),
                 title=note or None,
                 loc="outside lower center",
                 ncols=math.ceil(len(drawn) / rows) if rows else 1,
@@ -135,7 +140,7 @@ def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool)
     is_whole = all((line.x % x_unit == 0).all() for line in lines)
     _mark(axes.xaxis, log_x, is_whole, most=5)
     _mark(axes.yaxis, log, is_whole=False, most=7)
-    axes.set_ylabel(textwrap.fill(brief(panel.name), _LABEL_CHARACTERS))
+    axes.set_ylabel(_wrapped(brief(panel.name)))
     axes.grid(alpha=0.3, linewidth=0.5)
     axes.tick_params(which="both", labelsize=_FONT_POINTS)
 
@@ -157,12 +162,19 @@ def _draw_line(
     if line.band:
         own_x, lower, upper = thinned(*line.band)
         axes.fill_between(own_x, lower, upper, color=colour, alpha=0.2, linewidth=0)
+        if (lone := is_lone(lower)).any():
+            axes.vlines(own_x[lone], lower[lone], upper[lone], colour, alpha=0.4)
     if line.raw is not None:
         axes.plot(*thinned(positive(line.raw)), color=colour, alpha=0.25, linewidth=0.6, zorder=1)
     own_x, y = thinned(positive(line.y))
     axes.plot(own_x, y, linewidth=1.2, **look)
     if (lone := is_lone(y)).any():
         axes.scatter(own_x[lone], y[lone], s=8, color=colour)
+
+
+def _wrapped(name: str) -> str:
+    """In lines that end after a slash, an underscore or the like."""
+    return "\n".join(_LINE.findall(name))
 
 
 def _look(place: int) -> dict[str, Any]:
@@ -179,7 +191,7 @@ def _mark(axis: Axis, is_log: bool, is_whole: bool, most: int) -> None:
     else:
         axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10], integer=is_whole))
         axis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
-    if 10_000 <= high < 1e12 and (is_whole or not is_log) and high - low > high / 100:
+    if 10_000 <= high < 1e12 and (low > 0.1 or not is_log) and high - low > high / 100:
         axis.set_major_formatter(ticker.FuncFormatter(_in_thousands))
     axis.set_minor_formatter(ticker.NullFormatter())
 

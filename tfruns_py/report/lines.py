@@ -1,6 +1,7 @@
 """From curves to the lines that pages, plots and the board draw: their points, means and styles."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,9 +29,26 @@ class Spread(NamedTuple):
 
 
 def spread_of(lines: Sequence[tuple[ArrayLike, ArrayLike]]) -> Spread:
-    """A line counts from its first x to its last, and is interpolated between its own points."""
-    known = []
+    """A line counts from its first x to its last, and is interpolated between its own points.
+
+    Where lines begin again, as in a second stage of training, so does their mean.
+    """
+    stages: dict[int, list[tuple[Numbers, Numbers]]] = defaultdict(list)
     for x, y in ((np.asarray(x), np.asarray(y)) for x, y in lines):
+        cuts = restarts_in(x)
+        for number, stage in enumerate(zip(np.split(x, cuts), np.split(y, cuts), strict=True)):
+            stages[number].append(stage)
+    return Spread(*map(np.concatenate, zip(*map(_spread, stages.values()), strict=True)))
+
+
+def restarts_in(x: Numbers) -> NDArray[np.intp]:
+    """The places at which x goes back to where it began."""
+    return np.flatnonzero((x[1:] < x[:-1]) & (x[1:] <= x[0])) + 1
+
+
+def _spread(lines: Sequence[tuple[Numbers, Numbers]]) -> Spread:
+    known = []
+    for x, y in lines:
         if not (x[1:] > x[:-1]).all():
             x, last = np.unique(x[::-1], return_index=True)  # a repeated step's last point
             y = y[::-1][last]

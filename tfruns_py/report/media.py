@@ -9,7 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from tfruns_py.common import Privacy, RunPaths, mask_message, without_stamps
@@ -18,13 +20,13 @@ from tfruns_py.query import Run, columns_of, is_numeric, media_of
 from tfruns_py.rundir import Logged
 from tfruns_py.store import fetch
 from tfruns_py.tables import brief, differing_columns
+from tfruns_py.tracking.images import encoded
 
 #: The bytes of all a page's images, for one run and for several, and of one image.
 _ROOM_OF_ONE_RUN, _ROOM_OF_SEVERAL, _ROOM_OF_AN_IMAGE = 1_200_000, 4_000_000, 150_000
 _MOST_NAMES, _MOST_IMAGES = 40, 400
 _LARGEST_SIDE, _SMALL_SIDE = 900, 150
-#: Of more files than this that differ only by a number, as for each epoch, just the last is shown.
-_LONGEST_SERIES = 4
+_LONGEST_SERIES = 12
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 50, 30, 500
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
@@ -56,12 +58,12 @@ class PageMedia:
 
     images: dict[str, list[Picture | None]]
     tables: dict[str, list[ShownTable | None]]
-    #: How many names of images there was no room for.
-    left_out: int
+    #: By the title of their section, how many there was no room for.
+    left_out: dict[str, int]
 
 
 def side_by_side(runs: Sequence[Run]) -> PageMedia:
-    logged, saved = [media_of(run.run_dir) for run in runs], _lined_up(runs)
+    logged, (saved, cut) = [media_of(run.run_dir) for run in runs], _lined_up(runs)
     images = _rows([own.images for own in logged])
     total, most = len(images) + len(saved), max(1, min(_MOST_NAMES, _MOST_IMAGES // len(runs)))
     images = dict([*images.items()][:most])
@@ -76,58 +78,82 @@ def side_by_side(runs: Sequence[Run]) -> PageMedia:
     for name, row in zip(saved, zip(*files, strict=True), strict=True):
         rows[f"{name} (file)" if name in rows else name] = list(row)
     rows = {name: row for name, row in rows.items() if any(row)}
-    tables = [*_rows([own.tables for own in logged]).items()][:_MOST_NAMES]
-    shown = {name: [each and _table(each) for each in row] for name, row in tables}
-    return PageMedia(rows, shown, total - len(images) - len(saved))
+    tables = [*_rows([own.tables for own in logged]).items()]
+    shown = {name: [each and _table(each) for each in row] for name, row in tables[:_MOST_NAMES]}
+    left_out = {
+        "Images": total + cut - len(images) - len(saved),
+        "Tables": len(tables) - len(shown),
+    }
+    return PageMedia(rows, shown, left_out)
 
 
 def _rows(by_run: Sequence[dict[str, Logged]]) -> dict[str, list[Logged | None]]:
     return {name: [own.get(name) for own in by_run] for name in {n: 0 for o in by_run for n in o}}
 
 
-def _lined_up(runs: Sequence[Run]) -> dict[str, list[str | None]]:
-    """The paths of each run's image files, in rows, with those that most runs have first.
+def _lined_up(runs: Sequence[Run]) -> tuple[dict[str, list[str | None]], int]:
+    """The paths of each run's image files in rows, and how many more a run has at most.
 
     A path may hold a time, an epoch or a flag's value. Each file goes by the vaguest form of its
-    path that fits no other file of the same run.
+    path that fits no other file of the same run. The rows that most runs have come first.
     """
     flags = differing_columns(columns_of([run.flags for run in runs]))
-    files = [_last_of_each_series(run.provenance.file_sizes, len(runs) > 1) for run in runs]
-    forms = [
-        {name: _forms(name, [run.id, *(run.flags.get(flag) for flag in flags)]) for name in own}
-        for run, own in zip(runs, files, strict=True)
+    every = [
+        {
+            name: _forms(name, [run.id, *(run.flags.get(flag) for flag in flags)])
+            for name in run.provenance.file_sizes
+            if _kind(name).startswith("image/")
+        }
+        for run in runs
     ]
+    is_roomy = len(runs) == 1 and len(every[0]) <= _MOST_NAMES
+    forms = every if is_roomy else _with_series_cut(every)
     uses = [Counter(form for each in own.values() for form in set(each)) for own in forms]
     rows: dict[str, list[str | None]] = defaultdict(lambda: [None] * len(runs))
     for place, own in enumerate(forms):
         for name, choices in own.items():
             fitting = (form for form in choices if all(used[form] <= 1 for used in uses))
             rows[next(fitting, name)][place] = name
-    ordered = sorted(rows.items(), key=lambda pair: pair[1].count(None))
-    return {
-        (names.pop() if len(names := {*filter(None, row)}) == 1 else form): row
-        for form, row in ordered
+    named = {
+        names.pop() if len(names := {*filter(None, row)}) == 1 else form: row
+        for form, row in sorted(rows.items(), key=lambda pair: pair[1].count(None))
     }
+    return named, max(len(whole) - len(cut) for whole, cut in zip(every, forms, strict=True))
 
 
-def _forms(path: str, values: Iterable[object]) -> list[str]:
-    """The vaguest first."""
+class _Forms(NamedTuple):
+    """Of a path, the vaguest first. A vague one has no numbers, and none has a flag's value."""
+
+    vague_name: str
+    name: str
+    vague_path: str
+    path: str
+
+
+def _forms(path: str, values: Iterable[object]) -> _Forms:
     own = [re.escape(value) for value in values if isinstance(value, str) and value]
     plain = re.sub(rf"(?<![^\W_])({'|'.join(own)})(?![^\W\d_])", "*", path)
     vague = re.sub(r"\*+", "*", _NUMBER.sub("*", plain))
-    name, vague_name = PurePosixPath(plain).name, PurePosixPath(vague).name
-    return [vague_name, name, vague, without_stamps(plain), path]
+    names = PurePosixPath(vague).name, PurePosixPath(plain).name
+    return _Forms(*names, vague, without_stamps(plain))
 
 
-def _last_of_each_series(files: Iterable[str], is_compared: bool) -> list[str]:
-    """On one run's page, a series is cut only if the page has no room for all the images."""
-    images = [name for name in files if _kind(name).startswith("image/")]
-    if not is_compared and len(images) <= _MOST_NAMES:
-        return images
-    series = defaultdict(list)
-    for name in sorted(images, key=lambda name: [*map(float, _NUMBER.findall(name))]):
-        series[_NUMBER.sub("*", name)].append(name)
-    return [n for own in series.values() for n in (own[-1:] if len(own) > _LONGEST_SERIES else own)]
+def _with_series_cut(by_run: Sequence[dict[str, _Forms]]) -> list[dict[str, _Forms]]:
+    """Files that differ only by their numbers, as for each epoch, are a series.
+
+    Of one that is long, or that the runs have numbered differently, each keeps only its last.
+    """
+    series: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for place, own in enumerate(by_run):
+        for name in sorted(own, key=lambda n: [int(k) for k in _NUMBER.findall(n) if k.isdigit()]):
+            series[own[name].vague_path][place].append(name)
+    kept = list(map(dict, by_run))
+    for members in series.values():
+        ways = {frozenset(by_run[n][name].name for name in own) for n, own in members.items()}
+        if len(ways) > 1 or max(map(len, members.values())) > _LONGEST_SERIES:
+            for place, name in ((n, name) for n, own in members.items() for name in own[:-1]):
+                del kept[place][name]
+    return kept
 
 
 def _saved(run: Run, names: Sequence[str | None], room: int) -> list[Picture | None]:
@@ -156,14 +182,22 @@ def _picture(content: bytes, caption: str, room: int, kind: str = "") -> Picture
             with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
                 kind, side = Image.MIME[str(image.format)], min(max(image.size), _LARGEST_SIDE)
                 is_small = side < _SMALL_SIDE
-                while side and (len(content) > room or kind == "image/tiff"):
-                    image.thumbnail((side, side))
-                    image.convert("RGBA").save(smaller := io.BytesIO(), "webp")
-                    content, kind, side = smaller.getvalue(), "image/webp", side * 2 // 3
+                if len(content) > room or kind == "image/tiff":
+                    content, kind = _scaled_down(image, side, room), "image/webp"
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             return None
     url = f"data:{kind};base64,{base64.b64encode(content).decode()}"
     return Picture(url, is_small, caption) if len(content) <= room else None
+
+
+def _scaled_down(image: Image.Image, side: int, room: int) -> bytes:
+    if image.mode[0] in "FI":  # with more than a byte for each pixel, which `convert` would clip
+        image = Image.open(io.BytesIO(encoded(np.array(image))))
+    while True:
+        image.thumbnail((side, side))
+        image.convert("RGBA").save(content := io.BytesIO(), "webp")
+        if content.tell() <= room or not (side := side * 2 // 3):
+            return content.getvalue()
 
 
 def _table(logged: Logged) -> ShownTable | None:

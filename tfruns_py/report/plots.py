@@ -24,8 +24,9 @@ from tfruns_py.query import (
     curves_named,
     resolve_name,
     select,
+    spell,
 )
-from tfruns_py.report.lines import Numbers, finite, spread_of, steps_of
+from tfruns_py.report.lines import Numbers, finite, restarts_in, spread_of, steps_of
 from tfruns_py.rundir import Curve, attempts_of, first_point_time
 from tfruns_py.store import is_url
 from tfruns_py.tables import (
@@ -75,7 +76,7 @@ def plot_runs(
     *,
     over: OrderBy = None,
     by: OrderBy = None,
-    x: str | Column = "step",
+    x: str | Column | None = "step",
     smooth: float = 0,
     log: bool = False,
     log_x: bool = False,
@@ -91,7 +92,10 @@ def plot_runs(
     Example:
         plot_runs(ls_runs(), "loss, val_acc", over="seed", smooth=0.6, to="curves.pdf")
     """
-    path, style = None if to is None else figure_path(to), Style(x, smooth or 0, log, log_x)
+    path, style = (
+        None if to is None else figure_path(to),
+        Style("step" if x is None else x, smooth or 0, log, log_x),
+    )
     found = select(runs, runs_dir=runs_dir).runs()
     figure = figure_of(groups_of(found, over, by) if over or by else found, names, style)
     if path:
@@ -128,6 +132,8 @@ def figure_of(shown: Sequence[Run] | Sequence[Group], names: OrderBy, style: Sty
         panels.append(Panel(heading, lines))
     if lacking := [run.id[-4:] for run in runs if run.id in axis.lacking]:
         notice(f"Left out curves of {listed(lacking, 5)}, which have no {axis.name} to go with.")
+    if diverged := [run.id[-4:] for run in runs if run.id in axis.diverged]:
+        notice(f"The lines have gaps where {listed(diverged, 5)} logged NaN or an infinity.")
     counts = sorted({n for panel in panels for line in panel.lines.values() for n in line.runs})
     note = f"mean ± std of {f'{counts[0]} to ' * (len(counts) > 1)}{counted(counts[-1], 'run')}"
     labels = labels_of(groups) if is_averaged else _legend(runs)
@@ -156,10 +162,8 @@ def _curves(
         wanted = {name: [name] for name in wanted if lengths[name] > 1} or wanted
     if not wanted:
         raise QueryError("These runs have no curves to plot.")
-    for name in (
-        name for name, spellings in wanted.items() if not any(map(lengths.get, spellings))
-    ):
-        raise ColumnError(f"No curve {name!r}. The choices are {listed(known)}.")
+    if missing := [name for name, own in wanted.items() if not any(map(lengths.get, own))]:
+        raise ColumnError(f"No curve {missing[0]!r}. The choices are {listed(known)}.")
     return wanted, curves
 
 
@@ -175,20 +179,21 @@ def _curve_called(column: Column, known: Sequence[str], *others: str) -> list[st
         pass
     choices = [*others, *known]
     ending = f"The choices are {listed(choices, _MOST_PANELS)}." if choices else "There are none."
-    raise ColumnError(f"No curve {column.name!r}. {ending}")
+    raise ColumnError(f"No curve {spell(column)!r}. {ending}")
 
 
 class _Axis:
     """What curves are drawn against."""
 
     def __init__(self, x: str | Column, runs: Sequence[Run]) -> None:
-        self.name, self.spellings = x if isinstance(x, str) else x.name, list[str]()
+        self.name, self.spellings = x.name if isinstance(x, Column) else str(x), list[str]()
         if self.name not in ("step", "time"):
             known = list({name: None for run in runs for name in run.metrics})
             self.spellings = _curve_called(Column(self.name), known, "step", "time")
             self.name = self.spellings[0]
-        #: The ids of the runs that have a curve with no place on this axis.
+        #: The ids of the runs that have a curve with no place on this axis, and with a gap.
         self.lacking: set[str] = set()
+        self.diverged: set[str] = set()
 
     def label(self, longest: float) -> tuple[str, float]:
         """The axis' label, and how many seconds its unit is."""
@@ -221,7 +226,9 @@ class _Axis:
                     f"{self.name!r} goes down in run {run.id}, so there is no mean at each of its"
                     " values. For x, take step, time or a curve that only rises."
                 )
-            yield x[is_known], np.asarray(curve.values)[is_known]
+            values = np.asarray(curve.values)[is_known]
+            self.diverged |= set() if np.isfinite(values).all() else {run.id}
+            yield x[is_known], values
 
 
 def _training_time(run: Run, curve: Curve) -> Numbers:
@@ -262,28 +269,36 @@ def _logged_with(axis: Curve, curve: Curve) -> Numbers:
 def _line(points: Sequence[tuple[Numbers, Numbers]], is_averaged: bool, smooth: float) -> "Line":
     from tfruns_py.report.figure import Line
 
-    (x, y), band, runs = points[0], None, np.ones(1)
+    (x, raw), band, runs = points[0], None, np.ones(1)
+    smoothed = [(own_x, _smoothed(own_x, own_y, smooth)) for own_x, own_y in points]
+    y = smoothed[0][1]
     if is_averaged:
-        x, y, deviation, runs = spread_of(points)
-        with np.errstate(all="ignore"):
-            band = _smoothed(y - deviation, smooth), _smoothed(y + deviation, smooth)
+        x, y, deviation, runs = spread_of(smoothed)
+        raw, band = spread_of(points).mean if smooth else y, (y - deviation, y + deviation)
+    cuts = restarts_in(x)
+
+    def broken(values: Numbers) -> Numbers:
+        """With a gap before each stage, so that no line runs backwards."""
+        return np.insert(finite(values), cuts, np.nan)
+
     return Line(
-        x,
-        _smoothed(y, smooth),
-        finite(y) if smooth else None,
-        band,
+        np.insert(x, cuts, x[cuts]),
+        broken(y),
+        broken(raw) if smooth else None,
+        band and (broken(band[0]), broken(band[1])),
         (int(runs.min()), int(runs.max())),
     )
 
 
-def _smoothed(values: Numbers, weight: float) -> Numbers:
+def _smoothed(x: Numbers, values: Numbers, weight: float) -> Numbers:
     """TensorBoard's moving average, which its first points do not bias. A gap stays one."""
     values = finite(values)
     if not weight:
         return values
     import pandas as pd
 
-    averages = pd.Series(values).ewm(alpha=1 - weight, ignore_na=True).mean().to_numpy()
+    stages = map(pd.Series, np.split(values, restarts_in(x)))
+    averages = np.concatenate([s.ewm(alpha=1 - weight, ignore_na=True).mean() for s in stages])
     return np.where(np.isnan(values), np.nan, averages)
 
 

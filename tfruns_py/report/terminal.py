@@ -28,17 +28,18 @@ from tfruns_py.tables import (
     Better,
     ComparedValue,
     Comparison,
+    Difference,
+    Group,
     Importance,
     Means,
     Rows,
     averaged_in,
     brief,
     column_texts,
-    decimals_of,
     differences_in,
     differing_columns,
     exact,
-    fixed,
+    mean_texts,
     span,
     told_apart,
     visible,
@@ -149,10 +150,9 @@ def describe_means(means: Means, better: Better) -> list[tuple[str, list[str]]]:
         if len(results) > 1 and len({*own}) == 1 and not any(spreads):
             continue  # it is the same in every run, as a count of epochs is
         counts = means.table.get(f"{name}_count", means.table["count"])
-        pairs, decimals = zip(own, spreads, strict=True), decimals_of(spreads)
         columns = [
             means.labels,
-            [" ± ".join(filter(None, (fixed(v, decimals) for v in pair))) for pair in pairs],
+            mean_texts(own, spreads),
             [counted(n * (mean is not None), "run") for n, mean in zip(counts, own, strict=True)],
             _sentences(means, name, better),
         ]
@@ -162,9 +162,13 @@ def describe_means(means: Means, better: Better) -> list[tuple[str, list[str]]]:
 
 
 def _sentences(means: Means, result: str, better: Better) -> list[str]:
-    pairs = zip(means.groups, differences_in(means.table, result), strict=True)
-    sign = better.sign(result)
-    return ["baseline" if group is means.baseline else d.sentence(sign) for group, d in pairs]
+    def sentence(group: Group, difference: Difference) -> str:
+        if not means.baseline or group is means.baseline:
+            return "baseline"
+        is_alone = difference.diff is not None and 1 in (len(group.runs), len(means.baseline.runs))
+        return difference.sentence(better.sign(result)) + " with one seed" * is_alone
+
+    return list(map(sentence, means.groups, differences_in(means.table, result)))
 
 
 def _by_interest(table: Table) -> Iterator[str]:

@@ -22,8 +22,10 @@ from tfruns_py.rundir.curves.rewinding import read_curves, read_event_file
 from tfruns_py.rundir.curves.scans import Scans, load_scans
 from tfruns_py.rundir.evaluations import (
     Evaluation,
+    flags_given,
     labelled,
     labelled_column,
+    not_replaced,
     read_evaluations,
     save_evaluation,
 )
@@ -85,7 +87,7 @@ from tfruns_py.rundir.masking import (
     protect_run,
     without_secret_argument,
 )
-from tfruns_py.rundir.media import Logged, Media, logged_in, run_media
+from tfruns_py.rundir.media import UNLABELLED, Logged, Media, own_media, run_media
 from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.record import (
     LIVE,

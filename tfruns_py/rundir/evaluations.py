@@ -3,6 +3,7 @@
 Each evaluation's are in one small file, so they join the row all at once or not at all.
 """
 
+import contextlib
 import json
 import re
 import time
@@ -10,8 +11,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import EVALUATION, RunPaths
-from tfruns_py.rundir.record import write_announced
+from tfruns_py.common import EVALUATION, Request, RunPaths, flatten, mask, plain, saved_request
+from tfruns_py.rundir.journal import read_journal
+from tfruns_py.rundir.record import load_record, write_announced
 
 
 @dataclass(frozen=True)
@@ -26,25 +28,43 @@ class Evaluation:
     #: The files that it has added to the run.
     files: list[str] = field(default_factory=list)
     script: str | None = None
-    #: The flags that it was given, and those that it used, less any that only say where to write.
+    #: The flags that it was given, and those that it used, with None for where to write.
     given: dict[str, Any] = field(default_factory=dict)
     flags: dict[str, Any] = field(default_factory=dict)
     #: The prefix that the user gave, and the one that its names have, given or not.
     prefix: str | None = None
     label: str = ""
-    #: Whether it has logged an image or a table.
-    has_media: bool = False
+    #: The names of its images and tables, with the `label`.
+    media: list[str] = field(default_factory=list)
+    #: The ids of the evaluations that it repeats, of which nothing counts any more.
+    replaces: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        """Those of all that another evaluation could hide, spelled as columns."""
+        return [*self.results, *(f"media_{name}" for name in self.media)]
 
     @property
     def arguments(self) -> list[str]:
         """The words that follow its script."""
-        at = self.command.index(self.script) if self.script in self.command else 0
+        name = Path(self.script or "").name
+        at = next((n for n, word in enumerate(self.command) if Path(word).name == name), 0)
         return self.command[at + 1 :]
 
     def is_asked_like(self, other: "Evaluation") -> bool:
         """Whether the two were started in the same way."""
         one, two = ([*map(Path, [e.script or "", *e.arguments])] for e in (self, other))
         return (one, self.given, self.prefix) == (two, other.given, other.prefix)
+
+
+def not_replaced(evaluations: list[Evaluation]) -> list[Evaluation]:
+    replaced = {name for each in evaluations for name in each.replaces}
+    return [each for each in evaluations if each.id not in replaced]
+
+
+def flags_given(request: Request) -> dict[str, Any]:
+    profile = {"config": request.config} if request.config else {}
+    return flatten(mask(plain(request.flags))) | profile
 
 
 def labelled(label: str, name: str) -> str:
@@ -70,15 +90,20 @@ def read_evaluations(paths: RunPaths, problems: list[str] | None = None) -> list
     found = []
     for file in paths.in_meta(EVALUATION):
         try:
-            found.append(_decoded(json.loads(file.read_bytes())))
+            found.append(_decoded(json.loads(file.read_bytes()), paths))
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             if problems is not None:
                 problems.append(f"{file.name} cannot be read: {error}.")
     return found
 
 
-def _decoded(saved: dict[str, Any]) -> Evaluation:
-    """Not every release saved the fields from `script` on."""
+def _decoded(saved: dict[str, Any], paths: RunPaths) -> Evaluation:
+    """Not every release saved the fields from `script` on. Its own directory has the flags."""
+    if "flags" not in saved:
+        own = RunPaths(paths.evaluations / Path(saved["id"]).name)
+        with contextlib.suppress(OSError, ValueError):
+            saved["script"], saved["flags"] = load_record(own).script, read_journal(own).flags
+            saved["given"] = flags_given(saved_request(own))
     command = list(map(str, saved["command"]))
     return Evaluation(
         Path(saved["id"]).name,
@@ -92,5 +117,5 @@ def _decoded(saved: dict[str, Any]) -> Evaluation:
         {**saved.get("flags", {})},
         saved.get("prefix"),
         str(saved.get("label", "")),
-        bool(saved.get("has_media")),
+        *([*map(str, saved.get(name, ()))] for name in ("media", "replaces")),
     )

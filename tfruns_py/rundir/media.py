@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +13,13 @@ from tfruns_py.rundir.curves.names import Origin, name_curves, stable_folder
 from tfruns_py.rundir.curves.scans import FEWEST_BYTES_FOR_NUMPY
 from tfruns_py.rundir.evaluations import labelled
 from tfruns_py.rundir.files import event_files
+from tfruns_py.rundir.record import load_record
+from tfruns_py.rundir.summary import attempts_of
 from tfruns_py.rundir.which_curves import curve_sources, evaluations_with_media
 from tfruns_py.tracking import IMAGES, TABLES, TAG_ENDINGS
+
+#: What sets the images and tables of an evaluation with no label apart from the run's own.
+UNLABELLED = "evaluation"
 
 
 class Logged(NamedTuple):
@@ -39,41 +44,52 @@ class Media(NamedTuple):
 def run_media(paths: RunPaths, step: int | None = None) -> Media:
     """The last that was logged under each name, at any step or at this one.
 
-    They are named as curves are. An evaluation adds those whose names the run does not have.
+    They are named as curves are. An evaluation's have its label or, if the run has one of the same
+    name, `evaluation/` in front.
     """
+    own, evaluations = own_media(paths, step), evaluations_with_media(paths)
+    taken = own_media(paths) if evaluations and step is not None else own
+    for each in evaluations:
+        for (is_table, name), logged in own_media(
+            paths.at(paths.evaluations / each.id), step
+        ).items():
+            name = labelled(each.label, name)
+            is_taken = (is_table, name) in taken
+            own = own | {(is_table, f"{UNLABELLED}/{name}" if is_taken else name): logged}
+    return Media(*({n: v for (is_table, n), v in own.items() if is_table == k} for k in (0, 1)))
+
+
+def own_media(paths: RunPaths, step: int | None = None) -> dict[tuple[bool, str], Logged]:
+    """By whether each is a table, and by its name."""
     files = curve_sources(paths, event_files(paths.root), live=True).files
-    own, later = _last_of_each(paths.root, files, step), dict[tuple[bool, str], Logged]()
-    for each in evaluations_with_media(paths):
-        root = paths.evaluations / each.id
-        found = _last_of_each(root, event_files(root), step).items()
-        later |= {(kind, labelled(each.label, name)): logged for (kind, name), logged in found}
-    named = (own | later | own).items()
-    return Media(*({n: each for (is_table, n), each in named if is_table == k} for k in (0, 1)))
-
-
-def _last_of_each(
-    root: Path, files: Sequence[Path], step: int | None
-) -> dict[tuple[bool, str], Logged]:
-    """Of several ranks, the lowest counts."""
-    last: list[dict[Origin, tuple[int, Logged]]] = [{}, {}]
+    starts = _resumes(paths)
+    by_origin: list[dict[Origin, tuple[int, Logged]]] = [{}, {}]
     origins: list[set[Origin]] = [set(), set()]
     for file in files:
-        parts = file.parent.relative_to(root).parts
+        parts = file.parent.relative_to(paths.root).parts
         rank = max((int(m[1]) for part in parts if (m := RANK_FOLDER.fullmatch(part))), default=0)
-        for each in logged_in(file):
+        for each in _logged_in(file):
             origins[each.is_table].add(origin := Origin(stable_folder(parts), each.tag))
-            known_rank, known = last[each.is_table].get(origin, (rank, each))
+            known_rank, known = (last := by_origin[each.is_table]).get(origin, (rank, each))
             if step in (None, each.step) and (-rank, each.time) >= (-known_rank, known.time):
-                last[each.is_table][origin] = rank, each
+                last[origin] = rank, each  # of several ranks, the lowest counts
+            elif each.step < known.step and any(known.time < t <= each.time for t in starts):
+                del last[origin]  # a resume has gone back to before it
     names = list(map(name_curves, origins))
     return {
         (each.is_table, names[each.is_table][origin]): each
-        for found in last
+        for found in by_origin
         for origin, (_, each) in found.items()
     }
 
 
-def logged_in(path: Path) -> Iterator[Logged]:
+def _resumes(paths: RunPaths) -> list[float]:
+    with contextlib.suppress(OSError, ValueError):  # it is R's, or damaged
+        return [attempt.start for attempt in attempts_of(load_record(paths), None)[1:]]
+    return []
+
+
+def _logged_in(path: Path) -> Iterator[Logged]:
     plugins: dict[str, str] = {}  # only a tag's first event need say what it is
     for event in _events(path):
         for value in event.summary.value:

@@ -22,7 +22,7 @@ from tfruns_py.rundir.curves.points import C, Curve, Outline
 from tfruns_py.rundir.curves.printed import events_in, first_point_in, printed_files
 from tfruns_py.rundir.curves.rewinding import read_curves, read_outlines
 from tfruns_py.rundir.curves.scans import Scans
-from tfruns_py.rundir.evaluations import Evaluation, labelled, read_evaluations
+from tfruns_py.rundir.evaluations import Evaluation, labelled, not_replaced, read_evaluations
 from tfruns_py.rundir.files import event_files
 from tfruns_py.rundir.journal import Journal, read_journal
 from tfruns_py.rundir.liveness import current_record
@@ -134,12 +134,12 @@ def added_curves(sources: CurveSources) -> dict[str, Curve]:
 
 def evaluations_with_media(paths: RunPaths) -> list[Evaluation]:
     """Those that count, and have images or tables. Like `added_curves`, it waits for the end."""
-    found = [each for each in read_evaluations(paths) if each.has_media]
+    found = [each for each in not_replaced(read_evaluations(paths)) if each.media]
     if not (found and (record := _record(paths)).earlier_attempts):
         return found
     sources = curve_sources(paths, event_files(paths.root), live=False)
     counted = [] if record.status in LIVE else run_outlines(sources, {}).evaluations
-    return [each for each in counted if each.has_media]
+    return [each for each in counted if each.media]
 
 
 def first_point_time(paths: RunPaths, since: float = 0) -> float | None:
@@ -176,7 +176,7 @@ def _joined(
 ) -> RunCurves[C]:
     own = in_files | history
     last_time = max((curve.last_time for curve in in_files.values()), default=0)
-    evaluations = read_evaluations(sources.paths, problems)
+    evaluations = not_replaced(read_evaluations(sources.paths, problems))
     if evaluations and _record(sources.paths).earlier_attempts:
         evaluations = [each for each in evaluations if each.start >= last_time]
     later = {n: c for each in evaluations for n, c in of_evaluation(each).items() if n not in own}

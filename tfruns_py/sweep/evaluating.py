@@ -1,6 +1,7 @@
 """`evaluate_runs`: a sweep whose trials are evaluations, one for each run that lacks it."""
 
 import contextlib
+import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tfruns_py.collect import as_asked, evaluations_in
 from tfruns_py.common import RunPaths, StrPath, saved_request
 from tfruns_py.display import counted, notice
-from tfruns_py.errors import QueryError, RunFailed, TfrunsError
+from tfruns_py.errors import RunFailed, TfrunsError
 from tfruns_py.launch import (
     Capture,
     FlagsGiven,
@@ -22,13 +23,13 @@ from tfruns_py.launch import (
     Placement,
     Script,
     as_evaluation,
-    evaluating,
     make_job,
     options_from,
     prepare_run,
+    with_files_of,
     withdrawn_on_error,
 )
-from tfruns_py.lineage import Checker, stages_of
+from tfruns_py.lineage import Checker, Stage, stages_of
 from tfruns_py.printed import Patterns
 from tfruns_py.query import Run, Runs, load_runs, select_to_change
 from tfruns_py.rundir import UNDER_WAY, UNSUCCESSFUL, read_evaluations
@@ -40,6 +41,8 @@ from tfruns_py.workspace import snapshot_of_project
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_WHAT_IT_RAN = re.compile(r"/evaluations/.*/(source/|request\.json$)")
 
 
 def evaluate_runs(
@@ -75,8 +78,8 @@ def evaluate_runs(
         evaluate_runs(ls_runs(order=eval_acc, limit=20), "test.py", {"split": "ood"}, prefix="ood")
     """
     options, place = options_from(Options, locals()), options_from(Placement, locals())
-    job = as_evaluation(make_job(options, flags), prefix)
-    done = evaluate(select_to_change(runs, runs_dir=runs_dir).runs(), job, place, again)
+    job, chosen = make_job(options, flags), select_to_change(runs, runs_dir=runs_dir).runs()
+    done = evaluate(chosen, job, prefix, place, again)
     if check and done.failed:
         raise RunFailed(done.failed[0])
     if check and done.missed:
@@ -93,13 +96,13 @@ class Evaluated:
     missed: int
 
 
-def evaluate(runs: Sequence[Run], job: Job, place: Placement, again: bool) -> Evaluated:
-    """`job` is from `as_evaluation`."""
-    if len({store_of(run.run_dir) for run in runs}) > 1:
-        raise QueryError("These runs are in several stores. Evaluate one store's at a time.")
+def evaluate(
+    runs: Sequence[Run], job: Job, prefix: str | None, place: Placement, again: bool
+) -> Evaluated:
+    job = as_evaluation(job, prefix, runs)
     wanted = list(runs) if again or not runs else _still_to_do(runs, job)
     place.check(job, [job.request.flags] * len(wanted))
-    jobs = list(_jobs(wanted, replace(job, sweep=new_id(time.time())), [run.id for run in runs]))
+    jobs = list(_jobs(wanted, replace(job, sweep=new_id(time.time()))))
     ended = _start(jobs, place.for_many(None, len(jobs))) if jobs else []
     if failed := [each for each in ended if each.status in UNSUCCESSFUL]:
         notice(
@@ -121,8 +124,10 @@ def _still_to_do(runs: Sequence[Run], job: Job) -> list[Run]:
         alike = {e.id for e in read_evaluations(RunPaths(run.run_dir)) if new.is_asked_like(e)}
         stages = [stage for stage in stages_of(run.run_dir)[1:] if stage.paths.id in alike]
         if stages:
-            fetch([run.run_dir], lambda name: "/evaluations/" in name and "/source/" in name)
-        return any(map(checker.would_repeat, stages[:1]))
+            fetch([run.run_dir], lambda name: bool(_WHAT_IT_RAN.search(name)))
+        return any(
+            _is_run_alike(job, stage) and checker.would_repeat(stage) for stage in stages[:1]
+        )
 
     fetch([run.run_dir for run in runs])
     left = [run for run in runs if not (run.id in begun or has_it(run))]
@@ -132,10 +137,20 @@ def _still_to_do(runs: Sequence[Run], job: Job) -> list[Run]:
     return left
 
 
-def _jobs(runs: Sequence[Run], job: Job, peers: list[str]) -> Iterator[Job]:
+def _is_run_alike(job: Job, stage: Stage) -> bool:
+    """Whether it had the job's environment, and its results were taken in the same way."""
+    with contextlib.suppress(OSError, ValueError):
+        before, now = saved_request(stage.paths), job.request
+        folders = {Path(command[0]).parent for command in (stage.record.command, job.command)}
+        is_read_alike = [*before.metrics] == [*now.metrics] and {*before.capture} == {*now.capture}
+        return is_read_alike and len(folders) == 1
+    return False
+
+
+def _jobs(runs: Sequence[Run], job: Job) -> Iterator[Job]:
     for run in runs:
         try:
-            yield evaluating(run, job, peers)
+            yield with_files_of(run, job)
         except TfrunsError as error:
             notice(str(error))
 
@@ -180,4 +195,6 @@ class _Evaluations(ListedFlags):
         joined = read_evaluations(RunPaths(self._root / str(trial.known_as)))
         results = next((each.results for each in joined if each.id == own), {})
         finals = [(name, ends[0]) for name, ends in results.items() if name.startswith("eval_")]
+        if run and run.status == "completed" and not results:
+            return "no results were found. To take printed ones, give --metric REGEX"
         return " ".join(f"{brief(name)}={brief(value, 4)}" for name, value in finals[:2])

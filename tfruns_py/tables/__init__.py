@@ -26,7 +26,7 @@ from tfruns_py.tables.means import (
 from tfruns_py.tables.redoing import Redoing
 from tfruns_py.tables.results import Better, best_places, better_in, without_repeats
 from tfruns_py.tables.stale import find_stale, stale_table
-from tfruns_py.tables.statistics import Difference, decimals_of, deviation, fixed, mean
+from tfruns_py.tables.statistics import Difference, deviation, mean, mean_texts
 from tfruns_py.tables.text import (
     as_assignments,
     brief,

@@ -185,7 +185,7 @@ def summarize_runs(
     A configuration is the script and every flag but `over`, or else the columns in `by`. Only
     completed runs count. Runs whose code or data differed get rows of their own, unless `over` has
     `code_version` or `data_version` too. The results are the columns or expressions in `columns`,
-    or else all, with those that a runs table has been given.
+    or else all, as a runs table has them, with any that you have added to it.
 
     `baseline` is a filter, or any runs, that picks one configuration. Each result then has a
     `_diff` from the baseline's mean, with Welch's 95% interval from `_low` to `_high`.
@@ -216,6 +216,7 @@ def means_table(
         results |= {column.name: added[column.name] for column in wanted if column.name in added}
     else:
         results = results_of(members) | added
+    results |= _edited_in(of, members, results) if of and members else {}
     return _means(groups, results, over, by, _baseline_among(groups, baseline))
 
 
@@ -322,13 +323,23 @@ def _stale_versions(groups: Sequence[Group]) -> Iterator[str]:
 def _added_to(table: Table, runs: Sequence[Run]) -> Table:
     """The columns of a runs table that are not the runs' own, with a value for each of `runs`."""
     own = {name for run in runs for name in run.to_dict()}
+    return {name: values for name, values in _numbers_in(table, runs).items() if name not in own}
+
+
+def _edited_in(table: Table, runs: Sequence[Run], results: Table) -> Table:
+    """The results as a runs table has them, such as in percent. A gap there may be a run's NaN."""
+    return {
+        name: [own if new is None else new for new, own in zip(values, results[name], strict=True)]
+        for name, values in _numbers_in(table, runs).items()
+        if name in results
+    }
+
+
+def _numbers_in(table: Table, runs: Sequence[Run]) -> Table:
     ids = table.get("id") or [Path(run_dir).name for run_dir in table["run_dir"]]
     places = {run_id: place for place, run_id in enumerate(ids)}
-    return {
-        name: [values[places[run.id]] for run in runs]
-        for name, values in table.items()
-        if name not in own and is_numeric(values)
-    }
+    numbers = {name: values for name, values in table.items() if is_numeric(values)}
+    return {name: [values[places[run.id]] for run in runs] for name, values in numbers.items()}
 
 
 def _means(

@@ -23,13 +23,16 @@ from tfruns_py.query import Table, is_numeric
 from tfruns_py.rundir import MISSING, RESULT_PREFIXES, cell
 from tfruns_py.tables.means import averaged_in, differences_in
 from tfruns_py.tables.results import Better, best_places
-from tfruns_py.tables.statistics import Difference, decimals_for, decimals_of, fixed
+from tfruns_py.tables.statistics import Difference, difference_texts, mean_texts
 from tfruns_py.tables.text import brief, column_texts
 
 _PAGE = Path(__file__).with_name("page")
 _LONGEST_UNWRAPPED = 50
 # An underscore within a word means nothing to Markdown, and column names are full of them.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+_SIGNS = ("pm", "times", "leq", "geq", "approx", "neq", "infty", "to", "cdot")
+#: All but the Latin letters and the punctuation that pdfLaTeX takes as they are.
+_BEYOND_LATEX = re.compile(r"[^\0-\u017f\u2013\u2014\u2018\u2019\u201c\u201d\u2026]")
 _LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -40,7 +43,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        "±": r"$\pm$",
+        **{sign: f"$\\{command}$" for sign, command in zip("±×≤≥≈≠∞→·", _SIGNS, strict=True)},  # noqa: RUF001
     }
 )
 _GREEK = re.compile("[α-ξπρσ-ωΓΔΘΛΞΠΣΥΦΨΩ]")  # noqa: RUF001 - those that LaTeX has a command for
@@ -87,7 +90,7 @@ def readable(
         elif not (plus_minus and result in averaged and part in ("mean", "std")):
             columns.append(ReadableColumn(name, values, _texts(name, values), best))
         elif part == "mean":
-            texts = _with_deviations(values, table[f"{result}_std"])
+            texts = mean_texts(values, table[f"{result}_std"])
             columns.append(ReadableColumn(result, values, texts, best))
     results = averaged or [name for name in table if name.startswith(RESULT_PREFIXES)]
     if better and (unknown := [name for name in results if not better.sign(name)]):
@@ -111,23 +114,17 @@ def _texts(name: str, values: list[Any]) -> list[str]:
     return column_texts(name, zoned)
 
 
-def _with_deviations(means: list[Any], deviations: list[Any]) -> list[str]:
-    decimals, pairs = decimals_of(deviations), zip(means, deviations, strict=True)
-    return [" ± ".join(filter(None, (fixed(v, decimals) for v in pair))) for pair in pairs]
-
-
 def _with_intervals(differences: list[Difference]) -> list[str]:
-    """Only the baseline has a difference of 0 and no interval, unless a lone run ties with it."""
-    decimals, itself = decimals_for(differences), Difference(0)
+    """Only the baseline has a difference of 0 and no interval, unless another ties with it."""
+    is_known = differences.count(itself := Difference(0)) == 1
 
-    def text(each: Difference) -> str:
-        if each == itself and differences.count(itself) == 1:
-            return "baseline"
-        diff, *ends = each.texts(decimals) or [""]
-        is_alone = each.diff is not None and each.diff == each.diff and each != itself
-        return f"{diff} [{', '.join(ends)}]" if ends else diff + " (one seed)" * is_alone
+    def text(each: Difference, numbers: list[str]) -> str:
+        if each == itself:
+            return "baseline" if is_known else "0"
+        ends = ", ".join(numbers[1:]) or "cannot tell"
+        return f"{numbers[0]} [{ends}]" if numbers else ""
 
-    return list(map(text, differences))
+    return list(map(text, differences, difference_texts(differences)))
 
 
 def _rows(columns: Readable, escape: Callable[[str], str], bold: str) -> list[Iterable[str]]:
@@ -147,6 +144,8 @@ def to_latex(columns: Readable) -> str:
     """A `tabular` with the rules of the booktabs package."""
     rows = _rows(columns, _in_latex, r"\textbf{%s}")
     head, *body = (" & ".join(row) + r" \\" for row in rows)
+    if others := sorted({*_BEYOND_LATEX.findall("".join([head, *body]))}):
+        notice(f"The table has {listed(others, 5)}. Compile it with XeLaTeX or LuaLaTeX.")
     alignment = "".join("r" if is_numeric(column.values) else "l" for column in columns)
     begin, end = rf"\begin{{tabular}}{{{alignment}}}", r"\end{tabular}"
     return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", end, ""])

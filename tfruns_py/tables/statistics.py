@@ -10,6 +10,8 @@ from tfruns_py.tables.text import brief
 
 _CONFIDENCE = 0.95
 _MOST_DECIMALS = 6
+#: A spread below this share of the values comes from the arithmetic of floats.
+_ROUNDING = 1e-13
 #: A result of one configuration: each run's seed and value.
 Sample = Sequence[tuple[Hashable, float]]
 
@@ -24,8 +26,7 @@ class Difference(NamedTuple):
     def verdict(self, sign: int) -> str:
         """`sign` is 1 if higher is better, -1 if lower is, and 0 if that is not known."""
         if self.low is None or self.high is None:
-            is_finite = self.diff is not None and math.isfinite(self.diff)
-            return "cannot tell with one seed" if is_finite else "cannot tell"
+            return "cannot tell"
         if self.low <= 0 <= self.high:
             return "no clear difference"
         way = 1 if self.low > 0 else -1
@@ -35,33 +36,28 @@ class Difference(NamedTuple):
         """Such as `+0.021 (95%: 0.008 to 0.034), better`."""
         if self.diff is None:
             return "nothing to compare"
-        diff, *ends = self.texts(decimals_for([self]))
+        diff, *ends = difference_texts([self])[0]
         interval = f" (95%: {ends[0]} to {ends[1]})" if ends else ""
-        return ", ".join(filter(None, [diff + interval, self.verdict(sign)]))
-
-    def texts(self, decimals: float) -> list[str]:
-        """The numbers that it has. None is rounded to 0, which would change the verdict."""
-        found = [value for value in self if value is not None]
-        texts = [fixed(value, decimals) for value in found]
-        pairs = zip(found, texts, strict=True)
-        texts = [brief(value, 1) if value and not float(text) else text for value, text in pairs]
-        return [f"+{texts[0]}", *texts[1:]] if found and found[0] > 0 else texts
+        return f"{diff}{interval}, {self.verdict(sign)}"
 
 
 def difference(sample: Sample, baseline: Sample) -> Difference:
-    """Runs that repeat a seed are no new evidence, so for the interval they count as one."""
+    """Runs that repeat a seed are no new evidence, so they count as one.
+
+    Nor are seeds that all give the same value, since nothing then shows how large the noise is.
+    """
     if not (sample and baseline):
         return Difference(None)
-    diff = mean([value for _, value in sample]) - mean([value for _, value in baseline])
     sides = [_by_seed(sample), _by_seed(baseline)]
-    if not math.isfinite(diff) or min(map(len, sides)) < 2:
+    own, base = map(mean, sides)
+    if not math.isfinite(diff := own - base) or min(map(len, sides)) < 2:
         return Difference(diff)
     errors = [statistics.stdev(side) / math.sqrt(len(side)) for side in sides]
-    if not (error := math.hypot(*errors)):
-        return Difference(diff, diff, diff)
+    if (error := math.hypot(*errors)) <= _ROUNDING * max(abs(own), abs(base)):
+        return Difference(diff)
     from scipy.special import stdtrit
 
-    shares = ((own / error) ** 4 / (len(side) - 1) for own, side in zip(errors, sides, strict=True))
+    shares = ((e / error) ** 4 / (len(side) - 1) for e, side in zip(errors, sides, strict=True))
     half = error * float(stdtrit(1 / sum(shares), (1 + _CONFIDENCE) / 2))
     return Difference(diff, diff - half, diff + half)
 
@@ -70,7 +66,7 @@ def _by_seed(sample: Sample) -> list[float]:
     values = defaultdict(list)
     for seed, value in sample:
         values[seed].append(value)
-    return list(map(statistics.mean, values.values()))
+    return list(map(mean, values.values()))
 
 
 def mean(values: Sequence[float]) -> Any:
@@ -88,21 +84,41 @@ def deviation(values: Sequence[float]) -> float | None:
     return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) - 1)
 
 
-def decimals_for(differences: Sequence[Difference]) -> float:
-    """Those at which the typical interval's half has two digits."""
-    return decimals_of(
-        [(d.high - d.low) / 2 for d in differences if d.low is not None and d.high is not None]
-    )
+def mean_texts(means: Sequence[float | None], deviations: Sequence[float | None]) -> list[str]:
+    """A column of cells such as `0.912 ± 0.014`."""
+    rows = _rounded(list(zip(means, deviations, strict=True)), deviations)
+    return list(map(" ± ".join, rows))
 
 
-def decimals_of(spreads: Sequence[float | None]) -> float:
-    """Those at which the typical spread has two digits. With no spread, there is no limit."""
-    known = [each for each in spreads if each and math.isfinite(each)]
-    return 1 - math.floor(math.log10(statistics.median(known))) if known else math.inf
+def difference_texts(differences: Sequence[Difference]) -> list[list[str]]:
+    """The numbers that each has, with a sign before a gain."""
+    halves = [None if d.low is None or d.diff is None else d.diff - d.low for d in differences]
+    pairs = zip(differences, _rounded(differences, halves), strict=True)
+    return [[f"+{own[0]}", *own[1:]] if (d.diff or 0) > 0 else own for d, own in pairs]
 
 
-def fixed(value: float | None, decimals: float) -> str:
-    """To so many decimals, or to four digits if that would be unreadable."""
-    if value is None or decimals > _MOST_DECIMALS or not abs(value) < 1e9:
+def _rounded(
+    rows: Sequence[Sequence[float | None]], spreads: Sequence[float | None]
+) -> list[list[str]]:
+    """To the decimals at which the typical spread has two digits, and each row's own has one."""
+
+    def decimals(spread: float) -> int:
+        return -math.floor(math.log10(spread))
+
+    known = [spread if spread and math.isfinite(spread) else 0 for spread in spreads]
+    typical = statistics.median(filter(None, known)) if any(known) else 0
+    found = []
+    for row, spread in zip(rows, known, strict=True):
+        places = max(1 + decimals(typical), decimals(spread or typical)) if typical else None
+        found.append([_fixed(value, places) for value in row if value is not None])
+    return found
+
+
+def _fixed(value: float, places: int | None) -> str:
+    """No number is rounded to 0, which could change a verdict."""
+    if places is None or not abs(value) < 1e9:
         return brief(value, 4)
-    return f"{value:.{max(int(decimals), 0)}f}"
+    if places > _MOST_DECIMALS:
+        return brief(value, min(max(places + 1 + math.floor(math.log10(abs(value or 1))), 1), 15))
+    text = f"{value:.{max(places, 0)}f}"
+    return brief(value, 2) if value and not float(text) else text

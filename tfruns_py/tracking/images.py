@@ -7,11 +7,13 @@ import math
 import os
 import re
 import struct
+import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfruns_py.errors import TfrunsError
+from tfruns_py.tracking.ownership import OwnRead
 
 _MOST_VALUES = 50_000_000
 #: How a PNG, JPEG, GIF, BMP or WebP file begins.
@@ -37,7 +39,7 @@ def encoded(image: Any) -> bytes:
 def _file(path: Any) -> bytes:
     """Its `OSError` would pass for a fault of the store's disk."""
     try:
-        with open(os.path.expanduser(path), "rb") as file:
+        with open(OwnRead(os.path.expanduser(path)), "rb") as file:
             content = file.read(_MOST_VALUES)
     except OSError as error:
         raise TfrunsError(f"Cannot read {os.fspath(path)!r:.200}: {error.strerror}.") from None
@@ -50,7 +52,9 @@ def _pixels(image: Any) -> tuple[Sequence[int], bytes]:
     """Its shape, and a byte for each value."""
     if hasattr(image, "getbands"):  # PIL, with more than a byte for each pixel
         _check_shape(shape := (image.height, image.width))
-        return shape, _from_numbers(memoryview(image.convert("F").tobytes()).cast("f").tolist())
+        return shape, _from_numbers(
+            memoryview(image.convert("F").tobytes()).cast("f").tolist(), shape
+        )
     if isinstance(image, (list, tuple)) and image:
         return _from_lists(image)
     if not hasattr(image, "shape"):
@@ -59,33 +63,46 @@ def _pixels(image: Any) -> tuple[Sequence[int], bytes]:
             f" {type(image).__name__}."
         )
     _check_shape(shape := tuple(image.shape))
+    if not re.search("bool|int|float", str(image.dtype)):
+        raise TfrunsError(f"Its values are no real numbers, but {image.dtype}.")
     if hasattr(image, "detach"):  # PyTorch, which may be there without NumPy
         values = image.detach().cpu()
         if not str(values.dtype).endswith("uint8"):
-            values = _levels(values.double()).byte()
-        return shape, bytes(values.flatten().tolist())
+            values = _levels(values if values.element_size() > 4 else values.float()).byte()
+        has_numpy = sys.modules.get("numpy")
+        return shape, values.numpy().tobytes() if has_numpy else bytes(values.flatten().tolist())
     on_a_gpu = hasattr(image, "__cuda_array_interface__") and hasattr(image, "get")  # CuPy
-    image = image.get() if on_a_gpu else image.__array__()
-    if image.dtype.kind not in "biufV":  # the last is bfloat16's
-        raise TfrunsError(f"Its values are no real numbers, but {image.dtype}.")
-    is_bytes = image.dtype == "uint8"
-    return shape, (image if is_bytes else _levels(image.astype(float)).astype("uint8")).tobytes()
+    values = image.get() if on_a_gpu else image.__array__()
+    if values.dtype != "uint8":
+        values = _levels(values.astype("f8" if values.itemsize > 4 else "f4", copy=False))
+    return shape, values.astype("uint8", copy=False).tobytes()
 
 
 def _levels(values: Any) -> Any:
-    """From 0 to 255, by what NumPy and PyTorch both have. What is not finite is black."""
-    known = values[abs(values) < math.inf]
-    low, high = (float(known.min()), float(known.max())) if len(known) else (0, 1)
-    low, high = _black_and_white(low, high, bool((known.round() == known).all()))
-    levels = ((values.clip(low, high) - low) * (255 / (high - low))).round()
-    levels[levels != levels] = 0
+    """From 0 to 255, by what NumPy and PyTorch both have, and in one copy. NaN is black."""
+    known, ends = values, [float(values.min()), float(values.max())]
+    if has_gaps := not all(map(math.isfinite, ends)):
+        known = values[abs(values) < math.inf]
+        ends = [float(known.min()), float(known.max())] if len(known) else [0, 1]
+    low, high = _black_and_white(ends, values.shape, lambda: bool((known % 1 == 0).all()))
+    levels = values - float(low)
+    levels *= 255 / (high - low)
+    if has_gaps:
+        levels[levels != levels] = 0
+    levels[levels > 255], levels[levels < 0] = 255, 0
+    levels += 0.5
     return levels
 
 
-def _black_and_white(least: float, greatest: float, is_whole: bool) -> tuple[float, float]:
+def _black_and_white(
+    ends: Sequence[float], shape: Sequence[int], is_whole: Callable[[], bool]
+) -> tuple[float, float]:
+    """Whole numbers with no colour, as in a mask or a matrix of counts, are stretched too."""
+    least, greatest = ends
     if least >= 0 and greatest <= 1:
         return 0, 1
-    if (least >= 0 and greatest <= 255 and is_whole) or least == greatest:
+    has_colour = len(shape) > 2 and (shape[-1] if shape[-1] in _COLOUR_TYPES else shape[-3]) > 1
+    if least == greatest or (has_colour and least >= 0 and greatest <= 255 and is_whole()):
         return 0, 255
     return least, greatest
 
@@ -101,12 +118,14 @@ def _from_lists(image: Sequence[Any]) -> tuple[Sequence[int], bytes]:
         shape.append(len(level[0]))
         level = [item for part in level for item in getattr(part, "tolist", part.__iter__)()]
     _check_shape(shape)
-    return shape, _from_numbers(level)
+    return shape, _from_numbers(level, shape)
 
 
-def _from_numbers(values: Sequence[Any]) -> bytes:
+def _from_numbers(values: Sequence[Any], shape: Sequence[int]) -> bytes:
     known = [value for value in values if math.isfinite(value)] or [0]
-    low, high = _black_and_white(min(known), max(known), all(v % 1 == 0 for v in known))
+    low, high = _black_and_white(
+        [min(known), max(known)], shape, lambda: not any(v % 1 for v in known)
+    )
     clipped = (min(max(value, low), high) if value == value else low for value in values)
     return bytes(round((value - low) * 255 / (high - low)) for value in clipped)
 

@@ -136,3 +136,7 @@ def _package_if_the_command(run: Recorder, main: Path) -> str | None:
 
 def _options(words: list[str]) -> set[str]:
     return {word.partition("=")[0] for word in words if word.startswith("--")}
+
+
+class OwnRead(str):
+    """A path that we open for ourselves, and that so is none of the script's inputs."""

@@ -15,6 +15,7 @@ from pathlib import Path
 from tfruns_py.board.server.legend import Names
 from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.rundir import (
+    UNLABELLED,
     Curve,
     added_curves,
     catch_up,
@@ -57,7 +58,7 @@ def list_contents(folder: Path) -> Contents:
         sources.left_out,
         added_curves(sources),
         {
-            file: each.label
+            file: each.label or UNLABELLED
             for each in evaluations_with_media(paths)
             for file in event_files(paths.evaluations / each.id)
         },

@@ -133,10 +133,8 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
                 if found.folder.joinpath(*below) in counted:
                     observed.append((run, shown.entries[key].label))
                 labels = {file.parent: label for file, label in found.evaluated.items()}
-                if (label := labels.get(found.folder.joinpath(*below))) is not None:
-                    observed.append(
-                        (run, "/".join(filter(None, [shown.entries[key].label, label])))
-                    )
+                if label := labels.get(found.folder.joinpath(*below)):
+                    observed.append((run, f"{shown.entries[key].label}/{label}"))
         for key, entry in shown.entries.items():
             for folder, run in sorted(folders[key].items()):
                 if entry.status is None:

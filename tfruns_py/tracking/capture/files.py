@@ -46,7 +46,7 @@ from tfruns_py.common import (
 )
 from tfruns_py.tracking.capture.touched import after_changing_folder, touched_now
 from tfruns_py.tracking.flags.configs import note_opened
-from tfruns_py.tracking.ownership import caller_is_own, in_project, is_own, text_of
+from tfruns_py.tracking.ownership import OwnRead, caller_is_own, in_project, is_own, text_of
 from tfruns_py.tracking.recorder import Recorder
 
 _lately_read: deque[str] = deque(maxlen=16)
@@ -61,7 +61,7 @@ _held: set[str] = set()
 
 
 def _on_open(run: Recorder, path: Any, mode: Any, flags: int) -> None:
-    if isinstance(path, int):
+    if isinstance(path, (int, OwnRead)):
         return
     if flags & WRITING and os.path.isdir(path):  # as `tempfile` opens one, for a nameless file
         return
