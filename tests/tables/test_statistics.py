@@ -125,6 +125,12 @@ def test_a_table_for_a_paper_has_the_intervals_and_plain_headings(study):
     assert "eval_acc_low" in export_runs(means, "a.csv").read_text()
 
 
+def test_a_flag_has_the_plain_heading_before_a_curve_of_its_name():
+    make_run({"lr": 1}, {"lr": [2], "val_loss": [3]})
+    text = export_runs(ls_runs(columns="metric_lr, flag_lr, val_loss"), "a.tex").read_text()
+    assert "id & metric lr & lr & val loss" in text
+
+
 def test_a_baseline_must_be_one_of_the_configurations(study):
     with pytest.raises(QueryError, match=r"matches none .* 'optimizer=adam', 'optimizer=lion'"):
         summarize_runs(ls_runs(), baseline="optimizer == 'rms'")

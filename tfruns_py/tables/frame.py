@@ -99,4 +99,5 @@ def _as_html(frame: "pd.DataFrame") -> str | None:
     rows = pd.get_option("display.max_rows")
     cells = pd.DataFrame(texts, index=frame.index).to_html(max_rows=rows, notebook=True)
     note = f"{counted(len(frame), 'run')}, and {len(shown)} of the table's {frame.shape[1]} columns"
-    return f"{cells}<p>{note}. A slice such as <code>[:]</code> shows all.</p>"
+    note += ". For the others, slice it: <code>[:]</code>"
+    return f'<div style="white-space: nowrap">{cells}</div><p>{note}</p>'

@@ -9,7 +9,6 @@ import hashlib
 import html
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -100,13 +99,14 @@ def readable(
 
 
 def _for_a_paper(columns: Readable) -> Readable:
-    """`weight decay` for `flag_weight_decay`. Headings that would be alike keep their prefixes."""
-    short = [_GROUP.sub("", column.heading).replace("_", " ") for column in columns]
-    uses = Counter(short)
-    return [
-        replace(column, heading=text if uses[text] == 1 else column.heading)
-        for column, text in zip(columns, short, strict=True)
-    ]
+    """`weight decay` for `flag_weight_decay`. A curve that has a flag's name keeps its prefix."""
+    headings: list[str] = []
+    flags = {c.heading[5:].replace("_", " ") for c in columns if c.heading.startswith("flag_")}
+    for name in (column.heading for column in columns):
+        short, long = _GROUP.sub("", name).replace("_", " "), name.replace("_", " ")
+        choices = [long] if short in flags and not name.startswith("flag_") else [short, long]
+        headings.append(next((text for text in choices if text not in headings), name))
+    return [replace(c, heading=text) for c, text in zip(columns, headings, strict=True)]
 
 
 def _texts(name: str, values: list[Any]) -> list[str]:
