@@ -1,33 +1,21 @@
-"""`plot_runs`: which lines a figure has, against what, and what its legend says."""
+"""`plot_runs`: which lines a figure has, and what its legend says."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfruns_py.common import RunPaths, StrPath
+from tfruns_py.common import StrPath
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import ColumnError, ExportError, QueryError, listed, require
-from tfruns_py.lineage import record_of, stages_of
-from tfruns_py.query import (
-    Column,
-    OrderBy,
-    Run,
-    Runs,
-    as_columns,
-    columns_of,
-    curves_named,
-    resolve_name,
-    select,
-    spell,
-)
-from tfruns_py.report.lines import Numbers, finite, restarts_in, spread_of, steps_of
-from tfruns_py.rundir import Curve, attempts_of, first_point_time
+from tfruns_py.lineage import stages_of
+from tfruns_py.query import Column, OrderBy, Run, Runs, as_columns, columns_of, curves_named, select
+from tfruns_py.report.lines import Numbers, finite, restarts_in, spread_of
+from tfruns_py.report.points import XAxis, curve_called, curve_names
+from tfruns_py.rundir import Curve
 from tfruns_py.store import is_url
 from tfruns_py.tables import (
     Group,
@@ -47,7 +35,6 @@ if TYPE_CHECKING:
 
 _MOST_PANELS = 36
 _FORMATS = (".pdf", ".svg", ".png")
-_UNITS = {"h": 3600, "min": 60, "s": 1}
 
 
 @dataclass(frozen=True)
@@ -61,9 +48,7 @@ class Style:
 
     def __post_init__(self) -> None:
         require("matplotlib", "plot", "A plot")
-        if type(self.smooth) is bool or not (
-            isinstance(self.smooth, int | float) and 0 <= self.smooth < 1
-        ):
+        if not (isinstance(self.smooth, int | float) and 0 <= self.smooth < 1):
             raise QueryError(
                 f"smooth cannot be {self.smooth!r}. It is a weight from 0 to under 1, such as 0.9,"
                 " as in TensorBoard."
@@ -92,10 +77,8 @@ def plot_runs(
     Example:
         plot_runs(ls_runs(), "loss, val_acc", over="seed", smooth=0.6, to="curves.pdf")
     """
-    path, style = (
-        None if to is None else figure_path(to),
-        Style("step" if x is None else x, smooth or 0, log, log_x),
-    )
+    path = None if to is None else figure_path(to)
+    style = Style("step" if x is None else x, smooth or 0, log, log_x)
     found = select(runs, runs_dir=runs_dir).runs()
     figure = figure_of(groups_of(found, over, by) if over or by else found, names, style)
     if path:
@@ -121,7 +104,7 @@ def figure_of(shown: Sequence[Run] | Sequence[Group], names: OrderBy, style: Sty
     groups = [each if isinstance(each, Group) else Group({}, [each]) for each in shown]
     if not (runs := [run for group in groups for run in group.runs]):
         raise QueryError("There are no runs to plot. A mean takes only those that completed.")
-    is_averaged, axis = isinstance(shown[0], Group), _Axis(style.x, runs)
+    is_averaged, axis = isinstance(shown[0], Group), XAxis(style.x, runs)
     wanted, curves = _curves(runs, names, axis)
     panels = []
     for heading, spellings in wanted.items():
@@ -142,13 +125,13 @@ def figure_of(shown: Sequence[Run] | Sequence[Group], names: OrderBy, style: Sty
 
 
 def _curves(
-    runs: Sequence[Run], names: OrderBy, axis: "_Axis"
+    runs: Sequence[Run], names: OrderBy, axis: XAxis
 ) -> tuple[dict[str, list[str]], dict[Path, dict[str, Curve]]]:
     """Each panel's heading and the names that runs have for its curve, and each run's curves."""
-    known = list({name: None for run in runs for name in run.metrics})
+    known = curve_names(runs)
     wanted = {name: [name] for name in known if name not in axis.spellings}
     if asked := as_columns(names or None):
-        wanted = {found[0]: found for found in (_curve_called(c, known) for c in asked)}
+        wanted = {found[0]: found for found in (curve_called(c, runs) for c in asked)}
     needed = {name for spellings in wanted.values() for name in (*spellings, *axis.spellings)}
     if len(wanted) > _MOST_PANELS:
         raise QueryError(
@@ -165,105 +148,6 @@ def _curves(
     if missing := [name for name, own in wanted.items() if not any(map(lengths.get, own))]:
         raise ColumnError(f"No curve {missing[0]!r}. The choices are {listed(known)}.")
     return wanted, curves
-
-
-def _curve_called(column: Column, known: Sequence[str], *others: str) -> list[str]:
-    """Each name that runs have for it, as a query finds them. `others` are further choices."""
-    if column.name.startswith("system/"):
-        return [column.name]
-    try:
-        if column.statistic == "value":
-            found = resolve_name(column.name, [f"metric_{name}" for name in known])
-            return [name.removeprefix("metric_") for name in found]
-    except ColumnError:
-        pass
-    choices = [*others, *known]
-    ending = f"The choices are {listed(choices, _MOST_PANELS)}." if choices else "There are none."
-    raise ColumnError(f"No curve {spell(column)!r}. {ending}")
-
-
-class _Axis:
-    """What curves are drawn against."""
-
-    def __init__(self, x: str | Column, runs: Sequence[Run]) -> None:
-        self.name, self.spellings = x.name if isinstance(x, Column) else str(x), list[str]()
-        if self.name not in ("step", "time"):
-            known = list({name: None for run in runs for name in run.metrics})
-            self.spellings = _curve_called(Column(self.name), known, "step", "time")
-            self.name = self.spellings[0]
-        #: The ids of the runs that have a curve with no place on this axis, and with a gap.
-        self.lacking: set[str] = set()
-        self.diverged: set[str] = set()
-
-    def label(self, longest: float) -> tuple[str, float]:
-        """The axis' label, and how many seconds its unit is."""
-        if self.spellings or self.name != "time":
-            return self.name, 1
-        unit = next((unit for unit, seconds in _UNITS.items() if longest > 3 * seconds), "s")
-        return f"time ({unit})", _UNITS[unit]
-
-    def points(
-        self,
-        runs: Sequence[Run],
-        spellings: Sequence[str],
-        curves: Mapping[Path, Mapping[str, Curve]],
-        is_averaged: bool,
-    ) -> Iterator[tuple[Numbers, Numbers]]:
-        """The x and y of each run that has this curve."""
-        for run in runs:
-            own = curves[run.run_dir]
-            if not (curve := next(filter(None, map(own.get, spellings)), None)):
-                continue
-            if self.spellings:
-                x = _logged_with(next(filter(None, map(own.get, self.spellings)), Curve()), curve)
-            else:
-                x = steps_of(curve) if self.name == "step" else _training_time(run, curve)
-            if not (is_known := np.isfinite(x)).any():
-                self.lacking.add(run.id)
-                continue
-            if is_averaged and self.spellings and (np.diff(x[is_known]) < 0).any():
-                raise QueryError(
-                    f"{self.name!r} goes down in run {run.id}, so there is no mean at each of its"
-                    " values. For x, take step, time or a curve that only rises."
-                )
-            values = np.asarray(curve.values)[is_known]
-            self.diverged |= set() if np.isfinite(values).all() else {run.id}
-            yield x[is_known], values
-
-
-def _training_time(run: Run, curve: Curve) -> Numbers:
-    """Seconds since the run's first point, less the pauses between its attempts."""
-    times, attempts = np.asarray(curve.times), attempts_of(record_of(run.run_dir), None)
-    start = min(first_point_time(RunPaths(run.run_dir)) or math.inf, times.min())
-    seconds = times - start
-    for earlier, later in pairwise(attempts):
-        pause = later.start - max(earlier.end or later.start, start)
-        seconds[times >= later.start] -= max(pause, 0)
-    return np.asarray(seconds)
-
-
-def _logged_with(axis: Curve, curve: Curve) -> Numbers:
-    """The value of `axis` at each point of `curve`, or NaN where nothing shows what that is.
-
-    Steps show it if both count the same thing. If one counts epochs and the other batches, the
-    times at which they were logged do.
-    """
-    values = np.asarray(axis.values)
-    if not axis or axis.steps == curve.steps:
-        return values if axis else np.full(len(curve.steps), math.nan)
-    (steps, times), (own_steps, own_times) = (
-        (np.asarray(each.steps), np.asarray(each.times)) for each in (axis, curve)
-    )
-    in_time = np.concatenate([steps, own_steps])[
-        np.concatenate([times, own_times]).argsort(kind="stable")
-    ]
-    is_together = times.min() < own_times.max() and own_times.min() < times.max()
-    if is_together and (np.diff(in_time) < 0).any():
-        return finite(np.interp(own_times, times, values, left=math.nan))
-    stride = np.diff(own_steps, prepend=0).max()
-    if (np.diff(steps) < 0).any() or not (is_together or own_steps[-1] + stride >= steps[-1]):
-        return np.full(len(own_steps), math.nan)
-    return finite(np.interp(own_steps, steps, values, left=math.nan, right=math.nan))
 
 
 def _line(points: Sequence[tuple[Numbers, Numbers]], is_averaged: bool, smooth: float) -> "Line":
@@ -306,13 +190,10 @@ def _legend(runs: Sequence[Run]) -> list[str]:
     """The flags that differ. Runs that those do not tell apart get their names, or else ids."""
     rows = [{n: v for n, v in run.to_dict().items() if n.startswith("flag_")} for run in runs]
     outputs = set(output_flags(columns_of(rows), [stages_of(run.run_dir) for run in runs]))
-    rows = [
-        {name: value for name, value in row.items() if name not in outputs}
-        | {"script": run["script"]}
-        if row
-        else row
-        for row, run in zip(rows, runs, strict=True)
-    ]
+    for row, run in zip(rows, runs, strict=True):
+        for name in outputs & row.keys():
+            del row[name]
+        row |= {"script": run["script"]} if row else {}
     labels, ids = differences(rows), [run.id for run in runs]
     for more in ([brief(run.name) for run in runs], short_ids(ids, ids)):
         uses = Counter(labels) + Counter([""] * (len(runs) > 1))
