@@ -51,7 +51,7 @@ def test_our_runs_with_markup_everywhere(visit):
     page = visit(compare_runs(to="both.html"))
     for part in ("header", ".columns", ".diff"):
         expect(page.locator(part)).to_contain_text(MARKUP)
-    expect(page.locator("img")).to_have_count(0)
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [8]
 
 
 def test_rs_runs(r_runs, visit):
@@ -71,7 +71,7 @@ def test_twenty_runs_have_distinct_lines_every_finite_point_and_one_best(visit):
     look = "all => all.map(p => getComputedStyle(p)).map(s => [s.stroke, s.strokeDasharray])"
     lines = page.locator("g.run path").evaluate_all(look)
     assert len({colour for colour, _ in lines}) == 20
-    assert len({dashes for _, dashes in lines[::8]}) == 3
+    assert len({dashes for _, dashes in lines[::6]}) == 4
     assert page.locator("header .key path").evaluate_all(look) == lines
     expect(page.locator("g.run0 circle")).to_have_count(5)
     expect(page.locator("tr", has_text="★ best")).to_contain_text(made[11].name[-4:])

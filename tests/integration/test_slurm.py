@@ -123,7 +123,8 @@ def test_a_search_submits_as_runs_end_and_prunes_on_the_node():
     table = tune(script(CLIMBS), {"level": [5, 6, 7, 1]}, workers=3, slurm={}, **goal)
     assert list(table.status) == ["completed", "completed", "completed", "pruned"]
     assert len({job.partition("_")[0] for job in table.prop_slurm_job}) == 2
-    assert os.listdir("tfruns/.work") == []
+    # The loop takes a lock if it finds a run that has ended, and that its node is still closing.
+    assert set(os.listdir("tfruns/.work")) <= {"locks"}
 
 
 def test_a_refused_job_leaves_no_run():

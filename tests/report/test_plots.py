@@ -80,6 +80,7 @@ def test_the_legend_has_the_flags_that_differ_as_text_and_more_only_if_it_must()
 def test_every_finite_point_is_drawn_and_a_long_legend_fits(capsys):
     made = [make_run({"n": n}, {"loss": [9, math.nan, 8, math.inf, 7, n]}) for n in range(45)]
     figure = plot_runs(made)
+    assert len({line.get_color() for line in figure.axes[0].lines}) == 45
     assert figure.axes[0].collections[0].get_offsets().tolist() == [[0, 9], [2, 8]]
     figure.draw_without_rendering()
     box = figure.legends[0].get_window_extent()

@@ -14,6 +14,8 @@ Numbers = NDArray[np.float64]
 
 #: From Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 _COLOURS = ("0072b2", "d55e00", "009e73", "e69f00", "56b4e9", "cc79a7")
+#: Black or white for each, so that their shades stay as far apart as they are.
+_SHADED_TOWARDS = (0, 0, 255, 0, 255, 255)
 _DASHES = ((), (5, 2), (1, 2))
 #: Runs that log at different steps are averaged at no more than so many of those steps.
 _MOST_PLACES = 200_000
@@ -105,7 +107,9 @@ def is_lone(values: Numbers) -> NDArray[np.bool_]:
 
 
 def line_style(run: int) -> tuple[str, tuple[int, ...]]:
-    """A run's colour and dashes. Each round of the colours has new dashes."""
+    """A run's colour and dashes. Each round of the colours has new dashes, and other shades."""
     turn, place = divmod(run, len(_COLOURS))
     dashes = _DASHES[turn] if turn < len(_DASHES) else (6, 2, *(1, 2) * (turn - len(_DASHES) + 1))
-    return f"#{_COLOURS[place]}", dashes
+    share, end = turn * 0.618 % 1 / 2, _SHADED_TOWARDS[place]  # which never comes back to a value
+    shade = bytes(round(part + share * (end - part)) for part in bytes.fromhex(_COLOURS[place]))
+    return f"#{shade.hex()}", dashes
