@@ -52,8 +52,7 @@ class Content:
 
         if not (self.over or self.by or self.baseline):
             return None
-        over = self.over or (None if self.by else "seed")
-        return ask_for_means(selection, as_columns(self.columns), over, self.by, self.baseline)
+        return ask_for_means(selection, as_columns(self.columns), self.over, self.by, self.baseline)
 
 
 def ls(

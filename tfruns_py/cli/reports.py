@@ -66,7 +66,6 @@ def compare(
     if over or by or baseline:
         if browser or to:
             raise typer.BadParameter("Means have no page. Use `tfruns export` or `tfruns plot`.")
-        over = over or (None if by else "seed")
         _compare_means(ranking.select(runs, runs_dir), columns, over, by, baseline)
         return
     if columns:

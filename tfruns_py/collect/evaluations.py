@@ -69,7 +69,7 @@ def join_evaluation(
 
     Returns the directory that it has in the run, and its summary with its results' new names.
     """
-    store, new = store_of(run.root), _completed(own, record, summary)
+    store, new, label = store_of(run.root), _completed(own, record, summary), ""
     others = [RunPaths(run.root.with_name(name)) for name in peers if name != run.id]
     try:
         # One at a time in the whole store, so that each sees the labels that its peers have.
@@ -77,7 +77,7 @@ def join_evaluation(
             earlier = not_replaced(read_evaluations(run))
             of_peers = [e for peer in others for e in not_replaced(read_evaluations(peer))[::-1]]
             taken = Taken(earlier, of_peers, bool(record.sweep), results, read_journal(run).flags)
-            named = _with_label(new, label_for(new, taken))
+            named = _with_label(new, label := label_for(new, taken))
             _add(own, record, replace(named, replaces=replaced_by(named, earlier)), run)
     except StoreError as error:
         notice(str(error))
@@ -85,20 +85,20 @@ def join_evaluation(
         raise StoreError(
             f"Cannot add the evaluation to run {run.id}: {error}. It is in {own.root}."
         ) from None
-    label = next((each.label for each in read_evaluations(run) if each.id == new.id), "")
     row = {labelled_column(label, n) if n in new.results else n: v for n, v in summary.row.items()}
     return run.evaluations / new.id, replace(summary, row=row)
 
 
 def _completed(own: RunPaths, record: Record, summary: Summary) -> Evaluation:
     row, lineage = summary.row, load_lineage(own)
+    of_lineage = lineage.properties()
     properties = {n[5:]: v for n, v in row.items() if n[:5] == "prop_" and n[5:] not in _ITS_OWN}
     flags = {n[5:]: v for n, v in row.items() if n[:5] == "flag_"}
     flags = json.loads(json.dumps(flags).replace(own.id, ""))  # as `{run_dir}` gives
     return replace(
         as_asked(own.id, record, saved_request(own)),
         results={n: [row[n], ends["min"], ends["max"]] for n, ends in summary.extremes.items()},
-        properties={n: v for n, v in properties.items() if lineage.properties().get(n) != v},
+        properties={n: v for n, v in properties.items() if of_lineage.get(n) != v},
         flags={name: None if name in lineage.output_flags else v for name, v in flags.items()},
         media=sorted({name for _, name in own_media(own)}),
     )

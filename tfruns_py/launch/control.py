@@ -77,7 +77,7 @@ def stop_selection(selection: Selection, grace: float = GRACE_SECONDS) -> list[s
     whole = _whole_sweeps(selection, named)
     for sweep in whole:
         sweep.stop()
-    evaluations = list(map(read_run, _evaluations_of(named)))
+    evaluations = [read_run(paths.root) for _, paths, _ in _evaluations_of(named, UNDER_WAY)]
     live = [run for run in (*_with_newcomers(named, whole), *evaluations) if run.status in LIVE]
     scripts = {run.id for run in live}
     faults = [
@@ -190,7 +190,8 @@ def wait_for_selection(selection: Selection, timeout: float | None = None) -> li
     for _ in _polls(deadline):
         if not any(sweep.loops_here for sweep in whole):
             run_dirs = [run.run_dir for run in _with_newcomers(runs, whole)]
-            if not _await([*run_dirs, *_evaluations_of(runs)], deadline):
+            evaluations = [paths.root for _, paths, _ in _evaluations_of(runs, UNDER_WAY)]
+            if not _await([*run_dirs, *evaluations], deadline):
                 awaited = [r for r in runs if r.status in UNDER_WAY or not selection.follows_store]
                 return _as_ended(run_dirs, {run.run_dir for run in awaited})
     raise TimeoutError(f"The runs have not ended after {timeout:g} seconds. They go on.")
@@ -204,28 +205,25 @@ def under_way_in(store: Store) -> Filter:
 
 def say_which_evaluations_failed(runs: Sequence[Run]) -> bool:
     """Those from `evaluate_runs`, unless their run has had another since. Returns if any did."""
-    latest = {run.id: read_evaluations(RunPaths(run.run_dir))[-1:] for run in runs}
     failed = {
-        record.parent: f"{record.error_message} See: tfruns output {paths.id}"
-        for store in {store_of(run.run_dir) for run in runs}
-        for paths, record in evaluations_in(store)
-        if record.sweep and record.status in UNSUCCESSFUL and record.parent in latest
-        if all(each.start < (record.start or 0) for each in latest[str(record.parent)])
+        run.id: f"{record.error_message} See: tfruns output {paths.id}"
+        for run, paths, record in _evaluations_of(runs, UNSUCCESSFUL)
+        if record.sweep
+        if all(e.start < (record.start or 0) for e in read_evaluations(RunPaths(run.run_dir))[-1:])
     }
     for name, why in failed.items():
         notice(f"The evaluation of run {name} did not complete. {why}")
     return bool(failed)
 
 
-def _evaluations_of(runs: Sequence[Run]) -> list[Path]:
-    """The directories of those that are under way."""
-    ids = {run.id for run in runs}
-    return [
-        paths.root
-        for store in {store_of(run.run_dir) for run in runs}
-        for paths, record in evaluations_in(store)
-        if record.parent in ids and record.status in UNDER_WAY
-    ]
+def _evaluations_of(
+    runs: Sequence[Run], statuses: Collection[str]
+) -> Iterator[tuple[Run, RunPaths, Record]]:
+    by_id = {run.id: run for run in runs}
+    for store in {store_of(run.run_dir) for run in runs}:
+        for paths, record in evaluations_in(store):
+            if record.parent in by_id and record.status in statuses:
+                yield by_id[record.parent], paths, record
 
 
 def _as_ended(run_dirs: Sequence[Path], awaited: Collection[Path]) -> list[Run]:

@@ -187,7 +187,9 @@ def building_on(
     if parent is None and into is None:
         return job
     run = select_to_change(into if parent is None else parent, runs_dir=runs_dir).one()
-    return with_files_of(run, job if into is None else as_evaluation(job, prefix, [run]))
+    job = with_files_of(run, job if into is None else as_evaluation(job, prefix, [run]))
+    clear_hidden_runs(job.store)
+    return job
 
 
 def as_evaluation(job: Job, prefix: str | None, runs: Sequence[Run]) -> Job:
@@ -230,7 +232,6 @@ def with_files_of(run: Run, job: Job) -> Job:
             close_and_publish(each)
     if changed := Checker(patience=3).changes(run.run_dir).trained:
         notice(f"Run {run.id} is stale, since {listed(sorted(changed), 3)} changed.")
-    clear_hidden_runs(store)
     return replace(
         job,
         parent=run.id,

@@ -76,6 +76,8 @@ def draw(
     log_x: bool,
 ) -> Figure:
     """`note` heads the legend. The x values are divided by `x_unit`."""
+    for panel in panels:
+        _check_scales(panel, log, log_x)
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     down = math.ceil(len(panels) / across)
     drawn = sorted({place for panel in panels for place in panel.lines if labels[place]})
@@ -96,14 +98,10 @@ def draw(
         figure = pyplot.figure(
             FigureClass=PrintFigure, figsize=(width, height), dpi=150, layout="constrained"
         )
-        try:
-            for place, panel in enumerate(panels, 1):
-                axes = figure.add_subplot(down, across, place)
-                _draw_panel(axes, panel, x_unit, log, log_x)
-                axes.set_xlabel(brief(x_label))
-        except QueryError:
-            pyplot.close(figure)
-            raise
+        for place, panel in enumerate(panels, 1):
+            axes = figure.add_subplot(down, across, place)
+            _draw_panel(axes, panel, x_unit, log, log_x)
+            axes.set_xlabel(brief(x_label))
         if drawn or note:
             figure.legend(
                 [Line2D([], [], linewidth=1.6, **_look(place)) for place in drawn],
@@ -120,7 +118,7 @@ def draw(
     return figure
 
 
-def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool) -> None:
+def _check_scales(panel: Panel, log: bool, log_x: bool) -> None:
     lines = panel.lines.values()
     if log and not any((line.y > 0).any() for line in lines):
         raise QueryError(f"{panel.name!r} has no value above 0, so it cannot have a log scale.")
@@ -128,6 +126,10 @@ def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool)
         raise QueryError(f"{panel.name!r} has no x above 0, so that cannot have a log scale.")
     if log and any((line.y <= 0).any() for line in lines):
         notice(f"The log scale leaves out the values of {panel.name!r} that are not above 0.")
+
+
+def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool) -> None:
+    lines = panel.lines.values()
     most = min(max(_POINTS_IN_A_PANEL // len(lines), 500), 4000)
     for place, line in panel.lines.items():
         _draw_line(axes, line, _look(place), line.x / x_unit, most, log, log_x)

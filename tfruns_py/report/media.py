@@ -6,7 +6,7 @@ import io
 import mimetypes
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -64,7 +64,7 @@ class PageMedia:
 
 def side_by_side(runs: Sequence[Run]) -> PageMedia:
     logged, (saved, cut) = [media_of(run.run_dir) for run in runs], _lined_up(runs)
-    images = _rows([own.images for own in logged])
+    images = columns_of([own.images for own in logged])
     total, most = len(images) + len(saved), max(1, min(_MOST_NAMES, _MOST_IMAGES // len(runs)))
     images = dict([*images.items()][:most])
     saved = dict([*saved.items()][: most - len(images)])
@@ -78,17 +78,13 @@ def side_by_side(runs: Sequence[Run]) -> PageMedia:
     for name, row in zip(saved, zip(*files, strict=True), strict=True):
         rows[f"{name} (file)" if name in rows else name] = list(row)
     rows = {name: row for name, row in rows.items() if any(row)}
-    tables = [*_rows([own.tables for own in logged]).items()]
+    tables = [*columns_of([own.tables for own in logged]).items()]
     shown = {name: [each and _table(each) for each in row] for name, row in tables[:_MOST_NAMES]}
     left_out = {
         "Images": total + cut - len(images) - len(saved),
         "Tables": len(tables) - len(shown),
     }
     return PageMedia(rows, shown, left_out)
-
-
-def _rows(by_run: Sequence[dict[str, Logged]]) -> dict[str, list[Logged | None]]:
-    return {name: [own.get(name) for own in by_run] for name in {n: 0 for o in by_run for n in o}}
 
 
 def _lined_up(runs: Sequence[Run]) -> tuple[dict[str, list[str | None]], int]:
@@ -159,7 +155,7 @@ def _with_series_cut(by_run: Sequence[dict[str, _Forms]]) -> list[dict[str, _For
 def _saved(run: Run, names: Sequence[str | None], room: int) -> list[Picture | None]:
     if any(names):
         fetch([run.run_dir], names.__contains__)
-    may_show: Callable[[str], bool] = Privacy(RunPaths(run.run_dir)).may_show
+    may_show = Privacy(RunPaths(run.run_dir)).may_show
 
     def picture(name: str | None) -> Picture | None:
         with contextlib.suppress(OSError):

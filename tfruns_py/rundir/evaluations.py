@@ -5,7 +5,6 @@ Each evaluation's are in one small file, so they join the row all at once or not
 
 import contextlib
 import json
-import re
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 from tfruns_py.common import EVALUATION, Request, RunPaths, flatten, mask, plain, saved_request
 from tfruns_py.rundir.journal import read_journal
 from tfruns_py.rundir.record import load_record, write_announced
+from tfruns_py.tracking import result_name
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,8 @@ def flags_given(request: Request) -> dict[str, Any]:
 
 def labelled(label: str, name: str) -> str:
     """A curve's name with a label: `ood_loss` for `loss`, and `eval_ood_acc` for `eval_acc`."""
-    final = re.match(r"eval[/_](?=.)|", name)
-    assert final
-    return f"{final[0]}{label}_{name[final.end() :]}" if label else name
+    rest = result_name(name)
+    return f"{name.removesuffix(rest)}{label}_{rest}" if label else name
 
 
 def labelled_column(label: str, column: str) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfruns_py.common import RANK_FOLDER, RunPaths
+from tfruns_py.common import RunPaths
 from tfruns_py.rundir.curves.event_folder import other_events
 from tfruns_py.rundir.curves.events import Place, parse, sound_payloads
-from tfruns_py.rundir.curves.names import Origin, name_curves, stable_folder
+from tfruns_py.rundir.curves.names import Origin, name_curves, rank_of, stable_folder
 from tfruns_py.rundir.curves.scans import FEWEST_BYTES_FOR_NUMPY
 from tfruns_py.rundir.evaluations import labelled
 from tfruns_py.rundir.files import event_files
@@ -67,7 +67,7 @@ def own_media(paths: RunPaths, step: int | None = None) -> dict[tuple[bool, str]
     origins: list[set[Origin]] = [set(), set()]
     for file in files:
         parts = file.parent.relative_to(paths.root).parts
-        rank = max((int(m[1]) for part in parts if (m := RANK_FOLDER.fullmatch(part))), default=0)
+        rank = rank_of(parts)
         for each in _logged_in(file):
             origins[each.is_table].add(origin := Origin(stable_folder(parts), each.tag))
             known_rank, known = (last := by_origin[each.is_table]).get(origin, (rank, each))

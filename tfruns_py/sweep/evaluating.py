@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfruns_py.collect import as_asked, evaluations_in
+from tfruns_py.collect import as_asked, clear_hidden_runs, evaluations_in
 from tfruns_py.common import RunPaths, StrPath, saved_request
 from tfruns_py.display import counted, notice
 from tfruns_py.errors import RunFailed, TfrunsError
@@ -158,6 +158,7 @@ def _jobs(runs: Sequence[Run], job: Job) -> Iterator[Job]:
 def _start(jobs: Sequence[Job], place: Placement) -> list[Run]:
     """All are prepared first, so that other processes can see them, wait for them and stop them."""
     first, queued = jobs[0], list[QueuedRun]()
+    clear_hidden_runs(first.store)
     source = snapshot_of_project(Path(first.project), first.script_file)
     notice(f"Evaluating {counted(len(jobs), 'run')} with {first.script}.")
     work = partial(_loop, first, [str(job.parent) for job in jobs])

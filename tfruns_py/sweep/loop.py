@@ -156,10 +156,8 @@ class Loop:
                     self._take_result(future)
             why = self.why_stopped or "The sweep ended before it."
             for run in (run for run in prepared if run.is_waiting):
+                how = "" if run.paths.is_hidden else f" To start it: tfruns resume {run.paths.id}"
                 with contextlib.suppress(OSError, StoreError):
-                    how = (
-                        "" if run.paths.is_hidden else f" To start it: tfruns resume {run.paths.id}"
-                    )
                     call_off(run.paths, why + how)
         if mistake := self._notes.mistake:
             if all(run.status != "queued" for run in self._runs.values()):

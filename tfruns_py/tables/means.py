@@ -210,13 +210,17 @@ def means_table(
     """`of` is the runs table that these runs came from, which may have results of its own."""
     groups = groups_of(runs, over, by)
     members = [run for group in groups for run in group.runs]
-    added = _added_to(of, members) if of and members else {}
+    given = _numbers_in(of, members) if of and members else {}
+    own = {name for run in members for name in run.to_dict()} if given else ()
+    added = {name: values for name, values in given.items() if name not in own}
     if wanted := as_columns(columns):
         results = column_values(members, [column for column in wanted if column.name not in added])
         results |= {column.name: added[column.name] for column in wanted if column.name in added}
     else:
         results = results_of(members) | added
-    results |= _edited_in(of, members, results) if of and members else {}
+    for name in given.keys() & results.keys():  # it may be edited, and a gap there may be a NaN
+        pairs = zip(given[name], results[name], strict=True)
+        results[name] = [stored if value is None else value for value, stored in pairs]
     return _means(groups, results, over, by, _baseline_among(groups, baseline))
 
 
@@ -232,7 +236,7 @@ def ask_for_means(
 
     If it `needs_baseline` and has none, that is the first in order, or else the first run's.
     """
-    query = selection.query
+    query, over = selection.query, over or (None if by else "seed")
     unranked = replace(selection, query=replace(query, order=[], limit=None, per=()))
     answer = unranked.answer(columns)
     groups = groups_of(load_runs(run_dirs := list(map(Path, answer.table["run_dir"]))), over, by)
@@ -320,22 +324,8 @@ def _stale_versions(groups: Sequence[Group]) -> Iterator[str]:
         yield f"The rows of {listed(sorted(stale - fresh), 3)} are stale. See `tfruns stale`."
 
 
-def _added_to(table: Table, runs: Sequence[Run]) -> Table:
-    """The columns of a runs table that are not the runs' own, with a value for each of `runs`."""
-    own = {name for run in runs for name in run.to_dict()}
-    return {name: values for name, values in _numbers_in(table, runs).items() if name not in own}
-
-
-def _edited_in(table: Table, runs: Sequence[Run], results: Table) -> Table:
-    """The results as a runs table has them, such as in percent. A gap there may be a run's NaN."""
-    return {
-        name: [own if new is None else new for new, own in zip(values, results[name], strict=True)]
-        for name, values in _numbers_in(table, runs).items()
-        if name in results
-    }
-
-
 def _numbers_in(table: Table, runs: Sequence[Run]) -> Table:
+    """The numeric columns of a runs table, with a value for each of `runs`."""
     ids = table.get("id") or [Path(run_dir).name for run_dir in table["run_dir"]]
     places = {run_id: place for place, run_id in enumerate(ids)}
     numbers = {name: values for name, values in table.items() if is_numeric(values)}

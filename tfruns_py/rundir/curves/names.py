@@ -58,6 +58,11 @@ def stable_folder(parts: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for part in kept if (name := part.strip("-_. ")))
 
 
+def rank_of(parts: Iterable[str]) -> int:
+    """That of the process whose logs are in this folder."""
+    return max((int(m[1]) for part in parts if (m := RANK_FOLDER.fullmatch(part))), default=0)
+
+
 def name_curves(origins: Iterable[Origin]) -> dict[Origin, str]:
     """The shortest name for each origin that no other has."""
     choices = {origin: _choices(origin) for origin in origins}
@@ -128,7 +133,7 @@ def curves_by_name(
         keys = (add_scalars_key(parts[depth:], tags.get(parts, ())) for depth in writers)
         key: Sequence[str] = next((key for key in keys if key), ())
         above: Sequence[str] = parts[: len(parts) - len(key)]
-        rank = max((int(m[1]) for part in above if (m := RANK_FOLDER.fullmatch(part))), default=0)
+        rank = rank_of(above)
         folder = *stable_folder(above), *key
         is_reported = path.name.endswith(OWN_ENDING) and path.parent.name in REPORTING_LIBRARIES
         library = parts[-1] if is_reported else ""
