@@ -63,13 +63,33 @@ def test_a_time_in_a_value_counts_only_if_the_user_gave_it():
     assert labels([evaluation("t.py", name=f"eval_{day}") for day in days]) == ["", ""]
 
 
-def test_evaluate_runs_leaves_any_name_to_the_evaluation_that_has_it_in_another_run():
-    assert label_for(OOD, Taken([], [TEST], yields_to_peers=True)) == "split_ood"
-    assert label_for(OOD, Taken([], [TEST])) == ""
+def test_an_evaluation_leaves_any_name_to_the_evaluation_that_has_it_in_another_run():
+    assert label_for(OOD, Taken([], [TEST])) == "split_ood"
     from_its_files = evaluation("t.py --split=test", split="test", batch=64)
-    assert label_for(from_its_files, Taken([], [TEST], yields_to_peers=True)) == ""
+    assert label_for(from_its_files, Taken([], [TEST])) == ""
     theirs = replace(of_file("c/v"), label="split_v_x", results={"eval_split_v_x_acc": [0] * 3})
-    assert label_for(of_file("d/v"), Taken([TEST], [theirs], True)) == "split_v_x_2"
+    assert label_for(of_file("d/v"), Taken([TEST], [theirs])) == "split_v_x_2"
+
+
+def test_a_column_has_one_split_in_all_runs_though_each_names_its_own_checkpoint():
+    training = """
+        from tfruns_py import flags
+        F = flags(model="", seed=0)
+        open(f"model_{F.model}_{F.seed}.pt", "w").write(str(F.seed))
+    """
+    testing = """
+        from tfruns_py import flags, log_eval
+        F = flags(model="", checkpoint="", split="test")
+        log_eval(acc=int(open(F.checkpoint).read()) + (F.split == "ood") / 2)
+    """
+    script(training), script(testing, "test.py")
+    for seed, model, split in [(1, "cnn", "test"), (2, "vit", "ood"), (3, "mlp", "test")]:
+        given = {"model": model, "checkpoint": f"model_{model}_{seed}.pt", "split": split}
+        train("test.py", given, into=train(flags={"model": model, "seed": seed}))
+    assert ls_runs().filter(like="eval_").fillna(0).to_dict("list") == {
+        "eval_acc": [3, 0, 1],
+        "eval_split_ood_acc": [0, 2.5, 0],
+    }
 
 
 def test_nothing_is_left_of_an_evaluation_that_is_replaced():

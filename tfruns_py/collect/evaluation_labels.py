@@ -3,7 +3,8 @@
 Only a repeat, with the same script and flags, replaces an earlier evaluation's results. Any other
 is labelled by what differs, as in `eval_split_ood_acc`. The run's own results give way only to an
 evaluation that was given no flags of its own. So that a column means the same in every row, an
-evaluation takes the label that it has in the run's *peers*, which are other runs of its script.
+evaluation takes the label that it has in the run's *peers*, which are other runs of its script, and
+leaves alone the names that other evaluations have there.
 """
 
 import itertools
@@ -24,8 +25,6 @@ class Taken(NamedTuple):
     #: Its run's evaluations, oldest first, and those of the peers.
     earlier: Sequence[Evaluation]
     of_peers: Sequence[Evaluation] = ()
-    #: Whether it also leaves the names of the peers' other evaluations alone.
-    yields_to_peers: bool = False
     #: The `eval_` columns that its run had before, and that run's flags.
     results: Collection[str] = ()
     flags: Mapping[str, Any] = {}
@@ -42,13 +41,13 @@ def label_for(new: Evaluation, taken: Taken) -> str:
     for each in taken.of_peers:
         if not (each.prefix or _differences(new, each, is_same_run=False)):
             alike.append(each)
-        elif taken.yields_to_peers:
+        else:
             rivals |= dict.fromkeys(each.names, each)
     rivals |= own
 
     def fresh_labels() -> Iterator[str]:
         if rival := next((rivals[name] for name in new.names if name in rivals), None):
-            label = _differences(new, rival, is_same_run=True) or "again"
+            label = _differences(new, rival, is_same_run=rival in taken.earlier) or "again"
         else:
             is_hiding = any(name in taken.results for name in new.results)
             label = _what_it_was_given(new, taken.flags) if is_hiding else ""
@@ -79,6 +78,22 @@ def replaced_by(new: Evaluation, earlier: Sequence[Evaluation]) -> list[str]:
     ]
 
 
+def general_forms(
+    new: Evaluation, run_id: str, flags: Mapping[str, Any], loaded: Collection[str]
+) -> dict[str, str]:
+    """Its `general`. `flags` are its run's, and `loaded` are the files of that run that it read."""
+    parts = {part for path in loaded for part in _parts(path)}
+    own = [run_id, *(value for value in flags.values() if isinstance(value, str) and value)]
+    particular = re.compile("|".join([*map(re.escape, sorted(own, key=len, reverse=True)), r"\d+"]))
+    values = {word: word for word in _asked(new)[1]} | new.flags
+    forms = {
+        name: particular.sub("*", value)
+        for name, value in values.items()
+        if isinstance(value, str) and (run_id in value or _parts(value)[-1] in parts)
+    }
+    return forms | {n: "*" for n, value in new.flags.items() if n in flags and flags[n] == value}
+
+
 def _is_one_script(new: Evaluation, old: Evaluation) -> bool:
     return PurePath(new.script or "") == PurePath(old.script or "")
 
@@ -94,6 +109,11 @@ def _differences(new: Evaluation, old: Evaluation, is_same_run: bool) -> str:
     now, before = new.given | new.flags, old.given | old.flags
     differing = [n for n in now | before if now.get(n) != before.get(n)]
     differing = [n for n in differing if MASK not in (now.get(n), before.get(n))]
+    if not is_same_run:
+        alike = {name for name, _ in new.general.items() & old.general.items()}
+        differing = [name for name in differing if name not in alike]
+        words = [new.general.get(word, word) for word in words]
+        words_before = [old.general.get(word, word) for word in words_before]
     names = [n for n in differing if n in asked or n in asked_before]
     if not names and is_same_run:
         both = (n for n in differing if n in now and n in before)

@@ -8,12 +8,19 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tfruns_py.collect.attempts import hidden_runs, run_lock
-from tfruns_py.collect.evaluation_labels import Taken, is_repeat, label_for, replaced_by
+from tfruns_py.collect.evaluation_labels import (
+    Taken,
+    general_forms,
+    is_repeat,
+    label_for,
+    replaced_by,
+)
 from tfruns_py.common import EVENTS, Request, RunPaths, saved_request
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, listed
@@ -69,14 +76,15 @@ def join_evaluation(
 
     Returns the directory that it has in the run, and its summary with its results' new names.
     """
-    store, new, label = store_of(run.root), _completed(own, record, summary), ""
+    store, flags, label = store_of(run.root), read_journal(run).flags, ""
+    new = _completed(own, record, summary, flags)
     others = [RunPaths(run.root.with_name(name)) for name in peers if name != run.id]
     try:
         # One at a time in the whole store, so that each sees the labels that its peers have.
         with run_lock(run), store.adding_to(run.root), locked(store.work / "locks" / "labels"):
             earlier = not_replaced(read_evaluations(run))
             of_peers = [e for peer in others for e in not_replaced(read_evaluations(peer))[::-1]]
-            taken = Taken(earlier, of_peers, bool(record.sweep), results, read_journal(run).flags)
+            taken = Taken(earlier, of_peers, results, flags)
             named = _with_label(new, label := label_for(new, taken))
             _add(own, record, replace(named, replaces=replaced_by(named, earlier)), run)
     except StoreError as error:
@@ -89,19 +97,24 @@ def join_evaluation(
     return run.evaluations / new.id, replace(summary, row=row)
 
 
-def _completed(own: RunPaths, record: Record, summary: Summary) -> Evaluation:
+def _completed(
+    own: RunPaths, record: Record, summary: Summary, of_the_run: Mapping[str, Any]
+) -> Evaluation:
+    """`of_the_run` are the flags of the run that it evaluates."""
     row, lineage = summary.row, load_lineage(own)
     of_lineage = lineage.properties()
     properties = {n[5:]: v for n, v in row.items() if n[:5] == "prop_" and n[5:] not in _ITS_OWN}
     flags = {n[5:]: v for n, v in row.items() if n[:5] == "flag_"}
     flags = json.loads(json.dumps(flags).replace(own.id, ""))  # as `{run_dir}` gives
-    return replace(
+    new = replace(
         as_asked(own.id, record, saved_request(own)),
         results={n: [row[n], ends["min"], ends["max"]] for n, ends in summary.extremes.items()},
         properties={n: v for n, v in properties.items() if of_lineage.get(n) != v},
         flags={name: None if name in lineage.output_flags else v for name, v in flags.items()},
         media=sorted({name for _, name in own_media(own)}),
     )
+    loaded = [read.path for read in lineage.reads or () if read.written_by == record.parent]
+    return replace(new, general=general_forms(new, str(record.parent), of_the_run, loaded))
 
 
 def _with_label(new: Evaluation, label: str) -> Evaluation:

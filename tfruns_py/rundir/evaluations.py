@@ -38,6 +38,9 @@ class Evaluation:
     media: list[str] = field(default_factory=list)
     #: The ids of the evaluations that it repeats, of which nothing counts any more.
     replaces: list[str] = field(default_factory=list)
+    #: For each flag or word that only repeats a fact of its run, such as its checkpoint's path:
+    #: the form that is the same for other runs.
+    general: dict[str, str] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -116,5 +119,7 @@ def _decoded(saved: dict[str, Any], paths: RunPaths) -> Evaluation:
         {**saved.get("flags", {})},
         saved.get("prefix"),
         str(saved.get("label", "")),
-        *([*map(str, saved.get(name, ()))] for name in ("media", "replaces")),
+        [*map(str, saved.get("media", ()))],
+        [*map(str, saved.get("replaces", ()))],
+        {**saved.get("general", {})},
     )
