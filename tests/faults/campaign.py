@@ -1,13 +1,17 @@
 """What the fault tests share. `make faults` runs their long form."""
 
+import contextlib
 import os
 import shutil
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
+import psutil
 from pandas.testing import assert_frame_equal
 
+from tests.support import is_gone, wait_for
 from tfruns_py import TfrunsWarning, ls_runs
 
 IS_LONG = os.environ.get("TEST_CAMPAIGN") == "long"
@@ -19,8 +23,19 @@ def quiet_table(*where, **options):
         return ls_runs(*where, **options).drop(columns="run_dir", errors="ignore")
 
 
+def let_store_come_to_rest():
+    """Wait for the watchdogs of killed launchers. The first query after that closes their runs."""
+    store = str(Path("tfruns").resolve())
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if any(word.startswith(store) for word in process.cmdline()):
+                wait_for(partial(is_gone, process.pid))
+    quiet_table()
+
+
 def assert_index_is_as_rebuilt(*queries):
     """Beside that of a copy of the directories. Rows and sorted cells are both asked."""
+    let_store_come_to_rest()
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "tfruns")
         derived = shutil.ignore_patterns("runs.db*", ".changes", ".work")

@@ -1,24 +1,16 @@
 """`kill -9` at each step of `resume` and `into`. The short form takes a few, evenly spread."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
-from tests.faults.campaign import IS_LONG, assert_index_is_as_rebuilt
+from tests.faults.campaign import IS_LONG, assert_index_is_as_rebuilt, let_store_come_to_rest
 from tests.faults.steps import killed_at
 from tests.resumable import TESTER, TRAINER, checkpoints, cut_power, hanging
 from tests.support import points, script, wait_for
 from tfruns_py import ls_runs, resume_run, run_info, train
-from tfruns_py.rundir import LIVE, look_at
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cut short|is damaged)")
-
-
-def is_live(run_dir):
-    """As it is while its watchdog saves its files."""
-    state = look_at(run_dir.absolute())
-    return state and state.record.status in LIVE
 
 
 @pytest.fixture
@@ -29,7 +21,7 @@ def each_step(project):
         saved = shutil.copytree(project, project.with_name("saved"), symlinks=True)
         steps = killed_at(0, *call, **options)
         for step in range(1, steps + 1) if IS_LONG else range(steps // 8, steps, steps // 4 | 1):
-            wait_for(lambda: not any(map(is_live, Path("tfruns").glob("*2*"))))
+            let_store_come_to_rest()
             for entry in project.iterdir():
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
             shutil.copytree(saved, project, symlinks=True, dirs_exist_ok=True)
