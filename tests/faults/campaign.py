@@ -23,13 +23,17 @@ def quiet_table(*where, **options):
         return ls_runs(*where, **options).drop(columns="run_dir", errors="ignore")
 
 
+def wait_for_processes(is_wanted):
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if is_wanted(process):
+                wait_for(partial(is_gone, process.pid))
+
+
 def let_store_come_to_rest():
     """Wait for the watchdogs of killed launchers. The first query after that closes their runs."""
     store = str(Path("tfruns").resolve())
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if any(word.startswith(store) for word in process.cmdline()):
-                wait_for(partial(is_gone, process.pid))
+    wait_for_processes(lambda process: any(word.startswith(store) for word in process.cmdline()))
     quiet_table()
 
 

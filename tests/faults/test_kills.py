@@ -1,6 +1,5 @@
 """`kill -9` at a random moment of the work, whose length is measured first."""
 
-import contextlib
 import os
 import random
 import signal
@@ -9,11 +8,15 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.faults.campaign import IS_LONG, assert_index_is_as_rebuilt, quiet_table
-from tests.support import ids, is_gone, make_run, script, wait_for, wait_for_text
+from tests.faults.campaign import (
+    IS_LONG,
+    assert_index_is_as_rebuilt,
+    quiet_table,
+    wait_for_processes,
+)
+from tests.support import ids, make_run, script, wait_for_text
 from tfruns_py import history, ls_runs, restore_runs
 
 KILLS = 40 if IS_LONG else 3
@@ -111,19 +114,12 @@ def test_killing_the_launcher(kill_during):
         return f"runs.train(args=['{names[-1]}', 5000], name='{names[-1]}', echo=False)"
 
     for _ in kill_during(work):
-        wait_for(lambda: all(map(is_gone, processes_naming(names[-1]))))
+        wait_for_processes(lambda p: names[-1] in p.cmdline() and p.cwd() == os.getcwd())
         assert set(quiet_table().status) <= {"completed", "killed"}
         values += assert_returned_values_are_there(names[-1])
     assert "killed" in set(quiet_table().status)
     assert_index_is_as_rebuilt()
     print(f"\n{KILLS} kills of the launcher: all {2 * values:,} returned values are there")
-
-
-def processes_naming(word):
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if word in process.cmdline() and process.cwd() == os.getcwd():
-                yield process.pid
 
 
 def without_an_index():

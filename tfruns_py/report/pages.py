@@ -69,9 +69,8 @@ def view_run(
 
 def run_page(found: Run) -> str:
     saved = found.provenance
-    source = source_texts(
-        RunPaths(found.run_dir), saved
-    )  # first, since the output may repeat its secrets
+    # The source comes first, since the output may repeat its secrets.
+    source = source_texts(RunPaths(found.run_dir), saved)
     return _render(
         "run.html",
         run=found,

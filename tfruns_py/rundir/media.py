@@ -50,9 +50,8 @@ def run_media(paths: RunPaths, step: int | None = None) -> Media:
     own, evaluations = own_media(paths, step), evaluations_with_media(paths)
     taken = own_media(paths) if evaluations and step is not None else own
     for each in evaluations:
-        for (is_table, name), logged in own_media(
-            paths.at(paths.evaluations / each.id), step
-        ).items():
+        added = own_media(paths.at(paths.evaluations / each.id), step)
+        for (is_table, name), logged in added.items():
             name = labelled(each.label, name)
             is_taken = (is_table, name) in taken
             own = own | {(is_table, f"{UNLABELLED}/{name}" if is_taken else name): logged}
