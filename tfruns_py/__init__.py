@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ _EXPORTS = {
     "manage.archive": "clean_runs purge_runs restore_runs",
     "manage.copy": "copy_run copy_run_files",
     "manage.importers.importing": "import_runs",
+    "manage.space": "delete_run_files",
     "manage.tag": "tag_runs",
     "query.selection": "history latest_run run_info",
     "query.expressions": "col",
@@ -41,6 +43,17 @@ _EXPORTS = {
     "tables.means": "summarize_runs",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+#: The names that R's tfruns has, and what to use here.
+_FROM_R = {
+    "training_run": "train",
+    "tuning_run": "tune",
+    **dict.fromkeys(("flag_numeric", "flag_integer", "flag_string", "flag_boolean"), "flag"),
+    **dict.fromkeys(("view_run_metrics", "update_run_metrics"), "plot_runs or tensorboard"),
+    "save_run_view": "view_run(to=...)",
+    "save_run_comparison": "compare_runs(to=...)",
+    "write_run_metadata": "log_metrics, log_eval or log_properties",
+    **dict.fromkeys(("write_run_data", "unique_run_dir"), "run_dir"),
+}
 
 if TYPE_CHECKING:
     from tfruns_py.board.board import Board as Board, tensorboard as tensorboard
@@ -67,6 +80,7 @@ if TYPE_CHECKING:
     )
     from tfruns_py.manage.copy import copy_run as copy_run, copy_run_files as copy_run_files
     from tfruns_py.manage.importers.importing import import_runs as import_runs
+    from tfruns_py.manage.space import delete_run_files as delete_run_files
     from tfruns_py.manage.tag import tag_runs as tag_runs
     from tfruns_py.query.expressions import col as col
     from tfruns_py.query.run import Run as Run
@@ -112,7 +126,13 @@ else:
         if name == "columns":
             return import_module(f"{__name__}.columns")
         if name not in _MODULE_OF:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            message = f"module {__name__!r} has no attribute {name!r}"
+            if name not in _FROM_R:
+                raise AttributeError(message)
+            # `from ... import` would put its own words in place of an AttributeError's.
+            is_import = sys._getframe(1).f_globals.get("__name__", "").startswith("importlib.")
+            hint = f"{message}, which is R's name. Use {_FROM_R[name]}."
+            raise (ImportError if is_import else AttributeError)(hint)
         globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
         return globals()[name]
 

@@ -7,45 +7,131 @@ import atexit
 import gc
 import io
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable
-from typing import Annotated
+from itertools import zip_longest
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import tfruns_py
 from tfruns_py.cli import board, control, launch, listing, manage, reports, sweep
-from tfruns_py.cli.options import QuickCommand, QuickGroup, with_groups
+from tfruns_py.cli.options import QuickCommand, QuickParsing, with_groups
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
 
+#: By task: each command, and an example of what follows its name.
+_TASKS: dict[str, dict[Callable[..., None], str]] = {
+    "Start runs": {
+        launch.train: "--name wide train.py --lr 0.02",
+        sweep.tune: "--grid lr=0.01,0.1 --grid seed=0,1,2 train.py",
+        sweep.evaluate: "--order eval_acc --limit 3 --prefix ood test.py",
+        launch.rerun: "wide --flag epochs=100",
+        launch.resume: "wide --flag epochs=100",
+    },
+    "Follow runs": {
+        control.output: "--follow",
+        control.wait: "--timeout 3600",
+        control.stop: "wide",
+    },
+    "Find runs": {
+        listing.ls: '"eval_acc > 0.98" --order eval_acc',
+        reports.show: "wide --format json",
+        listing.stale: "--latest 20",
+        listing.history: "wide --names loss --format csv",
+    },
+    "Look at results": {
+        board.tensorboard: '"eval_acc > 0.98"',
+        board.serve: "--port 8080",
+        reports.view: "wide --to wide.html",
+        reports.compare: "wide narrow",
+        reports.plot: "--over seed --names val_loss --to loss.pdf",
+        reports.importance: "eval_acc",
+        reports.better: "--lower energy",
+    },
+    "Share runs": {
+        listing.export: "best.xlsx --order eval_acc --limit 5",
+        manage.copy: "--order eval_acc --limit 5 --to runs.zip",
+        manage.import_: "runs.zip",
+    },
+    "Care for the store": {
+        manage.tag: "wide --add best --flag dataset=v2",
+        manage.delete_files: '"eval_acc < 0.9" --match "*.pt"',
+        manage.clean: "\"status == 'failed'\" --dry-run",
+        manage.restore: "--latest 1",
+        manage.purge: "--dry-run",
+        manage.reindex: "--runs-dir s3://lab/runs",
+    },
+}
+#: For each of these commands, what R's tfruns and other tools call it.
+_KNOWN_AS = {
+    "train": "run start launch submit training_run",
+    "tune": "sweep search tuning_run",
+    "evaluate": "eval test evaluate_runs",
+    "resume": "continue restart resume_run",
+    "output": "logs log cat tail watch",
+    "stop": "kill cancel stop_runs",
+    "wait": "wait_runs",
+    "ls": "list runs ps status ls_runs",
+    "show": "info describe run_info latest_run",
+    "tensorboard": "ui board tb dashboard",
+    "view": "open view_run",
+    "compare": "diff compare_runs",
+    "copy": "cp zip copy_run copy_run_files",
+    "tag": "label rename note mv tag_runs",
+    "delete-files": "delete_files delete_run_files prune gc",
+    "clean": "rm remove delete archive clean_runs",
+    "purge": "purge_runs",
+    "ls --order disk_bytes": "du",
+}
+_OURS_COME_FIRST = {"allow_interspersed_args": False}
+_SETTINGS = dict.fromkeys(("train", "tune", "evaluate"), _OURS_COME_FIRST)
+_SETTINGS["resume"] = {"ignore_unknown_options": True}
+
+
+def _name_of(command: Callable[..., None]) -> str:
+    return command.__name__.rstrip("_").replace("_", "-")
+
+
+class _Commands(QuickParsing, TyperGroup):
+    """`tfruns` itself."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands)) + 2
+        for task, examples in _TASKS.items():
+            with formatter.section(task):
+                for name, example in zip(map(_name_of, examples), examples.values(), strict=True):
+                    summary = self.commands[name].get_short_help_str(limit=200)
+                    lines = [
+                        *textwrap.wrap(summary, formatter.width - width),
+                        f"  tfruns {name} {example}",
+                    ]
+                    for start, line in zip_longest([name], lines, fillvalue=""):
+                        formatter.write(f"  {start:{width}}{line}\n")
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        for ours, theirs in () if ctx.resilient_parsing else _KNOWN_AS.items():
+            if args[0] in theirs.split():
+                ctx.fail(f"No such command {args[0]!r}. Use `tfruns {ours}`.")
+        return super().resolve_command(ctx, args)
+
+
 app = typer.Typer(
-    cls=QuickGroup,
+    cls=_Commands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [
-    *(launch.train, sweep.tune, launch.rerun, launch.resume, sweep.evaluate),
-    *(control.stop, control.wait, control.output),
-    *(listing.ls, listing.stale, listing.history, listing.export),
-    *(reports.show, reports.view, reports.compare, reports.plot),
-    *(reports.better, reports.importance),
-    *(board.tensorboard, board.serve),
-    *(manage.import_, manage.tag, manage.copy),
-    *(manage.clean, manage.restore, manage.purge, manage.reindex),
-]
-_SETTINGS: dict[str, dict[str, bool]] = {
-    "train": {"allow_interspersed_args": False},
-    "tune": {"allow_interspersed_args": False},
-    "evaluate": {"allow_interspersed_args": False},
-    "resume": {"ignore_unknown_options": True},
-}
-for command in _COMMANDS:
-    name = command.__name__.rstrip("_")
-    kind = board.BoardCommand if command.__module__ == board.__name__ else QuickCommand
-    app.command(name, cls=kind, context_settings=_SETTINGS.get(name))(with_groups(command))
+for command, example in (pair for examples in _TASKS.values() for pair in examples.items()):
+    app.command(
+        name := _name_of(command),
+        cls=board.BoardCommand if command.__module__ == board.__name__ else QuickCommand,
+        context_settings=_SETTINGS.get(name),
+        epilog=f"\b\nExample: tfruns {name} {example}",
+    )(with_groups(command))
 
 
 def _print_version(wanted: bool) -> None:

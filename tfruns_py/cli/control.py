@@ -8,8 +8,17 @@ from typing import Annotated
 
 import typer
 
-from tfruns_py.cli.options import Format, Formatted, OneRun, Ranking, RunsDir, Selections, option
-from tfruns_py.cli.printing import print_new_runs
+from tfruns_py.cli.options import (
+    Archived,
+    Format,
+    Formatted,
+    OneRun,
+    Ranking,
+    RunsDir,
+    Selections,
+    option,
+)
+from tfruns_py.cli.printing import print_runs
 from tfruns_py.display import counted, notice
 
 _TIMED_OUT = 124  # as `timeout` has it
@@ -26,12 +35,9 @@ def stop(
 ) -> None:
     """Stop running and queued runs, or a whole sweep: as Ctrl-C would, and then harder."""
     from tfruns_py.launch import stop_selection
-    from tfruns_py.query import select_to_change
     from tfruns_py.rundir import GRACE_SECONDS
 
-    if not (runs or ranking.is_limited):
-        raise typer.BadParameter("Say which runs: give ids, a sweep's id, a filter or --latest.")
-    chosen = select_to_change(*runs or (), runs_dir=runs_dir, **ranking.options())
+    chosen = ranking.select_to_change(runs, runs_dir)
     stopped = stop_selection(chosen, GRACE_SECONDS if grace is None else grace)
     notice(f"Stopped {counted(len(stopped), 'run')}." if stopped else "None of those is under way.")
 
@@ -44,40 +50,42 @@ def wait(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Wait until runs have ended, and print their table. The default is all that are under way."""
-    from tfruns_py.launch import say_which_evaluations_failed, under_way_in, wait_for_selection
-    from tfruns_py.query import table_of
-    from tfruns_py.rundir import UNSUCCESSFUL
+    """Wait until runs have ended, and print their table.
+
+    The default is all that are under way, and those that you have sent off and not yet waited for.
+    """
+    from tfruns_py.launch import to_wait_for_in, wait_for_selection
 
     selection = ranking.select(runs, runs_dir)
     if not (runs or ranking.is_limited):
-        selection = replace(
-            selection, query=replace(selection.query, where=under_way_in(selection.store))
-        )
+        where = to_wait_for_in(selection.store)
+        selection = replace(selection, query=replace(selection.query, where=where))
     try:
-        ended = wait_for_selection(selection, timeout)
+        ended, went_well = wait_for_selection(selection, timeout)
     except TimeoutError as error:
         notice(str(error))
         raise typer.Exit(_TIMED_OUT) from None
     if not ended:
         notice("There is no run to wait for.")
-    print_new_runs(table_of([run.to_dict() for run in ended]), format)
-    has_failed = say_which_evaluations_failed(ended)
-    raise typer.Exit(has_failed or any(run.status in (*UNSUCCESSFUL, "unknown") for run in ended))
+    print_runs(ended, format)
+    raise typer.Exit(not went_well)
 
 
 def output(
+    *,
     run: OneRun = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Go on printing until the run ends.")
     ] = False,
+    ranking: Ranking,
+    archived: Archived = False,
     runs_dir: RunsDir = None,
 ) -> None:
     """Print what a run has printed. The default is the latest run."""
     from tfruns_py.launch import follow_output
-    from tfruns_py.query import run_info, run_or_latest
+    from tfruns_py.query import run_info
 
-    found = run_or_latest(run, runs_dir)
+    found = ranking.one(run, runs_dir, archived)
     if found.status == "queued":
         notice(f"Run {found.id} is queued.")
     if not follow:

@@ -6,17 +6,29 @@ import shlex
 import shutil
 import signal
 import subprocess
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from tfruns_py.cli.options import Format, OneRun, RunsDir, Selections, option
-from tfruns_py.cli.printing import print_new_runs
-from tfruns_py.common import CAPTURE_KINDS, Untyped
+from tfruns_py.cli.options import (
+    Format,
+    Formatted,
+    Name,
+    Note,
+    OneRun,
+    Ranking,
+    RunsDir,
+    Selections,
+    assignments,
+    option,
+)
+from tfruns_py.cli.printing import print_runs, stdout_kept_for
+from tfruns_py.common import CAPTURE_KINDS
 from tfruns_py.display import counted, notice
-from tfruns_py.errors import BoardError
+from tfruns_py.errors import BoardError, RunFailed
 
 if TYPE_CHECKING:
     from tfruns_py.launch import Job, Outcome, Placement
@@ -40,6 +52,8 @@ Parent = Annotated[
 Prefix = Annotated[
     str | None, option("WORD", "Name an evaluation's results so: ood gives eval_ood_acc.")
 ]
+Tag = Annotated[list[str] | None, option("TAG", "A tag for the run. Repeatable.")]
+Python = Annotated[str | None, option("PATH", "The interpreter for the script.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output only.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return at once, and outlive the terminal.")]
 Queue = Annotated[bool, typer.Option("--queue", help="Detach, and wait for a free GPU or machine.")]
@@ -53,10 +67,14 @@ class Launching:
     """The options that `train` and `tune` share."""
 
     config: Annotated[str | None, option("NAME", "A profile in flags.yml.")] = None
-    name: Annotated[str | None, option("NAME", "A name for the run.")] = None
-    tag: Annotated[list[str] | None, option("TAG", "A tag for the run. Repeatable.")] = None
+    name: Name = None
+    tag: Tag = None
+    note: Note = None
     property: Annotated[list[str] | None, option("NAME=VALUE", "Record a fact. Repeatable.")] = None
-    python: Annotated[str | None, option("PATH", "The interpreter for the script.")] = None
+    python: Python = None
+    module: Annotated[
+        bool, typer.Option("--module", "-m", help="The script is a module, as for python -m.")
+    ] = False
     no_capture: Annotated[
         list[str] | None, option("KIND", f"Leave out {', '.join(CAPTURE_KINDS)} or all.")
     ] = None
@@ -66,15 +84,19 @@ class Launching:
         from tfruns_py.launch import Options, make_job
 
         is_program = not self.python and not script.endswith(".py") and shutil.which(script)
+        command = [script] if is_program else None
+        if self.module:
+            command = [os.path.expanduser(self.python or sys.executable), "-m", script]
         left_out = self.no_capture or []
         options = Options(
-            [script] if is_program else script,
+            command or script,
             args or [],
             config=self.config,
             name=self.name,
             tags=self.tag or [],
+            note=self.note,
             properties=assignments("--property", self.property),
-            python=self.python,
+            python=None if command else self.python,
             capture="all" not in left_out and dict.fromkeys(left_out, False),
             metrics=self.metric or [],
             runs_dir=runs_dir,
@@ -84,21 +106,24 @@ class Launching:
 
 @dataclass(frozen=True)
 class Placing:
-    """The options that say where runs go, for `train`, `resume` and `tune`."""
+    """The options that say where runs go, and how the user hears of them."""
 
     slurm: Slurm = None
     detach: Detach = False
     queue: Queue = False
     gpus: Gpus = None
     quiet: Quiet = False
+    notify: Annotated[
+        str | None, option("URL", "Send a message at the end, if not to $TFRUNS_NOTIFY.")
+    ] = None
 
     def placement(self, workers: int | None = None) -> "Placement":
         from tfruns_py.launch import Placement
 
         if (gpus := self.gpus) and gpus.isdecimal() and int(gpus):
             notice(f"--gpus {gpus} is a count. For just the device with that number, add a comma.")
-        slurm = _slurm_options(self.slurm)
-        return Placement(slurm, not self.detach, self.queue, gpus, workers, echo=not self.quiet)
+        where = _slurm_options(self.slurm), not self.detach, self.queue, gpus, workers
+        return Placement(*where, echo=not self.quiet, notify=self.notify)
 
 
 def train(
@@ -119,9 +144,10 @@ def train(
         str | None, option("RUN", "Evaluate a run: the same, but the results join its row.")
     ] = None,
     prefix: Prefix = None,
+    format: Formatted = Format.table,
 ) -> None:
     """Run a script as a tracked run. Our options come first: what follows the script is its own."""
-    from tfruns_py.launch import build_environment, building_on, given_flags, start_job
+    from tfruns_py.launch import build_environment, building_on, evaluated, given_flags, start_job
 
     asked = given_flags(flags) | assignments("--flag", flag)
     job = launching.job(script, args, asked, runs_dir)
@@ -131,13 +157,15 @@ def train(
     if tensorboard and not place.starts_at_once:
         raise typer.BadParameter("Run `tfruns tensorboard` beside it.", param_hint="--tensorboard")
     job = building_on(job, parent, into, runs_dir, prefix)
-    outcome = start_job(job, place, _open_board if tensorboard else None)
+    with stdout_kept_for(format):
+        outcome = start_job(job, place, _open_board if tensorboard else None)
     if outcome.exit:
         _hint_at_misplaced(context, args or [], outcome.run)
-    _exit_as(outcome, place.is_detached)
+    _exit_as(outcome, place, format, evaluated(job) if job.kind == "evaluation" else None)
 
 
 def rerun(
+    *,
     runs: Selections = None,
     flag: Flag = None,
     flags: Flags = None,
@@ -148,18 +176,26 @@ def rerun(
         bool,
         typer.Option("--stale", help="The same, for each stale run that has not been redone."),
     ] = False,
-    quiet: Quiet = False,
+    python: Python = None,
+    name: Name = None,
+    tag: Tag = None,
+    note: Note = None,
+    ranking: Ranking,
+    placing: Placing,
+    format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
     """Run a run's saved source again, with its flags. The default is the latest run.
 
     With --current or --stale, it takes many runs.
     """
-    from tfruns_py.launch import given_flags, start_reruns
-    from tfruns_py.query import select_to_change, table_of
+    from tfruns_py.launch import Repeat, given_flags, start_reruns
+    from tfruns_py.rundir import UNSUCCESSFUL
     from tfruns_py.tables import Redoing
 
-    selection = select_to_change(*runs or (), runs_dir=runs_dir)
+    if ranking.order and not (stale or current):
+        ranking = replace(ranking, limit=ranking.limit or 1)
+    selection = ranking.select_to_change(runs, runs_dir, has_default=stale or not ranking.order)
     if stale:
         chosen = Redoing(selection.store).left_of(selection.runs())
         notice(
@@ -168,12 +204,17 @@ def rerun(
     else:
         chosen = (current and selection.or_latest().runs()) or [selection.or_latest().one()]
     changes = given_flags(flags) | assignments("--flag", flag)
-    outcomes = list(start_reruns(chosen, changes, not quiet, current or stale))
+    how, place = (
+        Repeat(changes, current or stale, python, name, tag or (), note),
+        placing.placement(),
+    )
+    with stdout_kept_for(format):
+        outcomes = list(start_reruns(chosen, how, place))
     if len(chosen) == 1 or (outcomes and outcomes[-1].run.status == "interrupted"):
-        _exit_as(outcomes[-1])
-    print_new_runs(table_of([outcome.run.to_dict() for outcome in outcomes]), Format.table)
-    completed = sum(outcome.run.status == "completed" for outcome in outcomes)
-    raise typer.Exit(int(completed < len(chosen)))
+        _exit_as(outcomes[-1], place, format)
+    print_runs([outcome.run for outcome in outcomes], format)
+    went_well = sum(outcome.run.status not in UNSUCCESSFUL for outcome in outcomes)
+    raise typer.Exit(int(went_well < len(chosen)))
 
 
 def resume(
@@ -185,6 +226,7 @@ def resume(
     force: Annotated[
         bool, typer.Option("--force", help="Even if it has gone silent on another host.")
     ] = False,
+    python: Python = None,
     placing: Placing,
     runs_dir: RunsDir = None,
 ) -> None:
@@ -199,7 +241,7 @@ def resume(
     named = [words.pop(0)] if words and not words[0].startswith("-") else []
     chosen = select_to_change(*named, runs_dir=runs_dir).or_latest().one()
     changes, place = given_flags(flags) | assignments("--flag", flag), placing.placement()
-    _exit_as(start_attempt(chosen, changes, words, force, place), place.is_detached)
+    _exit_as(start_attempt(chosen, changes, words, force, python, place), place, Format.table)
 
 
 def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> None:
@@ -213,12 +255,18 @@ def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> N
             return
 
 
-def _exit_as(outcome: "Outcome", is_detached: bool = False) -> NoReturn:
+def _exit_as(
+    outcome: "Outcome", place: "Placement", format: Format, evaluated: "Run | None" = None
+) -> NoReturn:
     from tfruns_py.rundir import UNSUCCESSFUL
 
     run, exit = outcome
-    if is_detached:
+    if format is not Format.table:
+        print_runs([evaluated or run], format)
+    elif place.is_detached:
         typer.echo(run.id)
+    if run.status in UNSUCCESSFUL and not (place.echo and exit):  # so nothing has said it yet
+        notice(f"{RunFailed(run)}\nTo see its output: tfruns output {run.id}")
     code = (
         (exit.code or run.status == "failed")
         if exit
@@ -238,17 +286,6 @@ def _open_board(run_dir: Path) -> None:
         open_board([run_dir])
     except BoardError as error:
         notice(f"{error}\nTraining goes on without it.")
-
-
-def assignments(hint: str, words: list[str] | None) -> dict[str, Any]:
-    found = {}
-    for word in words or []:
-        name, equals, value = word.partition("=")
-        if not (name and equals) or name in found:
-            fault = "sets its name a second time" if name in found else "is not NAME=VALUE"
-            raise typer.BadParameter(f"{word!r} {fault}.", param_hint=hint)
-        found[name] = Untyped(value)
-    return found
 
 
 def _slurm_options(given: list[str] | None) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tfruns_py.cli.options import (
+    Archived,
     Baseline,
     By,
     Columns,
@@ -43,7 +44,7 @@ class Content:
     over: Over = None
     by: By = None
     baseline: Baseline = None
-    archived: Annotated[bool, typer.Option("--archived", help="Use the archived runs.")] = False
+    archived: Archived = False
 
     def means(self, selection: "Selection") -> "Means | None":
         """The table of means, if that is what was asked for."""
@@ -164,13 +165,14 @@ def history(
     runs: Selections = None,
     names: Curves = None,
     ranking: Ranking,
+    archived: Archived = False,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
     """Print every point of some runs' curves. The default is the latest run."""
     from tfruns_py.query import history_table
 
-    folders = ranking.select(runs, runs_dir).or_latest().folders()
+    folders = ranking.select(runs, runs_dir, archived).or_latest().folders()
     print_table(history_table(folders, names or None), format)
 
 

@@ -1,29 +1,50 @@
 """The commands that change what a store holds."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import tfruns_py
-from tfruns_py.cli.options import Format, Formatted, Ranking, RunsDir, Selections, option
-from tfruns_py.cli.printing import print_new_runs, print_table
+from tfruns_py.cli.options import (
+    Archived,
+    DryRun,
+    Format,
+    Formatted,
+    Name,
+    Note,
+    Ranking,
+    RunsDir,
+    Selections,
+    Yes,
+    assignments,
+    option,
+)
+from tfruns_py.cli.printing import print_listing, print_new_runs, print_table
 from tfruns_py.display import counted, notice
+
+_OF_A_SIZE = ("id", "name", "status", "start", "disk_bytes")
+Force = Annotated[bool, typer.Option("--force", help="Even what other runs build on.")]
 
 
 def import_(
-    logdir: Annotated[str, typer.Argument(help="A folder of logs, or an mlflow.db.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what it would add.")] = False,
+    source: Annotated[
+        str, typer.Argument(help="A zip, a store, a folder of logs or an mlflow.db.")
+    ],
+    dry_run: DryRun = False,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Turn other tools' logs into runs. A second call adds only what is new.
+    """Take in a zip, another store or other tools' logs. A second call adds only what is new.
 
     It reads TensorBoard, MLflow, W&B, Hydra, Lightning's CSV and Hugging Face's Trainer.
     """
     from tfruns_py.manage.importers import import_table
 
-    table = import_table(logdir, dry_run, runs_dir)
-    (print_table if dry_run else print_new_runs)(table, format)
+    table, went_well = import_table(source, dry_run, runs_dir)
+    if any(table.values()) or format is not Format.table:
+        (print_table if dry_run else print_new_runs)(table, format)
+    raise typer.Exit(not went_well)
 
 
 def tag(
@@ -31,15 +52,22 @@ def tag(
     runs: Selections = None,
     add: Annotated[list[str] | None, option("TAG", "Repeatable.")] = None,
     remove: Annotated[list[str] | None, option("TAG", "Repeatable.")] = None,
-    note: Annotated[str | None, option("TEXT", "Replace the note.")] = None,
+    note: Note = None,
+    name: Name = None,
+    flag: Annotated[list[str] | None, option("NAME=VALUE", "Correct a flag. Repeatable.")] = None,
+    property: Annotated[
+        list[str] | None, option("NAME=VALUE", "Correct a property. Repeatable.")
+    ] = None,
     ranking: Ranking,
+    archived: Archived = False,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Add or remove tags, or set a note."""
-    from tfruns_py.manage import apply_labels
+    """Add or remove tags, set a note, or correct a name, a flag or a property."""
+    from tfruns_py.manage import Change
 
-    run_dirs = ranking.select_to_change(runs, runs_dir).folders()
-    found = apply_labels(run_dirs, add or (), remove or (), note)
+    corrections = assignments("--flag", flag), assignments("--property", property)
+    change = Change(add or (), remove or (), note, name, *corrections)
+    found = change.apply(ranking.select_to_change(runs, runs_dir, archived).run_dirs())
     changed = sum(found.values())
     if not changed:
         notice(f"Nothing to change in {counted(len(found), 'run')}.")
@@ -51,18 +79,54 @@ def tag(
 
 def copy(
     *,
-    to: Annotated[str, option("PATH", "A folder, or another store.")],
+    to: Annotated[str, option("PATH", "A folder, another store, or a file that ends in .zip.")],
     runs: Selections = None,
     rename: Annotated[list[str] | None, option("NAME", "For the copy. One for each run.")] = None,
     files: Annotated[bool, typer.Option("--files", help="Just what the script wrote.")] = False,
     ranking: Ranking,
+    archived: Archived = False,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Copy runs. Nothing is overwritten."""
+    """Copy runs to a folder, a store or a zip. Nothing is overwritten."""
+    from tfruns_py.manage import copy_selected
+
     ranking.require(runs)
-    copy_runs = tfruns_py.copy_run_files if files else tfruns_py.copy_run
-    copies = copy_runs(ranking.select(runs, runs_dir).folders(), to, rename=rename)
-    notice(f"Copied {counted(len(copies), 'run')} to {to}")
+    run_dirs = ranking.select(runs, runs_dir, archived).run_dirs()
+    _, count = copy_selected(run_dirs, to, rename, is_whole=not files)
+    notice(f"Copied {counted(count, 'run')} to {to}")
+    raise typer.Exit(not 0 < count == len(run_dirs))
+
+
+def delete_files(
+    *,
+    runs: Selections = None,
+    match: Annotated[
+        list[str],
+        option("PATTERN", "As in .gitignore: '*.pt', or '!best.pt' to spare. Repeatable."),
+    ],
+    yes: Yes = False,
+    force: Force = False,
+    dry_run: DryRun = False,
+    ranking: Ranking,
+    archived: Archived = False,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+) -> None:
+    """Free space by deleting some of runs' files. Rows, curves and source stay."""
+    from tfruns_py.manage import choose_files, delete_chosen, say_what_goes
+
+    chosen = choose_files(
+        ranking.select_to_change(runs, runs_dir, archived).run_dirs(), match, force
+    )
+    say_what_goes(chosen, lists_them=not dry_run)
+    if chosen and not dry_run:
+        _confirm(yes)
+        chosen = delete_chosen(chosen, force)
+        notice(f"Deleted {counted(sum(map(len, chosen.values())), 'file')}.")
+    if (chosen and dry_run) or format is not Format.table:
+        rows = [(d.name, *file) for d, files in chosen.items() for file in files.items()]
+        names = enumerate(("id", "file", "bytes"))
+        print_table({name: [row[place] for row in rows] for place, name in names}, format)
 
 
 def clean(
@@ -72,7 +136,9 @@ def clean(
     stale: Annotated[
         bool, typer.Option("--stale", help="Just those whose training is stale.")
     ] = False,
+    dry_run: DryRun = False,
     ranking: Ranking,
+    format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
     """Move runs to the archive, from which they can be restored."""
@@ -84,8 +150,11 @@ def clean(
         folders = [run.run_dir for run, has in find_stale(chosen, Checker()).items() if has.trained]
     else:
         folders = ranking.select_to_change(runs, runs_dir).folders()
-    moved = tfruns_py.clean_runs(folders, force=force)
-    notice(f"Moved {counted(len(moved), 'run')} to the archive.")
+    rows = _sizes(folders) if dry_run or format is not Format.table else None
+    moved = set(tfruns_py.clean_runs(folders, force=force, dry_run=dry_run))
+    if not dry_run:
+        notice(f"Moved {counted(len(moved), 'run')} to the archive.")
+    _print_sizes(rows and [row for row in rows if row["id"] in moved], format)
 
 
 def restore(*, runs: Selections = None, ranking: Ranking, runs_dir: RunsDir = None) -> None:
@@ -97,17 +166,46 @@ def restore(*, runs: Selections = None, ranking: Ranking, runs_dir: RunsDir = No
 
 
 def purge(
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Even those that other runs build on.")
-    ] = False,
+    yes: Yes = False,
+    force: Force = False,
+    dry_run: DryRun = False,
+    format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
     """Delete the archived runs for good."""
-    deleted = tfruns_py.purge_runs(confirm=yes or None, force=force, runs_dir=runs_dir)
-    notice(f"Deleted {counted(len(deleted), 'run')}.")
+    from tfruns_py.manage import choose_purged, purge_chosen
+
+    doomed = choose_purged(force, runs_dir)
+    rows = _sizes(doomed) if dry_run or format is not Format.table else None
+    if not dry_run:
+        _confirm(yes or not doomed)
+        purge_chosen(doomed, runs_dir)
+        notice(f"Deleted {counted(len(doomed), 'run')}.")
+    _print_sizes(rows, format)
 
 
 def reindex(runs_dir: RunsDir = None) -> None:
     """Read every run again. This is for after an edit inside a finished one."""
     notice(f"Indexed {counted(tfruns_py.reindex(runs_dir=runs_dir), 'run')}.")
+
+
+def _confirm(yes: bool) -> None:
+    from tfruns_py.manage import is_confirmed
+
+    if not is_confirmed(yes or None):
+        notice("Nothing was deleted.")
+        raise typer.Exit(1)
+
+
+def _sizes(run_dirs: list[Path]) -> list[dict[str, Any]]:
+    from tfruns_py.query import load_runs
+
+    return [{name: run[name] for name in _OF_A_SIZE} for run in load_runs(run_dirs)]
+
+
+def _print_sizes(rows: list[dict[str, Any]] | None, format: Format) -> None:
+    table = {name: [row[name] for row in rows or ()] for name in _OF_A_SIZE}
+    if format is not Format.table:
+        print_table(table, format)
+    elif rows:
+        print_listing(table, {name: table[name] for name in ("id", "disk_bytes")})

@@ -5,23 +5,25 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand
 
+from tfruns_py.common import Untyped
 from tfruns_py.errors import TfrunsError
 
 if TYPE_CHECKING:
-    from tfruns_py.query import Selection
+    from tfruns_py.query import Run, Selection
 
 
 class Format(StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
+    ids = "ids"
 
 
 def option(metavar: str, help: str, *, takes_columns: bool = False) -> Any:
@@ -73,10 +75,6 @@ class QuickParsing:
 
 class QuickCommand(QuickParsing, TyperCommand):
     """One subcommand of `tfruns`."""
-
-
-class QuickGroup(QuickParsing, TyperGroup):
-    """`tfruns` itself."""
 
 
 def _convert(parameter: Any, context: Any, value: Any) -> Any:
@@ -143,7 +141,13 @@ By = Annotated[
         takes_columns=True,
     ),
 ]
-Formatted = Annotated[Format, typer.Option("--format", help="CSV and JSON keep every digit.")]
+_FORMAT_HELP = "CSV and JSON keep every digit, and ids has one on each line."
+Formatted = Annotated[Format, typer.Option("--format", help=_FORMAT_HELP)]
+Archived = Annotated[bool, typer.Option("--archived", help="Use the archived runs.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List what it would do, and stop there.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Name = Annotated[str | None, option("NAME", "A name for the run.")]
+Note = Annotated[str | None, option("TEXT", "A note on the run.")]
 RunsDir = Annotated[
     str | None, option("PATH", "A folder or s3:// URL, if not $TFRUNS_DIR or ./tfruns.")
 ]
@@ -177,18 +181,47 @@ class Ranking:
     def select(self, runs: Selections, runs_dir: RunsDir, archived: bool = False) -> "Selection":
         from tfruns_py.query import select
 
-        return select(*runs or (), runs_dir=runs_dir, archived=archived, **self.options())
+        found = select(*runs or (), runs_dir=runs_dir, archived=archived, **self.options())
+        return self._with_hint(found)
+
+    def one(self, run: OneRun, runs_dir: RunsDir, archived: bool = False) -> "Run":
+        """The default is the latest run, and the first of an order."""
+        ranking = replace(self, limit=1) if self.order and self.limit is None else self
+        return (
+            ranking.select([run] if run is not None else [], runs_dir, archived).or_latest().one()
+        )
 
     def select_to_change(
-        self, runs: Selections, runs_dir: RunsDir, archived: bool = False
+        self, runs: Selections, runs_dir: RunsDir, archived: bool = False, has_default: bool = False
     ) -> "Selection":
         """For a command that changes runs, and so must never reach a store in a folder above."""
         from tfruns_py.query import select_to_change
 
-        self.require(runs)
-        return select_to_change(*runs or (), runs_dir=runs_dir, archived=archived, **self.options())
+        if not has_default:
+            self.require(runs)
+        found = select_to_change(
+            *runs or (), runs_dir=runs_dir, archived=archived, **self.options()
+        )
+        return self._with_hint(found)
+
+    def _with_hint(self, selection: "Selection") -> "Selection":
+        from tfruns_py.tables import say_if_worst_first
+
+        say_if_worst_first(selection, self.order, "add --ascending")
+        return selection
 
     def require(self, runs: Selections) -> None:
         """For a command that has no default, where an order alone would be every run."""
         if not (runs or self.is_limited):
             raise typer.BadParameter("Say which runs: give ids, a filter, --latest or --limit.")
+
+
+def assignments(hint: str, words: list[str] | None) -> dict[str, Any]:
+    found = {}
+    for word in words or []:
+        name, equals, value = word.partition("=")
+        if not (name and equals) or name in found:
+            fault = "sets its name a second time" if name in found else "is not NAME=VALUE"
+            raise typer.BadParameter(f"{word!r} {fault}.", param_hint=hint)
+        found[name] = Untyped(value)
+    return found

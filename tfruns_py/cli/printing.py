@@ -1,8 +1,11 @@
 """Tables on stdout."""
 
+import contextlib
+import os
 import shutil
 import sys
 import textwrap
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -11,7 +14,7 @@ from tfruns_py.cli.options import Format
 from tfruns_py.errors import listed
 
 if TYPE_CHECKING:
-    from tfruns_py.query import Table
+    from tfruns_py.query import Run, Table
 
 
 def terminal_width() -> int:
@@ -36,10 +39,33 @@ def print_table(table: "Table", format: Format) -> None:
 
     if format is Format.table:
         print_lines(full_listing(table) or [""])
+    elif format is not Format.ids:
+        print_data(to_csv(table, ending="\n") if format is Format.csv else to_json(table))
+    elif "id" in table or not any(table.values()):
+        print_data("".join(f"{run_id}\n" for run_id in dict.fromkeys(table.get("id", ()))))
     else:
-        text = to_csv(table) if format is Format.csv else to_json(table)
-        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+        raise typer.BadParameter("These rows are no runs, and have no ids.", param_hint="--format")
+
+
+def print_data(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+    sys.stdout.flush()
+
+
+@contextlib.contextmanager
+def stdout_kept_for(format: Format) -> Iterator[None]:
+    """While a program is to read our stdout, what the scripts print goes to stderr."""
+    if format is Format.table:
+        yield
+        return
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
         sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def print_new_runs(table: "Table", format: Format) -> None:
@@ -50,6 +76,12 @@ def print_new_runs(table: "Table", format: Format) -> None:
         print_table(table, format)
     elif table["id"]:
         print_listing(table, {"id": short_ids(table["id"], among=table["id"])})
+
+
+def print_runs(runs: Sequence["Run"], format: Format) -> None:
+    from tfruns_py.query import table_of
+
+    print_new_runs(table_of([run.to_dict() for run in runs]), format)
 
 
 def print_sections(sections: list[tuple[str, list[str]]]) -> None:

@@ -7,6 +7,7 @@ import typer
 
 import tfruns_py
 from tfruns_py.cli.options import (
+    Archived,
     Baseline,
     By,
     Columns,
@@ -21,9 +22,15 @@ from tfruns_py.cli.options import (
     complete_column,
     option,
 )
-from tfruns_py.cli.printing import print_sections, print_table, terminal_width
+from tfruns_py.cli.printing import (
+    print_data,
+    print_runs,
+    print_sections,
+    print_table,
+    terminal_width,
+)
 from tfruns_py.display import notice
-from tfruns_py.errors import QueryError
+from tfruns_py.errors import QueryError, StoreError
 
 if TYPE_CHECKING:
     from tfruns_py.query import Selection
@@ -31,17 +38,45 @@ if TYPE_CHECKING:
 SaveTo = Annotated[str | None, option("FILE", "Save the page as this file.")]
 
 
-def show(run: OneRun = None, runs_dir: RunsDir = None) -> None:
+def show(
+    *,
+    run: OneRun = None,
+    requirements: Annotated[
+        bool, typer.Option("--requirements", help="Print its packages, as for pip.")
+    ] = False,
+    ranking: Ranking,
+    archived: Archived = False,
+    format: Formatted = Format.table,
+    runs_dir: RunsDir = None,
+) -> None:
     """Describe one run. The default is the latest."""
-    from tfruns_py.query import run_or_latest
+    from tfruns_py.report.facts import all_facts
     from tfruns_py.report.terminal import describe_run
+    from tfruns_py.tables import to_json_lines
 
-    print_sections(describe_run(run_or_latest(run, runs_dir), terminal_width() - 2))
+    found = ranking.one(run, runs_dir, archived)
+    if requirements:
+        if not (text := found.provenance.requirements):
+            raise StoreError(f"Run {found.id} has not recorded its packages.")
+        print_data(text)
+    elif format is Format.table:
+        print_sections(describe_run(found, terminal_width() - 2))
+    elif format is Format.json:
+        print_data(to_json_lines({name: [value] for name, value in all_facts(found).items()}))
+    else:
+        print_runs([found], format)
 
 
-def view(run: OneRun = None, to: SaveTo = None, runs_dir: RunsDir = None) -> None:
+def view(
+    *,
+    run: OneRun = None,
+    to: SaveTo = None,
+    ranking: Ranking,
+    archived: Archived = False,
+    runs_dir: RunsDir = None,
+) -> None:
     """Open a page about one run. The default is the latest."""
-    tfruns_py.view_run(run, to=to, runs_dir=runs_dir)
+    tfruns_py.view_run(ranking.one(run, runs_dir, archived), to=to)
 
 
 def compare(

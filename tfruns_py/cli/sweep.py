@@ -5,19 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from tfruns_py.cli.launch import (
-    Args,
-    Flag,
-    Flags,
-    Launching,
-    Parent,
-    Placing,
-    Prefix,
-    Script,
+from tfruns_py.cli.launch import Args, Flag, Flags, Launching, Parent, Placing, Prefix, Script
+from tfruns_py.cli.options import (
+    DryRun,
+    Format,
+    Formatted,
+    Ranking,
+    RunsDir,
     assignments,
+    complete_selection,
+    option,
 )
-from tfruns_py.cli.options import Format, Formatted, Ranking, RunsDir, complete_selection, option
-from tfruns_py.cli.printing import print_new_runs, print_table
+from tfruns_py.cli.printing import print_runs, print_table, stdout_kept_for
 from tfruns_py.common import Untyped
 from tfruns_py.display import notice
 
@@ -46,7 +45,7 @@ def tune(
         bool, typer.Option("--no-isolate", help="Let the runs write in the project.")
     ] = False,
     share: Annotated[list[str] | None, option("PATH", "A folder to write in. Repeatable.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the combinations.")] = False,
+    dry_run: DryRun = False,
     launching: Launching,
     placing: Placing,
     format: Formatted = Format.table,
@@ -62,7 +61,6 @@ def tune(
 ) -> None:
     """Run a script for each combination of flags. Our options come first."""
     from tfruns_py.launch import building_on
-    from tfruns_py.query import table_of
     from tfruns_py.rundir import UNSUCCESSFUL
     from tfruns_py.sweep import SweepOptions, parse_range, plan_sweep, start_sweep
 
@@ -79,8 +77,9 @@ def tune(
     if dry_run:
         print_table(plan.table(), format)
         return
-    runs = start_sweep(plan)
-    print_new_runs(table_of([run.to_dict() for run in runs]), format)
+    with stdout_kept_for(format):
+        runs = start_sweep(plan)
+    print_runs(runs, format)
     plan.say_best(runs)
     has_failed = any(run.status in UNSUCCESSFUL for run in runs)
     raise typer.Exit(int(has_failed or len(runs) < plan.size))
@@ -113,7 +112,6 @@ def evaluate(
     """Run a script on each run's files, and add its results to that run. Our options come first."""
     from tfruns_py import sweep
     from tfruns_py.launch import given_flags
-    from tfruns_py.query import table_of
 
     if not (runs or ranking.is_limited):
         raise typer.BadParameter("Say which runs with --runs or --latest, before the script.")
@@ -122,8 +120,9 @@ def evaluate(
     selection = ranking.select_to_change(runs, runs_dir)
     if not (chosen := selection.runs()):
         notice(f"No run matches. {selection.why_empty()}".strip())
-    done = sweep.evaluate(chosen, job, prefix, placing.placement(workers), again)
-    print_new_runs(table_of([run.to_dict() for run in done.runs]), format)
+    with stdout_kept_for(format):
+        done = sweep.evaluate(chosen, job, prefix, placing.placement(workers), again)
+    print_runs(done.runs, format)
     raise typer.Exit(int(bool(done.failed or done.missed or not chosen)))
 
 

@@ -54,7 +54,7 @@ from tfruns_py.rundir import (
 from tfruns_py.store import Store, locked, new_id, store_of
 from tfruns_py.workspace import copy_content
 
-_OF_THE_RUN = ("name", "tags", "sweep", "parent", "built_on")
+_OF_THE_RUN = ("name", "tags", "note", "sweep", "parent", "built_on")
 _OF_ITS_FIRST_ATTEMPT = ("start", "git_commit", "git_dirty", "files_left_out")
 _KEPT_SECONDS = 24 * 3600
 
@@ -284,7 +284,7 @@ def _extract(paths: RunPaths, backup: RunPaths, record: Record, to: RunPaths) ->
     start = attempts[0].start if attempts else record.began or record.end
     own = replace(record, start=start, earlier_attempts=attempts, sizes=logged_sizes(to))
     to.record.write_bytes(
-        encode_record(replace(own, name=None, tags=[], sweep=None, parent=paths.id))
+        encode_record(replace(own, name=None, tags=[], note=None, sweep=None, parent=paths.id))
     )
 
 
@@ -319,7 +319,7 @@ def _files(paths: RunPaths) -> dict[Path, Path]:
     """
     written = read_journal(paths).written
     added = (name for each in read_evaluations(paths) for name in each.files if name not in written)
-    others = {*store_of(paths.root).bookkeeping(paths.root), *(paths.root / name for name in added)}
+    others = {paths.manifest, *(paths.root / name for name in added)}
     others |= {*paths.in_meta(LABELS), *paths.in_meta(EVALUATION), *paths.meta.glob(".*")}
     found = {}
     for folder, subfolders, names in os.walk(paths.root):

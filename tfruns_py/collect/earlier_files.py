@@ -54,7 +54,9 @@ def earlier_files_of(
                 in_run[str(file.relative_to(paths.root))] = file
     if not siblings:
         return EarlierFiles(in_project, in_run)
-    if lost := sorted(siblings.lost):
+    if siblings.deleted:
+        warn(f"Run {runs[-1].id} no longer has {listed(siblings.deleted, 3)}, which was deleted.")
+    if lost := sorted(siblings.lost.keys() - siblings.deleted):
         warn(f"Run {runs[-1].id} did not keep {listed(lost, 3)}, which others have written since.")
     return EarlierFiles(
         in_project, in_run, {*siblings.hidden, *siblings.withheld}, siblings.folders

@@ -28,6 +28,8 @@ from tfruns_py.rundir import (
     Evaluation,
     Record,
     Summary,
+    all_files,
+    changing,
     current_record,
     encode_record,
     flags_given,
@@ -86,7 +88,8 @@ def join_evaluation(
             of_peers = [e for peer in others for e in not_replaced(read_evaluations(peer))[::-1]]
             taken = Taken(earlier, of_peers, results, flags)
             named = _with_label(new, label := label_for(new, taken))
-            _add(own, record, replace(named, replaces=replaced_by(named, earlier)), run)
+            with changing(run):
+                _add(own, record, replace(named, replaces=replaced_by(named, earlier)), run)
     except StoreError as error:
         notice(str(error))
     except OSError as error:
@@ -129,7 +132,7 @@ def _add(own: RunPaths, record: Record, new: Evaluation, run: RunPaths) -> None:
     files = [
         n for n in local_files(own.root) if not n.startswith(own.meta.name) and EVENTS not in n
     ]
-    stored, kept = store_of(run.root).file_sizes(run.root), run.evaluations / new.id
+    stored, kept = all_files(run.root), run.evaluations / new.id
     replaceable = {n for old in read_evaluations(run) if is_repeat(new, old) for n in old.files}
     taken = [name for name in files if name in stored and name not in replaceable]
     free = [name for name in files if name not in taken]

@@ -32,7 +32,16 @@ from tfruns_py.lineage import (
     stages_of,
     stamp_of,
 )
-from tfruns_py.rundir import Read, Record, Version, Written, load_lineage, load_record, read_journal
+from tfruns_py.rundir import (
+    Read,
+    Record,
+    Version,
+    Written,
+    deleted_files,
+    load_lineage,
+    load_record,
+    read_journal,
+)
 from tfruns_py.store import Store, store_of
 
 #: The name of a flag whose folder is a checkpoint to load, and not a place to write.
@@ -112,6 +121,13 @@ class Siblings:
         gone = {os.path.relpath(file, self._project) for file in self._own} - kept
         return {n: whose for n, whose in (self.hidden | self.withheld).items() if n in gone}
 
+    @cached_property
+    def deleted(self) -> list[str]:
+        """The family's checkpoints that were deleted to free space, and that the project lacks."""
+        gone = {name for run in self._family for name in deleted_files(run)}
+        gone &= {own.written.path for own in self._own.values() if own.written.is_checkpoint}
+        return sorted(n for n in gone if n in self.hidden or not (self._project / n).exists())
+
     @property
     def folders(self) -> set[str]:
         """Those that the script makes by itself, which go too if all in them is hidden."""
@@ -151,8 +167,10 @@ class Siblings:
                 advice = "Give each run a path of its own, or one in the project."
             return f"It read {_whose(foreign)}, so its numbers are not its own. {advice}"
         has_a_model = any(read.written_by in self._ids and read.is_checkpoint for read in reads)
-        if is_evaluation and self.lost and not has_a_model:
+        if is_evaluation and (self.lost or self.deleted) and not has_a_model:
             lost = f"Run {record.parent} did not keep a file that is now {_whose(self.lost)}."
+            if self.deleted:
+                lost = f"{listed(self.deleted, 3)} of run {record.parent} has been deleted."
             return lost if error else f"It read no checkpoint. {lost}"
         unseen = self.hidden | self.withheld
         missed = {name: whose for name, whose in unseen.items() if Path(name).name in error}

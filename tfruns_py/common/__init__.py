@@ -61,6 +61,7 @@ from tfruns_py.common.request import (
 )
 from tfruns_py.common.secrets import (
     MASK,
+    NOTIFY_VARIABLE,
     Span,
     is_masked,
     is_secret,

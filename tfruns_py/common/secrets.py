@@ -23,6 +23,7 @@ from typing import Any
 from tfruns_py.common.paths import RUN_DIR_VARIABLE, RunPaths
 
 MASK = "***"
+NOTIFY_VARIABLE = "TFRUNS_NOTIFY"
 #: A name is a secret's if it ends in one of these words,
 SECRET_ENDINGS = ("apikey", "credential", "passphrase", "passwd", "password", "secret")
 #: or in one of these, after a word that says whose it is. So `pad_token` and `sort_key` are not.
@@ -154,7 +155,8 @@ def learn_variable(name: str, value: str) -> None:
     for start, end, part in _secrets_in_value(value):
         learn(part, value[start:end].strip("\"'"))
     is_token = name.endswith("_TOKEN") and is_secret("token", value) and not _PLAIN.fullmatch(value)
-    if is_token or (is_secret(name, value) and not name.endswith("_SECRETS")):  # ours are lists
+    is_named_so = is_secret(name, value) and not name.endswith("_SECRETS")  # ours are lists
+    if is_token or is_named_so or name == NOTIFY_VARIABLE:
         learn(name, value)
 
 

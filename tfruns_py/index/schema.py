@@ -18,7 +18,7 @@ from sqlalchemy import (
 )
 
 #: The newest revision. Knowing it spares every open but the first from loading Alembic.
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 

@@ -5,14 +5,14 @@
 3. `execute` takes the run through its life, with `watch`, `process` and `ending`.
 
 `train` and `block` have the public functions. `control` stops or awaits runs, whoever started them.
+The `messenger` tells the user that they have ended.
 """
 
 from tfruns_py.launch.control import (
     follow_output,
-    say_which_evaluations_failed,
     stop_runs,
     stop_selection,
-    under_way_in,
+    to_wait_for_in,
     wait_for_selection,
 )
 from tfruns_py.launch.execute import Outcome
@@ -28,10 +28,12 @@ from tfruns_py.launch.job import (
     options_from,
     refuse_on_windows,
 )
+from tfruns_py.launch.messenger import message_about
 from tfruns_py.launch.prepare import (
     as_evaluation,
     building_on,
     change_job,
+    evaluated,
     prepare_run,
     with_files_of,
     withdraw,
@@ -41,4 +43,4 @@ from tfruns_py.launch.prepare import (
 from tfruns_py.launch.process.script import relay_to_all, signal_handlers
 from tfruns_py.launch.submit import Placement, going_on_after_ctrl_c, sweep_runner
 from tfruns_py.launch.sweep_notes import SweepNotes
-from tfruns_py.launch.train import start_attempt, start_job, start_reruns
+from tfruns_py.launch.train import Repeat, start_attempt, start_job, start_reruns

@@ -29,6 +29,7 @@ from tfruns_py.common import (
     MASK,
     Request,
     RunPaths,
+    StrPath,
     find_name,
     flatten,
     is_masked,
@@ -44,7 +45,7 @@ from tfruns_py.launch.job import FlagsGiven, Job, given_flags, load_job, refuse_
 from tfruns_py.launch.prepare import enqueue, queued_here, writing_to_store
 from tfruns_py.launch.rerunning import on_todays_runs, shown_again, warn_of_changed_inputs
 from tfruns_py.lineage import project_of
-from tfruns_py.query import Run, marks_as_letters, read_run
+from tfruns_py.query import Run, as_recorded, marks_as_letters, read_run
 from tfruns_py.rundir import (
     LIVE,
     UNDER_WAY,
@@ -75,13 +76,15 @@ _SETTING = re.compile(r"--?([^\W\d][\w.-]*)|[+~]*([^\W\d][\w./-]*)=")
 _SHORTEST_MADE_UP_NAME = 6
 
 
-def rerun_job(first: Run, flags: FlagsGiven, current: bool = False) -> tuple[Job, Snapshot]:
+def rerun_job(
+    first: Run, flags: FlagsGiven, current: bool, python: StrPath | None
+) -> tuple[Job, Snapshot]:
     """The job and the source of a new run that repeats this one from its beginning.
 
     The source is the run's own, or else the project's `current` one.
     """
     paths, changes = RunPaths(first.run_dir), flatten(given_flags(flags))
-    job, journal = _saved_job(first, changes, "rerun"), read_journal(paths)
+    job, journal = _saved_job(first, changes, python, "rerun"), read_journal(paths)
     project = Path(job.project)
     if not (current or first.provenance.source):
         raise TfrunsError(f"Run {first.id} has no saved source, so it cannot be rerun.")
@@ -112,7 +115,9 @@ def compare_flags(first: Run, job: Job, run: Run) -> None:
         warn(f"The flags {listed(moved)} differ from those of run {first.id}.")
 
 
-def resume_job(run: Run, flags: FlagsGiven, args: Sequence[object], force: bool) -> Job:
+def resume_job(
+    run: Run, flags: FlagsGiven, args: Sequence[object], force: bool, python: StrPath | None
+) -> Job:
     """The job of a run's next attempt."""
     paths, words, changes = RunPaths(run.run_dir), words_of(args), flatten(given_flags(flags))
     if is_archived(paths.root):
@@ -123,8 +128,8 @@ def resume_job(run: Run, flags: FlagsGiven, args: Sequence[object], force: bool)
         _refuse_if_live(paths, force)
     elif paths.open_note.exists():  # which may take its last attempt out
         close_and_publish(paths)
-        run = read_run(paths.root)
-    job = _saved_job(run, changes, "resumed")
+        run = as_recorded(read_run(paths.root))
+    job = _saved_job(run, changes, python, "resumed")
 
     # What is asked for now comes before what was asked for then.
     typed = [name for word in words if (name := _flag_set_by(word))]
@@ -190,7 +195,7 @@ def flags_to_replay(paths: RunPaths) -> dict[str, Any] | None:
     return {n: flags[n] for n in made_up if not is_masked(n, flags[n])} if flags else None
 
 
-def _saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
+def _saved_job(first: Run, changes: dict[str, Any], python: StrPath | None, done: str) -> Job:
     """The job that a run was, with `changes` to its flags. `done` is `rerun` or `resumed`."""
     refuse_on_windows()
     paths = RunPaths(first.run_dir)
@@ -214,7 +219,14 @@ def _saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
         moved = os.path.relpath(script, project) if os.path.isabs(script) else script
         command = [moved if word == script else word for word in command]
         project, script, share = now, moved, []
-    if Path(command[0]).name.startswith("python") and not shutil.which(command[0]):
+    begins_with_python = Path(command[0]).name.startswith("python")
+    if python:
+        if not (begins_with_python or (request.script and command[1:2] == [script])):
+            raise TfrunsError(f"Run {first.id} was started by {command[0]}, which is no Python.")
+        if not (found := shutil.which(os.path.expanduser(python))):
+            raise TfrunsError(f"There is no program {os.fspath(python)!r} to run.")
+        command[0] = os.path.abspath(found)
+    elif begins_with_python and not shutil.which(command[0]):
         command[0] = sys.executable
 
     mask(changes)  # so that we know the secrets among them
@@ -226,7 +238,10 @@ def _saved_job(first: Run, changes: dict[str, Any], done: str) -> Job:
         workspace=None,
     )
     if changed := changed_packages(packages, command[0]):
-        warn(f"Packages have changed since run {first.id}: {listed(changed, 10)}.")
+        warn(
+            f"Packages have changed since run {first.id}: {listed(changed, 10)}."
+            f" For those that it had: tfruns show {first.id[-4:]} --requirements"
+        )
     job = Job(str(paths.store_root), request, command, script, secret_options=options)
     return replace(job, built_on=record.built_on, isolate=isolate, share=share)
 

@@ -17,7 +17,7 @@ from tfruns_py.launch.execute import OpenAttempt, attempt, take
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, make_request
 from tfruns_py.launch.prepare import building_on, evaluated, prepare_run, withdrawn_on_error
 from tfruns_py.query import Run, Runs
-from tfruns_py.rundir import Tags, as_tags
+from tfruns_py.rundir import Tags
 from tfruns_py.store import find_store
 from tfruns_py.tracking import Recorder, announce_blocks, current, recording
 from tfruns_py.tracking.capture import save_loaded_modules, start_capture
@@ -28,6 +28,7 @@ def start_run(
     *,
     name: str | None = None,
     tags: Tags = (),
+    note: str | None = None,
     capture: Capture = True,
     runs_dir: StrPath | None = None,
     into: Runs = None,
@@ -50,11 +51,9 @@ def start_run(
         command=[sys.executable, *sys.argv] if is_script else [],
         script=sys.argv[0] if is_script else None,
         kind="block",
-        name=None if name is None else str(name),
-        tags=as_tags(tags),
         secret_options=secret_options(sys.argv, sys.argv[0]) if is_script else (),
     )
-    job = building_on(job, None, into, runs_dir, prefix)
+    job = building_on(job.labelled(name, tags, note), None, into, runs_dir, prefix)
     block = _tracking(job, on_entry=lambda: forgotten.detach())
     forgotten: Any = weakref.finalize(block, notice, "start_run() records only in a `with` block.")
     return block

@@ -1,6 +1,7 @@
 """What can be done with runs that another process has started: stop them, or wait for them."""
 
 import contextlib
+import math
 import platform
 import time
 from collections import Counter
@@ -29,6 +30,7 @@ from tfruns_py.query import (
 from tfruns_py.rundir import (
     GRACE_SECONDS,
     LIVE,
+    STATUSES,
     STOPPED,
     UNDER_WAY,
     UNSUCCESSFUL,
@@ -41,8 +43,10 @@ from tfruns_py.rundir import (
     is_asked_to_stop,
     job_owner,
     load_record,
+    look_at,
     read_evaluations,
 )
+from tfruns_py.runners import unawaited_in
 from tfruns_py.store import Store, fetch, store_of
 from tfruns_py.tables import runs_frame
 
@@ -52,6 +56,7 @@ if TYPE_CHECKING:
 _ANSWER_SECONDS = 10
 #: Beyond the grace: the time for SIGTERM, SIGKILL and keeping the run's files.
 _ENDING_SECONDS = 60
+_REMEMBERED_SECONDS = 24 * 3600
 
 
 def stop_runs(
@@ -99,11 +104,12 @@ def stop_selection(selection: Selection, grace: float = GRACE_SECONDS) -> list[s
     unheard = _unheard(asked)
     faults += unheard.values()
     heard = [paths.root for paths in asked if paths.id not in unheard]
-    for run in _await(heard, time.monotonic() + grace + _ENDING_SECONDS):
+    for run in still_under_way(heard, time.monotonic() + grace + _ENDING_SECONDS):
         notice(f"Run {run.id} has been told to stop, and is still ending.")
     for sweep in set(_sweeps(named)) - set(whole):
         if sweep.loops_here:
             notice(f"The sweep goes on. To stop all of it: tfruns stop {sweep.id}")
+    _forget_sent_off(live)
     if faults:
         raise TfrunsError("\n".join(faults))
     return [run.id for run in live]
@@ -178,12 +184,11 @@ def wait_runs(
     Example:
         wait_runs([train("train.py", {"lr": lr}, queue=True) for lr in (0.01, 0.1)])
     """
-    ended = wait_for_selection(select(runs, runs_dir=runs_dir), timeout)
-    say_which_evaluations_failed(ended)
-    return runs_frame(ended)
+    return runs_frame(wait_for_selection(select(runs, runs_dir=runs_dir), timeout)[0])
 
 
-def wait_for_selection(selection: Selection, timeout: float | None = None) -> list[Run]:
+def wait_for_selection(selection: Selection, timeout: float | None) -> tuple[list[Run], bool]:
+    """The runs as they have ended, and whether they and their evaluations all went well."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     runs = selection.runs()
     whole = _whole_sweeps(selection, runs)
@@ -191,24 +196,53 @@ def wait_for_selection(selection: Selection, timeout: float | None = None) -> li
         if not any(sweep.loops_here for sweep in whole):
             run_dirs = [run.run_dir for run in _with_newcomers(runs, whole)]
             evaluations = [paths.root for _, paths, _ in _evaluations_of(runs, UNDER_WAY)]
-            if not _await([*run_dirs, *evaluations], deadline):
-                awaited = [r for r in runs if r.status in UNDER_WAY or not selection.follows_store]
-                return _as_ended(run_dirs, {run.run_dir for run in awaited})
+            if not still_under_way([*run_dirs, *evaluations], deadline):
+                sent_off = _sent_off(selection.store)
+                awaited = {r.run_dir for r in runs if r.status in UNDER_WAY or r.id in sent_off}
+                ended = _as_ended(run_dirs, awaited if selection.follows_store else run_dirs)
+                has_failed = _say_which_evaluations_failed(ended, sent_off)
+                _forget_sent_off([*runs, *ended])
+                statuses = {run.status for run in ended}
+                return ended, not (has_failed or statuses & {*UNSUCCESSFUL, "unknown"})
     raise TimeoutError(f"The runs have not ended after {timeout:g} seconds. They go on.")
 
 
-def under_way_in(store: Store) -> Filter:
-    """The runs that are queued or running, or that have an evaluation which is."""
-    ids = {record.parent for _, record in evaluations_in(store) if record.status in UNDER_WAY}
+def to_wait_for_in(store: Store) -> Filter:
+    """The runs that are under way, or that were sent off and have ended with nobody waiting.
+
+    An evaluation stands for its run. A run that ended over a day ago has been forgotten.
+    """
+    sent_off, lately = _sent_off(store), time.time() - _REMEMBERED_SECONDS
+    ids = {
+        record.parent
+        for paths, record in evaluations_in(store)
+        if record.status in UNDER_WAY or (paths.id in sent_off and (record.end or 0) > lately)
+    }
+    for name in sent_off:
+        if (state := look_at(store.root / name)) and (state.record.end or math.inf) > lately:
+            ids.add(name)
+        else:
+            (unawaited_in(store) / name).unlink(missing_ok=True)
     return Column("status").isin(UNDER_WAY) | Column("id").isin(ids)
 
 
-def say_which_evaluations_failed(runs: Sequence[Run]) -> bool:
-    """Those from `evaluate_runs`, unless their run has had another since. Returns if any did."""
+def _sent_off(store: Store) -> set[str]:
+    return {note.name for note in unawaited_in(store).glob("*")}
+
+
+def _forget_sent_off(runs: Sequence[Run]) -> None:
+    evaluations = (paths.root for _, paths, _ in _evaluations_of(runs, STATUSES))
+    for run_dir in (*(run.run_dir for run in runs), *evaluations):
+        with contextlib.suppress(OSError):
+            (unawaited_in(store_of(run_dir)) / run_dir.name).unlink()
+
+
+def _say_which_evaluations_failed(runs: Sequence[Run], sent_off: Collection[str]) -> bool:
+    """Unless the user has seen it fail, or its run has had another since. Returns if any did."""
     failed = {
         run.id: f"{record.error_message} See: tfruns output {paths.id}"
         for run, paths, record in _evaluations_of(runs, UNSUCCESSFUL)
-        if record.sweep
+        if record.sweep or paths.id in sent_off
         if all(e.start < (record.start or 0) for e in read_evaluations(RunPaths(run.run_dir))[-1:])
     }
     for name, why in failed.items():
@@ -236,10 +270,10 @@ def _as_ended(run_dirs: Sequence[Path], awaited: Collection[Path]) -> list[Run]:
     return load_runs([attempts[each].root if each in attempts else each for each in run_dirs])
 
 
-def _await(run_dirs: Sequence[Path], deadline: float) -> list[Run]:
+def still_under_way(run_dirs: Sequence[Path], deadline: float, slowest: float = 5) -> list[Run]:
     """Wait for runs to end, and return those that have not by the deadline."""
     left = list(reversed(run_dirs))
-    for _ in _polls(deadline):
+    for _ in _polls(deadline, slowest):
         while left and _status(left[-1]) not in UNDER_WAY:
             left.pop()
         if not left:

@@ -16,6 +16,7 @@ from tfruns_py.common import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
     MASK,
+    NOTIFY_VARIABLE,
     Request,
     StrPath,
     known_secrets,
@@ -53,6 +54,7 @@ class Options:
     config: str | None = None
     name: str | None = None
     tags: Tags = ()
+    note: str | None = None
     properties: Mapping[str, Any] | None = None
     python: StrPath | None = None
     capture: Capture = True
@@ -72,6 +74,7 @@ class Job:
     kind: str = "script"
     name: str | None = None
     tags: Sequence[str] = ()
+    note: str | None = None
     sweep: str | None = None
     parent: str | None = None
     built_on: Sequence[str] = ()
@@ -142,12 +145,17 @@ class Job:
     def with_flags(self, flags: dict[str, Any]) -> "Job":
         return replace(self, request=self.request._replace(flags=flags))
 
+    def labelled(self, name: object, tags: Tags, note: object) -> "Job":
+        name, note = (None if text is None else str(text) for text in (name, note))
+        return replace(self, name=name, tags=as_tags(tags), note=note)
+
     def record(self, status: str) -> Record:
         return Record(
             status,
             start=time.time(),
             name=self.name and mask_message(self.name, is_data=True),
             tags=[mask_message(tag, is_data=True) for tag in self.tags],
+            note=self.note and mask_message(self.note, is_data=True),
             sweep=self.sweep,
             kind=self.kind,
             parent=self.parent,
@@ -166,20 +174,19 @@ def options_from(kind: type[T], arguments: Mapping[str, Any]) -> T:
 def make_job(options: Options, flags: FlagsGiven = None) -> Job:
     """Check the options, and make a job of them."""
     learn_environment()
-    script, args = options.script, options.args
+    script, args = _with_interpreter(options.script, options.python), options.args
     command, name = _command(script, args, options.python), _script_name(script, args)
     request = make_request(flags, options.config, options.capture, _python_file(script, args))
     parser = request.script or f"{name.replace('.', os.sep)}.py"
-    return Job(
+    job = Job(
         str(find_store(options.runs_dir).root),
         request._replace(metrics=checked_patterns(options.metrics)),
         command,
         name,
-        name=None if options.name is None else str(options.name),
-        tags=as_tags(options.tags),
         properties=plain(options.properties or {}),
         secret_options=secret_options(command, parser),
     )
+    return job.labelled(options.name, options.tags, options.note)
 
 
 def save_job(job: Job, token: str, file: Path) -> str:
@@ -233,16 +240,25 @@ def words_of(args: Sequence[object]) -> list[str]:
     return list(map(str, args))
 
 
+def _with_interpreter(script: Script, python: StrPath | None) -> Script:
+    """A script that is not Python as a command: by its `#!` line, or else by its ending."""
+    path = os.path.expanduser(script) if isinstance(script, str | os.PathLike) else ""
+    if not (program := _INTERPRETERS.get(Path(path).suffix.lower())) or not os.path.isfile(path):
+        return script
+    if python:
+        raise TfrunsError(f"{path} is not Python, so it takes no python= or --python.")
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        if (line := file.readline(256)).startswith("#!"):
+            program = line[2:]
+    return [*program.split(), path]
+
+
 def _command(script: Script, args: Sequence[object], python: StrPath | None) -> list[str]:
     words = words_of(args)
     if isinstance(script, str | os.PathLike):
         path = os.path.expanduser(script)
         if not os.path.exists(path):
             raise TfrunsError(f"There is no script {path!r} in {Path.cwd()}.")
-        if program := _INTERPRETERS.get(Path(path).suffix.lower()):
-            raise TfrunsError(
-                f"{path} is not Python. Name the program too, as in: {program} {path}"
-            )
         command = [os.path.expanduser(python or sys.executable), path]
     elif python:
         raise TfrunsError("python= is for a script. In a command, name the interpreter yourself.")
@@ -254,13 +270,14 @@ def _command(script: Script, args: Sequence[object], python: StrPath | None) -> 
 
 
 def _script_name(script: Script, args: Sequence[object]) -> str:
-    """The script, or a command's first Python or shell file, or its module, or its program."""
+    """The script, or a command's first script file, or its module, or its program."""
     if isinstance(script, str | os.PathLike):
         return str(script)
     words = list(map(str, [*script, *args]))
     modules = [word for before, word in itertools.pairwise(words) if before == "-m"]
     own = [m for m in modules if os.path.isdir(m.split(".")[0]) or os.path.isfile(f"{m}.py")]
-    files = [word for word in words if word.endswith((".py", ".sh")) and " " not in word]
+    files = [word for word in words if word.lower().endswith((".py", *_INTERPRETERS))]
+    files = [word for word in files if " " not in word or os.path.isfile(word)]
     return [*own, *files, *modules, words[0]][0]
 
 
@@ -275,7 +292,8 @@ def build_environment(variables: Mapping[str, str]) -> dict[str, str]:
     search_path = os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")]))
     # On Windows, Python writes to a pipe in a legacy code page, and fails on other characters.
     encoding = {"PYTHONIOENCODING": "utf-8"} if sys.platform == "win32" else {}
-    return {**os.environ, **variables, **encoding, "PYTHONPATH": search_path}
+    inherited = {name: value for name, value in os.environ.items() if name != NOTIFY_VARIABLE}
+    return {**inherited, **variables, **encoding, "PYTHONPATH": search_path}
 
 
 def refuse_on_windows() -> None:

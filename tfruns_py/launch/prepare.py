@@ -32,7 +32,7 @@ from tfruns_py.common import RunPaths, StrPath, send_request
 from tfruns_py.display import notice
 from tfruns_py.errors import QueryError, StoreError, TfrunsError, listed
 from tfruns_py.launch.job import Job, refuse_on_windows, save_job
-from tfruns_py.lineage import Checker, hash_budget
+from tfruns_py.lineage import Checker, hash_budget, record_of
 from tfruns_py.query import Column, Run, Runs, Selection, make_query, read_run, select_to_change
 from tfruns_py.rundir import UNDER_WAY, Launcher, Record, last_heard, load_record, save_record
 from tfruns_py.runners import QueuedRun
@@ -194,9 +194,9 @@ def building_on(
 
 def as_evaluation(job: Job, prefix: str | None, runs: Sequence[Run]) -> Job:
     """The job as an evaluation of these runs, which still needs the files of one of them."""
-    if job.tags:
+    if job.tags or job.name or job.note:
         raise TfrunsError(
-            "An evaluation leaves its run's tags alone. Use tag_runs or `tfruns tag`."
+            "An evaluation leaves its run's labels alone. Use tag_runs or `tfruns tag`."
         )
     if prefix is not None and not (isinstance(prefix, str) and _PREFIX.fullmatch(prefix)):
         raise TfrunsError(
@@ -221,7 +221,7 @@ def as_evaluation(job: Job, prefix: str | None, runs: Sequence[Run]) -> Job:
 def with_files_of(run: Run, job: Job) -> Job:
     refuse_on_windows()
     paths, store = RunPaths(run.run_dir), job.store
-    runs = [*runs_named(store_of(run.run_dir), _built_on(run)), paths]
+    runs = [*runs_named(store_of(run.run_dir), record_of(run.run_dir).needs), paths]
     for each in runs:
         status = run.status if each == paths else read_run(each.root).status
         if status in UNDER_WAY:
@@ -243,14 +243,6 @@ def with_files_of(run: Run, job: Job) -> Job:
 def evaluated(job: Job) -> Run:
     """The run that an evaluation is of, as it is now."""
     return read_run(next(runs_named(job.store, job.built_on[-1:])).root)
-
-
-def _built_on(run: Run) -> list[str]:
-    """A run inside a script has its files in the run of the whole script."""
-    with contextlib.suppress(OSError, ValueError):  # it is R's
-        record = load_record(RunPaths(run.run_dir))
-        return [*record.built_on, *([str(record.parent)] if record.kind == "trial" else [])]
-    return []
 
 
 def _check_symlinks(paths: RunPaths) -> None:

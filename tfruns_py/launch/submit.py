@@ -7,7 +7,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.launch.execute import Outcome, execute
 from tfruns_py.launch.job import Job, refuse_on_windows
+from tfruns_py.launch.messenger import checked_url, message_about
 from tfruns_py.launch.prepare import withdrawn_on_error
 from tfruns_py.query import read_run
 from tfruns_py.runners import (
@@ -49,6 +50,11 @@ class Placement:
     workers: int | None = None
     executor: Executor | None = None
     echo: bool = True
+    #: Once this is made: the URL for the message at the end, or an empty text.
+    notify: str | bool | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notify", checked_url(self.notify))
 
     @property
     def is_detached(self) -> bool:
@@ -101,7 +107,7 @@ def runner_for(place: Placement, on_start: Callable[[Path], None] | None = None)
     if place.slurm is not None:
         return _slurm(place)
     if place.is_detached:
-        return Background(_execute_in_turn, place.slots(), place.queue)
+        return Background(partial(_execute_in_turn, str(place.notify)), place.slots(), place.queue)
     return Here(partial(execute, echo=place.echo, on_start=on_start), Slots([{}]))
 
 
@@ -118,17 +124,20 @@ def submit(
     """Submit a single run, and return it as it has ended, or as it is if nobody waits for it."""
     paths = run.paths
     shown = paths.output.stat().st_size if paths.output.exists() else 0
-    with withdrawn_on_error([run]):
-        runner = runner_for(place, on_start)
-        futures = runner.submit([run])
-    if isinstance(runner, Background):
-        notice(f"Run {paths.id} {runner.state}. To follow it: tfruns output {paths.id} --follow")
-    if not futures:
-        return Outcome(read_run(paths.root))
-    with going_on_after_ctrl_c(paths.id):
-        if place.echo and not futures[0].done():
-            _echo(paths, shown, futures[0])
-        outcome = futures[0].result() or Outcome(read_run(last_attempt(paths).root))
+    is_ours = place.slurm is not None or not place.is_detached  # or its own process has the message
+    with message_about(str(place.notify) * is_ours, [paths.root]):
+        with withdrawn_on_error([run]):
+            runner = runner_for(place, on_start)
+            futures = runner.submit([run])
+        if isinstance(runner, Background):
+            follow = f"tfruns output {paths.id} --follow"
+            notice(f"Run {paths.id} {runner.state}. To follow it: {follow}")
+        if not futures:
+            return Outcome(read_run(paths.root))
+        with going_on_after_ctrl_c(paths.id):
+            if place.echo and not futures[0].done():
+                _echo(paths, shown, futures[0])
+            outcome = futures[0].result() or Outcome(read_run(last_attempt(paths).root))
     say_where(paths, last_attempt(paths, forget=True))
     if paths.is_hidden and outcome.run.status == "completed":  # an evaluation, now in its run
         shutil.rmtree(paths.root, ignore_errors=True)
@@ -150,14 +159,15 @@ def _slurm(place: Placement, limit: int | None = None) -> Slurm:
     return Slurm(options, str(__package__), limit)
 
 
-def _execute_in_turn(runs: Sequence[QueuedRun], slots: Slots) -> None:
+def _execute_in_turn(notify: str, runs: Sequence[QueuedRun], slots: Slots) -> None:
     """What a detached `train` leaves running: it executes the run once a slot is free."""
-    try:
-        Here(execute, slots).submit(runs)
-    except TfrunsError as error:
-        with contextlib.suppress(OSError, StoreError):  # then it is `killed` once we are gone
-            call_off(runs[0].paths, str(error))
-        raise
+    with message_about(notify, [runs[0].run_dir]):
+        try:
+            Here(execute, slots).submit(runs)
+        except TfrunsError as error:
+            with contextlib.suppress(OSError, StoreError):  # then it is `killed` once we are gone
+                call_off(runs[0].paths, str(error))
+            raise
 
 
 def _echo(paths: RunPaths, shown: int, future: Future[Any]) -> None:

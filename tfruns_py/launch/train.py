@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from tfruns_py.launch.job import Capture, FlagsGiven, Job, Options, Script, make
 from tfruns_py.launch.prepare import building_on, evaluated, prepare_run
 from tfruns_py.launch.rerunning import say_what_is_left
 from tfruns_py.launch.submit import Placement, submit
+from tfruns_py.lineage import record_of
 from tfruns_py.printed import Patterns
-from tfruns_py.query import Run, Runs, select_to_change
-from tfruns_py.rundir import UNSUCCESSFUL, Tags
-from tfruns_py.runners import STOP_SIGNALS
+from tfruns_py.query import Run, Runs, as_recorded, select_to_change
+from tfruns_py.rundir import UNDER_WAY, UNSUCCESSFUL, Tags
+from tfruns_py.runners import STOP_SIGNALS, waits_for
 from tfruns_py.workspace import snapshot_of_project
 
 
@@ -43,6 +45,8 @@ def train(
     parent: Runs = None,
     into: Runs = None,
     prefix: str | None = None,
+    note: str | None = None,
+    notify: str | bool | None = None,
 ) -> Run:
     """Run a script in a process of its own, and record it in a new run directory.
 
@@ -59,6 +63,9 @@ def train(
     `into`, but then there is no new run: the results join that run's row, which is returned.
     With `prefix="ood"` they have names such as `eval_ood_acc`.
 
+    `notify` is an Apprise URL, which gets one message when the run has ended. The default is
+    `$TFRUNS_NOTIFY`, and `False` sends none.
+
     Example:
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
         run["eval_acc"]
@@ -74,6 +81,15 @@ def rerun(
     flags: FlagsGiven = None,
     *,
     current: bool = False,
+    python: StrPath | None = None,
+    name: str | None = None,
+    tags: Tags = (),
+    note: str | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    wait: bool = True,
+    queue: bool = False,
+    gpus: int | Sequence[int | str] | None = None,
+    notify: str | bool | None = None,
     echo: bool = True,
     check: bool = True,
     runs_dir: StrPath | None = None,
@@ -82,12 +98,14 @@ def rerun(
 
     It is isolated as a sweep's runs are, so the project is left alone. With `current`, it has the
     same command and flags, but the project's code as it is now. Data is always as it is now.
+    `python` is another interpreter, such as one that has the run's `provenance.requirements`. The
+    other options are those of `train`.
 
     Example:
         rerun(ls_runs(order=eval_acc, limit=1), {"epochs": 100})
     """
-    first = select_to_change(run, runs_dir=runs_dir).one()
-    return _finished(start_rerun(first, flags, echo, current), check)
+    how, place = options_from(Repeat, locals()), options_from(Placement, locals())
+    return _finished(start_rerun(select_to_change(run, runs_dir=runs_dir).one(), how, place), check)
 
 
 def resume_run(
@@ -96,6 +114,8 @@ def resume_run(
     *,
     args: Sequence[object] = (),
     force: bool = False,
+    python: StrPath | None = None,
+    notify: str | bool | None = None,
     slurm: Mapping[str, Any] | None = None,
     wait: bool = True,
     queue: bool = False,
@@ -116,11 +136,9 @@ def resume_run(
     Example:
         resume_run(latest_run(), {"epochs": 100}, args=["--resume", "last.pt"])
     """
-    place, chosen = (
-        options_from(Placement, locals()),
-        select_to_change(run, runs_dir=runs_dir).one(),
-    )
-    return _finished(start_attempt(chosen, flags, args, force, place), check)
+    place = options_from(Placement, locals())
+    chosen = select_to_change(run, runs_dir=runs_dir).one()
+    return _finished(start_attempt(chosen, flags, args, force, python, place), check)
 
 
 def start_job(
@@ -133,28 +151,48 @@ def start_job(
     return submit(prepare_run(job, source), place, on_start)
 
 
-def start_rerun(first: Run, flags: FlagsGiven, echo: bool, current: bool) -> Outcome:
-    job, source = rerun_job(first, flags, current)
-    outcome = submit(prepare_run(job, source), Placement(echo=echo))
-    compare_flags(first, job, outcome.run)
-    if current and outcome.run.status == "completed":
+@dataclass(frozen=True)
+class Repeat:
+    """How a rerun is to differ from its run, as the user gave that to `rerun`."""
+
+    flags: FlagsGiven = None
+    current: bool = False
+    python: StrPath | None = None
+    name: str | None = None
+    tags: Tags = ()
+    note: str | None = None
+
+
+def start_rerun(first: Run, how: Repeat, place: Placement) -> Outcome:
+    first = as_recorded(first)
+    job, source = rerun_job(first, how.flags, how.current, how.python)
+    _check(place, job := job.labelled(how.name, how.tags, how.note))
+    outcome = submit(prepare_run(job, source), place)
+    if outcome.run.status not in UNDER_WAY:
+        compare_flags(first, job, outcome.run)
+    if how.current and outcome.run.status == "completed":
         say_what_is_left(first, outcome.run)
     return outcome
 
 
-def start_reruns(
-    runs: Sequence[Run], flags: FlagsGiven, echo: bool, current: bool
-) -> Iterator[Outcome]:
+def start_reruns(runs: Sequence[Run], how: Repeat, place: Placement) -> Iterator[Outcome]:
     """Rerun each in turn, the oldest first, so that a run comes after those that it builds on.
 
     It goes on past a failure. Of many, one that cannot be rerun is passed over with a notice.
     """
+    if place.is_detached or not waits_for(place.slurm or {}):
+        ids = {run.id for run in runs}
+        for run in runs:
+            if not ids.isdisjoint(
+                [*record_of(run.run_dir).needs, *run.properties.get("read_from", ())]
+            ):
+                raise TfrunsError(f"Run {run.id} needs another of these, so wait for each in turn.")
     oldest_first = sorted(runs, key=lambda run: (run["start"] is None, run["start"] or 0))
     for number, first in enumerate(oldest_first, 1):
         if len(runs) > 1:
             notice(f"Redoing run {first.id}, {number} of {len(runs)}.")
         try:
-            yield (outcome := start_rerun(first, flags, echo, current))
+            yield (outcome := start_rerun(first, how, place))
         except TfrunsError as error:
             if len(runs) == 1:
                 raise
@@ -165,9 +203,14 @@ def start_reruns(
 
 
 def start_attempt(
-    run: Run, flags: FlagsGiven, args: Sequence[object], force: bool, place: Placement
+    run: Run,
+    flags: FlagsGiven,
+    args: Sequence[object],
+    force: bool,
+    python: StrPath | None,
+    place: Placement,
 ) -> Outcome:
-    job = resume_job(run, flags, args, force)
+    job = resume_job(as_recorded(run), flags, args, force, python)
     _check(place, job)
     return submit(prepare_attempt(run, job, force), place)
 

@@ -16,7 +16,7 @@ from tfruns_py.lineage.outputs import CLOCK_SLACK_SECONDS
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of
 from tfruns_py.lineage.versions import Hasher, is_source, stamp_of
 from tfruns_py.lineage.writers import Writers
-from tfruns_py.rundir import Read, Version, Written, load_lineage
+from tfruns_py.rundir import Read, Version, Written, all_files, load_lineage
 from tfruns_py.store import Store, store_of
 
 T = TypeVar("T")
@@ -177,7 +177,7 @@ class Checker:
     def _is_stored(self, version: Version, paths: RunPaths, name: str) -> bool | None:
         """Whether a run still has this version of a file that is not here, as its lineage tells."""
         written = self._written(paths).get(paths.original_of(paths.source / name))
-        is_stored = name in store_of(paths.root).file_sizes(paths.root)
+        is_stored = name in all_files(paths.root)
         if written and written.version and (is_stored or not written.version.is_same(version)):
             return written.version.is_same(version)
         return None

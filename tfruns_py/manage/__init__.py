@@ -1,3 +1,11 @@
-"""Changes what a store holds: `tag`, `copy`, `archive`, and the `importers`, which load apart."""
+"""Changes what a store holds.
 
-from tfruns_py.manage.tag import apply_labels
+It offers `tag` for labels and corrections, `archive` and `space` for deleting, with what other runs
+still have `needs` of, and `copy` and `merging` for whole runs, also in `zips`. The `importers` of
+other tools' logs load apart.
+"""
+
+from tfruns_py.manage.archive import choose_purged, is_confirmed, purge_chosen, without_live
+from tfruns_py.manage.copy import copy_selected
+from tfruns_py.manage.space import choose_files, delete_chosen, say_what_goes
+from tfruns_py.manage.tag import Change

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted, in_notebook, notice, warn
-from tfruns_py.errors import ColumnError, StoreError, TfrunsError, listed
-from tfruns_py.lineage import record_of
-from tfruns_py.query import Column, Runs, Selection, make_query, select_to_change
-from tfruns_py.rundir import LIVE, is_run, look_at
+from tfruns_py.errors import StoreError, TfrunsError, listed
+from tfruns_py.manage.needs import needed_runs
+from tfruns_py.query import Runs, select_to_change
+from tfruns_py.rundir import LIVE, all_files, is_run, look_at
 from tfruns_py.store import (
     Store,
+    bytes_freed,
     fetch,
     find_store,
     is_archived,
@@ -24,16 +25,23 @@ from tfruns_py.store import (
 from tfruns_py.tables import size
 
 
-def clean_runs(runs: Runs, *, force: bool = False, runs_dir: StrPath | None = None) -> list[str]:
+def clean_runs(
+    runs: Runs, *, force: bool = False, dry_run: bool = False, runs_dir: StrPath | None = None
+) -> list[str]:
     """Move runs to the store's archive, and return their ids. Live runs are left, and named.
 
-    `force` also takes those whose status is `unknown`.
+    `force` also takes those whose status is `unknown`. With `dry_run` it moves nothing, and says
+    how large they are.
 
     Example:
         clean_runs("status == 'failed'")
     """
-    found = select_to_change(runs, runs_dir=runs_dir).run_dirs()
-    return _move(without_live(found, force), to_archive=True)
+    found = without_live(select_to_change(runs, runs_dir=runs_dir).run_dirs(), force)
+    if not dry_run:
+        return _move(found, to_archive=True)
+    found = [run_dir for run_dir in found if not is_archived(run_dir)]
+    notice(f"Would move {counted(len(found), 'run')}, of {size(_bytes_in(found))}, to the archive.")
+    return [run_dir.name for run_dir in found]
 
 
 def restore_runs(runs: Runs, *, runs_dir: StrPath | None = None) -> list[str]:
@@ -47,38 +55,61 @@ def restore_runs(runs: Runs, *, runs_dir: StrPath | None = None) -> list[str]:
 
 
 def purge_runs(
-    *, confirm: bool | None = None, force: bool = False, runs_dir: StrPath | None = None
+    *,
+    confirm: bool | None = None,
+    force: bool = False,
+    dry_run: bool = False,
+    runs_dir: StrPath | None = None,
 ) -> list[str]:
     """Delete the archived runs for good, and return their ids.
 
     It says how many and how large they are, and asks. `confirm=True` says yes, and `False` no.
-    A run that one outside the archive builds on is left, unless `force` is true.
+    A run that one outside the archive builds on is left, unless `force` is true. With `dry_run` it
+    deletes nothing.
 
     Example:
         purge_runs(confirm=True)
     """
+    doomed = choose_purged(force, runs_dir)
+    if not dry_run:
+        if doomed and not is_confirmed(confirm):
+            return []
+        purge_chosen(doomed, runs_dir)
+    return [run_dir.name for run_dir in doomed]
+
+
+def choose_purged(force: bool, runs_dir: StrPath | None) -> list[Path]:
+    """The archived runs that may go. It says how many those are, and which are left."""
     say_left_alone(runs_dir)
     store = find_store(runs_dir)
     archive = _archive_of(store)
     store.fetch_names()
     doomed = without_live(filter(is_run, map(archive.joinpath, sorted(subfolders(archive)))), True)
-    needed = {} if force or not doomed else _built_on(store)
+    needed = {} if force or not doomed else needed_runs(store, {d.name for d in doomed})
     if left := [f"{d.name} (for {needed[d.name]})" for d in doomed if d.name in needed]:
         warn(
             f"Left {counted(len(left), 'run')} in the archive, which others build on:"
             f" {listed(left, 5)}. Clean those too, or pass force=True or --force."
         )
     doomed = [run_dir for run_dir in doomed if run_dir.name not in needed]
-    total = sum(sum(store.file_sizes(d).values()) for d in doomed if not d.is_symlink())
     count = counted(len(doomed), "other run" if left else "run")
-    notice(f"The archive has {count}, of {size(total)}.")
-    if doomed and not (_ask() if confirm is None else confirm is True):
-        return []
+    notice(f"The archive has {count}, of {size(_bytes_in(doomed))}.")
+    return doomed
+
+
+def purge_chosen(doomed: list[Path], runs_dir: StrPath | None) -> None:
+    store = find_store(runs_dir)
     try:
         store.delete(doomed)
     except OSError as error:
-        raise StoreError(f"Cannot delete the runs in {archive}: {error.strerror}.") from None
-    return [run_dir.name for run_dir in doomed]
+        raise StoreError(
+            f"Cannot delete the runs in {store.name(True)}: {error.strerror}."
+        ) from None
+
+
+def _bytes_in(run_dirs: list[Path]) -> int:
+    """What deleting them would free."""
+    return bytes_freed({d: all_files(d) for d in run_dirs if not d.is_symlink()})
 
 
 def without_live(run_dirs: Iterable[Path], takes_unknown: bool = False) -> list[Path]:
@@ -88,17 +119,6 @@ def without_live(run_dirs: Iterable[Path], takes_unknown: bool = False) -> list[
     if left := [f"{run_dir.name} ({s})" for run_dir, s in states.items() if s in live]:
         warn(f"Left {counted(len(left), 'live run')} alone: {listed(left)}.")
     return [run_dir for run_dir, status in states.items() if status not in live]
-
-
-def _built_on(store: Store) -> dict[str, str]:
-    """The id of each run whose files another needs, and of one that needs them."""
-    needed: dict[str, str] = {}
-    with contextlib.suppress(ColumnError):  # no run has a parent
-        for run_dir in Selection(store, make_query(Column("prop_parent").notna())).folders():
-            record = record_of(run_dir)
-            inside = [str(record.parent)] if record.kind == "trial" else []
-            needed |= dict.fromkeys([*record.built_on, *inside], run_dir.name)
-    return needed
 
 
 def _move(run_dirs: Iterable[Path], to_archive: bool) -> list[str]:
@@ -128,7 +148,10 @@ def _archive_of(store: Store) -> Path:
     return archive
 
 
-def _ask() -> bool:
+def is_confirmed(confirm: bool | None) -> bool:
+    """Ask, unless `confirm` is the answer."""
+    if confirm is not None:
+        return confirm is True
     if not (in_notebook() or (sys.stdin and sys.stdin.isatty())):
         raise TfrunsError("There is no terminal to ask at. Pass confirm=True, or --yes.")
     with contextlib.suppress(EOFError):

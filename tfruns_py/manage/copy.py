@@ -1,9 +1,11 @@
-"""Copying runs out of a store, or into another."""
+"""Copying runs out of a store: into a folder, another store or a zip."""
 
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+import tempfile
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,13 +18,17 @@ from tfruns_py.common import (
     StrPath,
     is_the_users,
     learn_environment,
+    replacing,
 )
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, TfrunsError, listed
+from tfruns_py.lineage import record_of
 from tfruns_py.manage.archive import without_live
+from tfruns_py.manage.zips import add_to_zip, is_zip
 from tfruns_py.query import Runs, select
 from tfruns_py.rundir import (
     encode_record,
+    entries_of,
     load_record,
     local_files,
     mask_file,
@@ -30,7 +36,8 @@ from tfruns_py.rundir import (
     read_journal,
     without_secret_argument,
 )
-from tfruns_py.store import fetch, find_store, is_url, store_of
+from tfruns_py.store import Store, fetch, find_store, is_url
+from tfruns_py.workspace import SCRATCH
 
 Rename = str | Iterable[str] | None
 
@@ -40,18 +47,15 @@ def copy_run(
 ) -> list[Path]:
     """Copy whole runs into the folder or store `to`, and return the copies' directories.
 
+    If `to` ends in `.zip`, they go into that one file, for `import_runs`, and it returns its path.
     Each is named by its id, or by `rename`. Nothing is overwritten, and live runs are left.
     Secrets are masked in the copies.
 
     Example:
         copy_run(ls_runs(order=eval_acc, limit=1), "kept", rename="best")
+        copy_run(ls_runs(order=eval_acc, limit=5), "runs.zip")
     """
-    targets = _targets(select(runs, runs_dir=runs_dir).run_dirs(), to, rename)
-    copies = []
-    for run_dir in without_live(targets, takes_unknown=True):
-        copies.append(_copy(run_dir, targets[run_dir], store_of(run_dir).bookkeeping(run_dir)))
-        store_of(copies[-1]).publish(copies[-1])
-    return copies
+    return copy_selected(select(runs, runs_dir=runs_dir).run_dirs(), to, rename, is_whole=True)[0]
 
 
 def copy_run_files(
@@ -62,57 +66,106 @@ def copy_run_files(
     Example:
         copy_run_files(latest_run(), "models", rename="v2")
     """
-    if is_url(to):
-        raise StoreError(f"{to} is a URL. Only whole runs can go there: use copy_run.")
-    targets = _targets(select(runs, runs_dir=runs_dir).run_dirs(), to, rename)
-    return [_copy(run_dir, target, [RunPaths(run_dir).meta]) for run_dir, target in targets.items()]
+    return copy_selected(select(runs, runs_dir=runs_dir).run_dirs(), to, rename, is_whole=False)[0]
 
 
-def _targets(run_dirs: Sequence[Path], to: StrPath, rename: Rename) -> dict[Path, Path]:
-    """Where each copy is to go. All are checked before anything is copied."""
+def copy_selected(
+    run_dirs: Sequence[Path], to: StrPath, rename: Rename, is_whole: bool
+) -> tuple[list[Path], int]:
+    """Returns what it has made, and how many runs that holds."""
+    if is_url(to) and (is_zip(to) or not is_whole):
+        raise StoreError(f"{to} is a URL. Only whole runs can go there, and no zip.")
+    names = _names(run_dirs, rename)
+    if not is_zip(to):
+        _check_room(store := find_store(to), names)
+    if is_whole:
+        names = {run_dir: names[run_dir] for run_dir in without_live(names, takes_unknown=True)}
+    if is_zip(to):
+        return [_zip(names, Path(to).expanduser(), is_whole)], len(names)
+    copies = []
+    for run_dir, name in names.items():
+        copies.append(copy_one(run_dir, store.root / name, is_whole))
+        if is_whole:
+            store.publish(copies[-1])
+    return copies, len(copies)
+
+
+def _names(run_dirs: Sequence[Path], rename: Rename) -> dict[Path, str]:
     given = [rename] if isinstance(rename, str) else rename
     names = [run_dir.name for run_dir in run_dirs] if given is None else list(map(str, given))
     if len(set(names)) != len(run_dirs) or len(names) != len(run_dirs):
         raise TfrunsError(f"Give {len(run_dirs)} different names to rename to, one for each run.")
-    store = find_store(to)
-    folder = store.root
-    store.fetch_names()
-    for name, run_dir in zip(names, run_dirs, strict=True):
+    for name in names:
         if name != os.path.basename(name) or name[:1] in ("", ".") or name == ARCHIVE:
             raise TfrunsError(f"A run cannot be named {name!r}. Give a plain name for a folder.")
+    return dict(zip(run_dirs, names, strict=True))
+
+
+def _check_room(store: Store, names: Mapping[Path, str]) -> None:
+    """For all of the copies, before any is made."""
+    store.fetch_names()
+    for run_dir, name in names.items():
         if store.is_taken(name):
             raise StoreError(
                 f"{name} is there already, in {store.name()}. Remove it, or rename the copy."
             )
-        if folder.is_relative_to(run_dir.resolve()):
+        if store.root.is_relative_to(run_dir.resolve()):
             raise StoreError(f"Cannot copy run {run_dir.name} into itself.")
-    return {run_dir: folder / name for run_dir, name in zip(run_dirs, names, strict=True)}
 
 
-def _copy(run_dir: Path, target: Path, leave_out: list[Path]) -> Path:
-    """Copy a run out of sight, until it is whole and masked. A link is copied as a link."""
+def _zip(names: Mapping[Path, str], file: Path, is_whole: bool) -> Path:
+    """Each run is copied and masked beside the zip, one at a time."""
+    if os.path.lexists(file):
+        raise StoreError(f"{file} is there already. Remove it, or choose another name.")
+    if not names:
+        raise StoreError(f"There is no run to put in {file}.")
+    if any(file.resolve().is_relative_to(run_dir.resolve()) for run_dir in names):
+        raise StoreError("Cannot copy a run into itself.")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(file) as draft, zipfile.ZipFile(draft, "w") as archive:
+            for run_dir, name in names.items():
+                with tempfile.TemporaryDirectory(prefix=".zip-", dir=file.parent) as folder:
+                    add_to_zip(archive, copy_one(run_dir, Path(folder, name), is_whole, True))
+    except (OSError, UnicodeError) as error:
+        raise StoreError(f"Cannot write {file}: {error}") from None
+    needed = {Path(name).name for run_dir in names for name in record_of(run_dir).needs}
+    if is_whole and (missing := sorted(needed - {run_dir.name for run_dir in names})):
+        notice(f"These runs build on {listed(missing, 3)}. To send those files, select that too.")
+    return file
+
+
+def copy_one(run_dir: Path, target: Path, is_whole: bool = True, is_to_send: bool = False) -> Path:
+    """Copy a run out of sight, until it is whole and masked. A link is copied as a link.
+
+    A copy that `is_to_send` has no private file, and has the run's files on a scratch disk.
+    """
 
     def ignored(folder: str, names: list[str]) -> list[str]:
-        return [n for n in names if Path(folder, n) in left_out or _is_temporary(Path(folder, n))]
+        return [n for n in names if Path(folder, n) in left_out or is_temporary(Path(folder, n))]
 
     fetch([run_dir], lambda _: True)
     learn_environment()
     privacy = Privacy(paths := RunPaths(run_dir))
-    names = [name for name in local_files(run_dir) if not _is_temporary(Path(name))]
+    far = [name for name, entry in entries_of(run_dir) if is_to_send and _is_far(paths, entry)]
+    names = [name for name in (*local_files(run_dir), *far) if not is_temporary(Path(name))]
     closed = [name for name in names if not os.access(run_dir / name, os.R_OK)]
-    keys = [name for name in names if f"{META}/source/" in name and not privacy.may_leave(name)]
-    left_out = {*leave_out, *(run_dir / name for name in (*closed, *keys))}
+    guarded = (name for name in names if is_to_send or f"{META}/source/" in name)
+    private = [name for name in guarded if name not in closed and not privacy.may_leave(name)]
+    left_out = {run_dir / name for name in (*closed, *private, *[META] * (not is_whole))}
     if closed:
         notice(f"The copy lacks {listed(closed, 3)}, which only the owner of {paths.id} can read.")
-    private = [name.rpartition("/source/")[2] for name in keys if name not in closed]
-    if private and paths.meta not in leave_out:
-        notice(f"The copy of {paths.id} lacks its private source: {listed(private, 3)}.")
+    if shown := [n.rpartition("/source/")[2] for n in private if is_whole or META not in n]:
+        notice(f"The copy of {paths.id} lacks its private files: {listed(shown, 3)}.")
     draft = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
     try:
         draft.mkdir(0o700, parents=True)
         copy = shutil.copytree(run_dir, draft / target.name, symlinks=True, ignore=ignored)
         for path in filter(Path.exists, (copy, RunPaths(copy).meta, RunPaths(copy).privacy)):
             path.chmod(path.stat().st_mode | 0o200)  # the store may be read-only
+        for name in (name for name in far if run_dir / name not in left_out):
+            (copy / name).unlink()
+            shutil.copy2(run_dir / name, copy / name)
         if RunPaths(copy).meta.exists():  # an earlier release may have left secrets in the open
             _mask_command(RunPaths(copy))
             privacy = protect_run(RunPaths(copy))
@@ -127,9 +180,15 @@ def _copy(run_dir: Path, target: Path, leave_out: list[Path]) -> Path:
     return target
 
 
-def _is_temporary(file: Path) -> bool:
-    """A hidden file in `tfruns.d` serves a run that is under way, and may hold its secrets."""
-    return file.parent.name == META and file.name.startswith(".")
+def _is_far(paths: RunPaths, entry: os.DirEntry[str]) -> bool:
+    """Whether it is a symlink to a file in a folder of the run's own, as on a scratch disk."""
+    return entry.is_symlink() and entry.is_file() and f"/{SCRATCH}/{paths.id}" in os.readlink(entry)
+
+
+def is_temporary(file: Path) -> bool:
+    """Such a file in `tfruns.d` serves its store or a run under way, and may hold its secrets."""
+    is_manifest = file == RunPaths(file.parent.parent).manifest
+    return file.parent.name == META and (file.name.startswith(".") or is_manifest)
 
 
 def _mask_command(paths: RunPaths) -> None:

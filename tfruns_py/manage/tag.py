@@ -1,12 +1,29 @@
-"""Tags and notes."""
+"""Tags, notes and corrections."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from tfruns_py.common import RunPaths, StrPath, learn_environment, mask_message
-from tfruns_py.errors import StoreError, TfrunsError
-from tfruns_py.query import Runs, select_to_change
-from tfruns_py.rundir import Tags, as_tags, change_labels, look_at, read_journal, read_labels
-from tfruns_py.store import fetch, is_archived, store_of
+from tfruns_py.common import (
+    RunPaths,
+    StrPath,
+    Untyped,
+    find_name,
+    flatten,
+    learn_environment,
+    mask,
+    mask_message,
+    plain,
+)
+from tfruns_py.display import notice
+from tfruns_py.errors import StoreError, TfrunsError, listed
+from tfruns_py.query import Run, Runs, as_recorded, load_runs, select_to_change
+from tfruns_py.rundir import UNDER_WAY, Labels, Tags, as_tags, save_labels
+from tfruns_py.store import is_archived, store_of
+
+#: These are worked out from a run's lineage, which other commands go by.
+_OF_LINEAGE = ("parent", "read_from", "files_read", "code_version", "data_version")
 
 
 def tag_runs(
@@ -15,51 +32,105 @@ def tag_runs(
     add: Tags = (),
     remove: Tags = (),
     note: str | None = None,
+    name: str | None = None,
+    flags: Mapping[str, Any] | None = None,
+    properties: Mapping[str, Any] | None = None,
     runs_dir: StrPath | None = None,
 ) -> list[str]:
     """Add and remove tags, or set the note, and return the runs' ids. An empty note clears it.
 
+    `name`, `flags` and `properties` correct what a run has recorded. The runs table then has the
+    new values. The record stays as it was, and a rerun goes by that.
+
     Example:
         tag_runs(eval_acc > 0.98, add="best", note="For table 2")
+        tag_runs(latest_run(), name="wide", flags={"dataset": "v2"})
     """
-    return list(apply_labels(runs, add, remove, note, runs_dir))
+    change = Change(add, remove, note, name, flags or {}, properties or {})
+    return list(change.apply(select_to_change(runs, runs_dir=runs_dir).run_dirs()))
 
 
-def apply_labels(
-    runs: Runs, add: Tags, remove: Tags, note: str | None, runs_dir: StrPath | None = None
-) -> dict[str, bool]:
-    """As `tag_runs`, and says by each run's id whether it is now any different."""
-    added, removed = as_tags(add), as_tags(remove)
-    if not added and not removed and note is None:
-        raise TfrunsError("There is nothing to change. Give a tag to add or remove, or a note.")
-    found = select_to_change(runs, runs_dir=runs_dir).run_dirs()
-    fetch(found)
-    learn_environment()
-    added = [mask_message(tag, is_data=True) for tag in added]
-    note, changed = None if note is None else mask_message(str(note), is_data=True), {}
-    for run_dir in found:
-        try:
-            changed[run_dir.name] = _change(run_dir, added, removed, note)
-        except FileNotFoundError:
-            raise StoreError(f"Run {run_dir.name} was removed while it was being tagged.") from None
-        except OSError as error:
-            raise StoreError(f"Cannot tag run {run_dir.name}: {error.strerror}.") from None
-    return changed
+@dataclass(frozen=True)
+class Change:
+    """What is to be different about some runs, as the user gave that to `tag_runs`."""
+
+    add: Tags = ()
+    remove: Tags = ()
+    note: str | None = None
+    name: str | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    properties: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        given = self.add or self.remove or self.flags or self.properties
+        if not given and self.note is None and self.name is None:
+            raise TfrunsError(
+                "There is nothing to change. Give a tag to add or remove, a note, a name, a flag"
+                " or a property."
+            )
+        if not (isinstance(self.flags, Mapping) and isinstance(self.properties, Mapping)):
+            raise TfrunsError("flags and properties must be mappings, such as {'lr': 0.1}.")
+        for name in self.properties:
+            if find_name(str(name).removeprefix("prop_"), _OF_LINEAGE):
+                raise TfrunsError(f"{name} comes from a run's lineage, and cannot be corrected.")
+
+    def apply(self, run_dirs: list[Path]) -> dict[str, bool]:
+        """Says by each run's id whether it is now any different."""
+        learn_environment()
+        runs, changed = load_runs(run_dirs), {}
+        if (self.flags or self.properties) and (
+            live := [r.id for r in runs if r.status in UNDER_WAY]
+        ):
+            raise TfrunsError(
+                f"Only a run that has ended can be corrected: wait for {listed(live)}."
+            )
+        common = Labels([_text(tag) for tag in as_tags(self.add)], as_tags(self.remove))
+        common = replace(common, note=None if self.note is None else _text(self.note))
+        changes = {run: replace(common, corrected=self._corrections(run)) for run in runs}
+        for run, labels in changes.items():
+            try:
+                changed[run.id] = _save(run, labels)
+            except FileNotFoundError:
+                raise StoreError(f"Run {run.id} was removed while it was being tagged.") from None
+            except OSError as error:
+                raise StoreError(f"Cannot tag run {run.id}: {error.strerror}.") from None
+        added = {c for run in runs for c in changes[run].corrected if c not in run.to_dict()}
+        if added:
+            notice(f"Added {listed(sorted(added))}, which had not been recorded.")
+        return changed
+
+    def _corrections(self, run: Run) -> dict[str, list[Any]]:
+        recorded, found = as_recorded(run), {}
+        if self.name is not None:
+            found["name"] = [_text(self.name) or None, *filter(None, [recorded.name])]
+        for prefix, given, was, now in (
+            ("flag_", self.flags, recorded.flags, run.flags),
+            ("prop_", self.properties, recorded.properties, run.properties),
+        ):
+            for key, value in flatten(plain(given, keep_untyped=True)).items():
+                name = find_name(key, now) or find_name(key.removeprefix(prefix), now) or key
+                is_text = isinstance(value, Untyped) and isinstance(was.get(name), str)
+                right = mask({name: value.text if is_text else plain(value)})[name]
+                found[prefix + name] = [right, *([was[name]] if name in was else [])]
+        return found
 
 
-def _change(run_dir: Path, add: list[str], remove: list[str], note: str | None) -> bool:
-    store, makes_a_difference = store_of(run_dir), True
-    if state := look_at(run_dir):
-        given = read_journal(state.paths).labels.get("tags", ())
-        tags, old_note = read_labels(state.paths, [*state.record.tags, *given])
-        is_noted = note is None or note == (old_note or "")
-        makes_a_difference = not is_noted or {*tags, *add} - {*remove} != {*tags}
+def _text(given: object) -> str:
+    return mask_message(str(given), is_data=True)
+
+
+def _save(run: Run, change: Labels) -> bool:
+    store, run_dir, row = store_of(run.run_dir), run.run_dir, run.to_dict()
+    then = Labels(run.tags, note=row["note"]).then(change)
+    makes_a_difference = ({*then.add}, then.note or None) != ({*run.tags}, row["note"]) or any(
+        repr(right) != repr(row.get(column)) for column, (right, *_) in change.corrected.items()
+    )
     if not makes_a_difference and store.has_latest(run_dir):
         return False
     try:
-        file = change_labels(RunPaths(run_dir), add, remove, note)
+        file = save_labels(RunPaths(run_dir), change)
     except FileNotFoundError:  # another process may have just cleaned or restored it
-        run_dir = store.folder(not is_archived(run_dir)) / run_dir.name
-        file = change_labels(RunPaths(run_dir), add, remove, note)
+        run_dir = store.folder(not is_archived(run_dir)) / run.id
+        file = save_labels(RunPaths(run_dir), change)
     store.publish_file(run_dir, file)
     return makes_a_difference

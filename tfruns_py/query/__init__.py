@@ -38,7 +38,7 @@ from tfruns_py.query.parser import (
     spell,
     spell_order,
 )
-from tfruns_py.query.run import Run, read_run
+from tfruns_py.query.run import Run, as_recorded, corrections_of, read_run
 from tfruns_py.query.selection import (
     Runs,
     Selection,

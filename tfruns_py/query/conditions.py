@@ -1,7 +1,7 @@
 """Checks a filter's conditions against the store, and says what the values in them mean.
 
-A day means the whole day, and the end of an id means the id. A value that no run could have is
-refused, since under `not` it would match all. One of the wrong type gets a warning.
+A day means the whole day, and a short id or commit means the whole one. A value that no run could
+have is refused, since under `not` it would match all. One of the wrong type gets a warning.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from tfruns_py.display import counted
-from tfruns_py.errors import ColumnError, QueryError, suggestion
+from tfruns_py.errors import ColumnError, QueryError, listed, suggestion
 from tfruns_py.query import expressions as ex
 from tfruns_py.query.names import SHORTEST_ENDING, Known, id_ending_in, resolve
 from tfruns_py.query.parser import Query, spell
@@ -33,6 +33,7 @@ from tfruns_py.rundir import (
 )
 
 _KINDS = {NUMBER: "a number", TIME: "a time", BOOLEAN: "a boolean", TEXT: "text", LIST: "a list"}
+_SHORT_ID = re.compile(rf"(?!\d{{4}}-\d\d-\d\dT)[a-zA-Z\d-]{{{SHORTEST_ENDING},39}}")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d{1,9}(?:\.\d+)?) ?(s|m|h|d)(?:ec|econd|in|inute|r|our|ay)?s? ?"
 
@@ -90,6 +91,8 @@ class Checker:
                 found = ex.any_of([others, *days])
             case ex.Contains(_, item):
                 meant = [str(item) if type(item) is date else item]
+                if _name(column) == "prop_read_from":
+                    meant = [self._whole(column, item, of_items=True)]
                 found = ex.Contains(column, meant[0])
         kinds = asked_for[leaf.column.text]
         self._warn(_value_warnings(self._index, leaf, column, meant, negated, kinds))
@@ -119,7 +122,21 @@ class Checker:
             return list(map(_time, values))
         if name == "id" and sign == "==":
             return self._ids(values)
+        if name in ("sweep", "prop_parent", "git_commit") and sign == "==":
+            values = [self._whole(column, value) for value in values]
         return [str(value) if type(value) is date else value for value in values]
+
+    def _whole(self, column: ex.Column, short: Any, of_items: bool = False) -> Any:
+        """The id that ends in this text, or the commit that begins with it, if there is one."""
+        if not (isinstance(short, str) and _SHORT_ID.fullmatch(short)):
+            return short
+        if _name(column) != "git_commit":
+            return (
+                id_ending_in(short, self._index.texts_like(column, f"%{short}", of_items)) or short
+            )
+        if len(fits := self._index.texts_like(column, f"{short}%", of_items)) > 1:
+            raise QueryError(f"Several commits begin with {short!r}: {listed(fits)}.")
+        return fits[0] if fits else short
 
     def _ids(self, values: Sequence[Any]) -> list[Any]:
         """An id that begins with its date is whole already."""

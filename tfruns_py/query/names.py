@@ -117,6 +117,10 @@ def _name_or_expression(
     except QueryError as error:
         if not re.search(r"[(=+*]| [-/] ", column.source) or _fits(name.name, names):
             return resolve(name, names, defined)
+        if re.fullmatch(r"\*[\w./*-]*|[\w./*-]*[_./]\*[\w./*-]*|[\w./*-]*\*", column.source):
+            raise ColumnError(
+                f"No column fits {column.source!r:.60}. {_nearest(column.source, names)}"
+            ) from None
         raise ColumnError(
             f"{column.source!r:.60} is no column, nor an expression. {error}"
         ) from None

@@ -1,14 +1,14 @@
 """One run, as users hold it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import RunPaths
-from tfruns_py.errors import ColumnError, QueryError
+from tfruns_py.errors import ColumnError, QueryError, listed, suggestion
 from tfruns_py.query.curves import curves_of, of_curves
 from tfruns_py.query.expressions import ARITHMETIC, Column, Formula, calculate
 from tfruns_py.query.media import Tables
@@ -21,6 +21,9 @@ from tfruns_py.rundir import (
     Input,
     Provenance,
     Summary,
+    all_files,
+    entries_of,
+    is_output,
     is_r_run,
     load_lineage,
     look_at,
@@ -79,7 +82,7 @@ class Run:
     @property
     def command(self) -> list[str]:
         return without_secret_argument(
-            RunPaths(self.run_dir), list(self._summary.command), self.flags
+            RunPaths(self.run_dir), list(self._summary.command), as_recorded(self).flags
         )
 
     @property
@@ -112,6 +115,11 @@ class Run:
     def provenance(self) -> Provenance:
         """The saved source, the environment and the run's files, as they are on disk now."""
         return provenance_of(self.run_dir)
+
+    @property
+    def files(self) -> "Files":
+        """The files that it kept. Each one's path in the run gives its path on this machine."""
+        return Files(self.run_dir)
 
     @property
     def inputs(self) -> list[Input]:
@@ -157,6 +165,47 @@ class Run:
     def _group(self, prefix: str) -> dict[str, Any]:
         row = self._summary.row
         return {name.removeprefix(prefix): row[name] for name in row if name.startswith(prefix)}
+
+
+class Files(Mapping[str, Path]):
+    """The files that a run's scripts wrote, less event files. One in S3 is fetched on request."""
+
+    def __init__(self, run_dir: Path) -> None:
+        fetch([run_dir])
+        names = {*all_files(run_dir), *(name for name, _ in entries_of(run_dir))}
+        self._run_dir, self._names = run_dir, dict.fromkeys(sorted(filter(is_output, names)))
+
+    def __getitem__(self, name: str) -> Path:
+        if name not in self._names:
+            raise KeyError(f"No file {name!r}. {suggestion(str(name), self._names)}")
+        fetch([self._run_dir], lambda other: other == name)
+        return self._run_dir / name
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<Files {listed(self._names)}>"
+
+
+def corrections_of(run: Run) -> dict[str, list[Any]]:
+    """Each column that has been corrected, and the value that was recorded, if there was any."""
+    return run._summary.recorded
+
+
+def as_recorded(run: Run) -> Run:
+    """The run without its corrections."""
+    if not (recorded := corrections_of(run)):
+        return run
+    row = {name: value for name, value in run._summary.row.items() if name not in recorded}
+    row |= {name: was[0] for name, was in recorded.items() if was}
+    return Run(run.run_dir, replace(run._summary, row=row, recorded={}))
 
 
 def value_of(column: Any, run: Run, curves: Callable[[], Mapping[str, Curve]]) -> Any:

@@ -81,11 +81,10 @@ class Selection:
         """The latest run, if nothing at all was asked for."""
         if not self.follows_store or self.query.narrows:
             return self
-        if found := Selection(self.store, make_query(limit=1)).folders():
+        if found := replace(self, query=replace(self.query, limit=1)).folders():
             return replace(self, named=found)
-        raise QueryError(
-            f"There are no runs in {self.store.name()}. Start one with `tfruns train`."
-        )
+        advice = " Start one with `tfruns train`." * (not self.query.archived)
+        raise QueryError(f"There are no runs in {self.store.name(self.query.archived)}.{advice}")
 
     def folders(self) -> list[Path]:
         """Each run directory or log folder, once."""
@@ -349,7 +348,7 @@ def _from_row(row: Mapping[str, Any], folder: Path) -> Path:
 
 
 def _from_text(text: str, among: Selection) -> Sequence[Path | Filter]:
-    """In this order, a text is a URL, an id, a name, a path, a sweep, an ending or a filter."""
+    """In this order, a text is a URL, an id, a name, a path, an ending, a sweep or a filter."""
     folder = among.store.folder(among.query.archived)
     if not text.strip():
         raise QueryError(
@@ -364,10 +363,10 @@ def _from_text(text: str, among: Selection) -> Sequence[Path | Filter]:
     is_filter = _LOOKS_LIKE_A_FILTER.search(text)
     if os.path.exists(os.path.expanduser(text)) or (not is_filter and {"/", os.sep} & set(text)):
         return [local_folder(text)]
-    if not is_filter and _paths(Column("sweep") == text, among):
-        return [Column("sweep") == text]
     if not is_filter and (run_id := id_ending_in(text, among.all_ids([text]))):
         return [folder / run_id]
+    if not is_filter and _paths(Column("sweep") == text, among):
+        return [Column("sweep") == text]
     if not re.fullmatch(r"[\w.-]+", marks_as_letters(text)):
         return [parse_filter(text)]
     try:

@@ -88,6 +88,12 @@ class Compiler:
         found = select(cells.c.text, func.count()).where(*is_text).group_by(cells.c.text)
         return dict(self.connection.execute(found.order_by(cells.c.text).limit(_FEW)).all())
 
+    def texts_like(self, column: ex.Column, pattern: str, of_items: bool) -> list[str]:
+        """Those of a column's texts that fit a pattern of SQL's LIKE, whatever their case."""
+        is_text = cells.c.field.in_(self.keys(column, of_items)), cells.c.kind == TEXT
+        found = select(cells.c.text).distinct().where(*is_text, cells.c.text.ilike(pattern))
+        return list(self.connection.scalars(found).all())
+
     def ids(self, ending_like: Collection[str] | None) -> list[str]:
         found = select(runs.c.id).where(runs.c.folder == self.folder)
         # Some databases count a text's bytes, and not its characters.

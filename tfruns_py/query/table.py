@@ -22,6 +22,7 @@ _DTYPES_WHEN_EMPTY = {
     "completed": bool,
     "duration": float,
     "step": int,
+    "disk_bytes": "Int64",
     "tags": object,
 }
 

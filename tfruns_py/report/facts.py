@@ -1,18 +1,18 @@
 """What both the terminal and a page say about one run, as labelled lines of text.
 
-That is its attempts, later evaluations, duration, output, environment and files.
+That is its corrections, attempts, later evaluations, duration, output, environment and files.
 """
 
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
 from tfruns_py.common import RunPaths, mask_message
-from tfruns_py.query import Run
+from tfruns_py.query import Run, corrections_of
 from tfruns_py.report.lineage import inputs_of, staleness_of
 from tfruns_py.rundir import (
     Provenance,
@@ -24,15 +24,32 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import fetch
-from tfruns_py.tables import as_assignments, brief, size, span
+from tfruns_py.tables import as_assignments, brief, size, span, told_apart
 
 _MOST_VALUES = 30
 _OUTPUT_HEAD, _OUTPUT_TAIL = 30_000, 120_000
 
 
+def all_facts(run: Run) -> dict[str, Any]:
+    """For a program to read: the run's row, and what else there is to know of it."""
+    saved, recorded = run.provenance, corrections_of(run)
+    attributes = "flags metrics evaluation properties command exit_code traceback problems inputs"
+    return {
+        **run.to_dict(),
+        **{name: getattr(run, name) for name in attributes.split()},
+        "recorded": {name: was[0] if was else None for name, was in recorded.items()},
+        "files": saved.file_sizes,
+        "files_deleted": saved.files_deleted,
+        "files_left_out": saved.files_left_out,
+        "python": saved.python,
+        "packages": saved.packages,
+    }
+
+
 def sections_of(run: Run) -> dict[str, dict[str, str]]:
     """Sections by title, each of labelled lines. There are no empty ones."""
     sections = {
+        "Corrected": dict(_corrected(run)),
         "Results that were logged several times": dict(_repeated(run)),
         "Attempts": dict(_attempts(run)),
         "Later evaluations": dict(_evaluations(run)),
@@ -90,10 +107,16 @@ def environment_facts(run: Run, provenance: Provenance) -> dict[str, str]:
     return {name: brief(value) for name, value in facts.items() if value}
 
 
-def file_sizes(provenance: Provenance, most: int) -> dict[str, str]:
-    first = {name: size(count) for name, count in islice(provenance.file_sizes.items(), most)}
-    rest = len(provenance.file_sizes) - most
-    return first | ({f"and {rest:,} more": ""} if rest > 0 else {})
+def file_sizes(sizes: Mapping[str, int], most: int) -> dict[str, str]:
+    first = {name: size(count) for name, count in islice(sizes.items(), most)}
+    return first | ({f"and {len(sizes) - most:,} more": ""} if len(sizes) > most else {})
+
+
+def _corrected(run: Run) -> Iterator[tuple[str, str]]:
+    row = run.to_dict()
+    for name, was in corrections_of(run).items():
+        right, *recorded = (text or "None" for text in told_apart([row[name], *was]))
+        yield name, f"{right}, recorded as {recorded[0]}" if recorded else f"{right}, added later"
 
 
 def _repeated(run: Run) -> Iterator[tuple[str, str]]:

@@ -82,7 +82,8 @@ def run_page(found: Run) -> str:
         duration=duration_of(found),
         metrics={name: brief(value) for name, value in found.metrics.items()},
         properties=properties_of(found),
-        files=file_sizes(saved, most=_MOST_FILES),
+        files=file_sizes(saved.file_sizes, _MOST_FILES),
+        deleted=file_sizes(saved.files_deleted, _MOST_FILES),
         environment={"command": shlex.join(found.command), "directory": str(found.run_dir)}
         | environment_facts(found, saved),
         charts=charts([curves_of(found.run_dir)]),

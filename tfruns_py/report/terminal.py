@@ -40,6 +40,7 @@ from tfruns_py.tables import (
     differing_columns,
     exact,
     mean_texts,
+    size,
     span,
     told_apart,
     visible,
@@ -51,7 +52,7 @@ WIDEST_CELL = 24
 
 _MAY_DIFFER = ("flag_", "metric_", "script")
 _SELDOM_MISSED = {"completed", "end", "git_commit", "host", "run_dir", "script", "sweep"}
-_SELDOM_MISSED |= {"prop_code_version", "prop_data_version", "prop_files_read"}
+_SELDOM_MISSED |= {"disk_bytes", "prop_code_version", "prop_data_version", "prop_files_read"}
 _OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")
 _OUTPUT_LINES = 10
 _MOST_FILES = 20
@@ -214,6 +215,8 @@ def _column(heading: str, name: str, values: list[Any], digits: int = 4) -> Text
         cells = [value and _time(value) for value in values]
     elif name == "duration":
         cells = [None if value is None else span(value) for value in values]
+    elif name == "disk_bytes":
+        cells = [None if value is None else size(value) for value in values]
     else:
         cells = column_texts(name, values, digits, None if name == "id" else WIDEST_CELL)
     return TextColumn(heading, [text or "-" for text in cells], is_numeric(values))
@@ -242,27 +245,30 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         "note": row["note"],
         "command": shlex.join(run.command) or row["script"],
         "directory": str(run.run_dir),
+        "on disk": row["disk_bytes"] and size(row["disk_bytes"]),
     }
-    packages = ", ".join(f"{name}=={version}" for name, version in provenance.packages.items())
+    environment = environment_facts(run, provenance)
+    if provenance.packages:
+        environment["packages"] = f"{len(provenance.packages):,}, which --requirements lists"
     curves = run.metrics if provenance.was_printed else {}
     printed = {name: value for name, value in run.evaluation.items() if f"eval_{name}" in curves}
     sections = {
         f"Run {brief(run.id)}": _facts(facts),
         "Problems": [brief(problem) for problem in run.problems],
-        "Flags": _pairs(run.flags),
-        "Flags that the script never read": [brief(name) for name in provenance.unused_flags],
         "Evaluation": _pairs({n: v for n, v in run.evaluation.items() if n not in printed}),
         "Evaluation, from the output": _pairs(printed),
         "Metrics, from the output" if provenance.was_printed else "Metrics": _curves(run),
+        "Flags": _pairs(run.flags),
+        "Flags that the script never read": [brief(name) for name in provenance.unused_flags],
         "Properties": _pairs(properties_of(run)),
         **{title: _pairs(lines) for title, lines in sections_of(run).items()},
         "Lineage": _pairs({name: each.text for name, each in relatives_of(run).items()}),
         "Model": visible(exact(run.properties.get("model"))).splitlines(),
-        "Files": _pairs(file_sizes(provenance, _MOST_FILES)),
+        "Files": _pairs(file_sizes(provenance.file_sizes, _MOST_FILES)),
+        "Files that were deleted": _pairs(file_sizes(provenance.files_deleted, _MOST_FILES)),
         "Files that were not kept": _pairs(provenance.files_left_out),
         "Source": _filled(", ".join(provenance.source), width),
-        "Environment": _pairs(environment_facts(run, provenance)),
-        "Packages": _filled(packages, width),
+        "Environment": _pairs(environment),
         "Traceback": visible(run.traceback or "").splitlines(),
         "End of output": [] if run.traceback else output.splitlines()[-_OUTPUT_LINES:],
     }

@@ -1,9 +1,9 @@
 """One run on disk. It alone knows the file formats.
 
-It offers a run's `record` and `journal`, its status (`liveness`, with `slurm`), its `files`, its
-`curves` (chosen by `which_curves`), its images and tables (`media`), later `evaluations`, its
-`lineage`, runs from R, and the `summary` of all that as a row of the runs table, and as an index
-holds it (`indexed`).
+It offers a run's `record`, `journal` and `labels`, its status (`liveness`, with `slurm`), its
+`files`, its `curves` (chosen by `which_curves`), its images and tables (`media`), later
+`evaluations`, its `lineage`, runs from R, and the `summary` of all that as a row of the runs table,
+and as an index holds it (`indexed`).
 """
 
 from tfruns_py.rundir.curves.event_folder import EventFolder
@@ -31,11 +31,15 @@ from tfruns_py.rundir.evaluations import (
 )
 from tfruns_py.rundir.files import (
     Provenance,
+    all_files,
     catch_up,
+    deleted_files,
+    entries_of,
     event_files,
     files_under,
     folder_version,
     is_for_dashboards,
+    is_output,
     is_run,
     local_files,
     only_grows,
@@ -57,6 +61,7 @@ from tfruns_py.rundir.indexed import (
     summary_from,
 )
 from tfruns_py.rundir.journal import Journal, is_resume_flag, note_in_journals, read_journal
+from tfruns_py.rundir.labels import Labels, read_labels, save_labels
 from tfruns_py.rundir.lineage import (
     SHORT,
     Input,
@@ -100,11 +105,10 @@ from tfruns_py.rundir.record import (
     Tags,
     announce_change,
     as_tags,
-    change_labels,
+    changing,
     decode_record,
     encode_record,
     load_record,
-    read_labels,
     save_record,
 )
 from tfruns_py.rundir.slurm import (

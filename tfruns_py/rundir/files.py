@@ -20,25 +20,75 @@ from tfruns_py.common import (
     with_masks,
 )
 from tfruns_py.rundir.curves.printed import printed_files, printed_folder
+from tfruns_py.rundir.labels import read_labels
 from tfruns_py.rundir.r_format import is_r_run
 from tfruns_py.rundir.record import Record, load_record
 
 _FOR_DASHBOARDS = re.compile(
     r"tfevents|tfdbg_events|hparams\.yaml$|projector_config|\.tsv$|sprite\.png$|plugins/profile/"
 )
+#: These notes and logs may change after a run has ended, and no index is told.
+_NOT_COUNTED = tuple(
+    f"{META}/{name}" for name in (".", "job.txt", "launcher.txt", "mirror", "results.json")
+)
 _LONGEST_SOURCE = 1_000_000
 _MOST_SOURCE_FILES = 2000
 
 
+def entries_of(run_dir: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """A run's files and symlinks, with their paths in it. No link is followed out of the run."""
+    folders = [(os.fspath(run_dir), "")]
+    for folder, above in folders:
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append((entry.path, f"{above}{entry.name}/"))
+                else:
+                    yield above + entry.name, entry
+
+
+def _stats(run_dir: Path) -> Iterator[tuple[str, os.stat_result]]:
+    for name, entry in entries_of(run_dir):
+        with contextlib.suppress(OSError):
+            if not entry.is_symlink():
+                yield name, entry.stat()
+
+
 def local_files(run_dir: Path) -> dict[str, int]:
-    """Each file's size, by its path in the run. No link is followed, so none leads out of it."""
-    sizes = {}
-    for folder, _, names in os.walk(run_dir):
-        for file in (Path(folder, name) for name in names):
-            with contextlib.suppress(OSError):
-                if not file.is_symlink():
-                    sizes[file.relative_to(run_dir).as_posix()] = file.stat().st_size
+    """The size of each file that is here, by its path in the run."""
+    return dict(sorted((name, stat.st_size) for name, stat in _stats(run_dir)))
+
+
+def all_files(run_dir: Path) -> dict[str, int]:
+    """With the files that its store has, and that have not been fetched."""
+    sizes = local_files(run_dir) | _stored(paths := RunPaths(run_dir))
+    sizes.pop(f"{META}/{paths.manifest.name}", None)
     return dict(sorted(sizes.items()))
+
+
+def _stored(paths: RunPaths) -> dict[str, int]:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        return {
+            n: size for n, (size, _) in json.loads(paths.manifest.read_bytes())["files"].items()
+        }
+    return {}
+
+
+def disk_bytes(paths: RunPaths) -> int:
+    """The size of all that a run holds. A file with several hard links in it counts once."""
+    stored = _stored(paths)
+    here = {
+        (stat.st_nlink > 1 and stat.st_ino) or name: stat.st_size
+        for name, stat in _stats(paths.root)
+        if name not in stored and not name.startswith(_NOT_COUNTED)
+    }
+    return sum(here.values()) + sum(s for n, s in stored.items() if not n.startswith(_NOT_COUNTED))
+
+
+def is_output(name: str) -> bool:
+    """Whether the run's script, or an evaluation's, wrote this file, and no curve depends on it."""
+    inner = re.sub(rf"^{re.escape(META)}/evaluations/[^/]+/", "", name)
+    return META not in inner.split("/") and EVENTS not in inner.rpartition("/")[2]
 
 
 def event_files(root: Path) -> list[Path]:
@@ -103,11 +153,30 @@ class Provenance:
     unused_flags: list[str] = field(default_factory=list)
     #: Whether its curves were read from its output.
     was_printed: bool = False
+    #: The size of each file that has been deleted since, to free its space.
+    files_deleted: dict[str, int] = field(default_factory=dict)
+    #: Where a package came from, if that was no package index: a URL, or a folder.
+    origins: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def requirements(self) -> str:
+        """The packages as the text of a `requirements.txt`. Empty if none was recorded.
+
+        One that came from a folder is a comment, since an index may have another of that name.
+        """
+        lines = [f"# Python {self.python}"] if self.packages else []
+        for name, version in self.packages.items():
+            if not (origin := self.origins.get(name)):
+                lines.append(f"{name}=={version}")
+            elif origin.startswith("file:"):
+                lines.append(f"# {name}=={version} was installed from {origin}")
+            else:
+                lines.append(f"{name} @ {origin}")
+        return "".join(f"{' '.join(line.split())}\n" for line in lines)
 
 
-def read_provenance(paths: RunPaths, sizes: Mapping[str, int]) -> Provenance:
-    """`sizes` has every file of the run, also those that its store has not fetched."""
-    record, environment = Record("unknown"), {}
+def read_provenance(paths: RunPaths) -> Provenance:
+    record, environment, sizes = Record("unknown"), {}, all_files(paths.root)
     with contextlib.suppress(OSError, ValueError):
         record = load_record(paths)
     with contextlib.suppress(OSError, ValueError, TypeError):
@@ -126,7 +195,16 @@ def read_provenance(paths: RunPaths, sizes: Mapping[str, int]) -> Provenance:
         record.files_left_out,
         record.unused_flags,
         _was_printed(paths),
+        deleted_files(paths),
+        environment.get("origins", {}),
     )
+
+
+def deleted_files(paths: RunPaths) -> dict[str, int]:
+    """They are noted first, so a kill may have left some. A resume may write one anew."""
+    noted = read_labels(paths).deleted
+    there = all_files(paths.root) if noted else {}
+    return {n: s for n, s in noted.items() if n not in there and not (paths.root / n).is_symlink()}
 
 
 def _was_printed(paths: RunPaths) -> bool:

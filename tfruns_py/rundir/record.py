@@ -1,17 +1,17 @@
-"""A run's record: run.json, which says how it began and ended, and later changes to its tags."""
+"""A run's record: run.json, which says how it began and ended."""
 
 import contextlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from tfruns_py.common import CHANGE_LOG, LABELS, RunPaths, plain, replacing, saved_request
+from tfruns_py.common import CHANGE_LOG, RunPaths, plain, replacing, saved_request
 
 FORMAT = 1
 #: A run of unknown status may be live too, or may never be heard of again.
@@ -57,6 +57,7 @@ class Record:
     end: float | None = None
     name: str | None = None
     tags: list[str] = field(default_factory=list)
+    note: str | None = None
     sweep: str | None = None
     #: A `script` in a process of its own, a `start_run` `block`, a `trial` (one of several runs in
     #: a script), an `evaluation` of another run, or another tool's run that was `imported`.
@@ -95,6 +96,11 @@ class Record:
     files_left_out: dict[str, str] = field(default_factory=dict)
     #: The size of each journal and event file at the end, by which a half-made copy shows.
     sizes: dict[str, int] | None = None
+
+    @property
+    def needs(self) -> list[str]:
+        """The runs whose files it uses. One inside a script has its own in the script's run."""
+        return [*self.built_on, *([str(self.parent)] if self.kind == "trial" else [])]
 
     @property
     def is_rerun(self) -> bool:
@@ -171,25 +177,6 @@ def as_tags(tags: Tags) -> list[str]:
     return list(dict.fromkeys([tags] if isinstance(tags, str) else map(str, tags or ())))
 
 
-def change_labels(paths: RunPaths, add: list[str], remove: list[str], note: str | None) -> Path:
-    latest = max((int(file.name.split(".")[1]) for file in paths.in_meta(LABELS)), default=0)
-    file = paths.labels(max(time.time_ns(), latest + 1), os.urandom(2).hex())  # clocks differ
-    change = plain({"add": add, "remove": remove, "note": note})
-    write_announced(paths, file, f"{json.dumps(change)}\n".encode())
-    return file
-
-
-def read_labels(paths: RunPaths, tags: list[str]) -> tuple[list[str], str | None]:
-    """The tags and the note now, given the tags that the run began with."""
-    note = ""
-    for file in paths.in_meta(LABELS):
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            change = json.loads(file.read_bytes())
-            tags = [tag for tag in as_tags([*tags, *change["add"]]) if tag not in change["remove"]]
-            note = note if change["note"] is None else str(change["note"])
-    return tags, note or None
-
-
 def write_announced(paths: RunPaths, file: Path, content: bytes) -> None:
     """Write a file in the run's own folder so that no index misses it, even if we are killed.
 
@@ -200,6 +187,18 @@ def write_announced(paths: RunPaths, file: Path, content: bytes) -> None:
         draft.write_bytes(content)
         announce_change(paths)
     announce_change(paths)
+
+
+@contextlib.contextmanager
+def changing(paths: RunPaths) -> Iterator[None]:
+    """Around a change to the files of a run that has ended. A draft keeps every index watching."""
+    (draft := paths.meta / f".{os.urandom(4).hex()}.{paths.record.name}").touch()
+    try:
+        announce_change(paths)
+        yield
+    finally:
+        draft.unlink(missing_ok=True)
+        announce_change(paths)
 
 
 def announce_change(paths: RunPaths, *notes: str) -> None:

@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -30,18 +30,19 @@ from tfruns_py.common import (
 from tfruns_py.rundir.curves.points import Outline, as_meant
 from tfruns_py.rundir.curves.printed import events_in, printed_folder
 from tfruns_py.rundir.curves.scans import Scans
-from tfruns_py.rundir.files import event_files, folder_version, is_run
+from tfruns_py.rundir.files import disk_bytes, event_files, folder_version, is_run
+from tfruns_py.rundir.labels import Labels, read_labels
 from tfruns_py.rundir.lineage import load_lineage
 from tfruns_py.rundir.liveness import current_record
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
-from tfruns_py.rundir.record import LIVE, Attempt, Record, as_tags, read_labels
+from tfruns_py.rundir.record import LIVE, UNDER_WAY, Attempt, Record, as_tags
 from tfruns_py.rundir.which_curves import curve_sources, run_outlines
 
 # A run that left no list of its files (a killed one, or R's) may be a copy in the making.
 QUIET_SECONDS = 600
 #: The edition of the rules that turn a run's files into its row. Raise it with any change that
 #: gives an existing run other values: whatever was derived by another edition is derived again.
-RULES = 3
+RULES = 4
 _FOR_THE_ROW = re.compile("|".join(each.pattern for each in (JOURNAL, LABELS, EVALUATION, LINEAGE)))
 _SAVED_OF_AN_OUTLINE = ("least", "greatest", "last_time", "is_float32")
 
@@ -61,6 +62,7 @@ FIXED_COLUMNS = (
     "host",
     "git_commit",
     "sweep",
+    "disk_bytes",
     "run_dir",
 )
 TIME_COLUMNS = ("start", "end")
@@ -81,6 +83,8 @@ class State:
     fingerprint: str
     #: Whether its saved outlines stand in for its event files, which may not all be here.
     uses_outlines: bool = False
+    #: None while it is under way, when its files are still in the project or are changing.
+    disk_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,8 @@ class Summary:
     exit_code: int | None
     traceback: str | None
     problems: list[str]
+    #: For each column that has been corrected, the value that was recorded, if there was any.
+    recorded: dict[str, list[Any]] = field(default_factory=dict)
 
 
 def look_at(run_dir: Path, version: str | None = None) -> State | None:
@@ -134,10 +140,11 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
         is_whole = not short
     is_changing = any(time.time() - draft.st_ctime < QUIET_SECONDS for draft in drafts)
     is_settled = is_whole and not is_changing and record.status not in LIVE
-    seen = record, is_settled, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
+    size = None if record.status in UNDER_WAY else disk_bytes(paths)
+    seen = record, is_settled, size, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
     digest = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
     fingerprint = f"{version} {digest}"
-    return State(paths, record, events, problems, is_settled, fingerprint, uses_outlines)
+    return State(paths, record, events, problems, is_settled, fingerprint, uses_outlines, size)
 
 
 def logged_sizes(paths: RunPaths) -> dict[str, int]:
@@ -157,7 +164,7 @@ def save_outlines(state: State, scans: Scans) -> None:
     """Save the curves' outlines, but only if they have changed, to spare an upload."""
     sources = curve_sources(state.paths, state.event_files, live=True)
     outlines = {
-        name: {"tail": o.tail[-1:], **{field: getattr(o, field) for field in _SAVED_OF_AN_OUTLINE}}
+        name: {"tail": o.tail[-1:], **{part: getattr(o, part) for part in _SAVED_OF_AN_OUTLINE}}
         for name, o in run_outlines(sources, scans).in_files.items()
     }
     text = json.dumps({"rules": RULES, "is_printed": sources.is_printed, "outlines": outlines})
@@ -203,7 +210,7 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
         end = max(end, curves.last_time)
     flags = journal.flags or (_asked_for(state.paths) if record.status == "queued" else {})
     given = as_tags([*record.tags, *journal.labels.get("tags", ())])
-    tags, note = read_labels(state.paths, given)
+    labels = read_labels(state.paths, Labels(given, note=record.note))
     fixed = {
         "id": state.paths.id,
         "name": record.name or journal.labels.get("name"),
@@ -213,12 +220,13 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
         "end": end and round(end, 6),
         "duration": round(_duration(record, start, end), 6) if start and end else None,
         "script": record.script,
-        "tags": tags,
-        "note": note,
+        "tags": labels.add,
+        "note": labels.note or None,
         "error_message": record.error_message and mask_text(record.error_message),
         "host": record.host,
         "git_commit": record.git_commit,
         "sweep": record.sweep,
+        "disk_bytes": state.disk_bytes,
         "prop_parent": record.parent,
         "prop_slurm_job": record.job,
     }
@@ -229,9 +237,10 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
         **{f"prop_{name}": value for name, value in (added | journal.properties).items()},
     }
     extremes = {name: {"min": low, "max": high} for name, (_, low, high) in results.items()}
-    return Summary(
-        row, extremes, mask_command(record.command), record.exit_code, record.traceback, problems
-    )
+    corrections = labels.corrections_of(row)
+    recorded = {name: [row[name]] if name in row else [] for name in corrections}
+    facts = mask_command(record.command), record.exit_code, record.traceback
+    return Summary(row | corrections, extremes, *facts, problems, recorded)
 
 
 def attempts_of(record: Record, end: float | None) -> list[Attempt]:

@@ -12,6 +12,7 @@ from tfruns_py.runners.runner import (
     WARNING_SIGNALS,
     QueuedRun,
     Runner,
+    unawaited_in,
 )
 from tfruns_py.runners.slots import Gpus, Slot, Slots, device_slots, visible_gpus
 from tfruns_py.runners.slurm import Slurm, run_of_this_task, waits_for

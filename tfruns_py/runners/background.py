@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -68,6 +69,7 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     folder, work, runs, slots, queue = pickle.load(sys.stdin.buffer)
     os.chdir(folder)
+    warnings.showwarning = lambda message, *_, **__: notice(str(message))
     try:
         work(
             runs, QueuedSlots(slots, Launcher.of(os.getpid()), len(runs)) if queue else Slots(slots)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -12,7 +13,7 @@ from typing import Any, Protocol
 from tfruns_py.common import RunPaths
 from tfruns_py.errors import StoreError
 from tfruns_py.rundir import load_record, save_heartbeat, save_record
-from tfruns_py.store import store_of
+from tfruns_py.store import Store, store_of
 
 #: The signals that ask for a stop, and those that a scheduler sends ahead of a job's time limit.
 STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -51,8 +52,18 @@ class Runner(Protocol):
         """
 
 
-def hand_over(runs: Sequence[QueuedRun], starters: Sequence[dict[str, Any]]) -> None:
+def unawaited_in(store: Store) -> Path:
+    """A folder with an empty file for each run that this user has sent off and not waited for."""
+    return store.work / f"unawaited.{os.getuid() if os.name == 'posix' else ''}"
+
+
+def hand_over(
+    runs: Sequence[QueuedRun], starters: Sequence[dict[str, Any]], is_awaited: bool = False
+) -> None:
     """Record what is to start each run in this process's place, as fields of its record."""
+    for run in () if is_awaited else runs:
+        (notes := unawaited_in(store_of(run.run_dir))).mkdir(parents=True, exist_ok=True)
+        (notes / run.paths.id).touch()
     for run, starter in zip(runs, starters, strict=True):
         if run.is_waiting:
             save_heartbeat(run.paths)  # an older answer from Slurm would not know its job

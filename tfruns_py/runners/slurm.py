@@ -63,7 +63,8 @@ class Slurm:
                 arrays.append(self._hold(runs[first : first + most], folders[-1], arrays[-1:]))
             tasks = [f"{arrays[n // most]}_{n % most}" for n in range(len(runs))]
             owner = job_owner(self._cluster)
-            hand_over(runs, [{"job": task, "job_owner": owner, "waiter": None} for task in tasks])
+            starters = [{"job": task, "job_owner": owner, "waiter": None} for task in tasks]
+            hand_over(runs, starters, self._waits)
             if "--hold" not in self._words:
                 self._call("scontrol", "release", ",".join(arrays))
         except BaseException:

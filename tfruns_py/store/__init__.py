@@ -7,6 +7,7 @@ step with remote storage.
 
 from tfruns_py.store.folder import Store, new_id, subfolders
 from tfruns_py.store.locations import (
+    bytes_freed,
     fetch,
     find_store,
     is_archived,

@@ -13,14 +13,15 @@ import os
 import random
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from tfruns_py.common import ARCHIVE, CHANGE_LOG, RunPaths, replacing
 from tfruns_py.errors import StoreError
-from tfruns_py.rundir import Record, State, announce_change, folder_version, local_files, look_at
+from tfruns_py.rundir import Record, State, announce_change, changing, folder_version, look_at
 from tfruns_py.workers import MOST_WORKERS
 
 #: Picks files by their paths in a run.
@@ -103,10 +104,6 @@ class Store:
         """Whether a new run cannot have this id. Call `fetch_names` first."""
         return os.path.lexists(self.root / run_id)
 
-    def bookkeeping(self, run_dir: Path) -> list[Path]:
-        """The files in a run's directory that are the store's, and go into no copy of the run."""
-        return []
-
     def address(self) -> tuple[str, ...] | None:
         """What the store is known by on every machine, if it is more than a path."""
         return None
@@ -141,10 +138,6 @@ class Store:
         """Look at each of these. One that is here at its version is fetched only to `reread`."""
         return list(map(look_at, run_dirs))
 
-    def file_sizes(self, run_dir: Path) -> dict[str, int]:
-        """The size of each of a run's files, fetched or not, by its path in the run."""
-        return local_files(run_dir)
-
     def move(self, run_dir: Path, to_archive: bool) -> None:
         """Move a run into the archive or out of it, by one rename."""
         target = self.folder(to_archive) / run_dir.name
@@ -173,6 +166,23 @@ class Store:
                 f"The runs are out of the archive, but some of their files could not be deleted."
                 f" They are in {hidden}."
             )
+
+    def delete_files(self, run_dir: Path, names: Sequence[str]) -> None:
+        """Delete some of a run's files, and the folders that this leaves empty."""
+        with changing(RunPaths(run_dir)):
+            for name in names:
+                (run_dir / name).unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    os.removedirs((run_dir / name).parent)
+
+    def bytes_freed(self, files: Mapping[Path, int]) -> int:
+        """By deleting these, given their sizes. A file that keeps another hard link frees none."""
+        links = defaultdict(list)
+        for file, size in files.items():
+            with contextlib.suppress(OSError):
+                found = file.lstat()
+                links[found.st_dev, found.st_ino, found.st_nlink].append(size)
+        return sum(sizes[0] for (_, _, count), sizes in links.items() if len(sizes) >= count)
 
     def read_setting(self, name: str) -> bytes | None:
         """A small file that belongs to the whole store, if there is one."""

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -124,7 +125,14 @@ def fetch(folders: Iterable[Path], wanted: Wanted = lambda _: False) -> None:
     in_parallel(fetch_one, (f for f in folders if url_of(f) or url_of(RunPaths(f).store_root)))
 
 
+def bytes_freed(files: Mapping[Path, Mapping[str, int]]) -> int:
+    """By deleting these files, whose sizes are given by run directory and by path in the run."""
+    by_store: dict[Store, dict[Path, int]] = defaultdict(dict)
+    for run_dir, sizes in files.items():
+        by_store[store_of(run_dir)] |= {run_dir / name: size for name, size in sizes.items()}
+    return sum(store.bytes_freed(own) for store, own in by_store.items())
+
+
 def provenance_of(run_dir: Path) -> Provenance:
-    store = store_of(run_dir)
-    store.fetch(run_dir, lambda name: name.startswith(META) and not only_grows(name))
-    return read_provenance(RunPaths(run_dir), store.file_sizes(run_dir))
+    store_of(run_dir).fetch(run_dir, lambda name: name.startswith(META) and not only_grows(name))
+    return read_provenance(RunPaths(run_dir))

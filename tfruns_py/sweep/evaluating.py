@@ -67,6 +67,7 @@ def evaluate_runs(
     echo: bool = True,
     check: bool = False,
     runs_dir: StrPath | None = None,
+    notify: str | bool | None = None,
 ) -> "pd.DataFrame":
     """Run a script on the files of each run, add its results to that run, and return their table.
 

@@ -21,6 +21,7 @@ from tfruns_py.launch import (
     Placement,
     SweepNotes,
     going_on_after_ctrl_c,
+    message_about,
     relay_to_all,
     signal_handlers,
     sweep_runner,
@@ -110,7 +111,8 @@ def run_trials(
     most, limit = (None, place.workers) if is_list else (slots.count, None)
     runner, notes = sweep_runner(place, slots, echo, limit), SweepNotes(job.store, str(job.sweep))
     with writing_to_store(job):
-        return Loop(source, next_run, runner, notes, most, is_local).run(not echo, prepared)
+        loop = Loop(source, next_run, runner, notes, most, is_local)
+        return loop.run(not echo, prepared, str(place.notify))
 
 
 class Loop:
@@ -139,14 +141,15 @@ class Loop:
         self._passed_on = 0
         self._error: TfrunsError | None = None
 
-    def run(self, shows_bar: bool, prepared: Sequence[QueuedRun] = ()) -> list[Run]:
+    def run(self, shows_bar: bool, prepared: Sequence[QueuedRun], notify: str) -> list[Run]:
         """Returns the runs in the order of their trials.
 
         Of the runs that were `prepared` in advance, those that never start are called off.
         """
         bar = self._progress.bar() if shows_bar else contextlib.nullcontext()
-        with self._handling_signals(), self._notes.looping(), bar:
-            while self._submit_more() or self._under_way:
+        message = message_about(notify, [run.run_dir for run in prepared])
+        with self._handling_signals(), self._notes.looping(), message as mention, bar:
+            while self._submit_more(mention) or self._under_way:
                 self._pass_on_stops()
                 self._progress.running(sum(future.running() for future in self._under_way))
                 for future, (trial, run) in self._under_way.items():
@@ -176,7 +179,7 @@ class Loop:
             )
         return str(self._error) if self._error else self._notes.why_stopped
 
-    def _submit_more(self) -> bool:
+    def _submit_more(self, mention: Callable[[Path], None]) -> bool:
         trials: list[Trial] = []
         runs: list[QueuedRun] = []
         room = 0 if self.why_stopped else self._room()
@@ -185,6 +188,7 @@ class Loop:
                 while len(trials) < room and (trial := self._source.ask()):
                     trials.append(trial)
                     runs.append(self._prepare(trial))
+                    mention(runs[-1].run_dir)
                 futures = self._runner.submit(runs) if runs else []
         except TfrunsError as error:  # those that are under way may finish
             self._error = error

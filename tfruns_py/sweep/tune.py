@@ -76,6 +76,8 @@ def tune(
     wait: bool = True,
     queue: bool = False,
     parent: Runs = None,
+    note: str | None = None,
+    notify: str | bool | None = None,
 ) -> "pd.DataFrame":
     """Run a script for each combination of flags, and return the table of those runs.
 

@@ -6,7 +6,14 @@ values as `text` that tells them apart, and `export` to files, some of them `rea
 """
 
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison
-from tfruns_py.tables.export import WRITERS, save_export, to_csv, to_json, write_table
+from tfruns_py.tables.export import (
+    WRITERS,
+    save_export,
+    to_csv,
+    to_json,
+    to_json_lines,
+    write_table,
+)
 from tfruns_py.tables.frame import runs_frame
 from tfruns_py.tables.importance import Importance, find_importance
 from tfruns_py.tables.means import (
@@ -24,7 +31,13 @@ from tfruns_py.tables.means import (
     rows_by_value,
 )
 from tfruns_py.tables.redoing import Redoing
-from tfruns_py.tables.results import Better, best_places, better_in, without_repeats
+from tfruns_py.tables.results import (
+    Better,
+    best_places,
+    better_in,
+    say_if_worst_first,
+    without_repeats,
+)
 from tfruns_py.tables.stale import find_stale, stale_table
 from tfruns_py.tables.statistics import Difference, deviation, mean, mean_texts
 from tfruns_py.tables.text import (

@@ -5,7 +5,6 @@ their numbers are rounded. Every format has its times in UTC, and says so.
 """
 
 import csv
-import io
 import json
 import math
 import os
@@ -17,6 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from tfruns_py.common import StrPath, plain, replacing
@@ -40,11 +40,12 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_575, 16_384, 32_767, 15
 
 
-def to_csv(table: Table, delimiter: str = ",") -> str:
-    text = io.StringIO()
-    rows = [table, *zip(*table.values(), strict=True)]
-    csv.writer(text, delimiter=delimiter).writerows(map(_inert, row) for row in rows)
-    return text.getvalue()
+def to_csv(table: Table, delimiter: str = ",", ending: str = "\r\n") -> str:
+    """Told to end its lines in LF, an older `csv` would leave a CR in a cell without quotes."""
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter)
+    writer.writerows(map(_inert, row) for row in (table, *zip(*table.values(), strict=True)))
+    return "".join(line[:-2] + ending for line in lines)
 
 
 def to_json(table: Table) -> str:

@@ -20,7 +20,7 @@ from tfruns_py.query import (
 )
 from tfruns_py.rundir import FIXED_COLUMNS, RESULT_PREFIXES
 from tfruns_py.store import store_to_read
-from tfruns_py.tables.results import without_repeats
+from tfruns_py.tables.results import say_if_worst_first, without_repeats
 from tfruns_py.tables.text import column_texts, differing_columns
 
 if TYPE_CHECKING:
@@ -62,7 +62,8 @@ def ls_runs(
         archived=archived,
         per=per,
     )
-    answer = Selection(store_to_read(runs_dir), query).answer(as_columns(columns))
+    answer = (selection := Selection(store_to_read(runs_dir), query)).answer(as_columns(columns))
+    say_if_worst_first(selection, order, "pass decreasing=False")
     return at_a_glance(answer.table) if columns is None else to_frame(answer.wanted)
 
 

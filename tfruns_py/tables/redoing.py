@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from tfruns_py.lineage import Checker, find_run, record_of, stages_of
-from tfruns_py.query import Run, Selection, read_run
+from tfruns_py.query import Run, Selection, as_recorded, read_run
 from tfruns_py.store import Store
 
 
@@ -56,10 +56,10 @@ class Redoing:
     def _work_of(self, name: str) -> Hashable:
         if not (paths := find_run(self._store, name)):
             return Path(name).name
-        record, run = record_of(paths.root), read_run(paths.root)
+        record, run = record_of(paths.root), as_recorded(read_run(paths.root))
         flags = _settings(run)
         if record.is_rerun and (first := find_run(self._store, str(record.parent))):
-            was = _settings(read_run(first.root))  # today's code may have other flags besides
+            was = _settings(as_recorded(read_run(first.root)))  # today's code may have more flags
             if all(flags[n] == was[n].replace(first.id, run.id) for n in was.keys() & flags.keys()):
                 return self._work(first.id)
         values = set(map(str, run.flags.values()))

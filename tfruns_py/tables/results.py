@@ -18,13 +18,17 @@ from tfruns_py.display import counted, notice, warn
 from tfruns_py.errors import QueryError, StoreError
 from tfruns_py.query import (
     Formula,
+    OrderBy,
     Run,
     Selection,
     Table,
+    as_orders,
     in_table_order,
     marks_as_letters,
     parse_column,
+    resolve,
     resolve_name,
+    spell,
     words_in,
 )
 from tfruns_py.rundir import RESULT_PREFIXES, result_columns
@@ -202,6 +206,20 @@ def better_in(store: Store) -> Better:
     except StoreError as error:
         warn(f"{error} Which way is better is judged by names alone.")
         return Better()
+
+
+def say_if_worst_first(selection: Selection, order: OrderBy, remedy: str) -> None:
+    """For a limit on an `order` that the user gave no direction, where lower is better."""
+    if selection.query.limit is None or not selection.query.order:
+        return
+    first = selection.query.order[0]
+    is_by_default = first.decreasing and as_orders(order)[0].decreasing is None
+    if is_by_default and better_in(selection.store).sign(name := spell(first.column)) < 0:
+        with contextlib.suppress(QueryError):  # which the query itself will raise
+            if not resolve(first.column, selection.all_columns()).name.startswith("flag_"):
+                notice(
+                    f"This keeps the highest {name}, and lower is better. For the best, {remedy}."
+                )
 
 
 def set_better(

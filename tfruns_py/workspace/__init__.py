@@ -14,6 +14,7 @@ A script that works in the project itself has its reads of source led to the sav
 
 from tfruns_py.workspace.closing import close_workspace
 from tfruns_py.workspace.copies import copy_content
+from tfruns_py.workspace.layout import SCRATCH
 from tfruns_py.workspace.links import files_below
 from tfruns_py.workspace.opening import (
     EarlierFiles,

@@ -49,12 +49,15 @@ from tfruns_py.manage.importers.tool_runs import (
     merge,
     origin_of,
 )
+from tfruns_py.manage.merging import merge_runs
+from tfruns_py.manage.zips import is_zip
 from tfruns_py.query import Run, Table, columns_of, table_of, to_frame
 from tfruns_py.rundir import (
     Curve,
     Record,
     State,
     Summary,
+    all_files,
     catch_up,
     is_run,
     load_record,
@@ -95,36 +98,51 @@ _UNDATED = "undated"
 def import_runs(
     logdir: StrPath, *, dry_run: bool = False, runs_dir: StrPath | None = None
 ) -> "pd.DataFrame":
-    """Copy the runs that other tools logged in a folder into the store, and return their table.
+    """Copy the runs of a zip, of another store or of other tools' logs into the store.
 
     It reads TensorBoard's logs, MLflow's `mlruns` and `mlflow.db`, W&B's folders, Hydra's jobs,
-    Lightning's `metrics.csv` and Hugging Face's `trainer_state.json`.
-    A second call adds only what is new. `dry_run` returns the names and flags that would be added.
+    Lightning's `metrics.csv` and Hugging Face's `trainer_state.json`. It returns the table of the
+    runs that it has added or brought up to date, so a second call adds only what is new.
+    `dry_run` returns the names and flags that would be added.
 
     Example:
+        import_runs("runs.zip")
         import_runs("lightning_logs")
     """
-    return to_frame(import_table(logdir, dry_run, runs_dir))
+    return to_frame(import_table(logdir, dry_run, runs_dir)[0])
 
 
-def import_table(logdir: StrPath, dry_run: bool, runs_dir: StrPath | None) -> Table:
-    """As `import_runs`, with no pandas."""
-    store = find_store(runs_dir)
+def import_table(logdir: StrPath, dry_run: bool, runs_dir: StrPath | None) -> tuple[Table, bool]:
+    """As `import_runs`, with no pandas. It also says whether it found runs, and could take all."""
+    (store := find_store(runs_dir)).fetch_names()
+    merged = merge_runs(logdir, store, dry_run)
+    rows, known = [run.to_dict() for run in merged.runs], merged.known
+    rows = [_what_a_dry_run_shows(row) for row in rows] if dry_run else rows
+    has_ours = bool(rows or known or merged.left)
     top = local_folder(logdir) if is_url(logdir) else Path(logdir).expanduser().resolve()
-    fetch([top])
-    store.fetch_names()
-    if is_run(top):
-        raise TfrunsError(f"{top} is a run already. Use copy_run.")
-    with tempfile.TemporaryDirectory(prefix="tfruns-") as scratch:
-        found = _runs_in(top, store, Path(scratch))
-        if not (found or top.is_dir()):
-            raise TfrunsError(f"{top} is not a folder of logs, or a file such as mlflow.db.")
-        new, known = _what_is_new(store, found, Path(scratch))
-        rows = _dry_run_rows(new) if dry_run else _import_all(store, new)
-    done = "Would import" if dry_run else "Imported"
-    others = f" The store has the other {known:,}." if known else ""
-    notice(f"{done} {counted(len(rows), 'run')} from {location_of(top)}.{others}")
-    return columns_of(rows) if dry_run else table_of(rows)
+    if not (is_zip(logdir) or is_run(top) or (is_url(logdir) and has_ours)):
+        fetch([top])
+        with tempfile.TemporaryDirectory(prefix="tfruns-") as scratch:
+            found = _runs_in(top, store, Path(scratch))
+            if not (found or top.is_dir()):
+                raise TfrunsError(
+                    f"{top} is not a folder of logs, a zip, or a file such as mlflow.db."
+                )
+            new, whole = _what_is_new(store, found, Path(scratch))
+            rows += _dry_run_rows(new) if dry_run else _import_all(store, new)
+            known += whole
+    if rows or known or merged.left:
+        done = "Would import" if dry_run else "Imported"
+        others = f" The store has the other {known:,}." if known else ""
+        notice(f"{done} {counted(len(rows), 'run')} from {location_of(top)}.{others}")
+    else:
+        hint = " To import other tools' logs, unpack it first." * is_zip(logdir)
+        notice(f"Found no run in {location_of(top)}.{hint}")
+    return columns_of(rows) if dry_run else table_of(rows), bool(rows or known) and not merged.left
+
+
+def _what_a_dry_run_shows(row: dict[str, Any]) -> dict[str, Any]:
+    return {n: v for n, v in row.items() if n in ("id", "name") or n.startswith("flag_")}
 
 
 def _runs_in(top: Path, store: Store, scratch: Path) -> _Found:
@@ -178,7 +196,7 @@ def _what_is_new(store: Store, found: _Found, scratch: Path) -> tuple[_Additions
 
     def is_whole_in(run_dir: Path, run: MergedRun) -> bool:
         fetch([run_dir])
-        return run.is_in(store.file_sizes(run_dir))
+        return run.is_in(all_files(run_dir))
 
     def has_moved(run_dir: Path) -> bool:
         """Whether the logs that it was made from are no longer where they were."""
@@ -238,7 +256,7 @@ def _import_one(
         learn(name, secret)
     for run in runs:
         try:
-            _write_run(store, run_dir, run, store.file_sizes(run_dir))
+            _write_run(store, run_dir, run, all_files(run_dir))
         except OSError as error:
             raise StoreError(f"Cannot import {run.folder}: {error}") from None
     store.publish(run_dir)
@@ -298,7 +316,7 @@ class _EarlierImports:
 
         def has_them(run_dir: Path) -> bool:
             fetch([run_dir])
-            shared = [n for n in self._store.file_sizes(run_dir) if EVENTS in n and n in run.copies]
+            shared = [n for n in all_files(run_dir) if EVENTS in n and n in run.copies]
             fetch([run_dir], lambda _: bool(shared))
             return bool(shared) and all(_begin_alike(run_dir / n, run.copies[n]) for n in shared)
 

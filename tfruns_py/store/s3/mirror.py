@@ -93,23 +93,19 @@ class Manifest:
     rules: int = 0
 
 
-def manifest_file(run_dir: Path) -> Path:
-    return RunPaths(run_dir).meta / "mirror"
-
-
 def is_unsent(run_dir: Path) -> bool:
     """Whether S3 has yet to get some of this run."""
-    return not manifest_file(run_dir).exists()
+    return not RunPaths(run_dir).manifest.exists()
 
 
 def load_manifest(paths: RunPaths) -> Manifest | None:
     with contextlib.suppress(OSError, ValueError, TypeError):
-        return Manifest(**json.loads(manifest_file(paths.root).read_bytes()))
+        return Manifest(**json.loads(paths.manifest.read_bytes()))
     return None
 
 
 def save_manifest(paths: RunPaths, manifest: Manifest) -> None:
-    with replacing(manifest_file(paths.root)) as draft:
+    with replacing(paths.manifest) as draft:
         draft.write_text(json.dumps(asdict(manifest)))
 
 
@@ -214,7 +210,7 @@ class Upload:
         """The run's files, less the drafts of our own records."""
         root = self._paths.root
         files = {n: root / n for n in local_files(root) if not n.startswith(f"{META}/.")}
-        return {name: file for name, file in files.items() if file != manifest_file(root)}
+        return {name: file for name, file in files.items() if file != self._paths.manifest}
 
     def update_outlines(self) -> None:
         if state := look_at(self._paths.root):
@@ -324,7 +320,7 @@ def mark_unsent(run_dir: Path) -> None:
     if stored:
         with replacing(paths.meta / _STORED_BEFORE) as draft:
             draft.write_text(json.dumps(stored))
-    manifest_file(run_dir).unlink(missing_ok=True)
+    RunPaths(run_dir).manifest.unlink(missing_ok=True)
 
 
 def new_version(bucket: Bucket, run_id: str) -> None:

@@ -8,15 +8,15 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
 from tfruns_py.common import ARCHIVE, EVENTS, META, RunPaths
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, require
-from tfruns_py.rundir import Record, State, encode_record, local_files, look_at, read_journal
+from tfruns_py.rundir import Record, State, encode_record, look_at, read_journal
 from tfruns_py.store.folder import Changes, Store, Versions, Wanted, subfolders
 from tfruns_py.store.locks import locked
 from tfruns_py.store.s3.bucket import Bucket, endpoint, in_parallel, stopped_by
@@ -30,7 +30,6 @@ from tfruns_py.store.s3.mirror import (
     finish_uploads,
     is_unsent,
     load_manifest,
-    manifest_file,
     mark_unsent,
     new_version,
     save_manifest,
@@ -75,9 +74,6 @@ class S3Store(Store):
         """An archived run keeps its place in the bucket."""
         return super().is_taken(run_id) or (self.folder(archived=True) / run_id).exists()
 
-    def bookkeeping(self, run_dir: Path) -> list[Path]:
-        return [manifest_file(run_dir)]
-
     def address(self) -> tuple[str, ...]:
         return endpoint(), self.url
 
@@ -106,12 +102,6 @@ class S3Store(Store):
 
         return in_parallel(look, run_dirs)
 
-    def file_sizes(self, run_dir: Path) -> dict[str, int]:
-        stored = (load_manifest(RunPaths(run_dir)) or Manifest()).files
-        sizes = local_files(run_dir) | {name: size for name, (size, _) in stored.items()}
-        sizes.pop(manifest_file(run_dir).relative_to(run_dir).as_posix(), None)
-        return dict(sorted(sizes.items()))
-
     def move(self, run_dir: Path, to_archive: bool) -> None:
         bucket, mark = Bucket(self.url), VERSIONS + run_dir.name + _ARCHIVED
         if to_archive:
@@ -131,6 +121,19 @@ class S3Store(Store):
                 bucket.remove_folder(f"{run_id}/")
                 bucket.remove([VERSIONS + name])
         super().delete(run_dirs)
+
+    def delete_files(self, run_dir: Path, names: Sequence[str]) -> None:
+        try:
+            Bucket(f"{self.url}/{run_dir.name}").remove(names)
+        finally:
+            new_version(Bucket(self.url), run_dir.name)
+        super().delete_files(run_dir, names)
+        if manifest := load_manifest(paths := RunPaths(run_dir)):
+            left = {name: manifest.files[name] for name in manifest.files.keys() - set(names)}
+            save_manifest(paths, replace(manifest, files=left))
+
+    def bytes_freed(self, files: Mapping[Path, int]) -> int:
+        return sum(files.values())
 
     def read_setting(self, name: str) -> bytes | None:
         return Bucket(self.url).read(name)
@@ -170,7 +173,7 @@ class S3Store(Store):
     def publish(self, run_dir: Path) -> None:
         if RunPaths(run_dir).is_hidden:
             return
-        manifest_file(run_dir).unlink(missing_ok=True)
+        RunPaths(run_dir).manifest.unlink(missing_ok=True)
         RunPaths(run_dir).use_outlines.unlink(missing_ok=True)
         self._upload(run_dir)
 
@@ -206,7 +209,7 @@ class S3Store(Store):
                 _make_room(RunPaths(here / name), RunPaths(there / name))
             for paths in (RunPaths(here / name) for name in present - versions.keys()):
                 with contextlib.suppress(OSError):
-                    if manifest_file(paths.root).stat().st_mtime < began - 1:  # or it was just sent
+                    if paths.manifest.stat().st_mtime < began - 1:  # or it was just sent
                         shutil.rmtree(paths.root)
         return versions
 

@@ -119,7 +119,12 @@ _HANDLERS: dict[str, list[Callable[..., None]]] = {
 
 def _save_environment(run: Recorder) -> None:
     if run.captures("environment"):
-        found = {"python": sys.version.split()[0], "packages": packages_in(sys.path)}
+        installed = _installed(sys.path)
+        found = {
+            "python": sys.version.split()[0],
+            "packages": {name: version for name, (version, _) in installed.items()},
+            "origins": {n: url for n, (_, at) in installed.items() if (url := _origin(at))},
+        }
         with replacing(run.paths.environment) as draft:
             draft.write_text(json.dumps(found, indent=2) + "\n")
 
@@ -134,10 +139,30 @@ def _save_environment_at_exit(run: Recorder) -> None:
 
 
 def packages_in(search_path: list[str]) -> dict[str, str]:
-    """The installed packages, from the names of their metadata folders, which is quick."""
-    found: dict[str, str] = {}
+    return {name: version for name, (version, _) in _installed(search_path).items()}
+
+
+def _installed(search_path: list[str]) -> dict[str, tuple[str, str]]:
+    """Each package's version and metadata folder, from the names of those, which is quick."""
+    found: dict[str, tuple[str, str]] = {}
     for folder in filter(os.path.isabs, search_path):
         with contextlib.suppress(OSError):
             for match in filter(None, map(_METADATA_FOLDER.fullmatch, os.listdir(folder))):
-                found.setdefault(re.sub(r"[_.]+", "-", match[1]).lower(), match[2])
+                name = re.sub(r"[_.]+", "-", match[1]).lower()
+                found.setdefault(name, (match[2], f"{folder}/{match[0]}"))
     return dict(sorted(found.items()))
+
+
+def _origin(metadata: str) -> str | None:
+    """The URL that a package was installed from, if that was no index. Conda's are of its build."""
+    if not os.access(f"{metadata}/direct_url.json", os.R_OK):
+        return None
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        said = json.loads(Path(metadata, "direct_url.json").read_bytes())
+        url = re.sub(r"(?<=://)(?!git@)[^/]*@|\?.*", "", said["url"])  # either may hold a secret
+        if vcs := said.get("vcs_info"):
+            url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        url += f"#subdirectory={said['subdirectory']}" if "subdirectory" in said else ""
+        installer = Path(metadata, "INSTALLER")
+        return None if installer.exists() and b"conda" in installer.read_bytes() else url
+    return None

@@ -45,6 +45,7 @@ from tfruns_py.tables import (
     mean,
     rows_by_value,
     short_ids,
+    size,
     span,
     told_apart,
     without_repeats,
@@ -144,8 +145,8 @@ def _spellings_of(columns: Sequence[Column], names: Collection[str]) -> dict[str
 
 
 def texts_of(name: str, values: Sequence[Any]) -> list[str]:
-    if name == "duration":
-        return ["" if value is None else span(value) for value in values]
+    if spell := {"duration": span, "disk_bytes": size}.get(name):
+        return ["" if value is None else spell(value) for value in values]
     return column_texts(name, values, width=None if name == "id" else _LONGEST_CELL)
 
 

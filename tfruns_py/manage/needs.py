@@ -1,0 +1,60 @@
+"""Which runs' files other runs need, so that nothing deletes those unasked."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from tfruns_py.collect import evaluations_in
+from tfruns_py.common import RunPaths, saved_request, touches_in
+from tfruns_py.errors import ColumnError
+from tfruns_py.lineage import record_of, stages_of
+from tfruns_py.query import Column, Filter, Selection, make_query
+from tfruns_py.rundir import LIVE, read_journal
+from tfruns_py.store import Store
+
+
+def needed_runs(store: Store, ids: Collection[str], counts_archive: bool = False) -> dict[str, str]:
+    """Each of these runs that another builds on or is using now, and the id of one that does.
+
+    A run inside a script has its files in the script's run, and needs it unless it is named too.
+    """
+    needed: dict[str, str] = {}
+    for run_dir in _where(store, Column("prop_parent").notna(), counts_archive):
+        record = record_of(run_dir)
+        bases = record.built_on if run_dir.name in ids else record.needs
+        needed |= dict.fromkeys(bases, run_dir.name)
+    live = list(map(RunPaths, _where(store, Column("status").isin(LIVE), False)))
+    for paths in live + [paths for paths, record in evaluations_in(store) if record.status in LIVE]:
+        named = str(list(_all_that_it_names(paths)))
+        needed |= {name: paths.id for name in ids if name in named and name != paths.id}
+    return {name: user for name, user in needed.items() if name in ids}
+
+
+def files_read(store: Store) -> dict[str, dict[str, str]]:
+    """By run: each of its files or folders that others have read, and the id of one of those."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for run_dir in _where(store, Column("prop_read_from").notna(), True):
+        for read in (r for stage in stages_of(run_dir) for r in stage.reads if r.written_by):
+            found[str(read.written_by)][read.kept_as or read.path.replace("../", "^/")] = (
+                run_dir.name
+            )
+    return found
+
+
+def _where(store: Store, condition: Filter, counts_archive: bool) -> Iterator[Path]:
+    for archived in {False, counts_archive}:
+        with contextlib.suppress(ColumnError):  # no run has that column
+            yield from Selection(store, make_query(condition, archived=archived)).folders()
+
+
+def _all_that_it_names(paths: RunPaths) -> Iterator[object]:
+    """A live run may be about to read any file that its flags name, or to read one again."""
+    record = record_of(paths.root)
+    yield from (record.built_on, record.command, read_journal(paths, live=True).flags)
+    with contextlib.suppress(OSError, ValueError):
+        request = saved_request(paths)
+        yield request.flags
+        with paths.touches.open("rb") as notes:
+            yield {os.path.realpath(Path(request.project, t.path)) for t in touches_in(notes)}

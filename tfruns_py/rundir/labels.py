@@ -1,0 +1,65 @@
+"""What is said of a run afterwards: its tags, its note, corrections, and which files were deleted.
+
+Each change is a small file beside the record, which stays as it was. So two people can change one
+run at once, and the changes of two copies of a run can be put together.
+"""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.common import LABELS, RunPaths, plain
+from tfruns_py.rundir.record import as_tags, write_announced
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One change, or all of a run's changes as one."""
+
+    add: Sequence[str] = ()
+    remove: Sequence[str] = ()
+    note: str | None = None
+    #: By column: the right value, and then the one that was recorded, if there was any.
+    corrected: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    #: The size of each file that has been deleted to free its space.
+    deleted: Mapping[str, int] = field(default_factory=dict)
+
+    def then(self, later: "Labels") -> "Labels":
+        return Labels(
+            [tag for tag in as_tags([*self.add, *later.add]) if tag not in later.remove],
+            note=self.note if later.note is None else str(later.note),
+            corrected={**self.corrected, **later.corrected},
+            deleted={**self.deleted, **later.deleted},
+        )
+
+    def corrections_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that hold. One lapses if a later attempt or evaluation records another value."""
+        return {
+            column: right
+            for column, (right, *was) in self.corrected.items()
+            if repr(was) == repr([row[column]] if column in row else [])
+            if repr(right) != repr(row.get(column))
+        }
+
+
+def save_labels(paths: RunPaths, change: Labels) -> Path:
+    latest = max((int(file.name.split(".")[1]) for file in paths.in_meta(LABELS)), default=0)
+    file = paths.labels(max(time.time_ns(), latest + 1), os.urandom(2).hex())  # clocks differ
+    write_announced(paths, file, f"{json.dumps(plain(asdict(change)))}\n".encode())
+    return file
+
+
+def read_labels(paths: RunPaths, first: Labels | None = None) -> Labels:
+    """`first` has the tags and the note that the run began with."""
+    labels = first or Labels()
+    for file in paths.in_meta(LABELS):
+        with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
+            change = Labels(**json.loads(file.read_bytes()))
+            change.corrections_of({})  # which raises if they are damaged
+            labels = labels.then(change)
+    return labels
