@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import http.server
 import itertools
 import json
 import os
@@ -9,6 +10,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 import urllib.parse
 import urllib.request
@@ -94,6 +96,33 @@ def given_properties(run):
     """Less those that come from what it read."""
     ours = ("code_version", "data_version", "files_read", "read_from")
     return {name: value for name, value in run.properties.items() if name not in ours}
+
+
+def without_size(run):
+    """Its row, less what changes with any file that it gains."""
+    return {name: value for name, value in run.to_dict().items() if name != "disk_bytes"}
+
+
+@contextlib.contextmanager
+def listener(status=200):
+    """Yields an Apprise URL on loopback, and the list of the messages that have come to it."""
+    messages = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(status)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"json://127.0.0.1:{server.server_port}/hook-Zq81xK", messages
+        finally:
+            server.shutdown()
 
 
 def points(run, name):

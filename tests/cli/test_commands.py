@@ -285,7 +285,7 @@ def test_repeated_options_add_up():
         (["clean", "tags != 'best'"], "Write 'best' in tags"),
         (["ls", "acc > 0"], "Did you mean 'eval_acc'?"),
         (["view", "--to", "train.py"], "End it in .html"),
-        (["train", "go.sh"], "bash go.sh"),
+        (["train", "--python", "python3", "go.sh"], "go.sh is not Python"),
         (["tune", "--grid", "n=1", "--seed", "3"], "seed picks a sample"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from tests.faults.campaign import IS_LONG, assert_index_is_as_rebuilt, let_store_come_to_rest
 from tests.faults.steps import killed_at
 from tests.resumable import TESTER, TRAINER, checkpoints, cut_power, hanging
-from tests.support import points, script, wait_for
+from tests.support import points, script, wait_for, without_size
 from tfruns_py import ls_runs, resume_run, run_info, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cut short|is damaged)")
@@ -50,11 +50,11 @@ def test_resume(where, each_step, spawn):
 def test_into(each_step):
     script(TESTER, "test.py")
     run = train(script(TRAINER))
-    before = run.to_dict()
+    before = without_size(run)
     added = {"eval_tested": 10, "eval_also": 1, "metric_noise": 0.25, "prop_split": "test"}
     for step in each_step("train", "test.py", into=run.id):
         assert len(ls_runs()) == 1, step
-        assert run_info(run).to_dict() in (before, before | added), step
+        assert without_size(run_info(run)) in (before, before | added), step
         assert_index_is_as_rebuilt()
-        assert train("test.py", into=run, echo=False).to_dict() == before | added, step
+        assert without_size(train("test.py", into=run, echo=False)) == before | added, step
         assert (run.run_dir / "predictions.txt").read_text() == "10", step

@@ -32,7 +32,9 @@ from tfruns_py import (
     compare_runs,
     copy_run,
     copy_run_files,
+    delete_run_files,
     history,
+    import_runs,
     latest_run,
     ls_runs,
     purge_runs,
@@ -328,3 +330,37 @@ def test_a_search_that_is_resumed_on_another_machine_prunes_by_the_first_ones_ru
     machine("b")
     assert list(tune("train.py", {"level": [5, 6, 7, 1]}, **goal).status) == ["pruned"]
     assert "The best of 4 runs has max(val_acc)=0.7: level=7" in capsys.readouterr().err
+
+
+def test_one_machine_frees_space_and_corrects_and_all_see_it(machine, minio, store):
+    machine("a")
+    run = train(script(QUICK + "    open('large.pt', 'w').write('x' * 50_000)"), echo=False)
+    size = ls_runs().disk_bytes.item()
+    machine("b")
+    assert (ls_runs().disk_bytes.item(), list(latest_run().files)) == (
+        size,
+        ["large.pt", "model.pt"],
+    )
+    assert not (latest_run().run_dir / "large.pt").exists()
+    assert len(delete_run_files(run.id, "large.*", confirm=True)) == 1
+    tag_runs(run.id, flags={"x": 2})
+    for name in "bac":
+        machine(name)
+        found = latest_run()
+        assert (found["disk_bytes"], found.flags) == (size - 50_000, {"x": 2})
+        assert {name: file.read_text() for name, file in found.files.items()} == {
+            "model.pt": "weights"
+        }
+        assert found.provenance.files_deleted == {"large.pt": 50_000}
+
+
+def test_runs_go_from_one_bucket_to_others_directly_and_by_a_zip(machine, bucket, store):
+    run = train(script(QUICK), echo=False)
+    machine("b")
+    copy_run(run.id, "runs.zip")
+    for name, source in {"direct": store, "zipped": "runs.zip"}.items():
+        assert ids(import_runs(source, runs_dir=f"{bucket}/{name}")) == [run.id]
+        machine(name)
+        assert import_runs(source, runs_dir=f"{bucket}/{name}").empty
+        copy = latest_run(runs_dir=f"{bucket}/{name}")
+        assert (copy["eval_acc"], copy.files["model.pt"].read_text()) == (0.25, "weights")

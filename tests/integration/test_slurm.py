@@ -11,7 +11,17 @@ import psutil
 import pytest
 
 from tests.runners.test_every_runner import *  # noqa: F403 - the tests, and their fixtures
-from tests.support import CLIMBS, ROOT, TFRUNS, command, make_run, script, tfruns, wait_for
+from tests.support import (
+    CLIMBS,
+    ROOT,
+    TFRUNS,
+    command,
+    listener,
+    make_run,
+    script,
+    tfruns,
+    wait_for,
+)
 from tfruns_py import (
     FlagError,
     SlurmError,
@@ -269,3 +279,12 @@ def test_a_job_records_what_it_read_and_finds_no_siblings_checkpoint():
     assert (list(table.metric_loss), list(table.prop_files_read)) == ([10], [["data.txt"]])
     script("2", "data.txt")
     assert list(stale_runs().id) == [*table.id, first.id]
+
+
+def test_one_message_comes_from_a_sweep_that_nobody_waits_for():
+    with listener() as (url, messages):
+        tune(script(SQUARE), {"x": [2, 3]}, slurm={}, wait=False, notify=url)
+        [message] = wait_for(lambda: messages)
+    assert "2 completed" in message["title"]
+    assert "eval_square=4" in message["message"]
+    assert len(tfruns("wait", "--format", "ids").stdout.split()) == 2

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.resumable import TESTER, TRAINER, checkpoints, cut_power, hanging
-from tests.support import make_run, points, script, tfruns
+from tests.support import make_run, points, script, tfruns, without_size
 from tfruns_py import (
     RunFailed,
     TfrunsError,
@@ -104,7 +104,7 @@ def test_no_write_reaches_a_large_checkpoint():
 def test_an_evaluation_joins_the_row_and_changes_nothing_else_in_it(base, monkeypatch):
     run = train("test.py", into=base)
     added = {"eval_tested": 4, "eval_also": 1, "metric_noise": 0.25, "prop_split": "test"}
-    assert (run, run.to_dict()) == (base, base.to_dict() | added)
+    assert (run, without_size(run)) == (base, without_size(base) | added)
     assert list(ls_runs("eval_tested == 4 and max(noise) == 0.5").id) == [base.id]
     assert (points(run, "weight"), points(run, "noise")) == (
         [(0, 2), (1, 4)],
@@ -175,7 +175,7 @@ def test_mistakes_are_named_before_anything_runs():
     script("")
     with pytest.raises(TfrunsError, match="not both"):
         train(parent=run, into=run)
-    with pytest.raises(TfrunsError, match="tags alone"):
+    with pytest.raises(TfrunsError, match="labels alone"):
         train(into=run, tags=["tested"])
     with pytest.raises(TfrunsError, match="No run in"):
         train(parent="nope")

@@ -99,7 +99,7 @@ def test_nothing_planted_leaves_a_run(monkeypatch, capfd, project):
     assert leaks_to_others("tfruns") == {}
 
     copies = [*copy_run(ls_runs(), out / "store"), *copy_run_files(run, out / "files")]
-    assert "lacks its private source: 'key.json'" in capfd.readouterr().err
+    assert "lacks its private files: 'key.json'" in capfd.readouterr().err
     assert leaks_to_others(out) == {}
     for copy in copies:  # what the script wrote in private is kept, and is as private
         private = {"out/session": {"planted0written"}, "out/vault/key.svg": {"planted0vault"}}

@@ -87,7 +87,8 @@ def test_show_prints_the_environment(project, monkeypatch):
     shown = " ".join(tfruns("show").stdout.split())
     for text in ("GPUs Large, Special", "peak memory 2", "Source train.py", "Files out 3 B"):
         assert text in shown
-    assert f"pandas=={version('pandas')}" in shown
+    assert "pandas" not in shown
+    assert f"pandas=={version('pandas')}" in tfruns("show", "--requirements").stdout.splitlines()
     assert command("grep", "-r", "do-not-record", "tfruns").returncode == 1
 
 

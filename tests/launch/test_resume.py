@@ -8,7 +8,17 @@ from pathlib import Path
 import pytest
 
 from tests.resumable import TRAINER, checkpoints, cut_power, hanging
-from tests.support import DATA, TFRUNS, given_properties, make_run, points, script, tfruns, wait_for
+from tests.support import (
+    DATA,
+    TFRUNS,
+    given_properties,
+    make_run,
+    points,
+    script,
+    tfruns,
+    wait_for,
+    without_size,
+)
 from tfruns_py import (
     RunFailed,
     SlurmError,
@@ -230,7 +240,7 @@ def test_a_run_of_the_first_release_can_be_resumed():
     first = run_info("first")
     run = resume_run(first)  # its script has no checkpoint, and so begins again
     assert (run.flags, run.evaluation, run.output) == (first.flags, first.evaluation, "done\n")
-    assert (run["prop_parent"], run_info(first).to_dict()) == (first.id, first.to_dict())
+    assert (run["prop_parent"], without_size(run_info(first))) == (first.id, without_size(first))
 
 
 def test_a_record_with_damaged_attempts_is_a_problem_and_no_crash():

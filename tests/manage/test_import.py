@@ -170,9 +170,8 @@ def test_a_preview_writes_nothing_and_a_second_call_adds_only_what_is_new(projec
 
 
 def test_what_is_no_log_folder_is_named():
-    for path, message in (("nowhere", "not a folder of logs"), (make_run(), "a run already")):
-        with pytest.raises(TfrunsError, match=message):
-            import_runs(path)
+    with pytest.raises(TfrunsError, match="not a folder of logs"):
+        import_runs("nowhere")
 
 
 def test_an_imported_run_states_its_kind_also_after_it_has_grown():

@@ -99,7 +99,7 @@ def test_a_commands_options_are_in_its_row_or_in_a_section_that_applies_to_it(na
     documented = code_in(row) | {"--runs-dir", "--format"}
     if name in ("train", "tune", "evaluate"):
         documented |= code_in(section(page, "Options of train, tune and evaluate"))
-    if re.match(r"[^|]*\|[^|]*RUNS", row):
+    if re.match(r"[^|]*\|[^|]*RUN", row):
         documented |= code_in(section(page, "Selecting runs"))
     options = {word for part in COMMANDS[name].params for word in part.opts if word[:2] == "--"}
     assert options - documented == set()

@@ -14,6 +14,10 @@ STORES = DATA / "stores"
 RELEASES = [file.stem for file in sorted(STORES.glob("*.json"))]
 
 
+def without_new_columns(row):
+    return {name: value for name, value in row.items() if name != "disk_bytes"}
+
+
 @pytest.mark.parametrize("has_index", [True, False], ids=["with its index", "without"])
 @pytest.mark.parametrize("release", RELEASES)
 def test_rows_curves_files_attempts_and_evaluations_are_as_the_release_reported(
@@ -23,7 +27,8 @@ def test_rows_curves_files_attempts_and_evaluations_are_as_the_release_reported(
     if not has_index:
         Path("tfruns/runs.db").unlink()
     report = runpy.run_path(STORES / "report.py")["report"]
-    assert report() == json.loads((STORES / f"{release}.json").read_text())
+    reported = json.loads(json.dumps(report()), object_hook=without_new_columns)
+    assert reported == json.loads((STORES / f"{release}.json").read_text())
     assert "damaged" not in capsys.readouterr().err
 
 

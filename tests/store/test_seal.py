@@ -19,6 +19,6 @@ def test_nothing_outside_the_store_names_a_kind_of_store():
         for file in PACKAGE.rglob("*.py")
         if not file.is_relative_to(PACKAGE / "store")
         for number, line in enumerate(file.read_text("utf-8").splitlines(), 1)
-        if LEAK.search(line)
+        if LEAK.search(line) and "= _InMeta(" not in line  # which spells the name of every file
     ]
     assert leaks == []

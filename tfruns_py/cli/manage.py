@@ -113,15 +113,13 @@ def delete_files(
     runs_dir: RunsDir = None,
 ) -> None:
     """Free space by deleting some of runs' files. Rows, curves and source stay."""
-    from tfruns_py.manage import choose_files, delete_chosen, say_what_goes
+    from tfruns_py.manage import plan_deletion
 
-    chosen = choose_files(
-        ranking.select_to_change(runs, runs_dir, archived).run_dirs(), match, force
-    )
-    say_what_goes(chosen, lists_them=not dry_run)
-    if chosen and not dry_run:
+    run_dirs = ranking.select_to_change(runs, runs_dir, archived).run_dirs()
+    (deletion := plan_deletion(run_dirs, match, force)).announce(lists_them=not dry_run)
+    if (chosen := deletion.files) and not dry_run:
         _confirm(yes)
-        chosen = delete_chosen(chosen, force)
+        chosen = deletion.carry_out()
         notice(f"Deleted {counted(sum(map(len, chosen.values())), 'file')}.")
     if (chosen and dry_run) or format is not Format.table:
         rows = [(d.name, *file) for d, files in chosen.items() for file in files.items()]

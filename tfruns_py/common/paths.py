@@ -107,7 +107,7 @@ class RunPaths(_Root):
     outlines = _InMeta("results.json")
     #: While this empty file is there, `outlines` is read in place of the event files.
     use_outlines = _InMeta(".use_outlines")
-    #: In the local copy of a run in S3: what S3 has of it.
+    #: Where a store keeps its runs elsewhere: its list of this one's files, fetched or not.
     manifest = _InMeta("mirror")
     #: A run directory for each later evaluation whose results have joined this run's.
     evaluations = _InMeta("evaluations")

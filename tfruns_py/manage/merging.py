@@ -8,6 +8,8 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from tfruns_py.collect import run_lock
@@ -19,7 +21,7 @@ from tfruns_py.manage.archive import without_live
 from tfruns_py.manage.copy import copy_one, is_temporary
 from tfruns_py.manage.zips import is_zip, unpack
 from tfruns_py.query import Run, Selection, make_query, read_run
-from tfruns_py.rundir import changing, is_run, local_files, look_at, read_evaluations
+from tfruns_py.rundir import changing, is_run, local_files, look_at, read_evaluations, summarize
 from tfruns_py.store import (
     Store,
     fetch,
@@ -59,7 +61,7 @@ def merge_runs(source: StrPath, store: Store, dry_run: bool) -> Merged:
                     continue
             except OSError as error:
                 raise StoreError(f"Cannot import run {run_dir.name}: {error}") from None
-            merged.runs.append(read_run(ours))
+            merged.runs.append(read_run(ours) if dry_run else _indexed(ours))
     return merged
 
 
@@ -105,17 +107,22 @@ class _Twins:
     """Finds a run in a store: by its id or, if a copy was renamed, by its record."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._by_start = store, defaultdict(list)
+        self._store = store
+
+    @cached_property
+    def _by_start(self) -> dict[datetime, list[Path]]:
+        found = defaultdict(list)
         for archived in (False, True):
-            table = Selection(store, make_query(archived=archived)).answer().table
+            table = Selection(self._store, make_query(archived=archived)).answer().table
             for start, run_dir in zip(table["start"], table["run_dir"], strict=True):
-                self._by_start[start and round(start.timestamp(), 3)].append(Path(run_dir))
+                found[start].append(Path(run_dir))
+        return found
 
     def of(self, run_dir: Path) -> Path | None:
         if found := find_run(self._store, run_dir.name):
             return found.root
         start = state.record.start if (state := look_at(run_dir)) else None
-        alike = self._by_start[round(round(start, 6), 3)] if start else []
+        alike = self._by_start[datetime.fromtimestamp(round(start, 6), UTC)] if start else []
         return next((other for other in alike if _is_same(run_dir, other, is_renamed=True)), None)
 
 
@@ -141,6 +148,18 @@ def _add(run_dir: Path, store: Store, is_unpacked: bool) -> Path:
     if is_archived(run_dir):
         store.move(target, to_archive=True)
     return store.folder(is_archived(run_dir)) / run_dir.name
+
+
+def _indexed(run_dir: Path) -> Run:
+    """To spare the next query from reading it."""
+    from tfruns_py.index import index_run
+
+    if not (store_of(run_dir).indexes_ended_runs and (state := look_at(run_dir))):
+        return read_run(run_dir)
+    with contextlib.suppress(StoreError, OSError):  # a query sees to it, or says why not
+        index_run(state, summary := summarize(state), patience=1)
+        return Run(run_dir, summary)
+    return read_run(run_dir)
 
 
 def _catch_up(ours: RunPaths, theirs: RunPaths, dry_run: bool) -> bool:

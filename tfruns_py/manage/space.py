@@ -1,8 +1,9 @@
 """Freeing space: deleting some of the files that runs have kept, such as checkpoints."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
@@ -49,14 +50,58 @@ def delete_run_files(
     Example:
         delete_run_files(eval_acc < 0.9, ["*.pt", "!best.pt"], confirm=True)
     """
-    chosen = choose_files(select_to_change(runs, runs_dir=runs_dir).run_dirs(), pattern, force)
-    say_what_goes(chosen)
-    if chosen and not dry_run:
-        chosen = delete_chosen(chosen, force) if is_confirmed(confirm) else {}
+    deletion = plan_deletion(select_to_change(runs, runs_dir=runs_dir).run_dirs(), pattern, force)
+    deletion.announce()
+    if (chosen := deletion.files) and not dry_run:
+        chosen = deletion.carry_out() if is_confirmed(confirm) else {}
     return [run_dir / name for run_dir, files in chosen.items() for name in files]
 
 
-def choose_files(run_dirs: Sequence[Path], pattern: str | Iterable[str], force: bool) -> Chosen:
+@dataclass(frozen=True)
+class Deletion:
+    files: Chosen
+    #: The ids of all the runs that were selected, also of those that have no such file.
+    selected: Collection[str]
+    force: bool
+
+    def announce(self, lists_them: bool = True) -> None:
+        files = [(run_dir, *file) for run_dir, own in self.files.items() for file in own.items()]
+        largest = sorted(files, key=lambda file: -file[2])[:_MOST_LISTED]
+        lines = [f"\n{size(count):>9}  {brief(f'{d.name}/{name}')}" for d, name, count in largest]
+        lines += [f"\n{'':>9}  and {len(files) - len(lines):,} more"] * (len(files) > len(lines))
+        if files:
+            notice(
+                f"Deleting {counted(len(files), 'file')} of {counted(len(self.files), 'run')} would"
+                f" free {size(bytes_freed(self.files))}.{''.join(lines) * lists_them}"
+            )
+
+    def carry_out(self) -> Chosen:
+        """Returns those that went. A run may have come to need some while the user was asked."""
+        return {d: files for d, files in self.without_needed().files.items() if _delete(d, files)}
+
+    def without_needed(self) -> "Deletion":
+        if self.force:
+            return self
+        free: dict[Path, dict[str, int]] = defaultdict(dict)
+        left = []
+        for store in set(map(store_of, self.files)):
+            whole, read = needed_runs(store, self.selected, True), files_read(store)
+            for run_dir in (run_dir for run_dir in self.files if store_of(run_dir) == store):
+                for name, count in self.files[run_dir].items():
+                    readers = map(read[run_dir.name].get, _within(name, read[run_dir.name]))
+                    if user := whole.get(run_dir.name) or next(readers, None):
+                        left.append(f"{run_dir.name}/{name} (for {user})")
+                    else:
+                        free[run_dir][name] = count
+        if left:
+            warn(
+                f"Left {counted(len(left), 'file')} that other runs use or build on:"
+                f" {listed(left, 3)}. To delete those too, pass force=True or --force."
+            )
+        return replace(self, files=dict(free))
+
+
+def plan_deletion(run_dirs: Sequence[Path], pattern: str | Iterable[str], force: bool) -> Deletion:
     """The files that fit and that may go. The user is told of those that may not."""
     patterns = [pattern] if isinstance(pattern, str | os.PathLike) else list(pattern)
     lines = [str(each).strip() for each in patterns]
@@ -84,65 +129,27 @@ def choose_files(run_dirs: Sequence[Path], pattern: str | Iterable[str], force: 
         warn(f"Left {count} outside the runs, to which they have symlinks: {listed(outside, 3)}.")
     if not (outside or any(fitting.values())):
         notice(f"No file of {counted(len(fitting), 'run')} fits {listed(lines)}.")
-    return _free_to_go(fitting, force)
+    files = {run_dir: own for run_dir, own in fitting.items() if own}
+    return Deletion(files, {run_dir.name for run_dir in fitting}, force).without_needed()
 
 
-def say_what_goes(chosen: Chosen, lists_them: bool = True) -> None:
-    files = [(run_dir, *file) for run_dir, own in chosen.items() for file in own.items()]
-    largest = sorted(files, key=lambda file: -file[2])[:_MOST_LISTED]
-    lines = [f"\n{size(count):>9}  {brief(f'{d.name}/{name}')}" for d, name, count in largest]
-    lines += [f"\n{'':>9}  and {len(files) - len(lines):,} more"] * (len(files) > len(lines))
-    if files:
-        notice(
-            f"Deleting {counted(len(files), 'file')} of {counted(len(chosen), 'run')} would free"
-            f" {size(bytes_freed(chosen))}.{''.join(lines) * lists_them}"
-        )
+def _delete(run_dir: Path, files: Mapping[str, int]) -> bool:
+    """They are noted first, so that none is ever gone without a word."""
+    paths, store = RunPaths(run_dir), store_of(run_dir)
+    try:
+        with run_lock(paths):
+            fetch([run_dir])
+            if not (state := look_at(run_dir)) or state.record.status in UNDER_WAY:
+                warn(f"Left run {paths.id} alone, since it has just been resumed or moved.")
+                return False
+            store.publish_file(run_dir, save_labels(paths, Labels(deleted=files)))
+            store.delete_files(run_dir, list(files))
+    except OSError as error:
+        raise StoreError(f"Cannot delete the files of run {paths.id}: {error}") from None
+    return True
 
 
-def delete_chosen(chosen: Chosen, force: bool) -> Chosen:
-    """Returns those that went. A run may have come to need some while the user was asked."""
-    deleted = {}
-    for run_dir, files in _free_to_go(chosen, force).items():
-        paths, store = RunPaths(run_dir), store_of(run_dir)
-        try:
-            with run_lock(paths):
-                fetch([run_dir])
-                if not (state := look_at(run_dir)) or state.record.status in UNDER_WAY:
-                    warn(f"Left run {paths.id} alone, since it has just been resumed or moved.")
-                    continue
-                store.publish_file(run_dir, save_labels(paths, Labels(deleted=files)))
-                store.delete_files(run_dir, list(files))
-        except OSError as error:
-            raise StoreError(f"Cannot delete the files of run {paths.id}: {error}") from None
-        deleted[run_dir] = files
-    return deleted
-
-
-def _free_to_go(chosen: Chosen, force: bool) -> Chosen:
-    chosen = {run_dir: files for run_dir, files in chosen.items() if files}
-    if force:
-        return chosen
-    ids, read_in = {run_dir.name for run_dir in chosen}, cache(files_read)
-    whole = {store: needed_runs(store, ids, True) for store in set(map(store_of, chosen))}
-    free, left = dict[Path, dict[str, int]](), []
-    for run_dir, files in chosen.items():
-        store, own = store_of(run_dir), dict[str, int]()
-        needer, read = whole[store].get(run_dir.name), read_in(store)[run_dir.name]
-        for name, count in files.items():
-            if user := needer or next((read[path] for path in _within(name, read)), None):
-                left.append(f"{run_dir.name}/{name} (for {user})")
-            else:
-                own[name] = count
-        free |= {run_dir: own} if own else {}
-    if left:
-        warn(
-            f"Left {counted(len(left), 'file')} that other runs use or build on: {listed(left, 3)}."
-            " To delete those too, pass force=True or --force."
-        )
-    return free
-
-
-def _within(name: str, paths: Iterable[str]) -> list[str]:
+def _within(name: str, paths: Collection[str]) -> list[str]:
     """Those of `paths` that are this file, or a folder that it is in."""
     own = PurePosixPath(name)
     return [str(path) for path in (own, *own.parents) if str(path) in paths]

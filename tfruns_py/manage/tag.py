@@ -17,7 +17,8 @@ from tfruns_py.common import (
     plain,
 )
 from tfruns_py.display import notice
-from tfruns_py.errors import StoreError, TfrunsError, listed
+from tfruns_py.errors import QueryError, StoreError, TfrunsError, listed
+from tfruns_py.lineage import find_run
 from tfruns_py.query import Run, Runs, as_recorded, load_runs, select_to_change
 from tfruns_py.rundir import UNDER_WAY, Labels, Tags, as_tags, save_labels
 from tfruns_py.store import is_archived, store_of
@@ -77,7 +78,7 @@ class Change:
     def apply(self, run_dirs: list[Path]) -> dict[str, bool]:
         """Says by each run's id whether it is now any different."""
         learn_environment()
-        runs, changed = load_runs(run_dirs), {}
+        runs, changed = _loaded(run_dirs), {}
         if (self.flags or self.properties) and (
             live := [r.id for r in runs if r.status in UNDER_WAY]
         ):
@@ -113,6 +114,17 @@ class Change:
                 right = mask({name: value.text if is_text else plain(value)})[name]
                 found[prefix + name] = [right, *([was[name]] if name in was else [])]
         return found
+
+
+def _loaded(run_dirs: list[Path]) -> list[Run]:
+    """Another process may be cleaning or restoring them."""
+    while True:
+        try:
+            return load_runs(run_dirs)
+        except QueryError:
+            found = (find_run(store_of(run_dir), run_dir.name) for run_dir in run_dirs)
+            if run_dirs == (run_dirs := [paths.root for paths in found if paths]):
+                raise
 
 
 def _text(given: object) -> str:

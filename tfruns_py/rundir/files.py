@@ -27,9 +27,11 @@ from tfruns_py.rundir.record import Record, load_record
 _FOR_DASHBOARDS = re.compile(
     r"tfevents|tfdbg_events|hparams\.yaml$|projector_config|\.tsv$|sprite\.png$|plugins/profile/"
 )
-#: These notes and logs may change after a run has ended, and no index is told.
-_NOT_COUNTED = tuple(
-    f"{META}/{name}" for name in (".", "job.txt", "launcher.txt", "mirror", "results.json")
+_ANY = RunPaths(Path())
+#: Notes and logs that come or change after a run has ended.
+_NOT_COUNTED = (
+    *(f"{META}/{start}" for start in (".", "labels.")),
+    *(f.as_posix() for f in (_ANY.job_log, _ANY.launcher_log, _ANY.manifest, _ANY.outlines)),
 )
 _LONGEST_SOURCE = 1_000_000
 _MOST_SOURCE_FILES = 2000
