@@ -135,6 +135,7 @@ def test_a_module_and_a_shell_script_are_trained_and_rerun():
     assert (latest_run().command[:2], latest_run()["script"]) == (["/bin/sh", "-e"], "my run.sh")
     assert rerun(latest_run(), echo=False).flags == {"n": "2"}
     assert train(script("[[ 1 ]] && echo bash", "go.sh"), echo=False).output == "bash\n"
+    assert train(script("#!/bin/sh\necho sh", "job"), echo=False).output == "sh\n"
 
 
 @pytest.mark.filterwarnings("ignore:Packages have changed")

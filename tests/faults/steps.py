@@ -37,7 +37,8 @@ def _call(fatal, name, args, options):
 
     Bucket._call = lambda *args, **options: sys.audit("s3") or send(*args, **options)
     sys.addaudithook(audit)
-    getattr(tfruns_py, name)(*args, **options, echo=False)
+    function = getattr(tfruns_py, name)
+    function(*args, **options, **{"echo": False} if "echo" in function.__kwdefaults__ else {})
     print(next(numbers) - 1)
 
 

@@ -50,6 +50,7 @@ from tfruns_py import (
     view_run,
 )
 from tfruns_py.common import RunPaths
+from tfruns_py.store import store_of
 from tfruns_py.store.s3 import mirror
 from tfruns_py.store.s3.bucket import Bucket, in_parallel
 from tfruns_py.tracking import Recorder
@@ -364,3 +365,16 @@ def test_runs_go_from_one_bucket_to_others_directly_and_by_a_zip(machine, bucket
         assert import_runs(source, runs_dir=f"{bucket}/{name}").empty
         copy = latest_run(runs_dir=f"{bucket}/{name}")
         assert (copy["eval_acc"], copy.files["model.pt"].read_text()) == (0.25, "weights")
+
+
+def test_a_file_that_is_deleted_while_another_machine_adds_to_its_run_stays_deleted(machine):
+    machine("a")
+    run = train(script(QUICK), echo=False)
+    with store_of(run.run_dir).adding_to(run.run_dir):
+        machine("b")
+        delete_run_files(run.id, "*.pt", confirm=True)
+        machine("a")
+    assert (list(latest_run().files), latest_run().provenance.files_deleted) == (
+        [],
+        {"model.pt": 7},
+    )

@@ -12,7 +12,7 @@ import pytest
 from tests.faults.campaign import IS_LONG
 from tests.faults.steps import killed_at
 from tests.resumable import TESTER, TRAINER, checkpoints, cut_power, hanging
-from tests.support import TFRUNS, points, script, tfruns, wait_for
+from tests.support import TFRUNS, points, script, tfruns, wait_for, without_size
 from tfruns_py import (
     TfrunsError,
     copy_run_files,
@@ -59,8 +59,8 @@ def test_one_machine_trains_another_resumes_and_a_third_evaluates(machine, spawn
     assert run.output.endswith("from epoch 3\n")
 
     machine("c"), uploads.clear()
-    before = run_info(first.id).to_dict()
-    assert train("test.py", into=first.id).to_dict() == before | ADDED
+    before = without_size(run_info(first.id))
+    assert without_size(train("test.py", into=first.id)) == before | ADDED
     assert [name for name in uploads if "evaluation" not in name] == ["predictions.txt"]
     failed = tfruns("train", "--into", first.id, "test.py", "x", env={**os.environ, "FAIL": "1"})
     assert failed.returncode == 1
@@ -112,7 +112,7 @@ def test_a_machine_that_saw_an_attempt_which_was_taken_out_gets_the_next_one_who
     machine("b")
     wait_for(lambda: run_info(first.id).flags["lr"] == 100 and "hang" in run_info(first.id).output)
     machine("a"), launcher.terminate(), launcher.wait()
-    assert run_info(first.id).to_dict() == first.to_dict()
+    assert without_size(run_info(first.id)) == without_size(first)
 
     run = resume_run(first, {"epochs": 5})
     machine("b")
@@ -201,10 +201,12 @@ def test_a_kill_at_each_step(verb, machine, store, monkeypatch):
         rows = []
         for name in "bc":
             machine(name)
-            rows.append(run_info(first.id).to_dict() | {"run_dir": str(first.run_dir)})
+            rows.append(without_size(run_info(first.id)) | {"run_dir": str(first.run_dir)})
             assert points(first.id, "weight") == WHOLE, step
         assert rows[0] == rows[1], step
-        assert verb == "resume" or rows[0] in (first.to_dict(), first.to_dict() | ADDED), step
+        assert verb == "resume" or rows[0] in (without_size(first), without_size(first) | ADDED), (
+            step
+        )
     print(f"\n{verb} has {steps} steps")
 
 

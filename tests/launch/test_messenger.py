@@ -7,8 +7,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import TFRUNS, command, free_port, listener, script, tfruns, wait_for
-from tfruns_py import TfrunsWarning, evaluate_runs, ls_runs, train, tune, wait_runs
+from tests.support import (
+    TFRUNS,
+    command,
+    free_port,
+    is_gone,
+    listener,
+    real,
+    script,
+    tfruns,
+    wait_for,
+)
+from tfruns_py import TfrunsWarning, evaluate_runs, ls_runs, resume_run, train, tune, wait_runs
+from tfruns_py.common import RunPaths
+from tfruns_py.rundir import load_record
 
 SCORES = """
     import os
@@ -44,9 +56,30 @@ def test_a_sweep_sends_one_with_its_best_first_and_so_do_evaluations():
         "x=4 completed: eval_acc=0.25",
         "x=0 failed: ZeroDivisionError: division by zero",
     ]
+    assert evaluation["title"] == "Evaluations with train.py ended: 1 completed"
+
+
+def test_a_search_is_told_by_its_own_objective():
+    with listener() as (url, messages):
+        tune(script(SCORES), {"x": [1, 2]}, minimize="2 * eval_acc", notify=url, echo=False)
     assert (
-        evaluation["title"] == f"The evaluation of run {table.id[0][-4:]} with train.py completed"
+        messages[0]["message"].splitlines()[1][5:] == "x=2 completed: 2 * eval_acc=1, eval_acc=0.5"
     )
+
+
+def test_a_resume_that_fails_is_not_told_as_its_run():
+    run = train(script(SCORES), echo=False)
+    with listener() as (url, messages):
+        wait_runs(resume_run(run, args=["--no-such"], wait=False, notify=url))
+        assert (
+            wait_for(lambda: messages)[0]["title"]
+            == f"The attempt to resume run {run.id[-4:]} failed"
+        )
+
+
+def test_a_url_that_is_given_to_the_script_by_mistake_is_masked():
+    assert tfruns("train", script(SCORES), "--notify", "json://127.0.0.1/Zq81xK").returncode == 1
+    assert command("grep", "-r", "Zq81xK", "tfruns").returncode == 1
 
 
 @pytest.mark.parametrize("words", ["train --queue --flag x=0", "tune --detach --grid x=0"])
@@ -58,13 +91,16 @@ def test_it_comes_from_the_background(words):
     assert command("grep", "-r", "Zq81xK", "tfruns").returncode == 1
 
 
-def test_it_comes_when_the_launcher_is_killed_with_its_whole_group(spawn):
-    script("import time\nopen('sign', 'w').close()\ntime.sleep(200)")
+@pytest.mark.parametrize(
+    ("words", "ending"), [("train", "killed"), ("tune --grid x=1,2,3", "2 not started, 1 killed")]
+)
+def test_it_comes_when_the_launcher_is_killed_with_its_whole_group(words, ending, spawn):
+    script(f"import time\nopen({real(Path('sign').resolve())}, 'w').close()\ntime.sleep(200)")
     with listener() as (url, messages):
-        launcher = spawn(*TFRUNS, "train", "--notify", url)
+        launcher = spawn(*TFRUNS, *words.split(), "--notify", url)
         wait_for(Path("sign").exists)
         os.killpg(launcher.pid, signal.SIGKILL)
-        assert wait_for(lambda: messages)[0]["title"].endswith("killed")
+        assert wait_for(lambda: messages)[0]["title"].endswith(ending)
 
 
 @pytest.mark.parametrize("fault", ["refused", "nobody there", "no such kind", "not installed"])
@@ -82,5 +118,7 @@ def test_a_detached_run_has_that_warning_in_its_log():
     with listener(500) as (url, _):
         run = train(script(""), notify=url, wait=False)
         log = run.run_dir / "tfruns.d" / "launcher.txt"
-        assert wait_for(log.read_text).count("could not be sent") == 1
+        wait_runs(run)
+        wait_for(lambda: is_gone(load_record(RunPaths(run.run_dir)).processes[0][0]))
+    assert log.read_text().count("could not be sent") == 1
     assert list(wait_runs(run).status) == ["completed"]

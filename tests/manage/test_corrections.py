@@ -30,6 +30,7 @@ def test_queries_have_the_new_value_show_has_both_and_a_rerun_has_the_first():
     assert (run_info(run).flags, run_info(run).name) == ({"lr": 0.5, "code": "007"}, None)
     assert resume_run(run, echo=False).flags["lr"] == 0.5
     assert resume_run(run, {"lr": 0.3}, echo=False).flags["lr"] == 0.3
+    assert resume_run(run, {"lr": 0.2}, echo=False).flags["lr"] == 0.2
 
 
 def test_corrections_that_are_made_at_once_are_all_kept():

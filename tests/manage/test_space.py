@@ -134,6 +134,33 @@ def test_what_another_run_builds_on_or_has_read_stays_unless_forced():
     assert Path("model.pt").exists()
 
 
+def test_a_file_that_an_evaluation_has_read_through_a_link_stays():
+    source = """
+        import os, tfruns_py
+        os.chdir(tfruns_py.run_dir())
+        open("e9.pt", "w").write("1")
+        os.symlink("e9.pt", "last.pt")
+    """
+    judge = train(script(source), echo=False)
+    script(f"open({str(judge.files['last.pt'])!r}).read()", "test.py")
+    train("test.py", into=make_run(), echo=False)
+    with pytest.warns(TfrunsWarning, match="Left 2 files"):
+        assert delete_run_files(judge, "*.pt", confirm=True) == []
+
+
+def test_a_script_does_not_read_the_files_that_its_blocks_keep():
+    run = train(
+        script("import tfruns_py\nwith tfruns_py.start_run():\n open('a.pt', 'w').write('1')"),
+        echo=False,
+    )
+    assert run.inputs == []
+
+
+def test_a_pattern_that_spares_nothing_is_refused():
+    with pytest.raises(TfrunsError, match="would spare nothing"):
+        delete_run_files(with_files("best.pt"), ["*.pt", "!bset.pt"], confirm=True)
+
+
 def test_the_files_of_a_script_stay_for_its_runs_that_are_not_selected():
     whole = with_files("a.pt")
     best, other = (with_files(kind="trial", parent=whole.name, sweep=whole.name) for _ in "ab")
@@ -146,7 +173,8 @@ def test_the_files_of_a_script_stay_for_its_runs_that_are_not_selected():
 def test_what_a_live_run_is_yet_to_read_stays(way, spawn):
     run_dir = with_files("a.pt")
     script(f"import time\nopen({real(Path('sign').resolve())}, 'w').close()\ntime.sleep(200)")
-    words = ["train.py", "--init", run_dir / "a.pt"]
+    Path("best.pt").symlink_to(run_dir / "a.pt")
+    words = ["train.py", "--init=best.pt"]
     words = words if way == "by a flag" else ["--into", run_dir.name, "train.py"]
     spawn(*TFRUNS, "train", *words)
     wait_for(Path("sign").exists)
@@ -166,11 +194,11 @@ def test_a_live_run_is_left_even_by_force():
     assert run["disk_bytes"] > 0
 
 
-def test_an_evaluation_that_finds_no_checkpoint_adds_no_result():
-    run = train(script(SAVES), echo=False)
+def test_an_evaluation_that_finds_no_checkpoint_does_not_take_the_parents():
+    parent = train(script(SAVES), echo=False)
+    run = train(script(SAVES.replace("5000", "4000"), "child.py"), parent=parent, echo=False)
     delete_run_files(run, "*.pt", confirm=True)
     script("import os\nprint('Test accuracy:', 0.9 if os.path.exists('model.pt') else 0.1)", "t.py")
-    Path("model.pt").unlink()
     with pytest.warns(TfrunsWarning, match="no longer has"), pytest.raises(RunFailed):
         train("t.py", into=run, echo=False)
     assert run_info(run).evaluation == {}

@@ -77,15 +77,44 @@ def test_a_merge_doubles_nothing_and_brings_new_labels_and_evaluations():
     assert ids(ls_runs(archived=True, runs_dir="theirs")) == [old.name]
     tag_runs(run, add="ours")
     tag_runs(run.id, add="theirs", name="wide", runs_dir="theirs")
-    script("open('scores.txt', 'w').write('1')\nprint('Test accuracy: 0.5')", "test.py")
+    (run.run_dir / "notes.txt").write_text("ours")
+    script(
+        "open('scores.txt', 'w'), open('notes.txt', 'w')\nprint('Test accuracy: 0.5')", "test.py"
+    )
     train("test.py", into=run.id, runs_dir="theirs", echo=False)
     assert ids(import_runs("theirs")) == [run.id]
     merged = run_info(run)
     assert (merged.tags, merged.name, merged["eval_accuracy"]) == (["ours", "theirs"], "wide", 0.5)
     assert "scores.txt" in merged.files
+    assert merged.files["notes.txt"].read_text() == "ours"
     for source in ("theirs", "renamed", "renamed/best", "tfruns"):
         assert import_runs(source).empty
     assert (len(ls_runs()), len(ls_runs(archived=True))) == (1, 1)
+
+
+def test_a_secret_stays_masked_where_an_evaluation_has_a_private_file_of_the_same_name():
+    source = """
+        import argparse, os
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--db-password")
+        open("log.txt", "w").write(f"with {parser.parse_args().db_password}")
+    """
+    run = train(script(source), args=["--db-password", "Sekr81zzQp"], echo=False)
+    train("train.py", args=["--db-password", "Sekr81zzQp"], into=run, echo=False)
+    assert tfruns("copy", run.id, "--to", "runs.zip").returncode == 0
+    with zipfile.ZipFile("runs.zip") as archive:
+        assert archive.read(f"{run.id}/log.txt") == b"with **********"
+        assert not any(b"Sekr81" in archive.read(name) for name in archive.namelist())
+
+
+def test_a_run_that_is_twice_in_one_source_comes_once_and_one_that_differs_is_named():
+    run_dir = make_run(runs_dir="two", status="unknown")
+    copy_run(run_dir, "two", rename="best")
+    assert len(import_runs("two")) == 1
+    record = run_dir / "tfruns.d" / "run.json"
+    record.write_text(record.read_text().replace("unknown", "completed"))
+    result = tfruns("import", run_dir)
+    assert (result.returncode, "completed there, and unknown here" in result.stderr) == (1, True)
 
 
 def test_another_run_of_the_same_name_is_left_out_and_named():
@@ -125,7 +154,7 @@ def link(name):
         ({link("run/a"): "{here}", link("run/a/out.txt"): "x"}, "cannot be followed"),
         ({link("run/a"): "{here}", "run/a/out.txt": "x"}, "File exists"),
         ({"zzz/tfruns.d/run.json": "{{"}, "record"),
-        ({"zzz/tfruns.d/output.txt": ""}, "no record"),
+        ({"zzz/tfruns.d/output.txt": ""}, "record is missing"),
         ({"run/large": "0" * 200_000}, "would unpack to 20"),
         (dict.fromkeys(map(str, range(200)), ""), "the limit is 100"),
     ],

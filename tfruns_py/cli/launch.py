@@ -53,6 +53,7 @@ Prefix = Annotated[
     str | None, option("WORD", "Name an evaluation's results so: ood gives eval_ood_acc.")
 ]
 Tag = Annotated[list[str] | None, option("TAG", "A tag for the run. Repeatable.")]
+Property = Annotated[list[str] | None, option("NAME=VALUE", "Record a fact. Repeatable.")]
 Python = Annotated[str | None, option("PATH", "The interpreter for the script.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output only.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return at once, and outlive the terminal.")]
@@ -70,7 +71,7 @@ class Launching:
     name: Name = None
     tag: Tag = None
     note: Note = None
-    property: Annotated[list[str] | None, option("NAME=VALUE", "Record a fact. Repeatable.")] = None
+    property: Property = None
     python: Python = None
     module: Annotated[
         bool, typer.Option("--module", "-m", help="The script is a module, as for python -m.")
@@ -180,6 +181,7 @@ def rerun(
     name: Name = None,
     tag: Tag = None,
     note: Note = None,
+    property: Property = None,
     ranking: Ranking,
     placing: Placing,
     format: Formatted = Format.table,
@@ -204,10 +206,8 @@ def rerun(
     else:
         chosen = (current and selection.or_latest().runs()) or [selection.or_latest().one()]
     changes = given_flags(flags) | assignments("--flag", flag)
-    how, place = (
-        Repeat(changes, current or stale, python, name, tag or (), note),
-        placing.placement(),
-    )
+    labels = name, tag or (), note, assignments("--property", property)
+    how, place = Repeat(changes, current or stale, python, *labels), placing.placement()
     with stdout_kept_for(format):
         outcomes = list(start_reruns(chosen, how, place))
     if len(chosen) == 1 or (outcomes and outcomes[-1].run.status == "interrupted"):
@@ -228,6 +228,7 @@ def resume(
     ] = False,
     python: Python = None,
     placing: Placing,
+    format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
     """Go on with a run that has ended, from its checkpoint. The default is the latest run.
@@ -241,7 +242,9 @@ def resume(
     named = [words.pop(0)] if words and not words[0].startswith("-") else []
     chosen = select_to_change(*named, runs_dir=runs_dir).or_latest().one()
     changes, place = given_flags(flags) | assignments("--flag", flag), placing.placement()
-    _exit_as(start_attempt(chosen, changes, words, force, python, place), place, Format.table)
+    with stdout_kept_for(format):
+        outcome = start_attempt(chosen, changes, words, force, python, place)
+    _exit_as(outcome, place, format)
 
 
 def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> None:
@@ -251,7 +254,8 @@ def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> N
         name = word[2:].replace("-", "[-_]")
         complaint = rf"(?i)(unrecognized|unknown|no such)\b.{{0,300}}\b{name}\b|--{name} names none"
         if re.search(complaint, run.output[-4000:].replace("\n", " ")):
-            notice(f"Our own options go before the script: tfruns train {word} ... {run['script']}")
+            script = f"{'-m ' * ('-m' in run.command[1:2])}{run['script']}"
+            notice(f"Our own options go before the script: tfruns train {word} ... {script}")
             return
 
 

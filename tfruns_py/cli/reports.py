@@ -56,6 +56,8 @@ def show(
 
     found = ranking.one(run, runs_dir, archived)
     if requirements:
+        if format is not Format.table:
+            raise typer.BadParameter("Requirements have one format.", param_hint="--format")
         if not (text := found.provenance.requirements):
             raise StoreError(f"Run {found.id} has not recorded its packages.")
         print_data(text)
@@ -89,6 +91,7 @@ def compare(
     by: By = None,
     baseline: Baseline = None,
     columns: Columns = None,
+    format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
     """Say what changed from the first run to the others. The default is the latest two.
@@ -101,7 +104,7 @@ def compare(
     if over or by or baseline:
         if browser or to:
             raise typer.BadParameter("Means have no page. Use `tfruns export` or `tfruns plot`.")
-        _compare_means(ranking.select(runs, runs_dir), columns, over, by, baseline)
+        _compare_means(ranking.select(runs, runs_dir), columns, over, by, baseline, format)
         return
     if columns:
         raise typer.BadParameter("It picks the results for --over.", param_hint="--columns")
@@ -112,12 +115,14 @@ def compare(
     found = found[::-1] if is_by_age and not ranking.ascending else found
     if browser or to:
         tfruns_py.compare_runs(found, to=to)
+    elif format is not Format.table:
+        print_runs(found, format)
     else:
         print_sections(describe_comparison(make_comparison(found), terminal_width() - 2))
 
 
 def _compare_means(
-    selection: "Selection", columns: Columns, over: Over, by: By, baseline: Baseline
+    selection: "Selection", columns: Columns, over: Over, by: By, baseline: Baseline, format: Format
 ) -> None:
     from tfruns_py.query import as_columns
     from tfruns_py.report.terminal import describe_means
@@ -129,7 +134,7 @@ def _compare_means(
         raise QueryError(f"A comparison needs two configurations or more, and this has {count}.")
     if not (sections := describe_means(means, better_in(selection.store))):
         raise QueryError("These runs have no results to compare.")
-    print_sections(sections)
+    print_sections(sections) if format is Format.table else print_table(means.table, format)
 
 
 def plot(

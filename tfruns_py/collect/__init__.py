@@ -15,6 +15,7 @@ from tfruns_py.collect.attempts import (
     end_attempt,
     has_backup,
     last_attempt,
+    places_of_attempt,
     restore_backup,
     run_lock,
     say_where,

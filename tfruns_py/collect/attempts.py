@@ -301,11 +301,16 @@ def _added_lines(file: Path, old: Path) -> Iterator[bytes]:
 
 
 def _moved_attempt(paths: RunPaths, noted_in: RunPaths) -> RunPaths | None:
+    places = map(RunPaths, places_of_attempt(paths, noted_in))
+    return next((place for place in places if place.record.exists()), None)
+
+
+def places_of_attempt(paths: RunPaths, noted_in: RunPaths | None = None) -> list[Path]:
+    """Where a resumed run's attempt will be, if it is taken out of the run."""
     with contextlib.suppress(OSError):
-        name = Path(noted_in.last_attempt.read_text()).name
-        places = (RunPaths(paths.store_root / f"{dot}{name}") for dot in ("", "."))
-        return next((place for place in places if place.record.exists()), None)
-    return None
+        name = Path((noted_in or _backup_of(paths)).last_attempt.read_text()).name
+        return [paths.store_root / f"{dot}{name}" for dot in ("", ".")]
+    return []
 
 
 def _backup_of(paths: RunPaths) -> RunPaths:

@@ -40,9 +40,12 @@ def earlier_files_of(
     runs: Sequence[RunPaths], own: RunPaths, siblings: Siblings | None
 ) -> EarlierFiles:
     """The project as these runs left it, one after the other, for the script of the run `own`."""
-    in_project, in_run = {}, {}
+    in_project, in_run = dict[str, Path](), dict[str, Path]()
     for paths in runs:
         written = read_journal(paths).written
+        for each in load_lineage(paths).writes:  # kept or not, it has replaced an earlier run's
+            in_project.pop(each.path, None)
+            in_run.pop(each.path, None)
         for name, file in kept_files(paths).items():
             if siblings and name in siblings.withheld and paths != own:
                 continue
@@ -55,7 +58,7 @@ def earlier_files_of(
     if not siblings:
         return EarlierFiles(in_project, in_run)
     if siblings.deleted:
-        warn(f"Run {runs[-1].id} no longer has {listed(siblings.deleted, 3)}, which was deleted.")
+        warn(f"Run {runs[-1].id} no longer has the deleted {listed(siblings.deleted, 3)}.")
     if lost := sorted(siblings.lost.keys() - siblings.deleted):
         warn(f"Run {runs[-1].id} did not keep {listed(lost, 3)}, which others have written since.")
     return EarlierFiles(

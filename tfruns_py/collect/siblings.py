@@ -95,7 +95,8 @@ class Siblings:
             found |= {file: output.writer.id for file, _, output in self._outdated_caches()}
         for file, own in self._own.items():
             with contextlib.suppress(OSError):
-                if own.written.is_in_place and not _holds(own, version := stamp_of(file)):
+                is_seen = own.written.is_in_place or own.written.path not in self._kept
+                if is_seen and not _holds(own, version := stamp_of(file)):
                     version = Hasher().of_file(file)
                     other = self._writers.at(file, version)
                     if self._is_foreign(file, version, other):
@@ -117,7 +118,7 @@ class Siblings:
     @cached_property
     def lost(self) -> dict[str, str | None]:
         """The family's files that have been written over, and of which no run has a copy."""
-        kept = {name for run in self._family for name in kept_files(run)} - self.withheld.keys()
+        kept = self._kept - self.withheld.keys()
         gone = {os.path.relpath(file, self._project) for file in self._own} - kept
         return {n: whose for n, whose in (self.hidden | self.withheld).items() if n in gone}
 
@@ -170,11 +171,20 @@ class Siblings:
         if is_evaluation and (self.lost or self.deleted) and not has_a_model:
             lost = f"Run {record.parent} did not keep a file that is now {_whose(self.lost)}."
             if self.deleted:
-                lost = f"{listed(self.deleted, 3)} of run {record.parent} has been deleted."
+                lost = f"Run {record.parent} no longer has the deleted {listed(self.deleted, 3)}."
             return lost if error else f"It read no checkpoint. {lost}"
         unseen = self.hidden | self.withheld
         missed = {name: whose for name, whose in unseen.items() if Path(name).name in error}
         return f"It was not shown {_whose(missed)}." if missed else None
+
+    @cached_property
+    def _kept(self) -> set[str]:
+        """The files of which the family has a copy of its last version."""
+        kept: set[str] = set()
+        for run in self._family:
+            kept -= {written.path for written in load_lineage(run).writes}
+            kept |= kept_files(run).keys()
+        return kept
 
     @cached_property
     def _own(self) -> dict[Path, Output]:

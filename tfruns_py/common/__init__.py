@@ -50,6 +50,7 @@ from tfruns_py.common.privacy import (
 from tfruns_py.common.request import (
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
+    NOTIFY_VARIABLE,
     OWN_STUDY,
     Request,
     earlier_attempts_time,
@@ -61,7 +62,6 @@ from tfruns_py.common.request import (
 )
 from tfruns_py.common.secrets import (
     MASK,
-    NOTIFY_VARIABLE,
     Span,
     is_masked,
     is_secret,

@@ -15,7 +15,7 @@ from tfruns_py.common.values import Untyped
 #: The name of the Optuna study behind `tune`, whose trials are runs already.
 OWN_STUDY = "tfruns search"
 SECRETS_VARIABLE = "TFRUNS_SECRETS"
-CONFIG_VARIABLE = "TFRUNS_CONFIG"
+CONFIG_VARIABLE, NOTIFY_VARIABLE = "TFRUNS_CONFIG", "TFRUNS_NOTIFY"
 CAPTURE_KINDS = (
     "logs",
     "flags",

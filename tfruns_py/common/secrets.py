@@ -23,7 +23,6 @@ from typing import Any
 from tfruns_py.common.paths import RUN_DIR_VARIABLE, RunPaths
 
 MASK = "***"
-NOTIFY_VARIABLE = "TFRUNS_NOTIFY"
 #: A name is a secret's if it ends in one of these words,
 SECRET_ENDINGS = ("apikey", "credential", "passphrase", "passwd", "password", "secret")
 #: or in one of these, after a word that says whose it is. So `pad_token` and `sort_key` are not.
@@ -112,6 +111,8 @@ _WEAK_NAMES = ("token", "pass")
 
 def is_secret(name: str, value: Any = None) -> bool:
     """Whether it has a secret's name and is no ordinary setting, or any key's and looks random."""
+    if name.lower().endswith("notify") and isinstance(value, str):  # a URL for messages holds a key
+        return "://" in value or value == MASK
     is_sure, is_possible = _kind_of_name(name)
     if is_sure:
         is_setting = isinstance(value, (str, int, float)) and _SETTING.fullmatch(str(value))
@@ -155,8 +156,7 @@ def learn_variable(name: str, value: str) -> None:
     for start, end, part in _secrets_in_value(value):
         learn(part, value[start:end].strip("\"'"))
     is_token = name.endswith("_TOKEN") and is_secret("token", value) and not _PLAIN.fullmatch(value)
-    is_named_so = is_secret(name, value) and not name.endswith("_SECRETS")  # ours are lists
-    if is_token or is_named_so or name == NOTIFY_VARIABLE:
+    if is_token or (is_secret(name, value) and not name.endswith("_SECRETS")):  # ours are lists
         learn(name, value)
 
 

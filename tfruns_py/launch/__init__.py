@@ -28,7 +28,7 @@ from tfruns_py.launch.job import (
     options_from,
     refuse_on_windows,
 )
-from tfruns_py.launch.messenger import message_about
+from tfruns_py.launch.messenger import SweepFacts, message_about
 from tfruns_py.launch.prepare import (
     as_evaluation,
     building_on,

@@ -45,7 +45,7 @@ from tfruns_py.launch.job import FlagsGiven, Job, given_flags, load_job, refuse_
 from tfruns_py.launch.prepare import enqueue, queued_here, writing_to_store
 from tfruns_py.launch.rerunning import on_todays_runs, shown_again, warn_of_changed_inputs
 from tfruns_py.lineage import project_of
-from tfruns_py.query import Run, as_recorded, marks_as_letters, read_run
+from tfruns_py.query import Run, as_recorded, corrections_of, marks_as_letters, read_run
 from tfruns_py.rundir import (
     LIVE,
     UNDER_WAY,
@@ -59,6 +59,7 @@ from tfruns_py.rundir import (
     read_journal,
     restart_count,
     save_heartbeat,
+    withdraw_lapsed,
 )
 from tfruns_py.runners import QueuedRun
 from tfruns_py.store import is_archived
@@ -164,6 +165,7 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
             write_privately(file, content)
         _refuse_if_live(paths, force)  # as a fetch may have shown it to be
         is_as_seen = load_record(paths).began == seen
+        withdraw_lapsed(paths, corrections_of(run))
         back_up(paths)
         record = continued(_as_ended(paths), queued_here(job))
         try:

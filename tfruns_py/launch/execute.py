@@ -77,7 +77,7 @@ from tfruns_py.rundir import (
 from tfruns_py.runners import QueuedRun, Slot
 from tfruns_py.store import store_of
 from tfruns_py.tracking import Recorder, begun_at
-from tfruns_py.tracking.capture import is_own, save_source
+from tfruns_py.tracking.capture import is_own, save_source, unrecorded
 from tfruns_py.workspace import (
     ProjectPaths,
     Workspace,
@@ -219,7 +219,8 @@ def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[OpenAttempt]:
         finally:
             try:
                 if os.getpid() == launcher:  # a fork that leaves a `start_run` block ends nothing
-                    this.run = _gather_and_close(this)
+                    with unrecorded():  # or a block's script would seem to read what we copy
+                        this.run = _gather_and_close(this)
             except OSError as error:
                 write_failed(paths, f"the end of run {paths.id}", error)
                 this.run = this.as_it_is()

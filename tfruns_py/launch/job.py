@@ -145,9 +145,11 @@ class Job:
     def with_flags(self, flags: dict[str, Any]) -> "Job":
         return replace(self, request=self.request._replace(flags=flags))
 
-    def labelled(self, name: object, tags: Tags, note: object) -> "Job":
+    def labelled(self, name: object, tags: Tags, note: object, properties: object = None) -> "Job":
         name, note = (None if text is None else str(text) for text in (name, note))
-        return replace(self, name=name, tags=as_tags(tags), note=note)
+        return replace(
+            self, name=name, tags=as_tags(tags), note=note, properties=plain(properties or {})
+        )
 
     def record(self, status: str) -> Record:
         return Record(
@@ -175,7 +177,8 @@ def make_job(options: Options, flags: FlagsGiven = None) -> Job:
     """Check the options, and make a job of them."""
     learn_environment()
     script, args = _with_interpreter(options.script, options.python), options.args
-    command, name = _command(script, args, options.python), _script_name(script, args)
+    command = _command(script, args, options.python)
+    name = _script_name(options.script, args)
     request = make_request(flags, options.config, options.capture, _python_file(script, args))
     parser = request.script or f"{name.replace('.', os.sep)}.py"
     job = Job(
@@ -183,10 +186,9 @@ def make_job(options: Options, flags: FlagsGiven = None) -> Job:
         request._replace(metrics=checked_patterns(options.metrics)),
         command,
         name,
-        properties=plain(options.properties or {}),
         secret_options=secret_options(command, parser),
     )
-    return job.labelled(options.name, options.tags, options.note)
+    return job.labelled(options.name, options.tags, options.note, options.properties)
 
 
 def save_job(job: Job, token: str, file: Path) -> str:
@@ -243,13 +245,16 @@ def words_of(args: Sequence[object]) -> list[str]:
 def _with_interpreter(script: Script, python: StrPath | None) -> Script:
     """A script that is not Python as a command: by its `#!` line, or else by its ending."""
     path = os.path.expanduser(script) if isinstance(script, str | os.PathLike) else ""
-    if not (program := _INTERPRETERS.get(Path(path).suffix.lower())) or not os.path.isfile(path):
+    ending, first_line = Path(path).suffix.lower(), ""
+    with contextlib.suppress(OSError):
+        if (not ending or ending in _INTERPRETERS) and os.path.isfile(path):
+            with open(path, errors="replace") as file:
+                first_line = file.readline(256) or "\n"
+    program = first_line[2:] if first_line[:2] == "#!" else _INTERPRETERS.get(ending, "python")
+    if not first_line or "python" in program:
         return script
     if python:
         raise TfrunsError(f"{path} is not Python, so it takes no python= or --python.")
-    with contextlib.suppress(OSError), open(path, errors="replace") as file:
-        if (line := file.readline(256)).startswith("#!"):
-            program = line[2:]
     return [*program.split(), path]
 
 
@@ -270,14 +275,13 @@ def _command(script: Script, args: Sequence[object], python: StrPath | None) -> 
 
 
 def _script_name(script: Script, args: Sequence[object]) -> str:
-    """The script, or a command's first script file, or its module, or its program."""
+    """The script, or a command's first Python or shell file, or its module, or its program."""
     if isinstance(script, str | os.PathLike):
         return str(script)
     words = list(map(str, [*script, *args]))
     modules = [word for before, word in itertools.pairwise(words) if before == "-m"]
     own = [m for m in modules if os.path.isdir(m.split(".")[0]) or os.path.isfile(f"{m}.py")]
-    files = [word for word in words if word.lower().endswith((".py", *_INTERPRETERS))]
-    files = [word for word in files if " " not in word or os.path.isfile(word)]
+    files = [word for word in words if word.endswith((".py", ".sh")) and " " not in word]
     return [*own, *files, *modules, words[0]][0]
 
 

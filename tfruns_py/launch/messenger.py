@@ -16,10 +16,11 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from tfruns_py.collect import last_attempt
+from tfruns_py.collect import places_of_attempt
 from tfruns_py.common import NOTIFY_VARIABLE, RunPaths, learn
-from tfruns_py.display import counted, warn
+from tfruns_py.display import warn
 from tfruns_py.errors import TfrunsError, require
 from tfruns_py.launch.control import still_under_way
 from tfruns_py.lineage import find_run, record_of
@@ -61,8 +62,18 @@ def checked_url(given: str | bool | None) -> str:
     return url
 
 
+class SweepFacts(NamedTuple):
+    """What a message on a sweep needs to know of it."""
+
+    size: int = 0
+    #: The expression that a search goes by, and 1 if higher is better or else -1.
+    goal: Sequence[Any] = ()
+
+
 @contextlib.contextmanager
-def message_about(url: str, first: Sequence[Path] = ()) -> Iterator[Callable[[Path], None]]:
+def message_about(
+    url: str, first: Sequence[Path], sweep: SweepFacts | None = None
+) -> Iterator[Callable[[Path], None]]:
     """Send one message on the runs that are given here, and to the function that this yields.
 
     If they have ended with the block, it waits until the message has gone.
@@ -81,83 +92,97 @@ def message_about(url: str, first: Sequence[Path] = ()) -> Iterator[Callable[[Pa
     )
     run_dirs: list[Path] = []
 
-    def tell(line: str) -> None:
+    def tell(kind: str, value: Any) -> None:
         with contextlib.suppress(OSError):
             assert process.stdin
-            process.stdin.write(f"{line}\n".encode())
+            process.stdin.write(f"{json.dumps([kind, value], default=str)}\n".encode())
 
     def add(run_dir: Path) -> None:
         run_dirs.append(run_dir)
-        tell(json.dumps([str(run_dir), record_of(run_dir).parent]))
+        tell("run", _places(RunPaths(run_dir)))
 
-    tell(json.dumps(url))
+    tell("about", [url, sweep])
     for run_dir in first:
         add(run_dir)
     try:
         yield add
     finally:
-        tell("")  # which a fork of ours could not hold back, as it could the end of the pipe
-        waiter = threading.Thread(target=process.communicate, daemon=True)
-        waiter.start()
-        if run_dirs and not still_under_way(run_dirs, deadline=0):
-            waiter.join(_PATIENCE_SECONDS)
-            if process.poll() != 0:
-                warn(_NOT_SENT)
+        is_over = bool(run_dirs) and not still_under_way(run_dirs, deadline=0)
+        tell("awaited", is_over)
+        # An empty line wakes it, since a fork of ours could hold the pipe open.
+        (waiter := threading.Thread(target=process.communicate, args=[b"\n"], daemon=True)).start()
+        waiter.join(_PATIENCE_SECONDS * is_over)
+        if is_over and process.poll() != 0:
+            warn(_NOT_SENT)
 
 
-def deliver(orders: Sequence[str]) -> None:
+def _places(paths: RunPaths) -> list[Path]:
+    """Its directory, and then those in which it may have ended, to be tried from the last.
+
+    It may be archived by then. An evaluation moves into its run, and an attempt may leave its own.
+    """
+    store = store_of(paths.root)
+    elsewhere = [store.folder(archived=True) / paths.id, *places_of_attempt(paths)]
+    if paths.is_hidden and (run := find_run(store, str(record_of(paths.root).parent))):
+        elsewhere = [run.evaluations / paths.id.lstrip(".")]
+    return [paths.root, *elsewhere]
+
+
+def deliver(lines: Sequence[str]) -> None:
     """What that process does once it wakes. It exits with 1 if the message did not go."""
     import apprise
 
-    url, *given = map(json.loads, orders)
-    still_under_way([Path(run_dir) for run_dir, _ in given], math.inf, slowest=30)
-    found = (_as_ended(RunPaths(Path(run_dir)), parent) for run_dir, parent in given)
-    if not (runs := [read_run(run_dir) for run_dir in dict.fromkeys(found) if is_run(run_dir)]):
+    orders = list(map(json.loads, lines))
+    (url, sweep), is_awaited = dict(orders)["about"], dict(orders).get("awaited")
+    places = [list(map(Path, value)) for kind, value in orders if kind == "run"]
+    still_under_way([own[0] for own in places], math.inf, slowest=30)
+    found = (next(filter(is_run, reversed(own)), None) for own in places)
+    if not (runs := [read_run(run_dir) for run_dir in dict.fromkeys(found) if run_dir]):
         return
-    title, body = _of_a_sweep(runs) if runs[1:] else _of_a_run(runs[0])
+    title, body = _of_a_sweep(runs, SweepFacts(*sweep)) if sweep else _of_a_run(runs[0])
     kind = "failure" if any(run.status in (*UNSUCCESSFUL, "unknown") for run in runs) else "success"
     if not apprise.Apprise(url).notify(body, title, kind, body_format="text"):
-        with RunPaths(runs[0].run_dir).launcher_log.open("a") as log:  # in case nobody waits for us
-            log.write(f"tfruns: {_NOT_SENT}\n")
+        if not is_awaited:
+            with RunPaths(runs[0].run_dir).launcher_log.open("a") as log:
+                log.write(f"tfruns: {_NOT_SENT}\n")
         sys.exit(1)
-
-
-def _as_ended(paths: RunPaths, parent: str | None) -> Path:
-    """A completed evaluation has moved into its run, and an attempt may have left its own."""
-    store = store_of(paths.root)
-    if paths.is_hidden and not is_run(paths.root) and (run := find_run(store, str(parent))):
-        return run.evaluations / paths.id.lstrip(".")
-    return last_attempt(find_run(store, paths.id) or paths).root
 
 
 def _of_a_run(run: Run) -> tuple[str, str]:
     subject = f"Run {run.name or run.id[-4:]} of {run['script']}"
     if record_of(run.run_dir).kind == "evaluation":
         subject = f"The evaluation of run {run['prop_parent'][-4:]} with {run['script']}"
+    elif RunPaths(run.run_dir).is_hidden:
+        subject = f"The attempt to resume run {run['prop_parent'][-4:]}"
     where = f" on {run['host']}" if run["host"] else ""
     lines = [f"{run.id} {run.status} after {span(run['duration'] or 0)}{where}."]
-    lines += [brief(run["error_message"]), _results(run)]
+    lines += [brief(run["error_message"]), _as_text(_named(run))]
     return brief(f"{subject} {run.status}"), "\n".join(filter(None, lines))
 
 
-def _of_a_sweep(runs: Sequence[Run]) -> tuple[str, str]:
+def _of_a_sweep(runs: Sequence[Run], sweep: SweepFacts) -> tuple[str, str]:
     """The best runs come first, if it is known which way is better, and then a few failures."""
     first, is_evaluation = runs[0], record_of(runs[0].run_dir).kind == "evaluation"
-    counts = ", ".join(f"{n} {s}" for s, n in Counter(run.status for run in runs).most_common())
-    labels = dict(zip(runs, differences([run.flags for run in runs]), strict=True))
-    done = [run for run in runs if run.status == "completed"]
-    better, names = better_in(store_of(first.run_dir)), (n for run in done for n in _named(run))
-    if judged := next((name for name in names if better.sign(name)), None):
-        values = {run: _named(run).get(judged, math.nan) * better.sign(judged) for run in done}
-        done.sort(key=lambda run: math.inf if math.isnan(values[run]) else -values[run])
-    lines = [f"{first['sweep']}: {counted(len(runs), 'run')}, {counts}."]
-    for run in [*done[:_MOST_RUNS], *[r for r in runs if r.status in UNSUCCESSFUL][:_MOST_RUNS]]:
-        name = (run["prop_parent"] if is_evaluation else run.id)[-4:]
-        outcome = f"{run.status}: {brief(run['error_message'] or _results(run))}"
-        lines.append(" ".join(filter(None, [name, labels[run], outcome.removesuffix(": ")])))
-    subject = (
-        "Evaluations with" if is_evaluation else f"Sweep {first.name or first['sweep'][-4:]} of"
+    statuses = Counter(run.status for run in runs) + Counter(
+        {"not started": sweep.size - len(runs)}
     )
+    counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+    labels = dict(zip(runs, differences([run.flags for run in runs]), strict=True))
+    results = {run: _named(run) for run in runs if run.status == "completed"}
+    better = better_in(store_of(first.run_dir))
+    signs = ((name, better.sign(name)) for own in results.values() for name in own)
+    goal, sign = sweep.goal or next(((name, sign) for name, sign in signs if sign), ("", 0))
+    scores = {run: run[goal] for run in results if goal and goal in run}
+    scores = {run: v for run, v in scores.items() if type(v) in (int, float) and not math.isnan(v)}
+    best = sorted(results, key=lambda run: -sign * scores[run] if run in scores else math.inf)
+    lines = [f"{first['sweep']}: {counts}."]
+    for run in [*best[:_MOST_RUNS], *[r for r in runs if r.status in UNSUCCESSFUL][:_MOST_RUNS]]:
+        name = (run["prop_parent"] if is_evaluation else run.id)[-4:]
+        values = ({goal: scores[run]} if run in scores else {}) | _named(run)
+        outcome = f"{run.status}: {brief(run['error_message'] or _as_text(values))}"
+        lines.append(" ".join(filter(None, [name, labels[run], outcome.removesuffix(": ")])))
+    subject = f"Sweep {first.name or first['sweep'][-4:]} of"
+    subject = "Evaluations with" if is_evaluation else subject
     return brief(f"{subject} {first['script']} ended: {counts}"), "\n".join(lines)
 
 
@@ -167,6 +192,6 @@ def _named(run: Run) -> dict[str, float]:
     return finals | {name: value for name, value in curves if not name.startswith("eval")}
 
 
-def _results(run: Run) -> str:
-    shown = list(_named(run).items())[:_MOST_RESULTS]
+def _as_text(results: dict[str, float]) -> str:
+    shown = list(results.items())[:_MOST_RESULTS]
     return ", ".join(f"{brief(name)}={brief(value, 4)}" for name, value in shown)

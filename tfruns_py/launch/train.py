@@ -85,6 +85,7 @@ def rerun(
     name: str | None = None,
     tags: Tags = (),
     note: str | None = None,
+    properties: Mapping[str, Any] | None = None,
     slurm: Mapping[str, Any] | None = None,
     wait: bool = True,
     queue: bool = False,
@@ -161,12 +162,13 @@ class Repeat:
     name: str | None = None
     tags: Tags = ()
     note: str | None = None
+    properties: Mapping[str, Any] | None = None
 
 
 def start_rerun(first: Run, how: Repeat, place: Placement) -> Outcome:
     first = as_recorded(first)
     job, source = rerun_job(first, how.flags, how.current, how.python)
-    _check(place, job := job.labelled(how.name, how.tags, how.note))
+    _check(place, job := job.labelled(how.name, how.tags, how.note, how.properties))
     outcome = submit(prepare_run(job, source), place)
     if outcome.run.status not in UNDER_WAY:
         compare_flags(first, job, outcome.run)

@@ -27,13 +27,16 @@ from tfruns_py.manage.archive import without_live
 from tfruns_py.manage.zips import add_to_zip, is_zip
 from tfruns_py.query import Runs, select
 from tfruns_py.rundir import (
+    Labels,
     encode_record,
     entries_of,
+    is_output,
     load_record,
     local_files,
     mask_file,
     protect_run,
     read_journal,
+    save_labels,
     without_secret_argument,
 )
 from tfruns_py.store import Store, fetch, find_store, is_url
@@ -152,7 +155,7 @@ def copy_one(run_dir: Path, target: Path, is_whole: bool = True, is_to_send: boo
     closed = [name for name in names if not os.access(run_dir / name, os.R_OK)]
     guarded = (name for name in names if is_to_send or f"{META}/source/" in name)
     private = [name for name in guarded if name not in closed and not privacy.may_leave(name)]
-    left_out = {run_dir / name for name in (*closed, *private, *[META] * (not is_whole))}
+    left_out = {run_dir / name for name in (*closed, *[META] * (not is_whole))}
     if closed:
         notice(f"The copy lacks {listed(closed, 3)}, which only the owner of {paths.id} can read.")
     if shown := [n.rpartition("/source/")[2] for n in private if is_whole or META not in n]:
@@ -172,6 +175,11 @@ def copy_one(run_dir: Path, target: Path, is_whole: bool = True, is_to_send: boo
         for name in local_files(copy):
             if is_the_users(name) or EVENTS in name:
                 mask_file(copy / name, privacy.secrets_of(name, copy / name))
+        missing = {name: (copy / name).stat().st_size for name in private if (copy / name).exists()}
+        for name in missing:  # only now, since which files there are decides whose a note is
+            (copy / name).unlink()
+        if is_whole and (outputs := {n: size for n, size in missing.items() if is_output(n)}):
+            save_labels(RunPaths(copy), Labels(deleted=outputs))
         copy.rename(target)
     except OSError as error:
         raise StoreError(f"Cannot copy run {run_dir.name} to {target}: {error}") from None

@@ -1,27 +1,39 @@
 """Takes the runs of a zip or of another store into a store, each once."""
 
 import contextlib
-import os
+import itertools
 import re
 import shutil
 import tempfile
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
 from tfruns_py.collect import run_lock
-from tfruns_py.common import EVALUATION, LABELS, META, RunPaths, StrPath, replacing
+from tfruns_py.common import ARCHIVE, EVALUATION, LABELS, META, RunPaths, StrPath, replacing
 from tfruns_py.display import warn
-from tfruns_py.errors import StoreError
+from tfruns_py.errors import QueryError, StoreError
 from tfruns_py.lineage import find_run
 from tfruns_py.manage.archive import without_live
 from tfruns_py.manage.copy import copy_one, is_temporary
 from tfruns_py.manage.zips import is_zip, unpack
 from tfruns_py.query import Run, Selection, make_query, read_run
-from tfruns_py.rundir import changing, is_run, local_files, look_at, read_evaluations, summarize
+from tfruns_py.rundir import (
+    Record,
+    all_files,
+    changing,
+    is_output,
+    is_run,
+    local_files,
+    look_at,
+    protect_run,
+    read_evaluations,
+    summarize,
+)
 from tfruns_py.store import (
     Store,
     fetch,
@@ -33,6 +45,9 @@ from tfruns_py.store import (
     subfolders,
 )
 
+_DRAFT, _KEPT_SECONDS = ".import-", 24 * 3600
+_ID = re.compile(r"\d{4}-\d\d-\d\dT.*Z.*")
+
 
 @dataclass
 class Merged:
@@ -43,17 +58,20 @@ class Merged:
 
 
 def merge_runs(source: StrPath, store: Store, dry_run: bool) -> Merged:
-    """`source` is a zip, a run or a store. Anything else has no runs."""
-    merged = Merged()
+    """`source` is a zip, a run, a store or its project. Anything else has no runs."""
     with _runs_in(source, store) as (found, is_unpacked):
         ended, twins = without_live(found, takes_unknown=True), _Twins(store)
-        merged.left = len(found) - len(ended)
+        merged = Merged(left=len(found) - len(ended))
+        for name in (d.name for d in ended if store.is_taken(d.name) and not twins.of(d)):
+            raise StoreError(
+                f"{store.root / name} is in the way, and is no run. Nothing was changed."
+            )
         for run_dir in ended:
             try:
                 if not (ours := twins.of(run_dir)):
-                    ours = run_dir if dry_run else _add(run_dir, store, is_unpacked)
-                elif not _is_same(run_dir, ours):
-                    warn(f"Left out {run_dir.name}, since the store has it with another record.")
+                    twins.add(ours := run_dir if dry_run else _add(run_dir, store, is_unpacked))
+                elif why := _conflict(RunPaths(ours), RunPaths(run_dir)):
+                    warn(f"Left out {run_dir.name}, since {why}. To take it, purge yours first.")
                     merged.left += 1
                     continue
                 elif not _catch_up(RunPaths(ours), RunPaths(run_dir), dry_run):
@@ -61,7 +79,9 @@ def merge_runs(source: StrPath, store: Store, dry_run: bool) -> Merged:
                     continue
             except OSError as error:
                 raise StoreError(f"Cannot import run {run_dir.name}: {error}") from None
-            merged.runs.append(read_run(ours) if dry_run else _indexed(ours))
+            merged.runs.append(run := read_run(ours) if dry_run else _indexed(ours))
+            for problem in run.problems:
+                warn(f"Run {run.id}: {problem}")
     return merged
 
 
@@ -73,12 +93,29 @@ def _runs_in(source: StrPath, store: Store) -> Iterator[tuple[list[Path], bool]]
         yield _runs_of(other.root), False
     elif not is_zip(source):
         top = local_folder(source)
-        yield [top] if is_run(top) else _runs_of(top), False
+        inside = _runs_of(top / "tfruns") if (top / "tfruns").resolve() != store.root else []
+        yield [top] if is_run(top) else _runs_of(top) or inside, False
     else:
-        near = next(filter(Path.is_dir, (store.root, *store.root.parents)))  # on the store's disk
-        with tempfile.TemporaryDirectory(prefix=".import-", dir=near) as folder:
-            unpack(file := local_folder(source), Path(folder))
-            yield list(_whole_runs(Path(folder), file)), True
+        with _draft_for(store) as draft:
+            file = local_folder(source)
+            (folder := draft / "unpacked" / (file.stem.lstrip(".") or "run")).mkdir(parents=True)
+            unpack(file, folder)  # which is itself a run, if the zip was made inside one
+            yield list(_whole_runs(folder.parent, file)), True
+
+
+@contextlib.contextmanager
+def _draft_for(store: Store) -> Iterator[Path]:
+    """A temporary folder on the store's disk. A killed import leaves its own for a day."""
+    near = next(filter(Path.is_dir, (store.root, *store.root.parents)))
+    for old in near.glob(f"{_DRAFT}*/unpacked"):
+        if old.stat().st_mtime < time.time() - _KEPT_SECONDS:
+            shutil.rmtree(old.parent, ignore_errors=True)
+    try:
+        draft = tempfile.TemporaryDirectory(prefix=_DRAFT, dir=near)
+    except OSError as error:
+        raise StoreError(f"Cannot write to {near}: {error.strerror}.") from None
+    with draft as folder:
+        yield Path(folder)
 
 
 def _runs_of(root: Path) -> list[Path]:
@@ -88,23 +125,32 @@ def _runs_of(root: Path) -> list[Path]:
 
 def _whole_runs(folder: Path, file: Path) -> Iterator[Path]:
     """At any depth, since people also zip a store by hand."""
-    for name in sorted(subfolders(folder) | {"archive"} & {*os.listdir(folder)}):
-        if name == "__MACOSX" or (folder / name).is_symlink():
+    for run_dir in sorted(filter(Path.is_dir, folder.iterdir())):
+        if (name := run_dir.name).startswith((".", "__MACOSX")) or run_dir.is_symlink():
             continue
-        if not is_run(run_dir := folder / name):
+        if not is_run(run_dir):
             yield from _whole_runs(run_dir, file)
             continue
         for own in filter(is_temporary, (run_dir / META).iterdir()):
             shutil.rmtree(own) if own.is_dir() and not own.is_symlink() else own.unlink()
-        state = look_at(run_dir)
-        if name == "archive" or not state or (state.problems and state.record.status == "unknown"):
-            why = state.problems[0] if state and state.problems else "It has no record."
+        try:
+            why = "A run cannot have that name." if name == ARCHIVE else _damage_of(run_dir)
+        except (OSError, ValueError, OverflowError, QueryError) as error:
+            why = f"Its record is missing or damaged: {str(error).replace(str(run_dir), name)}"
+        if why:
             raise StoreError(f"Cannot import {name} from {file}. {why} Nothing was changed.")
+        protect_run(RunPaths(run_dir))  # a zip that was made by hand may have secrets, and no modes
         yield run_dir
 
 
+def _damage_of(run_dir: Path) -> str | None:
+    """A run that has only lost some of its points can still be had."""
+    row = (run := read_run(run_dir)).to_dict()
+    return row["error_message"] if row["error_message"] in run.problems else None
+
+
 class _Twins:
-    """Finds a run in a store: by its id or, if a copy was renamed, by its record."""
+    """Finds a run in a store: by its id or, if one of the copies was renamed, by its start."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -118,31 +164,48 @@ class _Twins:
                 found[start].append(Path(run_dir))
         return found
 
+    def add(self, run_dir: Path) -> None:
+        self._alike(_record(run_dir)).append(run_dir)
+
     def of(self, run_dir: Path) -> Path | None:
         if found := find_run(self._store, run_dir.name):
             return found.root
-        start = state.record.start if (state := look_at(run_dir)) else None
-        alike = self._by_start[datetime.fromtimestamp(round(start, 6), UTC)] if start else []
-        return next((other for other in alike if _is_same(run_dir, other, is_renamed=True)), None)
+        alike = self._alike(record := _record(run_dir))
+        renamed = (d for d in alike if not (_ID.fullmatch(d.name) and _ID.fullmatch(run_dir.name)))
+        return next((d for d in renamed if _origin(_record(d)) == _origin(record)), None)
+
+    def _alike(self, record: Record) -> list[Path]:
+        """Imported runs and trials may begin at the very same time."""
+        if not record.start or record.kind in ("imported", "trial"):
+            return []
+        return self._by_start[datetime.fromtimestamp(round(record.start, 6), UTC)]
 
 
-def _is_same(theirs: Path, ours: Path, is_renamed: bool = False) -> bool:
-    """Whether they are one run, and neither has been resumed since they parted."""
-    fetch([ours])
-    if not (one := look_at(theirs)) or not (other := look_at(ours)):
-        return False
-    if is_renamed:  # imported runs and trials may have records that are alike
-        files = [paths.record for paths in (one.paths, other.paths)]
-        is_own = one.record.kind in ("script", "block") and all(map(Path.exists, files))
-        return is_own and len(set(map(Path.read_bytes, files))) == 1
-    return (one.record.start, one.record.began) == (other.record.start, other.record.began)
+def _record(run_dir: Path) -> Record:
+    fetch([run_dir])
+    return state.record if (state := look_at(run_dir)) else Record("unknown")
+
+
+def _origin(record: Record) -> tuple[object, ...]:
+    return record.start, record.script, record.kind
+
+
+def _conflict(ours: RunPaths, theirs: RunPaths) -> str | None:
+    one, other = _record(ours.root), _record(theirs.root)
+    if _origin(one) != _origin(other):
+        return "the store has another run of that name"
+    if one.began != other.began:
+        return "just one of its two copies has been resumed"
+    if one.status != other.status:
+        return f"it is {other.status} there, and {one.status} here"
+    if _only_in(theirs, ours, EVALUATION) and _only_in(ours, theirs, EVALUATION):
+        return "each of its two copies has an evaluation that the other lacks"
+    return None
 
 
 def _add(run_dir: Path, store: Store, is_unpacked: bool) -> Path:
     store.create()
     target = store.root / run_dir.name
-    if store.is_taken(run_dir.name):
-        raise FileExistsError(f"{target} is there already, and is no run")
     run_dir.rename(target) if is_unpacked else copy_one(run_dir, target)
     store.publish(target)
     if is_archived(run_dir):
@@ -164,22 +227,22 @@ def _indexed(run_dir: Path) -> Run:
 
 def _catch_up(ours: RunPaths, theirs: RunPaths, dry_run: bool) -> bool:
     """Add the labels and evaluations that only the other copy has. Returns whether it had any."""
-    labels, evaluations = (_only_in(theirs, ours, kind) for kind in (LABELS, EVALUATION))
-    if evaluations and _only_in(ours, theirs, EVALUATION):
-        warn(f"Both copies of {ours.id} have new evaluations, so the other's are left out.")
-        evaluations = []
-    if dry_run or not (labels or evaluations):
-        return bool(labels or evaluations)
-    known = {each.id for each in read_evaluations(ours)}
-    new = [each for each in read_evaluations(theirs) if evaluations and each.id not in known]
-    store = store_of(ours.root)
-    with tempfile.TemporaryDirectory(prefix=".import-", dir=store.root) as folder:
-        masked = copy_one(theirs.root, Path(folder, ours.id)) if new else theirs.root
-        inside = tuple(f"{META}/{ours.evaluations.name}/{each.id}/" for each in new)
-        added = {name for each in new for name in each.files}
-        files = [name for name in local_files(masked) if name in added or name.startswith(inside)]
+    records = [*_only_in(theirs, ours, EVALUATION), *_only_in(theirs, ours, LABELS)]
+    if dry_run or not records:
+        return bool(records)
+    store, earlier = store_of(ours.root), read_evaluations(ours)
+    new = [each for each in read_evaluations(theirs) if each.id not in {e.id for e in earlier}]
+    taken = all_files(ours.root).keys() - {name for each in earlier for name in each.files}
+    with _draft_for(store) as draft:
+        source = copy_one(theirs.root, draft / "unpacked" / ours.id) if new else theirs.root
+        places = {}
+        for each, name in itertools.product(new, local_files(source)):
+            own = f"{META}/{ours.evaluations.name}/{Path(each.id).name}/"
+            if name.startswith(own) or (name in each.files and is_output(name)):
+                places[name] = name if name not in taken else own + name.removeprefix(own)
         with run_lock(ours), store.adding_to(ours.root), changing(ours):
-            _copy_files([*files, *evaluations, *labels], masked, ours.root)  # the results go last
+            for name, place in (places | {name: name for name in records}).items():
+                _copy_file(source / name, ours.root / place, ours.root)
     return True
 
 
@@ -188,10 +251,8 @@ def _only_in(one: RunPaths, other: RunPaths, kind: re.Pattern[str]) -> list[str]
     return [f"{META}/{name}" for name in names]
 
 
-def _copy_files(names: Sequence[str], source: Path, run_dir: Path) -> None:
-    for name in names:
-        if not (place := run_dir / name).parent.resolve().is_relative_to(run_dir.resolve()):
-            continue  # by way of a symlink
+def _copy_file(file: Path, place: Path, run_dir: Path) -> None:
+    if place.parent.resolve().is_relative_to(run_dir.resolve()):  # and not by way of a symlink
         place.parent.mkdir(parents=True, exist_ok=True)
         with replacing(place) as draft:
-            shutil.copy2(source / name, draft)
+            shutil.copy2(file, draft)

@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tfruns_py.collect import evaluations_in
-from tfruns_py.common import RunPaths, saved_request, touches_in
+from tfruns_py.common import EVALUATION, RunPaths, flatten, plain, saved_request, touches_in
 from tfruns_py.errors import ColumnError
 from tfruns_py.lineage import record_of, stages_of
 from tfruns_py.query import Column, Filter, Selection, make_query
 from tfruns_py.rundir import LIVE, read_journal
 from tfruns_py.store import Store
+from tfruns_py.workspace import real_paths
 
 
 def needed_runs(store: Store, ids: Collection[str], counts_archive: bool = False) -> dict[str, str]:
@@ -27,7 +28,7 @@ def needed_runs(store: Store, ids: Collection[str], counts_archive: bool = False
         needed |= dict.fromkeys(bases, run_dir.name)
     live = list(map(RunPaths, _where(store, Column("status").isin(LIVE), False)))
     for paths in live + [paths for paths, record in evaluations_in(store) if record.status in LIVE]:
-        named = str(list(_all_that_it_names(paths)))
+        named = " ".join(_all_that_it_names(paths))
         needed |= {name: paths.id for name in ids if name in named and name != paths.id}
     return {name: user for name, user in needed.items() if name in ids}
 
@@ -35,11 +36,12 @@ def needed_runs(store: Store, ids: Collection[str], counts_archive: bool = False
 def files_read(store: Store) -> dict[str, dict[str, str]]:
     """By run: each of its files or folders that others have read, and the id of one of those."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
-    for run_dir in _where(store, Column("prop_read_from").notna(), True):
+    every = _where(store, Column("id").notna(), True)
+    evaluated = (run_dir for run_dir in every if RunPaths(run_dir).in_meta(EVALUATION))
+    for run_dir in {*_where(store, Column("prop_read_from").notna(), True), *evaluated}:
         for read in (r for stage in stages_of(run_dir) for r in stage.reads if r.written_by):
-            found[str(read.written_by)][read.kept_as or read.path.replace("../", "^/")] = (
-                run_dir.name
-            )
+            name = read.kept_as or read.path.replace("../", "^/")
+            found[str(read.written_by)][name] = run_dir.name
     return found
 
 
@@ -49,12 +51,17 @@ def _where(store: Store, condition: Filter, counts_archive: bool) -> Iterator[Pa
             yield from Selection(store, make_query(condition, archived=archived)).folders()
 
 
-def _all_that_it_names(paths: RunPaths) -> Iterator[object]:
+def _all_that_it_names(paths: RunPaths) -> list[str]:
     """A live run may be about to read any file that its flags name, or to read one again."""
-    record = record_of(paths.root)
-    yield from (record.built_on, record.command, read_journal(paths, live=True).flags)
+    record, project = record_of(paths.root), ""
+    named = [*record.command, *read_journal(paths, live=True).flags.values()]
     with contextlib.suppress(OSError, ValueError):
         request = saved_request(paths)
-        yield request.flags
+        project = str(real_paths(request)[0])
+        named += flatten(plain(request.flags)).values()
         with paths.touches.open("rb") as notes:
-            yield {os.path.realpath(Path(request.project, t.path)) for t in touches_in(notes)}
+            named += {touch.path for touch in touches_in(notes)}
+    texts = {str(item) for each in named for item in (each if isinstance(each, list) else [each])}
+    words = texts | {text.partition("=")[2] for text in texts}
+    files = (os.path.join(project, os.path.expanduser(word)) for word in words if "\0" not in word)
+    return [*record.built_on, *map(os.path.realpath, files)]

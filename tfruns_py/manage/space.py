@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -19,6 +19,7 @@ from tfruns_py.rundir import (
     UNDER_WAY,
     Labels,
     all_files,
+    as_tags,
     entries_of,
     is_output,
     look_at,
@@ -87,8 +88,11 @@ class Deletion:
         for store in set(map(store_of, self.files)):
             whole, read = needed_runs(store, self.selected, True), files_read(store)
             for run_dir in (run_dir for run_dir in self.files if store_of(run_dir) == store):
+                used, ends = read[run_dir.name], _link_ends(run_dir)
+                used |= {_end_of(run_dir, name): user for name, user in used.items()}
+                used |= {end: used[at] for link, end in ends.items() for at in _within(link, used)}
                 for name, count in self.files[run_dir].items():
-                    readers = map(read[run_dir.name].get, _within(name, read[run_dir.name]))
+                    readers = map(used.get, _within(name, used))
                     if user := whole.get(run_dir.name) or next(readers, None):
                         left.append(f"{run_dir.name}/{name} (for {user})")
                     else:
@@ -103,27 +107,29 @@ class Deletion:
 
 def plan_deletion(run_dirs: Sequence[Path], pattern: str | Iterable[str], force: bool) -> Deletion:
     """The files that fit and that may go. The user is told of those that may not."""
-    patterns = [pattern] if isinstance(pattern, str | os.PathLike) else list(pattern)
-    lines = [str(each).strip() for each in patterns]
+    lines = [
+        line.strip() for line in as_tags(str(pattern) if isinstance(pattern, Path) else pattern)
+    ]
     wanted = _spec(line for line in lines if line[:1] not in ("", "!"))
-    spared = _spec(line[1:] for line in lines if line[:1] == "!")
+    sparing = {line: _spec([line[1:]]) for line in lines if line[:1] == "!"}
     if not wanted:
         raise TfrunsError("Give a pattern for the files to delete, such as '*.pt'.")
-    fitting, outside = {}, []
+    fitting, outside, unused = {}, [], set(sparing)
     for run_dir in without_live(run_dirs, force):
-        links = {n: Path(entry) for n, entry in entries_of(run_dir) if entry.is_symlink()}
-        sizes = all_files(run_dir) | dict.fromkeys(links, 0)
-        names = [n for n in sizes if is_output(n) and wanted.match_file(n)]
-        kept = {n for n in sizes if spared.match_file(n)}
-        ends = {
-            n: os.path.relpath(os.path.realpath(f), run_dir.resolve()) for n, f in links.items()
+        ends = _link_ends(run_dir)
+        sizes = {
+            n: s for n, s in (all_files(run_dir) | dict.fromkeys(ends, 0)).items() if is_output(n)
         }
-        leading_out = {n for n, end in ends.items() if Path(end).parts[:1] == ("..",)}
-        outside += [os.path.realpath(links[name]) for name in names if name in leading_out - kept]
-        targets = {Path(ends[name]).as_posix() for name in kept & ends.keys()}
-        fitting[run_dir] = {
-            n: sizes[n] for n in names if n not in kept | leading_out and not _within(n, targets)
-        }
+        spared = {line: set(filter(spec.match_file, sizes)) for line, spec in sparing.items()}
+        unused -= {line for line, names in spared.items() if names}
+        kept = {ends.get(name, name) for names in spared.values() for name in names}
+        kept = kept.union(*spared.values())
+        names = [name for name in filter(wanted.match_file, sizes) if not _within(name, kept)]
+        far = {name for name in names if ends.get(name, "").split("/")[0] == ".."}
+        outside += [os.path.realpath(run_dir / name) for name in sorted(far)]
+        fitting[run_dir] = {name: sizes[name] for name in names if name not in far}
+    if unused and any(fitting.values()):  # a slip in it would cost the very file that is to stay
+        raise TfrunsError(f"No file fits {listed(sorted(unused))}, so it would spare nothing.")
     if outside:
         count = counted(len(outside), "file")
         warn(f"Left {count} outside the runs, to which they have symlinks: {listed(outside, 3)}.")
@@ -149,13 +155,22 @@ def _delete(run_dir: Path, files: Mapping[str, int]) -> bool:
     return True
 
 
+def _link_ends(run_dir: Path) -> dict[str, str]:
+    return {name: _end_of(run_dir, name) for name, each in entries_of(run_dir) if each.is_symlink()}
+
+
+def _end_of(run_dir: Path, name: str) -> str:
+    """Where a path in a run leads, as a path from that run."""
+    return Path(os.path.relpath(os.path.realpath(run_dir / name), run_dir.resolve())).as_posix()
+
+
 def _within(name: str, paths: Collection[str]) -> list[str]:
     """Those of `paths` that are this file, or a folder that it is in."""
     own = PurePosixPath(name)
     return [str(path) for path in (own, *own.parents) if str(path) in paths]
 
 
-def _spec(lines: Iterator[str]) -> GitIgnoreSpec:
+def _spec(lines: Iterable[str]) -> GitIgnoreSpec:
     try:
         return GitIgnoreSpec.from_lines(
             "\\" * line.startswith("#") + line.removeprefix("." * line.startswith("./"))

@@ -71,6 +71,8 @@ class Change:
             )
         if not (isinstance(self.flags, Mapping) and isinstance(self.properties, Mapping)):
             raise TfrunsError("flags and properties must be mappings, such as {'lr': 0.1}.")
+        if "" in {*self.flags, *self.properties}:
+            raise TfrunsError("A flag or a property needs a name.")
         for name in self.properties:
             if find_name(str(name).removeprefix("prop_"), _OF_LINEAGE):
                 raise TfrunsError(f"{name} comes from a run's lineage, and cannot be corrected.")
@@ -95,8 +97,8 @@ class Change:
                 raise StoreError(f"Run {run.id} was removed while it was being tagged.") from None
             except OSError as error:
                 raise StoreError(f"Cannot tag run {run.id}: {error.strerror}.") from None
-        added = {c for run in runs for c in changes[run].corrected if c not in run.to_dict()}
-        if added:
+        rights = ((run, *pair) for run in runs for pair in changes[run].corrected.items())
+        if added := {c for run, c, values in rights if c not in run.to_dict() and values != [None]}:
             notice(f"Added {listed(sorted(added))}, which had not been recorded.")
         return changed
 

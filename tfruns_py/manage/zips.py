@@ -43,7 +43,9 @@ def add_to_zip(archive: zipfile.ZipFile, run_dir: Path) -> None:
         member = zipfile.ZipInfo(f"{run_dir.name}/{name}", saved_at)
         member.external_attr, member.file_size = found.st_mode << 16, found.st_size
         member.comment = b"%d" % found.st_mtime_ns  # lineage and resumes go by exact times
-        if entry.is_symlink():
+        if _LEADS_OUT.search(member.filename):
+            outside.append(name)
+        elif entry.is_symlink():
             if _stays_in(run_dir, Path(entry)):
                 archive.writestr(member, os.fsencode(os.readlink(entry)))
             else:
@@ -54,7 +56,7 @@ def add_to_zip(archive: zipfile.ZipFile, run_dir: Path) -> None:
         else:
             archive.writestr(member, Path(entry).read_bytes(), zipfile.ZIP_DEFLATED, 1)
     if outside:
-        notice(f"The zip lacks {listed(outside, 3)} of {run_dir.name}: a symlink out of the run.")
+        notice(f"The zip lacks {listed(outside, 3)} of {run_dir.name}, which would lead out of it.")
 
 
 def unpack(file: Path, folder: Path) -> None:
@@ -62,8 +64,8 @@ def unpack(file: Path, folder: Path) -> None:
     try:
         with zipfile.ZipFile(file) as archive:
             members = list(_checked(archive, file, folder))
-            links = [each for each in members if stat.S_ISLNK(each[0].external_attr >> 16)]
-            for member, place in dict(members).items() - dict(links).items():
+            links = [each for each in members if _is_link(each[0])]
+            for member, place in (each for each in members if not _is_link(each[0])):
                 _unpack_file(archive, member, place)
             for member, place in links:  # last, so that nothing is written through one
                 if place.parent.resolve() != place.parent or member.file_size > _LONGEST_LINK:
@@ -75,7 +77,8 @@ def unpack(file: Path, folder: Path) -> None:
                 if not _stays_in(next(runs, folder), place):
                     raise ValueError(f"{member.filename!r} is a symlink that leads out of its run")
     except (*_DAMAGE, OSError) as error:
-        why = str(error).replace(f"{folder}{os.sep}", "").rstrip(".") or "it is cut short"
+        said = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+        why = said.rstrip(".") or "it is cut short"
         raise StoreError(f"Cannot import {file}: {why}. Nothing was changed.") from None
 
 
@@ -91,10 +94,10 @@ def _checked(
         bound = f"the limit is {size(most)}" if total > most else f"the disk has {size(room)} free"
         raise ValueError(f"it would unpack to {size(total)}, and {bound}")
     for member in members:
-        if _LEADS_OUT.search(member.filename):
-            raise ValueError(f"its entry {member.filename!r:.200} leads out of the store")
+        if member.flag_bits & 1:
+            raise ValueError("it is encrypted")
         name = member.filename.replace("\\", "/") if member.create_system == 0 else member.filename
-        if not (folder / name).is_relative_to(folder):  # as `C:name` does on Windows
+        if _LEADS_OUT.search(name) or not (folder / name).is_relative_to(folder):  # as `C:name`
             raise ValueError(f"its entry {member.filename!r:.200} leads out of the store")
         if not name.endswith("/"):
             yield member, folder / name
@@ -110,6 +113,10 @@ def _unpack_file(archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: Path)
         seconds = time.mktime((*member.date_time, 0, 0, -1))
         exact = int(member.comment) if member.comment.isdigit() else int(seconds * 10**9)
         os.utime(place, ns=(exact, exact))
+
+
+def _is_link(member: zipfile.ZipInfo) -> bool:
+    return stat.S_ISLNK(member.external_attr >> 16)
 
 
 def _stays_in(run_dir: Path, link: Path) -> bool:

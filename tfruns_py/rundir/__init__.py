@@ -61,7 +61,7 @@ from tfruns_py.rundir.indexed import (
     summary_from,
 )
 from tfruns_py.rundir.journal import Journal, is_resume_flag, note_in_journals, read_journal
-from tfruns_py.rundir.labels import Labels, read_labels, save_labels
+from tfruns_py.rundir.labels import Labels, read_labels, save_labels, withdraw_lapsed
 from tfruns_py.rundir.lineage import (
     SHORT,
     Input,

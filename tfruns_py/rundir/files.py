@@ -162,11 +162,11 @@ class Provenance:
 
     @property
     def requirements(self) -> str:
-        """The packages as the text of a `requirements.txt`. Empty if none was recorded.
+        """The packages as the text of a `requirements.txt`. Empty if they were not recorded.
 
         One that came from a folder is a comment, since an index may have another of that name.
         """
-        lines = [f"# Python {self.python}"] if self.packages else []
+        lines = [f"# Python {self.python}"] if self.python else []
         for name, version in self.packages.items():
             if not (origin := self.origins.get(name)):
                 lines.append(f"{name}=={version}")

@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,13 @@ def save_labels(paths: RunPaths, change: Labels) -> Path:
     file = paths.labels(max(time.time_ns(), latest + 1), os.urandom(2).hex())  # clocks differ
     write_announced(paths, file, f"{json.dumps(plain(asdict(change)))}\n".encode())
     return file
+
+
+def withdraw_lapsed(paths: RunPaths, holding: Collection[str]) -> None:
+    """Or a correction that has lapsed would hold again, should its old value come back."""
+    saved = read_labels(paths).corrected
+    if lapsed := [name for name in saved if name not in holding and saved[name] != [None]]:
+        save_labels(paths, Labels(corrected={name: [None] for name in lapsed}))
 
 
 def read_labels(paths: RunPaths, first: Labels | None = None) -> Labels:

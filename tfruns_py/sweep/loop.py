@@ -19,6 +19,7 @@ from tfruns_py.errors import FlagError, QueryError, StoreError, TfrunsError
 from tfruns_py.launch import (
     Job,
     Placement,
+    SweepFacts,
     SweepNotes,
     going_on_after_ctrl_c,
     message_about,
@@ -56,6 +57,8 @@ class FlagSource(Protocol):
 
     #: How many trials there will be.
     size: int
+    #: The expression that it goes by, if any, and 1 if higher is better or else -1.
+    goal: Sequence[Any]
 
     @property
     def standing(self) -> str:
@@ -75,6 +78,7 @@ class ListedFlags:
     """A source whose flags are all known in advance, as those of a grid or a table are."""
 
     standing = ""
+    goal: Sequence[Any] = ()
 
     def __init__(self, combinations: Sequence[dict[str, Any]]) -> None:
         labels = differences([flatten(mask(plain(flags))) for flags in combinations])
@@ -147,7 +151,8 @@ class Loop:
         Of the runs that were `prepared` in advance, those that never start are called off.
         """
         bar = self._progress.bar() if shows_bar else contextlib.nullcontext()
-        message = message_about(notify, [run.run_dir for run in prepared])
+        facts = SweepFacts(self._source.size, self._source.goal)
+        message = message_about(notify, [run.run_dir for run in prepared], facts)
         with self._handling_signals(), self._notes.looping(), message as mention, bar:
             while self._submit_more(mention) or self._under_way:
                 self._pass_on_stops()

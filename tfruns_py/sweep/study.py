@@ -20,7 +20,7 @@ from optuna.trial import TrialState
 from tfruns_py.common import OWN_STUDY
 from tfruns_py.display import notice
 from tfruns_py.errors import QueryError
-from tfruns_py.query import Run, chosen_curves
+from tfruns_py.query import Run, chosen_curves, spell
 from tfruns_py.rundir import StopRequest, ask_to_stop
 from tfruns_py.sweep.combinations import Point
 from tfruns_py.sweep.loop import Trial, first_results
@@ -53,6 +53,8 @@ class StudiedFlags:
 
     def __init__(self, search: Search) -> None:
         self.size, self._search = search.size, search
+        goal = search.objective
+        self.goal: Sequence[Any] = (spell(goal.column), goal.sign) if goal else ()
         self._chance = random.Random(search.seed + len(search.earlier))
         at_random = len(search.earlier) + len(search.first)
         sampler = optuna.samplers.TPESampler(

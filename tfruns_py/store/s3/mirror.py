@@ -265,6 +265,9 @@ class Upload:
             for name, stored in self._bucket.objects().items():
                 before = self._sent[name].version if name in self._sent else ""
                 versions[name] = stored.size, before or stored.version
+        for name in fetched - versions.keys() if versions else ():
+            if self._sent[name].version:  # so it was not sent anew, and another has deleted it
+                (self._paths.root / name).unlink(missing_ok=True)
         has_all = not is_added_to and versions.keys() <= files.keys()
         save_manifest(self._paths, Manifest("", dict(versions), has_all))
         (self._paths.meta / _STORED_BEFORE).unlink(missing_ok=True)
