@@ -168,7 +168,7 @@ class Run:
 
 
 class Files(Mapping[str, Path]):
-    """The files that a run's scripts wrote, less event files. One in S3 is fetched on request."""
+    """The files that a run's scripts wrote, less event files. Each is fetched on request."""
 
     def __init__(self, run_dir: Path) -> None:
         fetch([run_dir])
