@@ -163,9 +163,7 @@ def _of_a_run(run: Run) -> tuple[str, str]:
 def _of_a_sweep(runs: Sequence[Run], sweep: SweepFacts) -> tuple[str, str]:
     """The best runs come first, if it is known which way is better, and then a few failures."""
     first, is_evaluation = runs[0], record_of(runs[0].run_dir).kind == "evaluation"
-    statuses = Counter(run.status for run in runs) + Counter(
-        {"not started": sweep.size - len(runs)}
-    )
+    statuses = Counter([run.status for run in runs] + ["not started"] * (sweep.size - len(runs)))
     counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
     labels = dict(zip(runs, differences([run.flags for run in runs]), strict=True))
     results = {run: _named(run) for run in runs if run.status == "completed"}

@@ -62,16 +62,14 @@ def merge_runs(source: StrPath, store: Store, dry_run: bool) -> Merged:
     with _runs_in(source, store) as (found, is_unpacked):
         ended, twins = without_live(found, takes_unknown=True), _Twins(store)
         merged = Merged(left=len(found) - len(ended))
-        for name in (d.name for d in ended if store.is_taken(d.name) and not twins.of(d)):
-            raise StoreError(
-                f"{store.root / name} is in the way, and is no run. Nothing was changed."
-            )
+        if taken := [d.name for d in ended if store.is_taken(d.name) and not twins.of(d)]:
+            raise StoreError(f"{store.root / taken[0]} is in the way, so nothing was imported.")
         for run_dir in ended:
             try:
                 if not (ours := twins.of(run_dir)):
                     twins.add(ours := run_dir if dry_run else _add(run_dir, store, is_unpacked))
                 elif why := _conflict(RunPaths(ours), RunPaths(run_dir)):
-                    warn(f"Left out {run_dir.name}, since {why}. To take it, purge yours first.")
+                    warn(f"Left out {run_dir.name}, since {why}. To see it, use another store.")
                     merged.left += 1
                     continue
                 elif not _catch_up(RunPaths(ours), RunPaths(run_dir), dry_run):

@@ -107,9 +107,8 @@ class Deletion:
 
 def plan_deletion(run_dirs: Sequence[Path], pattern: str | Iterable[str], force: bool) -> Deletion:
     """The files that fit and that may go. The user is told of those that may not."""
-    lines = [
-        line.strip() for line in as_tags(str(pattern) if isinstance(pattern, Path) else pattern)
-    ]
+    given = str(pattern) if isinstance(pattern, Path) else pattern
+    lines = [line.strip() for line in as_tags(given)]
     wanted = _spec(line for line in lines if line[:1] not in ("", "!"))
     sparing = {line: _spec([line[1:]]) for line in lines if line[:1] == "!"}
     if not wanted:
@@ -117,13 +116,12 @@ def plan_deletion(run_dirs: Sequence[Path], pattern: str | Iterable[str], force:
     fitting, outside, unused = {}, [], set(sparing)
     for run_dir in without_live(run_dirs, force):
         ends = _link_ends(run_dir)
-        sizes = {
-            n: s for n, s in (all_files(run_dir) | dict.fromkeys(ends, 0)).items() if is_output(n)
-        }
+        every = all_files(run_dir) | dict.fromkeys(ends, 0)
+        sizes = {name: count for name, count in every.items() if is_output(name)}
         spared = {line: set(filter(spec.match_file, sizes)) for line, spec in sparing.items()}
         unused -= {line for line, names in spared.items() if names}
-        kept = {ends.get(name, name) for names in spared.values() for name in names}
-        kept = kept.union(*spared.values())
+        kept = set[str]().union(*spared.values())
+        kept |= {ends[link] for link in kept & ends.keys()}
         names = [name for name in filter(wanted.match_file, sizes) if not _within(name, kept)]
         far = {name for name in names if ends.get(name, "").split("/")[0] == ".."}
         outside += [os.path.realpath(run_dir / name) for name in sorted(far)]
