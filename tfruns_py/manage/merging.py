@@ -58,7 +58,7 @@ class Merged:
 
 
 def merge_runs(source: StrPath, store: Store, dry_run: bool) -> Merged:
-    """`source` is a zip, a run, a store or its project. Anything else has no runs."""
+    """`source` is a zip, a run or a store. Anything else has no runs."""
     with _runs_in(source, store) as (found, is_unpacked):
         ended, twins = without_live(found, takes_unknown=True), _Twins(store)
         merged = Merged(left=len(found) - len(ended))
@@ -91,8 +91,7 @@ def _runs_in(source: StrPath, store: Store) -> Iterator[tuple[list[Path], bool]]
         yield _runs_of(other.root), False
     elif not is_zip(source):
         top = local_folder(source)
-        inside = _runs_of(top / "tfruns") if (top / "tfruns").resolve() != store.root else []
-        yield [top] if is_run(top) else _runs_of(top) or inside, False
+        yield [top] if is_run(top) else _runs_of(top), False
     else:
         with _draft_for(store) as draft:
             file = local_folder(source)

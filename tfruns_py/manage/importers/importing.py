@@ -137,6 +137,8 @@ def import_table(logdir: StrPath, dry_run: bool, runs_dir: StrPath | None) -> tu
         notice(f"{done} {counted(len(rows), 'run')} from {location_of(top)}.{others}")
     else:
         hint = " To import other tools' logs, unpack it first." * is_zip(logdir)
+        if (top / "tfruns").is_dir() and top / "tfruns" != store.root:
+            hint = f" To import its store, name that: {top / 'tfruns'}"
         notice(f"Found no run in {location_of(top)}.{hint}")
     return columns_of(rows) if dry_run else table_of(rows), bool(rows or known) and not merged.left
 
