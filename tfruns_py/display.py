@@ -33,6 +33,11 @@ def warn(message: str) -> None:
     warnings.warn(message, TfrunsWarning, stacklevel=level)
 
 
+def print_warnings_plainly() -> None:
+    """As notices, in a process of ours, where there is no call of the user's to point at."""
+    warnings.showwarning = lambda message, *_, **__: notice(str(message))
+
+
 def in_notebook() -> bool:
     """Whether this code runs in a notebook's cell. A script under `%run` does not count."""
     return bool(_KERNEL.search("".join(sys.argv[:1])))

@@ -5,6 +5,7 @@ import shutil
 import stat
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -171,6 +172,18 @@ def test_a_bad_zip_is_refused_and_changes_nothing(entries, message, monkeypatch)
     with pytest.raises(StoreError, match=f"{message}.*Nothing was changed"):
         import_runs("runs.zip")
     assert tree("..") == before
+
+
+@pytest.mark.parametrize("limit", ["the limit is", "the disk has 100 kB free"])
+def test_a_zip_that_would_grow_too_much_or_fill_the_disk_is_refused(limit, monkeypatch):
+    if "disk" in limit:
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
+    else:
+        monkeypatch.setattr(zips, "_ALWAYS_ALLOWED", 0)
+    with zipfile.ZipFile("runs.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("zeros", bytes(2_000_000))
+    with pytest.raises(StoreError, match=f"would unpack to 2 MB, and {limit}"):
+        import_runs("runs.zip")
 
 
 def test_damage_anywhere_in_a_zip_is_refused_or_harmless():

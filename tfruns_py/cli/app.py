@@ -8,7 +8,6 @@ import gc
 import io
 import sys
 import textwrap
-import warnings
 from collections.abc import Callable
 from itertools import zip_longest
 from typing import Annotated, Any
@@ -19,7 +18,7 @@ from typer.core import TyperGroup
 import tfruns_py
 from tfruns_py.cli import board, control, launch, listing, manage, reports, sweep
 from tfruns_py.cli.options import QuickCommand, QuickParsing, with_groups
-from tfruns_py.display import notice
+from tfruns_py.display import notice, print_warnings_plainly
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
 
 #: By task: each command, and an example of what follows its name.
@@ -152,7 +151,7 @@ def _root(
 def main() -> None:
     gc.set_threshold(200_000)  # or a quarter of a short command's time goes on looking for garbage
     atexit.register(gc.freeze)
-    warnings.showwarning = lambda message, *_, **__: notice(str(message))
+    print_warnings_plainly()
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)  # also on Windows
     try:

@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -162,7 +162,8 @@ def train(
         outcome = start_job(job, place, _open_board if tensorboard else None)
     if outcome.exit:
         _hint_at_misplaced(context, args or [], outcome.run)
-    _exit_as(outcome, place, format, evaluated(job) if job.kind == "evaluation" else None)
+    prints_its_run = job.kind == "evaluation" and format is not Format.table
+    _exit_as(outcome, place, format, evaluated(job) if prints_its_run else None)
 
 
 def rerun(
@@ -195,8 +196,7 @@ def rerun(
     from tfruns_py.rundir import UNSUCCESSFUL
     from tfruns_py.tables import Redoing
 
-    if ranking.order and not (stale or current):
-        ranking = replace(ranking, limit=ranking.limit or 1)
+    ranking = ranking if stale or current else ranking.for_one()
     selection = ranking.select_to_change(runs, runs_dir, has_default=stale or not ranking.order)
     if stale:
         chosen = Redoing(selection.store).left_of(selection.runs())

@@ -184,12 +184,14 @@ class Ranking:
         found = select(*runs or (), runs_dir=runs_dir, archived=archived, **self.options())
         return self._with_hint(found)
 
+    def for_one(self) -> "Ranking":
+        """For a command that takes one run, which is then the first of an order."""
+        return replace(self, limit=1) if self.order and self.limit is None else self
+
     def one(self, run: OneRun, runs_dir: RunsDir, archived: bool = False) -> "Run":
-        """The default is the latest run, and the first of an order."""
-        ranking = replace(self, limit=1) if self.order and self.limit is None else self
-        return (
-            ranking.select([run] if run is not None else [], runs_dir, archived).or_latest().one()
-        )
+        """The default is the latest run."""
+        named = [] if run is None else [run]
+        return self.for_one().select(named, runs_dir, archived).or_latest().one()
 
     def select_to_change(
         self, runs: Selections, runs_dir: RunsDir, archived: bool = False, has_default: bool = False

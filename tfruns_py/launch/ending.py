@@ -117,9 +117,7 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
         listing = shlex.join(["tfruns", "ls", f'sweep == "{run.id}"'])
         return f"{start}, and held {counted(len(inner_runs), 'run')}. To list them: {listing}"
 
-    results = {f"eval_{name}": value for name, value in run.evaluation.items()}
-    curves = {n: v for n, v in run.metrics.items() if not re.match("eval[/_]", n)}
-    results |= {name: curves[name] for name in sorted(curves, key=_importance)}
+    results = results_of(run)
     shown = [f"{brief(name)}={brief(value, 4)}" for name, value in results.items()]
     more = f" and {len(shown) - _MOST_RESULTS} more" if len(shown) > _MOST_RESULTS else ""
     flags = counted(len(run.flags), "flag") if run.flags else "no flags"
@@ -161,6 +159,13 @@ def _taken_from_others(paths: RunPaths, job: Job) -> Iterator[str]:
     told = [f"{listed(own, 2)} from run {name}" for name, own in by_writer.items()]
     more = f", and files of {counted(len(told) - 2, 'more run')}" if len(told) > 2 else ""
     yield from [f"It read {' and '.join(told[:2])}{more}."] if told else []
+
+
+def results_of(run: Run) -> dict[str, float]:
+    """Its final results, and then the last values of its curves, the most telling first."""
+    finals = {f"eval_{name}": value for name, value in run.evaluation.items()}
+    curves = {n: v for n, v in run.metrics.items() if not re.match("eval[/_]", n)}
+    return finals | {name: curves[name] for name in sorted(curves, key=_importance)}
 
 
 def _importance(name: str) -> tuple[bool, bool]:

@@ -23,6 +23,7 @@ from tfruns_py.common import NOTIFY_VARIABLE, RunPaths, learn
 from tfruns_py.display import warn
 from tfruns_py.errors import TfrunsError, require
 from tfruns_py.launch.control import still_under_way
+from tfruns_py.launch.ending import results_of
 from tfruns_py.lineage import find_run, record_of
 from tfruns_py.query import Run, read_run
 from tfruns_py.rundir import UNSUCCESSFUL, is_run
@@ -156,7 +157,7 @@ def _of_a_run(run: Run) -> tuple[str, str]:
         subject = f"The attempt to resume run {run['prop_parent'][-4:]}"
     where = f" on {run['host']}" if run["host"] else ""
     lines = [f"{run.id} {run.status} after {span(run['duration'] or 0)}{where}."]
-    lines += [brief(run["error_message"]), _as_text(_named(run))]
+    lines += [brief(run["error_message"]), _as_text(results_of(run))]
     return brief(f"{subject} {run.status}"), "\n".join(filter(None, lines))
 
 
@@ -166,7 +167,7 @@ def _of_a_sweep(runs: Sequence[Run], sweep: SweepFacts) -> tuple[str, str]:
     statuses = Counter([run.status for run in runs] + ["not started"] * (sweep.size - len(runs)))
     counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
     labels = dict(zip(runs, differences([run.flags for run in runs]), strict=True))
-    results = {run: _named(run) for run in runs if run.status == "completed"}
+    results = {run: results_of(run) for run in runs if run.status == "completed"}
     better = better_in(store_of(first.run_dir))
     signs = ((name, better.sign(name)) for own in results.values() for name in own)
     goal, sign = sweep.goal or next(((name, sign) for name, sign in signs if sign), ("", 0))
@@ -176,18 +177,12 @@ def _of_a_sweep(runs: Sequence[Run], sweep: SweepFacts) -> tuple[str, str]:
     lines = [f"{first['sweep']}: {counts}."]
     for run in [*best[:_MOST_RUNS], *[r for r in runs if r.status in UNSUCCESSFUL][:_MOST_RUNS]]:
         name = (run["prop_parent"] if is_evaluation else run.id)[-4:]
-        values = ({goal: scores[run]} if run in scores else {}) | _named(run)
+        values = ({goal: scores[run]} if run in scores else {}) | results_of(run)
         outcome = f"{run.status}: {brief(run['error_message'] or _as_text(values))}"
         lines.append(" ".join(filter(None, [name, labels[run], outcome.removesuffix(": ")])))
     subject = f"Sweep {first.name or first['sweep'][-4:]} of"
     subject = "Evaluations with" if is_evaluation else subject
     return brief(f"{subject} {first['script']} ended: {counts}"), "\n".join(lines)
-
-
-def _named(run: Run) -> dict[str, float]:
-    finals = {f"eval_{name}": value for name, value in run.evaluation.items()}
-    curves = sorted(run.metrics.items(), key=lambda item: "val" not in item[0])
-    return finals | {name: value for name, value in curves if not name.startswith("eval")}
 
 
 def _as_text(results: dict[str, float]) -> str:

@@ -5,7 +5,7 @@ still have `needs` of, and `copy` and `merging` for whole runs, also in `zips`. 
 other tools' logs load apart.
 """
 
-from tfruns_py.manage.archive import choose_purged, is_confirmed, purge_chosen, without_live
+from tfruns_py.manage.archive import choose_purged, is_confirmed, purge_chosen
 from tfruns_py.manage.copy import copy_selected
 from tfruns_py.manage.space import plan_deletion
 from tfruns_py.manage.tag import Change

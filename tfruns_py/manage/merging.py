@@ -24,6 +24,8 @@ from tfruns_py.manage.zips import is_zip, unpack
 from tfruns_py.query import Run, Selection, make_query, read_run
 from tfruns_py.rundir import (
     Record,
+    State,
+    Summary,
     all_files,
     changing,
     is_output,
@@ -38,6 +40,7 @@ from tfruns_py.store import (
     Store,
     fetch,
     find_store,
+    is_an_id,
     is_archived,
     is_url,
     local_folder,
@@ -46,7 +49,6 @@ from tfruns_py.store import (
 )
 
 _DRAFT, _KEPT_SECONDS = ".import-", 24 * 3600
-_ID = re.compile(r"\d{4}-\d\d-\d\dT.*Z.*")
 
 
 @dataclass
@@ -77,7 +79,8 @@ def merge_runs(source: StrPath, store: Store, dry_run: bool) -> Merged:
                     continue
             except OSError as error:
                 raise StoreError(f"Cannot import run {run_dir.name}: {error}") from None
-            merged.runs.append(run := read_run(ours) if dry_run else _indexed(ours))
+            state = None if dry_run else look_at(ours)
+            merged.runs.append(run := read_and_index(state) if state else read_run(ours))
             for problem in run.problems:
                 warn(f"Run {run.id}: {problem}")
     return merged
@@ -168,7 +171,7 @@ class _Twins:
         if found := find_run(self._store, run_dir.name):
             return found.root
         alike = self._alike(record := _record(run_dir))
-        renamed = (d for d in alike if not (_ID.fullmatch(d.name) and _ID.fullmatch(run_dir.name)))
+        renamed = (d for d in alike if not (is_an_id(d.name) and is_an_id(run_dir.name)))
         return next((d for d in renamed if _origin(_record(d)) == _origin(record)), None)
 
     def _alike(self, record: Record) -> list[Path]:
@@ -210,16 +213,15 @@ def _add(run_dir: Path, store: Store, is_unpacked: bool) -> Path:
     return store.folder(is_archived(run_dir)) / run_dir.name
 
 
-def _indexed(run_dir: Path) -> Run:
-    """To spare the next query from reading it."""
+def read_and_index(state: State, summary: Summary | None = None) -> Run:
+    """A run that has just been imported. It is indexed, to spare the next query from reading it."""
     from tfruns_py.index import index_run
 
-    if not (store_of(run_dir).indexes_ended_runs and (state := look_at(run_dir))):
-        return read_run(run_dir)
-    with contextlib.suppress(StoreError, OSError):  # a query sees to it, or says why not
-        index_run(state, summary := summarize(state), patience=1)
-        return Run(run_dir, summary)
-    return read_run(run_dir)
+    summary = summary or summarize(state)
+    if store_of(state.paths.root).indexes_ended_runs:
+        with contextlib.suppress(StoreError, OSError):  # a query sees to it, or says why not
+            index_run(state, summary, patience=1)
+    return Run(state.paths.root, summary)
 
 
 def _catch_up(ours: RunPaths, theirs: RunPaths, dry_run: bool) -> bool:

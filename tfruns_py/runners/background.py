@@ -10,13 +10,12 @@ import signal
 import subprocess
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.display import counted, notice
+from tfruns_py.display import counted, notice, print_warnings_plainly
 from tfruns_py.errors import StoreError, TfrunsError
 from tfruns_py.rundir import Launcher
 from tfruns_py.runners.runner import QueuedRun, hand_over
@@ -69,7 +68,7 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     folder, work, runs, slots, queue = pickle.load(sys.stdin.buffer)
     os.chdir(folder)
-    warnings.showwarning = lambda message, *_, **__: notice(str(message))
+    print_warnings_plainly()
     try:
         work(
             runs, QueuedSlots(slots, Launcher.of(os.getpid()), len(runs)) if queue else Slots(slots)

@@ -5,7 +5,7 @@ URL to its store, the `updates` that an index needs, and `LiveSync`, which keeps
 step with remote storage.
 """
 
-from tfruns_py.store.folder import Store, new_id, subfolders
+from tfruns_py.store.folder import Store, is_an_id, new_id, subfolders
 from tfruns_py.store.locations import (
     bytes_freed,
     fetch,

@@ -11,6 +11,7 @@ import glob
 import json
 import os
 import random
+import re
 import shutil
 import time
 from collections import defaultdict
@@ -247,6 +248,11 @@ def new_id(start: float, seed: str | None = None) -> str:
     chance = random.SystemRandom() if seed is None else random.Random(seed)
     ending = "".join(chance.choices(_ID_LETTERS, k=4))
     return f"{time.strftime('%Y-%m-%dT%H-%M-%SZ', time.gmtime(start))}-{ending}"
+
+
+def is_an_id(name: str) -> bool:
+    """Whether a run's name is as we or R made it, and so was not chosen for a copy."""
+    return bool(re.match(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ", name))
 
 
 def _make_run_dir(paths: RunPaths) -> None:

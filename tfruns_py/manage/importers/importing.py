@@ -5,7 +5,6 @@ logs have been moved, the start is still the same, and the runs of that second, 
 are compared by what they hold.
 """
 
-import contextlib
 import json
 import os
 import re
@@ -49,9 +48,9 @@ from tfruns_py.manage.importers.tool_runs import (
     merge,
     origin_of,
 )
-from tfruns_py.manage.merging import merge_runs
+from tfruns_py.manage.merging import merge_runs, read_and_index
 from tfruns_py.manage.zips import is_zip
-from tfruns_py.query import Run, Table, columns_of, table_of, to_frame
+from tfruns_py.query import Table, columns_of, table_of, to_frame
 from tfruns_py.rundir import (
     Curve,
     Record,
@@ -237,16 +236,10 @@ def _dry_run_rows(new: _Additions) -> list[dict[str, Any]]:
 
 
 def _import_all(store: Store, new: _Additions) -> list[dict[str, Any]]:
-    """The rows of the runs. They are indexed too, to spare the next query from reading them."""
-    from tfruns_py.index import index_run
-
-    work, tasks, rows = partial(_import_one, store, known_secrets()), list(new.items()), []
-    for state, summary in spread(work, tasks, "Importing", store.most_workers):
-        rows.append(Run(state.paths.root, summary).to_dict())
-        if store.indexes_ended_runs:
-            with contextlib.suppress(StoreError, OSError):  # a query sees to it, or says why not
-                index_run(state, summary, patience=1)
-    return rows
+    """The rows of the runs."""
+    work = partial(_import_one, store, known_secrets())
+    done = spread(work, list(new.items()), "Importing", store.most_workers)
+    return [read_and_index(state, summary).to_dict() for state, summary in done]
 
 
 def _import_one(

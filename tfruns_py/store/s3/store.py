@@ -17,7 +17,7 @@ from tfruns_py.common import ARCHIVE, EVENTS, META, RunPaths
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, require
 from tfruns_py.rundir import Record, State, encode_record, look_at, read_journal
-from tfruns_py.store.folder import Changes, Store, Versions, Wanted, subfolders
+from tfruns_py.store.folder import Changes, Store, Versions, Wanted, is_an_id, subfolders
 from tfruns_py.store.locks import locked
 from tfruns_py.store.s3.bucket import Bucket, endpoint, in_parallel, stopped_by
 from tfruns_py.store.s3.mirror import (
@@ -40,7 +40,6 @@ from tfruns_py.store.s3.mirror import (
 _ARCHIVED = ".archived"
 #: Stands for the version of a run that is not all in S3 yet. No row has it, so each query looks.
 _UNSENT = "unsent"
-_LOOKS_LIKE_AN_ID = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ.*")
 INTERVAL_SECONDS = 10
 _QUIET_SECONDS = 1
 #: How long the end of a run waits for an upload that is under way.
@@ -199,7 +198,7 @@ class S3Store(Store):
         versions = {
             name: index[name].version if name in index else UNVERSIONED
             for name in folders - {ARCHIVE}
-            if name in index or (_LOOKS_LIKE_AN_ID.fullmatch(name) and name not in in_archive)
+            if name in index or (is_an_id(name) and name not in in_archive)
         }
         for is_archive in (False, True):
             here, there = self.folder(is_archive), self.folder(not is_archive)
