@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import DATA, ids, make_run, points, script, tfruns, without_size
+from tests.support import DATA, ids, make_run, points, python, script, tfruns, without_size
 from tfruns_py import (
     StoreError,
     TfrunsWarning,
@@ -106,6 +106,34 @@ def test_a_secret_stays_masked_where_an_evaluation_has_a_private_file_of_the_sam
     with zipfile.ZipFile("runs.zip") as archive:
         assert archive.read(f"{run.id}/log.txt") == b"with **********"
         assert not any(b"Sekr81" in archive.read(name) for name in archive.namelist())
+
+
+@pytest.mark.parametrize("size", [1000, 2_000_000])
+def test_a_child_that_saves_its_parents_secret_again_is_sent_whole_and_masked(size):
+    source = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--db-password")
+        open("model.pt", "wb").write(b"\\0" + parser.parse_args().db_password.encode())
+    """
+    assert (
+        tfruns("train", "--name", "first", script(source), "--db-password", "Sekr93yyLm").returncode
+        == 0
+    )
+    script(
+        f"old = open('model.pt', 'rb').read()\nopen('model.pt', 'wb').write(bytes({size}) + old)"
+    )
+    child = tfruns("train", "--parent", "first", "--format", "ids").stdout.strip()
+    tfruns("copy", child, "--to", "runs.zip"), tfruns("copy", child, "--to", "folder")
+    masked = bytes(size + 1) + b"*" * 10
+    with zipfile.ZipFile("runs.zip") as archive:
+        assert archive.read(f"{child}/model.pt") == masked
+    assert Path("folder", child, "model.pt").read_bytes() == masked
+
+
+def test_runs_are_managed_on_a_python_that_was_built_without_lzma():
+    code = "import sys; sys.modules['_lzma'] = None; from tfruns_py import copy_run, tag_runs"
+    assert python("-c", code).returncode == 0
 
 
 def test_a_run_that_is_twice_in_one_source_comes_once_and_one_that_differs_is_named():

@@ -136,6 +136,18 @@ class Privacy:
                 missing.append((start, end, key))
         return bytes(content), missing
 
+    def pass_on(self, heir: RunPaths) -> None:
+        """For a run that builds on this one, and may save the secrets in its files again.
+
+        The heir's copy of such a file is closed as ours is, which does not make it private.
+        """
+        for name in (name for name in self.noted_files() if not name.startswith(META)):
+            with contextlib.suppress(OSError):
+                for start, end, key in self._noted(name, file := self.paths.root / name):
+                    learn(key, _read(file, start, end).decode("latin-1"))
+                if self.may_leave(name):
+                    note_privacy(heir, "draft", name)
+
     def unsearched_files(self) -> list[str]:
         """Those that may hold a secret which was not known when they were gathered."""
         return [name for name, is_so in self._notes["unsearched"].items() if is_so]

@@ -38,6 +38,7 @@ from tfruns_py.common import (
     RUN_DIR_PLACEHOLDER,
     Folder,
     LiveRunPaths,
+    Privacy,
     Request,
     RunPaths,
     learn_environment,
@@ -189,6 +190,8 @@ def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[OpenAttempt]:
 
             # Workspace: the saved source, and a private copy of the project if one is needed.
             family = list(runs_named(job.store, job.built_on))
+            for earlier in family:
+                Privacy(earlier).pass_on(paths)
             family += [paths] if record.earlier_attempts else []
             siblings = _siblings(job, paths, record, family)
             if record.earlier_attempts:

@@ -12,7 +12,6 @@ import time
 import zipfile
 import zlib
 from collections.abc import Iterator
-from lzma import LZMAError
 from pathlib import Path
 
 from tfruns_py.common import StrPath
@@ -28,7 +27,7 @@ MOST_GROWTH, _ALWAYS_ALLOWED = 500, 10**9
 _LARGEST_COMPRESSED = 10**7
 _LONGEST_LINK, _YEAR_1981 = 4096, 347_155_200
 _LEADS_OUT = re.compile(r"^([/\\]|[a-zA-Z]:[/\\])|(^|[/\\])\.\.($|[/\\])")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError, ValueError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 def is_zip(path: StrPath) -> bool:
@@ -96,6 +95,8 @@ def _checked(
     for member in members:
         if member.flag_bits & 1:
             raise ValueError("it is encrypted")
+        if member.compress_type == zipfile.ZIP_LZMA:  # which not every Python is built with
+            raise ValueError("it is compressed with LZMA. Unpack it, and import the folder")
         name = member.filename.replace("\\", "/") if member.create_system == 0 else member.filename
         if _LEADS_OUT.search(name) or not (folder / name).is_relative_to(folder):  # as `C:name`
             raise ValueError(f"its entry {member.filename!r:.200} leads out of the store")
