@@ -15,7 +15,7 @@ import typer
 import tfruns_py
 from tests.support import ROOT, TFRUNS, command, ids, make_run, script, tfruns, wait_for
 from tfruns_py import ColumnError, QueryError, latest_run, ls_runs, rerun, run_info, train
-from tfruns_py.cli.app import app
+from tfruns_py.cli.app import make_app
 
 FLAGS = (
     "import argparse\np = argparse.ArgumentParser()\np.add_argument('--n')\nprint(p.parse_args())"
@@ -166,7 +166,7 @@ def test_a_rerun_takes_another_python_and_the_requirements_say_where_packages_ca
 
 
 def test_help_groups_the_commands_and_each_example_is_a_valid_command():
-    group, text = typer.main.get_command(app), tfruns("--help").stdout
+    group, text = typer.main.get_command(make_app()), tfruns("--help").stdout
     examples = [
         shlex.split(line)[1:] for line in text.splitlines() if line.lstrip()[:7] == "tfruns "
     ]

@@ -12,7 +12,7 @@ import typer
 
 import tfruns_py
 from tests.support import DATA, ROOT, TFRUNS, make_run, python, script, tfruns, wait_for
-from tfruns_py.cli.app import app
+from tfruns_py.cli.app import make_app
 from tfruns_py.common.secrets import KEY_ENDINGS, SECRET_ENDINGS
 from tfruns_py.rundir import FIXED_COLUMNS
 from tfruns_py.rundir.record import STATUSES
@@ -21,7 +21,7 @@ PAGES = {
     page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 USER_PAGES = [text for name, text in PAGES.items() if name != "architecture.md"]
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(make_app()).commands
 DOCUMENTED = (DATA / "documented.txt").read_text().splitlines()
 FENCED = r"(?ms)^```.*?^```"
 

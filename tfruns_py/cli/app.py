@@ -117,20 +117,26 @@ class _Commands(QuickParsing, TyperGroup):
         return super().resolve_command(ctx, args)
 
 
-app = typer.Typer(
-    cls=_Commands,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command, example in (pair for examples in _TASKS.values() for pair in examples.items()):
-    app.command(
-        name := _name_of(command),
-        cls=board.BoardCommand if command.__module__ == board.__name__ else QuickCommand,
-        context_settings=_SETTINGS.get(name),
-        epilog=f"\b\nExample: tfruns {name} {example}",
-    )(with_groups(command))
+def make_app(asked: str | None = None) -> typer.Typer:
+    """With just the command that is `asked` for, if we have it. Each takes time to set up."""
+    app = typer.Typer(
+        cls=_Commands,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    commands = {_name_of(c): (c, text) for task in _TASKS.values() for c, text in task.items()}
+    for name in [asked] if asked in commands else commands:
+        command, example = commands[name]
+        app.command(
+            name,
+            cls=board.BoardCommand if command.__module__ == board.__name__ else QuickCommand,
+            context_settings=_SETTINGS.get(name),
+            epilog=f"\b\nExample: tfruns {name} {example}",
+        )(with_groups(command))
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -139,7 +145,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
@@ -155,7 +160,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)  # also on Windows
     try:
-        app(prog_name="tfruns")
+        make_app(*sys.argv[1:2])(prog_name="tfruns")
     except TfrunsError as error:
         notice(str(error))
         is_usage = isinstance(error, QueryError | FlagError) or type(error) is TfrunsError

@@ -170,10 +170,11 @@ def history(
     runs_dir: RunsDir = None,
 ) -> None:
     """Print every point of some runs' curves. The default is the latest run."""
-    from tfruns_py.query import history_table
+    from tfruns_py.query import as_shown, history_table
 
     folders = ranking.select(runs, runs_dir, archived).or_latest().folders()
-    print_table(history_table(folders, names or None), format)
+    points = history_table(folders, names or None)
+    print_table({name: as_shown(name, values) for name, values in points.items()}, format)
 
 
 def _print_runs(selection: "Selection", columns: list[str] | None, format: Format) -> None:

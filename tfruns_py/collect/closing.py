@@ -127,6 +127,7 @@ def call_off(paths: RunPaths, why: str) -> bool:
     if not take_job(paths):
         return False
     record = replace(load_record(paths), status="interrupted", end=time.time(), waiter=None)
+    record = replace(record, sizes=logged_sizes(paths))  # or queries would go on watching it
     store = store_of(paths.root)
     store.reopen(paths.root)
     try:

@@ -6,6 +6,7 @@ processes hold open or have mapped into memory are looked at too, on Linux.
 
 import contextlib
 import os
+import re
 import sys
 import threading
 import time
@@ -33,6 +34,8 @@ _POLL_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10
 #: so. What is left then goes by its size and time.
 _PATIENCE_SECONDS, _HURRIED_SECONDS, _SILENT_SECONDS = 30, 3, 4
 _MOST_HELD = 1000
+#: A line of /proc/PID/maps: whether it may be executed, and its file.
+_MAPPED = re.compile(rb" [r-][w-](?:(x)|-)[ps] \S+ \S+ \S+ +(/.*)")
 
 
 class FileWatch:
@@ -144,9 +147,8 @@ def _files_held_by(pid: int) -> Iterator[str]:
     for process in processes if sys.platform == "linux" else ():
         with contextlib.suppress(psutil.Error, OSError):
             # Not psutil's `memory_maps`, which has the kernel walk all of the process's pages.
-            lines = Path(f"/proc/{process.pid}/maps").read_bytes().splitlines()
-            rows = (line.split(None, 5) for line in lines)
-            maps = {(row[1], os.fsdecode(row[5])) for row in rows if len(row) > 5}
-            code = {file for rights, file in maps if b"x" in rights}
+            maps = Path(f"/proc/{process.pid}/maps").read_bytes()
+            mapped = {(x, os.fsdecode(file)) for x, file in set(_MAPPED.findall(maps))}
+            code = {file for is_executable, file in mapped if is_executable}
             opened = {file.path for file in process.open_files() if file.mode in ("r", "r+")}
-            yield from filter(os.path.isfile, (opened | {file for _, file in maps}) - code)
+            yield from filter(os.path.isfile, (opened | {file for _, file in mapped}) - code)

@@ -3,18 +3,19 @@
 Whether those curves count is decided when the run is read.
 """
 
+import contextlib
 import functools
 import os
+import pickle
 import re
 import struct
 import threading
 import time
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import TextIO
+from typing import IO, TextIO
 
 from tfruns_py.common import Request, RunPaths, earlier_attempts_time, mask_message, write_failed
 from tfruns_py.display import notice
@@ -29,8 +30,6 @@ from tfruns_py.rundir import (
 from tfruns_py.tracking import EventWriter
 
 _POLL_SECONDS = 0.25
-#: How many characters may wait to be read, before the script has to wait too.
-_LONGEST_BACKLOG = 2**26
 #: A point's series, its three steps, its value and its time.
 _POINT = struct.Struct("<I3qdd")
 _IN_MEMORY = 2**22
@@ -45,6 +44,7 @@ _CONTROL = re.compile(
         | [\x00-\x07\x0b-\x1f\x7f] )""",
     re.VERBOSE,
 )
+_NO_CONTROLS = bytes(byte for byte in range(256) if not _CONTROL.match(chr(byte)))
 _UNFINISHED_CONTROL = re.compile(r"\x1b(\[[0-?]{0,30}|\][^\x07\x1b\n]{0,300})?\Z")
 _REDRAW = re.compile(r"\r|\x1b\[\d*[ABFG]")
 _MOST_ROWS_HELD = 60
@@ -73,7 +73,7 @@ class Transcript:
             text, self._unfinished = self._unfinished + text, ""
             if cut := _UNFINISHED_CONTROL.search(text, max(0, len(text) - 400)):
                 text, self._unfinished = text[: cut.start()], cut[0]
-            pieces = _CONTROL.split(text)
+            pieces, plain_lines, masked = _split_at_controls(text), "", ""
             if self._printed:
                 plain = pieces.copy()
                 # A hand-made bar backs up to print its counter, which belongs to the same line.
@@ -82,9 +82,9 @@ class Transcript:
                 ]
                 lines = self._open_line + "".join(plain)
                 end = max(lines.rfind("\n"), lines.rfind("\r"), len(lines) - _LONGEST_ROW_HELD) + 1
-                self._open_line = lines[end:]
+                plain_lines, self._open_line = lines[:end], lines[end:]
                 if end:
-                    self._printed.write(mask_message(lines[:end]))
+                    self._printed.write(masked := mask_message(plain_lines))
             for index, piece in enumerate(pieces):
                 if index % 2:
                     self._obey(piece)
@@ -92,7 +92,8 @@ class Transcript:
                     self._draw(piece)
             done = min(self._row, len(self._rows) - 1 - self._reach)
             if done > 0:
-                self._save("\n".join(self._rows[:done]) + "\n")
+                final = "\n".join([*self._rows[:done], ""])
+                self._save(masked if final == plain_lines else mask_message(final))
                 del self._rows[:done]
                 self._row -= done
             if len(self._rows) == 1 and len(self._rows[0]) > _LONGEST_ROW_HELD:
@@ -103,7 +104,7 @@ class Transcript:
 
     def close(self) -> None:
         with self._lock:
-            self._save("\n".join(self._rows))
+            self._save(mask_message("\n".join(self._rows)))
             self._is_open = False
             if self._file:
                 self._file.close()
@@ -112,7 +113,12 @@ class Transcript:
                 self._printed.close()
 
     def _draw(self, text: str) -> None:
-        for index, line in enumerate(text.split("\n")):
+        lines = text.split("\n")
+        for index, line in enumerate(lines):
+            if index and self._row == len(self._rows) - 1:  # there is nothing more to draw over
+                self._rows += lines[index:]
+                self._row, self._column = len(self._rows) - 1, len(lines[-1])
+                return
             if index:
                 self._move(rows=1)
                 self._column = 0
@@ -141,18 +147,24 @@ class Transcript:
         self._rows += [""] * (self._row + 1 - len(self._rows))
         self._reach = min(max(self._reach, len(self._rows) - 1 - self._row), _MOST_ROWS_HELD)
 
-    def _save(self, text: str) -> None:
-        if not (text and self._is_open):
+    def _save(self, masked: str) -> None:
+        if not (masked and self._is_open):
             return
         try:
             self._file = self._file or self.paths.output.open(
                 "a", encoding="utf-8", errors="replace"
             )
-            self._file.write(mask_message(text))
+            self._file.write(masked)
             self._file.flush()
         except OSError as error:
             self._is_open, self._file = False, None
             write_failed(self.paths, "the output", error)
+
+
+def _split_at_controls(text: str) -> list[str]:
+    """Text and controls by turns. Most output has none, which its bytes show far sooner."""
+    has_any = text.encode(errors="replace").translate(None, _NO_CONTROLS)
+    return _CONTROL.split(text) if has_any else [text]
 
 
 class WholeLines:
@@ -185,8 +197,7 @@ class PrintedCurves:
             if request.metrics
             else Guesser(is_a_flag, self._notes.memory)
         )
-        self._backlog: deque[tuple[float, str]] = deque()
-        self._backlog_size = 0
+        self._backlog = _Backlog()
         self._reading, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
@@ -197,10 +208,8 @@ class PrintedCurves:
     def write(self, text: str) -> None:
         """Take text in which a redrawn line ends in `\\r`. Calls must not overlap."""
         if self._is_on and os.getpid() == self._pid:  # a fork has no thread to read it
-            self._backlog.append((time.time(), text))
-            self._backlog_size += len(text)
-            if self._backlog_size > _LONGEST_BACKLOG:
-                self._catch_up()
+            with self._ending_on_error():
+                self._backlog.add(text)
             if self._thread.ident is None:
                 self._thread.start()
 
@@ -216,20 +225,22 @@ class PrintedCurves:
             self._catch_up()
 
     def _catch_up(self, is_last: bool = False) -> None:
-        with self._reading:
-            texts = [self._backlog.popleft() for _ in range(len(self._backlog))]
-            self._backlog_size = 0
-            try:
-                if self._is_on and (texts or is_last):
-                    self._record(texts, is_last)
-            except OSError as error:
-                self._is_on = False
-                write_failed(self._paths, "the printed numbers", error)
-            except Exception as error:  # noqa: BLE001 - no printed text may end a run
-                self._is_on = False
-                notice(f"Printed numbers are no longer read in run {self._paths.id}: {error!r}.")
+        with self._reading, self._ending_on_error():
+            if self._is_on and (self._backlog or is_last):
+                self._record(self._backlog.take(), is_last)
 
-    def _record(self, texts: list[tuple[float, str]], is_last: bool) -> None:
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._is_on = False
+            write_failed(self._paths, "the printed numbers", error)
+        except Exception as error:  # noqa: BLE001 - no printed text may end a run
+            self._is_on = False
+            notice(f"Printed numbers are no longer read in run {self._paths.id}: {error!r}.")
+
+    def _record(self, texts: Iterable[tuple[float, str]], is_last: bool) -> None:
         for when, text in texts:
             self._file.add(self._reader.read(text), when)
         if is_last:
@@ -241,6 +252,31 @@ class PrintedCurves:
             if notes != self._notes:
                 save_printed_notes(self._paths, notes)
                 self._notes = notes
+
+
+class _Backlog:
+    """Output that is yet to be read, with its times. A flood goes to disk, so no print waits."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._lock = threading.RLock()  # a signal handler may print
+
+    def __bool__(self) -> bool:
+        return self._file is not None
+
+    def add(self, text: str) -> None:
+        with self._lock:
+            self._file = self._file or SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+            self._file.write(pickle.dumps((time.time(), text)))
+
+    def take(self) -> Iterator[tuple[float, str]]:
+        with self._lock:
+            file, self._file = self._file, None
+        if file:
+            with file, contextlib.suppress(EOFError):
+                file.seek(0)
+                while True:
+                    yield pickle.load(file)
 
 
 def _is_a_flag(paths: RunPaths, name: str) -> bool:

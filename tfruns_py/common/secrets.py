@@ -97,10 +97,19 @@ _environment: dict[str, str] = {}
 Span = tuple[int, int, str]
 
 _KEYWORDS = (*SECRET_ENDINGS[1:], *KEY_ENDINGS, "authorization")
-#: Text with none of these has no secret's name or shape, and most output has none.
-_SIGNS = re.compile(
-    rf"(?:{'|'.join(_KEYWORDS)})s?\d*[\"' \t:=|-]|://|hf_|sk-|gh._|github_|glpat-|xox|wandb_v1|akia"
+#: Text with none of these has no secret's shape.
+_SIGNS: tuple[str, ...] = (
+    "://",
+    "hf_",
+    "sk-",
+    "github_",
+    "glpat-",
+    "xox",
+    "wandb_v1",
+    "AKIA",
+    "PRIVATE KEY-",
 )
+_SIGNS += tuple(f"gh{kind}_" for kind in "pousr")
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_.-"
 _LONGEST_NAME, _MOST_KEYS = 80, 20
 #: In these a value needs no quotes, and goes on to the end of its line.
@@ -395,7 +404,12 @@ def secrets_in(text: str, source: str = "", is_data: bool = False) -> list[Span]
 def secrets_by_form(text: str, source: str = "") -> list[Span]:
     """Those that show by a name or by their shape, and so whichever secrets this process knows."""
     lower = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
-    return [*_named(text, lower, source), *_shaped(text)] if _SIGNS.search(lower) else []
+    return [*_named(text, lower, source), *(_shaped(text) if _among(_SIGNS, text) else ())]
+
+
+def _among(words: Iterable[str], text: str) -> list[str]:
+    """Those that are in the text. A letter that it lacks shows ten times as soon as a word."""
+    return [word for word in words if all(map(text.__contains__, word)) and word in text]
 
 
 def _repeats(text: str, found: list[Span]) -> Iterator[Span]:
@@ -427,7 +441,7 @@ def _shaped(text: str) -> Iterator[Span]:
 
 def _named(text: str, lower: str, source: str) -> Iterator[Span]:
     """Regular expressions are too slow to try on all of the output, so keywords lead to them."""
-    for keyword in _KEYWORDS:
+    for keyword in _among(_KEYWORDS, lower):
         # A word by itself, as in `per token 0.3`, is on each line of some logs.
         for found in re.finditer(rf"{keyword}(?!(?<= {keyword})s? \w)", lower):
             at = found.start()

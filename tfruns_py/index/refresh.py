@@ -111,7 +111,9 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
     due = _candidates(connection, store, archived, last, announced, must_list, reread)
     chunks = [due[start : start + _CHUNK] for start in range(0, len(due), _CHUNK)]
     at_once = min(1 + len(chunks) // _TRANSACTIONS, _MOST_CHUNKS)
-    is_first = store.indexes_ended_runs and not (last.bookmark or reread)
+    # A store's first run goes into the index as it ends, even if later brief ones do not.
+    lacks_first = bool(due) and not due[0].fingerprint
+    is_first = store.indexes_ended_runs and lacks_first and not (last.bookmark or reread)
     read, others = partial(read_updates, store, archived, reread), list[str]()
     updates = on_all_cores(read, chunks, store.most_workers)
     starts, writes = range(0, len(chunks) or 1, at_once), last.writes
@@ -157,21 +159,23 @@ def _candidates(
     must_list = must_list or reread or len(announced or ()) > _CHUNK
     with transaction(connection):
         live = unsettled(connection, last.pk)
-        known = {run.id: run.fingerprint for run in live}
-        names = known.keys() | json.loads(last.other_names)
+        known = {run_id: fingerprint for run_id, fingerprint, _, _ in live}
+        names = set(known)
         if must_list:
             every = select(runs.c.id, runs.c.fingerprint).where(runs.c.folder == last.pk)
             known = dict(connection.execute(every).all())
         elif announced:
-            names |= announced
             stored = stored_runs(connection, last.pk, announced)
             known |= {name: run.fingerprint for name, run in stored.items()}
+    notes = {run_id: waiting for run_id, _, _, waiting in live if waiting}
+    names.difference_update(store.still_waiting(archived, notes))
+    names.update(json.loads(last.other_names), () if must_list else announced or ())
     versions = store.versions(archived) if must_list else {}
     if must_list:
         names |= versions.keys() if reread or announced is None else versions.keys() & announced
         names |= {n for n, v in versions.items() if known.get(n, "?").split(" ")[0] != v}
         names |= known.keys() - versions.keys()
-    scans = {} if reread else {run.id: run.scans for run in live}
+    scans = {} if reread else {run_id: scans for run_id, _, scans, _ in live}
     return [Candidate(n, known.get(n), scans.get(n), versions.get(n)) for n in sorted(names)]
 
 

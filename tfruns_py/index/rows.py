@@ -34,7 +34,7 @@ _FIELDS = select(fields).where(fields.c.folder == bindparam("folder"))
 _KEYS: Any = bindparam("keys", expanding=True)
 _IS_NAMED = runs.c.folder == bindparam("folder"), runs.c.id.in_(_KEYS)
 _STORED = select(runs.c.id, runs.c.pk, runs.c.fingerprint).where(*_IS_NAMED)
-_SCANS = select(runs.c.id, runs.c.fingerprint, runs.c.scans)
+_SCANS = select(runs.c.id, runs.c.fingerprint, runs.c.scans, runs.c.waiting)
 _UNSETTLED = _SCANS.where(runs.c.folder == bindparam("folder"), runs.c.is_settled.is_(False))
 _CELLS = select(cells).where(cells.c.run.in_(_KEYS))
 _UPDATE = update(runs).where(runs.c.pk == bindparam("key"))
@@ -61,7 +61,7 @@ def field_keys(connection: Connection, folder: int) -> dict[tuple[str, str], int
 
 
 def unsettled(connection: Connection, folder: int) -> Sequence[Any]:
-    """The id, fingerprint and scans of each run that may change unannounced."""
+    """The id, fingerprint, scans and note of waiting of each run that may change unannounced."""
     return connection.execute(_UNSETTLED, {"folder": folder}).all()
 
 

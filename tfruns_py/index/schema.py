@@ -18,7 +18,7 @@ from sqlalchemy import (
 )
 
 #: The newest revision. Knowing it spares every open but the first from loading Alembic.
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData()
 
@@ -53,6 +53,7 @@ runs = Table(
     Column("row", Text, nullable=False),
     Column("details", Text, nullable=False),
     Column("scans", Text),  # how far an unfinished run's event files have been read
+    Column("waiting", Text),  # by which a queued run is known to be unchanged
     UniqueConstraint("folder", "id", name="runs_by_id"),
     Index("runs_by_start", "folder", "start", "id"),
     Index("runs_by_settled", "folder", "is_settled"),

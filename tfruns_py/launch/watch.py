@@ -44,8 +44,8 @@ from tfruns_py.runners import Slot
 from tfruns_py.store import LiveSync, store_of
 from tfruns_py.workspace import request_after_rename
 
-#: A run that is briefer than this does not load the index's libraries, which takes half as long.
-_BRIEF_SECONDS = 0.5
+#: A run that is briefer does not load the index's libraries, which would add over 1% to it.
+_BRIEF_SECONDS = 20
 _TICK_SECONDS = 0.5
 
 

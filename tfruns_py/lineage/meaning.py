@@ -8,7 +8,6 @@ import ast
 import contextlib
 import json
 import sys
-import tomllib
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -107,7 +106,7 @@ def _parsed(ending: str, content: bytes) -> tuple[Any, list[_Found]]:
         if ending in (".yaml", ".yml"):
             return _config(_yaml(content))
         if ending in (".json", ".toml"):
-            tree = json.loads(content) if ending == ".json" else tomllib.loads(content.decode())
+            tree = json.loads(content) if ending == ".json" else _toml(content)
             return _config(flatten(tree) if isinstance(tree, dict) else {"": tree})
     lines = (line.rstrip() for line in content.decode("latin-1").splitlines())
     return [line for line in lines if line and not line.lstrip().startswith("#")], []
@@ -117,6 +116,12 @@ def _config(values: Mapping[str, Any]) -> tuple[Any, list[_Found]]:
     """The order of its top level is layout. Below that, it may be the order of layers or steps."""
     names = sorted(values, key=lambda name: str(name).partition(".")[0])
     return names, [_Found(name, values[name]) for name in names]
+
+
+def _toml(content: bytes) -> dict[str, Any]:
+    import tomllib
+
+    return tomllib.loads(content.decode())
 
 
 def _yaml(content: bytes) -> dict[str, Any]:

@@ -37,8 +37,9 @@ class Places:
         self._space = space if space and space.isolates else None
         self.project = real_paths(request)[0]
         self._real_folder = functools.cache(os.path.realpath)
+        self.of = functools.cache(self._of)
 
-    def of(self, path: str) -> Place:
+    def _of(self, path: str) -> Place:
         real = file = full_path(self._start, path)
         if file.is_relative_to(self._root):
             return Place(file.relative_to(self._root).as_posix(), file, file, True)

@@ -1,13 +1,15 @@
 """Works out the version of a file, or of a folder of many. A large one is hashed only once."""
 
 import contextlib
+import fnmatch
+import functools
 import hashlib
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tfruns_py.common import CONFIG_ENDINGS, META, is_config
@@ -67,7 +69,7 @@ class Hasher:
                 if is_source(real.name, plain.size):
                     content = meaning_of(real.suffix.lower(), file.read_bytes()).without()
                 else:
-                    content = self._of_bytes(file, real)
+                    content = self._of_bytes(str(file), str(real))
                 return replace(plain, content=content if stamp_of(file) == plain else None)
         return plain
 
@@ -90,13 +92,12 @@ class Hasher:
             return plain
         with contextlib.suppress(TimeoutError):
             names = sorted(name for name, _ in self._members(folder, pattern, besides))
+            here, there = (os.path.join(path, "") for path in (folder, real or folder))
 
             def of_batch(number: int) -> str:
                 self._check_deadline()
                 batch = names[number * _BATCH : (number + 1) * _BATCH]
-                return digest(
-                    [(n, self._of_bytes(folder / n, (real or folder) / n)) for n in batch]
-                )
+                return digest([(n, self._of_bytes(here + n, there + n)) for n in batch])
 
             is_kept = cost >= _LEAST_CACHED_BYTES and _is_settled(newest)
             key = (str(real or folder), pattern, *besides) if is_kept else None
@@ -110,9 +111,10 @@ class Hasher:
     ) -> tuple[Version, int, int]:
         """Its version by sizes and times, its number of files, and the time of the newest."""
         stamps = size = count = newest = 0
-        for name, found in self._members(folder, pattern, besides):
-            stamps += int(digest([name, found.st_size, found.st_mtime_ns]), 16)
-            size, count, newest = size + found.st_size, count + 1, max(newest, found.st_mtime_ns)
+        for name, entry in self._members(folder, pattern, besides):
+            own, modified = (found := entry.stat()).st_size, found.st_mtime_ns
+            stamps += int(digest([name, own, modified]), 16)
+            size, count, newest = size + own, count + 1, max(newest, modified)
         if not count:
             raise FileNotFoundError(folder / pattern)  # as where a disk is not mounted
         return Version(size, digest(stamps)), count, newest
@@ -123,46 +125,51 @@ class Hasher:
             self._room -= cost
         return fits
 
-    def _of_bytes(self, file: Path, real: Path) -> str:
-        if (size := (found := file.stat()).st_size) < _LEAST_CACHED_BYTES:
+    def _of_bytes(self, file: str, real: str) -> str:
+        if (size := (found := os.stat(file)).st_size) < _LEAST_CACHED_BYTES:
             return self._hash(file, 0)
-        key = str(real) if _is_settled(found.st_mtime_ns) else None
+        key = real if _is_settled(found.st_mtime_ns) else None
         stamp, parts = unhashed(size, found.st_mtime_ns).stamp, math.ceil(size / _PART_BYTES)
         return _in_parts(lambda number: self._hash(file, number), parts, key, stamp)[0]
 
-    def _hash(self, file: Path, part: int) -> str:
+    def _hash(self, file: str, part: int) -> str:
         """A file of one block is hashed whatever the deadline."""
-        found = hashlib.sha256()
-        with open(file, "rb") as content:
-            end = content.seek(part * _PART_BYTES) + _PART_BYTES
-            while content.tell() < end and (block := content.read(_BLOCK)):
+        found, left = hashlib.sha256(), _PART_BYTES
+        with open(file, "rb", buffering=0) as content:
+            if part:
+                content.seek(part * _PART_BYTES)
+            while block := content.read(min(_BLOCK, left)):
                 found.update(block)
+                left -= len(block)
                 if len(block) == _BLOCK:
                     self._check_deadline()
         return found.hexdigest()[:32]
 
     def _members(
         self, folder: Path | str, pattern: str, besides: Sequence[str], above: str = ""
-    ) -> Iterator[tuple[str, os.stat_result]]:
-        """Each file's path in the folder, and its status. Hidden ones are none."""
+    ) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """Each file, with its path in the folder. Hidden ones are none."""
         first, _, rest = pattern.partition("/")
+        is_named = _name_test(first, *besides)
         with os.scandir(folder) as entries:
             for entry in entries:
                 self._check_deadline()
-                if entry.name.startswith(".") or entry.name == META:
+                if (name := entry.name)[0] == "." or name == META:
                     continue
                 if rest and entry.is_dir() and not os.path.isdir(os.path.join(entry, META)):
-                    yield from self._members(entry.path, rest, besides, f"{above}{entry.name}/")
-                elif not rest and _is_named(entry.name, first, besides) and entry.is_file():
-                    yield above + entry.name, entry.stat()
+                    yield from self._members(entry.path, rest, besides, f"{above}{name}/")
+                elif not rest and is_named(name) and entry.is_file():
+                    yield above + name, entry
 
     def _check_deadline(self) -> None:
         if time.monotonic() > self.deadline:
             raise TimeoutError
 
 
-def _is_named(name: str, pattern: str, besides: Sequence[str]) -> bool:
-    return fnmatchcase(name, pattern) and not any(fnmatchcase(name, each) for each in besides)
+@functools.lru_cache(maxsize=64)
+def _name_test(pattern: str, *besides: str) -> Callable[[str], object]:
+    others = "".join(f"(?!{fnmatch.translate(each)})" for each in besides)
+    return re.compile(others + fnmatch.translate(pattern)).match
 
 
 def _in_parts(

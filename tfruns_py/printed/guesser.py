@@ -22,7 +22,7 @@ from tfruns_py.printed.line import (
     read_line,
     split_in,
 )
-from tfruns_py.printed.reader import Point, Reader, Taken
+from tfruns_py.printed.reader import LONGEST_LINE, Point, Reader, Taken
 
 #: The counter as it is printed, the counter added up over the epochs, and the epoch.
 AS_PRINTED, ADDED_UP, BY_EPOCH = 0, 1, 2
@@ -33,6 +33,11 @@ _HEADING = re.compile(r"\D{1,40}([:*={]|\.\.\.)\s*")
 _BEST = re.compile(r"\W*best\b.*:\s*", re.IGNORECASE)
 #: What Python prints above a line of source, in a traceback or a warning.
 _ABOVE_SOURCE = re.compile(r'\s*File "|\S+:\d+: \w*Warning')
+
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+#: As in `f1`, `top-5` and `1,000`.
+_DIGITS_MATTER = re.compile(rb"(?<![a-z])(f|r|top[- ]?)0|0,000", re.IGNORECASE)
+_OFTEN, _MOST_PATTERNS = 100, 2000
 
 #: A name in more shapes than this comes with free text, such as a file's name.
 _MOST_SHAPES = 6
@@ -144,11 +149,14 @@ class Guesser(Reader):
         self._first_epoch: int = (memory or {}).get("first_epoch", 1)
         self._epoch: Epoch | None = None
         self._above = self._split = ""
-        self._has_begun = self._is_of_best = False
+        self._has_begun = self._is_of_best = self._is_a_heading = False
         self._series: dict[str, Series] = {}
         self._room = {True: _MOST_SERIES, False: _MOST_SERIES}
         #: The last state of each series whose line may yet be redrawn.
         self._held: dict[str, Reading] = {}
+        #: By a line's pattern, how often one like it has had no bearing on any curve.
+        self._idle: dict[bytes, int] = {}
+        self._has_bearing = True
 
     def finish(self) -> Iterator[Point]:
         yield from super().finish()
@@ -199,12 +207,30 @@ class Guesser(Reader):
             if series.points and (series.is_measured or series.layout.counter):
                 yield series
 
+    def _read_lines(self, lines: str) -> Iterator[Point]:
+        """Pass over a line that is, but for its digits, like many that have told us nothing."""
+        idle, patterns = self._idle, lines.encode(errors="replace").translate(_ZEROS).split(b"\n")
+        for line, pattern in zip(lines.split("\n"), patterns, strict=True):
+            if (times := idle.get(pattern, 0)) == _OFTEN and not self._has_bearing:
+                continue
+            self._has_bearing = len(line) > LONGEST_LINE  # which is not read at all
+            yield from self._read_states(line.split("\r"))
+            if not self._has_bearing and times < _OFTEN and not _DIGITS_MATTER.search(pattern):
+                if len(idle) > _MOST_PATTERNS:
+                    idle.clear()
+                idle[pattern] = times + 1
+
     def _read_line(self, line: str, is_redrawn: bool) -> Iterator[Point]:
         above, self._above, is_indented = self._above, line, line.startswith((" ", "\t"))
-        heading = split_in(above) if _HEADING.fullmatch(above) else ""
+        heading = split_in(above) if self._is_a_heading else ""
         self._split = heading or (self._split if is_indented else "")
         self._is_of_best = is_indented and (self._is_of_best or bool(_BEST.fullmatch(above)))
-        if not (is_indented and _ABOVE_SOURCE.match(above)):
+        is_source = is_indented and _ABOVE_SOURCE.match(above)
+        self._is_a_heading = bool(_HEADING.fullmatch(line))
+        is_context = self._is_a_heading or _BEST.fullmatch(line) or _ABOVE_SOURCE.match(line)
+        if is_redrawn or is_context or is_source or self._split or self._is_of_best:
+            self._has_bearing = True
+        if not is_source:
             for part in read_line(
                 f"best {line.lstrip()}" if self._is_of_best else line, self._split
             ):
@@ -213,6 +239,7 @@ class Guesser(Reader):
             yield from self._release([key for key in self._held if not self._series[key].is_tqdm])
 
     def _read_part(self, line: Line, is_redrawn: bool) -> Iterator[Point]:
+        self._has_bearing |= line.is_tqdm or line.layout.has_bearing
         if (epoch := line.whole(line.layout.epoch)) is not None:
             last = self._epoch or Epoch(epoch, 0)
             self._epoch = Epoch(epoch, last.restarts + (epoch < last.number))

@@ -92,7 +92,7 @@ TQDM_TIMES = re.compile(r" \[\d[\d:]+[<,][^],]*(?:, *[?\d][^],]*)?(?P<postfix>.*
 _LOG_PREFIX = re.compile(r"^.{0,120}?\b(INFO|DEBUG)\b|^\W*\d\d/\d\d(?=[ ,]+\d\d:)")
 #: A line with no counter and so many settings is a list of them.
 _SETTINGS_IN_A_LIST = 4
-_GLUED = re.compile(r"(?<=loss)(?=\d+\.\d)")
+_GLUED = re.compile(r"loss(?=\d+\.\d)")
 _PERCENT_BAR = re.compile(r" *\d+%\|[^|]*\|")
 _TQDM_COUNT = re.compile(r"(?:^|(?<=[ |]))(\d+)(?:(/\d+)|[a-z]+)$")
 _WORD = re.compile(r"[^\W_]+")
@@ -135,6 +135,8 @@ class Layout(NamedTuple):
     counter: str = ""
     #: Whether it counts the batches of an evaluation, whose numbers are not the result yet.
     is_evaluating: bool = False
+    #: Whether it has a metric or an epoch.
+    has_bearing: bool = False
 
 
 class Line(NamedTuple):
@@ -157,7 +159,9 @@ class Line(NamedTuple):
 
 def read_line(text: str, split: str = "") -> list[Line]:
     """One line, or two if a `print` went on where a bar stopped. `split` is that of its heading."""
-    text = _GLUED.sub(" ", _LOG_PREFIX.sub("", text).lower())
+    if "INFO" in text or "DEBUG" in text or "/" in text:
+        text = _LOG_PREFIX.sub("", text)
+    text = _GLUED.sub("loss ", text.lower())
     text = _PERCENT_BAR.sub(" |", text) if "%|" in text else text
     if not (" [" in text and (times := TQDM_TIMES.search(text))):
         return [_read(text, split, is_tqdm=False)]
@@ -217,7 +221,8 @@ def _layout(gaps: tuple[str, ...], is_whole: tuple[bool, ...], split: str) -> La
     free_words += [word for word in _words(" ".join(labels[len(is_whole) :])) if word in SPLITS]
     counter = "" if not counters else "epoch" if count is None else counters[count]
     fields = _fields(labels, is_whole, names, free_words, counter)
-    return Layout(fields, epoch, count, has_total, counter, is_evaluating)
+    has_bearing = epoch is not None or any(field.is_metric for field in fields)
+    return Layout(fields, epoch, count, has_total, counter, is_evaluating, has_bearing)
 
 
 def _counters(labels: list[str], wholes: list[int]) -> dict[int, str]:

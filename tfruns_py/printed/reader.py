@@ -12,7 +12,7 @@ from tfruns_py.printed.line import TQDM_TIMES
 LONGEST_LINE = 2000
 #: In place of a step: the one after the curve's last.
 NEXT_STEP = -1
-_LINE_END = re.compile(r"(\r*\n|\r)")
+_RETURNS = re.compile(r"\r+$", re.MULTILINE)
 
 Patterns = Iterable[str | re.Pattern[str]] | str | re.Pattern[str]
 
@@ -38,14 +38,17 @@ class Reader(ABC):
 
     def read(self, text: str) -> Iterator[Point]:
         """The points in some more output, in which a line that will be redrawn ends in `\\r`."""
-        *parts, rest = _LINE_END.split(self._unfinished + text)
-        if rest.rstrip().endswith("]") and TQDM_TIMES.search(rest[:LONGEST_LINE]):
-            parts, rest = [*parts, rest, "\r"], ""  # tqdm ends a state only by drawing the next
-        self._unfinished = rest[: LONGEST_LINE + 1]
-        for line, end in zip(parts[::2], parts[1::2], strict=True):
-            if len(line) <= LONGEST_LINE:
-                # A bar that is not to stay is wiped with spaces.
-                yield from self._read_line(line, is_redrawn=end == "\r" and not line.isspace())
+        lines, end, rest = (self._unfinished + text).rpartition("\n")
+        if "\r" in lines:
+            lines = _RETURNS.sub("", lines)
+        yield from self._read_lines(lines) if end else ()
+        if (last := rest.rpartition("\r")[2]).rstrip().endswith("]") and TQDM_TIMES.search(
+            last[:LONGEST_LINE]
+        ):
+            rest += "\r"  # tqdm ends a state only by drawing the next
+        *states, last = rest.split("\r")
+        self._unfinished = last[: LONGEST_LINE + 1]
+        yield from self._read_states(states, is_final=False)
 
     def finish(self) -> Iterator[Point]:
         """The points that were held back in case their lines were redrawn."""
@@ -54,6 +57,18 @@ class Reader(ABC):
     @abstractmethod
     def taken(self) -> dict[int, Taken]:
         """The series that are curves, by all the output so far. A later line may change that."""
+
+    def _read_lines(self, lines: str) -> Iterator[Point]:
+        for line in lines.split("\n"):
+            yield from self._read_states(line.split("\r"))
+
+    def _read_states(self, states: list[str], is_final: bool = True) -> Iterator[Point]:
+        """Those of one line. Each is drawn over, but for the last if that is final."""
+        for left, state in enumerate(states, 1 - len(states)):
+            if len(state) <= LONGEST_LINE:
+                # A bar that is not to stay is wiped with spaces.
+                is_redrawn = (left < 0 or not is_final) and not state.isspace()
+                yield from self._read_line(state, is_redrawn)
 
     @abstractmethod
     def _read_line(self, line: str, is_redrawn: bool) -> Iterator[Point]: ...

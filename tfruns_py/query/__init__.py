@@ -51,6 +51,7 @@ from tfruns_py.query.selection import (
 )
 from tfruns_py.query.table import (
     Table,
+    as_shown,
     columns_of,
     from_frame,
     in_table_order,

@@ -3,12 +3,13 @@
 import math
 import os
 import statistics
+from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.display import warn, with_progress
@@ -16,7 +17,6 @@ from tfruns_py.errors import QueryError
 from tfruns_py.query.expressions import Formula
 from tfruns_py.query.names import Known, resolve_name
 from tfruns_py.query.parser import OrderBy, as_columns
-from tfruns_py.query.table import Table
 from tfruns_py.rundir import (
     LIVE,
     Curve,
@@ -32,7 +32,6 @@ from tfruns_py.rundir import (
 from tfruns_py.store import fetch
 
 _FETCHED_AT_ONCE, _MOST_THREADS = 64, 4
-_YEAR_9999 = 253402214400
 
 
 def curves_of(folder: Path) -> dict[str, Curve]:
@@ -97,8 +96,10 @@ def curves_named(folders: Sequence[Path], names: Collection[str]) -> dict[Path, 
         return {folder: next(found) for folder in with_progress(folders, "Reading curves")}
 
 
-def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
-    table: Table = {"id": [], "name": [], "step": [], "time": [], "value": []}
+def history_table(folders: Iterable[Path], names: OrderBy = None) -> dict[str, Any]:
+    """Its numbers are in arrays, and its times in seconds. `as_shown` makes a `Table` of it."""
+    table: dict[str, Any] = {"id": [], "name": []}
+    table |= {"step": array("q"), "time": array("d"), "value": array("d")}
     chosen = chosen_curves(folders, names)
     uses = Counter(folder.name for folder in chosen)
     for folder, curves in chosen.items():
@@ -107,9 +108,7 @@ def history_table(folders: Iterable[Path], names: OrderBy = None) -> Table:
             table["id"] += [label] * len(curve.steps)
             table["name"] += [name] * len(curve.steps)
             table["step"] += curve.steps
-            table["time"] += [
-                datetime.fromtimestamp(t, UTC) if 0 <= t < _YEAR_9999 else None for t in curve.times
-            ]
+            table["time"] += curve.times
             table["value"] += curve.readable()
     return table
 

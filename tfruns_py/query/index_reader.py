@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,8 +21,8 @@ from tfruns_py.query.names import Known, meaning, resolve_all
 from tfruns_py.query.parser import Query, make_query
 from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.sql import OPERATIONS_AT_ONCE, Compiler, is_one_of
-from tfruns_py.query.table import Answer, Table, in_table_order
-from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS, columns_from, summary_from
+from tfruns_py.query.table import Answer, Table, as_shown, in_table_order
+from tfruns_py.rundir import FIXED_COLUMNS, columns_from, summary_from
 from tfruns_py.store import Store
 
 _OUT_OF_RANGE = "22003"
@@ -52,20 +51,22 @@ class IndexReader(Compiler):
     ) -> Answer:
         wanted = self._wanted(columns)
         computed = [column for column in wanted if not _is_in_table(column)]
-        stored = _STORED if computed else _STORED[:-1]
-        statement = self._statement(query, *stored, runs.c.pk, shown=columns)
+        stored = (*_STORED, runs.c.pk) if computed else _STORED[1:-1]
+        statement = self._statement(query, *stored, shown=columns)
         if skip or most is not None:
             left = None if query.limit is None or query.per else max(0, query.limit - skip)
             limit = min((n for n in (left, most) if n is not None), default=None)
             statement = statement.offset(skip).limit(limit)
         rows = self.connection.execute(statement).all()
-        keys = [row[-1] for row in rows]
-        table = _table(self._path, rows, self.columns)
+        keys = [row[-1] for row in rows] if computed else []
+        table = _table(self._path, [row[1:] for row in rows] if computed else rows, self.columns)
         if slow := [each for column in computed for each in ex.of_curves_in(column)]:
             self._require(slow, slow, lambda: select(runs.c.pk).where(is_one_of(runs.c.pk, keys)))
         matches = dict(zip(keys, self._decoded(rows), strict=True)) if computed else {}
         values = {
-            column.name: table.get(column.spellings[0], [None] * len(rows))
+            column.name: as_shown(
+                column.spellings[0], table.get(column.spellings[0], [None] * len(rows))
+            )
             if isinstance(column, Known) and _is_in_table(column)
             else self._computed(column, matches)
             for column in wanted
@@ -181,10 +182,9 @@ def _is_in_table(column: Column) -> bool:
 
 
 def _table(folder: Path, rows: Sequence[Sequence[str]], when_empty: Collection[str]) -> Table:
-    found = columns_from([row[1] for row in rows], [row[2] for row in rows])
-    for name in found.keys() & TIME_COLUMNS:
-        found[name] = [t if t is None else datetime.fromtimestamp(t, UTC) for t in found[name]]
+    """Each row begins with a run's names and its values."""
+    found = columns_from([row[0] for row in rows], [row[1] for row in rows])
     prefix = f"{folder}{os.sep}"
-    found["run_dir"] = [prefix + row[0] for row in rows]
+    found["run_dir"] = [prefix + run_id for run_id in found.get("id", ())]
     names = in_table_order({*FIXED_COLUMNS, *(found if rows else when_empty)})
     return {name: found.get(name) or [None] * len(rows) for name in names}

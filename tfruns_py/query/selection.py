@@ -248,7 +248,8 @@ def history(
     Example:
         history(ls_runs(latest_n=2), "val_loss").pivot(index="step", columns="id", values="value")
     """
-    return to_frame(history_table(select(runs, runs_dir=runs_dir).folders(), names))
+    folders = select(runs, runs_dir=runs_dir).folders()
+    return to_frame(history_table(folders, names), has_seconds=True)
 
 
 def run_or_latest(run: Runs, runs_dir: StrPath | None) -> Run:

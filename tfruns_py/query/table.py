@@ -1,11 +1,13 @@
 """The runs table as plain Python values, which the command line can use without pandas."""
 
+from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tfruns_py.rundir import FIXED_COLUMNS
+from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,10 +17,11 @@ Table = dict[str, list[Any]]
 
 _GROUPS = ("id", "eval_", "metric_", "flag_", *FIXED_COLUMNS[1:-1], "prop_", "run_dir")
 _PLACES = {group: place for place, group in enumerate(_GROUPS)}
-_TIME = "datetime64[us, UTC]"
+_TIME, _IN_SECONDS, _YEAR_9999 = "datetime64[us, UTC]", (*TIME_COLUMNS, "time"), 253402214400
+_MANY = 1000
 _DTYPES_WHEN_EMPTY = {
     **dict.fromkeys(FIXED_COLUMNS, str),
-    **dict.fromkeys(("start", "end", "time"), _TIME),
+    **dict.fromkeys(_IN_SECONDS, _TIME),
     "completed": bool,
     "duration": float,
     "step": int,
@@ -29,14 +32,28 @@ _DTYPES_WHEN_EMPTY = {
 
 @dataclass(frozen=True)
 class Answer:
-    #: The runs that match. With no rows, it has all the store's columns.
-    table: Table
+    #: The runs that match, with their times in seconds. With no rows, it has the store's columns.
+    stored: Table
     #: `id`, and the columns that were asked for.
     wanted: Table
     #: Empty where the store has no runs.
     all_columns: Collection[str] = ()
     #: Those that the query gave, for where a `TfrunsWarning` is not seen.
     warnings: Sequence[str] = ()
+
+    @cached_property
+    def table(self) -> Table:
+        return {name: as_shown(name, values) for name, values in self.stored.items()}
+
+
+def as_shown(name: str, values: Iterable[Any]) -> list[Any]:
+    """A column as a `Table` has it, from one that may have its times as seconds since 1970."""
+    if name not in _IN_SECONDS:
+        return values if isinstance(values, list) else list(values)
+    return [
+        datetime.fromtimestamp(t, UTC) if t is not None and 0 <= t < _YEAR_9999 else None
+        for t in values
+    ]
 
 
 def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:
@@ -56,11 +73,15 @@ def is_numeric(values: Iterable[Any]) -> bool:
     return bool(kinds := set(map(type, values)) - {type(None)}) and kinds <= {int, float}
 
 
-def to_frame(table: Table) -> "pd.DataFrame":
+def to_frame(table: Mapping[str, Sequence[Any]], has_seconds: bool = False) -> "pd.DataFrame":
+    """`has_seconds` says that it has its times as `as_shown` takes them, which is quicker."""
     import pandas as pd
 
     text = pd.Index([""]).dtype  # pandas 3 has one, while pandas 2 would turn None into "None"
-    arrays = {name: _array(values, _dtype(name, values), text) for name, values in table.items()}
+    arrays = {
+        name: _times(values) if has_seconds and name in _IN_SECONDS else _array(name, values, text)
+        for name, values in table.items()
+    }
     return pd.DataFrame(arrays, copy=False)
 
 
@@ -84,32 +105,51 @@ def from_frame(frame: "pd.DataFrame") -> Table:
     }
 
 
-def _array(values: list[Any], dtype: Any, text_dtype: Any) -> Any:
+def _times(seconds: Sequence[float | None]) -> Any:
     import numpy as np
     import pandas as pd
 
-    dtype = text_dtype if dtype is str else dtype
-    if pd.api.types.is_object_dtype(dtype):
+    given = np.array(seconds, float)
+    is_time = (given >= 0) & (given < _YEAR_9999)
+    fractions, wholes = np.modf(np.where(is_time, given, 0))
+    times = (wholes.astype("i8") * 10**6 + np.rint(fractions * 1e6).astype("i8")).view("M8[us]")
+    times[~is_time] = None
+    return pd.array(times).tz_localize(UTC)
+
+
+def _array(name: str, values: Sequence[Any], text_dtype: Any) -> Any:
+    import numpy as np
+    import pandas as pd
+
+    if isinstance(values, array):
+        return np.array(values)
+    if (dtype := _dtype(name, values)) is str and text_dtype.type is str:
+        if len(values) > _MANY and values.count(values[0]) == len(values):
+            return pd.array(values[:1], text_dtype).repeat(len(values))
+        return pd.array(values, text_dtype)
+    if dtype in (str, object):
         return pd.Series(np.fromiter(values, object, len(values)), dtype=object, copy=False)
-    return np.array(values, dtype) if isinstance(dtype, type) else pd.array(values, dtype)
+    if isinstance(dtype, type):
+        return np.fromiter(values, dtype, len(values))
+    return pd.array(values, dtype)
 
 
-def _dtype(name: str, values: list[Any]) -> Any:
+def _dtype(name: str, values: Sequence[Any]) -> Any:
     """The narrowest dtype that changes no value."""
     kinds = set(map(type, values))
     is_complete = type(None) not in kinds
     kinds -= {type(None)}
     if not kinds:
         return _DTYPES_WHEN_EMPTY.get(name, float)
-    whole = [value for value in values if type(value) is int] if int in kinds else []
-    largest = max(max(whole), -min(whole)) if whole else 0
     if kinds == {bool}:
         return bool if is_complete else "boolean"
+    if not kinds <= {int, float}:
+        return str if kinds == {str} else _TIME if kinds == {datetime} else object
+    distinct = set(values) if int in kinds else ()
+    largest = max((abs(value) for value in distinct if type(value) is int), default=0)
     if kinds == {int} and largest < 2**63:
         return int if is_complete else "Int64"
-    if kinds <= {int, float} and largest <= 2**53:
-        return float
-    return str if kinds == {str} else _TIME if kinds == {datetime} else object
+    return float if largest <= 2**53 else object
 
 
 def columns_of(rows: Sequence[Mapping[str, Any]]) -> Table:

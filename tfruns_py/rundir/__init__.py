@@ -84,6 +84,7 @@ from tfruns_py.rundir.liveness import (
     pid_scope,
     process_identity,
     save_heartbeat,
+    still_waiting,
 )
 from tfruns_py.rundir.masking import (
     mask_file,

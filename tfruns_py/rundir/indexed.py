@@ -5,6 +5,7 @@ which is as Python would. No part is ever NULL or NaN, on which databases disagr
 is too large.
 """
 
+import contextlib
 import json
 import math
 import sys
@@ -21,6 +22,7 @@ NUMBER, TIME, BOOLEAN, TEXT, LIST, MISSING = range(6)
 # PostgreSQL takes no NUL in text. This keeps texts apart, and in order.
 _WITHOUT_NUL = {0: "\x01\x01", 1: "\x01\x02"}
 _compact = json.JSONEncoder(separators=(",", ":")).encode
+_encode_row = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 class Cell(NamedTuple):
@@ -81,8 +83,9 @@ def indexed_run(state: State, summary: Summary, scans: Scans | None = None) -> I
         "is_settled": state.is_settled,
         "fingerprint": state.fingerprint,
         "scans": dump_scans(scans) if scans and not state.is_settled else None,
+        "waiting": state.waiting,
         "names": _compact(list(summary.row)),
-        "row": _compact(list(summary.row.values())),
+        "row": _encode_row(list(summary.row.values())).encode(errors="replace").decode(),
         "details": _compact({key: v for key, v in vars(summary).items() if key != "row"}),
     }
     return IndexedRun(row, list(_cells_of(summary)), summary.problems)
@@ -95,14 +98,18 @@ def summary_from(names: str, row: str, details: str) -> Summary:
 
 def columns_from(names: Sequence[str], rows: Sequence[str]) -> dict[str, list[Any]]:
     """Many runs' rows as columns, with None where a run has no value."""
+    import jiter  # three times as quick as `json`, and as exact
+
     places = defaultdict(list)
     for place, shape in enumerate(names):
         places[shape].append(place)
     columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(rows))
     for shape, own in places.items():
-        # As one flat list, they are parsed in one piece, and a column is a slice.
-        values = json.loads(f"[{','.join([rows[place][1:-1] for place in own])}]")
-        if len(values) != len(own) * len(own_names := json.loads(shape)):
+        own_names, values = json.loads(shape), []
+        with contextlib.suppress(ValueError):
+            # As one flat list, they are parsed in one piece, and a column is a slice.
+            values = jiter.from_json(f"[{','.join([rows[at][1:-1] for at in own])}]".encode())
+        if len(values) != len(own) * len(own_names):
             raise json.JSONDecodeError("A row does not fit its names", shape, 0)
         for start, name in enumerate(own_names):
             column = values[start :: len(own_names)]

@@ -4,17 +4,21 @@ A run whose launcher died cannot record that, so its status is worked out here a
 """
 
 import contextlib
+import json
 import os
 import platform
 import sys
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from tfruns_py.common import OPEN, WORK, RunPaths, replacing
+from tfruns_py.common import META, OPEN, WORK, RunPaths, replacing
+from tfruns_py.rundir.files import folder_version
 from tfruns_py.rundir.record import LIVE, UNDER_WAY, Record, load_record
 from tfruns_py.rundir.slurm import job_state, last_words
 
@@ -58,6 +62,34 @@ def current_record(paths: RunPaths) -> Record:
     if load_record(paths) != record:  # it ended properly while we looked
         return current_record(paths)
     return replace(record, status=status, end=last_heard(paths, record), error_message=message)
+
+
+def note_of_waiting(version: str, record: Record) -> str | None:
+    """For a run that is yet to begin: the `folder_version` of its notes, and who is to start it."""
+    is_waiting = record.status == "queued" and not record.began
+    starter = [record.waiter, record.job, record.job_owner]
+    return f"{version} {json.dumps(starter)}" if is_waiting else None
+
+
+def still_waiting(folder: Path, notes: Mapping[str, str]) -> Iterator[str]:
+    """Of the runs with such notes, by id, those that are sure to be as they were.
+
+    Thousands may be queued. Every change to one replaces a file, so a `stat` of each will do.
+    """
+
+    @cache
+    def will_start(starter: str) -> bool:
+        waiter, job, owner = json.loads(starter)
+        if waiter:
+            launcher = Launcher(*waiter)
+            return launcher.lives or not (launcher.is_in_sight or launcher.host == platform.node())
+        state = job_state(job, owner, since=0)
+        return state is None or not state.is_over
+
+    for run_id, note in notes.items():
+        version, _, starter = note.partition(" ")
+        if version == folder_version(f"{folder}/{run_id}/{META}") and will_start(starter):
+            yield run_id
 
 
 def abandoned_runs(store_root: Path) -> list[RunPaths]:

@@ -33,7 +33,7 @@ from tfruns_py.rundir.curves.scans import Scans
 from tfruns_py.rundir.files import disk_bytes, event_files, folder_version, is_run
 from tfruns_py.rundir.labels import Labels, read_labels
 from tfruns_py.rundir.lineage import load_lineage
-from tfruns_py.rundir.liveness import current_record
+from tfruns_py.rundir.liveness import current_record, note_of_waiting
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
 from tfruns_py.rundir.record import LIVE, UNDER_WAY, Attempt, Record, as_tags
 from tfruns_py.rundir.which_curves import curve_sources, run_outlines
@@ -85,6 +85,8 @@ class State:
     uses_outlines: bool = False
     #: None while it is under way, when its files are still in the project or are changing.
     disk_bytes: int | None = None
+    #: What `still_waiting` needs to know of a queued run.
+    waiting: str | None = None
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     if not is_run(run_dir) and _time_in(paths.id) is None:  # or it may be one that we may not read
         return None
     version = folder_version(run_dir) if version is None else version
+    version_of_notes = folder_version(paths.meta)
     drafts = _stats(paths, paths.in_meta(DRAFT)).values()  # first, or one could slip into place
     from_r, problems = is_r_run(paths), []
     try:
@@ -141,10 +144,13 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     is_changing = any(time.time() - draft.st_ctime < QUIET_SECONDS for draft in drafts)
     is_settled = is_whole and not is_changing and record.status not in LIVE
     size = None if record.status in UNDER_WAY else disk_bytes(paths)
-    seen = record, is_settled, size, [(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]
-    digest = hashlib.blake2b(ascii(seen).encode(), digest_size=12).hexdigest()
-    fingerprint = f"{version} {digest}"
-    return State(paths, record, events, problems, is_settled, fingerprint, uses_outlines, size)
+    waiting = None if is_changing else note_of_waiting(version_of_notes, record)
+    files = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+    seen = ascii((record, is_settled, size, waiting, files))
+    fingerprint = f"{version} {hashlib.blake2b(seen.encode(), digest_size=12).hexdigest()}"
+    return State(
+        paths, record, events, problems, is_settled, fingerprint, uses_outlines, size, waiting
+    )
 
 
 def logged_sizes(paths: RunPaths) -> dict[str, int]:

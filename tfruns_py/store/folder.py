@@ -22,7 +22,15 @@ from typing import ClassVar, NamedTuple
 
 from tfruns_py.common import ARCHIVE, CHANGE_LOG, RunPaths, replacing
 from tfruns_py.errors import StoreError
-from tfruns_py.rundir import Record, State, announce_change, changing, folder_version, look_at
+from tfruns_py.rundir import (
+    Record,
+    State,
+    announce_change,
+    changing,
+    folder_version,
+    look_at,
+    still_waiting,
+)
 from tfruns_py.workers import MOST_WORKERS
 
 #: Picks files by their paths in a run.
@@ -138,6 +146,10 @@ class Store:
     def states(self, run_dirs: list[Path], versions: Versions, reread: bool) -> list[State | None]:
         """Look at each of these. One that is here at its version is fetched only to `reread`."""
         return list(map(look_at, run_dirs))
+
+    def still_waiting(self, archived: bool, notes: Mapping[str, str]) -> Iterable[str]:
+        """Those of some queued runs that need no look, given each one's `State.waiting`."""
+        return still_waiting(self.folder(archived), notes)
 
     def move(self, run_dir: Path, to_archive: bool) -> None:
         """Move a run into the archive or out of it, by one rename."""

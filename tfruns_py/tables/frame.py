@@ -10,7 +10,6 @@ from tfruns_py.query import (
     OrderBy,
     Run,
     Selection,
-    Table,
     Where,
     as_columns,
     from_frame,
@@ -64,16 +63,17 @@ def ls_runs(
     )
     answer = (selection := Selection(store_to_read(runs_dir), query)).answer(as_columns(columns))
     say_if_worst_first(selection, order, "pass decreasing=False")
-    return at_a_glance(answer.table) if columns is None else to_frame(answer.wanted)
+    if columns is not None:
+        return to_frame(answer.wanted)
+    return at_a_glance(to_frame(answer.stored, has_seconds=True))
 
 
 def runs_frame(runs: Sequence[Run]) -> "pd.DataFrame":
-    return at_a_glance(table_of([run.to_dict() for run in runs]))
+    return at_a_glance(to_frame(table_of([run.to_dict() for run in runs])))
 
 
-def at_a_glance(table: Table) -> "pd.DataFrame":
+def at_a_glance(frame: "pd.DataFrame") -> "pd.DataFrame":
     """Only this one object is shown so. A subclass would reach every copy, slice and pickle."""
-    frame = to_frame(table)
     object.__setattr__(frame, "_repr_html_", partial(_as_html, frame))
     return frame
 

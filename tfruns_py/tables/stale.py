@@ -8,7 +8,7 @@ from tfruns_py.common import StrPath
 from tfruns_py.display import counted, warn
 from tfruns_py.errors import listed
 from tfruns_py.lineage import Changes, Checker
-from tfruns_py.query import Run, Runs, Table, select, table_of
+from tfruns_py.query import Run, Runs, Table, select, table_of, to_frame
 from tfruns_py.rundir import LIVE
 from tfruns_py.tables.frame import at_a_glance
 
@@ -26,7 +26,7 @@ def stale_runs(runs: Runs = None, *, runs_dir: StrPath | None = None) -> "pd.Dat
         stale_runs("'paper' in tags")[["id", "changed"]]
     """
     chosen = select(*([] if runs is None else [runs]), runs_dir=runs_dir).runs()
-    return at_a_glance(stale_table(find_stale(chosen, Checker())))
+    return at_a_glance(to_frame(stale_table(find_stale(chosen, Checker()))))
 
 
 def find_stale(runs: Sequence[Run], checker: Checker) -> dict[Run, Changes]:

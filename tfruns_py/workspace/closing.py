@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import shutil
@@ -16,7 +17,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import listed
 from tfruns_py.workspace.copies import fill, is_in_place, linked_to, make_copy
 from tfruns_py.workspace.layout import fingerprint
-from tfruns_py.workspace.links import entries_below, files_below, target_of
+from tfruns_py.workspace.links import entries_below, files_below, marked, target_of
 from tfruns_py.workspace.saved_source import SavedSource
 from tfruns_py.workspace.workspace import SMALL_FOLDER, Workspace
 
@@ -34,10 +35,13 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
     if ledger.disposable.exists() or not ledger.folder.exists():
         return {}
     tops = [Path(space.root), *map(Path, ledger.read("own folders"))]
-    links = (link for top in tops if space.isolates for link in space.placeholders_at(top))
-    fill(space, [link for link in links if not is_in_place(space, link)], SMALL_FOLDER)
+    found = [file for top in tops for file in _in_question(space, top, began)]
+    links = filter(space.is_placeholder, found if space.isolates else ())
+    if renamed := [link for link in links if not is_in_place(space, link)]:
+        fill(space, renamed, SMALL_FOLDER)
+        found = [file for top in tops for file in _in_question(space, top, began)]
     replaceable, given = _drop_unchanged_and_deleted(space, paths), ledger.read("given")
-    files = {file: linked_to(space, file) for top in tops for file in files_below(top)}
+    files = {file: linked_to(space, file) for file in found}
     changed = _changed_in_project(space, files, began) if space.isolates else []
     written = {
         file: _as_the_script_named(space, file)
@@ -84,6 +88,23 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
     if not is_stuck:
         remove_workspace(space, keep=on_scratch)
     return left_out | dict.fromkeys(changed, _ESCAPED)
+
+
+def _in_question(space: Workspace, top: Path, began: float) -> Iterator[Path]:
+    """The files and links below `top`, less our many links that are in place and show no change."""
+    hard_links = space.ledger.read("hard links")
+    real_folder = functools.cache(lambda folder: os.path.join(space.original(Path(folder)), ""))
+
+    def is_untouched(entry: os.DirEntry[str]) -> bool:
+        real = real_folder(entry.path[: -len(entry.name)]) + entry.name
+        with contextlib.suppress(OSError):
+            if (found := entry.stat()).st_mtime <= began:
+                if entry.is_symlink():
+                    return target_of(entry.path) == marked(real)
+                return hard_links.get(str(found.st_ino)) == real
+        return False
+
+    return files_below(top, unless=is_untouched)
 
 
 def remove_workspace(space: Workspace, keep: Collection[Path] | None = None) -> None:

@@ -12,7 +12,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterable
-from os import lstat
+from os import lstat, scandir
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ from tfruns_py.workspace.links import entries_below, make_link, stands_for, targ
 #: How much one call of `fill` copies. The smallest files go first, and the rest are hard-linked.
 MOST_BYTES_COPIED = 64 * 10**6
 _LEAST_BYTES_OF_A_FILE = 8000
-_ENTRIES_WORTH_A_NOTICE = 20_000
+#: A larger folder's files get hard links, which need no room and are far quicker to remove.
+_MOST_SYMLINKS, _ENTRIES_WORTH_A_NOTICE = 10_000, 20_000
 _FICLONE = 0x40049409
 
 
@@ -36,21 +37,46 @@ def expand(space: Layout, link: Path) -> None:
         if not (space.is_placeholder(link) and (real := stands_for(link))):
             return  # another process of the run was quicker
         scratch = space.ledger.read("scratch")
-        try:
-            names = set(os.listdir(real)) - {BYTECODE, SCRATCH}
-        except OSError:  # as in a /home that cannot be listed
-            below = (folder for folder in map(Path, scratch) if real in folder.parents)
-            names = {folder.relative_to(real).parts[0] for folder in below}
+        names = _names_in(real, scratch)
         if own := _make_own_folder(space, real) if str(real) in scratch else None:
             make_link(draft, own)
         else:
             draft.mkdir()
-        given = {str((own or link) / n): _link(space, (own or draft) / n, real / n) for n in names}
-        _note_given(space, link, {name: found for name, found in given.items() if found})
+        given, hard_links, is_large = {}, {}, len(names) > _MOST_SYMLINKS
+        folder, source = os.path.join(own or draft, ""), os.path.join(real, "")
+        for name, is_file in names.items():
+            if is_large and is_file and (inode := _hard_link(source + name, folder + name)):
+                hard_links[str(inode)] = source + name
+            elif is_file:
+                make_link(folder + name, source + name)
+            elif found := _link(space, Path(folder, name), real / name):
+                given[str((own or link) / name)] = found
+        space.ledger.add("hard links", hard_links)
+        _note_given(space, link, given)
         _take_place(draft, link, like=real)
     if len(names) > _ENTRIES_WORTH_A_NOTICE:
         advice = f"To keep {real} private, each of its {len(names):,} entries was linked to."
         space.ledger.add("notices", {f"{advice} `share` would save that time.": None})
+
+
+def _names_in(real: Path, scratch: Iterable[str]) -> dict[str, bool]:
+    """Each name that a folder's twin is to have, and whether it is that of a plain file."""
+    try:
+        with scandir(real) as entries:
+            found = {entry.name: entry.is_file(follow_symlinks=False) for entry in entries}
+    except OSError:  # as in a /home that cannot be listed
+        below = (folder for folder in map(Path, scratch) if real in folder.parents)
+        found = {folder.relative_to(real).parts[0]: False for folder in below}
+    return {name: is_so for name, is_so in found.items() if name not in (BYTECODE, SCRATCH)}
+
+
+def _hard_link(real: str, link: str) -> int | None:
+    """Returns its inode. None if the file is on another disk, or another user's."""
+    try:
+        os.link(real, link)
+    except OSError:
+        return None
+    return lstat(link).st_ino
 
 
 def fill(space: Layout, links: Iterable[Path], most_entries: int) -> list[Path]:

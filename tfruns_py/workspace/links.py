@@ -25,8 +25,13 @@ _MARK = f"{os.sep}.{os.sep}.{os.sep}"
 _hiding, _undoers = threading.Lock(), list[Callable[[], None]]()
 
 
-def make_link(link: Path, real: Path | str) -> None:
-    os.symlink(os.fspath(real).replace(os.sep, _MARK, 1), link)
+def make_link(link: Path | str, real: Path | str) -> None:
+    os.symlink(marked(real), link)
+
+
+def marked(real: Path | str) -> str:
+    """What our link to a real path points to."""
+    return os.fspath(real).replace(os.sep, _MARK, 1)
 
 
 def target_of(path: Any) -> str:
@@ -54,10 +59,12 @@ def entries_below(folder: Path | str) -> Iterator[os.DirEntry[str]]:
                     waiting += [entry.path] if entry.is_dir(follow_symlinks=False) else []
 
 
-def files_below(root: Path) -> Iterator[Path]:
+def files_below(
+    root: Path, unless: Callable[[os.DirEntry[str]], bool] = lambda _: False
+) -> Iterator[Path]:
     """Every file and link below `root`, but for our records. Links are not followed."""
-    files = (Path(e) for e in entries_below(root) if not e.is_dir(follow_symlinks=False))
-    return (file for file in files if META not in file.parts[len(root.parts) :])
+    entries = (e for e in entries_below(root) if not (e.is_dir(follow_symlinks=False) or unless(e)))
+    return (file for file in map(Path, entries) if META not in file.parts[len(root.parts) :])
 
 
 def hide_links() -> Callable[[], None]:

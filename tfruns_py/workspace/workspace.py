@@ -157,6 +157,11 @@ class Workspace(Layout):
             self._make_real(paths.for_file_tools, MOST_ENTRIES_ON_DEMAND)
             self._make_real(paths.for_others, SMALL_FOLDER)
 
+    @staticmethod
+    def is_at_work() -> bool:
+        """Whether this thread's audit events are ours, and not the script's."""
+        return has_lock()
+
     def audit_handlers(self) -> dict[str, Callable[..., object]]:
         """What to do before each of Python's audit events that could change the project."""
         handlers: dict[str, Callable[..., object]] = {
@@ -183,7 +188,7 @@ class Workspace(Layout):
             handlers["sqlite3.connect"] = Workspace._before_connecting
 
         def bound(handler: Callable[..., object]) -> Callable[..., object]:
-            return lambda *details: has_lock() or handler(self.found_again(), *details)
+            return lambda *details: handler(self.found_again(), *details)
 
         return {event: bound(handler) for event, handler in handlers.items()}
 

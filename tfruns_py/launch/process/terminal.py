@@ -12,12 +12,17 @@ import selectors
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 from tfruns_py.collect import Transcript, WholeLines
 from tfruns_py.common import RunPaths, known_secrets, learn
+
+_PIPE_BYTES, _SMALL_READ = 2**20, 2**15
+#: After so many reads with no wait, output is left to gather. To wake us slows each `print`.
+_FLOOD, _PAUSE_SECONDS = 100, 0.001
 
 
 class Channel:
@@ -34,6 +39,11 @@ class Channel:
 
             tty.setraw(self.writer)  # the real terminal will turn \n into \r\n
             self.match_size()
+        elif sys.platform == "linux":
+            import fcntl
+
+            with contextlib.suppress(OSError):  # the user has too many large pipes
+                fcntl.fcntl(self.reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def match_size(self) -> None:
         if self.is_terminal and sys.platform != "win32":
@@ -138,14 +148,19 @@ def read_until_closed(
     descriptor: int, until: Callable[[], bool] = lambda: False
 ) -> Iterator[tuple[bytes, str]]:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    in_a_row, is_pipe = 0, sys.platform != "win32" and not os.isatty(descriptor)
     # An OSError is how a pseudo-terminal reports its end.
     with contextlib.suppress(OSError), selectors.DefaultSelector() as selector:
         selector.register(descriptor, selectors.EVENT_READ)
         while not until():
+            asked = time.monotonic()
             if sys.platform == "win32" or selector.select(0.1):  # Windows cannot select on a pipe
-                if not (data := os.read(descriptor, 65536)):
+                in_a_row = in_a_row + 1 if time.monotonic() - asked < _PAUSE_SECONDS else 0
+                if not (data := os.read(descriptor, _PIPE_BYTES)):
                     return
                 yield data, decoder.decode(data)
+                if is_pipe and in_a_row > _FLOOD and len(data) < _SMALL_READ:
+                    time.sleep(_PAUSE_SECONDS)
 
 
 def _descriptor(stream: TextIO | None) -> int:

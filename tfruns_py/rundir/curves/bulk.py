@@ -32,8 +32,9 @@ from tfruns_py.tracking import CRC_TABLE, masked_crc, varint
 Array = NDArray[Any]
 
 _FRAMING = HEADER.size + CHECKSUM_BYTES
+_PAYLOAD = slice(HEADER.size, -CHECKSUM_BYTES)
 _LONGEST_ROW = 512
-_FEWEST_ROWS = 16
+_FEWEST_ROWS, _ROWS_AT_ONCE = 16, 64
 _MOST_LAYOUTS = 12  # to try for one length
 _POINT = np.dtype([("at", "i8"), ("step", "i8"), ("time", "f8"), ("value", "f8"), ("is_f32", "?")])
 
@@ -67,9 +68,9 @@ def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
     for length in sizes[(counts >= _FEWEST_ROWS) & (sizes <= _LONGEST_ROW)].tolist():
         at = np.flatnonzero(lengths[1:] == length) + 1
         rows = sliding_window_view(np.frombuffer(data, np.uint8), length + _FRAMING)[starts[at]]
-        if not _are_sound(rows):
+        if not _are_sound(rows, varying := _varying_bits(rows)):
             return None
-        for tag, found, is_tensor in _read_rows(rows[:, HEADER.size : -CHECKSUM_BYTES], at):
+        for tag, found, is_tensor in _read_rows(rows[:, _PAYLOAD], varying[_PAYLOAD], at):
             points[tag].append(found)
             is_left[found["at"]] = False
             tags |= {tag: None} if is_tensor else {}
@@ -112,23 +113,32 @@ def _first_edges(data: bytes) -> Array:
 
 
 def _event_in(frame: bytes) -> Any:
-    payload = frame[HEADER.size : -CHECKSUM_BYTES]
+    payload = frame[_PAYLOAD]
     is_whole = length_in(frame[: HEADER.size]) is not None and is_sound(
         payload, frame[-CHECKSUM_BYTES:]
     )
     return parse(payload) if is_whole else None
 
 
-def _are_sound(rows: Array) -> bool:
+def _varying_bits(rows: Array) -> Array:
+    """For each column, the bits in which not all rows agree."""
+    # NumPy is slow on short rows, so many are laid end to end. The last may overlap the others.
+    count = min(len(rows), _ROWS_AT_ONCE)
+    wide = rows[: len(rows) // count * count].reshape(-1, count * rows.shape[1])
+    each = [bits.reduce(wide).reshape(count, -1) for bits in (np.bitwise_or, np.bitwise_and)]
+    varying: Array = np.bitwise_or.reduce(np.vstack([*each, rows[-count:]]) ^ rows[0])
+    return varying
+
+
+def _are_sound(rows: Array, varying: Array) -> bool:
     """Check every row's CRC. It is linear, so only the bytes that differ need any work."""
     first, end = rows[0].tobytes(), rows.shape[1] - CHECKSUM_BYTES
-    changes = rows[:, :end] ^ rows[0, :end]
-    varying = np.flatnonzero(np.bitwise_or.reduce(changes))
-    if length_in(first[: HEADER.size]) is None or (varying < HEADER.size).any():
+    if length_in(first[: HEADER.size]) is None or varying[: HEADER.size].any():
         return False
-    crcs = np.full(len(rows), crc32c(first[HEADER.size : end]), np.uint32)
-    for column in varying.tolist():
-        crcs ^= _effects(end - 1 - column).take(changes[:, column])
+    crcs = np.full(len(rows), crc32c(first[_PAYLOAD]), np.uint32)
+    for column in np.flatnonzero(varying[:end]).tolist():
+        effects = _effects(end - 1 - column)
+        crcs ^= (effects ^ effects[first[column]]).take(rows[:, column])
     return np.array_equal(masked_crc(crcs), _numbers(rows[:, end:], "<u4"))  # type: ignore[arg-type]
 
 
@@ -141,7 +151,7 @@ def _effects(bytes_after: int) -> Array:
     return effects
 
 
-def _read_rows(rows: Array, at: Array) -> Iterator[tuple[str, Array, bool]]:
+def _read_rows(rows: Array, varying: Array, at: Array) -> Iterator[tuple[str, Array, bool]]:
     for _ in range(_MOST_LAYOUTS):
         if len(rows) < _FEWEST_ROWS:
             return
@@ -149,7 +159,9 @@ def _read_rows(rows: Array, at: Array) -> Iterator[tuple[str, Array, bool]]:
         if layout is None:
             rows, at = rows[1:], at[1:]
             continue
-        fits = ~((rows ^ rows[0]) & layout.fixed).any(axis=1)
+        fits = np.ones(len(rows), bool)
+        for column in np.flatnonzero(varying & layout.fixed).tolist():
+            fits &= (rows[:, column] ^ rows[0, column]) & layout.fixed[column] == 0
         alike = rows if fits.all() else rows[fits]
         found = np.zeros(len(alike), _POINT)
         found["at"], found["time"] = at[fits], _numbers(alike[:, layout.time], "<f8")
@@ -158,15 +170,15 @@ def _read_rows(rows: Array, at: Array) -> Iterator[tuple[str, Array, bool]]:
             found["value"] = _numbers(alike[:, layout.value], "<f4" if is_float32 else "<f8")
         for place, digits in enumerate(alike[:, layout.step].T):
             found["step"] |= (digits & 0x7F).astype(np.int64) << (7 * place)
-        for tag, chosen in _by_tag(alike[:, layout.tag]):
-            yield tag, found[chosen], layout.is_tensor
+        for tag, chosen in _by_tag(alike[:, layout.tag], varying[layout.tag]):
+            yield tag, found.take(chosen), layout.is_tensor
         rows, at = rows[~fits], at[~fits]
 
 
-def _by_tag(tags: Array) -> Iterator[tuple[str, Array]]:
-    varying = tags[:, (tags != tags[0]).any(axis=0)]
-    order = np.lexsort(varying.T) if varying.size else np.arange(len(tags))
-    starts = np.flatnonzero(np.diff(varying[order], axis=0).any(axis=1)) + 1
+def _by_tag(tags: Array, varying: Array) -> Iterator[tuple[str, Array]]:
+    letters = tags.T[varying != 0]
+    order = np.lexsort(letters) if letters.size else np.arange(len(tags))
+    starts = np.flatnonzero(np.diff(letters.take(order, axis=1)).any(axis=0)) + 1
     for chosen in np.split(order, starts):
         yield tags[chosen[0]].tobytes().decode(errors="replace"), chosen
 
@@ -202,13 +214,14 @@ def _layout(payload: bytes) -> _Layout | None:
 
 
 def _numbers(columns: Array, dtype: str) -> Array:
-    return np.ascontiguousarray(columns).view(dtype)[:, 0]
+    return columns.view(dtype)[:, 0]
 
 
 def _curve(parts: list[Array]) -> Curve:
-    points = np.concatenate(parts)
+    points = parts[0]
     if len(parts) > 1:
-        points = points[np.argsort(points["at"], kind="stable")]
+        points = np.concatenate(parts)
+        points = points.take(np.argsort(points["at"], kind="stable"))
     return Curve(
         array("q", points["step"].tobytes()),
         array("d", points["time"].tobytes()),

@@ -2,11 +2,12 @@
 
 import heapq
 import math
+import operator
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import compress, pairwise
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from itertools import compress, count, pairwise
+from typing import Any, Self, TypeVar
 
 _TAIL = 32
 _FEWEST_FOR_NUMPY = 5000
@@ -45,10 +46,14 @@ class Curve:
         self.times += later.times
         self.values += later.values
 
-    def keep(self, chosen: list[bool]) -> None:
-        self.steps = array("q", compress(self.steps, chosen))
-        self.times = array("d", compress(self.times, chosen))
-        self.values = array("d", compress(self.values, chosen))
+    def keep(self, chosen: Any) -> Self:
+        """Drop all points but those that a NumPy index picks."""
+        import numpy as np
+
+        self.steps = array("q", np.asarray(self.steps)[chosen].tobytes())
+        self.times = array("d", np.asarray(self.times)[chosen].tobytes())
+        self.values = array("d", np.asarray(self.values)[chosen].tobytes())
+        return self
 
     @staticmethod
     def merged(pieces: Sequence[tuple[float, "Curve"]]) -> "Curve":
@@ -78,8 +83,11 @@ class Curve:
         places = self.steps[-_TAIL:].tolist(), self.times[-_TAIL:].tolist()
         return Outline(self.tail, *ends, self.is_float32, *places)
 
-    def readable(self) -> list[float]:
-        return [as_meant(value, self.is_float32) for value in self.values]
+    def readable(self) -> "array[float]":
+        values = self.values[:]
+        for place in compress(count(), map(operator.eq, values, array("f", values))):
+            values[place] = as_meant(values[place], self.is_float32)
+        return values
 
 
 @dataclass
@@ -174,8 +182,4 @@ def sampled(curve: Curve, most: int) -> Curve:
         ranks = np.arange(len(curve.steps)) * _GOLDEN_RATIO % 1
         ranks[-1] = -1
         chosen = np.sort(ranks.argpartition(most)[:most])
-    few = Curve(is_float32=curve.is_float32)
-    few.steps.frombytes(np.asarray(curve.steps)[chosen].tobytes())
-    few.times.frombytes(np.asarray(curve.times)[chosen].tobytes())
-    few.values.frombytes(np.asarray(curve.values)[chosen].tobytes())
-    return few
+    return replace(curve).keep(chosen)

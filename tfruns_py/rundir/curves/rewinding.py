@@ -14,7 +14,7 @@ Lightning declares a metric to the HParams dashboard by logging a value at step 
 placeholder if the metric has other points too, or if it is a blank such as 0. A placeholder is no
 point, and rewinds nothing.
 
-A first scan of each file finds out what to drop, and only a file that loses points is read again.
+A first scan of each file finds out what to drop, and a second one drops it.
 """
 
 import contextlib
@@ -46,7 +46,7 @@ def read_event_file(path: Path) -> FullScan:
     """One file's curves by tag."""
     whole = FullScan().catch_up(path, {})
     [cuts] = _own_cuts([whole])
-    return FullScan().catch_up(path, cuts) if cuts else whole
+    return whole.to_cut(cuts) if cuts else whole
 
 
 def read_curves(root: Path, files: list[Path], live: bool) -> tuple[dict[str, Curve], list[str]]:
@@ -85,7 +85,7 @@ def rewound_files(
                 or last.offset > stat.st_size
                 or last.is_damaged
             ):
-                last = kind(inode=stat.st_ino)
+                last = scan(path, {}).to_cut(cuts) if cuts else kind(inode=stat.st_ino)
             scans[key] = last.catch_up(path, cuts)
         return scans[key]
 

@@ -4,6 +4,7 @@ A scan also notes what `rewinding` needs to know of the file, and leaves out the
 told to. The index saves the scans of a live run, so that a query reads only the new bytes.
 """
 
+import copy
 import json
 import math
 from collections import defaultdict
@@ -85,6 +86,10 @@ class Scan(Place):
                     self._read_one_by_one(file, size, cuts)
         return self
 
+    def to_cut(self, cuts: Cuts) -> Self:
+        """A scan of the same file that is to go on with `cuts`, given this one that had none."""
+        return type(self)(inode=self.inode)
+
     def _read_in_bulk(self, file: BinaryIO, size: int, cuts: Cuts) -> bool:
         """Read the next block with NumPy, unless it has anything unusual in it."""
         from tfruns_py.rundir.curves.bulk import read_block
@@ -147,7 +152,13 @@ class Scan(Place):
         if curve.steps[-1] == 0 and (tag, (0, curve.values[-1])) != (_DEFAULT_TAG, _DEFAULT_POINT):
             self.at_zero[tag] = curve.values[-1]
         if tag == _DEFAULT_TAG:  # a cut would have every file of Lightning's read twice
-            curve.keep([p != _DEFAULT_POINT for p in zip(curve.steps, curve.values, strict=True)])
+            points, curve = (
+                zip(curve.steps, curve.times, curve.values, strict=True),
+                Curve(is_float32=curve.is_float32),
+            )
+            for step, time, value in points:
+                if (step, value) != _DEFAULT_POINT:
+                    curve.add(step, time, value)
         before = self.counts.get(tag, 0)
         self.counts[tag] = before + len(curve.steps)
         if curve:
@@ -172,6 +183,14 @@ class FullScan(Scan):
 
     curves: dict[str, Curve] = field(default_factory=dict)
 
+    def to_cut(self, cuts: Cuts) -> Self:
+        """It has the points at hand, so nothing need be read again."""
+        scan = copy.deepcopy(replace(self, outlines={}, curves={}))
+        for tag, curve in self.curves.items():
+            if left := _after_cuts(curve, cuts.get(tag, ()), 0):
+                scan._add(tag, left)
+        return scan
+
     def _add(self, tag: str, points: Curve) -> None:
         super()._add(tag, points)
         self.curves.setdefault(tag, Curve()).extend(points)
@@ -195,15 +214,12 @@ def load_scans(text: str | None) -> Scans:
 
 def _after_cuts(curve: Curve, cuts: Sequence[Cut], before: int) -> Curve:
     """`before` is how many points of this tag came earlier in the file."""
-    if cuts:
-        points = enumerate(zip(curve.steps, curve.times, strict=True), before)
-        curve.keep(
-            [
-                all(
-                    s < step or t > time or not start <= n < stop
-                    for step, time, start, stop in cuts
-                )
-                for n, (s, t) in points
-            ]
-        )
-    return curve
+    if not (cuts and curve):
+        return curve
+    import numpy as np
+
+    steps, times = np.asarray(curve.steps), np.asarray(curve.times)
+    places, is_kept = np.arange(before, before + len(steps)), np.ones(len(steps), bool)
+    for step, time, start, stop in cuts:
+        is_kept &= (steps < step) | (times > time) | (places < start) | (places >= stop)
+    return replace(curve).keep(is_kept)

@@ -101,6 +101,9 @@ class S3Store(Store):
 
         return in_parallel(look, run_dirs)
 
+    def still_waiting(self, archived: bool, notes: Mapping[str, str]) -> Iterable[str]:
+        return ()  # only `states` finds out whether the copies here are up to date
+
     def move(self, run_dir: Path, to_archive: bool) -> None:
         bucket, mark = Bucket(self.url), VERSIONS + run_dir.name + _ARCHIVED
         if to_archive:

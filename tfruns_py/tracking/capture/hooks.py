@@ -169,15 +169,18 @@ def _patch(module: str) -> None:
                 original = _takes_anything
             setattr(owner, name, _wrapped(original, target, what))
             if not isinstance(owner, type):
-                replaced[id(original)] = original, getattr(owner, name)
+                replaced[original] = getattr(owner, name)
         except Exception as error:  # noqa: BLE001 - an import must not fail because of us
             if (run := current()) and run.captures(target.kind):
                 run.fault(what, error)
     # A function is known by several names, in its own package and in a notebook that imported it.
+    kinds, prefixes = set(map(type, replaced)), (f"{package}.", "__main__.")
     for name, holder in list(sys.modules.items()) if replaced else ():
-        if name.partition(".")[0] in (package, "__main__"):
+        if f"{name}.".startswith(prefixes):
             names = getattr(holder, "__dict__", {})
-            names.update({n: replaced[id(v)][1] for n, v in names.items() if id(v) in replaced})
+            names.update(
+                {n: replaced[v] for n, v in names.items() if type(v) in kinds and v in replaced}
+            )
 
 
 def _takes_anything(self: object, *args: Any, **kwargs: Any) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import learn_environment, learn_variable, mask_command, replacing
+from tfruns_py.common import INSTALLED, learn_environment, learn_variable, mask_command, replacing
 from tfruns_py.tracking.capture.files import FILE_HANDLERS, WRITING, save_source
 from tfruns_py.tracking.capture.hooks import install_hooks
 from tfruns_py.tracking.capture.touched import touched_by
@@ -29,11 +29,19 @@ class _Busy(threading.local):
 _busy = _Busy()
 _installing = threading.Lock()
 _workspace_handlers: dict[str, Callable[..., object]] = {}
+_watched: set[str] = set()
+#: How the names of installed code begin, and of code that has no file. None of it is recorded.
+_libraries: tuple[str, ...] = ()
+_STANDARD_LIBRARY = "<frozen ", os.path.join(os.path.dirname(os.__file__), "")
 
 _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
 
 
 def start_capture(run: Recorder) -> None:
+    global _libraries
+    own = run.request.project, run.request.script or ""
+    sites = (os.path.join(entry, "") for entry in sys.path if str(entry).endswith("-packages"))
+    _libraries = "<", *INSTALLED, *(s for s in sites if not any(f"{o}/".startswith(s) for o in own))
     # A shell script may have given this process secrets that the launcher has not seen.
     learn_environment()
     run.follow_rename()
@@ -43,6 +51,7 @@ def start_capture(run: Recorder) -> None:
             leave = run.workspace.enter_block()
             run.at_exit(lambda _: leave())
         _workspace_handlers.update(run.workspace.audit_handlers())
+    _watched.update(_HANDLERS, _workspace_handlers)
     if run.request.capture or run.workspace:
         with _installing:  # blocks may begin in several threads at once
             _install()
@@ -68,29 +77,51 @@ def _install() -> None:
 
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:
-    if not (event in _HANDLERS or event in _workspace_handlers) or _busy.now:
+    """Python calls this some 200,000 times while it imports PyTorch, so it gives up early."""
+    if event not in _watched or _busy.now:
         return
-    if run := current():
-        is_read = event == "open" and not details[2] & WRITING and type(details[0]) is str
-        if is_read and touched_by(run).knows(details[0]):
+    if event == "open":
+        path = details[0]
+        if type(path) is str and not details[2] & WRITING:
+            if path.startswith(_libraries) and path.endswith((".py", ".pyc")):
+                return
+            if (run := current()) and touched_by(run).knows(path):
+                return
+    elif event == "exec":
+        file = getattr(details[0], "co_filename", "<")
+        if file.startswith(_libraries) and file != _main_file():
             return
-        run = run.whole  # which keeps the files and the source
-        _busy.now = True  # what a handler opens and imports raises events too
-        try:
-            with run.guard("a file"):
-                if event in _workspace_handlers and run.workspace:
-                    _workspace_handlers[event](*details)
-                for handle in _HANDLERS.get(event, ()):
-                    handle(run, *details)
-        finally:
-            _busy.now = False
+    elif event == "compile":
+        caller = sys._getframe().f_back
+        if caller and caller.f_code.co_filename.startswith(_STANDARD_LIBRARY):
+            return
+    if run := current():
+        _handle(run.whole, event, details)  # which keeps the files and the source
+
+
+def _handle(run: Recorder, event: str, details: tuple[Any, ...]) -> None:
+    _busy.now = True  # what a handler opens and imports raises events too
+    try:
+        if run.workspace and run.workspace.is_at_work():
+            return
+        if run.workspace and event in _workspace_handlers:
+            _workspace_handlers[event](*details)
+        for handle in _HANDLERS.get(event, ()):
+            handle(run, *details)
+    except Exception as error:  # noqa: BLE001 - as in `guard`, which is too slow for here
+        run.fault("a file", error)
+    finally:
+        _busy.now = False
+
+
+def _main_file() -> str | None:
+    return getattr(sys.modules.get("__main__"), "__file__", None)
 
 
 def _before_running(run: Recorder, code: Any) -> None:
     if getattr(code, "co_name", "") != "<module>":
         return
-    is_main = code.co_filename == getattr(sys.modules.get("__main__"), "__file__", None)
-    if is_main and run.request.script is None and run.captures("flags"):
+    if code.co_filename == _main_file() and run.request.script is None and run.captures("flags"):
         track_assignments(run, code.co_filename)
     if not is_own(run, code.co_filename):
         if run.captures("files"):  # code from outside the project, unless it is installed

@@ -1,0 +1,149 @@
+"""What tracking costs whole scripts: python -m benchmarks.scripts [reading|printing|writing|images]
+
+Each script runs by turns under plain Python and under `tfruns train`, in a store that has a run
+already. Times are from the start of the command to its end. `images` needs PyTorch.
+"""
+
+import compileall
+import contextlib
+import json
+import os
+import pty
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import tfruns_py
+
+TFRUNS = ("-m", "tfruns_py")
+FILES, MEGABYTES = 50_000, 100
+#: What `tfruns train` may add to any script, before its share of that script's time is counted.
+FIXED_SECONDS = 0.3
+READING = f"""
+import json, time
+start = time.perf_counter()
+for n in range({FILES}):
+    with open(f"data/{{n}}.json") as file:
+        json.load(file)
+print("took", time.perf_counter() - start)
+"""
+#: Each is 100 bytes long, with its end.
+LINES = {
+    "text": "'the quick brown fox jumps over the lazy dog. ' * 2 + 'and so on'",
+    "numbered text": "f'sample {n:7}: read {n:07}.jpg, {n % 97} boxes, at {n / 7:.3f}'.ljust(99)",
+    "metrics": "f'step {n:7}: train loss {1 / (n + 1):.8f}, accuracy {n / 1e6:.6f}'.ljust(99)",
+}
+WRITING = """
+import sys, time
+N = 0
+start = time.perf_counter()
+with open(f"{sys.argv[1]}/labels.cache", "w") as file:
+    file.write("labels")
+print("took", time.perf_counter() - start)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    #: Of all its processes together.
+    cpu: float
+    #: Of the largest one.
+    megabytes: float
+    #: What the script has printed after `took`.
+    inside: float
+
+
+def cost(*words: str, in_terminal: bool = False) -> Cost:
+    """Its output is read as fast as it comes, from a pipe or a pseudo-terminal."""
+    reader, writer = pty.openpty() if in_terminal else os.pipe()
+    start, last = time.perf_counter(), b""
+    child = subprocess.Popen([sys.executable, *words], stdout=writer, stderr=writer)
+    os.close(writer)
+    with contextlib.suppress(OSError), open(reader, "rb", buffering=0) as output:
+        while data := output.read(2**20):
+            last = last[-2000:] + data[-2000:]
+    _, child.returncode, used = os.wait4(child.pid, 0)
+    seconds, took = time.perf_counter() - start, re.search(rb"took (\S+)", last)
+    assert child.returncode == 0, last.decode()
+    cpu = used.ru_utime + used.ru_stime
+    return Cost(seconds, cpu, used.ru_maxrss / 1000, float(took[1]) if took else 0)
+
+
+def by_turns(repeats: int, *commands: tuple[str, ...], in_terminal: bool = False) -> list[Cost]:
+    """Each command's median costs."""
+    rounds = [[cost(*words, in_terminal=in_terminal) for words in commands] for _ in range(repeats)]
+    return [
+        Cost(*map(statistics.median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)
+    ]
+
+
+def with_and_without(script: str, repeats: int, in_terminal: bool = False) -> list[Cost]:
+    Path("script.py").write_text(script)
+    commands = (*TFRUNS, "train", "script.py"), ("script.py",)
+    return by_turns(repeats, *commands, in_terminal=in_terminal)
+
+
+def say(work: str, ours: float, plain: float, more: str = "") -> None:
+    print(f"{work:<46}{ours:6.2f} s against {plain:5.2f} s: {ours / plain:5.2f}x{more}", flush=True)
+
+
+def many_files(folder: str, ending: str) -> None:
+    Path(folder).mkdir()
+    for n in range(FILES):
+        boxes = [[n, 20, 30, 40]] * 3
+        Path(folder, f"{n}{ending}").write_text(json.dumps({"id": n, "boxes": boxes}))
+
+
+def reading() -> None:
+    many_files("data", ".json")
+    for when, repeats in {"the first time": 1, "again": 9}.items():
+        ours, plain = with_and_without(READING, repeats)
+        say(
+            f"Reading JSON files, {when}", ours.seconds, plain.seconds, f", {ours.megabytes:.0f} MB"
+        )
+    say("The script's own loop", ours.inside, plain.inside)
+
+
+def printing() -> None:
+    for kind, line in LINES.items():
+        script = f"for n in range({MEGABYTES * 10**4}):\n    print({line})"
+        for place, in_terminal in {"pipe": False, "terminal": True}.items():
+            ours, plain = with_and_without(script, 1 if kind == "metrics" else 3, in_terminal)
+            memory = f", {ours.megabytes:.0f} MB"
+            say(f"Printing {kind} to a {place}", ours.seconds, plain.seconds, memory)
+
+
+def writing() -> None:
+    Path("empty").mkdir()
+    Path("write.py").write_text(WRITING)
+    sweep = (*TFRUNS, "tune", "--grid", "N=1", "write.py")
+    many_files("large", ".jpg")
+    empty, large = by_turns(5, (*sweep, "empty"), (*sweep, "large"))
+    more = f", of which the write takes {large.inside:.2f} s, {large.megabytes:.0f} MB"
+    say("A sweep's run writes into a large folder", large.seconds, empty.seconds, more)
+
+
+def images() -> None:
+    ours, plain = with_and_without(Path(__file__).with_name("image_model.py").read_text(), 15)
+    for what, us, them in (("time", ours[0], plain[0]), ("CPU time", ours.cpu, plain.cpu)):
+        beyond = (us - them - FIXED_SECONDS) / them
+        say(f"An image model's {what}", us, them, f", {beyond:+.1%} beyond {FIXED_SECONDS} s")
+
+
+if __name__ == "__main__":
+    compileall.compile_dir(tfruns_py.__path__[0], quiet=1)  # as pip does on an install
+    os.environ.pop("PYTHONUNBUFFERED", None)
+    os.environ["PYTHONPATH"] = str(Path(tfruns_py.__path__[0]).parent)
+    for measure in (reading, printing, writing, images):
+        if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as folder:
+                (project := Path(folder, "home", "project")).mkdir(parents=True)
+                os.environ["XDG_CACHE_HOME"] = os.path.join(folder, "cache")
+                with contextlib.chdir(project):
+                    with_and_without("", 1)
+                    measure()
