@@ -5,7 +5,7 @@ from tests.support import script, wait_for
 from tfruns_py import latest_run, run_info, train, view_run
 from tfruns_py.common import RunPaths
 from tfruns_py.report.terminal import describe_run
-from tfruns_py.tables import span
+from tfruns_py.text import span
 
 
 def test_a_killed_run_lasted_at_least_until_its_last_heartbeat_and_those_come_early(spawn):

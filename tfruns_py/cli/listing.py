@@ -48,11 +48,11 @@ class Content:
 
     def means(self, selection: "Selection") -> "Means | None":
         """The table of means, if that is what was asked for."""
+        if not (self.over or self.by or self.baseline):
+            return None
         from tfruns_py.query import as_columns
         from tfruns_py.tables import ask_for_means
 
-        if not (self.over or self.by or self.baseline):
-            return None
         return ask_for_means(selection, as_columns(self.columns), self.over, self.by, self.baseline)
 
 
@@ -94,7 +94,8 @@ def stale(
 ) -> None:
     """List the runs whose code or inputs have changed since. The default is every run."""
     from tfruns_py.lineage import Checker
-    from tfruns_py.tables import Redoing, find_stale, short_ids, stale_table
+    from tfruns_py.tables import Redoing, find_stale, stale_table
+    from tfruns_py.text import short_ids
 
     selection, checker = ranking.select(runs, runs_dir), Checker()
     table = stale_table(found := find_stale(chosen := selection.runs(), checker))
@@ -179,7 +180,7 @@ def history(
 
 def _print_runs(selection: "Selection", columns: list[str] | None, format: Format) -> None:
     from tfruns_py.query import as_columns
-    from tfruns_py.tables import short_ids
+    from tfruns_py.text import short_ids
 
     answer = selection.answer(as_columns(columns) or selection.query.columns)
     ids = answer.table["id"]

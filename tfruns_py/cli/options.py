@@ -207,9 +207,10 @@ class Ranking:
         return self._with_hint(found)
 
     def _with_hint(self, selection: "Selection") -> "Selection":
-        from tfruns_py.tables import say_if_worst_first
+        if self.order:
+            from tfruns_py.tables import say_if_worst_first
 
-        say_if_worst_first(selection, self.order, "add --ascending")
+            say_if_worst_first(selection, self.order, "add --ascending")
         return selection
 
     def require(self, runs: Selections) -> None:

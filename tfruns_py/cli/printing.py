@@ -23,7 +23,7 @@ def terminal_width() -> int:
 
 def print_listing(table: "Table", named: "Table") -> None:
     """Fitted to the terminal, with the columns in `named` first."""
-    from tfruns_py.report.terminal import fitted_listing
+    from tfruns_py.report.listing import fitted_listing
 
     width = terminal_width()
     lines, left_out = fitted_listing(table, named, width)
@@ -34,7 +34,7 @@ def print_listing(table: "Table", named: "Table") -> None:
 
 
 def print_table(table: "Table", format: Format) -> None:
-    from tfruns_py.report.terminal import full_listing
+    from tfruns_py.report.listing import full_listing
     from tfruns_py.tables import to_csv, to_json
 
     if format is Format.table:
@@ -70,7 +70,7 @@ def stdout_kept_for(format: Format) -> Iterator[None]:
 
 def print_new_runs(table: "Table", format: Format) -> None:
     """Print the runs that a command has made."""
-    from tfruns_py.tables import short_ids
+    from tfruns_py.text import short_ids
 
     if format is not Format.table:
         print_table(table, format)

@@ -5,5 +5,12 @@ ended, the tables that queries need, and a way to have costly values `remembered
 """
 
 from tfruns_py.index.refresh import has_index, index_run, read_index
-from tfruns_py.index.rows import MOST_REMEMBERED, NotRemembered, field_keys, remembered_field
+from tfruns_py.index.rows import (
+    MOST_REMEMBERED,
+    NAMES,
+    NotRemembered,
+    field_keys,
+    names_of,
+    remembered_field,
+)
 from tfruns_py.index.schema import cells, runs

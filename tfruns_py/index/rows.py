@@ -13,10 +13,10 @@ from itertools import filterfalse, islice
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, exists, func, insert, select, update
 
 from tfruns_py.index.database import is_sqlite, transaction
-from tfruns_py.index.schema import cells, fields, folders, runs
+from tfruns_py.index.schema import cells, fields, folders, runs, shapes
 from tfruns_py.rundir import IndexedRun, cell
 
 #: How many meanings one query may have remembered. A folder keeps as many again of earlier ones.
@@ -41,6 +41,12 @@ _UPDATE = update(runs).where(runs.c.pk == bindparam("key"))
 _DROP_CELL = delete(cells).where(*(part == bindparam(part.name) for part in cells.c))
 _DROP_UNUSED = delete(fields).where(
     fields.c.folder == bindparam("folder"), ~exists().where(cells.c.field == fields.c.pk)
+)
+_SHAPES = select(shapes).where(shapes.c.digest.in_(bindparam("keys", literal_execute=True)))
+_DROP_SHAPES = delete(shapes).where(~exists().where(runs.c.shape == shapes.c.digest))
+#: The names for a run's row, as a column. If they are lost, it is a text that shows the damage.
+NAMES = func.coalesce(
+    select(shapes.c.names).where(shapes.c.digest == runs.c.shape).scalar_subquery(), ""
 )
 _field_name = lru_cache(maxsize=8192)(json.loads)
 
@@ -71,6 +77,11 @@ def stored_runs(connection: Connection, folder: int, ids: Collection[str]) -> di
     return {run[0]: run for run in found}
 
 
+def names_of(connection: Connection, wanted: Collection[int]) -> dict[int, str]:
+    """By each of these shapes."""
+    return dict(connection.execute(_SHAPES, {"keys": list(wanted)}).all())
+
+
 def put_runs(connection: Connection, folder: int, changed: Sequence[IndexedRun]) -> None:
     """Of a run that is there already, only the cells that differ are written."""
     if not changed:
@@ -78,6 +89,9 @@ def put_runs(connection: Connection, folder: int, changed: Sequence[IndexedRun])
     if is_sqlite(connection):  # up to 32 MB, so that most batches lock readers out only to commit
         connection.exec_driver_sql("PRAGMA cache_size=-32768")
     rows = {run.row["id"]: run.row for run in changed}
+    names = {run.row["shape"]: run.names for run in changed}
+    if unknown := names.keys() - names_of(connection, names):
+        connection.execute(insert(shapes), [{"digest": s, "names": names[s]} for s in unknown])
     stored, before = stored_runs(connection, folder, rows), set[Any]()
     if stored:
         connection.execute(_UPDATE, [{**rows[name], "key": run.pk} for name, run in stored.items()])
@@ -114,6 +128,7 @@ def drop_runs(connection: Connection, folder: int, ids: Collection[str]) -> None
         connection.execute(delete(cells).where(cells.c.run.in_(keys)))
         connection.execute(delete(runs).where(runs.c.pk.in_(keys)))
         connection.execute(_DROP_UNUSED, {"folder": folder})
+        connection.execute(_DROP_SHAPES)
 
 
 def _ensure_fields(
@@ -141,7 +156,10 @@ def _whole_name(connection: Connection, field: int, stored: str) -> str:
     if stored.startswith('"'):
         return str(_field_name(stored))
     any_run = (
-        select(runs.c.names).join(cells, cells.c.run == runs.c.pk).where(cells.c.field == field)
+        select(NAMES)
+        .select_from(runs)
+        .join(cells, cells.c.run == runs.c.pk)
+        .where(cells.c.field == field)
     )
     names: list[str] = json.loads(connection.scalar(any_run.limit(1)) or "")
     return next(name for name in names if _stored(name) == stored)

@@ -38,8 +38,7 @@ folders = Table(
     UniqueConstraint("name", name="folders_by_name"),
 )
 
-#: A run's row of the runs table as a JSON list, which is the quickest to hand back. Most runs have
-#: the same `names` for it, which then need parsing only once.
+#: A run's row of the runs table as a JSON list, which is the quickest to hand back.
 runs = Table(
     "runs",
     metadata,
@@ -49,7 +48,7 @@ runs = Table(
     Column("start", Double, nullable=False),
     Column("is_settled", Boolean, nullable=False),
     Column("fingerprint", Text, nullable=False),
-    Column("names", Text, nullable=False),
+    Column("shape", BigInteger, nullable=False),
     Column("row", Text, nullable=False),
     Column("details", Text, nullable=False),
     Column("scans", Text),  # how far an unfinished run's event files have been read
@@ -57,6 +56,15 @@ runs = Table(
     UniqueConstraint("folder", "id", name="runs_by_id"),
     Index("runs_by_start", "folder", "start", "id"),
     Index("runs_by_settled", "folder", "is_settled"),
+    Index("runs_by_shape", "shape"),
+)
+
+#: The names that go with a row's values, as a JSON list. Most runs have the same.
+shapes = Table(
+    "shapes",
+    metadata,
+    Column("digest", BigInteger, primary_key=True, autoincrement=False),
+    Column("names", Text, nullable=False),
 )
 
 #: The columns in use, with their names in JSON, or a digest for a very long one. `part` is `value`,

@@ -48,7 +48,6 @@ from tfruns_py.rundir import (
 )
 from tfruns_py.runners import unawaited_in
 from tfruns_py.store import Store, fetch, store_of
-from tfruns_py.tables import runs_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -184,6 +183,8 @@ def wait_runs(
     Example:
         wait_runs([train("train.py", {"lr": lr}, queue=True) for lr in (0.01, 0.1)])
     """
+    from tfruns_py.tables import runs_frame
+
     return runs_frame(wait_for_selection(select(runs, runs_dir=runs_dir), timeout)[0])
 
 

@@ -29,7 +29,7 @@ from tfruns_py.rundir import (
     save_heartbeat,
 )
 from tfruns_py.runners import STOP_SIGNALS
-from tfruns_py.tables import brief
+from tfruns_py.text import brief
 from tfruns_py.tracking import describe_error, exits_of, programs_folder, status_of
 
 _WINDOWS_CTRL_C = 0xC000013A

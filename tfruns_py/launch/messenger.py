@@ -28,7 +28,7 @@ from tfruns_py.lineage import find_run, record_of
 from tfruns_py.query import Run, read_run
 from tfruns_py.rundir import UNSUCCESSFUL, is_run
 from tfruns_py.store import store_of
-from tfruns_py.tables import better_in, brief, differences, span
+from tfruns_py.text import brief, differences, span
 
 _PATIENCE_SECONDS = 30
 _MOST_RUNS, _MOST_RESULTS = 5, 4
@@ -163,6 +163,8 @@ def _of_a_run(run: Run) -> tuple[str, str]:
 
 def _of_a_sweep(runs: Sequence[Run], sweep: SweepFacts) -> tuple[str, str]:
     """The best runs come first, if it is known which way is better, and then a few failures."""
+    from tfruns_py.tables import better_in
+
     first, is_evaluation = runs[0], record_of(runs[0].run_dir).kind == "evaluation"
     statuses = Counter([run.status for run in runs] + ["not started"] * (sweep.size - len(runs)))
     counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())

@@ -15,7 +15,7 @@ from tfruns_py.lineage import Checker, find_run, record_of, stages_of
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import load_lineage, read_evaluations
 from tfruns_py.store import store_of
-from tfruns_py.tables import Redoing, exact
+from tfruns_py.text import exact
 
 
 def shown_again(first: Run, job: Job, changes: dict[str, Any]) -> list[str]:
@@ -52,6 +52,8 @@ def on_todays_runs(first: Run, job: Job) -> Job:
     earlier = [run.id for run in found if record_of(run.root).script != job.script]
     if not (earlier or job.built_on):
         return replace(job, is_current=True)
+    from tfruns_py.tables import Redoing
+
     fresh = Redoing(job.store).fresh
     others = ((old, fresh(old)) for old in earlier if old not in job.built_on)
     redone = [new for old, new in others if new and (new != old or _is_of_its_seed(first, old))]

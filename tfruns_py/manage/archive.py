@@ -22,7 +22,7 @@ from tfruns_py.store import (
     store_of,
     subfolders,
 )
-from tfruns_py.tables import size
+from tfruns_py.text import size
 
 
 def clean_runs(

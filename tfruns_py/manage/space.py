@@ -26,7 +26,7 @@ from tfruns_py.rundir import (
     save_labels,
 )
 from tfruns_py.store import bytes_freed, fetch, store_of
-from tfruns_py.tables import brief, size
+from tfruns_py.text import brief, size
 
 #: By run directory: the size of each of some files, by its path in the run.
 Chosen = Mapping[Path, Mapping[str, int]]

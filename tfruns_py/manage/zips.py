@@ -18,7 +18,7 @@ from tfruns_py.common import StrPath
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError, listed
 from tfruns_py.rundir import entries_of, is_run
-from tfruns_py.tables import size
+from tfruns_py.text import size
 
 MOST_ENTRIES, MOST_BYTES = 10**6, 10**12
 #: A zip that unpacks to more than a gigabyte may do so to this many times its own size.

@@ -58,4 +58,5 @@ from tfruns_py.query.table import (
     is_numeric,
     table_of,
     to_frame,
+    without_repeats,
 )

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DataError
 
 from tfruns_py.display import warn, with_progress
 from tfruns_py.errors import QueryError
-from tfruns_py.index import MOST_REMEMBERED, NotRemembered, cells, read_index, runs
+from tfruns_py.index import MOST_REMEMBERED, NAMES, NotRemembered, cells, names_of, read_index, runs
 from tfruns_py.query import expressions as ex
 from tfruns_py.query.conditions import Checker
 from tfruns_py.query.curves import fetched_curves, with_events
@@ -26,7 +26,7 @@ from tfruns_py.rundir import FIXED_COLUMNS, columns_from, summary_from
 from tfruns_py.store import Store
 
 _OUT_OF_RANGE = "22003"
-_STORED = runs.c.id, runs.c.names, runs.c.row, runs.c.details
+_STORED = runs.c.id, NAMES, runs.c.row, runs.c.details
 _LACKS_ANY = select(
     select(func.count()).where(runs.c.folder == bindparam("folder")).scalar_subquery()
     > select(func.count()).where(cells.c.field == bindparam("key")).scalar_subquery()
@@ -51,18 +51,24 @@ class IndexReader(Compiler):
     ) -> Answer:
         wanted = self._wanted(columns)
         computed = [column for column in wanted if not _is_in_table(column)]
-        stored = (*_STORED, runs.c.pk) if computed else _STORED[1:-1]
-        statement = self._statement(query, *stored, shown=columns)
+        more = (runs.c.pk, runs.c.id, NAMES, runs.c.details) if computed else ()
+        statement = self._statement(query, runs.c.shape, runs.c.row, *more, shown=columns)
         if skip or most is not None:
             left = None if query.limit is None or query.per else max(0, query.limit - skip)
             limit = min((n for n in (left, most) if n is not None), default=None)
             statement = statement.offset(skip).limit(limit)
-        rows = self.connection.execute(statement).all()
-        keys = [row[-1] for row in rows] if computed else []
-        table = _table(self._path, [row[1:] for row in rows] if computed else rows, self.columns)
+        rows: Sequence[Any] = self.connection.execute(statement).all()
+        table = _table(
+            self._path, rows, names_of(self.connection, {r[0] for r in rows}), self.columns
+        )
+        matches = {
+            key: Run(self._path / run_id, summary_from(names, row, details))
+            for _, row, key, run_id, names, details in (rows if computed else ())
+        }
         if slow := [each for column in computed for each in ex.of_curves_in(column)]:
-            self._require(slow, slow, lambda: select(runs.c.pk).where(is_one_of(runs.c.pk, keys)))
-        matches = dict(zip(keys, self._decoded(rows), strict=True)) if computed else {}
+            self._require(
+                slow, slow, lambda: select(runs.c.pk).where(is_one_of(runs.c.pk, matches))
+            )
         values = {
             column.name: as_shown(
                 column.spellings[0], table.get(column.spellings[0], [None] * len(rows))
@@ -181,9 +187,13 @@ def _is_in_table(column: Column) -> bool:
     return isinstance(column, Known) and column.statistic == "value" and len(column.spellings) == 1
 
 
-def _table(folder: Path, rows: Sequence[Sequence[str]], when_empty: Collection[str]) -> Table:
-    """Each row begins with a run's names and its values."""
-    found = columns_from([row[0] for row in rows], [row[1] for row in rows])
+def _table(
+    folder: Path,
+    rows: Sequence[Sequence[Any]],
+    shapes: Mapping[int, str],
+    when_empty: Collection[str],
+) -> Table:
+    found = columns_from(rows, shapes)
     prefix = f"{folder}{os.sep}"
     found["run_dir"] = [prefix + run_id for run_id in found.get("id", ())]
     names = in_table_order({*FIXED_COLUMNS, *(found if rows else when_empty)})

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS
+from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS, result_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,6 +67,21 @@ def in_table_order(names: Iterable[str]) -> list[str]:
         return _PLACES[name if name in _PLACES else name[: name.index("_") + 1]], name
 
     return sorted(names, key=place)
+
+
+def without_repeats(table: Table) -> Table:
+    """A curve called `eval_acc` fills two columns. Where they agree, only the final one stays."""
+
+    def is_repeat(name: str) -> bool:
+        curve = name.removeprefix("metric_")
+        finals = result_columns(curve)[1:] if curve != name else []
+        return any(
+            all(a is None or repr(a) == repr(b) for a, b in zip(table[name], table[f], strict=True))
+            for f in finals
+            if f in table
+        )
+
+    return {name: values for name, values in table.items() if not is_repeat(name)}
 
 
 def is_numeric(values: Iterable[Any]) -> bool:

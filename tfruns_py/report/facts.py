@@ -24,7 +24,7 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import fetch
-from tfruns_py.tables import as_assignments, brief, size, span, told_apart
+from tfruns_py.text import as_assignments, brief, size, span, told_apart
 
 _MOST_VALUES = 30
 _OUTPUT_HEAD, _OUTPUT_TAIL = 30_000, 120_000

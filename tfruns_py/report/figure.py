@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 from tfruns_py.display import in_notebook, notice
 from tfruns_py.errors import QueryError
 from tfruns_py.report.lines import Numbers, is_lone, line_style, telling_places
-from tfruns_py.tables import brief
+from tfruns_py.text import brief
 
 #: In inches: a column of a paper in two columns, and the whole of its page.
 _COLUMN, _PAGE = 3.3, 6.8

@@ -9,7 +9,7 @@ from tfruns_py.lineage import Checker, find_run, record_of
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
 from tfruns_py.rundir import LIVE, SHORT, Record
 from tfruns_py.store import store_of
-from tfruns_py.tables import brief, size
+from tfruns_py.text import brief, size
 
 _MOST_RELATIVES = 20
 #: A description of a run waits no longer to learn whether it is stale.

@@ -19,7 +19,7 @@ from tfruns_py.display import counted
 from tfruns_py.query import Run, columns_of, is_numeric, media_of
 from tfruns_py.rundir import Logged
 from tfruns_py.store import fetch
-from tfruns_py.tables import brief, differing_columns
+from tfruns_py.text import brief, differing_columns
 from tfruns_py.tracking.images import encoded
 
 #: The bytes of all a page's images, for one run and for several, and of one image.

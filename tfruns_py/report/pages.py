@@ -33,7 +33,8 @@ from tfruns_py.report.lines import line_style
 from tfruns_py.report.media import side_by_side
 from tfruns_py.rundir import source_texts
 from tfruns_py.store import is_url
-from tfruns_py.tables import brief, differences, exact, make_comparison, save_export, size, visible
+from tfruns_py.tables import make_comparison, save_export
+from tfruns_py.text import brief, differences, exact, size, visible
 
 _HIGHLIGHTED_CHARACTERS = 150_000
 _MOST_FILES = 500

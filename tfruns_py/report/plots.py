@@ -17,16 +17,8 @@ from tfruns_py.report.lines import Numbers, finite, restarts_in, spread_of
 from tfruns_py.report.points import XAxis, curve_called, curve_names
 from tfruns_py.rundir import Curve
 from tfruns_py.store import is_url
-from tfruns_py.tables import (
-    Group,
-    brief,
-    differences,
-    groups_of,
-    labels_of,
-    output_flags,
-    save_export,
-    short_ids,
-)
+from tfruns_py.tables import Group, groups_of, labels_of, output_flags, save_export
+from tfruns_py.text import brief, differences, short_ids
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

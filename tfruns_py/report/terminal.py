@@ -1,19 +1,14 @@
-"""Runs as lines of text for a terminal: a listing, one run, a comparison, or what mattered."""
+"""Runs as lines of text for a terminal: means, one run, a comparison, or what mattered."""
 
-import re
 import shlex
 import textwrap
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property, partial
-from itertools import zip_longest
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tfruns_py.display import counted
 from tfruns_py.errors import listed
-from tfruns_py.query import Column, Run, Table, is_numeric
+from tfruns_py.query import Column, Run, without_repeats
 from tfruns_py.report.facts import (
     duration_of,
     environment_facts,
@@ -23,7 +18,7 @@ from tfruns_py.report.facts import (
     sections_of,
 )
 from tfruns_py.report.lineage import relatives_of
-from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS
+from tfruns_py.report.listing import GAP, WIDEST_CELL, TextColumn, column_of, grid, headings_of
 from tfruns_py.tables import (
     Better,
     ComparedValue,
@@ -34,26 +29,11 @@ from tfruns_py.tables import (
     Means,
     Rows,
     averaged_in,
-    brief,
-    column_texts,
     differences_in,
-    differing_columns,
-    exact,
     mean_texts,
-    size,
-    span,
-    told_apart,
-    visible,
-    without_repeats,
 )
+from tfruns_py.text import brief, exact, size, told_apart, visible
 
-GAP = "  "
-WIDEST_CELL = 24
-
-_MAY_DIFFER = ("flag_", "metric_", "script")
-_SELDOM_MISSED = {"completed", "end", "git_commit", "host", "run_dir", "script", "sweep"}
-_SELDOM_MISSED |= {"disk_bytes", "prop_code_version", "prop_data_version", "prop_files_read"}
-_OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")
 _OUTPUT_LINES = 10
 _MOST_FILES = 20
 
@@ -61,73 +41,13 @@ _WIDEST_COMPARED = 32
 _LONGEST_BAR = 40
 
 
-@dataclass(frozen=True)
-class TextColumn:
-    heading: str
-    cells: Sequence[str]
-    is_right_aligned: bool = False
-
-    @cached_property
-    def width(self) -> int:
-        return max(map(_width, {self.heading, *self.cells}))
-
-    def lines(self) -> list[str]:
-        pad = str.rjust if self.is_right_aligned else str.ljust
-        texts = [self.heading, *self.cells]
-        padded = {text: pad(text, self.width - _width(text) + len(text)) for text in set(texts)}
-        return [padded[text] for text in texts]
-
-
-def grid(columns: Sequence[TextColumn]) -> list[str]:
-    """The headings, then a line for each row."""
-    return [GAP.join(row).rstrip() for row in zip(*(c.lines() for c in columns), strict=True)]
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
-def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], list[str]]:
-    """The lines to print, and the columns that are left out.
-
-    `named` holds the id and the columns that the query names. They come first and always show.
-    """
-    headings = _headings([*table, *named])
-    shown = {name: _column(headings[name], name, values, 6) for name, values in named.items()}
-    room = width - sum(column.width for column in shown.values()) - len(GAP) * (len(shown) - 1)
-    others = {n: v for n, v in without_repeats(table).items() if n not in named and _has_any(v)}
-    for name in _by_interest(others):
-        if _column(headings[name], name, others[name][:1]).width + len(GAP) > room:
-            continue
-        column = _column(headings[name], name, others[name])
-        if column.width + len(GAP) <= room:
-            room -= column.width + len(GAP)
-            shown[name] = column
-    order = [*named, *sorted(shown.keys() - named, key=lambda n: _place(n, list(table)))]
-    left_out = [name for name in others if name not in shown and name not in _SELDOM_MISSED]
-    return grid([shown[name] for name in order]), sorted(left_out, key=FIXED_COLUMNS.__contains__)
-
-
-def full_listing(table: Table) -> list[str]:
-    return grid(
-        [
-            TextColumn(brief(name), column_texts(name, values), is_numeric(values))
-            for name, values in table.items()
-        ]
-    )
-
-
 def means_listing(means: Means, better: Better, width: int) -> list[str]:
     """Each result as its mean ± its standard deviation, for as many as fit."""
     table = means.table
     results, names = averaged_in(without_repeats(table)), list(table)
     keys = names[: names.index("count") + 1]
-    headings = _headings([*keys, *results])
-    columns = [_column(headings[name], name, table[name]) for name in keys]
+    headings = headings_of([*keys, *results])
+    columns = [column_of(headings[name], name, table[name]) for name in keys]
     for number, name in enumerate(results):
         cells = [
             " ± ".join(filter(None, [brief(mean, 4) or "-", brief(deviation, 2)]))
@@ -146,7 +66,7 @@ def means_listing(means: Means, better: Better, width: int) -> list[str]:
 def describe_means(means: Means, better: Better) -> list[tuple[str, list[str]]]:
     """A section for each result, with a sentence on each configuration."""
     sections, results = [], averaged_in(without_repeats(means.table))
-    for name, heading in _headings(results).items():
+    for name, heading in headings_of(results).items():
         own, spreads = means.table[f"{name}_mean"], means.table[f"{name}_std"]
         if len(results) > 1 and len({*own}) == 1 and not any(spreads):
             continue  # it is the same in every run, as a count of epochs is
@@ -170,65 +90,6 @@ def _sentences(means: Means, result: str, better: Better) -> list[str]:
         return difference.sentence(better.sign(result)) + " with one seed" * is_alone
 
     return list(map(sentence, means.groups, differences_in(means.table, result)))
-
-
-def _by_interest(table: Table) -> Iterator[str]:
-    """The columns, most telling first. Flags and results take turns, so that both get room."""
-    differing = differing_columns({n: v for n, v in table.items() if n.startswith(_MAY_DIFFER)})
-    is_lone_run = len(next(iter(table.values()), [])) == 1
-    flags = [name for name in (table if is_lone_run else differing) if name.startswith("flag_")]
-    finals = [name for name in table if name.startswith("eval_")]
-    curves = [name for name in table if name.startswith("metric_")]
-    curves.sort(key=lambda name: (name not in differing, not re.search("val|test", name)))
-    all_completed = all(table.get("completed", []))
-    first = [*flags[:3], *([] if all_completed else ["status"]), *(finals + curves)[:1], "name"]
-    turns = (name for pair in zip_longest(flags, finals) for name in pair)
-    rest = [
-        "status",
-        "start",
-        *curves,
-        "duration",
-        "tags",
-        *(n for n in differing if n == "script"),
-    ]
-    yield from (name for name in dict.fromkeys([*first, *turns, *rest]) if name and name in table)
-
-
-def _place(name: str, table_order: list[str]) -> tuple[int, int]:
-    groups = ("name", "flag_", "eval_", "metric_", "")
-    return next(i for i, group in enumerate(groups) if name.startswith(group)), table_order.index(
-        name
-    )
-
-
-def _headings(names: Sequence[str]) -> dict[str, str]:
-    """Each column's heading, which has no `flag_` or `metric_` where that is unambiguous."""
-    short = {name: _OMITTABLE_PREFIX.sub("", name) for name in names}
-    uses = Counter(short.values())
-    return {name: brief(text if uses[text] == 1 else name) for name, text in short.items()}
-
-
-def _column(heading: str, name: str, values: list[Any], digits: int = 4) -> TextColumn:
-    if name == "id" and all(map(str.isprintable, values)):
-        return TextColumn(heading, values)
-    if name in TIME_COLUMNS:
-        cells = [value and _time(value) for value in values]
-    elif name == "duration":
-        cells = [None if value is None else span(value) for value in values]
-    elif name == "disk_bytes":
-        cells = [None if value is None else size(value) for value in values]
-    else:
-        cells = column_texts(name, values, digits, None if name == "id" else WIDEST_CELL)
-    return TextColumn(heading, [text or "-" for text in cells], is_numeric(values))
-
-
-def _time(value: datetime) -> str:
-    local = value.astimezone()
-    return f"{local:%b %d %H:%M}" if local.year == datetime.now().year else f"{local:%Y-%m-%d}"
-
-
-def _has_any(values: list[Any]) -> bool:
-    return any(value is not None and value != [] for value in values)
 
 
 def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:

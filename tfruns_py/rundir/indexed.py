@@ -10,11 +10,12 @@ import json
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from tfruns_py.rundir.curves.scans import Scans, dump_scans
+from tfruns_py.rundir.lineage import digest
 from tfruns_py.rundir.summary import TIME_COLUMNS, State, Summary
 
 # The kinds, in the order in which they sort. MISSING is None or NaN.
@@ -71,12 +72,15 @@ def _canonical(value: Any) -> Any:
 class IndexedRun(NamedTuple):
     #: For the table of runs.
     row: dict[str, Any]
+    #: For the table of shapes.
+    names: str
     #: Each cell's kind, number and text, after the name and part of its field.
     cells: list[tuple[str, str, int, float, str]]
     problems: list[str]
 
 
 def indexed_run(state: State, summary: Summary, scans: Scans | None = None) -> IndexedRun:
+    names = sys.intern(_compact(list(summary.row)))
     row = {
         "id": state.paths.id,
         "start": summary.row.get("start", 0),
@@ -84,11 +88,11 @@ def indexed_run(state: State, summary: Summary, scans: Scans | None = None) -> I
         "fingerprint": state.fingerprint,
         "scans": dump_scans(scans) if scans and not state.is_settled else None,
         "waiting": state.waiting,
-        "names": _compact(list(summary.row)),
+        "shape": int(digest(names)[:15], 16),
         "row": _encode_row(list(summary.row.values())).encode(errors="replace").decode(),
         "details": _compact({key: v for key, v in vars(summary).items() if key != "row"}),
     }
-    return IndexedRun(row, list(_cells_of(summary)), summary.problems)
+    return IndexedRun(row, names, list(_cells_of(summary)), summary.problems)
 
 
 def summary_from(names: str, row: str, details: str) -> Summary:
@@ -96,21 +100,21 @@ def summary_from(names: str, row: str, details: str) -> Summary:
     return Summary(values, **json.loads(details))
 
 
-def columns_from(names: Sequence[str], rows: Sequence[str]) -> dict[str, list[Any]]:
-    """Many runs' rows as columns, with None where a run has no value."""
+def columns_from(rows: Sequence[Sequence[Any]], names: Mapping[int, str]) -> dict[str, list[Any]]:
+    """Many runs, each as its shape and its row, as columns. None is where a run has no value."""
     import jiter  # three times as quick as `json`, and as exact
 
     places = defaultdict(list)
-    for place, shape in enumerate(names):
-        places[shape].append(place)
+    for place, row in enumerate(rows):
+        places[row[0]].append(place)
     columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(rows))
     for shape, own in places.items():
-        own_names, values = json.loads(shape), []
+        own_names, values = json.loads(names.get(shape, "")), []
         with contextlib.suppress(ValueError):
             # As one flat list, they are parsed in one piece, and a column is a slice.
-            values = jiter.from_json(f"[{','.join([rows[at][1:-1] for at in own])}]".encode())
+            values = jiter.from_json(f"[{','.join([rows[at][1][1:-1] for at in own])}]".encode())
         if len(values) != len(own) * len(own_names):
-            raise json.JSONDecodeError("A row does not fit its names", shape, 0)
+            raise json.JSONDecodeError("A row does not fit its names", names[shape], 0)
         for start, name in enumerate(own_names):
             column = values[start :: len(own_names)]
             if len(own) == len(rows):

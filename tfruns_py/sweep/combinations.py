@@ -17,7 +17,7 @@ from tfruns_py.query import from_frame
 from tfruns_py.rundir import Cell, cell
 from tfruns_py.sweep.ranges import Range
 from tfruns_py.sweep.table_file import read_combinations
-from tfruns_py.tables import as_assignments
+from tfruns_py.text import as_assignments
 from tfruns_py.tracking.flags import read_document
 
 MAX_RUNS = 10_000

@@ -36,7 +36,8 @@ from tfruns_py.rundir import UNDER_WAY, UNSUCCESSFUL, read_evaluations
 from tfruns_py.runners import Background, Gpus, QueuedRun, Slots
 from tfruns_py.store import fetch, new_id, store_of
 from tfruns_py.sweep.loop import ListedFlags, Trial, run_trials
-from tfruns_py.tables import brief, runs_frame
+from tfruns_py.tables import runs_frame
+from tfruns_py.text import brief
 from tfruns_py.workspace import snapshot_of_project
 
 if TYPE_CHECKING:

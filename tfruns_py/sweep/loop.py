@@ -33,7 +33,7 @@ from tfruns_py.launch import (
 from tfruns_py.query import Run, read_run
 from tfruns_py.rundir import StopRequest, ask_to_stop, load_lineage, read_journal
 from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Runner, Slots
-from tfruns_py.tables import brief, differences, span
+from tfruns_py.text import brief, differences, span
 
 _POLL_SECONDS = 0.1
 #: How long the others wait for the first run to log a point, once it has read its flags.

@@ -15,7 +15,8 @@ from tfruns_py.query import Column, Formula, Order, Run, as_orders, parse_column
 from tfruns_py.rundir import result_columns
 from tfruns_py.store import Store, find_store, store_of
 from tfruns_py.sweep.combinations import Point, Space
-from tfruns_py.tables import better_in, brief
+from tfruns_py.tables import better_in
+from tfruns_py.text import brief
 
 #: A column or an expression, as text or as objects.
 Expression = str | Column | Order | None

@@ -2,7 +2,7 @@
 
 It offers the runs table as a `frame`, its `results` and which way is better for each, `means` over
 seeds with their `statistics`, a `comparison` of runs, which are `stale`, the `importance` of flags,
-values as `text` that tells them apart, and `export` to files, some of them `readable`.
+and `export` to files, some of them `readable`.
 """
 
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison
@@ -31,26 +31,6 @@ from tfruns_py.tables.means import (
     rows_by_value,
 )
 from tfruns_py.tables.redoing import Redoing
-from tfruns_py.tables.results import (
-    Better,
-    best_places,
-    better_in,
-    say_if_worst_first,
-    without_repeats,
-)
+from tfruns_py.tables.results import Better, best_places, better_in, say_if_worst_first
 from tfruns_py.tables.stale import find_stale, stale_table
 from tfruns_py.tables.statistics import Difference, deviation, mean, mean_texts
-from tfruns_py.tables.text import (
-    as_assignments,
-    brief,
-    column_texts,
-    differences,
-    differing_columns,
-    exact,
-    short_ids,
-    shortened,
-    size,
-    span,
-    told_apart,
-    visible,
-)

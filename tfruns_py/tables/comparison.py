@@ -10,18 +10,11 @@ from typing import Any
 from tfruns_py.common import RunPaths
 from tfruns_py.errors import QueryError
 from tfruns_py.lineage import stages_of
-from tfruns_py.query import Run, columns_of
+from tfruns_py.query import Run, columns_of, without_repeats
 from tfruns_py.rundir import RESULT_PREFIXES, SHORT, Version, source_texts
 from tfruns_py.store import store_of
-from tfruns_py.tables.results import (
-    Better,
-    best_places,
-    better_in,
-    results_of,
-    verdict,
-    without_repeats,
-)
-from tfruns_py.tables.text import short_ids, shortened, size, told_apart
+from tfruns_py.tables.results import Better, best_places, better_in, results_of, verdict
+from tfruns_py.text import short_ids, shortened, size, told_apart
 
 MOST_DIFF_LINES = 2000
 

@@ -34,7 +34,7 @@ from tfruns_py.query import (
 from tfruns_py.store import Store, is_url, store_of, store_to_read
 from tfruns_py.tables.readable import readable, to_html, to_latex, to_markdown
 from tfruns_py.tables.results import Better, better_in
-from tfruns_py.tables.text import exact, visible
+from tfruns_py.text import exact, visible
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_575, 16_384, 32_767, 15

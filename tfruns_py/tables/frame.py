@@ -16,11 +16,12 @@ from tfruns_py.query import (
     make_query,
     table_of,
     to_frame,
+    without_repeats,
 )
 from tfruns_py.rundir import FIXED_COLUMNS, RESULT_PREFIXES
 from tfruns_py.store import store_to_read
-from tfruns_py.tables.results import say_if_worst_first, without_repeats
-from tfruns_py.tables.text import column_texts, differing_columns
+from tfruns_py.tables.results import say_if_worst_first
+from tfruns_py.text import column_texts, differing_columns
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -25,7 +25,7 @@ from tfruns_py.query import (
 from tfruns_py.rundir import MISSING, NUMBER, Cell, cell
 from tfruns_py.store import store_of
 from tfruns_py.tables.results import better_in, completed_runs, results_of
-from tfruns_py.tables.text import differing_columns
+from tfruns_py.text import differing_columns
 
 if TYPE_CHECKING:
     import pandas as pd

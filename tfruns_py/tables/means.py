@@ -45,7 +45,7 @@ from tfruns_py.rundir import Cell, cell
 from tfruns_py.store import store_of
 from tfruns_py.tables.results import completed_runs, results_of
 from tfruns_py.tables.statistics import Difference, deviation, difference, mean
-from tfruns_py.tables.text import differences, differing_columns, ranks_of
+from tfruns_py.text import differences, differing_columns, ranks_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -23,7 +23,7 @@ from tfruns_py.rundir import MISSING, RESULT_PREFIXES, cell
 from tfruns_py.tables.means import averaged_in, differences_in
 from tfruns_py.tables.results import Better, best_places
 from tfruns_py.tables.statistics import Difference, difference_texts, mean_texts
-from tfruns_py.tables.text import brief, column_texts
+from tfruns_py.text import brief, column_texts
 
 _PAGE = Path(__file__).with_name("page")
 _LONGEST_UNWRAPPED = 50

@@ -31,7 +31,7 @@ from tfruns_py.query import (
     spell,
     words_in,
 )
-from tfruns_py.rundir import RESULT_PREFIXES, result_columns
+from tfruns_py.rundir import RESULT_PREFIXES
 from tfruns_py.store import Store, store_to_read
 
 Names = str | Iterable[str]
@@ -81,21 +81,6 @@ def results_of(runs: Sequence[Run]) -> Table:
         if name == shortest or any(name in row and shortest in row for row in rows):
             table[name] = [next((row[s] for s in spellings if s in row), None) for row in rows]
     return table
-
-
-def without_repeats(table: Table) -> Table:
-    """A curve called `eval_acc` fills two columns. Where they agree, only the final one stays."""
-
-    def is_repeat(name: str) -> bool:
-        curve = name.removeprefix("metric_")
-        finals = result_columns(curve)[1:] if curve != name else []
-        return any(
-            all(a is None or repr(a) == repr(b) for a, b in zip(table[name], table[f], strict=True))
-            for f in finals
-            if f in table
-        )
-
-    return {name: values for name, values in table.items() if not is_repeat(name)}
 
 
 def completed_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:

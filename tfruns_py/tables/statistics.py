@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from tfruns_py.tables.text import brief
+from tfruns_py.text import brief
 
 _CONFIDENCE = 0.95
 _MOST_DECIMALS = 6

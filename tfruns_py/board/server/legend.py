@@ -15,7 +15,8 @@ import numpy as np
 from tfruns_py.query import Run, curves_of
 from tfruns_py.report.lines import spread_of
 from tfruns_py.rundir import SPLITS, Curve, stable_folder
-from tfruns_py.tables import Group, differences
+from tfruns_py.tables import Group
+from tfruns_py.text import differences
 
 METHOD = "Each step's mean is over the runs that reach that step, as counted under ~count."
 # The tilde sorts these charts after the means.

@@ -37,7 +37,8 @@ from tfruns_py.errors import BoardError, ColumnError, TfrunsError, listed
 from tfruns_py.query import Run, Selection, as_columns, load_runs
 from tfruns_py.rundir import LIVE, is_for_dashboards, is_run
 from tfruns_py.store import fetch, is_costly_to_poll, location_of
-from tfruns_py.tables import brief, group_runs, short_ids
+from tfruns_py.tables import group_runs
+from tfruns_py.text import brief, short_ids
 
 TICK_SECONDS = 2
 #: So that no viewer can stall the loader for the others.

@@ -15,7 +15,7 @@ from tfruns_py.board.server.updater import Updater
 from tfruns_py.board.tensorboard.provider import ByRunAndTag, points, series
 from tfruns_py.query import curves_of
 from tfruns_py.rundir import LIVE
-from tfruns_py.tables import exact
+from tfruns_py.text import exact
 
 _NO_POINT = provider.ScalarDatum(0, 0, 0)
 

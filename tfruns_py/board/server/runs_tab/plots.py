@@ -11,7 +11,7 @@ from tfruns_py.query import Column, Selection, as_columns, curves_of, make_query
 from tfruns_py.report.charts import sparkline
 from tfruns_py.rundir import MISSING, NUMBER, Curve, cell
 from tfruns_py.store import Store
-from tfruns_py.tables import shortened
+from tfruns_py.text import shortened
 
 _LONGEST_LABEL = 24
 NO_CURVE = sparkline(Curve())

@@ -29,26 +29,28 @@ from tfruns_py.query import (
     is_numeric,
     make_query,
     resolve,
+    without_repeats,
 )
 from tfruns_py.rundir import FIXED_COLUMNS, LIVE, Cell, cell
 from tfruns_py.tables import (
     Better,
     best_places,
     better_in,
-    brief,
-    column_texts,
     configurations_in,
     deviation,
+    mean,
+    rows_by_value,
+)
+from tfruns_py.text import (
+    brief,
+    column_texts,
     differences,
     differing_columns,
     exact,
-    mean,
-    rows_by_value,
     short_ids,
     size,
     span,
     told_apart,
-    without_repeats,
 )
 
 PAGE_ROWS = 100

@@ -4,12 +4,13 @@ However short they are made, two texts of one column are alike only where the va
 """
 
 import json
+import operator
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
@@ -20,6 +21,7 @@ from tfruns_py.rundir import cell
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 #: What callers write for a value that is missing or None.
 _GAPS = ("", "-", "None")
+_SIMPLE = {str, int, float, type(None)}
 _LONGEST_CONTEXT = 8
 _LONGEST_VALUE = 24
 _MOST_FLAGS = 6
@@ -73,21 +75,21 @@ def column_texts(
 ) -> list[str]:
     """A measured number is rounded to `digits`, and a time to seconds. Other values stay apart."""
     is_measured = is_numeric(values) and not name.startswith("flag_")
-    if is_measured or datetime in map(type, values):
+    if is_measured or datetime in set(map(type, values)):
         return [brief(value, digits) for value in values]
     return told_apart(values, width)
 
 
 def told_apart(values: Sequence[Any], width: int | None = None) -> list[str]:
     """As `brief`, but with the quotes, brackets or digits that it takes. None is an empty text."""
-    keys = list(map(_key, values))
+    keys = _keys(values)
     distinct = dict(zip(keys, values, strict=True))
     for spell in _spellings(distinct.values()):
         texts = ["" if value is None else spell(value) for value in distinct.values()]
         if len(set(texts)) == len(texts):
             break
     found = dict(zip(distinct, shortened(texts, width) if width else texts, strict=True))
-    return [found[key] for key in keys]
+    return list(map(found.__getitem__, keys))
 
 
 def shortened(texts: Sequence[str], width: int) -> list[str]:
@@ -106,17 +108,17 @@ def shortened(texts: Sequence[str], width: int) -> list[str]:
 
 def ranks_of(values: Sequence[Any]) -> list[int]:
     """A number for each value, in a query's order. Values that it takes as equal have the same."""
-    keys = list(map(_key, values))
+    keys = _keys(values)
     cells = {key: cell(value) for key, value in dict(zip(keys, values, strict=True)).items()}
     ranks = {each: rank for rank, each in enumerate(sorted(set(cells.values())))}
     return list(map({key: ranks[each] for key, each in cells.items()}.__getitem__, keys))
 
 
-def _key(value: Any) -> Any:
+def _keys(values: Sequence[Any]) -> Sequence[Any]:
     """The same for values that a query takes as equal. A `cell` is too slow to make for each."""
-    if value is None or (type(value) in (str, int, float) and value == value):
-        return value
-    return cell(plain(value))
+    if set(map(type, values)) <= _SIMPLE and all(map(operator.eq, values, values)):
+        return values
+    return [v if type(v) in _SIMPLE and v == v else cell(plain(v)) for v in values]
 
 
 def _spellings(values: Collection[Any]) -> Iterator[Callable[[Any], str]]:
@@ -161,22 +163,16 @@ def _differing_parts(texts: list[str], width: int) -> Iterator[str]:
 
 def short_ids(ids: Iterable[str], among: Collection[str]) -> list[str]:
     """Each id's shortest ending that begins at a hyphen and selects no other of `among`."""
-    counts: dict[int, Counter[str]] = {}
-
-    def is_unique(ending: str) -> bool:
-        length = len(ending)
-        if length not in counts:
-            counts[length] = Counter(other[-length:] for other in among)
-        return length >= SHORTEST_ENDING and counts[length][ending] == 1
+    counts = cache(lambda length: Counter([other[-length:] for other in among]))
 
     def shorten(run_id: str) -> str:
-        end = len(run_id)
-        while (end := run_id.rfind("-", 0, end)) >= 0:
-            if is_unique(run_id[end + 1 :]):
-                return run_id[end + 1 :]
+        end = len(run_id) - SHORTEST_ENDING
+        while (end := run_id.rfind("-", 0, max(end, 0))) >= 0:
+            if counts(len(ending := run_id[end + 1 :]))[ending] == 1:
+                return ending
         return run_id
 
-    return [shorten(run_id) for run_id in ids]
+    return list(map(shorten, ids))
 
 
 def differing_columns(table: Table) -> list[str]:

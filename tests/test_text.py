@@ -4,7 +4,7 @@ from hypothesis import example, given, strategies as st
 from tests.support import make_run, tfruns
 from tfruns_py import export_runs, ls_runs
 from tfruns_py.rundir import cell
-from tfruns_py.tables import differences, told_apart
+from tfruns_py.text import differences, told_apart
 
 LONG = "/data/projects/vision/imagenet/preprocessed"
 PIECES = st.sampled_from([LONG, "a" * 30, "1", "True", "None", "-", ", ", ",", "\n", " ", "…", '"'])

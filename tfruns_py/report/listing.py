@@ -1,0 +1,148 @@
+"""A table as aligned lines of text, and which of a runs table's columns a terminal has room for."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import repeat, zip_longest
+from typing import Any
+
+from tfruns_py.query import Table, is_numeric, without_repeats
+from tfruns_py.rundir import FIXED_COLUMNS, TIME_COLUMNS
+from tfruns_py.text import brief, column_texts, differing_columns, size, span
+
+GAP = "  "
+WIDEST_CELL = 24
+
+_MAY_DIFFER = ("flag_", "metric_", "script")
+_SELDOM_MISSED = {"completed", "end", "git_commit", "host", "run_dir", "script", "sweep"}
+_SELDOM_MISSED |= {"disk_bytes", "prop_code_version", "prop_data_version", "prop_files_read"}
+_OMITTABLE_PREFIX = re.compile(r"^(flag|metric)_")
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    heading: str
+    cells: Sequence[str]
+    is_right_aligned: bool = False
+
+    @cached_property
+    def _texts(self) -> tuple[list[str], bool]:
+        """Its heading and cells, and whether each of their characters takes one place."""
+        texts = [self.heading, *self.cells]
+        return texts, "".join(texts).isascii()
+
+    @cached_property
+    def width(self) -> int:
+        texts, is_plain = self._texts
+        return max(map(len if is_plain else _width, texts))
+
+    def lines(self) -> Iterator[str]:
+        texts, is_plain = self._texts
+        more = repeat(0) if is_plain else (len(text) - _width(text) for text in texts)
+        pad = str.rjust if self.is_right_aligned else str.ljust
+        return map(pad, texts, map(self.width.__add__, more))
+
+
+def grid(columns: Sequence[TextColumn]) -> list[str]:
+    """The headings, then a line for each row."""
+    return [GAP.join(row).rstrip() for row in zip(*(c.lines() for c in columns), strict=True)]
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], list[str]]:
+    """The lines to print, and the columns that are left out.
+
+    `named` holds the id and the columns that the query names. They come first and always show.
+    """
+    headings = headings_of([*table, *named])
+    shown = {name: column_of(headings[name], name, values, 6) for name, values in named.items()}
+    room = width - sum(column.width for column in shown.values()) - len(GAP) * (len(shown) - 1)
+    others = {n: v for n, v in without_repeats(table).items() if n not in named and _has_any(v)}
+    for name in _by_interest(others):
+        if column_of(headings[name], name, others[name][:1]).width + len(GAP) > room:
+            continue
+        column = column_of(headings[name], name, others[name])
+        if column.width + len(GAP) <= room:
+            room -= column.width + len(GAP)
+            shown[name] = column
+    order = [*named, *sorted(shown.keys() - named, key=lambda n: _place(n, list(table)))]
+    left_out = [name for name in others if name not in shown and name not in _SELDOM_MISSED]
+    return grid([shown[name] for name in order]), sorted(left_out, key=FIXED_COLUMNS.__contains__)
+
+
+def full_listing(table: Table) -> list[str]:
+    return grid(
+        [
+            TextColumn(brief(name), column_texts(name, values), is_numeric(values))
+            for name, values in table.items()
+        ]
+    )
+
+
+def _by_interest(table: Table) -> Iterator[str]:
+    """The columns, most telling first. Flags and results take turns, so that both get room."""
+    differing = differing_columns({n: v for n, v in table.items() if n.startswith(_MAY_DIFFER)})
+    is_lone_run = len(next(iter(table.values()), [])) == 1
+    flags = [name for name in (table if is_lone_run else differing) if name.startswith("flag_")]
+    finals = [name for name in table if name.startswith("eval_")]
+    curves = [name for name in table if name.startswith("metric_")]
+    curves.sort(key=lambda name: (name not in differing, not re.search("val|test", name)))
+    all_completed = all(table.get("completed", []))
+    first = [*flags[:3], *([] if all_completed else ["status"]), *(finals + curves)[:1], "name"]
+    turns = (name for pair in zip_longest(flags, finals) for name in pair)
+    rest = [
+        "status",
+        "start",
+        *curves,
+        "duration",
+        "tags",
+        *(n for n in differing if n == "script"),
+    ]
+    yield from (name for name in dict.fromkeys([*first, *turns, *rest]) if name and name in table)
+
+
+def _place(name: str, table_order: list[str]) -> tuple[int, int]:
+    groups = ("name", "flag_", "eval_", "metric_", "")
+    return next(i for i, group in enumerate(groups) if name.startswith(group)), table_order.index(
+        name
+    )
+
+
+def headings_of(names: Sequence[str]) -> dict[str, str]:
+    """Each column's heading, which has no `flag_` or `metric_` where that is unambiguous."""
+    short = {name: _OMITTABLE_PREFIX.sub("", name) for name in names}
+    uses = Counter(short.values())
+    return {name: brief(text if uses[text] == 1 else name) for name, text in short.items()}
+
+
+def column_of(heading: str, name: str, values: list[Any], digits: int = 4) -> TextColumn:
+    if name == "id" and all(map(str.isprintable, values)):
+        return TextColumn(heading, values)
+    if name in TIME_COLUMNS:
+        cells = [value and _time(value) for value in values]
+    elif name == "duration":
+        cells = [None if value is None else span(value) for value in values]
+    elif name == "disk_bytes":
+        cells = [None if value is None else size(value) for value in values]
+    else:
+        cells = column_texts(name, values, digits, None if name == "id" else WIDEST_CELL)
+    return TextColumn(heading, [text or "-" for text in cells], is_numeric(values))
+
+
+def _time(value: datetime) -> str:
+    local = value.astimezone()
+    return f"{local:%b %d %H:%M}" if local.year == datetime.now().year else f"{local:%Y-%m-%d}"
+
+
+def _has_any(values: list[Any]) -> bool:
+    return any(values) or values.count(None) + values.count([]) < len(values)
