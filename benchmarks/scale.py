@@ -35,6 +35,7 @@ if __name__ == "__main__":
         stores = {int(count): Path(folder, count) for count in sys.argv[1:] or ("10000", "100000")}
         for count, store in stores.items():
             fill(Store(store), count)
+        for count, store in stores.items():  # or only a small store would still be in the cache
             print(f"Indexing {count:,} runs: {build(store)}", flush=True)
         work = {
             "The top ten": partial(ls_runs, order="eval_acc", limit=10),

@@ -15,7 +15,7 @@ from itertools import chain
 from typing import Any
 
 from tfruns_py.common import plain
-from tfruns_py.query import SHORTEST_ENDING, Table, columns_of, is_numeric
+from tfruns_py.query import SHORTEST_ENDING, Table, columns_of
 from tfruns_py.rundir import cell
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
@@ -74,8 +74,8 @@ def column_texts(
     name: str, values: Sequence[Any], digits: int = 6, width: int | None = None
 ) -> list[str]:
     """A measured number is rounded to `digits`, and a time to seconds. Other values stay apart."""
-    is_measured = is_numeric(values) and not name.startswith("flag_")
-    if is_measured or datetime in set(map(type, values)):
+    kinds = set(map(type, values)) - {type(None)}
+    if (kinds <= {int, float} and not name.startswith("flag_")) or datetime in kinds:
         return [brief(value, digits) for value in values]
     return told_apart(values, width)
 

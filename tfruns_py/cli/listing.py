@@ -189,7 +189,8 @@ def _print_runs(selection: "Selection", columns: list[str] | None, format: Forma
     if format is not Format.table or (columns and ids):
         print_table(answer.wanted if columns else answer.table, format)
     elif ids:
-        short = short_ids(ids, among=selection.all_ids(ids))
+        is_every_run = selection.follows_store and not selection.query.narrows
+        short = short_ids(ids, among=ids if is_every_run else selection.all_ids(ids))
         print_listing(answer.table, {**answer.wanted, "id": short})
 
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import statistics
 from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -122,6 +121,8 @@ def of_curves(formula: Formula, points: Callable[[Known], Curve | None]) -> floa
         place = _place_of(curve, formula.function.removeprefix("arg"))
         return None if place is None else curve.steps[place]
     if formula.function == "mean":
+        import statistics
+
         last = curve.values[-more[0] :] if more else curve.values
         value = statistics.mean(as_meant(value, curve.is_float32) for value in last)
     elif isinstance(step := more[0], Known):

@@ -90,14 +90,30 @@ def indexed_run(state: State, summary: Summary, scans: Scans | None = None) -> I
         "waiting": state.waiting,
         "shape": int(digest(names)[:15], 16),
         "row": _encode_row(list(summary.row.values())).encode(errors="replace").decode(),
-        "details": _compact({key: v for key, v in vars(summary).items() if key != "row"}),
+        "details": _compact(_details_of(summary)),
     }
     return IndexedRun(row, names, list(_cells_of(summary)), summary.problems)
 
 
+def _details_of(summary: Summary) -> dict[str, Any]:
+    """Short, since a query of many rows reads past them. A result with one value has no range."""
+    details = {key: value for key, value in vars(summary).items() if key != "row"}
+    details["extremes"] = {
+        name: []
+        if len({*map(repr, (summary.row[name], *ends.values()))}) == 1
+        else [*ends.values()]
+        for name, ends in summary.extremes.items()
+    }
+    return details
+
+
 def summary_from(names: str, row: str, details: str) -> Summary:
-    values = dict(zip(json.loads(names), json.loads(row), strict=True))
-    return Summary(values, **json.loads(details))
+    values, rest = dict(zip(json.loads(names), json.loads(row), strict=True)), json.loads(details)
+    rest["extremes"] = {
+        name: dict(zip(("min", "max"), ends or [values[name]] * 2, strict=True))
+        for name, ends in rest["extremes"].items()
+    }
+    return Summary(values, **rest)
 
 
 def columns_from(rows: Sequence[Sequence[Any]], names: Mapping[int, str]) -> dict[str, list[Any]]:

@@ -153,19 +153,20 @@ def decode_record(text: bytes) -> Record:
         raise ValueError(f"its attempts cannot be {earlier!r}") from None
 
 
-def _checked(kind: type[Record | Attempt], content: dict[str, Any]) -> dict[str, Any]:
-    known = {part.name: part.type for part in fields(kind) if part.name in content}
-    for name, wanted in known.items():
-        if not _is_a(content[name], wanted):
-            raise ValueError(f"its {name} cannot be {content[name]!r}")
-    return {name: content[name] for name in known}
-
-
-def _is_a(value: Any, kind: Any) -> bool:
-    return isinstance(value, _classes(kind))
+def _checked(kind: type, content: dict[str, Any]) -> dict[str, Any]:
+    classes = _classes_of_fields(kind)
+    known = {name: content[name] for name in classes if name in content}
+    for name, value in known.items():
+        if not isinstance(value, classes[name]):
+            raise ValueError(f"its {name} cannot be {value!r}")
+    return known
 
 
 @cache
+def _classes_of_fields(kind: Any) -> dict[str, Any]:
+    return {part.name: _classes(part.type) for part in fields(kind)}
+
+
 def _classes(kind: Any) -> Any:
     """An annotation as `isinstance` takes it."""
     if isinstance(kind, UnionType):
