@@ -1,5 +1,11 @@
 """A script for `benchmarks.scripts`: most of its time goes to imports, as on tiny data it does."""
 
+# ruff: noqa: E402
+
+import time
+
+START = time.perf_counter()
+
 import argparse
 import copy
 import csv
@@ -68,3 +74,4 @@ for epoch in range(args.epochs):
         csv.writer(file).writerow([epoch, loss.item()])
     state = {"model": copy.deepcopy(model).state_dict(), "optimizer": optimizer.state_dict()}
     torch.save(state, os.path.join(args.output, f"checkpoint-{epoch}.pt"))
+print("took", time.perf_counter() - START)

@@ -1,7 +1,7 @@
 """What tracking costs whole scripts: python -m benchmarks.scripts [reading|printing|writing|images]
 
 Each script runs by turns under plain Python and under `tfruns train`, in a store that has a run
-already. Times are from the start of the command to its end. `images` needs PyTorch.
+already. Times are from the start of the command to its end. `images` needs PyTorch and Linux.
 """
 
 import compileall
@@ -10,18 +10,20 @@ import json
 import os
 import pty
 import re
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import tfruns_py
 
 TFRUNS = ("-m", "tfruns_py")
-FILES, MEGABYTES = 50_000, 100
+FILES, MEGABYTES, ROUNDS = 50_000, 100, 15
 #: What `tfruns train` may add to any script, before its share of that script's time is counted.
 FIXED_SECONDS = 0.3
 READING = f"""
@@ -129,10 +131,29 @@ def writing() -> None:
 
 
 def images() -> None:
-    ours, plain = with_and_without(Path(__file__).with_name("image_model.py").read_text(), 15)
-    for what, us, them in (("time", ours[0], plain[0]), ("CPU time", ours.cpu, plain.cpu)):
-        beyond = (us - them - FIXED_SECONDS) / them
-        say(f"An image model's {what}", us, them, f", {beyond:+.1%} beyond {FIXED_SECONDS} s")
+    """A machine's speed wavers by far more than 1%, so for CPU time the two share one core."""
+    shutil.copy(Path(__file__).with_name("image_model.py"), "script.py")
+    commands = (*TFRUNS, "train", "script.py"), ("script.py",)
+    rounds = [[cost(*words) for words in commands] for _ in range(ROUNDS + 1)][1:]
+    plain = statistics.median(plain.seconds for _, plain in rounds)
+    print(f"An image model takes {plain:.1f} s under plain Python.")
+    beyond("It ends later by", [ours.seconds - plain.seconds for ours, plain in rounds], plain)
+    outside = [[each.seconds - each.inside for each in pair] for pair in rounds]
+    beyond("Of that, before and after its own lines", [a - b for a, b in outside], plain)
+
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    with ThreadPoolExecutor() as pool:
+        rounds = [list(pool.map(lambda words: cost(*words), commands)) for _ in range(ROUNDS // 2)]
+    os.sched_setaffinity(0, cores)
+    plain = statistics.median(plain.cpu for _, plain in rounds)
+    beyond("CPU time is more by", [ours.cpu - plain.cpu for ours, plain in rounds], plain)
+
+
+def beyond(what: str, extras: list[float], plain: float) -> None:
+    low, extra, high = statistics.quantiles(extras)
+    share = f"{(extra - FIXED_SECONDS) / plain:+.1%} beyond {FIXED_SECONDS} s"
+    print(f"{what:<46}{extra:6.2f} s (quartiles {low:.2f} and {high:.2f}): {share}", flush=True)
 
 
 if __name__ == "__main__":

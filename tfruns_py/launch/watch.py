@@ -32,6 +32,7 @@ from tfruns_py.rundir import (
     Launcher,
     Record,
     StopRequest,
+    event_protocol,
     logged_sizes,
     process_identity,
     protect_new_files,
@@ -91,7 +92,7 @@ class Watch:
         else:
             with contextlib.suppress(psutil.Error, OSError):
                 self._update(processes=[*self.record.processes, process_identity(pid)])
-            _in_thread(self._load_index)
+            _in_thread(self._load_libraries)
             self.files.watch_process(pid)
         if "system" in self._capture:
             self._system.follow(pid)
@@ -129,8 +130,10 @@ class Watch:
         is_on_a_node = "SLURM_JOB_ID" in os.environ
         return self._job.store.indexes_ended_runs and not (is_on_a_node or self._paths.is_hidden)
 
-    def _load_index(self) -> None:
+    def _load_libraries(self) -> None:
         """While the script runs, so that its end does not wait for that."""
+        if not self._stopped.wait(_TICK_SECONDS):
+            event_protocol()
         if self._is_indexed_here() and not self._stopped.wait(_BRIEF_SECONDS):
             import_module("tfruns_py.index")
 

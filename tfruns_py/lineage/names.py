@@ -41,17 +41,25 @@ class Places:
 
     def _of(self, path: str) -> Place:
         real = file = full_path(self._start, path)
-        if file.is_relative_to(self._root):
-            return Place(file.relative_to(self._root).as_posix(), file, file, True)
+        if (name := _below(file, self._root)) is not None:
+            return Place(name, file, file, True)
         space, is_private = self._space, False
-        if space and (file.is_relative_to(space.root) or space.own_folder(file)):
+        if space and (_below(file, space.root) is not None or space.own_folder(file)):
             real, is_private = space.original(file), space.is_private(file)
-        elif not file.is_relative_to(self.project):  # it may lead there by a symlink
+        elif _below(file, self.project) is None:  # it may lead there by a symlink
             unlinked = Path(self._real_folder(file.parent), file.name)
-            real = unlinked if unlinked.is_relative_to(self.project) else file
-        is_near = not os.path.isabs(path) or real.is_relative_to(self.project)
-        name = Path(os.path.relpath(real, self.project) if is_near else real).as_posix()
+            real = file if _below(unlinked, self.project) is None else unlinked
+        if (name := _below(real, self.project)) is None:
+            name = (
+                real if os.path.isabs(path) else Path(os.path.relpath(real, self.project))
+            ).as_posix()
         return Place(mask_text(name), file, real, is_private)
+
+
+def _below(file: Path, folder: Path | str) -> str | None:
+    """Its path from the folder, if it is in there. `pathlib` is too slow to ask of every file."""
+    full, start = os.path.join(file, ""), os.path.join(folder, "")
+    return (full[len(start) : -1].replace(os.sep, "/") or ".") if full.startswith(start) else None
 
 
 def full_path(project: Path | str, name: str) -> Path:

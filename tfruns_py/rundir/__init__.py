@@ -7,7 +7,7 @@ and as an index holds it (`indexed`).
 """
 
 from tfruns_py.rundir.curves.event_folder import EventFolder
-from tfruns_py.rundir.curves.events import write_curves
+from tfruns_py.rundir.curves.events import event_protocol, write_curves
 from tfruns_py.rundir.curves.names import SPLITS, add_scalars_key, stable_folder
 from tfruns_py.rundir.curves.points import Curve, as_meant, sampled
 from tfruns_py.rundir.curves.printed import (

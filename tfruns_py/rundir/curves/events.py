@@ -84,7 +84,7 @@ def _next_header(file: BinaryIO, position: int, size: int, stride: int = 4096) -
 
 def parse(payload: bytes) -> Any:
     """Decode an event, or return None if the bytes are none."""
-    event, error = _protocol()
+    event, error = event_protocol()
     try:
         return event.FromString(payload)
     except error:
@@ -127,7 +127,7 @@ def _hparams_data(event: Any, tag: str) -> Iterator[Any]:
     for value in (value for value in event.summary.value if value.tag == tag):
         from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-        with contextlib.suppress(_protocol()[1]):
+        with contextlib.suppress(event_protocol()[1]):
             yield HParamsPluginData.FromString(value.metadata.plugin_data.content)
 
 
@@ -141,7 +141,7 @@ def _number_in(tensor: Any) -> Any:
 
 
 @cache
-def _protocol() -> tuple[Any, type[Exception]]:
+def event_protocol() -> tuple[Any, type[Exception]]:
     """The event class and its error. They load late, since most queries read no event."""
     from google.protobuf.message import DecodeError
     from tensorboard.compat.proto.event_pb2 import Event
