@@ -23,6 +23,7 @@ from typing import NamedTuple
 import tfruns_py
 
 TFRUNS = ("-m", "tfruns_py")
+BOTH = (*TFRUNS, "train", "script.py"), ("script.py",)
 FILES, MEGABYTES, ROUNDS = 50_000, 100, 15
 #: What `tfruns train` may add to any script, before its share of that script's time is counted.
 FIXED_SECONDS = 0.3
@@ -84,10 +85,9 @@ def by_turns(repeats: int, *commands: tuple[str, ...], in_terminal: bool = False
     ]
 
 
-def with_and_without(script: str, repeats: int, in_terminal: bool = False) -> list[Cost]:
+def with_and_without(script: str, repeats: int) -> list[Cost]:
     Path("script.py").write_text(script)
-    commands = (*TFRUNS, "train", "script.py"), ("script.py",)
-    return by_turns(repeats, *commands, in_terminal=in_terminal)
+    return by_turns(repeats, *BOTH)
 
 
 def say(work: str, ours: float, plain: float, more: str = "") -> None:
@@ -112,12 +112,15 @@ def reading() -> None:
 
 
 def printing() -> None:
+    """We leave a pipe unbuffered, as `python -u` does, so that a kill loses nothing."""
     for kind, line in LINES.items():
-        script = f"for n in range({MEGABYTES * 10**4}):\n    print({line})"
-        for place, in_terminal in {"pipe": False, "terminal": True}.items():
-            ours, plain = with_and_without(script, 1 if kind == "metrics" else 3, in_terminal)
-            memory = f", {ours.megabytes:.0f} MB"
-            say(f"Printing {kind} to a {place}", ours.seconds, plain.seconds, memory)
+        Path("script.py").write_text(f"for n in range({MEGABYTES * 10**4}):\n    print({line})")
+        repeats = 1 if kind == "metrics" else 5
+        ours, plain, unbuffered = by_turns(repeats, *BOTH, ("-u", "script.py"))
+        more = f", {ours.seconds / unbuffered.seconds:.2f}x `python -u`, {ours.megabytes:.0f} MB"
+        say(f"Printing {kind} to a pipe", ours.seconds, plain.seconds, more)
+        ours, plain = by_turns(min(repeats, 3), *BOTH, in_terminal=True)
+        say(f"Printing {kind} to a terminal", ours.seconds, plain.seconds)
 
 
 def writing() -> None:
@@ -133,8 +136,7 @@ def writing() -> None:
 def images() -> None:
     """A machine's speed wavers by far more than 1%, so for CPU time the two share one core."""
     shutil.copy(Path(__file__).with_name("image_model.py"), "script.py")
-    commands = (*TFRUNS, "train", "script.py"), ("script.py",)
-    rounds = [[cost(*words) for words in commands] for _ in range(ROUNDS + 1)][1:]
+    rounds = [[cost(*words) for words in BOTH] for _ in range(ROUNDS + 1)][1:]
     plain = statistics.median(plain.seconds for _, plain in rounds)
     print(f"An image model takes {plain:.1f} s under plain Python.")
     beyond("It ends later by", [ours.seconds - plain.seconds for ours, plain in rounds], plain)
@@ -144,7 +146,7 @@ def images() -> None:
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(cores)])
     with ThreadPoolExecutor() as pool:
-        rounds = [list(pool.map(lambda words: cost(*words), commands)) for _ in range(ROUNDS // 2)]
+        rounds = [list(pool.map(lambda words: cost(*words), BOTH)) for _ in range(ROUNDS // 2)]
     os.sched_setaffinity(0, cores)
     plain = statistics.median(plain.cpu for _, plain in rounds)
     beyond("CPU time is more by", [ours.cpu - plain.cpu for ours, plain in rounds], plain)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from tests.support import TFRUNS, script, tfruns, wait_for, wait_for_text
-from tfruns_py import latest_run, train
+from tfruns_py import history, latest_run, train
 from tfruns_py.collect import Transcript
 from tfruns_py.common.paths import RunPaths
 
@@ -155,3 +155,22 @@ def test_stderr_does_not_land_in_the_middle_of_a_line_of_stdout(spawn):
     assert b"1 warning\n" in iter(launcher.stderr.readline, b"")
     launcher.communicate(b"\n\n")
     assert latest_run().output == "1 warning\nloss 0.5\nend"
+
+
+def test_a_killed_script_has_even_its_unfinished_line_saved(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    source = "import os\nprint('a line')\nprint('more', end='')\nos.kill(os.getpid(), 9)"
+    assert train(script(source), check=False).output == "a line\nmore"
+
+
+def test_a_flood_is_saved_whole_with_its_curve_and_without_its_secret():
+    source = """
+        for n in range(60_000):
+            print(f"sample {n:06} of the data set".ljust(99))
+            if n % 20_000 == 19_999:
+                print(f"step {n} loss 0.5 by hf_{'aB3' * 11}")
+    """
+    run = train(script(source), echo=False)
+    lines = run.output.splitlines()
+    assert (len(lines), lines[-1]) == (60_003, "step 59999 loss 0.5 by hf_***")
+    assert list(history(run).step) == [19_999, 39_999, 59_999]

@@ -266,3 +266,11 @@ def test_with_no_capture_of_files_there_are_no_inputs_and_a_damaged_record_is_a_
     (run.run_dir / "tfruns.d/lineage.0000.json").write_text("{" * 5000)
     with pytest.warns(UserWarning, match="lineage.0000.json cannot be read"):
         assert run_info(run.run_dir).inputs == []
+
+
+def test_a_folder_has_the_version_that_stored_runs_know_it_by():
+    for n in range(30):
+        file = Path(script("", f"data/{n % 3}/{'out_' * (n < 2)}{n}.jpg"))
+        file.write_bytes(bytes([n]) * n), os.utime(file, ns=(0, 10**18 + n))
+    found = Hasher().of_folder(Path("data"), "*/*.jpg", ["out_*.jpg"])
+    assert (found.size, found.stamp[:8], found.content[:8]) == (434, "b8a4a7a5", "9446c13a")

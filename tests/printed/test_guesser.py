@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import pytest
 
-from tfruns_py.printed import Guesser, PatternReader
+from tfruns_py.printed import Guesser, PatternReader, guesser
 
 
 def curves(text, reader=None, pieces=None):
@@ -290,3 +290,24 @@ def test_any_scrap_of_output_can_be_read():
         assert all(map(re.compile, guesser.not_taken().values()))
     assert len(steps) > 50
     assert all(0 <= step < 2**63 for step in steps)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_flood_of_idle_lines_is_passed_over_and_changes_no_curve(seed, monkeypatch):
+    chance = random.Random(seed)
+    idle = ["read {n}.jpg in {x} s", "  {n} boxes, kl {x}", "no numbers", "f{d} {x}", "top-{d} {x}"]
+    telling = ["epoch {e}", "step {n} loss {x}", "Validation:", "Best:", "  acc {x}", "x" * 3000]
+    telling += ["\rstep {n} err {x}\r", '  File "a.py", line {n}']
+    lines = []
+    for n in range(1000, 4000):
+        if n == 1000 or chance.random() < 0.1:
+            usual = chance.choice(idle)
+        line = chance.choice(telling) if chance.random() < 0.05 else usual
+        digit = chance.choice([1, 5]) if n > 3900 else 7
+        lines.append(line.format(n=n, e=n // 10, x=f"{chance.random():.3f}", d=digit))
+    read, read_line = [], guesser.read_line
+    monkeypatch.setattr(guesser, "read_line", lambda *line: read.append(line) or read_line(*line))
+    quickly = curves(text := "\n".join(lines)), len(read)
+    monkeypatch.setattr(guesser, "_OFTEN", 10**6)
+    assert quickly[0] == curves(text) != {}
+    assert quickly[1] < 0.9 * (len(read) - quickly[1])

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from hypothesis import given, strategies as st
 
 from tests.support import DATA, ids, make_run, write_events
 from tfruns_py import ColumnError, QueryError, RunFailed, history, latest_run, ls_runs, run_info
 from tfruns_py.columns import eval_acc
+from tfruns_py.query import as_shown, to_frame
 from tfruns_py.query.selection import select
 
 
@@ -167,3 +169,30 @@ def test_a_limit_keeps_the_newest_of_any_number_of_ties(ties):
     make_run({"kind": "a"}, evaluation={"score": 1})
     found = ls_runs("flag_kind == 'a'", order="eval_score", limit=3)
     assert ids(found) == ids([best, tied[-2], tied[-4]])
+
+
+@given(st.lists(st.none() | st.floats() | st.floats(-4e9, 4e9)))
+def test_a_time_is_the_same_in_a_frame_as_in_a_table(seconds):
+    quickly = to_frame({"start": seconds}, has_seconds=True)
+    pd.testing.assert_frame_equal(quickly, to_frame({"start": as_shown("start", seconds)}))
+
+
+def test_odd_values_come_back_from_the_index_as_they_went_in():
+    odd = [
+        10**30,
+        -(2**63) - 1,
+        5e-324,
+        -0.0,
+        float("inf"),
+        0.1 + 0.2,
+        'é\0\\"😀',
+        [[float("-inf")]],
+    ]
+    for value in odd:
+        make_run({"x": value})
+    assert repr(list(ls_runs(decreasing=False).flag_x)) == repr(odd)
+
+
+def test_a_run_from_before_1970_has_its_start():
+    make_run(start=-86400)
+    assert ls_runs().start[0] == pd.Timestamp("1969-12-31", tz="UTC")

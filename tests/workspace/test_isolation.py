@@ -147,3 +147,32 @@ def test_copies_of_the_source_and_absolute_links_are_kept():
     [run] = runs_of(tune(script(source), {"N": [1]}))
     assert (run.run_dir / "backup.py").read_text() == Path("train.py").read_text()
     assert os.readlink(run.run_dir / "nothing") == os.devnull
+
+
+def test_a_folder_of_very_many_files_is_as_private_as_any(project):
+    source = """
+        import os
+        from pathlib import Path
+        N = 0
+        Path("data/new").write_text("new")
+        assert (len(os.listdir("data")), os.stat("data/7").st_nlink) == (10_002, 2)
+        with open("data/1", "a") as file:
+            file.write(" and more")
+        os.rename("data/2", "data/two"), os.remove("data/3")
+        real = Path(os.environ["TMPDIR"], "real")
+        (real / "4").unlink()  # as its owner may, meanwhile
+        os.system(f"{real}/../native")
+        os.system(f"mv data/6 {os.environ['TMPDIR']}/moved")
+        Path(os.environ["TMPDIR"], "moved").write_text("changed")
+    """
+    Path("data").mkdir()
+    for n in range(10_001):
+        Path(f"data/{n}").write_text(str(n))
+    Path(os.environ["TMPDIR"], "real").symlink_to(project / "data")
+    Path(script("#!/bin/sh\necho native >> data/5", "native")).chmod(0o755)
+    [run] = runs_of(tune(script(source), {"N": [1]}))
+    kept = {name: file.read_text() for name, file in run.provenance.files.items()}
+    assert kept == {"data/new": "new", "data/1": "1 and more", "data/two": "2"}
+    assert run.provenance.files_left_out.keys() - {"data/4"} == {"data/5"}
+    assert [Path(f"data/{n}").read_text() for n in (1, 2, 3, 6)] == ["1", "2", "3", "6"]
+    assert (len(os.listdir("data")), os.stat("data/7").st_nlink) == (10_000, 1)

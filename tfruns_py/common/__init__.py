@@ -48,7 +48,6 @@ from tfruns_py.common.privacy import (
     write_privately,
 )
 from tfruns_py.common.request import (
-    BY_LINES,
     CAPTURE_KINDS,
     CONFIG_VARIABLE,
     NOTIFY_VARIABLE,

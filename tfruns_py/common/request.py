@@ -16,8 +16,6 @@ from tfruns_py.common.values import Untyped
 OWN_STUDY = "tfruns search"
 SECRETS_VARIABLE = "TFRUNS_SECRETS"
 CONFIG_VARIABLE, NOTIFY_VARIABLE = "TFRUNS_CONFIG", "TFRUNS_NOTIFY"
-#: What the launcher sets PYTHONUNBUFFERED to, where it does so only to get the output in time.
-BY_LINES = "lines"
 CAPTURE_KINDS = (
     "logs",
     "flags",

@@ -98,18 +98,10 @@ Span = tuple[int, int, str]
 
 _KEYWORDS = (*SECRET_ENDINGS[1:], *KEY_ENDINGS, "authorization")
 #: Text with none of these has no secret's shape.
-_SIGNS: tuple[str, ...] = (
-    "://",
-    "hf_",
-    "sk-",
-    "github_",
-    "glpat-",
-    "xox",
-    "wandb_v1",
-    "AKIA",
-    "PRIVATE KEY-",
+_SIGNS = (
+    *("://", "hf_", "sk-", "github_", "glpat-", "xox", "wandb_v1", "AKIA", "PRIVATE KEY-"),
+    *(f"gh{kind}_" for kind in "pousr"),
 )
-_SIGNS += tuple(f"gh{kind}_" for kind in "pousr")
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_.-"
 _LONGEST_NAME, _MOST_KEYS = 80, 20
 #: In these a value needs no quotes, and goes on to the end of its line.

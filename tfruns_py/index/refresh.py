@@ -111,18 +111,15 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
     due = _candidates(connection, store, archived, last, announced, must_list, reread)
     chunks = [due[start : start + _CHUNK] for start in range(0, len(due), _CHUNK)]
     at_once = min(1 + len(chunks) // _TRANSACTIONS, _MOST_CHUNKS)
-    # A store's first run goes into the index as it ends, even if later brief ones do not.
-    lacks_first = bool(due) and not due[0].fingerprint
-    is_first = store.indexes_ended_runs and lacks_first and not (last.bookmark or reread)
+    is_first = store.indexes_ended_runs and not (last.bookmark or reread)
     read, others = partial(read_updates, store, archived, reread), list[str]()
     updates = on_all_cores(read, chunks, store.most_workers)
     starts, writes = range(0, len(chunks) or 1, at_once), last.writes
     with contextlib.closing(updates):
         for start in with_progress(starts, "Reading runs"):
             found = list(islice(updates, at_once))
-            if is_first and any(each.is_rebuild for each in found):
+            if is_first and not start and found and found[0].is_rebuild:
                 notice(f"Building the index of {store.folder(archived)} from its run directories.")
-                is_first = False
             others += (name for each in found for name in each.others)
             now: dict[str, Any] = {}
             if start == starts[-1]:

@@ -39,9 +39,8 @@ class Reader(ABC):
     def read(self, text: str) -> Iterator[Point]:
         """The points in some more output, in which a line that will be redrawn ends in `\\r`."""
         lines, end, rest = (self._unfinished + text).rpartition("\n")
-        if "\r" in lines:
-            lines = _RETURNS.sub("", lines)
-        yield from self._read_lines(lines) if end else ()
+        if end:
+            yield from self._read_lines(_RETURNS.sub("", lines) if "\r" in lines else lines)
         if (last := rest.rpartition("\r")[2]).rstrip().endswith("]") and TQDM_TIMES.search(
             last[:LONGEST_LINE]
         ):

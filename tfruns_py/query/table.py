@@ -17,7 +17,9 @@ Table = dict[str, list[Any]]
 
 _GROUPS = ("id", "eval_", "metric_", "flag_", *FIXED_COLUMNS[1:-1], "prop_", "run_dir")
 _PLACES = {group: place for place, group in enumerate(_GROUPS)}
-_TIME, _IN_SECONDS, _YEAR_9999 = "datetime64[us, UTC]", (*TIME_COLUMNS, "time"), 253402214400
+_TIME, _YEAR_1, _YEAR_9999 = "datetime64[us, UTC]", -62135596800, 253402214400
+#: The columns of times, each with its earliest. A point's time from before 1970 is damage.
+_IN_SECONDS = {**dict.fromkeys(TIME_COLUMNS, _YEAR_1), "time": 0}
 _MANY = 1000
 _DTYPES_WHEN_EMPTY = {
     **dict.fromkeys(FIXED_COLUMNS, str),
@@ -50,8 +52,9 @@ def as_shown(name: str, values: Iterable[Any]) -> list[Any]:
     """A column as a `Table` has it, from one that may have its times as seconds since 1970."""
     if name not in _IN_SECONDS:
         return values if isinstance(values, list) else list(values)
+    earliest = _IN_SECONDS[name]
     return [
-        datetime.fromtimestamp(t, UTC) if t is not None and 0 <= t < _YEAR_9999 else None
+        datetime.fromtimestamp(t, UTC) if t is not None and earliest <= t < _YEAR_9999 else None
         for t in values
     ]
 
@@ -94,7 +97,9 @@ def to_frame(table: Mapping[str, Sequence[Any]], has_seconds: bool = False) -> "
 
     text = pd.Index([""]).dtype  # pandas 3 has one, while pandas 2 would turn None into "None"
     arrays = {
-        name: _times(values) if has_seconds and name in _IN_SECONDS else _array(name, values, text)
+        name: _times(name, values)
+        if has_seconds and name in _IN_SECONDS
+        else _array(name, values, text)
         for name, values in table.items()
     }
     return pd.DataFrame(arrays, copy=False)
@@ -120,12 +125,12 @@ def from_frame(frame: "pd.DataFrame") -> Table:
     }
 
 
-def _times(seconds: Sequence[float | None]) -> Any:
+def _times(name: str, seconds: Sequence[float | None]) -> Any:
     import numpy as np
     import pandas as pd
 
     given = np.array(seconds, float)
-    is_time = (given >= 0) & (given < _YEAR_9999)
+    is_time = (given >= _IN_SECONDS[name]) & (given < _YEAR_9999)
     fractions, wholes = np.modf(np.where(is_time, given, 0))
     times = (wholes.astype("i8") * 10**6 + np.rint(fractions * 1e6).astype("i8")).view("M8[us]")
     times[~is_time] = None
@@ -160,8 +165,8 @@ def _dtype(name: str, values: Sequence[Any]) -> Any:
         return bool if is_complete else "boolean"
     if not kinds <= {int, float}:
         return str if kinds == {str} else _TIME if kinds == {datetime} else object
-    distinct = set(values) if int in kinds else ()
-    largest = max((abs(value) for value in distinct if type(value) is int), default=0)
+    whole = set(values) if kinds == {int} else values if int in kinds else ()
+    largest = max((abs(value) for value in whole if type(value) is int), default=0)
     if kinds == {int} and largest < 2**63:
         return int if is_complete else "Int64"
     return float if largest <= 2**53 else object

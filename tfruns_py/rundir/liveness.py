@@ -17,13 +17,14 @@ from typing import NamedTuple
 
 import psutil
 
-from tfruns_py.common import META, OPEN, WORK, RunPaths, replacing
+from tfruns_py.common import META, OPEN, WORK, RunPaths, StrPath, replacing
 from tfruns_py.rundir.files import folder_version
 from tfruns_py.rundir.record import LIVE, UNDER_WAY, Record, load_record
 from tfruns_py.rundir.slurm import job_state, last_words
 
 HEARTBEAT_SECONDS = 30
 SILENCE_SECONDS = 300
+_RECORD = RunPaths(Path()).record.as_posix()
 _NO_WORD = "Its process is gone, and left no word of why."
 _NO_WAITER = "The process that waited for its turn is gone."
 _RESTART = "Its machine has restarted."
@@ -64,8 +65,13 @@ def current_record(paths: RunPaths) -> Record:
     return replace(record, status=status, end=last_heard(paths, record), error_message=message)
 
 
+def notes_version(run_dir: StrPath) -> str:
+    """A text that changes as a run's record does, or as any of its own files is replaced."""
+    return f"{folder_version(f'{run_dir}/{META}')}+{folder_version(f'{run_dir}/{_RECORD}')}"
+
+
 def note_of_waiting(version: str, record: Record) -> str | None:
-    """For a run that is yet to begin: the `folder_version` of its notes, and who is to start it."""
+    """For a run that is yet to begin: its `notes_version`, and who is to start it."""
     is_waiting = record.status == "queued" and not record.began
     starter = [record.waiter, record.job, record.job_owner]
     return f"{version} {json.dumps(starter)}" if is_waiting else None
@@ -74,7 +80,7 @@ def note_of_waiting(version: str, record: Record) -> str | None:
 def still_waiting(folder: Path, notes: Mapping[str, str]) -> Iterator[str]:
     """Of the runs with such notes, by id, those that are sure to be as they were.
 
-    Thousands may be queued. Every change to one replaces a file, so a `stat` of each will do.
+    Thousands may be queued, so no file is opened, and each waiter is asked after once.
     """
 
     @cache
@@ -88,7 +94,7 @@ def still_waiting(folder: Path, notes: Mapping[str, str]) -> Iterator[str]:
 
     for run_id, note in notes.items():
         version, _, starter = note.partition(" ")
-        if version == folder_version(f"{folder}/{run_id}/{META}") and will_start(starter):
+        if version == notes_version(f"{folder}/{run_id}") and will_start(starter):
             yield run_id
 
 

@@ -33,7 +33,7 @@ from tfruns_py.rundir.curves.scans import Scans
 from tfruns_py.rundir.files import disk_bytes, event_files, folder_version, is_run
 from tfruns_py.rundir.labels import Labels, read_labels
 from tfruns_py.rundir.lineage import load_lineage
-from tfruns_py.rundir.liveness import current_record, note_of_waiting
+from tfruns_py.rundir.liveness import current_record, note_of_waiting, notes_version
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
 from tfruns_py.rundir.record import LIVE, UNDER_WAY, Attempt, Record, as_tags
 from tfruns_py.rundir.which_curves import curve_sources, run_outlines
@@ -112,7 +112,7 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     if not is_run(run_dir) and _time_in(paths.id) is None:  # or it may be one that we may not read
         return None
     version = folder_version(run_dir) if version is None else version
-    version_of_notes = folder_version(paths.meta)
+    version_of_notes = notes_version(run_dir)
     drafts = _stats(paths, paths.in_meta(DRAFT)).values()  # first, or one could slip into place
     from_r, problems = is_r_run(paths), []
     try:

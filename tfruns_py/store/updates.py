@@ -26,7 +26,7 @@ class Updates(NamedTuple):
     #: The indexed runs that are runs no more, and the folders that are none yet.
     gone: list[str]
     others: list[str]
-    #: Whether a run is new to this index, although it went into one as it ended.
+    #: Whether the first run is new to this index, though a store's first is indexed as it ends.
     is_rebuild: bool
 
 
@@ -47,5 +47,5 @@ def read_updates(store: Store, archived: bool, reread: bool, runs: list[Candidat
             else:  # it was moved while it was read, so its files only seemed missing
                 gone.append(run.id)
             was_indexed = state.record.status in ("completed", "failed") and not state.record.job
-            is_rebuild = is_rebuild or (was_indexed and not run.fingerprint)
+            is_rebuild = is_rebuild or (run is runs[0] and was_indexed and not run.fingerprint)
     return Updates(changed, gone, others, is_rebuild)

@@ -35,11 +35,11 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
     if ledger.disposable.exists() or not ledger.folder.exists():
         return {}
     tops = [Path(space.root), *map(Path, ledger.read("own folders"))]
-    found = [file for top in tops for file in _in_question(space, top, began)]
+    found = _in_question(space, tops, began)
     links = filter(space.is_placeholder, found if space.isolates else ())
     if renamed := [link for link in links if not is_in_place(space, link)]:
         fill(space, renamed, SMALL_FOLDER)
-        found = [file for top in tops for file in _in_question(space, top, began)]
+        found = _in_question(space, tops, began)
     replaceable, given = _drop_unchanged_and_deleted(space, paths), ledger.read("given")
     files = {file: linked_to(space, file) for file in found}
     changed = _changed_in_project(space, files, began) if space.isolates else []
@@ -90,8 +90,8 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
     return left_out | dict.fromkeys(changed, _ESCAPED)
 
 
-def _in_question(space: Workspace, top: Path, began: float) -> Iterator[Path]:
-    """The files and links below `top`, less our many links that are in place and show no change."""
+def _in_question(space: Workspace, tops: list[Path], began: float) -> list[Path]:
+    """The files and links below `tops`, less our links that are in place and show no change."""
     hard_links = space.ledger.read("hard links")
     real_folder = functools.cache(lambda folder: os.path.join(space.original(Path(folder)), ""))
 
@@ -104,7 +104,7 @@ def _in_question(space: Workspace, top: Path, began: float) -> Iterator[Path]:
                 return hard_links.get(str(found.st_ino)) == real
         return False
 
-    return files_below(top, unless=is_untouched)
+    return [file for top in tops for file in files_below(top, unless=is_untouched)]
 
 
 def remove_workspace(space: Workspace, keep: Collection[Path] | None = None) -> None:

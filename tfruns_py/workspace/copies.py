@@ -112,6 +112,14 @@ def fill(space: Layout, links: Iterable[Path], most_entries: int) -> list[Path]:
     return list(filter(stands_for, links))
 
 
+def copy_hard_links(space: Layout, top: Path) -> None:
+    """Put copies in the place of the smallest of our hard links at and below a path."""
+    paths = (top, *map(Path, () if target_of(top) else entries_below(top)))
+    links = [str(path) for path in paths if not target_of(path) and linked_to(space, path)]
+    for link in _worth_a_copy(links):
+        make_copy(space, Path(link))
+
+
 def linked_to(space: Layout, file: Path) -> Path | None:
     """The real path whose content this one shares, by our hard link or symlink."""
     with contextlib.suppress(OSError, KeyError):

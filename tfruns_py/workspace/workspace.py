@@ -19,7 +19,7 @@ from typing import Any
 
 from tfruns_py.common import moved, name_in_project, renamed_folder
 from tfruns_py.errors import listed
-from tfruns_py.workspace.copies import expand, fill, linked_to, make_copy
+from tfruns_py.workspace.copies import copy_hard_links, expand, fill, linked_to, make_copy
 from tfruns_py.workspace.layout import SCRATCH, Layout, fingerprint, has_lock
 from tfruns_py.workspace.links import entries_below, hide_links, make_link, stands_for, target_of
 from tfruns_py.workspace.saved_source import SavedSource, redirect_reads
@@ -268,13 +268,16 @@ class Workspace(Layout):
         for path in paths:  # a last slash makes a tool follow a link, as if a name came after it
             self.resolve(f"{path}any" if path.endswith(os.sep) else path, True, most_entries)
         links: set[Path] = set()
+        is_for_file_tools = most_entries > SMALL_FOLDER  # only those mind a link to a file
         for top in {self.resolve(path, True, most_entries) for path in paths}:
             if str(stands_for(top)) in self.ledger.read("scratch"):
                 top = self.resolve(top / "any", most_entries=most_entries).parent
             if not self.is_private(top):
                 self._watch(top, top.parent)
-            elif top.is_dir() or most_entries > SMALL_FOLDER:  # only a file tool minds a file link
-                links.update(self.placeholders_at(top) if _is_first_time(top, most_entries) else ())
+            elif (top.is_dir() or is_for_file_tools) and _is_first_time(top, most_entries):
+                links.update(self.placeholders_at(top))
+                if is_for_file_tools:
+                    copy_hard_links(self, top)
         if left := fill(self, links, most_entries):
             self._watch(*filter(None, map(stands_for, left)))
             names = listed(sorted(os.path.relpath(link, self.project) for link in left), 3)

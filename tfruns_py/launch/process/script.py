@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from tfruns_py.collect import Transcript
-from tfruns_py.common import BY_LINES, RunPaths, known_secrets
+from tfruns_py.common import RunPaths, known_secrets
 from tfruns_py.errors import TfrunsError
 from tfruns_py.launch.process.stopping import stop_processes, stop_strays
 from tfruns_py.launch.process.terminal import open_channels
@@ -58,7 +58,7 @@ def run_process(
         stack.callback(watchdog.close)
         on_watchdog(watchdog.pid)
         watchdog.arm(known_secrets())
-        unbuffered = {} if channels[0].is_terminal else {"PYTHONUNBUFFERED": BY_LINES}
+        unbuffered = {} if channels[0].is_terminal else {"PYTHONUNBUFFERED": "1"}
         try:
             process = subprocess.Popen(
                 words,

@@ -185,6 +185,8 @@ class FullScan(Scan):
 
     def to_cut(self, cuts: Cuts) -> Self:
         """It has the points at hand, so nothing need be read again."""
+        if self.cuts:  # a writer that restarted may have changed its precision, or its tags' order
+            return super().to_cut(cuts)
         scan = copy.deepcopy(replace(self, outlines={}, curves={}))
         for tag, curve in self.curves.items():
             if left := _after_cuts(curve, cuts.get(tag, ()), 0):

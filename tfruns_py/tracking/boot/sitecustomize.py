@@ -19,7 +19,7 @@ def _join_run(package):  # type: (str) -> None
         sys.modules["tfruns_py"] = module = util.module_from_spec(spec)
         spec.loader.exec_module(module)
 
-    from tfruns_py.tracking.capture.inner_runs import join_program, print_by_lines
+    from tfruns_py.tracking.capture.inner_runs import join_program
     from tfruns_py.tracking.capture.start import start_capture
     from tfruns_py.tracking.recorder import current, record_uncaught
 
@@ -30,7 +30,6 @@ def _join_run(package):  # type: (str) -> None
             if run.workspace and not run.request.is_block:
                 run.workspace.enter()
         with run.guard("which program this is"):
-            print_by_lines()
             join_program(run)
         with run.guard("what the script does"):
             start_capture(run)

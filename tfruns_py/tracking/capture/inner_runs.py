@@ -25,7 +25,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.common import BY_LINES, CONFIG_ENDINGS, RunPaths, mask_command
+from tfruns_py.common import CONFIG_ENDINGS, RunPaths, mask_command
 from tfruns_py.tracking.flags.requested import note_hyperparameters
 from tfruns_py.tracking.flags.used import watch_again
 from tfruns_py.tracking.ownership import is_own, is_script
@@ -294,14 +294,6 @@ def end_tracked(inner: Recorder, status: str) -> None:
 
 
 # What each of them prints, since the launcher sees only the output of them all
-
-
-def print_by_lines() -> None:
-    """As on a terminal. Unbuffered, each `print` would call the system at least twice."""
-    options = [word for word in _words()[1 : -len(sys.argv)] if word.startswith("-")]
-    is_our_wish = os.environ.get("PYTHONUNBUFFERED") == BY_LINES and "u" not in "".join(options)
-    if is_our_wish and isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True, write_through=False)
 
 
 def copy_output() -> None:

@@ -32,6 +32,7 @@ _workspace_handlers: dict[str, Callable[..., object]] = {}
 _watched: set[str] = set()
 #: How the names of installed code begin, and of code that has no file. None of it is recorded.
 _libraries: tuple[str, ...] = ()
+_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = "<frozen ", os.path.join(os.path.dirname(os.__file__), "")
 
 _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
@@ -39,9 +40,7 @@ _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
 
 def start_capture(run: Recorder) -> None:
     global _libraries
-    own = run.request.project, run.request.script or ""
-    sites = (os.path.join(entry, "") for entry in sys.path if str(entry).endswith("-packages"))
-    _libraries = "<", *INSTALLED, *(s for s in sites if not any(f"{o}/".startswith(s) for o in own))
+    _libraries = "<", *INSTALLED, *_package_folders(run)
     # A shell script may have given this process secrets that the launcher has not seen.
     learn_environment()
     run.follow_rename()
@@ -57,6 +56,13 @@ def start_capture(run: Recorder) -> None:
             _install()
     if run.captures("environment"):
         run.at_exit(_save_environment_at_exit)
+
+
+def _package_folders(run: Recorder) -> list[str]:
+    """Those on Python's path, less any that holds the project or the script."""
+    own = os.path.join(run.request.project, ""), run.request.script or ""
+    sites = (os.path.join(e, "") for e in sys.path if os.path.basename(e) in _PACKAGE_FOLDERS)
+    return [site for site in sites if not any(path.startswith(site) for path in own)]
 
 
 @contextlib.contextmanager
