@@ -53,6 +53,19 @@ def test_a_script_that_is_itself_installed_still_has_its_source_saved(tmp_path, 
     assert sorted(Path(name).name for name in run.provenance.source) == ["fit.py", "net.py"]
 
 
+def test_packages_inside_the_standard_librarys_folder_are_no_part_of_it():
+    source = f"""{COUNTING}
+    import os
+    for folder in ("json", "site-packages"):
+        handled.clear()
+        name = os.path.join(os.path.dirname(os.__file__), folder, "tool.py")
+        code = (lambda: compile("x = 1", "config.py", "exec")).__code__.replace(co_filename=name)
+        eval(code)
+        print([event for event, _ in handled])
+    """
+    assert train(script(source)).output.splitlines() == ["[]", "['compile']"]
+
+
 @pytest.fixture
 def looks(monkeypatch):
     looked, look_at = [], folder.look_at

@@ -99,7 +99,8 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
             return
     elif event == "compile":
         caller = sys._getframe().f_back
-        if caller and caller.f_code.co_filename.startswith(_STANDARD_LIBRARY):
+        file = caller.f_code.co_filename if caller else ""
+        if file.startswith(_STANDARD_LIBRARY) and "-packages" not in file:  # conda has those in it
             return
     if run := current():
         _handle(run.whole, event, details)  # which keeps the files and the source
