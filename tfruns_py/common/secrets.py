@@ -400,7 +400,7 @@ def secrets_by_form(text: str, source: str = "") -> list[Span]:
 
 
 def _among(words: Iterable[str], text: str) -> list[str]:
-    """Those that are in the text. A letter that it lacks shows ten times as soon as a word."""
+    """Those that are in the text. A letter that it lacks shows sooner than a word."""
     return [word for word in words if all(map(text.__contains__, word)) and word in text]
 
 

@@ -50,9 +50,8 @@ class Places:
             unlinked = Path(self._real_folder(file.parent), file.name)
             real = file if _below(unlinked, self.project) is None else unlinked
         if (name := _below(real, self.project)) is None:
-            name = (
-                real if os.path.isabs(path) else Path(os.path.relpath(real, self.project))
-            ).as_posix()
+            outside = real if os.path.isabs(path) else os.path.relpath(real, self.project)
+            name = Path(outside).as_posix()
         return Place(mask_text(name), file, real, is_private)
 
 

@@ -98,12 +98,10 @@ def indexed_run(state: State, summary: Summary, scans: Scans | None = None) -> I
 def _details_of(summary: Summary) -> dict[str, Any]:
     """Short, since a query of many rows reads past them. A result with one value has no range."""
     details = {key: value for key, value in vars(summary).items() if key != "row"}
-    details["extremes"] = {
-        name: []
-        if len({*map(repr, (summary.row[name], *ends.values()))}) == 1
-        else [*ends.values()]
-        for name, ends in summary.extremes.items()
-    }
+    details["extremes"] = ranges = {}
+    for name, ends in summary.extremes.items():
+        is_one_value = repr(ends["min"]) == repr(ends["max"]) == repr(summary.row[name])
+        ranges[name] = [] if is_one_value else [ends["min"], ends["max"]]
     return details
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from tfruns_py.common import BYTECODE
 from tfruns_py.workspace.layout import SCRATCH, Layout, fingerprint
-from tfruns_py.workspace.links import entries_below, make_link, stands_for, target_of
+from tfruns_py.workspace.links import entries_below, make_link, paths_at, stands_for, target_of
 
 #: How much one call of `fill` copies. The smallest files go first, and the rest are hard-linked.
 MOST_BYTES_COPIED = 64 * 10**6
@@ -114,8 +114,7 @@ def fill(space: Layout, links: Iterable[Path], most_entries: int) -> list[Path]:
 
 def copy_hard_links(space: Layout, top: Path) -> None:
     """Put copies in the place of the smallest of our hard links at and below a path."""
-    paths = (top, *map(Path, () if target_of(top) else entries_below(top)))
-    links = [str(path) for path in paths if not target_of(path) and linked_to(space, path)]
+    links = [str(path) for path in paths_at(top) if not target_of(path) and linked_to(space, path)]
     for link in _worth_a_copy(links):
         make_copy(space, Path(link))
 

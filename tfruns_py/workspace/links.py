@@ -59,6 +59,12 @@ def entries_below(folder: Path | str) -> Iterator[os.DirEntry[str]]:
                     waiting += [entry.path] if entry.is_dir(follow_symlinks=False) else []
 
 
+def paths_at(top: Path) -> Iterator[Path]:
+    """A path and, unless it is a link, all that is below it."""
+    yield top
+    yield from map(Path, () if target_of(top) else entries_below(top))
+
+
 def files_below(
     root: Path, unless: Callable[[os.DirEntry[str]], bool] = lambda _: False
 ) -> Iterator[Path]:

@@ -21,7 +21,14 @@ from tfruns_py.common import moved, name_in_project, renamed_folder
 from tfruns_py.errors import listed
 from tfruns_py.workspace.copies import copy_hard_links, expand, fill, linked_to, make_copy
 from tfruns_py.workspace.layout import SCRATCH, Layout, fingerprint, has_lock
-from tfruns_py.workspace.links import entries_below, hide_links, make_link, stands_for, target_of
+from tfruns_py.workspace.links import (
+    entries_below,
+    hide_links,
+    make_link,
+    paths_at,
+    stands_for,
+    target_of,
+)
 from tfruns_py.workspace.saved_source import SavedSource, redirect_reads
 
 #: The most entries that are made for a folder that may be written to, and for one that a program
@@ -237,7 +244,7 @@ class Workspace(Layout):
             _done.clear()  # links may be where there were none
         if top and is_leaving:
             fill(self, self.placeholders_at(top), sys.maxsize)
-            for file in (top, *map(Path, () if target_of(top) else entries_below(top))):
+            for file in list(paths_at(top)):
                 if linked_to(self, file):
                     make_copy(self, file)
 

@@ -152,13 +152,7 @@ class Scan(Place):
         if curve.steps[-1] == 0 and (tag, (0, curve.values[-1])) != (_DEFAULT_TAG, _DEFAULT_POINT):
             self.at_zero[tag] = curve.values[-1]
         if tag == _DEFAULT_TAG:  # a cut would have every file of Lightning's read twice
-            points, curve = (
-                zip(curve.steps, curve.times, curve.values, strict=True),
-                Curve(is_float32=curve.is_float32),
-            )
-            for step, time, value in points:
-                if (step, value) != _DEFAULT_POINT:
-                    curve.add(step, time, value)
+            curve = _without_default(curve)
         before = self.counts.get(tag, 0)
         self.counts[tag] = before + len(curve.steps)
         if curve:
@@ -212,6 +206,15 @@ def load_scans(text: str | None) -> Scans:
         return replace(Scan(**fields), outlines=outlines)
 
     return {key: scan(fields) for key, fields in json.loads(text or "{}").items()}
+
+
+def _without_default(curve: Curve) -> Curve:
+    """Not by `keep`, which would load NumPy for every run of Lightning's."""
+    rest = Curve(is_float32=curve.is_float32)
+    for step, time, value in zip(curve.steps, curve.times, curve.values, strict=True):
+        if (step, value) != _DEFAULT_POINT:
+            rest.add(step, time, value)
+    return rest
 
 
 def _after_cuts(curve: Curve, cuts: Sequence[Cut], before: int) -> Curve:
