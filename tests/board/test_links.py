@@ -71,13 +71,15 @@ def test_twenty_viewers_keep_their_own_and_runs_are_let_go_after_them(project, m
         assert [curve(page, name) for name in names] == [[n], [n + 1]]
 
     def loaded():
-        return {link.resolve() for link in (board._scratch / "logdir").iterdir()}
+        """By their names alone, since the server may remove a link before it could be read."""
+        return {link.name for link in (board._scratch / "logdir").iterdir()}
 
     with tensorboard() as board, ThreadPoolExecutor(20) as viewers:
         links = [board.link(f"n in [{n}, {n + 1}]") for n in range(20)]
         list(viewers.map(look, range(20)))
         assert shown(board) == [label(made[21])]
-        wait_for(lambda: shown(at(links[0])) and loaded() == {*made[:2], made[21]})
+        in_sight = {label(made[n]) for n in (0, 1, 21)}
+        wait_for(lambda: shown(at(links[0])) and loaded() == in_sight)
         look(7)
 
 
