@@ -18,6 +18,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import psutil
+from alembic.command import upgrade
+from sqlalchemy import NullPool, create_engine
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -25,6 +27,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfruns_py import history
 from tfruns_py.common import RunPaths, send_request
+from tfruns_py.index.database import alembic_config
 from tfruns_py.launch.job import make_request
 from tfruns_py.rundir.record import Record, save_record
 from tfruns_py.rundir.summary import logged_sizes
@@ -66,6 +69,14 @@ def make_run(flags=None, curves=None, evaluation=None, properties=None, runs_dir
     finished = Record("completed", start, start + 1, sizes=logged_sizes(paths))
     save_record(paths, replace(finished, **record))
     return paths.root
+
+
+def index_at(revision):
+    """Replace the store's index by an empty one, as the migrations up to a revision make it."""
+    for file in Path("tfruns").glob("runs.db*"):
+        file.unlink()
+    with create_engine("sqlite:///tfruns/runs.db", poolclass=NullPool).begin() as connection:
+        upgrade(alembic_config(connection), revision)
 
 
 def logging_to(run_dir):

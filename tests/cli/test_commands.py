@@ -209,6 +209,12 @@ def test_commands_do_not_import_what_they_do_not_need(sweep, words, absent):
     assert not imported & {*absent.split(), "numpy"}
 
 
+def test_a_new_index_is_made_without_alembic():
+    make_run()
+    result = python("-X", "importtime", "-m", "tfruns_py", "ls")
+    assert ("Building the index" in result.stderr, "alembic\n" in result.stderr) == (True, False)
+
+
 LAUNCHER = """
     import atexit, sys, typer
 

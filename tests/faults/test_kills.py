@@ -16,7 +16,7 @@ from tests.faults.campaign import (
     quiet_table,
     wait_for_processes,
 )
-from tests.support import ids, make_run, script, wait_for_text
+from tests.support import ids, index_at, make_run, script, wait_for_text
 from tfruns_py import history, ls_runs, restore_runs
 
 KILLS = 40 if IS_LONG else 3
@@ -128,6 +128,11 @@ def without_an_index():
     return "runs.reindex()"
 
 
+def with_an_old_index():
+    index_at("0001")
+    return "runs.reindex()"
+
+
 def restored():
     restore_runs(ls_runs(archived=True))
     return "runs.clean_runs('completed')"
@@ -135,8 +140,13 @@ def restored():
 
 @pytest.mark.parametrize(
     ("work", "count"),
-    [(without_an_index, 1), (lambda: "runs.reindex()", 150), (restored, 150)],
-    ids=["a migration", "a reindex", "a clean"],
+    [
+        (without_an_index, 1),
+        (with_an_old_index, 1),
+        (lambda: "runs.reindex()", 150),
+        (restored, 150),
+    ],
+    ids=["a new index", "a migration", "a reindex", "a clean"],
 )
 def test_killing(work, count, kill_during, capsys):
     made = [make_run({"n": n}, {"loss": [n, n / 2]}) for n in range(count)]

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import sqlite3
 import sys
@@ -8,11 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from alembic import command
 from alembic.script import ScriptDirectory
-from sqlalchemy import NullPool, create_engine
 
-from tests.support import DATA, ids, make_run, script, wait_for, write_events
+from tests.support import DATA, ids, index_at, make_run, script, wait_for, write_events
 from tfruns_py import (
     ColumnError,
     StoreError,
@@ -127,8 +126,7 @@ def test_the_rows_of_a_released_index_are_read_again(is_writable, monkeypatch):
 
 def test_an_index_with_rows_for_each_edition_of_the_rules_is_rebuilt_once(capsys):
     run_dir = make_run(curves={"loss": [1]})
-    with create_engine(f"sqlite:///{DATABASE}", poolclass=NullPool).begin() as connection:
-        command.upgrade(alembic_config(connection), "0002")
+    index_at("0002")
     for key in (1, 2):
         sql(f"insert into folders values ({key}, '. by rules {key + 1}', 'x', '', '[]', 1)")
         sql(f"""insert into runs values ({key}, {key}, '{run_dir.name}', 0, 1, 'x',
@@ -204,13 +202,18 @@ def test_a_database_from_a_newer_release_is_left_untouched():
     assert DATABASE.read_bytes() == before
 
 
-def test_the_migrations_make_the_schema_that_the_code_uses():
-    with create_engine("sqlite://").begin() as connection:
-        config = alembic_config(connection)
-        config.stdout = sys.stdout
-        command.upgrade(config, "head")
-        command.check(config)
-    assert ScriptDirectory.from_config(config).get_heads() == [REVISION]
+def test_the_migrations_make_the_schema_that_a_new_index_has():
+    def schema():
+        """Each table and index as a set of lines, since an added column comes last."""
+        found = sql("select name, sql from sqlite_master where sql is not null")
+        return {name: {*re.split(r"\s*[,\n]\s*", text.replace('"', ""))} for name, text in found}
+
+    make_run(), ls_runs()
+    new = schema()
+    index_at("head")
+    assert schema() == new
+    assert "WITHOUT ROWID" in str(new["cells"])
+    assert sql("select * from alembic_version") == [(REVISION,)]
 
 
 def test_a_renamed_project_works_and_copied_runs_appear_once(project, monkeypatch):

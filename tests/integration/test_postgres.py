@@ -5,6 +5,8 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from alembic.command import upgrade
+from sqlalchemy import create_engine
 
 from tests.services.servers import Pooler
 from tests.support import ROOT, TFRUNS, board_data, command, ids, make_run, script, wait_for
@@ -20,6 +22,7 @@ from tfruns_py import (
     tensorboard,
     train,
 )
+from tfruns_py.index.database import alembic_config
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +37,29 @@ def test_the_query_tests_pass(database):
     words = ["-m", "pytest", "-q", "tests/query", "tests/rundir/test_r_format.py"]
     result = command(sys.executable, *words, cwd=ROOT, env=environment, timeout=600)
     assert result.returncode == 0, result.stdout[-5000:]
+
+
+def test_the_oldest_index_is_upgraded_to_what_a_new_one_is(database):
+    def schema():
+        columns = "table_name, column_name, data_type, collation_name, is_nullable, column_default"
+        queries = [
+            f"SELECT {columns} FROM information_schema.columns WHERE table_schema = 'tfruns'",
+            "SELECT indexdef FROM pg_indexes WHERE schemaname = 'tfruns'",
+        ]
+        assert ids(ls_runs("a == 1")) == [run.name]
+        with psycopg.connect(database) as connection:
+            return {row for query in queries for row in connection.execute(query)}
+
+    run = make_run({"a": 1})
+    new = schema()
+    engine = create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(database))
+    with engine.begin() as connection:
+        connection.exec_driver_sql(
+            "DROP SCHEMA tfruns CASCADE; CREATE SCHEMA tfruns; SET search_path = tfruns"
+        )
+        upgrade(alembic_config(connection), "0001")
+    engine.dispose()
+    assert schema() == new
 
 
 def test_two_stores_never_mix_and_no_file_holds_the_password():

@@ -24,7 +24,7 @@ from tfruns_py.common import ARCHIVE, INDEX
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
 from tfruns_py.index.postgres import begin_in_postgres, create_schema, database_url, with_postgres
-from tfruns_py.index.schema import REVISION, metadata
+from tfruns_py.index.schema import REVISION, alembic_version, metadata
 from tfruns_py.store import Store, has_locks
 
 if TYPE_CHECKING:
@@ -138,18 +138,26 @@ def _upgrade(connection: Connection, path: Path | str) -> None:
             # journal's coming and going would make the store's folder look changed.
             connection.exec_driver_sql("PRAGMA journal_mode=TRUNCATE")
     if revision != REVISION:
-        from alembic import command
-
         with transaction(connection, write=True):
-            if _revision(connection) == REVISION:  # another process has seen to it
-                return
-            if not is_sqlite(connection):
-                create_schema(connection)
-            command.upgrade(alembic_config(connection), "head")
+            revision = _revision(connection)  # another process may have seen to it
+            if revision is None:
+                _create(connection)
+            elif revision != REVISION:
+                from alembic import command
+
+                command.upgrade(alembic_config(connection), "head")
+
+
+def _create(connection: Connection) -> None:
+    """A new index gets today's tables at once, which is far quicker than by each revision."""
+    if not is_sqlite(connection):
+        create_schema(connection)
+    metadata.create_all(connection, checkfirst=False)
+    connection.execute(alembic_version.insert().values(version_num=REVISION))
 
 
 def _revision(connection: Connection) -> str | None:
-    if connection.dialect.has_table(connection, "alembic_version"):
+    if connection.dialect.has_table(connection, alembic_version.name):
         return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     return None
 

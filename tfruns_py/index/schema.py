@@ -1,4 +1,4 @@
-"""The tables. Alembic alone creates them: a change here needs a revision in `migrations/`.
+"""The tables. A change here needs a revision in `migrations/`, which upgrades older indexes.
 
 So does a new edition of `RULES`. That revision empties the tables, so that each run is read again.
 """
@@ -11,19 +11,29 @@ from sqlalchemy import (
     Index,
     Integer,
     MetaData,
+    PrimaryKeyConstraint,
     SmallInteger,
+    String,
     Table,
     Text,
     UniqueConstraint,
 )
 
-#: The newest revision. Knowing it spares every open but the first from loading Alembic.
+#: The newest revision. Alembic is loaded only for an index that has an older one.
 REVISION = "0005"
 
 metadata = MetaData()
 
 _SORTED_TEXT = Text().with_variant(Text(collation="C"), "postgresql")  # by code point
 _RUN_KEY = BigInteger().with_variant(Integer(), "sqlite")
+
+#: The index's revision, where Alembic looks for it.
+alembic_version = Table(
+    "alembic_version",
+    metadata,
+    Column("version_num", String(32), nullable=False),
+    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
 
 #: The store's own folder and its archive, each with the store's bookmark from the last refresh.
 folders = Table(
@@ -84,11 +94,13 @@ fields = Table(
 cells = Table(
     "cells",
     metadata,
-    Column("field", Integer, primary_key=True),
-    Column("kind", SmallInteger, primary_key=True),
-    Column("number", Double, primary_key=True),
-    Column("text", _SORTED_TEXT, primary_key=True),
-    Column("run", _RUN_KEY, primary_key=True),
+    Column("field", Integer),
+    Column("kind", SmallInteger),
+    Column("number", Double),
+    Column("text", _SORTED_TEXT),
+    Column("run", _RUN_KEY),
+    PrimaryKeyConstraint("field", "kind", "number", "text", "run").ddl_if(dialect="sqlite"),
+    Index("cells_by_value", "field", "kind", "number", "run").ddl_if(dialect="postgresql"),
     Index("cells_by_run", "run", "field"),
     sqlite_with_rowid=False,
 )
