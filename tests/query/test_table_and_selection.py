@@ -25,6 +25,13 @@ def three():
     ][::-1]
 
 
+@pytest.mark.parametrize("values", [(2.0**60, 2**60), (2**60, 2.0**60)])
+def test_a_large_integer_stays_one_beside_an_equal_float(values):
+    for value in values:
+        make_run({"n": value})
+    assert list(map(type, ls_runs(decreasing=False).flag_n)) == list(map(type, values))
+
+
 def test_columns_have_real_dtypes():
     make_run({"i": 1, "j": 1, "f": 1, "b": True, "c": True, "s": "a", "m": 0.1, "big": 2**64})
     make_run({"i": 2, "f": 0.5, "b": False, "m": "auto", "l": [1, 2], "big": 1})

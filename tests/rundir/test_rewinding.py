@@ -92,3 +92,13 @@ def test_curves_and_outlines_are_what_the_rule_says(in_bulk, tmp_path, monkeypat
         dropped += len(history.points) - sum(map(len, expected.values()))
     assert dropped > 1000
     assert (sum(block is not None for block in blocks) > 100) == in_bulk
+
+
+def test_purged_points_have_no_say_in_a_curves_precision_or_the_order_of_curves(project):
+    writer = Writer("logs")
+    writer.scalar("late", 1, 1), writer.scalar("early", 0.1, 0), writer.purge(1)
+    writer.double("early", 2, 1), writer.purge(1)
+    writer.scalar("late", 3, 1)
+    curves, _ = read_curves(project, event_files(project), live=False)
+    found = [(name, list(curve.readable()), curve.is_float32) for name, curve in curves.items()]
+    assert found == [("early", [0.1], True), ("late", [3], True)]

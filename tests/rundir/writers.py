@@ -22,6 +22,13 @@ class Writer:
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=value)])
         self._write(time, step=step, summary=summary)
 
+    def double(self, tag, value, step):
+        about = {"plugin_data": {"plugin_name": "scalars"}}
+        tensor = {"dtype": "DT_DOUBLE", "double_val": [value]}
+        self._write(
+            step=step, summary={"value": [{"tag": tag, "tensor": tensor, "metadata": about}]}
+        )
+
     def purge(self, step):
         self._write(step=step, session_log=SessionLog(status=SessionLog.START))
 
