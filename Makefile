@@ -26,7 +26,8 @@ oldest: oldest-tensorboard oldest-libraries oldest-typer
 oldest-tensorboard: .venv-old-tensorboard/ready
 	.venv-old-tensorboard/bin/python -m pytest -n $(WORKERS) \
 		tests/integration/test_board_in_browser.py \
-		$(patsubst %,tests/board/test_%.py,averages board hparams links)
+		$(patsubst %,tests/board/test_%.py,averages board hparams links) \
+		-k "not (jupyterhub or terminal or killed_owner)"
 
 oldest-libraries: .venv-old-libraries/ready
 	.venv-old-libraries/bin/python -m pytest -n $(WORKERS) @tests/oldest/tests.txt

@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import shutil
 import signal
@@ -55,8 +56,20 @@ _NO_CLOUD = {
 
 
 def pytest_configure():
-    """As an install would. Under PYTHONDONTWRITEBYTECODE, each process would compile it anew."""
+    os.environ["OMP_NUM_THREADS"] = "1"  # or the libraries' idle threads spin on the workers' cores
+    # As an install would. Under PYTHONDONTWRITEBYTECODE, each process would compile it anew.
     compileall.compile_dir(ROOT / "tfruns_py", quiet=1)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+
+
+def pytest_collection_finish():
+    """Or a fifth of a worker's time goes on looking for garbage among the libraries' objects."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

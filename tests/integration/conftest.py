@@ -30,20 +30,19 @@ def page():
     """A page in Chromium. Any script error, or any request that leaves loopback, fails the test."""
     faults = []
 
-    def stay_on_loopback(route):
-        faults.append(route.request.url)
-        route.abort()
-
-    def is_outside(url):
-        host = urlsplit(url).hostname
-        return host not in (None, "localhost", "127.0.0.1", "::1") and not host.endswith(
-            ".localhost"
-        )
+    def note_if_outside(request):
+        host = urlsplit(request.url).hostname or "localhost"
+        if host not in ("localhost", "127.0.0.1", "::1") and not host.endswith(".localhost"):
+            faults.append(request.url)
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        # Any address but loopback goes to a proxy that is not there. To refuse it with
+        # Playwright's `route` would turn off the cache, and TensorBoard's script is large.
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--proxy-server=127.0.0.1:1"]
+        )
         page = browser.new_page(viewport={"width": 1400, "height": 800}, ignore_https_errors=True)
-        page.context.route(is_outside, stay_on_loopback)
+        page.context.on("request", note_if_outside)
         page.on("pageerror", lambda error: faults.append(error.stack))
         yield page
         browser.close()

@@ -20,8 +20,7 @@ def compiled(source):
     return command("pdftotext", "-layout", "paper.pdf", "-").stdout
 
 
-def test_three_commands_give_a_figure_and_a_table_that_compile(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+def test_three_commands_give_a_figure_and_a_table_that_compile():
     shutil.copytree(ROOT / "examples", "examples")
     commands = re.findall(r"(?m)^\$ tfruns (.*)", PAGE.replace("\\\n", ""))
     for words in map(shlex.split, commands[:3]):
