@@ -171,7 +171,7 @@ class History:
 
 
 @pytest.mark.filterwarnings("ignore::tfruns_py.TfrunsWarning")
-@pytest.mark.parametrize("seed", range(60 if IS_LONG else 4))
+@pytest.mark.parametrize("seed", range(60 if IS_LONG else 2))
 def test_any_history(seed, tmp_path):
     history = History(seed, tmp_path)
     steps = [

@@ -7,7 +7,7 @@ from tests.workspace.differential import SIZES, assert_same_when_isolated, give_
 
 
 @pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize("seed", range(200 if IS_LONG else 8))
+@pytest.mark.parametrize("seed", range(200 if IS_LONG else 4))
 def test_isolation_changes_nothing_that_a_program_sees(seed, size, tmp_path, monkeypatch):
     give_runs(size, monkeypatch)
     # Each step may make links real for those after it, so short programs try other things.

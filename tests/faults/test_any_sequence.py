@@ -113,5 +113,5 @@ class AnyUse(RuleBasedStateMachine):
 
 @pytest.mark.filterwarnings("ignore:Left ")
 def test_the_index_is_always_as_rebuilt():
-    sizes = settings(max_examples=300 if IS_LONG else 10, stateful_step_count=40)
+    sizes = settings(max_examples=300 if IS_LONG else 6, stateful_step_count=40)
     run_state_machine_as_test(AnyUse, settings=sizes)

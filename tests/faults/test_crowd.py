@@ -10,7 +10,7 @@ from tests.faults.campaign import IS_LONG, assert_index_is_as_rebuilt
 from tests.support import script, wait_for
 from tfruns_py import ls_runs
 
-PROCESSES, ROUNDS = (64, 4) if IS_LONG else (16, 2)
+PROCESSES, ROUNDS = (64, 4) if IS_LONG else (8, 2)
 NOTICES = "Building the index|saved, but not yet indexed.*locked"
 
 

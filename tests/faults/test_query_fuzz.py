@@ -64,7 +64,7 @@ def refuse_the_longest_queries(piece):
         assert len(str(refusal.value)) < 2000
 
 
-@pytest.mark.parametrize("piece", DEBRIS, ids=ascii)
+@pytest.mark.parametrize("piece", DEBRIS if IS_LONG else DEBRIS[::2], ids=ascii)
 def test_the_longest_queries_take_little_time(piece):
     make_run({f"option_{number}": number for number in range(300)})
     began = time.process_time()

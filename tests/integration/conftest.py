@@ -30,19 +30,23 @@ def page():
     """A page in Chromium. Any script error, or any request that leaves loopback, fails the test."""
     faults = []
 
-    def note_if_outside(request):
-        host = urlsplit(request.url).hostname or "localhost"
-        if host not in ("localhost", "127.0.0.1", "::1") and not host.endswith(".localhost"):
-            faults.append(request.url)
+    def stay_on_loopback(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    def is_outside(url):
+        host = urlsplit(url).hostname
+        return host not in (None, "localhost", "127.0.0.1", "::1") and not host.endswith(
+            ".localhost"
+        )
 
     with sync_playwright() as playwright:
-        # Any address but loopback goes to a proxy that is not there. To refuse it with
-        # Playwright's `route` would turn off the cache, and TensorBoard's script is large.
+        # Chromium's own requests pass by any route, so they go to a proxy that is not there.
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--proxy-server=127.0.0.1:1"]
         )
         page = browser.new_page(viewport={"width": 1400, "height": 800}, ignore_https_errors=True)
-        page.context.on("request", note_if_outside)
+        page.context.route(is_outside, stay_on_loopback)
         page.on("pageerror", lambda error: faults.append(error.stack))
         yield page
         browser.close()
