@@ -171,7 +171,7 @@ def test_help_groups_the_commands_and_each_example_is_a_valid_command():
         shlex.split(line)[1:] for line in text.splitlines() if line.lstrip()[:7] == "tfruns "
     ]
     assert [words[0] for words in examples] == list(group.commands)
-    assert "\nCare for the store:\n  tag " in text
+    assert "\nManage the store:\n  tag " in text
     for name, *words in examples:
         group.commands[name].make_context(name, words)
     assert "Example: tfruns wait --timeout" in tfruns("wait", "--help").stdout

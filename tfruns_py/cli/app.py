@@ -1,4 +1,4 @@
-"""The commands, and how their errors and warnings are printed.
+"""The list of commands, and how their errors and warnings are printed.
 
 Each command imports the library only when it runs, so that `--help` and completion are quick.
 """
@@ -21,8 +21,8 @@ from tfruns_py.cli.options import QuickCommand, QuickParsing, with_groups
 from tfruns_py.display import notice, print_warnings_plainly
 from tfruns_py.errors import FlagError, QueryError, TfrunsError
 
-#: By task: each command, and an example of what follows its name.
-_TASKS: dict[str, dict[Callable[..., None], str]] = {
+#: The commands, grouped by task, each with the arguments of its example.
+TASKS: dict[str, dict[Callable[..., None], str]] = {
     "Start runs": {
         launch.train: "--name wide train.py --lr 0.02",
         sweep.tune: "--grid lr=0.01,0.1 --grid seed=0,1,2 train.py",
@@ -55,7 +55,7 @@ _TASKS: dict[str, dict[Callable[..., None], str]] = {
         manage.copy: "--order eval_acc --limit 5 --to runs.zip",
         manage.import_: "runs.zip",
     },
-    "Care for the store": {
+    "Manage the store": {
         manage.tag: "wide --add best --flag dataset=v2",
         manage.delete_files: '"eval_acc < 0.9" --match "*.pt"',
         manage.clean: "\"status == 'failed'\" --dry-run",
@@ -64,7 +64,7 @@ _TASKS: dict[str, dict[Callable[..., None], str]] = {
         manage.reindex: "--runs-dir s3://lab/runs",
     },
 }
-#: For each of these commands, what R's tfruns and other tools call it.
+#: What R's tfruns and other tools call our commands, so that an error can suggest ours.
 _KNOWN_AS = {
     "train": "run start launch submit training_run",
     "tune": "sweep search tuning_run",
@@ -90,18 +90,18 @@ _SETTINGS = dict.fromkeys(("train", "tune", "evaluate"), _OURS_COME_FIRST)
 _SETTINGS["resume"] = {"ignore_unknown_options": True}
 
 
-def _name_of(command: Callable[..., None]) -> str:
+def name_of(command: Callable[..., None]) -> str:
     return command.__name__.rstrip("_").replace("_", "-")
 
 
 class _Commands(QuickParsing, TyperGroup):
-    """`tfruns` itself."""
+    """The `tfruns` command itself, whose help lists the subcommands by task."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands)) + 2
-        for task, examples in _TASKS.items():
+        for task, examples in TASKS.items():
             with formatter.section(task):
-                for name, example in zip(map(_name_of, examples), examples.values(), strict=True):
+                for name, example in zip(map(name_of, examples), examples.values(), strict=True):
                     summary = self.commands[name].get_short_help_str(limit=200)
                     lines = [
                         *textwrap.wrap(summary, formatter.width - width),
@@ -118,7 +118,7 @@ class _Commands(QuickParsing, TyperGroup):
 
 
 def make_app(asked: str | None = None) -> typer.Typer:
-    """With just the command that is `asked` for, if we have it. Each takes time to set up."""
+    """Build the app. If `asked` names a command, set up only that one, which saves time."""
     app = typer.Typer(
         cls=_Commands,
         no_args_is_help=True,
@@ -127,7 +127,7 @@ def make_app(asked: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    commands = {_name_of(c): (c, text) for task in _TASKS.values() for c, text in task.items()}
+    commands = {name_of(c): (c, text) for task in TASKS.values() for c, text in task.items()}
     for name in [asked] if asked in commands else commands:
         command, example = commands[name]
         app.command(
@@ -154,7 +154,7 @@ def _root(
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # or a quarter of a short command's time goes on looking for garbage
+    gc.set_threshold(200_000)  # garbage collection took a quarter of a short command's time
     atexit.register(gc.freeze)
     print_warnings_plainly()
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():

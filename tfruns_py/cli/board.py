@@ -14,12 +14,12 @@ from tfruns_py.display import notice
 from tfruns_py.errors import QueryError, TfrunsError
 
 SERVED_BY_DEFAULT = 20
-_TOKEN_HELP = "Let in whoever has $TFRUNS_TOKEN, or a new token. The default, except on loopback."
-_ACTIONS_HELP = "Let viewers tag, stop and archive runs. The default on your own loopback board."
+_TOKEN_HELP = "Ask viewers for a token: $TFRUNS_TOKEN, or a new one. On except on localhost."
+_ACTIONS_HELP = "Let viewers tag, stop and archive runs. On only for your own board on localhost."
 
 
 class BoardCommand(QuickCommand):
-    """Explains `--token word`, which would be a selection, and does not repeat the word."""
+    """Catches `--token SECRET`, and explains it without printing the secret."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         self._advice = (
@@ -47,15 +47,15 @@ class BoardCommand(QuickCommand):
 
 @dataclass(frozen=True)
 class Serving:
-    """The options of a board, by the names that the library has for them."""
+    """The options of a board. The fields are named as the arguments of `open_board`."""
 
     average_over: Annotated[
-        str | None, option("FLAGS", "Show means over this flag, such as seed.")
+        str | None, option("FLAGS", "Average the curves over this flag, such as seed.")
     ] = None
     by: By = None
-    host: Annotated[str, option("ADDRESS", "What to listen on.")] = "localhost"
-    port: Annotated[int | None, option("N", "The port, if not 6006.")] = None
-    path_prefix: Annotated[str, option("PATH", "Serve under this path.")] = ""
+    host: Annotated[str, option("ADDRESS", "The address to listen on.")] = "localhost"
+    port: Annotated[int | None, option("N", "The port. The default is 6006, or a free one.")] = None
+    path_prefix: Annotated[str, option("PATH", "Serve under this URL path.")] = ""
     token: Annotated[
         bool | None, typer.Option("--token/--no-token", help=_TOKEN_HELP, show_default=False)
     ] = None
@@ -74,7 +74,8 @@ def tensorboard(
 ) -> None:
     """Open TensorBoard on some runs or log folders. The default is the latest run.
 
-    A filter, an order or a limit follows the store. TensorBoard's own options go after --.
+    With a filter, --order or --limit, new runs that match appear by themselves.
+    TensorBoard's own options go after --.
     """
     _serve(runs, ranking, serving, runs_dir=runs_dir, open_browser=False if no_browser else None)
 
@@ -82,7 +83,7 @@ def tensorboard(
 def serve(
     *, runs: Selections = None, ranking: Ranking, serving: Serving, runs_dir: RunsDir = None
 ) -> None:
-    """Keep a TensorBoard up for a team. The default is the 20 latest runs, as they come."""
+    """Serve a permanent TensorBoard for a team. By default it shows the 20 latest runs."""
     if not (_selections(runs) or serving.average_over or serving.by or ranking.is_limited):
         ranking = replace(ranking, limit=SERVED_BY_DEFAULT)
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))

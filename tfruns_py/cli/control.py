@@ -21,38 +21,40 @@ from tfruns_py.cli.options import (
 from tfruns_py.cli.printing import print_runs
 from tfruns_py.display import counted, notice
 
-_TIMED_OUT = 124  # as `timeout` has it
+_TIMED_OUT = 124  # the exit code of the `timeout` program
 
 
 def stop(
     *,
     runs: Selections = None,
     grace: Annotated[
-        float | None, option("SECONDS", "How long a script has to end after Ctrl-C, if not 30.")
+        float | None, option("SECONDS", "Time from Ctrl-C to SIGTERM. The default is 30.")
     ] = None,
     ranking: Ranking,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Stop running and queued runs, or a whole sweep: as Ctrl-C would, and then harder."""
+    """Stop running or queued runs, or a whole sweep."""
     from tfruns_py.launch import stop_selection
     from tfruns_py.rundir import GRACE_SECONDS
 
     chosen = ranking.select_to_change(runs, runs_dir)
     stopped = stop_selection(chosen, GRACE_SECONDS if grace is None else grace)
-    notice(f"Stopped {counted(len(stopped), 'run')}." if stopped else "None of those is under way.")
+    notice(f"Stopped {counted(len(stopped), 'run')}." if stopped else "None of those is running.")
 
 
 def wait(
     *,
     runs: Selections = None,
-    timeout: Annotated[float | None, option("SECONDS", "Give up after this long.")] = None,
+    timeout: Annotated[
+        float | None, option("SECONDS", "Then exit with 124. The runs go on.")
+    ] = None,
     ranking: Ranking,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
     """Wait until runs have ended, and print their table.
 
-    The default is all that are under way, and those that you have sent off and not yet waited for.
+    By default it waits for all queued and running runs. It exits with 1 if a run did not complete.
     """
     from tfruns_py.launch import to_wait_for_in, wait_for_selection
 
@@ -75,13 +77,13 @@ def output(
     *,
     run: OneRun = None,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on printing until the run ends.")
+        bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")
     ] = False,
     ranking: Ranking,
     archived: Archived = False,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Print what a run has printed. The default is the latest run."""
+    """Print the output of a run. The default is the latest run."""
     from tfruns_py.launch import follow_output
     from tfruns_py.query import run_info
 

@@ -41,25 +41,23 @@ Flag = Annotated[list[str] | None, option("NAME=VALUE", "Set a flag. Repeatable.
 Flags = Annotated[str | None, option("PATH", "A YAML or JSON file of flags.")]
 Metric = Annotated[
     list[str] | None,
-    option("REGEX", "Read curves from the output: each named group is one. Repeatable."),
+    option("REGEX", "Read a curve from the output for each named group. Repeatable."),
 ]
 Slurm = Annotated[
     list[str] | None, option("OPTIONS", 'Submit to Slurm: "partition=gpu time=60 wait=false".')
 ]
-Parent = Annotated[
-    str | None, option("RUN", "Build on a run: the script finds the files that it wrote.")
-]
+Parent = Annotated[str | None, option("RUN", "Let the script read the files of this earlier run.")]
 Prefix = Annotated[
-    str | None, option("WORD", "Name an evaluation's results so: ood gives eval_ood_acc.")
+    str | None, option("WORD", "A prefix for an evaluation's results: ood gives eval_ood_acc.")
 ]
 Tag = Annotated[list[str] | None, option("TAG", "A tag for the run. Repeatable.")]
-Property = Annotated[list[str] | None, option("NAME=VALUE", "Record a fact. Repeatable.")]
-Python = Annotated[str | None, option("PATH", "The interpreter for the script.")]
-Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output only.")]
-Detach = Annotated[bool, typer.Option("--detach", help="Return at once, and outlive the terminal.")]
-Queue = Annotated[bool, typer.Option("--queue", help="Detach, and wait for a free GPU or machine.")]
+Property = Annotated[list[str] | None, option("NAME=VALUE", "A prop_ column. Repeatable.")]
+Python = Annotated[str | None, option("PATH", "The Python that runs the script.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output, but do not show it.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Run in the background, even after logout.")]
+Queue = Annotated[bool, typer.Option("--queue", help="Detach, and start when a GPU is free.")]
 Gpus = Annotated[
-    str | None, option("N|0,1", "A count, or device numbers. Each takes one run at a time.")
+    str | None, option("N|0,1", "A count of GPUs, or their numbers. Each gets one run at a time.")
 ]
 
 
@@ -77,7 +75,7 @@ class Launching:
         bool, typer.Option("--module", "-m", help="The script is a module, as for python -m.")
     ] = False
     no_capture: Annotated[
-        list[str] | None, option("KIND", f"Leave out {', '.join(CAPTURE_KINDS)} or all.")
+        list[str] | None, option("KIND", f"Do not record {', '.join(CAPTURE_KINDS)} or all.")
     ] = None
     metric: Metric = None
 
@@ -107,7 +105,7 @@ class Launching:
 
 @dataclass(frozen=True)
 class Placing:
-    """The options that say where runs go, and how the user hears of them."""
+    """The options that say where a run is executed, and how the user is told about it."""
 
     slurm: Slurm = None
     detach: Detach = False
@@ -115,7 +113,7 @@ class Placing:
     gpus: Gpus = None
     quiet: Quiet = False
     notify: Annotated[
-        str | None, option("URL", "Send a message at the end, if not to $TFRUNS_NOTIFY.")
+        str | None, option("URL", "Send a message at the end. The default is $TFRUNS_NOTIFY.")
     ] = None
 
     def placement(self, workers: int | None = None) -> "Placement":
@@ -142,12 +140,17 @@ def train(
     runs_dir: RunsDir = None,
     parent: Parent = None,
     into: Annotated[
-        str | None, option("RUN", "Evaluate a run: the same, but the results join its row.")
+        str | None,
+        option("RUN", "Evaluate this run: read its files, and add the results to its row."),
     ] = None,
     prefix: Prefix = None,
     format: Formatted = Format.table,
 ) -> None:
-    """Run a script as a tracked run. Our options come first: what follows the script is its own."""
+    """Run a script, and record it as a new run.
+
+    Put these options before the script. Everything after the script is passed to the script.
+    The exit code is the script's.
+    """
     from tfruns_py.launch import build_environment, building_on, evaluated, given_flags, start_job
 
     asked = given_flags(flags) | assignments("--flag", flag)
@@ -176,7 +179,7 @@ def rerun(
     ] = False,
     stale: Annotated[
         bool,
-        typer.Option("--stale", help="The same, for each stale run that has not been redone."),
+        typer.Option("--stale", help="Do that for each stale run that has not been redone."),
     ] = False,
     python: Python = None,
     name: Name = None,
@@ -188,9 +191,9 @@ def rerun(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Run a run's saved source again, with its flags. The default is the latest run.
+    """Repeat a run as a new run, with its saved source and flags. The default is the latest run.
 
-    With --current or --stale, it takes many runs.
+    With --current or --stale, you can select several runs.
     """
     from tfruns_py.launch import Repeat, given_flags, start_reruns
     from tfruns_py.rundir import UNSUCCESSFUL
@@ -224,16 +227,17 @@ def resume(
     flag: Flag = None,
     flags: Flags = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if it has gone silent on another host.")
+        bool, typer.Option("--force", help="Resume even if the status is unknown.")
     ] = False,
     python: Python = None,
     placing: Placing,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Go on with a run that has ended, from its checkpoint. The default is the latest run.
+    """Continue a run from its checkpoint. The default is the latest run.
 
-    Other options, and all that follows `--`, are added to the script's command line.
+    The script must load the checkpoint itself. Options that are not listed here, and everything
+    after --, are added to the script's command line.
     """
     from tfruns_py.launch import given_flags, start_attempt
     from tfruns_py.query import select_to_change
@@ -248,7 +252,7 @@ def resume(
 
 
 def _hint_at_misplaced(context: typer.Context, args: list[str], run: "Run") -> None:
-    """Say so if the script has complained of an option that is one of ours."""
+    """If the script rejected an option of `tfruns train`, say that it goes before the script."""
     ours = {word for parameter in context.command.params for word in parameter.opts}
     for word in sorted(ours & {word.partition("=")[0] for word in args if word[:2] == "--"}):
         name = word[2:].replace("-", "[-_]")
@@ -269,7 +273,7 @@ def _exit_as(
         print_runs([evaluated or run], format)
     elif place.is_detached:
         typer.echo(run.id)
-    if run.status in UNSUCCESSFUL and not (place.echo and exit):  # so nothing has said it yet
+    if run.status in UNSUCCESSFUL and not (place.echo and exit):  # the error was not shown
         notice(f"{RunFailed(run)}\nTo see its output: tfruns output {run.id}")
     code = (
         (exit.code or run.status == "failed")

@@ -38,7 +38,7 @@ _WATCH_SECONDS = 1
 
 @dataclass(frozen=True)
 class Content:
-    """The options that say what a table is to hold."""
+    """The options that choose a table's columns, and whether its rows are runs or means."""
 
     columns: Columns = None
     over: Over = None
@@ -61,11 +61,11 @@ def ls(
     runs: Selections = None,
     ranking: Ranking,
     content: Content,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the list up to date.")] = False,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """List runs, newest first."""
+    """List runs, newest first. The default is every run."""
     selection = ranking.select(runs, runs_dir, content.archived)
 
     def show() -> None:
@@ -92,7 +92,7 @@ def stale(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """List the runs whose code or inputs have changed since. The default is every run."""
+    """List the runs whose code or data has changed since they ran. The default is every run."""
     from tfruns_py.lineage import Checker
     from tfruns_py.tables import Redoing, find_stale, stale_table
     from tfruns_py.text import short_ids
@@ -130,7 +130,7 @@ def export(
     to: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="Ending in .csv .tsv .json .jsonl .parquet .xlsx .md .html or .tex"
+            metavar="FILE", help="A .csv .tsv .json .jsonl .parquet .xlsx .md .html or .tex file."
         ),
     ],
     runs: Selections = None,
@@ -138,10 +138,10 @@ def export(
     content: Content,
     runs_dir: RunsDir = None,
     mark_best: Annotated[
-        bool, typer.Option("--mark-best", help="Make each result's best bold: .md .html .tex")
+        bool, typer.Option("--mark-best", help="Make the best values bold (.md .html .tex).")
     ] = False,
     plus_minus: Annotated[
-        bool, typer.Option("--plus-minus", help="Write mean ± std in one cell: .md .html .tex")
+        bool, typer.Option("--plus-minus", help="Put mean ± std in one cell (.md .html .tex).")
     ] = False,
 ) -> None:
     """Write the runs table to a file. The default is every run."""
@@ -204,7 +204,7 @@ def _say_why_empty(selection: "Selection", columns: list[str] | None) -> None:
 
 
 def _watch(show: Callable[[], None]) -> None:
-    """Until Ctrl-C. A terminal is redrawn, and anything else gets each new state."""
+    """Call `show` until Ctrl-C. Redraw a terminal, and append each new listing to a pipe."""
     last = ""
     with contextlib.suppress(KeyboardInterrupt):
         while True:
@@ -212,7 +212,7 @@ def _watch(show: Callable[[], None]) -> None:
             with contextlib.redirect_stdout(text), contextlib.redirect_stderr(text):
                 try:
                     show()
-                except ColumnError as error:  # a run that has it may be yet to come
+                except ColumnError as error:  # a later run may have the column
                     notice(str(error))
             text.seek(0)
             if (now := text.read()) != last:

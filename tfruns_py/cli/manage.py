@@ -24,7 +24,7 @@ from tfruns_py.cli.printing import print_listing, print_new_runs, print_table
 from tfruns_py.display import counted, notice
 
 _OF_A_SIZE = ("id", "name", "status", "start", "disk_bytes")
-Force = Annotated[bool, typer.Option("--force", help="Even what other runs build on.")]
+Force = Annotated[bool, typer.Option("--force", help="Delete even what other runs need.")]
 
 
 def import_(
@@ -35,9 +35,10 @@ def import_(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Take in a zip, another store or other tools' logs. A second call adds only what is new.
+    """Import a zip, another store or other tools' logs. A second call adds only what is new.
 
-    It reads TensorBoard, MLflow, W&B, Hydra, Lightning's CSV and Hugging Face's Trainer.
+    It reads the logs of TensorBoard, MLflow, W&B, Hydra, Lightning and Hugging Face's Trainer.
+    It exits with 1 if it finds no run, or leaves one out.
     """
     from tfruns_py.manage.importers import import_table
 
@@ -50,8 +51,8 @@ def import_(
 def tag(
     *,
     runs: Selections = None,
-    add: Annotated[list[str] | None, option("TAG", "Repeatable.")] = None,
-    remove: Annotated[list[str] | None, option("TAG", "Repeatable.")] = None,
+    add: Annotated[list[str] | None, option("TAG", "Add a tag. Repeatable.")] = None,
+    remove: Annotated[list[str] | None, option("TAG", "Remove a tag. Repeatable.")] = None,
     note: Note = None,
     name: Name = None,
     flag: Annotated[list[str] | None, option("NAME=VALUE", "Correct a flag. Repeatable.")] = None,
@@ -81,13 +82,16 @@ def copy(
     *,
     to: Annotated[str, option("PATH", "A folder, another store, or a file that ends in .zip.")],
     runs: Selections = None,
-    rename: Annotated[list[str] | None, option("NAME", "For the copy. One for each run.")] = None,
-    files: Annotated[bool, typer.Option("--files", help="Just what the script wrote.")] = False,
+    rename: Annotated[list[str] | None, option("NAME", "A folder name for each copy.")] = None,
+    files: Annotated[bool, typer.Option("--files", help="Copy only the script's files.")] = False,
     ranking: Ranking,
     archived: Archived = False,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Copy runs to a folder, a store or a zip. Nothing is overwritten."""
+    """Copy runs to a folder, a store or a zip. Nothing is overwritten.
+
+    It exits with 1 if it copies no run, or leaves one out.
+    """
     from tfruns_py.manage import copy_selected
 
     ranking.require(runs)
@@ -102,7 +106,7 @@ def delete_files(
     runs: Selections = None,
     match: Annotated[
         list[str],
-        option("PATTERN", "As in .gitignore: '*.pt', or '!best.pt' to spare. Repeatable."),
+        option("PATTERN", "Files to delete, such as '*.pt', or to keep: '!best.pt'. Repeatable."),
     ],
     yes: Yes = False,
     force: Force = False,
@@ -112,7 +116,7 @@ def delete_files(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Free space by deleting some of runs' files. Rows, curves and source stay."""
+    """Delete files of runs, such as checkpoints. Rows, curves and source stay."""
     from tfruns_py.manage import plan_deletion
 
     run_dirs = ranking.select_to_change(runs, runs_dir, archived).run_dirs()
@@ -130,9 +134,9 @@ def delete_files(
 def clean(
     *,
     runs: Selections = None,
-    force: Annotated[bool, typer.Option("--force", help="Runs of unknown status too.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Include runs of unknown status.")] = False,
     stale: Annotated[
-        bool, typer.Option("--stale", help="Just those whose training is stale.")
+        bool, typer.Option("--stale", help="Only runs whose training is stale.")
     ] = False,
     dry_run: DryRun = False,
     ranking: Ranking,
@@ -183,7 +187,7 @@ def purge(
 
 
 def reindex(runs_dir: RunsDir = None) -> None:
-    """Read every run again. This is for after an edit inside a finished one."""
+    """Read every run again. Use it after you edit a finished run's files by hand."""
     notice(f"Indexed {counted(tfruns_py.reindex(runs_dir=runs_dir), 'run')}.")
 
 

@@ -32,7 +32,7 @@ def option(metavar: str, help: str, *, takes_columns: bool = False) -> Any:
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of a dataclass parameter as an option, in that parameter's place."""
+    """Wrap a command, so that Typer sees each field of a dataclass parameter as an option."""
     own = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {
         part.name: part.annotation for part in own if is_dataclass(part.annotation)
@@ -60,9 +60,9 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class QuickParsing:
-    """Has Typer convert only the values that need it.
+    """Skips Typer's conversion of values that already have the right type.
 
-    A Typer that converts with pydantic would spend a third of a short command's time loading that.
+    New versions of Typer convert with pydantic, whose import is a third of a short command's time.
     """
 
     def get_params(self, ctx: Any) -> list[Any]:
@@ -110,52 +110,52 @@ def complete_selection(ctx: typer.Context, incomplete: str) -> list[str]:
 Selections = Annotated[
     list[str] | None,
     typer.Argument(
-        help='Filters such as "eval_acc > 0.98", or ids, endings of ids, names or folders.',
+        help='Filters such as "eval_acc > 0.98", or the names, ids or folders of runs.',
         autocompletion=complete_selection,
         show_default=False,
     ),
 ]
 OneRun = Annotated[
     str | None,
-    typer.Argument(
-        help="An id, its ending, a name or a filter.", autocompletion=complete_selection
-    ),
+    typer.Argument(help="A run's name or id, or a filter.", autocompletion=complete_selection),
 ]
 Columns = Annotated[
-    list[str] | None, option("NAMES", 'Just these: "eval_acc, flag_*".', takes_columns=True)
+    list[str] | None,
+    option("NAMES", 'Only these columns or expressions: "eval_acc, flag_*".', takes_columns=True),
 ]
 Curves = Annotated[
-    list[str] | None, option("CURVES", 'Just these: "loss, val_loss".', takes_columns=True)
+    list[str] | None, option("CURVES", 'Only these curves: "loss, val_loss".', takes_columns=True)
 ]
 Over = Annotated[
-    str | None, option("FLAGS", "Give means over this flag, such as seed.", takes_columns=True)
+    str | None, option("FLAGS", "Average over this flag, such as seed.", takes_columns=True)
 ]
 Baseline = Annotated[
-    str | None, option("FILTER", "Give each mean's difference from this configuration's.")
+    str | None, option("FILTER", "Compare each mean with the configuration that this picks.")
 ]
 By = Annotated[
     str | None,
     option(
         "FLAGS",
-        'What makes a configuration, if not every other flag: "lr, depth".',
+        'Average the runs that agree on these flags: "lr, depth".',
         takes_columns=True,
     ),
 ]
-_FORMAT_HELP = "CSV and JSON keep every digit, and ids has one on each line."
+_FORMAT_HELP = "csv and json keep every digit. ids prints one id on each line."
 Formatted = Annotated[Format, typer.Option("--format", help=_FORMAT_HELP)]
 Archived = Annotated[bool, typer.Option("--archived", help="Use the archived runs.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List what it would do, and stop there.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what would be done.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Name = Annotated[str | None, option("NAME", "A name for the run.")]
 Note = Annotated[str | None, option("TEXT", "A note on the run.")]
 RunsDir = Annotated[
-    str | None, option("PATH", "A folder or s3:// URL, if not $TFRUNS_DIR or ./tfruns.")
+    str | None,
+    option("PATH", "The store: a folder or s3:// URL. The default is $TFRUNS_DIR or ./tfruns."),
 ]
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """The options that order and cut a selection."""
+    """The options that sort and limit the selected runs."""
 
     order: Annotated[
         list[str] | None,
@@ -163,10 +163,10 @@ class Ranking:
     ] = None
     ascending: Annotated[bool, typer.Option("--ascending", help="Sort least first.")] = False
     latest: Annotated[int | None, option("N", "Look at only the N newest runs.")] = None
-    limit: Annotated[int | None, option("N", "Keep only N of the matches.")] = None
+    limit: Annotated[int | None, option("N", "Keep only the first N runs.")] = None
     per: Annotated[
         list[str] | None,
-        option("FLAGS", 'Apply the limit to each value of these: "model".', takes_columns=True),
+        option("FLAGS", "Apply the limit to each value of these flags.", takes_columns=True),
     ] = None
 
     @property
@@ -174,7 +174,7 @@ class Ranking:
         return self.latest is not None or self.limit is not None
 
     def options(self) -> dict[str, Any]:
-        """By the names that the library has for them."""
+        """These options as the keyword arguments of `select`."""
         counts = {"latest_n": self.latest, "limit": self.limit, "per": self.per or None}
         return {"order": self.order or None, "decreasing": not self.ascending, **counts}
 
@@ -185,18 +185,18 @@ class Ranking:
         return self._with_hint(found)
 
     def for_one(self) -> "Ranking":
-        """For a command that takes one run, which is then the first of an order."""
+        """For a command that takes one run: with --order, keep only the first."""
         return replace(self, limit=1) if self.order and self.limit is None else self
 
     def one(self, run: OneRun, runs_dir: RunsDir, archived: bool = False) -> "Run":
-        """The default is the latest run."""
+        """Select one run, by default the latest."""
         named = [] if run is None else [run]
         return self.for_one().select(named, runs_dir, archived).or_latest().one()
 
     def select_to_change(
         self, runs: Selections, runs_dir: RunsDir, archived: bool = False, has_default: bool = False
     ) -> "Selection":
-        """For a command that changes runs, and so must never reach a store in a folder above."""
+        """Select runs for a command that changes them. It never uses a parent folder's store."""
         from tfruns_py.query import select_to_change
 
         if not has_default:
@@ -214,7 +214,7 @@ class Ranking:
         return selection
 
     def require(self, runs: Selections) -> None:
-        """For a command that has no default, where an order alone would be every run."""
+        """Refuse a command that selects no runs. An --order alone would select them all."""
         if not (runs or self.is_limited):
             raise typer.BadParameter("Say which runs: give ids, a filter, --latest or --limit.")
 

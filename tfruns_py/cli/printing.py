@@ -22,7 +22,7 @@ def terminal_width() -> int:
 
 
 def print_listing(table: "Table", named: "Table") -> None:
-    """Fitted to the terminal, with the columns in `named` first."""
+    """Print as many columns as fit the terminal, starting with those in `named`."""
     from tfruns_py.report.listing import fitted_listing
 
     width = terminal_width()
@@ -44,7 +44,7 @@ def print_table(table: "Table", format: Format) -> None:
     elif "id" in table or not any(table.values()):
         print_data("".join(f"{run_id}\n" for run_id in dict.fromkeys(table.get("id", ()))))
     else:
-        raise typer.BadParameter("These rows are no runs, and have no ids.", param_hint="--format")
+        raise typer.BadParameter("These rows are not runs, and have no ids.", param_hint="--format")
 
 
 def print_data(text: str) -> None:
@@ -54,7 +54,7 @@ def print_data(text: str) -> None:
 
 @contextlib.contextmanager
 def stdout_kept_for(format: Format) -> Iterator[None]:
-    """While a program is to read our stdout, what the scripts print goes to stderr."""
+    """With csv, json or ids, send the scripts' output to stderr, so stdout holds only data."""
     if format is Format.table:
         yield
         return

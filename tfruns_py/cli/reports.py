@@ -42,7 +42,7 @@ def show(
     *,
     run: OneRun = None,
     requirements: Annotated[
-        bool, typer.Option("--requirements", help="Print its packages, as for pip.")
+        bool, typer.Option("--requirements", help="Print its packages as a requirements.txt.")
     ] = False,
     ranking: Ranking,
     archived: Archived = False,
@@ -85,7 +85,7 @@ def compare(
     *,
     runs: Selections = None,
     ranking: Ranking,
-    browser: Annotated[bool, typer.Option("--browser", help="Open it as a page.")] = False,
+    browser: Annotated[bool, typer.Option("--browser", help="Open it in a browser.")] = False,
     to: SaveTo = None,
     over: Over = None,
     by: By = None,
@@ -94,9 +94,10 @@ def compare(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Say what changed from the first run to the others. The default is the latest two.
+    """Show what changed from the first run to the others. The default is the latest two.
 
-    With --over, it says whether each configuration's gain is more than noise, for all runs.
+    With --over, it compares the means of configurations, by default of all runs, and says whether
+    each difference is more than noise.
     """
     from tfruns_py.report.terminal import describe_comparison
     from tfruns_py.tables import make_comparison
@@ -145,15 +146,17 @@ def plot(
     over: Over = None,
     by: By = None,
     x: Annotated[
-        str, typer.Option("--x", metavar="AXIS", help="step, time, or another curve.")
+        str, typer.Option("--x", metavar="AXIS", help="The x axis: step, time, or another curve.")
     ] = "step",
-    smooth: Annotated[float, option("WEIGHT", "From 0 to under 1, as in TensorBoard.")] = 0,
+    smooth: Annotated[
+        float, option("WEIGHT", "Smoothing from 0 to under 1, as in TensorBoard.")
+    ] = 0,
     log: Annotated[bool, typer.Option("--log", help="Give the values a log scale.")] = False,
     log_x: Annotated[bool, typer.Option("--log-x", help="Give the x axis a log scale.")] = False,
     ranking: Ranking,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Draw curves as a figure that is fit to print. The default is every run."""
+    """Draw curves as a figure for print. The default is every run."""
     from tfruns_py.report.plots import Style, figure_of, figure_path, save_figure
     from tfruns_py.tables import ask_for_means
 
@@ -169,14 +172,16 @@ def plot(
 
 
 def better(
-    higher: Annotated[list[str] | None, option("NAMES", "More of these is better.")] = None,
-    lower: Annotated[list[str] | None, option("NAMES", "Less of these is better.")] = None,
-    neither: Annotated[list[str] | None, option("NAMES", "Give no verdict on these.")] = None,
-    forget: Annotated[list[str] | None, option("NAMES", "Judge these by name again.")] = None,
+    higher: Annotated[list[str] | None, option("NAMES", "Higher is better for these.")] = None,
+    lower: Annotated[list[str] | None, option("NAMES", "Lower is better for these.")] = None,
+    neither: Annotated[
+        list[str] | None, option("NAMES", "Never call these better or worse.")
+    ] = None,
+    forget: Annotated[list[str] | None, option("NAMES", "Undo your setting for these.")] = None,
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """List which way is better for each result, or tell the store."""
+    """List or set whether higher or lower is better for each result."""
     ways = {"higher": higher, "lower": lower, "neither": neither, "forget": forget}
     found = tfruns_py.set_better(**{w: names or () for w, names in ways.items()}, runs_dir=runs_dir)
     print_table({"result": list(found), "better": list(found.values())}, format)
@@ -196,7 +201,7 @@ def importance(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Say which flags mattered to a result. The default is every run."""
+    """Show which flags mattered to a result. The default is every run."""
     from tfruns_py.report.terminal import describe_importance
     from tfruns_py.tables import find_importance
 

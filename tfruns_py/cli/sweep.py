@@ -20,7 +20,7 @@ from tfruns_py.cli.printing import print_runs, print_table, stdout_kept_for
 from tfruns_py.common import Untyped
 from tfruns_py.display import notice
 
-Workers = Annotated[int | None, option("N", "Runs at once.")]
+Workers = Annotated[int | None, option("N", "How many runs go at once.")]
 _VALUE = re.compile(
     r"""(?: \[(?:[^][]|\[[^]]*\])*\] | \([^)]*\) | "[^"]*" | '[^']*' | [^,] )+""", re.X
 )
@@ -36,15 +36,17 @@ def tune(
     ] = None,
     flag: Flag = None,
     sample: Annotated[
-        str | None, option("N", "Run a fraction (0.2) or a count (20) of them.")
+        str | None, option("N", "Run only a fraction (0.2) or a count (20) of the combinations.")
     ] = None,
-    seed: Annotated[int | None, option("N", "Which sample, or which search.")] = None,
+    seed: Annotated[int | None, option("N", "The random seed of the sample or the search.")] = None,
     workers: Workers = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Skip what is completed.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Skip completed combinations.")] = False,
     no_isolate: Annotated[
         bool, typer.Option("--no-isolate", help="Let the runs write in the project.")
     ] = False,
-    share: Annotated[list[str] | None, option("PATH", "A folder to write in. Repeatable.")] = None,
+    share: Annotated[
+        list[str] | None, option("PATH", "A folder that all runs write to. Repeatable.")
+    ] = None,
     dry_run: DryRun = False,
     launching: Launching,
     placing: Placing,
@@ -56,10 +58,15 @@ def tune(
     trials: Annotated[int | None, option("N", "How many runs a search makes.")] = None,
     maximize: Annotated[str | None, option("EXPRESSION", "Search for its highest value.")] = None,
     minimize: Annotated[str | None, option("EXPRESSION", "Search for its lowest value.")] = None,
-    prune: Annotated[str | None, option("CURVE", "Stop runs that fall behind in it.")] = None,
+    prune: Annotated[
+        str | None, option("CURVE", "Stop runs that fall behind in this curve.")
+    ] = None,
     parent: Parent = None,
 ) -> None:
-    """Run a script for each combination of flags. Our options come first."""
+    """Run a script for each combination of flags.
+
+    Put these options before the script. It exits with 1 if a run was neither completed nor pruned.
+    """
     from tfruns_py.launch import building_on
     from tfruns_py.rundir import UNSUCCESSFUL
     from tfruns_py.sweep import SweepOptions, parse_range, plan_sweep, start_sweep
@@ -100,7 +107,9 @@ def evaluate(
     ] = None,
     ranking: Ranking,
     prefix: Prefix = None,
-    again: Annotated[bool, typer.Option("--again", help="Also redo what is done.")] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Repeat evaluations that are done.")
+    ] = False,
     flag: Flag = None,
     flags: Flags = None,
     workers: Workers = None,
@@ -109,7 +118,10 @@ def evaluate(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Run a script on each run's files, and add its results to that run. Our options come first."""
+    """Test each run's checkpoint with a script, and add the results to that run.
+
+    Put these options before the script. It exits with 1 if a run could not be evaluated.
+    """
     from tfruns_py import sweep
     from tfruns_py.launch import given_flags
 
