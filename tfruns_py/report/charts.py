@@ -7,6 +7,7 @@ from itertools import compress
 
 import numpy as np
 
+from tfruns_py.query import columns_of
 from tfruns_py.report.lines import Numbers, finite, is_lone, steps_of, telling_places
 from tfruns_py.rundir import Curve
 from tfruns_py.tables import Better, best_places
@@ -22,24 +23,15 @@ _LARGEST = 1e300  # so that the range of an axis is finite
 
 
 @dataclass(frozen=True)
-class Line:
-    """One run's curve, as it is drawn. A NaN in `values` is a gap."""
-
-    #: The run's place among those of the chart.
+class SvgLine:
+    #: The run's index among the runs of the page.
     run: int
-    steps: Numbers
-    values: Numbers
-    #: The last, least and greatest value of the whole curve.
+    path: str
+    #: The last point, and each point that has a gap on both sides.
+    dots: list[tuple[float, float]]
+    #: The last, minimum and maximum value of the whole curve.
     ends: list[float]
     is_best: bool
-
-
-@dataclass(frozen=True)
-class SvgLine:
-    line: Line
-    path: str
-    #: The last point, and those that no line reaches.
-    dots: list[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -66,10 +58,13 @@ def charts(
     statuses: Sequence[str] = (),
 ) -> list[Chart]:
     """A page's chart for each curve's name, with a line for each run. `better` marks the best."""
-    names = _curve_names(curves_by_run)[:MOST_CHARTS]
-    share = _POINTS_ON_A_PAGE // max(1, len(names) * len(curves_by_run))
+    by_name = [*columns_of(curves_by_run).items()][:MOST_CHARTS]
+    share = _POINTS_ON_A_PAGE // max(1, len(by_name) * len(curves_by_run))
     most = min(max(share, 8), 2 * WIDTH)
-    return [_chart(name, _lines_of(name, curves_by_run, most, better, statuses)) for name in names]
+    return [
+        _chart(name, row, most, better.sign(f"metric_{name}") if better else 0, statuses)
+        for name, row in by_name
+    ]
 
 
 def sparkline(curve: Curve) -> str:
@@ -85,40 +80,23 @@ def sparkline(curve: Curve) -> str:
     return f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{box}">{path}</svg>'
 
 
-def _curve_names(curves_by_run: Iterable[Mapping[str, Curve]]) -> list[str]:
-    return list({name: None for curves in curves_by_run for name in curves})
-
-
-def _lines_of(
-    name: str,
-    curves_by_run: Sequence[Mapping[str, Curve]],
-    most_points: int,
-    better: Better | None,
-    statuses: Sequence[str],
-) -> list[Line]:
-    """A line for each run that has the curve.
-
-    Among three lines or more, the completed runs with the best last value are marked.
-    """
-    curves = {run: own[name] for run, own in enumerate(curves_by_run) if name in own}
-    ends = {run: curve.outline().last_min_max() for run, curve in curves.items()}
-    sign = better.sign(f"metric_{name}") if better and len(curves) > 2 else 0
-    lasts = [ends[run][0] if run in ends else None for run in range(len(statuses))]
-    best = best_places(sign, lasts, statuses)
-    return [
-        Line(run, *_thinned(c, most_points), ends[run], run in best) for run, c in curves.items()
-    ]
-
-
 def _thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
     values = finite(curve.values)
     kept = telling_places(values, most)
     return steps_of(curve)[kept], values[kept]
 
 
-def _chart(name: str, lines: Sequence[Line]) -> Chart:
-    steps = np.concatenate([line.steps for line in lines])
-    values = np.concatenate([line.values for line in lines])
+def _chart(
+    name: str, row: Sequence[Curve | None], most_points: int, sign: int, statuses: Sequence[str]
+) -> Chart:
+    """`row` has each run's curve. The best last value is marked only among three lines or more."""
+    curves = {run: curve for run, curve in enumerate(row) if curve is not None}
+    ends = {run: curve.outline().last_min_max() for run, curve in curves.items()}
+    lasts = [ends[run][0] if run in ends else None for run in range(len(statuses))]
+    best = best_places(sign, lasts, statuses) if len(curves) > 2 else []
+
+    points = {run: _thinned(curve, most_points) for run, curve in curves.items()}
+    steps, values = map(np.concatenate, zip(*points.values(), strict=True))
     known = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST)
     low, high = (known.min(), known.max()) if len(known) else (0, 1)
     is_log = bool(low > 0 and high > _LOG_SCALE_RATIO * low)
@@ -132,11 +110,12 @@ def _chart(name: str, lines: Sequence[Line]) -> Chart:
         return np.interp(scaled, y_range, (HEIGHT, 0)).round(1)
 
     drawn = []
-    for line in lines:
-        places = list(zip(x(line.steps).tolist(), y(scale(line.values)).tolist(), strict=True))
-        has_dot = is_lone(line.values)
-        has_dot[-1] = not math.isnan(line.values[-1])
-        drawn.append(SvgLine(line, _path(places), list(compress(places, has_dot))))
+    for run, (own_steps, own_values) in points.items():
+        pixels = list(zip(x(own_steps).tolist(), y(scale(own_values)).tolist(), strict=True))
+        has_dot = is_lone(own_values)
+        has_dot[-1] = not math.isnan(own_values[-1])
+        dots = list(compress(pixels, has_dot))
+        drawn.append(SvgLine(run, _path(pixels), dots, ends[run], run in best))
     x_ticks, y_ticks = _ticks(*x_range, least_gap=1), _ticks(*y_range, least_gap=is_log)
     x_labels = _step_labels(x_ticks)
     apart = math.ceil((_width(x_labels) + _CHARACTER) / np.diff(x(x_ticks)).min(initial=WIDTH))
@@ -151,9 +130,9 @@ def _chart(name: str, lines: Sequence[Line]) -> Chart:
     )
 
 
-def _path(places: Iterable[tuple[float, float]]) -> str:
+def _path(pixels: Iterable[tuple[float, float]]) -> str:
     """The `d` of an SVG path through these places, which is broken at each NaN."""
-    words = " ".join("M" if math.isnan(y) else f"{x:g},{y:g}" for x, y in places)
+    words = " ".join("M" if math.isnan(y) else f"{x:g},{y:g}" for x, y in pixels)
     return "".join(f"M{piece.strip()}" for piece in words.split("M") if piece.strip())
 
 
