@@ -3,8 +3,7 @@
 import math
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -17,7 +16,7 @@ from matplotlib.lines import Line2D
 
 from tfruns_py.display import in_notebook, notice
 from tfruns_py.errors import QueryError
-from tfruns_py.report.lines import Numbers, is_lone, line_style, telling_places
+from tfruns_py.report.lines import Numbers, PlotLine, is_lone, line_style, telling_places
 from tfruns_py.text import brief
 
 #: In inches: a column of a paper in two columns, and the whole of its page.
@@ -26,7 +25,8 @@ _FONT_POINTS = 8
 #: In inches: a character of the legend, an entry's line and margins, and a row.
 _CHARACTER, _KEY, _ROW = 0.068, 0.55, 0.165
 _POINTS_IN_A_PANEL = 60_000
-_LINE = re.compile(r".{1,32}$|.{8,31}[\W_]|.{32}")
+#: One line of an axis label. It ends after a slash, an underscore or the like, where it can.
+_LABEL_LINE = re.compile(r".{1,32}$|.{8,31}[\W_]|.{32}")
 #: After so many, the legend's keys are too short to show how the dashes differ.
 _MOST_STYLES = 30
 _STYLE: Any = {
@@ -37,27 +37,8 @@ _STYLE: Any = {
 }
 #: Publishers refuse matplotlib's usual Type 3 fonts.
 _SAVING: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
-
-
-@dataclass(frozen=True)
-class Line:
-    """A NaN is a gap."""
-
-    x: Numbers
-    y: Numbers
-    #: Of a smoothed line: its values as they were.
-    raw: Numbers | None
-    #: Of a mean: the lower and the upper edge of its band, and the fewest and the most runs that
-    #: it is of.
-    band: tuple[Numbers, Numbers] | None
-    runs: tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Panel:
-    name: str
-    #: By their places in the legend.
-    lines: Mapping[int, Line]
+#: A panel's lines, by their index in the legend.
+Lines = Mapping[int, PlotLine]
 
 
 class PrintFigure(Figure):
@@ -67,7 +48,7 @@ class PrintFigure(Figure):
 
 
 def draw(
-    panels: Sequence[Panel],
+    panels: Mapping[str, Lines],
     labels: Sequence[str],
     note: str,
     x_label: str,
@@ -76,11 +57,11 @@ def draw(
     log_x: bool,
 ) -> Figure:
     """`note` heads the legend. The x values are divided by `x_unit`."""
-    for panel in panels:
-        _check_scales(panel, log, log_x)
+    for name, lines in panels.items():
+        _check_scales(name, lines.values(), log, log_x)
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     down = math.ceil(len(panels) / across)
-    drawn = sorted({place for panel in panels for place in panel.lines if labels[place]})
+    drawn = sorted({place for lines in panels.values() for place in lines if labels[place]})
     if len(drawn) > _MOST_STYLES:
         notice(
             f"Of {len(drawn)} lines, some will look alike. Take means with `over`, or fewer runs."
@@ -98,10 +79,11 @@ def draw(
         figure = pyplot.figure(
             FigureClass=PrintFigure, figsize=(width, height), dpi=150, layout="constrained"
         )
-        for place, panel in enumerate(panels, 1):
-            axes = figure.add_subplot(down, across, place)
-            _draw_panel(axes, panel, x_unit, log, log_x)
+        for number, (name, lines) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(down, across, number)
+            _draw_panel(axes, lines, x_unit, log, log_x)
             axes.set_xlabel(brief(x_label))
+            axes.set_ylabel("\n".join(_LABEL_LINE.findall(brief(name))))
         if drawn or note:
             figure.legend(
                 [Line2D([], [], linewidth=1.6, **_look(place)) for place in drawn],
@@ -118,20 +100,19 @@ def draw(
     return figure
 
 
-def _check_scales(panel: Panel, log: bool, log_x: bool) -> None:
-    lines = panel.lines.values()
+def _check_scales(name: str, lines: Collection[PlotLine], log: bool, log_x: bool) -> None:
     if log and not any((line.y > 0).any() for line in lines):
-        raise QueryError(f"{panel.name!r} has no value above 0, so it cannot have a log scale.")
+        raise QueryError(f"{name!r} has no value above 0, so it cannot have a log scale.")
     if log_x and not any((line.x > 0).any() for line in lines):
-        raise QueryError(f"{panel.name!r} has no x above 0, so that cannot have a log scale.")
+        raise QueryError(f"{name!r} has no x above 0, so that cannot have a log scale.")
     if log and any((line.y <= 0).any() for line in lines):
-        notice(f"The log scale leaves out the values of {panel.name!r} that are not above 0.")
+        notice(f"The log scale leaves out the values of {name!r} that are not above 0.")
 
 
-def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool) -> None:
-    lines = panel.lines.values()
+def _draw_panel(axes: Axes, panel: Lines, x_unit: float, log: bool, log_x: bool) -> None:
+    lines = panel.values()
     most = min(max(_POINTS_IN_A_PANEL // len(lines), 500), 4000)
-    for place, line in panel.lines.items():
+    for place, line in panel.items():
         _draw_line(axes, line, _look(place), line.x / x_unit, most, log, log_x)
     if log:
         axes.set_yscale("log")
@@ -142,13 +123,12 @@ def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool)
     is_whole = all((line.x % x_unit == 0).all() for line in lines)
     _mark(axes.xaxis, log_x, is_whole, most=5)
     _mark(axes.yaxis, log, is_whole=False, most=7)
-    axes.set_ylabel(_wrapped(brief(panel.name)))
     axes.grid(alpha=0.3, linewidth=0.5)
     axes.tick_params(which="both", labelsize=_FONT_POINTS)
 
 
 def _draw_line(
-    axes: Axes, line: Line, look: dict[str, Any], x: Numbers, most: int, log: bool, log_x: bool
+    axes: Axes, line: PlotLine, look: dict[str, Any], x: Numbers, most: int, log: bool, log_x: bool
 ) -> None:
     def thinned(*columns: Numbers) -> list[Numbers]:
         kept = [telling_places(column, most // len(columns)) for column in columns]
@@ -172,11 +152,6 @@ def _draw_line(
     axes.plot(own_x, y, linewidth=1.2, **look)
     if (lone := is_lone(y)).any():
         axes.scatter(own_x[lone], y[lone], s=8, color=colour)
-
-
-def _wrapped(name: str) -> str:
-    """In lines that end after a slash, an underscore or the like."""
-    return "\n".join(_LINE.findall(name))
 
 
 def _look(place: int) -> dict[str, Any]:

@@ -21,6 +21,19 @@ _DASHES = ((), (5, 2), (1, 2))
 _MOST_PLACES = 200_000
 
 
+class PlotLine(NamedTuple):
+    """One line of a figure. A NaN is drawn as a gap."""
+
+    x: Numbers
+    y: Numbers
+    #: For a smoothed line, the values before smoothing.
+    raw: Numbers | None
+    #: For a mean, the lower and upper edge of its band.
+    band: tuple[Numbers, Numbers] | None
+    #: The smallest and the largest number of runs behind any of its points.
+    runs: tuple[int, int]
+
+
 class Spread(NamedTuple):
     """At each `x`: the `mean` and sample `deviation` of the `runs` that reach it."""
 

@@ -13,7 +13,7 @@ from tfruns_py.display import counted, notice
 from tfruns_py.errors import ColumnError, ExportError, QueryError, listed, require
 from tfruns_py.lineage import stages_of
 from tfruns_py.query import Column, OrderBy, Run, Runs, as_columns, columns_of, curves_named, select
-from tfruns_py.report.lines import Numbers, finite, restarts_in, spread_of
+from tfruns_py.report.lines import Numbers, PlotLine, finite, restarts_in, spread_of
 from tfruns_py.report.points import XAxis, curve_called, curve_names
 from tfruns_py.rundir import Curve
 from tfruns_py.store import is_url
@@ -22,8 +22,6 @@ from tfruns_py.text import brief, differences, short_ids
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from tfruns_py.report.figure import Line
 
 _MOST_PANELS = 36
 _FORMATS = (".pdf", ".svg", ".png")
@@ -91,28 +89,29 @@ def save_figure(figure: "Figure", path: Path) -> None:
 
 
 def figure_of(shown: Sequence[Run] | Sequence[Group], names: OrderBy, style: Style) -> "Figure":
-    from tfruns_py.report.figure import Panel, draw
+    from tfruns_py.report.figure import draw
 
     groups = [each if isinstance(each, Group) else Group({}, [each]) for each in shown]
     if not (runs := [run for group in groups for run in group.runs]):
         raise QueryError("There are no runs to plot. A mean takes only those that completed.")
     is_averaged, axis = isinstance(shown[0], Group), XAxis(style.x, runs)
     wanted, curves = _curves(runs, names, axis)
-    panels = []
+    panels = {}
     for heading, spellings in wanted.items():
         points = [list(axis.points(group.runs, spellings, curves, is_averaged)) for group in groups]
         lines = {n: _line(own, is_averaged, style.smooth) for n, own in enumerate(points) if own}
         if not lines:
             raise QueryError(f"No run has {heading!r} and {axis.name!r} together.")
-        panels.append(Panel(heading, lines))
+        panels[heading] = lines
     if lacking := [run.id[-4:] for run in runs if run.id in axis.lacking]:
         notice(f"Left out curves of {listed(lacking, 5)}, which have no {axis.name} to go with.")
     if diverged := [run.id[-4:] for run in runs if run.id in axis.diverged]:
         notice(f"The lines have gaps where {listed(diverged, 5)} logged NaN or an infinity.")
-    counts = sorted({n for panel in panels for line in panel.lines.values() for n in line.runs})
+    all_lines = [line for lines in panels.values() for line in lines.values()]
+    counts = sorted({count for line in all_lines for count in line.runs})
     note = f"mean ± std of {f'{counts[0]} to ' * (len(counts) > 1)}{counted(counts[-1], 'run')}"
     labels = labels_of(groups) if is_averaged else _legend(runs)
-    longest = max(np.nanmax(line.x, initial=0) for p in panels for line in p.lines.values())
+    longest = max(np.nanmax(line.x, initial=0) for line in all_lines)
     return draw(panels, labels, note * is_averaged, *axis.label(longest), style.log, style.log_x)
 
 
@@ -142,9 +141,7 @@ def _curves(
     return wanted, curves
 
 
-def _line(points: Sequence[tuple[Numbers, Numbers]], is_averaged: bool, smooth: float) -> "Line":
-    from tfruns_py.report.figure import Line
-
+def _line(points: Sequence[tuple[Numbers, Numbers]], is_averaged: bool, smooth: float) -> PlotLine:
     (x, raw), band, runs = points[0], None, np.ones(1)
     smoothed = [(own_x, _smoothed(own_x, own_y, smooth)) for own_x, own_y in points]
     y = smoothed[0][1]
@@ -157,7 +154,7 @@ def _line(points: Sequence[tuple[Numbers, Numbers]], is_averaged: bool, smooth: 
         """With a gap before each stage, so that no line runs backwards."""
         return np.insert(finite(values), cuts, np.nan)
 
-    return Line(
+    return PlotLine(
         np.insert(x, cuts, x[cuts]),
         broken(y),
         broken(raw) if smooth else None,
