@@ -17,7 +17,6 @@ from pygments.util import ClassNotFound
 
 from tfruns_py.common import RunPaths, StrPath
 from tfruns_py.display import has_browser, in_notebook, notice, open_in_browser
-from tfruns_py.errors import ExportError
 from tfruns_py.query import Run, Runs, curves_of, run_or_latest, select, system_curves
 from tfruns_py.report.charts import HEIGHT, MOST_CHARTS, WIDTH, charts
 from tfruns_py.report.facts import (
@@ -32,8 +31,7 @@ from tfruns_py.report.lineage import relatives_of
 from tfruns_py.report.lines import line_style
 from tfruns_py.report.media import side_by_side
 from tfruns_py.rundir import source_texts
-from tfruns_py.store import is_url
-from tfruns_py.tables import make_comparison, save_export
+from tfruns_py.tables import export_path, make_comparison, save_export
 from tfruns_py.text import brief, differences, exact, size, visible
 
 _HIGHLIGHTED_CHARACTERS = 150_000
@@ -158,11 +156,8 @@ def _highlighted(texts: dict[str, str], first: str | None) -> dict[str, Markup |
 def _present(page: str, to: StrPath | None) -> Report:
     if to is None and in_notebook():
         return Report(page, None)
-    if to is not None and is_url(to):
-        raise ExportError(f"{to} is a URL. Save the page to a file on this machine.")
-    path = Path(to or Path(tempfile.mkdtemp(prefix="tfruns-"), "report.html")).expanduser()
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise ExportError(f"{path} is no name for a page. End it in .html.")
+    file = to or Path(tempfile.mkdtemp(prefix="tfruns-"), "report.html")
+    path = export_path(file, (".html", ".htm"))
     save_export(path, lambda draft: draft.write_bytes(page.encode(errors="backslashreplace")))
     notice(f"The page is {path}")
     if to is None and has_browser():

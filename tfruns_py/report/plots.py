@@ -10,21 +10,19 @@ import numpy as np
 
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted, notice
-from tfruns_py.errors import ColumnError, ExportError, QueryError, listed, require
+from tfruns_py.errors import ColumnError, QueryError, listed, require
 from tfruns_py.lineage import stages_of
 from tfruns_py.query import Column, OrderBy, Run, Runs, as_columns, columns_of, curves_named, select
 from tfruns_py.report.lines import Numbers, PlotLine, finite, restarts_in, spread_of
 from tfruns_py.report.points import XAxis, curve_called, curve_names
 from tfruns_py.rundir import Curve
-from tfruns_py.store import is_url
-from tfruns_py.tables import Group, groups_of, labels_of, output_flags, save_export
+from tfruns_py.tables import Group, export_path, groups_of, labels_of, output_flags, save_export
 from tfruns_py.text import brief, differences, short_ids
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PANELS = 36
-_FORMATS = (".pdf", ".svg", ".png")
 
 
 @dataclass(frozen=True)
@@ -77,11 +75,7 @@ def plot_runs(
 
 
 def figure_path(to: StrPath) -> Path:
-    if is_url(to):
-        raise ExportError(f"{to} is a URL. Save the figure to a file on this machine.")
-    if (path := Path(to).expanduser()).suffix.lower() not in _FORMATS:
-        raise ExportError(f"Cannot tell the format of {path}. End it in {' '.join(_FORMATS)}")
-    return path
+    return export_path(to, (".pdf", ".svg", ".png"))
 
 
 def save_figure(figure: "Figure", path: Path) -> None:

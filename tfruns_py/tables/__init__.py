@@ -8,6 +8,7 @@ and `export` to files, some of them `readable`.
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison
 from tfruns_py.tables.export import (
     WRITERS,
+    export_path,
     save_export,
     to_csv,
     to_json,

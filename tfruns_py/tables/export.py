@@ -12,7 +12,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -202,24 +202,28 @@ def write_table(
     statuses: Sequence[str] | None = None,
 ) -> Path:
     """With `better`, each column's best is marked, among the completed of `statuses`."""
-    path = Path(to).expanduser()
-    write = WRITERS.get(path.suffix.lower())
-    if write is None:
-        raise ExportError(f"Cannot tell the format of {path}. End it in one of {' '.join(WRITERS)}")
-    if is_url(to):
-        raise ExportError(f"{to} is a URL. Export to a file on this machine.")
-    is_for_reading = path.suffix.lower() in _FOR_READING
+    path = export_path(to, WRITERS)
+    ending = path.suffix.lower()
+    is_for_reading, is_latex = ending in _FOR_READING, ending == ".tex"
     if (better or plus_minus) and not is_for_reading:
         raise ExportError(f"Only {' '.join(_FOR_READING)} can mark the best or write mean ± std.")
     table = {name: list(map(_in_utc, values)) for name, values in table.items()}
-    is_latex = path.suffix.lower() == ".tex"
     content = readable(table, better, plus_minus, statuses, is_latex) if is_for_reading else table
-    return save_export(path, lambda draft: write(content, draft))
+    return save_export(path, lambda draft: WRITERS[ending](content, draft))
 
 
 def _in_utc(value: Any) -> Any:
     """A time with no zone is local, as it is in a filter."""
     return value.astimezone(UTC) if isinstance(value, datetime) else value
+
+
+def export_path(to: StrPath, endings: Collection[str]) -> Path:
+    """Return `to` as a path, after checking that it is local and has one of these endings."""
+    if is_url(to):
+        raise ExportError(f"{to} is a URL. Save to a file on this machine.")
+    if (path := Path(to).expanduser()).suffix.lower() not in endings:
+        raise ExportError(f"Cannot tell the format of {path}. End it in {' or '.join(endings)}")
+    return path
 
 
 def save_export(path: Path, write: Callable[[Path], object]) -> Path:
