@@ -130,13 +130,16 @@ def column_of(heading: str, name: str, values: list[Any], digits: int = 4) -> Te
         return TextColumn(heading, values)
     if name in TIME_COLUMNS:
         cells = [value and _time(value) for value in values]
-    elif name == "duration":
-        cells = [None if value is None else span(value) for value in values]
-    elif name == "disk_bytes":
-        cells = [None if value is None else size(value) for value in values]
     else:
-        cells = column_texts(name, values, digits, None if name == "id" else WIDEST_CELL)
+        cells = cell_texts(name, values, digits, WIDEST_CELL)
     return TextColumn(heading, [text or "-" for text in cells], is_numeric(values))
+
+
+def cell_texts(name: str, values: Sequence[Any], digits: int, width: int) -> list[str]:
+    """Like `column_texts`, but durations and sizes get units, and ids are never shortened."""
+    if spell := {"duration": span, "disk_bytes": size}.get(name):
+        return ["" if value is None else spell(value) for value in values]
+    return column_texts(name, values, digits, None if name == "id" else width)
 
 
 def _time(value: datetime) -> str:

@@ -29,6 +29,7 @@ from tfruns_py.tables.means import (
     labels_of,
     means_table,
     output_flags,
+    ranked_rows,
     rows_by_value,
 )
 from tfruns_py.tables.redoing import Redoing

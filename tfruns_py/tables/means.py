@@ -257,7 +257,7 @@ def ask_for_means(
         return means.get(f"{name}_mean") or [own[0] for own in _split(values, groups)]
 
     orders = [(order, values_of(order.column)) for order in query.order]
-    places = _ranked(len(groups), orders, list(map(values_of, query.per)), query.limit)
+    places = ranked_rows(len(groups), orders, list(map(values_of, query.per)), query.limit)
     base = _baseline_among(groups, baseline)
     if needs_baseline and not base:
         group_of = {run.run_dir: group for group in groups for run in group.runs}
@@ -391,10 +391,13 @@ def _split(values: list[Any], groups: Sequence[Group]) -> list[list[Any]]:
     return [[next(rest) for _ in group.runs] for group in groups]
 
 
-def _ranked(
-    count: int, orders: list[tuple[Order, list[Any]]], per: list[list[Any]], limit: int | None
+def ranked_rows(
+    count: int,
+    orders: Sequence[tuple[Order, list[Any]]],
+    per: Sequence[list[Any]] = (),
+    limit: int | None = None,
 ) -> list[int]:
-    """The places of the rows that are kept, in order. The limit holds for each value of `per`."""
+    """Sort row indices as a query sorts runs, and keep `limit` of them for each value of `per`."""
     places = list(range(count))
     for order, values in reversed(orders):
         cells = list(map(cell, values))

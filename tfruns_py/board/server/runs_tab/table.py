@@ -20,6 +20,7 @@ from tfruns_py.errors import QueryError, listed
 from tfruns_py.lineage import Checker
 from tfruns_py.query import (
     Column,
+    Order,
     OrderBy,
     Selection,
     Table,
@@ -31,7 +32,8 @@ from tfruns_py.query import (
     resolve,
     without_repeats,
 )
-from tfruns_py.rundir import FIXED_COLUMNS, LIVE, Cell, cell
+from tfruns_py.report.listing import cell_texts
+from tfruns_py.rundir import FIXED_COLUMNS, LIVE
 from tfruns_py.tables import (
     Better,
     best_places,
@@ -39,19 +41,10 @@ from tfruns_py.tables import (
     configurations_in,
     deviation,
     mean,
+    ranked_rows,
     rows_by_value,
 )
-from tfruns_py.text import (
-    brief,
-    column_texts,
-    differences,
-    differing_columns,
-    exact,
-    short_ids,
-    size,
-    span,
-    told_apart,
-)
+from tfruns_py.text import brief, differences, differing_columns, exact, short_ids, told_apart
 
 PAGE_ROWS = 100
 _LONGEST_CELL, _LONGEST_TOOLTIP = 40, 2000
@@ -147,9 +140,7 @@ def _spellings_of(columns: Sequence[Column], names: Collection[str]) -> dict[str
 
 
 def texts_of(name: str, values: Sequence[Any]) -> list[str]:
-    if spell := {"duration": span, "disk_bytes": size}.get(name):
-        return ["" if value is None else spell(value) for value in values]
-    return column_texts(name, values, width=None if name == "id" else _LONGEST_CELL)
+    return cell_texts(name, values, 6, _LONGEST_CELL)
 
 
 def _signs_of(table: Table, spellings: Mapping[str, str], better: Better) -> dict[str, int]:
@@ -209,15 +200,16 @@ def groups_page(
     def heading(column: Column) -> str:
         return resolve(column, answer.all_columns, columns).name
 
-    names = list(map(heading, keys))
+    names, on_page = list(map(heading, keys)), slice(first, first + PAGE_ROWS)
     if averaging:
-        configurations, everyone, notes = _by_configuration(table, averaging.over, names)
+        orders = [(order, table[heading(order.column)]) for order in query.order]
+        configurations, everyone, notes = _by_configuration(table, averaging.over, names, orders)
         notes += [] if query.limit is None else [_BIASED]
-        for order in reversed(query.order):
-            _sort(everyone, table[heading(order.column)], bool(order.decreasing))
+        labels = differences(configurations[on_page])
     else:
         everyone, notes = _by_value(table, names), []
-    shown = everyone[first : first + PAGE_ROWS]
+        labels = told_apart([table[names[0]][members[0]] for members in everyone[on_page]])
+    shown = everyone[on_page]
     signs = _signs_of(table, _spellings_of(columns, answer.all_columns), better_in(selection.store))
 
     def cells(name: str, values: Sequence[Any]) -> list[GroupCell]:
@@ -232,10 +224,6 @@ def groups_page(
         best = best_places(signs.get(name, 0), means, None)
         return [_averaged(_present(values, own), n in best) for n, own in enumerate(shown, first)]
 
-    if averaging:
-        labels = differences([configurations[members[0]] for members in shown])
-    else:
-        labels = told_apart([table[names[0]][members[0]] for members in shown])
     by_column = {name: cells(name, values) for name, values in table.items()}
     rows = [
         {
@@ -280,8 +268,8 @@ def _by_value(table: Table, names: Sequence[str]) -> list[list[int]]:
 
 
 def _by_configuration(
-    table: Table, over: OrderBy, by: Sequence[str]
-) -> tuple[dict[int, dict[str, Any]], list[list[int]], list[str]]:
+    table: Table, over: OrderBy, by: Sequence[str], orders: Sequence[tuple[Order, list[Any]]]
+) -> tuple[list[dict[str, Any]], list[list[int]], list[str]]:
     """As `configurations_in`, of the completed runs, and with each one by its first run's place."""
     places = [n for n, status in enumerate(table["status"]) if status in ("completed", "imported")]
     completed = {name: [values[place] for place in places] for name, values in table.items()}
@@ -289,18 +277,15 @@ def _by_configuration(
     if left_out := len(table["id"]) - len(places):
         notes.append(f"Left out {counted(left_out, 'run')} that did not complete.")
     groups = [[places[row] for row in group] for group in groups]
-    return dict(zip((g[0] for g in groups), configurations, strict=True)), groups, notes
+    ranked = ranked_rows(len(groups), [(order, _sort_keys(own, groups)) for order, own in orders])
+    return [configurations[n] for n in ranked], [groups[n] for n in ranked], notes
 
 
-def _sort(groups: list[list[int]], values: Sequence[Any], is_decreasing: bool) -> None:
-    """By each group's mean, since to go by its best run would favour the luckiest."""
-    is_averaged = is_numeric(values)
-
-    def key(members: Members) -> Cell:
-        return cell(mean(_present(values, members)) if is_averaged else values[members[0]])
-
-    groups.sort(key=key, reverse=is_decreasing)
-    groups.sort(key=lambda members: key(members).kind)
+def _sort_keys(values: Sequence[Any], groups: Sequence[Members]) -> list[Any]:
+    """Groups sort by their means, since sorting by the best run would favour a lucky seed."""
+    if is_numeric(values):
+        return [mean(_present(values, members)) for members in groups]
+    return [values[members[0]] for members in groups]
 
 
 def _present(values: Sequence[Any], members: Members) -> list[Any]:
