@@ -122,9 +122,9 @@ def spell_columns(columns: Sequence[Column]) -> str:
 
 def spell_column(column: Column) -> str:
     """With the name that it has been given, if any."""
-    return (
-        f"{Column(column.name).text} = {column.text}" if isinstance(column, Named) else column.text
-    )
+    if isinstance(column, Named):
+        return f"{Column(column.name).text} = {column.text}"
+    return column.text
 
 
 def _count(text: str, what: str) -> int | None:

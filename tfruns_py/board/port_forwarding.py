@@ -57,12 +57,12 @@ def proxy_template() -> str | None:
 def public_url(url: str) -> str:
     """The board's URL as the user's browser must spell it, which may be through a proxy."""
     template, parts = proxy_template(), urlsplit(url)
-    if not template:
-        return parts.path if f"/proxy/absolute/{parts.port}/" in parts.path else url
-    base = template.replace("%PORT%", str(parts.port)).rstrip("/")
-    if f"{base}/".endswith(parts.path):
+    base = (template or "").replace("%PORT%", str(parts.port)).rstrip("/")
+    if template and f"{base}/".endswith(parts.path):
         return f"{base}/"
-    return parts.path if f"/proxy/absolute/{parts.port}/" in parts.path else base + parts.path
+    if f"/proxy/absolute/{parts.port}/" in parts.path:
+        return parts.path
+    return base + parts.path if template else url
 
 
 def with_token(url: str, token: str | None) -> str:
@@ -101,9 +101,8 @@ def tunnel_command(port: int) -> str | None:
         jump = [] if login == node else ["-J", f"{user}@{login}"]
         return shlex.join([*words, *jump, f"{user}@{node}"])
     address, ssh_port = connection[2:]
-    return shlex.join(
-        [*words, *([] if ssh_port == "22" else ["-p", ssh_port]), f"{user}@{address}"]
-    )
+    options = [] if ssh_port == "22" else ["-p", ssh_port]
+    return shlex.join([*words, *options, f"{user}@{address}"])
 
 
 def notebook_cell() -> tuple[str, str] | None:

@@ -62,9 +62,8 @@ def sections_of(run: Run) -> dict[str, dict[str, str]]:
 
 def properties_of(run: Run) -> dict[str, Any]:
     """Less those that have a section of their own."""
-    return {
-        n: v for n, v in run.properties.items() if n not in ("model", "files_read", "read_from")
-    }
+    shown_elsewhere = ("model", "files_read", "read_from")
+    return {name: value for name, value in run.properties.items() if name not in shown_elsewhere}
 
 
 def duration_of(run: Run) -> str:

@@ -100,22 +100,15 @@ def _by_interest(table: Table) -> Iterator[str]:
     all_completed = all(table.get("completed", []))
     first = [*flags[:3], *([] if all_completed else ["status"]), *(finals + curves)[:1], "name"]
     turns = (name for pair in zip_longest(flags, finals) for name in pair)
-    rest = [
-        "status",
-        "start",
-        *curves,
-        "duration",
-        "tags",
-        *(n for n in differing if n == "script"),
-    ]
+    script = ["script"] if "script" in differing else []
+    rest = ["status", "start", *curves, "duration", "tags", *script]
     yield from (name for name in dict.fromkeys([*first, *turns, *rest]) if name and name in table)
 
 
 def _place(name: str, table_order: list[str]) -> tuple[int, int]:
     groups = ("name", "flag_", "eval_", "metric_", "")
-    return next(i for i, group in enumerate(groups) if name.startswith(group)), table_order.index(
-        name
-    )
+    group = next(number for number, prefix in enumerate(groups) if name.startswith(prefix))
+    return group, table_order.index(name)
 
 
 def headings_of(names: Sequence[str]) -> dict[str, str]:

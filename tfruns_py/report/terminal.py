@@ -36,9 +36,10 @@ from tfruns_py.text import brief, exact, size, told_apart, visible
 
 _OUTPUT_LINES = 10
 _MOST_FILES = 20
-
 _WIDEST_COMPARED = 32
 _LONGEST_BAR = 40
+#: Each section's title and lines. A section with no lines is left out.
+Sections = list[tuple[str, list[str]]]
 
 
 def means_listing(means: Means, better: Better, width: int) -> list[str]:
@@ -63,7 +64,7 @@ def means_listing(means: Means, better: Better, width: int) -> list[str]:
     return grid(columns)
 
 
-def describe_means(means: Means, better: Better) -> list[tuple[str, list[str]]]:
+def describe_means(means: Means, better: Better) -> Sections:
     """A section for each result, with a sentence on each configuration."""
     sections, results = [], averaged_in(without_repeats(means.table))
     for name, heading in headings_of(results).items():
@@ -92,7 +93,7 @@ def _sentences(means: Means, result: str, better: Better) -> list[str]:
     return list(map(sentence, means.groups, differences_in(means.table, result)))
 
 
-def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
+def describe_run(run: Run, width: int) -> Sections:
     """Sections, each a title and its lines. There are no empty ones."""
     row, provenance = run.to_dict(), run.provenance
     output = visible(output_ends(run)[-10_000:])
@@ -113,8 +114,9 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         environment["packages"] = f"{len(provenance.packages):,}, which --requirements lists"
     curves = run.metrics if provenance.was_printed else {}
     printed = {name: value for name, value in run.evaluation.items() if f"eval_{name}" in curves}
+    source = brief(", ".join(provenance.source))
     sections = {
-        f"Run {brief(run.id)}": _facts(facts),
+        f"Run {brief(run.id)}": _pairs({name: brief(v) for name, v in facts.items() if v}),
         "Problems": [brief(problem) for problem in run.problems],
         "Evaluation": _pairs({n: v for n, v in run.evaluation.items() if n not in printed}),
         "Evaluation, from the output": _pairs(printed),
@@ -128,7 +130,7 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         "Files": _pairs(file_sizes(provenance.file_sizes, _MOST_FILES)),
         "Files that were deleted": _pairs(file_sizes(provenance.files_deleted, _MOST_FILES)),
         "Files that were not kept": _pairs(provenance.files_left_out),
-        "Source": _filled(", ".join(provenance.source), width),
+        "Source": textwrap.wrap(source, width, break_on_hyphens=False, break_long_words=False),
         "Environment": _pairs(environment),
         "Traceback": visible(run.traceback or "").splitlines(),
         "End of output": [] if run.traceback else output.splitlines()[-_OUTPUT_LINES:],
@@ -136,7 +138,7 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
     return [(title, lines) for title, lines in sections.items() if lines]
 
 
-def describe_comparison(found: Comparison, width: int) -> list[tuple[str, list[str]]]:
+def describe_comparison(found: Comparison, width: int) -> Sections:
     """Sections, each a title and its lines."""
     table = partial(_compared, labels=found.labels, width=width)
     counts = {
@@ -153,14 +155,11 @@ def describe_comparison(found: Comparison, width: int) -> list[tuple[str, list[s
         "Data that differs": table(found.data),
         "Other differences": table(found.facts),
         "Packages that differ": table(found.packages),
-        **{
-            f"{brief(diff.file)}, from {found.labels[0]} to {', '.join(diff.labels)}": list(
-                map(visible, diff.lines)
-            )
-            for diff in found.diffs
-        },
-        "The same in all": [same] if same else [],
     }
+    for diff in found.diffs:
+        title = f"{brief(diff.file)}, from {found.labels[0]} to {', '.join(diff.labels)}"
+        sections[title] = list(map(visible, diff.lines))
+    sections["The same in all"] = [same] if same else []
     return [(title, lines) for title, lines in sections.items() if lines]
 
 
@@ -197,7 +196,7 @@ def _total_width(columns: Sequence[TextColumn]) -> int:
     return sum(column.width + len(GAP) for column in columns) - len(GAP)
 
 
-def describe_importance(found: Importance, width: int) -> list[tuple[str, list[str]]]:
+def describe_importance(found: Importance, width: int) -> Sections:
     """One section, with a bar for each flag."""
     flags, shares, best = found.table.values()
     names = TextColumn("flag", [brief(name) for name in flags])
@@ -210,21 +209,12 @@ def describe_importance(found: Importance, width: int) -> list[tuple[str, list[s
     return [(title, grid([names, percents, bars, values]))]
 
 
-def _facts(values: Mapping[str, Any]) -> list[str]:
-    return _pairs({name: brief(value) for name, value in values.items() if value})
-
-
-def _filled(text: str, width: int) -> list[str]:
-    return textwrap.wrap(brief(text), width, break_on_hyphens=False, break_long_words=False)
-
-
 def _pairs(values: Mapping[str, Any]) -> list[str]:
     width = max(map(len, values), default=0)
     lines = []
     for name, value in values.items():
-        text = textwrap.indent(
-            visible("None" if value is None else exact(value)), " " * (width + 2)
-        )
+        text = visible("None" if value is None else exact(value))
+        text = textwrap.indent(text, " " * (width + 2))
         lines += f"{brief(name):<{width}}  {text[width + 2 :]}".splitlines()
     return lines
 

@@ -46,6 +46,7 @@ from tfruns_py.errors import BoardError, TfrunsError
 
 _FIRST_LOAD_SECONDS = 5
 _PROFILERS = ("xprof.", "tensorboard_plugin_profile.")
+_loading = threading.Lock()
 
 
 def serve(settings: Settings, scratch: Path, tell: Callable[[str], None]) -> str:
@@ -57,10 +58,8 @@ def serve(settings: Settings, scratch: Path, tell: Callable[[str], None]) -> str
     loader = Loader(logdir, flags.samples_per_plugin)
     threading.Thread(target=loader.follow, daemon=True).start()
     updater.show(settings.selection, settings.first_matches)
-    router, prefix = (
-        LinkRouter(updater, _Dashboards(settings, flags, loader).of),
-        settings.path_prefix,
-    )
+    router = LinkRouter(updater, partial(_dashboards, settings, flags, loader))
+    prefix = settings.path_prefix
     try:
         app = with_links(guarded(with_assets(router, prefix), settings), prefix)
         server = _bind(app, flags, settings)
@@ -82,9 +81,8 @@ def _bind(app: Any, flags: Any, settings: Settings) -> Any:
 
 
 def _flags(settings: Settings, logdir: Path) -> Any:
-    board = program.TensorBoard(
-        [loader for some in _plugin_loaders() for loader in some], front_page
-    )
+    built_in, installed = _plugin_loaders()
+    board = program.TensorBoard(built_in + installed, front_page)
     ours = {
         "logdir": str(logdir),
         "host": settings.host,
@@ -112,27 +110,22 @@ def _plugin_loaders() -> tuple[list[Any], list[Any]]:
     return list(map(make_plugin_loader, built_in)), list(map(make_plugin_loader, installed))
 
 
-class _Dashboards:
-    def __init__(self, settings: Settings, flags: Any, loader: Loader) -> None:
-        self._settings, self._flags, self._loader = settings, flags, loader
-        self._loading = threading.Lock()
-
-    def of(self, updater: Updater) -> Any:
-        """The application for one selection, once its first page would have the runs on it."""
-        provider, by_path = Provider(updater, self._loader), ProviderByPath(updater, self._loader)
-        built_in, installed = _plugin_loaders()
-        loaders = [
-            *(_Plugin(partial(_built_in, updater, by_path, each)) for each in built_in),
-            *(_Plugin(partial(_installed, updater, by_path, each)) for each in installed),
-        ]
-        # After the core, which has no tab, and Time Series. The last tabs are out of sight.
-        loaders.insert(2, _Plugin(lambda _: _RunsPlugin(updater, self._settings.has_actions)))
-        with self._loading:
-            app = TensorBoardWSGIApp(self._flags, loaders, provider, front_page)
-        deadline = time.monotonic() + _FIRST_LOAD_SECONDS  # large runs may take longer still
-        while not provider.has_every_run() and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return app
+def _dashboards(settings: Settings, flags: Any, loader: Loader, updater: Updater) -> Any:
+    """The application for one selection, once its first page would have the runs on it."""
+    provider, by_path = Provider(updater, loader), ProviderByPath(updater, loader)
+    built_in, installed = _plugin_loaders()
+    loaders = [
+        *(_Plugin(partial(_built_in, updater, by_path, each)) for each in built_in),
+        *(_Plugin(partial(_installed, updater, by_path, each)) for each in installed),
+    ]
+    # After the core, which has no tab, and Time Series. The last tabs are out of sight.
+    loaders.insert(2, _Plugin(lambda _: _RunsPlugin(updater, settings.has_actions)))
+    with _loading:
+        app = TensorBoardWSGIApp(flags, loaders, provider, front_page)
+    deadline = time.monotonic() + _FIRST_LOAD_SECONDS  # large runs may take longer still
+    while not provider.has_every_run() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return app
 
 
 def _built_in(updater: Updater, by_path: Provider, loader: Any, context: Any) -> Any:
@@ -206,9 +199,8 @@ def _debugger(updater: Updater, context: Any, stock: Any) -> Any:
     """The Debugger V2 plugin, which reads just one dump, on the selection's first."""
 
     def dump() -> str | None:
-        return next(
-            (str(d) for c in updater.shown.contents.values() for d in c.debugger_dumps), None
-        )
+        contents = updater.shown.contents.values()
+        return next((str(dump) for found in contents for dump in found.debugger_dumps), None)
 
     @cache
     def routes(folder: str) -> Any:

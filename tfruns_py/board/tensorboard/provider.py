@@ -113,9 +113,6 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
                 if _has(wanted.tags, tag):
                     yield entry.label, tag, curve, entry.start, None
 
-    def _loaded(self) -> Any:
-        return self._files.list_runs(RequestContext(), experiment_id="")
-
     def _names(self) -> list[tuple[Any, str]]:
         """TensorBoard's runs, which are folders in the log folder, and their names in the legend.
 
@@ -124,7 +121,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         """
         shown, names, observed = self._updater.shown, [], []
         folders: dict[str, dict[PurePath, Any]] = defaultdict(dict)
-        for run in self._loaded():
+        for run in self._files.list_runs(RequestContext(), experiment_id=""):
             key, *below = PurePath(run.run_name).parts
             if META not in below:
                 folders[key][PurePath(*below)] = run

@@ -85,9 +85,8 @@ class RunsTab:
         link = Link.from_parameters(given)
         named = [run.run_dir for run in shown.runs] if given.get("scope") == "board" else None
         selection = Selection(shown.selection.store, link.query(), named)
-        found = answer(
-            _Question(given, link, selection, request.method == "POST" and request.is_json)
-        )
+        is_posted = request.method == "POST" and request.is_json
+        found = answer(_Question(given, link, selection, is_posted))
         return found if isinstance(found, Reply) else Reply(found)
 
     def _state(self) -> dict[str, Any]:

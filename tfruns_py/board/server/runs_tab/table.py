@@ -55,6 +55,7 @@ _FLAGS_ROOM, _PADDING = 64, 3
 Members = Sequence[int]
 #: A `text`, an `aside` in smaller letters, and whether it `isBest`.
 GroupCell = dict[str, Any]
+_DEFINITION = re.compile(r"(?:`[^`]*`|[^\s=`]+) *= *(.*)", re.DOTALL)
 _PARENT = "prop_parent"
 _BIASED = "The limit picks runs before their means are taken."
 
@@ -147,9 +148,7 @@ def _signs_of(table: Table, spellings: Mapping[str, str], better: Better) -> dic
     """1 where higher is better and -1 where lower is. A named column goes by its expression."""
 
     def meaning(name: str) -> str:
-        definition = re.fullmatch(
-            r"(?:`[^`]*`|[^\s=`]+) *= *(.*)", spellings.get(name, ""), re.DOTALL
-        )
+        definition = _DEFINITION.fullmatch(spellings.get(name, ""))
         return definition[1] if definition else name
 
     signs = {name: better.sign(meaning(name)) for name in table if not name.startswith("flag_")}
