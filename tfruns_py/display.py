@@ -1,4 +1,4 @@
-"""How we reach the user: notices, warnings, progress bars, and a notebook or browser to show in."""
+"""Shows things to the user: notices, warnings, progress bars, and pages in a browser."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def notice(message: str) -> None:
-    """Print to stderr. This never raises, so it also serves for faults in a training process."""
+    """Print a message to stderr. It never raises, so it is safe inside a training process."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stderr.write(f"tfruns: {message}\n")
         sys.stderr.flush()
@@ -34,7 +34,7 @@ def warn(message: str) -> None:
 
 
 def print_warnings_plainly() -> None:
-    """As notices, in a process of ours, where there is no call of the user's to point at."""
+    """Print warnings as notices. For our own processes, which have no user code to point at."""
     warnings.showwarning = lambda message, *_, **__: notice(str(message))
 
 
@@ -44,7 +44,7 @@ def in_notebook() -> bool:
 
 
 def has_browser() -> bool:
-    """Whether a graphical browser can open here. A text one would take over the terminal."""
+    """Whether a graphical browser can open here. A text browser would take over the terminal."""
     if in_notebook() or "SSH_CONNECTION" in os.environ or "SLURM_JOB_ID" in os.environ:
         return False
     signs = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
@@ -52,7 +52,7 @@ def has_browser() -> bool:
 
 
 def open_in_browser(url: str) -> None:
-    """Open it in a thread, since some browsers do not return until they are closed."""
+    """Open a URL from a thread, since some browsers do not return until they are closed."""
     import threading
     import webbrowser
 

@@ -1,6 +1,6 @@
-"""Values as text, and the short texts that tell values and runs apart.
+"""Formats values as text, and makes the short labels that tell runs apart.
 
-However short they are made, two texts of one column are alike only where the values are.
+Rounding and shortening never make two different flag values of one column look the same.
 """
 
 import json
@@ -19,7 +19,7 @@ from tfruns_py.query import SHORTEST_ENDING, Table, columns_of
 from tfruns_py.rundir import cell
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
-#: What callers write for a value that is missing or None.
+#: The texts that callers show for a missing value or None.
 _GAPS = ("", "-", "None")
 _SIMPLE = {str, int, float, type(None)}
 _LONGEST_CONTEXT = 8
@@ -28,7 +28,7 @@ _MOST_FLAGS = 6
 
 
 def exact(value: Any) -> str:
-    """Text from which the value can be read back."""
+    """Format a value with all its digits, so that it can be read back."""
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, datetime):
@@ -38,7 +38,7 @@ def exact(value: Any) -> str:
 
 
 def brief(value: Any, digits: int = 6) -> str:
-    """One line for a person. A small number keeps its digits, and is never rounded to 0."""
+    """Format a value on one line, for people. A small number is never rounded to 0."""
     if isinstance(value, float):
         return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
     if isinstance(value, datetime):
@@ -49,12 +49,12 @@ def brief(value: Any, digits: int = 6) -> str:
 
 
 def visible(text: str) -> str:
-    """With control characters spelled out, so that a terminal or a parser cannot act on them."""
+    """Escape control characters, so that a terminal or a parser does not act on them."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def span(seconds: float) -> str:
-    """`4.2s`, `3m 05s` or `26h 40m`."""
+    """Format a duration: `4.2s`, `3m 05s` or `26h 40m`."""
     if seconds < 60:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
@@ -62,7 +62,7 @@ def span(seconds: float) -> str:
 
 
 def size(count: float) -> str:
-    """`512 B`, `1.2 MB` or `340 GB`."""
+    """Format a number of bytes: `512 B`, `1.2 MB` or `340 GB`."""
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"
@@ -73,7 +73,7 @@ def size(count: float) -> str:
 def column_texts(
     name: str, values: Sequence[Any], digits: int = 6, width: int | None = None
 ) -> list[str]:
-    """A measured number is rounded to `digits`, and a time to seconds. Other values stay apart."""
+    """Format a column. Results and times are rounded, and other values go through `told_apart`."""
     kinds = set(map(type, values)) - {type(None)}
     if (kinds <= {int, float} and not name.startswith("flag_")) or datetime in kinds:
         return [brief(value, digits) for value in values]
@@ -81,7 +81,10 @@ def column_texts(
 
 
 def told_apart(values: Sequence[Any], width: int | None = None) -> list[str]:
-    """As `brief`, but with the quotes, brackets or digits that it takes. None is an empty text."""
+    """Like `brief`, but adds quotes, brackets or digits until different values look different.
+
+    None becomes an empty text. With `width`, the texts are also `shortened`.
+    """
     keys = _keys(values)
     distinct = dict(zip(keys, values, strict=True))
     for spell in _spellings(distinct.values()):
@@ -93,9 +96,10 @@ def told_apart(values: Sequence[Any], width: int | None = None) -> list[str]:
 
 
 def shortened(texts: Sequence[str], width: int) -> list[str]:
-    """Each text in `width` characters. Those that would look alike show where they differ.
+    """Cut each text to `width` characters, and keep different texts different.
 
-    Any that still look alike are numbered.
+    Texts that would look the same show the part where they differ. If that fails, they are
+    numbered.
     """
     short = {text: _cut(text, width) for text in texts}
     for alike in _alike(short):
@@ -107,7 +111,7 @@ def shortened(texts: Sequence[str], width: int) -> list[str]:
 
 
 def ranks_of(values: Sequence[Any]) -> list[int]:
-    """A number for each value, in a query's order. Values that it takes as equal have the same."""
+    """Return each value's rank in a query's sort order. Equal values get the same rank."""
     keys = _keys(values)
     cells = {key: cell(value) for key, value in dict(zip(keys, values, strict=True)).items()}
     ranks = {each: rank for rank, each in enumerate(sorted(set(cells.values())))}
@@ -115,13 +119,14 @@ def ranks_of(values: Sequence[Any]) -> list[int]:
 
 
 def _keys(values: Sequence[Any]) -> Sequence[Any]:
-    """The same for values that a query takes as equal. A `cell` is too slow to make for each."""
+    """Return a hashable key for each value, without the slow `cell` for simple values."""
     if set(map(type, values)) <= _SIMPLE and all(map(operator.eq, values, values)):
         return values
     return [v if type(v) in _SIMPLE and v == v else cell(plain(v)) for v in values]
 
 
 def _spellings(values: Collection[Any]) -> Iterator[Callable[[Any], str]]:
+    """Yield ways to format these values, from the shortest to the most exact."""
     kinds = set(map(type, values)) - {type(None)}
     is_mixed = list in kinds and len(kinds) > 1
     if not is_mixed and not any(value in _GAPS for value in values if type(value) is str):
@@ -138,7 +143,7 @@ def _literal(value: Any, digits: int) -> str:
 
 
 def _cut(text: str, width: int) -> str:
-    """A path keeps its end, and any other text its start."""
+    """Cut a text to `width`. A path keeps its end, and any other text keeps its start."""
     if len(text) <= width:
         return text
     is_path = "/" in text and " " not in text
@@ -146,6 +151,7 @@ def _cut(text: str, width: int) -> str:
 
 
 def _alike(short: dict[str, str]) -> list[list[str]]:
+    """Return the groups of texts whose short forms are the same."""
     groups = defaultdict(list)
     for text, shown in short.items():
         groups[shown].append(text)
@@ -153,7 +159,7 @@ def _alike(short: dict[str, str]) -> list[list[str]]:
 
 
 def _differing_parts(texts: list[str], width: int) -> Iterator[str]:
-    """Each text from the word in which they first differ."""
+    """Yield each text from the word in which the texts first differ."""
     common = os.path.commonprefix(texts)  # noqa: RUF071 (they need not be paths)
     start = len(re.sub(rf"\w{{1,{_LONGEST_CONTEXT}}}$", "", common))
     for text in texts:
@@ -162,7 +168,7 @@ def _differing_parts(texts: list[str], width: int) -> Iterator[str]:
 
 
 def short_ids(ids: Iterable[str], among: Collection[str]) -> list[str]:
-    """Each id's shortest ending that begins at a hyphen and selects no other of `among`."""
+    """Shorten each id to its last parts, keeping enough that no other id in `among` ends so."""
     counts = cache(lambda length: Counter([other[-length:] for other in among]))
 
     def shorten(run_id: str) -> str:
@@ -176,8 +182,6 @@ def short_ids(ids: Iterable[str], among: Collection[str]) -> list[str]:
 
 
 def differing_columns(table: Table) -> list[str]:
-    """The columns in which the runs are not all alike."""
-
     def differ(values: list[Any]) -> bool:
         first = cell(values[0])
         return any(cell(value) != first for value in values if value is not values[0])
@@ -186,15 +190,15 @@ def differing_columns(table: Table) -> list[str]:
 
 
 def differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """For each row, the values in which the rows are not all alike: `lr=0.1 depth=4`.
+    """Label each row with the values in which the rows differ: `lr=0.1 depth=4`.
 
-    An empty row, as of a run that died before it read its flags, makes nothing differ.
+    Empty rows are not compared, since a run may have died before it read its flags.
     """
     return _labels(differing_columns(columns_of([row for row in rows if row])), rows)
 
 
 def as_assignments(values: Mapping[str, Any]) -> str:
-    """The first few values, as `lr=0.1 depth=4`."""
+    """Format the first few values as `lr=0.1 depth=4`."""
     return _labels(values, [values])[0]
 
 
@@ -209,7 +213,7 @@ def _labels(names: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> list[str
 
 
 def _assignments(name: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """`name=value` for each row, or an empty text for a row that has no such value."""
+    """Return `name=value` for each row, or an empty text for a row without that name."""
     heading, values = brief(name.removeprefix("flag_")), [row.get(name) for row in rows]
     texts = told_apart(values, _LONGEST_VALUE)
     tight = [text.replace(", ", ",") for text in texts]
@@ -221,7 +225,7 @@ def _assignments(name: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _telling(words: Mapping[str, list[str]]) -> list[str]:
-    """Each column that tells more rows apart than those before it, and others that fit."""
+    """Choose a label's columns: those needed to tell the rows apart, then others that fit."""
     needed: list[str] = []
     kinds = 1
     for name in words if len(words) > _MOST_FLAGS else ():

@@ -1,7 +1,7 @@
 """Spreads the reading or importing of many runs over the machine's cores.
 
-`multiprocessing` would fork a process that has threads, or run the user's script again. loky
-does neither, but takes several times as long to start.
+`multiprocessing` would fork a process that has threads, or run the user's script again. loky does
+neither, but takes several times as long to start.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ R = TypeVar("R")
 def spread(
     work: Callable[[T], R], items: Sequence[T], what: str, most: int = MOST_WORKERS
 ) -> Iterator[R]:
-    """Map `work` over `items` with a progress bar: here at first, then on all cores if it lasts."""
+    """Map `work` over `items` with a progress bar. Workers start only if it takes over a second."""
 
     def results() -> Generator[R, None, None]:
         deadline = time.monotonic() + _ALONE_SECONDS
@@ -52,7 +52,10 @@ def spread(
 def on_all_cores(
     work: Callable[[T], R], items: Sequence[T], most: int = MOST_WORKERS
 ) -> Generator[R, None, None]:
-    """Map `work` over `items`, in order. No worker gets more than one large result ahead."""
+    """Map `work` over `items` in worker processes, and yield the results in order.
+
+    A worker waits while its pipe is full, so large results do not pile up in memory.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if (count := min(cores or 1, most, len(items) // 2)) < 2:
         yield from map(work, items)
@@ -60,7 +63,7 @@ def on_all_cores(
     with contextlib.ExitStack() as ending:
         workers = [ending.enter_context(_worker(work, items[n::count])) for n in range(count)]
         for item, results in zip(items, cycle(workers)):
-            # What a worker has failed to do is done here, where an error reaches the caller.
+            # If the worker failed, repeat the item here, so that its error reaches the caller.
             result, warned = next(results, None) or (work(item), [])
             for message in warned:
                 warn(message)
@@ -68,11 +71,11 @@ def on_all_cores(
 
 
 def serve() -> None:
-    """In a worker: read the work, then its items, and write each result with its warnings."""
+    """A worker's main loop: read the function and its items, and write results and warnings."""
     work = next(items := _unpickled(sys.stdin.buffer))
     gc.set_threshold(200_000)  # results are many small objects, and none of them garbage
     with open(os.dup(1), "wb") as output:
-        os.dup2(2, 1)  # for whatever a library may print
+        os.dup2(2, 1)  # what a library prints must not mix with the results
         for item in items:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 result = work(item)
@@ -83,8 +86,8 @@ def serve() -> None:
 
 @contextlib.contextmanager
 def _worker(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[tuple[R, list[str]]]]:
-    """Start a process, and give each result with its warnings for as long as it has any."""
-    # Isolated, so that a query from inside a run does not make it one of that run's processes.
+    """Start a worker process, and provide an iterator over its results and their warnings."""
+    # -I ignores PYTHONPATH, so that a worker started inside a run is not tracked as part of it.
     command = [sys.executable, "-I", f"-Xutf8={sys.flags.utf8_mode}", "-c", _WORKER]
     with contextlib.ExitStack() as ending:
         output = None

@@ -1,7 +1,7 @@
-"""TensorBoard on a selection of runs. It offers `tensorboard`, `open_board` and `Board`.
+"""TensorBoard on a selection of runs.
 
-A `Board` starts `__main__` as its server process. `server/` decides what that shows and to whom.
-`tensorboard/` puts it into TensorBoard, and alone knows TensorBoard's internals.
+A `Board` starts `__main__` as its server process. `server/` decides what the server shows, and to
+whom. `tensorboard/` connects that to TensorBoard, and is the only user of TensorBoard's internals.
 """
 
 from tfruns_py.board.board import open_board

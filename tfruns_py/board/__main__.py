@@ -1,4 +1,4 @@
-"""A board's server process. It ends, and removes its scratch folder, as soon as its owner does."""
+"""A board's server process. It exits and removes its scratch folder when its owner exits."""
 
 import contextlib
 import gc
@@ -52,7 +52,7 @@ def main(scratch: Path, owner: int) -> None:
         leave()
     except TfrunsError as error:
         tell("error", str(error))
-    # A fork of the owner can hold stdin open. Windows has no forks, nor a parent to rely on.
+    # Watch the parent process too, since a fork of it can hold stdin open. Windows has no forks.
     while sys.platform == "win32" or os.getppid() == owner:
         time.sleep(0.5)
     leave()

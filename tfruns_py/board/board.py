@@ -1,4 +1,4 @@
-"""Starts a TensorBoard server on some runs, and tells the user how to get to it."""
+"""Starts a TensorBoard server on some runs, and tells the user how to reach it."""
 
 import atexit
 import contextlib
@@ -107,13 +107,13 @@ def open_board(
     actions: bool | None = None,
     **options: Any,
 ) -> "Board":
-    """As `tensorboard`, with several selections. The other options go to `choose_runs`."""
+    """Like `tensorboard`, with several selections. The other options go to `choose_runs`."""
     if token == "":
         raise BoardError("The token is empty. To have none, pass token=False.")
     chosen = token if isinstance(token, str) else os.environ.get(TOKEN_VARIABLE)
     is_private = token is None and is_loopback(host)
     is_for_owner = is_private and not in_colab() and can_tell_users()
-    is_alone = is_for_owner or (is_private and in_colab())  # whose machine has no other user
+    is_alone = is_for_owner or (is_private and in_colab())  # Colab has no other users
     is_required = not is_alone and token is not False
     secret = chosen or secrets.token_urlsafe(24) if is_required else None
 
@@ -139,7 +139,7 @@ def open_board(
         )
 
     board = Board(make_settings)
-    address, shown = board.url, None if chosen else secret  # a chosen one stays out of logs
+    address, shown = board.url, None if chosen else secret  # never print the user's token
     if is_private:
         board.url = with_token(address, shown)
     actual_port = urlsplit(address).port or 0
@@ -276,7 +276,7 @@ class Board:
         threading.Thread(target=list, args=[urls], daemon=True).start()
 
     def _listen(self) -> Iterator[str]:
-        """Passes the server's notices on, and yields its URL."""
+        """Print the server's notices, raise its error, and yield its URL."""
         with contextlib.suppress(OSError, ValueError):  # `stop` closes the pipe
             for line in self._process.stdout or ():
                 match json.loads(line) if line.startswith(b"{") else None:
@@ -299,6 +299,7 @@ _open_boards: list[Board] = []
 
 @atexit.register
 def _at_exit() -> None:
+    """Stop the open boards. A script that ends normally in a terminal first waits for Ctrl-C."""
     boards = [board for board in _open_boards if board._owner == os.getpid()]
     is_prompt_or_crash = hasattr(sys, "ps1") or hasattr(sys, "last_value")
     try:

@@ -1,4 +1,4 @@
-"""Whose process is at the other end of a TCP connection on this machine. Linux's kernel says."""
+"""Asks the Linux kernel which user owns the other end of a local TCP connection."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _ANY = -1
 
 
 def user_at(connection: socket.socket) -> int | None:
-    """The user id. None if the other end is on another machine, or no process holds it any more."""
+    """Return the peer's user id. None if the peer is on another machine, or has closed."""
     if sys.platform != "linux":
         return None
     with contextlib.suppress(OSError):
@@ -30,13 +30,13 @@ def user_at(connection: socket.socket) -> int | None:
             reply = kernel.recv(8192, socket.MSG_DONTWAIT)
         if _HEADER.unpack_from(reply)[1] == _SOCK_DIAG_BY_FAMILY:
             found, user, inode = _ANSWER.unpack_from(reply, _HEADER.size)
-            # A closed socket passes for root's. For one that is gone, we may get a listening one.
+            # A closed socket is reported as root's, and a missing one may match a listening socket.
             return int(user) if inode and found.startswith(ports) else None
     return None
 
 
 def can_tell_users() -> bool:
-    """Not in a sandbox that keeps it from us, nor in WSL, whose browsers are outside of Linux."""
+    """Whether `user_at` works here. A sandbox may block it, and WSL's browsers run in Windows."""
     if sys.platform != "linux" or "microsoft" in platform.release().lower():
         return False
     with (

@@ -1,7 +1,7 @@
-"""A selection as a part of a URL, which is all that a server needs to show it.
+"""Encodes a selection of runs in a URL, so that the server keeps no state for a viewer.
 
-The part is `view/CODE/`. The code is compressed and in base 64, since a selection may list hundreds
-of ids, and proxies tamper with escapes in a path.
+The URL ends in `view/CODE/`. The code is compressed and in base64, since a selection may list
+hundreds of ids, and proxies change percent escapes in a path.
 """
 
 import base64
@@ -30,14 +30,14 @@ from tfruns_py.rundir import is_run
 from tfruns_py.store import Store
 
 LINK_FOLDER = "view"
-#: nginx takes a first line of 8,192 bytes, and TensorBoard adds its routes to the code.
+#: nginx accepts a request line of 8,192 bytes, and TensorBoard adds its routes after the code.
 _LONGEST_CODE = 6000
 _LONGEST_TEXT = 500_000
 
 
 @dataclass(frozen=True)
 class Link:
-    """What a page asks for, in the words of the query language. An empty text asks for nothing."""
+    """A page's selection, as texts in the query language. An empty text means "not set"."""
 
     where: str = ""
     order: str = ""
@@ -47,7 +47,7 @@ class Link:
     columns: str = ""
     average_over: str = ""
     by: str = ""
-    #: The ids of the only runs to choose from.
+    #: If there are any, only the runs with these ids can match.
     runs: tuple[str, ...] = ()
 
     @classmethod
@@ -79,7 +79,7 @@ class Link:
         raise BoardError("This link is damaged. It may have been cut short when it was copied.")
 
     def path(self) -> str:
-        """Its URL, relative to the board's."""
+        """Return the link's URL, relative to the board's URL."""
         text = urlencode({name: v for name, v in vars(self).items() if v}, doseq=True).encode()
         code = base64.urlsafe_b64encode(zlib.compress(text, 9)).decode().rstrip("=")
         if len(code) > _LONGEST_CODE or len(text) > _LONGEST_TEXT:
@@ -100,9 +100,9 @@ class Link:
 
 
 def link_to(runs: Runs, store: Store, columns: OrderBy, **options: Any) -> Link:
-    """The link to what a board would show that was started with these arguments.
+    """Return the link to what `tensorboard` would show with these arguments.
 
-    It never holds a path, with which a viewer could read any folder of the server's.
+    A link never holds a path, since a viewer could then read any folder on the server.
     """
     given = [] if runs is None else [runs]
     selection, averaging = choose_runs(given, runs_dir=store.root, **options)
@@ -121,7 +121,7 @@ def spell_columns(columns: Sequence[Column]) -> str:
 
 
 def spell_column(column: Column) -> str:
-    """With the name that it has been given, if any."""
+    """Write a column in the query language, as `name = expression` if it has been named."""
     if isinstance(column, Named):
         return f"{Column(column.name).text} = {column.text}"
     return column.text

@@ -1,4 +1,4 @@
-"""How the user's browser gets to a board: directly, through a proxy or an editor, or over SSH."""
+"""How the user's browser reaches a board: directly, through a proxy or an editor, or over SSH."""
 
 import contextlib
 import getpass
@@ -29,7 +29,7 @@ def in_colab() -> bool:
 
 
 def in_vs_code_terminal() -> bool:
-    """There VS Code forwards a port that is printed, but not from the node of a Slurm job."""
+    """Whether VS Code forwards the ports that we print. It does not from a Slurm job's node."""
     return os.environ.get("TERM_PROGRAM") == "vscode" and "SLURM_JOB_ID" not in os.environ
 
 
@@ -40,12 +40,12 @@ def can_open_browser() -> bool:
 
 
 def has_proxy() -> bool:
-    """Whether the place where the user works has a proxy of its own for ports."""
+    """Whether the environment forwards ports itself, as JupyterHub, Colab and Codespaces do."""
     return bool(proxy_template() or in_colab() or os.environ.get("CODESPACES"))
 
 
 def proxy_template() -> str | None:
-    """The board's address as a notebook's page knows it, with `%PORT%` for the port."""
+    """Return the URL of the environment's proxy, with `%PORT%` in place of the board's port."""
     hub = os.environ.get("JUPYTERHUB_PUBLIC_URL") or os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
     return (
         os.environ.get("TENSORBOARD_PROXY_URL")
@@ -55,7 +55,7 @@ def proxy_template() -> str | None:
 
 
 def public_url(url: str) -> str:
-    """The board's URL as the user's browser must spell it, which may be through a proxy."""
+    """Return the board's URL for the user's browser, which may go through a proxy."""
     template, parts = proxy_template(), urlsplit(url)
     base = (template or "").replace("%PORT%", str(parts.port)).rstrip("/")
     if template and f"{base}/".endswith(parts.path):
@@ -70,9 +70,9 @@ def with_token(url: str, token: str | None) -> str:
 
 
 def inline_frame(url: str, invitation: str) -> str:
-    """The HTML that shows the board at `url` in a notebook."""
+    """Return the HTML that shows the board at `url` in a notebook."""
     query = f"invitation={invitation}"
-    if in_colab():  # where only the page can ask for the board's address
+    if in_colab():  # there, only JavaScript in the page can find out the board's address
         parts, name = urlsplit(url), f"tfruns-{secrets.token_hex(8)}"
         path = html.escape(f"{parts.path}?tensorboardColab=true&{query}")
         frame = _FRAME.format(source=f'id="{name}" data-path="{path}"')
@@ -89,7 +89,7 @@ def is_loopback(host: str) -> bool:
 
 
 def tunnel_command(port: int) -> str | None:
-    """What to run on the user's own machine, if nothing else leads from there to this one."""
+    """Return the SSH command that the user needs to reach this port, if one is needed."""
     connection = os.environ.get("SSH_CONNECTION", "").split()
     is_job = "SLURM_JOB_ID" in os.environ
     if not (is_job or len(connection) == 4) or has_proxy() or in_vs_code_terminal():
@@ -106,7 +106,7 @@ def tunnel_command(port: int) -> str | None:
 
 
 def notebook_cell() -> tuple[str, str] | None:
-    """What tells the running cell from the others, and this execution of it from earlier ones."""
+    """Return an id for the running notebook cell, and an id for this execution of it."""
     shell = in_notebook() and "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
     if not hasattr(shell, "get_parent"):
         return None

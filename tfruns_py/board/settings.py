@@ -1,4 +1,4 @@
-"""What passes between a board's owner and its server.
+"""The settings that the process which starts a board, its owner, sends to the server.
 
 The owner pickles `Settings` to the server's stdin. The server answers with lines of JSON, each a
 `url`, a `notice` or an `error`.
@@ -25,7 +25,7 @@ DEFAULT_PORT = 6006
 
 @dataclass(frozen=True)
 class Averaging:
-    """The flags to take means over, or those that make a configuration."""
+    """How runs are averaged: `over` these flags, or grouped `by` these columns."""
 
     over: OrderBy
     by: OrderBy
@@ -37,15 +37,15 @@ class Averaging:
 
 
 class Matches(NamedTuple):
-    """What the index says of a selection. Given that, a server starts without loading it."""
+    """A selection's runs, looked up by the owner so that the server starts without the index."""
 
     runs: Sequence[Run]
-    #: The ids in the store from which these runs' short ids must differ.
+    #: The store's ids that end like those of `runs`. Short ids must differ from them.
     similar_ids: Sequence[str]
 
     @classmethod
     def of(cls, selection: Selection) -> Self | None:
-        """None if that fails, which leaves the server to try and to explain."""
+        """Return None if the query fails. The server then tries it again, and reports the error."""
         with contextlib.suppress(TfrunsError):
             named = [*filter(is_run, selection.named or ())]
             runs = selection.runs() if selection.follows_store else load_runs(named)
@@ -54,7 +54,7 @@ class Matches(NamedTuple):
 
 
 def ids_like(runs: Sequence[Run], selection: Selection) -> list[str]:
-    """The ids in the store that end as those of these runs do."""
+    """Return the ids in the store that have the same ending as the id of one of these runs."""
     return Selection(selection.store).all_ids([run.id for run in runs]) if runs else []
 
 
@@ -66,7 +66,7 @@ class Settings:
     port: int | None
     path_prefix: str
     token: str | None = field(repr=False)
-    #: Whether a port that is taken is an error, since others count on it.
+    #: Whether a busy port is an error, since other people rely on the board's address.
     is_permanent: bool
     #: Whether browsers may come through a proxy, and so under its host name.
     is_proxied: bool
@@ -74,14 +74,14 @@ class Settings:
     #: Whether viewers may tag, stop and archive runs.
     has_actions: bool
     first_matches: Matches | None
-    #: Whether only the connections of the user who started it get an answer.
+    #: Whether the board answers only the user who started it.
     is_for_owner: bool
-    #: Whether any page that frames it is the owner's. Colab lets in no other.
+    #: Whether every page that shows the board in a frame is the owner's, as in Colab.
     trusts_frames: bool = field(default_factory=in_colab)
     signing_key: bytes = field(default_factory=secrets.token_bytes, repr=False)
 
     def invitation(self, name: str = "") -> str:
-        """It lets a browser in just once, and so may be saved in a notebook or seen in `ps`."""
+        """Return a single-use key, which unlike the token may be saved in a notebook."""
         name = name or secrets.token_hex(8)
         return f"{name}-{hmac.new(self.signing_key, name.encode(), 'sha256').hexdigest()[:32]}"
 
@@ -95,12 +95,12 @@ class Settings:
 def choose_runs(
     given: Sequence[Runs], average_over: OrderBy = None, by: OrderBy = None, **options: Any
 ) -> tuple[Selection, Averaging | None]:
-    """A query to follow, or else fixed folders. A bad one raises here, before there is a server."""
+    """Return a query to follow, or fixed folders. A bad selection raises here, in the owner."""
     averaging = Averaging.of(average_over, by)
     selection = select(*given, follow=True, **options)
     selection = selection if averaging else selection.or_latest()
     if selection.follows_store:
-        with contextlib.suppress(ColumnError):  # a run that has the column may be yet to come
+        with contextlib.suppress(ColumnError):  # a later run may have the column
             selection.count()
         return selection, averaging
     if not (folders := selection.folders()):

@@ -1,6 +1,6 @@
-"""How runs look to people: as a `listing` or other `terminal` text, HTML `pages`, and `plots`.
+"""Shows runs to people: as text in a terminal, as HTML pages, and as matplotlib figures.
 
-A terminal and a page share the `facts` about a run. A page has `charts` and `media`, and a plot's
-`points` are drawn as a `figure`. Both take their `lines` from one place. Each file is imported by
-itself, since they need different libraries.
+`listing` and `terminal` make the text, and `pages` the HTML with its `charts` and `media`. Both
+take a run's details from `facts` and `lineage`. `plots` chooses what `figure` draws, and `lines`
+has the arithmetic on curves. Import each module directly, since they need different libraries.
 """

@@ -1,4 +1,4 @@
-"""Curves as SVG charts, for pages and for the board's table."""
+"""Draws curves as SVG, for the HTML pages and for the cells of the board's table."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
 _SMALL_WIDTH, _SMALL_HEIGHT = 56, 18
 _POINTS_ON_A_PAGE = 80_000
-#: The room for one character of a tick's label, in the widest of the usual fonts.
+#: The width in pixels of one character of a tick's label, in the widest of the usual fonts.
 _CHARACTER = 7
 _LOG_SCALE_RATIO = 200
 _LARGEST = 1e300  # so that the range of an axis is finite
@@ -44,7 +44,7 @@ class Chart:
 
     @property
     def left(self) -> int:
-        """The margin that the labels need."""
+        """The left margin that the tick labels need."""
         return max(52, 8 + _width(self.y_ticks.values()), _width(self.x_ticks.values()) // 2)
 
     @property
@@ -57,7 +57,7 @@ def charts(
     better: Better | None = None,
     statuses: Sequence[str] = (),
 ) -> list[Chart]:
-    """A page's chart for each curve's name, with a line for each run. `better` marks the best."""
+    """Return a chart for each curve name, with a line for each run. `better` marks the best."""
     by_name = [*columns_of(curves_by_run).items()][:MOST_CHARTS]
     share = _POINTS_ON_A_PAGE // max(1, len(by_name) * len(curves_by_run))
     most = min(max(share, 8), 2 * WIDTH)
@@ -68,7 +68,7 @@ def charts(
 
 
 def sparkline(curve: Curve) -> str:
-    """A curve's finite values as a tiny SVG image, with no axes, for a cell of a table."""
+    """Draw a curve's finite values as a tiny SVG image with no axes, for a cell of a table."""
     values = _thinned(curve, 2 * _SMALL_WIDTH)[1] if curve else np.empty(0)
     values, path = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST), ""
     if len(values) > 1:
@@ -131,13 +131,13 @@ def _chart(
 
 
 def _path(pixels: Iterable[tuple[float, float]]) -> str:
-    """The `d` of an SVG path through these places, which is broken at each NaN."""
+    """Return the `d` attribute of an SVG path through these points, with a gap at each NaN."""
     words = " ".join("M" if math.isnan(y) else f"{x:g},{y:g}" for x, y in pixels)
     return "".join(f"M{piece.strip()}" for piece in words.split("M") if piece.strip())
 
 
 def _step_labels(ticks: Numbers) -> list[str]:
-    """In thousands, millions or billions, whichever is the shortest."""
+    """Label steps plainly or in thousands, millions or billions, whichever is shortest."""
     units = {"": 1, "k": 1e3, "M": 1e6, "B": 1e9}
     ways = [
         [f"{_label(tick / size)}{unit}" if tick else "0" for tick in ticks]
@@ -148,7 +148,7 @@ def _step_labels(ticks: Numbers) -> list[str]:
 
 
 def _label(tick: float) -> str:
-    """A tick is a round number, so these are all of its digits and none of a float's noise."""
+    """Format a tick with 14 digits at most, which hides floating-point noise."""
     return f"{tick + 0:.14g}" if abs(tick) < 1e9 else np.format_float_scientific(tick, 13, trim="-")
 
 
@@ -162,7 +162,7 @@ def _range(low: float, high: float, margin: float) -> tuple[float, float]:
 
 
 def _ticks(low: float, high: float, least_gap: float) -> Numbers:
-    """Some three to six round numbers."""
+    """Return about three to six round numbers between `low` and `high`."""
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     gap = max(least_gap, next(power * n for n in (1, 2, 5, 10) if (high - low) / (power * n) <= 5))
     return np.arange(math.ceil(low / gap), math.floor(high / gap) + 1, dtype=float) * gap

@@ -1,6 +1,6 @@
-"""What both the terminal and a page say about one run, as labelled lines of text.
+"""The details of one run that both the terminal and its page show, as labelled lines of text.
 
-That is its corrections, attempts, later evaluations, duration, output, environment and files.
+They are its corrections, attempts, later evaluations, duration, output, environment and files.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ _OUTPUT_HEAD, _OUTPUT_TAIL = 30_000, 120_000
 
 
 def all_facts(run: Run) -> dict[str, Any]:
-    """For a program to read: the run's row, and what else there is to know of it."""
+    """Return the run's row and all its other details, for `tfruns show --format json`."""
     saved, recorded = run.provenance, corrections_of(run)
     attributes = "flags metrics evaluation properties command exit_code traceback problems inputs"
     return {
@@ -47,7 +47,7 @@ def all_facts(run: Run) -> dict[str, Any]:
 
 
 def sections_of(run: Run) -> dict[str, dict[str, str]]:
-    """Sections by title, each of labelled lines. There are no empty ones."""
+    """Return the sections that have any lines, as a label and a text each, by their title."""
     sections = {
         "Corrected": dict(_corrected(run)),
         "Results that were logged several times": dict(_repeated(run)),
@@ -61,13 +61,12 @@ def sections_of(run: Run) -> dict[str, dict[str, str]]:
 
 
 def properties_of(run: Run) -> dict[str, Any]:
-    """Less those that have a section of their own."""
     shown_elsewhere = ("model", "files_read", "read_from")
     return {name: value for name, value in run.properties.items() if name not in shown_elsewhere}
 
 
 def duration_of(run: Run) -> str:
-    """Empty while it goes on. An attempt that left no end is timed to its last sign of life."""
+    """Format the run's duration, if it has one. It is a lower bound if an attempt was killed."""
     if not (seconds := run["duration"]):
         return ""
     is_bound = run.status == "killed" and run.exit_code is None
@@ -76,9 +75,9 @@ def duration_of(run: Run) -> str:
 
 
 def output_ends(run: Run) -> str:
-    """The start and the end of the output, which may be far too long to read.
+    """Return the run's output, or only its start and end if it is very long.
 
-    It is masked again, since an earlier release saved it as it was.
+    Secrets are masked again, since earlier releases saved the output unmasked.
     """
     if (path := run.output_file).is_symlink():
         return ""
@@ -151,7 +150,7 @@ def _evaluations(run: Run) -> Iterator[tuple[str, str]]:
 
 
 def _replaced(run: Run) -> Iterator[tuple[str, str]]:
-    """One that it logged as a curve is still among its metrics."""
+    """Yield the run's own results whose values a later evaluation has replaced."""
     for name, value in read_journal(RunPaths(run.run_dir)).evaluation.items():
         own = as_meant(value)
         if repr(float(run.evaluation.get(name, own))) != repr(float(own)):
@@ -160,7 +159,7 @@ def _replaced(run: Run) -> Iterator[tuple[str, str]]:
 
 def _record(run: Run) -> Record:
     fetch([run.run_dir])
-    with contextlib.suppress(OSError, ValueError):  # it is R's, or damaged
+    with contextlib.suppress(OSError, ValueError):  # a run from R, or a damaged record
         return load_record(RunPaths(run.run_dir))
     return Record(run.status)
 

@@ -1,4 +1,4 @@
-"""Draws a figure that is fit to print. Only this file imports matplotlib."""
+"""Draws a figure of publication quality. Only this file imports matplotlib."""
 
 import math
 import re
@@ -19,15 +19,15 @@ from tfruns_py.errors import QueryError
 from tfruns_py.report.lines import Numbers, PlotLine, is_lone, line_style, telling_places
 from tfruns_py.text import brief
 
-#: In inches: a column of a paper in two columns, and the whole of its page.
+#: In inches: the width of one column of a two-column paper, and of both columns.
 _COLUMN, _PAGE = 3.3, 6.8
 _FONT_POINTS = 8
-#: In inches: a character of the legend, an entry's line and margins, and a row.
+#: In inches, in the legend: a character's width, a key's width with margins, and a row's height.
 _CHARACTER, _KEY, _ROW = 0.068, 0.55, 0.165
 _POINTS_IN_A_PANEL = 60_000
 #: One line of an axis label. It ends after a slash, an underscore or the like, where it can.
 _LABEL_LINE = re.compile(r".{1,32}$|.{8,31}[\W_]|.{32}")
-#: After so many, the legend's keys are too short to show how the dashes differ.
+#: With more lines than this, the legend's keys are too short to show how their dashes differ.
 _MOST_STYLES = 30
 _STYLE: Any = {
     "font.size": _FONT_POINTS,
@@ -56,7 +56,7 @@ def draw(
     log: bool,
     log_x: bool,
 ) -> Figure:
-    """`note` heads the legend. The x values are divided by `x_unit`."""
+    """`note` is the legend's title. The x values are divided by `x_unit`."""
     for name, lines in panels.items():
         _check_scales(name, lines.values(), log, log_x)
     across = 2 if len(panels) == 4 else min(len(panels), 3)
@@ -96,7 +96,7 @@ def draw(
                 frameon=False,
             )
     if in_notebook():
-        pyplot.close(figure)  # or it would show twice
+        pyplot.close(figure)  # or the notebook would show it twice
     return figure
 
 
@@ -132,7 +132,7 @@ def _draw_line(
 ) -> None:
     def thinned(*columns: Numbers) -> list[Numbers]:
         kept = [telling_places(column, most // len(columns)) for column in columns]
-        kept += [np.geomspace(1, len(x), most).astype(int) - 1] * log_x  # its start is stretched
+        kept += [np.geomspace(1, len(x), most).astype(int) - 1] * log_x  # log x needs early points
         places = np.unique(np.concatenate(kept))
         places = places[x[places] > 0] if log_x else places
         return [column[places] for column in (x, *columns)]
@@ -160,7 +160,7 @@ def _look(place: int) -> dict[str, Any]:
 
 
 def _mark(axis: Axis, is_log: bool, is_whole: bool, most: int) -> None:
-    """Give an axis a few round numbers, written in full or as in `20k`."""
+    """Give an axis a few round ticks, written in full or as in `20k`."""
     low, high = axis.get_view_interval()
     if is_log and high > 8 * low:
         axis.set_major_locator(ticker.LogLocator(subs=(1,) if high > 60 * low else (1, 2, 5)))

@@ -1,4 +1,4 @@
-"""What the terminal and a page say of a run's lineage: its inputs, relatives and staleness."""
+"""Describes a run's lineage for the terminal and its page: inputs, related runs and staleness."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,18 +12,18 @@ from tfruns_py.store import store_of
 from tfruns_py.text import brief, size
 
 _MOST_RELATIVES = 20
-#: A description of a run waits no longer to learn whether it is stale.
+#: How long a description of a run may spend on checking whether the run is stale.
 PATIENCE_SECONDS = 3
 
 
 class Relative(NamedTuple):
-    #: None if it is gone, or if this stands for many more.
+    #: None if the run no longer exists, and for the entry "and 5 more".
     run: Run | None
     text: str
 
 
 def relatives_of(run: Run) -> dict[str, Relative]:
-    """By id: its ancestors from the first on, and then its descendants."""
+    """Return related runs by id: the writers of its inputs, its ancestors and its descendants."""
     ancestors = dict(reversed([*_ancestors(run)]))
     writers = {name: each for name, each in _writers(run) if name not in ancestors}
     return writers | ancestors | dict(_descendants(run))
@@ -41,7 +41,7 @@ def inputs_of(run: Run) -> dict[str, str]:
 
 
 def staleness_of(run: Run) -> dict[str, str]:
-    """What has changed since the run, by kind. It is empty if nothing has."""
+    """List the paths that have changed since the run, by their kind."""
     if run.status in LIVE:
         return {}
     changes = Checker(patience=PATIENCE_SECONDS).changes(run.run_dir)
@@ -56,7 +56,7 @@ def staleness_of(run: Run) -> dict[str, str]:
 
 
 def _ancestors(run: Run) -> Iterator[tuple[str, Relative]]:
-    """From the nearest on."""
+    """Yield the run's parent, then that run's parent, and so on."""
     store, subject = store_of(run.run_dir), "this run"
     for _ in range(_MOST_RELATIVES):
         if not (parent := (record := record_of(run.run_dir)).parent):

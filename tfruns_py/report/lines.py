@@ -1,4 +1,4 @@
-"""From curves to the lines that pages, plots and the board draw: their points, means and styles."""
+"""Turns curves into the lines that pages, plots and the board draw: points, means and styles."""
 
 import math
 from collections import defaultdict
@@ -14,10 +14,10 @@ Numbers = NDArray[np.float64]
 
 #: From Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 _COLOURS = ("0072b2", "d55e00", "009e73", "e69f00", "56b4e9", "cc79a7")
-#: Black or white for each, so that their shades stay as far apart as they are.
+#: Each colour is shaded towards black or white, whichever keeps it distinct from the others.
 _SHADED_TOWARDS = (0, 0, 255, 0, 255, 255)
 _DASHES = ((), (5, 2), (1, 2))
-#: Runs that log at different steps are averaged at no more than so many of those steps.
+#: The most steps at which runs are averaged, if they logged at different steps.
 _MOST_PLACES = 200_000
 
 
@@ -35,7 +35,7 @@ class PlotLine(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """At each `x`: the `mean` and sample `deviation` of the `runs` that reach it."""
+    """The `mean` and sample `deviation` at each `x`, and the number of `runs` that reach it."""
 
     x: Numbers
     mean: Numbers
@@ -44,9 +44,9 @@ class Spread(NamedTuple):
 
 
 def spread_of(lines: Sequence[tuple[ArrayLike, ArrayLike]]) -> Spread:
-    """A line counts from its first x to its last, and is interpolated between its own points.
+    """Average several lines. Each is interpolated, and counts only from its first x to its last.
 
-    Where lines begin again, as in a second stage of training, so does their mean.
+    If x restarts, as in a second stage of training, each stage is averaged separately.
     """
     stages: dict[int, list[tuple[Numbers, Numbers]]] = defaultdict(list)
     for x, y in ((np.asarray(x), np.asarray(y)) for x, y in lines):
@@ -57,7 +57,7 @@ def spread_of(lines: Sequence[tuple[ArrayLike, ArrayLike]]) -> Spread:
 
 
 def restarts_in(x: Numbers) -> NDArray[np.intp]:
-    """The places at which x goes back to where it began."""
+    """Return the indices at which x falls back to its first value or below."""
     return np.flatnonzero((x[1:] < x[:-1]) & (x[1:] <= x[0])) + 1
 
 
@@ -90,19 +90,19 @@ def _spread(lines: Sequence[tuple[Numbers, Numbers]]) -> Spread:
 
 
 def steps_of(curve: Curve) -> Numbers:
-    """If the script gave every point the same step, they count up from 0."""
+    """Return the curve's steps, or 0, 1, 2... if the script gave every point the same step."""
     steps = np.array(curve.steps, float)
     is_same = len(steps) > 1 and steps.min() == steps.max()
     return np.arange(len(steps), dtype=float) if is_same else steps
 
 
 def finite(values: ArrayLike) -> Numbers:
-    """With a NaN, which is drawn as a gap, for each infinity."""
+    """Replace each infinity by NaN, which is drawn as a gap."""
     return np.where(np.isfinite(values), values, np.nan)
 
 
 def telling_places(values: Numbers, most: int) -> NDArray[np.intp]:
-    """Those of each stretch's least and greatest point, so that spikes stay."""
+    """Return the indices of about `most` points: each bucket's extremes, so that spikes stay."""
     if len(values) <= most:
         return np.arange(len(values))
     width = math.ceil(len(values) / (most // 2))
@@ -114,15 +114,15 @@ def telling_places(values: Numbers, most: int) -> NDArray[np.intp]:
 
 
 def is_lone(values: Numbers) -> NDArray[np.bool_]:
-    """The points that no line reaches, since they have a gap or an end on both sides."""
+    """Mark the points with a gap or an end on both sides, which a line would not show."""
     is_gap = np.isnan(np.pad(values, 1, constant_values=np.nan))
     return ~is_gap[1:-1] & is_gap[:-2] & is_gap[2:]
 
 
 def line_style(run: int) -> tuple[str, tuple[int, ...]]:
-    """A run's colour and dashes. Each round of the colours has new dashes, and other shades."""
+    """Return a run's colour and dashes. When the colours repeat, the shade and dashes change."""
     turn, place = divmod(run, len(_COLOURS))
     dashes = _DASHES[turn] if turn < len(_DASHES) else (6, 2, *(1, 2) * (turn - len(_DASHES) + 1))
-    share, end = turn * 0.618 % 1 / 2, _SHADED_TOWARDS[place]  # which never comes back to a value
+    share, end = turn * 0.618 % 1 / 2, _SHADED_TOWARDS[place]  # golden ratio: no repeats
     shade = bytes(round(part + share * (end - part)) for part in bytes.fromhex(_COLOURS[place]))
     return f"#{shade.hex()}", dashes

@@ -1,4 +1,4 @@
-"""A table as aligned lines of text, and which of a runs table's columns a terminal has room for."""
+"""Prints a table as aligned text, and chooses the columns that fit in the terminal."""
 
 import re
 from collections import Counter
@@ -30,7 +30,7 @@ class TextColumn:
 
     @cached_property
     def _texts(self) -> tuple[list[str], bool]:
-        """Its heading and cells, and whether each of their characters takes one place."""
+        """The heading and cells, and whether all are ASCII, so that `len` gives their width."""
         texts = [self.heading, *self.cells]
         return texts, "".join(texts).isascii()
 
@@ -47,7 +47,7 @@ class TextColumn:
 
 
 def grid(columns: Sequence[TextColumn]) -> list[str]:
-    """The headings, then a line for each row."""
+    """Return a line of headings, and then a line for each row."""
     return [GAP.join(row).rstrip() for row in zip(*(c.lines() for c in columns), strict=True)]
 
 
@@ -60,9 +60,9 @@ def _width(text: str) -> int:
 
 
 def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], list[str]]:
-    """The lines to print, and the columns that are left out.
+    """Return the lines to print, and the names of the columns that did not fit.
 
-    `named` holds the id and the columns that the query names. They come first and always show.
+    `named` holds the id and the columns that the query names. They come first and are always shown.
     """
     headings = headings_of([*table, *named])
     shown = {name: column_of(headings[name], name, values, 6) for name, values in named.items()}
@@ -90,7 +90,7 @@ def full_listing(table: Table) -> list[str]:
 
 
 def _by_interest(table: Table) -> Iterator[str]:
-    """The columns, most telling first. Flags and results take turns, so that both get room."""
+    """Yield the most useful columns first. Flags and results alternate, so that both get room."""
     differing = differing_columns({n: v for n, v in table.items() if n.startswith(_MAY_DIFFER)})
     is_lone_run = len(next(iter(table.values()), [])) == 1
     flags = [name for name in (table if is_lone_run else differing) if name.startswith("flag_")]
@@ -106,13 +106,14 @@ def _by_interest(table: Table) -> Iterator[str]:
 
 
 def _place(name: str, table_order: list[str]) -> tuple[int, int]:
+    """Return a sort key for the order in which the chosen columns are printed."""
     groups = ("name", "flag_", "eval_", "metric_", "")
     group = next(number for number, prefix in enumerate(groups) if name.startswith(prefix))
     return group, table_order.index(name)
 
 
 def headings_of(names: Sequence[str]) -> dict[str, str]:
-    """Each column's heading, which has no `flag_` or `metric_` where that is unambiguous."""
+    """Return each column's heading, without `flag_` or `metric_` where that is unambiguous."""
     short = {name: _OMITTABLE_PREFIX.sub("", name) for name in names}
     uses = Counter(short.values())
     return {name: brief(text if uses[text] == 1 else name) for name, text in short.items()}

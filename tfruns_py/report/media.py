@@ -1,4 +1,4 @@
-"""The images and tables of a page: those of one run, or those of several in rows that line up."""
+"""Prepares the images and tables of a page. For several runs, matching ones share a row."""
 
 import base64
 import contextlib
@@ -22,7 +22,7 @@ from tfruns_py.store import fetch
 from tfruns_py.text import brief, differing_columns
 from tfruns_py.tracking.images import encoded
 
-#: The bytes of all a page's images, for one run and for several, and of one image.
+#: Limits in bytes: for all images of a run's page, of a comparison, and for a single image.
 _ROOM_OF_ONE_RUN, _ROOM_OF_SEVERAL, _ROOM_OF_AN_IMAGE = 1_200_000, 4_000_000, 150_000
 _MOST_NAMES, _MOST_IMAGES = 40, 400
 _LARGEST_SIDE, _SMALL_SIDE = 900, 150
@@ -36,7 +36,7 @@ _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
 class Picture:
     #: A `data:` URL.
     url: str
-    #: Whether it has so few pixels that it is to be enlarged.
+    #: Whether the image is so small that the page enlarges it.
     is_small: bool
     caption: str
 
@@ -45,7 +45,7 @@ class Picture:
 class ShownTable:
     headings: list[str]
     rows: list[list[str]]
-    #: For each column.
+    #: Whether each column is numeric.
     are_numbers: list[bool]
     #: How many of the first columns label the rows.
     index: int
@@ -54,11 +54,11 @@ class ShownTable:
 
 @dataclass(frozen=True)
 class PageMedia:
-    """By name, what each run has. None is for a run that has nothing of that name."""
+    """By name, each run's image or table. None stands for a run that has none of that name."""
 
     images: dict[str, list[Picture | None]]
     tables: dict[str, list[ShownTable | None]]
-    #: By the title of their section, how many there was no room for.
+    #: How many `Images` and `Tables` did not fit on the page.
     left_out: dict[str, int]
 
 
@@ -88,10 +88,10 @@ def side_by_side(runs: Sequence[Run]) -> PageMedia:
 
 
 def _lined_up(runs: Sequence[Run]) -> tuple[dict[str, list[str | None]], int]:
-    """The paths of each run's image files in rows, and how many more a run has at most.
+    """Match the runs' image files into rows. Also return the most files cut from any one run.
 
-    A path may hold a time, an epoch or a flag's value. Each file goes by the vaguest form of its
-    path that fits no other file of the same run. The rows that most runs have come first.
+    Paths may contain a time, an epoch or a flag's value. So files are matched by the vaguest form
+    of their path that is still unique within each run. The rows that most runs have come first.
     """
     flags = differing_columns(columns_of([run.flags for run in runs]))
     every = [
@@ -118,7 +118,7 @@ def _lined_up(runs: Sequence[Run]) -> tuple[dict[str, list[str | None]], int]:
 
 
 class _Forms(NamedTuple):
-    """Of a path, the vaguest first. A vague one has no numbers, and none has a flag's value."""
+    """Patterns for a path, the vaguest first. All hide flag values, and vague ones all numbers."""
 
     vague_name: str
     name: str
@@ -135,9 +135,9 @@ def _forms(path: str, values: Iterable[object]) -> _Forms:
 
 
 def _with_series_cut(by_run: Sequence[dict[str, _Forms]]) -> list[dict[str, _Forms]]:
-    """Files that differ only by their numbers, as for each epoch, are a series.
+    """Keep only the last file of a series that is long, or that runs numbered differently.
 
-    Of one that is long, or that the runs have numbered differently, each keeps only its last.
+    A series is a set of files whose paths differ only by numbers, such as one image per epoch.
     """
     series: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     for place, own in enumerate(by_run):
@@ -171,7 +171,7 @@ def _kind(name: str) -> str:
 
 
 def _picture(content: bytes, caption: str, room: int, kind: str = "") -> Picture | None:
-    """It is scaled down until it fits in `room` bytes. None if it is no image, or cannot be."""
+    """Scale an image down to fit in `room` bytes. Return None if it is unreadable or too large."""
     is_small = False
     if kind != "image/svg+xml":
         try:
@@ -187,7 +187,7 @@ def _picture(content: bytes, caption: str, room: int, kind: str = "") -> Picture
 
 
 def _scaled_down(image: Image.Image, side: int, room: int) -> bytes:
-    if image.mode[0] in "FI":  # with more than a byte for each pixel, which `convert` would clip
+    if image.mode[0] in "FI":  # `convert` would clip pixels of more than 8 bits
         image = Image.open(io.BytesIO(encoded(np.array(image))))
     while True:
         image.thumbnail((side, side))

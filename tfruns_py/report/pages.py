@@ -1,4 +1,4 @@
-"""A run, or a comparison of runs, as one HTML page that needs nothing else."""
+"""Renders a run, or a comparison of runs, as one self-contained HTML page."""
 
 import html
 import shlex
@@ -68,7 +68,7 @@ def view_run(
 
 def run_page(found: Run) -> str:
     saved = found.provenance
-    # The source comes first, since the output may repeat its secrets.
+    # Read the source first, so that the secrets found in it are masked in the output too.
     source = source_texts(RunPaths(found.run_dir), saved)
     return _render(
         "run.html",
@@ -138,7 +138,7 @@ def _render(template: str, **values: Any) -> str:
 
 
 def _highlighted(texts: dict[str, str], first: str | None) -> dict[str, Markup | None]:
-    """Each source file as HTML, with `first` first. None for those that there is no room for."""
+    """Return each source file as HTML, starting with `first`. None if a file does not fit."""
     texts = dict(sorted(texts.items(), key=lambda item: item[0] != first))
     room, found = _HIGHLIGHTED_CHARACTERS, dict.fromkeys(texts)
     for name, text in texts.items():

@@ -1,4 +1,4 @@
-"""`plot_runs`: which lines a figure has, and what its legend says."""
+"""`plot_runs`: chooses a figure's curves, their x values and its legend. `figure` draws them."""
 
 import contextlib
 import math
@@ -124,19 +124,19 @@ def figure_of(shown: Sequence[Run] | Sequence[Group], names: OrderBy, style: Sty
 
 
 class _XAxis:
-    """What curves are drawn against."""
+    """What curves are drawn against: the step, the time, or another curve."""
 
     def __init__(self, x: str | Column, runs: Sequence[Run]) -> None:
         self.name, self.spellings = x.name if isinstance(x, Column) else str(x), list[str]()
         if self.name not in ("step", "time"):
             self.spellings = _spellings_of(Column(self.name), runs, "step", "time")
             self.name = self.spellings[0]
-        #: The ids of the runs that have a curve with no place on this axis, and with a gap.
+        #: The ids of runs with a curve that has no x values, and of runs that logged NaN or inf.
         self.lacking: set[str] = set()
         self.diverged: set[str] = set()
 
     def label(self, longest: float) -> tuple[str, float]:
-        """The axis' label, and how many seconds its unit is."""
+        """Return the axis label and its unit, which for a time axis is in seconds."""
         if self.spellings or self.name != "time":
             return self.name, 1
         unit = next((unit for unit, seconds in _UNITS.items() if longest > 3 * seconds), "s")
@@ -149,7 +149,7 @@ class _XAxis:
         curves: Mapping[Path, Mapping[str, Curve]],
         is_averaged: bool,
     ) -> Iterator[tuple[Numbers, Numbers]]:
-        """The x and y of each run that has this curve."""
+        """Yield the x and y values of each run that has this curve."""
         for run in runs:
             own = curves[run.run_dir]
             if not (curve := next(filter(None, map(own.get, spellings)), None)):
@@ -176,7 +176,7 @@ def _curve_names(runs: Sequence[Run]) -> list[str]:
 
 
 def _spellings_of(column: Column, runs: Sequence[Run], *others: str) -> list[str]:
-    """Each name that runs have for it, as a query finds them. `others` are further choices."""
+    """Return the names under which the runs have a curve. An error also suggests `others`."""
     if column.name.startswith("system/"):
         return [column.name]
     known = _curve_names(runs)
@@ -192,7 +192,7 @@ def _spellings_of(column: Column, runs: Sequence[Run], *others: str) -> list[str
 def _curves(
     runs: Sequence[Run], names: OrderBy, axis: _XAxis
 ) -> tuple[dict[str, list[str]], dict[Path, dict[str, Curve]]]:
-    """Each panel's heading and the names that runs have for its curve, and each run's curves."""
+    """Return each panel's heading with the names of its curve, and each run's curves."""
     known = _curve_names(runs)
     wanted = {name: [name] for name in known if name not in axis.spellings}
     if asked := as_columns(names or None):
@@ -216,7 +216,7 @@ def _curves(
 
 
 def _training_time(run: Run, curve: Curve) -> Numbers:
-    """Seconds since the run's first point, less the pauses between its attempts."""
+    """Return each point's seconds since the run's first point, without pauses between attempts."""
     times, attempts = np.asarray(curve.times), attempts_of(record_of(run.run_dir), None)
     start = min(first_point_time(RunPaths(run.run_dir)) or math.inf, times.min())
     seconds = times - start
@@ -227,10 +227,10 @@ def _training_time(run: Run, curve: Curve) -> Numbers:
 
 
 def _logged_with(axis: Curve, curve: Curve) -> Numbers:
-    """The value of `axis` at each point of `curve`, or NaN where nothing shows what that is.
+    """Return the value of the curve `axis` at each point of `curve`, or NaN if that is unknown.
 
-    Steps show it if both count the same thing. If one counts epochs and the other batches, the
-    times at which they were logged do.
+    Points are matched by step if both curves count the same thing. If one counts epochs and the
+    other batches, they are matched by the time at which they were logged.
     """
     values = np.asarray(axis.values)
     if not axis or axis.steps == curve.steps:
@@ -259,7 +259,7 @@ def _line(points: Sequence[tuple[Numbers, Numbers]], is_averaged: bool, smooth: 
     cuts = restarts_in(x)
 
     def broken(values: Numbers) -> Numbers:
-        """With a gap before each stage, so that no line runs backwards."""
+        """Insert a gap before each stage of training, so that no line runs backwards."""
         return np.insert(finite(values), cuts, np.nan)
 
     return PlotLine(
@@ -272,7 +272,7 @@ def _line(points: Sequence[tuple[Numbers, Numbers]], is_averaged: bool, smooth: 
 
 
 def _smoothed(x: Numbers, values: Numbers, weight: float) -> Numbers:
-    """TensorBoard's moving average, which its first points do not bias. A gap stays one."""
+    """Apply TensorBoard's debiased exponential moving average. Gaps stay gaps."""
     values = finite(values)
     if not weight:
         return values
@@ -284,7 +284,7 @@ def _smoothed(x: Numbers, values: Numbers, weight: float) -> Numbers:
 
 
 def _legend(runs: Sequence[Run]) -> list[str]:
-    """The flags that differ. Runs that those do not tell apart get their names, or else ids."""
+    """Label runs by the flags that differ. Where labels are equal, add names, and then ids."""
     rows = [{n: v for n, v in run.to_dict().items() if n.startswith("flag_")} for run in runs]
     outputs = set(output_flags(columns_of(rows), [stages_of(run.run_dir) for run in runs]))
     for row, run in zip(rows, runs, strict=True):

@@ -1,4 +1,4 @@
-"""Runs as lines of text for a terminal: means, one run, a comparison, or what mattered."""
+"""Formats reports for the terminal: means, one run, a comparison, and the importance of flags."""
 
 import shlex
 import textwrap
@@ -38,12 +38,12 @@ _OUTPUT_LINES = 10
 _MOST_FILES = 20
 _WIDEST_COMPARED = 32
 _LONGEST_BAR = 40
-#: Each section's title and lines. A section with no lines is left out.
+#: Each section's title and lines.
 Sections = list[tuple[str, list[str]]]
 
 
 def means_listing(means: Means, better: Better, width: int) -> list[str]:
-    """Each result as its mean ± its standard deviation, for as many as fit."""
+    """List each result as its mean ± its standard deviation, for as many results as fit."""
     table = means.table
     results, names = averaged_in(without_repeats(table)), list(table)
     keys = names[: names.index("count") + 1]
@@ -65,7 +65,7 @@ def means_listing(means: Means, better: Better, width: int) -> list[str]:
 
 
 def describe_means(means: Means, better: Better) -> Sections:
-    """A section for each result, with a sentence on each configuration."""
+    """Return a section for each result, which compares each configuration with the baseline."""
     sections, results = [], averaged_in(without_repeats(means.table))
     for name, heading in headings_of(results).items():
         own, spreads = means.table[f"{name}_mean"], means.table[f"{name}_std"]
@@ -94,7 +94,6 @@ def _sentences(means: Means, result: str, better: Better) -> list[str]:
 
 
 def describe_run(run: Run, width: int) -> Sections:
-    """Sections, each a title and its lines. There are no empty ones."""
     row, provenance = run.to_dict(), run.provenance
     output = visible(output_ends(run)[-10_000:])
     facts = {
@@ -139,7 +138,6 @@ def describe_run(run: Run, width: int) -> Sections:
 
 
 def describe_comparison(found: Comparison, width: int) -> Sections:
-    """Sections, each a title and its lines."""
     table = partial(_compared, labels=found.labels, width=width)
     counts = {
         "flag": len(found.flags.same),
@@ -164,7 +162,7 @@ def describe_comparison(found: Comparison, width: int) -> Sections:
 
 
 def _compared(rows: Rows, labels: list[str], width: int) -> list[str]:
-    """A column for each run. Where that is too wide, a row for each, in blocks that fit."""
+    """Lay out a column for each run or, if that is too wide, a row for each in several blocks."""
     if not rows.differing:
         return []
     names, texts = list(map(brief, rows.differing)), rows.texts(_WIDEST_COMPARED)
@@ -182,12 +180,13 @@ def _compared(rows: Rows, labels: list[str], width: int) -> list[str]:
 
 
 def _cells(texts: list[str], values: list[ComparedValue]) -> list[tuple[str, str]]:
-    """Each value's text, and what there is to say about it."""
+    """Pair each value's text with a note on its change and verdict."""
     notes = (f"{v.change} {'★ best' if v.is_best else v.verdict}".strip() for v in values)
     return list(zip(texts, notes, strict=True))
 
 
 def _noted(heading: str, cells: Sequence[tuple[str, str]]) -> list[TextColumn]:
+    """Return a column of values, and a column of their notes if there are any."""
     texts, notes = zip(*cells, strict=True)
     return [TextColumn(heading, texts), *([TextColumn("", notes)] if any(notes) else [])]
 
@@ -197,7 +196,6 @@ def _total_width(columns: Sequence[TextColumn]) -> int:
 
 
 def describe_importance(found: Importance, width: int) -> Sections:
-    """One section, with a bar for each flag."""
     flags, shares, best = found.table.values()
     names = TextColumn("flag", [brief(name) for name in flags])
     percents = TextColumn("importance", [f"{share:.0%}" for share in shares], True)

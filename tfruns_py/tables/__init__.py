@@ -1,8 +1,8 @@
-"""What is worked out from a runs table, with no thought for how it will look.
+"""Calculations on the runs table, and its export to files.
 
-It offers the runs table as a `frame`, its `results` and which way is better for each, `means` over
-seeds with their `statistics`, a `comparison` of runs, which are `stale`, the `importance` of flags,
-and `export` to files, some of them `readable`.
+`frame` gives the table as a DataFrame, and `results` knows which way is better for each result.
+`means` and `statistics` average over seeds, `comparison` compares runs, and `importance` ranks the
+flags. `stale` and `redoing` find the runs to repeat. `export` and `readable` write files.
 """
 
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison

@@ -1,4 +1,4 @@
-"""What differs between some runs and the first of them."""
+"""Compares runs with the first of them: flags, results, inputs, packages and source code."""
 
 import difflib
 import math
@@ -23,9 +23,9 @@ MOST_DIFF_LINES = 2000
 class ComparedValue:
     text: str
     change: str = ""
-    #: `better` or `worse` than the first run, where the result's name tells which way is up.
+    #: `better` or `worse` than the first run, if we know which way is better for this result.
     verdict: str = ""
-    #: Whether it is the best of the completed runs. It is said only of three runs or more.
+    #: Whether this is the best value among the completed runs. Set only for three runs or more.
     is_best: bool = False
 
 
@@ -35,14 +35,14 @@ class Rows:
     same: dict[str, str]
 
     def texts(self, width: int) -> dict[str, list[str]]:
-        """The differing values, each in `width` characters."""
+        """Return the differing values, each shortened to `width` characters."""
         rows = self.differing.items()
         return {name: shortened([value.text for value in row], width) for name, row in rows}
 
 
 @dataclass(frozen=True)
 class Diff:
-    #: The runs that have this same change.
+    #: The short ids of the runs that have this same change.
     labels: list[str]
     file: str
     lines: list[str]
@@ -55,7 +55,7 @@ class Comparison:
     flags: Rows
     results: Rows
     facts: Rows
-    #: By path, what each run read there.
+    #: The version of each input that the runs read, by its path.
     data: Rows
     packages: Rows
     diffs: list[Diff]
@@ -74,7 +74,7 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
         for run, found in zip(runs, saved, strict=True)
     ]
     for run, own in zip(runs, facts, strict=True):
-        apart = stages_of(run.run_dir)[0].lineage.properties()  # which have rows of their own
+        apart = stages_of(run.run_dir)[0].lineage.properties()  # these are compared elsewhere
         apart["model"] = run.properties.get("model")
         own |= {"prop_" * (n in own) + n: v for n, v in run.properties.items() if apart.get(n) != v}
     first, *others = map(source_texts, (RunPaths(run.run_dir) for run in runs), saved)
@@ -100,9 +100,9 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
 
 
 def _data(runs: Sequence[Run]) -> list[dict[str, str]]:
-    """Each run's inputs as texts, which are equal where the versions are.
+    """Describe each run's inputs, by path. The same version of a file gets the same text.
 
-    Of a run with no lineage, each is unknown.
+    For a run whose lineage was not recorded, every input is `not recorded`.
     """
     seen: dict[str, list[tuple[Version, str]]] = defaultdict(list)
     rows = [defaultdict[str, list[str]](list) for _ in runs]
@@ -124,7 +124,7 @@ def _data(runs: Sequence[Run]) -> list[dict[str, str]]:
 
 
 def _results(runs: Sequence[Run]) -> list[dict[str, float]]:
-    """Each run's results as the runs table has them."""
+    """Return each run's results by heading. A curve's heading has no `metric_` prefix."""
     table, rows = without_repeats(results_of(runs)), [dict[str, float]() for _ in runs]
     for name, values in table.items():
         curve = name.removeprefix("metric_")

@@ -1,7 +1,7 @@
 """Writes a runs table to a file. A new format is a function here, and a row in `WRITERS`.
 
-CSV, TSV, JSON, Parquet and Excel keep every digit. Markdown, HTML and LaTeX are `readable`, so
-their numbers are rounded. Every format has its times in UTC, and says so.
+CSV, TSV, JSON, Parquet and Excel keep every digit. Markdown, HTML and LaTeX are for people to read,
+so their numbers are rounded. Times are in UTC in every format.
 """
 
 import csv
@@ -41,7 +41,7 @@ _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_575, 16_38
 
 
 def to_csv(table: Table, delimiter: str = ",", ending: str = "\r\n") -> str:
-    """Told to end its lines in LF, an older `csv` would leave a CR in a cell without quotes."""
+    """Line endings are changed afterwards: given LF, an older `csv` would not quote a CR."""
     lines: list[str] = []
     writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter)
     writer.writerows(map(_inert, row) for row in (table, *zip(*table.values(), strict=True)))
@@ -57,7 +57,7 @@ def to_json_lines(table: Table) -> str:
 
 
 def _inert(value: Any) -> str:
-    """A value for a CSV cell, with an apostrophe before text that a spreadsheet would run."""
+    """Format a CSV cell, with an apostrophe before text that a spreadsheet would run."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else exact(value)
 
 
@@ -68,7 +68,7 @@ def _records(table: Table) -> Iterator[str]:
 
 
 def _strict(value: Any) -> Any:
-    """A value for JSON, which has no NaN and no infinities."""
+    """Replace NaN by None and infinities by text, since JSON has neither."""
     if isinstance(value, list):
         return [_strict(item) for item in value]
     if isinstance(value, dict):
@@ -109,7 +109,7 @@ def write_xlsx(table: Table, path: Path) -> None:
 
 
 def _excel(value: Any) -> tuple[Any, Any]:
-    """A cell's value, and its type where openpyxl would guess wrong."""
+    """Return a cell's value, and its type where openpyxl would guess the wrong one."""
     if isinstance(value, datetime):
         return value.replace(tzinfo=None), None
     if value is None or isinstance(value, bool):
@@ -125,7 +125,7 @@ def _excel(value: Any) -> tuple[Any, Any]:
 
 
 def _has_one_type(values: list[Any]) -> bool:
-    """Whether Parquet can hold these as they are: texts, or lists of one plain type."""
+    """Whether Parquet can store this column as it is: strings, or lists of one plain type."""
     present = [value for value in values if value is not None]
     if all(isinstance(value, list) for value in present):
         present = [item for value in present for item in value if item is not None]
@@ -139,7 +139,7 @@ def _as_text(render: Callable[[Any], str]) -> Callable[[Any, Path], object]:
     return lambda table, path: path.write_bytes(render(table).encode(errors="backslashreplace"))
 
 
-#: These take a table as `readable` makes it, and the others take a `Table`.
+#: These writers take the result of `readable`. All others take a `Table`.
 _FOR_READING = {".md": to_markdown, ".html": to_html, ".tex": to_latex}
 WRITERS: dict[str, Callable[[Any, Path], object]] = {
     ".csv": _as_text(to_csv),
@@ -182,7 +182,7 @@ def export_runs(
 
 
 def _statuses(table: Table, store: Store) -> list[str] | None:
-    """Each row's status, from the store if the table lacks it. None if its rows are no runs."""
+    """Return each row's status, from the store if need be. None if the rows are not runs."""
     if "status" in table:
         return table["status"]
     ids = table.get("id") or [Path(str(run_dir)).name for run_dir in table.get("run_dir", ())]
@@ -201,7 +201,7 @@ def write_table(
     plus_minus: bool = False,
     statuses: Sequence[str] | None = None,
 ) -> Path:
-    """With `better`, each column's best is marked, among the completed of `statuses`."""
+    """With `better`, mark each column's best value. `statuses` limits that to completed runs."""
     path = export_path(to, WRITERS)
     ending = path.suffix.lower()
     is_for_reading, is_latex = ending in _FOR_READING, ending == ".tex"
@@ -213,7 +213,7 @@ def write_table(
 
 
 def _in_utc(value: Any) -> Any:
-    """A time with no zone is local, as it is in a filter."""
+    """Convert a time to UTC. A time with no zone is taken as local, as in a filter."""
     return value.astimezone(UTC) if isinstance(value, datetime) else value
 
 
@@ -227,9 +227,9 @@ def export_path(to: StrPath, endings: Collection[str]) -> Path:
 
 
 def save_export(path: Path, write: Callable[[Path], object]) -> Path:
-    """Have `write` make the file, which appears only once it is whole.
+    """Call `write` on a temporary file, and move that to `path` once it is complete.
 
-    As after `>` in a shell, a link is still a link, and a file keeps its owner and permissions.
+    As with `>` in a shell, a symlink stays a symlink, and a file keeps its owner and permissions.
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -252,7 +252,7 @@ def save_export(path: Path, write: Callable[[Path], object]) -> Path:
 
 
 def _can_be_replaced(path: Path, target: Path) -> bool:
-    """Whether a new file could stand in for this one. It cannot for a pipe, or a hard link."""
+    """Whether a rename may replace this file. Not a pipe, a hard link or another user's file."""
     try:
         old = path.stat()
     except FileNotFoundError:

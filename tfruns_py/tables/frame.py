@@ -1,4 +1,4 @@
-"""The runs table as a DataFrame, which a notebook shows at a glance."""
+"""The runs table as a DataFrame, and the short view of it that a notebook shows."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -74,13 +74,13 @@ def runs_frame(runs: Sequence[Run]) -> "pd.DataFrame":
 
 
 def at_a_glance(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """Only this one object is shown so. A subclass would reach every copy, slice and pickle."""
+    """Give this one DataFrame the short view. A subclass would spread to copies and pickles."""
     object.__setattr__(frame, "_repr_html_", partial(_as_html, frame))
     return frame
 
 
 def _as_html(frame: "pd.DataFrame") -> str | None:
-    """The id and status, any columns that the user has added, flags that differ, and results."""
+    """Show the id, the status, any columns the user added, the flags that differ, and results."""
     import pandas as pd
 
     if frame.empty or not pd.get_option("display.notebook_repr_html"):

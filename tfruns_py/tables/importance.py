@@ -1,4 +1,4 @@
-"""Which flags mattered to a result, by scikit-learn's permutation importance in a random forest."""
+"""Ranks flags by their effect on a result, with permutation importance in a random forest."""
 
 import contextlib
 import math
@@ -40,9 +40,9 @@ _DAY = 86_400
 @dataclass(frozen=True)
 class Importance:
     result: str
-    #: How many runs it rests on.
+    #: The number of runs that were used.
     count: int
-    #: `flag`, `importance` and `best`, most important first.
+    #: The columns `flag`, `importance` and `best`, with the most important flag first.
     table: Table
 
 
@@ -89,7 +89,7 @@ def find_importance(runs: Sequence[Run], result: OrderBy) -> Importance:
 
 
 def _result(runs: Sequence[Run], result: OrderBy) -> tuple[str, list[Any], int]:
-    """The result's heading and values, and 1 if higher is better, -1 if lower is, or else 0."""
+    """Return the result's name, its values, and its sign as `Better.sign` defines it."""
     if len(runs) < 2:
         raise QueryError(f"There are too few runs to tell what mattered: {len(runs)} completed.")
     better, orders = better_in(store_of(runs[0].run_dir)), as_orders(result)
@@ -102,13 +102,13 @@ def _result(runs: Sequence[Run], result: OrderBy) -> tuple[str, list[Any], int]:
 
 
 def _scores(name: str, values: list[Any], sign: int) -> dict[int, float]:
-    """The result of each run that counts, by the run's place. NaN is as bad as the worst."""
+    """Return the usable results by the run's index. NaN counts as worse than every number."""
     numbers = {place: float(v) for place, v in enumerate(values) if is_numeric([v])}
     finite = [value for value in numbers.values() if math.isfinite(value)]
     if len(finite) < 2:
         raise QueryError(f"Too few runs have a number as {name} to tell what mattered to it.")
     low, high = min(finite), max(finite)
-    # Beyond both, or where the others are few a run that diverged would pass for an ordinary one.
+    # Widen the range, so that a diverged run scores worse than the worst finite one.
     low, high = low - (high - low) / 10, high + (high - low) / 10
     worst = low if sign > 0 else high
     scores = {
@@ -122,7 +122,7 @@ def _scores(name: str, values: list[Any], sign: int) -> dict[int, float]:
 
 
 def _settings(runs: Sequence[Run]) -> dict[str, list[Cell]]:
-    """The flags that differ between the runs, less those that only label a run."""
+    """Return the flags that differ between the runs, except those that only label a run."""
     table = columns_of([run.flags for run in runs])
     flags = {name: list(map(_cell, table[name])) for name in differing_columns(table)}
     starts = [run["start"].timestamp() if run["start"] else math.nan for run in runs]
@@ -144,16 +144,17 @@ def _settings(runs: Sequence[Run]) -> dict[str, list[Cell]]:
 
 
 def _cell(value: Any) -> Cell:
-    """An option with no `type=` gives its numbers as text."""
+    """Read numeric text as a number, since an argparse option with no `type=` gives text."""
     with contextlib.suppress(ValueError):
         value = float(value) if isinstance(value, str) else value
     return cell(value)
 
 
 def _is_label(name: str, cells: list[Cell], starts: list[float]) -> bool:
-    """Whether a flag is new in every run, and is a text, a seed, an id, a counter or a clock.
+    """Whether a flag differs in every run and is a text, a seed, an id, a counter or a time.
 
-    Any other number has an order to learn from, as the learning rate of a random search does.
+    Other numbers are kept, since their order carries information, as with the learning rate in a
+    random search.
     """
     present = [each for each in cells if each.kind != MISSING]
     if len(present) < 2 or len(set(present)) < len(present):
@@ -168,7 +169,7 @@ def _is_label(name: str, cells: list[Cell], starts: list[float]) -> bool:
 def _permutation_importance(
     flags: list[list[Cell]], scores: list[float]
 ) -> tuple[list[float], float]:
-    """Each flag's share, and how much of the result's variance the forest predicts out of bag."""
+    """Return each flag's share of the importance, and the forest's out-of-bag R²."""
     import numpy as np
     from sklearn.compose import make_column_transformer
     from sklearn.ensemble import RandomForestRegressor
@@ -176,7 +177,7 @@ def _permutation_importance(
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder
 
-    # A value's rank stands for it, so a flag's scale makes no difference.
+    # Values are replaced by their ranks, so that a flag's scale makes no difference.
     ranks = [{each: rank for rank, each in enumerate(sorted(set(cells)))} for cells in flags]
     x = np.array([[rank[c] for c in cells] for rank, cells in zip(ranks, flags, strict=True)]).T
     is_ordered = np.array([any(each.kind == NUMBER for each in rank) for rank in ranks])
@@ -204,7 +205,7 @@ def _permutation_importance(
 
 
 def _without_outliers(y: Any) -> Any:
-    """Scaled to about 0 to 1, so that one loss of 1e9 does not decide the whole answer."""
+    """Scale to about 0 to 1 and clip, so that one loss of 1e9 does not decide the answer."""
     ordered, trimmed = sorted(y), math.ceil(len(y) / 20)
     low, high = ordered[trimmed], ordered[-1 - trimmed]
     if len(y) < _FEWEST_RUNS or low == high:

@@ -56,7 +56,7 @@ _STALE_SECONDS = 3
 
 @dataclass(frozen=True)
 class Group:
-    #: The columns that make the configuration, less those that these runs do not have.
+    #: The values that define the group. Columns that its runs do not have are left out.
     configuration: dict[str, Any]
     runs: list[Run]
 
@@ -67,16 +67,17 @@ class Means:
 
     table: Table
     groups: list[Group]
-    #: What tells each row from the other configurations, and the baseline too: `lr=0.1`.
+    #: For each row, the flags that tell it from the other configurations: `lr=0.1`.
     labels: list[str]
     baseline: Group | None = None
     baseline_label: str = ""
 
 
 def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Group], list[str]]:
-    """The completed runs by configuration, and what the user should know about that.
+    """Group the completed runs by configuration. Return the groups, and notes for the user.
 
-    A configuration is the columns in `by`, or else the script and every flag but those in `over`.
+    A configuration is the columns in `by`, or else the script and every flag except those in
+    `over`.
     """
     runs, notes = completed_runs(runs)
     if not runs:
@@ -99,9 +100,10 @@ def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Gr
 def configurations_in(
     table: Table, over: OrderBy, by: Sequence[str]
 ) -> tuple[list[dict[str, Any]], list[list[int]], list[str]]:
-    """Each configuration's values, the places of its rows, and any remarks.
+    """Return each configuration's values, the indices of its rows, and notes for the user.
 
-    Runs whose code or data differed are parted, and then that version is one of the values.
+    Runs whose code or data differed form separate configurations, whose values then include the
+    code or data version.
     """
     runs = [stages_of(Path(run_dir)) for run_dir in table["run_dir"]]
     named = [column.name for column in as_columns(over)]
@@ -139,7 +141,7 @@ def configurations_in(
 
 
 def rows_by_value(table: Table, keys: Sequence[str]) -> list[list[int]]:
-    """The places of the rows that are alike in these columns, in the order of their values."""
+    """Group the indices of rows with equal values in these columns, sorted by those values."""
     members = defaultdict(list)
     ranks = (ranks_of(table[name]) for name in keys)
     for place, *values in zip(range(len(table["id"])), *ranks, strict=True):
@@ -148,7 +150,7 @@ def rows_by_value(table: Table, keys: Sequence[str]) -> list[list[int]]:
 
 
 def output_flags(table: Table, runs: Sequence[Sequence[Stage]]) -> Iterator[str]:
-    """The columns of the flags that said only where to write, in each run that can tell."""
+    """Yield the flag columns that only name an output path, in every run that has lineage."""
     known = {p: run[0] for p, run in enumerate(runs) if run[0].lineage.reads is not None}
     for flag in {flag for stage in known.values() for flag in stage.lineage.output_flags}:
         values = table.get(f"flag_{flag}")
@@ -164,7 +166,7 @@ def _remarks(
     if seeds and (repeats := count - sum(len({seeds[p] for p in own}) for own in members)):
         yield f"Counted {counted(repeats, 'run')} whose {listed(varied)} is a repeat."
     per_run = [name for name in keys if len(set(ranks_of(table[name]))) == count]
-    if per_run and count > 1 and len(set(seeds)) != 1:  # or else each has just one seed
+    if per_run and count > 1 and len(set(seeds)) != 1:  # with just one seed, that is expected
         yield (
             f"No two runs have the same {listed(per_run)}, so each stands alone. Name the flags"
             " that make a configuration with `by`."
@@ -207,7 +209,7 @@ def means_table(
     of: Table | None = None,
     baseline: Runs = None,
 ) -> Table:
-    """`of` is the runs table that these runs came from, which may have results of its own."""
+    """`of` is the runs table that the runs came from, where the user may have added results."""
     groups = groups_of(runs, over, by)
     members = [run for group in groups for run in group.runs]
     given = _numbers_in(of, members) if of and members else {}
@@ -218,7 +220,7 @@ def means_table(
         results |= {column.name: added[column.name] for column in wanted if column.name in added}
     else:
         results = results_of(members) | added
-    for name in given.keys() & results.keys():  # it may be edited, and a gap there may be a NaN
+    for name in given.keys() & results.keys():  # edits count, but a gap may be a stored NaN
         pairs = zip(given[name], results[name], strict=True)
         results[name] = [stored if value is None else value for value, stored in pairs]
     return _means(groups, results, over, by, _baseline_among(groups, baseline))
@@ -232,9 +234,10 @@ def ask_for_means(
     baseline: Runs = None,
     needs_baseline: bool = False,
 ) -> Means:
-    """The order and limit apply to the configurations, since to pick runs would bias the means.
+    """Average a selection's runs, and apply its order and limit to the configurations.
 
-    If it `needs_baseline` and has none, that is the first in order, or else the first run's.
+    Applying them to the runs would bias the means. With `needs_baseline` and no `baseline`, the
+    baseline is the first configuration in the order, or else that of the first named or oldest run.
     """
     query, over = selection.query, over or (None if by else "seed")
     unranked = replace(selection, query=replace(query, order=[], limit=None, per=()))
@@ -247,7 +250,7 @@ def ask_for_means(
     table, leading = _means(groups, wanted, over, by), Table()
 
     def values_of(column: Column) -> list[Any]:
-        """What a column is for each configuration. Unless `columns` say, it is shown first."""
+        """Return a column's value for each configuration. With no `columns`, it is shown first."""
         if column.statistic == "value" and column.name in table:
             return table[column.name]
         found = column_values(members, resolve(column, names, columns))
@@ -274,7 +277,7 @@ def ask_for_means(
 
 
 def labels_of(groups: Sequence[Group]) -> list[str]:
-    """What tells each configuration from the others, such as `lr=0.1 depth=4`."""
+    """Label each group with the values that tell it from the others: `lr=0.1 depth=4`."""
     rows = [{n.removeprefix("prop_"): v for n, v in g.configuration.items()} for g in groups]
     return differences(rows)
 
@@ -299,13 +302,13 @@ def _baseline_among(groups: Sequence[Group], baseline: Runs) -> Group | None:
 
 
 def averaged_in(table: Mapping[str, Any]) -> list[str]:
-    """The results of which a table has a `_mean` and a `_std`."""
+    """Return the results that have a `_mean` and a `_std` column in this table."""
     names = [name.removesuffix("_mean") for name in table if name.endswith("_mean")]
     return [name for name in names if f"{name}_std" in table and not _FLAG.fullmatch(name)]
 
 
 def groups_of(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> list[Group]:
-    """Those of `group_runs`, with a notice of all that the user should know."""
+    """Like `group_runs`, but prints the notes, and says which groups are stale."""
     groups, notes = group_runs(runs, over, by)
     for note in [*notes, *_stale_versions(groups)]:
         notice(note)
@@ -313,7 +316,7 @@ def groups_of(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> list[Group]:
 
 
 def _stale_versions(groups: Sequence[Group]) -> Iterator[str]:
-    """Says which rows are from before a change, since their versions do not."""
+    """Yield a note on which code or data versions are stale, since a hash does not show that."""
     checker = Checker(patience=_STALE_SECONDS)
     stale, fresh = set[str](), set[str]()
     for group in groups:
@@ -325,7 +328,7 @@ def _stale_versions(groups: Sequence[Group]) -> Iterator[str]:
 
 
 def _numbers_in(table: Table, runs: Sequence[Run]) -> Table:
-    """The numeric columns of a runs table, with a value for each of `runs`."""
+    """Return the numeric columns of a runs table, with one value for each of `runs`."""
     ids = table.get("id") or [Path(run_dir).name for run_dir in table["run_dir"]]
     places = {run_id: place for place, run_id in enumerate(ids)}
     numbers = {name: values for name, values in table.items() if is_numeric(values)}
@@ -339,7 +342,7 @@ def _means(
     by: OrderBy,
     baseline: Group | None = None,
 ) -> Table:
-    """`results` has a value for each run of each group in turn. Flags and texts are passed over."""
+    """Build the table of means. `results` has the values of each group's runs, group by group."""
     table = columns_of([group.configuration for group in groups])
     table = table if by else {name: table[name] for name in differing_columns(table)}
     table["count"] = [len(group.runs) for group in groups]
@@ -370,8 +373,8 @@ def _means(
 
 
 def _seeds_of(group: Group, over: OrderBy, by: OrderBy) -> list[Hashable]:
-    """A value for each run, which is the same only for runs that repeat one another."""
-    with contextlib.suppress(ColumnError):  # with `by`, the runs need have no seed
+    """Return a key for each run. Two runs share a key only if they repeat the same seed."""
+    with contextlib.suppress(ColumnError):  # with `by`, the runs may have no seed
         seeds = zip(*column_values(group.runs, over or "seed").values(), strict=True)
         return [
             run.id if None in own else repr((own, sorted(run.flags.items()) if by else None))
@@ -381,12 +384,13 @@ def _seeds_of(group: Group, over: OrderBy, by: OrderBy) -> list[Hashable]:
 
 
 def differences_in(table: Table, result: str) -> list[Difference]:
-    """Each row's difference from the baseline. There are none if the table has no baseline."""
+    """Return each row's difference from the baseline, or nothing if the table has no baseline."""
     columns = [table.get(f"{result}_{field}") for field in Difference._fields]
     return [] if None in columns else list(map(Difference, *columns))  # type: ignore[arg-type]
 
 
 def _split(values: list[Any], groups: Sequence[Group]) -> list[list[Any]]:
+    """Split a column into one list for each group."""
     rest = iter(values)
     return [[next(rest) for _ in group.runs] for group in groups]
 

@@ -1,7 +1,7 @@
-"""A table for people to read: Markdown, LaTeX or an HTML page, with rounded numbers.
+"""Writes a table for people to read: Markdown, LaTeX or an HTML page, with rounded numbers.
 
-One for a paper has plain headings, and each difference from a baseline in one cell with its
-interval.
+A table for a paper gets plain headings, and a difference from the baseline shares a cell with its
+confidence interval.
 """
 
 import base64
@@ -27,10 +27,10 @@ from tfruns_py.text import brief, column_texts
 
 _PAGE = Path(__file__).with_name("page")
 _LONGEST_UNWRAPPED = 50
-# An underscore within a word means nothing to Markdown, and column names are full of them.
+# What to escape. An underscore within a word needs no escape, and column names have many.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _SIGNS = ("pm", "times", "leq", "geq", "approx", "neq", "infty", "to", "cdot")
-#: All but the Latin letters and the punctuation that pdfLaTeX takes as they are.
+#: Characters that pdfLaTeX cannot typeset: all except Latin letters and common punctuation.
 _BEYOND_LATEX = re.compile(r"[^\0-\u017f\u2013\u2014\u2018\u2019\u201c\u201d\u2026]")
 _LATEX = str.maketrans(
     {
@@ -55,11 +55,11 @@ class ReadableColumn:
     heading: str
     values: list[Any]
     texts: list[str]
-    #: The places of the cells that are bold.
+    #: The indices of the cells that are bold.
     best: Collection[int] = ()
 
     def cells(self, escape: Callable[[str], str], bold: str) -> list[str]:
-        """The heading, then a cell for each row."""
+        """Return the heading, and then a cell for each row."""
         cells = (
             bold % escape(text) if place in self.best else escape(text)
             for place, text in enumerate(self.texts)
@@ -77,7 +77,7 @@ def readable(
     statuses: Sequence[str] | None,
     is_latex: bool,
 ) -> Readable:
-    """With `better`, each column's best is marked. `plus_minus` joins means and deviations."""
+    """`better` marks each column's best value. `plus_minus` joins means and deviations."""
     averaged, columns = averaged_in(table), []
     for name, values in table.items():
         result, _, part = name.rpartition("_")
@@ -99,7 +99,7 @@ def readable(
 
 
 def _for_a_paper(columns: Readable) -> Readable:
-    """`weight decay` for `flag_weight_decay`. A curve that has a flag's name keeps its prefix."""
+    """Rename `flag_weight_decay` to `weight decay`. A curve named like a flag keeps its prefix."""
     headings: list[str] = []
     flags = {c.heading[5:].replace("_", " ") for c in columns if c.heading.startswith("flag_")}
     for name in (column.heading for column in columns):
@@ -115,7 +115,7 @@ def _texts(name: str, values: list[Any]) -> list[str]:
 
 
 def _with_intervals(differences: list[Difference]) -> list[str]:
-    """Only the baseline has a difference of 0 and no interval, unless another ties with it."""
+    """Format differences. A 0 with no interval reads `baseline`, if only one row has it."""
     is_known = differences.count(itself := Difference(0)) == 1
 
     def text(each: Difference, numbers: list[str]) -> str:
@@ -141,7 +141,7 @@ def to_markdown(columns: Readable) -> str:
 
 
 def to_latex(columns: Readable) -> str:
-    """A `tabular` with the rules of the booktabs package."""
+    """Return a `tabular` that uses the booktabs package."""
     rows = _rows(columns, _in_latex, r"\textbf{%s}")
     head, *body = (" & ".join(row) + r" \\" for row in rows)
     if others := sorted({*_BEYOND_LATEX.findall("".join([head, *body]))}):
@@ -160,7 +160,7 @@ def _in_latex(text: str) -> str:
 
 
 def to_html(columns: Readable) -> str:
-    """One page that sorts and searches, and whose policy lets no script run but its own."""
+    """Return a page with sorting and search. Its security policy allows only its own script."""
     kinds = list(map(_html_class, columns))
     headings, *rows = _rows(columns, html.escape, "<strong>%s</strong>")
     head = (
@@ -190,7 +190,7 @@ def _html_class(column: ReadableColumn) -> str:
 
 
 def _ranks(values: list[Any]) -> list[int]:
-    """Each value's place in a query's order, from 1, or 0 if it is missing. A page sorts by it."""
+    """Return the ranks by which the page sorts a column. They start at 1, and 0 means missing."""
     cells = [cell(value if isinstance(value, datetime) else plain(value)) for value in values]
     ranks = {each: rank for rank, each in enumerate(sorted(set(cells)), 1)}
     return [0 if each.kind == MISSING else ranks[each] for each in cells]

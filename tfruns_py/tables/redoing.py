@@ -1,7 +1,7 @@
-"""Which stale runs have yet to be redone, and which fresh run has taken a stale one's place.
+"""Decides which stale runs are left to redo, and which fresh run replaces a stale one.
 
-Two runs do the same *work* if they have the same script and flags, and so had their parents. It
-makes no difference whether the later came from a rerun, a resumed sweep or `train`.
+Two runs do the same *work* if they have the same script and flags, and so did their parents. It
+does not matter whether the later run came from a rerun, a resumed sweep or `train`.
 """
 
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from tfruns_py.store import Store
 
 
 class Redoing:
-    """A store's completed runs, as they are when this is made."""
+    """A store's completed runs, grouped by their work. It does not see runs added later."""
 
     def __init__(self, store: Store, checker: Checker | None = None) -> None:
         self._store, self._checker = store, checker or Checker()
@@ -26,9 +26,10 @@ class Redoing:
                 self._by_work[self._work(run.id)].append(run)
 
     def left_of(self, runs: Iterable[Run]) -> list[Run]:
-        """Those to redo, so that each work has as many fresh runs as it had of any one version.
+        """Return those of `runs` that are still to be redone.
 
-        A rerun stands in for the run that it repeats, and for no other.
+        Each work needs as many fresh runs as it has stale runs of any one code and data version. A
+        rerun replaces only the run that it repeats.
         """
         chosen, left = {run.id for run in runs}, []
         for alike in self._by_work.values():
@@ -43,7 +44,7 @@ class Redoing:
         return left
 
     def fresh(self, name: str) -> str | None:
-        """A run itself, or else the newest fresh run of its work. None if there is no such run."""
+        """Return the run itself if it is not stale, or else the newest fresh run of its work."""
         paths = find_run(self._store, name)
         if not paths or not self._checker.changes(paths.root).trained:
             return name

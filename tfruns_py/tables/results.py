@@ -1,7 +1,7 @@
-"""The results of some runs: which there are, which runs count, and which way is better.
+"""The results of runs: which there are, which runs count, and whether higher or lower is better.
 
-The way is as the store has been told, or else as the words of a result's name say. A wrong verdict
-is worse than none, so a name that leaves any doubt gets none.
+The direction comes from `set_better`, or else from the words in the result's name. A wrong verdict
+is worse than none, so an ambiguous name gets no direction.
 """
 
 import contextlib
@@ -51,7 +51,7 @@ _HIGHER = (
     "|reward|rew|(episode|episodic|ep|mean|average|avg) return|(success|win) rate"
     "|explained variance"
 )
-#: With one of these, a name is about a measure and is not the measure: `loss_scale`, `std_reward`.
+#: A name with one of these words is not the metric itself: `loss_scale`, `std_reward`.
 _ABOUT = (
     "std|stdev|stddev|sd|sem|var|variance|spread|range|ci|bar|bars|scale|scaler|scaling|weight"
     "|weights|coef|coeff|coefficient|factor|multiplier|lambda|alpha|beta|gamma|temperature|margin"
@@ -61,8 +61,8 @@ _ABOUT = (
     "|feature|mixed|argmin|argmax|to|until|best .*(epoch|step|iter|iteration)"
     "|(per|over|vs) [-+!]"
 )
-#: What may follow a measure and leave it that measure. Anything may follow `loss`: `loss_bbox`.
-#: Another word may name another thing, as `reward/cost` does.
+#: The words that may follow a metric's name without changing its direction. Other words may change
+#: it, as in `reward/cost`. Any word may follow `loss`, as in `loss_bbox`.
 _QUALIFIERS = (
     "train|training|val|valid|validation|dev|test|eval|mean|avg|average|median|min|max|best|last"
     "|final|total|sum|ema|smoothed|epoch|step|batch|macro|micro|weighted|score|rate|percent|pct"
@@ -71,7 +71,7 @@ _QUALIFIERS = (
 
 
 def results_of(runs: Sequence[Run]) -> Table:
-    """Every `eval_` and `metric_` column. `acc` and `accuracy` are one, unless a run has both."""
+    """Return all result columns. `acc` and `accuracy` are merged, unless a run has both."""
     rows = [run.to_dict() for run in runs]
     names = {name for row in rows for name in row if name.startswith(RESULT_PREFIXES)}
     table = {}
@@ -84,7 +84,7 @@ def results_of(runs: Sequence[Run]) -> Table:
 
 
 def completed_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
-    """The runs that completed or may have, and a sentence on those of each other status."""
+    """Return the completed and imported runs, and a note for each status except `completed`."""
     others = Counter(run.status for run in runs if run.status != "completed")
     unsure = others.pop("imported", 0)
     notes = [f"Left out {counted(n, f'{status} run')}." for status, n in sorted(others.items())]
@@ -95,9 +95,9 @@ def completed_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
 
 @dataclass(frozen=True)
 class Better:
-    """Knows which way is better for the results of one store."""
+    """Knows whether higher or lower is better, for the results of one store."""
 
-    #: `higher`, `lower` or `neither`, by the words of the names that the store has been told of.
+    #: What `set_better` saved: `higher`, `lower` or `neither`, keyed by the `_words` of a name.
     told: Mapping[str, str] = field(default_factory=dict)
 
     def sign(self, column: str) -> int:
@@ -112,7 +112,7 @@ class Better:
         return self._of_name(column)
 
     def _is_a_gap(self, parsed: Any) -> bool:
-        """Whether it is like `val_loss-loss`, where `test-loss` is a name."""
+        """Whether this subtracts two metrics, like `val_loss-loss`. `test-loss` is just a name."""
         is_difference = isinstance(parsed, Formula) and parsed.function == "-"
         return is_difference and all(map(self._of_expression, parsed.operands))
 
@@ -136,6 +136,7 @@ class Better:
             return 0
         if words in self.told:
             return _SIGNS[self.told[words]]
+        # Known words become marks: + is higher, - is lower, ! is a loss, and = has no direction.
         for name in sorted(self.told, key=len, reverse=True):
             words = _marked(words, re.escape(name), "=+-"[_SIGNS[self.told[name]]])
         words = _marked(words, "loss", "!")
@@ -151,9 +152,9 @@ class Better:
 
 
 def best_places(sign: int, values: Sequence[Any], statuses: Sequence[str] | None) -> list[int]:
-    """The places of the completed runs with the best value, if they beat another completed run.
+    """Return the indices of the best value among completed runs, or nothing if all are equal.
 
-    `statuses` is None for values that are not those of single runs, such as means.
+    `statuses` is None for values that do not belong to single runs, such as means.
     """
     ranks = {
         place: _rank(sign, value)
@@ -167,9 +168,9 @@ def best_places(sign: int, values: Sequence[Any], statuses: Sequence[str] | None
 
 
 def verdict(sign: int, values: Sequence[float], statuses: Sequence[str]) -> str:
-    """Whether the second of two runs is `better` or `worse` than the first, or else nothing.
+    """Return `better` or `worse` for the second run against the first, or an empty text.
 
-    A run that did not complete has no final value to judge, unless it has diverged to NaN.
+    A run that did not complete has no final value to judge, unless it diverged to NaN.
     """
     pairs = zip(values, statuses, strict=True)
     are_final = all(status == "completed" or math.isnan(value) for value, status in pairs)
@@ -180,12 +181,12 @@ def verdict(sign: int, values: Sequence[float], statuses: Sequence[str]) -> str:
 
 
 def _rank(sign: int, value: float) -> tuple[bool, float]:
-    """The greater the better. NaN is below every number."""
+    """Return a sort key by which better values are greater. NaN is worse than every number."""
     return (False, 0) if value != value else (True, sign * value)
 
 
 def better_in(store: Store) -> Better:
-    """What the store has been told. That may take a request, so ask once for a table."""
+    """Read the store's directions. On S3 that takes a request, so call it once for a table."""
     try:
         return Better(_told(store))
     except StoreError as error:
@@ -194,7 +195,7 @@ def better_in(store: Store) -> Better:
 
 
 def say_if_worst_first(selection: Selection, order: OrderBy, remedy: str) -> None:
-    """For a limit on an `order` that the user gave no direction, where lower is better."""
+    """Print a notice if a limit keeps the worst runs because the order's direction is a default."""
     if selection.query.limit is None or not selection.query.order:
         return
     first = selection.query.order[0]
@@ -255,7 +256,7 @@ def _names(names: Names) -> list[str]:
 
 
 def _words(column: str) -> str:
-    """`metric_val/mAP50` is `val / map 50`, and `eval_BinaryAccuracy` is `binary acc`."""
+    """Split a name into words: `metric_val/mAP50` gives `val / map 50`."""
     name = re.sub(r"^(metric_)?(eval[_/])?", "", column)
     name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", name)
     words = words_in(name.lower(), r"[^\W\d_]+|\d+|/")

@@ -1,4 +1,4 @@
-"""The table of the runs whose code or inputs have changed since they ran."""
+"""Finds the stale runs: those whose code or inputs have changed since they ran."""
 
 from collections import Counter
 from collections.abc import Sequence

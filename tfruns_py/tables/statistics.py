@@ -10,14 +10,14 @@ from tfruns_py.text import brief
 
 _CONFIDENCE = 0.95
 _MOST_DECIMALS = 6
-#: A spread below this share of the values comes from the arithmetic of floats.
+#: A standard error below this fraction of the mean is only floating-point rounding.
 _ROUNDING = 1e-13
-#: A result of one configuration: each run's seed and value.
+#: One result of one configuration, as each run's seed and value.
 Sample = Sequence[tuple[Hashable, float]]
 
 
 class Difference(NamedTuple):
-    """Each field fills the column of its name. The interval is missing where nobody can tell."""
+    """A difference of means, and its confidence interval if that can be estimated."""
 
     diff: float | None
     low: float | None = None
@@ -33,7 +33,7 @@ class Difference(NamedTuple):
         return ("higher" if way > 0 else "lower", "better", "worse")[sign * way]
 
     def sentence(self, sign: int) -> str:
-        """Such as `+0.021 (95%: 0.008 to 0.034), better`."""
+        """Format it as in `+0.021 (95%: 0.008 to 0.034), better`."""
         if self.diff is None:
             return "nothing to compare"
         diff, *ends = difference_texts([self])[0]
@@ -42,9 +42,10 @@ class Difference(NamedTuple):
 
 
 def difference(sample: Sample, baseline: Sample) -> Difference:
-    """Runs that repeat a seed are no new evidence, so they count as one.
+    """Return the difference of the means, with Welch's interval.
 
-    Nor are seeds that all give the same value, since nothing then shows how large the noise is.
+    Runs that repeat a seed are not independent, so they count as one. If the seeds of each side all
+    give the same value, the noise cannot be estimated, and there is no interval.
     """
     if not (sample and baseline):
         return Difference(None)
@@ -70,14 +71,14 @@ def _by_seed(sample: Sample) -> list[float]:
 
 
 def mean(values: Sequence[float]) -> Any:
-    """It is NaN if any run diverged. Values that are all alike give that very value."""
+    """Return the mean: None of no values, NaN if any is NaN, and exact if all are equal."""
     if not values:
         return None
     return float(statistics.mean(values)) if all(map(math.isfinite, values)) else sum(values)
 
 
 def deviation(values: Sequence[float]) -> float | None:
-    """The sample standard deviation."""
+    """Return the sample standard deviation. Unlike `statistics.stdev`, it accepts NaN."""
     if len(values) < 2:
         return None
     centre = mean(values)
@@ -85,13 +86,13 @@ def deviation(values: Sequence[float]) -> float | None:
 
 
 def mean_texts(means: Sequence[float | None], deviations: Sequence[float | None]) -> list[str]:
-    """A column of cells such as `0.912 ± 0.014`."""
+    """Format a column of cells such as `0.912 ± 0.014`."""
     rows = _rounded(list(zip(means, deviations, strict=True)), deviations)
     return list(map(" ± ".join, rows))
 
 
 def difference_texts(differences: Sequence[Difference]) -> list[list[str]]:
-    """The numbers that each has, with a sign before a gain."""
+    """Format each difference and the ends of its interval. A positive difference gets a `+`."""
     halves = [None if d.low is None or d.diff is None else d.diff - d.low for d in differences]
     pairs = zip(differences, _rounded(differences, halves), strict=True)
     return [[f"+{own[0]}", *own[1:]] if (d.diff or 0) > 0 else own for d, own in pairs]
@@ -100,7 +101,7 @@ def difference_texts(differences: Sequence[Difference]) -> list[list[str]]:
 def _rounded(
     rows: Sequence[Sequence[float | None]], spreads: Sequence[float | None]
 ) -> list[list[str]]:
-    """To the decimals at which the typical spread has two digits, and each row's own has one."""
+    """Round so that the median spread shows two digits, and each row's own spread at least one."""
 
     def decimals(spread: float) -> int:
         return -math.floor(math.log10(spread))
@@ -115,7 +116,7 @@ def _rounded(
 
 
 def _fixed(value: float, places: int | None) -> str:
-    """No number is rounded to 0, which could change a verdict."""
+    """Format with `places` decimals, but never round to 0, which could change a verdict."""
     if places is None or not abs(value) < 1e9:
         return brief(value, 4)
     if places > _MOST_DECIMALS:

@@ -1,8 +1,8 @@
-"""Who gets an answer: the owner or holders of the token, and no other site through their browsers.
+"""Decides who gets an answer: the owner or holders of the token, and never another website.
 
-Any site can show the board in a frame, and could lure a click there. So a browser must send the
-board's cookie to change anything. It withholds that in another site's frame, unless the frame came
-with the token or an invitation, as a notebook's does.
+Any site can show the board in a frame, and could trick the user into a click there. So a browser
+must send the board's cookie to change anything. In another site's frame it does not send the
+cookie, unless the frame was opened with the token or an invitation, as a notebook's frame is.
 """
 
 import contextlib
@@ -49,7 +49,7 @@ def guarded(app: WSGIApplication, settings: Settings) -> WSGIApplication:
     used: dict[str, Request] = {}
 
     def is_invited(request: Request) -> bool:
-        """An invitation holds once, and not for another user, who may have read it in `ps`."""
+        """An invitation works once, and not for another user, who may have read it in `ps`."""
         given = request.args.get("invitation", "")
         if not (given and _is_same(given, settings.invitation(given.partition("-")[0]))):
             return False
@@ -78,11 +78,12 @@ def _user_of(request: Request) -> int | None:
 
 
 def _own_answer(request: Request, settings: Settings, is_invited: bool) -> Response | None:
+    """Return the response for a request that must not reach TensorBoard, or else None."""
     if request.path in ("/health", f"{settings.path_prefix}/health"):
         return Response("ok")
     if settings.is_for_owner and _user_of(request) != os.geteuid():
         return Response(_NOT_THE_OWNER, 403)
-    # A link or a notebook's frame may lead to a front page, but all else comes from that page.
+    # Another site may link to the front page or frame it. All other requests come from that page.
     is_front_page = request.path.rstrip("/") == settings.path_prefix
     is_link = is_front_page and request.method == "GET"
     if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not is_link:
@@ -116,14 +117,14 @@ def _ask_for_token(
 
 
 def _has_header(request: Request, token: str) -> bool:
-    """A header is read as Latin-1, which is what Python's clients send. curl sends UTF-8."""
+    """Whether the token is in the header, in Latin-1 as Python sends it or UTF-8 as curl does."""
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     forms = token, token.encode().decode("latin-1")
     return scheme.lower() == "bearer" and any(_is_same(given.strip(" \t"), f) for f in forms)
 
 
 def _cookie(request: Request, settings: Settings) -> tuple[str, str]:
-    """A name and a value. Cookies do not keep to a port, so each board's has a name of its own."""
+    """Return the cookie's name and value. The name has the port, since cookies ignore ports."""
     name = f"tfruns-{request.environ['SERVER_PORT']}{quote(settings.path_prefix, safe='')}"
     return name, hashlib.sha256((settings.token or "").encode()).hexdigest()
 
@@ -134,7 +135,7 @@ def _has_cookie(request: Request, settings: Settings) -> bool:
 
 
 def _cookies(request: Request, settings: Settings, is_invited: bool) -> list[tuple[str, str]]:
-    """Headers that set the cookie. An invited frame's holds only under the site that framed it."""
+    """Return the headers that set the cookie. In a frame, it is partitioned by the outer site."""
     name, value = _cookie(request, settings)
     is_https = request.headers.get("X-Forwarded-Proto") == "https"
     is_frame, cookies = request.headers.get("Sec-Fetch-Dest") == "iframe", []
@@ -146,7 +147,7 @@ def _cookies(request: Request, settings: Settings, is_invited: bool) -> list[tup
 
 
 def _is_our_name(request: Request, settings: Settings) -> bool:
-    """Whether the request names this host, or a proxy. That keeps DNS rebinding out."""
+    """Whether the Host header names this machine or a proxy. This prevents DNS rebinding."""
     with contextlib.suppress(ValueError):
         host = urlsplit(f"//{request.host}")
         name = host.hostname or ""

@@ -28,13 +28,13 @@ class LegendEntry:
     """One line of the legend: a run, a log folder, or a mean over runs."""
 
     label: str
-    #: Where its event files are.
+    #: The folder with its event files. A mean has none.
     folder: Path | None = None
-    #: Its line in the HParams tab. A log folder has no status, and no line.
+    #: These three fill its row in the HParams tab. A log folder has no status, and so no row.
     status: str | None = None
     flags: Mapping[str, Any] = field(default_factory=dict)
     results: Mapping[str, float] = field(default_factory=dict)
-    #: The curves that are in no event file.
+    #: The curves that are not in its event files, such as means.
     curves: Mapping[str, Curve] = field(default_factory=dict)
     start: float = 0
 
@@ -50,7 +50,7 @@ def results_of(run: Run) -> dict[str, float]:
 
 
 def folder_labels(folders: Sequence[Path]) -> list[str]:
-    """A label for each log folder: the shortest end of its path that no other has."""
+    """Label each log folder with the shortest end of its path that is unique."""
     labels = {folder: folder.name for folder in folders}
     for depth in range(2, max((len(folder.parts) for folder in folders), default=0)):
         uses = Counter(labels.values())
@@ -59,7 +59,7 @@ def folder_labels(folders: Sequence[Path]) -> list[str]:
 
 
 class Names:
-    """Gives each thing a name that no other has, and keeps it."""
+    """Gives out unique names. The same thing always gets the same name."""
 
     def __init__(self) -> None:
         self._given: dict[Hashable, str] = {}
@@ -70,7 +70,7 @@ class Names:
         return thing in self._given
 
     def name(self, thing: Hashable, *choices: str) -> str:
-        """The name that `thing` has, or else the first of `choices` that is free."""
+        """Return the name that `thing` already has, or else the first of `choices` that is free."""
         with self._naming:
             if thing not in self._given:
                 numbered = (f"{choices[-1]} ({number})" for number in itertools.count(2))
@@ -81,9 +81,9 @@ class Names:
 
 
 def legend_flags(rows: Mapping[str, Mapping[str, Any]], last: Mapping[str, str]) -> dict[str, str]:
-    """The flags that tell each row apart. It keeps its `last` ones for as long as they do.
+    """Return the flags that label each row. A row keeps its `last` label while that is unique.
 
-    To TensorBoard a new name is a new run, with another colour.
+    TensorBoard treats a new name as a new run, and gives it another colour.
     """
     fresh = dict(zip(rows, differences(list(rows.values())), strict=True))
     kept = {key: last.get(key) or flags for key, flags in fresh.items()}
@@ -92,7 +92,7 @@ def legend_flags(rows: Mapping[str, Mapping[str, Any]], last: Mapping[str, str])
 
 
 def folder_choices(label: str, folder: PurePath, others: Collection[PurePath]) -> Iterable[str]:
-    """The names that an event folder of a run could have, shortest first: `k3f9/train`."""
+    """Yield possible names for one of a run's event folders, shortest first: `k3f9/train`."""
     is_outermost = all(other.is_relative_to(folder) for other in others)
     if is_outermost and folder.name.lower() not in SPLITS:
         yield label

@@ -1,4 +1,4 @@
-"""The runs that a board shows: their event files, and a folder with a link to each.
+"""Lists the files of the runs that a board shows, and keeps a folder with a symlink to each run.
 
 That folder is TensorBoard's `--logdir`, for the plugins that read files by themselves.
 """
@@ -29,19 +29,19 @@ from tfruns_py.rundir import (
 
 @dataclass(frozen=True)
 class Contents:
-    """The files in a folder that some dashboard reads."""
+    """The files that TensorBoard's dashboards read in one run or log folder."""
 
     folder: Path
     events: list[Path]
     profiles: list[Path]
     projector_configs: list[Path]
     debugger_dumps: list[Path]
-    #: The event files of the system curves. Those of printed numbers that count are in `events`.
+    #: The event files of the system curves. Those of printed numbers, if used, are in `events`.
     system: list[Path]
-    #: The curves in `events` that are not the run's, and those of the run that are not in `events`.
+    #: The curves in `events` to hide, and the run's curves that are not in `events`.
     left_out: set[str]
     added: dict[str, Curve] = field(compare=False)
-    #: The event files of its evaluations that have images or tables, each with their label.
+    #: The event files of evaluations that logged images or tables, each with its label.
     evaluated: dict[Path, str]
 
 
@@ -66,22 +66,22 @@ def list_contents(folder: Path) -> Contents:
 
 
 class LogDir:
-    """Has the runs that the board or any open link shows, and no others."""
+    """The folder of symlinks. It holds exactly the runs that the board or an open link shows."""
 
     def __init__(self, scratch: Path, load_tensorflow: Callable[[], None]) -> None:
         """`load_tensorflow` is called when a run has embeddings in a TensorFlow checkpoint."""
         self._load_tensorflow = load_tensorflow
         self.root = scratch / "logdir"
         self.root.mkdir()
-        #: Each folder's name here. TensorBoard would stay stale on a name that was used again.
+        #: The symlinks' names. None is reused, since TensorBoard would go on showing the old data.
         self.keys = Names()
         self._held: dict[object, Mapping[str, Contents]] = {}
         self._changing = threading.Lock()
-        #: Set when there are other event files to read.
+        #: Set when the list of event files has changed.
         self.changed = threading.Event()
 
     def event_folders(self) -> dict[str, tuple[Path, list[Path]]]:
-        """By its path in the log folder, each folder that has event files: its run, and those."""
+        """Map each event folder's path under `root` to its run directory and its event files."""
         contents = {key: found for held in self._held.values() for key, found in held.items()}
         folders: dict[str, tuple[Path, list[Path]]] = {}
         for key, found in contents.items():
@@ -91,7 +91,7 @@ class LogDir:
         return folders
 
     def hold(self, holder: object, contents: Mapping[str, Contents]) -> None:
-        """Make each folder appear under its key, in place of those that `holder` had."""
+        """Link each folder under its key, and remove the links that only `holder` had before."""
         with self._changing:
             others = {other: held for other, held in self._held.items() if other is not holder}
             rest = {key: found for held in others.values() for key, found in held.items()}
@@ -107,6 +107,7 @@ class LogDir:
                 self.changed.set()
 
     def _place(self, found: Contents, link: Path, is_new: bool) -> None:
+        """Make the symlink. Where that is not possible, copy the projector's files instead."""
         if is_new:
             with contextlib.suppress(OSError):
                 link.symlink_to(found.folder, target_is_directory=True)
@@ -116,7 +117,7 @@ class LogDir:
 
 
 def gather_profiles(contents: Mapping[str, Contents], tree: Path) -> None:
-    """The profiler follows no link, and writes beside what it reads, so it has a tree apart."""
+    """Copy profiles to `tree`. The profiler follows no symlink, and writes beside its input."""
     for stale in {*tree.glob("*")} - {tree / key for key in contents}:
         _remove(stale)
     for key, found in contents.items():
@@ -138,7 +139,7 @@ def _remove(path: Path) -> None:
 
 
 def _is_in_tf(config: Path) -> bool:
-    """Whether some embedding is in a checkpoint, and not in a file of its own."""
+    """Whether a projector config has an embedding that is stored in a TensorFlow checkpoint."""
     with contextlib.suppress(OSError):
         text = config.read_bytes()
         return text.count(b"embeddings {") > text.count(b"tensor_path:")

@@ -1,7 +1,7 @@
-"""Keeps what a board shows up to date, as runs come, grow and go.
+"""Keeps what a board shows up to date, and routes each request to the right selection.
 
-The board's own selection has an `Updater` and a TensorBoard. So has each link, for as long as
-someone looks at it. They all read through one loader, so a run is loaded only once.
+The board's own selection has an `Updater` and a TensorBoard application. So does each link, while
+someone views it. They all share one loader, so a run is loaded only once.
 """
 
 import os
@@ -41,12 +41,12 @@ from tfruns_py.tables import group_runs
 from tfruns_py.text import brief, short_ids
 
 TICK_SECONDS = 2
-#: So that no viewer can stall the loader for the others.
+#: This limit keeps one viewer from stalling the loader for the others.
 MOST_LINKED_RUNS = 1000
 _SLOWEST_IF_WATCHED, _SLOWEST = 8, 120
 _WATCH_LASTS = 10
 _LONGEST_NAME = 40
-#: How long a link stays open after its last request. A page in sight makes one often.
+#: How long a link stays open after its last request. A visible page polls every few seconds.
 LINGER_SECONDS = 60
 _MOST_OPEN_LINKS = 200
 _CODE = "tfruns.link"
@@ -57,15 +57,15 @@ class Shown:
     """What one TensorBoard shows at one moment. It is replaced whole, so requests need no lock."""
 
     selection: Selection
-    #: The selection in words, less the runs that a board was started with.
+    #: The selection as query text. It does not list the runs that the board was started with.
     link: Link
     log_folders: Sequence[Path] = ()
     is_linked: bool = False
-    #: The flags in each entry's name, and what each event folder of an entry is called.
+    #: The flags in each entry's label, and the names of the entries' event folders.
     legend: Mapping[str, str] = field(default_factory=dict)
     folder_names: Names = field(default_factory=Names)
     runs: Sequence[Run] = ()
-    #: These two are by a key that is also the name of the entry's link in the log folder.
+    #: These two are keyed by the name of the entry's symlink in the `LogDir`.
     entries: Mapping[str, LegendEntry] = field(default_factory=dict)
     contents: Mapping[str, Contents] = field(default_factory=dict)
     notes: Sequence[str] = ()
@@ -76,7 +76,7 @@ class Shown:
 
 
 class Updater:
-    """Works out what one selection shows, again and again."""
+    """Polls the store, and keeps `shown` up to date for one selection."""
 
     shown: Shown
 
@@ -85,7 +85,7 @@ class Updater:
     ) -> None:
         self.logdir, self.averaging = logdir, averaging
         self.profiles = Path(tempfile.mkdtemp())
-        #: Why `shown` is not up to date.
+        #: The error that keeps `shown` from being up to date, if any.
         self.fault: str | None = None
         self.polling = Polling()
         self._tell = tell
@@ -93,14 +93,14 @@ class Updater:
 
     @classmethod
     def of_link(cls, link: Link, own: "Updater") -> Self:
-        """One beside the board's `own`. It is empty until refreshed, and tells only its page."""
+        """Return a link's updater. It is empty until refreshed, and prints no notices."""
         selection = Selection(own.shown.selection.store, link.query())
         updater = cls(own.logdir, link.averaging(), lambda _: None)
         updater.shown = Shown(selection, link, is_linked=True)
         return updater
 
     def show(self, selection: Selection, matches: Matches | None = None) -> None:
-        """Begin with the selection that the board was started on."""
+        """Load the selection that the board was started with, and announce it."""
         logs = [folder for folder in selection.named or () if not is_run(folder)]
         link = Link.of(selection.query, self.averaging)
         self.shown = self._next(Shown(selection, link, logs), matches)
@@ -109,13 +109,13 @@ class Updater:
     def refresh(self) -> None:
         try:
             self.shown, self.fault = self._next(self.shown), None
-        except Exception as error:  # noqa: BLE001 - a board that stopped following would lie
+        except Exception as error:  # noqa: BLE001 - the board must say that it is out of date
             if self.fault is None:
                 self._tell(f"The board cannot be brought up to date for now. {error}")
             self.fault = str(error)
 
     def follow(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
-        """Look for changes every few seconds while it is wanted, then let its runs go."""
+        """Look for changes every few seconds while `is_wanted`, and then release the runs."""
         while is_wanted():
             gather_profiles(self.shown.contents, self.profiles)
             time.sleep(TICK_SECONDS)
@@ -128,7 +128,7 @@ class Updater:
         shutil.rmtree(self.profiles, ignore_errors=True)
 
     def _version(self) -> object:
-        """A value that differs whenever the board has something new to show."""
+        """Return a value that changes whenever the board has something new to show."""
         files = (file for found in self.shown.contents.values() for file in found.events)
         sizes = [os.path.exists(file) and os.path.getsize(file) for file in files]
         return sizes, [(run.id, run.status) for run in self.shown.runs]
@@ -147,7 +147,7 @@ class Updater:
         return shown
 
     def _list_files(self, last: Shown, runs: Sequence[Run]) -> dict[Path, Contents]:
-        """Each folder's files. Those of a run that has ended and not changed are known."""
+        """List each folder's files. A run that has ended and not changed is not listed again."""
         ended = {run: run.to_dict() for run in last.runs if run.status not in LIVE}
         known = {found.folder: found for found in last.contents.values()}
         same = {run.run_dir for run in runs if repr(ended.get(run)) == repr(run.to_dict())}
@@ -169,7 +169,7 @@ class Updater:
         for run, (key, flags) in zip(runs, legend.items(), strict=True):
             has_events = bool(contents[run.run_dir].events)
             is_under_way = has_events or (run.flags and contents[run.run_dir].system)
-            if is_under_way or run.status not in LIVE:  # until then, its flags may be yet to come
+            if is_under_way or run.status not in LIVE:  # or its label could still lack flags
                 label = " ".join(filter(None, [key, brief(run.name)[:_LONGEST_NAME], flags]))
                 entries[key] = run_entry(run, label, contents[run.run_dir].added)
         folders = last.log_folders
@@ -229,7 +229,7 @@ def _headline(shown: Shown, is_averaged: bool) -> str:
 
 
 class Polling:
-    """Decides how often to look for changes, where each look has a cost."""
+    """Decides how often to look for changes where each look is costly, as on S3."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -245,14 +245,14 @@ class Polling:
             self._changed = self._looked
 
     def is_due(self) -> bool:
-        """Whether to look now. The wait is half the time for which nothing has changed."""
+        """Whether to look now. The wait is half the time since the last change, up to a limit."""
         now = self._clock()
         slowest = _SLOWEST_IF_WATCHED if now - self._watched < _WATCH_LASTS else _SLOWEST
         return now - self._looked >= min(slowest, (self._looked - self._changed) / 2)
 
 
 def with_links(app: WSGIApplication, path_prefix: str) -> WSGIApplication:
-    """Takes the link out of a request's path, so that `app` sees the same routes under any."""
+    """Remove `view/CODE` from a request's path, so that `app` has the same routes for any link."""
     linked = re.compile(
         rf"{re.escape(path_prefix)}/{LINK_FOLDER}/([\w-]+)(/.*)?", re.ASCII | re.DOTALL
     )
@@ -263,7 +263,7 @@ def with_links(app: WSGIApplication, path_prefix: str) -> WSGIApplication:
         code, route = found.groups()
         if not route:
             return redirect(f"{code}/")(environ, start_response)
-        if route == "/index.js":  # which is large, and in the browser's cache
+        if route == "/index.js":  # it is large, so all links share the browser's cached copy
             return redirect(f"../..{route}?{environ['QUERY_STRING']}")(environ, start_response)
         return app({**environ, "PATH_INFO": path_prefix + route, _CODE: code}, start_response)
 
@@ -277,7 +277,7 @@ class _OpenLink:
 
 
 class LinkRouter:
-    """Hands each request to its link's TensorBoard, or else to the board's own."""
+    """Hands each request to the TensorBoard of its link, or else to that of the board itself."""
 
     def __init__(self, own: Updater, dashboards: Callable[[Updater], WSGIApplication]) -> None:
         self._own, self._dashboards = own, dashboards
@@ -308,6 +308,7 @@ class LinkRouter:
             return self._open_links[link]
 
     def _keep(self, link: Link, updater: Updater) -> None:
+        """Serve a link and keep it up to date, until it has had no request for a while."""
         opened = self._open_links[link]
 
         def is_wanted() -> bool:

@@ -1,1 +1,1 @@
-"""All that we know of TensorBoard's internals, which may change with each of its releases."""
+"""All the code that uses TensorBoard's internals, which may change with each of its releases."""

@@ -1,6 +1,6 @@
 """Starts our loader and TensorBoard's web server, and builds a TensorBoard for each selection.
 
-Each of its plugins gets the data that suits it.
+Some of TensorBoard's plugins are given their own data provider or log folder.
 """
 
 import contextlib
@@ -50,7 +50,7 @@ _loading = threading.Lock()
 
 
 def serve(settings: Settings, scratch: Path, tell: Callable[[str], None]) -> str:
-    """Start TensorBoard, and return its URL once the first page would have the runs on it."""
+    """Start TensorBoard, and return its URL once the runs are loaded."""
     logdir = LogDir(scratch, partial(let_projector_read_checkpoints, tell))
     updater = Updater(logdir, settings.averaging, tell)
     main_lib.global_init()
@@ -105,20 +105,20 @@ def _flags(settings: Settings, logdir: Path) -> Any:
 
 @cache
 def _plugin_loaders() -> tuple[list[Any], list[Any]]:
-    """Those of TensorBoard's own plugins, and of the installed ones."""
+    """Return the loaders of TensorBoard's built-in plugins, and of the installed plugins."""
     built_in, installed = default.get_static_plugins(), default.get_dynamic_plugins()
     return list(map(make_plugin_loader, built_in)), list(map(make_plugin_loader, installed))
 
 
 def _dashboards(settings: Settings, flags: Any, loader: Loader, updater: Updater) -> Any:
-    """The application for one selection, once its first page would have the runs on it."""
+    """Build the WSGI application for one selection, and wait until its runs are loaded."""
     provider, by_path = Provider(updater, loader), ProviderByPath(updater, loader)
     built_in, installed = _plugin_loaders()
     loaders = [
         *(_Plugin(partial(_built_in, updater, by_path, each)) for each in built_in),
         *(_Plugin(partial(_installed, updater, by_path, each)) for each in installed),
     ]
-    # After the core, which has no tab, and Time Series. The last tabs are out of sight.
+    # Put the Runs tab right after Time Series, since TensorBoard hides the last tabs.
     loaders.insert(2, _Plugin(lambda _: _RunsPlugin(updater, settings.has_actions)))
     with _loading:
         app = TensorBoardWSGIApp(flags, loaders, provider, front_page)
@@ -136,7 +136,7 @@ def _built_in(updater: Updater, by_path: Provider, loader: Any, context: Any) ->
         return _debugger(updater, context, plugin)
     if isinstance(plugin, ProjectorPlugin):
         return loader.load(_with(context, data_provider=by_path))
-    # TensorBoard opens the tabs for what is in the event files, and our curves are in none.
+    # TensorBoard activates a tab only for data in event files, which our added curves are not in.
     if isinstance(plugin, MetricsPlugin | ScalarsPlugin):
         plugin.is_active = lambda: bool(
             updater.shown.selection.follows_store or updater.shown.entries
@@ -184,7 +184,7 @@ def _respond(reply: Callable[[Request], Reply], request: Request) -> Any:
 
 
 def _hparams(updater: Updater, context: Any, stock: Any) -> Any:
-    """The HParams plugin, with our data if there are runs, and its own for log folders."""
+    """Give the HParams plugin our data if runs are shown. For log folders, it keeps its own."""
     data = HParamsProvider(updater)
     context = _with(context, data_provider=data)
     context.plugin_name_to_instance = {ScalarsPlugin.plugin_name: ScalarsPlugin(context)}
@@ -196,7 +196,7 @@ def _hparams(updater: Updater, context: Any, stock: Any) -> Any:
 
 
 def _debugger(updater: Updater, context: Any, stock: Any) -> Any:
-    """The Debugger V2 plugin, which reads just one dump, on the selection's first."""
+    """Point the Debugger V2 plugin, which reads just one dump, at the selection's first dump."""
 
     def dump() -> str | None:
         contents = updater.shown.contents.values()
@@ -210,7 +210,7 @@ def _debugger(updater: Updater, context: Any, stock: Any) -> Any:
 
 
 def _switched(plugin: Any, is_active: Callable[[], bool], routes: Callable[[], Any]) -> Any:
-    """`plugin`, answering each request by what `routes` gives at that moment."""
+    """Make `plugin` answer each request with the handler that `routes` returns at that moment."""
     apps = {
         route: lambda *request, route=route: routes()[route](*request)
         for route in plugin.get_plugin_apps()

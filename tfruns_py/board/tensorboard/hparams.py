@@ -1,6 +1,6 @@
-"""The HParams tab's data, from the database. What the runs logged for that tab is not used.
+"""Fills the HParams tab from the runs table, and ignores what the runs logged for that tab.
 
-One run that logged an experiment would take over the columns of all, and most log none.
+Most runs log nothing for it, and one run that logged an experiment would set the columns for all.
 """
 
 import math
@@ -44,7 +44,7 @@ class HParamsProvider(provider.DataProvider):  # type: ignore[misc]
     def read_scalars(
         self, ctx: Any = None, *, run_tag_filter: Any, downsample: int, **_: Any
     ) -> ByRunAndTag:
-        """For the charts under a row. A result that has no curve is one point."""
+        """Return the curves for the charts under a row. A result with no curve is one point."""
         found: ByRunAndTag = {}
         for entry in (e for e in self.entries() if e.label in run_tag_filter.runs):
             curves = curves_of(entry.folder) if entry.folder else entry.curves
@@ -79,7 +79,7 @@ class HParamsProvider(provider.DataProvider):  # type: ignore[misc]
 
 
 def _uniform(values: dict[str, Any]) -> dict[str, Any]:
-    """Make a column all numbers, all booleans or all text, since the tab drops odd rows."""
+    """Make a column all numbers, all booleans or all text. The tab drops rows of another type."""
     kinds = set(map(type, values.values()))
     if kinds <= {int, float} and all(abs(v) <= 2**53 and math.isfinite(v) for v in values.values()):
         return {label: float(value) for label, value in values.items()}
@@ -101,7 +101,7 @@ def _experiment(entries: Sequence[LegendEntry], flags: dict[str, set[Any]]) -> A
             column.type = api_pb2.DATA_TYPE_BOOL if kind is bool else api_pb2.DATA_TYPE_STRING
             column.domain_discrete.extend(sorted(values))
     results = {name for entry in entries for name in entry.results}
-    # The tab starts with the first five.
+    # The tab shows only the first five metrics by default.
     for name in sorted(results, key=lambda n: (not n.startswith("eval_"), "val" not in n, n)):
         experiment.metric_infos.add().name.tag = name
     return experiment

@@ -1,7 +1,7 @@
 """Loads the event files of the board and its open links, in place of TensorBoard's loaders.
 
-Its fast one serves what it has read on a port of its own, to any user of the machine. Its other one
-takes fifty times as long over scalars.
+TensorBoard's fast loader serves the data on a port of its own, to any user of the machine. Its
+Python loader takes fifty times as long as ours to read scalars.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from tfruns_py.common import mask_message
 from tfruns_py.rundir import EventFolder
 
 SCALARS = "scalars"
-#: How many steps of a tag are kept, unless `--samples_per_plugin` says.
+#: How many steps of a tag are kept, unless `--samples_per_plugin` gives another number.
 _SAMPLES = {
     summary_pb2.DATA_CLASS_SCALAR: 1000,
     summary_pb2.DATA_CLASS_TENSOR: 100,
@@ -37,9 +37,9 @@ class Folder:
         most_points = samples.get(SCALARS, _SAMPLES[summary_pb2.DATA_CLASS_SCALAR])
         self.events = EventFolder(run_dir, most_points)
         self.start = math.inf
-        #: By tag. It is replaced whole, so requests need no lock.
+        #: Each tag's metadata. The dict is replaced and never changed, so requests need no lock.
         self.metadata: dict[str, Any] = {}
-        #: By tag, all but the scalars.
+        #: A sample of each tag's events, except for scalars, which are in `events`.
         self.kept: dict[str, Any] = {}
         self._samples = samples
         self._first_metadata: dict[str, Any] = {}
@@ -52,7 +52,7 @@ class Folder:
                 for event in dataclass_compat.migrate_event(migrated, self._first_metadata):
                     for value in event.summary.value:
                         self._keep(event, value)
-            except Exception:  # one that TensorBoard cannot make out must not cost the others
+            except Exception:  # one unreadable event must not hide the others
                 logging.getLogger(__name__).exception("Skipped an event in %s", files[0].parent)
 
     def _keep(self, event: Any, value: Any) -> None:
@@ -62,7 +62,7 @@ class Folder:
             self.kept[tag] = Reservoir(self._samples.get(plugin, _SAMPLES[about.data_class]))
         if kept := self.kept.get(tag):
             if self.metadata.get(tag, about).plugin_data.plugin_name == "text":
-                texts = value.tensor.string_val  # which are often the script's arguments
+                texts = value.tensor.string_val  # often the script's arguments, with secrets
                 texts[:] = [mask_message(text.decode(errors="replace")).encode() for text in texts]
             if kept.Keys() and kept.Items(tag)[-1].step >= event.step:
                 kept.FilterItems(lambda earlier: earlier.step < event.step)
@@ -75,7 +75,7 @@ class Loader:
     """The methods in capitals are those that TensorBoard's `MultiplexerDataProvider` calls."""
 
     def __init__(self, logdir: LogDir, samples: Mapping[str, int]) -> None:
-        #: By their paths in the log folder. It is replaced whole, so requests need no lock.
+        #: Keyed by path in the `LogDir`. The dict is replaced whole, so requests need no lock.
         self.folders: dict[str, Folder] = {}
         self._logdir, self._samples = logdir, samples
 
@@ -86,7 +86,7 @@ class Loader:
             self.folders = {name: f for name, f in self.folders.items() if name in wanted}
             for name, (run_dir, files) in wanted.items():
                 folder = self.folders.get(name) or Folder(run_dir, self._samples)
-                with contextlib.suppress(OSError):  # a file went while it was read
+                with contextlib.suppress(OSError):  # a file was deleted while it was read
                     folder.catch_up(files)
                 if name not in self.folders:
                     self.folders = self.folders | {name: folder}

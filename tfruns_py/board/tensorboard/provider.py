@@ -1,7 +1,7 @@
 """Shows TensorBoard only the selected runs, under their legend names.
 
-It also adds the curves that are in none of a run's event files: means over seeds, R's history, and
-those of later evaluations.
+It also adds the curves that are not in a run's event files: means over seeds, the history of R's
+runs, and the curves of later evaluations.
 """
 
 import math
@@ -45,7 +45,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
         return provider.ExperimentMetadata(data_location=shown.link.where or places)
 
     def list_plugins(self, ctx: Any = None, **options: Any) -> list[str]:
-        """The dashboards for which these runs have data, and not just another link's."""
+        """List the plugins that have data for these runs. The loader also has other links' runs."""
         lists = self.list_tensors, self.list_blob_sequences, self.list_scalars
         return [
             name
@@ -65,7 +65,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
     def _read(self, method: str, ctx: Any = None, **options: Any) -> ByRunAndTag:
         wanted = options.pop("run_tag_filter", None) or provider.RunTagFilter()
         names = {run.run_name: name for run, name in self._names() if _has(wanted.runs, name)}
-        if options.get("downsample") == 0:  # which is for all, says TensorBoard's help
+        if options.get("downsample") == 0:  # TensorBoard's help says that 0 keeps all points
             options["downsample"] = sys.maxsize
         answer: ByRunAndTag = defaultdict(dict)
         if options["plugin_name"] == SCALARS:
@@ -100,11 +100,11 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
     def _curves(
         self, names: Mapping[str, str], wanted: Any
     ) -> Iterator[tuple[str, str, Curve, float, Any]]:
-        """Each with its name in the legend, its tag, its run's start, and any metadata."""
+        """Yield each curve's legend name, tag, points, start time and metadata."""
         folders, contents = self._loader.folders, self._updater.shown.contents
         for run, name in names.items():
             if (folder := folders.get(run)) and (found := contents.get(run.partition(os.sep)[0])):
-                is_an_evaluation = PurePath(run).parts[1:3] == _EVALUATIONS  # its curves are added
+                is_an_evaluation = PurePath(run).parts[1:3] == _EVALUATIONS  # see `entry.curves`
                 for tag, curve in () if is_an_evaluation else folder.events.curves.items():
                     if _has(wanted.tags, tag) and tag not in found.left_out:
                         yield name, tag, curve, folder.start, folder.metadata.get(tag)
@@ -114,10 +114,10 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
                     yield entry.label, tag, curve, entry.start, None
 
     def _names(self) -> list[tuple[Any, str]]:
-        """TensorBoard's runs, which are folders in the log folder, and their names in the legend.
+        """Pair each event folder, which TensorBoard calls a run, with its name in the legend.
 
-        Printed numbers and system curves have folders of their own, but go by their run's name.
-        So do an evaluation's images and tables, with its label.
+        Printed numbers and system curves have their own folders, but appear under their run's name.
+        An evaluation's images and tables appear under the run's name and the evaluation's label.
         """
         shown, names, observed = self._updater.shown, [], []
         folders: dict[str, dict[PurePath, Any]] = defaultdict(dict)
@@ -143,7 +143,7 @@ class Provider(provider.DataProvider):  # type: ignore[misc]
 
 
 class ProviderByPath(Provider):
-    """For plugins that take a run's name for its path in the log folder."""
+    """Names runs by their paths in the `LogDir`, for the plugins that open files by run name."""
 
     def _names(self) -> list[tuple[Any, str]]:
         return [(run, run.run_name) for run, _ in super()._names()]
@@ -174,7 +174,7 @@ def _has(wanted: frozenset[str] | None, name: str) -> bool:
 
 
 def _bands(entries: Sequence[LegendEntry]) -> bytes:
-    """The layout in which the Custom Scalars tab shades the spread around each mean."""
+    """Return the layout in which the Custom Scalars tab draws a band around each mean."""
     names = {n.removeprefix(LOWER) for e in entries for n in e.curves if n.startswith(LOWER)}
     category = layout_pb2.Category(title="Mean and standard deviation")
     for name in sorted(names):

@@ -1,8 +1,8 @@
 """Makes TensorBoard start quickly, by putting off two things that it would do first.
 
-It would import TensorFlow, which takes up to 20 s, and which few dashboards need. And it would
-compress its page and all its scripts. Doing that on demand, and the largest in the background,
-makes up for the time that loading our own libraries takes.
+It would import TensorFlow, which takes up to 20 s, and which few dashboards need. It would also
+compress all its scripts. We compress them on demand, and the largest in the background, which makes
+up for the time that our own libraries take to load.
 """
 
 import contextlib
@@ -25,18 +25,18 @@ from werkzeug import Request
 _FRONT_PAGE = "index.html"
 _RELOADER = b'<script type="module" src="data/plugin/runs/reloader.js"></script>'
 _STORAGE = b'<script src="data/plugin/runs/storage.js"></script>'
-# Past that number of runs, the older dashboards start with none ticked, and so with empty charts.
+# With more than 40 runs, the older dashboards would start with no run ticked, and empty charts.
 _MORE_RUNS = b"maxNamesToEnableByDefault=40,", b"maxNamesToEnableByDefault=500,"
 _DAY = 86400
 
 
 def prepare() -> None:
-    """Call this before the rest of TensorBoard is imported, which then does without TensorFlow.
+    """Call this before importing the rest of TensorBoard, so that it does not load TensorFlow.
 
-    Debugger V2 imports the real one when it is opened.
+    Debugger V2 imports the real TensorFlow when it is opened.
     """
     with tensorflow_hidden():
-        tf.__version__  # noqa: B018 - at its first use, TensorBoard settles on its own stand-in
+        tf.__version__  # noqa: B018 - the first use makes TensorBoard choose its stub
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text
     threading.Thread(target=_compressed, args=["index.js"], daemon=True).start()
 
@@ -53,7 +53,7 @@ def tensorflow_hidden() -> Iterator[None]:
 
 @cache
 def let_projector_read_checkpoints(tell: Callable[[str], None]) -> None:
-    """Hand the projector the real TensorFlow, by a private name, since there is no other way."""
+    """Give the projector the real TensorFlow. It has no public way to take it."""
     if util.find_spec("tensorflow"):
         projector = import_module("tensorboard.plugins.projector.projector_plugin")
         if not hasattr(projector, "tf"):
@@ -62,7 +62,7 @@ def let_projector_read_checkpoints(tell: Callable[[str], None]) -> None:
 
 
 def front_page() -> io.BytesIO:
-    """All that TensorBoard is left to serve, with a script that reloads it when there is news."""
+    """Return a zip of the only asset left to TensorBoard: its page, with our scripts added."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         page = _archive().read(_FRONT_PAGE).replace(b"<script", _STORAGE + b"<script", 1)

@@ -1,4 +1,4 @@
-"""The server's side of the Runs tab, whose page is in `static/`.
+"""The server's side of the Runs tab. Its JavaScript is in `static/`.
 
-`routes` reads requests, and answers them from the `table`, the `plots` and the `panel`.
+`routes` reads the requests, and `table`, `plots` and `panel` answer them.
 """

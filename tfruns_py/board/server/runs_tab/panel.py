@@ -20,7 +20,7 @@ _MOST_OUTPUT = 200_000
 
 
 def about(runs: Sequence[Run]) -> dict[str, Any]:
-    """What actions need to know of some runs, with a `version` that changes as their page does."""
+    """Return what the action buttons need, and a `version` that changes with the runs' page."""
     marks = [(run.status, run.tags, run["note"], version(run.status, run["end"])) for run in runs]
     return {
         "count": len(runs),
@@ -42,7 +42,7 @@ def report(selection: Selection, ids: Sequence[str]) -> dict[str, str]:
 
 
 def output(run: Run, first: int) -> dict[str, Any]:
-    """The output from byte `first` on, or only its end if that is long, and where to go on from."""
+    """Return the output from byte `first`, or only its end if long, and the `next` byte to read."""
     start, content = first, b""
     if not (path := run.output_file).is_symlink():
         with contextlib.suppress(OSError), path.open("rb") as file:
@@ -54,9 +54,9 @@ def output(run: Run, first: int) -> dict[str, Any]:
 
 
 def act(store: Store, ids: Sequence[str], given: "MultiDict[str, str]") -> dict[str, Any]:
-    """Returns the ids of the runs that it was done to, and a sentence that says so.
+    """Apply an action to runs. Return the ids of those that it changed, and a message.
 
-    It takes ids alone. A filter may by now match runs that the viewer has not seen.
+    It takes ids and no filter, since a filter may by now match runs that the viewer has not seen.
     """
     from tfruns_py import clean_runs, restore_runs, stop_runs, tag_runs
 

@@ -1,4 +1,4 @@
-"""What the Runs tab draws: the points of a scatter, and the small curves in its rows."""
+"""The Runs tab's graphics: the points of its scatter plot, and the sparklines in its rows."""
 
 import math
 import threading
@@ -19,7 +19,7 @@ _reading = threading.Lock()
 
 
 def points(selection: Selection, columns: Sequence[Column], axes: Sequence[str]) -> dict[str, Any]:
-    """Each match's place on each axis, which is a column or an expression."""
+    """Return each matching run's value on each axis. An axis is a column or an expression."""
     asked = [column for axis in axes for column in as_columns(axis)[:1]]
     answer = selection.answer([*columns, *asked])
     names = [resolve(c, answer.all_columns, columns).name for c in asked if answer.all_columns]
@@ -27,7 +27,7 @@ def points(selection: Selection, columns: Sequence[Column], axes: Sequence[str])
 
 
 def _axis(name: str, values: Sequence[Any]) -> dict[str, Any]:
-    """Numbers as they are. Any other values are numbered in their order, and have labels."""
+    """Numbers are kept as they are. Other values are replaced by their ranks, with labels."""
     cells = list(map(cell, values))
     present = {c: value for c, value in zip(cells, values, strict=True) if c.kind != MISSING}
     if all(c.kind == NUMBER for c in present):
@@ -39,7 +39,7 @@ def _axis(name: str, values: Sequence[Any]) -> dict[str, Any]:
 
 
 def small_curves(store: Store, ids: tuple[str, ...], version: str) -> dict[str, str]:
-    """A run's curves as SVG, by their columns. It is read once for each `version`."""
+    """Return a run's sparklines as SVG, by column name. They are cached for each `version`."""
     with _reading:  # a row asks for several at once
         return _small_curves(store, ids, version)
 

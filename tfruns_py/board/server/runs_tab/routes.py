@@ -1,4 +1,4 @@
-"""The routes of the Runs tab. Those about runs take the parameters of a `Link`."""
+"""The HTTP routes of the Runs tab. They select runs by the parameters of a `Link`."""
 
 import tempfile
 import time
@@ -30,7 +30,7 @@ class Reply(NamedTuple):
     content: Any
     kind: str = "application/json"
     headers: Sequence[tuple[str, str]] = ()
-    #: For how many seconds a browser may keep it.
+    #: For how many seconds a browser may cache the reply.
     lifetime: int = 0
 
 
@@ -80,7 +80,7 @@ class RunsTab:
         }
 
     def _reply(self, answer: Callable[[_Question], Any], request: Request) -> Reply:
-        """With `scope=board`, a request is about only the runs that this TensorBoard shows."""
+        """With `scope=board`, a request covers only the runs that this TensorBoard shows."""
         given, shown = _parameters(request), self._updater.shown
         link = Link.from_parameters(given)
         named = [run.run_dir for run in shown.runs] if given.get("scope") == "board" else None
@@ -96,7 +96,7 @@ class RunsTab:
         entries = shown.entries.values()
         is_growing = any(entry.status in (None, *LIVE) for entry in entries)
         labels = [(e.label, e.status, e.results.get("count")) for e in entries]
-        # HParams has a box to tick for each value of a flag that is no number.
+        # HParams has a checkbox for each value of a non-numeric flag, so new values need a reload.
         flags = (pair for entry in entries for pair in entry.flags.items())
         columns = {name if type(v) in (int, float) else f"{name}={v!r}" for name, v in flags}
         columns |= {name for entry in entries for name in entry.results}
@@ -137,7 +137,7 @@ class RunsTab:
 
 
 def _parameters(request: Request) -> "MultiDict[str, str]":
-    """Those of the URL, and of a JSON object in the body, which has room for more ids."""
+    """Merge the URL's parameters with those of a JSON body, which has room for more ids."""
     request.max_content_length = _LARGEST_REQUEST
     given, body = MultiDict(request.args), request.get_json(silent=True)
     for name, value in body.items() if isinstance(body, dict) else ():
@@ -162,7 +162,7 @@ def _export(asked: _Question) -> Reply:
         runs = asked.selection.runs(asked.columns)
         found = means_table(runs, averaging.over, averaging.by, asked.columns)
         groups, _ = group_runs(runs, averaging.over, averaging.by)
-        if asked.link.runs or len(groups) == 1:  # or what sets them apart would not be in sight
+        if asked.link.runs or len(groups) == 1:  # show all their flags, to identify the rows
             found = columns_of([group.configuration for group in groups]) | found
     else:
         answer = asked.selection.answer(asked.columns)

@@ -1,7 +1,7 @@
-"""The Runs tab's table: a page of runs, what holds for all the matches, and a page of groups.
+"""The Runs tab's table: a page of runs, an overview of all matching runs, and a page of groups.
 
-The first two are asked for apart, since a page is quick in any store and the overview reads every
-match. A group is a sweep, a parent, a flag's value or some seeds.
+The page and the overview are separate requests, since a page is quick in any store and the overview
+reads every match. Runs are grouped by sweep, parent, flag or configuration.
 """
 
 import contextlib
@@ -49,11 +49,11 @@ from tfruns_py.text import brief, differences, differing_columns, exact, short_i
 PAGE_ROWS = 100
 _LONGEST_CELL, _LONGEST_TOOLTIP = 40, 2000
 _CURVE_SECONDS, _STALE_SECONDS = 15, 30
-#: In letters, the room for the flags that come before the curves, and what each needs besides.
+#: In characters: the total width of the flags that come before the curves, and each one's padding.
 _FLAGS_ROOM, _PADDING = 64, 3
-#: The places of a group's runs in the table.
+#: The row indices of a group's runs.
 Members = Sequence[int]
-#: A `text`, an `aside` in smaller letters, and whether it `isBest`.
+#: A cell has a `text`, an `aside` in smaller letters, and `isBest`.
 GroupCell = dict[str, Any]
 _DEFINITION = re.compile(r"(?:`[^`]*`|[^\s=`]+) *= *(.*)", re.DOTALL)
 _PARENT = "prop_parent"
@@ -63,7 +63,7 @@ _BIASED = "The limit picks runs before their means are taken."
 def runs_page(
     selection: Selection, columns: Sequence[Column], first: int, on_board: Collection[str]
 ) -> dict[str, Any]:
-    """Every column that these rows have. The browser picks which to show, and in what order."""
+    """Return a page of runs with all their columns. The browser chooses which ones to show."""
     query = selection.query
     answer = selection.answer([*columns, *query.columns], first, PAGE_ROWS)
     filled = {name: answer.table[name] for name in _filled(answer.table) if name != "run_dir"}
@@ -99,7 +99,7 @@ def runs_page(
 
 
 def overview(selection: Selection, columns: Sequence[Column]) -> dict[str, Any]:
-    """The columns worth showing and the best of each, among all the matches."""
+    """Return the default columns and each result's best value, over all the matching runs."""
     answer, store = selection.answer(columns), selection.store
     table = answer.table | answer.wanted
     signs = _signs_of(table, _spellings_of(columns, answer.all_columns), better_in(store))
@@ -119,7 +119,7 @@ def overview(selection: Selection, columns: Sequence[Column]) -> dict[str, Any]:
 
 
 def stale_marks(selection: Selection) -> dict[str, str]:
-    """By id, what has changed for each of these runs that is stale."""
+    """Return the changed paths of each stale run, by its id."""
     checker = Checker(patience=_STALE_SECONDS)
     ended = (run for run in selection.limited(PAGE_ROWS).runs() if run.status not in LIVE)
     changed = {run.id: checker.changes(run.run_dir).paths for run in ended}
@@ -127,15 +127,15 @@ def stale_marks(selection: Selection) -> dict[str, str]:
 
 
 def version(status: str, end: object) -> str:
-    """A text that changes when a run's curves may have, though for a live one not too often."""
+    """Return a cache key for a run's curves. For a live run, it changes every few seconds."""
     return str(time.time() // _CURVE_SECONDS if status in LIVE else end)
 
 
 def _spellings_of(columns: Sequence[Column], names: Collection[str]) -> dict[str, str]:
-    """By a column's heading, how to ask for it."""
+    """Map each column's heading to the way it is written in a query."""
     spellings = {name: Column(name).text for name in names}
     for column in columns:
-        with contextlib.suppress(QueryError):  # a pattern, whose matches are there already
+        with contextlib.suppress(QueryError):  # a pattern: its matches are listed already
             spellings.setdefault(resolve(column, names, columns).name, spell_column(column))
     return spellings
 
@@ -145,7 +145,7 @@ def texts_of(name: str, values: Sequence[Any]) -> list[str]:
 
 
 def _signs_of(table: Table, spellings: Mapping[str, str], better: Better) -> dict[str, int]:
-    """1 where higher is better and -1 where lower is. A named column goes by its expression."""
+    """Return 1 where higher is better and -1 where lower is. Named columns use their expression."""
 
     def meaning(name: str) -> str:
         definition = _DEFINITION.fullmatch(spellings.get(name, ""))
@@ -160,13 +160,13 @@ def _filled(table: Table) -> list[str]:
 
 
 def _telling(table: Table) -> list[str]:
-    """The results, the flags that differ, and the labels that any run has.
+    """Return the results, the flags that differ, and the tags and notes, in display order.
 
-    However many flags there are, the first curves are on the screen.
+    Only a few flags come before the first curves, so that those curves are always on the screen.
     """
     table = {name: table[name] for name in _filled(table)}
     flags = [name for name in table if name.startswith("flag_")]
-    # A run that has no flags yet, or died before it read them, makes none differ.
+    # Runs with no flags are not compared: they have just started, or died before they read them.
     rows = [r for r in zip(*(table[n] for n in flags), strict=True) if r.count(None) < len(r)]
     if len(rows) > 1:
         flags = differing_columns(dict(zip(flags, map(list, zip(*rows, strict=True)), strict=True)))
@@ -188,7 +188,7 @@ def _width(flag: str, values: Sequence[Any]) -> int:
 def groups_page(
     selection: Selection, columns: Sequence[Column], first: int, grouping: Averaging | str
 ) -> dict[str, Any]:
-    """Seeds give their means. Other groups give their best, in the order of their first runs."""
+    """Return a page of groups. A row has the means if averaging, and otherwise the best values."""
     query, averaging = selection.query, grouping if isinstance(grouping, Averaging) else None
     keys = as_columns(grouping.by if isinstance(grouping, Averaging) else grouping)
     answer = selection.answer([*columns, *query.columns, *keys])
@@ -240,7 +240,7 @@ def _statuses(values: list[str]) -> GroupCell:
 
 
 def _shared(name: str, values: Sequence[Any], groups: Sequence[Members]) -> list[GroupCell]:
-    """The value that all of a group's runs have, or else how many they have."""
+    """Show the value that all of a group's runs share, or else the number of different values."""
     texts = texts_of(name, [values[members[0]] for members in groups])
     counts = (len({repr(values[place]) for place in members}) for members in groups)
     pairs = zip(texts, counts, strict=True)
@@ -258,7 +258,7 @@ def _averaged(values: list[float], is_best: bool) -> GroupCell:
 
 
 def _by_value(table: Table, names: Sequence[str]) -> list[list[int]]:
-    """In the order of their first runs. A parent is taken for its own, to be with its children."""
+    """Group rows by value, in the order of their first runs. A parent joins its children."""
     if _PARENT in names:
         parents = set(map(str, table[_PARENT]))
         pairs = zip(table[_PARENT], table["id"], strict=True)
@@ -269,7 +269,7 @@ def _by_value(table: Table, names: Sequence[str]) -> list[list[int]]:
 def _by_configuration(
     table: Table, over: OrderBy, by: Sequence[str], orders: Sequence[tuple[Order, list[Any]]]
 ) -> tuple[list[dict[str, Any]], list[list[int]], list[str]]:
-    """As `configurations_in`, of the completed runs, and with each one by its first run's place."""
+    """Like `configurations_in`, for the completed runs only, and sorted by `orders`."""
     places = [n for n, status in enumerate(table["status"]) if status in ("completed", "imported")]
     completed = {name: [values[place] for place in places] for name, values in table.items()}
     configurations, groups, notes = configurations_in(completed, over, by)

@@ -1,5 +1,5 @@
-// TensorBoard's HParams tab asks for its columns only once. When it is made to ask again, it forgets
-// the viewer's filters, chosen columns and order, so those are carried over here, by name.
+// TensorBoard's HParams tab fetches its columns only once. When we make it fetch them again, it
+// forgets the viewer's filters, chosen columns and sort order, so this restores them by column name.
 
 const nameOf = ({ info }) => JSON.stringify(info.name);
 
@@ -26,7 +26,7 @@ function setKeepingChoices(path, value) {
   if (path === "_hparams") {
     const sortedBy = names()[this._sortByIndex];
     set("_sortByIndex", undefined);
-    // By then the metrics have come too, and the menu has its new items.
+    // Wait until the metrics are set too, and the sort menu has its new items.
     setTimeout(() => names().includes(sortedBy) && set("_sortByIndex", names().indexOf(sortedBy)));
   }
   set(path, value);

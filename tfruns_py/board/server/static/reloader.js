@@ -4,7 +4,7 @@
 import { reloadHParamsColumns } from "./hparams.js";
 
 const POLL_MS = 1500;
-// The server reads the files on a clock of its own, so a change takes two presses to show in full.
+// The server reads event files on its own timer, so Reload is pressed twice, over three polls.
 const PRESSES = 3;
 const STOPPED = "This board has stopped, or cannot be reached. What you see is not up to date.";
 
@@ -16,7 +16,7 @@ add(document.head, "meta", { name: "viewport", content: "width=device-width, ini
 add(document.head, "link", { rel: "stylesheet", href: "data/plugin/runs/tensorboard.css" });
 const banner = add(document.body, "div", { id: "tfruns-banner", role: "status", hidden: true });
 
-// TensorBoard reloads only the tab in front, so each catches up when it is next there.
+// TensorBoard reloads only the tab in front, so each tab catches up when it is opened.
 const versions = new Map();
 const listings = new Map();
 let firstVersion;
@@ -30,7 +30,7 @@ function say(text, isFault) {
   banner.classList.toggle("fault", isFault);
 }
 
-// These two never reload. Each begins again when it is opened, if it now has other runs.
+// These two tabs ignore Reload. Each is restarted when it is opened, if its runs have changed.
 const UNRELOADED = {
   graphs: {
     route: "graphs/info",
@@ -49,7 +49,7 @@ const UNRELOADED = {
   },
 };
 
-// A short visit may have fallen between two polls, so that what the tab shows is not known.
+// With no saved listing, the tab may have been opened between two polls, so `hasMovedOn` decides.
 async function restartIfBehind(tab, hasMovedOn) {
   const { route, restart } = UNRELOADED[tab];
   const listing = await (await fetch(`data/plugin/${route}`)).text();

@@ -1,5 +1,5 @@
 // A browser may deny storage to a frame in another site's page, such as a notebook's.
-// TensorBoard does not start without it, so there it gets one that lasts as long as the page.
+// TensorBoard does not start without it, so there it gets a substitute in memory.
 
 try {
   window.localStorage.getItem("");

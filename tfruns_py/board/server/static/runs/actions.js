@@ -25,7 +25,7 @@ export function Actions({ ids, hidden = [], about, hasActions, attempt, onArchiv
     }, "Archiving…");
   }
 
-  // It asks anew, or a dialog that is opened just after a change would save what was before it.
+  // Fetch the tags and notes again, or a dialog opened just after a change would save old values.
   const open = (part) =>
     attempt(async () => setAsking({ part, about: await ask("about", { runs: ids }) }));
   const opener = (label, part) =>

@@ -1,5 +1,5 @@
-// What the table shows is in the page's URL, after `#runs`, so Reload, Back and a colleague get the
-// same. What the dashboards show is in its path, and the table starts from that.
+// The table's settings are in the URL's fragment, after `#runs`, so that Reload, Back and a shared
+// link restore them. The dashboards' selection is in the URL's path, and is the table's default.
 
 import { ask } from "./server.js";
 import { listen, useEffect, useState } from "./ui.js";
@@ -7,7 +7,7 @@ import { listen, useEffect, useState } from "./ui.js";
 /** These choose the table's runs and columns. With `scope`, only the board's own runs count. */
 const QUERY = ["where", "order", "latest", "limit", "per", "columns", "scope"];
 const AVERAGING = ["average_over", "by"];
-/** `ticked` and `open` are ids with a slash between them, which no id has. */
+/** `ticked` and `open` are lists of ids, joined by slashes. No id contains a slash. */
 const KEYS = [...QUERY, ...AVERAGING, "group", "first", "x", "y", "colour", "ticked", "open"];
 const OF_ROWS = [...QUERY, ...AVERAGING, "group"].filter((key) => key !== "columns");
 
@@ -19,9 +19,9 @@ export const idsIn = (text) => text.split("/").filter(Boolean);
 const inUrl = () => Object.fromEntries(new URLSearchParams(parent.location.hash.slice(1)));
 const spelled = (view, keys) => keys.map((key) => `${key}=${encodeURIComponent(view[key])}`);
 
-/** The table's settings, and a function that changes some. Unless `isMinor`, Back undoes that. */
+/** Returns the table's settings and a setter. Back undoes a change, unless it `isMinor`. */
 export function useView(board) {
-  // A table of one run, which is what a board has by default, would be of no use.
+  // A board has one run by default. Then the table starts with the whole store instead.
   const scope = board.isLive || board.runs < 2 ? "" : "board";
   const start = pick({ ...board.link, scope }, KEYS);
   const read = () => pick({ ...start, ...inUrl() }, KEYS);
@@ -45,7 +45,7 @@ export function useView(board) {
   return [view, change];
 }
 
-/** Loads the page anew at a selection's link, so that every dashboard follows. */
+/** Navigates to a selection's link, so that every dashboard shows that selection. */
 export async function goTo(selection, tab, view) {
   const { path } = await ask("link", selection);
   const board = parent.location.pathname.replace(/view\/[\w-]+\/$/, "");

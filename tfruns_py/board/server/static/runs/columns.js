@@ -5,7 +5,7 @@ import { Completing } from "./completion.js";
 import { ask } from "./server.js";
 import { html, useMemo, useState } from "./ui.js";
 
-/** The columns, and a way to choose others. A choice shows at once, so the next can build on it. */
+/** Returns the columns and a setter. A new choice shows at once, before the server answers. */
 export function useColumns(view, change, { answer: page, isCurrent }, overview) {
   const [chosen, setChosen] = useState([]);
   const answered = useMemo(() => (page ? shownColumns(page, overview) : []), [page, overview]);
@@ -17,7 +17,7 @@ export function useColumns(view, change, { answer: page, isCurrent }, overview) 
   return [isAwaited ? chosen : answered, choose];
 }
 
-/** Those that were chosen, or else those that tell the runs apart and any that the query names. */
+/** Returns the chosen columns, or else the default ones and any that the query names. */
 function shownColumns(page, overview) {
   const telling = (overview ?? page).telling;
   const extra = page.queried.filter((name) => !telling.includes(name));

@@ -27,8 +27,8 @@ function choicesFor(typed, words) {
 }
 
 /**
- * `onType` is called after each change, with whether a choice is open. Tab takes the first choice,
- * and Enter only one that the arrows have moved to.
+ * `onType` is called after each change, with whether completions are showing. Tab accepts the first
+ * completion. Enter accepts only one that was selected with the arrow keys.
  */
 export function Completing({ id, words, value, onType, onEnter, ...attributes }) {
   const field = useField(value);
@@ -72,7 +72,7 @@ export function Completing({ id, words, value, onType, onEnter, ...attributes })
     } else if (choices.length && (event.key === "Tab" || event.key === "Enter")) {
       accept(event, choices[chosen] ?? choices[0]);
     } else if (choices.length && event.key === "Escape") {
-      if (!event.target.closest("[popover]")) event.preventDefault(); // a menu closes with them
+      if (!event.target.closest("[popover]")) event.preventDefault(); // let a menu close too
       close();
     }
   }

@@ -1,4 +1,4 @@
-// The keys that work anywhere in the tab. A row has two of its own, to tick it and to open it.
+// The keyboard shortcuts of the whole tab. Those that tick and open a row are in `rows.js`.
 
 const STEPS = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1 };
 

@@ -1,4 +1,4 @@
-// A run's page with its output as it comes, or a comparison, beside the table.
+// The panel beside the table: a run's page with its live output, or a comparison of runs.
 
 import { Actions } from "./actions.js";
 import { ask, poll, useAnswer } from "./server.js";
@@ -29,7 +29,7 @@ export function Panel({ ids, onClose, onFollow, ...props }) {
   `;
 }
 
-/** The frame runs no script. A newer page is written into it, which keeps the reader's place. */
+/** The frame runs no script. Updates are written into it, which keeps the scroll position. */
 function Page({ ids, version, onClose, onFollow }) {
   const [frame, setFrame] = useState();
   const [page, setPage] = useState({});
@@ -63,7 +63,7 @@ function Page({ ids, version, onClose, onFollow }) {
   `;
 }
 
-/** It stays at the end, unless the reader has scrolled up. */
+/** The output follows its last line, unless the reader has scrolled up. */
 function Output({ id }) {
   const text = useRef();
   const [footnote, setFootnote] = useState("");

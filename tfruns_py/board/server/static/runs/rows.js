@@ -4,7 +4,7 @@ import { queryOf } from "./address.js";
 import { url, useAnswer } from "./server.js";
 import { classes, counted, html, useMemo, useState } from "./ui.js";
 
-// Each is a request, so only the first few columns of curves get one.
+// Each sparkline is a request, so only the first few curve columns get them.
 const MOST_CURVES = 4;
 
 export function RunRows({ page, columns, best, ticks, opened, onOpen }) {
@@ -80,7 +80,7 @@ export function GroupRows({ group, view, ...props }) {
   `;
 }
 
-/** A row whose box ticks `ids`. With Shift, it ticks every row from the last box that was used. */
+/** A row whose checkbox ticks `ids`. With Shift, it ticks all rows from the last one ticked. */
 function Row({ id, ids, ticks, marks, isExpanded, onOpen, cells, children }) {
   const isTicked = ids.every((each) => ticks.has(each));
 

@@ -1,4 +1,4 @@
-// Turns the values of a scatter's axis into places from 0 to 1, ticks and colours.
+// Turns the values of a scatter plot's axis into positions from 0 to 1, ticks and colours.
 
 const FEW = 10;
 const PALETTE = [
@@ -17,13 +17,13 @@ const distinct = (values) => [...new Set(values)].filter((v) => v !== null).sort
 export const labelOf = ({ labels }, value, digits = 6) =>
   labels ? labels[value] : String(Number(value.toPrecision(digits)));
 
-/** With more digits, where two would read the same. */
+/** Returns the ticks' labels, with more digits if two would otherwise be the same. */
 export function labelsOf(axis, ticks) {
   const short = ticks.map((value) => labelOf(axis, value));
   return new Set(short).size < ticks.length ? ticks.map((v) => labelOf(axis, v, 14)) : short;
 }
 
-/** With `spreadsFew`, a few distinct numbers stand evenly, each with a tick, as labels always do. */
+/** Categories are spaced evenly, with a tick each. With `spreadsFew`, so are a few numbers. */
 export function scale(axis, mostTicks, spreadsFew) {
   const values = distinct(axis.values);
   if (axis.labels || values.length === 1 || (spreadsFew && values.length <= FEW)) {
@@ -57,7 +57,7 @@ function steps(low, high, step) {
   );
 }
 
-/** A colour for each of a few labels, or else a ramp by rank, with the values for its legend. */
+/** Gives a few categories a colour each, and other values a gradient by their rank. */
 export function colouring(axis) {
   const values = distinct(axis?.values ?? []);
   const isFew = values.length <= PALETTE.length;

@@ -1,4 +1,4 @@
-// Any column against any other, for all the matches. A click opens a run, and a drag ticks some.
+// A scatter plot of two columns, for all matching runs. A click opens a run, and a drag ticks runs.
 
 import { queryOf } from "./address.js";
 import { colouring, labelOf, labelsOf, scale } from "./scales.js";
@@ -10,7 +10,7 @@ const TICK_ROOM = { x: 70, y: 36, label: 14 };
 const SLANT = { degrees: 30, room: 28 };
 const SMALLEST_DRAG = 4;
 
-/** A flag of numbers against the result that the table is sorted by, or else its first. */
+/** By default, x is the flag with most values, and y is the sorted result or else the first. */
 export function firstAxes(columns, page) {
   const flags = columns.filter(({ name }) => name.startsWith("flag_"));
   const results = columns.filter((column) => column.isNumeric && !flags.includes(column));
@@ -72,7 +72,7 @@ function layOut({ ids, axes: [x, y, tint] }, { width, height }) {
   const across = scale(x, Math.max(2, room / (x.labels ? SLANT.room : TICK_ROOM.x)), true);
   const below = labelsOf(x, across.ticks);
   const long = widest(below);
-  // Labels that have no room side by side are slanted, so that each is there and whole.
+  // Labels that do not fit side by side are slanted, so that none is dropped or cut.
   const isSlanted = long + 8 > room / below.length;
   const angle = isSlanted ? (SLANT.degrees * Math.PI) / 180 : 0;
   const [before, after] = isSlanted ? [long * Math.cos(angle), 0] : [long / 2, long / 2];
@@ -82,7 +82,7 @@ function layOut({ ids, axes: [x, y, tint] }, { width, height }) {
   const up = scale(y, Math.max(2, tall / TICK_ROOM[y.labels ? "label" : "y"]), false);
   const left = (value) => start + across.place(value) * wide;
   const top = (value) => MARGIN.top + (1 - up.place(value)) * tall;
-  // Runs with one value stand a little apart, each always in the same place.
+  // Jitter for runs with the same x. It comes from the run's id, so that a dot never moves.
   const nudge = (id) =>
     [...id].reduce((sum, c) => (sum * 31 + c.charCodeAt(0)) % 101, 0) / 100 - 0.5;
   const { colour } = colouring(tint);

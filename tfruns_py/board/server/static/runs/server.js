@@ -36,7 +36,7 @@ export async function ask(route, parameters = {}) {
   return (await request(route, parameters)).json();
 }
 
-/** Changes some runs, and has every part of the page look again. */
+/** Changes some runs, and makes every part of the page fetch its data again. */
 export async function act(parameters) {
   try {
     return await (await request("act", parameters, true)).json();
@@ -55,7 +55,7 @@ export async function download(parameters) {
 }
 
 /**
- * Calls `work` now, and again and again while the tab is in sight. Returns a function that ends it.
+ * Calls `work` now, and repeatedly while the tab is visible. Returns a function that stops it.
  * `work` gets a function that says whether its result is still wanted.
  */
 export function poll(work, everyMs = POLL_MS) {
@@ -64,7 +64,7 @@ export function poll(work, everyMs = POLL_MS) {
   async function repeat() {
     const [own, began] = [++turn, performance.now()];
     clearTimeout(timer);
-    // A tab of TensorBoard that is not chosen stays in the page, with no size.
+    // TensorBoard keeps a hidden tab in the page, with a height of 0.
     if (own === 1 || (innerHeight && !document.hidden)) await work(() => own === turn);
     const rest = Math.max(everyMs, REST_FACTOR * (performance.now() - began));
     if (own === turn) timer = setTimeout(repeat, rest);
@@ -78,7 +78,7 @@ export function poll(work, everyMs = POLL_MS) {
   };
 }
 
-/** A route's latest `answer`, kept up to date. It is the last good one while there is an `error`. */
+/** Polls a route, and returns its latest `answer`. During an `error`, the last good answer stays. */
 export function useAnswer(route, parameters = {}) {
   const key = JSON.stringify([route, parameters]);
   const [got, setGot] = useState({});

@@ -1,4 +1,4 @@
-// The two rows above the table: what to look for, and how to show it.
+// The two rows above the table: the filter and limit, and the controls for the view.
 
 import { averagingOf, goTo, queryOf } from "./address.js";
 import { ColumnMenu } from "./columns.js";
@@ -16,7 +16,7 @@ export function QueryBar({ view, change, words, hasError, attempt }) {
   const limitField = useField(view.limit);
   const typing = useRef({});
 
-  // All that is typed in one go is one step for Back.
+  // Everything that is typed before Enter or leaving the field is one entry in the browser's history.
   function commit() {
     const [where, limit] = [filterField(), limitField.current].map(({ value }) => value.trim());
     const changes = { where, limit, per: limit && view.per };
@@ -30,7 +30,7 @@ export function QueryBar({ view, change, words, hasError, attempt }) {
 
   function onType(isChoosing) {
     clearTimeout(typing.current.timer);
-    // Half a word is no error yet. But a correction may end in a word that has completions.
+    // Wait while a word has completions, unless the user is correcting an error.
     if (hasError || !isChoosing) typing.current.timer = setTimeout(commit, TYPING_MS);
   }
 
@@ -110,7 +110,7 @@ function GroupMenu({ view, change, overview }) {
   `;
 }
 
-/** What else narrows the table, each with a way out of it, and the runs that are under way. */
+/** Buttons that remove the table's other limits, or show the queued and running runs. */
 function Chips({ view, change, overview, page }) {
   const narrowing = {
     scope: "On the board",

@@ -1,4 +1,4 @@
-// What every part builds with. `html` puts each value into the page as text, never as markup.
+// Shared building blocks. `html` puts each value into the page as text, never as markup.
 
 import htm from "../vendor/htm.js";
 import { h } from "../vendor/preact.js";
@@ -17,13 +17,13 @@ export const classes = (named) =>
     .filter((name) => named[name])
     .join(" ");
 
-/** Calls `listener` on each such event, and returns a function that ends that. */
+/** Adds an event listener, and returns a function that removes it. */
 export function listen(target, kind, listener) {
   target.addEventListener(kind, listener);
   return () => target.removeEventListener(kind, listener);
 }
 
-/** For a button that acts once on a double click, whose second half may land on something else. */
+/** Wraps a click handler to swallow a double click's second click, which may hit another element. */
 export const single = (work) => () => {
   function swallow(event) {
     if (event.detail < 2) return document.removeEventListener("click", swallow, true);
@@ -34,7 +34,7 @@ export const single = (work) => () => {
   work();
 };
 
-/** A reference for a text field that is the user's to type in, and takes `value` when that changes. */
+/** Returns a ref for an uncontrolled text field, which is set to `value` whenever that changes. */
 export function useField(value) {
   const field = useRef();
   useLayoutEffect(() => {

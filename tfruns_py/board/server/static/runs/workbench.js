@@ -21,7 +21,7 @@ export function Workbench({ start }) {
   const board = useAnswer("state");
   const table = useAnswer("table", { ...query, first: isGrouped ? "" : view.first });
   const groups = useAnswer(isGrouped && "groups", grouping);
-  // It is slow in a large store, and so is not asked for again when only the order changes.
+  // The overview is slow in a large store, so it is not fetched again when only the order changes.
   const all = useAnswer("overview", { ...query, order: view.limit && view.order });
   const [page, overview, error] = [table.answer, all.answer, table.error ?? groups.error];
 
@@ -94,8 +94,8 @@ function useTicks(view, change) {
 }
 
 /**
- * `attempt` does some work, and its error or its `message` stays in sight until the next. An error
- * also goes when the `query` changes, and an `undo` stays until it is used or there is another.
+ * `attempt` runs some work, and shows its error or `message` until the next attempt. An error also
+ * goes when the `query` changes. A notice with an `undo` stays until that is used or replaced.
  */
 function useNotices(query) {
   const [notices, setNotices] = useState([]);
@@ -130,7 +130,7 @@ function TickedBar({ view, ticks: { ids, set }, listed, format, acting, attempt,
   const ticked = { runs: ids, ...averagingOf(view) };
   const exported = { ...ticked, order: view.order, columns: view.columns, format };
   const hidden = ids.filter((id) => !listed.has(id));
-  // The first run is the baseline. That of an open comparison stays so while it is ticked.
+  // The first run is the baseline. An open comparison keeps its baseline while that is ticked.
   const baseline = opened.length > 1 && ids.includes(opened[0]) ? opened[0] : ids[0];
   const compare = () => onOpen([...new Set([baseline, ...ids])].join("/"));
   return html`
