@@ -204,11 +204,11 @@ def as_assignments(values: Mapping[str, Any]) -> str:
 
 def _labels(names: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> list[str]:
     words = {name: _assignments(name, rows) for name in names}
-    shown, labels = _telling(words), []
-    for place in range(len(rows)):
-        own = [name for name in words if words[name][place]]
+    shown, labels = _label_columns(words), []
+    for index in range(len(rows)):
+        own = [name for name in words if words[name][index]]
         kept = own if len(own) <= _MOST_FLAGS else [name for name in own if name in shown]
-        labels.append(" ".join([*(words[name][place] for name in kept), *"…" * (kept != own)]))
+        labels.append(" ".join([*(words[name][index] for name in kept), *"…" * (kept != own)]))
     return labels
 
 
@@ -224,7 +224,7 @@ def _assignments(name: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
     ]
 
 
-def _telling(words: Mapping[str, list[str]]) -> list[str]:
+def _label_columns(words: Mapping[str, list[str]]) -> list[str]:
     """Choose a label's columns: those needed to tell the rows apart, then others that fit."""
     needed: list[str] = []
     kinds = 1

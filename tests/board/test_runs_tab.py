@@ -51,8 +51,8 @@ def test_groups_points_and_the_best_agree_with_the_library():
             return post(board, f"runs/{route}", parameters)
 
         overview = ask("overview", columns="early = at(loss, argmin(val_loss)), acc = argmax(loss)")
-        assert overview["telling"][:4] == ["status", "eval_acc", "flag_lr", "flag_seed"]
-        assert "flag_epochs" not in overview["telling"]
+        assert overview["defaultColumns"][:4] == ["status", "eval_acc", "flag_lr", "flag_seed"]
+        assert "flag_epochs" not in overview["defaultColumns"]
         assert overview["best"]["eval_acc"] == "0.5"  # the one with 0.605 failed
 
         page = ask("table", columns="lr, gap = val_loss - loss", where="gap > 0", order="gap")

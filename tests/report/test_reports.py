@@ -12,7 +12,7 @@ from PIL import Image
 from tests.support import command, make_run, script, tfruns, wait_for_text
 from tfruns_py import QueryError, compare_runs, tag_runs, train, view_run
 from tfruns_py.report.charts import HEIGHT, WIDTH, charts, sparkline
-from tfruns_py.report.lines import finite as with_gaps, telling_places
+from tfruns_py.report.lines import downsampled, finite as with_gaps
 from tfruns_py.rundir.curves.points import Curve
 
 
@@ -137,7 +137,7 @@ def test_nothing_is_read_through_a_link_or_unpacked_from_rs_archive(r_runs):
 @given(st.lists(st.floats(), min_size=1, max_size=300), st.integers(8, 50))
 def test_any_curve_keeps_its_extremes_and_stays_in_its_chart(values, most):
     finite = [value for value in values if math.isfinite(value)]
-    kept = [values[n] for n in telling_places(with_gaps(values), most) if math.isfinite(values[n])]
+    kept = [values[n] for n in downsampled(with_gaps(values), most) if math.isfinite(values[n])]
     assert (min(kept, default=0), max(kept, default=0)) == (
         min(finite, default=0),
         max(finite, default=0),

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import make_run, tfruns
 from tfruns_py import QueryError, StoreError, TfrunsWarning, compare_runs, set_better
-from tfruns_py.tables import Better, best_places
+from tfruns_py.tables import Better, best_indices
 
 NAMES = {
     -1: """inaccuracy val_loss Loss/train loss_bbox dice_loss top1_error error_rate valLoss RMSE
@@ -31,10 +31,10 @@ def test_a_name_is_judged_by_its_whole_words(sign):
 
 
 def test_the_best_needs_a_direction_and_another_number_to_beat():
-    assert best_places(-1, [2, None, float("nan"), 1.5, "0", False, 1.5], None) == [3, 6]
-    assert best_places(1, [float("nan"), -float("inf")], None) == [1]
-    assert best_places(1, [1, 1], None) == best_places(0, [1, 2], None) == []
-    assert best_places(1, [1, 2], ["completed", "running"]) == []
+    assert best_indices(-1, [2, None, float("nan"), 1.5, "0", False, 1.5], None) == [3, 6]
+    assert best_indices(1, [float("nan"), -float("inf")], None) == [1]
+    assert best_indices(1, [1, 1], None) == best_indices(0, [1, 2], None) == []
+    assert best_indices(1, [1, 2], ["completed", "running"]) == []
     assert Better().sign("flag_loss") == 0
 
 

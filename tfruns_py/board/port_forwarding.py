@@ -35,8 +35,8 @@ def in_vs_code_terminal() -> bool:
 
 def can_open_browser() -> bool:
     """On a remote machine, VS Code sets `$BROWSER` to a program that opens the user's own."""
-    is_lent = in_vs_code_terminal() and "BROWSER" in os.environ and not in_notebook()
-    return is_lent or has_browser()
+    is_from_editor = in_vs_code_terminal() and "BROWSER" in os.environ and not in_notebook()
+    return is_from_editor or has_browser()
 
 
 def has_proxy() -> bool:

@@ -84,7 +84,7 @@ class Series:
             self.axes = [AS_PRINTED, ADDED_UP, *([] if self.is_tqdm else [BY_EPOCH])]
 
     @property
-    def is_lone(self) -> bool:
+    def is_isolated(self) -> bool:
         """Whether it came once, on a line with no counter: a result, or else a setting."""
         return self.points == 1 and not self.layout.counter
 
@@ -196,9 +196,9 @@ class Guesser(Reader):
     def _measurements(self) -> Iterator[Series]:
         """The series, less the settings that the script has printed."""
         everything = self._series.values()
-        settings = {s.number for s in everything if s.is_lone and is_setting(s.field.name)}
+        settings = {s.number for s in everything if s.is_isolated and is_setting(s.field.name)}
         for series in everything:
-            if series.is_lone and (
+            if series.is_isolated and (
                 (series.is_early and self._has_begun)
                 or (series.is_like_a_setting and settings & {series.number - 1, series.number + 1})
                 or self._is_a_flag(plain_name(series))
@@ -307,17 +307,21 @@ def name_all(sound: Iterable[Series]) -> dict[int, str]:
 
 def _told_apart(group: Sequence[Series]) -> Iterator[tuple[Series, str]]:
     """Each with a word that only it has. A result at the end does not rename a curve."""
-    curves = [series for series in group if not series.is_lone]
+    curves = [series for series in group if not series.is_isolated]
     words = {series.number: _words(series, is_after_curves=bool(curves)) for series in group}
     for series in group:
-        others = [other for other in (group if series.is_lone else curves) if other is not series]
+        others = [
+            other for other in (group if series.is_isolated else curves) if other is not series
+        ]
         own, theirs = words[series.number], {w for other in others for w in words[other.number]}
         yield series, next((word for word in own if word not in theirs), own[0]) if others else ""
 
 
 def _words(series: Series, is_after_curves: bool) -> list[str]:
     """What its steps count, and then the other words of its line."""
-    counter = series.layout.counter or ("final" * is_after_curves if series.is_lone else "epoch")
+    counter = series.layout.counter or (
+        "final" * is_after_curves if series.is_isolated else "epoch"
+    )
     free = (word for word in series.field.own_words if word not in _SAY_NOTHING)
     return [counter, *(word for word in free if word != series.field.split)]
 

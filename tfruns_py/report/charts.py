@@ -8,9 +8,9 @@ from itertools import compress
 import numpy as np
 
 from tfruns_py.query import columns_of
-from tfruns_py.report.lines import Numbers, finite, is_lone, steps_of, telling_places
+from tfruns_py.report.lines import Numbers, downsampled, finite, is_isolated, steps_of
 from tfruns_py.rundir import Curve
-from tfruns_py.tables import Better, best_places
+from tfruns_py.tables import Better, best_indices
 
 WIDTH, HEIGHT = 300, 150
 MOST_CHARTS = 200
@@ -82,7 +82,7 @@ def sparkline(curve: Curve) -> str:
 
 def _thinned(curve: Curve, most: int) -> tuple[Numbers, Numbers]:
     values = finite(curve.values)
-    kept = telling_places(values, most)
+    kept = downsampled(values, most)
     return steps_of(curve)[kept], values[kept]
 
 
@@ -93,7 +93,7 @@ def _chart(
     curves = {run: curve for run, curve in enumerate(row) if curve is not None}
     ends = {run: curve.outline().last_min_max() for run, curve in curves.items()}
     lasts = [ends[run][0] if run in ends else None for run in range(len(statuses))]
-    best = best_places(sign, lasts, statuses) if len(curves) > 2 else []
+    best = best_indices(sign, lasts, statuses) if len(curves) > 2 else []
 
     points = {run: _thinned(curve, most_points) for run, curve in curves.items()}
     steps, values = map(np.concatenate, zip(*points.values(), strict=True))
@@ -112,7 +112,7 @@ def _chart(
     drawn = []
     for run, (own_steps, own_values) in points.items():
         pixels = list(zip(x(own_steps).tolist(), y(scale(own_values)).tolist(), strict=True))
-        has_dot = is_lone(own_values)
+        has_dot = is_isolated(own_values)
         has_dot[-1] = not math.isnan(own_values[-1])
         dots = list(compress(pixels, has_dot))
         drawn.append(SvgLine(run, _path(pixels), dots, ends[run], run in best))

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 
 from tfruns_py.display import in_notebook, notice
 from tfruns_py.errors import QueryError
-from tfruns_py.report.lines import Numbers, PlotLine, is_lone, line_style, telling_places
+from tfruns_py.report.lines import Numbers, PlotLine, downsampled, is_isolated, line_style
 from tfruns_py.text import brief
 
 #: In inches: the width of one column of a two-column paper, and of both columns.
@@ -61,13 +61,13 @@ def draw(
         _check_scales(name, lines.values(), log, log_x)
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     down = math.ceil(len(panels) / across)
-    drawn = sorted({place for lines in panels.values() for place in lines if labels[place]})
+    drawn = sorted({index for lines in panels.values() for index in lines if labels[index]})
     if len(drawn) > _MOST_STYLES:
         notice(
             f"Of {len(drawn)} lines, some will look alike. Take means with `over`, or fewer runs."
         )
     wrapped = [
-        textwrap.wrap(labels[place], int((_PAGE - _KEY) / _CHARACTER) - 1) for place in drawn
+        textwrap.wrap(labels[index], int((_PAGE - _KEY) / _CHARACTER) - 1) for index in drawn
     ]
     entry = _KEY + _CHARACTER * max((len(line) for own in wrapped for line in own), default=0)
     is_narrow = across == 1 and entry < _COLUMN and len(drawn) <= 6 * (_COLUMN // entry)
@@ -86,7 +86,7 @@ def draw(
             axes.set_ylabel("\n".join(_LABEL_LINE.findall(brief(name))))
         if drawn or note:
             figure.legend(
-                [Line2D([], [], linewidth=1.6, **_look(place)) for place in drawn],
+                [Line2D([], [], linewidth=1.6, **_style_of(index)) for index in drawn],
                 list(map("\n".join, wrapped)),
                 title=note or None,
                 loc="outside lower center",
@@ -112,8 +112,8 @@ def _check_scales(name: str, lines: Collection[PlotLine], log: bool, log_x: bool
 def _draw_panel(axes: Axes, panel: Lines, x_unit: float, log: bool, log_x: bool) -> None:
     lines = panel.values()
     most = min(max(_POINTS_IN_A_PANEL // len(lines), 500), 4000)
-    for place, line in panel.items():
-        _draw_line(axes, line, _look(place), line.x / x_unit, most, log, log_x)
+    for index, line in panel.items():
+        _draw_line(axes, line, _style_of(index), line.x / x_unit, most, log, log_x)
     if log:
         axes.set_yscale("log")
         least = min(line.y[line.y > 0].min(initial=math.inf) for line in lines)
@@ -121,45 +121,45 @@ def _draw_panel(axes: Axes, panel: Lines, x_unit: float, log: bool, log_x: bool)
     if log_x:
         axes.set_xscale("log")
     is_whole = all((line.x % x_unit == 0).all() for line in lines)
-    _mark(axes.xaxis, log_x, is_whole, most=5)
-    _mark(axes.yaxis, log, is_whole=False, most=7)
+    _set_ticks(axes.xaxis, log_x, is_whole, most=5)
+    _set_ticks(axes.yaxis, log, is_whole=False, most=7)
     axes.grid(alpha=0.3, linewidth=0.5)
     axes.tick_params(which="both", labelsize=_FONT_POINTS)
 
 
 def _draw_line(
-    axes: Axes, line: PlotLine, look: dict[str, Any], x: Numbers, most: int, log: bool, log_x: bool
+    axes: Axes, line: PlotLine, style: dict[str, Any], x: Numbers, most: int, log: bool, log_x: bool
 ) -> None:
     def thinned(*columns: Numbers) -> list[Numbers]:
-        kept = [telling_places(column, most // len(columns)) for column in columns]
+        kept = [downsampled(column, most // len(columns)) for column in columns]
         kept += [np.geomspace(1, len(x), most).astype(int) - 1] * log_x  # log x needs early points
-        places = np.unique(np.concatenate(kept))
-        places = places[x[places] > 0] if log_x else places
-        return [column[places] for column in (x, *columns)]
+        indices = np.unique(np.concatenate(kept))
+        indices = indices[x[indices] > 0] if log_x else indices
+        return [column[indices] for column in (x, *columns)]
 
     def positive(values: Numbers) -> Numbers:
         return np.where(values > 0, values, np.nan) if log else values
 
-    colour = look["color"]
+    colour = style["color"]
     if line.band:
         own_x, lower, upper = thinned(*line.band)
         axes.fill_between(own_x, lower, upper, color=colour, alpha=0.2, linewidth=0)
-        if (lone := is_lone(lower)).any():
+        if (lone := is_isolated(lower)).any():
             axes.vlines(own_x[lone], lower[lone], upper[lone], colour, alpha=0.4)
     if line.raw is not None:
         axes.plot(*thinned(positive(line.raw)), color=colour, alpha=0.25, linewidth=0.6, zorder=1)
     own_x, y = thinned(positive(line.y))
-    axes.plot(own_x, y, linewidth=1.2, **look)
-    if (lone := is_lone(y)).any():
+    axes.plot(own_x, y, linewidth=1.2, **style)
+    if (lone := is_isolated(y)).any():
         axes.scatter(own_x[lone], y[lone], s=8, color=colour)
 
 
-def _look(place: int) -> dict[str, Any]:
-    colour, dashes = line_style(place)
+def _style_of(index: int) -> dict[str, Any]:
+    colour, dashes = line_style(index)
     return {"color": colour, "linestyle": (0, dashes) if dashes else "-"}
 
 
-def _mark(axis: Axis, is_log: bool, is_whole: bool, most: int) -> None:
+def _set_ticks(axis: Axis, is_log: bool, is_whole: bool, most: int) -> None:
     """Give an axis a few round ticks, written in full or as in `20k`."""
     low, high = axis.get_view_interval()
     if is_log and high > 8 * low:

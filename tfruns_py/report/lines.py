@@ -101,7 +101,7 @@ def finite(values: ArrayLike) -> Numbers:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def telling_places(values: Numbers, most: int) -> NDArray[np.intp]:
+def downsampled(values: Numbers, most: int) -> NDArray[np.intp]:
     """Return the indices of about `most` points: each bucket's extremes, so that spikes stay."""
     if len(values) <= most:
         return np.arange(len(values))
@@ -113,7 +113,7 @@ def telling_places(values: Numbers, most: int) -> NDArray[np.intp]:
     return np.unique(np.concatenate([[0, len(values) - 1], starts + lows, starts + highs]))
 
 
-def is_lone(values: Numbers) -> NDArray[np.bool_]:
+def is_isolated(values: Numbers) -> NDArray[np.bool_]:
     """Mark the points with a gap or an end on both sides, which a line would not show."""
     is_gap = np.isnan(np.pad(values, 1, constant_values=np.nan))
     return ~is_gap[1:-1] & is_gap[:-2] & is_gap[2:]

@@ -75,7 +75,7 @@ def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], l
         if column.width + len(GAP) <= room:
             room -= column.width + len(GAP)
             shown[name] = column
-    order = [*named, *sorted(shown.keys() - named, key=lambda n: _place(n, list(table)))]
+    order = [*named, *sorted(shown.keys() - named, key=lambda n: _print_order(n, list(table)))]
     left_out = [name for name in others if name not in shown and name not in _SELDOM_MISSED]
     return grid([shown[name] for name in order]), sorted(left_out, key=FIXED_COLUMNS.__contains__)
 
@@ -105,7 +105,7 @@ def _by_interest(table: Table) -> Iterator[str]:
     yield from (name for name in dict.fromkeys([*first, *turns, *rest]) if name and name in table)
 
 
-def _place(name: str, table_order: list[str]) -> tuple[int, int]:
+def _print_order(name: str, table_order: list[str]) -> tuple[int, int]:
     """Return a sort key for the order in which the chosen columns are printed."""
     groups = ("name", "flag_", "eval_", "metric_", "")
     group = next(number for number, prefix in enumerate(groups) if name.startswith(prefix))

@@ -74,7 +74,9 @@ def side_by_side(runs: Sequence[Run]) -> PageMedia:
         name: [each and _picture(each.content, f"step {each.step}", share) for each in row]
         for name, row in images.items()
     }
-    files = [_saved(run, [row[n] for row in saved.values()], share) for n, run in enumerate(runs)]
+    files = [
+        _file_pictures(run, [row[n] for row in saved.values()], share) for n, run in enumerate(runs)
+    ]
     for name, row in zip(saved, zip(*files, strict=True), strict=True):
         rows[f"{name} (file)" if name in rows else name] = list(row)
     rows = {name: row for name, row in rows.items() if any(row)}
@@ -98,7 +100,7 @@ def _lined_up(runs: Sequence[Run]) -> tuple[dict[str, list[str | None]], int]:
         {
             name: _forms(name, [run.id, *(run.flags.get(flag) for flag in flags)])
             for name in run.provenance.file_sizes
-            if _kind(name).startswith("image/")
+            if _mime_type(name).startswith("image/")
         }
         for run in runs
     ]
@@ -106,10 +108,10 @@ def _lined_up(runs: Sequence[Run]) -> tuple[dict[str, list[str | None]], int]:
     forms = every if is_roomy else _with_series_cut(every)
     uses = [Counter(form for each in own.values() for form in set(each)) for own in forms]
     rows: dict[str, list[str | None]] = defaultdict(lambda: [None] * len(runs))
-    for place, own in enumerate(forms):
+    for index, own in enumerate(forms):
         for name, choices in own.items():
             fitting = (form for form in choices if all(used[form] <= 1 for used in uses))
-            rows[next(fitting, name)][place] = name
+            rows[next(fitting, name)][index] = name
     named = {
         names.pop() if len(names := {*filter(None, row)}) == 1 else form: row
         for form, row in sorted(rows.items(), key=lambda pair: pair[1].count(None))
@@ -140,19 +142,19 @@ def _with_series_cut(by_run: Sequence[dict[str, _Forms]]) -> list[dict[str, _For
     A series is a set of files whose paths differ only by numbers, such as one image per epoch.
     """
     series: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for place, own in enumerate(by_run):
+    for index, own in enumerate(by_run):
         for name in sorted(own, key=lambda n: [int(k) for k in _NUMBER.findall(n) if k.isdigit()]):
-            series[own[name].vague_path][place].append(name)
+            series[own[name].vague_path][index].append(name)
     kept = list(map(dict, by_run))
     for members in series.values():
         ways = {frozenset(by_run[n][name].name for name in own) for n, own in members.items()}
         if len(ways) > 1 or max(map(len, members.values())) > _LONGEST_SERIES:
-            for place, name in ((n, name) for n, own in members.items() for name in own[:-1]):
-                del kept[place][name]
+            for index, name in ((n, name) for n, own in members.items() for name in own[:-1]):
+                del kept[index][name]
     return kept
 
 
-def _saved(run: Run, names: Sequence[str | None], room: int) -> list[Picture | None]:
+def _file_pictures(run: Run, names: Sequence[str | None], room: int) -> list[Picture | None]:
     if any(names):
         fetch([run.run_dir], names.__contains__)
     may_show = Privacy(RunPaths(run.run_dir)).may_show
@@ -160,13 +162,13 @@ def _saved(run: Run, names: Sequence[str | None], room: int) -> list[Picture | N
     def picture(name: str | None) -> Picture | None:
         with contextlib.suppress(OSError):
             if name and may_show(name):
-                return _picture((run.run_dir / name).read_bytes(), name, room, _kind(name))
+                return _picture((run.run_dir / name).read_bytes(), name, room, _mime_type(name))
         return None
 
     return list(map(picture, names))
 
 
-def _kind(name: str) -> str:
+def _mime_type(name: str) -> str:
     return mimetypes.guess_type(f"x{PurePosixPath(name).suffix}")[0] or ""
 
 

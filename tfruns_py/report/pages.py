@@ -76,7 +76,7 @@ def run_page(found: Run) -> str:
         row=found.to_dict(),
         saved=saved,
         styles=[line_style(0)],
-        life=sections_of(found),
+        sections=sections_of(found),
         relatives=relatives_of(found),
         duration=duration_of(found),
         metrics={name: brief(value) for name, value in found.metrics.items()},

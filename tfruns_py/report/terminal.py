@@ -168,11 +168,14 @@ def _compared(rows: Rows, labels: list[str], width: int) -> list[str]:
     names, texts = list(map(brief, rows.differing)), rows.texts(_WIDEST_COMPARED)
     cells = [_cells(texts[name], values) for name, values in rows.differing.items()]
     by_run = zip(labels, zip(*cells, strict=True), strict=True)
-    columns = [TextColumn("", names), *(c for label, own in by_run for c in _noted(label, own))]
+    columns = [
+        TextColumn("", names),
+        *(c for label, own in by_run for c in _with_notes(label, own)),
+    ]
     if len(labels) == 2 or _total_width(columns) <= width:
         return grid(columns)
     blocks = [[TextColumn("", labels)]]
-    for more in map(_noted, names, cells):
+    for more in map(_with_notes, names, cells):
         if len(blocks[-1]) > 1 and _total_width([*blocks[-1], *more]) > width:
             blocks.append([TextColumn("", labels)])
         blocks[-1] += more
@@ -185,7 +188,7 @@ def _cells(texts: list[str], values: list[ComparedValue]) -> list[tuple[str, str
     return list(zip(texts, notes, strict=True))
 
 
-def _noted(heading: str, cells: Sequence[tuple[str, str]]) -> list[TextColumn]:
+def _with_notes(heading: str, cells: Sequence[tuple[str, str]]) -> list[TextColumn]:
     """Return a column of values, and a column of their notes if there are any."""
     texts, notes = zip(*cells, strict=True)
     return [TextColumn(heading, texts), *([TextColumn("", notes)] if any(notes) else [])]

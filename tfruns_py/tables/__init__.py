@@ -33,6 +33,6 @@ from tfruns_py.tables.means import (
     rows_by_value,
 )
 from tfruns_py.tables.redoing import Redoing
-from tfruns_py.tables.results import Better, best_places, better_in, say_if_worst_first
+from tfruns_py.tables.results import Better, best_indices, better_in, say_if_worst_first
 from tfruns_py.tables.stale import find_stale, stale_table
 from tfruns_py.tables.statistics import Difference, deviation, mean, mean_texts

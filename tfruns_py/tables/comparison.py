@@ -13,7 +13,7 @@ from tfruns_py.lineage import stages_of
 from tfruns_py.query import Run, columns_of, without_repeats
 from tfruns_py.rundir import RESULT_PREFIXES, SHORT, Version, source_texts
 from tfruns_py.store import store_of
-from tfruns_py.tables.results import Better, best_places, better_in, results_of, verdict
+from tfruns_py.tables.results import Better, best_indices, better_in, results_of, verdict
 from tfruns_py.text import short_ids, shortened, size, told_apart
 
 MOST_DIFF_LINES = 2000
@@ -155,13 +155,13 @@ def _rows(
 def _judged(
     sign: int, texts: list[str], values: list[Any], statuses: Sequence[str]
 ) -> Iterator[ComparedValue]:
-    first, best = values[0], best_places(sign, values, statuses) if len(values) > 2 else []
-    for place, (text, value) in enumerate(zip(texts, values, strict=True)):
+    first, best = values[0], best_indices(sign, values, statuses) if len(values) > 2 else []
+    for index, (text, value) in enumerate(zip(texts, values, strict=True)):
         change = judgement = ""
         if first is not None and value is not None and value != first:
             change = f"{value - first:+.3g}" if math.isfinite(value - first) else ""
-            judgement = verdict(sign, [first, value], [statuses[0], statuses[place]])
-        yield ComparedValue(text, change, judgement, place in best)
+            judgement = verdict(sign, [first, value], [statuses[0], statuses[index]])
+        yield ComparedValue(text, change, judgement, index in best)
 
 
 def _diff(before: str | None, after: str | None) -> list[str]:

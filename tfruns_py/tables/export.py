@@ -44,7 +44,7 @@ def to_csv(table: Table, delimiter: str = ",", ending: str = "\r\n") -> str:
     """Line endings are changed afterwards: given LF, an older `csv` would not quote a CR."""
     lines: list[str] = []
     writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter)
-    writer.writerows(map(_inert, row) for row in (table, *zip(*table.values(), strict=True)))
+    writer.writerows(map(_csv_cell, row) for row in (table, *zip(*table.values(), strict=True)))
     return "".join(line[:-2] + ending for line in lines)
 
 
@@ -56,7 +56,7 @@ def to_json_lines(table: Table) -> str:
     return "".join(f"{record}\n" for record in _records(table))
 
 
-def _inert(value: Any) -> str:
+def _csv_cell(value: Any) -> str:
     """Format a CSV cell, with an apostrophe before text that a spreadsheet would run."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else exact(value)
 
@@ -64,15 +64,15 @@ def _inert(value: Any) -> str:
 def _records(table: Table) -> Iterator[str]:
     for row in zip(*table.values(), strict=True):
         values = (exact(v) if isinstance(v, datetime) else plain(v) for v in row)
-        yield json.dumps(dict(zip(table, map(_strict, values), strict=True)))
+        yield json.dumps(dict(zip(table, map(_for_json, values), strict=True)))
 
 
-def _strict(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     """Replace NaN by None and infinities by text, since JSON has neither."""
     if isinstance(value, list):
-        return [_strict(item) for item in value]
+        return [_for_json(item) for item in value]
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: _for_json(item) for key, item in value.items()}
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else json.dumps(value)
     return value
@@ -92,7 +92,9 @@ def write_xlsx(table: Table, path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
-    rows = [[_excel(value) for value in row] for row in (table, *zip(*table.values(), strict=True))]
+    rows = [
+        [_excel_cell(value) for value in row] for row in (table, *zip(*table.values(), strict=True))
+    ]
     if len(rows) > _EXCEL_ROWS or len(table) > _EXCEL_COLUMNS:
         raise ExportError("The table is larger than an Excel sheet. Export it as .csv or .parquet.")
     book = Workbook(write_only=True)
@@ -108,7 +110,7 @@ def write_xlsx(table: Table, path: Path) -> None:
     book.save(path)
 
 
-def _excel(value: Any) -> tuple[Any, Any]:
+def _excel_cell(value: Any) -> tuple[Any, Any]:
     """Return a cell's value, and its type where openpyxl would guess the wrong one."""
     if isinstance(value, datetime):
         return value.replace(tzinfo=None), None

@@ -67,7 +67,7 @@ def find_importance(runs: Sequence[Run], result: OrderBy) -> Importance:
         notice(note)
     name, values, sign = _result(runs, result)
     scores = _scores(name, values, sign)
-    runs, y = [runs[place] for place in scores], list(scores.values())
+    runs, y = [runs[index] for index in scores], list(scores.values())
     if len(set(y)) < 2:
         raise QueryError(f"{name} is the same in all {len(y)} runs, so no flag mattered to it.")
     flags = _settings(runs)
@@ -82,7 +82,7 @@ def find_importance(runs: Sequence[Run], result: OrderBy) -> Importance:
         warn(f"The flags predict little of {name} in these {len(runs)} runs, so this may be noise.")
     if not sign:
         notice(f"No run is called best. Say which way is better: '{name} desc' or '{name} asc'.")
-    best = runs[max(range(len(y)), key=lambda place: sign * y[place])].flags if sign else {}
+    best = runs[max(range(len(y)), key=lambda index: sign * y[index])].flags if sign else {}
     ranked = sorted(zip(flags, shares, strict=True), key=lambda pair: -pair[1])
     rows = [{"flag": flag, "importance": share, "best": best.get(flag)} for flag, share in ranked]
     return Importance(name, len(runs), columns_of(rows))
@@ -103,7 +103,7 @@ def _result(runs: Sequence[Run], result: OrderBy) -> tuple[str, list[Any], int]:
 
 def _scores(name: str, values: list[Any], sign: int) -> dict[int, float]:
     """Return the usable results by the run's index. NaN counts as worse than every number."""
-    numbers = {place: float(v) for place, v in enumerate(values) if is_numeric([v])}
+    numbers = {index: float(v) for index, v in enumerate(values) if is_numeric([v])}
     finite = [value for value in numbers.values() if math.isfinite(value)]
     if len(finite) < 2:
         raise QueryError(f"Too few runs have a number as {name} to tell what mattered to it.")
@@ -112,8 +112,8 @@ def _scores(name: str, values: list[Any], sign: int) -> dict[int, float]:
     low, high = low - (high - low) / 10, high + (high - low) / 10
     worst = low if sign > 0 else high
     scores = {
-        place: worst if math.isnan(value) else min(max(value, low), high)
-        for place, value in numbers.items()
+        index: worst if math.isnan(value) else min(max(value, low), high)
+        for index, value in numbers.items()
         if sign or not math.isnan(value)
     }
     if lacking := len(values) - len(scores):

@@ -85,15 +85,15 @@ def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Gr
 
     rows = [run.to_dict() for run in runs]
     chosen = column_values(runs, by) if by is not None else {}
-    for place, row in enumerate(rows):
-        row |= {name: own[place] for name, own in chosen.items() if own[place] is not None}
+    for index, row in enumerate(rows):
+        row |= {name: own[index] for name, own in chosen.items() if own[index] is not None}
     configurations, members, remarks = configurations_in(
         columns_of(rows) | chosen, over, list(chosen)
     )
     groups = []
-    for own, places in zip(configurations, members, strict=True):
-        has = {n: value for n, value in own.items() if value is not None or n in rows[places[0]]}
-        groups.append(Group(has, [runs[place] for place in places]))
+    for own, indices in zip(configurations, members, strict=True):
+        has = {n: value for n, value in own.items() if value is not None or n in rows[indices[0]]}
+        groups.append(Group(has, [runs[index] for index in indices]))
     return groups, [*notes, *remarks]
 
 
@@ -115,20 +115,20 @@ def configurations_in(
     keys = [name for name in keys if name not in left_out]
 
     members, seed_flags = [], [name.removeprefix("flag_") for name in seeds]
-    for places in rows_by_value(table, keys):
-        alike = with_own_parents([runs[p] for p in places], seed_flags)
-        for place, stages in zip(places, alike, strict=True):
-            runs[place] = stages
-        members += [[places[member] for member in pool] for pool in pools_of(alike, pooled)[0]]
+    for indices in rows_by_value(table, keys):
+        alike = with_own_parents([runs[p] for p in indices], seed_flags)
+        for index, stages in zip(indices, alike, strict=True):
+            runs[index] = stages
+        members += [[indices[member] for member in pool] for pool in pools_of(alike, pooled)[0]]
     differences = pools_of(runs, pooled)[1]
     kinds = sorted({each.kind for each in differences})
     configurations = [
-        {name: table[name][places[0]] for name in keys}
+        {name: table[name][indices[0]] for name in keys}
         | {
-            f"prop_{kind}": version_of([runs[place] for place in places], kind, differences)
+            f"prop_{kind}": version_of([runs[index] for index in indices], kind, differences)
             for kind in kinds
         }
-        for places in members
+        for indices in members
     ]
     notes = list(_remarks(table, [] if by else keys, varied, members))
     if differences:
@@ -144,8 +144,8 @@ def rows_by_value(table: Table, keys: Sequence[str]) -> list[list[int]]:
     """Group the indices of rows with equal values in these columns, sorted by those values."""
     members = defaultdict(list)
     ranks = (ranks_of(table[name]) for name in keys)
-    for place, *values in zip(range(len(table["id"])), *ranks, strict=True):
-        members[tuple(values)].append(place)
+    for index, *values in zip(range(len(table["id"])), *ranks, strict=True):
+        members[tuple(values)].append(index)
     return [own for _, own in sorted(members.items())]
 
 
@@ -155,7 +155,7 @@ def output_flags(table: Table, runs: Sequence[Sequence[Stage]]) -> Iterator[str]
     for flag in {flag for stage in known.values() for flag in stage.lineage.output_flags}:
         values = table.get(f"flag_{flag}")
         others = (p for p, stage in known.items() if flag not in stage.lineage.output_flags)
-        if values and not any(values[place] for place in others):
+        if values and not any(values[index] for index in others):
             yield f"flag_{flag}"
 
 
@@ -260,17 +260,17 @@ def ask_for_means(
         return means.get(f"{name}_mean") or [own[0] for own in _split(values, groups)]
 
     orders = [(order, values_of(order.column)) for order in query.order]
-    places = ranked_rows(len(groups), orders, list(map(values_of, query.per)), query.limit)
+    indices = ranked_rows(len(groups), orders, list(map(values_of, query.per)), query.limit)
     base = _baseline_among(groups, baseline)
     if needs_baseline and not base:
         group_of = {run.run_dir: group for group in groups for run in group.runs}
         firsts = (group_of[d] for d in [*(selection.named or ()), *run_dirs[::-1]] if d in group_of)
-        base = groups[places[0]] if orders and places else next(firsts)
+        base = groups[indices[0]] if orders and indices else next(firsts)
     table, labels = _means(groups, leading | wanted, over, by, base), labels_of(groups)
     return Means(
-        {name: [values[place] for place in places] for name, values in table.items()},
-        [groups[place] for place in places],
-        [labels[place] for place in places],
+        {name: [values[index] for index in indices] for name, values in table.items()},
+        [groups[index] for index in indices],
+        [labels[index] for index in indices],
         base,
         labels[groups.index(base)] if base else "",
     )
@@ -296,7 +296,7 @@ def _baseline_among(groups: Sequence[Group], baseline: Runs) -> Group | None:
     if len(found) > 1:
         raise QueryError(
             f"The baseline matches {len(found)} configurations. Narrow it to one of"
-            f" {listed(labels[place] for place in found)}."
+            f" {listed(labels[index] for index in found)}."
         )
     return groups[found[0]]
 
@@ -330,9 +330,9 @@ def _stale_versions(groups: Sequence[Group]) -> Iterator[str]:
 def _numbers_in(table: Table, runs: Sequence[Run]) -> Table:
     """Return the numeric columns of a runs table, with one value for each of `runs`."""
     ids = table.get("id") or [Path(run_dir).name for run_dir in table["run_dir"]]
-    places = {run_id: place for place, run_id in enumerate(ids)}
+    indices = {run_id: index for index, run_id in enumerate(ids)}
     numbers = {name: values for name, values in table.items() if is_numeric(values)}
-    return {name: [values[places[run.id]] for run in runs] for name, values in numbers.items()}
+    return {name: [values[indices[run.id]] for run in runs] for name, values in numbers.items()}
 
 
 def _means(
@@ -402,14 +402,14 @@ def ranked_rows(
     limit: int | None = None,
 ) -> list[int]:
     """Sort row indices as a query sorts runs, and keep `limit` of them for each value of `per`."""
-    places = list(range(count))
+    indices = list(range(count))
     for order, values in reversed(orders):
         cells = list(map(cell, values))
-        places.sort(key=cells.__getitem__, reverse=bool(order.decreasing))
-        places.sort(key=[found.kind for found in cells].__getitem__)
+        indices.sort(key=cells.__getitem__, reverse=bool(order.decreasing))
+        indices.sort(key=[found.kind for found in cells].__getitem__)
     kept, seen = [], Counter[tuple[Cell, ...]]()
-    for place in places:
-        seen[key := tuple(cell(values[place]) for values in per)] += 1
+    for index in indices:
+        seen[key := tuple(cell(values[index]) for values in per)] += 1
         if limit is None or seen[key] <= limit:
-            kept.append(place)
+            kept.append(index)
     return kept

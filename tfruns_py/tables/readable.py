@@ -21,7 +21,7 @@ from tfruns_py.errors import listed
 from tfruns_py.query import Table, is_numeric
 from tfruns_py.rundir import MISSING, RESULT_PREFIXES, cell
 from tfruns_py.tables.means import averaged_in, differences_in
-from tfruns_py.tables.results import Better, best_places
+from tfruns_py.tables.results import Better, best_indices
 from tfruns_py.tables.statistics import Difference, difference_texts, mean_texts
 from tfruns_py.text import brief, column_texts
 
@@ -61,8 +61,8 @@ class ReadableColumn:
     def cells(self, escape: Callable[[str], str], bold: str) -> list[str]:
         """Return the heading, and then a cell for each row."""
         cells = (
-            bold % escape(text) if place in self.best else escape(text)
-            for place, text in enumerate(self.texts)
+            bold % escape(text) if index in self.best else escape(text)
+            for index, text in enumerate(self.texts)
         )
         return [escape(brief(self.heading)), *cells]
 
@@ -81,7 +81,7 @@ def readable(
     averaged, columns = averaged_in(table), []
     for name, values in table.items():
         result, _, part = name.rpartition("_")
-        best = {*best_places(better.sign(name), values, statuses)} if better else ()
+        best = {*best_indices(better.sign(name), values, statuses)} if better else ()
         if part in Difference._fields and (differences := differences_in(table, result)):
             if part == "diff":
                 heading = f"Δ {result} [95% CI]"

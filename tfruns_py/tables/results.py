@@ -52,7 +52,7 @@ _HIGHER = (
     "|explained variance"
 )
 #: A name with one of these words is not the metric itself: `loss_scale`, `std_reward`.
-_ABOUT = (
+_NOT_THE_METRIC = (
     "std|stdev|stddev|sd|sem|var|variance|spread|range|ci|bar|bars|scale|scaler|scaling|weight"
     "|weights|coef|coeff|coefficient|factor|multiplier|lambda|alpha|beta|gamma|temperature|margin"
     "|threshold|tolerance|patience|count|num|number|size|length|len|norm|grad|gradient|time|seconds"
@@ -107,11 +107,13 @@ class Better:
         """
         with contextlib.suppress(QueryError):
             parsed = parse_column(column.removesuffix("_mean"))
-            if not _PLAIN_NAME.fullmatch(marks_as_letters(column)) or self._is_a_gap(parsed):
+            if not _PLAIN_NAME.fullmatch(marks_as_letters(column)) or self._subtracts_metrics(
+                parsed
+            ):
                 return self._of_expression(parsed)
         return self._of_name(column)
 
-    def _is_a_gap(self, parsed: Any) -> bool:
+    def _subtracts_metrics(self, parsed: Any) -> bool:
         """Whether this subtracts two metrics, like `val_loss-loss`. `test-loss` is just a name."""
         is_difference = isinstance(parsed, Formula) and parsed.function == "-"
         return is_difference and all(map(self._of_expression, parsed.operands))
@@ -142,7 +144,7 @@ class Better:
         words = _marked(words, "loss", "!")
         words = _marked(_marked(words, _LOWER, "-"), _HIGHER, "+")
         found = re.fullmatch(rf"(.*)([-+!])( ({_QUALIFIERS}))*|(.*)(!).*", words)
-        if not found or "=" in _marked(words, _ABOUT, "="):
+        if not found or "=" in _marked(words, _NOT_THE_METRIC, "="):
             return 0
         if "+" not in words:
             return -1
@@ -151,20 +153,20 @@ class Better:
         return 1 if set(signs) == {"+"} else 0 if signs[-1] == "+" else -1
 
 
-def best_places(sign: int, values: Sequence[Any], statuses: Sequence[str] | None) -> list[int]:
+def best_indices(sign: int, values: Sequence[Any], statuses: Sequence[str] | None) -> list[int]:
     """Return the indices of the best value among completed runs, or nothing if all are equal.
 
     `statuses` is None for values that do not belong to single runs, such as means.
     """
     ranks = {
-        place: _rank(sign, value)
-        for place, value in enumerate(values)
-        if type(value) in (int, float) and (statuses is None or statuses[place] == "completed")
+        index: _rank(sign, value)
+        for index, value in enumerate(values)
+        if type(value) in (int, float) and (statuses is None or statuses[index] == "completed")
     }
     if not sign or len(set(ranks.values())) < 2:
         return []
     top = max(ranks.values())
-    return [place for place, rank in ranks.items() if rank == top]
+    return [index for index, rank in ranks.items() if rank == top]
 
 
 def verdict(sign: int, values: Sequence[float], statuses: Sequence[str]) -> str:
@@ -188,7 +190,7 @@ def _rank(sign: int, value: float) -> tuple[bool, float]:
 def better_in(store: Store) -> Better:
     """Read the store's directions. On S3 that takes a request, so call it once for a table."""
     try:
-        return Better(_told(store))
+        return Better(_saved_directions(store))
     except StoreError as error:
         warn(f"{error} Which way is better is judged by names alone.")
         return Better()
@@ -230,7 +232,7 @@ def set_better(
                 raise QueryError(f"{name!r} is not the name of a result.")
             if changes.setdefault(_words(name), way) != way:
                 raise QueryError(f"{name!r} is given twice, in different ways.")
-    told = {name: way for name, way in (_told(store) | changes).items() if way}
+    told = {name: way for name, way in (_saved_directions(store) | changes).items() if way}
     if changes:
         store.write_setting(_SETTING, json.dumps(told, indent=2).encode())
     results = sorted(c for c in Selection(store).all_columns() if c.startswith(RESULT_PREFIXES))
@@ -240,7 +242,7 @@ def set_better(
     return {column: (None, "higher", "lower")[Better(told).sign(column)] for column in results}
 
 
-def _told(store: Store) -> dict[str, str]:
+def _saved_directions(store: Store) -> dict[str, str]:
     try:
         told = json.loads(store.read_setting(_SETTING) or "{}")
         if all(way in _SIGNS for way in told.values()):

@@ -59,7 +59,7 @@ def guarded(app: WSGIApplication, settings: Settings) -> WSGIApplication:
     def guard(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request = Request(environ)
         has_invitation = is_invited(request)
-        if answer := _own_answer(request, settings, has_invitation):
+        if answer := _intercept(request, settings, has_invitation):
             return answer(environ, start_response)
         if settings.token or _has_cookie(request, settings):
             return app(environ, start_response)
@@ -77,7 +77,7 @@ def _user_of(request: Request) -> int | None:
     return user_at(request.environ["werkzeug.socket"])
 
 
-def _own_answer(request: Request, settings: Settings, is_invited: bool) -> Response | None:
+def _intercept(request: Request, settings: Settings, is_invited: bool) -> Response | None:
     """Return the response for a request that must not reach TensorBoard, or else None."""
     if request.path in ("/health", f"{settings.path_prefix}/health"):
         return Response("ok")

@@ -42,10 +42,10 @@ class LegendEntry:
 def run_entry(run: Run, label: str, added: Mapping[str, Curve]) -> LegendEntry:
     start = run["start"]
     began = start.timestamp() if start else 0
-    return LegendEntry(label, run.run_dir, run.status, run.flags, results_of(run), added, began)
+    return LegendEntry(label, run.run_dir, run.status, run.flags, _final_values(run), added, began)
 
 
-def results_of(run: Run) -> dict[str, float]:
+def _final_values(run: Run) -> dict[str, float]:
     return run.metrics | {f"eval_{name}": value for name, value in run.evaluation.items()}
 
 
@@ -108,7 +108,7 @@ def mean_entry(group: Group, label: str) -> LegendEntry:
     for run in group.runs:
         for name, curve in curves_of(run.run_dir).items():
             pieces[name].append(curve)
-        for name, value in results_of(run).items():
+        for name, value in _final_values(run).items():
             results[name].append(value)
     return LegendEntry(
         label,

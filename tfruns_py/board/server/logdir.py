@@ -99,7 +99,7 @@ class LogDir:
             for key in own.keys() - after.keys():
                 _remove(self.root / key)
             for key, found in contents.items():
-                if found != own.get(key) and any(map(_is_in_tf, found.projector_configs)):
+                if found != own.get(key) and any(map(_needs_tensorflow, found.projector_configs)):
                     self._load_tensorflow()
                 self._place(found, self.root / key, is_new=key not in own and key not in rest)
             self._held = others | ({holder: contents} if contents else {})
@@ -138,7 +138,7 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _is_in_tf(config: Path) -> bool:
+def _needs_tensorflow(config: Path) -> bool:
     """Whether a projector config has an embedding that is stored in a TensorFlow checkpoint."""
     with contextlib.suppress(OSError):
         text = config.read_bytes()

@@ -303,11 +303,11 @@ class LinkRouter:
                     raise BoardError(f"{_MOST_OPEN_LINKS} links are open. Try again in a minute.")
                 updater = Updater.of_link(link, self._own)
                 self._open_links[link] = _OpenLink()
-                threading.Thread(target=self._keep, args=[link, updater], daemon=True).start()
+                threading.Thread(target=self._serve_link, args=[link, updater], daemon=True).start()
             self._open_links[link].used = time.monotonic()
             return self._open_links[link]
 
-    def _keep(self, link: Link, updater: Updater) -> None:
+    def _serve_link(self, link: Link, updater: Updater) -> None:
         """Serve a link and keep it up to date, until it has had no request for a while."""
         opened = self._open_links[link]
 

@@ -101,8 +101,8 @@ def _words(action: Any, name: str, given: Any) -> list[str]:
     options = [option for option in action.option_strings if option.startswith("--")]
     if action.nargs == 0:  # --option and --no-option, or just the one that is not the default
         is_on = as_bool(name, given)
-        is_lone = len(options) == 1
-        return options[: is_on != action.default] if is_lone else [options[0 if is_on else 1]]
+        is_isolated = len(options) == 1
+        return options[: is_on != action.default] if is_isolated else [options[0 if is_on else 1]]
     names = re.findall(r"\w+", " ".join(re.findall(r"{(.*?)}", str(action.metavar))))
     if action.nargs in (None, 1, "?") or given is None:
         word = as_choice(given, names)

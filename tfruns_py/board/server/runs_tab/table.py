@@ -36,7 +36,7 @@ from tfruns_py.report.listing import cell_texts
 from tfruns_py.rundir import FIXED_COLUMNS, LIVE
 from tfruns_py.tables import (
     Better,
-    best_places,
+    best_indices,
     better_in,
     configurations_in,
     deviation,
@@ -84,7 +84,7 @@ def runs_page(
             [exact(v)[:_LONGEST_TOOLTIP] for v in r] for r in zip(*table.values(), strict=True)
         ],
         "chosen": list(selection.limited(0).answer(columns).wanted)[1:] if columns else [],
-        "telling": _telling(answer.table),
+        "defaultColumns": _default_columns(answer.table),
         "queried": list(answer.wanted)[1:],
         "sorted": {
             resolve(order.column, names, columns).name: bool(order.decreasing)
@@ -105,13 +105,13 @@ def overview(selection: Selection, columns: Sequence[Column]) -> dict[str, Any]:
     signs = _signs_of(table, _spellings_of(columns, answer.all_columns), better_in(store))
     busy = Selection(store, make_query(Column("status").isin(LIVE))).runs()
     return {
-        "telling": _telling(answer.table),
+        "defaultColumns": _default_columns(answer.table),
         "columns": {name: Column(name).text for name in in_table_order(answer.all_columns)},
         "signs": signs,
         "best": {
-            name: exact(table[name][place])
+            name: exact(table[name][index])
             for name, sign in signs.items()
-            for place in best_places(sign, table[name], table["status"])[:1]
+            for index in best_indices(sign, table[name], table["status"])[:1]
         },
         "stored": Selection(store).count(),
         "busy": Counter(run.status for run in busy),
@@ -159,7 +159,7 @@ def _filled(table: Table) -> list[str]:
     return [name for name, values in table.items() if any(v not in (None, []) for v in values)]
 
 
-def _telling(table: Table) -> list[str]:
+def _default_columns(table: Table) -> list[str]:
     """Return the results, the flags that differ, and the tags and notes, in display order.
 
     Only a few flags come before the first curves, so that those curves are always on the screen.
@@ -220,14 +220,14 @@ def groups_page(
             completed = ([p for p in own if table["status"][p] == "completed"] for own in shown)
             return [_best(_present(values, members), signs[name]) for members in completed]
         means = [mean(_present(values, members)) for members in everyone]
-        best = best_places(signs.get(name, 0), means, None)
+        best = best_indices(signs.get(name, 0), means, None)
         return [_averaged(_present(values, own), n in best) for n, own in enumerate(shown, first)]
 
     by_column = {name: cells(name, values) for name, values in table.items()}
     rows = [
         {
             "label": label or ("mean" if averaging else "(none)"),
-            "ids": [table["id"][place] for place in members],
+            "ids": [table["id"][index] for index in members],
             "cells": {name: own[row] for name, own in by_column.items()},
         }
         for row, (label, members) in enumerate(zip(labels, shown, strict=True))
@@ -242,7 +242,7 @@ def _statuses(values: list[str]) -> GroupCell:
 def _shared(name: str, values: Sequence[Any], groups: Sequence[Members]) -> list[GroupCell]:
     """Show the value that all of a group's runs share, or else the number of different values."""
     texts = texts_of(name, [values[members[0]] for members in groups])
-    counts = (len({repr(values[place]) for place in members}) for members in groups)
+    counts = (len({repr(values[index]) for index in members}) for members in groups)
     pairs = zip(texts, counts, strict=True)
     return [{"text": text} if n == 1 else {"aside": f"{n:,} values"} for text, n in pairs]
 
@@ -270,12 +270,12 @@ def _by_configuration(
     table: Table, over: OrderBy, by: Sequence[str], orders: Sequence[tuple[Order, list[Any]]]
 ) -> tuple[list[dict[str, Any]], list[list[int]], list[str]]:
     """Like `configurations_in`, for the completed runs only, and sorted by `orders`."""
-    places = [n for n, status in enumerate(table["status"]) if status in ("completed", "imported")]
-    completed = {name: [values[place] for place in places] for name, values in table.items()}
+    indices = [n for n, status in enumerate(table["status"]) if status in ("completed", "imported")]
+    completed = {name: [values[index] for index in indices] for name, values in table.items()}
     configurations, groups, notes = configurations_in(completed, over, by)
-    if left_out := len(table["id"]) - len(places):
+    if left_out := len(table["id"]) - len(indices):
         notes.append(f"Left out {counted(left_out, 'run')} that did not complete.")
-    groups = [[places[row] for row in group] for group in groups]
+    groups = [[indices[row] for row in group] for group in groups]
     ranked = ranked_rows(len(groups), [(order, _sort_keys(own, groups)) for order, own in orders])
     return [configurations[n] for n in ranked], [groups[n] for n in ranked], notes
 
@@ -288,7 +288,7 @@ def _sort_keys(values: Sequence[Any], groups: Sequence[Members]) -> list[Any]:
 
 
 def _present(values: Sequence[Any], members: Members) -> list[Any]:
-    return [values[place] for place in members if values[place] is not None]
+    return [values[index] for index in members if values[index] is not None]
 
 
 def _is_measured(name: str) -> bool:

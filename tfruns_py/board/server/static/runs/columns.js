@@ -19,11 +19,11 @@ export function useColumns(view, change, { answer: page, isCurrent }, overview) 
 
 /** Returns the chosen columns, or else the default ones and any that the query names. */
 function shownColumns(page, overview) {
-  const telling = (overview ?? page).telling;
-  const extra = page.queried.filter((name) => !telling.includes(name));
+  const defaults = (overview ?? page).defaultColumns;
+  const extra = page.queried.filter((name) => !defaults.includes(name));
   const names = page.chosen.length
     ? page.chosen
-    : [...telling.slice(0, 1), ...extra, ...telling.slice(1)];
+    : [...defaults.slice(0, 1), ...extra, ...defaults.slice(1)];
   const known = new Map(page.columns.map((column) => [column.name, column]));
   return names.map((name) => known.get(name) ?? { name, source: overview?.columns[name] });
 }

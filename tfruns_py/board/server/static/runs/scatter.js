@@ -14,12 +14,12 @@ const SMALLEST_DRAG = 4;
 export function firstAxes(columns, page) {
   const flags = columns.filter(({ name }) => name.startsWith("flag_"));
   const results = columns.filter((column) => column.isNumeric && !flags.includes(column));
-  const telling = flags.filter(({ name }) => !/seed/i.test(name));
+  const settings = flags.filter(({ name }) => !/seed/i.test(name));
   const spread = (column) =>
     new Set(page.rows.map((row) => row[page.columns.indexOf(column)])).size;
-  const [x = columns[0]] = telling.toSorted((a, b) => spread(b) - spread(a));
+  const [x = columns[0]] = settings.toSorted((a, b) => spread(b) - spread(a));
   const y = results.find(({ name }) => name in page.sorted) ?? results[0] ?? columns[0];
-  const colour = telling.find((flag) => flag !== x && !flag.isNumeric);
+  const colour = settings.find((flag) => flag !== x && !flag.isNumeric);
   return { x: x.source, y: y.source, colour: colour?.source ?? "" };
 }
 

@@ -83,7 +83,7 @@ export function ViewBar(props) {
 }
 
 function GroupMenu({ view, change, overview }) {
-  const flags = overview?.telling.filter((name) => name.startsWith("flag_")) ?? [];
+  const flags = overview?.defaultColumns.filter((name) => name.startsWith("flag_")) ?? [];
   const seeds = flags.filter((name) => /seed|random_state|fold/i.test(name));
   const choice = (label, key) => (name) => [
     label + name.slice(5),
