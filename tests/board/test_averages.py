@@ -43,5 +43,5 @@ def test_what_cannot_be_averaged_is_named():
     make_run({"seed": 0})
     with pytest.raises(ColumnError, match="Did you mean 'flag_seed'"):
         tensorboard(ls_runs(), average_over="sead")
-    with pytest.raises(BoardError, match="logs is no run"):
+    with pytest.raises(BoardError, match="logs is not a run"):
         tensorboard("logs/", average_over="seed")

@@ -55,7 +55,7 @@ def test_too_few_runs_and_no_known_direction(capsys):
         unknown, least = (flag_importance(ls_runs(), f"eval_energy{w}") for w in ("", " asc"))
     assert (list(unknown.flag), unknown.best.isna().all()) == (["a", "b"], True)
     assert list(least.best) == [1, 1]
-    assert "No run is called best" in capsys.readouterr().err
+    assert "No run is shown as best" in capsys.readouterr().err
     for runs, result, message in [
         (ls_runs(limit=1), "eval_energy", "too few runs"),
         (ls_runs(), "eval_same", "same in all 4 runs"),

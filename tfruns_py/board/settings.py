@@ -108,7 +108,7 @@ def choose_runs(
     run_dirs, logs = list(filter(is_run, folders)), [f for f in folders if not is_run(f)]
     if averaging:
         if logs:
-            raise BoardError(f"{logs[0]} is no run, so it has no flags to be averaged by.")
+            raise BoardError(f"{logs[0]} is not a run, so it has no flags to average over.")
         group_runs(load_runs(run_dirs), averaging.over, averaging.by)
     if (run := current()) and run.captures("logs"):
         logs = [f if is_url(location_of(f)) else place_in_run(run, f) for f in logs]

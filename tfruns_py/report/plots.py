@@ -112,7 +112,7 @@ def figure_of(shown: Sequence[Run] | Sequence[Group], names: OrderBy, style: Sty
             raise QueryError(f"No run has {heading!r} and {axis.name!r} together.")
         panels[heading] = lines
     if lacking := [run.id[-4:] for run in runs if run.id in axis.lacking]:
-        notice(f"Left out curves of {listed(lacking, 5)}, which have no {axis.name} to go with.")
+        notice(f"Left out curves of {listed(lacking, 5)}, which have no matching {axis.name}.")
     if diverged := [run.id[-4:] for run in runs if run.id in axis.diverged]:
         notice(f"The lines have gaps where {listed(diverged, 5)} logged NaN or an infinity.")
     all_lines = [line for lines in panels.values() for line in lines.values()]

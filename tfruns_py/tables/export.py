@@ -224,7 +224,7 @@ def export_path(to: StrPath, endings: Collection[str]) -> Path:
     if is_url(to):
         raise ExportError(f"{to} is a URL. Save to a file on this machine.")
     if (path := Path(to).expanduser()).suffix.lower() not in endings:
-        raise ExportError(f"Cannot tell the format of {path}. End it in {' or '.join(endings)}")
+        raise ExportError(f"Cannot tell the format of {path}. End it in {' '.join(endings)}")
     return path
 
 

@@ -81,7 +81,7 @@ def find_importance(runs: Sequence[Run], result: OrderBy) -> Importance:
     elif explained < _LEAST_EXPLAINED:
         warn(f"The flags predict little of {name} in these {len(runs)} runs, so this may be noise.")
     if not sign:
-        notice(f"No run is called best. Say which way is better: '{name} desc' or '{name} asc'.")
+        notice(f"No run is shown as best. Say which way is better: '{name} desc' or '{name} asc'.")
     best = runs[max(range(len(y)), key=lambda index: sign * y[index])].flags if sign else {}
     ranked = sorted(zip(flags, shares, strict=True), key=lambda pair: -pair[1])
     rows = [{"flag": flag, "importance": share, "best": best.get(flag)} for flag, share in ranked]

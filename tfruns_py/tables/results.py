@@ -231,7 +231,7 @@ def set_better(
             if not _words(name):
                 raise QueryError(f"{name!r} is not the name of a result.")
             if changes.setdefault(_words(name), way) != way:
-                raise QueryError(f"{name!r} is given twice, in different ways.")
+                raise QueryError(f"{name!r} is given twice, with different directions.")
     told = {name: way for name, way in (_saved_directions(store) | changes).items() if way}
     if changes:
         store.write_setting(_SETTING, json.dumps(told, indent=2).encode())
@@ -249,7 +249,7 @@ def _saved_directions(store: Store) -> dict[str, str]:
             return {_words(name): way for name, way in told.items()}
     except (ValueError, AttributeError, TypeError):
         pass
-    raise StoreError(f"{store.name()}/{_SETTING} is damaged. Mend it or delete it.")
+    raise StoreError(f"{store.name()}/{_SETTING} is damaged. Fix it or delete it.")
 
 
 def _names(names: Names) -> list[str]:

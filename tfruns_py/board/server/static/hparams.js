@@ -1,5 +1,5 @@
 // TensorBoard's HParams tab fetches its columns only once. When we make it fetch them again, it
-// forgets the viewer's filters, chosen columns and sort order, so this restores them by column name.
+// forgets the viewer's filters, chosen columns and sort order, so this restores them by name.
 
 const nameOf = ({ info }) => JSON.stringify(info.name);
 

@@ -78,7 +78,7 @@ export function poll(work, everyMs = POLL_MS) {
   };
 }
 
-/** Polls a route, and returns its latest `answer`. During an `error`, the last good answer stays. */
+/** Polls a route for its latest `answer`. During an `error`, the last good answer stays. */
 export function useAnswer(route, parameters = {}) {
   const key = JSON.stringify([route, parameters]);
   const [got, setGot] = useState({});

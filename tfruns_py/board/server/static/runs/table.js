@@ -15,7 +15,7 @@ export function Table({ view, change, page, groups, signs, isStale, attempt, ...
     scroller.current.scrollTop = 0;
   }, [view.first, view.order, view.where]);
 
-  // The first click puts the best runs first, the second puts them last, and the third ends the sort.
+  // One click puts the best runs first, a second puts them last, and a third ends the sort.
   function sort({ name, source }) {
     const turns = signs?.[name] < 0 ? [false, true] : [true, false];
     const next = turns[turns.indexOf(page.sorted[name]) + 1];

@@ -16,7 +16,7 @@ export function QueryBar({ view, change, words, hasError, attempt }) {
   const limitField = useField(view.limit);
   const typing = useRef({});
 
-  // Everything that is typed before Enter or leaving the field is one entry in the browser's history.
+  // All typing before Enter or leaving the field is one entry in the browser's history.
   function commit() {
     const [where, limit] = [filterField(), limitField.current].map(({ value }) => value.trim());
     const changes = { where, limit, per: limit && view.per };

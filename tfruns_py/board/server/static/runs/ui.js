@@ -23,7 +23,7 @@ export function listen(target, kind, listener) {
   return () => target.removeEventListener(kind, listener);
 }
 
-/** Wraps a click handler to swallow a double click's second click, which may hit another element. */
+/** Wraps a click handler to swallow a double click's second click, which may land elsewhere. */
 export const single = (work) => () => {
   function swallow(event) {
     if (event.detail < 2) return document.removeEventListener("click", swallow, true);
