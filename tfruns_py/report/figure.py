@@ -1,10 +1,9 @@
-"""Draws a figure that is fit to print. Only this file imports matplotlib."""
+"""Draws a figure of publication quality. Only this file imports matplotlib."""
 
 import math
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -17,17 +16,18 @@ from matplotlib.lines import Line2D
 
 from tfruns_py.display import in_notebook, notice
 from tfruns_py.errors import QueryError
-from tfruns_py.report.lines import Numbers, is_lone, line_style, telling_places
+from tfruns_py.report.lines import Numbers, PlotLine, downsampled, is_isolated, line_style
 from tfruns_py.text import brief
 
-#: In inches: a column of a paper in two columns, and the whole of its page.
+#: In inches: the width of one column of a two-column paper, and of both columns.
 _COLUMN, _PAGE = 3.3, 6.8
 _FONT_POINTS = 8
-#: In inches: a character of the legend, an entry's line and margins, and a row.
+#: In inches, in the legend: a character's width, a key's width with margins, and a row's height.
 _CHARACTER, _KEY, _ROW = 0.068, 0.55, 0.165
 _POINTS_IN_A_PANEL = 60_000
-_LINE = re.compile(r".{1,32}$|.{8,31}[\W_]|.{32}")
-#: After so many, the legend's keys are too short to show how the dashes differ.
+#: One line of an axis label. It ends after a slash, an underscore or the like, where it can.
+_LABEL_LINE = re.compile(r".{1,32}$|.{8,31}[\W_]|.{32}")
+#: With more lines than this, the legend's keys are too short to show how their dashes differ.
 _MOST_STYLES = 30
 _STYLE: Any = {
     "font.size": _FONT_POINTS,
@@ -37,27 +37,8 @@ _STYLE: Any = {
 }
 #: Publishers refuse matplotlib's usual Type 3 fonts.
 _SAVING: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
-
-
-@dataclass(frozen=True)
-class Line:
-    """A NaN is a gap."""
-
-    x: Numbers
-    y: Numbers
-    #: Of a smoothed line: its values as they were.
-    raw: Numbers | None
-    #: Of a mean: the lower and the upper edge of its band, and the fewest and the most runs that
-    #: it is of.
-    band: tuple[Numbers, Numbers] | None
-    runs: tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Panel:
-    name: str
-    #: By their places in the legend.
-    lines: Mapping[int, Line]
+#: A panel's lines, by their index in the legend.
+Lines = Mapping[int, PlotLine]
 
 
 class PrintFigure(Figure):
@@ -67,7 +48,7 @@ class PrintFigure(Figure):
 
 
 def draw(
-    panels: Sequence[Panel],
+    panels: Mapping[str, Lines],
     labels: Sequence[str],
     note: str,
     x_label: str,
@@ -75,18 +56,18 @@ def draw(
     log: bool,
     log_x: bool,
 ) -> Figure:
-    """`note` heads the legend. The x values are divided by `x_unit`."""
-    for panel in panels:
-        _check_scales(panel, log, log_x)
+    """`note` is the legend's title. The x values are divided by `x_unit`."""
+    for name, lines in panels.items():
+        _check_scales(name, lines.values(), log, log_x)
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     down = math.ceil(len(panels) / across)
-    drawn = sorted({place for panel in panels for place in panel.lines if labels[place]})
+    drawn = sorted({index for lines in panels.values() for index in lines if labels[index]})
     if len(drawn) > _MOST_STYLES:
         notice(
             f"Of {len(drawn)} lines, some will look alike. Take means with `over`, or fewer runs."
         )
     wrapped = [
-        textwrap.wrap(labels[place], int((_PAGE - _KEY) / _CHARACTER) - 1) for place in drawn
+        textwrap.wrap(labels[index], int((_PAGE - _KEY) / _CHARACTER) - 1) for index in drawn
     ]
     entry = _KEY + _CHARACTER * max((len(line) for own in wrapped for line in own), default=0)
     is_narrow = across == 1 and entry < _COLUMN and len(drawn) <= 6 * (_COLUMN // entry)
@@ -98,13 +79,14 @@ def draw(
         figure = pyplot.figure(
             FigureClass=PrintFigure, figsize=(width, height), dpi=150, layout="constrained"
         )
-        for place, panel in enumerate(panels, 1):
-            axes = figure.add_subplot(down, across, place)
-            _draw_panel(axes, panel, x_unit, log, log_x)
+        for number, (name, lines) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(down, across, number)
+            _draw_panel(axes, lines, x_unit, log, log_x)
             axes.set_xlabel(brief(x_label))
+            axes.set_ylabel("\n".join(_LABEL_LINE.findall(brief(name))))
         if drawn or note:
             figure.legend(
-                [Line2D([], [], linewidth=1.6, **_look(place)) for place in drawn],
+                [Line2D([], [], linewidth=1.6, **_style_of(index)) for index in drawn],
                 list(map("\n".join, wrapped)),
                 title=note or None,
                 loc="outside lower center",
@@ -114,25 +96,24 @@ def draw(
                 frameon=False,
             )
     if in_notebook():
-        pyplot.close(figure)  # or it would show twice
+        pyplot.close(figure)  # or the notebook would show it twice
     return figure
 
 
-def _check_scales(panel: Panel, log: bool, log_x: bool) -> None:
-    lines = panel.lines.values()
+def _check_scales(name: str, lines: Collection[PlotLine], log: bool, log_x: bool) -> None:
     if log and not any((line.y > 0).any() for line in lines):
-        raise QueryError(f"{panel.name!r} has no value above 0, so it cannot have a log scale.")
+        raise QueryError(f"{name!r} has no value above 0, so it cannot have a log scale.")
     if log_x and not any((line.x > 0).any() for line in lines):
-        raise QueryError(f"{panel.name!r} has no x above 0, so that cannot have a log scale.")
+        raise QueryError(f"{name!r} has no x above 0, so that cannot have a log scale.")
     if log and any((line.y <= 0).any() for line in lines):
-        notice(f"The log scale leaves out the values of {panel.name!r} that are not above 0.")
+        notice(f"The log scale leaves out the values of {name!r} that are not above 0.")
 
 
-def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool) -> None:
-    lines = panel.lines.values()
+def _draw_panel(axes: Axes, panel: Lines, x_unit: float, log: bool, log_x: bool) -> None:
+    lines = panel.values()
     most = min(max(_POINTS_IN_A_PANEL // len(lines), 500), 4000)
-    for place, line in panel.lines.items():
-        _draw_line(axes, line, _look(place), line.x / x_unit, most, log, log_x)
+    for index, line in panel.items():
+        _draw_line(axes, line, _style_of(index), line.x / x_unit, most, log, log_x)
     if log:
         axes.set_yscale("log")
         least = min(line.y[line.y > 0].min(initial=math.inf) for line in lines)
@@ -140,52 +121,46 @@ def _draw_panel(axes: Axes, panel: Panel, x_unit: float, log: bool, log_x: bool)
     if log_x:
         axes.set_xscale("log")
     is_whole = all((line.x % x_unit == 0).all() for line in lines)
-    _mark(axes.xaxis, log_x, is_whole, most=5)
-    _mark(axes.yaxis, log, is_whole=False, most=7)
-    axes.set_ylabel(_wrapped(brief(panel.name)))
+    _set_ticks(axes.xaxis, log_x, is_whole, most=5)
+    _set_ticks(axes.yaxis, log, is_whole=False, most=7)
     axes.grid(alpha=0.3, linewidth=0.5)
     axes.tick_params(which="both", labelsize=_FONT_POINTS)
 
 
 def _draw_line(
-    axes: Axes, line: Line, look: dict[str, Any], x: Numbers, most: int, log: bool, log_x: bool
+    axes: Axes, line: PlotLine, style: dict[str, Any], x: Numbers, most: int, log: bool, log_x: bool
 ) -> None:
     def thinned(*columns: Numbers) -> list[Numbers]:
-        kept = [telling_places(column, most // len(columns)) for column in columns]
-        kept += [np.geomspace(1, len(x), most).astype(int) - 1] * log_x  # its start is stretched
-        places = np.unique(np.concatenate(kept))
-        places = places[x[places] > 0] if log_x else places
-        return [column[places] for column in (x, *columns)]
+        kept = [downsampled(column, most // len(columns)) for column in columns]
+        kept += [np.geomspace(1, len(x), most).astype(int) - 1] * log_x  # log x needs early points
+        indices = np.unique(np.concatenate(kept))
+        indices = indices[x[indices] > 0] if log_x else indices
+        return [column[indices] for column in (x, *columns)]
 
     def positive(values: Numbers) -> Numbers:
         return np.where(values > 0, values, np.nan) if log else values
 
-    colour = look["color"]
+    colour = style["color"]
     if line.band:
         own_x, lower, upper = thinned(*line.band)
         axes.fill_between(own_x, lower, upper, color=colour, alpha=0.2, linewidth=0)
-        if (lone := is_lone(lower)).any():
+        if (lone := is_isolated(lower)).any():
             axes.vlines(own_x[lone], lower[lone], upper[lone], colour, alpha=0.4)
     if line.raw is not None:
         axes.plot(*thinned(positive(line.raw)), color=colour, alpha=0.25, linewidth=0.6, zorder=1)
     own_x, y = thinned(positive(line.y))
-    axes.plot(own_x, y, linewidth=1.2, **look)
-    if (lone := is_lone(y)).any():
+    axes.plot(own_x, y, linewidth=1.2, **style)
+    if (lone := is_isolated(y)).any():
         axes.scatter(own_x[lone], y[lone], s=8, color=colour)
 
 
-def _wrapped(name: str) -> str:
-    """In lines that end after a slash, an underscore or the like."""
-    return "\n".join(_LINE.findall(name))
-
-
-def _look(place: int) -> dict[str, Any]:
-    colour, dashes = line_style(place)
+def _style_of(index: int) -> dict[str, Any]:
+    colour, dashes = line_style(index)
     return {"color": colour, "linestyle": (0, dashes) if dashes else "-"}
 
 
-def _mark(axis: Axis, is_log: bool, is_whole: bool, most: int) -> None:
-    """Give an axis a few round numbers, written in full or as in `20k`."""
+def _set_ticks(axis: Axis, is_log: bool, is_whole: bool, most: int) -> None:
+    """Give an axis a few round ticks, written in full or as in `20k`."""
     low, high = axis.get_view_interval()
     if is_log and high > 8 * low:
         axis.set_major_locator(ticker.LogLocator(subs=(1,) if high > 60 * low else (1, 2, 5)))

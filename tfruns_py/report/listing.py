@@ -1,4 +1,4 @@
-"""A table as aligned lines of text, and which of a runs table's columns a terminal has room for."""
+"""Prints a table as aligned text, and chooses the columns that fit in the terminal."""
 
 import re
 from collections import Counter
@@ -30,7 +30,7 @@ class TextColumn:
 
     @cached_property
     def _texts(self) -> tuple[list[str], bool]:
-        """Its heading and cells, and whether each of their characters takes one place."""
+        """The heading and cells, and whether all are ASCII, so that `len` gives their width."""
         texts = [self.heading, *self.cells]
         return texts, "".join(texts).isascii()
 
@@ -47,7 +47,7 @@ class TextColumn:
 
 
 def grid(columns: Sequence[TextColumn]) -> list[str]:
-    """The headings, then a line for each row."""
+    """Return a line of headings, and then a line for each row."""
     return [GAP.join(row).rstrip() for row in zip(*(c.lines() for c in columns), strict=True)]
 
 
@@ -60,9 +60,9 @@ def _width(text: str) -> int:
 
 
 def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], list[str]]:
-    """The lines to print, and the columns that are left out.
+    """Return the lines to print, and the names of the columns that did not fit.
 
-    `named` holds the id and the columns that the query names. They come first and always show.
+    `named` holds the id and the columns that the query names. They come first and are always shown.
     """
     headings = headings_of([*table, *named])
     shown = {name: column_of(headings[name], name, values, 6) for name, values in named.items()}
@@ -75,7 +75,7 @@ def fitted_listing(table: Table, named: Table, width: int) -> tuple[list[str], l
         if column.width + len(GAP) <= room:
             room -= column.width + len(GAP)
             shown[name] = column
-    order = [*named, *sorted(shown.keys() - named, key=lambda n: _place(n, list(table)))]
+    order = [*named, *sorted(shown.keys() - named, key=lambda n: _print_order(n, list(table)))]
     left_out = [name for name in others if name not in shown and name not in _SELDOM_MISSED]
     return grid([shown[name] for name in order]), sorted(left_out, key=FIXED_COLUMNS.__contains__)
 
@@ -90,7 +90,7 @@ def full_listing(table: Table) -> list[str]:
 
 
 def _by_interest(table: Table) -> Iterator[str]:
-    """The columns, most telling first. Flags and results take turns, so that both get room."""
+    """Yield the most useful columns first. Flags and results alternate, so that both get room."""
     differing = differing_columns({n: v for n, v in table.items() if n.startswith(_MAY_DIFFER)})
     is_lone_run = len(next(iter(table.values()), [])) == 1
     flags = [name for name in (table if is_lone_run else differing) if name.startswith("flag_")]
@@ -100,26 +100,20 @@ def _by_interest(table: Table) -> Iterator[str]:
     all_completed = all(table.get("completed", []))
     first = [*flags[:3], *([] if all_completed else ["status"]), *(finals + curves)[:1], "name"]
     turns = (name for pair in zip_longest(flags, finals) for name in pair)
-    rest = [
-        "status",
-        "start",
-        *curves,
-        "duration",
-        "tags",
-        *(n for n in differing if n == "script"),
-    ]
+    script = ["script"] if "script" in differing else []
+    rest = ["status", "start", *curves, "duration", "tags", *script]
     yield from (name for name in dict.fromkeys([*first, *turns, *rest]) if name and name in table)
 
 
-def _place(name: str, table_order: list[str]) -> tuple[int, int]:
+def _print_order(name: str, table_order: list[str]) -> tuple[int, int]:
+    """Return a sort key for the order in which the chosen columns are printed."""
     groups = ("name", "flag_", "eval_", "metric_", "")
-    return next(i for i, group in enumerate(groups) if name.startswith(group)), table_order.index(
-        name
-    )
+    group = next(number for number, prefix in enumerate(groups) if name.startswith(prefix))
+    return group, table_order.index(name)
 
 
 def headings_of(names: Sequence[str]) -> dict[str, str]:
-    """Each column's heading, which has no `flag_` or `metric_` where that is unambiguous."""
+    """Return each column's heading, without `flag_` or `metric_` where that is unambiguous."""
     short = {name: _OMITTABLE_PREFIX.sub("", name) for name in names}
     uses = Counter(short.values())
     return {name: brief(text if uses[text] == 1 else name) for name, text in short.items()}
@@ -130,13 +124,16 @@ def column_of(heading: str, name: str, values: list[Any], digits: int = 4) -> Te
         return TextColumn(heading, values)
     if name in TIME_COLUMNS:
         cells = [value and _time(value) for value in values]
-    elif name == "duration":
-        cells = [None if value is None else span(value) for value in values]
-    elif name == "disk_bytes":
-        cells = [None if value is None else size(value) for value in values]
     else:
-        cells = column_texts(name, values, digits, None if name == "id" else WIDEST_CELL)
+        cells = cell_texts(name, values, digits, WIDEST_CELL)
     return TextColumn(heading, [text or "-" for text in cells], is_numeric(values))
+
+
+def cell_texts(name: str, values: Sequence[Any], digits: int, width: int) -> list[str]:
+    """Like `column_texts`, but durations and sizes get units, and ids are never shortened."""
+    if spell := {"duration": span, "disk_bytes": size}.get(name):
+        return ["" if value is None else spell(value) for value in values]
+    return column_texts(name, values, digits, None if name == "id" else width)
 
 
 def _time(value: datetime) -> str:

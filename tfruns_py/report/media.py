@@ -1,4 +1,4 @@
-"""The images and tables of a page: those of one run, or those of several in rows that line up."""
+"""Prepares the images and tables of a page. For several runs, matching ones share a row."""
 
 import base64
 import contextlib
@@ -22,7 +22,7 @@ from tfruns_py.store import fetch
 from tfruns_py.text import brief, differing_columns
 from tfruns_py.tracking.images import encoded
 
-#: The bytes of all a page's images, for one run and for several, and of one image.
+#: Limits in bytes: for all images of a run's page, of a comparison, and for a single image.
 _ROOM_OF_ONE_RUN, _ROOM_OF_SEVERAL, _ROOM_OF_AN_IMAGE = 1_200_000, 4_000_000, 150_000
 _MOST_NAMES, _MOST_IMAGES = 40, 400
 _LARGEST_SIDE, _SMALL_SIDE = 900, 150
@@ -36,7 +36,7 @@ _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
 class Picture:
     #: A `data:` URL.
     url: str
-    #: Whether it has so few pixels that it is to be enlarged.
+    #: Whether the image is so small that the page enlarges it.
     is_small: bool
     caption: str
 
@@ -45,7 +45,7 @@ class Picture:
 class ShownTable:
     headings: list[str]
     rows: list[list[str]]
-    #: For each column.
+    #: Whether each column is numeric.
     are_numbers: list[bool]
     #: How many of the first columns label the rows.
     index: int
@@ -54,11 +54,11 @@ class ShownTable:
 
 @dataclass(frozen=True)
 class PageMedia:
-    """By name, what each run has. None is for a run that has nothing of that name."""
+    """By name, each run's image or table. None stands for a run that has none of that name."""
 
     images: dict[str, list[Picture | None]]
     tables: dict[str, list[ShownTable | None]]
-    #: By the title of their section, how many there was no room for.
+    #: How many `Images` and `Tables` did not fit on the page.
     left_out: dict[str, int]
 
 
@@ -74,7 +74,9 @@ def side_by_side(runs: Sequence[Run]) -> PageMedia:
         name: [each and _picture(each.content, f"step {each.step}", share) for each in row]
         for name, row in images.items()
     }
-    files = [_saved(run, [row[n] for row in saved.values()], share) for n, run in enumerate(runs)]
+    files = [
+        _file_pictures(run, [row[n] for row in saved.values()], share) for n, run in enumerate(runs)
+    ]
     for name, row in zip(saved, zip(*files, strict=True), strict=True):
         rows[f"{name} (file)" if name in rows else name] = list(row)
     rows = {name: row for name, row in rows.items() if any(row)}
@@ -88,17 +90,17 @@ def side_by_side(runs: Sequence[Run]) -> PageMedia:
 
 
 def _lined_up(runs: Sequence[Run]) -> tuple[dict[str, list[str | None]], int]:
-    """The paths of each run's image files in rows, and how many more a run has at most.
+    """Match the runs' image files into rows. Also return the most files cut from any one run.
 
-    A path may hold a time, an epoch or a flag's value. Each file goes by the vaguest form of its
-    path that fits no other file of the same run. The rows that most runs have come first.
+    Paths may contain a time, an epoch or a flag's value. So files are matched by the vaguest form
+    of their path that is still unique within each run. The rows that most runs have come first.
     """
     flags = differing_columns(columns_of([run.flags for run in runs]))
     every = [
         {
             name: _forms(name, [run.id, *(run.flags.get(flag) for flag in flags)])
             for name in run.provenance.file_sizes
-            if _kind(name).startswith("image/")
+            if _mime_type(name).startswith("image/")
         }
         for run in runs
     ]
@@ -106,10 +108,10 @@ def _lined_up(runs: Sequence[Run]) -> tuple[dict[str, list[str | None]], int]:
     forms = every if is_roomy else _with_series_cut(every)
     uses = [Counter(form for each in own.values() for form in set(each)) for own in forms]
     rows: dict[str, list[str | None]] = defaultdict(lambda: [None] * len(runs))
-    for place, own in enumerate(forms):
+    for index, own in enumerate(forms):
         for name, choices in own.items():
             fitting = (form for form in choices if all(used[form] <= 1 for used in uses))
-            rows[next(fitting, name)][place] = name
+            rows[next(fitting, name)][index] = name
     named = {
         names.pop() if len(names := {*filter(None, row)}) == 1 else form: row
         for form, row in sorted(rows.items(), key=lambda pair: pair[1].count(None))
@@ -118,7 +120,7 @@ def _lined_up(runs: Sequence[Run]) -> tuple[dict[str, list[str | None]], int]:
 
 
 class _Forms(NamedTuple):
-    """Of a path, the vaguest first. A vague one has no numbers, and none has a flag's value."""
+    """Patterns for a path, the vaguest first. All hide flag values, and vague ones all numbers."""
 
     vague_name: str
     name: str
@@ -135,24 +137,24 @@ def _forms(path: str, values: Iterable[object]) -> _Forms:
 
 
 def _with_series_cut(by_run: Sequence[dict[str, _Forms]]) -> list[dict[str, _Forms]]:
-    """Files that differ only by their numbers, as for each epoch, are a series.
+    """Keep only the last file of a series that is long, or that runs numbered differently.
 
-    Of one that is long, or that the runs have numbered differently, each keeps only its last.
+    A series is a set of files whose paths differ only by numbers, such as one image per epoch.
     """
     series: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for place, own in enumerate(by_run):
+    for index, own in enumerate(by_run):
         for name in sorted(own, key=lambda n: [int(k) for k in _NUMBER.findall(n) if k.isdigit()]):
-            series[own[name].vague_path][place].append(name)
+            series[own[name].vague_path][index].append(name)
     kept = list(map(dict, by_run))
     for members in series.values():
         ways = {frozenset(by_run[n][name].name for name in own) for n, own in members.items()}
         if len(ways) > 1 or max(map(len, members.values())) > _LONGEST_SERIES:
-            for place, name in ((n, name) for n, own in members.items() for name in own[:-1]):
-                del kept[place][name]
+            for index, name in ((n, name) for n, own in members.items() for name in own[:-1]):
+                del kept[index][name]
     return kept
 
 
-def _saved(run: Run, names: Sequence[str | None], room: int) -> list[Picture | None]:
+def _file_pictures(run: Run, names: Sequence[str | None], room: int) -> list[Picture | None]:
     if any(names):
         fetch([run.run_dir], names.__contains__)
     may_show = Privacy(RunPaths(run.run_dir)).may_show
@@ -160,18 +162,18 @@ def _saved(run: Run, names: Sequence[str | None], room: int) -> list[Picture | N
     def picture(name: str | None) -> Picture | None:
         with contextlib.suppress(OSError):
             if name and may_show(name):
-                return _picture((run.run_dir / name).read_bytes(), name, room, _kind(name))
+                return _picture((run.run_dir / name).read_bytes(), name, room, _mime_type(name))
         return None
 
     return list(map(picture, names))
 
 
-def _kind(name: str) -> str:
+def _mime_type(name: str) -> str:
     return mimetypes.guess_type(f"x{PurePosixPath(name).suffix}")[0] or ""
 
 
 def _picture(content: bytes, caption: str, room: int, kind: str = "") -> Picture | None:
-    """It is scaled down until it fits in `room` bytes. None if it is no image, or cannot be."""
+    """Scale an image down to fit in `room` bytes. Return None if it is unreadable or too large."""
     is_small = False
     if kind != "image/svg+xml":
         try:
@@ -187,7 +189,7 @@ def _picture(content: bytes, caption: str, room: int, kind: str = "") -> Picture
 
 
 def _scaled_down(image: Image.Image, side: int, room: int) -> bytes:
-    if image.mode[0] in "FI":  # with more than a byte for each pixel, which `convert` would clip
+    if image.mode[0] in "FI":  # `convert` would clip pixels of more than 8 bits
         image = Image.open(io.BytesIO(encoded(np.array(image))))
     while True:
         image.thumbnail((side, side))

@@ -1,4 +1,4 @@
-"""Runs as lines of text for a terminal: means, one run, a comparison, or what mattered."""
+"""Formats reports for the terminal: means, one run, a comparison, and the importance of flags."""
 
 import shlex
 import textwrap
@@ -36,13 +36,14 @@ from tfruns_py.text import brief, exact, size, told_apart, visible
 
 _OUTPUT_LINES = 10
 _MOST_FILES = 20
-
 _WIDEST_COMPARED = 32
 _LONGEST_BAR = 40
+#: Each section's title and lines.
+Sections = list[tuple[str, list[str]]]
 
 
 def means_listing(means: Means, better: Better, width: int) -> list[str]:
-    """Each result as its mean ± its standard deviation, for as many as fit."""
+    """List each result as its mean ± its standard deviation, for as many results as fit."""
     table = means.table
     results, names = averaged_in(without_repeats(table)), list(table)
     keys = names[: names.index("count") + 1]
@@ -63,8 +64,8 @@ def means_listing(means: Means, better: Better, width: int) -> list[str]:
     return grid(columns)
 
 
-def describe_means(means: Means, better: Better) -> list[tuple[str, list[str]]]:
-    """A section for each result, with a sentence on each configuration."""
+def describe_means(means: Means, better: Better) -> Sections:
+    """Return a section for each result, which compares each configuration with the baseline."""
     sections, results = [], averaged_in(without_repeats(means.table))
     for name, heading in headings_of(results).items():
         own, spreads = means.table[f"{name}_mean"], means.table[f"{name}_std"]
@@ -92,8 +93,7 @@ def _sentences(means: Means, result: str, better: Better) -> list[str]:
     return list(map(sentence, means.groups, differences_in(means.table, result)))
 
 
-def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
-    """Sections, each a title and its lines. There are no empty ones."""
+def describe_run(run: Run, width: int) -> Sections:
     row, provenance = run.to_dict(), run.provenance
     output = visible(output_ends(run)[-10_000:])
     facts = {
@@ -113,8 +113,9 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         environment["packages"] = f"{len(provenance.packages):,}, which --requirements lists"
     curves = run.metrics if provenance.was_printed else {}
     printed = {name: value for name, value in run.evaluation.items() if f"eval_{name}" in curves}
+    source = brief(", ".join(provenance.source))
     sections = {
-        f"Run {brief(run.id)}": _facts(facts),
+        f"Run {brief(run.id)}": _pairs({name: brief(v) for name, v in facts.items() if v}),
         "Problems": [brief(problem) for problem in run.problems],
         "Evaluation": _pairs({n: v for n, v in run.evaluation.items() if n not in printed}),
         "Evaluation, from the output": _pairs(printed),
@@ -128,7 +129,7 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
         "Files": _pairs(file_sizes(provenance.file_sizes, _MOST_FILES)),
         "Files that were deleted": _pairs(file_sizes(provenance.files_deleted, _MOST_FILES)),
         "Files that were not kept": _pairs(provenance.files_left_out),
-        "Source": _filled(", ".join(provenance.source), width),
+        "Source": textwrap.wrap(source, width, break_on_hyphens=False, break_long_words=False),
         "Environment": _pairs(environment),
         "Traceback": visible(run.traceback or "").splitlines(),
         "End of output": [] if run.traceback else output.splitlines()[-_OUTPUT_LINES:],
@@ -136,8 +137,7 @@ def describe_run(run: Run, width: int) -> list[tuple[str, list[str]]]:
     return [(title, lines) for title, lines in sections.items() if lines]
 
 
-def describe_comparison(found: Comparison, width: int) -> list[tuple[str, list[str]]]:
-    """Sections, each a title and its lines."""
+def describe_comparison(found: Comparison, width: int) -> Sections:
     table = partial(_compared, labels=found.labels, width=width)
     counts = {
         "flag": len(found.flags.same),
@@ -153,29 +153,29 @@ def describe_comparison(found: Comparison, width: int) -> list[tuple[str, list[s
         "Data that differs": table(found.data),
         "Other differences": table(found.facts),
         "Packages that differ": table(found.packages),
-        **{
-            f"{brief(diff.file)}, from {found.labels[0]} to {', '.join(diff.labels)}": list(
-                map(visible, diff.lines)
-            )
-            for diff in found.diffs
-        },
-        "The same in all": [same] if same else [],
     }
+    for diff in found.diffs:
+        title = f"{brief(diff.file)}, from {found.labels[0]} to {', '.join(diff.labels)}"
+        sections[title] = list(map(visible, diff.lines))
+    sections["The same in all"] = [same] if same else []
     return [(title, lines) for title, lines in sections.items() if lines]
 
 
 def _compared(rows: Rows, labels: list[str], width: int) -> list[str]:
-    """A column for each run. Where that is too wide, a row for each, in blocks that fit."""
+    """Lay out a column for each run or, if that is too wide, a row for each in several blocks."""
     if not rows.differing:
         return []
     names, texts = list(map(brief, rows.differing)), rows.texts(_WIDEST_COMPARED)
     cells = [_cells(texts[name], values) for name, values in rows.differing.items()]
     by_run = zip(labels, zip(*cells, strict=True), strict=True)
-    columns = [TextColumn("", names), *(c for label, own in by_run for c in _noted(label, own))]
+    columns = [
+        TextColumn("", names),
+        *(c for label, own in by_run for c in _with_notes(label, own)),
+    ]
     if len(labels) == 2 or _total_width(columns) <= width:
         return grid(columns)
     blocks = [[TextColumn("", labels)]]
-    for more in map(_noted, names, cells):
+    for more in map(_with_notes, names, cells):
         if len(blocks[-1]) > 1 and _total_width([*blocks[-1], *more]) > width:
             blocks.append([TextColumn("", labels)])
         blocks[-1] += more
@@ -183,12 +183,13 @@ def _compared(rows: Rows, labels: list[str], width: int) -> list[str]:
 
 
 def _cells(texts: list[str], values: list[ComparedValue]) -> list[tuple[str, str]]:
-    """Each value's text, and what there is to say about it."""
+    """Pair each value's text with a note on its change and verdict."""
     notes = (f"{v.change} {'★ best' if v.is_best else v.verdict}".strip() for v in values)
     return list(zip(texts, notes, strict=True))
 
 
-def _noted(heading: str, cells: Sequence[tuple[str, str]]) -> list[TextColumn]:
+def _with_notes(heading: str, cells: Sequence[tuple[str, str]]) -> list[TextColumn]:
+    """Return a column of values, and a column of their notes if there are any."""
     texts, notes = zip(*cells, strict=True)
     return [TextColumn(heading, texts), *([TextColumn("", notes)] if any(notes) else [])]
 
@@ -197,8 +198,7 @@ def _total_width(columns: Sequence[TextColumn]) -> int:
     return sum(column.width + len(GAP) for column in columns) - len(GAP)
 
 
-def describe_importance(found: Importance, width: int) -> list[tuple[str, list[str]]]:
-    """One section, with a bar for each flag."""
+def describe_importance(found: Importance, width: int) -> Sections:
     flags, shares, best = found.table.values()
     names = TextColumn("flag", [brief(name) for name in flags])
     percents = TextColumn("importance", [f"{share:.0%}" for share in shares], True)
@@ -210,21 +210,12 @@ def describe_importance(found: Importance, width: int) -> list[tuple[str, list[s
     return [(title, grid([names, percents, bars, values]))]
 
 
-def _facts(values: Mapping[str, Any]) -> list[str]:
-    return _pairs({name: brief(value) for name, value in values.items() if value})
-
-
-def _filled(text: str, width: int) -> list[str]:
-    return textwrap.wrap(brief(text), width, break_on_hyphens=False, break_long_words=False)
-
-
 def _pairs(values: Mapping[str, Any]) -> list[str]:
     width = max(map(len, values), default=0)
     lines = []
     for name, value in values.items():
-        text = textwrap.indent(
-            visible("None" if value is None else exact(value)), " " * (width + 2)
-        )
+        text = visible("None" if value is None else exact(value))
+        text = textwrap.indent(text, " " * (width + 2))
         lines += f"{brief(name):<{width}}  {text[width + 2 :]}".splitlines()
     return lines
 

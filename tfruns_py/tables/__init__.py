@@ -1,13 +1,14 @@
-"""What is worked out from a runs table, with no thought for how it will look.
+"""Calculations on the runs table, and its export to files.
 
-It offers the runs table as a `frame`, its `results` and which way is better for each, `means` over
-seeds with their `statistics`, a `comparison` of runs, which are `stale`, the `importance` of flags,
-and `export` to files, some of them `readable`.
+`frame` gives the table as a DataFrame, and `results` knows which way is better for each result.
+`means` and `statistics` average over seeds, `comparison` compares runs, and `importance` ranks the
+flags. `stale` and `redoing` find the runs to repeat. `export` and `readable` write files.
 """
 
 from tfruns_py.tables.comparison import ComparedValue, Comparison, Rows, make_comparison
 from tfruns_py.tables.export import (
     WRITERS,
+    export_path,
     save_export,
     to_csv,
     to_json,
@@ -28,9 +29,10 @@ from tfruns_py.tables.means import (
     labels_of,
     means_table,
     output_flags,
+    ranked_rows,
     rows_by_value,
 )
 from tfruns_py.tables.redoing import Redoing
-from tfruns_py.tables.results import Better, best_places, better_in, say_if_worst_first
+from tfruns_py.tables.results import Better, best_indices, better_in, say_if_worst_first
 from tfruns_py.tables.stale import find_stale, stale_table
 from tfruns_py.tables.statistics import Difference, deviation, mean, mean_texts

@@ -1,7 +1,7 @@
 """Writes a runs table to a file. A new format is a function here, and a row in `WRITERS`.
 
-CSV, TSV, JSON, Parquet and Excel keep every digit. Markdown, HTML and LaTeX are `readable`, so
-their numbers are rounded. Every format has its times in UTC, and says so.
+CSV, TSV, JSON, Parquet and Excel keep every digit. Markdown, HTML and LaTeX are for people to read,
+so their numbers are rounded. Times are in UTC in every format.
 """
 
 import csv
@@ -12,7 +12,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -41,10 +41,10 @@ _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_575, 16_38
 
 
 def to_csv(table: Table, delimiter: str = ",", ending: str = "\r\n") -> str:
-    """Told to end its lines in LF, an older `csv` would leave a CR in a cell without quotes."""
+    """Line endings are changed afterwards: given LF, an older `csv` would not quote a CR."""
     lines: list[str] = []
     writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter)
-    writer.writerows(map(_inert, row) for row in (table, *zip(*table.values(), strict=True)))
+    writer.writerows(map(_csv_cell, row) for row in (table, *zip(*table.values(), strict=True)))
     return "".join(line[:-2] + ending for line in lines)
 
 
@@ -56,23 +56,23 @@ def to_json_lines(table: Table) -> str:
     return "".join(f"{record}\n" for record in _records(table))
 
 
-def _inert(value: Any) -> str:
-    """A value for a CSV cell, with an apostrophe before text that a spreadsheet would run."""
+def _csv_cell(value: Any) -> str:
+    """Format a CSV cell, with an apostrophe before text that a spreadsheet would run."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else exact(value)
 
 
 def _records(table: Table) -> Iterator[str]:
     for row in zip(*table.values(), strict=True):
         values = (exact(v) if isinstance(v, datetime) else plain(v) for v in row)
-        yield json.dumps(dict(zip(table, map(_strict, values), strict=True)))
+        yield json.dumps(dict(zip(table, map(_for_json, values), strict=True)))
 
 
-def _strict(value: Any) -> Any:
-    """A value for JSON, which has no NaN and no infinities."""
+def _for_json(value: Any) -> Any:
+    """Replace NaN by None and infinities by text, since JSON has neither."""
     if isinstance(value, list):
-        return [_strict(item) for item in value]
+        return [_for_json(item) for item in value]
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: _for_json(item) for key, item in value.items()}
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else json.dumps(value)
     return value
@@ -92,7 +92,9 @@ def write_xlsx(table: Table, path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
-    rows = [[_excel(value) for value in row] for row in (table, *zip(*table.values(), strict=True))]
+    rows = [
+        [_excel_cell(value) for value in row] for row in (table, *zip(*table.values(), strict=True))
+    ]
     if len(rows) > _EXCEL_ROWS or len(table) > _EXCEL_COLUMNS:
         raise ExportError("The table is larger than an Excel sheet. Export it as .csv or .parquet.")
     book = Workbook(write_only=True)
@@ -108,8 +110,8 @@ def write_xlsx(table: Table, path: Path) -> None:
     book.save(path)
 
 
-def _excel(value: Any) -> tuple[Any, Any]:
-    """A cell's value, and its type where openpyxl would guess wrong."""
+def _excel_cell(value: Any) -> tuple[Any, Any]:
+    """Return a cell's value, and its type where openpyxl would guess the wrong one."""
     if isinstance(value, datetime):
         return value.replace(tzinfo=None), None
     if value is None or isinstance(value, bool):
@@ -125,7 +127,7 @@ def _excel(value: Any) -> tuple[Any, Any]:
 
 
 def _has_one_type(values: list[Any]) -> bool:
-    """Whether Parquet can hold these as they are: texts, or lists of one plain type."""
+    """Whether Parquet can store this column as it is: strings, or lists of one plain type."""
     present = [value for value in values if value is not None]
     if all(isinstance(value, list) for value in present):
         present = [item for value in present for item in value if item is not None]
@@ -139,7 +141,7 @@ def _as_text(render: Callable[[Any], str]) -> Callable[[Any, Path], object]:
     return lambda table, path: path.write_bytes(render(table).encode(errors="backslashreplace"))
 
 
-#: These take a table as `readable` makes it, and the others take a `Table`.
+#: These writers take the result of `readable`. All others take a `Table`.
 _FOR_READING = {".md": to_markdown, ".html": to_html, ".tex": to_latex}
 WRITERS: dict[str, Callable[[Any, Path], object]] = {
     ".csv": _as_text(to_csv),
@@ -182,7 +184,7 @@ def export_runs(
 
 
 def _statuses(table: Table, store: Store) -> list[str] | None:
-    """Each row's status, from the store if the table lacks it. None if its rows are no runs."""
+    """Return each row's status, from the store if need be. None if the rows are not runs."""
     if "status" in table:
         return table["status"]
     ids = table.get("id") or [Path(str(run_dir)).name for run_dir in table.get("run_dir", ())]
@@ -201,31 +203,35 @@ def write_table(
     plus_minus: bool = False,
     statuses: Sequence[str] | None = None,
 ) -> Path:
-    """With `better`, each column's best is marked, among the completed of `statuses`."""
-    path = Path(to).expanduser()
-    write = WRITERS.get(path.suffix.lower())
-    if write is None:
-        raise ExportError(f"Cannot tell the format of {path}. End it in one of {' '.join(WRITERS)}")
-    if is_url(to):
-        raise ExportError(f"{to} is a URL. Export to a file on this machine.")
-    is_for_reading = path.suffix.lower() in _FOR_READING
+    """With `better`, mark each column's best value. `statuses` limits that to completed runs."""
+    path = export_path(to, WRITERS)
+    ending = path.suffix.lower()
+    is_for_reading, is_latex = ending in _FOR_READING, ending == ".tex"
     if (better or plus_minus) and not is_for_reading:
         raise ExportError(f"Only {' '.join(_FOR_READING)} can mark the best or write mean ± std.")
     table = {name: list(map(_in_utc, values)) for name, values in table.items()}
-    is_latex = path.suffix.lower() == ".tex"
     content = readable(table, better, plus_minus, statuses, is_latex) if is_for_reading else table
-    return save_export(path, lambda draft: write(content, draft))
+    return save_export(path, lambda draft: WRITERS[ending](content, draft))
 
 
 def _in_utc(value: Any) -> Any:
-    """A time with no zone is local, as it is in a filter."""
+    """Convert a time to UTC. A time with no zone is taken as local, as in a filter."""
     return value.astimezone(UTC) if isinstance(value, datetime) else value
 
 
-def save_export(path: Path, write: Callable[[Path], object]) -> Path:
-    """Have `write` make the file, which appears only once it is whole.
+def export_path(to: StrPath, endings: Collection[str]) -> Path:
+    """Return `to` as a path, after checking that it is local and has one of these endings."""
+    if is_url(to):
+        raise ExportError(f"{to} is a URL. Save to a file on this machine.")
+    if (path := Path(to).expanduser()).suffix.lower() not in endings:
+        raise ExportError(f"Cannot tell the format of {path}. End it in {' '.join(endings)}")
+    return path
 
-    As after `>` in a shell, a link is still a link, and a file keeps its owner and permissions.
+
+def save_export(path: Path, write: Callable[[Path], object]) -> Path:
+    """Call `write` on a temporary file, and move that to `path` once it is complete.
+
+    As with `>` in a shell, a symlink stays a symlink, and a file keeps its owner and permissions.
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -248,7 +254,7 @@ def save_export(path: Path, write: Callable[[Path], object]) -> Path:
 
 
 def _can_be_replaced(path: Path, target: Path) -> bool:
-    """Whether a new file could stand in for this one. It cannot for a pipe, or a hard link."""
+    """Whether a rename may replace this file. Not a pipe, a hard link or another user's file."""
     try:
         old = path.stat()
     except FileNotFoundError:

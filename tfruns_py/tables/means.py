@@ -56,7 +56,7 @@ _STALE_SECONDS = 3
 
 @dataclass(frozen=True)
 class Group:
-    #: The columns that make the configuration, less those that these runs do not have.
+    #: The values that define the group. Columns that its runs do not have are left out.
     configuration: dict[str, Any]
     runs: list[Run]
 
@@ -67,16 +67,17 @@ class Means:
 
     table: Table
     groups: list[Group]
-    #: What tells each row from the other configurations, and the baseline too: `lr=0.1`.
+    #: For each row, the flags that tell it from the other configurations: `lr=0.1`.
     labels: list[str]
     baseline: Group | None = None
     baseline_label: str = ""
 
 
 def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Group], list[str]]:
-    """The completed runs by configuration, and what the user should know about that.
+    """Group the completed runs by configuration. Return the groups, and notes for the user.
 
-    A configuration is the columns in `by`, or else the script and every flag but those in `over`.
+    A configuration is the columns in `by`, or else the script and every flag except those in
+    `over`.
     """
     runs, notes = completed_runs(runs)
     if not runs:
@@ -84,24 +85,25 @@ def group_runs(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> tuple[list[Gr
 
     rows = [run.to_dict() for run in runs]
     chosen = column_values(runs, by) if by is not None else {}
-    for place, row in enumerate(rows):
-        row |= {name: own[place] for name, own in chosen.items() if own[place] is not None}
+    for index, row in enumerate(rows):
+        row |= {name: own[index] for name, own in chosen.items() if own[index] is not None}
     configurations, members, remarks = configurations_in(
         columns_of(rows) | chosen, over, list(chosen)
     )
     groups = []
-    for own, places in zip(configurations, members, strict=True):
-        has = {n: value for n, value in own.items() if value is not None or n in rows[places[0]]}
-        groups.append(Group(has, [runs[place] for place in places]))
+    for own, indices in zip(configurations, members, strict=True):
+        has = {n: value for n, value in own.items() if value is not None or n in rows[indices[0]]}
+        groups.append(Group(has, [runs[index] for index in indices]))
     return groups, [*notes, *remarks]
 
 
 def configurations_in(
     table: Table, over: OrderBy, by: Sequence[str]
 ) -> tuple[list[dict[str, Any]], list[list[int]], list[str]]:
-    """Each configuration's values, the places of its rows, and any remarks.
+    """Return each configuration's values, the indices of its rows, and notes for the user.
 
-    Runs whose code or data differed are parted, and then that version is one of the values.
+    Runs whose code or data differed form separate configurations, whose values then include the
+    code or data version.
     """
     runs = [stages_of(Path(run_dir)) for run_dir in table["run_dir"]]
     named = [column.name for column in as_columns(over)]
@@ -113,20 +115,20 @@ def configurations_in(
     keys = [name for name in keys if name not in left_out]
 
     members, seed_flags = [], [name.removeprefix("flag_") for name in seeds]
-    for places in rows_by_value(table, keys):
-        alike = with_own_parents([runs[p] for p in places], seed_flags)
-        for place, stages in zip(places, alike, strict=True):
-            runs[place] = stages
-        members += [[places[member] for member in pool] for pool in pools_of(alike, pooled)[0]]
+    for indices in rows_by_value(table, keys):
+        alike = with_own_parents([runs[p] for p in indices], seed_flags)
+        for index, stages in zip(indices, alike, strict=True):
+            runs[index] = stages
+        members += [[indices[member] for member in pool] for pool in pools_of(alike, pooled)[0]]
     differences = pools_of(runs, pooled)[1]
     kinds = sorted({each.kind for each in differences})
     configurations = [
-        {name: table[name][places[0]] for name in keys}
+        {name: table[name][indices[0]] for name in keys}
         | {
-            f"prop_{kind}": version_of([runs[place] for place in places], kind, differences)
+            f"prop_{kind}": version_of([runs[index] for index in indices], kind, differences)
             for kind in kinds
         }
-        for places in members
+        for indices in members
     ]
     notes = list(_remarks(table, [] if by else keys, varied, members))
     if differences:
@@ -139,21 +141,21 @@ def configurations_in(
 
 
 def rows_by_value(table: Table, keys: Sequence[str]) -> list[list[int]]:
-    """The places of the rows that are alike in these columns, in the order of their values."""
+    """Group the indices of rows with equal values in these columns, sorted by those values."""
     members = defaultdict(list)
     ranks = (ranks_of(table[name]) for name in keys)
-    for place, *values in zip(range(len(table["id"])), *ranks, strict=True):
-        members[tuple(values)].append(place)
+    for index, *values in zip(range(len(table["id"])), *ranks, strict=True):
+        members[tuple(values)].append(index)
     return [own for _, own in sorted(members.items())]
 
 
 def output_flags(table: Table, runs: Sequence[Sequence[Stage]]) -> Iterator[str]:
-    """The columns of the flags that said only where to write, in each run that can tell."""
+    """Yield the flag columns that only name an output path, in every run that has lineage."""
     known = {p: run[0] for p, run in enumerate(runs) if run[0].lineage.reads is not None}
     for flag in {flag for stage in known.values() for flag in stage.lineage.output_flags}:
         values = table.get(f"flag_{flag}")
         others = (p for p, stage in known.items() if flag not in stage.lineage.output_flags)
-        if values and not any(values[place] for place in others):
+        if values and not any(values[index] for index in others):
             yield f"flag_{flag}"
 
 
@@ -164,7 +166,7 @@ def _remarks(
     if seeds and (repeats := count - sum(len({seeds[p] for p in own}) for own in members)):
         yield f"Counted {counted(repeats, 'run')} whose {listed(varied)} is a repeat."
     per_run = [name for name in keys if len(set(ranks_of(table[name]))) == count]
-    if per_run and count > 1 and len(set(seeds)) != 1:  # or else each has just one seed
+    if per_run and count > 1 and len(set(seeds)) != 1:  # with just one seed, that is expected
         yield (
             f"No two runs have the same {listed(per_run)}, so each stands alone. Name the flags"
             " that make a configuration with `by`."
@@ -207,7 +209,7 @@ def means_table(
     of: Table | None = None,
     baseline: Runs = None,
 ) -> Table:
-    """`of` is the runs table that these runs came from, which may have results of its own."""
+    """`of` is the runs table that the runs came from, where the user may have added results."""
     groups = groups_of(runs, over, by)
     members = [run for group in groups for run in group.runs]
     given = _numbers_in(of, members) if of and members else {}
@@ -218,7 +220,7 @@ def means_table(
         results |= {column.name: added[column.name] for column in wanted if column.name in added}
     else:
         results = results_of(members) | added
-    for name in given.keys() & results.keys():  # it may be edited, and a gap there may be a NaN
+    for name in given.keys() & results.keys():  # edits count, but a gap may be a stored NaN
         pairs = zip(given[name], results[name], strict=True)
         results[name] = [stored if value is None else value for value, stored in pairs]
     return _means(groups, results, over, by, _baseline_among(groups, baseline))
@@ -232,9 +234,10 @@ def ask_for_means(
     baseline: Runs = None,
     needs_baseline: bool = False,
 ) -> Means:
-    """The order and limit apply to the configurations, since to pick runs would bias the means.
+    """Average a selection's runs, and apply its order and limit to the configurations.
 
-    If it `needs_baseline` and has none, that is the first in order, or else the first run's.
+    Applying them to the runs would bias the means. With `needs_baseline` and no `baseline`, the
+    baseline is the first configuration in the order, or else that of the first named or oldest run.
     """
     query, over = selection.query, over or (None if by else "seed")
     unranked = replace(selection, query=replace(query, order=[], limit=None, per=()))
@@ -247,7 +250,7 @@ def ask_for_means(
     table, leading = _means(groups, wanted, over, by), Table()
 
     def values_of(column: Column) -> list[Any]:
-        """What a column is for each configuration. Unless `columns` say, it is shown first."""
+        """Return a column's value for each configuration. With no `columns`, it is shown first."""
         if column.statistic == "value" and column.name in table:
             return table[column.name]
         found = column_values(members, resolve(column, names, columns))
@@ -257,24 +260,24 @@ def ask_for_means(
         return means.get(f"{name}_mean") or [own[0] for own in _split(values, groups)]
 
     orders = [(order, values_of(order.column)) for order in query.order]
-    places = _ranked(len(groups), orders, list(map(values_of, query.per)), query.limit)
+    indices = ranked_rows(len(groups), orders, list(map(values_of, query.per)), query.limit)
     base = _baseline_among(groups, baseline)
     if needs_baseline and not base:
         group_of = {run.run_dir: group for group in groups for run in group.runs}
         firsts = (group_of[d] for d in [*(selection.named or ()), *run_dirs[::-1]] if d in group_of)
-        base = groups[places[0]] if orders and places else next(firsts)
+        base = groups[indices[0]] if orders and indices else next(firsts)
     table, labels = _means(groups, leading | wanted, over, by, base), labels_of(groups)
     return Means(
-        {name: [values[place] for place in places] for name, values in table.items()},
-        [groups[place] for place in places],
-        [labels[place] for place in places],
+        {name: [values[index] for index in indices] for name, values in table.items()},
+        [groups[index] for index in indices],
+        [labels[index] for index in indices],
         base,
         labels[groups.index(base)] if base else "",
     )
 
 
 def labels_of(groups: Sequence[Group]) -> list[str]:
-    """What tells each configuration from the others, such as `lr=0.1 depth=4`."""
+    """Label each group with the values that tell it from the others: `lr=0.1 depth=4`."""
     rows = [{n.removeprefix("prop_"): v for n, v in g.configuration.items()} for g in groups]
     return differences(rows)
 
@@ -293,19 +296,19 @@ def _baseline_among(groups: Sequence[Group], baseline: Runs) -> Group | None:
     if len(found) > 1:
         raise QueryError(
             f"The baseline matches {len(found)} configurations. Narrow it to one of"
-            f" {listed(labels[place] for place in found)}."
+            f" {listed(labels[index] for index in found)}."
         )
     return groups[found[0]]
 
 
 def averaged_in(table: Mapping[str, Any]) -> list[str]:
-    """The results of which a table has a `_mean` and a `_std`."""
+    """Return the results that have a `_mean` and a `_std` column in this table."""
     names = [name.removesuffix("_mean") for name in table if name.endswith("_mean")]
     return [name for name in names if f"{name}_std" in table and not _FLAG.fullmatch(name)]
 
 
 def groups_of(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> list[Group]:
-    """Those of `group_runs`, with a notice of all that the user should know."""
+    """Like `group_runs`, but prints the notes, and says which groups are stale."""
     groups, notes = group_runs(runs, over, by)
     for note in [*notes, *_stale_versions(groups)]:
         notice(note)
@@ -313,7 +316,7 @@ def groups_of(runs: Sequence[Run], over: OrderBy, by: OrderBy) -> list[Group]:
 
 
 def _stale_versions(groups: Sequence[Group]) -> Iterator[str]:
-    """Says which rows are from before a change, since their versions do not."""
+    """Yield a note on which code or data versions are stale, since a hash does not show that."""
     checker = Checker(patience=_STALE_SECONDS)
     stale, fresh = set[str](), set[str]()
     for group in groups:
@@ -325,11 +328,11 @@ def _stale_versions(groups: Sequence[Group]) -> Iterator[str]:
 
 
 def _numbers_in(table: Table, runs: Sequence[Run]) -> Table:
-    """The numeric columns of a runs table, with a value for each of `runs`."""
+    """Return the numeric columns of a runs table, with one value for each of `runs`."""
     ids = table.get("id") or [Path(run_dir).name for run_dir in table["run_dir"]]
-    places = {run_id: place for place, run_id in enumerate(ids)}
+    indices = {run_id: index for index, run_id in enumerate(ids)}
     numbers = {name: values for name, values in table.items() if is_numeric(values)}
-    return {name: [values[places[run.id]] for run in runs] for name, values in numbers.items()}
+    return {name: [values[indices[run.id]] for run in runs] for name, values in numbers.items()}
 
 
 def _means(
@@ -339,7 +342,7 @@ def _means(
     by: OrderBy,
     baseline: Group | None = None,
 ) -> Table:
-    """`results` has a value for each run of each group in turn. Flags and texts are passed over."""
+    """Build the table of means. `results` has the values of each group's runs, group by group."""
     table = columns_of([group.configuration for group in groups])
     table = table if by else {name: table[name] for name in differing_columns(table)}
     table["count"] = [len(group.runs) for group in groups]
@@ -370,8 +373,8 @@ def _means(
 
 
 def _seeds_of(group: Group, over: OrderBy, by: OrderBy) -> list[Hashable]:
-    """A value for each run, which is the same only for runs that repeat one another."""
-    with contextlib.suppress(ColumnError):  # with `by`, the runs need have no seed
+    """Return a key for each run. Two runs share a key only if they repeat the same seed."""
+    with contextlib.suppress(ColumnError):  # with `by`, the runs may have no seed
         seeds = zip(*column_values(group.runs, over or "seed").values(), strict=True)
         return [
             run.id if None in own else repr((own, sorted(run.flags.items()) if by else None))
@@ -381,28 +384,32 @@ def _seeds_of(group: Group, over: OrderBy, by: OrderBy) -> list[Hashable]:
 
 
 def differences_in(table: Table, result: str) -> list[Difference]:
-    """Each row's difference from the baseline. There are none if the table has no baseline."""
+    """Return each row's difference from the baseline, or nothing if the table has no baseline."""
     columns = [table.get(f"{result}_{field}") for field in Difference._fields]
     return [] if None in columns else list(map(Difference, *columns))  # type: ignore[arg-type]
 
 
 def _split(values: list[Any], groups: Sequence[Group]) -> list[list[Any]]:
+    """Split a column into one list for each group."""
     rest = iter(values)
     return [[next(rest) for _ in group.runs] for group in groups]
 
 
-def _ranked(
-    count: int, orders: list[tuple[Order, list[Any]]], per: list[list[Any]], limit: int | None
+def ranked_rows(
+    count: int,
+    orders: Sequence[tuple[Order, list[Any]]],
+    per: Sequence[list[Any]] = (),
+    limit: int | None = None,
 ) -> list[int]:
-    """The places of the rows that are kept, in order. The limit holds for each value of `per`."""
-    places = list(range(count))
+    """Sort row indices as a query sorts runs, and keep `limit` of them for each value of `per`."""
+    indices = list(range(count))
     for order, values in reversed(orders):
         cells = list(map(cell, values))
-        places.sort(key=cells.__getitem__, reverse=bool(order.decreasing))
-        places.sort(key=[found.kind for found in cells].__getitem__)
+        indices.sort(key=cells.__getitem__, reverse=bool(order.decreasing))
+        indices.sort(key=[found.kind for found in cells].__getitem__)
     kept, seen = [], Counter[tuple[Cell, ...]]()
-    for place in places:
-        seen[key := tuple(cell(values[place]) for values in per)] += 1
+    for index in indices:
+        seen[key := tuple(cell(values[index]) for values in per)] += 1
         if limit is None or seen[key] <= limit:
-            kept.append(place)
+            kept.append(index)
     return kept

@@ -1,6 +1,6 @@
 """Starts our loader and TensorBoard's web server, and builds a TensorBoard for each selection.
 
-Each of its plugins gets the data that suits it.
+Some of TensorBoard's plugins are given their own data provider or log folder.
 """
 
 import contextlib
@@ -46,10 +46,11 @@ from tfruns_py.errors import BoardError, TfrunsError
 
 _FIRST_LOAD_SECONDS = 5
 _PROFILERS = ("xprof.", "tensorboard_plugin_profile.")
+_loading = threading.Lock()
 
 
 def serve(settings: Settings, scratch: Path, tell: Callable[[str], None]) -> str:
-    """Start TensorBoard, and return its URL once the first page would have the runs on it."""
+    """Start TensorBoard, and return its URL once the runs are loaded."""
     logdir = LogDir(scratch, partial(let_projector_read_checkpoints, tell))
     updater = Updater(logdir, settings.averaging, tell)
     main_lib.global_init()
@@ -57,10 +58,8 @@ def serve(settings: Settings, scratch: Path, tell: Callable[[str], None]) -> str
     loader = Loader(logdir, flags.samples_per_plugin)
     threading.Thread(target=loader.follow, daemon=True).start()
     updater.show(settings.selection, settings.first_matches)
-    router, prefix = (
-        LinkRouter(updater, _Dashboards(settings, flags, loader).of),
-        settings.path_prefix,
-    )
+    router = LinkRouter(updater, partial(_dashboards, settings, flags, loader))
+    prefix = settings.path_prefix
     try:
         app = with_links(guarded(with_assets(router, prefix), settings), prefix)
         server = _bind(app, flags, settings)
@@ -82,9 +81,8 @@ def _bind(app: Any, flags: Any, settings: Settings) -> Any:
 
 
 def _flags(settings: Settings, logdir: Path) -> Any:
-    board = program.TensorBoard(
-        [loader for some in _plugin_loaders() for loader in some], front_page
-    )
+    built_in, installed = _plugin_loaders()
+    board = program.TensorBoard(built_in + installed, front_page)
     ours = {
         "logdir": str(logdir),
         "host": settings.host,
@@ -107,32 +105,27 @@ def _flags(settings: Settings, logdir: Path) -> Any:
 
 @cache
 def _plugin_loaders() -> tuple[list[Any], list[Any]]:
-    """Those of TensorBoard's own plugins, and of the installed ones."""
+    """Return the loaders of TensorBoard's built-in plugins, and of the installed plugins."""
     built_in, installed = default.get_static_plugins(), default.get_dynamic_plugins()
     return list(map(make_plugin_loader, built_in)), list(map(make_plugin_loader, installed))
 
 
-class _Dashboards:
-    def __init__(self, settings: Settings, flags: Any, loader: Loader) -> None:
-        self._settings, self._flags, self._loader = settings, flags, loader
-        self._loading = threading.Lock()
-
-    def of(self, updater: Updater) -> Any:
-        """The application for one selection, once its first page would have the runs on it."""
-        provider, by_path = Provider(updater, self._loader), ProviderByPath(updater, self._loader)
-        built_in, installed = _plugin_loaders()
-        loaders = [
-            *(_Plugin(partial(_built_in, updater, by_path, each)) for each in built_in),
-            *(_Plugin(partial(_installed, updater, by_path, each)) for each in installed),
-        ]
-        # After the core, which has no tab, and Time Series. The last tabs are out of sight.
-        loaders.insert(2, _Plugin(lambda _: _RunsPlugin(updater, self._settings.has_actions)))
-        with self._loading:
-            app = TensorBoardWSGIApp(self._flags, loaders, provider, front_page)
-        deadline = time.monotonic() + _FIRST_LOAD_SECONDS  # large runs may take longer still
-        while not provider.has_every_run() and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return app
+def _dashboards(settings: Settings, flags: Any, loader: Loader, updater: Updater) -> Any:
+    """Build the WSGI application for one selection, and wait until its runs are loaded."""
+    provider, by_path = Provider(updater, loader), ProviderByPath(updater, loader)
+    built_in, installed = _plugin_loaders()
+    loaders = [
+        *(_Plugin(partial(_built_in, updater, by_path, each)) for each in built_in),
+        *(_Plugin(partial(_installed, updater, by_path, each)) for each in installed),
+    ]
+    # Put the Runs tab right after Time Series, since TensorBoard hides the last tabs.
+    loaders.insert(2, _Plugin(lambda _: _RunsPlugin(updater, settings.has_actions)))
+    with _loading:
+        app = TensorBoardWSGIApp(flags, loaders, provider, front_page)
+    deadline = time.monotonic() + _FIRST_LOAD_SECONDS  # large runs may take longer still
+    while not provider.has_every_run() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return app
 
 
 def _built_in(updater: Updater, by_path: Provider, loader: Any, context: Any) -> Any:
@@ -143,7 +136,7 @@ def _built_in(updater: Updater, by_path: Provider, loader: Any, context: Any) ->
         return _debugger(updater, context, plugin)
     if isinstance(plugin, ProjectorPlugin):
         return loader.load(_with(context, data_provider=by_path))
-    # TensorBoard opens the tabs for what is in the event files, and our curves are in none.
+    # TensorBoard activates a tab only for data in event files, which our added curves are not in.
     if isinstance(plugin, MetricsPlugin | ScalarsPlugin):
         plugin.is_active = lambda: bool(
             updater.shown.selection.follows_store or updater.shown.entries
@@ -191,7 +184,7 @@ def _respond(reply: Callable[[Request], Reply], request: Request) -> Any:
 
 
 def _hparams(updater: Updater, context: Any, stock: Any) -> Any:
-    """The HParams plugin, with our data if there are runs, and its own for log folders."""
+    """Give the HParams plugin our data if runs are shown. For log folders, it keeps its own."""
     data = HParamsProvider(updater)
     context = _with(context, data_provider=data)
     context.plugin_name_to_instance = {ScalarsPlugin.plugin_name: ScalarsPlugin(context)}
@@ -203,12 +196,11 @@ def _hparams(updater: Updater, context: Any, stock: Any) -> Any:
 
 
 def _debugger(updater: Updater, context: Any, stock: Any) -> Any:
-    """The Debugger V2 plugin, which reads just one dump, on the selection's first."""
+    """Point the Debugger V2 plugin, which reads just one dump, at the selection's first dump."""
 
     def dump() -> str | None:
-        return next(
-            (str(d) for c in updater.shown.contents.values() for d in c.debugger_dumps), None
-        )
+        contents = updater.shown.contents.values()
+        return next((str(dump) for found in contents for dump in found.debugger_dumps), None)
 
     @cache
     def routes(folder: str) -> Any:
@@ -218,7 +210,7 @@ def _debugger(updater: Updater, context: Any, stock: Any) -> Any:
 
 
 def _switched(plugin: Any, is_active: Callable[[], bool], routes: Callable[[], Any]) -> Any:
-    """`plugin`, answering each request by what `routes` gives at that moment."""
+    """Make `plugin` answer each request with the handler that `routes` returns at that moment."""
     apps = {
         route: lambda *request, route=route: routes()[route](*request)
         for route in plugin.get_plugin_apps()

@@ -1,7 +1,7 @@
-"""The Runs tab's table: a page of runs, what holds for all the matches, and a page of groups.
+"""The Runs tab's table: a page of runs, an overview of all matching runs, and a page of groups.
 
-The first two are asked for apart, since a page is quick in any store and the overview reads every
-match. A group is a sweep, a parent, a flag's value or some seeds.
+The page and the overview are separate requests, since a page is quick in any store and the overview
+reads every match. Runs are grouped by sweep, parent, flag or configuration.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from tfruns_py.errors import QueryError, listed
 from tfruns_py.lineage import Checker
 from tfruns_py.query import (
     Column,
+    Order,
     OrderBy,
     Selection,
     Table,
@@ -31,37 +32,30 @@ from tfruns_py.query import (
     resolve,
     without_repeats,
 )
-from tfruns_py.rundir import FIXED_COLUMNS, LIVE, Cell, cell
+from tfruns_py.report.listing import cell_texts
+from tfruns_py.rundir import FIXED_COLUMNS, LIVE
 from tfruns_py.tables import (
     Better,
-    best_places,
+    best_indices,
     better_in,
     configurations_in,
     deviation,
     mean,
+    ranked_rows,
     rows_by_value,
 )
-from tfruns_py.text import (
-    brief,
-    column_texts,
-    differences,
-    differing_columns,
-    exact,
-    short_ids,
-    size,
-    span,
-    told_apart,
-)
+from tfruns_py.text import brief, differences, differing_columns, exact, short_ids, told_apart
 
 PAGE_ROWS = 100
 _LONGEST_CELL, _LONGEST_TOOLTIP = 40, 2000
 _CURVE_SECONDS, _STALE_SECONDS = 15, 30
-#: In letters, the room for the flags that come before the curves, and what each needs besides.
+#: In characters: the total width of the flags that come before the curves, and each one's padding.
 _FLAGS_ROOM, _PADDING = 64, 3
-#: The places of a group's runs in the table.
+#: The row indices of a group's runs.
 Members = Sequence[int]
-#: A `text`, an `aside` in smaller letters, and whether it `isBest`.
+#: A cell has a `text`, an `aside` in smaller letters, and `isBest`.
 GroupCell = dict[str, Any]
+_DEFINITION = re.compile(r"(?:`[^`]*`|[^\s=`]+) *= *(.*)", re.DOTALL)
 _PARENT = "prop_parent"
 _BIASED = "The limit picks runs before their means are taken."
 
@@ -69,7 +63,7 @@ _BIASED = "The limit picks runs before their means are taken."
 def runs_page(
     selection: Selection, columns: Sequence[Column], first: int, on_board: Collection[str]
 ) -> dict[str, Any]:
-    """Every column that these rows have. The browser picks which to show, and in what order."""
+    """Return a page of runs with all their columns. The browser chooses which ones to show."""
     query = selection.query
     answer = selection.answer([*columns, *query.columns], first, PAGE_ROWS)
     filled = {name: answer.table[name] for name in _filled(answer.table) if name != "run_dir"}
@@ -90,7 +84,7 @@ def runs_page(
             [exact(v)[:_LONGEST_TOOLTIP] for v in r] for r in zip(*table.values(), strict=True)
         ],
         "chosen": list(selection.limited(0).answer(columns).wanted)[1:] if columns else [],
-        "telling": _telling(answer.table),
+        "defaultColumns": _default_columns(answer.table),
         "queried": list(answer.wanted)[1:],
         "sorted": {
             resolve(order.column, names, columns).name: bool(order.decreasing)
@@ -105,19 +99,19 @@ def runs_page(
 
 
 def overview(selection: Selection, columns: Sequence[Column]) -> dict[str, Any]:
-    """The columns worth showing and the best of each, among all the matches."""
+    """Return the default columns and each result's best value, over all the matching runs."""
     answer, store = selection.answer(columns), selection.store
     table = answer.table | answer.wanted
     signs = _signs_of(table, _spellings_of(columns, answer.all_columns), better_in(store))
     busy = Selection(store, make_query(Column("status").isin(LIVE))).runs()
     return {
-        "telling": _telling(answer.table),
+        "defaultColumns": _default_columns(answer.table),
         "columns": {name: Column(name).text for name in in_table_order(answer.all_columns)},
         "signs": signs,
         "best": {
-            name: exact(table[name][place])
+            name: exact(table[name][index])
             for name, sign in signs.items()
-            for place in best_places(sign, table[name], table["status"])[:1]
+            for index in best_indices(sign, table[name], table["status"])[:1]
         },
         "stored": Selection(store).count(),
         "busy": Counter(run.status for run in busy),
@@ -125,7 +119,7 @@ def overview(selection: Selection, columns: Sequence[Column]) -> dict[str, Any]:
 
 
 def stale_marks(selection: Selection) -> dict[str, str]:
-    """By id, what has changed for each of these runs that is stale."""
+    """Return the changed paths of each stale run, by its id."""
     checker = Checker(patience=_STALE_SECONDS)
     ended = (run for run in selection.limited(PAGE_ROWS).runs() if run.status not in LIVE)
     changed = {run.id: checker.changes(run.run_dir).paths for run in ended}
@@ -133,32 +127,28 @@ def stale_marks(selection: Selection) -> dict[str, str]:
 
 
 def version(status: str, end: object) -> str:
-    """A text that changes when a run's curves may have, though for a live one not too often."""
+    """Return a cache key for a run's curves. For a live run, it changes every few seconds."""
     return str(time.time() // _CURVE_SECONDS if status in LIVE else end)
 
 
 def _spellings_of(columns: Sequence[Column], names: Collection[str]) -> dict[str, str]:
-    """By a column's heading, how to ask for it."""
+    """Map each column's heading to the way it is written in a query."""
     spellings = {name: Column(name).text for name in names}
     for column in columns:
-        with contextlib.suppress(QueryError):  # a pattern, whose matches are there already
+        with contextlib.suppress(QueryError):  # a pattern: its matches are listed already
             spellings.setdefault(resolve(column, names, columns).name, spell_column(column))
     return spellings
 
 
 def texts_of(name: str, values: Sequence[Any]) -> list[str]:
-    if spell := {"duration": span, "disk_bytes": size}.get(name):
-        return ["" if value is None else spell(value) for value in values]
-    return column_texts(name, values, width=None if name == "id" else _LONGEST_CELL)
+    return cell_texts(name, values, 6, _LONGEST_CELL)
 
 
 def _signs_of(table: Table, spellings: Mapping[str, str], better: Better) -> dict[str, int]:
-    """1 where higher is better and -1 where lower is. A named column goes by its expression."""
+    """Return 1 where higher is better and -1 where lower is. Named columns use their expression."""
 
     def meaning(name: str) -> str:
-        definition = re.fullmatch(
-            r"(?:`[^`]*`|[^\s=`]+) *= *(.*)", spellings.get(name, ""), re.DOTALL
-        )
+        definition = _DEFINITION.fullmatch(spellings.get(name, ""))
         return definition[1] if definition else name
 
     signs = {name: better.sign(meaning(name)) for name in table if not name.startswith("flag_")}
@@ -169,14 +159,14 @@ def _filled(table: Table) -> list[str]:
     return [name for name, values in table.items() if any(v not in (None, []) for v in values)]
 
 
-def _telling(table: Table) -> list[str]:
-    """The results, the flags that differ, and the labels that any run has.
+def _default_columns(table: Table) -> list[str]:
+    """Return the results, the flags that differ, and the tags and notes, in display order.
 
-    However many flags there are, the first curves are on the screen.
+    Only a few flags come before the first curves, so that those curves are always on the screen.
     """
     table = {name: table[name] for name in _filled(table)}
     flags = [name for name in table if name.startswith("flag_")]
-    # A run that has no flags yet, or died before it read them, makes none differ.
+    # Runs with no flags are not compared: they have just started, or died before they read them.
     rows = [r for r in zip(*(table[n] for n in flags), strict=True) if r.count(None) < len(r)]
     if len(rows) > 1:
         flags = differing_columns(dict(zip(flags, map(list, zip(*rows, strict=True)), strict=True)))
@@ -198,7 +188,7 @@ def _width(flag: str, values: Sequence[Any]) -> int:
 def groups_page(
     selection: Selection, columns: Sequence[Column], first: int, grouping: Averaging | str
 ) -> dict[str, Any]:
-    """Seeds give their means. Other groups give their best, in the order of their first runs."""
+    """Return a page of groups. A row has the means if averaging, and otherwise the best values."""
     query, averaging = selection.query, grouping if isinstance(grouping, Averaging) else None
     keys = as_columns(grouping.by if isinstance(grouping, Averaging) else grouping)
     answer = selection.answer([*columns, *query.columns, *keys])
@@ -209,15 +199,16 @@ def groups_page(
     def heading(column: Column) -> str:
         return resolve(column, answer.all_columns, columns).name
 
-    names = list(map(heading, keys))
+    names, on_page = list(map(heading, keys)), slice(first, first + PAGE_ROWS)
     if averaging:
-        configurations, everyone, notes = _by_configuration(table, averaging.over, names)
+        orders = [(order, table[heading(order.column)]) for order in query.order]
+        configurations, everyone, notes = _by_configuration(table, averaging.over, names, orders)
         notes += [] if query.limit is None else [_BIASED]
-        for order in reversed(query.order):
-            _sort(everyone, table[heading(order.column)], bool(order.decreasing))
+        labels = differences(configurations[on_page])
     else:
         everyone, notes = _by_value(table, names), []
-    shown = everyone[first : first + PAGE_ROWS]
+        labels = told_apart([table[names[0]][members[0]] for members in everyone[on_page]])
+    shown = everyone[on_page]
     signs = _signs_of(table, _spellings_of(columns, answer.all_columns), better_in(selection.store))
 
     def cells(name: str, values: Sequence[Any]) -> list[GroupCell]:
@@ -229,18 +220,14 @@ def groups_page(
             completed = ([p for p in own if table["status"][p] == "completed"] for own in shown)
             return [_best(_present(values, members), signs[name]) for members in completed]
         means = [mean(_present(values, members)) for members in everyone]
-        best = best_places(signs.get(name, 0), means, None)
+        best = best_indices(signs.get(name, 0), means, None)
         return [_averaged(_present(values, own), n in best) for n, own in enumerate(shown, first)]
 
-    if averaging:
-        labels = differences([configurations[members[0]] for members in shown])
-    else:
-        labels = told_apart([table[names[0]][members[0]] for members in shown])
     by_column = {name: cells(name, values) for name, values in table.items()}
     rows = [
         {
             "label": label or ("mean" if averaging else "(none)"),
-            "ids": [table["id"][place] for place in members],
+            "ids": [table["id"][index] for index in members],
             "cells": {name: own[row] for name, own in by_column.items()},
         }
         for row, (label, members) in enumerate(zip(labels, shown, strict=True))
@@ -253,9 +240,9 @@ def _statuses(values: list[str]) -> GroupCell:
 
 
 def _shared(name: str, values: Sequence[Any], groups: Sequence[Members]) -> list[GroupCell]:
-    """The value that all of a group's runs have, or else how many they have."""
+    """Show the value that all of a group's runs share, or else the number of different values."""
     texts = texts_of(name, [values[members[0]] for members in groups])
-    counts = (len({repr(values[place]) for place in members}) for members in groups)
+    counts = (len({repr(values[index]) for index in members}) for members in groups)
     pairs = zip(texts, counts, strict=True)
     return [{"text": text} if n == 1 else {"aside": f"{n:,} values"} for text, n in pairs]
 
@@ -271,7 +258,7 @@ def _averaged(values: list[float], is_best: bool) -> GroupCell:
 
 
 def _by_value(table: Table, names: Sequence[str]) -> list[list[int]]:
-    """In the order of their first runs. A parent is taken for its own, to be with its children."""
+    """Group rows by value, in the order of their first runs. A parent joins its children."""
     if _PARENT in names:
         parents = set(map(str, table[_PARENT]))
         pairs = zip(table[_PARENT], table["id"], strict=True)
@@ -280,31 +267,28 @@ def _by_value(table: Table, names: Sequence[str]) -> list[list[int]]:
 
 
 def _by_configuration(
-    table: Table, over: OrderBy, by: Sequence[str]
-) -> tuple[dict[int, dict[str, Any]], list[list[int]], list[str]]:
-    """As `configurations_in`, of the completed runs, and with each one by its first run's place."""
-    places = [n for n, status in enumerate(table["status"]) if status in ("completed", "imported")]
-    completed = {name: [values[place] for place in places] for name, values in table.items()}
+    table: Table, over: OrderBy, by: Sequence[str], orders: Sequence[tuple[Order, list[Any]]]
+) -> tuple[list[dict[str, Any]], list[list[int]], list[str]]:
+    """Like `configurations_in`, for the completed runs only, and sorted by `orders`."""
+    indices = [n for n, status in enumerate(table["status"]) if status in ("completed", "imported")]
+    completed = {name: [values[index] for index in indices] for name, values in table.items()}
     configurations, groups, notes = configurations_in(completed, over, by)
-    if left_out := len(table["id"]) - len(places):
+    if left_out := len(table["id"]) - len(indices):
         notes.append(f"Left out {counted(left_out, 'run')} that did not complete.")
-    groups = [[places[row] for row in group] for group in groups]
-    return dict(zip((g[0] for g in groups), configurations, strict=True)), groups, notes
+    groups = [[indices[row] for row in group] for group in groups]
+    ranked = ranked_rows(len(groups), [(order, _sort_keys(own, groups)) for order, own in orders])
+    return [configurations[n] for n in ranked], [groups[n] for n in ranked], notes
 
 
-def _sort(groups: list[list[int]], values: Sequence[Any], is_decreasing: bool) -> None:
-    """By each group's mean, since to go by its best run would favour the luckiest."""
-    is_averaged = is_numeric(values)
-
-    def key(members: Members) -> Cell:
-        return cell(mean(_present(values, members)) if is_averaged else values[members[0]])
-
-    groups.sort(key=key, reverse=is_decreasing)
-    groups.sort(key=lambda members: key(members).kind)
+def _sort_keys(values: Sequence[Any], groups: Sequence[Members]) -> list[Any]:
+    """Groups sort by their means, since sorting by the best run would favour a lucky seed."""
+    if is_numeric(values):
+        return [mean(_present(values, members)) for members in groups]
+    return [values[members[0]] for members in groups]
 
 
 def _present(values: Sequence[Any], members: Members) -> list[Any]:
-    return [values[place] for place in members if values[place] is not None]
+    return [values[index] for index in members if values[index] is not None]
 
 
 def _is_measured(name: str) -> bool:
