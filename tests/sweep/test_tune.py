@@ -3,7 +3,7 @@ import shlex
 import shutil
 import signal
 import subprocess
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -134,6 +134,12 @@ def test_any_executor_will_do():
         table = tune(script(SQUARE), {"x": [0, 1, 3], "text": "$(touch x)"}, executor=executor)
     assert list(table.eval_square) == [0, 1, 9]
     assert run_info(table.id[0]).flags["text"] == "$(touch x)"
+
+
+def test_an_executor_that_refuses_every_run_does_not_hang_the_sweep():
+    (executor := ThreadPoolExecutor()).shutdown()
+    tune(script(SQUARE), {"x": [0, 1]}, executor=executor, workers=1)
+    assert list(ls_runs().status) == ["interrupted"] * 2
 
 
 def left_to_do(**options):

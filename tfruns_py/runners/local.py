@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tfruns_py.runners.runner import QueuedRun
@@ -46,18 +47,25 @@ class Pool:
         return futures
 
     def _start(self, run: QueuedRun, future: Future[Any]) -> None:
-        def finish(done: Future[Any]) -> None:
-            try:
-                self._slots.give_back(slot or {})
-                future.set_result(done.result())
-            except BaseException as error:  # noqa: BLE001 - the future's reader raises it
-                future.set_exception(error)
-
         try:
             if (slot := self._slots.take(run)) is None:
                 future.set_result(None)
                 return
             future.set_running_or_notify_cancel()
-            self._executor.submit(self._execute, run, slot).add_done_callback(finish)
-        except Exception as error:  # noqa: BLE001 - as from an executor that has been shut down
+            self._submit(run, slot).add_done_callback(partial(self._finish, slot, future))
+        except Exception as error:  # noqa: BLE001 - the future's reader raises it
+            future.set_exception(error)
+
+    def _submit(self, run: QueuedRun, slot: Slot) -> Future[Any]:
+        try:
+            return self._executor.submit(self._execute, run, slot)
+        except Exception:  # the executor is broken or shut down, and the next run needs the slot
+            self._slots.give_back(slot)
+            raise
+
+    def _finish(self, slot: Slot, future: Future[Any], done: Future[Any]) -> None:
+        try:
+            self._slots.give_back(slot)
+            future.set_result(done.result())
+        except BaseException as error:  # noqa: BLE001 - the future's reader raises it
             future.set_exception(error)
