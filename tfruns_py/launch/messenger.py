@@ -10,7 +10,6 @@ import json
 import math
 import os
 import signal
-import subprocess
 import sys
 import threading
 from collections import Counter
@@ -27,6 +26,7 @@ from tfruns_py.launch.ending import results_of
 from tfruns_py.lineage import find_run, record_of
 from tfruns_py.query import Run, read_run
 from tfruns_py.rundir import UNSUCCESSFUL, is_run
+from tfruns_py.runners import start_detached
 from tfruns_py.store import store_of
 from tfruns_py.text import brief, differences, span
 
@@ -82,15 +82,7 @@ def message_about(
     if not url:
         yield lambda _: None
         return
-    process = subprocess.Popen(
-        [sys.executable, "-c", _SLEEP],
-        cwd=Path(__file__).parents[2],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        bufsize=0,
-        start_new_session=True,
-    )
+    process = start_detached(_SLEEP, bufsize=0)
     run_dirs: list[Path] = []
 
     def tell(kind: str, value: Any) -> None:

@@ -4,7 +4,7 @@
 `background` outlives the caller, and `slurm` submits to a cluster.
 """
 
-from tfruns_py.runners.background import Background
+from tfruns_py.runners.background import Background, start_detached
 from tfruns_py.runners.local import Here, Pool
 from tfruns_py.runners.runner import (
     RELAYED_SIGNALS,

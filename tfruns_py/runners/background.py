@@ -23,6 +23,7 @@ from tfruns_py.runners.slots import QueuedSlots, Slot, Slots
 
 #: What the process does with the runs and its slots. It must be a function that can be pickled.
 Work = Callable[[Sequence[QueuedRun], Slots], object]
+_SERVE = f"from {__name__} import serve; serve()"
 
 
 class Background:
@@ -34,7 +35,8 @@ class Background:
     def submit(self, runs: Sequence[QueuedRun]) -> list[Future[Any]]:
         orders = pickle.dumps((os.getcwd(), self._work, runs, self._slots, self._queue))
         try:
-            worker = _start_worker(runs[0].paths.launcher_log)
+            with runs[0].paths.launcher_log.open("ab") as log:
+                worker = start_detached(_SERVE, stdout=log, stderr=log)
             assert worker.stdin
             with worker.stdin:  # if it is closed with no orders, the worker ends
                 launcher = Launcher.of(worker.pid)
@@ -47,19 +49,20 @@ class Background:
         return []
 
 
-def _start_worker(log: Path) -> "subprocess.Popen[bytes]":
-    """It has no terminal, and none of our descriptors, which SSH would wait for."""
-    with log.open("ab") as output:
-        worker = subprocess.Popen(
-            [sys.executable, "-c", f"from {__name__} import serve; serve()"],
-            cwd=Path(__file__).parents[2],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    threading.Thread(target=worker.wait, daemon=True).start()  # or it would stay as a zombie
-    return worker
+def start_detached(code: str, *args: str, **options: Any) -> "subprocess.Popen[bytes]":
+    """Run Python code in a process that outlives this one. `options` are those of `Popen`.
+
+    It has no terminal and inherits no file descriptors, since SSH would wait for them at logout.
+    """
+    process = subprocess.Popen(
+        [sys.executable, "-c", code, *args],
+        cwd=Path(__file__).parents[2],  # so that it imports this copy of the package
+        stdin=subprocess.PIPE,
+        start_new_session=True,
+        **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **options},
+    )
+    threading.Thread(target=process.wait, daemon=True).start()  # or it would stay as a zombie
+    return process
 
 
 def serve() -> None:

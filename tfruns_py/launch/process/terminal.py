@@ -19,6 +19,7 @@ from typing import TextIO
 
 from tfruns_py.collect import Transcript, WholeLines
 from tfruns_py.common import RunPaths, known_secrets, learn
+from tfruns_py.runners import start_detached
 
 _PIPE_BYTES, _SMALL_READ = 2**20, 2**15
 #: After so many reads with no wait, output is left to gather. To wake us slows each `print`.
@@ -80,20 +81,16 @@ class Channel:
         """Leave the rest to a process that outlives us, since to print with no reader is fatal."""
         target = _descriptor(self._target)
         with contextlib.suppress(OSError):
-            words = [str(self._transcript.paths.root), str(self.reader)]
-            heir = subprocess.Popen(
-                [sys.executable, "-c", f"from {__name__} import go_on; go_on()", *words],
-                cwd=Path(__file__).parents[3],
-                stdin=subprocess.PIPE,
+            relay = start_detached(
+                f"from {__name__} import relay_leftover_output; relay_leftover_output()",
+                str(self._transcript.paths.root),
+                str(self.reader),
                 stdout=target if target >= 0 else subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
                 pass_fds=[self.reader],
             )
-            threading.Thread(target=heir.wait, daemon=True).start()
-            assert heir.stdin
-            with heir.stdin:
-                heir.stdin.write(json.dumps(known_secrets()).encode())
+            assert relay.stdin
+            with relay.stdin:
+                relay.stdin.write(json.dumps(known_secrets()).encode())
 
     def _show(self, data: bytes, text: str) -> None:
         if self._target is None:
@@ -129,7 +126,7 @@ def open_channels(transcript: Transcript, echo: bool) -> Iterator[list[Channel]]
             channel.drain()
 
 
-def go_on() -> None:
+def relay_leftover_output() -> None:
     """In a process of its own, show and save what a script's leftover processes print.
 
     It reads the run's secrets from stdin, and the output from the descriptor that it is given.
