@@ -35,7 +35,7 @@ from tfruns_py.query import Run, Runs, load_runs, select_to_change
 from tfruns_py.rundir import UNDER_WAY, UNSUCCESSFUL, read_evaluations
 from tfruns_py.runners import Background, Gpus, QueuedRun, Slots
 from tfruns_py.store import fetch, new_id, store_of
-from tfruns_py.sweep.loop import ListedFlags, Trial, run_trials
+from tfruns_py.sweep.loop import ListedFlags, Loop, Trial
 from tfruns_py.tables import runs_frame
 from tfruns_py.text import brief
 from tfruns_py.workspace import snapshot_of_project
@@ -179,7 +179,7 @@ def _loop(
     job: Job, ids: list[str], place: Placement, queued: Sequence[QueuedRun], slots: Slots
 ) -> list[Run]:
     source = _Evaluations(job, ids, queued)
-    ended = run_trials(job, place, slots, source, lambda trial: queued[trial.number], queued)
+    ended = Loop(job, place, slots, source, lambda trial: queued[trial.number]).run(queued)
     for run in (run for run in ended if run.status == "completed"):  # and so is in its own run
         shutil.rmtree(job.store.root / f".{run.id.lstrip('.')}", ignore_errors=True)
     return ended

@@ -32,7 +32,7 @@ from tfruns_py.launch import (
 )
 from tfruns_py.query import Run, read_run
 from tfruns_py.rundir import StopRequest, ask_to_stop, load_lineage, read_journal
-from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Runner, Slots
+from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Slots
 from tfruns_py.text import brief, differences, span
 
 _POLL_SECONDS = 0.1
@@ -99,61 +99,53 @@ def first_results(run: Run) -> str:
     return " ".join(f"eval_{name}={brief(v, 4)}" for name, v in list(run.evaluation.items())[:2])
 
 
-def run_trials(
-    job: Job,
-    place: Placement,
-    slots: Slots,
-    source: FlagSource,
-    next_run: Callable[[Trial], QueuedRun],
-    prepared: Sequence[QueuedRun] = (),
-) -> list[Run]:
-    """Take a sweep to its end in this process. `job` is what all its runs have in common."""
-    is_local = place.slurm is None
-    echo = place.echo and is_local and slots.count == 1 and not place.executor
-    # Slurm takes all of a list at once, and holds back those that are too many.
-    is_list = not is_local and isinstance(source, ListedFlags)
-    most, limit = (None, place.workers) if is_list else (slots.count, None)
-    runner, notes = sweep_runner(place, slots, echo, limit), SweepNotes(job.store, str(job.sweep))
-    with writing_to_store(job):
-        loop = Loop(source, next_run, runner, notes, most, is_local)
-        return loop.run(not echo, prepared, str(place.notify))
-
-
 class Loop:
-    """Prepares a run for each of a source's trials, and submits up to `most` of them at a time.
+    """Prepares and submits a run for each trial, as slots become free.
 
-    If they are `on_this_machine`, and not on Slurm, a signal stops them and is then raised again.
+    `job` is what the runs have in common. Unless they are on Slurm, a stop signal is passed on to
+    them, and is raised again in this process once they have ended.
     """
 
     def __init__(
         self,
+        job: Job,
+        place: Placement,
+        slots: Slots,
         source: FlagSource,
         prepare: Callable[[Trial], QueuedRun],
-        runner: Runner,
-        notes: SweepNotes,
-        most: int | None,
-        on_this_machine: bool,
     ) -> None:
-        self._source, self._prepare, self._runner, self._notes = source, prepare, runner, notes
-        self._most, self._is_local = most or math.inf, on_this_machine
+        self._job, self._source, self._prepare = job, source, prepare
+        self._notes, self._notify = SweepNotes(job.store, str(job.sweep)), str(place.notify)
+        self._is_local = place.slurm is None
+        self._echo = place.echo and self._is_local and slots.count == 1 and not place.executor
+        # Slurm gets all the runs of a list at once, and itself limits how many run at a time.
+        is_array = not self._is_local and isinstance(source, ListedFlags)
+        self._most = math.inf if is_array else slots.count
+        self._runner = sweep_runner(place, slots, self._echo, place.workers if is_array else None)
         self._progress = Progress(source)
         self._under_way: dict[Future[Any], tuple[Trial, QueuedRun]] = {}
         self._runs: dict[int, Run] = {}
-        self._is_proven, self._flags_read_at = not on_this_machine, math.inf
+        self._is_proven, self._flags_read_at = not self._is_local, math.inf
         #: The signals that have come, and how many of them have been passed on.
         self._signals: list[int] = []
         self._passed_on = 0
         self._error: TfrunsError | None = None
 
-    def run(self, shows_bar: bool, prepared: Sequence[QueuedRun], notify: str) -> list[Run]:
-        """Returns the runs in the order of their trials.
+    def run(self, prepared: Sequence[QueuedRun] = ()) -> list[Run]:
+        """Run the sweep to its end, and return its runs in the order of their trials.
 
-        Of the runs that were `prepared` in advance, those that never start are called off.
+        Runs that were `prepared` in advance and never start are called off.
         """
-        bar = self._progress.bar() if shows_bar else contextlib.nullcontext()
+        bar = contextlib.nullcontext() if self._echo else self._progress.bar()
         facts = SweepFacts(self._source.size, self._source.goal)
-        message = message_about(notify, [run.run_dir for run in prepared], facts)
-        with self._handling_signals(), self._notes.looping(), message as mention, bar:
+        message = message_about(self._notify, [run.run_dir for run in prepared], facts)
+        with (
+            writing_to_store(self._job),
+            self._handling_signals(),
+            self._notes.looping(),
+            message as mention,
+            bar,
+        ):
             while self._submit_more(mention) or self._under_way:
                 self._pass_on_stops()
                 self._progress.running(sum(future.running() for future in self._under_way))
@@ -179,9 +171,8 @@ class Loop:
     def why_stopped(self) -> str | None:
         """Why no more runs start."""
         if self._signals:
-            return (
-                f"Stopped by {signal.Signals(self._signals[0]).name.replace('SIGINT', 'Ctrl-C')}."
-            )
+            name = signal.Signals(self._signals[0]).name.replace("SIGINT", "Ctrl-C")
+            return f"Stopped by {name}."
         return str(self._error) if self._error else self._notes.why_stopped
 
     def _submit_more(self, mention: Callable[[Path], None]) -> bool:

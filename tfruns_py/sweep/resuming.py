@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tfruns_py.common import CODE_ENDINGS, Request, RunPaths, mask_command, saved_request
 from tfruns_py.display import counted, notice, warn
@@ -19,14 +19,9 @@ from tfruns_py.sweep.combinations import Point, Space, comparable
 from tfruns_py.workspace import real_paths
 
 
-class _Earlier(NamedTuple):
-    paths: RunPaths
-    request: Request
-
-
 def still_to_do(job: Job, chosen: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """The combinations with no completed run."""
-    done = Counter(comparable(run.request.flags) for run in _earlier_runs(job, ["completed"]))
+    done = Counter(map(comparable, _earlier_runs(job, ["completed"]).values()))
     left = []
     for flags in chosen:
         done[key := comparable(flags)] -= 1
@@ -39,17 +34,17 @@ def still_to_do(job: Job, chosen: Sequence[dict[str, Any]]) -> list[dict[str, An
 def earlier_trials(job: Job, space: Space) -> dict[Point, Run]:
     """The completed and pruned runs whose flags lie in `space`: the latest at each point."""
     found = {
-        point: earlier
-        for earlier in _earlier_runs(job, ["completed", "pruned"])
-        if (point := space.point_of(earlier.request.flags)) is not None
+        point: run_dir
+        for run_dir, flags in _earlier_runs(job, ["completed", "pruned"]).items()
+        if (point := space.point_of(flags)) is not None
     }
     notice(f"Going on from {counted(len(found), 'earlier trial')} of {job.script}.")
-    return {point: read_run(earlier.paths.root) for point, earlier in found.items()}
+    return {point: read_run(run_dir) for point, run_dir in found.items()}
 
 
-def _earlier_runs(job: Job, statuses: Collection[str]) -> list[_Earlier]:
+def _earlier_runs(job: Job, statuses: Collection[str]) -> dict[Path, dict[str, Any]]:
     """The fresh runs of the job's command, oldest first. It needs no index, as on a node."""
-    store, work, found = job.store, _work(job.masked_command, job.request), []
+    store, work, found = job.store, _work(job.masked_command, job.request), {}
     there = make_query(Column("script") == job.script, Column("status").isin(statuses))
     store.fetch_chosen(Selection(store, there).folders, lambda name: name.endswith("/request.json"))
     for paths in (RunPaths(store.root / name) for name in sorted(subfolders(store.root))):
@@ -63,8 +58,8 @@ def _earlier_runs(job: Job, statuses: Collection[str]) -> list[_Earlier]:
                 and list(record.built_on) == list(job.built_on)
                 and _is_of(job, request)
             ):
-                found.append(_Earlier(paths, request))
-    return _not_stale(job, found)
+                found[paths.root] = request.flags
+    return {run_dir: found[run_dir] for run_dir in _not_stale(job, found)}
 
 
 def _work(command: list[str], request: Request) -> Hashable:
@@ -79,17 +74,17 @@ def _is_of(job: Job, request: Request) -> bool:
     return not os.path.exists(folder) or folder.samefile(job.project)
 
 
-def _not_stale(job: Job, runs: list[_Earlier]) -> list[_Earlier]:
+def _not_stale(job: Job, run_dirs: Collection[Path]) -> list[Path]:
     """A run whose code cannot be found here was of another project."""
     checker, fresh, changed, unknown = Checker(Path(job.project)), [], set(), set()
-    for run in runs:
-        changes = checker.changes(run.paths.root)
+    for run_dir in run_dirs:
+        changes = checker.changes(run_dir)
         changed |= changes.trained
         if not (changes.trained or any(name.endswith(CODE_ENDINGS) for name in changes.unknown)):
-            fresh.append(run)
+            fresh.append(run_dir)
             unknown |= changes.unknown
     if changed:
-        stale = counted(len(runs) - len(fresh), "earlier run")
+        stale = counted(len(run_dirs) - len(fresh), "earlier run")
         notice(f"{stale} will not count, since {listed(sorted(changed), 5)} changed.")
     if unknown:
         warn(f"It is not known whether {listed(sorted(unknown), 5)} changed since those ran.")

@@ -32,7 +32,7 @@ from tfruns_py.rundir import UNSUCCESSFUL, Tags
 from tfruns_py.runners import Background, Gpus, QueuedRun, Slots, waits_for
 from tfruns_py.store import new_id
 from tfruns_py.sweep.combinations import Space, Sweep
-from tfruns_py.sweep.loop import FlagSource, ListedFlags, Trial, run_trials
+from tfruns_py.sweep.loop import FlagSource, ListedFlags, Loop, Trial
 from tfruns_py.sweep.resuming import earlier_trials, still_to_do
 from tfruns_py.sweep.search import Expression, Search, curve_of, objective_of
 from tfruns_py.tables import runs_frame
@@ -232,7 +232,7 @@ def _loop(
         from tfruns_py.sweep.study import StudiedFlags
 
         source = StudiedFlags(search)
-    runs = run_trials(plan.job, plan.placement, slots, source, next_run, prepared)
+    runs = Loop(plan.job, plan.placement, slots, source, next_run).run(prepared)
     if search and (mistake := search.mistake([*search.earlier.values(), *runs])):
         raise ColumnError(f"{mistake} With the right name, resume goes on from these runs.")
     return runs
