@@ -10,7 +10,6 @@ The `messenger` tells the user that they have ended.
 
 from tfruns_py.launch.control import (
     follow_output,
-    stop_runs,
     stop_selection,
     to_wait_for_in,
     wait_for_selection,

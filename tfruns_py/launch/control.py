@@ -73,7 +73,7 @@ def stop_runs(
     return stop_selection(select_to_change(runs, runs_dir=runs_dir), grace)
 
 
-def stop_selection(selection: Selection, grace: float = GRACE_SECONDS) -> list[str]:
+def stop_selection(selection: Selection, grace: float) -> list[str]:
     refuse_on_windows()
     if not grace >= 0:
         raise TfrunsError(f"grace must be a number of seconds, not {grace!r}.")
@@ -90,11 +90,9 @@ def stop_selection(selection: Selection, grace: float = GRACE_SECONDS) -> list[s
         if _is_trial(run) and run["sweep"] not in scripts
     ]
     # The queued go first, or they would take the places of those that are stopped.
-    own = sorted(
-        (run for run in live if not _is_trial(run)), key=lambda run: run.status != "queued"
-    )
+    queued_first = sorted(live, key=lambda run: run.status != "queued")
     asked = []
-    for paths in (RunPaths(run.run_dir) for run in own):
+    for paths in [RunPaths(run.run_dir) for run in queued_first if not _is_trial(run)]:
         try:
             _ask(paths, grace)
             asked.append(paths)

@@ -9,7 +9,6 @@ import re
 import shlex
 import signal
 from collections import defaultdict
-from collections.abc import Iterator
 
 from tfruns_py.common import RunPaths, mask_message
 from tfruns_py.display import counted
@@ -62,17 +61,14 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
         cause = signal.SIGINT
     if cause in STOP_SIGNALS or (asked and not cause and (not message or asked != [signal.SIGINT])):
         name = (cause or asked[-1]).name.replace("SIGINT", "Ctrl-C")
-        why = last_words(paths)
-        return Ending(
-            "interrupted", f"Stopped by {name}{f': {why}' if why else '.'}", traceback, code
-        )
+        end = f": {why}" if (why := last_words(paths)) else "."
+        return Ending("interrupted", f"Stopped by {name}{end}", traceback, code)
     if cause and cause.name == "SIGKILL":
         return Ending("killed", "Killed by SIGKILL, as when memory runs out.", exit_code=code)
     if cause and code < 0:
         return Ending("failed", f"Crashed with {cause.name}.", exit_code=code)
-    return Ending(
-        "failed", message or f"Exited with code {code}.{_last_line(paths)}", traceback, code
-    )
+    message = message or f"Exited with code {code}.{_last_line(paths)}"
+    return Ending("failed", message, traceback, code)
 
 
 def ending_of_exception(error: BaseException) -> Ending:
@@ -123,7 +119,7 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
     flags = counted(len(run.flags), "flag") if run.flags else "no flags"
     sentences = [f"{start}: {flags}, {', '.join(shown[:_MOST_RESULTS]) or 'no metrics'}{more}."]
 
-    paths = RunPaths(run.run_dir)
+    paths, is_completed = RunPaths(run.run_dir), run.status == "completed"
     sentences += _taken_from_others(paths, job)
     is_printed = bool(printed_files(paths, event_files(paths.root)))
     not_taken = read_printed_notes(paths).not_taken if is_printed or not run.metrics else {}
@@ -133,13 +129,9 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
     elif request.metrics:
         reason = "is not used, since the run logged curves" if run.metrics else "matched no number"
         sentences.append(f"--metric {reason}.")
-    elif not (results or not_taken) and run.status == "completed" and "output" in request.capture:
+    elif not (results or not_taken) and is_completed and "output" in request.capture:
         sentences.append(_NO_METRICS)
-    if (
-        not (run.flags or is_evaluation)
-        and run.status == "completed"
-        and "flags" in request.capture
-    ):
+    if not (run.flags or is_evaluation) and is_completed and "flags" in request.capture:
         sentences.append(_NO_FLAGS)
     if not_taken:
         name, pattern = next(iter(not_taken.items()))
@@ -150,7 +142,7 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
     return " ".join(sentences)
 
 
-def _taken_from_others(paths: RunPaths, job: Job) -> Iterator[str]:
+def _taken_from_others(paths: RunPaths, job: Job) -> list[str]:
     """A sentence on the files that it has read of runs that it was not told to build on."""
     by_writer = defaultdict(list)
     for read in sorted(load_lineage(paths).reads or (), key=lambda read: not read.is_checkpoint):
@@ -158,7 +150,7 @@ def _taken_from_others(paths: RunPaths, job: Job) -> Iterator[str]:
             by_writer[read.written_by].append(read.path)
     told = [f"{listed(own, 2)} from run {name}" for name, own in by_writer.items()]
     more = f", and files of {counted(len(told) - 2, 'more run')}" if len(told) > 2 else ""
-    yield from [f"It read {' and '.join(told[:2])}{more}."] if told else []
+    return [f"It read {' and '.join(told[:2])}{more}."] if told else []
 
 
 def results_of(run: Run) -> dict[str, float]:

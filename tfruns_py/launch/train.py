@@ -146,9 +146,8 @@ def start_job(
     job: Job, place: Placement, on_start: Callable[[Path], None] | None = None
 ) -> Outcome:
     _check(place, job)
-    source = (
-        None if place.starts_at_once else snapshot_of_project(Path(job.project), job.script_file)
-    )
+    project = Path(job.project)
+    source = None if place.starts_at_once else snapshot_of_project(project, job.script_file)
     return submit(prepare_run(job, source), place, on_start)
 
 
@@ -185,9 +184,7 @@ def start_reruns(runs: Sequence[Run], how: Repeat, place: Placement) -> Iterator
     if place.is_detached or not waits_for(place.slurm or {}):
         ids = {run.id for run in runs}
         for run in runs:
-            if not ids.isdisjoint(
-                [*record_of(run.run_dir).needs, *run.properties.get("read_from", ())]
-            ):
+            if ids & {*record_of(run.run_dir).needs, *run.properties.get("read_from", ())}:
                 raise TfrunsError(f"Run {run.id} needs another of these, so wait for each in turn.")
     oldest_first = sorted(runs, key=lambda run: (run["start"] is None, run["start"] or 0))
     for number, first in enumerate(oldest_first, 1):

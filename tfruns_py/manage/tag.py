@@ -81,9 +81,8 @@ class Change:
         """Says by each run's id whether it is now any different."""
         learn_environment()
         runs, changed = _loaded(run_dirs), {}
-        if (self.flags or self.properties) and (
-            live := [r.id for r in runs if r.status in UNDER_WAY]
-        ):
+        live = [run.id for run in runs if run.status in UNDER_WAY]
+        if live and (self.flags or self.properties):
             raise TfrunsError(
                 f"Only a run that has ended can be corrected: wait for {listed(live)}."
             )

@@ -72,9 +72,8 @@ def serve() -> None:
     folder, work, runs, slots, queue = pickle.load(sys.stdin.buffer)
     os.chdir(folder)
     print_warnings_plainly()
+    launcher = Launcher.of(os.getpid())
     try:
-        work(
-            runs, QueuedSlots(slots, Launcher.of(os.getpid()), len(runs)) if queue else Slots(slots)
-        )
+        work(runs, QueuedSlots(slots, launcher, len(runs)) if queue else Slots(slots))
     except TfrunsError as error:
         notice(str(error))

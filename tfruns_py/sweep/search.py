@@ -95,14 +95,12 @@ def objective_of(maximize: Expression, minimize: Expression) -> Measure | None:
         )
     if maximize is None and minimize is None:
         return None
-    option, given, sign = (
-        ("minimize", minimize, -1) if maximize is None else ("maximize", maximize, 1)
-    )
+    option, given = ("minimize", minimize) if maximize is None else ("maximize", maximize)
     order = _only(option, given)
     if order.decreasing is not None:
         raise QueryError(f"{option} says which way is better, so leave out asc and desc.")
     _parsed(order.column)
-    return Measure(order.column, sign)
+    return Measure(order.column, -1 if maximize is None else 1)
 
 
 def curve_of(prune: Expression, objective: Measure | None, store: Store) -> Measure | None:

@@ -76,10 +76,8 @@ class StudiedFlags:
 
     @property
     def standing(self) -> str:
-        goal = self._search.objective
-        return (
-            f"best {goal.show(self._best * goal.sign)}" if goal and self._best is not None else ""
-        )
+        goal, best = self._search.objective, self._best
+        return f"best {goal.show(best * goal.sign)}" if goal and best is not None else ""
 
     def ask(self) -> Trial | None:
         number, first, space = self._asked, self._search.first, self._search.space

@@ -34,12 +34,9 @@ def stop_strays(run_dir: Path, spare_detached: bool = False) -> None:
     strays = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            is_its = process.environ().get(RUN_DIR_VARIABLE) == str(run_dir)
-            if (
-                is_its
-                and process.pid != os.getpid()
-                and not (spare_detached and _is_detached(process))
-            ):
+            if process.environ().get(RUN_DIR_VARIABLE) != str(run_dir):
+                continue
+            if process.pid != os.getpid() and not (spare_detached and _is_detached(process)):
                 strays.append(process)
     stop_processes(strays, grace=5)
 

@@ -111,9 +111,7 @@ def open_channels(transcript: Transcript, echo: bool) -> Iterator[list[Channel]]
     targets: list[TextIO | None] = [sys.stdout, sys.stderr] if echo else [None]
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
-        if hasattr(sys.stdout, "buffer") and os.path.sameopenfile(
-            *map(_descriptor, (sys.stdout, sys.stderr))
-        ):
+        if os.path.sameopenfile(_descriptor(sys.stdout), _descriptor(sys.stderr)):
             del targets[1:]
     channels = [Channel(targets[0], WholeLines(transcript) if targets[1:] else transcript)]
     channels += [Channel(target, transcript) for target in targets[1:]]

@@ -32,9 +32,8 @@ def read(file: Path) -> Iterator[ToolRun]:
     tool_run.signature = repr(tool_run.flags)
     first_place = str(hydra["runtime"].get("output_dir"))  # should the folder have been renamed
     if launch := _LAUNCH.search(folder.as_posix()) or _LAUNCH.search(first_place):
-        tool_run.record["start"] = datetime.strptime(
-            launch[1] + launch[2], "%Y-%m-%d%H-%M-%S"
-        ).timestamp()
+        start = datetime.strptime(launch[1] + launch[2], "%Y-%m-%d%H-%M-%S")
+        tool_run.record["start"] = start.timestamp()
     if sweep := next((f for f in folder.parents[:3] if (f / "multirun.yaml").is_file()), None):
         tool_run.record["sweep"] = "/".join(sweep.parts[-2:])
     yield tool_run

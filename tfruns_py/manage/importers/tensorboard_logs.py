@@ -64,9 +64,8 @@ def read(top: Path, files: list[Path]) -> Iterator[ToolRun]:
 
 def with_curves(scratch: Path, tool_run: ToolRun) -> ToolRun:
     events = [file for file in tool_run.files if EVENTS in file.name]
-    tool_run.curves, _ = read_curves(
-        Path(os.path.commonpath([tool_run.folder, *events])), events, True
-    )
+    root = Path(os.path.commonpath([tool_run.folder, *events]))
+    tool_run.curves, _ = read_curves(root, events, True)
     return tool_run.with_curves_in(scratch)
 
 

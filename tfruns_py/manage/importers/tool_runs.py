@@ -241,10 +241,7 @@ class MergedRun:
         return {f: c for f, c in self.curves.items() if not (f in sizes or is_outgrown(f))}
 
 
-def merge(
-    run: list[ToolRun],
-    top: Path,
-) -> MergedRun:
+def merge(run: list[ToolRun], top: Path) -> MergedRun:
     """One run, of what several tools logged of it below `top`."""
     first = run[0]
     folder = min(t.folder for t in run if first.folder.is_relative_to(t.folder))

@@ -90,9 +90,7 @@ class _Reader:
                 case "environment" if record.environment.code_path:
                     tool_run.record["script"] = record.environment.code_path
                 case "config":
-                    tool_run.withdrawn |= dict.fromkeys(
-                        _change(tool_run.flags, record.config), "flags"
-                    )
+                    _change_flags(tool_run, record.config)
                 case "summary":
                     gone = map(_result_name, _change(self.summary, record.summary))
                     tool_run.withdrawn |= dict.fromkeys(gone, "evaluation")
@@ -161,13 +159,17 @@ def _start(run: Any) -> float:
 
 def _describe(tool_run: ToolRun, run: Any) -> None:
     tool_run.id = run.run_id
-    tool_run.withdrawn |= dict.fromkeys(_change(tool_run.flags, run.config), "flags")
+    _change_flags(tool_run, run.config)
     tool_run.record.setdefault("start", _start(run))
     said = {"name": run.display_name, "host": run.host, "tags": list(run.tags)}
     said |= {"sweep": run.sweep_id, "git_commit": run.git.commit}
     facts = {"project": run.project, "group": run.run_group, "notes": run.notes}
     for known, new in ((tool_run.record, said), (tool_run.properties, facts)):
         known |= {name: value or known.get(name, value) for name, value in new.items()}
+
+
+def _change_flags(tool_run: ToolRun, config: Any) -> None:
+    tool_run.withdrawn |= dict.fromkeys(_change(tool_run.flags, config), "flags")
 
 
 def _change(values: dict[str, Any], change: Any) -> list[str]:
