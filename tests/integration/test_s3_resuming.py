@@ -150,7 +150,7 @@ def test_nor_does_one_that_learns_of_the_other_as_it_fetches_the_run(machine, sp
 
     machine("b")
     with monkeypatch.context() as patch:
-        patch.setattr("tfruns_py.launch.again.close_abandoned", be_overtaken)
+        patch.setattr("tfruns_py.launch.resuming.close_abandoned", be_overtaken)
         with pytest.raises(TfrunsError, match=r"is (queued|running)|another process"):
             resume_run(first.id)
     machine("c"), cut_power(others[0])

@@ -49,11 +49,11 @@ from tfruns_py.common import (
 )
 from tfruns_py.display import notice, warn
 from tfruns_py.errors import StoreError, listed
-from tfruns_py.launch.again import flags_to_replay
 from tfruns_py.launch.ending import closing_line, ending_of_exception, ending_of_process
 from tfruns_py.launch.job import Job, build_environment, load_job
 from tfruns_py.launch.prepare import previous_record, writing_to_store
 from tfruns_py.launch.process.script import Exit, deferring_signals, run_process
+from tfruns_py.launch.resuming import flags_to_replay
 from tfruns_py.launch.sweep_notes import SweepNotes
 from tfruns_py.launch.watch import Watch
 from tfruns_py.lineage import scripts_of

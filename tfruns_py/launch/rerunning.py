@@ -1,4 +1,4 @@
-"""What a rerun is to read, and what to tell the user of how that differs from the first time."""
+"""Step 1 for `rerun`: makes the new run's job, and warns of what differs from the first run."""
 
 import os
 import shlex
@@ -7,15 +7,75 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.collect import files_named, written_in_project
-from tfruns_py.common import RunPaths
+from tfruns_py.common import RunPaths, StrPath, find_name, flatten, is_masked
 from tfruns_py.display import notice, warn
-from tfruns_py.errors import listed
-from tfruns_py.launch.job import Job
+from tfruns_py.errors import TfrunsError, listed
+from tfruns_py.launch.job import FlagsGiven, Job, given_flags
+from tfruns_py.launch.saved_job import flag_set_by, saved_job
 from tfruns_py.lineage import Checker, find_run, record_of, stages_of
 from tfruns_py.query import Column, Run, Selection, make_query, read_run
-from tfruns_py.rundir import load_lineage, read_evaluations
+from tfruns_py.rundir import (
+    is_resume_flag,
+    load_lineage,
+    load_record,
+    read_evaluations,
+    read_journal,
+)
 from tfruns_py.store import store_of
 from tfruns_py.text import exact
+from tfruns_py.workspace import Snapshot, snapshot_of_project, snapshot_of_run
+
+
+def rerun_job(
+    first: Run, flags: FlagsGiven, current: bool, python: StrPath | None
+) -> tuple[Job, Snapshot]:
+    """The job and the source of a new run that repeats this one from its beginning.
+
+    The source is the run's own, or else the project's `current` one.
+    """
+    paths, changes = RunPaths(first.run_dir), flatten(given_flags(flags))
+    job, journal = saved_job(first, changes, python, "rerun"), read_journal(paths)
+    project = Path(job.project)
+    if not (current or first.provenance.source):
+        raise TfrunsError(f"Run {first.id} has no saved source, so it cannot be rerun.")
+    if current and job.script_file and not job.script_file.is_file():
+        raise TfrunsError(f"There is no {job.script} in {project} now, to run again.")
+    changed = [find_name(name, first.flags) for name in changes]
+    saved = {  # as they were parsed, or `lr *= 4` would apply twice
+        name: value
+        for name, value in journal.parsed_flags.items()
+        if name not in changed and not is_masked(name, value) and first.id not in repr(value)
+    }
+    # An alias could stand for any of them.
+    job = replace(job, request=job.request._replace(saved_flags=saved if all(changed) else None))
+    if load_record(paths).earlier_attempts:
+        job = _from_the_beginning(job, paths, changes)
+    job = replace(job, parent=first.id, isolate=True, shown=shown_again(first, job, changes))
+    if current:
+        return on_todays_runs(first, job), snapshot_of_project(project, job.script_file)
+    warn_of_changed_inputs(first, job)
+    return job, snapshot_of_run(paths, project)
+
+
+def _from_the_beginning(job: Job, paths: RunPaths, changes: dict[str, Any]) -> Job:
+    """The job of a resumed run, less all that told it where to go on from."""
+    journal, first = read_journal(paths), load_record(paths).earlier_attempts[0]
+    # Earlier releases did not save the length of the first attempt's command.
+    told = (n for n, w in enumerate(job.command) if find_name(flag_set_by(w), journal.resume_flags))
+    count = first.command_length or next(told, len(job.command))
+    added: list[list[str]] = []
+    for word in job.command[count:]:
+        added.append([word]) if flag_set_by(word) or not added else added[-1].append(word)
+    command = job.command[:count]
+    for words in added:
+        name, value = flag_set_by(words[0]), words[-1].rpartition("=")[2]
+        command += [] if is_resume_flag(name, value, journal.written) else words
+    asked = {
+        name: value
+        for name, value in job.request.flags.items()
+        if name in changes or not find_name(name, journal.resume_flags)
+    }
+    return replace(job.with_flags(asked), command=command)
 
 
 def shown_again(first: Run, job: Job, changes: dict[str, Any]) -> list[str]:
@@ -69,6 +129,14 @@ def _is_of_its_seed(first: Run, writer: str) -> bool:
     theirs = read_run(paths.root)
     alike = Selection(store, make_query(Column("script") == theirs["script"])).limited(1).runs()
     return theirs.flags.get("seed") == seed and any(run.flags.get("seed") != seed for run in alike)
+
+
+def compare_flags(first: Run, job: Job, run: Run) -> None:
+    """Warn of the flags that a rerun was to keep, and that have other values."""
+    was, now = first.flags, run.flags
+    saved = was.keys() & now.keys() & (job.request.saved_flags or {}).keys()
+    if moved := sorted(n for n in saved if repr(now[n]) != repr(was[n]).replace(first.id, run.id)):
+        warn(f"The flags {listed(moved)} differ from those of run {first.id}.")
 
 
 def say_what_is_left(first: Run, again: Run) -> None:

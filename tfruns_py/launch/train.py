@@ -9,11 +9,11 @@ from typing import Any
 from tfruns_py.common import StrPath
 from tfruns_py.display import notice
 from tfruns_py.errors import RunFailed, TfrunsError
-from tfruns_py.launch.again import compare_flags, prepare_attempt, rerun_job, resume_job
 from tfruns_py.launch.execute import Outcome
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, Options, Script, make_job, options_from
 from tfruns_py.launch.prepare import building_on, evaluated, prepare_run
-from tfruns_py.launch.rerunning import say_what_is_left
+from tfruns_py.launch.rerunning import compare_flags, rerun_job, say_what_is_left
+from tfruns_py.launch.resuming import prepare_attempt, resume_job
 from tfruns_py.launch.submit import Placement, submit
 from tfruns_py.lineage import record_of
 from tfruns_py.printed import Patterns

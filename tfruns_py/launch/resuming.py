@@ -1,0 +1,160 @@
+"""Step 1 for `resume_run`: makes the job of a run's next attempt, and queues that attempt."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tfruns_py.collect import (
+    back_up,
+    clear_hidden_runs,
+    close_abandoned,
+    close_and_publish,
+    continued,
+    drop_backup,
+    note_open,
+    run_lock,
+    secret_options,
+)
+from tfruns_py.common import (
+    RunPaths,
+    StrPath,
+    find_name,
+    flatten,
+    is_masked,
+    saved_request,
+    without_stamps,
+    write_privately,
+)
+from tfruns_py.display import warn
+from tfruns_py.errors import TfrunsError
+from tfruns_py.launch.job import FlagsGiven, Job, given_flags, words_of
+from tfruns_py.launch.prepare import enqueue, queued_here, writing_to_store
+from tfruns_py.launch.saved_job import flag_set_by, saved_job
+from tfruns_py.query import Run, as_recorded, corrections_of, read_run
+from tfruns_py.rundir import (
+    LIVE,
+    UNDER_WAY,
+    Record,
+    current_job,
+    current_record,
+    last_heard,
+    load_record,
+    read_journal,
+    restart_count,
+    save_heartbeat,
+    withdraw_lapsed,
+)
+from tfruns_py.runners import QueuedRun
+from tfruns_py.store import is_archived
+from tfruns_py.workspace import files_with_secrets, snapshot_of_project, snapshot_of_run
+
+_SHORTEST_MADE_UP_NAME = 6
+
+
+def resume_job(
+    run: Run, flags: FlagsGiven, args: Sequence[object], force: bool, python: StrPath | None
+) -> Job:
+    """The job of a run's next attempt."""
+    paths, words, changes = RunPaths(run.run_dir), words_of(args), flatten(given_flags(flags))
+    if is_archived(paths.root):
+        raise TfrunsError(f"Run {run.id} is in the archive. Restore it first.")
+    if "--help" in words:
+        raise TfrunsError("--help would stay in the run's command. Ask the script itself for help.")
+    if run.status in LIVE:
+        _refuse_if_live(paths, force)
+    elif paths.open_note.exists():  # which may take its last attempt out
+        close_and_publish(paths)
+        run = as_recorded(read_run(paths.root))
+    job = saved_job(run, changes, python, "resumed")
+
+    # What is asked for now comes before what was asked for then.
+    typed = [name for word in words if (name := flag_set_by(word))]
+    typed = [n if find_name(n, run.flags) else re.sub(r"^no[-_]?", "", n) for n in typed]
+    asked = {n: v for n, v in job.request.flags.items() if n in changes or not find_name(n, typed)}
+    changed = [find_name(name, run.flags) for name in (*changes, *typed)]
+    replayed = flags_to_replay(paths) if all(changed) else {}  # an alias could stand for any
+    replayed = replayed and {name: v for name, v in replayed.items() if name not in changed}
+    request = job.request._replace(flags=asked, saved_flags=replayed)
+
+    command = job.command if job.command[-len(words) :] == words else [*job.command, *words]
+    secrets = [*job.secret_options, *secret_options(["", *words], request.script or "")]
+    return replace(job, request=request, command=command, secret_options=secrets, is_resumed=True)
+
+
+def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
+    """Queue a run's next attempt, or raise if the run is live. Of two processes, one succeeds."""
+    paths, store, project = RunPaths(run.run_dir), job.store, Path(job.project)
+    seen = load_record(paths).began
+    clear_hidden_runs(store)
+    with writing_to_store(job), run_lock(paths):
+        _refuse_if_live(paths, force)
+        if close_abandoned(paths, _as_ended(paths)):
+            store.publish(paths.root)
+        store.fetch(paths.root, lambda _: True)
+        job.learn_secrets()
+        source = snapshot_of_run(paths, project)  # which teaches us the secrets in it
+        if not (source or paths.snapshot.exists()):
+            warn(f"Run {run.id} has no saved source, so it takes the project's as it is now.")
+            source = snapshot_of_project(project, job.script_file)
+        for file, content in files_with_secrets(paths, project).items():
+            write_privately(file, content)
+        _refuse_if_live(paths, force)  # as a fetch may have shown it to be
+        is_as_seen = load_record(paths).began == seen
+        withdraw_lapsed(paths, corrections_of(run))
+        back_up(paths)
+        record = continued(_as_ended(paths), queued_here(job))
+        try:
+            if not (is_as_seen and store.take_over(paths.root, record)):
+                raise TfrunsError(f"Run {paths.id} has just been resumed by another process.")
+        except BaseException:
+            drop_backup(paths)
+            raise
+        note_open(paths)
+        save_heartbeat(paths)
+        return enqueue(job, paths, record, source)
+
+
+def flags_to_replay(paths: RunPaths) -> dict[str, Any] | None:
+    """The first attempt's values that a script may make up anew: seeds, and names for its output.
+
+    Other defaults are meant to change, as the device and the latest checkpoint do.
+    """
+    if (replayed := saved_request(paths).saved_flags) is not None:
+        return replayed
+    journal = read_journal(paths)
+
+    def is_a_name(value: Any) -> bool:
+        is_text = isinstance(value, str) and len(value) >= _SHORTEST_MADE_UP_NAME
+        return is_text and (value != without_stamps(value) or value in str([*journal.written]))
+
+    flags = journal.parsed_flags
+    made_up = [name for name, value in flags.items() if "seed" in name.lower() or is_a_name(value)]
+    return {n: flags[n] for n in made_up if not is_masked(n, flags[n])} if flags else None
+
+
+def _refuse_if_live(paths: RunPaths, force: bool) -> None:
+    record = current_record(paths)
+    if _is_this_jobs(record):
+        return
+    if record.status in UNDER_WAY:
+        raise TfrunsError(f"Run {paths.id} is {record.status}. Wait for it, or stop it first.")
+    if record.status == "unknown" and not force:
+        raise TfrunsError(
+            f"Run {paths.id} has gone silent on {record.host}, and may still be running there. If"
+            " you know that it is not, pass force=True or --force."
+        )
+
+
+def _is_this_jobs(record: Record) -> bool:
+    """Whether it is the run of the Slurm job that we are in, from before that was requeued."""
+    return bool(restart_count() and record.job and record.job == current_job().get("job"))
+
+
+def _as_ended(paths: RunPaths) -> Record:
+    """The record of a run that we know to be over, whatever its status says."""
+    if (record := current_record(paths)).status not in LIVE:
+        return record
+    status = "interrupted" if record.status == "queued" else "killed"
+    return replace(record, status=status, end=last_heard(paths, record))
