@@ -1,11 +1,12 @@
 """The one way to start a run, in three steps.
 
-1. `prepare` makes the run's directory, with its `job`. `again` does so for a rerun or a resume.
+1. `prepare` makes the run's directory, with its `job`. `rerunning` and `resuming` make that job
+   from a `saved_job`.
 2. `submit` hands that directory to a runner.
 3. `execute` takes the run through its life, with `watch`, `process` and `ending`.
 
-`train` and `block` have the public functions. `control` stops or awaits runs, whoever started them.
-The `messenger` tells the user that they have ended.
+`train` and `block` have the public functions. `control` stops runs or waits for them.
+`messenger` notifies the user when they have ended.
 """
 
 from tfruns_py.launch.control import (

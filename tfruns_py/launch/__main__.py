@@ -1,4 +1,4 @@
-"""What a task of a Slurm job array runs on its node: it executes the run that has its number."""
+"""The program of a Slurm task: executes the run that has this task's index in the job array."""
 
 import contextlib
 import sys
@@ -12,7 +12,7 @@ from tfruns_py.runners import WARNING_SIGNALS, run_of_this_task
 
 run = run_of_this_task(Path(sys.argv[1]))
 if restart_count() and load_record(run.paths).job == current_job()["job"]:
-    with contextlib.suppress(FileNotFoundError):  # which the last attempt may not have given back
+    with contextlib.suppress(FileNotFoundError):  # the last attempt has already returned the job
         give_job_back(run.paths)
 # Slurm's warning of the time limit may come when there is no script to pass it on to.
 with signal_handlers(dict.fromkeys(WARNING_SIGNALS, lambda *_: None)):

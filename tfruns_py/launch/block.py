@@ -1,4 +1,4 @@
-"""A run in the caller's own process, for notebooks."""
+"""`start_run`: records a `with` block in the caller's own process as a run, as in a notebook."""
 
 import contextlib
 import os
@@ -71,7 +71,11 @@ def _tracking(job: Job, on_entry: Callable[[], object]) -> Iterator[Run]:
             with attempt(job, queued.paths, {}) as this:
                 run = evaluated(job) if is_evaluation else this.as_it_is()
                 this.watch.follow(os.getpid())
-                with recording(this.paths) as recorder, _surroundings(this), _inside(recorder):
+                with (
+                    recording(this.paths) as recorder,
+                    _streams_and_variables(this),
+                    _in_workspace(recorder),
+                ):
                     with recorder.guard("the start of the run"):
                         recorder.note_flags(flags)
                         recorder.note_taken(flags)
@@ -88,8 +92,11 @@ def _tracking(job: Job, on_entry: Callable[[], object]) -> Iterator[Run]:
 
 
 @contextlib.contextmanager
-def _inside(recorder: Recorder) -> Iterator[None]:
-    """Work in the run's workspace, if it has one. Modules outlive that, so none comes from it."""
+def _in_workspace(recorder: Recorder) -> Iterator[None]:
+    """Change to the run's private copy of the project, if it has one.
+
+    Imports keep coming from the real project, since modules outlive the private copy.
+    """
     if not recorder.workspace:
         yield
         return
@@ -103,7 +110,7 @@ def _inside(recorder: Recorder) -> Iterator[None]:
 
 
 class _Tee:
-    """Stands in for a stream, and saves what is written to it in the writer's run."""
+    """Wraps stdout or stderr, and also saves the text in the current thread's run."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -132,8 +139,8 @@ _changing = threading.Lock()
 
 
 @contextlib.contextmanager
-def _surroundings(this: OpenAttempt) -> Iterator[None]:
-    """Save the output, and lead workers that are started in the block to this run."""
+def _streams_and_variables(this: OpenAttempt) -> Iterator[None]:
+    """Save the block's output, and set the environment variables that join workers to its run."""
     with _changing:
         if not _blocks:
             _undo.enter_context(contextlib.redirect_stdout(cast(TextIO, _Tee(sys.stdout))))

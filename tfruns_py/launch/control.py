@@ -1,4 +1,4 @@
-"""What can be done with runs that another process has started: stop them, or wait for them."""
+"""Stops runs, waits for them and follows their output, whichever process started them."""
 
 import contextlib
 import math
@@ -53,7 +53,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ANSWER_SECONDS = 10
-#: Beyond the grace: the time for SIGTERM, SIGKILL and keeping the run's files.
+#: The time after the grace period for SIGTERM, SIGKILL and saving the run's files.
 _ENDING_SECONDS = 60
 _REMEMBERED_SECONDS = 24 * 3600
 
@@ -82,38 +82,38 @@ def stop_selection(selection: Selection, grace: float) -> list[str]:
     for sweep in whole:
         sweep.stop()
     evaluations = [read_run(paths.root) for _, paths, _ in _evaluations_of(named, UNDER_WAY)]
-    live = [run for run in (*_with_newcomers(named, whole), *evaluations) if run.status in LIVE]
+    live = [run for run in (*_with_new_runs(named, whole), *evaluations) if run.status in LIVE]
     scripts = {run.id for run in live}
     faults = [
         f"Run {run.id} is a part of the script of run {run['sweep']}. Stop that."
         for run in live
         if _is_trial(run) and run["sweep"] not in scripts
     ]
-    # The queued go first, or they would take the places of those that are stopped.
+    # Stop queued runs first, or they would start in the slots that the stopped runs free.
     queued_first = sorted(live, key=lambda run: run.status != "queued")
     asked = []
     for paths in [RunPaths(run.run_dir) for run in queued_first if not _is_trial(run)]:
         try:
-            _ask(paths, grace)
+            _request_stop(paths, grace)
             asked.append(paths)
         except (OSError, TfrunsError) as error:
             faults.append(f"Cannot stop run {paths.id}: {error}")
-    unheard = _unheard(asked)
-    faults += unheard.values()
-    heard = [paths.root for paths in asked if paths.id not in unheard]
-    for run in still_under_way(heard, time.monotonic() + grace + _ENDING_SECONDS):
+    unanswered = _wait_for_answers(asked)
+    faults += unanswered.values()
+    answered = [paths.root for paths in asked if paths.id not in unanswered]
+    for run in still_under_way(answered, time.monotonic() + grace + _ENDING_SECONDS):
         notice(f"Run {run.id} has been told to stop, and is still ending.")
-    for sweep in set(_sweeps(named)) - set(whole):
+    for sweep in set(_unfinished_sweeps(named)) - set(whole):
         if sweep.loops_here:
             notice(f"The sweep goes on. To stop all of it: tfruns stop {sweep.id}")
-    _forget_sent_off(live)
+    _mark_as_awaited(live)
     if faults:
         raise TfrunsError("\n".join(faults))
     return [run.id for run in live]
 
 
-def _ask(paths: RunPaths, grace: float) -> None:
-    """A queued run is asked too, since it may be starting at this moment."""
+def _request_stop(paths: RunPaths, grace: float) -> None:
+    """Write a stop request. A queued run gets one too, since it may be starting at this moment."""
     record = current_record(paths)
     is_queued = record.status == "queued"
     if is_queued and record.job:
@@ -124,12 +124,15 @@ def _ask(paths: RunPaths, grace: float) -> None:
     call_off(paths, STOPPED)
 
 
-def _unheard(asked: Sequence[RunPaths]) -> dict[str, str]:
-    """Withdraw the requests that no launcher takes, and say why each run is out of reach."""
+def _wait_for_answers(asked: Sequence[RunPaths]) -> dict[str, str]:
+    """Wait for the launchers to take their stop requests. Returns error messages by run id.
+
+    An unanswered request is removed, and the run's Slurm job is cancelled if it has one.
+    """
     deadline, faults = time.monotonic() + _ANSWER_SECONDS, {}
     for paths in asked:
         while is_asked_to_stop(paths) and (record := current_record(paths)).status in LIVE:
-            is_starting = record.waiter and Launcher(*record.waiter).lives  # which may take long
+            is_starting = record.waiter and Launcher(*record.waiter).lives  # a start can be slow
             if is_starting:
                 deadline = time.monotonic() + _ANSWER_SECONDS
             if time.monotonic() < deadline:
@@ -144,7 +147,10 @@ def _unheard(asked: Sequence[RunPaths]) -> dict[str, str]:
 
 
 def _cancel(paths: RunPaths, record: Record) -> None:
-    """Cancel the Slurm job that we submitted for a run. One of the user's may hold other work."""
+    """Cancel the Slurm job that we submitted for a run, or raise if there is no such job.
+
+    A job that the user submitted is never cancelled, since it may hold other work.
+    """
     host, job = _host(record), record.job
     if not job or (record.status != "queued" and not paths.job_log.exists()):
         if host != platform.node():
@@ -164,7 +170,7 @@ def _host(record: Record) -> str | None:
 
 
 def _is_trial(run: Run) -> bool:
-    """Whether it is one of several runs in a script, as an Optuna trial is."""
+    """Whether the run is one of several in one script, as an Optuna trial is."""
     with contextlib.suppress(OSError, ValueError):
         return load_record(RunPaths(run.run_dir)).kind == "trial"
     return False
@@ -187,37 +193,38 @@ def wait_runs(
 
 
 def wait_for_selection(selection: Selection, timeout: float | None) -> tuple[list[Run], bool]:
-    """The runs as they have ended, and whether they and their evaluations all went well."""
+    """Wait for the runs. Returns them, and whether they and their evaluations all succeeded."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     runs = selection.runs()
     whole = _whole_sweeps(selection, runs)
     for _ in _polls(deadline):
         if not any(sweep.loops_here for sweep in whole):
-            run_dirs = [run.run_dir for run in _with_newcomers(runs, whole)]
+            run_dirs = [run.run_dir for run in _with_new_runs(runs, whole)]
             evaluations = [paths.root for _, paths, _ in _evaluations_of(runs, UNDER_WAY)]
             if not still_under_way([*run_dirs, *evaluations], deadline):
-                sent_off = _sent_off(selection.store)
-                awaited = {r.run_dir for r in runs if r.status in UNDER_WAY or r.id in sent_off}
+                unawaited = _unawaited(selection.store)
+                awaited = {r.run_dir for r in runs if r.status in UNDER_WAY or r.id in unawaited}
                 ended = _as_ended(run_dirs, awaited if selection.follows_store else run_dirs)
-                has_failed = _say_which_evaluations_failed(ended, sent_off)
-                _forget_sent_off([*runs, *ended])
+                has_failed = _say_which_evaluations_failed(ended, unawaited)
+                _mark_as_awaited([*runs, *ended])
                 statuses = {run.status for run in ended}
                 return ended, not (has_failed or statuses & {*UNSUCCESSFUL, "unknown"})
     raise TimeoutError(f"The runs have not ended after {timeout:g} seconds. They go on.")
 
 
 def to_wait_for_in(store: Store) -> Filter:
-    """The runs that are under way, or that were sent off and have ended with nobody waiting.
+    """A filter for `tfruns wait` with no arguments: the runs that are queued or running.
 
-    An evaluation stands for its run. A run that ended over a day ago has been forgotten.
+    It also selects detached runs that ended in the last day and that nobody has waited for. An
+    evaluation selects the run that it evaluates.
     """
-    sent_off, lately = _sent_off(store), time.time() - _REMEMBERED_SECONDS
+    unawaited, lately = _unawaited(store), time.time() - _REMEMBERED_SECONDS
     ids = {
         record.parent
         for paths, record in evaluations_in(store)
-        if record.status in UNDER_WAY or (paths.id in sent_off and (record.end or 0) > lately)
+        if record.status in UNDER_WAY or (paths.id in unawaited and (record.end or 0) > lately)
     }
-    for name in sent_off:
+    for name in unawaited:
         if (state := look_at(store.root / name)) and (state.record.end or math.inf) > lately:
             ids.add(name)
         else:
@@ -225,23 +232,26 @@ def to_wait_for_in(store: Store) -> Filter:
     return Column("status").isin(UNDER_WAY) | Column("id").isin(ids)
 
 
-def _sent_off(store: Store) -> set[str]:
+def _unawaited(store: Store) -> set[str]:
     return {note.name for note in unawaited_in(store).glob("*")}
 
 
-def _forget_sent_off(runs: Sequence[Run]) -> None:
+def _mark_as_awaited(runs: Sequence[Run]) -> None:
     evaluations = (paths.root for _, paths, _ in _evaluations_of(runs, STATUSES))
     for run_dir in (*(run.run_dir for run in runs), *evaluations):
         with contextlib.suppress(OSError):
             (unawaited_in(store_of(run_dir)) / run_dir.name).unlink()
 
 
-def _say_which_evaluations_failed(runs: Sequence[Run], sent_off: Collection[str]) -> bool:
-    """Unless the user has seen it fail, or its run has had another since. Returns if any did."""
+def _say_which_evaluations_failed(runs: Sequence[Run], unawaited: Collection[str]) -> bool:
+    """Print a notice for each failed evaluation of these runs, and return whether there was any.
+
+    A failure is skipped if the user has seen it, or if the run has been evaluated since.
+    """
     failed = {
         run.id: f"{record.error_message} See: tfruns output {paths.id}"
         for run, paths, record in _evaluations_of(runs, UNSUCCESSFUL)
-        if record.sweep or paths.id in sent_off
+        if record.sweep or paths.id in unawaited
         if all(e.start < (record.start or 0) for e in read_evaluations(RunPaths(run.run_dir))[-1:])
     }
     for name, why in failed.items():
@@ -260,7 +270,7 @@ def _evaluations_of(
 
 
 def _as_ended(run_dirs: Sequence[Path], awaited: Collection[Path]) -> list[Run]:
-    """In place of an `awaited` run that has been put back as it was, there is its last attempt."""
+    """Load the runs. If a resume of an `awaited` run was undone, load that attempt in its place."""
     for store in {store_of(run_dir) for run_dir in awaited}:
         gather_abandoned(store)
     attempts = {run_dir: last_attempt(RunPaths(run_dir), forget=True) for run_dir in awaited}
@@ -282,13 +292,13 @@ def still_under_way(run_dirs: Sequence[Path], deadline: float, slowest: float = 
 
 def _status(run_dir: Path) -> str | None:
     fetch([run_dir], lambda _: False)
-    with contextlib.suppress(OSError, ValueError):  # it is gone, or it is R's
+    with contextlib.suppress(OSError, ValueError):  # the run is gone, or is in R's format
         return current_record(RunPaths(run_dir)).status
     return None
 
 
 def follow_output(run: Run) -> Iterator[bytes]:
-    """What a run has printed, and then what it prints until it ends."""
+    """Yield a run's output so far, and then its new output until the run ends."""
     shown = 0
     for _ in _polls(float("inf"), slowest=0.5):
         is_over = _status(run.run_dir) not in UNDER_WAY
@@ -309,25 +319,25 @@ def _polls(deadline: float, slowest: float = 5) -> Iterator[None]:
         yield
 
 
-def _sweeps(runs: Sequence[Run]) -> list[SweepNotes]:
-    """For each of these that is of a sweep which may start more runs, that sweep."""
+def _unfinished_sweeps(runs: Sequence[Run]) -> list[SweepNotes]:
+    """The runs' sweeps that may still start more runs. A sweep is listed once for each run."""
     found = [SweepNotes(store_of(run.run_dir), run["sweep"]) for run in runs if run["sweep"]]
     unfinished = {sweep for sweep in set(found) if sweep.has_loop}
     return [sweep for sweep in found if sweep in unfinished]
 
 
 def _whole_sweeps(selection: Selection, runs: Sequence[Run]) -> list[SweepNotes]:
-    """The sweeps of which every run so far is selected. One run that is named is just that run."""
+    """The unfinished sweeps whose runs are all selected. Naming one run never selects its sweep."""
     query = selection.query
     is_filter = selection.follows_store and query.limit is None and query.latest_n is None
     members = {
         sweep: set(_runs_of(sweep).run_dirs())
-        for sweep, count in Counter(_sweeps(runs)).items()
+        for sweep, count in Counter(_unfinished_sweeps(runs)).items()
         if count > 1 or is_filter
     }
     if not members:
         return []
-    # Selected again, since a sweep may have started another run by the time its own were listed.
+    # Select again, since a sweep may have started another run while its runs were listed.
     selected = {*(run.run_dir for run in runs), *selection.run_dirs()}
     return [sweep for sweep, run_dirs in members.items() if run_dirs <= selected]
 
@@ -336,7 +346,7 @@ def _runs_of(sweep: SweepNotes) -> Selection:
     return Selection(sweep.store, make_query(Column("sweep") == sweep.id))
 
 
-def _with_newcomers(runs: Sequence[Run], sweeps: Sequence[SweepNotes]) -> list[Run]:
-    """With the runs that these sweeps have started since."""
+def _with_new_runs(runs: Sequence[Run], sweeps: Sequence[SweepNotes]) -> list[Run]:
+    """`runs`, and the runs that `sweeps` have started since `runs` were selected."""
     now = [run for sweep in sweeps for run in _runs_of(sweep).runs()]
     return list({run.run_dir: run for run in (*runs, *now)}.values())

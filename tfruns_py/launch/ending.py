@@ -1,6 +1,6 @@
-"""How a run ends: its status and error, from how its script or block did, and its last line.
+"""Works out a run's final status and error, and the line that is printed when the run ends.
 
-If the launcher itself dies, nothing gets here, and `rundir/liveness.py` finds the run `killed`.
+If the launcher itself dies, this code does not run, and `rundir/liveness.py` reports `killed`.
 """
 
 import contextlib
@@ -48,12 +48,12 @@ def ending_of_process(exit: Exit, paths: RunPaths) -> Ending:
         return Ending("completed", exit_code=code)
     if is_being_requeued():
         with contextlib.suppress(OSError):
-            save_heartbeat(paths)  # which is its end, should it never start again
+            save_heartbeat(paths)  # this is the run's end time, if it never restarts
         return Ending("queued")
 
     error = [{}, *read_journal(paths).errors][-1] if code in (1, -signal.SIGINT) else {}
     message, traceback = error.get("message"), error.get("traceback")
-    if error and not error.get("is_rank"):  # it may be torchrun's, of a rank that raised nothing
+    if error and not error.get("is_rank"):  # perhaps torchrun's own error, after a rank exited
         message = _exit_of_a_rank(paths, error.get("process_began", 0)) or message
     # A shell reports its child's signal as 128 more than the number.
     cause = next((s for s in signal.Signals if code in (-s, 128 + s)), None)
@@ -120,7 +120,7 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
     sentences = [f"{start}: {flags}, {', '.join(shown[:_MOST_RESULTS]) or 'no metrics'}{more}."]
 
     paths, is_completed = RunPaths(run.run_dir), run.status == "completed"
-    sentences += _taken_from_others(paths, job)
+    sentences += _files_read_from_others(paths, job)
     is_printed = bool(printed_files(paths, event_files(paths.root)))
     not_taken = read_printed_notes(paths).not_taken if is_printed or not run.metrics else {}
     not_taken = {name: pattern for name, pattern in not_taken.items() if name not in results}
@@ -142,8 +142,8 @@ def closing_line(job: Job, run: Run, inner_runs: list[RunPaths]) -> str:
     return " ".join(sentences)
 
 
-def _taken_from_others(paths: RunPaths, job: Job) -> list[str]:
-    """A sentence on the files that it has read of runs that it was not told to build on."""
+def _files_read_from_others(paths: RunPaths, job: Job) -> list[str]:
+    """At most one sentence, on the files that the run read from runs that it does not build on."""
     by_writer = defaultdict(list)
     for read in sorted(load_lineage(paths).reads or (), key=lambda read: not read.is_checkpoint):
         if read.written_by and not any(name.endswith(read.written_by) for name in job.built_on):
@@ -154,7 +154,7 @@ def _taken_from_others(paths: RunPaths, job: Job) -> list[str]:
 
 
 def results_of(run: Run) -> dict[str, float]:
-    """Its final results, and then the last values of its curves, the most telling first."""
+    """A run's final results, then each curve's last value, validation and loss curves first."""
     finals = {f"eval_{name}": value for name, value in run.evaluation.items()}
     curves = {n: v for n, v in run.metrics.items() if not re.match("eval[/_]", n)}
     return finals | {name: curves[name] for name in sorted(curves, key=_importance)}

@@ -1,7 +1,7 @@
-"""Step 3: a run's life, from top to bottom: workspace, start, watch, gather, close.
+"""Step 3: executes a queued run, in the stages workspace, start, watch, gather and close.
 
-`attempt` has all of that but the script itself. `execute` starts the script's process in it, and a
-`start_run` block runs in it. A run that is resumed or requeued goes through it again.
+`attempt` does everything around the script. `execute` runs the script's process inside it, and
+`start_run` runs a `with` block inside it. A resumed or requeued run goes through it again.
 """
 
 import contextlib
@@ -97,7 +97,7 @@ _COMPLETED = Ending("completed")
 
 class Outcome(NamedTuple):
     run: Run
-    #: How its script ended, if that was in this process's care.
+    #: How the script's process exited. None if the run is detached, on Slurm or never started.
     exit: Exit | None = None
 
 
@@ -111,14 +111,14 @@ class OpenAttempt:
     request: Request
     variables: Mapping[str, str]
     space: Workspace | None
-    #: None if the script is to see every file, as under `python`.
+    #: Hides other runs' checkpoints. None if the script sees every file, as under `python`.
     siblings: Siblings | None
     watch: Watch
-    #: Room on the disk, which is given back so that a run which has filled the disk can still end.
+    #: Disk space that is freed at the end, so that a run which has filled the disk can be saved.
     reserve: IO[bytes]
-    #: How the script ended, unless that is by an exception. A block that raises none has completed.
+    #: How the script ended. The default is for a block that raises no exception.
     ending: Ending = _COMPLETED
-    #: The run as it has ended.
+    #: The finished run, set once it is closed.
     run: Run | None = None
 
     def as_it_is(self) -> Run:
@@ -131,15 +131,15 @@ def execute(
     echo: bool = False,
     on_start: Callable[[Path], None] | None = None,
 ) -> Outcome | None:
-    """Take a queued run to its end. Returns None if it has been called off.
+    """Execute a queued run to its end. Returns None if the run has been called off.
 
-    What to do about a failure is left to the caller.
+    A script that fails raises no exception here: the caller checks the status.
     """
     if not (job := take(queued)):
         return None
-    speaks = echo and not job.sweep  # a sweep speaks for its own runs
+    announces = echo and not job.sweep  # a sweep prints its own line for each run
     with deferring_signals() as has_started, attempt(job, queued.paths, slot) as this:
-        if speaks:
+        if announces:
             notice(_opening_line(this))
         words, environment = _command(this, slot)
         if on_start:
@@ -155,7 +155,7 @@ def execute(
         )
         this.ending = ending_of_process(exit, this.paths)
     assert this.run
-    if speaks:
+    if announces:
         notice(closing_line(job, this.run, this.watch.inner.runs))
     if job.sweep:
         SweepNotes(job.store, job.sweep).check(this.run)
@@ -165,11 +165,11 @@ def execute(
 
 
 def take(queued: QueuedRun) -> Job | None:
-    """The run's job, now this process's to start. None if the run is not to start after all."""
+    """Claim the run's job, so that only this process starts it. None if the run must not start."""
     paths = queued.paths
     if not queued.is_waiting:
         return None
-    with contextlib.suppress(FileNotFoundError):  # it is called off at this moment
+    with contextlib.suppress(FileNotFoundError):  # the run was called off just now
         job = load_job(paths.job, queued.secrets)
         why = job.sweep and SweepNotes(job.store, job.sweep).why_stopped
         if why or is_asked_to_stop(paths):
@@ -222,7 +222,7 @@ def attempt(job: Job, paths: RunPaths, slot: Slot) -> Iterator[OpenAttempt]:
         finally:
             try:
                 if os.getpid() == launcher:  # a fork that leaves a `start_run` block ends nothing
-                    with unrecorded():  # or a block's script would seem to read what we copy
+                    with unrecorded():  # or our copying would count as a block's reads
                         this.run = _gather_and_close(this)
             except OSError as error:
                 write_failed(paths, f"the end of run {paths.id}", error)
@@ -233,14 +233,14 @@ def _gather_and_close(this: OpenAttempt) -> Run:
     paths, watch, joined = this.paths, this.watch, None
     record = watch.script_ended(this.ending)
     try:
-        # Gather: the script's files, the results in those, and the runs that it held.
+        # Gather: the script's files, the results in those files, and its inner runs.
         record = gather(paths, record, watch.inner, watch.files)
         if this.siblings and not record.earlier_attempts:  # or else `end_attempt` judges it
             record = this.siblings.judge(paths, record)
         if this.job.kind == "evaluation" and record.status == "completed":
-            joined = _join(this, watch.stop(record))  # before anyone is told that it has ended
+            joined = _join(this, watch.stop(record))  # before the record shows that it has ended
     finally:
-        # Close: the last record, even if Ctrl-C has cut the gathering short.
+        # Close: save the final record, even if Ctrl-C has interrupted the gathering.
         record = watch.stop(record)
         with this.reserve:
             this.reserve.truncate(0)  # a fork may still have it open
@@ -251,7 +251,7 @@ def _gather_and_close(this: OpenAttempt) -> Run:
 
 @contextlib.contextmanager
 def _queued_again_on_error(paths: RunPaths) -> Iterator[None]:
-    """Give the job back, so that our caller can call the run off or withdraw it."""
+    """On an error, release the job, so that the caller can call the run off or withdraw it."""
     try:
         yield
     except BaseException:
@@ -260,7 +260,11 @@ def _queued_again_on_error(paths: RunPaths) -> Iterator[None]:
 
 
 def _reserve_room(job: Job) -> IO[bytes]:
-    """In the store's own folder, on NFS and macOS, it would make the next query list the store."""
+    """Hold some disk space in a temporary file.
+
+    The file is in the work folder. On NFS and macOS, a file in the store's own folder would make
+    the next query list the whole store.
+    """
     job.store.work.mkdir(exist_ok=True)
     reserve = tempfile.TemporaryFile(dir=job.store.work)  # noqa: SIM115
     reserve.write(os.urandom(_RESERVE_BYTES))
@@ -295,18 +299,18 @@ def _siblings(job: Job, paths: RunPaths, record: Record, family: list[RunPaths])
 
 
 def _as_later_attempt(job: Job, paths: RunPaths, record: Record, siblings: Siblings | None) -> Job:
-    """The job as it goes on: where the run worked before, unless the project has moved on since.
+    """Adapt the job for a resume or a requeue. It is isolated if the project has changed.
 
-    A requeued job leaves the project only if its own files are no longer there, since the commands
-    that follow it in a batch script will look for what it writes.
+    A requeued run is isolated only if its own files in the project have changed, since later
+    commands in the user's batch script look for its output there.
     """
     note_in_journals(paths, "attempt")
     clear_unsearched(paths)
     if not job.is_resumed:
         job = replace(job, request=job.request._replace(saved_flags=flags_to_replay(paths)))
     elif not paths.from_scratch.exists():
-        # The script removes this note once it reads a file from between these times. What it
-        # wrote before its first point, such as a cache, is no checkpoint.
+        # The script removes this file once it reads a file that was written between these times. A
+        # file from before the run's first logged point, such as a cache, is not a checkpoint.
         first_point = min(map(begun_at, event_files(paths.root)), default=0)
         start = max(record.start or 0, first_point - _CLOCK_TICK_SECONDS)
         paths.from_scratch.write_text(json.dumps([start, record.began]))
@@ -334,7 +338,7 @@ def _open_workspace(
     if not (job.isolate or paths.snapshot.exists()):
         return None
     project, share = Path(job.project), list(map(Path, job.share))
-    earlier = earlier_files_of(family, paths, siblings)  # it may yet turn out to be isolated
+    earlier = earlier_files_of(family, paths, siblings)  # the workspace may still become isolated
     root = job.store.work / paths.id
     return open_workspace(
         root, project, job.script_file, paths, job.isolate, share, earlier, job.command
@@ -350,7 +354,7 @@ def _opening_line(this: OpenAttempt) -> str:
 
 
 def _command(this: OpenAttempt, slot: Slot) -> tuple[list[str], dict[str, str]]:
-    """The words and the environment that start the script as a part of this run."""
+    """The command and the environment that start the script as a part of this run."""
     job, space, recorder = this.job, this.space, Recorder(this.paths)
     script = job.script_file or Path(job.project, job.script or "")
     words = [word.replace(RUN_DIR_PLACEHOLDER, str(this.paths.root)) for word in job.command]
@@ -363,14 +367,14 @@ def _command(this: OpenAttempt, slot: Slot) -> tuple[list[str], dict[str, str]]:
             variables |= ProjectPaths(space).in_variables(os.environ, source)
         variables["PWD"] = this.request.project
     with recorder.guard("the script"):
-        # A Python script saves itself, but not if it cannot be compiled. Nor does any other.
+        # A Python script saves its own source, unless it fails to compile. Other scripts never do.
         if recorder.captures("source") and is_own(recorder, script):
             save_source(recorder, script)
     return words, build_environment(variables)
 
 
 def _clear_up(this: OpenAttempt, record: Record, was_put_back: bool) -> None:
-    """Remove the run's notes, and its job and snapshot unless it may be started from those yet."""
+    """Remove the run's temporary files. Its job and snapshot stay if it may start again."""
     paths = this.paths
     if record.status == "queued":  # Slurm will start it again
         give_job_back(paths)
@@ -379,14 +383,14 @@ def _clear_up(this: OpenAttempt, record: Record, was_put_back: bool) -> None:
     if record.status in ("completed", "failed"):
         this.job.requeue_note.forget()
     is_our_slurm_job = paths.job_log.exists()
-    may_be_requeued = is_our_slurm_job and record.status != "completed"  # by hand
+    may_be_requeued = is_our_slurm_job and record.status != "completed"  # with `scontrol requeue`
     if not (may_be_requeued or (was_put_back and not load_record(paths).began)):
         for file in (paths.taken_job, paths.snapshot):
             file.unlink(missing_ok=True)
 
 
 def _join(this: OpenAttempt, record: Record) -> Run:
-    """Add a completed evaluation to the run that it is of."""
+    """Add a completed evaluation's results to the run that it evaluated."""
     summary = summarize(_state(this.paths, record))
     *_, evaluated = runs_named(store_of(this.paths.root), this.job.built_on)
     taken = this.job.peers, this.job.taken_results
@@ -394,7 +398,7 @@ def _join(this: OpenAttempt, record: Record) -> Run:
 
 
 def _publish(this: OpenAttempt, ended: RunPaths, record: Record) -> Run:
-    """Upload and index a run. Its attempt has `ended` in the same directory, or in a new one."""
+    """Upload and index a run. `ended` is the attempt's directory: the run's own, or a new one."""
     paths, inner_runs = this.paths, this.watch.inner.runs
     state = _state(paths, record) if ended == paths else _state(ended, load_record(ended))
     summary = summarize(state)
@@ -410,13 +414,13 @@ def _publish(this: OpenAttempt, ended: RunPaths, record: Record) -> Run:
             index_run(state, summary, _INDEX_PATIENCE_SECONDS)
             for inner in filter(None, (look_at(run.root) for run in inner_runs)):
                 index_run(inner, summarize(inner), _INDEX_PATIENCE_SECONDS)
-        except (StoreError, OSError, ImportError) as error:  # our own folder may have been renamed
+        except (StoreError, OSError, ImportError) as error:  # this package may have been moved
             notices.append(f"The run is saved, but not yet indexed. {error}")
-    for message in () if paths.write_failed.exists() else notices:  # that has had its one warning
+    for message in () if paths.write_failed.exists() else notices:  # the user was warned already
         notice(message)
     return Run(ended.root, summary)
 
 
 def _state(paths: RunPaths, record: Record) -> State:
-    """The run's state with the record as we know it, even if the script has deleted it."""
+    """The run's state with our record in memory, even if the script has deleted the run's files."""
     return replace(look_at(paths.root) or State(paths, record, [], [], False, ""), record=record)

@@ -64,7 +64,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Job:
-    """It is saved in its run's directory as JSON, so that any process can execute it."""
+    """All that is needed to execute a run. It is saved as JSON, so that any process can do that."""
 
     store_root: str
     request: Request
@@ -79,23 +79,23 @@ class Job:
     parent: str | None = None
     built_on: Sequence[str] = ()
     prefix: str | None = None
-    #: Of an evaluation: the ids of the runs in which it is to have the same label, and the `eval_`
-    #: columns of those that are evaluated together.
+    #: For an evaluation: the ids of the runs in which its results must get the same prefix, and the
+    #: `eval_` columns that the evaluated runs already have.
     peers: Sequence[str] = ()
     taken_results: Sequence[str] = ()
     properties: Mapping[str, Any] = field(default_factory=dict)
-    #: The options in `command` that take a secret, though their spelling does not show it, and
-    #: the index of each positional argument that seems to be one.
+    #: The options in `command` that take a secret although their names do not show it, and the
+    #: index of each positional argument that seems to be a secret.
     secret_options: Sequence[str] = ()
-    #: Whether it works in a private copy of the project. If so, these are the absolute paths that
-    #: it shares with the project.
+    #: Whether the run works in a private copy of the project, and the absolute paths which that
+    #: copy shares with the project.
     isolate: bool = False
     share: Sequence[str] = ()
-    #: Other runs' files that it is to find, if those are not just the ones that it names.
+    #: Other runs' files that the script may see. None means those that its flags and command name.
     shown: Sequence[str] | None = None
-    #: Whether it is a rerun on today's code and data, which takes no cache that a stale run made.
+    #: Whether this is a rerun on current code and data, which must not use a stale run's cache.
     is_current: bool = False
-    #: Whether it is an attempt that the user has asked for, as against one of Slurm's.
+    #: Whether the user resumed the run. It is false for an attempt after a Slurm requeue.
     is_resumed: bool = False
 
     @property
@@ -138,7 +138,7 @@ class Job:
         return RequeueNote(self.store.work, *work)
 
     def learn_secrets(self) -> None:
-        """Make those in its command and flags known, by masking them. Other files may need them."""
+        """Register the secrets in the command and flags, so that other files mask them too."""
         mask_command(self.command, self.secret_options)
         mask(self.request.flags)
 
@@ -169,7 +169,7 @@ class Job:
 
 
 def options_from(kind: type[T], arguments: Mapping[str, Any]) -> T:
-    """A dataclass of options, from those of a function's arguments that it has fields for."""
+    """Build the dataclass `kind` from the `arguments` that match its fields."""
     return kind(**{name: arguments[name] for name in kind.__annotations__ if name in arguments})
 
 
@@ -192,7 +192,7 @@ def make_job(options: Options, flags: FlagsGiven = None) -> Job:
 
 
 def save_job(job: Job, token: str, file: Path) -> str:
-    """Write a job as JSON that only this user can read, and return its secrets."""
+    """Save a job as masked JSON that only this user can read. Returns its secrets as text."""
     tree = {**vars(job), "request": job.request._asdict()}
     masked = {**mask(tree), "command": job.masked_command}
     return save_masked(file, {"token": token, "job": tree}, {"token": token, "job": masked}, 0o600)
@@ -208,11 +208,11 @@ def make_request(
 ) -> Request:
     config = config or os.environ.get(CONFIG_VARIABLE) or None
     document = None
-    # A broken file may be nothing to this script. If it matters, `flags()` will say so.
+    # The script may not use flags.yml. If it does, `flags()` reports that the file is broken.
     with contextlib.suppress(*([] if config else [FlagError])):
         document = read_project_file()
     if config and document is not None:
-        profiles_of(document, config)  # a mistyped name stops here, before there is a run
+        profiles_of(document, config)  # raises for an unknown profile, before there is a run
     return Request(given_flags(flags), config, document, _kinds(capture), os.getcwd(), script)
 
 
@@ -243,7 +243,7 @@ def words_of(args: Sequence[object]) -> list[str]:
 
 
 def _with_interpreter(script: Script, python: StrPath | None) -> Script:
-    """A script that is not Python as a command: by its `#!` line, or else by its ending."""
+    """Turn a non-Python script into a command, by its `#!` line or else its file extension."""
     path = os.path.expanduser(script) if isinstance(script, str | os.PathLike) else ""
     ending, first_line = Path(path).suffix.lower(), ""
     with contextlib.suppress(OSError):
@@ -275,7 +275,7 @@ def _command(script: Script, args: Sequence[object], python: StrPath | None) -> 
 
 
 def _script_name(script: Script, args: Sequence[object]) -> str:
-    """The script, or a command's first Python or shell file, or its module, or its program."""
+    """The script's path or, for a command, its own module, its .py or .sh file, or its program."""
     if isinstance(script, str | os.PathLike):
         return str(script)
     words = list(map(str, [*script, *args]))
@@ -286,7 +286,7 @@ def _script_name(script: Script, args: Sequence[object]) -> str:
 
 
 def _python_file(script: Script, args: Sequence[object]) -> str | None:
-    """The file that takes the flags, where the command shows which that is."""
+    """The absolute path of the Python script that gets the flags, if the command names one."""
     name = os.path.expanduser(_script_name(script, args))
     is_python = isinstance(script, str | os.PathLike) or name.endswith(".py")
     return os.path.abspath(name) if is_python and os.path.isfile(name) else None
@@ -301,10 +301,10 @@ def build_environment(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def refuse_on_windows() -> None:
-    """For what could harm a project or a run there.
+    """Raise on Windows, where isolation, detaching and stopping could harm a project or a run.
 
-    A private copy depends on a mark in its symlinks, which Windows drops. The background depends on
-    a worker's process id, which in a virtual environment is another process's. A stop is a signal.
+    A private copy depends on a mark in its symlinks, which Windows drops. Detaching needs the
+    worker's process id, but a virtual environment gives its launcher's id. Stopping needs signals.
     """
     if sys.platform == "win32":
         raise TfrunsError(

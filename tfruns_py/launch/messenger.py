@@ -1,8 +1,8 @@
-"""One message when a run or a sweep has ended, by way of Apprise.
+"""Sends one notification through Apprise when a run or a sweep has ended.
 
-A process of its own sends it, so it also comes when the launcher is killed, and when the runs are
-on Slurm's nodes, which may have no network. That process sleeps until the launcher is done or gone,
-and then waits for whichever runs are left. It gets the URL on stdin, since that is a secret.
+A separate process sends it, so it also arrives if the launcher is killed, or if the runs are on
+Slurm nodes with no network. That process sleeps until the launcher finishes or dies, and then waits
+for the remaining runs. It gets the URL on stdin, since the URL is a secret.
 """
 
 import contextlib
@@ -33,7 +33,8 @@ from tfruns_py.text import brief, differences, span
 _PATIENCE_SECONDS = 30
 _MOST_RUNS, _MOST_RESULTS = 5, 4
 _NOT_SENT = "The message could not be sent. To see why, try its URL with: apprise -vv -b test URL"
-# It loads nothing while it sleeps. Slurm signals each process of a job, and this one must go last.
+# The sending process. It imports nothing heavy while it sleeps. It ignores SIGTERM until then,
+# since Slurm signals every process of a job, and this one must outlive the launcher.
 _SLEEP = f"""
 import itertools, signal, sys
 signal.signal({signal.SIGTERM:d}, signal.SIG_IGN)
@@ -45,7 +46,7 @@ deliver(orders)
 
 
 def checked_url(given: str | bool | None) -> str:
-    """The URL to send to, or an empty text. One that cannot work costs a warning, and no run."""
+    """The URL to notify, or "" for none. An unusable URL gives a warning, and not an error."""
     url = os.environ.get(NOTIFY_VARIABLE, "") if given in (None, True) else str(given or "")
     if not url.strip():
         return ""
@@ -64,10 +65,8 @@ def checked_url(given: str | bool | None) -> str:
 
 
 class SweepFacts(NamedTuple):
-    """What a message on a sweep needs to know of it."""
-
     size: int = 0
-    #: The expression that a search goes by, and 1 if higher is better or else -1.
+    #: A search's objective, and 1 if higher is better or else -1.
     goal: Sequence[Any] = ()
 
 
@@ -75,9 +74,9 @@ class SweepFacts(NamedTuple):
 def message_about(
     url: str, first: Sequence[Path], sweep: SweepFacts | None = None
 ) -> Iterator[Callable[[Path], None]]:
-    """Send one message on the runs that are given here, and to the function that this yields.
+    """Send one message about the runs in `first` and those passed to the yielded function.
 
-    If they have ended with the block, it waits until the message has gone.
+    If all the runs have ended by the end of the `with` block, wait until the message is sent.
     """
     if not url:
         yield lambda _: None
@@ -102,7 +101,7 @@ def message_about(
     finally:
         is_over = bool(run_dirs) and not still_under_way(run_dirs, deadline=0)
         tell("awaited", is_over)
-        # An empty line wakes it, since a fork of ours could hold the pipe open.
+        # Wake it with an empty line. Closing the pipe is not enough if a fork of ours has it open.
         (waiter := threading.Thread(target=process.communicate, args=[b"\n"], daemon=True)).start()
         waiter.join(_PATIENCE_SECONDS * is_over)
         if is_over and process.poll() != 0:
@@ -110,9 +109,10 @@ def message_about(
 
 
 def _places(paths: RunPaths) -> list[Path]:
-    """Its directory, and then those in which it may have ended, to be tried from the last.
+    """The run's directory, followed by the directories to which it may move as it ends.
 
-    It may be archived by then. An evaluation moves into its run, and an attempt may leave its own.
+    A run may be archived, an evaluation moves into its run, and a resumed attempt may become a new
+    run. The reader tries the last directory first.
     """
     store = store_of(paths.root)
     elsewhere = [store.folder(archived=True) / paths.id, *places_of_attempt(paths)]
@@ -122,7 +122,7 @@ def _places(paths: RunPaths) -> list[Path]:
 
 
 def deliver(lines: Sequence[str]) -> None:
-    """What that process does once it wakes. It exits with 1 if the message did not go."""
+    """In the sending process: wait for the runs, and send the message. Exits with 1 on failure."""
     import apprise
 
     orders = list(map(json.loads, lines))
@@ -154,7 +154,7 @@ def _of_a_run(run: Run) -> tuple[str, str]:
 
 
 def _of_a_sweep(runs: Sequence[Run], sweep: SweepFacts) -> tuple[str, str]:
-    """The best runs come first, if it is known which way is better, and then a few failures."""
+    """The title and body for a sweep: its best runs, and then a few of its failures."""
     from tfruns_py.tables import better_in
 
     first, is_evaluation = runs[0], record_of(runs[0].run_dir).kind == "evaluation"

@@ -1,6 +1,6 @@
-"""Step 1: make a run's directory, with its job and the source that it is to start from.
+"""Step 1: makes a run's directory, with its job and the source that it will start from.
 
-From then on the run exists, is `queued`, and needs nothing but that directory and its secrets.
+The run then has the status `queued`, and needs only that directory and its secrets to start.
 """
 
 import contextlib
@@ -46,16 +46,16 @@ _MOST_PEERS = 200
 
 
 def prepare_run(
-    job: Job, source: Snapshot | None = None, twin: QueuedRun | None = None
+    job: Job, source: Snapshot | None = None, previous: QueuedRun | None = None
 ) -> QueuedRun:
-    """Make a queued run. With no `source`, it will run the project's files as they are then.
+    """Make a queued run. With no `source`, it runs the project's files as they are at its start.
 
-    `twin` is a run with the same source, whose file of that it can share.
+    `previous` is a run with the same source. Its snapshot is hard-linked, to save space.
     """
     store, project = job.store, Path(job.project)
     if not project.is_dir():
         raise TfrunsError(f"The project's folder is no longer {project}, so no run can start.")
-    size_limit()  # like the next lines, it raises now if it must, before there is a run
+    size_limit()  # these calls raise on a bad setting now, before there is a run
     hash_budget()
     job.learn_secrets()
     for run in runs_named(store, job.built_on):
@@ -64,7 +64,7 @@ def prepare_run(
     gather_abandoned(store)
     with writing_to_store(job):
         store.create()
-        store.change_log.open("ab").close()  # so that a refusal leaves no half-made run
+        store.change_log.open("ab").close()  # fail now, and leave no half-made run
         if paths := job.requeue_note.earlier_run(store.root):
             if source is None and job.kind != "block":
                 source = snapshot_of_run(paths, project)
@@ -72,17 +72,17 @@ def prepare_run(
         paths = store.new_run_dir(time.time(), is_hidden=job.kind == "evaluation")
         try:
             paths.meta.mkdir()
-            send_request(job.request, paths)  # for its row, which shows the flags that were asked
+            send_request(job.request, paths)  # so that its row shows the requested flags
             if job.properties:
                 Recorder(paths).note("properties", job.properties)
-            return enqueue(job, paths, queued_here(job), source, twin)
+            return enqueue(job, paths, queued_here(job), source, previous)
         except BaseException:
             shutil.rmtree(paths.root, ignore_errors=True)
             raise
 
 
 def queued_here(job: Job) -> Record:
-    """The record of a run that this process is to start, or to hand over."""
+    """The `queued` record of a run, with this process as the one that will start or submit it."""
     return replace(job.record("queued"), waiter=list(Launcher.of(os.getpid())))
 
 
@@ -91,18 +91,18 @@ def enqueue(
     paths: RunPaths,
     record: Record,
     source: Snapshot | None,
-    twin: QueuedRun | None = None,
+    previous: QueuedRun | None = None,
 ) -> QueuedRun:
-    """Write what a run needs in its directory. The record goes last, since it makes the run."""
+    """Write a queued run's files. The record is last, since it makes the directory a run."""
     if job.isolate:
         _check_symlinks(paths)
     for folder in (Path(name) for name in job.share if not os.path.exists(name)):
         folder.mkdir(parents=True, exist_ok=True)
     for file in (paths.taken_job, paths.stop_request):
         file.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # it has ended already, or the disk has no hard links
-        if twin:
-            os.link(twin.paths.snapshot, paths.snapshot)
+    with contextlib.suppress(OSError):  # that run has ended, or the disk has no hard links
+        if previous:
+            os.link(previous.paths.snapshot, paths.snapshot)
     if source is not None and not paths.snapshot.exists():
         save_snapshot(source, paths.snapshot)
     token = os.urandom(8).hex()
@@ -115,7 +115,7 @@ def enqueue(
 
 
 def change_job(run: QueuedRun, job: Job) -> QueuedRun:
-    """Give a queued run another job, as a search does once it has chosen the flags."""
+    """Replace a queued run's job, as a search does once it has chosen the run's flags."""
     if run.is_waiting and take_job(run.paths):
         send_request(job.request, run.paths)
         run = replace(run, secrets=save_job(job, run.token, run.paths.taken_job))
@@ -125,7 +125,7 @@ def change_job(run: QueuedRun, job: Job) -> QueuedRun:
 
 @contextlib.contextmanager
 def withdrawn_on_error(runs: Sequence[QueuedRun]) -> Iterator[None]:
-    """If the block fails, those of the runs that have not started are as if never prepared."""
+    """If the block raises, undo the preparation of each run that has not started."""
     try:
         yield
     except BaseException:
@@ -154,7 +154,7 @@ def withdraw(run: QueuedRun) -> None:
 
 
 def previous_record(paths: RunPaths) -> Record:
-    """The record from before this attempt. If its launcher died, its files are gathered first."""
+    """The run's record from before this attempt. If the launcher died, gather its files first."""
     record = load_record(paths)
     if record.began and not record.end:
         record = replace(record, end=last_heard(paths, record))
@@ -179,7 +179,7 @@ def writing_to_store(job: Job) -> Iterator[None]:
 def building_on(
     job: Job, parent: Runs, into: Runs, runs_dir: StrPath | None, prefix: str | None = None
 ) -> Job:
-    """The job with the files of a run: as its child, or as an evaluation that goes `into` it."""
+    """Make the job a child of the run `parent`, or an evaluation of the run `into`, if given."""
     if parent is not None and into is not None:
         raise TfrunsError("Give parent for a new run, or into for an evaluation, and not both.")
     if into is None and prefix is not None:
@@ -193,7 +193,7 @@ def building_on(
 
 
 def as_evaluation(job: Job, prefix: str | None, runs: Sequence[Run]) -> Job:
-    """The job as an evaluation of these runs, which still needs the files of one of them."""
+    """Make the job an evaluation of these runs. `with_files_of` then picks one of them."""
     if job.tags or job.name or job.note:
         raise TfrunsError(
             "An evaluation leaves its run's labels alone. Use tag_runs or `tfruns tag`."
@@ -219,6 +219,7 @@ def as_evaluation(job: Job, prefix: str | None, runs: Sequence[Run]) -> Job:
 
 
 def with_files_of(run: Run, job: Job) -> Job:
+    """Make the job build on `run`: it is isolated, and its script finds that run's files."""
     refuse_on_windows()
     paths, store = RunPaths(run.run_dir), job.store
     runs = [*runs_named(store_of(run.run_dir), record_of(run.run_dir).needs), paths]
@@ -241,7 +242,7 @@ def with_files_of(run: Run, job: Job) -> Job:
 
 
 def evaluated(job: Job) -> Run:
-    """The run that an evaluation is of, as it is now."""
+    """The run that an evaluation's job evaluates, freshly read."""
     return read_run(next(runs_named(job.store, job.built_on[-1:])).root)
 
 

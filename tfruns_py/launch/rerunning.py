@@ -29,9 +29,9 @@ from tfruns_py.workspace import Snapshot, snapshot_of_project, snapshot_of_run
 def rerun_job(
     first: Run, flags: FlagsGiven, current: bool, python: StrPath | None
 ) -> tuple[Job, Snapshot]:
-    """The job and the source of a new run that repeats this one from its beginning.
+    """The job and the source of a new run that repeats the run `first` from its beginning.
 
-    The source is the run's own, or else the project's `current` one.
+    The source is the one that the run saved or, with `current`, the project's as it is now.
     """
     paths, changes = RunPaths(first.run_dir), flatten(given_flags(flags))
     job, journal = saved_job(first, changes, python, "rerun"), read_journal(paths)
@@ -41,28 +41,30 @@ def rerun_job(
     if current and job.script_file and not job.script_file.is_file():
         raise TfrunsError(f"There is no {job.script} in {project} now, to run again.")
     changed = [find_name(name, first.flags) for name in changes]
-    saved = {  # as they were parsed, or `lr *= 4` would apply twice
+    saved = {  # the values as parsed, or the script's `lr *= 4` would apply twice
         name: value
         for name, value in journal.parsed_flags.items()
         if name not in changed and not is_masked(name, value) and first.id not in repr(value)
     }
-    # An alias could stand for any of them.
+    # An unknown name in `changes` may be an alias of any saved flag, so then none is kept.
     job = replace(job, request=job.request._replace(saved_flags=saved if all(changed) else None))
     if load_record(paths).earlier_attempts:
-        job = _from_the_beginning(job, paths, changes)
-    job = replace(job, parent=first.id, isolate=True, shown=shown_again(first, job, changes))
+        job = _without_resume_flags(job, paths, changes)
+    job = replace(job, parent=first.id, isolate=True, shown=_files_to_show(first, job, changes))
     if current:
-        return on_todays_runs(first, job), snapshot_of_project(project, job.script_file)
-    warn_of_changed_inputs(first, job)
+        return _built_on_fresh_runs(first, job), snapshot_of_project(project, job.script_file)
+    _warn_of_changed_inputs(first, job)
     return job, snapshot_of_run(paths, project)
 
 
-def _from_the_beginning(job: Job, paths: RunPaths, changes: dict[str, Any]) -> Job:
-    """The job of a resumed run, less all that told it where to go on from."""
+def _without_resume_flags(job: Job, paths: RunPaths, changes: dict[str, Any]) -> Job:
+    """The job of a resumed run, without the arguments and flags that name its checkpoint."""
     journal, first = read_journal(paths), load_record(paths).earlier_attempts[0]
     # Earlier releases did not save the length of the first attempt's command.
-    told = (n for n, w in enumerate(job.command) if find_name(flag_set_by(w), journal.resume_flags))
-    count = first.command_length or next(told, len(job.command))
+    resume_positions = (
+        n for n, w in enumerate(job.command) if find_name(flag_set_by(w), journal.resume_flags)
+    )
+    count = first.command_length or next(resume_positions, len(job.command))
     added: list[list[str]] = []
     for word in job.command[count:]:
         added.append([word]) if flag_set_by(word) or not added else added[-1].append(word)
@@ -78,8 +80,11 @@ def _from_the_beginning(job: Job, paths: RunPaths, changes: dict[str, Any]) -> J
     return replace(job.with_flags(asked), command=command)
 
 
-def shown_again(first: Run, job: Job, changes: dict[str, Any]) -> list[str]:
-    """The files that a rerun is told to read. The first run's flags may also name its outputs."""
+def _files_to_show(first: Run, job: Job, changes: dict[str, Any]) -> list[str]:
+    """The files that a rerun's flags name as inputs, which its private copy must not hide.
+
+    The first run's flags may also name its outputs, and those are left out.
+    """
     project, lineage = Path(job.project), load_lineage(RunPaths(first.run_dir))
     named = set(files_named(first.flags, job.command, project))
     if lineage.reads is None:
@@ -90,7 +95,7 @@ def shown_again(first: Run, job: Job, changes: dict[str, Any]) -> list[str]:
     return sorted(named.union(files_named(changes, [], project)))
 
 
-def warn_of_changed_inputs(first: Run, job: Job) -> None:
+def _warn_of_changed_inputs(first: Run, job: Job) -> None:
     project, reads = Path(job.project), load_lineage(RunPaths(first.run_dir)).reads or ()
     writers = {read.path: read.written_by for read in reads if read.kept_as}
     if changed := sorted(Checker(project).changes(first.run_dir).data):
@@ -102,10 +107,10 @@ def warn_of_changed_inputs(first: Run, job: Job) -> None:
         warn(f"Run {first.id} went on from run {read.written_by}, and a rerun starts afresh.")
 
 
-def on_todays_runs(first: Run, job: Job) -> Job:
-    """The job, built on the runs that have taken the place of those whose files it needs.
+def _built_on_fresh_runs(first: Run, job: Job) -> Job:
+    """The job, with each stale run whose files it needs replaced by that run's fresh rerun.
 
-    Besides its parents, those are the runs of other scripts that it read from, as in a pipeline.
+    It needs the files of its parents, and of other scripts' runs that it read, as in a pipeline.
     """
     writers = {read.written_by for read in stages_of(first.run_dir)[0].reads if read.written_by}
     found = filter(None, (find_run(job.store, name) for name in sorted(writers)))
@@ -116,13 +121,13 @@ def on_todays_runs(first: Run, job: Job) -> Job:
 
     fresh = Redoing(job.store).fresh
     others = ((old, fresh(old)) for old in earlier if old not in job.built_on)
-    redone = [new for old, new in others if new and (new != old or _is_of_its_seed(first, old))]
+    redone = [new for old, new in others if new and (new != old or _shares_seed(first, old))]
     parents = [fresh(name) or name for name in job.built_on]
     return replace(job, is_current=True, built_on=list(dict.fromkeys([*redone, *parents])))
 
 
-def _is_of_its_seed(first: Run, writer: str) -> bool:
-    """Whether a run read from one with its own seed, and another seed has written there since."""
+def _shares_seed(first: Run, writer: str) -> bool:
+    """Whether `first` and `writer` share a seed that the latest run of `writer`'s script lacks."""
     store, seed = store_of(first.run_dir), first.flags.get("seed")
     if seed is None or not (paths := find_run(store, writer)):
         return False
@@ -132,7 +137,7 @@ def _is_of_its_seed(first: Run, writer: str) -> bool:
 
 
 def compare_flags(first: Run, job: Job, run: Run) -> None:
-    """Warn of the flags that a rerun was to keep, and that have other values."""
+    """Warn if a flag that a rerun should have kept has a different value than in the first run."""
     was, now = first.flags, run.flags
     saved = was.keys() & now.keys() & (job.request.saved_flags or {}).keys()
     if moved := sorted(n for n in saved if repr(now[n]) != repr(was[n]).replace(first.id, run.id)):
@@ -140,7 +145,7 @@ def compare_flags(first: Run, job: Job, run: Run) -> None:
 
 
 def say_what_is_left(first: Run, again: Run) -> None:
-    """For a run that has been redone on today's code and data."""
+    """After a rerun on current code: warn if it is stale too, and list evaluations to repeat."""
     if through := Checker().changes(again.run_dir).through:
         warn(
             f"Run {again.id} is stale too, since it has read files of run {', '.join(through)}."

@@ -50,13 +50,13 @@ from tfruns_py.runners import QueuedRun
 from tfruns_py.store import is_archived
 from tfruns_py.workspace import files_with_secrets, snapshot_of_project, snapshot_of_run
 
-_SHORTEST_MADE_UP_NAME = 6
+_SHORTEST_GENERATED_NAME = 6
 
 
 def resume_job(
     run: Run, flags: FlagsGiven, args: Sequence[object], force: bool, python: StrPath | None
 ) -> Job:
-    """The job of a run's next attempt."""
+    """The job of a run's next attempt: the saved job, with `flags` changed and `args` added."""
     paths, words, changes = RunPaths(run.run_dir), words_of(args), flatten(given_flags(flags))
     if is_archived(paths.root):
         raise TfrunsError(f"Run {run.id} is in the archive. Restore it first.")
@@ -64,17 +64,17 @@ def resume_job(
         raise TfrunsError("--help would stay in the run's command. Ask the script itself for help.")
     if run.status in LIVE:
         _refuse_if_live(paths, force)
-    elif paths.open_note.exists():  # which may take its last attempt out
+    elif paths.open_note.exists():  # closing may move its last attempt out of the run
         close_and_publish(paths)
         run = as_recorded(read_run(paths.root))
     job = saved_job(run, changes, python, "resumed")
 
-    # What is asked for now comes before what was asked for then.
+    # Flags that are given now override those that were requested before.
     typed = [name for word in words if (name := flag_set_by(word))]
     typed = [n if find_name(n, run.flags) else re.sub(r"^no[-_]?", "", n) for n in typed]
     asked = {n: v for n, v in job.request.flags.items() if n in changes or not find_name(n, typed)}
     changed = [find_name(name, run.flags) for name in (*changes, *typed)]
-    replayed = flags_to_replay(paths) if all(changed) else {}  # an alias could stand for any
+    replayed = flags_to_replay(paths) if all(changed) else {}  # a new name may be an alias
     replayed = replayed and {name: v for name, v in replayed.items() if name not in changed}
     request = job.request._replace(flags=asked, saved_flags=replayed)
 
@@ -84,7 +84,7 @@ def resume_job(
 
 
 def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
-    """Queue a run's next attempt, or raise if the run is live. Of two processes, one succeeds."""
+    """Queue a run's next attempt. Raises if the run is live, or another process resumed it."""
     paths, store, project = RunPaths(run.run_dir), job.store, Path(job.project)
     seen = load_record(paths).began
     clear_hidden_runs(store)
@@ -94,13 +94,13 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
             store.publish(paths.root)
         store.fetch(paths.root, lambda _: True)
         job.learn_secrets()
-        source = snapshot_of_run(paths, project)  # which teaches us the secrets in it
+        source = snapshot_of_run(paths, project)  # this also registers the secrets in the source
         if not (source or paths.snapshot.exists()):
             warn(f"Run {run.id} has no saved source, so it takes the project's as it is now.")
             source = snapshot_of_project(project, job.script_file)
         for file, content in files_with_secrets(paths, project).items():
             write_privately(file, content)
-        _refuse_if_live(paths, force)  # as a fetch may have shown it to be
+        _refuse_if_live(paths, force)  # again, since the fetch may have updated the status
         is_as_seen = load_record(paths).began == seen
         withdraw_lapsed(paths, corrections_of(run))
         back_up(paths)
@@ -117,26 +117,27 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
 
 
 def flags_to_replay(paths: RunPaths) -> dict[str, Any] | None:
-    """The first attempt's values that a script may make up anew: seeds, and names for its output.
+    """The flag values that later attempts keep from the first: seeds and generated output names.
 
-    Other defaults are meant to change, as the device and the latest checkpoint do.
+    The script would generate new ones at each start. Other defaults, such as the device or the
+    latest checkpoint, are meant to change.
     """
     if (replayed := saved_request(paths).saved_flags) is not None:
         return replayed
     journal = read_journal(paths)
 
-    def is_a_name(value: Any) -> bool:
-        is_text = isinstance(value, str) and len(value) >= _SHORTEST_MADE_UP_NAME
+    def is_output_name(value: Any) -> bool:
+        is_text = isinstance(value, str) and len(value) >= _SHORTEST_GENERATED_NAME
         return is_text and (value != without_stamps(value) or value in str([*journal.written]))
 
     flags = journal.parsed_flags
-    made_up = [name for name, value in flags.items() if "seed" in name.lower() or is_a_name(value)]
-    return {n: flags[n] for n in made_up if not is_masked(n, flags[n])} if flags else None
+    generated = [n for n, value in flags.items() if "seed" in n.lower() or is_output_name(value)]
+    return {n: flags[n] for n in generated if not is_masked(n, flags[n])} if flags else None
 
 
 def _refuse_if_live(paths: RunPaths, force: bool) -> None:
     record = current_record(paths)
-    if _is_this_jobs(record):
+    if _is_of_this_requeued_job(record):
         return
     if record.status in UNDER_WAY:
         raise TfrunsError(f"Run {paths.id} is {record.status}. Wait for it, or stop it first.")
@@ -147,13 +148,13 @@ def _refuse_if_live(paths: RunPaths, force: bool) -> None:
         )
 
 
-def _is_this_jobs(record: Record) -> bool:
-    """Whether it is the run of the Slurm job that we are in, from before that was requeued."""
+def _is_of_this_requeued_job(record: Record) -> bool:
+    """Whether the current Slurm job started this run, before Slurm requeued the job."""
     return bool(restart_count() and record.job and record.job == current_job().get("job"))
 
 
 def _as_ended(paths: RunPaths) -> Record:
-    """The record of a run that we know to be over, whatever its status says."""
+    """The record of a run that is known to be over, with a final status in place of a live one."""
     if (record := current_record(paths)).status not in LIVE:
         return record
     status = "interrupted" if record.status == "queued" else "killed"

@@ -32,15 +32,15 @@ from tfruns_py.query import Run, marks_as_letters
 from tfruns_py.rundir import Record, load_lineage, load_record
 from tfruns_py.workspace import real_paths, was_isolated
 
-#: A word that sets a flag, as `--epochs`, `--no-augment` and Hydra's `+epochs=9` do.
+#: An argument that sets a flag, as `--epochs`, `--no-augment` and Hydra's `+epochs=9` do.
 _SETTING = re.compile(r"--?([^\W\d][\w.-]*)|[+~]*([^\W\d][\w./-]*)=")
 
 
 def saved_job(first: Run, changes: dict[str, Any], python: StrPath | None, done: str) -> Job:
-    """The job that a run was, with `changes` to its flags. `done` is `rerun` or `resumed`."""
+    """The run's job, with `changes` to its flags. `done` is "rerun" or "resumed", for errors."""
     refuse_on_windows()
     paths = RunPaths(first.run_dir)
-    packages = first.provenance.packages  # which fetches its request and its source too
+    packages = first.provenance.packages  # this also fetches the request and the source
     record = load_record(paths) if paths.record.exists() else Record(first.status)
     if record.kind == "trial":
         raise TfrunsError(f"Run {first.id} was made inside run {first['sweep']}. Name that one.")
@@ -49,14 +49,14 @@ def saved_job(first: Run, changes: dict[str, Any], python: StrPath | None, done:
     if not (first.command and paths.request.exists()):
         raise TfrunsError(f"Run {first.id} has no saved command, so it cannot be {done}.")
 
-    request, command, options = _with_secrets(first, saved_request(paths), changes)
+    request, command, options = _restore_secrets(first, saved_request(paths), changes)
     (project, share), isolate, script = real_paths(request), was_isolated(request), first["script"]
-    for file in filter(Path.exists, (paths.job, paths.taken_job)):  # it may never have begun
+    for file in filter(Path.exists, (paths.job, paths.taken_job)):  # a run that never began
         with contextlib.suppress(PermissionError):
             queued = load_job(file)
             isolate, share = isolate or queued.isolate, share or list(queued.share)
     now = project_of(paths, record, load_lineage(paths)) or Path.cwd()
-    if now != project:  # it has moved, or this is another machine
+    if now != project:  # the project has moved, or this is another machine
         moved = os.path.relpath(script, project) if os.path.isabs(script) else script
         command = [moved if word == script else word for word in command]
         project, script, share = now, moved, []
@@ -70,7 +70,7 @@ def saved_job(first: Run, changes: dict[str, Any], python: StrPath | None, done:
     elif begins_with_python and not shutil.which(command[0]):
         command[0] = sys.executable
 
-    mask(changes)  # so that we know the secrets among them
+    mask(changes)  # masking registers the secrets among them
     is_python = request.script or script.endswith(".py")
     request = request._replace(
         flags=request.flags | changes,
@@ -88,15 +88,19 @@ def saved_job(first: Run, changes: dict[str, Any], python: StrPath | None, done:
 
 
 def flag_set_by(word: str) -> str:
-    """Empty if the word sets none."""
+    """The name of the flag that a command-line argument sets, or "" if it sets none."""
     found = _SETTING.match(marks_as_letters(word))
     return word[slice(*found.span(found.lastindex or 0))] if found else ""
 
 
-def _with_secrets(
+def _restore_secrets(
     first: Run, request: Request, changes: dict[str, Any]
 ) -> tuple[Request, list[str], list[str]]:
-    """The request less `changes`, the command, and its secret options. Each secret is put back."""
+    """Replace each masked secret by its value, from `changes`, the environment or a prompt.
+
+    Returns the request without the flags in `changes`, the command, and the command's options that
+    take a secret.
+    """
     given = {n: getattr(v, "text", v) for n, v in changes.items()}
     given = {n.rpartition(".")[2]: v for n, v in given.items()} | given
     masked = {name: value for name, value in first.flags.items() if is_masked(name, value)}
@@ -125,8 +129,8 @@ def _with_secrets(
             flag = next((n for n in whole if len(whole) == 1 or n.startswith(flag)), flag)
         return secret(flag) if value == MASK else value
 
-    def again(name: str, value: Any) -> Any:
-        """A value with a part masked is asked for whole, unless the environment has that part."""
+    def restore(name: str, value: Any) -> Any:
+        """Restore a value's masked parts from the environment, or else ask for the whole value."""
         parts = re.findall(r"\*{3}\((\w+)\)", str(value))
         is_at_hand = parts and all(part in os.environ for part in parts)
         return mask(value, ask) if is_at_hand and not find_name(name, given) else secret(name)
@@ -136,9 +140,9 @@ def _with_secrets(
         os.path.relpath(request.script or ".", request.project)
     )
     positional = secret_arguments(command, str(script), Path(first["script"]).name)
-    for name, text in masked.items():  # as for a URL
+    for name, text in masked.items():  # a partly masked value, such as a URL with a password
         if text != MASK and any(str(text) in word for word in command):
-            command = [word.replace(str(text), str(again(name, text))) for word in command]
+            command = [word.replace(str(text), str(restore(name, text))) for word in command]
     short = [word[:2] for word in command if word[2:] == MASK and word[0] == "-"]
     short += [word.partition("=")[0] for word in command if re.fullmatch(r"-\S+=\*{3}", word)]
     short += [
@@ -147,6 +151,6 @@ def _with_secrets(
         if word == MASK and (str(index) in positional or command[index - 1][:1] != "-")
     ]
     kept = {n: v for n, v in flatten(request.flags).items() if not find_name(n, changes)}
-    flags = {name: again(name, v) if is_masked(name, v) else v for name, v in kept.items()}
+    flags = {name: restore(name, v) if is_masked(name, v) else v for name, v in kept.items()}
     request = request._replace(flags=flags, flags_file=mask(request.flags_file, ask))
     return request, mask_command(command, short, ask), options

@@ -1,4 +1,4 @@
-"""Step 2: choose a runner by the options, hand it the run, and wait if that is asked for."""
+"""Step 2: chooses a runner from the options, submits the run to it, and waits if asked to."""
 
 import codecs
 import contextlib
@@ -41,7 +41,7 @@ _ECHO_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Placement:
-    """Where runs go, as the user gave that to `train`, `tune` or the like."""
+    """Where and how runs are executed, as given to `train`, `tune` and the like."""
 
     slurm: Mapping[str, Any] | None = None
     wait: bool = True
@@ -50,7 +50,7 @@ class Placement:
     workers: int | None = None
     executor: Executor | None = None
     echo: bool = True
-    #: Once this is made: the URL for the message at the end, or an empty text.
+    #: After `__post_init__`: the URL to notify at the end, or "" for none.
     notify: str | bool | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -65,13 +65,13 @@ class Placement:
         return self.slurm is None and not self.is_detached
 
     def for_many(self, at_once: int | None, count: int) -> "Placement":
-        """For `count` runs. Slurm and an executor take `at_once` or all, unless `workers` says."""
+        """Set the default `workers` for Slurm or an executor: `at_once`, or else all runs."""
         if self.workers or self.gpus or (self.slurm is None and not self.executor):
             return self
         return replace(self, workers=at_once or (count if self.executor else None))
 
     def once_detached(self) -> "Placement":
-        """As the process that is left in the background has it."""
+        """The placement that the background process uses: it waits, and prints no output."""
         return replace(self, echo=False, wait=True, queue=False)
 
     def slots(self) -> list[Slot]:
@@ -79,7 +79,7 @@ class Placement:
         return device_slots(visible_gpus() if is_any_gpu else self.gpus, self.workers)
 
     def check(self, job: Job, flags: Sequence[Mapping[str, Any]]) -> None:
-        """Raise if runs of this job, one for each of `flags`, cannot go there."""
+        """Raise if this placement cannot execute the job's runs, one for each item of `flags`."""
         if not self.starts_at_once:
             refuse_on_windows()
         if self.workers is not None and not (isinstance(self.workers, int) and self.workers > 0):
@@ -90,8 +90,8 @@ class Placement:
             raise TfrunsError("Slurm has a queue of its own. To return at once, detach the run.")
         if self.executor and self.is_detached:
             raise TfrunsError("An executor lives in this process, so its sweep cannot be detached.")
-        device_slots(self.gpus, None)  # which refuses a GPU that this machine hides
-        # These are what a shell's `<(command)` leaves.
+        device_slots(self.gpus, None)  # raises for a GPU that is not visible
+        # A shell's `<(command)` becomes a path such as /dev/fd/63.
         uses = Counter(_DESCRIPTOR.findall(str([(job.command, each) for each in flags])))
         for name in (name for name in uses if Path(name).is_fifo()):
             if self.is_detached:
@@ -121,11 +121,12 @@ def sweep_runner(place: Placement, slots: Slots, echo: bool, limit: int | None) 
 def submit(
     run: QueuedRun, place: Placement, on_start: Callable[[Path], None] | None = None
 ) -> Outcome:
-    """Submit a single run, and return it as it has ended, or as it is if nobody waits for it."""
+    """Submit a single run. Returns the finished run or, if it is detached, its current state."""
     paths = run.paths
     shown = paths.output.stat().st_size if paths.output.exists() else 0
-    is_ours = place.slurm is not None or not place.is_detached  # or its own process has the message
-    with message_about(str(place.notify) * is_ours, [paths.root]):
+    # The background process of a detached run sends the message itself.
+    notifies_here = place.slurm is not None or not place.is_detached
+    with message_about(str(place.notify) * notifies_here, [paths.root]):
         with withdrawn_on_error([run]):
             runner = runner_for(place, on_start)
             futures = runner.submit([run])
@@ -146,7 +147,7 @@ def submit(
 
 @contextlib.contextmanager
 def going_on_after_ctrl_c(name: str) -> Iterator[None]:
-    """Around the wait for Slurm. Ctrl-C or logging out ends only that wait."""
+    """Wrap a wait for Slurm. On Ctrl-C, say that the job goes on, and how to stop it."""
     try:
         yield
     except KeyboardInterrupt:
@@ -160,24 +161,24 @@ def _slurm(place: Placement, limit: int | None = None) -> Slurm:
 
 
 def _execute_in_turn(notify: str, runs: Sequence[QueuedRun], slots: Slots) -> None:
-    """What a detached `train` leaves running: it executes the run once a slot is free."""
+    """The work of a detached `train`'s background process: execute the run once a slot is free."""
     with message_about(notify, [runs[0].run_dir]):
         try:
             Here(execute, slots).submit(runs)
         except TfrunsError as error:
-            with contextlib.suppress(OSError, StoreError):  # then it is `killed` once we are gone
+            with contextlib.suppress(OSError, StoreError):  # else it shows as `killed` on exit
                 call_off(runs[0].paths, str(error))
             raise
 
 
 def _echo(paths: RunPaths, shown: int, future: Future[Any]) -> None:
-    """Print what a run on another machine prints, until it is over."""
+    """Print the output of a run on another machine, from byte `shown`, until the run ends."""
     decoder, is_over = codecs.getincrementaldecoder("utf-8")("replace"), False
     while not is_over:
         is_over = bool(wait([future], _ECHO_SECONDS).done)
         attempt = last_attempt(paths)
         with contextlib.suppress(OSError), attempt.output.open("rb") as output:
-            # An attempt that is taken out of its run has only its own output.
+            # An attempt that was moved out of its run has only its own part of the output.
             output.seek(shown - (attempt != paths and paths.output.stat().st_size))
             print(decoder.decode(text := output.read()), end="", flush=True)
             shown += len(text)

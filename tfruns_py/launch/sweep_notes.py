@@ -1,6 +1,6 @@
-"""The notes by which a sweep's loop, its runs and `stop_runs` reach each other.
+"""Small files through which a sweep's loop, its runs and `stop_runs` communicate.
 
-They are small files in the store's work folder, so they work across machines.
+They are in the store's work folder, so they work across machines.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ class SweepNotes:
 
     @contextlib.contextmanager
     def looping(self) -> Iterator[None]:
-        """The time for which this process may start more of the sweep's runs."""
+        """Mark this process as the sweep's loop, which may start more runs, during the block."""
         self.store.create()
         self.store.work.mkdir(exist_ok=True)
         self._note("loop").write_text(json.dumps(Launcher.of(os.getpid())))
@@ -40,13 +40,13 @@ class SweepNotes:
 
     @property
     def loops_here(self) -> bool:
-        """Whether a process on this machine may start more runs."""
+        """Whether the sweep's loop is alive on this machine."""
         with contextlib.suppress(OSError, ValueError):
             return Launcher(*json.loads(self._note("loop").read_bytes())).lives
         return False
 
     def stop(self) -> None:
-        """Let no more runs start. Those that have started must be stopped one by one."""
+        """Let no more runs start. This does not stop the runs that have started."""
         self._note("stop").touch()
 
     @property
@@ -60,7 +60,7 @@ class SweepNotes:
         return None
 
     def check(self, run: Run) -> None:
-        """Stop the sweep if this run of it shows that a flag is mistyped or overwritten."""
+        """Stop the sweep if this run shows that a flag is mistyped or gets overwritten."""
         if not self.mistake and (mistake := _mistake_in(run)):
             with replacing(self._note("mistake")) as draft:
                 draft.write_text(mistake)

@@ -153,7 +153,7 @@ def start_job(
 
 @dataclass(frozen=True)
 class Repeat:
-    """How a rerun is to differ from its run, as the user gave that to `rerun`."""
+    """The options of `rerun` that say how the new run differs from the first."""
 
     flags: FlagsGiven = None
     current: bool = False
@@ -177,9 +177,10 @@ def start_rerun(first: Run, how: Repeat, place: Placement) -> Outcome:
 
 
 def start_reruns(runs: Sequence[Run], how: Repeat, place: Placement) -> Iterator[Outcome]:
-    """Rerun each in turn, the oldest first, so that a run comes after those that it builds on.
+    """Rerun the runs one by one, oldest first, so that each comes after the runs it builds on.
 
-    It goes on past a failure. Of many, one that cannot be rerun is passed over with a notice.
+    A failed rerun does not stop the rest. If there are several runs, one that cannot be rerun is
+    skipped with a notice.
     """
     if place.is_detached or not waits_for(place.slurm or {}):
         ids = {run.id for run in runs}
@@ -221,11 +222,11 @@ def _check(place: Placement, job: Job) -> None:
 
 
 def _finished(outcome: Outcome, check: bool) -> Run:
-    """Return a run to a Python caller, or raise what that caller should get instead."""
+    """Return the run. If it failed, re-raise its stop signal, and `RunFailed` if `check`."""
     run, exit = outcome
     if run.status in UNSUCCESSFUL:
         for number in set(exit.signals if exit else []) & set(STOP_SIGNALS):
-            signal.raise_signal(number)  # it was meant for the caller too: Ctrl-C stops its loop
+            signal.raise_signal(number)  # so that Ctrl-C also stops the caller's loop
         if check:
             raise RunFailed(run)
     return run

@@ -1,4 +1,4 @@
-"""What the launcher does while a script runs, each in a thread of its own."""
+"""The launcher's background threads, which watch a script while it runs."""
 
 import contextlib
 import os
@@ -45,13 +45,13 @@ from tfruns_py.runners import Slot
 from tfruns_py.store import LiveSync, store_of
 from tfruns_py.workspace import request_after_rename
 
-#: A run that is briefer does not load the index's libraries, which would add over 1% to it.
+#: A shorter run does not import the index's libraries, which would add over 1% to its time.
 _BRIEF_SECONDS = 20
 _TICK_SECONDS = 0.5
 
 
 class Watch:
-    """It keeps the run's record up to date, from when it is made until `stop`."""
+    """Keeps a run's record, heartbeat, output and uploads up to date, until `stop` is called."""
 
     def __init__(
         self,
@@ -73,20 +73,20 @@ class Watch:
         self.inner = InnerRuns(paths)
         self.files = FileWatch(paths)
         self._system = SystemCurves(paths, record.start or 0)
-        self._surveyor = _in_thread(lambda: self._survey(slot))
+        self._environment_thread = _in_thread(lambda: self._record_git_and_gpus(slot))
         _in_thread(self._keep_ticking)
         _in_thread(self.inner.follow)
         _in_thread(self.files.follow)
 
     def guard_by(self, watchdog: int) -> None:
-        """Record the watchdog before the script starts. Nobody closes the run while it lives."""
+        """Record the watchdog's process. No other command closes the run while that is alive."""
         with contextlib.suppress(psutil.Error, OSError):
             self._update(watchdog=list(Launcher.of(watchdog)))
 
     def follow(self, pid: int) -> None:
-        """Watch the script's process. The run lives while that or this one does."""
+        """Watch the script's process. The run is live while the script or the launcher is."""
         self._pid = pid
-        if pid == os.getpid():  # a block, which only its main thread can be made to leave
+        if pid == os.getpid():  # a block, which a signal can stop only in the main thread
             is_main = threading.current_thread() is threading.main_thread()
             self._stops_block = is_main and sys.platform != "win32"
         else:
@@ -98,18 +98,18 @@ class Watch:
             self._system.follow(pid)
 
     def script_ended(self, ending: Ending) -> Record:
-        """Stop following the script, and return the record with its end. That is not yet saved."""
+        """Stop following the script. Returns the record with its ending, without saving it."""
         self._stops_block, end = False, None if ending.status == "queued" else time.time()
         if stop := self._stop_request:
             ending = Ending(stop.status, stop.message)
         self._follow_rename()
         self._system.stop()
         self.upload.stop()
-        self._surveyor.join()
+        self._environment_thread.join()
         return replace(self.record, end=end, peak_memory=self._peak_memory, **asdict(ending))
 
     def stop(self, record: Record) -> Record:
-        """Write no more. Returns `record` with its logs' sizes, and all known secrets masked."""
+        """Stop all writing. Returns `record` with its logs' sizes, and all known secrets masked."""
         with self._changing:
             self._stopped.set()
         self.record = replace(
@@ -118,7 +118,7 @@ class Watch:
         return self.record
 
     def should_index(self) -> bool:
-        """A brief run is left to the next query, unless it is the store's first."""
+        """Whether to index the run now. A short run waits for a query, unless it is the first."""
         is_brief = time.time() - (self.record.start or 0) < _BRIEF_SECONDS
         if is_brief and "tfruns_py.index" not in sys.modules and self._is_indexed_here():
             with store_of(self._paths.root).change_log.open("rb") as changes:
@@ -126,19 +126,19 @@ class Watch:
         return self._is_indexed_here()
 
     def _is_indexed_here(self) -> bool:
-        """A cluster node writes only its run directory."""
+        """Whether this process may write the index. A cluster node never does."""
         is_on_a_node = "SLURM_JOB_ID" in os.environ
         return self._job.store.indexes_ended_runs and not (is_on_a_node or self._paths.is_hidden)
 
     def _load_libraries(self) -> None:
-        """While the script runs, so that its end does not wait for that."""
+        """Import slow libraries while the script runs, so that closing the run is quick."""
         if not self._stopped.wait(_TICK_SECONDS):
             event_protocol()
         if self._is_indexed_here() and not self._stopped.wait(_BRIEF_SECONDS):
             import_module("tfruns_py.index")
 
-    def _survey(self, slot: Slot) -> None:
-        """Record git's state and the GPUs. Each can take seconds."""
+    def _record_git_and_gpus(self, slot: Slot) -> None:
+        """This has a thread of its own, since each of the two can take seconds."""
         if "environment" in self._capture:
             is_dirty = self.record.git_dirty
             if self.record.git_commit and not self.record.earlier_attempts:
@@ -147,7 +147,7 @@ class Watch:
                 self._update(git_dirty=is_dirty, gpus=gpu_names({**os.environ, **slot}))
 
     def _keep_ticking(self) -> None:
-        """Give signs of life, mask new secrets, and sample the memory, should the script die."""
+        """Write heartbeats, mask new secrets, and sample memory in case the script is killed."""
         began = last_beat = time.monotonic()
         secrets, protected = 0, 0.0
         while not self._stopped.wait(_TICK_SECONDS):
@@ -156,7 +156,7 @@ class Watch:
                 self._follow_rename()
             if self._stops_block and (request := take_stop_request(self._paths)):
                 self._stop_request = request
-                os.kill(os.getpid(), signal.SIGINT)  # and no more, since a notebook must live on
+                os.kill(os.getpid(), signal.SIGINT)  # never a kill: the notebook must survive
             if secrets != (secrets := len(known_secrets())):
                 with contextlib.suppress(OSError):
                     if (command := self._masked_command()) != self.record.command:
@@ -166,7 +166,7 @@ class Watch:
                 if "environment" in self._capture and self._pid and sys.platform != "win32":
                     memory = psutil.Process(self._pid).memory_info().rss
                     self._peak_memory = max(self._peak_memory, memory)
-            # Another machine judges the run by its beats, and a young run beats more often.
+            # Other machines judge by the heartbeat whether the run lives. A new run beats faster.
             if time.monotonic() - last_beat >= min(HEARTBEAT_SECONDS, 1 + (last_beat - began) / 20):
                 last_beat = time.monotonic()
                 with contextlib.suppress(OSError), self._changing:
@@ -176,7 +176,7 @@ class Watch:
                 protect_new_files(self._paths, since)
 
     def _follow_rename(self) -> None:
-        """Once the project has a new name, save that for whoever gathers or resumes the run."""
+        """If the project's folder was renamed, save its new path for gathering and resuming."""
         with self._changing:
             if (old := Path(self._job.project)) != (new := self._project.path):
                 self._request = request_after_rename(self._request, old, new)
@@ -188,7 +188,7 @@ class Watch:
     def _masked_command(self) -> list[str]:
         flags = read_journal(self._paths, live=True).parsed_flags
         if MASK in flags.values() and not self._paths.privacy.exists():
-            self._paths.privacy.touch()  # so that no reader need guess at its positional arguments
+            self._paths.privacy.touch()  # so readers trust our masking of positional arguments
         return self._job.command_as_parsed(flags)
 
     def _update(self, **changes: Any) -> None:

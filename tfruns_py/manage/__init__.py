@@ -1,8 +1,8 @@
-"""Changes what a store holds.
+"""Changes the runs in a store.
 
-It offers `tag` for labels and corrections, `archive` and `space` for deleting, with what other runs
-still have `needs` of, and `copy` and `merging` for whole runs, also in `zips`. The `importers` of
-other tools' logs load apart.
+`tag` sets labels and corrections. `archive` and `space` delete runs and files, and `needs` says
+which of those other runs depend on. `copy`, `merging` and `zips` move whole runs between stores.
+`importers`, for other tools' logs, is imported separately.
 """
 
 from tfruns_py.manage.archive import choose_purged, is_confirmed, purge_chosen

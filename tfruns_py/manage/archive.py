@@ -1,4 +1,4 @@
-"""Moving runs to the archive and back, and deleting it. Each move is one rename."""
+"""Moves runs to the archive and back, each with one rename, and deletes the archived runs."""
 
 import contextlib
 import os
@@ -70,37 +70,37 @@ def purge_runs(
     Example:
         purge_runs(confirm=True)
     """
-    doomed = choose_purged(force, runs_dir)
+    chosen = choose_purged(force, runs_dir)
     if not dry_run:
-        if doomed and not is_confirmed(confirm):
+        if chosen and not is_confirmed(confirm):
             return []
-        purge_chosen(doomed, runs_dir)
-    return [run_dir.name for run_dir in doomed]
+        purge_chosen(chosen, runs_dir)
+    return [run_dir.name for run_dir in chosen]
 
 
 def choose_purged(force: bool, runs_dir: StrPath | None) -> list[Path]:
-    """The archived runs that may go. It says how many those are, and which are left."""
+    """The archived runs that may be deleted. Prints their count, and warns of those that stay."""
     say_left_alone(runs_dir)
     store = find_store(runs_dir)
     archive = _archive_of(store)
     store.fetch_names()
-    doomed = without_live(filter(is_run, map(archive.joinpath, sorted(subfolders(archive)))), True)
-    needed = {} if force or not doomed else needed_runs(store, {d.name for d in doomed})
-    if left := [f"{d.name} (for {needed[d.name]})" for d in doomed if d.name in needed]:
+    chosen = without_live(filter(is_run, map(archive.joinpath, sorted(subfolders(archive)))), True)
+    needed = {} if force or not chosen else needed_runs(store, {d.name for d in chosen})
+    if left := [f"{d.name} (for {needed[d.name]})" for d in chosen if d.name in needed]:
         warn(
             f"Left {counted(len(left), 'run')} in the archive, which others build on:"
             f" {listed(left, 5)}. Clean those too, or pass force=True or --force."
         )
-    doomed = [run_dir for run_dir in doomed if run_dir.name not in needed]
-    count = counted(len(doomed), "other run" if left else "run")
-    notice(f"The archive has {count}, of {size(_bytes_in(doomed))}.")
-    return doomed
+    chosen = [run_dir for run_dir in chosen if run_dir.name not in needed]
+    count = counted(len(chosen), "other run" if left else "run")
+    notice(f"The archive has {count}, of {size(_bytes_in(chosen))}.")
+    return chosen
 
 
-def purge_chosen(doomed: list[Path], runs_dir: StrPath | None) -> None:
+def purge_chosen(chosen: list[Path], runs_dir: StrPath | None) -> None:
     store = find_store(runs_dir)
     try:
-        store.delete(doomed)
+        store.delete(chosen)
     except OSError as error:
         raise StoreError(
             f"Cannot delete the runs in {store.name(True)}: {error.strerror}."
@@ -108,11 +108,12 @@ def purge_chosen(doomed: list[Path], runs_dir: StrPath | None) -> None:
 
 
 def _bytes_in(run_dirs: list[Path]) -> int:
-    """What deleting them would free."""
+    """The disk space that deleting these runs would free."""
     return bytes_freed({d: all_files(d) for d in run_dirs if not d.is_symlink()})
 
 
 def without_live(run_dirs: Iterable[Path], takes_unknown: bool = False) -> list[Path]:
+    """Leave out live runs, with a warning. `takes_unknown` keeps runs of `unknown` status in."""
     fetch(run_dirs := list(run_dirs))
     live = [status for status in LIVE if not (takes_unknown and status == "unknown")]
     states = {run_dir: state.record.status for run_dir in run_dirs if (state := look_at(run_dir))}
@@ -149,7 +150,7 @@ def _archive_of(store: Store) -> Path:
 
 
 def is_confirmed(confirm: bool | None) -> bool:
-    """Ask, unless `confirm` is the answer."""
+    """Whether to delete. It asks the user if `confirm` is None."""
     if confirm is not None:
         return confirm is True
     if not (in_notebook() or (sys.stdin and sys.stdin.isatty())):

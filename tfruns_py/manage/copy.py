@@ -1,4 +1,4 @@
-"""Copying runs out of a store: into a folder, another store or a zip."""
+"""Copies runs out of a store: into a folder, another store or a zip."""
 
 import contextlib
 import os
@@ -75,12 +75,12 @@ def copy_run_files(
 def copy_selected(
     run_dirs: Sequence[Path], to: StrPath, rename: Rename, is_whole: bool
 ) -> tuple[list[Path], int]:
-    """Returns what it has made, and how many runs that holds."""
+    """Copy whole runs, or just their files. Returns the new paths and the number of runs."""
     if is_url(to) and (is_zip(to) or not is_whole):
         raise StoreError(f"{to} is a URL. Only whole runs can go there, and no zip.")
     names = _names(run_dirs, rename)
     if not is_zip(to):
-        _check_room(store := find_store(to), names)
+        _check_targets(store := find_store(to), names)
     if is_whole:
         names = {run_dir: names[run_dir] for run_dir in without_live(names, takes_unknown=True)}
     if is_zip(to):
@@ -104,8 +104,8 @@ def _names(run_dirs: Sequence[Path], rename: Rename) -> dict[Path, str]:
     return dict(zip(run_dirs, names, strict=True))
 
 
-def _check_room(store: Store, names: Mapping[Path, str]) -> None:
-    """For all of the copies, before any is made."""
+def _check_targets(store: Store, names: Mapping[Path, str]) -> None:
+    """Raise if a copy's name is taken or it would lie inside its run, before any copy is made."""
     store.fetch_names()
     for run_dir, name in names.items():
         if store.is_taken(name):
@@ -117,7 +117,7 @@ def _check_room(store: Store, names: Mapping[Path, str]) -> None:
 
 
 def _zip(names: Mapping[Path, str], file: Path, is_whole: bool) -> Path:
-    """Each run is copied and masked beside the zip, one at a time."""
+    """Write the zip. Each run is first copied to a temporary folder, to mask its secrets."""
     if os.path.lexists(file):
         raise StoreError(f"{file} is there already. Remove it, or choose another name.")
     if not names:
@@ -139,9 +139,9 @@ def _zip(names: Mapping[Path, str], file: Path, is_whole: bool) -> Path:
 
 
 def copy_one(run_dir: Path, target: Path, is_whole: bool = True, is_to_send: bool = False) -> Path:
-    """Copy a run out of sight, until it is whole and masked. A link is copied as a link.
+    """Copy a run to a hidden folder, mask its secrets, and rename it. Symlinks stay symlinks.
 
-    A copy that `is_to_send` has no private file, and has the run's files on a scratch disk.
+    With `is_to_send`, private files are left out, and files on a scratch disk are copied in.
     """
 
     def ignored(folder: str, names: list[str]) -> list[str]:
@@ -150,14 +150,16 @@ def copy_one(run_dir: Path, target: Path, is_whole: bool = True, is_to_send: boo
     fetch([run_dir], lambda _: True)
     learn_environment()
     privacy = Privacy(paths := RunPaths(run_dir))
-    far = [name for name, entry in entries_of(run_dir) if is_to_send and _is_far(paths, entry)]
-    names = [name for name in (*local_files(run_dir), *far) if not is_temporary(Path(name))]
-    closed = [name for name in names if not os.access(run_dir / name, os.R_OK)]
+    on_scratch = [n for n, e in entries_of(run_dir) if is_to_send and _is_on_scratch(paths, e)]
+    names = [name for name in (*local_files(run_dir), *on_scratch) if not is_temporary(Path(name))]
+    unreadable = [name for name in names if not os.access(run_dir / name, os.R_OK)]
     guarded = (name for name in names if is_to_send or f"{META}/source/" in name)
-    private = [name for name in guarded if name not in closed and not privacy.may_leave(name)]
-    left_out = {run_dir / name for name in (*closed, *[META] * (not is_whole))}
-    if closed:
-        notice(f"The copy lacks {listed(closed, 3)}, which only the owner of {paths.id} can read.")
+    private = [name for name in guarded if name not in unreadable and not privacy.may_leave(name)]
+    left_out = {run_dir / name for name in (*unreadable, *[META] * (not is_whole))}
+    if unreadable:
+        notice(
+            f"The copy lacks {listed(unreadable, 3)}, which only the owner of {paths.id} can read."
+        )
     if shown := [n.rpartition("/source/")[2] for n in private if is_whole or META not in n]:
         notice(f"The copy of {paths.id} lacks its private files: {listed(shown, 3)}.")
     draft = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
@@ -166,7 +168,7 @@ def copy_one(run_dir: Path, target: Path, is_whole: bool = True, is_to_send: boo
         copy = shutil.copytree(run_dir, draft / target.name, symlinks=True, ignore=ignored)
         for path in filter(Path.exists, (copy, RunPaths(copy).meta, RunPaths(copy).privacy)):
             path.chmod(path.stat().st_mode | 0o200)  # the store may be read-only
-        for name in (name for name in far if run_dir / name not in left_out):
+        for name in (name for name in on_scratch if run_dir / name not in left_out):
             (copy / name).unlink()
             shutil.copy2(run_dir / name, copy / name)
         if RunPaths(copy).meta.exists():  # an earlier release may have left secrets in the open
@@ -176,7 +178,7 @@ def copy_one(run_dir: Path, target: Path, is_whole: bool = True, is_to_send: boo
             if is_the_users(name) or EVENTS in name:
                 mask_file(copy / name, privacy.secrets_of(name, copy / name))
         missing = {name: (copy / name).stat().st_size for name in private if (copy / name).exists()}
-        for name in missing:  # only now, since which files there are decides whose a note is
+        for name in missing:  # last, since privacy notes are matched to the files that exist
             (copy / name).unlink()
         if is_whole and (outputs := {n: size for n, size in missing.items() if is_output(n)}):
             save_labels(RunPaths(copy), Labels(deleted=outputs))
@@ -188,19 +190,19 @@ def copy_one(run_dir: Path, target: Path, is_whole: bool = True, is_to_send: boo
     return target
 
 
-def _is_far(paths: RunPaths, entry: os.DirEntry[str]) -> bool:
-    """Whether it is a symlink to a file in a folder of the run's own, as on a scratch disk."""
+def _is_on_scratch(paths: RunPaths, entry: os.DirEntry[str]) -> bool:
+    """Whether the entry is a symlink to a file in the run's own folder on a scratch disk."""
     return entry.is_symlink() and entry.is_file() and f"/{SCRATCH}/{paths.id}" in os.readlink(entry)
 
 
 def is_temporary(file: Path) -> bool:
-    """Such a file in `tfruns.d` serves its store or a run under way, and may hold its secrets."""
+    """Whether a file in `tfruns.d` serves only its store or a live run. It may hold secrets."""
     is_manifest = file == RunPaths(file.parent.parent).manifest
     return file.parent.name == META and (file.name.startswith(".") or is_manifest)
 
 
 def _mask_command(paths: RunPaths) -> None:
-    with contextlib.suppress(OSError, ValueError):  # it is R's, or damaged
+    with contextlib.suppress(OSError, ValueError):  # the record is R's, or is damaged
         record = load_record(paths)
         command = without_secret_argument(paths, record.command, read_journal(paths).flags)
         if command != record.command:

@@ -1,4 +1,4 @@
-"""Takes the runs of a zip or of another store into a store, each once."""
+"""Imports the runs of a zip or of another store, without duplicating the runs that we have."""
 
 import contextlib
 import itertools
@@ -53,28 +53,29 @@ _DRAFT, _KEPT_SECONDS = ".import-", 24 * 3600
 
 @dataclass
 class Merged:
-    #: The runs that are new or have changed, and how many more the store has, or could not take.
+    #: The runs that were added or updated, the count of those the store already had, and the count
+    #: of those that were left out.
     runs: list[Run] = field(default_factory=list)
     known: int = 0
     left: int = 0
 
 
 def merge_runs(source: StrPath, store: Store, dry_run: bool) -> Merged:
-    """`source` is a zip, a run or a store. Anything else has no runs."""
+    """Import the runs of `source`: a zip, a run directory or a store. Other paths give no runs."""
     with _runs_in(source, store) as (found, is_unpacked):
-        ended, twins = without_live(found, takes_unknown=True), _Twins(store)
+        ended, finder = without_live(found, takes_unknown=True), _RunFinder(store)
         merged = Merged(left=len(found) - len(ended))
-        if taken := [d.name for d in ended if store.is_taken(d.name) and not twins.of(d)]:
+        if taken := [d.name for d in ended if store.is_taken(d.name) and not finder.find(d)]:
             raise StoreError(f"{store.root / taken[0]} is in the way, so nothing was imported.")
         for run_dir in ended:
             try:
-                if not (ours := twins.of(run_dir)):
-                    twins.add(ours := run_dir if dry_run else _add(run_dir, store, is_unpacked))
+                if not (ours := finder.find(run_dir)):
+                    finder.add(ours := run_dir if dry_run else _add(run_dir, store, is_unpacked))
                 elif why := _conflict(RunPaths(ours), RunPaths(run_dir)):
                     warn(f"Left out {run_dir.name}, since {why}. To see it, use another store.")
                     merged.left += 1
                     continue
-                elif not _catch_up(RunPaths(ours), RunPaths(run_dir), dry_run):
+                elif not _update_from(RunPaths(ours), RunPaths(run_dir), dry_run):
                     merged.known += 1
                     continue
             except OSError as error:
@@ -88,7 +89,7 @@ def merge_runs(source: StrPath, store: Store, dry_run: bool) -> Merged:
 
 @contextlib.contextmanager
 def _runs_in(source: StrPath, store: Store) -> Iterator[tuple[list[Path], bool]]:
-    """Their directories, and whether those are temporary."""
+    """Yield the source's run directories, and whether they are temporary ones from a zip."""
     if is_url(source):
         (other := find_store(source)).fetch_names()
         yield _runs_of(other.root), False
@@ -99,13 +100,13 @@ def _runs_in(source: StrPath, store: Store) -> Iterator[tuple[list[Path], bool]]
         with _draft_for(store) as draft:
             file = local_folder(source)
             (folder := draft / "unpacked" / (file.stem.lstrip(".") or "run")).mkdir(parents=True)
-            unpack(file, folder)  # which is itself a run, if the zip was made inside one
+            unpack(file, folder)  # a zip that was made inside a run makes `folder` a run
             yield list(_whole_runs(folder.parent, file)), True
 
 
 @contextlib.contextmanager
 def _draft_for(store: Store) -> Iterator[Path]:
-    """A temporary folder on the store's disk. A killed import leaves its own for a day."""
+    """A temporary folder on the store's disk. It also removes day-old ones of killed imports."""
     near = next(filter(Path.is_dir, (store.root, *store.root.parents)))
     for old in near.glob(f"{_DRAFT}*/unpacked"):
         if old.stat().st_mtime < time.time() - _KEPT_SECONDS:
@@ -124,7 +125,7 @@ def _runs_of(root: Path) -> list[Path]:
 
 
 def _whole_runs(folder: Path, file: Path) -> Iterator[Path]:
-    """At any depth, since people also zip a store by hand."""
+    """Check and yield the runs of an unpacked zip, at any depth, as people also zip by hand."""
     for run_dir in sorted(filter(Path.is_dir, folder.iterdir())):
         if (name := run_dir.name).startswith((".", "__MACOSX")) or run_dir.is_symlink():
             continue
@@ -139,18 +140,18 @@ def _whole_runs(folder: Path, file: Path) -> Iterator[Path]:
             why = f"Its record is missing or damaged: {str(error).replace(str(run_dir), name)}"
         if why:
             raise StoreError(f"Cannot import {name} from {file}. {why} Nothing was changed.")
-        protect_run(RunPaths(run_dir))  # a zip that was made by hand may have secrets, and no modes
+        protect_run(RunPaths(run_dir))  # a hand-made zip may lack masking and file modes
         yield run_dir
 
 
 def _damage_of(run_dir: Path) -> str | None:
-    """A run that has only lost some of its points can still be had."""
+    """Why a run's record is unusable, or None. A run that has only lost points is accepted."""
     row = (run := read_run(run_dir)).to_dict()
     return row["error_message"] if row["error_message"] in run.problems else None
 
 
-class _Twins:
-    """Finds a run in a store: by its id or, if one of the copies was renamed, by its start."""
+class _RunFinder:
+    """Finds a store's copy of a run: by its id or, if one copy was renamed, by its start time."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -167,7 +168,7 @@ class _Twins:
     def add(self, run_dir: Path) -> None:
         self._alike(_record(run_dir)).append(run_dir)
 
-    def of(self, run_dir: Path) -> Path | None:
+    def find(self, run_dir: Path) -> Path | None:
         if found := find_run(self._store, run_dir.name):
             return found.root
         alike = self._alike(record := _record(run_dir))
@@ -175,7 +176,7 @@ class _Twins:
         return next((d for d in renamed if _origin(_record(d)) == _origin(record)), None)
 
     def _alike(self, record: Record) -> list[Path]:
-        """Imported runs and trials may begin at the very same time."""
+        """The runs with this start time. Imports and trials often share one, so they get none."""
         if not record.start or record.kind in ("imported", "trial"):
             return []
         return self._by_start[datetime.fromtimestamp(round(record.start, 6), UTC)]
@@ -214,18 +215,18 @@ def _add(run_dir: Path, store: Store, is_unpacked: bool) -> Path:
 
 
 def read_and_index(state: State, summary: Summary | None = None) -> Run:
-    """A run that has just been imported. It is indexed, to spare the next query from reading it."""
+    """Read a newly imported run, and index it so that the next query need not."""
     from tfruns_py.index import index_run
 
     summary = summary or summarize(state)
     if store_of(state.paths.root).indexes_ended_runs:
-        with contextlib.suppress(StoreError, OSError):  # a query sees to it, or says why not
+        with contextlib.suppress(StoreError, OSError):  # the next query indexes it, or says why not
             index_run(state, summary, patience=1)
     return Run(state.paths.root, summary)
 
 
-def _catch_up(ours: RunPaths, theirs: RunPaths, dry_run: bool) -> bool:
-    """Add the labels and evaluations that only the other copy has. Returns whether it had any."""
+def _update_from(ours: RunPaths, theirs: RunPaths, dry_run: bool) -> bool:
+    """Add the labels and evaluations that only `theirs` has. Returns whether there were any."""
     records = [*_only_in(theirs, ours, EVALUATION), *_only_in(theirs, ours, LABELS)]
     if dry_run or not records:
         return bool(records)
@@ -251,7 +252,7 @@ def _only_in(one: RunPaths, other: RunPaths, kind: re.Pattern[str]) -> list[str]
 
 
 def _copy_file(file: Path, place: Path, run_dir: Path) -> None:
-    if place.parent.resolve().is_relative_to(run_dir.resolve()):  # and not by way of a symlink
+    if place.parent.resolve().is_relative_to(run_dir.resolve()):  # no symlink leads outside
         place.parent.mkdir(parents=True, exist_ok=True)
         with replacing(place) as draft:
             shutil.copy2(file, draft)

@@ -1,4 +1,4 @@
-"""Which runs' files other runs need, so that nothing deletes those unasked."""
+"""Finds the runs and files that other runs depend on, so that they are not deleted by accident."""
 
 import contextlib
 import os
@@ -17,9 +17,10 @@ from tfruns_py.workspace import real_paths
 
 
 def needed_runs(store: Store, ids: Collection[str], counts_archive: bool = False) -> dict[str, str]:
-    """Each of these runs that another builds on or is using now, and the id of one that does.
+    """Map each of `ids` that another run builds on or is using now to the id of such a run.
 
-    A run inside a script has its files in the script's run, and needs it unless it is named too.
+    An inner run keeps its files in its script's run, so it needs that run, unless it is in `ids`
+    too.
     """
     needed: dict[str, str] = {}
     for run_dir in _where(store, Column("prop_parent").notna(), counts_archive):
@@ -28,13 +29,13 @@ def needed_runs(store: Store, ids: Collection[str], counts_archive: bool = False
         needed |= dict.fromkeys(bases, run_dir.name)
     live = list(map(RunPaths, _where(store, Column("status").isin(LIVE), False)))
     for paths in live + [paths for paths, record in evaluations_in(store) if record.status in LIVE]:
-        named = " ".join(_all_that_it_names(paths))
+        named = " ".join(_paths_it_may_read(paths))
         needed |= {name: paths.id for name in ids if name in named and name != paths.id}
     return {name: user for name, user in needed.items() if name in ids}
 
 
 def files_read(store: Store) -> dict[str, dict[str, str]]:
-    """By run: each of its files or folders that others have read, and the id of one of those."""
+    """Map each run's id to its files that other runs have read, and each file to a reader's id."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     every = _where(store, Column("id").notna(), True)
     evaluated = (run_dir for run_dir in every if RunPaths(run_dir).in_meta(EVALUATION))
@@ -51,8 +52,8 @@ def _where(store: Store, condition: Filter, counts_archive: bool) -> Iterator[Pa
             yield from Selection(store, make_query(condition, archived=archived)).folders()
 
 
-def _all_that_it_names(paths: RunPaths) -> list[str]:
-    """A live run may be about to read any file that its flags name, or to read one again."""
+def _paths_it_may_read(paths: RunPaths) -> list[str]:
+    """What a live run may still read: its parents, paths in its flags, and files it has opened."""
     record, project = record_of(paths.root), ""
     named = [*record.command, *read_journal(paths, live=True).flags.values()]
     with contextlib.suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Freeing space: deleting some of the files that runs have kept, such as checkpoints."""
+"""Frees disk space by deleting some of the files that runs have kept, such as checkpoints."""
 
 import os
 from collections import defaultdict
@@ -28,7 +28,7 @@ from tfruns_py.rundir import (
 from tfruns_py.store import bytes_freed, fetch, store_of
 from tfruns_py.text import brief, size
 
-#: By run directory: the size of each of some files, by its path in the run.
+#: For each run directory, the size of each chosen file by its path in the run.
 Chosen = Mapping[Path, Mapping[str, int]]
 _MOST_LISTED = 20
 
@@ -61,7 +61,7 @@ def delete_run_files(
 @dataclass(frozen=True)
 class Deletion:
     files: Chosen
-    #: The ids of all the runs that were selected, also of those that have no such file.
+    #: The ids of all the selected runs, including those with no matching file.
     selected: Collection[str]
     force: bool
 
@@ -77,7 +77,7 @@ class Deletion:
             )
 
     def carry_out(self) -> Chosen:
-        """Returns those that went. A run may have come to need some while the user was asked."""
+        """Delete the files and return them. It checks again, since the prompt may take a while."""
         return {d: files for d, files in self.without_needed().files.items() if _delete(d, files)}
 
     def without_needed(self) -> "Deletion":
@@ -88,8 +88,8 @@ class Deletion:
         for store in set(map(store_of, self.files)):
             whole, read = needed_runs(store, self.selected, True), files_read(store)
             for run_dir in (run_dir for run_dir in self.files if store_of(run_dir) == store):
-                used, ends = read[run_dir.name], _link_ends(run_dir)
-                used |= {_end_of(run_dir, name): user for name, user in used.items()}
+                used, ends = read[run_dir.name], _symlink_targets(run_dir)
+                used |= {_resolved(run_dir, name): user for name, user in used.items()}
                 used |= {end: used[at] for link, end in ends.items() for at in _within(link, used)}
                 for name, count in self.files[run_dir].items():
                     readers = map(used.get, _within(name, used))
@@ -106,7 +106,7 @@ class Deletion:
 
 
 def plan_deletion(run_dirs: Sequence[Path], pattern: str | Iterable[str], force: bool) -> Deletion:
-    """The files that fit and that may go. The user is told of those that may not."""
+    """Find the matching files that may be deleted, and warn of those that must stay."""
     given = str(pattern) if isinstance(pattern, Path) else pattern
     lines = [line.strip() for line in as_tags(given)]
     wanted = _spec(line for line in lines if line[:1] not in ("", "!"))
@@ -115,7 +115,7 @@ def plan_deletion(run_dirs: Sequence[Path], pattern: str | Iterable[str], force:
         raise TfrunsError("Give a pattern for the files to delete, such as '*.pt'.")
     fitting, outside, unused = {}, [], set(sparing)
     for run_dir in without_live(run_dirs, force):
-        ends = _link_ends(run_dir)
+        ends = _symlink_targets(run_dir)
         every = all_files(run_dir) | dict.fromkeys(ends, 0)
         sizes = {name: count for name, count in every.items() if is_output(name)}
         spared = {line: set(filter(spec.match_file, sizes)) for line, spec in sparing.items()}
@@ -126,7 +126,7 @@ def plan_deletion(run_dirs: Sequence[Path], pattern: str | Iterable[str], force:
         far = {name for name in names if ends.get(name, "").split("/")[0] == ".."}
         outside += [os.path.realpath(run_dir / name) for name in sorted(far)]
         fitting[run_dir] = {name: sizes[name] for name in names if name not in far}
-    if unused and any(fitting.values()):  # a slip in it would cost the very file that is to stay
+    if unused and any(fitting.values()):  # a typo in a `!` pattern would delete the file to keep
         raise TfrunsError(f"No file fits {listed(sorted(unused))}, so it would spare nothing.")
     if outside:
         count = counted(len(outside), "file")
@@ -138,7 +138,7 @@ def plan_deletion(run_dirs: Sequence[Path], pattern: str | Iterable[str], force:
 
 
 def _delete(run_dir: Path, files: Mapping[str, int]) -> bool:
-    """They are noted first, so that none is ever gone without a word."""
+    """Record the files as deleted and then delete them, so that none vanishes without a trace."""
     paths, store = RunPaths(run_dir), store_of(run_dir)
     try:
         with run_lock(paths):
@@ -153,17 +153,19 @@ def _delete(run_dir: Path, files: Mapping[str, int]) -> bool:
     return True
 
 
-def _link_ends(run_dir: Path) -> dict[str, str]:
-    return {name: _end_of(run_dir, name) for name, each in entries_of(run_dir) if each.is_symlink()}
+def _symlink_targets(run_dir: Path) -> dict[str, str]:
+    return {
+        name: _resolved(run_dir, name) for name, each in entries_of(run_dir) if each.is_symlink()
+    }
 
 
-def _end_of(run_dir: Path, name: str) -> str:
-    """Where a path in a run leads, as a path from that run."""
+def _resolved(run_dir: Path, name: str) -> str:
+    """A path in a run with its symlinks followed, relative to the run's directory."""
     return Path(os.path.relpath(os.path.realpath(run_dir / name), run_dir.resolve())).as_posix()
 
 
 def _within(name: str, paths: Collection[str]) -> list[str]:
-    """Those of `paths` that are this file, or a folder that it is in."""
+    """The items of `paths` that are the file `name` or a folder above it."""
     own = PurePosixPath(name)
     return [str(path) for path in (own, *own.parents) if str(path) in paths]
 

@@ -1,4 +1,4 @@
-"""Tags, notes and corrections."""
+"""Changes runs' tags and notes, and corrects their names, flags and properties."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ from tfruns_py.query import Run, Runs, as_recorded, load_runs, select_to_change
 from tfruns_py.rundir import UNDER_WAY, Labels, Tags, as_tags, save_labels
 from tfruns_py.store import is_archived, store_of
 
-#: These are worked out from a run's lineage, which other commands go by.
+#: These properties come from a run's lineage, which other commands rely on.
 _OF_LINEAGE = ("parent", "read_from", "files_read", "code_version", "data_version")
 
 
@@ -53,7 +53,7 @@ def tag_runs(
 
 @dataclass(frozen=True)
 class Change:
-    """What is to be different about some runs, as the user gave that to `tag_runs`."""
+    """The changes that were given to `tag_runs`."""
 
     add: Tags = ()
     remove: Tags = ()
@@ -78,7 +78,7 @@ class Change:
                 raise TfrunsError(f"{name} comes from a run's lineage, and cannot be corrected.")
 
     def apply(self, run_dirs: list[Path]) -> dict[str, bool]:
-        """Says by each run's id whether it is now any different."""
+        """Change the runs. Returns, for each run's id, whether that made a difference."""
         learn_environment()
         runs, changed = _loaded(run_dirs), {}
         live = [run.id for run in runs if run.status in UNDER_WAY]
@@ -96,8 +96,8 @@ class Change:
                 raise StoreError(f"Run {run.id} was removed while it was being tagged.") from None
             except OSError as error:
                 raise StoreError(f"Cannot tag run {run.id}: {error.strerror}.") from None
-        rights = ((run, *pair) for run in runs for pair in changes[run].corrected.items())
-        if added := {c for run, c, values in rights if c not in run.to_dict() and values != [None]}:
+        corrections = ((run, *pair) for run in runs for pair in changes[run].corrected.items())
+        if added := {c for run, c, new in corrections if c not in run.to_dict() and new != [None]}:
             notice(f"Added {listed(sorted(added))}, which had not been recorded.")
         return changed
 
@@ -118,7 +118,7 @@ class Change:
 
 
 def _loaded(run_dirs: list[Path]) -> list[Run]:
-    """Another process may be cleaning or restoring them."""
+    """Load the runs, and find them again if another process archives or restores them meanwhile."""
     while True:
         try:
             return load_runs(run_dirs)

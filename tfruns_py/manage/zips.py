@@ -1,6 +1,6 @@
-"""Runs in a zip: a folder for each, with its files' exact times, their modes, and its symlinks.
+"""Writes runs to a zip and unpacks them, with exact file times, modes and symlinks.
 
-A zip is outside input. All its names and sizes are checked before anything is unpacked.
+A zip is untrusted input. All its names and sizes are checked before anything is unpacked.
 """
 
 import contextlib
@@ -21,9 +21,9 @@ from tfruns_py.rundir import entries_of, is_run
 from tfruns_py.text import size
 
 MOST_ENTRIES, MOST_BYTES = 10**6, 10**12
-#: A zip that unpacks to more than a gigabyte may do so to this many times its own size.
+#: Above a gigabyte, a zip may unpack to at most this many times its own size.
 MOST_GROWTH, _ALWAYS_ALLOWED = 500, 10**9
-#: A larger file of the script's is mostly weights, which take long to compress and hardly shrink.
+#: Larger files are mostly weights, which take long to compress and hardly shrink.
 _LARGEST_COMPRESSED = 10**7
 _LONGEST_LINK, _YEAR_1981 = 4096, 347_155_200
 _LEADS_OUT = re.compile(r"^([/\\]|[a-zA-Z]:[/\\])|(^|[/\\])\.\.($|[/\\])")
@@ -41,7 +41,7 @@ def add_to_zip(archive: zipfile.ZipFile, run_dir: Path) -> None:
         saved_at = time.localtime(max(found.st_mtime, _YEAR_1981))[:6]
         member = zipfile.ZipInfo(f"{run_dir.name}/{name}", saved_at)
         member.external_attr, member.file_size = found.st_mode << 16, found.st_size
-        member.comment = b"%d" % found.st_mtime_ns  # lineage and resumes go by exact times
+        member.comment = b"%d" % found.st_mtime_ns  # lineage and resuming need exact times
         if _LEADS_OUT.search(member.filename):
             outside.append(name)
         elif entry.is_symlink():
@@ -121,7 +121,7 @@ def _is_link(member: zipfile.ZipInfo) -> bool:
 
 
 def _stays_in(run_dir: Path, link: Path) -> bool:
-    """Also once the run has been moved, and has another name."""
+    """Whether a symlink leads to a path inside its run, even after the run is moved or renamed."""
     target = os.readlink(link)
     way = os.path.normpath(os.path.join(os.path.relpath(link.parent, run_dir), target))
     ends_inside = Path(os.path.realpath(link)).is_relative_to(run_dir.resolve())

@@ -1,6 +1,6 @@
 """The places where a queued run can be executed. Each is a `Runner`, which only submits it.
 
-`local` has this thread, a pool of threads and any executor, and hands out GPUs as `slots`.
+`local` runs it in this thread, a thread pool or any executor, and `slots` hands out the GPUs.
 `background` outlives the caller, and `slurm` submits to a cluster.
 """
 

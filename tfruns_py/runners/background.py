@@ -1,7 +1,7 @@
-"""The runner that outlives its caller. It leaves one process behind, and there is no daemon.
+"""The runner for detached runs. It starts one background process, and needs no daemon.
 
-That process gets its orders, secrets and all, on stdin. If asked to, it waits for its turn in this
-machine's queue.
+That process gets its work on stdin, including the secrets. If the runs are queued, it waits for its
+turn in this machine's queue.
 """
 
 import os
@@ -21,7 +21,7 @@ from tfruns_py.rundir import Launcher
 from tfruns_py.runners.runner import QueuedRun, hand_over
 from tfruns_py.runners.slots import QueuedSlots, Slot, Slots
 
-#: What the process does with the runs and its slots. It must be a function that can be pickled.
+#: What the background process does with the runs and its slots. It must be picklable.
 Work = Callable[[Sequence[QueuedRun], Slots], object]
 _SERVE = f"from {__name__} import serve; serve()"
 
@@ -29,7 +29,7 @@ _SERVE = f"from {__name__} import serve; serve()"
 class Background:
     def __init__(self, work: Work, slots: list[Slot], queue: bool) -> None:
         self._work, self._slots, self._queue = work, slots, queue
-        #: What has become of the runs, as the end of a sentence.
+        #: The state of the submitted runs, worded to end a sentence for the user.
         self.state = "goes on in the background"
 
     def submit(self, runs: Sequence[QueuedRun]) -> list[Future[Any]]:
@@ -66,7 +66,7 @@ def start_detached(code: str, *args: str, **options: Any) -> "subprocess.Popen[b
 
 
 def serve() -> None:
-    """What the process in the background does."""
+    """The main function of the background process."""
     # A shell's background job ignores Ctrl-C. A script that inherited that could not be stopped.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     folder, work, runs, slots, queue = pickle.load(sys.stdin.buffer)

@@ -9,13 +9,13 @@ from typing import Any
 from tfruns_py.runners.runner import QueuedRun
 from tfruns_py.runners.slots import Slot, Slots
 
-#: Takes a run through its life, with the environment variables of its slot.
+#: Executes a run to its end, with the environment variables of its slot.
 Execute = Callable[[QueuedRun, Slot], Any]
 
 
 @dataclass(frozen=True)
 class Here:
-    """Executes each run before it returns, in this thread, where signals can reach it."""
+    """Executes the runs one by one in the calling thread, where signals can reach them."""
 
     execute: Execute
     slots: Slots
@@ -33,7 +33,7 @@ class Here:
 
 
 class Pool:
-    """Executes a run in each slot, in threads of its own or on an executor of the user's."""
+    """Executes one run per slot at a time, in its own threads or on the user's executor."""
 
     def __init__(self, execute: Execute, slots: Slots, executor: Executor | None = None) -> None:
         self._execute, self._slots = execute, slots

@@ -1,8 +1,8 @@
-"""Slots, each of which takes one run at a time: a GPU, several GPUs, or just a turn.
+"""Slots, each of which takes one run at a time: a GPU, several GPUs, or a worker with no GPU.
 
-A sweep's slots are its own. Those of a queued run are shared by all of this user's processes on
-this machine, through one file in which each keeps its place. A place counts only while its process
-lives, so neither a kill nor a reboot blocks a slot.
+A sweep has its own slots. Queued runs share theirs with all of this user's processes on this
+machine, through one file with an entry for each process. An entry counts only while its process is
+alive, so neither a kill nor a reboot blocks a slot.
 """
 
 import contextlib
@@ -23,14 +23,14 @@ from tfruns_py.runners.runner import QueuedRun
 from tfruns_py.store import locked
 
 Gpus = int | Sequence[int | str] | None
-#: The environment variables that give a run its GPUs. Without GPUs there are none.
+#: The environment variables that give a run its GPUs. It is empty if there are no GPUs.
 Slot = dict[str, str]
 _POLL_SECONDS = 0.25
 
 
 def device_slots(gpus: Gpus, workers: int | None) -> list[Slot]:
-    """Each worker's environment. Numbers count among the devices that this process can see."""
-    if isinstance(gpus, str):  # as typed: "2" is a count, while "0", "2," and "2,3" name devices
+    """One slot for each worker. GPU numbers are positions in `CUDA_VISIBLE_DEVICES`, if set."""
+    if isinstance(gpus, str):  # from the command line: "2" is a count. "0", "2," and "2,3" are ids.
         named = [together.replace("+", ",") for together in gpus.replace(",", " ").split()]
         gpus = int(gpus) if gpus.isdecimal() and int(gpus) > 0 else named
     chosen = range(gpus) if isinstance(gpus, int) else gpus or ()
@@ -48,14 +48,14 @@ def device_slots(gpus: Gpus, workers: int | None) -> list[Slot]:
 
 
 class Slots:
-    """The slots of this process."""
+    """Hands out the slots that belong to this process."""
 
     def __init__(self, slots: Sequence[Slot]) -> None:
         self.count, self._free = len(slots), list(slots)
         self._changed = threading.Condition()
 
     def take(self, run: QueuedRun) -> Slot | None:
-        """Wait for a slot. There is none for a run that is called off meanwhile."""
+        """Wait for a free slot. Returns None if the run is called off meanwhile."""
         with self._changed:
             while run.is_waiting:
                 if (slot := self.take_if_free()) is not None:
@@ -72,15 +72,15 @@ class Slots:
             self._changed.notify()
 
 
-class _Place(NamedTuple):
+class _QueueEntry(NamedTuple):
     launcher: Launcher
-    #: The devices that it waits for, which no later one may take.
+    #: The devices that the process waits for. No process behind it in the queue may take them.
     wanted: list[str]
     held: list[str]
 
 
 class QueuedSlots(Slots):
-    """The slots in this machine's queue, for a process that has so many runs to start."""
+    """Slots that are shared through this machine's queue. The process has `runs` runs to start."""
 
     def __init__(self, slots: Sequence[Slot], launcher: Launcher, runs: int) -> None:
         super().__init__(slots)
@@ -88,22 +88,22 @@ class QueuedSlots(Slots):
         self._held: list[Slot] = []
 
     def join(self) -> int:
-        """Take the last place, and return how many are ahead."""
-        with self._places() as (ahead, _):
-            ahead[:] = [place for place in ahead if place.launcher.lives]
+        """Join the end of the queue, and return how many processes are ahead."""
+        with self._queue() as (ahead, _):
+            ahead[:] = [entry for entry in ahead if entry.launcher.lives]
             return len(ahead)
 
     def take(self, run: QueuedRun) -> Slot | None:
         slot = super().take(run)
-        with self._places():
+        with self._queue():
             self._runs_left -= 1
         return slot
 
     def take_if_free(self) -> Slot | None:
-        """A slot that no other process holds, and that no earlier one waits for."""
-        with self._places() as (ahead, behind):
-            claims = [(place.launcher, place.wanted) for place in ahead]
-            claims += [(place.launcher, place.held) for place in (*ahead, *behind)]
+        """Take a slot that no other process holds, and that no process ahead waits for."""
+        with self._queue() as (ahead, behind):
+            claims = [(entry.launcher, entry.wanted) for entry in ahead]
+            claims += [(entry.launcher, entry.held) for entry in (*ahead, *behind)]
             for slot in self._free:
                 devices = set(_devices([slot]))
                 if not any(devices.intersection(theirs) and who.lives for who, theirs in claims):
@@ -113,30 +113,30 @@ class QueuedSlots(Slots):
         return None
 
     def give_back(self, slot: Slot) -> None:
-        with self._places():
+        with self._queue():
             self._held.remove(slot)
             super().give_back(slot)
 
     @contextlib.contextmanager
-    def _places(self) -> Iterator[tuple[list[_Place], list[_Place]]]:
-        """The places ahead and behind, under the lock. Its own is saved afterwards."""
+    def _queue(self) -> Iterator[tuple[list[_QueueEntry], list[_QueueEntry]]]:
+        """Lock the queue and yield the entries ahead of and behind ours. Then save our entry."""
         file = self._file()
         with self._changed, locked(file.with_suffix(".lock")):
-            places = []
-            with contextlib.suppress(FileNotFoundError, ValueError):  # each puts its own back
+            entries = []
+            with contextlib.suppress(FileNotFoundError, ValueError):  # each process re-adds itself
                 saved = json.loads(file.read_bytes())
-                places = [_Place(Launcher(*who), *devices) for who, *devices in saved]
-            at = [*(place.launcher for place in places), self._launcher].index(self._launcher)
-            ahead, behind = places[:at], places[at + 1 :]
+                entries = [_QueueEntry(Launcher(*who), *devices) for who, *devices in saved]
+            at = [*(entry.launcher for entry in entries), self._launcher].index(self._launcher)
+            ahead, behind = entries[:at], entries[at + 1 :]
             yield ahead, behind
             wanted = _devices([*self._free, *self._held] if self._runs_left else [])
-            now = [*ahead, _Place(self._launcher, wanted, _devices(self._held)), *behind]
-            if now != places:
+            now = [*ahead, _QueueEntry(self._launcher, wanted, _devices(self._held)), *behind]
+            if now != entries:
                 with replacing(file) as draft:
                     draft.write_text(json.dumps(now))
 
     def _file(self) -> Path:
-        """Several machines may share the cache, as they do a home folder."""
+        """The queue's file. Its name is per machine, since machines may share a home folder."""
         from platformdirs import user_cache_path
 
         machine = hashlib.sha256(f"{self._launcher.host} {self._launcher.scope}".encode())

@@ -33,7 +33,7 @@ from tfruns_py.rundir import (
 from tfruns_py.runners.runner import RELAYED_SIGNALS, QueuedRun, hand_over
 from tfruns_py.store import store_of
 
-_OURS = ("array", "chdir", "error", "export", "open-mode", "output", "parsable", "wrap")
+_RESERVED = ("array", "chdir", "error", "export", "open-mode", "output", "parsable", "wrap")
 _SECRETS_VARIABLE = "TFRUNS_JOB_SECRETS"
 _FOLDER_ENDING, _RUNS_FILE = ".slurm", "runs.json"
 _SUBMIT_SECONDS = 120
@@ -41,7 +41,7 @@ _USUAL_ARRAY_SIZE = 1001
 
 
 class Slurm:
-    """`options` are sbatch's. Each task runs the Python `module`, and at most `limit` at once."""
+    """`options` are sbatch's. Each task runs `python -m module`, and `limit` tasks run at once."""
 
     def __init__(self, options: Mapping[str, Any], module: str, limit: int | None = None) -> None:
         self._options, self._waits = _by_name(options), waits_for(options)
@@ -90,7 +90,7 @@ class Slurm:
         listing = [[str(run.run_dir), run.token, secrets.index(run.secrets)] for run in runs]
         (folder / _RUNS_FILE).write_text(json.dumps(listing))
         for index, run in enumerate(runs):
-            run.paths.job_log.unlink(missing_ok=True)  # it is an earlier attempt's
+            run.paths.job_log.unlink(missing_ok=True)  # the log of an earlier attempt
             (folder / f"{index}.txt").symlink_to(run.paths.job_log)
         ours = [f"--array=0-{len(runs) - 1}{f'%{self._limit}' if self._limit else ''}"]
         ours += [f"--dependency=afterany:{array}" for array in after if self._limit]
@@ -137,7 +137,7 @@ def _follow(futures: Mapping[str, Future[Any]], owner: str | None, folders: list
 
 
 def waits_for(options: Mapping[str, Any]) -> bool:
-    """Whether the submitter waits for jobs that have these options."""
+    """Whether these sbatch options let the submitting process wait for its jobs."""
     return bool(_by_name(options).get("wait", True))
 
 
@@ -148,10 +148,10 @@ def _by_name(options: Mapping[str, Any]) -> dict[str, Any]:
 def _as_words(options: Mapping[str, Any]) -> list[str]:
     words = []
     for name, value in {"signal": os.environ.get("SBATCH_SIGNAL") or None, **options}.items():
-        if name in _OURS or not re.fullmatch(r"[a-z][a-z-]+", name):
+        if name in _RESERVED or not re.fullmatch(r"[a-z][a-z-]+", name):
             raise SlurmError(
                 f"{name!r} cannot be given to Slurm. Use sbatch's long options, other than"
-                f" {', '.join(_OURS)}."
+                f" {', '.join(_RESERVED)}."
             )
         if value is not None and value is not False:
             text = _for_the_launcher(_text(value)) if name == "signal" else _text(value)
@@ -179,7 +179,7 @@ def _array_limit(options: Mapping[str, Any]) -> int:
     given += map(os.environ.get, ["SBATCH_CLUSTERS", "SLURM_CLUSTERS"])
     limits = []
     for cluster in _text(next(filter(None, given), "")).split(","):
-        with contextlib.suppress(SlurmError):  # sbatch will pass over that cluster, or say why not
+        with contextlib.suppress(SlurmError):  # sbatch skips that cluster, or reports the error
             found = slurm_configuration(None if cluster == "all" else cluster)
             limits += re.findall(r"(?i)max_array_tasks=(\d+)", found.get("SchedulerParameters", ""))
             limits.append(found.get("MaxArraySize", _USUAL_ARRAY_SIZE))
@@ -187,7 +187,7 @@ def _array_limit(options: Mapping[str, Any]) -> int:
 
 
 def _batch_script(module: str, folder: Path) -> str:
-    """It uses `exec`, or no signal would reach the launcher."""
+    """The script for sbatch. It uses `exec`, or no signal would reach the launcher."""
     home = shlex.quote(str(Path(__file__).parents[2]))
     command = shlex.join([sys.executable, "-m", module, str(folder)])
     return f"#!/bin/sh\ncd {home} && exec {command}\n"

@@ -1,8 +1,8 @@
 """Runs a script for many values of its flags: a `loop` over the three steps of starting a run.
 
 `tune` checks the options and makes a plan, whose flags come from `combinations` or a `table_file`.
-A `search` takes flags from `ranges`, and its `study` is the only file that knows Optuna.
-`evaluating` runs the same loop over runs, with an evaluation for each.
+A `search` takes flags from `ranges`, and `study` is the only file that uses Optuna. `evaluating`
+uses the same loop to evaluate many runs.
 """
 
 from tfruns_py.sweep.evaluating import evaluate

@@ -24,9 +24,9 @@ MAX_RUNS = 10_000
 _MOST_DRAWS = 200_000
 #: A grid, a DataFrame or a list of mappings, or a file of either.
 Sweep = Any
-#: A flag's name and values, or None and whole combinations.
+#: One dimension of a sweep: a flag's name and its values, or None and the rows of a table.
 _Axis = tuple[str | None, Sequence[Any] | Range]
-#: For each axis, the number that was picked from its range, or the place of the value in its list.
+#: For each axis, the number that was picked from its range, or the index of a value in its list.
 Point = tuple[Any, ...]
 
 
@@ -47,7 +47,7 @@ class Space:
         return dict(plain({n: v for pick in picks for n, v in pick.items()}, keep_untyped=True))
 
     def label(self, flags: Mapping[str, Any]) -> str:
-        """Those of a run's flags that are not the same for every run, as text."""
+        """The flags that vary within the sweep, as `name=value` text."""
         fixed = [
             _flags_of(axis, 0) for axis, n in zip(self.axes, self.sizes, strict=True) if n == 1
         ]
@@ -56,23 +56,23 @@ class Space:
         return as_assignments({name: flat[name] for name in flat if name not in common})
 
     def point_of(self, flags: Mapping[str, Any]) -> Point | None:
-        """Where these flags lie, if they are one of the combinations."""
+        """The point that has exactly these flags, or None if the space has no such point."""
         given, point, numbers = comparable(flags), [], flatten(plain(flags)).values()
         for axis in self.axes:
             if isinstance(values := axis[1], Range):
                 picks = [number for number in numbers if number in values]
-            elif isinstance(values, range):  # which may be too long to go through
+            elif isinstance(values, range):  # it may be too long to iterate over
                 picks = [values.index(n) for n in numbers if type(n) is int and n in values]
             else:
                 picks = list(range(len(values)))
             sets = {pick: comparable(_flags_of(axis, pick)) for pick in picks}
             if not (fits := [pick for pick in sets if sets[pick] <= given]):
                 return None
-            point.append(max(fits, key=lambda pick: len(sets[pick])))  # a row may have gaps
+            point.append(max(fits, key=lambda pick: len(sets[pick])))  # rows may omit flags
         return tuple(point) if comparable(self.flags_at(tuple(point))) == given else None
 
     def draw(self, chance: random.Random, tried: Collection[Point]) -> Point:
-        """A random point, which is a new one unless next to none are left."""
+        """A random point that is not in `tried`, unless almost all points have been tried."""
         for _ in range(_MOST_DRAWS):
             point = tuple(
                 v.draw(chance) if isinstance(v, Range) else chance.randrange(len(v))
@@ -83,9 +83,9 @@ class Space:
         return point
 
     def choose(self, sample: float | None, trials: int | None, seed: int | None) -> list[Point]:
-        """Every point, or a sample in their order, or `trials` random ones. None comes twice.
+        """The points to run, with no repeats: all, an ordered sample, or `trials` random ones.
 
-        More trials begin with the same points, so that `resume` can extend a random search.
+        A larger `trials` begins with the same points, so that `resume` can extend a random search.
         """
         chance = random.Random(seed or 0)
         if trials is not None or self.ranges:
@@ -116,7 +116,7 @@ class Space:
         return _allowed(int(min(count, self.size)))
 
     def _nth_point(self, index: int) -> Point:
-        """The last flag varies fastest."""
+        """The point at this position in the grid. The last flag varies fastest."""
         places = []
         for size in reversed(self.sizes):
             index, place = divmod(index, int(size))
@@ -125,7 +125,7 @@ class Space:
 
 
 def comparable(flags: Mapping[str, Any]) -> frozenset[tuple[str, Cell]]:
-    """Flags as a set that is the same however they were spelled, and whatever secrets they hold."""
+    """Flags as a set that ignores the spelling of their names and the values of secrets."""
     flat = flatten(mask(plain(flags)))
     return frozenset((name.lower().replace("-", "_"), cell(v)) for name, v in flat.items())
 
@@ -174,7 +174,7 @@ def _flags_in(row: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _values(name: str, values: Any) -> Sequence[Any]:
-    """A flag's values in a grid. A lone value holds for every run."""
+    """A flag's values in a grid. A single value is used for every run."""
     if isinstance(values, set | frozenset) or hasattr(values, "tolist"):
         values = plain(values)
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):

@@ -1,4 +1,4 @@
-"""`evaluate_runs`: a sweep whose trials are evaluations, one for each run that lacks it."""
+"""`evaluate_runs`: a sweep with one evaluation for each run that does not have it yet."""
 
 import contextlib
 import re
@@ -91,7 +91,7 @@ def evaluate_runs(
 
 @dataclass(frozen=True)
 class Evaluated:
-    #: All that were selected, as they are now.
+    #: All the selected runs, freshly read.
     runs: list[Run]
     #: The evaluations that did not complete, and how many more could not be started.
     failed: list[Run]
@@ -118,7 +118,7 @@ def _still_to_do(runs: Sequence[Run], job: Job) -> list[Run]:
     new, checker = as_asked("", job.record("queued"), job.request), Checker(Path(job.project))
     begun = set()
     for paths, record in evaluations_in(store_of(runs[0].run_dir)):
-        with contextlib.suppress(OSError, ValueError):  # it has just ended
+        with contextlib.suppress(OSError, ValueError):  # the evaluation has just ended
             is_same = new.is_asked_like(as_asked(paths.id, record, saved_request(paths)))
             begun |= {record.parent} if is_same and record.status in UNDER_WAY else set()
 
@@ -140,7 +140,7 @@ def _still_to_do(runs: Sequence[Run], job: Job) -> list[Run]:
 
 
 def _is_run_alike(job: Job, stage: Stage) -> bool:
-    """Whether it had the job's environment, and its results were taken in the same way."""
+    """Whether an earlier evaluation had the job's environment, `metrics` and `capture`."""
     with contextlib.suppress(OSError, ValueError):
         before, now = saved_request(stage.paths), job.request
         folders = {Path(command[0]).parent for command in (stage.record.command, job.command)}
@@ -158,7 +158,7 @@ def _jobs(runs: Sequence[Run], job: Job) -> Iterator[Job]:
 
 
 def _start(jobs: Sequence[Job], place: Placement) -> list[Run]:
-    """All are prepared first, so that other processes can see them, wait for them and stop them."""
+    """Run the evaluations. All are prepared first, so that other processes can see them."""
     first, queued = jobs[0], list[QueuedRun]()
     clear_hidden_runs(first.store)
     source = snapshot_of_project(Path(first.project), first.script_file)
@@ -180,20 +180,20 @@ def _loop(
 ) -> list[Run]:
     source = _Evaluations(job, ids, queued)
     ended = Loop(job, place, slots, source, lambda trial: queued[trial.number]).run(queued)
-    for run in (run for run in ended if run.status == "completed"):  # and so is in its own run
+    for run in (run for run in ended if run.status == "completed"):  # now joined to their runs
         shutil.rmtree(job.store.root / f".{run.id.lstrip('.')}", ignore_errors=True)
     return ended
 
 
 class _Evaluations(ListedFlags):
-    """Trials that go by the runs that they evaluate."""
+    """A source of trials that are shown by the id of the run that each evaluates."""
 
     def __init__(self, job: Job, ids: list[str], queued: Sequence[QueuedRun]) -> None:
         self.size, self._root, self._queued = len(ids), job.store.root, queued
         self._trials = (Trial(n, job.request.flags, "", name) for n, name in enumerate(ids))
 
     def tell(self, trial: Trial, run: Run | None) -> str:
-        """Its first results, by the names that they have in the run."""
+        """The evaluation's first two results, under their names in the evaluated run."""
         own = self._queued[trial.number].paths.id.lstrip(".")
         joined = read_evaluations(RunPaths(self._root / str(trial.known_as)))
         results = next((each.results for each in joined if each.id == own), {})

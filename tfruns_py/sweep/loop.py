@@ -36,7 +36,7 @@ from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Slots
 from tfruns_py.text import brief, differences, span
 
 _POLL_SECONDS = 0.1
-#: How long the others wait for the first run to log a point, once it has read its flags.
+#: Once the first run has read its flags, how long the other runs wait for it to log a point.
 _SETTLING_SECONDS = 3
 
 
@@ -46,32 +46,32 @@ class Trial:
 
     number: int
     flags: dict[str, Any]
-    #: The flags that tell it from the others, as text.
+    #: The flags in which it differs from the other trials, as text.
     label: str
-    #: The id by which the user knows it, if not its own run's.
+    #: The run id to show, if it is not the id of the trial's own run.
     known_as: str | None = None
 
 
 class FlagSource(Protocol):
-    """What chooses a sweep's flags."""
+    """Chooses the flags of a sweep's runs, and is told their results."""
 
     #: How many trials there will be.
     size: int
-    #: The expression that it goes by, if any, and 1 if higher is better or else -1.
+    #: The objective, and 1 if higher is better or else -1. It is empty if there is no objective.
     goal: Sequence[Any]
 
     @property
     def standing(self) -> str:
-        """The best so far, as text, if it has a notion of that."""
+        """The best result so far as text, or "" if there is none."""
 
     def ask(self) -> Trial | None:
         """The next trial, or None if there is none for now."""
 
     def watch(self, trial: Trial, run_dir: Path) -> None:
-        """Look at a run that is under way. It may ask that run to stop."""
+        """Called regularly while a trial's run is running. It may ask that run to stop."""
 
     def tell(self, trial: Trial, run: Run | None) -> str:
-        """Take note of how a trial's run ended, or that it was lost. Returns its result as text."""
+        """Take a trial's finished run, or None if it was lost. Returns its result as text."""
 
 
 class ListedFlags:
@@ -125,8 +125,8 @@ class Loop:
         self._progress = Progress(source)
         self._under_way: dict[Future[Any], tuple[Trial, QueuedRun]] = {}
         self._runs: dict[int, Run] = {}
-        self._is_proven, self._flags_read_at = not self._is_local, math.inf
-        #: The signals that have come, and how many of them have been passed on.
+        self._flags_work, self._flags_read_at = not self._is_local, math.inf
+        #: The signals received, and how many of them have been passed on to the runs.
         self._signals: list[int] = []
         self._passed_on = 0
         self._error: TfrunsError | None = None
@@ -169,7 +169,7 @@ class Loop:
 
     @property
     def why_stopped(self) -> str | None:
-        """Why no more runs start."""
+        """The reason why no more runs may start, or None if they may."""
         if self._signals:
             name = signal.Signals(self._signals[0]).name.replace("SIGINT", "Ctrl-C")
             return f"Stopped by {name}."
@@ -186,7 +186,7 @@ class Loop:
                     runs.append(self._prepare(trial))
                     mention(runs[-1].run_dir)
                 futures = self._runner.submit(runs) if runs else []
-        except TfrunsError as error:  # those that are under way may finish
+        except TfrunsError as error:  # the runs that have started may still finish
             self._error = error
             return False
         self._under_way |= zip(futures, zip(trials, runs, strict=True), strict=False)
@@ -195,32 +195,35 @@ class Loop:
         return bool(runs)
 
     def _room(self) -> float:
-        """The first run goes alone until its flags are seen to hold, so a mistake costs one run."""
-        if not self._is_proven and self._under_way:
+        """How many more runs may start now.
+
+        The first run goes alone until it has accepted its flags, so a mistyped flag costs one run.
+        """
+        if not self._flags_work and self._under_way:
             [(trial, run)] = self._under_way.values()
             journal = read_journal(run.paths, live=True)
             if not (journal.overwritten or untaken(trial.flags, journal.taken)):
                 self._flags_read_at = min(self._flags_read_at, time.monotonic())
                 is_late = time.monotonic() - self._flags_read_at > _SETTLING_SECONDS
-                self._is_proven = journal.is_settled or is_late
-        return (self._most if self._is_proven else 1) - len(self._under_way)
+                self._flags_work = journal.is_settled or is_late
+        return (self._most if self._flags_work else 1) - len(self._under_way)
 
     def _pass_on_stops(self) -> None:
-        """Call off the runs that are waiting here, and pass a new signal on to the others."""
+        """If the sweep is stopped, call off waiting runs, and pass any new signal to the rest."""
         if not (self._is_local and (why := self.why_stopped)):
             return
         fresh, self._passed_on = self._signals[self._passed_on :], len(self._signals)
         for future, (_, run) in list(self._under_way.items()):
             with contextlib.suppress(OSError, StoreError):
                 if call_off(run.paths, why):
-                    self._take_result(future)  # an executor may take long to come to it
+                    self._take_result(future)  # do not wait for an executor to reach it
                 elif fresh and not future.done():
                     ask_to_stop(run.run_dir, StopRequest(signal=fresh[-1]))
 
     def _take_result(self, future: Future[Any]) -> None:
         (trial, queued), run = self._under_way.pop(future), None
         error = future.exception() if future.done() else None
-        if isinstance(error, TfrunsError) and queued.is_waiting:  # it could not even begin
+        if isinstance(error, TfrunsError) and queued.is_waiting:  # the run could not start
             self._error = self._error or error
             with contextlib.suppress(OSError, StoreError):
                 withdraw(queued)
@@ -229,10 +232,10 @@ class Loop:
             with contextlib.suppress(OSError, StoreError):
                 call_off(queued.paths, f"Its launcher failed: {error!r}")
         else:
-            with contextlib.suppress(QueryError):  # it has been cleaned away
+            with contextlib.suppress(QueryError):  # the run has been archived
                 outcome = future.result() if future.done() else None
                 run = outcome.run if outcome else read_run(queued.run_dir)
-                self._is_proven |= bool(outcome)
+                self._flags_work |= bool(outcome)
         result = self._source.tell(trial, run)
         if run:
             self._runs[trial.number] = run
@@ -255,7 +258,7 @@ class Loop:
 
 
 class Progress:
-    """A line for each run that ends and, below them in a terminal, a bar."""
+    """Prints a line for each run that ends and, in a terminal, a progress bar."""
 
     def __init__(self, source: FlagSource) -> None:
         self._source, self._total = source, source.size

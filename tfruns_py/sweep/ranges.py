@@ -70,7 +70,7 @@ def log_range(low: float, high: float) -> Range:
 
 
 def parse_range(text: str) -> Range:
-    """`2:8`, `0:0.5` or `1e-5:1e-1:log`. It is of whole numbers if both ends are written so."""
+    """Parse `2:8`, `0:0.5` or `1e-5:1e-1:log`. Two integer ends give a range of integers."""
     ends = [Untyped(word.strip()).guess() for word in text.removesuffix(":log").split(":")]
     if len(ends) != 2:
         raise FlagError(f"{text!r} is not a range. Write LOW:HIGH, or LOW:HIGH:log.")

@@ -1,4 +1,4 @@
-"""What a resumed sweep finds in the store: earlier runs of the same work in the same project."""
+"""For `tune(resume=True)`: finds the earlier runs of the same command in the same project."""
 
 import contextlib
 import os
@@ -32,7 +32,7 @@ def still_to_do(job: Job, chosen: Sequence[dict[str, Any]]) -> list[dict[str, An
 
 
 def earlier_trials(job: Job, space: Space) -> dict[Point, Run]:
-    """The completed and pruned runs whose flags lie in `space`: the latest at each point."""
+    """The latest completed or pruned run at each point of `space` that has one."""
     found = {
         point: run_dir
         for run_dir, flags in _earlier_runs(job, ["completed", "pruned"]).items()
@@ -43,39 +43,42 @@ def earlier_trials(job: Job, space: Space) -> dict[Point, Run]:
 
 
 def _earlier_runs(job: Job, statuses: Collection[str]) -> dict[Path, dict[str, Any]]:
-    """The fresh runs of the job's command, oldest first. It needs no index, as on a node."""
-    store, work, found = job.store, _work(job.masked_command, job.request), {}
+    """The requested flags of each run of the job's command that is not stale, oldest first.
+
+    It reads the run directories and not the index, so that it also works on a cluster node.
+    """
+    store, wanted, found = job.store, _command_key(job.masked_command, job.request), {}
     there = make_query(Column("script") == job.script, Column("status").isin(statuses))
     store.fetch_chosen(Selection(store, there).folders, lambda name: name.endswith("/request.json"))
     for paths in (RunPaths(store.root / name) for name in sorted(subfolders(store.root))):
         with contextlib.suppress(OSError, ValueError, TypeError):
             record, request = load_record(paths), saved_request(paths)
-            command = mask_command(record.command, job.secret_options)  # by today's rules
+            command = mask_command(record.command, job.secret_options)  # mask it as the job's is
             if (
                 record.status in statuses
                 and record.kind == "script"
-                and _work(command, request) == work
+                and _command_key(command, request) == wanted
                 and list(record.built_on) == list(job.built_on)
-                and _is_of(job, request)
+                and _is_same_project(job, request)
             ):
                 found[paths.root] = request.flags
     return {run_dir: found[run_dir] for run_dir in _not_stale(job, found)}
 
 
-def _work(command: list[str], request: Request) -> Hashable:
-    """A key for a run's command and profile, whatever Python ran it and however it was spelled."""
+def _command_key(command: list[str], request: Request) -> Hashable:
+    """A key for a command and profile. It ignores the interpreter and the spelling of paths."""
     is_python = any(Path(program).name.startswith("python") for program in command[:1])
     return tuple(str(Path(word)) for word in command[is_python:]), request.config
 
 
-def _is_of(job: Job, request: Request) -> bool:
-    """Whether a run is of the job's project, or of one that is gone, as after a move."""
+def _is_same_project(job: Job, request: Request) -> bool:
+    """Whether a run is from the job's project, or from a folder that is gone, as after a move."""
     folder = real_paths(request)[0]
     return not os.path.exists(folder) or folder.samefile(job.project)
 
 
 def _not_stale(job: Job, run_dirs: Collection[Path]) -> list[Path]:
-    """A run whose code cannot be found here was of another project."""
+    """Leave out stale runs, and runs whose code is missing here, which are of another project."""
     checker, fresh, changed, unknown = Checker(Path(job.project)), [], set(), set()
     for run_dir in run_dirs:
         changes = checker.changes(run_dir)

@@ -1,4 +1,4 @@
-"""What a search is after: its objective, the curve by which it prunes, and which run is best."""
+"""A search's settings: its objective, the curve by which it prunes, and how it ranks runs."""
 
 import contextlib
 import math
@@ -42,12 +42,12 @@ class Search:
     size: int
     #: The points of the first runs. Optuna chooses the rest.
     first: Sequence[Point]
-    #: The runs that a resumed search goes on from.
+    #: The earlier runs from which a resumed search continues.
     earlier: Mapping[Point, Run]
     seed: int
 
     def score(self, run: Run) -> float | None:
-        """A completed run's objective, signed so that higher is better, if it is finite."""
+        """A run's objective, signed so that higher is better. None unless completed and finite."""
         with contextlib.suppress(QueryError):
             if self.objective and run.status == "completed":
                 value = run[self.objective.column]
@@ -56,7 +56,7 @@ class Search:
         return None
 
     def mistake(self, runs: Sequence[Run]) -> str | None:
-        """What is wrong, if the objective or the curve names something that no run has."""
+        """An error message if no run has the objective or the curve to prune by, or else None."""
         columns = {name for run in runs for name in run.to_dict()}
         curves = {c for run in runs for name in run.metrics for c in result_columns(name)}
         for measure, names, fault in [
@@ -71,7 +71,7 @@ class Search:
         return None
 
     def say_best(self, runs: Iterable[Run]) -> None:
-        """Name the best of these runs and the earlier ones, and the command that opens it."""
+        """Print the best of these runs and the earlier ones, and the command that opens it."""
         if not (goal := self.objective):
             return None
         scores = {run: self.score(run) for run in [*self.earlier.values(), *runs]}
@@ -104,7 +104,7 @@ def objective_of(maximize: Expression, minimize: Expression) -> Measure | None:
 
 
 def curve_of(prune: Expression, objective: Measure | None, store: Store) -> Measure | None:
-    """Which way is better is as `prune` says, or as its name does, or as the objective's is."""
+    """The curve to prune by. Its direction comes from `prune`, its own name or the objective."""
     if prune is None:
         return None
     order = _only("prune", prune)
@@ -134,6 +134,6 @@ def _only(option: str, given: Expression) -> Order:
 
 
 def _parsed(column: Column) -> Column:
-    """Parse what cannot be a plain name now, so that a slip in it costs no run."""
+    """Parse a column that looks like an expression now, so that a syntax error costs no run."""
     is_expression = re.search(r"[()=+*<>]| [-/]( |$)", column.name)
     return parse_column(column.text) if is_expression else column

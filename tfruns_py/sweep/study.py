@@ -1,6 +1,7 @@
-"""The source of a search's flags. Optuna chooses them, and judges the runs by their live curves.
+"""The source of a search's flags. Optuna chooses them, and prunes runs by their live curves.
 
-The study is in memory, and is rebuilt from the runs. It always maximizes, so it gets signed values.
+The study is in memory, and is rebuilt from the runs. It always maximizes, so values to minimize are
+negated.
 """
 
 import contextlib
@@ -27,21 +28,21 @@ from tfruns_py.sweep.loop import Trial, first_results
 from tfruns_py.sweep.ranges import Range
 from tfruns_py.sweep.search import Search
 
-#: How many runs complete before any is pruned, or before a name that none has stops the search.
+#: How many runs must complete before any is pruned, or before an unknown name stops the search.
 _ENOUGH_RUNS = 3
 #: After how many points curves are compared: 2, 3, 4, 6, 8, 12 and so on.
 _CHECKS = [count << doublings for doublings in range(40) for count in (2, 3)]
-#: No run is pruned before it has this share of the points of the longest that completed.
+#: No run is pruned before it has this fraction of the longest completed run's points.
 _WARM_UP = 0.1
 _GRACE_SECONDS = 5
-#: The share of a core that reading one run's curves may take, however long they grow.
+#: The fraction of a core that reading one run's curves may use, however long they grow.
 _READING_SHARE = 0.02
 _MOST_CATEGORIES = 1000
 
 
 @dataclass
-class _Open:
-    """A trial that is under way."""
+class _OpenTrial:
+    """A trial whose run has not ended."""
 
     trial: Any  # Optuna's
     checks_done: int = 0
@@ -49,7 +50,7 @@ class _Open:
 
 
 class StudiedFlags:
-    """A `FlagSource` that learns from each run, and has those that fall behind stopped."""
+    """A `FlagSource` that learns from each run's result, and stops the runs that fall behind."""
 
     def __init__(self, search: Search) -> None:
         self.size, self._search = search.size, search
@@ -67,12 +68,12 @@ class StudiedFlags:
             )
         self._axes = {str(n): _distribution(v) for n, (_, v) in enumerate(search.space.axes)}
         self._tried, self._runs = set(search.earlier), list[Run]()
-        self._open: dict[int, _Open] = {}
+        self._open: dict[int, _OpenTrial] = {}
         self._asked = self._longest = 0
         self._best: float | None = None
         self._has_names = self._is_mistaken = False
         for point, run in search.earlier.items():
-            self._learn(_Open(self._trial_at(point)), run)
+            self._learn(_OpenTrial(self._trial_at(point)), run)
 
     @property
     def standing(self) -> str:
@@ -86,7 +87,7 @@ class StudiedFlags:
         trial = self._trial_at(first[number]) if number < len(first) else self._new_trial()
         point = self._point_of(trial)
         self._tried.add(point)
-        self._open[number], self._asked = _Open(trial), number + 1
+        self._open[number], self._asked = _OpenTrial(trial), number + 1
         flags = space.flags_at(point)
         return Trial(number, flags, space.label(flags))
 
@@ -97,7 +98,7 @@ class StudiedFlags:
         began, bests = time.thread_time(), self._report(state, run_dir)
         state.next_look = time.monotonic() + (time.thread_time() - began) / _READING_SHARE
         count = _CHECKS[state.checks_done - 1]
-        # A run whose curve is whole may be testing or saving its model, so it may finish.
+        # A run with a full-length curve may be testing or saving its model, so let it finish.
         is_midway = _WARM_UP * self._longest <= count and len(bests) < self._longest
         if state.checks_done and is_midway and state.trial.should_prune():
             best = curve.show(float(bests[count - 1]) * curve.sign)
@@ -121,7 +122,7 @@ class StudiedFlags:
         return self._study.ask(self._axes)
 
     def _new_trial(self) -> Any:
-        """Optuna's choice, or a random one if that has been run already."""
+        """The trial that Optuna chooses, or a random one if Optuna's point has been tried."""
         if self._point_of(trial := self._study.ask(self._axes)) not in self._tried:
             return trial
         self._study.tell(trial, state=TrialState.FAIL)
@@ -130,10 +131,11 @@ class StudiedFlags:
     def _point_of(self, trial: Any) -> Point:
         return tuple(trial.params[name] for name in self._axes)
 
-    def _learn(self, state: _Open, run: Run) -> float | None:
+    def _learn(self, state: _OpenTrial, run: Run) -> float | None:
         """Tell Optuna how a run ended, and return its score.
 
-        One with no score is told as pruned, which steers away from it. A failure would be ignored.
+        A run with no score is reported as pruned, so that Optuna avoids its flags. Optuna would
+        ignore a failed trial.
         """
         score = self._search.score(run)
         is_sound = score is not None if self._search.objective else run.status == "completed"
@@ -149,7 +151,7 @@ class StudiedFlags:
         return score
 
     def _check_names(self, run: Run) -> None:
-        """A run may lack a result because it gave up, so one such run is no proof of a typo."""
+        """Stop the search if several runs lack the objective or curve. One may just have quit."""
         self._runs.append(run)
         mistake = self._search.mistake(self._runs)
         self._has_names = not mistake
@@ -157,8 +159,8 @@ class StudiedFlags:
         if mistake and len(self._runs) == 1:
             notice(f"{mistake} The search stops if that holds for {_ENOUGH_RUNS} runs.")
 
-    def _report(self, state: _Open, run_dir: Path) -> Any:
-        """Report the checks that a run's curve has reached. Returns its best by each point."""
+    def _report(self, state: _OpenTrial, run_dir: Path) -> Any:
+        """Report a curve's new checks to Optuna. Returns its best value so far at each point."""
         values = np.array([])
         with contextlib.suppress(QueryError, OSError):
             if curve := self._search.curve:
@@ -172,7 +174,7 @@ class StudiedFlags:
 
 
 def _distribution(values: Sequence[Any] | Range) -> Any:
-    """Of a list, Optuna picks a place, since its values may be of any type."""
+    """Optuna's distribution for an axis. For a list it picks an index, so any value type works."""
     if isinstance(values, Range):
         kind = IntDistribution if values.is_whole else FloatDistribution
         return kind(values.low, values.high, log=values.is_log)

@@ -1,4 +1,4 @@
-"""A table of chosen combinations, as people and spreadsheets save it."""
+"""Reads a sweep's combinations from a CSV or TSV file, as people and spreadsheets write it."""
 
 import csv
 import io
@@ -39,7 +39,7 @@ def read_combinations(path: Path) -> list[dict[str, Any]]:
 
 
 def _rows(text: str) -> _Rows:
-    """The lines that hold something, split by the separator that gives the widest heading."""
+    """The rows that are not blank or comments, split by the separator with the widest header."""
 
     def split(separator: str) -> _Rows:
         reader = csv.reader(
@@ -52,7 +52,7 @@ def _rows(text: str) -> _Rows:
         return max((sum(map(bool, row)) for _, row in rows if _is_heading(row)), default=0)
 
     rows = max(map(split, _SEPARATORS), key=width)
-    is_titled = width(rows) > 1  # and a title fills one cell
+    is_titled = width(rows) > 1  # so a first row with only one cell is a title
     start = next((i for i, (_, r) in enumerate(rows) if sum(map(bool, r)) > is_titled), 0)
     return rows[start:]
 
@@ -94,7 +94,7 @@ def _combinations(rows: _Rows) -> list[dict[str, Any]]:
 
 
 def _refuse_units(columns: dict[str, list[str]], line: int) -> None:
-    """Refuse a first row that has only texts of its own, where the rows below have numbers."""
+    """Raise if the first row looks like units: it has only text, above a column of numbers."""
     tops = {name: top for name, (top, *_) in columns.items() if top}
     for name, top in tops.items():
         if _NUMBER.fullmatch(top) or top.lower() in _CONSTANTS or top in columns[name][1:]:
@@ -108,9 +108,10 @@ def _refuse_units(columns: dict[str, list[str]], line: int) -> None:
 
 
 def _with_decimal_points(columns: dict[str, list[str]], lines: list[int]) -> dict[str, list[str]]:
-    """Turn commas into points in the columns that surely have decimal commas.
+    """Replace decimal commas by points, in the columns that surely have them.
 
-    Refuse what may have thousands separators, unless its column surely holds lists like `64,32`.
+    Raises for a cell that may have thousands separators, unless its column holds lists like
+    `64,32`.
     """
     decimal = [
         name for name, cells in columns.items() if any(map(_SURELY_DECIMAL.fullmatch, cells))

@@ -1,4 +1,4 @@
-"""`tune`: its options are checked and become a `Plan`, which is then carried out."""
+"""`tune`: checks the options, turns them into a `Plan`, and carries that out."""
 
 import os
 import time
@@ -141,16 +141,16 @@ class Plan:
 
     @property
     def first_flags(self) -> list[dict[str, Any]]:
-        """The flags of each run as far as they are known. A search has yet to choose the rest."""
+        """The flags of each run. They are empty where a search has not chosen them yet."""
         return [*self.chosen, *[{}] * (self.size - len(self.chosen))]
 
     def say_best(self, runs: Sequence[Run]) -> None:
-        """End a search by naming its best run, unless it has only just been sent off."""
+        """Print a search's best run, unless the search has just been detached."""
         if self.search and not (runs and self.placement.is_detached):
             self.search.say_best(runs)
 
     def table(self) -> Table:
-        """What a dry run shows."""
+        """The table of flags that a dry run shows."""
         if rest := self.size - len(self.chosen):
             notice(f"Optuna will choose the flags of {counted(rest, 'more run')} by the results.")
         return columns_of([flatten(mask(plain(flags)), at="flag_") for flags in self.chosen])
@@ -239,7 +239,7 @@ def _loop(
 
 
 def _plan_search(job: Job, space: Space, options: SweepOptions) -> Search | None:
-    """None for a sweep that has no use for its results."""
+    """The `Search` for these options, or None if there is no objective and no curve to prune by."""
     objective = objective_of(options.maximize, options.minimize)
     curve = curve_of(options.prune, objective, job.store)
     if not (objective or curve):

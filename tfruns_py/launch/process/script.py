@@ -25,7 +25,7 @@ from tfruns_py.runners import RELAYED_SIGNALS, WARNING_SIGNALS
 
 _WAKING_SECONDS = 0.2
 _MOST_SECONDS_TO_TERMINATE = 10
-#: For each script that this process is running, what passes a signal on to it.
+#: For each script that this process is running, the function that passes a signal on to it.
 _relays: list[Callable[[int, Any], None]] = []
 
 
@@ -34,7 +34,7 @@ class Exit:
     code: int
     #: The signals that reached the launcher, and through it the script.
     signals: list[int]
-    #: The request by which it was stopped.
+    #: The stop request that ended the script, if there was one.
     stop_request: StopRequest | None
 
 
@@ -48,7 +48,7 @@ def run_process(
     on_watchdog: Callable[[int], None],
     on_start: Callable[[int], None],
 ) -> Exit:
-    """Run a command to its end. The callbacks get the ids of its watchdog and then of itself."""
+    """Run a command to its end. `on_watchdog` and `on_start` each get the new process's id."""
     signals: list[int] = []
     paths = transcript.paths
     with contextlib.ExitStack() as stack:
@@ -89,7 +89,7 @@ def run_process(
             handlers[signal.SIGWINCH] = resize
         try:
             with signal_handlers(handlers):
-                resize()  # for one that came before the handler
+                resize()  # in case the terminal was resized before the handler was set
                 watchdog.watch(process.pid)
                 on_start(process.pid)
                 stop_request = _wait(process, paths, relay)
@@ -97,7 +97,7 @@ def run_process(
             if process.poll() is None:  # an exception in the launcher, such as a caller's timeout
                 process.terminate()
             if process.returncode != 0 or set(signals) - set(WARNING_SIGNALS):
-                has_exited = process.returncode in range(128)  # as against dying of a signal
+                has_exited = process.returncode in range(128)  # and was not killed by a signal
                 stop_strays(paths.root, spare_detached=has_exited)
     return Exit(process.returncode, signals, stop_request)
 
@@ -105,16 +105,16 @@ def run_process(
 def _wait(
     process: "subprocess.Popen[bytes]", paths: RunPaths, relay: Callable[[int, Any], None]
 ) -> StopRequest | None:
-    """Wait for the script. On request, stop it as Ctrl-C would, and then harder.
+    """Wait for the script. On a stop request, send SIGINT, and later SIGTERM and SIGKILL.
 
-    It wakes now and then, since a signal that did not wake us is handled only then.
+    The wait wakes regularly, since Python handles a signal only when the main thread runs.
     """
     reaper = threading.Thread(target=process.wait, daemon=True)
     reaper.start()
     stop, deadline = None, math.inf
     while reaper.is_alive():
         reaper.join(_WAKING_SECONDS)
-        # Windows has no signals, so there a request goes unheard.
+        # Windows has no signals, so stop requests are ignored there.
         request = None if sys.platform == "win32" else take_stop_request(paths)
         if request and request.signal:
             relay(request.signal, None)
@@ -129,7 +129,7 @@ def _wait(
 
 
 def _group_of(pid: int) -> list[psutil.Process]:
-    """The script, and those of its descendants that Ctrl-C would reach, as under a shell script."""
+    """The script and its descendants in the same process group, which Ctrl-C would reach."""
     group = []
     with contextlib.suppress(psutil.Error):
         group.append(script := psutil.Process(pid))
@@ -148,13 +148,13 @@ def relay_to_all(number: int, frame: Any) -> None:
 
 @contextlib.contextmanager
 def signal_handlers(handlers: Mapping[Any, Any], reaps: bool = True) -> Iterator[None]:
-    """Set signal handlers for a while, if this is the main thread. An ignored one stays so."""
+    """Set signal handlers during the block, if this is the main thread. Ignored signals stay so."""
     before = {}
     if threading.current_thread() is threading.main_thread():
         for number, handler in handlers.items():
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 before[number] = signal.signal(number, handler)
-        # Except this one: while it is ignored, every child seems to exit with 0.
+        # SIGCHLD is the exception: while it is ignored, every child seems to exit with 0.
         if reaps and sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
             before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
@@ -166,7 +166,7 @@ def signal_handlers(handlers: Mapping[Any, Any], reaps: bool = True) -> Iterator
 
 @contextlib.contextmanager
 def deferring_signals() -> Iterator[threading.Event]:
-    """Put off until the block's end any signal but Ctrl-C that comes once the event is set.
+    """Once the yielded event is set, delay each relayed signal but SIGINT until the block ends.
 
     A scheduler signals a job's processes one by one, so ours may come after the script has ended.
     """
@@ -182,7 +182,7 @@ def deferring_signals() -> Iterator[threading.Event]:
                 signal.raise_signal(number)
 
     try:
-        # The script is yet to start, and is to inherit SIGCHLD as we found it.
+        # The script has not started yet, and must inherit the caller's setting for SIGCHLD.
         with signal_handlers(dict.fromkeys(before, hold), reaps=False):
             yield is_due
     finally:

@@ -1,4 +1,4 @@
-"""Stops processes: politely first, and then by force."""
+"""Stops processes, with SIGTERM first and then SIGKILL."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from tfruns_py.rundir import is_running
 
 
 def stop_processes(processes: list[psutil.Process], grace: float) -> None:
-    """Ask them to stop, and kill those that have not after `grace` seconds."""
+    """Terminate the processes, and kill those that still run after `grace` seconds."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.terminate()
@@ -26,10 +26,11 @@ def stop_processes(processes: list[psutil.Process], grace: float) -> None:
 
 
 def stop_strays(run_dir: Path, spare_detached: bool = False) -> None:
-    """Stop the workers of a script that died. They are known by the environment that they got.
+    """Stop the workers that a dead script left. They have the run's environment variable.
 
-    One in a session of its own may be meant to outlive the script, as an uploader is. But so are
-    torchrun's ranks, and nothing else stops those if it is killed.
+    `spare_detached` spares processes in their own session, which may be meant to outlive the
+    script, as an uploader is. torchrun's ranks have their own sessions too, and nothing else stops
+    them if torchrun is killed.
     """
     strays = []
     for process in psutil.process_iter():

@@ -22,7 +22,7 @@ from tfruns_py.common import RunPaths, known_secrets, learn
 from tfruns_py.runners import start_detached
 
 _PIPE_BYTES, _SMALL_READ = 2**20, 2**15
-#: After so many reads with no wait, output is left to gather. To wake us slows each `print`.
+#: After this many reads in a row, pause to let output collect. Waking us slows each `print`.
 _FLOOD, _PAUSE_SECONDS = 100, 0.001
 
 
@@ -31,7 +31,7 @@ class Channel:
 
     def __init__(self, target: TextIO | None, transcript: Transcript | WholeLines) -> None:
         self._target, self._transcript = target, transcript
-        self._showing, self._let_go = threading.Lock(), threading.Event()
+        self._showing, self._giving_up = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._pump, daemon=True)
         self.is_terminal = sys.platform != "win32" and os.isatty(_descriptor(target))
         self.reader, self.writer = os.openpty() if self.is_terminal else os.pipe()
@@ -57,28 +57,28 @@ class Channel:
         self._thread.start()
 
     def drain(self) -> None:
-        """Wait for the last output, but not for a process that the script left behind."""
+        """Wait for the last output, but not for a process that the script left running."""
         os.close(self.writer)
         for _ in range(20):
             self._thread.join(0.05)
             with self._showing:  # time spent on a slow terminal does not count
                 pass
         if sys.platform != "win32":
-            self._let_go.set()
+            self._giving_up.set()
             self._thread.join()
 
     def _pump(self) -> None:
-        for data, text in read_until_closed(self.reader, until=self._let_go.is_set):
+        for data, text in read_until_closed(self.reader, until=self._giving_up.is_set):
             with self._showing:
                 self._transcript.write(text)
                 self._show(data, text)
         self._transcript.write("")
-        if self._let_go.is_set():
+        if self._giving_up.is_set():
             self._hand_over()
         os.close(self.reader)
 
     def _hand_over(self) -> None:
-        """Leave the rest to a process that outlives us, since to print with no reader is fatal."""
+        """Start a process to read the remaining output. With no reader, the writer would die."""
         target = _descriptor(self._target)
         with contextlib.suppress(OSError):
             relay = start_detached(
@@ -125,9 +125,9 @@ def open_channels(transcript: Transcript, echo: bool) -> Iterator[list[Channel]]
 
 
 def relay_leftover_output() -> None:
-    """In a process of its own, show and save what a script's leftover processes print.
+    """In a separate process, show and save the output of processes that a script left running.
 
-    It reads the run's secrets from stdin, and the output from the descriptor that it is given.
+    The arguments are the run's directory and the file descriptor to read. Secrets come on stdin.
     """
     for secret, name in json.load(sys.stdin).items():
         learn(name, secret)

@@ -1,10 +1,10 @@
-"""A small process beside the script, with two jobs.
+"""The watchdog: a small process beside the script, with two tasks.
 
-If the launcher dies, it stops the script, and saves its output and its files.
+If the launcher dies, the watchdog stops the script, and saves its output and its files.
 
-And it is a witness. Ctrl-C signals the whole process group, while `kill` signals the launcher
-alone. The script must get each signal exactly once, so the launcher passes on only those that the
-watchdog did not get too.
+It also shows who received a signal. Ctrl-C signals the whole process group, while `kill` signals
+only the launcher. The script must get each signal exactly once, so the launcher passes on only the
+signals that the watchdog did not also get.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ class Watchdog:
 
     def __init__(self, run_dir: Path, readers: list[int], signals: Sequence[int]) -> None:
         readers = [] if sys.platform == "win32" else readers
-        with _blocked(signals):  # the watchdog inherits this, and so finds them pending
+        with _blocked(signals):  # the watchdog inherits the mask, so its signals stay pending
             self._process = subprocess.Popen(
                 [sys.executable, "-P", __file__, run_dir, *map(str, readers)],
                 cwd=Path(__file__).parents[3],
@@ -39,7 +39,7 @@ class Watchdog:
         self.pid = self._process.pid
 
     def arm(self, secrets: dict[str, str]) -> None:
-        """Until now it would do nothing, since the run's record did not name it."""
+        """Let the watchdog act if the launcher dies. Call this once the run's record names it."""
         self._tell(f"secrets {json.dumps(secrets)}")
 
     def watch(self, pid: int) -> None:
@@ -96,7 +96,7 @@ def _serve(run_dir: Path, readers: list[int]) -> None:
 def _stop_script(
     run_dir: Path, script: int | None, readers: list[int], secrets: dict[str, str]
 ) -> None:
-    """Stop the script and save what it left. Imports wait until now, to keep starts quick."""
+    """Stop the script, and save its output and files. Late imports keep each run's start quick."""
     sys.path.insert(0, os.getcwd())
     import psutil
 
@@ -122,7 +122,7 @@ def _stop_script(
         stop_processes([psutil.Process(script)] if script else [], GRACE_SECONDS)
     stop_strays(paths.root)
     with contextlib.suppress(OSError, ValueError):
-        os.utime(paths.open_note)  # the script has lived until now
+        os.utime(paths.open_note)  # record that the script ran until now
         gather_for_launcher(paths, load_record(paths))
     for saver in savers:
         saver.join(1)

@@ -1,6 +1,6 @@
-"""Turns what other tools have logged into runs. It offers `import_table`.
+"""Turns other tools' logs into runs.
 
-A format is a file that reads it as `ToolRun`s, and a row of `FORMATS` in `importing`.
+Each format has a file that reads it into `ToolRun`s, and a row of `FORMATS` in `importing`.
 """
 
 from tfruns_py.manage.importers.importing import import_table

@@ -1,6 +1,6 @@
-"""Reads the YAML that a program dumped, which may spell an object as the calls that unpickle it.
+"""Reads YAML that a program dumped, which may describe Python objects with `!!python/` tags.
 
-Those calls are only read here: nothing that the file names is imported or run.
+The tags are only parsed here: nothing that the file names is imported or run.
 """
 
 import itertools
@@ -24,7 +24,7 @@ _NUMPY_TYPE = re.compile(r"[biufU]\d+")  # no objects, which would be pointers
 
 
 class _UnreadableError(Exception):
-    """An object whose value cannot be told from its parts."""
+    """A dumped object whose value cannot be worked out without running code."""
 
 
 def read_dumped(file: Path, logged: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def read_dumped(file: Path, logged: Mapping[str, Any] | None = None) -> dict[str
 
 
 class _NodeReader:
-    """Turns YAML nodes into values. `at` is a value's path, by which the events know it."""
+    """Turns YAML nodes into values. `at` is a value's path, and its name in the event files."""
 
     def __init__(self, logged: Mapping[str, Any]) -> None:
         self._logged = logged
@@ -82,7 +82,8 @@ class _NodeReader:
             is_set = node.tag.endswith(":set")
             return {_scalar(key) for key, _ in node.value} if is_set else self.mapping(node, at)
         value = _scalar(node)
-        # The file is written once, and has only the name of a type that YAML cannot hold.
+        # Prefer the logged value. The file is written only once, and for a type that YAML cannot
+        # hold it has only the type's name.
         if isinstance(value, str) and logged is not None and not str(logged).endswith(f".{value}"):
             return logged
         is_number = type(value) in (int, float) and type(logged) in (int, float)
@@ -119,7 +120,7 @@ class _NodeReader:
         raise _UnreadableError
 
     def _instance(self, node: Any, kind: str, at: tuple[str, ...], logged: Any) -> Any:
-        """A dataclass, namespace or pydantic model is its fields. Another object is its text."""
+        """The fields of a dataclass, namespace or pydantic model. Any other object raises."""
         fields = _parts(node)
         if "__dict__" in fields:
             return self.mapping(fields["__dict__"], at)

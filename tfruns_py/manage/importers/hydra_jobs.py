@@ -1,7 +1,7 @@
-"""The folder of a Hydra job, whose `.hydra` has its config as it was before interpolation.
+"""Reads the folder of a Hydra job, whose `.hydra` has the config before interpolation.
 
-OmegaConf would resolve that by calling resolvers and reading today's environment. So references
-are followed here, and a value that needs anything else has no column.
+OmegaConf would call resolvers and read the current environment. So this file follows references
+itself, and a value that needs anything more gets no column.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ def read(file: Path) -> Iterator[ToolRun]:
     }
     tool_run.flags |= _resolved(mask(read_dumped(file) | {"hydra": hydra}))
     tool_run.signature = repr(tool_run.flags)
-    first_place = str(hydra["runtime"].get("output_dir"))  # should the folder have been renamed
+    first_place = str(hydra["runtime"].get("output_dir"))  # in case the folder was renamed
     if launch := _LAUNCH.search(folder.as_posix()) or _LAUNCH.search(first_place):
         start = datetime.strptime(launch[1] + launch[2], "%Y-%m-%d%H-%M-%S")
         tool_run.record["start"] = start.timestamp()

@@ -1,8 +1,8 @@
 """Finds the runs that other tools have logged in a folder, and puts each into a store once.
 
-An imported run's id comes from its start and its path, so a second import finds it again. If the
-logs have been moved, the start is still the same, and the runs of that second, or the undated ones,
-are compared by what they hold.
+An imported run's id comes from its start time and its path, so a second import finds it again. If
+the logs have moved, they are compared by content with the runs that started in the same second, or
+with the undated runs.
 """
 
 import json
@@ -76,7 +76,8 @@ from tfruns_py.workers import spread
 if TYPE_CHECKING:
     import pandas as pd
 
-#: How a file's path ends, and what reads it. Where two disagree on a run's flag, the later wins.
+#: A pattern for the end of a file's path, and its reader. If formats disagree on a run's flag, the
+#: later one wins.
 FORMATS: dict[str, Callable[..., Iterator[ToolRun]]] = {
     r"[0-9a-f]{32}/meta\.yaml": mlflow_stores.read_folder,
     r"(mlflow|mlruns)[^/]*\.(db|sqlite3?)": mlflow_stores.read_database,
@@ -85,11 +86,12 @@ FORMATS: dict[str, Callable[..., Iterator[ToolRun]]] = {
     r"metrics\.csv": lightning_logs.read,
     r"\.hydra/config\.yaml": hydra_jobs.read,
 }
-#: A reader, and the file for it, or all the files of a run that was resumed.
+#: A reader and its file, or all the files of a resumed run.
 _Task = tuple[Callable[..., Iterator[ToolRun]], Sequence[Path]]
-#: What goes into each run directory. It has several where logs that were one run no longer seem so.
+#: The runs to write into each run directory. There are several if logs that an earlier import
+#: merged no longer look like one run.
 _Additions = Mapping[Path, list[MergedRun]]
-#: Each run that a folder of logs holds, and the directory that its id gives it.
+#: Each run in a folder of logs, with its directory in the store.
 _Found = list[tuple[MergedRun, Path]]
 _UNDATED = "undated"
 
@@ -112,7 +114,7 @@ def import_runs(
 
 
 def import_table(logdir: StrPath, dry_run: bool, runs_dir: StrPath | None) -> tuple[Table, bool]:
-    """As `import_runs`, with no pandas. It also says whether it found runs, and could take all."""
+    """`import_runs` without pandas. Also returns whether it found runs and left none out."""
     (store := find_store(runs_dir)).fetch_names()
     merged = merge_runs(logdir, store, dry_run)
     rows, known = [run.to_dict() for run in merged.runs], merged.known
@@ -156,9 +158,9 @@ def _runs_in(top: Path, store: Store, scratch: Path) -> _Found:
 
 
 def _find_tool_runs(top: Path, scratch: Path) -> list[ToolRun]:
-    """All that a folder or one file holds: TensorBoard's logs, then the formats in their order.
+    """The runs in a folder or one file: TensorBoard's first, then those of `FORMATS` in order.
 
-    Their curves wait in the temporary folder `scratch`.
+    Their curves are kept in the temporary folder `scratch`.
     """
     files = sorted(filter(Path.is_file, _files(top))) if top.is_dir() else [top]
     there = set(files)
@@ -171,7 +173,7 @@ def _find_tool_runs(top: Path, scratch: Path) -> list[ToolRun]:
         readable += [(read, group) for group in groups]
     tool_runs = list(chain.from_iterable(spread(partial(_read, scratch), readable, "Reading logs")))
     logs = list(tensorboard_logs.read(top, files)) if top.is_dir() else []
-    if any(tool_run.curves for tool_run in tool_runs):  # which theirs are to be compared with
+    if any(tool_run.curves for tool_run in tool_runs):  # to compare with those curves
         logs = list(spread(partial(tensorboard_logs.with_curves, scratch), logs, "Comparing logs"))
     return [*logs, *tool_runs]
 
@@ -184,7 +186,7 @@ def _read(scratch: Path, task: _Task) -> list[ToolRun]:
 
 
 def _files(top: Path) -> Iterator[Path]:
-    """The files below `top`, less hidden ones and those in runs of ours."""
+    """The files below `top`, except hidden files and those in our own run directories."""
     for folder, subfolders, names in os.walk(top):
         shown = (name for name in subfolders if name[0] != "." or name == ".hydra")
         subfolders[:] = [name for name in shown if not is_run(Path(folder, name))]
@@ -192,7 +194,7 @@ def _files(top: Path) -> Iterator[Path]:
 
 
 def _what_is_new(store: Store, found: _Found, scratch: Path) -> tuple[_Additions, int]:
-    """What the store lacks, and how many of the runs it has whole."""
+    """The runs that the store lacks or has only in part, and the count of those it has in full."""
     earlier, taken = _EarlierImports(store), {run_dir for _, run_dir in found}
 
     def is_whole_in(run_dir: Path, run: MergedRun) -> bool:
@@ -200,7 +202,7 @@ def _what_is_new(store: Store, found: _Found, scratch: Path) -> tuple[_Additions
         return run.is_in(all_files(run_dir))
 
     def has_moved(run_dir: Path) -> bool:
-        """Whether the logs that it was made from are no longer where they were."""
+        """Whether the logs from which this run was imported are gone from their old path."""
         if run_dir in taken:
             return False
         if not (origin := read_journal(RunPaths(run_dir)).properties.get("imported_from")):
@@ -208,7 +210,10 @@ def _what_is_new(store: Store, found: _Found, scratch: Path) -> tuple[_Additions
         return all(run_dir != place for _, place in _runs_in(Path(origin), store, scratch))
 
     def former_place(run: MergedRun) -> Path | None:
-        """A copy of event files is the same run too, but equal numbers may be a seeded repeat."""
+        """This run's directory from an earlier import, if its logs were moved or copied since.
+
+        Equal numbers count only if the old logs are gone, since a seeded repeat has them too.
+        """
         same = earlier.with_events_of(run)
         copied = (run_dir for run_dir in same if is_whole_in(run_dir, run))
         moved = filter(has_moved, same or earlier.with_numbers_of(run))
@@ -236,7 +241,7 @@ def _dry_run_rows(new: _Additions) -> list[dict[str, Any]]:
 
 
 def _import_all(store: Store, new: _Additions) -> list[dict[str, Any]]:
-    """The rows of the runs."""
+    """Write the runs into the store, and return their rows."""
     work = partial(_import_one, store, known_secrets())
     done = spread(work, list(new.items()), "Importing", store.most_workers)
     return [read_and_index(state, summary).to_dict() for state, summary in done]
@@ -261,7 +266,7 @@ def _import_one(
 
 
 def _run_dir_for(run: MergedRun, store: Store, top: Path) -> Path:
-    """A run's directory. A tool's run always gives the same id, by which later imports find it."""
+    """The run's directory in the store. Its id is deterministic, so later imports find it."""
     ids, began = [], run.record.get("start")
     for tool_run in run.tool_runs:
         origin, start = origin_of(tool_run.folder, top), tool_run.record.get("start") or began
@@ -275,13 +280,13 @@ def _run_dir_for(run: MergedRun, store: Store, top: Path) -> Path:
 
 
 def _write_run(store: Store, run_dir: Path, run: MergedRun, sizes: Mapping[str, int]) -> None:
-    """Put a new run together out of sight, or add to one whose logs have grown."""
+    """Write a new run in a hidden folder and rename it, or add to a run whose logs have grown."""
     store.create()
     fetch([run_dir], lambda _: True)
     is_new = not run_dir.exists()
     paths = RunPaths(run_dir.with_name(f".{run_dir.name}") if is_new else run_dir)
     if is_new:
-        shutil.rmtree(paths.root, ignore_errors=True)  # from a call that was cut short
+        shutil.rmtree(paths.root, ignore_errors=True)  # left by an interrupted import
         paths.meta.mkdir(parents=True)
         for tool_run in run.tool_runs:
             close_like(paths.root, tool_run.source or tool_run.folder)
@@ -307,7 +312,7 @@ class _EarlierImports:
         self._by_first_points = cache(self._read_first_points)
 
     def with_events_of(self, run: MergedRun) -> list[Path]:
-        """The runs that have its event files, as they were before or after they grew."""
+        """The stored runs that have this run's event files, even if those have grown since."""
 
         def has_them(run_dir: Path) -> bool:
             fetch([run_dir])
@@ -319,7 +324,7 @@ class _EarlierImports:
         return [run_dir for time in times for run_dir in self._by_time[time] if has_them(run_dir)]
 
     def with_numbers_of(self, run: MergedRun) -> list[Path]:
-        """The runs that have its flags and the curves of one of its tools, the nearest first."""
+        """The stored runs with this run's flags and one tool's curves, exact matches first."""
         flags = {name for tool_run in run.tool_runs for name in flatten(plain(tool_run.flags))}
         ours = {name: value for name, value in run.notes["flags"].items() if name in flags}
 
@@ -333,7 +338,9 @@ class _EarlierImports:
             (file.relative_to(run_dir).as_posix() not in run.curves, run_dir)
             for tool_run in own
             for time in _id_prefixes(run)
-            for run_dir, file in self._by_first_points(time)[tool_run.tool, _first(tool_run.curves)]
+            for run_dir, file in self._by_first_points(time)[
+                tool_run.tool, _first_point(tool_run.curves)
+            ]
             if has_them(run_dir, file, tool_run)
         ]
         return [run_dir for _, run_dir in sorted(found)]
@@ -347,18 +354,18 @@ class _EarlierImports:
         return runs
 
     def _read_first_points(self, time: str) -> dict[tuple[str, str], list[tuple[Path, Path]]]:
-        """By tool and first point, each run of that time and the newest file of its curves."""
+        """The runs with this id prefix and their newest curve files, by tool and first point."""
         runs = defaultdict(list)
         for run_dir in self._by_time[time]:
             fetch([run_dir], lambda name: "/imported." in name)
             files = sorted(run_dir.glob(f"logs/*/imported.{EVENTS}.*"))
             for tool, file in {file.parent.name: file for file in files}.items():
-                runs[tool, _first(read_event_file(file).curves)].append((run_dir, file))
+                runs[tool, _first_point(read_event_file(file).curves)].append((run_dir, file))
         return runs
 
 
 def _id_prefixes(run: MergedRun) -> set[str]:
-    """How the id of this run may begin."""
+    """The time prefixes that this run's id may have."""
     starts = {run.record.get("start"), *(each.record.get("start") for each in run.tool_runs)}
     return {_prefix_of(new_id(start)) if start else _UNDATED for start in starts}
 
@@ -367,13 +374,12 @@ def _prefix_of(run_id: str) -> str:
     return _UNDATED if run_id.startswith(_UNDATED) else run_id.rpartition("-")[0]
 
 
-def _first(curves: Mapping[str, Curve]) -> str:
-    """The first point that was logged."""
+def _first_point(curves: Mapping[str, Curve]) -> str:
     return repr(next(((name, c.steps[0], c.values[0]) for name, c in curves.items()), None))
 
 
 def _agree(stored: Mapping[str, Curve], found: Mapping[str, Curve]) -> bool:
-    """Whether the curves are the same as far as both go."""
+    """Whether the curves that both have are equal, up to the length of the shorter."""
     pairs = [(stored[name], found[name]) for name in stored if name in found]
     return all(
         one[: len(other)].tobytes() == other[: len(one)].tobytes()
@@ -383,6 +389,6 @@ def _agree(stored: Mapping[str, Curve], found: Mapping[str, Curve]) -> bool:
 
 
 def _begin_alike(copy: Path, file: Path) -> bool:
-    """Not by their bytes, since a copy has its secrets masked."""
+    """Whether two event files begin alike. Their bytes differ if the copy has secrets masked."""
     stored, found = read_event_file(copy), read_event_file(file)
     return stored.started == found.started and _agree(stored.curves, found.curves)

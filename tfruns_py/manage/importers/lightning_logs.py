@@ -1,7 +1,7 @@
-"""The metrics.csv of Lightning's `CSVLogger`, and its hyperparameters as `train` would record them.
+"""Reads the metrics.csv of Lightning's `CSVLogger`, and Lightning's hyperparameters.
 
-Lightning leaves those twice. Its events have each under a name with slashes, and all but numbers as
-text. Its hparams.yaml has their types.
+Lightning saves hyperparameters twice. Its event files have names with slashes, and every value but
+a number as text. Its hparams.yaml has the real types.
 """
 
 import csv
@@ -56,12 +56,12 @@ def read(file: Path) -> Iterator[ToolRun]:
 def hyperparameters(
     folder: Path, logged: Mapping[str, Any], is_lightnings: bool = False
 ) -> dict[str, Any]:
-    """Those of a run, by dotted name, given the ones that were `logged` in its events."""
+    """A run's hyperparameters by dotted name, from hparams.yaml and those `logged` in events."""
     file, saved = folder / "hparams.yaml", {}
     is_lightnings |= bool(re.fullmatch(r"version_\d+", folder.name) or (logged and file.is_file()))
     try:
         content = read_small_file(file) if file.is_file() else b""
-        if not (is_lightnings or b"!!python/" in content):  # a person writes 1e-3 for a number
+        if not (is_lightnings or b"!!python/" in content):  # hand-written: 1e-3 is a number
             return {**logged, **(read_flags_file(file) if content else {})}
         saved = read_dumped(file, logged) if content.strip() else {}
     except FlagError as error:

@@ -1,4 +1,4 @@
-"""MLflow's two stores: a folder for each run in `mlruns`, and the SQLite database `mlflow.db`."""
+"""Reads MLflow's two stores: the `mlruns` folder, and the SQLite database `mlflow.db`."""
 
 import ast
 import math
@@ -15,7 +15,7 @@ from tfruns_py.manage.importers.dumped_yaml import read_dumped
 from tfruns_py.manage.importers.tool_runs import ToolRun, left_out_if_damaged, warn_cut_short
 from tfruns_py.store import has_locks
 
-# The database has a status by name, and a folder by number.
+# The database stores a status as a name, and a run's folder stores it as a number.
 _STATUSES = {"FINISHED": "completed", "FAILED": "failed", "KILLED": "interrupted"}
 _STATUSES |= {"3": "completed", "4": "failed", "5": "interrupted"}
 _TAGS = {"name": "runName", "script": "source.name", "git_commit": "source.git.commit"}
@@ -42,7 +42,7 @@ def read_folder(meta: Path) -> Iterator[ToolRun]:
             for words in filter(None, map(str.split, lines)):
                 yield name, int(words[0]), int(words[2]) if words[2:] else 0, float(words[1])
 
-    if meta.parents[1].name in ("datasets", "inputs", "outputs"):  # whose folders look like runs
+    if meta.parents[1].name in ("datasets", "inputs", "outputs"):  # these only look like runs
         return
     run, experiment = read_dumped(meta), meta.parents[1] / meta.name
     with left_out_if_damaged(experiment):
@@ -60,7 +60,7 @@ def read_database(file: Path) -> Iterator[ToolRun]:
         database.row_factory = sqlite3.Row
 
         def rows(columns: str, table: str, run_id: str) -> list[Any]:
-            """One run's at a time, since a script that is logging waits while we read."""
+            """Query one run at a time, since our read blocks any script that is logging."""
             query = f"SELECT {columns} FROM {table} WHERE run_uuid = ? ORDER BY rowid"
             return database.execute(query, [run_id]).fetchall()
 
@@ -78,7 +78,7 @@ def read_database(file: Path) -> Iterator[ToolRun]:
 
 
 def _point(name: str, time: int, step: int, value: float, is_nan: bool) -> Point:
-    """SQL has no NaN, and the largest float stands for infinity."""
+    """Decode a metric's row. MLflow stores NaN as a flag, and infinity as the largest float."""
     is_infinite = abs(value) == sys.float_info.max
     return name, time, step, math.nan if is_nan else value * math.inf if is_infinite else value
 
@@ -103,13 +103,13 @@ def _tool_run(
         if not name.startswith("system/"):
             tool_run.curves[name].add(step, time / 1000, value)
     for curve in tool_run.curves.values():
-        if not any(curve.steps):  # the script gave none, and `train` would have counted
+        if not any(curve.steps):  # no steps were logged, so count them as `train` does
             curve.steps = array("q", range(len(curve.steps)))
     return tool_run
 
 
 def _value(text: str) -> Any:
-    """MLflow keeps only what `str` made of a parameter."""
+    """Parse a parameter, which MLflow stores only as the result of `str`."""
     try:
         if text[:1] in "[({":
             return ast.literal_eval(text)

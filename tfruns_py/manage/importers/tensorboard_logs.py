@@ -1,4 +1,4 @@
-"""Telling which folders of a tree of TensorBoard logs make one run, and what its flags were."""
+"""Reads a tree of TensorBoard logs: which folders make one run, and what its flags were."""
 
 import contextlib
 import math
@@ -32,7 +32,7 @@ _OF_A_RESUME |= {"resume_from_checkpoint", "run_name"}
 
 @dataclass
 class Logs:
-    """What a folder's event files hold or, once folders are joined, a run's."""
+    """A summary of the event files of one folder or, after `join`, of one run."""
 
     files: list[Path] = field(default_factory=list)
     #: How many points each scalar has.
@@ -101,7 +101,7 @@ def _read(file: Path) -> Logs:
 
 
 def _roots(top: Path, folders: Mapping[Path, Logs]) -> dict[Path, Path]:
-    """The folder of the run that each folder of events belongs to."""
+    """Map each folder of event files to the top folder of its run."""
     trials = defaultdict(set)
     for folder, logs in folders.items():
         if _is_from_add_hparams(logs):
@@ -127,7 +127,7 @@ def _roots(top: Path, folders: Mapping[Path, Logs]) -> dict[Path, Path]:
 
 
 def _resumed_trainers(folders: Mapping[Path, Logs]) -> dict[Path, Path]:
-    """The first folder of its run, for each that a `Trainer` began when it was resumed."""
+    """Map each folder that a resumed `Trainer` logged to, to the first folder of the same run."""
     roots, began = {}, dict[tuple[Path, str], tuple[Path, int, float]]()
     for folder, logs in sorted(folders.items(), key=lambda item: item[1].start):
         if logs.first_epoch and (arguments := arguments_in(logs.files[0])):

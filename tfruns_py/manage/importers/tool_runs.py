@@ -1,7 +1,7 @@
-"""A run as one tool logged it, and how several tools' runs are merged into one.
+"""A run as one tool logged it, and how the logs of several tools are merged into one run.
 
-They are one run if they share a folder, if one lies in a folder that was made for the other, or if
-they hold the same numbers. Two runs of the same tool are never merged.
+Logs are one run if they share a folder, if one lies in a folder that was made for the other, or if
+they have the same numbers. Two runs of the same tool are never merged.
 """
 
 import csv
@@ -33,10 +33,10 @@ NO_TIME = -1.0
 _UNREADABLE = (OSError, ValueError, RecursionError, TfrunsError, csv.Error, sqlite3.Error)
 _MISSHAPEN = (LookupError, TypeError, AttributeError, OverflowError)
 _SLACK_SECONDS = 60
-# A tool's curves go in the folder where `train` puts them, and reading drops those that repeat.
-# The name has the number of points and a digest of the content, which tell whether it is new.
+# A tool's curves go in the folder where `train` puts them, and readers drop duplicate curves. The
+# file's name has the number of points and a hash of the content, to tell whether it is new.
 _CURVES_FILE = f"logs/{{tool}}/imported.{EVENTS}.{{length}}.{{digest}}{OWN_ENDING}"
-#: Where tools disagree, the earlier is taken: training can complete, and the script then fail.
+#: If tools disagree, the first in this list wins: the script can fail after training completes.
 _STATUSES = ("failed", "killed", "interrupted", "completed", "unknown")
 # A value ends at a comma, or where an underscore, hyphen or space begins the next name.
 _ASSIGNMENT = re.compile(
@@ -48,16 +48,16 @@ _ASSIGNMENT = re.compile(
 class ToolRun:
     """One run as one tool logged it. The same run may have been logged by other tools too."""
 
-    #: One that logs curves is also among the `REPORTING_LIBRARIES`.
+    #: The tool's name. If the tool logs curves, it must be in `REPORTING_LIBRARIES`.
     tool: str
     folder: Path
     #: The file that it was read from, unless it is a folder of events.
     source: Path | None = None
     #: The id that the tool gave the run, which holds wherever its files are moved.
     id: str | None = None
-    #: With no id, what tells the run from another that wrote to the same folder.
+    #: If there is no id: text that distinguishes the run from others in the same folder.
     signature: str = ""
-    #: A folder that was made for this run, so that what else is in it is the run's too.
+    #: A folder that was made for this run. Other tools' logs inside it belong to the run too.
     own_folder: Path | None = None
     #: The fields of `Record` that the files show, such as `start` and `status`.
     record: dict[str, Any] = field(default_factory=dict)
@@ -65,7 +65,8 @@ class ToolRun:
     curves: Mapping[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
     results: dict[str, float] = field(default_factory=dict)
     properties: dict[str, Any] = field(default_factory=dict)
-    #: The kind of each flag or result that the run once had, and an earlier import may have seen.
+    #: The flags and results that the run later removed, with their kind. An earlier import may have
+    #: recorded them.
     withdrawn: dict[str, str] = field(default_factory=dict)
     #: The files to copy for TensorBoard. They hold the curves, which are then not written again.
     files: list[Path] = field(default_factory=list)
@@ -123,8 +124,8 @@ def warn_cut_short(file: Path) -> None:
 
 
 def group_by_run(found: list[ToolRun]) -> list[list[ToolRun]]:
-    """For each real run, what its tools logged, in the order in which it was found."""
-    # One that is there several times, as in checkpoints, counts where it is longest.
+    """Group the tool runs that are logs of the same real run. Each group keeps the given order."""
+    # Of several copies of one log, as in checkpoints, only the longest counts.
     by_size = sorted(found, key=_count_points)
     longest = {(t.tool, t.id or t.folder, t.signature, t.record.get("start")): t for t in by_size}
     place = {tool_run: number for number, tool_run in enumerate(found)}
@@ -188,13 +189,13 @@ def _with_the_same_numbers(tool_runs: list[ToolRun]) -> Iterator[tuple[ToolRun, 
 
 
 def _has_unround_numbers(tool_run: ToolRun) -> bool:
-    """Whether it has more than round numbers, such as epochs and rates, which many runs share."""
+    """Whether any value has over three digits. Many runs share round ones, such as epochs."""
     values = (value for curve in tool_run.curves.values() for value in curve.values)
     return any(abs(value - float(f"{value:.3g}")) > abs(value) / 1e6 for value in values)
 
 
 def _differ(one: ToolRun, other: ToolRun) -> bool:
-    """Whether their times or numeric flags show two runs, as when a script is seeded."""
+    """Whether times or numeric flags show that these are two runs, as with a seeded repeat."""
     starts, ends = ([t.record.get(at) or 0 for t in (one, other)] for at in ("start", "end"))
     if all(starts + ends) and max(starts) > min(ends) + _SLACK_SECONDS:
         return True
@@ -211,7 +212,7 @@ def _distance(pair: tuple[ToolRun, ToolRun]) -> tuple[Any, ...]:
 
 @dataclass(frozen=True)
 class MergedRun:
-    """All that an import writes of one run."""
+    """Everything that an import writes for one run."""
 
     name: str
     tool_runs: list[ToolRun]
@@ -227,12 +228,12 @@ class MergedRun:
         return self.tool_runs[0].folder
 
     def is_in(self, sizes: Mapping[str, int]) -> bool:
-        """Whether a run with files of these sizes has all that this one has."""
+        """Whether a stored run, whose files have these `sizes`, already has all of this run."""
         has_copies = all(sizes.get(c, -1) >= file.stat().st_size for c, file in self.copies.items())
         return has_copies and not self.new_curves(sizes)
 
     def new_curves(self, sizes: Mapping[str, int]) -> dict[str, Mapping[str, Curve]]:
-        """Those that the run lacks. An old checkpoint must not replace a longer history."""
+        """The curve files that the stored run lacks. A shorter one never replaces a longer one."""
 
         def is_outgrown(file: str) -> bool:
             stored = fnmatch.filter(sizes, file.rsplit(".", 3)[0] + ".*")
@@ -242,7 +243,7 @@ class MergedRun:
 
 
 def merge(run: list[ToolRun], top: Path) -> MergedRun:
-    """One run, of what several tools logged of it below `top`."""
+    """Merge what several tools logged of one run. `top` is the folder being imported."""
     first = run[0]
     folder = min(t.folder for t in run if first.folder.is_relative_to(t.folder))
     path = folder.relative_to(top.parent) if folder.is_relative_to(top) else Path(folder.name)
@@ -282,7 +283,7 @@ def digest(*parts: bytes) -> str:
 
 
 def _name_in(folder: Path, file: Path) -> str:
-    """A later attempt's events lie in another folder, and go beside those that they continue."""
+    """An event file's path in the run. A later attempt's files go beside the first attempt's."""
     return file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file.name
 
 

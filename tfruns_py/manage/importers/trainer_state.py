@@ -1,4 +1,4 @@
-"""The trainer_state.json that Hugging Face's `Trainer` leaves in its folder and each checkpoint."""
+"""Reads the trainer_state.json that Hugging Face's `Trainer` saves, also in each checkpoint."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ def read(file: Path) -> Iterator[ToolRun]:
         tool_run.signature = tool_run.signature or repr(sorted(entry.items()))
         step = round(entry.pop("step"))
         tool_run.log({_tag(name): value for name, value in entry.items()}, step)
-    # Its arguments are in a pickle. The state's steps and epochs are worked out, and not those.
+    # The arguments are in a pickle. The state's steps and epochs are derived, and may differ.
     tool_run.flags = {"train_batch_size": size} if (size := state.get("train_batch_size")) else {}
     tool_run.flags |= state.get("trial_params") or {}
     has_summary = any("train_runtime" in entry for entry in state["log_history"])
@@ -38,5 +38,5 @@ def arguments_in(event_file: Path) -> dict[str, Any]:
 
 
 def _tag(name: str) -> str:
-    """The name that the TensorBoard callback gives, as `train` does."""
+    """A metric's name as the Trainer's TensorBoard callback spells it, which `train` uses too."""
     return name.replace("_", "/", 1) if name.startswith(("eval_", "test_")) else f"train/{name}"

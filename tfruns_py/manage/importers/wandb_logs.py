@@ -1,4 +1,4 @@
-"""The `run-ID.wandb` file in which W&B keeps all that a run logged, offline or not.
+"""Reads the `run-ID.wandb` file, in which W&B keeps all that a run logged, offline or not.
 
 It is a LevelDB log of W&B's protocol buffers: blocks of 32 KB, in which a record may be split.
 """
@@ -33,20 +33,20 @@ _STATUSES = {0: "completed", 255: "interrupted"}
 
 
 def by_run(top: Path, files: list[Path]) -> list[list[Path]]:
-    """Each run's files. W&B makes a new folder each time that a run is resumed."""
+    """Group the files by run. W&B makes a new folder each time that a run is resumed."""
     runs: dict[str, set[Path]] = defaultdict(set)
     for file in files:
-        is_alone = top in (file, file.parent)  # and then its other folders are beside `top`
+        is_alone = top in (file, file.parent)  # then the run's other folders are beside `top`
         beside = file.parent.parent.glob(f"*run-*/{glob.escape(file.name)}") if is_alone else ()
         runs[file.name] |= {file, *beside}
     return [sorted(group) for group in runs.values()]
 
 
 def read(*files: Path) -> Iterator[ToolRun]:
-    """The run whose files these are, or one for each project that has used its id."""
+    """Read the files of one run id. It yields a run for each project that has used the id."""
     require("wandb", "wandb", "Reading it")
     projects: dict[str, dict[float, Path]] = defaultdict(dict)
-    for file in sorted(files, key=lambda file: file.stat().st_size):  # of copies, the longest
+    for file in sorted(files, key=lambda file: file.stat().st_size):  # the longest copy wins
         with left_out_if_damaged(file):
             run = next((r.run for r in _records(file) if r.HasField("run")), None)
             if run is None:
@@ -64,12 +64,12 @@ def read(*files: Path) -> Iterator[ToolRun]:
 class _Reader:
     tool_run: ToolRun
     summary: dict[str, Any] = field(default_factory=dict)
-    #: By a pattern of `define_metric`, the metric that is the step.
+    #: For each name pattern of `define_metric`, the metric that serves as its step.
     axes: dict[str, str] = field(default_factory=dict)
     latest: dict[str, Any] = field(default_factory=dict)
     syncs_tensorboard: bool = False
     attempts: list[Attempt] = field(default_factory=list)
-    #: The steps of the first and the latest row, and what is added to those of this attempt.
+    #: The steps of the first and the latest row, and the offset that is added to this attempt's.
     first_step: int | None = None
     last_step: int = 0
     offset: int | None = None
@@ -144,7 +144,7 @@ class _Reader:
     def _add(self, name: str, step: int, time: float, value: float) -> None:
         curve = self.tool_run.curves[name]
         if name not in self.continued and curve.steps and step > curve.steps[0]:
-            curve.keep([earlier < step for earlier in curve.steps])  # back to its checkpoint
+            curve.keep([earlier < step for earlier in curve.steps])  # cut back to the checkpoint
         self.continued.add(name)
         curve.add(step, time, value)
 
@@ -173,9 +173,9 @@ def _change_flags(tool_run: ToolRun, config: Any) -> None:
 
 
 def _change(values: dict[str, Any], change: Any) -> list[str]:
-    """Apply a change of the config or the summary, and return the names that it removes.
+    """Apply an update to the config or the summary, and return the names that it removes.
 
-    A value replaces all that was under its key.
+    A new value replaces everything that was nested under its key.
     """
     keys = {_key(item) for item in (*change.update, *change.remove)}
     new, below = _values(change.update), tuple(f"{key}." for key in keys)
@@ -191,7 +191,7 @@ def _key(item: Any) -> str:
 
 
 def _values(items: Iterable[Any], own: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Values by dotted name, less W&B's own, and the parts of its images, tables and the like."""
+    """Values by dotted name, without W&B's internal ones and the fields of images and tables."""
     values = flatten({_key(item): json.loads(item.value_json) for item in items})
     media = tuple(name.removesuffix("_type") for name in values if name.endswith("._type"))
     hidden = ("_wandb", "_runtime", "_step", "_timestamp", *media)
