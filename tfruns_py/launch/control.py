@@ -85,7 +85,7 @@ def stop_selection(selection: Selection, grace: float) -> list[str]:
     live = [run for run in (*_with_new_runs(named, whole), *evaluations) if run.status in LIVE]
     scripts = {run.id for run in live}
     faults = [
-        f"Run {run.id} is a part of the script of run {run['sweep']}. Stop that."
+        f"Run {run.id} is a part of the script of run {run['sweep']}. Stop that run."
         for run in live
         if _is_trial(run) and run["sweep"] not in scripts
     ]

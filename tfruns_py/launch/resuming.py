@@ -96,7 +96,7 @@ def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:
         job.learn_secrets()
         source = snapshot_of_run(paths, project)  # this also registers the secrets in the source
         if not (source or paths.snapshot.exists()):
-            warn(f"Run {run.id} has no saved source, so it takes the project's as it is now.")
+            warn(f"Run {run.id} has no saved source, so it uses the project's current source.")
             source = snapshot_of_project(project, job.script_file)
         for file, content in files_with_secrets(paths, project).items():
             write_privately(file, content)

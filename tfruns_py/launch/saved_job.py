@@ -43,7 +43,7 @@ def saved_job(first: Run, changes: dict[str, Any], python: StrPath | None, done:
     packages = first.provenance.packages  # this also fetches the request and the source
     record = load_record(paths) if paths.record.exists() else Record(first.status)
     if record.kind == "trial":
-        raise TfrunsError(f"Run {first.id} was made inside run {first['sweep']}. Name that one.")
+        raise TfrunsError(f"Run {first.id} was made inside run {first['sweep']}. Use that run.")
     if record.kind == "block":
         raise TfrunsError(f"Run {first.id} is a start_run block, so it cannot be {done} by itself.")
     if not (first.command and paths.request.exists()):
@@ -63,7 +63,7 @@ def saved_job(first: Run, changes: dict[str, Any], python: StrPath | None, done:
     begins_with_python = Path(command[0]).name.startswith("python")
     if python:
         if not (begins_with_python or (request.script and command[1:2] == [script])):
-            raise TfrunsError(f"Run {first.id} was started by {command[0]}, which is no Python.")
+            raise TfrunsError(f"Run {first.id} was started by {command[0]}, and not by Python.")
         if not (found := shutil.which(os.path.expanduser(python))):
             raise TfrunsError(f"There is no program {os.fspath(python)!r} to run.")
         command[0] = os.path.abspath(found)
@@ -81,7 +81,7 @@ def saved_job(first: Run, changes: dict[str, Any], python: StrPath | None, done:
     if changed := changed_packages(packages, command[0]):
         warn(
             f"Packages have changed since run {first.id}: {listed(changed, 10)}."
-            f" For those that it had: tfruns show {first.id[-4:]} --requirements"
+            f" To list its versions: tfruns show {first.id[-4:]} --requirements"
         )
     job = Job(str(paths.store_root), request, command, script, secret_options=options)
     return replace(job, built_on=record.built_on, isolate=isolate, share=share)

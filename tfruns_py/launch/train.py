@@ -186,7 +186,9 @@ def start_reruns(runs: Sequence[Run], how: Repeat, place: Placement) -> Iterator
         ids = {run.id for run in runs}
         for run in runs:
             if ids & {*record_of(run.run_dir).needs, *run.properties.get("read_from", ())}:
-                raise TfrunsError(f"Run {run.id} needs another of these, so wait for each in turn.")
+                raise TfrunsError(
+                    f"Run {run.id} needs another of these runs, so do not detach or queue them."
+                )
     oldest_first = sorted(runs, key=lambda run: (run["start"] is None, run["start"] or 0))
     for number, first in enumerate(oldest_first, 1):
         if len(runs) > 1:
@@ -217,7 +219,7 @@ def start_attempt(
 
 def _check(place: Placement, job: Job) -> None:
     if place.gpus is not None and not place.queue:
-        raise TfrunsError("gpus is for a queued run. For another, set CUDA_VISIBLE_DEVICES.")
+        raise TfrunsError("gpus is for a queued run. Otherwise, set CUDA_VISIBLE_DEVICES.")
     place.check(job, [job.request.flags])
 
 

@@ -134,7 +134,7 @@ def _zip(names: Mapping[Path, str], file: Path, is_whole: bool) -> Path:
         raise StoreError(f"Cannot write {file}: {error}") from None
     needed = {Path(name).name for run_dir in names for name in record_of(run_dir).needs}
     if is_whole and (missing := sorted(needed - {run_dir.name for run_dir in names})):
-        notice(f"These runs build on {listed(missing, 3)}. To send those files, select that too.")
+        notice(f"These runs build on {listed(missing, 3)}. Select those too, to send their files.")
     return file
 
 

@@ -177,4 +177,4 @@ def _spec(lines: Iterable[str]) -> GitIgnoreSpec:
             for line in lines
         )
     except ValueError as error:
-        raise TfrunsError(f"That is no pattern for files. {error}") from None
+        raise TfrunsError(f"That is not a valid file pattern. {error}") from None

@@ -55,7 +55,7 @@ def add_to_zip(archive: zipfile.ZipFile, run_dir: Path) -> None:
         else:
             archive.writestr(member, Path(entry).read_bytes(), zipfile.ZIP_DEFLATED, 1)
     if outside:
-        notice(f"The zip lacks {listed(outside, 3)} of {run_dir.name}, which would lead out of it.")
+        notice(f"The zip lacks {listed(outside, 3)} of {run_dir.name}, which lead out of the run.")
 
 
 def unpack(file: Path, folder: Path) -> None:

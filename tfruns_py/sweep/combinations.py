@@ -184,7 +184,7 @@ def _values(name: str, values: Any) -> Sequence[Any]:
         raise FlagError(f"{name} has {'over a million' if found else 'no'} values.")
     for value in found[:MAX_RUNS] if isinstance(found, list | tuple) else ():
         if any(isinstance(leaf, Range) for leaf in flatten({name: value}).values()):
-            raise FlagError(f"{name} has a range in a list. A range is all of one flag's values.")
+            raise FlagError(f"{name} has a range in a list. Give the range alone, with no list.")
     return found
 
 

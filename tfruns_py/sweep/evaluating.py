@@ -171,7 +171,7 @@ def _start(jobs: Sequence[Job], place: Placement) -> list[Run]:
             return work(place, queued, Slots(place.slots()))
         runner = Background(partial(work, place.once_detached()), place.slots(), place.queue)
         runner.submit(queued)
-    notice(f"That {runner.state}. To wait for it: tfruns wait")
+    notice(f"The evaluation {runner.state}. To wait for it: tfruns wait")
     return []
 
 

@@ -154,7 +154,7 @@ class Loop:
                         self._source.watch(trial, run.run_dir)
                 for future in wait(self._under_way, _POLL_SECONDS, FIRST_COMPLETED).done:
                     self._take_result(future)
-            why = self.why_stopped or "The sweep ended before it."
+            why = self.why_stopped or "The sweep ended first."
             for run in (run for run in prepared if run.is_waiting):
                 how = "" if run.paths.is_hidden else f" To start it: tfruns resume {run.paths.id}"
                 with contextlib.suppress(OSError, StoreError):
@@ -228,7 +228,7 @@ class Loop:
             with contextlib.suppress(OSError, StoreError):
                 withdraw(queued)
         elif error:  # an executor's worker has died, say
-            notice(f"The run {trial.label} could not be seen to its end: {error!r}")
+            notice(f"The launcher of the run {trial.label} failed: {error!r}")
             with contextlib.suppress(OSError, StoreError):
                 call_off(queued.paths, f"Its launcher failed: {error!r}")
         else:

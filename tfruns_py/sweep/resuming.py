@@ -90,5 +90,5 @@ def _not_stale(job: Job, run_dirs: Collection[Path]) -> list[Path]:
         stale = counted(len(run_dirs) - len(fresh), "earlier run")
         notice(f"{stale} will not count, since {listed(sorted(changed), 5)} changed.")
     if unknown:
-        warn(f"It is not known whether {listed(sorted(unknown), 5)} changed since those ran.")
+        warn(f"It is not known whether {listed(sorted(unknown), 5)} changed since earlier runs.")
     return fresh

@@ -164,7 +164,7 @@ def plan_sweep(job: Job, parts: Iterable[Sweep], options: SweepOptions, place: P
     if search := _plan_search(job, space, options):
         if not waits_for(place.slurm or {}):
             raise TfrunsError(
-                "A search chooses as its runs end, so detach it in place of wait=false."
+                "A search must wait for its runs' results, so detach it in place of wait=false."
             )
         chosen = list(map(space.flags_at, search.first))
     else:
@@ -234,7 +234,7 @@ def _loop(
         source = StudiedFlags(search)
     runs = Loop(plan.job, plan.placement, slots, source, next_run).run(prepared)
     if search and (mistake := search.mistake([*search.earlier.values(), *runs])):
-        raise ColumnError(f"{mistake} With the right name, resume goes on from these runs.")
+        raise ColumnError(f"{mistake} Correct the name and resume the sweep to keep these runs.")
     return runs
 
 

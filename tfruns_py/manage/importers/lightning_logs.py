@@ -30,7 +30,7 @@ def read(file: Path) -> Iterator[ToolRun]:
         names = [name.strip() for name in next(rows, [])]
         if "step" not in names or len(set(names)) < len(names):
             raise ValueError(
-                "Lightning's first line has 'step' and each other name once, by commas"
+                "its first line must be comma-separated names, with 'step' and no name twice"
             )
         rest = lines.readlines()
     if rest and not rest[-1].endswith("\n"):  # its last number may lack digits
