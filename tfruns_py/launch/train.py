@@ -9,11 +9,11 @@ from typing import Any
 from tfruns_py.common import StrPath
 from tfruns_py.display import notice
 from tfruns_py.errors import RunFailed, TfrunsError
-from tfruns_py.launch.again import compare_flags, prepare_attempt, rerun_job, resume_job
 from tfruns_py.launch.execute import Outcome
 from tfruns_py.launch.job import Capture, FlagsGiven, Job, Options, Script, make_job, options_from
 from tfruns_py.launch.prepare import building_on, evaluated, prepare_run
-from tfruns_py.launch.rerunning import say_what_is_left
+from tfruns_py.launch.rerunning import compare_flags, rerun_job, say_what_is_left
+from tfruns_py.launch.resuming import prepare_attempt, resume_job
 from tfruns_py.launch.submit import Placement, submit
 from tfruns_py.lineage import record_of
 from tfruns_py.printed import Patterns
@@ -146,15 +146,14 @@ def start_job(
     job: Job, place: Placement, on_start: Callable[[Path], None] | None = None
 ) -> Outcome:
     _check(place, job)
-    source = (
-        None if place.starts_at_once else snapshot_of_project(Path(job.project), job.script_file)
-    )
+    project = Path(job.project)
+    source = None if place.starts_at_once else snapshot_of_project(project, job.script_file)
     return submit(prepare_run(job, source), place, on_start)
 
 
 @dataclass(frozen=True)
 class Repeat:
-    """How a rerun is to differ from its run, as the user gave that to `rerun`."""
+    """The options of `rerun` that say how the new run differs from the first."""
 
     flags: FlagsGiven = None
     current: bool = False
@@ -178,17 +177,18 @@ def start_rerun(first: Run, how: Repeat, place: Placement) -> Outcome:
 
 
 def start_reruns(runs: Sequence[Run], how: Repeat, place: Placement) -> Iterator[Outcome]:
-    """Rerun each in turn, the oldest first, so that a run comes after those that it builds on.
+    """Rerun the runs one by one, oldest first, so that each comes after the runs it builds on.
 
-    It goes on past a failure. Of many, one that cannot be rerun is passed over with a notice.
+    A failed rerun does not stop the rest. If there are several runs, one that cannot be rerun is
+    skipped with a notice.
     """
     if place.is_detached or not waits_for(place.slurm or {}):
         ids = {run.id for run in runs}
         for run in runs:
-            if not ids.isdisjoint(
-                [*record_of(run.run_dir).needs, *run.properties.get("read_from", ())]
-            ):
-                raise TfrunsError(f"Run {run.id} needs another of these, so wait for each in turn.")
+            if ids & {*record_of(run.run_dir).needs, *run.properties.get("read_from", ())}:
+                raise TfrunsError(
+                    f"Run {run.id} needs another of these runs, so do not detach or queue them."
+                )
     oldest_first = sorted(runs, key=lambda run: (run["start"] is None, run["start"] or 0))
     for number, first in enumerate(oldest_first, 1):
         if len(runs) > 1:
@@ -219,16 +219,16 @@ def start_attempt(
 
 def _check(place: Placement, job: Job) -> None:
     if place.gpus is not None and not place.queue:
-        raise TfrunsError("gpus is for a queued run. For another, set CUDA_VISIBLE_DEVICES.")
+        raise TfrunsError("gpus is for a queued run. Otherwise, set CUDA_VISIBLE_DEVICES.")
     place.check(job, [job.request.flags])
 
 
 def _finished(outcome: Outcome, check: bool) -> Run:
-    """Return a run to a Python caller, or raise what that caller should get instead."""
+    """Return the run. If it failed, re-raise its stop signal, and `RunFailed` if `check`."""
     run, exit = outcome
     if run.status in UNSUCCESSFUL:
         for number in set(exit.signals if exit else []) & set(STOP_SIGNALS):
-            signal.raise_signal(number)  # it was meant for the caller too: Ctrl-C stops its loop
+            signal.raise_signal(number)  # so that Ctrl-C also stops the caller's loop
         if check:
             raise RunFailed(run)
     return run

@@ -1,10 +1,10 @@
 """The places where a queued run can be executed. Each is a `Runner`, which only submits it.
 
-`local` has this thread, a pool of threads and any executor, and hands out GPUs as `slots`.
+`local` runs it in this thread, a thread pool or any executor, and `slots` hands out the GPUs.
 `background` outlives the caller, and `slurm` submits to a cluster.
 """
 
-from tfruns_py.runners.background import Background
+from tfruns_py.runners.background import Background, start_detached
 from tfruns_py.runners.local import Here, Pool
 from tfruns_py.runners.runner import (
     RELAYED_SIGNALS,

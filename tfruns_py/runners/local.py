@@ -3,18 +3,19 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tfruns_py.runners.runner import QueuedRun
 from tfruns_py.runners.slots import Slot, Slots
 
-#: Takes a run through its life, with the environment variables of its slot.
+#: Executes a run to its end, with the environment variables of its slot.
 Execute = Callable[[QueuedRun, Slot], Any]
 
 
 @dataclass(frozen=True)
 class Here:
-    """Executes each run before it returns, in this thread, where signals can reach it."""
+    """Executes the runs one by one in the calling thread, where signals can reach them."""
 
     execute: Execute
     slots: Slots
@@ -32,7 +33,7 @@ class Here:
 
 
 class Pool:
-    """Executes a run in each slot, in threads of its own or on an executor of the user's."""
+    """Executes one run per slot at a time, in its own threads or on the user's executor."""
 
     def __init__(self, execute: Execute, slots: Slots, executor: Executor | None = None) -> None:
         self._execute, self._slots = execute, slots
@@ -46,18 +47,25 @@ class Pool:
         return futures
 
     def _start(self, run: QueuedRun, future: Future[Any]) -> None:
-        def finish(done: Future[Any]) -> None:
-            try:
-                self._slots.give_back(slot or {})
-                future.set_result(done.result())
-            except BaseException as error:  # noqa: BLE001 - the future's reader raises it
-                future.set_exception(error)
-
         try:
             if (slot := self._slots.take(run)) is None:
                 future.set_result(None)
                 return
             future.set_running_or_notify_cancel()
-            self._executor.submit(self._execute, run, slot).add_done_callback(finish)
-        except Exception as error:  # noqa: BLE001 - as from an executor that has been shut down
+            self._submit(run, slot).add_done_callback(partial(self._finish, slot, future))
+        except Exception as error:  # noqa: BLE001 - the future's reader raises it
+            future.set_exception(error)
+
+    def _submit(self, run: QueuedRun, slot: Slot) -> Future[Any]:
+        try:
+            return self._executor.submit(self._execute, run, slot)
+        except Exception:  # the executor is broken or shut down, and the next run needs the slot
+            self._slots.give_back(slot)
+            raise
+
+    def _finish(self, slot: Slot, future: Future[Any], done: Future[Any]) -> None:
+        try:
+            self._slots.give_back(slot)
+            future.set_result(done.result())
+        except BaseException as error:  # noqa: BLE001 - the future's reader raises it
             future.set_exception(error)

@@ -32,11 +32,11 @@ from tfruns_py.launch import (
 )
 from tfruns_py.query import Run, read_run
 from tfruns_py.rundir import StopRequest, ask_to_stop, load_lineage, read_journal
-from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Runner, Slots
+from tfruns_py.runners import STOP_SIGNALS, WARNING_SIGNALS, QueuedRun, Slots
 from tfruns_py.text import brief, differences, span
 
 _POLL_SECONDS = 0.1
-#: How long the others wait for the first run to log a point, once it has read its flags.
+#: Once the first run has read its flags, how long the other runs wait for it to log a point.
 _SETTLING_SECONDS = 3
 
 
@@ -46,32 +46,32 @@ class Trial:
 
     number: int
     flags: dict[str, Any]
-    #: The flags that tell it from the others, as text.
+    #: The flags in which it differs from the other trials, as text.
     label: str
-    #: The id by which the user knows it, if not its own run's.
+    #: The run id to show, if it is not the id of the trial's own run.
     known_as: str | None = None
 
 
 class FlagSource(Protocol):
-    """What chooses a sweep's flags."""
+    """Chooses the flags of a sweep's runs, and is told their results."""
 
     #: How many trials there will be.
     size: int
-    #: The expression that it goes by, if any, and 1 if higher is better or else -1.
+    #: The objective, and 1 if higher is better or else -1. It is empty if there is no objective.
     goal: Sequence[Any]
 
     @property
     def standing(self) -> str:
-        """The best so far, as text, if it has a notion of that."""
+        """The best result so far as text, or "" if there is none."""
 
     def ask(self) -> Trial | None:
         """The next trial, or None if there is none for now."""
 
     def watch(self, trial: Trial, run_dir: Path) -> None:
-        """Look at a run that is under way. It may ask that run to stop."""
+        """Called regularly while a trial's run is running. It may ask that run to stop."""
 
     def tell(self, trial: Trial, run: Run | None) -> str:
-        """Take note of how a trial's run ended, or that it was lost. Returns its result as text."""
+        """Take a trial's finished run, or None if it was lost. Returns its result as text."""
 
 
 class ListedFlags:
@@ -99,61 +99,53 @@ def first_results(run: Run) -> str:
     return " ".join(f"eval_{name}={brief(v, 4)}" for name, v in list(run.evaluation.items())[:2])
 
 
-def run_trials(
-    job: Job,
-    place: Placement,
-    slots: Slots,
-    source: FlagSource,
-    next_run: Callable[[Trial], QueuedRun],
-    prepared: Sequence[QueuedRun] = (),
-) -> list[Run]:
-    """Take a sweep to its end in this process. `job` is what all its runs have in common."""
-    is_local = place.slurm is None
-    echo = place.echo and is_local and slots.count == 1 and not place.executor
-    # Slurm takes all of a list at once, and holds back those that are too many.
-    is_list = not is_local and isinstance(source, ListedFlags)
-    most, limit = (None, place.workers) if is_list else (slots.count, None)
-    runner, notes = sweep_runner(place, slots, echo, limit), SweepNotes(job.store, str(job.sweep))
-    with writing_to_store(job):
-        loop = Loop(source, next_run, runner, notes, most, is_local)
-        return loop.run(not echo, prepared, str(place.notify))
-
-
 class Loop:
-    """Prepares a run for each of a source's trials, and submits up to `most` of them at a time.
+    """Prepares and submits a run for each trial, as slots become free.
 
-    If they are `on_this_machine`, and not on Slurm, a signal stops them and is then raised again.
+    `job` is what the runs have in common. Unless they are on Slurm, a stop signal is passed on to
+    them, and is raised again in this process once they have ended.
     """
 
     def __init__(
         self,
+        job: Job,
+        place: Placement,
+        slots: Slots,
         source: FlagSource,
         prepare: Callable[[Trial], QueuedRun],
-        runner: Runner,
-        notes: SweepNotes,
-        most: int | None,
-        on_this_machine: bool,
     ) -> None:
-        self._source, self._prepare, self._runner, self._notes = source, prepare, runner, notes
-        self._most, self._is_local = most or math.inf, on_this_machine
+        self._job, self._source, self._prepare = job, source, prepare
+        self._notes, self._notify = SweepNotes(job.store, str(job.sweep)), str(place.notify)
+        self._is_local = place.slurm is None
+        self._echo = place.echo and self._is_local and slots.count == 1 and not place.executor
+        # Slurm gets all the runs of a list at once, and itself limits how many run at a time.
+        is_array = not self._is_local and isinstance(source, ListedFlags)
+        self._most = math.inf if is_array else slots.count
+        self._runner = sweep_runner(place, slots, self._echo, place.workers if is_array else None)
         self._progress = Progress(source)
         self._under_way: dict[Future[Any], tuple[Trial, QueuedRun]] = {}
         self._runs: dict[int, Run] = {}
-        self._is_proven, self._flags_read_at = not on_this_machine, math.inf
-        #: The signals that have come, and how many of them have been passed on.
+        self._flags_work, self._flags_read_at = not self._is_local, math.inf
+        #: The signals received, and how many of them have been passed on to the runs.
         self._signals: list[int] = []
         self._passed_on = 0
         self._error: TfrunsError | None = None
 
-    def run(self, shows_bar: bool, prepared: Sequence[QueuedRun], notify: str) -> list[Run]:
-        """Returns the runs in the order of their trials.
+    def run(self, prepared: Sequence[QueuedRun] = ()) -> list[Run]:
+        """Run the sweep to its end, and return its runs in the order of their trials.
 
-        Of the runs that were `prepared` in advance, those that never start are called off.
+        Runs that were `prepared` in advance and never start are called off.
         """
-        bar = self._progress.bar() if shows_bar else contextlib.nullcontext()
+        bar = contextlib.nullcontext() if self._echo else self._progress.bar()
         facts = SweepFacts(self._source.size, self._source.goal)
-        message = message_about(notify, [run.run_dir for run in prepared], facts)
-        with self._handling_signals(), self._notes.looping(), message as mention, bar:
+        message = message_about(self._notify, [run.run_dir for run in prepared], facts)
+        with (
+            writing_to_store(self._job),
+            self._handling_signals(),
+            self._notes.looping(),
+            message as mention,
+            bar,
+        ):
             while self._submit_more(mention) or self._under_way:
                 self._pass_on_stops()
                 self._progress.running(sum(future.running() for future in self._under_way))
@@ -162,7 +154,7 @@ class Loop:
                         self._source.watch(trial, run.run_dir)
                 for future in wait(self._under_way, _POLL_SECONDS, FIRST_COMPLETED).done:
                     self._take_result(future)
-            why = self.why_stopped or "The sweep ended before it."
+            why = self.why_stopped or "The sweep ended first."
             for run in (run for run in prepared if run.is_waiting):
                 how = "" if run.paths.is_hidden else f" To start it: tfruns resume {run.paths.id}"
                 with contextlib.suppress(OSError, StoreError):
@@ -177,11 +169,10 @@ class Loop:
 
     @property
     def why_stopped(self) -> str | None:
-        """Why no more runs start."""
+        """The reason why no more runs may start, or None if they may."""
         if self._signals:
-            return (
-                f"Stopped by {signal.Signals(self._signals[0]).name.replace('SIGINT', 'Ctrl-C')}."
-            )
+            name = signal.Signals(self._signals[0]).name.replace("SIGINT", "Ctrl-C")
+            return f"Stopped by {name}."
         return str(self._error) if self._error else self._notes.why_stopped
 
     def _submit_more(self, mention: Callable[[Path], None]) -> bool:
@@ -195,7 +186,7 @@ class Loop:
                     runs.append(self._prepare(trial))
                     mention(runs[-1].run_dir)
                 futures = self._runner.submit(runs) if runs else []
-        except TfrunsError as error:  # those that are under way may finish
+        except TfrunsError as error:  # the runs that have started may still finish
             self._error = error
             return False
         self._under_way |= zip(futures, zip(trials, runs, strict=True), strict=False)
@@ -204,44 +195,47 @@ class Loop:
         return bool(runs)
 
     def _room(self) -> float:
-        """The first run goes alone until its flags are seen to hold, so a mistake costs one run."""
-        if not self._is_proven and self._under_way:
+        """How many more runs may start now.
+
+        The first run goes alone until it has accepted its flags, so a mistyped flag costs one run.
+        """
+        if not self._flags_work and self._under_way:
             [(trial, run)] = self._under_way.values()
             journal = read_journal(run.paths, live=True)
             if not (journal.overwritten or untaken(trial.flags, journal.taken)):
                 self._flags_read_at = min(self._flags_read_at, time.monotonic())
                 is_late = time.monotonic() - self._flags_read_at > _SETTLING_SECONDS
-                self._is_proven = journal.is_settled or is_late
-        return (self._most if self._is_proven else 1) - len(self._under_way)
+                self._flags_work = journal.is_settled or is_late
+        return (self._most if self._flags_work else 1) - len(self._under_way)
 
     def _pass_on_stops(self) -> None:
-        """Call off the runs that are waiting here, and pass a new signal on to the others."""
+        """If the sweep is stopped, call off waiting runs, and pass any new signal to the rest."""
         if not (self._is_local and (why := self.why_stopped)):
             return
         fresh, self._passed_on = self._signals[self._passed_on :], len(self._signals)
         for future, (_, run) in list(self._under_way.items()):
             with contextlib.suppress(OSError, StoreError):
                 if call_off(run.paths, why):
-                    self._take_result(future)  # an executor may take long to come to it
+                    self._take_result(future)  # do not wait for an executor to reach it
                 elif fresh and not future.done():
                     ask_to_stop(run.run_dir, StopRequest(signal=fresh[-1]))
 
     def _take_result(self, future: Future[Any]) -> None:
         (trial, queued), run = self._under_way.pop(future), None
         error = future.exception() if future.done() else None
-        if isinstance(error, TfrunsError) and queued.is_waiting:  # it could not even begin
+        if isinstance(error, TfrunsError) and queued.is_waiting:  # the run could not start
             self._error = self._error or error
             with contextlib.suppress(OSError, StoreError):
                 withdraw(queued)
         elif error:  # an executor's worker has died, say
-            notice(f"The run {trial.label} could not be seen to its end: {error!r}")
+            notice(f"The launcher of the run {trial.label} failed: {error!r}")
             with contextlib.suppress(OSError, StoreError):
                 call_off(queued.paths, f"Its launcher failed: {error!r}")
         else:
-            with contextlib.suppress(QueryError):  # it has been cleaned away
+            with contextlib.suppress(QueryError):  # the run has been archived
                 outcome = future.result() if future.done() else None
                 run = outcome.run if outcome else read_run(queued.run_dir)
-                self._is_proven |= bool(outcome)
+                self._flags_work |= bool(outcome)
         result = self._source.tell(trial, run)
         if run:
             self._runs[trial.number] = run
@@ -264,7 +258,7 @@ class Loop:
 
 
 class Progress:
-    """A line for each run that ends and, below them in a terminal, a bar."""
+    """Prints a line for each run that ends and, in a terminal, a progress bar."""
 
     def __init__(self, source: FlagSource) -> None:
         self._source, self._total = source, source.size

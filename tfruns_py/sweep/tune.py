@@ -1,4 +1,4 @@
-"""`tune`: its options are checked and become a `Plan`, which is then carried out."""
+"""`tune`: checks the options, turns them into a `Plan`, and carries that out."""
 
 import os
 import time
@@ -32,7 +32,7 @@ from tfruns_py.rundir import UNSUCCESSFUL, Tags
 from tfruns_py.runners import Background, Gpus, QueuedRun, Slots, waits_for
 from tfruns_py.store import new_id
 from tfruns_py.sweep.combinations import Space, Sweep
-from tfruns_py.sweep.loop import FlagSource, ListedFlags, Trial, run_trials
+from tfruns_py.sweep.loop import FlagSource, ListedFlags, Loop, Trial
 from tfruns_py.sweep.resuming import earlier_trials, still_to_do
 from tfruns_py.sweep.search import Expression, Search, curve_of, objective_of
 from tfruns_py.tables import runs_frame
@@ -141,16 +141,16 @@ class Plan:
 
     @property
     def first_flags(self) -> list[dict[str, Any]]:
-        """The flags of each run as far as they are known. A search has yet to choose the rest."""
+        """The flags of each run. They are empty where a search has not chosen them yet."""
         return [*self.chosen, *[{}] * (self.size - len(self.chosen))]
 
     def say_best(self, runs: Sequence[Run]) -> None:
-        """End a search by naming its best run, unless it has only just been sent off."""
+        """Print a search's best run, unless the search has just been detached."""
         if self.search and not (runs and self.placement.is_detached):
             self.search.say_best(runs)
 
     def table(self) -> Table:
-        """What a dry run shows."""
+        """The table of flags that a dry run shows."""
         if rest := self.size - len(self.chosen):
             notice(f"Optuna will choose the flags of {counted(rest, 'more run')} by the results.")
         return columns_of([flatten(mask(plain(flags)), at="flag_") for flags in self.chosen])
@@ -164,7 +164,7 @@ def plan_sweep(job: Job, parts: Iterable[Sweep], options: SweepOptions, place: P
     if search := _plan_search(job, space, options):
         if not waits_for(place.slurm or {}):
             raise TfrunsError(
-                "A search chooses as its runs end, so detach it in place of wait=false."
+                "A search must wait for its runs' results, so detach it in place of wait=false."
             )
         chosen = list(map(space.flags_at, search.first))
     else:
@@ -232,14 +232,14 @@ def _loop(
         from tfruns_py.sweep.study import StudiedFlags
 
         source = StudiedFlags(search)
-    runs = run_trials(plan.job, plan.placement, slots, source, next_run, prepared)
+    runs = Loop(plan.job, plan.placement, slots, source, next_run).run(prepared)
     if search and (mistake := search.mistake([*search.earlier.values(), *runs])):
-        raise ColumnError(f"{mistake} With the right name, resume goes on from these runs.")
+        raise ColumnError(f"{mistake} Correct the name and resume the sweep to keep these runs.")
     return runs
 
 
 def _plan_search(job: Job, space: Space, options: SweepOptions) -> Search | None:
-    """None for a sweep that has no use for its results."""
+    """The `Search` for these options, or None if there is no objective and no curve to prune by."""
     objective = objective_of(options.maximize, options.minimize)
     curve = curve_of(options.prune, objective, job.store)
     if not (objective or curve):

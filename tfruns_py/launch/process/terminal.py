@@ -19,9 +19,10 @@ from typing import TextIO
 
 from tfruns_py.collect import Transcript, WholeLines
 from tfruns_py.common import RunPaths, known_secrets, learn
+from tfruns_py.runners import start_detached
 
 _PIPE_BYTES, _SMALL_READ = 2**20, 2**15
-#: After so many reads with no wait, output is left to gather. To wake us slows each `print`.
+#: After this many reads in a row, pause to let output collect. Waking us slows each `print`.
 _FLOOD, _PAUSE_SECONDS = 100, 0.001
 
 
@@ -30,7 +31,7 @@ class Channel:
 
     def __init__(self, target: TextIO | None, transcript: Transcript | WholeLines) -> None:
         self._target, self._transcript = target, transcript
-        self._showing, self._let_go = threading.Lock(), threading.Event()
+        self._showing, self._giving_up = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._pump, daemon=True)
         self.is_terminal = sys.platform != "win32" and os.isatty(_descriptor(target))
         self.reader, self.writer = os.openpty() if self.is_terminal else os.pipe()
@@ -56,44 +57,40 @@ class Channel:
         self._thread.start()
 
     def drain(self) -> None:
-        """Wait for the last output, but not for a process that the script left behind."""
+        """Wait for the last output, but not for a process that the script left running."""
         os.close(self.writer)
         for _ in range(20):
             self._thread.join(0.05)
             with self._showing:  # time spent on a slow terminal does not count
                 pass
         if sys.platform != "win32":
-            self._let_go.set()
+            self._giving_up.set()
             self._thread.join()
 
     def _pump(self) -> None:
-        for data, text in read_until_closed(self.reader, until=self._let_go.is_set):
+        for data, text in read_until_closed(self.reader, until=self._giving_up.is_set):
             with self._showing:
                 self._transcript.write(text)
                 self._show(data, text)
         self._transcript.write("")
-        if self._let_go.is_set():
+        if self._giving_up.is_set():
             self._hand_over()
         os.close(self.reader)
 
     def _hand_over(self) -> None:
-        """Leave the rest to a process that outlives us, since to print with no reader is fatal."""
+        """Start a process to read the remaining output. With no reader, the writer would die."""
         target = _descriptor(self._target)
         with contextlib.suppress(OSError):
-            words = [str(self._transcript.paths.root), str(self.reader)]
-            heir = subprocess.Popen(
-                [sys.executable, "-c", f"from {__name__} import go_on; go_on()", *words],
-                cwd=Path(__file__).parents[3],
-                stdin=subprocess.PIPE,
+            relay = start_detached(
+                f"from {__name__} import relay_leftover_output; relay_leftover_output()",
+                str(self._transcript.paths.root),
+                str(self.reader),
                 stdout=target if target >= 0 else subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
                 pass_fds=[self.reader],
             )
-            threading.Thread(target=heir.wait, daemon=True).start()
-            assert heir.stdin
-            with heir.stdin:
-                heir.stdin.write(json.dumps(known_secrets()).encode())
+            assert relay.stdin
+            with relay.stdin:
+                relay.stdin.write(json.dumps(known_secrets()).encode())
 
     def _show(self, data: bytes, text: str) -> None:
         if self._target is None:
@@ -114,9 +111,7 @@ def open_channels(transcript: Transcript, echo: bool) -> Iterator[list[Channel]]
     targets: list[TextIO | None] = [sys.stdout, sys.stderr] if echo else [None]
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
-        if hasattr(sys.stdout, "buffer") and os.path.sameopenfile(
-            *map(_descriptor, (sys.stdout, sys.stderr))
-        ):
+        if os.path.sameopenfile(_descriptor(sys.stdout), _descriptor(sys.stderr)):
             del targets[1:]
     channels = [Channel(targets[0], WholeLines(transcript) if targets[1:] else transcript)]
     channels += [Channel(target, transcript) for target in targets[1:]]
@@ -129,10 +124,10 @@ def open_channels(transcript: Transcript, echo: bool) -> Iterator[list[Channel]]
             channel.drain()
 
 
-def go_on() -> None:
-    """In a process of its own, show and save what a script's leftover processes print.
+def relay_leftover_output() -> None:
+    """In a separate process, show and save the output of processes that a script left running.
 
-    It reads the run's secrets from stdin, and the output from the descriptor that it is given.
+    The arguments are the run's directory and the file descriptor to read. Secrets come on stdin.
     """
     for secret, name in json.load(sys.stdin).items():
         learn(name, secret)
