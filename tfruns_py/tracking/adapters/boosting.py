@@ -44,11 +44,6 @@ def _xgboost_model(run: Recorder, call: Arguments) -> None:
         note_written(run, os.path.expanduser(call["fname"]))
 
 
-@hook("files", "lightgbm:Booster.save_model")
-def _lightgbm_model(run: Recorder, call: Arguments) -> None:
-    note_written(run, call["filename"])
-
-
 @hook("files", "xgboost:Booster.load_model", "xgboost:DMatrix.__init__")
 @hook("files", "lightgbm:Booster.__init__", "lightgbm:Dataset.__init__")
 def _load(run: Recorder, call: Arguments) -> None:

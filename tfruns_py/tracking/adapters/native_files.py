@@ -11,6 +11,7 @@ import functools
 import os
 import re
 import stat
+from collections.abc import Callable
 from typing import Any
 
 from tfruns_py.common import CODE_ENDINGS
@@ -21,6 +22,7 @@ from tfruns_py.tracking.recorder import Recorder
 #: Each call that writes a whole file or folder, and its parameter that names that.
 _WRITERS = {
     "cv2:imwrite": "filename",
+    "lightgbm:Booster.save_model": "filename",
     "pandas:DataFrame.to_parquet": "path",
     "polars:DataFrame.write_csv": "file",
     "polars:DataFrame.write_ipc": "file",
@@ -39,6 +41,9 @@ _WRITERS = {
     "pyarrow.parquet:ParquetWriter.__init__": "where",
     "safetensors.numpy:save_file": "filename",
     "safetensors.torch:save_file": "filename",
+    "torch:jit.RecursiveScriptModule.save": "f",
+    "torch:jit.save": "f",
+    "torch:save": "f",
 }
 #: The same for each call that reads files.
 _READERS = {
@@ -67,6 +72,9 @@ _READERS = {
     "pyarrow.parquet:ParquetDataset.__init__": "path_or_paths",
     "pyarrow.parquet:ParquetFile.__init__": "source",
     "safetensors:safe_open.__init__": "filename",
+    "tensorflow:data.TFRecordDataset.__init__": "filenames",
+    "tensorflow:data.TextLineDataset.__init__": "filenames",
+    "torch:jit.load": "f",
 }
 
 _WORD = re.compile(r"\"([^\"]+)\"|'([^']+)'|([^\s\"'<>|;&=()]+)")
@@ -75,24 +83,16 @@ _PYTHON = re.compile(r"python[\d.]*(\.exe)?|torchrun|tfruns")
 _Versions = dict[str, Any]
 
 
-def _given(parameter: str, call: Arguments) -> Any:
-    """A native function may not name its parameters. It takes the file first."""
+def _note_file(note: Callable[..., None], parameter: str, run: Recorder, call: Arguments) -> None:
     if parameter in call:
-        return call[parameter]
-    return call["kwargs"].get(parameter, next(iter(call["args"]), None))
+        note(run, call[parameter])
+    else:  # a native function may have no signature, and then the file is its first argument
+        note(run, call["kwargs"].get(parameter, next(iter(call["args"]), None)))
 
 
-def _write(parameter: str, run: Recorder, call: Arguments) -> None:
-    note_written(run, _given(parameter, call))
-
-
-def _read(parameter: str, run: Recorder, call: Arguments) -> None:
-    note_all_read(run, _given(parameter, call))
-
-
-for _table, _note in ((_WRITERS, _write), (_READERS, _read)):
+for _table, _note in ((_WRITERS, note_written), (_READERS, note_all_read)):
     for _target, _parameter in _table.items():
-        hook("files", _target)(functools.partial(_note, _parameter))
+        hook("files", _target)(functools.partial(_note_file, _note, _parameter))
 
 
 @hook("files", "h5py:File.__init__")

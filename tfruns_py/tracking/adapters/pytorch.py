@@ -14,7 +14,6 @@ import sys
 from pathlib import Path
 from typing import Any, Optional
 
-from tfruns_py.tracking.capture.files import note_read, note_written
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.capture.logs import move_logs
 from tfruns_py.tracking.log import numbers_in
@@ -33,16 +32,6 @@ _INIT = "torch.distributed.distributed_c10d:init_process_group"
 @hook("logs", "torch.profiler:tensorboard_trace_handler")
 def _profile(run: Recorder, call: Arguments) -> None:
     call["dir_name"] = move_logs(run, call["dir_name"])
-
-
-@hook("files", "torch:save", "torch:jit.save", "torch:jit.RecursiveScriptModule.save")
-def _save(run: Recorder, call: Arguments) -> None:
-    note_written(run, call["f"])
-
-
-@hook("files", "torch:jit.load")
-def _load(run: Recorder, call: Arguments) -> None:
-    note_read(run, call["f"])
 
 
 # Optimizers

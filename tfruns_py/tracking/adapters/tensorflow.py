@@ -6,7 +6,7 @@ import glob
 import os
 import weakref
 
-from tfruns_py.tracking.capture.files import note_all_read, note_read, note_written
+from tfruns_py.tracking.capture.files import note_read, note_written
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook, logs_a_point
 from tfruns_py.tracking.capture.logs import flush_at_exit, move_logs, move_writer
 from tfruns_py.tracking.recorder import Recorder
@@ -68,8 +68,7 @@ def _before_checkpoint(run: Recorder, call: Arguments) -> None:
 @hook("files", "tensorflow:saved_model.save")
 def _saved_model(run: Recorder, call: Arguments) -> None:
     for part in ("saved_model.pb", "fingerprint.pb", "variables", "assets"):
-        path = os.path.join(os.fsdecode(call["export_dir"]), part)
-        note_written(run, path)
+        note_written(run, os.path.join(os.fsdecode(call["export_dir"]), part))
 
 
 @hook("files", "tensorflow:io.gfile.GFile.__init__")
@@ -85,10 +84,3 @@ def _restore(run: Recorder, call: Arguments) -> None:
     if isinstance(call["save_path"], (str, os.PathLike)):
         for file in glob.glob(f"{glob.escape(os.fspath(call['save_path']))}.*"):
             note_read(run, file)
-
-
-@hook(
-    "files", "tensorflow:data.TFRecordDataset.__init__", "tensorflow:data.TextLineDataset.__init__"
-)
-def _records(run: Recorder, call: Arguments) -> None:
-    note_all_read(run, call["filenames"])
