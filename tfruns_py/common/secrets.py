@@ -16,7 +16,7 @@ import re
 import threading
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +108,21 @@ _LONGEST_NAME, _MOST_KEYS = 80, 20
 _BY_LINES = (".cfg", ".conf", ".ini", ".yaml", ".yml")
 #: These also mean a piece of a text and a pass over the data.
 _WEAK_NAMES = ("token", "pass")
+# The next three patterns are slow to compile, so `re` compiles them when they are first used.
+_AFTER_KEYWORD = r"""(?x)
+    (?P<end> s?\d* )
+    (?: ["']\]? [ \t]* [:=]                               # "name": or ["name"] =
+      | ["'] [^()]{0,300}? \bdefault [ ]?=                # an option's default
+      | [ \t]* : [ \t]* [\w\[\]|. ]{1,30} [ ]= (?=[ ])    # name: str =
+      | [ \t]* [:=]
+      | (?P<beside> ["'], | [ \t]* [|] )                  # in a call, or in a table
+      | (?P<space> [ ] ) )
+    [ \t]* (?: Bearer[ ] | Basic[ ] )?
+    (?P<value> "(?:\\.|[^"\\\n])*" | '[^'\n]*'
+             | [^\s"',;&|\\=()\[\]-] (?: [^\s"',;&|\\(){}\[\]] | [,;&](?![\w.-]+=)(?=\w) )* )
+"""
+_LIKE_A_KEY = r"(?=.*\d)(?=.*[a-zA-Z])(?![\d.e+-]+\D{,6}$)(?![\w.]+\.[a-z]{2,5}$)[^\s/~.]\S{7,}"
+_PEM_KEY = r"(?s)PRIVATE KEY-----(?:\s|\\n)*(.{16,20000}?)(?:\s|\\n)*-----END"
 
 
 def is_secret(name: str, value: Any = None) -> bool:
@@ -181,7 +196,7 @@ def _spelled(text: str) -> set[str]:
     return {text, json.dumps(text)[1:-1], repr(text)[1:-1], in_url, as_bytes}
 
 
-def known_in(text: str, is_data: bool = False) -> Iterator[tuple[int, int, str]]:
+def known_in(text: str, is_data: bool) -> Iterator[Span]:
     """The start, end and name of each known secret.
 
     One that is a plain word or number is no part of a longer one, and in data it is not masked.
@@ -324,7 +339,7 @@ def mask_text(text: str, replace: Replace = _hide) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def _secrets_in_value(text: str) -> Iterator[tuple[int, int, str]]:
+def _secrets_in_value(text: str) -> Iterator[Span]:
     for pattern in _IN_TEXT if "=" in text or " " in text or ":" in text else ():
         for match in pattern.finditer(text):
             name, value = match[1], match[match.lastindex or 0].strip("\"'")
@@ -393,7 +408,7 @@ def secrets_in(text: str, source: str = "", is_data: bool = False) -> list[Span]
     return merged([*found, *known_in(text, is_data), *_repeats(text, found)])
 
 
-def secrets_by_form(text: str, source: str = "") -> list[Span]:
+def secrets_by_form(text: str, source: str) -> list[Span]:
     """Those that show by a name or by their shape, and so whichever secrets this process knows."""
     lower = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
     return [*_named(text, lower, source), *(_shaped(text) if _among(_SIGNS, text) else ())]
@@ -407,7 +422,7 @@ def _among(words: Iterable[str], text: str) -> list[str]:
 def _repeats(text: str, found: list[Span]) -> Iterator[Span]:
     """Where a key that has shown by its name is without it, as in the output of an old run."""
     for value, name in {text[start:end]: name for start, end, name in found[:_MOST_KEYS]}.items():
-        if _patterns()[1].fullmatch(value):
+        if re.fullmatch(_LIKE_A_KEY, value):
             yield from ((*match.span(), name) for match in re.finditer(re.escape(value), text))
 
 
@@ -427,17 +442,18 @@ def _shaped(text: str) -> Iterator[Span]:
         kind = match.lastgroup or ""
         if not _is_a_stand_in(match[kind]):
             yield (*match.span(kind), kind)
-    for match in _patterns()[2].finditer(text) if "PRIVATE KEY-" in text else ():
+    for match in re.finditer(_PEM_KEY, text) if "PRIVATE KEY-" in text else ():
         yield (*match.span(1), "private_key")
 
 
 def _named(text: str, lower: str, source: str) -> Iterator[Span]:
     """Regular expressions are too slow to try on all of the output, so keywords lead to them."""
     for keyword in _among(_KEYWORDS, lower):
+        after_keyword = re.compile(_AFTER_KEYWORD)
         # A word by itself, as in `per token 0.3`, is on each line of some logs.
         for found in re.finditer(rf"{keyword}(?!(?<= {keyword})s? \w)", lower):
             at = found.start()
-            if match := _patterns()[0].match(text, at + len(keyword)):
+            if match := after_keyword.match(text, at + len(keyword)):
                 before = lower[max(0, at - _LONGEST_NAME) : at]
                 name = text[at - len(before) + len(before.rstrip(_NAME_LETTERS)) : match.end("end")]
                 start, end = match.span("value")
@@ -465,12 +481,11 @@ def _is_secret_in_text(
     is_weak = name.lower() in _WEAK_NAMES or match["beside"]
     if value in known and (not is_weak or value in known_as(name)):
         return is_quoted or not is_code
-    shape = RANDOM if name.lower() in _WEAK_NAMES and not source else _patterns()[1]
-    looks_like_a_key = bool(shape.fullmatch(value))
+    shape = RANDOM if name.lower() in _WEAK_NAMES and not source else _LIKE_A_KEY
+    looks_like_a_key = bool(re.fullmatch(shape, value))
     if is_quoted:  # but not a sentence, a variable's name, or what follows `print("password:"`
-        return not re.fullmatch(r"[,)\]+%.].*|.* .*|[A-Z]+(_[A-Z]+)+", value) and (
-            looks_like_a_key or not is_weak
-        )
+        is_other_text = re.fullmatch(r"[,)\]+%.].*|.* .*|[A-Z]+(_[A-Z]+)+", value)
+        return not is_other_text and (looks_like_a_key or not is_weak)
     is_setting = source and not is_weak and not source.endswith(".json") and value[0] not in "|>&*!"
     return not is_code and bool(looks_like_a_key or is_setting)
 
@@ -478,30 +493,5 @@ def _is_secret_in_text(
 def _is_a_stand_in(value: str) -> bool:
     """Whether it is empty, or says where the secret comes from, as `$KEY` and `{key}` do."""
     is_masked = not value.strip("*?") or value.startswith(MASK)
-    return (
-        is_masked or value.lower() in _NOTHING or bool(re.match(r"\$[{(A-Z\d]|[{<~]|%[(s]", value))
-    )
-
-
-@cache
-def _patterns() -> tuple[re.Pattern[str], ...]:
-    """What follows a keyword up to its value, what a key looks like, and a key in PEM format."""
-    after_keyword = r"""
-        (?P<end> s?\d* )
-        (?: ["']\]? [ \t]* [:=]                               # "name": or ["name"] =
-          | ["'] [^()]{0,300}? \bdefault [ ]?=                # an option's default
-          | [ \t]* : [ \t]* [\w\[\]|. ]{1,30} [ ]= (?=[ ])    # name: str =
-          | [ \t]* [:=]
-          | (?P<beside> ["'], | [ \t]* [|] )                  # in a call, or in a table
-          | (?P<space> [ ] ) )
-        [ \t]* (?: Bearer[ ] | Basic[ ] )?
-        (?P<value> "(?:\\.|[^"\\\n])*" | '[^'\n]*'
-                 | [^\s"',;&|\\=()\[\]-] (?: [^\s"',;&|\\(){}\[\]] | [,;&](?![\w.-]+=)(?=\w) )* )
-    """
-    return (
-        re.compile(after_keyword, re.VERBOSE),
-        re.compile(
-            r"(?=.*\d)(?=.*[a-zA-Z])(?![\d.e+-]+\D{,6}$)(?![\w.]+\.[a-z]{2,5}$)[^\s/~.]\S{7,}"
-        ),
-        re.compile(r"PRIVATE KEY-----(?:\s|\\n)*(.{16,20000}?)(?:\s|\\n)*-----END", re.DOTALL),
-    )
+    is_reference = bool(re.match(r"\$[{(A-Z\d]|[{<~]|%[(s]", value))
+    return is_masked or is_reference or value.lower() in _NOTHING

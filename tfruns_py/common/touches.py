@@ -91,9 +91,9 @@ def may_be_an_input(file: str, project: str, store: Path) -> bool:
     file, project = (path.replace(os.sep, "/") for path in (file, os.path.join(project, "")))
     is_in_project = file.startswith(project) and project != "/"
     own_part = file[len(project) - 1 :] if is_in_project else file
-    if file.startswith(INSTALLED) or _OF_TOOLS.search(own_part) or holds_keys(file):
+    if file.startswith(INSTALLED) or _OF_TOOLS.search(own_part):
         return False
-    if _KEY_FILE.search(file):
+    if holds_keys(file) or _KEY_FILE.search(file):
         return False
     if not is_in_project and _SYSTEM.match(file):
         return False

@@ -56,6 +56,10 @@ class Reading(NamedTuple):
     step: int | None
     epoch: Epoch | None
 
+    def repeats(self, last: "Reading") -> bool:
+        is_same_value = self.value == last.value or math.isnan(self.value + last.value)
+        return is_same_value and (self.step, self.epoch) == (last.step, last.epoch)
+
 
 @dataclass
 class Series:
@@ -106,9 +110,7 @@ class Series:
         last, count, epoch = self._last, now.step or 0, now.epoch.number if now.epoch else 0
         if last is None:  # a script that is resumed has some epochs behind it
             self._offset = max(0, epoch - first_epoch) * (self.total or self.length)
-        elif now[1:] == last[1:] and (
-            now.value == last.value or math.isnan(now.value + last.value)
-        ):
+        elif now.repeats(last):
             return None
         else:
             holds = self._follow(last, now)
@@ -231,9 +233,8 @@ class Guesser(Reader):
         if is_redrawn or is_context or is_source or self._split or self._is_of_best:
             self._has_bearing = True
         if not is_source:
-            for part in read_line(
-                f"best {line.lstrip()}" if self._is_of_best else line, self._split
-            ):
+            text = f"best {line.lstrip()}" if self._is_of_best else line
+            for part in read_line(text, self._split):
                 yield from self._read_part(part, is_redrawn)
         if not is_redrawn:  # tqdm draws its bar again even after the end of a line
             yield from self._release([key for key in self._held if not self._series[key].is_tqdm])

@@ -157,7 +157,7 @@ class Line(NamedTuple):
         return number / (self.numbers[field.place + 1] or 1) if field.is_ratio else number
 
 
-def read_line(text: str, split: str = "") -> list[Line]:
+def read_line(text: str, split: str) -> list[Line]:
     """One line, or two if a `print` went on where a bar stopped. `split` is that of its heading."""
     if "INFO" in text or "DEBUG" in text or "/" in text:
         text = _LOG_PREFIX.sub("", text)
@@ -191,10 +191,8 @@ def _layout(gaps: tuple[str, ...], is_whole: tuple[bool, ...], split: str) -> La
     epoch = next((at for at, word in counters.items() if word == "epoch"), None)
     count = next((at for at, word in counters.items() if word != "epoch"), None)
     has_total = count is not None and _has_total(labels, count) and is_whole[count + 1]
-    is_evaluating = has_total and split_in(" ".join(labels[: (count or 0) + 1])) not in (
-        "",
-        "train",
-    )
+    counted_split = split_in(" ".join(labels[: (count or 0) + 1]))
+    is_evaluating = has_total and counted_split not in ("", "train")
 
     names: dict[int, tuple[str, list[str]]] = {}
     free_words: list[str] = []
@@ -287,9 +285,8 @@ def _fields(
         is_ratio = _has_total(labels, at)
         is_measured = not is_whole[at] or is_ratio or labels[at + 1].lstrip().startswith("%")
         is_metric = _is_metric(name) and (not is_ratio or name.endswith(("acc", "accuracy")))
-        if (
-            not name and words[-1] in SPLITS and counter and is_measured
-        ):  # as in `epoch 1, loss 1.9, val 0.28`
+        # A split may stand alone as a name, as in `epoch 1, loss 1.9, val 0.28`.
+        if not name and words[-1] in SPLITS and counter and is_measured:
             is_metric = any(field.is_metric for field in fields)
         # What a line adds now and then of another split, such as `val_loss`, is no new shape.
         beside = [

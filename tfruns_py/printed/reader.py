@@ -41,9 +41,8 @@ class Reader(ABC):
         lines, end, rest = (self._unfinished + text).rpartition("\n")
         if end:
             yield from self._read_lines(_RETURNS.sub("", lines) if "\r" in lines else lines)
-        if (last := rest.rpartition("\r")[2]).rstrip().endswith("]") and TQDM_TIMES.search(
-            last[:LONGEST_LINE]
-        ):
+        last = rest.rpartition("\r")[2]
+        if last.rstrip().endswith("]") and TQDM_TIMES.search(last[:LONGEST_LINE]):
             rest += "\r"  # tqdm ends a state only by drawing the next
         *states, last = rest.split("\r")
         self._unfinished = last[: LONGEST_LINE + 1]

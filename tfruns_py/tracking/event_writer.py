@@ -63,7 +63,7 @@ class EventWriter:
         shown = _text(markdown) + _name(tag, "text")
         self._write_values(_field(1, shown) + _field(1, _text(content) + _name(tag, TABLES)), step)
 
-    def count_on(self, tag: str, since: float = 0) -> int:
+    def count_on(self, tag: str, since: float) -> int:
         """Where `tag` goes on from, if another process of the run has logged it in this folder.
 
         That process may have a point on its way to the same step. So the file says that it counts

@@ -52,9 +52,8 @@ def _pixels(image: Any) -> tuple[Sequence[int], bytes]:
     """Its shape, and a byte for each value."""
     if hasattr(image, "getbands"):  # PIL, with more than a byte for each pixel
         _check_shape(shape := (image.height, image.width))
-        return shape, _from_numbers(
-            memoryview(image.convert("F").tobytes()).cast("f").tolist(), shape
-        )
+        numbers = memoryview(image.convert("F").tobytes()).cast("f").tolist()
+        return shape, _from_numbers(numbers, shape)
     if isinstance(image, (list, tuple)) and image:
         return _from_lists(image)
     if not hasattr(image, "shape"):
@@ -123,9 +122,8 @@ def _from_lists(image: Sequence[Any]) -> tuple[Sequence[int], bytes]:
 
 def _from_numbers(values: Sequence[Any], shape: Sequence[int]) -> bytes:
     known = [value for value in values if math.isfinite(value)] or [0]
-    low, high = _black_and_white(
-        [min(known), max(known)], shape, lambda: not any(v % 1 for v in known)
-    )
+    ends = [min(known), max(known)]
+    low, high = _black_and_white(ends, shape, lambda: not any(value % 1 for value in known))
     clipped = (min(max(value, low), high) if value == value else low for value in values)
     return bytes(round((value - low) * 255 / (high - low)) for value in clipped)
 

@@ -172,17 +172,17 @@ class Program:
     def logs(self) -> Path | None:
         """None for the first program to log, which has the run's folder, in later attempts too."""
         script = f"{zlib.crc32(os.fsencode(self.script)):08x}"
-        is_first = _is_first(self._whole.meta / "first_to_log", script) and _is_first(
-            programs_folder(self._whole) / "first_to_log", self.key
-        )
-        return None if is_first else self._whole.logs() / self.key
+        is_first_script = _is_first(self._whole.meta / "first_to_log", script)
+        if is_first_script and _is_first(programs_folder(self._whole) / "first_to_log", self.key):
+            return None
+        return self._whole.logs() / self.key
 
     def begin(self, setting: str) -> bool:
         """Take the next free key like ours. True if it is that of a start which this one continues.
 
         That is one with the same `setting` which failed, or which only added points to curves.
         """
-        stem, mine = self.key, f"{setting} {os.getpid()}"
+        stem = self.key
         for number in itertools.count():
             self.key = f"{stem}_{number}"
             self.paths = self._whole.at(programs_folder(self._whole) / self.key)
@@ -196,7 +196,7 @@ class Program:
                 if not (is_continued := was == setting and self._is_unfinished(exit, int(pid))):
                     continue
             exit.write_bytes(b"")
-            place.write_text(mine)
+            place.write_text(f"{setting} {os.getpid()}")
             self.go_on_here()
             break
         return is_continued

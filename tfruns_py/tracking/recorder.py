@@ -240,7 +240,7 @@ class Recorder:
             events.write(name, value, step)
         self._next_steps[library, name] = step + 1
 
-    def next_step(self, name: str, library: str = "") -> int:
+    def next_step(self, name: str, library: str) -> int:
         """The step after a curve's last, whichever of the run's processes logged that."""
         known = self._next_steps.get((library, name))
         if self.program and not (known or library):

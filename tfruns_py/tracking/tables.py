@@ -105,9 +105,7 @@ def _check_size(table: Any) -> None:
 def _masked_column(name: Any, values: list[Any]) -> list[Any]:
     """A column that is called just `token` holds pieces of text."""
     if str(name).lower() != "token" and is_secret(str(name)):
-        return [
-            MASK if value is not None and is_secret(str(name), value) else value for value in values
-        ]
+        return [MASK if v is not None and is_secret(str(name), v) else v for v in values]
     return list(map(_masked, values))
 
 

@@ -124,10 +124,9 @@ def _actions(parser: Any) -> list[Any]:
 
 def _spellings(parser: Any) -> dict[str, Any]:
     """Each action by its flag's name, and by any other name that its options have."""
-    by_option = {
-        o: action for action in _actions(parser) for o in without_dashes(action.option_strings)
-    }
-    by_name = {action.dest: action for action in reversed(_actions(parser))}
+    actions = _actions(parser)
+    by_option = {o: action for action in actions for o in without_dashes(action.option_strings)}
+    by_name = {action.dest: action for action in reversed(actions)}
     return {o: a for o, a in by_option.items() if o.replace("-", "_") not in by_name} | by_name
 
 
@@ -200,9 +199,8 @@ def _value(action: Any, given: Any) -> Any:
     if action.nargs in (None, "?"):
         return _item(action, given)
     items = as_list(action.dest, given)
-    if (action.nargs == "+" and not items) or (
-        isinstance(action.nargs, int) and action.nargs != len(items)
-    ):
+    is_miscounted = isinstance(action.nargs, int) and action.nargs != len(items)
+    if is_miscounted or (action.nargs == "+" and not items):
         count = "one or more" if action.nargs == "+" else action.nargs
         raise FlagError(f"Flag {action.dest!r} takes {count} values, but got {given!r}.")
     return [_item(action, item) for item in items]

@@ -35,9 +35,8 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
     if not (parameter.expose_value and _is_the_scripts(run, context)):
         return
     name, negations = parameter.name, without_dashes(parameter.secondary_opts)
-    options = [
-        o for o in (*without_dashes(parameter.opts), *negations) if o.replace("-", "_") != name
-    ]
+    spellings = [*without_dashes(parameter.opts), *negations]
+    options = [option for option in spellings if option.replace("-", "_") != name]
     chosen = getattr(parameter, "flag_value", None)
     groups = [name] if _has_converter(parameter) else []
     for spelling, given in take(run, [name, *options], lambda _: name, groups).items():

@@ -15,7 +15,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import FlagError
 from tfruns_py.tracking.adapters.omegaconf import adopt, values_of, without_own_resolvers
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
-from tfruns_py.tracking.capture.inner_runs import InnerRun, begin_inner_run
+from tfruns_py.tracking.capture.inner_runs import begin_inner_run
 from tfruns_py.tracking.flags.conversion import as_word, convert_like
 from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take, take_additions
 from tfruns_py.tracking.flags.used import watch
@@ -83,10 +83,11 @@ def _job(run: Recorder, call: Arguments) -> None:
 
     @functools.wraps(task)
     def tracked(config: Any) -> Any:
-        job = run
+        job, inner = run, None
         with run.guard("Hydra's config"):
             if is_one_of_many:
-                job = begin_inner_run(run, "hydra", name=f"job {settings.job.num}", is_certain=True)
+                name = f"job {settings.job.num}"
+                job = inner = begin_inner_run(run, "hydra", name=name, is_certain=True)
             values = values_of(config)
             job.note_flags({**choices, **values})
             watch(job, lambda: values_of(config), values, config)
@@ -96,14 +97,14 @@ def _job(run: Recorder, call: Arguments) -> None:
             with run.guard("the error"):
                 if isinstance(error, Exception):  # Hydra prints it and exits, so none is uncaught
                     run.whole.note("error", describe_error(error))
-                if isinstance(job, InnerRun) and job is not run:
-                    job.end(status_of(error), error)
+                if inner:
+                    inner.end(status_of(error), error)
             raise
         with run.guard("what the task returned"):
             job.first_point()
             job.note("evaluation", _results(result))
-            if isinstance(job, InnerRun) and job is not run:
-                job.end()
+            if inner:
+                inner.end()
         return result
 
     call["task_function"] = tracked

@@ -219,6 +219,7 @@ def _words(at: _Option, name: str, given: Any) -> Iterator[str]:
         key, value = _short(name).removeprefix(f"{whole}."), given.text if is_text else given
         mapping.update(Keys({key: value}).set_in(mapping))
         name, given = whole, mapping  # the option for one key would make its value text
+    needs_list = isinstance(at.value, (list, tuple)) and not may_be_single
     action = _action(at.parser, name)
     option = action.option_strings[0] if action and action.option_strings else f"--{name}"
     if action and not action.option_strings:  # a positional, which now has an option as well
@@ -229,16 +230,11 @@ def _words(at: _Option, name: str, given: Any) -> Iterator[str]:
         yield from (option, *map(as_word, as_list(name, given)))
     elif name == "config":
         yield from (f"{option}={as_word(file)}" for file in as_list(name, given))
-    elif (
-        given is None
-        or isinstance(given, list)
-        or (isinstance(at.value, (list, tuple)) and not may_be_single)
-    ):
+    elif given is None or isinstance(given, list) or needs_list:
         yield f"{option}={json.dumps(plain(given if given is None else as_list(name, given)))}"
     else:
         choices = re.findall(r"\w+", "".join(re.findall(r"{.*}", str(action and action.metavar))))
-        word = as_choice(
-            given, type(at.value).__members__ if isinstance(at.value, Enum) else choices
-        )
+        names = type(at.value).__members__ if isinstance(at.value, Enum) else choices
+        word = as_choice(given, names)
         is_infinite = isinstance(plain(given), float) and word in ("inf", "-inf", "nan")
         yield f"{option}={re.sub('(?=inf|nan)', '.', word) if is_infinite else word}"  # as in YAML

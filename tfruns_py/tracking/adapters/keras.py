@@ -122,9 +122,10 @@ def _settings(model: Any, call: Arguments) -> dict[str, Any]:
     is_array = hasattr(data, "shape") or isinstance(data, (dict, list, tuple))
     default_size = _DEFAULT_BATCH_SIZE if is_array and not call["steps_per_epoch"] else None
     rate = getattr(optimizer, "learning_rate", None)
+    rate = getattr(rate, "value", rate)
     found = {
         "optimizer": optimizer and type(getattr(optimizer, "inner_optimizer", optimizer)).__name__,
-        "learning_rate": None if rate is None else float(f"{_number(rate):.7g}"),
+        "learning_rate": None if rate is None else float(f"{number(rate):.7g}"),
         "loss_function": _loss_name(getattr(model, "loss", None)),
         "batch_size": getattr(data, "batch_size", None) or call["batch_size"] or default_size,
     }
@@ -133,14 +134,10 @@ def _settings(model: Any, call: Arguments) -> dict[str, Any]:
 
 def _loss_name(loss: Any) -> Any:
     if isinstance(loss, Mapping):
-        return [_loss_name(each) for each in loss.values()]
+        loss = list(loss.values())
     if isinstance(loss, (list, tuple)):
         return [_loss_name(each) for each in loss]
     return getattr(loss, "name", loss)
-
-
-def _number(value: Any) -> float:
-    return number(getattr(value, "value", value))
 
 
 def _summary(model: Any) -> str:

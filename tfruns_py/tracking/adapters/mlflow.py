@@ -17,7 +17,7 @@ _CLIENT = "mlflow:MlflowClient"
 _NAME = "mlflow.runName"
 _STATUSES = {"FAILED": "failed", "KILLED": "interrupted"}
 #: The fluent call under way. It gives the client 0 for no step, and text for every parameter.
-_fluent: ContextVar[Mapping[str, Any] | None] = ContextVar("mlflow", default=None)
+_fluent: ContextVar[Mapping[str, Any]] = ContextVar("mlflow")
 
 
 @hook("metrics", "mlflow:start_run", f"{_CLIENT}.create_run")
@@ -72,7 +72,7 @@ def _batch(run: Recorder, call: Arguments) -> Steps:
     for (name, step), value in {(m.key, m.step): m.value for m in call["metrics"]}.items():
         _note_metric(inner, name, value, step)
     if texts := {each.key: Untyped(str(each.value)) for each in call["params"]}:
-        note_hyperparameters(inner, (_fluent.get() or {}).get("params", texts))
+        note_hyperparameters(inner, _fluent.get({}).get("params", texts))
     _note_tags(inner, {each.key: each.value for each in call["tags"]})
 
 
@@ -84,7 +84,7 @@ def _note_tags(inner: Recorder, tags: Mapping[str, Any]) -> None:
 def _note_metric(inner: Recorder, name: str, value: Any, step: int | None) -> None:
     if not name.startswith("system/"):  # MLflow's own samples of the machine
         value = float(value) if isinstance(value, str) else value
-        note_points(inner, "mlflow", {name: value}, (_fluent.get() or {}).get("step", step))
+        note_points(inner, "mlflow", {name: value}, _fluent.get({}).get("step", step))
 
 
 def _inner_runs(run: Recorder) -> dict[str, Recorder]:

@@ -91,11 +91,9 @@ def _opened(config: Any) -> Any:
     content = library.OmegaConf.to_container(config, resolve=False)
     is_hooked = hasattr(getattr(library.Container, "_evaluate_custom_resolver", 0), "__wrapped__")
     if is_hooked and isinstance(content, (dict, list)):
+        errors = library.errors.OmegaConfBaseException
         for key in list(content) if isinstance(content, dict) else range(len(content)):
-            with (
-                without_own_resolvers(),
-                contextlib.suppress(library.errors.OmegaConfBaseException),
-            ):
+            with without_own_resolvers(), contextlib.suppress(errors):
                 content[key] = config[key]
     return content
 

@@ -10,14 +10,13 @@ import warnings
 from typing import Any
 
 from tfruns_py.common import find_name, plain
+from tfruns_py.tracking.adapters.argparse import SUBCOMMANDS
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.flags.conversion import as_bool, as_choice, as_list, without_dashes
 from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take
 from tfruns_py.tracking.flags.used import watch_attributes, watch_call, watch_parameters
 from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder
-
-_SUBCOMMANDS = "A..."
 
 
 @hook("flags", "tyro:cli")
@@ -77,9 +76,9 @@ def _values_as_called(run: Recorder, call: Arguments) -> Steps:
 
 def _with_requests(run: Recorder, parser: Any, words: list[str]) -> list[str]:
     """Each parser's options go in before the word that chooses its subcommand."""
-    commands: Any = next((a.choices for a in parser._actions if a.nargs == _SUBCOMMANDS), {})
+    commands: Any = next((a.choices for a in parser._actions if a.nargs == SUBCOMMANDS), {})
     end = next((index for index, word in enumerate(words) if word in commands), len(words))
-    actions = [a for a in parser._actions if a.nargs != _SUBCOMMANDS and a.dest != "help"]
+    actions = [a for a in parser._actions if a.nargs != SUBCOMMANDS and a.dest != "help"]
     spellings = {a.dest.replace("-", "_"): a for a in actions if not a.dest.startswith("__tyro")}
     for action in actions:
         for option in without_dashes(action.option_strings[:1]):
@@ -115,6 +114,6 @@ def _leaves(value: Any) -> list[Any]:
     """Nested lists and mappings are typed as one row of words."""
     if isinstance(value, dict):
         value = [part for pair in value.items() for part in pair]
-    return (
-        [leaf for item in value for leaf in _leaves(item)] if isinstance(value, list) else [value]
-    )
+    if isinstance(value, list):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return [value]

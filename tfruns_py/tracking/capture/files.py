@@ -40,9 +40,9 @@ from tfruns_py.common import (
     knows_any,
     note_privacy,
     open_if_held,
-    replacing,
     secrets_in,
     withhold,
+    write_privately,
 )
 from tfruns_py.tracking.capture.touched import after_changing_folder, touched_now
 from tfruns_py.tracking.flags.configs import note_opened
@@ -244,20 +244,13 @@ def save_source(run: Recorder, path: Any) -> Path:
         real = space.original(Path(space.project)) if space else Path(project)
         copy_into_run(run.paths, file, copy, Path(project), real)
         if space and (original := space.ledger.original_of(file)).exists():
-            _put_back(copy, original.read_bytes())
+            mode = copy.stat().st_mode
+            write_privately(copy, original.read_bytes())
+            copy.chmod(mode)
         if "privacy" not in run.memory:
             run.memory["privacy"] = Privacy(run.paths)
         run.memory["privacy"].protect(copy.relative_to(run.paths.root).as_posix())
     return copy
-
-
-def _put_back(copy: Path, content: bytes) -> None:
-    found = copy.stat()
-    with replacing(copy) as draft:
-        draft.touch(0o600)
-        draft.write_bytes(content)
-        draft.chmod(found.st_mode)
-        os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
 def save_loaded_modules(run: Recorder) -> None:
@@ -302,10 +295,8 @@ def _save_config(run: Recorder, path: Any) -> None:
 def _withhold_if_private(run: Recorder, config: Path) -> None:
     """Keep the longer texts of a config that only its owner can read out of the run's flags."""
     project = Path(run.request.project)
-    tops = [
-        project,
-        *([run.workspace.original(project)] if run.workspace and run.workspace.isolates else []),
-    ]
+    space = run.workspace
+    tops = [project, space.original(project)] if space and space.isolates else [project]
     if config.is_file() and is_owners_alone(run.paths, config, *tops):
         withhold(config.name, text_of(config, _MOST_READ))
 

@@ -90,14 +90,12 @@ def hook(
     target is looked for once that has loaded, and the user is warned if it is gone. On the path of
     a training step, give `when`: a call for which that is false costs next to nothing.
     """
-
     assert kind in CAPTURE_KINDS
 
     def register(function: Hook) -> Hook:
         for module, path in (target.split(":") for target in targets):
-            _waiting.setdefault(after or module, []).append(
-                _Target(kind, module, path, function, when)
-            )
+            found = _Target(kind, module, path, function, when)
+            _waiting.setdefault(after or module, []).append(found)
         return function
 
     return register
@@ -136,11 +134,7 @@ class _Finder:
             _load_adapter(name)
         if name not in _waiting:
             return None
-        others = [
-            finder
-            for finder in sys.meta_path
-            if finder is not self and hasattr(finder, "find_spec")
-        ]
+        others = [each for each in sys.meta_path if each is not self and hasattr(each, "find_spec")]
         specs = (other.find_spec(name, path, target) for other in others)
         spec: Any = next(filter(None, specs), None)
         if spec and hasattr(spec.loader, "exec_module"):

@@ -286,10 +286,8 @@ def _make_folder(whole: Recorder, kind: str, is_certain: bool, is_shared: bool) 
 def end_tracked(inner: Recorder, status: str) -> None:
     """End a tracker's run. One that is closed only as Python exits ends as the script does."""
     error = sys.exc_info()[1] if status == "failed" else None
-    if (
-        threading.main_thread().is_alive()
-        or threading.current_thread() is not threading.main_thread()
-    ):
+    main = threading.main_thread()
+    if main.is_alive() or threading.current_thread() is not main:
         end_inner_run(inner, status_of(error) if error else status, error)
 
 

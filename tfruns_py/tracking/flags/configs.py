@@ -83,9 +83,8 @@ def unused_sections(run: Recorder, config: Mapping[str, Any]) -> Iterator[str]:
         inside = tuple(f"{at}{name}." for name in sections)
         outside = [value for name, value in flatten(config).items() if not name.startswith(inside)]
         flags = run.whole.memory.get("flags", {}).values()
-        words = {
-            *map(_loose, _words([*named_in_flags(run), *os.environ.values(), *outside, *flags]))
-        }
+        mentioned = [*named_in_flags(run), *os.environ.values(), *outside, *flags]
+        words = set(map(_loose, _words(mentioned)))
         chosen = {name for name in sections if _loose(name) in words}
         code = code or loaded_code(run)
         is_many = len(sections) >= _MANY
@@ -93,13 +92,10 @@ def unused_sections(run: Recorder, config: Mapping[str, Any]) -> Iterator[str]:
         used = chosen | {name for name in sections if is_used(name, code)}
         if (chosen and is_many) or ((chosen or is_many) and not _is_looped_over(at, code)):
             unused = [f"{at}{name}." for name in sections if name not in used]
-            # With no better sign, whoever sets a section's key knows that it is used.
-            asked = (
-                ()
-                if chosen
-                else [*run.whole.memory.get("requested", ()), *without_dashes(sys.argv[1:])]
-            )
-            yield from (each for each in unused if not any(a.startswith(each) for a in asked))
+            if not chosen:  # then a request for one of a section's keys shows that it is used
+                asked = [*run.whole.memory.get("requested", ()), *without_dashes(sys.argv[1:])]
+                unused = [each for each in unused if not any(a.startswith(each) for a in asked)]
+            yield from unused
 
 
 def _alternatives(tree: Mapping[str, Any], at: str = "") -> Iterator[tuple[str, list[str]]]:

@@ -142,9 +142,8 @@ class Keys(dict[str, Any]):
         merged = plain(mapping) if isinstance(mapping, Mapping) else {}
         for name, value in self.items():
             *parents, key = name.split(".")
-            functools.reduce(lambda at, p: at.setdefault(p, {}), parents, merged)[key] = plain(
-                value
-            )
+            holder = functools.reduce(lambda at, parent: at.setdefault(parent, {}), parents, merged)
+            holder[key] = plain(value)
         return dict(merged)
 
 
@@ -165,7 +164,7 @@ def is_recorded_as(value: Any, given: Any) -> bool:
     return repr(plain(value)) == repr(plain(given))
 
 
-def apply_converter(converter: Callable[[str], Any], given: Any, default: Any = None) -> Any:
+def apply_converter(converter: Callable[[str], Any], given: Any, default: Any) -> Any:
     """What the script's converter makes of `given`, unless that is something which it has made.
 
     A run's flags are converted already. They must not be converted twice when they are passed

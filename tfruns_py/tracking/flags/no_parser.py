@@ -274,7 +274,7 @@ def _anything_reads_arguments(script: str) -> bool:
 
 def _constants_in(tree: ast.Module, nodes: list[ast.AST]) -> dict[str, _Constant]:
     """The literals that are set once, and then at most adjusted. `best = 0` is not one."""
-    stores = Counter(_stored(tree))
+    stores = Counter(name.id for name in _names([tree]) if not isinstance(name.ctx, ast.Load))
     stores.subtract(_adjusted(tree.body, is_conditional=False))
     stores.update(name for node in nodes if isinstance(node, ast.Global) for name in node.names)
     stores.update(filter(None, map(_changed_by, nodes)))
@@ -295,10 +295,6 @@ def _names(nodes: Any) -> Iterator[ast.Name]:
             yield node
         elif not isinstance(node, _SCOPES):
             yield from _names(ast.iter_child_nodes(node))
-
-
-def _stored(tree: ast.Module) -> Iterator[str]:
-    return (name.id for name in _names([tree]) if not isinstance(name.ctx, ast.Load))
 
 
 def _adjusted(body: list[ast.stmt], is_conditional: bool) -> Iterator[str]:

@@ -80,9 +80,8 @@ def take_additions(run: Recorder, names: Iterable[str]) -> dict[str, Any]:
 
 
 def was_requested(run: Recorder, name: str) -> bool:
-    return any(
-        f"{name}.".startswith(f"{asked}.") for asked in run.whole.memory.get("requested", ())
-    )
+    names = run.whole.memory.get("requested", ())
+    return any(f"{name}.".startswith(f"{asked}.") for asked in names)
 
 
 def refuse_the_rest(run: Recorder, has_config: bool = False) -> None:
@@ -255,9 +254,8 @@ def _parse_yaml(content: bytes) -> Any:
         root = yaml.compose(content, yaml.SafeLoader)
         return {} if root is None else build(root, 0)
     except (yaml.YAMLError, TypeError) as error:
-        raise ValueError(
-            " ".join(str(error).replace('in "<byte string>",', "at").split())
-        ) from None
+        message = str(error).replace('in "<byte string>",', "at")
+        raise ValueError(" ".join(message.split())) from None
 
 
 def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -74,12 +74,11 @@ def watch(
 def watch_attributes(run: Recorder, settings: Any, parsed: Mapping[str, Any]) -> None:
     """Watch the flags in a namespace or a dataclass."""
     names = list(parsed)
-    watch(
-        run,
-        lambda: {n: getattr(settings, n) for n in names if hasattr(settings, n)},
-        parsed,
-        settings,
-    )
+
+    def read() -> dict[str, Any]:
+        return {name: getattr(settings, name) for name in names if hasattr(settings, name)}
+
+    watch(run, read, parsed, settings)
 
 
 def watch_parameters(run: Recorder, function: Any, parsed: Mapping[str, Any]) -> None:
