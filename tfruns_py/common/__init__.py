@@ -1,8 +1,8 @@
-"""What the script's process and the launcher agree on. Standard library only, Python 3.9.
+"""Code that the script's process and the launcher share. Standard library only, Python 3.9.
 
-It offers the names of a run's files (`paths`), what the launcher asks of the script (`request`),
-the form in which `values` are stored, which of them are `secrets`, who may read a run's files
-(`privacy`), which files are `source`, and the notes of the files that a script `touches`.
+`paths` names a run's files, `request` is what the launcher asks of the script, and `values` turns
+users' values into JSON. `secrets` masks secrets, and `privacy` decides who may read a run's files.
+`source` says which files are source, and `touches` notes the files that a script opens.
 """
 
 from tfruns_py.common.paths import (

@@ -1,4 +1,4 @@
-"""The names of a run's files, which no other module spells, and how they are written safely."""
+"""The names of a run's files, which no other module spells out, and atomic writes to them."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from tfruns_py.display import notice
 
 StrPath = Union[str, os.PathLike[str]]
 RUN_DIR_VARIABLE, _FOLDERS_VARIABLE = "TFRUNS_RUN_DIR", "TFRUNS_FOLDERS"
-#: A store's folder for its cleaned runs, and its file that lists each change to a run's record.
+#: A store's folder for archived runs, and its file that logs each change to a run's record.
 ARCHIVE, CHANGE_LOG = "archive", ".changes"
-#: A store's folder for what is needed only while runs last, and the ending of a run's note there.
+#: A store's folder for temporary files of live runs, and the suffix of a run's `open_note` there.
 WORK, OPEN = ".work", ".open"
-#: A store's SQLite index, and the beginning of the names of the files that go with it.
+#: A store's SQLite index. The names of SQLite's side files start with this too.
 INDEX = "runs.db"
 META = "tfruns.d"
 #: The folder in `META` for the event files of printed numbers.
@@ -29,15 +29,15 @@ PRINTED = "printed"
 #: TensorBoard takes any file with this in its name for an event file.
 EVENTS = "tfevents"
 RANK_FOLDER = re.compile(r"rank_(\d+)")
-#: The libraries whose reported numbers we write as events, each in a folder of its name below the
-#: run's logs. A trainer comes before the trackers to which it hands its numbers on.
+#: The libraries whose metrics we write as events, each in its own folder below the run's logs.
+#: Trainers come first, then the trackers to which they forward their metrics.
 REPORTING_LIBRARIES = ("transformers", "lightning", "xgboost", "lightgbm", "wandb", "mlflow")
 _PARENT = "^"  # stands for ".." among the saved source
 LABELS = re.compile(r"labels\.\d+\.\w+\.json")
 JOURNAL = re.compile(r"journal\.\d+\.jsonl")
 EVALUATION = re.compile(r"evaluation\.\d+\.\w+\.json")
 LINEAGE = re.compile(r"lineage\.\d+\.json")
-#: What `replacing` calls a record, a change of labels or an evaluation before it is in place.
+#: The temporary name that `replacing` gives to a record, a labels file or an evaluation.
 DRAFT = re.compile(r"\.[0-9a-f]{8}\.(run|labels|evaluation)\..+")
 _CHANGES_BY_RUN = re.compile(
     r"""(?<!\d)(
@@ -57,7 +57,7 @@ def _joined(folder: Path, name: str) -> Path:
 
 
 class _InMeta:
-    """An attribute of `RunPaths` that is the path of a name in the run's own folder."""
+    """An attribute of `RunPaths` that gives the path of a file in the run's `META` folder."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -75,43 +75,43 @@ class RunPaths(_Root):
 
     record = _InMeta("run.json")
     request = _InMeta("request.json")
-    #: Until the run has ended: what to start, and from which source. Only its user can read them.
+    #: The job and its source snapshot, until the run ends. Only the run's owner can read them.
     job, snapshot = _InMeta(".job.json"), _InMeta(".snapshot.tar")
-    #: The job, once it has been started or called off. Whoever renames it first decides which.
+    #: The job file is renamed to this to start or cancel the run, so only one of the two happens.
     taken_job = _InMeta(".taken-job.json")
-    #: While a later attempt has read none of the files that the earlier ones wrote: their times.
+    #: The time span of earlier attempts, until the resumed script reads a file written in it.
     from_scratch = _InMeta(".from-scratch")
-    #: Until the run is closed: the files that its processes have read and written.
+    #: The files that the run's processes have read and written, until the run is closed.
     touches = _InMeta(".touches")
-    #: The id that the last attempt has, if that was taken out of the run.
+    #: The id of the last attempt, if that attempt was split off as a run of its own.
     last_attempt = _InMeta(".last-attempt")
     environment = _InMeta("environment.json")
     source = _InMeta("source")
-    #: A folder for each run inside the script, for as long as the script runs.
+    #: Holds a folder for each inner run, while the script runs.
     parts = _InMeta("parts")
     output = _InMeta("output.txt")
     heartbeat = _InMeta("heartbeat")
     #: Asks the launcher to stop the run. Its dot keeps it from being uploaded.
     stop_request = _InMeta(".stop")
-    #: While the run lasts: the secrets that the script has found. Only its user can read it.
+    #: The secrets that the script has found, while the run lasts. Only its owner can read it.
     secrets = _InMeta(".secrets")
-    #: Which of the run's files are private, and where others hold a secret.
+    #: Lists the run's private files, and the positions of secrets in its other files.
     privacy = _InMeta("privacy.jsonl")
-    #: Says that a write has failed. It is empty, so that even a full disk takes it.
+    #: Exists if a write has failed. It is empty, so that it can be created on a full disk.
     write_failed = _InMeta("write_failed")
-    #: What Slurm and the launcher printed, as against the script.
+    #: What Slurm and the launcher printed. The script's output is not in it.
     job_log = _InMeta("job.txt")
     #: What the launcher of a detached run printed. A sweep keeps it with its first run.
     launcher_log = _InMeta("launcher.txt")
-    #: Each curve's outline, which a store may save so that a query need not fetch event files.
+    #: Each curve's last, least and greatest value, so that a query need not fetch event files.
     outlines = _InMeta("results.json")
     #: While this empty file is there, `outlines` is read in place of the event files.
     use_outlines = _InMeta(".use_outlines")
-    #: Where a store keeps its runs elsewhere: its list of this one's files, fetched or not.
+    #: In a local mirror of a remote store: the list of the run's files, downloaded or not.
     manifest = _InMeta("mirror")
     #: A run directory for each later evaluation whose results have joined this run's.
     evaluations = _InMeta("evaluations")
-    #: Of a run that R's tfruns wrote.
+    #: Files of a run that was written by R's tfruns.
     r_properties, r_source = _InMeta("properties"), _InMeta("source.tar.gz")
 
     @property
@@ -128,12 +128,12 @@ class RunPaths(_Root):
 
     @property
     def is_hidden(self) -> bool:
-        """Whether its store passes it over, as it does an evaluation under way."""
+        """Whether the store leaves this run out of listings, as it does a running evaluation."""
         return self.id.startswith(".")
 
     @property
     def open_note(self) -> Path:
-        """It exists until the run's files are gathered, and is touched while its launcher lives."""
+        """A file that exists until the run's files are gathered. A live launcher touches it."""
         return self.store_root / WORK / f"{self.id}{OPEN}"
 
     def at(self, root: Path) -> RunPaths:
@@ -150,7 +150,7 @@ class RunPaths(_Root):
         return self.meta / f"lineage.{attempt:04}.json"
 
     def in_meta(self, pattern: re.Pattern[str]) -> list[Path]:
-        """The files whose names fit, in order."""
+        """The files in the `META` folder whose names match `pattern`, sorted by name."""
         meta = self.meta
         try:
             return [meta / name for name in sorted(os.listdir(meta)) if pattern.fullmatch(name)]
@@ -171,26 +171,26 @@ class RunPaths(_Root):
         return "/".join(".." if p == _PARENT else p for p in copy.relative_to(self.source).parts)
 
     def claims(self, file: str | Path) -> Path:
-        """A folder of the store, in which each run that opens `file` to write touches its id."""
+        """A folder in which each run that writes to `file` touches a file named by its id."""
         return self.root.parent / ".writing" / f"{zlib.crc32(os.fsencode(file)):08x}"
 
     def claimants(self, file: str | Path) -> dict[str, float]:
-        """When each run last opened `file` to write."""
+        """When each run last opened `file` for writing, by run id."""
         with suppress(OSError):
             return {claim.name: claim.stat().st_mtime for claim in self.claims(file).iterdir()}
         return {}
 
 
 class Folder:
-    """A folder that is found again if it, or one above it, is renamed. This holds it open."""
+    """Holds a folder open, to find its new path if it or a parent folder is renamed."""
 
     def __init__(self, path: StrPath) -> None:
         self._first = self._now = Path(path)
         self._descriptor = self._inode = -1
-        if not os.path.exists(path):  # the launcher, which holds it open too, knows where it went
+        if not os.path.exists(path):  # it was renamed, so follow the launcher's open descriptor
             link = json.loads(os.environ.get(_FOLDERS_VARIABLE, "{}")).get(str(path), "")
             self._now = Path(os.path.realpath(link)) if os.path.exists(link) else self._now
-        with suppress(OSError):  # as on Windows, which renames no folder that is in use
+        with suppress(OSError):  # as on Windows, where a folder in use cannot be renamed
             self._descriptor = os.open(self._now, os.O_RDONLY)
             self._inode = os.fstat(self._descriptor).st_ino
 
@@ -203,7 +203,7 @@ class Folder:
         return self._now
 
     def moved(self, path: Path) -> Path:
-        """Where a path leads now, if it led through the folder that has been renamed."""
+        """The new location of `path`, if it lies in the folder that was renamed."""
         old, new = self._first, self.path
         return path if new is old else moved(path, *renamed_folder(old, new))
 
@@ -220,13 +220,13 @@ class Folder:
 
     @staticmethod
     def variable(*folders: Folder) -> dict[str, str]:
-        """By which a process that starts after a rename finds these folders, on Linux."""
+        """An environment variable by which a child process finds renamed folders, on Linux."""
         links = {str(f._first): f"/proc/{os.getpid()}/fd/{f._descriptor}" for f in folders}
         return {_FOLDERS_VARIABLE: json.dumps(links)}
 
 
 def renamed_folder(old: Path, new: Path) -> tuple[Path, Path]:
-    """The old and new paths of the folder that was renamed, from those of anything in it."""
+    """The old and new path of a renamed folder, given the old and new path of something in it."""
     while old.name == new.name and old != new and not old.parent.exists():
         old, new = old.parent, new.parent
     return old, new
@@ -246,7 +246,7 @@ def _path_of(descriptor: int) -> Path:
 
 
 class LiveRunPaths(RunPaths):
-    """Those of a run that is under way, which follow it if the project's folder is renamed."""
+    """The paths of a live run. They stay right if the project's folder is renamed."""
 
     folder: Folder
 
@@ -267,7 +267,7 @@ class LiveRunPaths(RunPaths):
 def belongs_to_store(path: str, store: Path) -> bool:
     """Whether an absolute path is one of a store's own files, or lies in one of its runs.
 
-    Anything else there is the user's, since a store may share its folder with a script's output.
+    Other files in the store's folder are the user's: a script may write its output there too.
     """
     folder = os.path.join(store, "")
     if not path.startswith(folder):
@@ -283,7 +283,7 @@ def without_stamps(name: str) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
+    """Yield a temporary path to write to, which replaces `path` if the block succeeds."""
     draft = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
     try:
         yield draft
@@ -293,6 +293,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_failed(paths: RunPaths, what: str, error: OSError) -> None:
+    """Mark the run as incomplete after a failed write, and warn the first time."""
     try:
         paths.write_failed.touch(exist_ok=False)
     except FileExistsError:

@@ -1,9 +1,9 @@
-"""Who may read the files of a run, and which of them are private or hold a secret.
+"""File permissions in a run, and the notes on which files are private or hold a secret.
 
-A run keeps each file as it was, so that it can be rerun and resumed. One that holds a secret is
-made unreadable to other users, and the places of its secrets are noted. Whatever leaves the run
-has those places masked. A *private* file is one that was less readable than a new file would be,
-and it does not leave at all.
+A run keeps each file unchanged, so that it can be rerun and resumed. A file with a secret is made
+unreadable to other users, and the positions of its secrets are noted. Copies, uploads and pages
+have those positions masked. A file is *private* if fewer users could read it than can read a new
+file. A private file does not *leave* the run: it is never copied, uploaded or shown.
 """
 
 from __future__ import annotations
@@ -32,21 +32,21 @@ from tfruns_py.common.secrets import (
 )
 from tfruns_py.common.source import MAX_CONFIG_BYTES, has_source_ending
 
-#: The mode of a file that is closed until we have searched it. No script would choose it.
+#: The mode of a file that others cannot read until it is searched. No script would choose it.
 HELD = 0o610
 LOG_ENDINGS = (".err", ".log", ".out", ".txt")
 _GROUP, _OTHERS = 0o040, 0o004
 _CHUNK, _OVERLAP, _CONTEXT = 2**24, 2**14, 2**12
-#: Of a larger binary file only the ends are searched, where checkpoints have their settings.
+#: In a larger binary file only the two ends are searched, where checkpoints keep their settings.
 _LARGEST_BINARY = 2 * _CHUNK
-#: A private binary file that is larger is a checkpoint, from a writer that we do not see.
+#: A larger private binary file is taken for a checkpoint that is private by accident.
 _LARGEST_KEY = 10**6
-#: These hold samples, such as generated code, in which `password="example"` is nobody's secret.
+#: These files hold samples, such as generated code, where `password="example"` is not a secret.
 _TABLES = (".csv", ".jsonl", ".tsv")
 
 
 class Privacy:
-    """What a run has noted of its files, each under its path in the run."""
+    """A run's privacy notes. Each file is named by its path from the run directory."""
 
     def __init__(self, paths: RunPaths) -> None:
         self.paths, self.has_grown = paths, False
@@ -56,7 +56,7 @@ class Privacy:
             self._read(RunPaths(kept), f"{kept.relative_to(paths.root).as_posix()}/")
 
     def may_leave(self, name: str, file: Path | None = None) -> bool:
-        """Whether the file is not private, or only by accident. `file` is where it is for now."""
+        """Whether a file is not private, or only by accident. Pass `file` if it lies elsewhere."""
         file, parts = file or self.paths.root / name, Path(name).parts
         if not is_the_users(name):
             return True
@@ -70,7 +70,7 @@ class Privacy:
             if name in self._notes["private"]:
                 is_private = self._notes["private"][name]
             else:
-                usual = _usual(self.paths)[1]
+                usual = _default_access(self.paths)[1]
                 usual &= self._notes["usual"].get("", usual)
                 is_private = usual & ~_readers(file, None, file.parents[len(parts) - 1])
             is_large = is_private and file.stat().st_size > _LARGEST_KEY
@@ -78,41 +78,42 @@ class Privacy:
         return False
 
     def may_show(self, name: str) -> bool:
-        """Whether the file may leave as it is, with no masks."""
+        """Whether a file can be shown unmasked: it is not private and has no secret."""
         with contextlib.suppress(OSError):
             return self.may_leave(name) and not self.secrets_of(name)
         return False
 
     def secrets_of(self, name: str, file: Path | None = None) -> list[Span]:
-        """The places of its secrets: those that were noted, and any that we can find now."""
+        """The positions of a file's secrets: those noted earlier, and those found now."""
         file = file or self.paths.root / name
         is_source = self.paths.source in file.parents
         is_settings = has_source_ending(name) and not name.endswith(".json")
         return merged([*self._noted(name, file), *_search(file, name * (is_source or is_settings))])
 
     def protect(self, name: str, file: Path | None = None) -> list[Span]:
-        """Note a file's secrets, and if it is in the run, close it to other users."""
+        """Note a file's secrets. If it has any and is in the run, only its owner may read it."""
         own = self.paths.root / name
         spans = self.secrets_of(name, file := file or own)
         if spans and spans != self._noted(name, file):
             if self.may_leave(name, file):
                 self._note("private", name, False)
-            self._note("secrets", name, [_version(file, spans), spans])
+            self._note("secrets", name, [_fingerprint(file, spans), spans])
         if spans and file == own and file.stat().st_mode & 0o077:
             with contextlib.suppress(PermissionError):  # it is another user's
                 file.chmod(file.stat().st_mode & 0o700)
         return spans
 
     def note_umask(self) -> None:
-        """Note it if it is strict, or elsewhere all of the run's files would pass for private."""
-        if (usual := _usual(self.paths)[1]) != _GROUP | _OTHERS and not self._notes["usual"]:
+        """Note a strict umask. Otherwise all files would look private on another machine."""
+        _, usual = _default_access(self.paths)
+        if usual != _GROUP | _OTHERS and not self._notes["usual"]:
             self._note("usual", "", usual)
 
     def with_secrets(self, name: str, twin: Path) -> tuple[bytes, list[Span]]:
-        """A file that came here masked, with its secrets put back. Nothing for any other file.
+        """Return a masked file's content with the secrets put back, and the secrets not found.
 
-        They come from its `twin` in the project, or from flags and variables of the same names.
-        It also returns those that none of these has.
+        Secrets are taken from `twin`, the project's file of the same name, or from flags and
+        environment variables. For a file that is not masked, both results are empty.
         """
         spans = self._noted(name, file := self.paths.root / name)
         if not spans or _read(file, *spans[0][:2]).strip(b'*"'):
@@ -137,9 +138,9 @@ class Privacy:
         return bytes(content), missing
 
     def pass_on(self, heir: RunPaths) -> None:
-        """For a run that builds on this one, and may save the secrets in its files again.
+        """Learn the secrets in this run's files, for a run that builds on it and may save them.
 
-        The heir's copy of such a file is closed as ours is, which does not make it private.
+        Also note in `heir` that its copies of those files are not private, although their mode is.
         """
         for name in (name for name in self.noted_files() if not name.startswith(META)):
             with contextlib.suppress(OSError):
@@ -149,7 +150,7 @@ class Privacy:
                     note_privacy(heir, "draft", name)
 
     def unsearched_files(self) -> list[str]:
-        """Those that may hold a secret which was not known when they were gathered."""
+        """The files that may hold a secret that was not known when they were gathered."""
         return [name for name, is_so in self._notes["unsearched"].items() if is_so]
 
     def noted_files(self) -> list[str]:
@@ -157,23 +158,23 @@ class Privacy:
 
     def _noted(self, name: str, file: Path) -> list[Span]:
         version, spans = self._notes["secrets"].get(name, (None, []))
-        return [tuple(span) for span in spans] if spans and version == _version(file, spans) else []
+        return list(map(tuple, spans)) if spans and version == _fingerprint(file, spans) else []
 
     def _note(self, kind: str, name: str, value: Any) -> None:
         self._notes[kind][name], self.has_grown = value, True
         note_privacy(self.paths, kind, name, value)
 
     def _read(self, paths: RunPaths, folder: str) -> None:
-        """An evaluation's own files have moved up into the run, unless their names were taken."""
+        """Load a run's notes. An evaluation's files are in `folder`, unless they were moved up."""
         with contextlib.suppress(OSError):
             for line in paths.privacy.read_bytes().splitlines():
-                with contextlib.suppress(ValueError, TypeError):  # torn by a kill
+                with contextlib.suppress(ValueError, TypeError):  # a line cut off by a kill
                     kind, name, value = json.loads(line)
                     self._notes[kind][folder * (paths.root / name).exists() + name] = value
 
 
 def is_the_users(name: str) -> bool:
-    """Whether this is the script's source or one of its files. We mask the rest as we write it."""
+    """Whether a file is source or was written by the script. Ours are masked when written."""
     _, is_in_meta, rest = name.rpartition(f"{META}/")
     return EVENTS not in name and (not is_in_meta or rest.startswith(("source/", "evaluations/")))
 
@@ -181,29 +182,29 @@ def is_the_users(name: str) -> bool:
 def note_privacy(paths: RunPaths, kind: str, name: str, value: Any = True) -> None:
     """Note that a file is `private` or `unsearched`, has `secrets`, or began as a `draft`.
 
-    `tempfile` makes private files, so one that is saved by way of a draft is private by accident.
+    A draft comes from `tempfile`, which makes private files. So it is private only by accident.
     """
     with open(paths.privacy, "ab", buffering=0) as notes:
         notes.write(f"\n{json.dumps([kind, name, value])}".encode())
 
 
 def copy_into_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: Path) -> None:
-    """Copy a file of the project, for no more users to read than can read it now.
+    """Copy a project file into the run. The copy is never more readable than the original.
 
-    In a workspace, `project` stands for the `real` one.
+    For an isolated run, `project` is the workspace's copy, and `real` is the user's project.
     """
     copy.parent.mkdir(parents=True, exist_ok=True)
     with replacing(copy) as draft:
         draft.touch(0o600)
         with file.open("rb") as original, draft.open("wb") as content:  # shutil is slow to import
             content.writelines(iter(lambda: original.read(2**20), b""))
-        found = file.stat()  # a script may tell its latest checkpoint by the time
+        found = file.stat()  # a script may find its latest checkpoint by modification time
         os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
         _set_mode(draft, mode_in_run(paths, file, copy, project, real))
 
 
 def write_privately(file: Path, content: bytes) -> None:
-    """Replace a file by one of the same age that no other user can read."""
+    """Replace a file's content, keep its modification time, and let only its owner read it."""
     found = file.stat()
     with replacing(file) as draft:
         draft.touch(found.st_mode & 0o700 | 0o600)
@@ -212,8 +213,8 @@ def write_privately(file: Path, content: bytes) -> None:
 
 
 def mode_in_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: Path) -> int:
-    """The mode that a file's copy may have. If that is less than usual, the run notes why."""
-    group, usual = _usual(paths)
+    """The mode for a file's copy in the run. If that is stricter than usual, note the reason."""
+    group, usual = _default_access(paths)
     allowed = _readers(file, group, project, real) & _readers(real, group, copy, need=0o011)
     if usual & ~allowed:
         is_private = bool(usual & ~_readers(file, None, project, real))
@@ -222,14 +223,14 @@ def mode_in_run(paths: RunPaths, file: Path, copy: Path, project: Path, real: Pa
 
 
 def close_like(copy: Path, original: Path) -> None:
-    """Close a file or folder to those who cannot read the `original`, or get to it."""
+    """Take away access to `copy` from the users who cannot read or reach `original`."""
     found = copy.stat()
     _set_mode(copy, found.st_mode & (0o7000 | _mode_for(_readers(original, found.st_gid, copy))))
 
 
 def is_owners_alone(paths: RunPaths, file: Path, *tops: Path) -> bool:
-    """Whether no other user can read it, though they could read a new file."""
-    return bool(_usual(paths)[1]) and not _readers(file, None, *tops)
+    """Whether only the owner can read `file`, although other users could read a new file."""
+    return bool(_default_access(paths)[1]) and not _readers(file, None, *tops)
 
 
 def is_binary(file: Path) -> bool:
@@ -247,16 +248,16 @@ def _is_held(file: Path) -> bool:
     return file.stat().st_mode & 0o777 == HELD
 
 
-def _usual(paths: RunPaths) -> tuple[int, int]:
-    """The group of a new file in the run, and who can read one."""
+def _default_access(paths: RunPaths) -> tuple[int, int]:
+    """The group id of a new file in the run, and its read bits for group and others."""
     found = (paths.record if paths.record.exists() else paths.meta).stat()
     return found.st_gid, found.st_mode & (_GROUP | _OTHERS)
 
 
 def _readers(path: Path, group: int | None, *tops: Path, need: int = 0o044) -> int:
-    """Whether `group`, or else the file's own, and other users can read a file, as mode bits.
+    """The read bits that `group` (by default the file's own) and other users have for a file.
 
-    The folders on its way count too, other than those that lead to any of `tops`.
+    Parent folders must let them through too, except for `tops` and the folders above those.
     """
     real, ends = Path(os.path.realpath(path)), [Path(os.path.realpath(top)) for top in tops]
     readers = _GROUP | _OTHERS
@@ -275,19 +276,19 @@ def _mode_for(readers: int) -> int:
 
 
 def _set_mode(path: Path, mode: int) -> None:
-    with contextlib.suppress(OSError):  # some disks have no modes
+    with contextlib.suppress(OSError):  # some file systems have no modes
         path.chmod(mode)
 
 
 def _search(file: Path, source: str) -> Iterator[Span]:
-    """A byte is taken for a character, so that places are those in the file."""
+    """Yield a file's secrets. It is decoded as Latin-1, so positions are byte offsets."""
     size, is_text = file.stat().st_size, not is_binary(file)
     if is_text and (size <= MAX_CONFIG_BYTES or source or file.suffix in LOG_ENDINGS):
         text = _read(file, 0, _CHUNK).decode("latin-1")
         for start, end, name in secrets_in(text, source, is_data=True):
             value = text[start:end]
             if file.suffix not in _TABLES or value in known or RANDOM.fullmatch(value):
-                # Another machine is likelier to have the variable that it came from.
+                # Prefer the environment variable's name, which another machine is likelier to have.
                 is_from_variable = META not in file.parts and known.get(value, "") in os.environ
                 yield start, end, known[value] if is_from_variable else name
     starts = range(0, size, _CHUNK) if is_text or size <= _LARGEST_BINARY else (0, size - _CHUNK)
@@ -296,10 +297,10 @@ def _search(file: Path, source: str) -> Iterator[Span]:
         yield from ((at + start, at + end, name) for start, end, name in found)
 
 
-def _version(file: Path, spans: list[Span]) -> list[int]:
-    """What tells a file from a later one of its name, and is the same once it is masked."""
+def _fingerprint(file: Path, spans: list[Span]) -> list[int]:
+    """A file's size and checksum, which identify its version and are not changed by masking."""
     first, last = spans[0][0], spans[-1][1]
-    is_text = not is_binary(file)  # or there may be checksums nearby, which masking changes
+    is_text = not is_binary(file)  # a binary file may have checksums that masking changes
     around = _read(file, max(0, first - _CONTEXT), first) + _read(file, last, last + _CONTEXT)
     return [file.stat().st_size, zlib.crc32(around if is_text else _read(file, first - 8, first))]
 

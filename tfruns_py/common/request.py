@@ -12,7 +12,7 @@ from tfruns_py.common.paths import RUN_DIR_VARIABLE, RunPaths, replacing
 from tfruns_py.common.secrets import MASK, learn_environment, mask
 from tfruns_py.common.values import Untyped
 
-#: The name of the Optuna study behind `tune`, whose trials are runs already.
+#: The name of the Optuna study that `tune` uses. Its trials are runs already, so hooks skip it.
 OWN_STUDY = "tfruns search"
 SECRETS_VARIABLE = "TFRUNS_SECRETS"
 CONFIG_VARIABLE, NOTIFY_VARIABLE = "TFRUNS_CONFIG", "TFRUNS_NOTIFY"
@@ -40,7 +40,7 @@ class Request(NamedTuple):
     script: str | None = None
     #: The fields of a `Workspace`, for a run from saved source.
     workspace: Sequence[Any] | None = None
-    #: For a rerun: the values that the first run used, less those that are to change.
+    #: For a rerun: the values that the first run used, without the flags that are to change.
     saved_flags: dict[str, Any] | None = None
     #: Whether the run is a `start_run` block, and not a whole process.
     is_block: bool = False
@@ -49,7 +49,7 @@ class Request(NamedTuple):
 
 
 def send_request(request: Request, paths: RunPaths) -> dict[str, str]:
-    """Save `request` in the run, and return the environment variables that lead a process to it."""
+    """Save `request` in the run. Return the environment variables by which the script finds it."""
     learn_environment()
     tree = request._asdict()
     secrets = save_masked(paths.request, tree, mask(tree))
@@ -66,9 +66,10 @@ def saved_request(paths: RunPaths) -> Request:
 
 
 def earlier_attempts_time(paths: RunPaths) -> tuple[float, float]:
-    """When a resumed run's earlier attempts lasted, while this one has read no file of that time.
+    """The start and end of a resumed run's earlier attempts, or (0, 0).
 
-    Its script may then have begun again, so their points are not counted on from. Else it is 0, 0.
+    It is (0, 0) once the script has read a file written in that time. Until then the script may
+    have started from scratch, so its steps do not continue from the earlier points.
     """
     try:
         start, end = json.loads(paths.from_scratch.read_bytes())
@@ -78,9 +79,9 @@ def earlier_attempts_time(paths: RunPaths) -> tuple[float, float]:
 
 
 def save_masked(file: Path, tree: Any, masked: Any, mode: int = 0o666) -> str:
-    """Write `masked` as JSON, and return as text what it hides of `tree`.
+    """Write `masked` as JSON, and return the secrets of `tree` that it hides, as text.
 
-    That text travels in memory or in an environment variable, so a secret is never on disk.
+    That text is passed on in memory or in an environment variable, so no secret is written to disk.
     """
     secrets = [real for _, _, real in _masks(*_decode(_encode([masked, tree])))]
     with replacing(file) as draft:
@@ -98,7 +99,7 @@ def load_unmasked(file: Path, secrets: str) -> Any:
 
 
 def _masks(masked: Any, tree: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """For each masked value: the list or dict that holds it, its key, and its value in `tree`."""
+    """For each masked value, yield its list or dict, its key, and its real value from `tree`."""
     for key, value in masked.items() if isinstance(masked, dict) else enumerate(masked):
         if isinstance(value, (dict, list)):
             yield from _masks(value, tree[key])

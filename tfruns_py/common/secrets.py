@@ -1,10 +1,10 @@
-"""Which values are secrets, and how they are masked in flags, commands and text.
+"""Decides which values are secrets, and masks them in flags, commands and text.
 
-A secret is first known by its name or its shape. From then on it is known by its value, wherever
-that turns up. The script's processes tell their launcher of each one that they find.
+A secret is first recognized by its name or its shape, such as a password in a URL. Its value is
+then *learned*, and masked wherever it appears. The script reports each one to the launcher.
 
-Text that is not ours, such as output and source, has `token=5` and `password: required` too. So
-there a name is not enough: the value must be one that we know, or be written as a key is.
+Output and source also contain text such as `token=5` and `password: required`. There a name is not
+enough: the value must be a known secret, or look like a key.
 """
 
 from __future__ import annotations
@@ -23,11 +23,11 @@ from typing import Any
 from tfruns_py.common.paths import RUN_DIR_VARIABLE, RunPaths
 
 MASK = "***"
-#: A name is a secret's if it ends in one of these words,
+#: A name marks a secret if it ends in one of these words.
 SECRET_ENDINGS = ("apikey", "credential", "passphrase", "passwd", "password", "secret")
-#: or in one of these, after a word that says whose it is. So `pad_token` and `sort_key` are not.
+#: These endings mark a secret only after one of `_KEY_PREFIXES`. So `pad_token` is not a secret.
 KEY_ENDINGS = ("key", "pass", "pwd", "token")
-_WHOSE = """
+_KEY_PREFIXES = """
     access account admin aim anthropic api app auth aws azure bearer bot clearml client cohere comet
     dagshub database db deepseek deploy discord encryption gcp gemini gh git github gitlab google
     gpg groq hf hub huggingface jwt kaggle license login mail master mistral mlflow mongo mysql
@@ -36,12 +36,13 @@ _WHOSE = """
 """.split()  # noqa: SIM905
 _ENDING, _KEY = "|".join(SECRET_ENDINGS), "|".join(KEY_ENDINGS)
 _SECRET = re.compile(
-    rf"(^|[._])(({_ENDING})s?\d*($|\.)|({'|'.join(_WHOSE)})[._]?({_KEY})\d*$)"
+    rf"(^|[._])(({_ENDING})s?\d*($|\.)|({'|'.join(_KEY_PREFIXES)})[._]?({_KEY})\d*$)"
     r"|(^|\.)(token|pass|authorization)$"
 )
 _ANY_KEY = re.compile(rf"(^|[._])({_KEY}|sig|signature)$")
-#: A weight, a small count, a kind of token, a special token or a column, as in `loss.secret=1.5`,
-#: `pass=2`, `user_token=<|user|>` and `session_key=session_id`. Only a password may be like that.
+#: Ordinary settings: a weight, a small count, a kind of token, a special token or a column name, as
+#: in `loss.secret=1.5`, `pass=2`, `user_token=<|user|>` and `session_key=session_id`. Such a value
+#: is a secret only if its name says that it is a password.
 _SETTING = re.compile(
     r"-?(\d{1,4}|\d*\.\d+(e[+-]?\d+)?|\de-?\d+)|<[^<>]+>\D*|\[[A-Z/_]+\]|[a-z]+(_id|Id)"
     r"|bpe|byte|char|cls|eos|word|first|last|mean|forward|backward"
@@ -52,7 +53,7 @@ RANDOM = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])(?=.*[a-zA-Z\d]{16})[\w+/=%.-]{20,}"
 _QUOTED = r"""(?:"(?:\\.|[^"\\])*"|'[^']*')"""
 _WORD = r"""(?:(?![,&;][\w.-]+=)[^\s"'])+"""
 _ITEM = r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|([^\s"',{}\[\]]+))"""
-#: Each finds a name and looks ahead to its value, in which there may be more names.
+#: Each pattern matches a name, and its value by lookahead, since the value may hold more names.
 _IN_TEXT = [
     re.compile(rf"(?<![\w.-])([\w.-]+)=(?=({_QUOTED}|{_WORD}))"),
     re.compile(rf"(?<!\S)(--[\w.-]+) +(?=({_QUOTED}|[^\s-]\S*))"),
@@ -60,7 +61,7 @@ _IN_TEXT = [
     re.compile(rf"[{{,] *([\w.-]+): +(?={_ITEM})"),
     re.compile(rf"(?<![\w.-])(\w+[_-][\w-]+|Authorization): +(?:Bearer |Basic )?(?=({_WORD}))"),
 ]
-#: A password or token in a URL, a webhook, and the keys whose makers mark them with a prefix.
+#: A password or token in a URL, a webhook, and API keys with a well-known prefix.
 _BY_SHAPE = re.compile(
     r"""://[^\s/:@]*:(?P<password>[^\s/"']+)@"""
     r"|https?://(?P<token>[\w-]{20,}|\*\*\*)@"
@@ -68,15 +69,15 @@ _BY_SHAPE = re.compile(
     r"|\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|wandb_v1_|AKIA)"
     r"(?P<key>(?=[\w-]*[a-zA-Z\d]{16})(?=[\w-]*[A-Z])[\w-]+|\*\*\*)"
 )
-_NOTHING = ("", "none", "null", "true", "false")
-#: What a secret leaves in a value whose own name does not show it, as in `Bearer ***(HF_TOKEN)`.
+_NO_VALUE = ("", "none", "null", "true", "false")
+#: A mask that names its secret, for use inside another flag, as in `Bearer ***(HF_TOKEN)`.
 _NAMED_MASK = re.compile(r"\*\*\*\(([^\s()]+)\)")
-#: A value that is shorter may be ordinary text too: in the output, and in another flag.
+#: A shorter secret could be ordinary text, so it is not searched for in output or in other flags.
 _SHORTEST_IN_TEXT, _SHORTEST_IN_A_FLAG = 8, 12
-#: Test databases have such passwords, and the output needs these words to name its curves.
+#: Never masked in text: test databases have such passwords, and printed curves have such names.
 _COMMON_WORDS = ("accuracy", "baseline", "learning", "password", "training", "validation")
 _PLAIN = re.compile(r"[a-zA-Z]{,11}|\d+")
-#: Checksums of the secrets that the launcher has already, and that so are never written down.
+#: Holds checksums of the secrets that the launcher knows, so the script need not report them.
 _KNOWN_VARIABLE = "TFRUNS_KNOWN_SECRETS"
 _MOST_ANNOUNCED = 1000
 
@@ -84,29 +85,29 @@ _MOST_ANNOUNCED = 1000
 known: dict[str, str] = {}
 #: The latest value under each name. A secret may have several, as a flag and as a variable.
 _by_name: dict[str, str] = {}
-#: The names by each way in which one may be written, for those that nothing else would look like.
+#: The name of each secret that is distinct enough to search for, by each of its encodings.
 _spellings: dict[str, str] = {}
-#: The name of each private config by its text.
+#: The file name of each private config, by the file's text.
 _withheld: dict[str, str] = {}
-#: The open file of each run whose script tells us its secrets, and how much of it has been read.
+#: For each run whose script reports secrets to us: the file descriptor, and the bytes read so far.
 _listening: dict[RunPaths, tuple[int, int]] = {}
-_hearing = threading.RLock()  # a signal handler may print
+_listening_lock = threading.RLock()  # reentrant, since a signal handler may print
 _environment: dict[str, str] = {}
 
 #: Where a secret begins and ends, and its name.
 Span = tuple[int, int, str]
 
 _KEYWORDS = (*SECRET_ENDINGS[1:], *KEY_ENDINGS, "authorization")
-#: Text with none of these has no secret's shape.
-_SIGNS = (
+#: A quick check: text without any of these cannot match `_BY_SHAPE` or `_PEM_KEY`.
+_SHAPE_MARKERS = (
     *("://", "hf_", "sk-", "github_", "glpat-", "xox", "wandb_v1", "AKIA", "PRIVATE KEY-"),
     *(f"gh{kind}_" for kind in "pousr"),
 )
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_.-"
 _LONGEST_NAME, _MOST_KEYS = 80, 20
-#: In these a value needs no quotes, and goes on to the end of its line.
-_BY_LINES = (".cfg", ".conf", ".ini", ".yaml", ".yml")
-#: These also mean a piece of a text and a pass over the data.
+#: In these files a value needs no quotes, and runs to the end of its line.
+_LINE_FORMATS = (".cfg", ".conf", ".ini", ".yaml", ".yml")
+#: These names also have harmless meanings: a token of text, and a pass over the data.
 _WEAK_NAMES = ("token", "pass")
 # The next three patterns are slow to compile, so `re` compiles them when they are first used.
 _AFTER_KEYWORD = r"""(?x)
@@ -126,8 +127,8 @@ _PEM_KEY = r"(?s)PRIVATE KEY-----(?:\s|\\n)*(.{16,20000}?)(?:\s|\\n)*-----END"
 
 
 def is_secret(name: str, value: Any = None) -> bool:
-    """Whether it has a secret's name and is no ordinary setting, or any key's and looks random."""
-    if name.lower().endswith("notify") and isinstance(value, str):  # a URL for messages holds a key
+    """Whether a flag or environment variable with this name and value is a secret."""
+    if name.lower().endswith("notify") and isinstance(value, str):  # its URL holds a key
         return "://" in value or value == MASK
     is_sure, is_possible = _kind_of_name(name)
     if is_sure:
@@ -138,27 +139,27 @@ def is_secret(name: str, value: Any = None) -> bool:
 
 @lru_cache(maxsize=4096)
 def _kind_of_name(name: str) -> tuple[bool, bool]:
-    """Whether this is a secret's name, and whether it is that of any kind of key or token."""
+    """Return whether the name marks a secret, and whether it names any kind of key or token."""
     humps = r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[- ]"
     words = re.sub(humps, "_", name.lstrip("-+")).lower().replace("/", ".")
     return bool(_SECRET.search(words)), bool(_ANY_KEY.search(words))
 
 
 def learn(name: str, value: Any) -> None:
-    """Know a secret by its value from now on, and tell the launcher of this process's run."""
+    """Remember a secret's value to mask it from now on, and report it to the run's launcher."""
     if isinstance(value, list):
         for item in value:
             learn(name, item)
-    if type(value) not in (str, int) or MASK in (text := str(value)) or text.lower() in _NOTHING:
+    if type(value) not in (str, int) or MASK in (text := str(value)) or text.lower() in _NO_VALUE:
         return
     _by_name[name] = text
     if text not in known:
         known[text] = name
         for line in {text.strip(), *(line for line in text.split() if RANDOM.fullmatch(line))}:
-            _spellings.update(dict.fromkeys(_spelled(line) if _is_distinct(line) else (), name))
+            _spellings.update(dict.fromkeys(_encodings(line) if _is_distinct(line) else (), name))
         run_dir = os.environ.get(RUN_DIR_VARIABLE)
         if run_dir and _checksum(text) not in os.environ.get(_KNOWN_VARIABLE, ""):
-            _tell(RunPaths(Path(run_dir)), name, text)
+            _report(RunPaths(Path(run_dir)), name, text)
 
 
 def learn_environment() -> None:
@@ -172,34 +173,34 @@ def learn_variable(name: str, value: str) -> None:
     for start, end, part in _secrets_in_value(value):
         learn(part, value[start:end].strip("\"'"))
     is_token = name.endswith("_TOKEN") and is_secret("token", value) and not _PLAIN.fullmatch(value)
-    if is_token or (is_secret(name, value) and not name.endswith("_SECRETS")):  # ours are lists
+    if is_token or (is_secret(name, value) and not name.endswith("_SECRETS")):  # not our own list
         learn(name, value)
 
 
 def withhold(name: str, text: str) -> None:
-    """From now on, mask a longer flag or property that is a part of this file's text."""
+    """From now on, mask any long flag or property whose value appears in this file's `text`."""
     _withheld[text] = name
 
 
 def _is_distinct(text: str) -> bool:
-    """Whether a secret is unlike a short word, a small number, a path or a variable's name."""
+    """Whether a secret is safe to search for: not a short word, number, path or variable name."""
     is_mixed = len(text) >= 6 and re.search(r"\d", text) and re.search(r"[^\d.e+-]", text)
     is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", text) or (os.sep in text and os.path.exists(text))
     is_long = len(text) >= _SHORTEST_IN_TEXT and text.lower() not in _COMMON_WORDS
     return bool(is_long or is_mixed) and not is_a_name
 
 
-def _spelled(text: str) -> set[str]:
-    """As it is, in JSON, in a `repr`, in a URL, and as bytes that were decoded one by one."""
+def _encodings(text: str) -> set[str]:
+    """The forms of a secret: as it is, in JSON, in a `repr`, in a URL, and read as Latin-1."""
     as_bytes = text.encode(errors="replace").decode("latin-1")
     in_url = re.sub(r"[^\w.~-]", lambda found: f"%{ord(found[0]):02X}", as_bytes, flags=re.ASCII)
     return {text, json.dumps(text)[1:-1], repr(text)[1:-1], in_url, as_bytes}
 
 
 def known_in(text: str, is_data: bool) -> Iterator[Span]:
-    """The start, end and name of each known secret.
+    """Yield the start, end and name of each known secret in `text`.
 
-    One that is a plain word or number is no part of a longer one, and in data it is not masked.
+    A secret that is a plain word or number is skipped inside a longer word, and if `is_data`.
     """
     for spelling, name in list(_spellings.items()):
         at = text.find(spelling)
@@ -214,7 +215,7 @@ def known_in(text: str, is_data: bool) -> Iterator[Span]:
 
 
 def known_as(name: str) -> set[str]:
-    """The secret that has this name, or else those whose names end as it does."""
+    """The value of the secret `name`, or else of all secrets whose names end the same way."""
     alike = {v for other, v in list(_by_name.items()) if variable_for(other) == variable_for(name)}
     return {_by_name[name]} if name in _by_name else alike
 
@@ -227,26 +228,27 @@ def variable_for(name: str) -> str:
 
 def known_secrets() -> dict[str, str]:
     """The name of each secret by its value, for another process to `learn`."""
-    _hear()
+    _read_reports()
     return dict(known)
 
 
 def knows_any() -> bool:
-    _hear()
+    """Whether any secret is known that can be searched for in text."""
+    _read_reports()
     return bool(_spellings)
 
 
 def listen(paths: RunPaths) -> dict[str, str]:
-    """Hear of the secrets that a run's script finds. Returns an environment variable for it."""
-    with _hearing, contextlib.suppress(OSError):
+    """Start to receive the secrets that a run's script finds. Return the script's variables."""
+    with _listening_lock, contextlib.suppress(OSError):
         if paths not in _listening:
             _listening[paths] = os.open(paths.secrets, os.O_RDONLY | os.O_CREAT, 0o600), 0
     return {_KNOWN_VARIABLE: ",".join(map(_checksum, list(known)[-_MOST_ANNOUNCED:]))}
 
 
-def _hear() -> None:
-    """Learn what the scripts have told us since the last call."""
-    with _hearing:
+def _read_reports() -> None:
+    """Learn the secrets that scripts have reported since the last call."""
+    with _listening_lock:
         for paths, (file, done) in _listening.items():
             with contextlib.suppress(OSError):
                 if (size := os.lseek(file, 0, os.SEEK_END)) > done:
@@ -254,19 +256,19 @@ def _hear() -> None:
                     lines = os.read(file, size - done).rpartition(b"\n")
                     _listening[paths] = file, done + len(lines[0]) + len(lines[1])
                     for line in lines[0].splitlines():
-                        with contextlib.suppress(ValueError):  # torn by a full disk
+                        with contextlib.suppress(ValueError):  # a line cut off by a full disk
                             learn(*json.loads(line))
 
 
 def stop_listening(paths: RunPaths) -> None:
-    _hear()
-    with _hearing, contextlib.suppress(KeyError, OSError):
+    _read_reports()
+    with _listening_lock, contextlib.suppress(KeyError, OSError):
         os.close(_listening.pop(paths)[0])
         paths.secrets.unlink()
 
 
-def _tell(paths: RunPaths, name: str, text: str) -> None:
-    with contextlib.suppress(OSError):  # nobody listens any more
+def _report(paths: RunPaths, name: str, text: str) -> None:
+    with contextlib.suppress(OSError):  # the launcher has stopped listening
         file = os.open(paths.secrets, os.O_WRONLY | os.O_APPEND)
         try:
             os.write(file, f"{json.dumps([name, text])}\n".encode())
@@ -279,9 +281,9 @@ def _checksum(text: str) -> str:
 
 
 def _forget_listening() -> None:
-    """In a fork, which may have been made while another thread held the lock."""
-    global _hearing
-    _hearing = threading.RLock()
+    """Reset the lock in a forked child: another thread may have held it during the fork."""
+    global _listening_lock
+    _listening_lock = threading.RLock()
     _listening.clear()
 
 
@@ -298,16 +300,17 @@ Replace = Callable[[str, Any], Any]
 
 
 def mask(tree: Any, replace: Replace = _hide, at: str = "") -> Any:
-    """`tree` with each secret in it, at any depth, put through `replace` after its name."""
+    """Return `tree` with each secret replaced by `replace(name, value)`. `at` names the tree."""
     count = len(_spellings)
     masked = _masked(tree, replace, at)
-    return masked if len(_spellings) == count else _masked(tree, replace, at)  # it may repeat one
+    # A secret that was just learned may also be in a value that came before it.
+    return masked if len(_spellings) == count else _masked(tree, replace, at)
 
 
 def _masked(tree: Any, replace: Replace, at: str) -> Any:
     if isinstance(tree, Mapping):
         return {name: _masked(value, replace, f"{at}.{name}") for name, value in tree.items()}
-    text = getattr(tree, "text", tree)  # of an `Untyped`
+    text = getattr(tree, "text", tree)  # unwraps an `Untyped`
     if is_secret(at, text) and tree not in (None, "") and not isinstance(tree, bool):
         return replace(at.lstrip("."), text)
     if isinstance(tree, list):
@@ -343,7 +346,7 @@ def _secrets_in_value(text: str) -> Iterator[Span]:
     for pattern in _IN_TEXT if "=" in text or " " in text or ":" in text else ():
         for match in pattern.finditer(text):
             name, value = match[1], match[match.lastindex or 0].strip("\"'")
-            if is_secret(name, value) and value.lower() not in _NOTHING:
+            if is_secret(name, value) and value.lower() not in _NO_VALUE:
                 yield (*match.span(match.lastindex or 0), name)
     for match in _BY_SHAPE.finditer(text):
         yield (*match.span(match.lastgroup or 0), match.lastgroup or "")
@@ -354,10 +357,10 @@ def _secrets_in_value(text: str) -> Iterator[Span]:
 def mask_command(
     command: Sequence[str], options: Container[str] = (), replace: Replace = _hide
 ) -> list[str]:
-    """Mask a command's words.
+    """Mask the secrets in a command's arguments.
 
-    `options` take a secret too, though their names do not show it. A number among them is the
-    index of a positional argument that is a secret.
+    `options` lists further options that take a secret, although their names do not show it. A
+    number among them is the index of a positional argument that is a secret.
     """
     words = []
     for index, (before, word) in enumerate(zip(["", *command], command)):
@@ -369,7 +372,7 @@ def mask_command(
             words.append(str(replace(before, word)))
         elif equals and name.startswith("-") and (name in options or is_secret(name, value)):
             words.append(f"{name}={replace(name, value)}")
-        elif word[:1] == "-" and word[:2] in options and word[2:]:  # the value touches the option
+        elif word[:1] == "-" and word[:2] in options and word[2:]:  # as in `-kVALUE`
             words.append(f"{word[:2]}{replace(word[:2], word[2:])}")
         else:
             words.append(mask_text(word, replace))
@@ -377,18 +380,18 @@ def mask_command(
 
 
 def is_masked(name: str, value: Any) -> bool:
-    """Whether this is what `mask` left of a secret, as when a run's flags are passed back."""
+    """Whether `value` contains a masked secret, as when a run's flags are passed to a new run."""
     found: list[Any] = []
     mask(value, lambda _, secret: found.append(secret), name)
     return MASK in found
 
 
-# Text that is not ours: output, errors, source and the files of a run
+# Secrets in free text: output, errors, source and the files of a run
 
 
 def mask_message(text: str, is_data: bool = False) -> str:
-    """Mask the secrets in what a script has printed or raised, or as data, in a run's label."""
-    _hear()
+    """Mask the secrets in a script's output or error, or with `is_data` in a name or a cell."""
+    _read_reports()
     return with_masks(text, spans) if (spans := secrets_in(text, is_data=is_data)) else text
 
 
@@ -401,7 +404,7 @@ def with_masks(text: str, spans: Iterable[Span]) -> str:
 
 
 def secrets_in(text: str, source: str = "", is_data: bool = False) -> list[Span]:
-    """The secrets in a text, in order. Those in the `source` file of this name are learned."""
+    """The secrets in a text, in order. If it is the file named `source`, also learn them."""
     found = secrets_by_form(text, source)
     for start, end, name in found if source else ():
         learn(name, text[start:end])
@@ -409,25 +412,26 @@ def secrets_in(text: str, source: str = "", is_data: bool = False) -> list[Span]
 
 
 def secrets_by_form(text: str, source: str) -> list[Span]:
-    """Those that show by a name or by their shape, and so whichever secrets this process knows."""
+    """The secrets that are recognized by a name beside them or by their shape."""
     lower = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
-    return [*_named(text, lower, source), *(_shaped(text) if _among(_SIGNS, text) else ())]
+    by_shape = _found_by_shape(text) if _words_in(_SHAPE_MARKERS, text) else ()
+    return [*_found_by_name(text, lower, source), *by_shape]
 
 
-def _among(words: Iterable[str], text: str) -> list[str]:
-    """Those that are in the text. A letter that it lacks shows sooner than a word."""
+def _words_in(words: Iterable[str], text: str) -> list[str]:
+    """The `words` that occur in `text`. Checking single letters first is faster."""
     return [word for word in words if all(map(text.__contains__, word)) and word in text]
 
 
 def _repeats(text: str, found: list[Span]) -> Iterator[Span]:
-    """Where a key that has shown by its name is without it, as in the output of an old run."""
+    """Find the other occurrences of keys that were found by name, as in an old run's output."""
     for value, name in {text[start:end]: name for start, end, name in found[:_MOST_KEYS]}.items():
         if re.fullmatch(_LIKE_A_KEY, value):
             yield from ((*match.span(), name) for match in re.finditer(re.escape(value), text))
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that overlap as one. It takes the name that was given first."""
+    """Sort spans and merge those that overlap. A merged span keeps the first one's name."""
     found: list[Span] = []
     for start, end, name in sorted(spans, key=lambda span: span[0]):
         if found and start < found[-1][1]:
@@ -437,20 +441,20 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     return found
 
 
-def _shaped(text: str) -> Iterator[Span]:
+def _found_by_shape(text: str) -> Iterator[Span]:
     for match in _BY_SHAPE.finditer(text):
         kind = match.lastgroup or ""
-        if not _is_a_stand_in(match[kind]):
+        if not _is_placeholder(match[kind]):
             yield (*match.span(kind), kind)
     for match in re.finditer(_PEM_KEY, text) if "PRIVATE KEY-" in text else ():
         yield (*match.span(1), "private_key")
 
 
-def _named(text: str, lower: str, source: str) -> Iterator[Span]:
-    """Regular expressions are too slow to try on all of the output, so keywords lead to them."""
-    for keyword in _among(_KEYWORDS, lower):
+def _found_by_name(text: str, lower: str, source: str) -> Iterator[Span]:
+    """Find secrets by their names. The full pattern is slow, so it is tried only at keywords."""
+    for keyword in _words_in(_KEYWORDS, lower):
         after_keyword = re.compile(_AFTER_KEYWORD)
-        # A word by itself, as in `per token 0.3`, is on each line of some logs.
+        # Skip a keyword in prose, as in `per token 0.3`, which some logs have on every line.
         for found in re.finditer(rf"{keyword}(?!(?<= {keyword})s? \w)", lower):
             at = found.start()
             if match := after_keyword.match(text, at + len(keyword)):
@@ -459,7 +463,7 @@ def _named(text: str, lower: str, source: str) -> Iterator[Span]:
                 start, end = match.span("value")
                 is_quoted = text[start] in "\"'"
                 start, end = start + is_quoted, end - is_quoted
-                if not is_quoted and source.endswith(_BY_LINES) and _begins_its_line(before):
+                if not is_quoted and source.endswith(_LINE_FORMATS) and _begins_its_line(before):
                     end = start + len(re.split(r"\s+#|\s*\n|\s*\Z", text[start : start + 999])[0])
                 if _is_secret_in_text(name, match, text[start:end], is_quoted, source):
                     yield start, end, name.lstrip("-")
@@ -473,9 +477,9 @@ def _is_secret_in_text(
     name: str, match: re.Match[str], value: str, is_quoted: bool, source: str
 ) -> bool:
     is_prose = match["space"] and not name.startswith("--")
-    if is_prose or not is_secret(name, value) or _is_a_stand_in(value):
+    if is_prose or not is_secret(name, value) or _is_placeholder(value):
         return False
-    if not _kind_of_name(name)[0]:  # but it looks random, as ids in the output do too
+    if not _kind_of_name(name)[0]:  # the value only looks random, as ids in output do too
         return bool(source)
     is_code = source.endswith(".py")
     is_weak = name.lower() in _WEAK_NAMES or match["beside"]
@@ -483,15 +487,15 @@ def _is_secret_in_text(
         return is_quoted or not is_code
     shape = RANDOM if name.lower() in _WEAK_NAMES and not source else _LIKE_A_KEY
     looks_like_a_key = bool(re.fullmatch(shape, value))
-    if is_quoted:  # but not a sentence, a variable's name, or what follows `print("password:"`
+    if is_quoted:  # but not a sentence, a variable's name, or the code after `print("password:"`
         is_other_text = re.fullmatch(r"[,)\]+%.].*|.* .*|[A-Z]+(_[A-Z]+)+", value)
         return not is_other_text and (looks_like_a_key or not is_weak)
     is_setting = source and not is_weak and not source.endswith(".json") and value[0] not in "|>&*!"
     return not is_code and bool(looks_like_a_key or is_setting)
 
 
-def _is_a_stand_in(value: str) -> bool:
-    """Whether it is empty, or says where the secret comes from, as `$KEY` and `{key}` do."""
+def _is_placeholder(value: str) -> bool:
+    """Whether a value is empty, masked, or a reference to a secret such as `$KEY` or `{key}`."""
     is_masked = not value.strip("*?") or value.startswith(MASK)
     is_reference = bool(re.match(r"\$[{(A-Z\d]|[{<~]|%[(s]", value))
-    return is_masked or is_reference or value.lower() in _NOTHING
+    return is_masked or is_reference or value.lower() in _NO_VALUE

@@ -20,12 +20,12 @@ BYTECODE = "__pycache__"
 CODE_ENDINGS = (".py", ".sh")
 CONFIG_ENDINGS = (".cfg", ".conf", ".gin", ".ini", ".json", ".toml", ".yaml", ".yml")
 MAX_CONFIG_BYTES = 256 * 1024
-#: A folder is data if a script reads more config files in it than the first number, or if it holds
-#: more config files or subfolders than the second.
+#: A folder is data if a script reads more than `MOST_CONFIGS_READ` config files in it, or if it
+#: holds more than `MOST_CONFIGS_HELD` config files or subfolders.
 MOST_CONFIGS_READ, MOST_CONFIGS_HELD = 20, 100
 #: A folder that gets more new files than this holds a data set.
 MOST_FILES_IN_A_FOLDER = 1000
-#: This package, the standard library, and the environment's programs.
+#: The folders of this package, of the standard library, and of the environment's programs.
 INSTALLED = tuple(
     f"{folder}{os.sep}"
     for folder in (Path(__file__).parents[1], Path(os.__file__).parent, Path(sys.executable).parent)
@@ -33,7 +33,7 @@ INSTALLED = tuple(
 
 _KEYS = r"credential|secret|kaggle\.json"
 _HAS_KEYS = re.compile(_KEYS)
-#: A JSON file is data in a folder of data or with such a name, unless its path says otherwise.
+#: A JSON file is data if its folder or name says so, unless its path has a word such as `config`.
 _JSON_DATA = (
     r"^(?!.*(?<![a-z])(args|cfg|conf|hyp|hparam|opt|param|setting))"
     r"(data(sets?)?[/\\].*|(\w+_)?(data|dataset|labels|splits?|vocab)\.)json$"
@@ -54,7 +54,7 @@ def is_config(name: str, size: int) -> bool:
 
 
 def holds_keys(path: str) -> bool:
-    """Whether a file's name says that it has keys. Such a file is not saved."""
+    """Whether a file's name shows that it holds credentials. Such a file is not saved."""
     name = path.rpartition(os.sep)[2].lower()
     if _HAS_KEYS.search(name):
         return name.endswith(CONFIG_ENDINGS) or "." not in name or ".env" in name
@@ -77,10 +77,10 @@ def is_tooling(entry: os.DirEntry[str]) -> bool:
 
 
 def name_in_project(path: Any, project: str | Path) -> str | None:
-    """The path from the project's folder, or None if it is outside, or among the tooling."""
+    """The path relative to the project, or None if it is outside, hidden, installed or in a run."""
     full, root = os.path.abspath(os.fsdecode(path)), os.path.join(project, "")
     parts = full[len(root) :].split(os.sep)
-    # A hidden file in a folder, such as `ckpt/.metadata`, is a part of what the folder holds.
+    # A hidden file below the top level, such as `ckpt/.metadata`, counts as part of its folder.
     is_tooling = any(map(_is_tooling_name, parts[:-1] or parts)) or parts[-1] in _TOOLING_NAMES
     if not full.startswith(root) or full.startswith(INSTALLED) or is_tooling:
         return None

@@ -17,8 +17,8 @@ from typing import BinaryIO, Literal, NamedTuple
 from tfruns_py.common.paths import EVENTS, META, RunPaths, belongs_to_store
 from tfruns_py.common.source import INSTALLED, holds_keys
 
-#: To `update` is to open a file for writing and keep its content, which may leave it as it was.
-#: A `folder` is one that the script makes, and `logs` one that it gives to a TensorBoard writer.
+#: `update` opens a file for writing without truncating it, so the file may stay unchanged. `folder`
+#: is a folder that the script creates, and `logs` is one that it gives to a TensorBoard writer.
 How = Literal["read", "write", "update", "append", "folder", "logs"]
 WRITES = ("write", "update", "append")
 
@@ -27,7 +27,7 @@ _SYSTEM = re.compile(
     r"|var/(cache|db|lib|run)|opt/(homebrew|rocm[^/]*|nvidia|intel)"
     r"|usr(/local)?/(bin|etc|include|lib\w*|sbin|share|cuda[^/]*))/"
 )
-#: What tools and trackers keep for themselves, wherever it is.
+#: Files that belong to tools and other trackers, in any location.
 _OF_TOOLS = re.compile(
     rf"""/( (site|dist)-packages | node_modules | __pycache__ | {re.escape(META)} | mlruns | wandb
           | \.(git|hg|svn|dvc|ipynb_checkpoints|hydra|\w+_cache(?<!data_cache))
@@ -47,44 +47,44 @@ _DATA_OR_MODEL = re.compile(rf"\.({_TABLES_AND_MEDIA}|{_ARRAYS})$", re.IGNORECAS
 
 class Touch(NamedTuple):
     how: How
-    #: From the script's first working directory, unless the script gave an absolute path outside.
+    #: Relative to the script's first working directory, unless given as an absolute path outside.
     path: str
     time: float
-    #: The keys of the inner run and of the program that it came from, if any.
+    #: The keys of the inner run and of the program that opened the file, if any.
     owners: list[str]
-    #: Of a file that is read: its size, and when it was written, in nanoseconds.
+    #: For a file that is read: its size, and its modification time in nanoseconds.
     size: int = 0
     modified: int = 0
-    #: If `path` is a folder of many files: which of them, as in `*/*.jpg`.
+    #: If `path` is a folder with many files: a glob for those that were opened, as in `*/*.jpg`.
     pattern: str = ""
     #: The id of another run that has written the file since this one did.
     rival: str = ""
 
 
 def note_touch(paths: RunPaths, touch: Touch) -> None:
-    """Only the run's user can read the notes, since a path may hold a secret."""
+    """Append a note. Only the run's owner can read the notes, since a path may hold a secret."""
     descriptor = os.open(paths.touches, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     with open(descriptor, "ab", buffering=0) as notes:
         notes.write(f"\n{json.dumps(touch)}\n".encode())
 
 
 def touches_in(notes: BinaryIO) -> list[Touch]:
-    """Those from the file's position on. It is left before a note that is still being written."""
+    """Read the notes from the file's position on, and stop before an unfinished last line."""
     found = []
     for line in notes.readlines():
         if not line.endswith(b"\n"):
             notes.seek(-len(line), os.SEEK_CUR)
         elif line.strip():
-            with contextlib.suppress(ValueError, TypeError):  # torn by a kill
+            with contextlib.suppress(ValueError, TypeError):  # a line cut off by a kill
                 found.append(Touch(*json.loads(line)))
     return found
 
 
 def may_be_an_input(file: str, project: str, store: Path) -> bool:
-    """Whether an absolute path is the user's, and no part of the system, a package or a tool.
+    """Whether an absolute path is the user's file, and not the system's, a package's or a tool's.
 
-    Programs keep their settings in hidden folders of the home directory. Of all that is there,
-    only downloaded models and data count.
+    Programs keep their settings in hidden folders of the home directory. In those folders, only
+    models and data files count.
     """
     if os.path.dirname(file) == str(store) and belongs_to_store(file, store):
         return False
@@ -105,7 +105,7 @@ def may_be_an_input(file: str, project: str, store: Path) -> bool:
 
 
 def looks_like_data(name: str) -> bool:
-    """Whether a person is likelier than a training script to have saved this file."""
+    """Whether a file's name suggests a data set, rather than the output of a training script."""
     return bool(_DATA.search(name))
 
 
@@ -120,7 +120,7 @@ def _xdg_folders() -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def _is_in_an_environment(folder: str, project: str) -> bool:
-    """A Python environment may also be the project itself, or lie above it."""
+    """Whether a folder is inside a Python environment. One that holds the project is ignored."""
     if project.startswith(os.path.join(folder, "")) or folder == os.path.dirname(folder):
         return False
     marks = (os.path.join(folder, name) for name in ("pyvenv.cfg", "conda-meta"))

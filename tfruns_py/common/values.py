@@ -1,4 +1,4 @@
-"""Users' values, turned into what JSON can hold, and the dotted names that they go by."""
+"""Converts users' values to what JSON can hold, and flattens nested ones to dotted names."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tfruns_py.errors import TfrunsError
 
 MAX_NESTING = 20
 RUN_DIR_PLACEHOLDER = "{run_dir}"
-#: By the name of its class, an adapter's way to open a value that a plain look could disturb.
+#: Adapters' functions that read a value without side effects, by the name of the value's class.
 OPENERS: dict[str, Callable[[Any], Any]] = {}
 
 _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
@@ -32,7 +32,7 @@ class Untyped:
         return repr(self.text)
 
     def guess(self) -> Any:
-        """The value, where no flag says what type it has."""
+        """Guess the value from the text, for when no flag gives the type."""
         if self.text.lower() in _WORDS:
             return _WORDS[self.text.lower()]
         if _INTEGER.fullmatch(self.text):
@@ -67,7 +67,7 @@ def plain(value: Any, *, keep_untyped: bool = False) -> Any:
 
 
 def _opened(value: Any) -> Any:
-    """The data in a wrapper, or else the value itself."""
+    """The data inside a wrapper such as an enum, a dataclass or a tensor, or else `value`."""
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, (float, int)):  # a subclass, such as ruamel.yaml's
@@ -88,7 +88,7 @@ def _opened(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    """Text that is the same in every run: a function or a file is its name, with no address."""
+    """`value` as text that is the same in every run: no memory address, and a function's name."""
     if isinstance(value, (str, os.PathLike)):
         text = os.fsdecode(value)
     elif hasattr(value, "read") and hasattr(value, "name"):
@@ -99,7 +99,7 @@ def _text(value: Any) -> str:
 
 
 def number(value: Any) -> float:
-    """The one number that `value` holds. An integer stays one."""
+    """The single number in `value`, such as a tensor. An integer stays an integer."""
     if type(value) is float:
         return value
     found = plain(value)
@@ -114,7 +114,7 @@ def number(value: Any) -> float:
 
 
 def flatten(tree: Mapping[Any, Any], leaves: Container[str] = (), at: str = "") -> dict[str, Any]:
-    """Nested mappings as one with dotted names. The names in `leaves` are not opened."""
+    """Flatten nested mappings to dotted names. Mappings named in `leaves` are kept whole."""
     flat = {}
     for key, value in tree.items():
         name = f"{at}{key}"
@@ -126,12 +126,12 @@ def flatten(tree: Mapping[Any, Any], leaves: Container[str] = (), at: str = "") 
 
 
 def untaken(requested: Mapping[str, Any], taken: Container[str]) -> list[str]:
-    """The dotted names in `requested` that were taken neither alone nor with their group."""
+    """The dotted names in `requested` for which neither the name nor a parent is in `taken`."""
     return [name for name in flatten(requested, leaves=taken) if name not in taken]
 
 
 def find_name(name: str, names: Iterable[str]) -> str | None:
-    """The one of `names` that `name` spells, give or take case, hyphens and spaces."""
+    """The one entry of `names` that matches `name`, ignoring case, hyphens and spaces."""
 
     def loose(text: str) -> str:
         return re.sub(r"[- ]", "_", text.strip().lower())
