@@ -196,6 +196,6 @@ def test_patterns_reach_sweeps_and_the_command_line():
 
 @pytest.mark.parametrize("bad", ["(?P<loss>", r"loss (\S+)", r"(?P<step>\d+)", 3, b"(?P<a>.)"])
 def test_a_bad_pattern_is_refused_before_the_run_starts(bad):
-    with pytest.raises(TfrunsError, match=r"The metric .* (no regular expression|names no curve)"):
+    with pytest.raises(TfrunsError, match=r"The metric .* (an invalid pattern|names no curve)"):
         train(script(""), metrics=[bad])
     assert not Path("tfruns").exists()

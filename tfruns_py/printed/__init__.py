@@ -1,8 +1,7 @@
 """Turns the lines that a script prints into points. It knows nothing of processes or files.
 
-A `Reader` is handed the output line by line. `Guesser` is the one that needs no help: `line` finds
-the named numbers in each line, and it joins them into curves. `PatternReader` takes the user's own
-patterns instead.
+A `Reader` receives the output as it comes. `Guesser` finds curves by itself, from the named numbers
+that `line.py` finds in each line. `PatternReader` uses the user's regular expressions instead.
 """
 
 from tfruns_py.printed.guesser import Guesser

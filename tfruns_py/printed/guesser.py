@@ -1,8 +1,8 @@
-"""Finds the curves in the output of a script that nobody has described.
+"""Finds the curves in a script's output, without any pattern from the user.
 
-The numbers of one name in the lines of one shape are a *series*. It can count its steps in three
-ways. Each is given up at the first line at which it does not go forward, and the first that is left
-holds. If none is, the lines are those of several loops, folds or models, and it is no curve.
+A *series* is the numbers of one name in the lines of one shape. Its steps can be counted along
+three *axes*. An axis is dropped as soon as its step fails to increase, and the first remaining axis
+is used. If none remains, the lines come from several loops, folds or models, and give no curve.
 """
 
 import math
@@ -24,10 +24,10 @@ from tfruns_py.printed.line import (
 )
 from tfruns_py.printed.reader import LONGEST_LINE, Point, Reader, Taken
 
-#: The counter as it is printed, the counter added up over the epochs, and the epoch.
+#: The axes: the counter as printed, the counter added up over the epochs, and the epoch.
 AS_PRINTED, ADDED_UP, BY_EPOCH = 0, 1, 2
 
-#: Of metrics, and as many again of other names.
+#: The limit applies once to metrics, and once to all other names.
 _MOST_SERIES = 200
 _HEADING = re.compile(r"\D{1,40}([:*={]|\.\.\.)\s*")
 _BEST = re.compile(r"\W*best\b.*:\s*", re.IGNORECASE)
@@ -35,24 +35,24 @@ _BEST = re.compile(r"\W*best\b.*:\s*", re.IGNORECASE)
 _ABOVE_SOURCE = re.compile(r'\s*File "|\S+:\d+: \w*Warning')
 
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-#: As in `f1`, `top-5` and `1,000`.
+#: Lines whose digits change their meaning, as in `f1`, `top-5` and `1,000`, are never skipped.
 _DIGITS_MATTER = re.compile(rb"(?<![a-z])(f|r|top[- ]?)0|0,000", re.IGNORECASE)
 _OFTEN, _MOST_PATTERNS = 100, 2000
 
-#: A name in more shapes than this comes with free text, such as a file's name.
+#: A name in more line shapes than this is printed beside changing text, and gives no curve.
 _MOST_SHAPES = 6
-_SAY_NOTHING = frozenset(["the", "on", "of", "is", "at", "in", "for", "end", "set", *COUNTERS])
+_STOP_WORDS = frozenset(["the", "on", "of", "is", "at", "in", "for", "end", "set", *COUNTERS])
 
 
 class Epoch(NamedTuple):
     number: int
-    #: How often the script had gone back to an earlier epoch by then, as for another fold.
+    #: How often the epoch number had gone back before this one, as it does for a new fold.
     restarts: int
 
 
 class Reading(NamedTuple):
     value: float
-    #: The counter on its line, and the epoch on its line or else the last one before it.
+    #: The counter on the line, and the epoch on the line or else the last epoch printed before it.
     step: int | None
     epoch: Epoch | None
 
@@ -69,13 +69,13 @@ class Series:
     #: Its counter's total, if the line has one.
     total: int | None
     is_tqdm: bool
-    #: Whether it began before any curve had, as a printed setting does.
+    #: Whether it was first printed before any curve began, as a setting would be.
     is_early: bool
     is_measured: bool = False
-    #: The axes that may still hold.
+    #: The axes along which its steps have always increased.
     axes: Sequence[int] = ()
     points: int = 0
-    #: How far its counter goes in an epoch, as far as has been seen.
+    #: The highest count seen so far in one epoch.
     length: int = 0
     _last: Reading | None = None
     _offset: int = 0
@@ -89,26 +89,26 @@ class Series:
 
     @property
     def is_lone(self) -> bool:
-        """Whether it came once, on a line with no counter: a result, or else a setting."""
+        """Whether it was printed once, with no counter. Then it is a result or a setting."""
         return self.points == 1 and not self.layout.counter
 
     @property
     def is_worth_naming(self) -> bool:
-        """Whether a number of unknown name may be a metric: it has decimals, and keeps coming."""
+        """Whether a series with an unknown name may be a metric: it has decimals and repeats."""
         name = self.field.name
         return self.is_measured and self.points > 1 and may_be_metric(name) and not is_setting(name)
 
     @property
     def is_like_a_setting(self) -> bool:
-        """Whether it is as round as `aux_loss: 0.4`, and its name does not show it is a result."""
+        """Whether its value is round, as in `aux_loss: 0.4`, and its name is not a result's."""
         value = self._last.value if self._last else 0
         is_result = self.field.split or self.field.name in ("loss", "acc", "accuracy")
         return not is_result and float(f"{value:.2g}") == value
 
     def add(self, now: Reading, first_epoch: int) -> tuple[int, int, int] | None:
-        """The reading's step on each axis, or None if it only repeats the last."""
+        """Add a reading. Return its step on each axis, or None if it repeats the last one."""
         last, count, epoch = self._last, now.step or 0, now.epoch.number if now.epoch else 0
-        if last is None:  # a script that is resumed has some epochs behind it
+        if last is None:  # a resumed script starts at a later epoch
             self._offset = max(0, epoch - first_epoch) * (self.total or self.length)
         elif now.repeats(last):
             return None
@@ -119,7 +119,7 @@ class Series:
         return count, count + self._offset, epoch
 
     def _follow(self, last: Reading, now: Reading) -> tuple[bool, bool, bool]:
-        """Go on to the next reading, and say on which axes that is forward."""
+        """Update the offset for the next reading. Return for each axis whether its step grew."""
         before, count = last.step or 0, now.step or 0
         epochs = int(now.epoch is not None)
         if now.epoch and last.epoch:
@@ -139,7 +139,7 @@ class Series:
 
 
 class Guesser(Reader):
-    """`is_a_flag` says whether a name is a setting's. `memory` is that of an earlier attempt."""
+    """`is_a_flag` tells whether a name is a flag. `memory` is an earlier attempt's `memory()`."""
 
     def __init__(
         self,
@@ -154,11 +154,11 @@ class Guesser(Reader):
         self._has_begun = self._is_of_best = self._is_a_heading = False
         self._series: dict[str, Series] = {}
         self._room = {True: _MOST_SERIES, False: _MOST_SERIES}
-        #: The last state of each series whose line may yet be redrawn.
+        #: The latest reading of each series whose line may still be redrawn.
         self._held: dict[str, Reading] = {}
-        #: By a line's pattern, how often one like it has had no bearing on any curve.
-        self._idle: dict[bytes, int] = {}
-        self._has_bearing = True
+        #: How often a line was irrelevant to all curves, by the line's text with its digits zeroed.
+        self._irrelevant: dict[bytes, int] = {}
+        self._is_relevant = True
 
     def finish(self) -> Iterator[Point]:
         yield from super().finish()
@@ -170,7 +170,7 @@ class Guesser(Reader):
         return {s.number: Taken(names[s.number], s.axes[0]) for s in sound if s.number in names}
 
     def not_taken(self) -> dict[str, str]:
-        """The names that were printed and are in no curve, each with a pattern that takes it."""
+        """The printed names that gave no curve, each with a `--metric` pattern to record it."""
         taken = self.taken()
         left = [
             series
@@ -196,7 +196,7 @@ class Guesser(Reader):
         return {"first_epoch": self._first_epoch, "counters": counters} if counters else {}
 
     def _measurements(self) -> Iterator[Series]:
-        """The series, less the settings that the script has printed."""
+        """All series except the settings that the script has printed."""
         everything = self._series.values()
         settings = {s.number for s in everything if s.is_lone and is_setting(s.field.name)}
         for series in everything:
@@ -210,17 +210,18 @@ class Guesser(Reader):
                 yield series
 
     def _read_lines(self, lines: str) -> Iterator[Point]:
-        """Pass over a line that is, but for its digits, like many that have told us nothing."""
-        idle, patterns = self._idle, lines.encode(errors="replace").translate(_ZEROS).split(b"\n")
+        """For speed, skip a line that differs only in its digits from many irrelevant lines."""
+        counts = self._irrelevant
+        patterns = lines.encode(errors="replace").translate(_ZEROS).split(b"\n")
         for line, pattern in zip(lines.split("\n"), patterns, strict=True):
-            if (times := idle.get(pattern, 0)) == _OFTEN and not self._has_bearing:
+            if (times := counts.get(pattern, 0)) == _OFTEN and not self._is_relevant:
                 continue
-            self._has_bearing = len(line) > LONGEST_LINE  # which is not read at all
+            self._is_relevant = len(line) > LONGEST_LINE  # too long to be read, so unknown
             yield from self._read_states(line.split("\r"))
-            if not self._has_bearing and times < _OFTEN and not _DIGITS_MATTER.search(pattern):
-                if len(idle) > _MOST_PATTERNS:
-                    idle.clear()
-                idle[pattern] = times + 1
+            if not self._is_relevant and times < _OFTEN and not _DIGITS_MATTER.search(pattern):
+                if len(counts) > _MOST_PATTERNS:
+                    counts.clear()
+                counts[pattern] = times + 1
 
     def _read_line(self, line: str, is_redrawn: bool) -> Iterator[Point]:
         above, self._above, is_indented = self._above, line, line.startswith((" ", "\t"))
@@ -231,7 +232,7 @@ class Guesser(Reader):
         self._is_a_heading = bool(_HEADING.fullmatch(line))
         is_context = self._is_a_heading or _BEST.fullmatch(line) or _ABOVE_SOURCE.match(line)
         if is_redrawn or is_context or is_source or self._split or self._is_of_best:
-            self._has_bearing = True
+            self._is_relevant = True
         if not is_source:
             text = f"best {line.lstrip()}" if self._is_of_best else line
             for part in read_line(text, self._split):
@@ -240,13 +241,13 @@ class Guesser(Reader):
             yield from self._release([key for key in self._held if not self._series[key].is_tqdm])
 
     def _read_part(self, line: Line, is_redrawn: bool) -> Iterator[Point]:
-        self._has_bearing |= line.is_tqdm or line.layout.has_bearing
+        self._is_relevant |= line.is_tqdm or line.layout.is_relevant
         if (epoch := line.whole(line.layout.epoch)) is not None:
             last = self._epoch or Epoch(epoch, 0)
             self._epoch = Epoch(epoch, last.restarts + (epoch < last.number))
             self._first_epoch = min(self._first_epoch, epoch)
         count, total = line.whole(line.layout.step), line.total
-        if count == 0 and (line.is_tqdm or (is_redrawn and total)):  # a bar that has yet to move
+        if count == 0 and (line.is_tqdm or (is_redrawn and total)):  # a progress bar at step 0
             yield from self._release([k for k in self._held if self._series[k].total == total])
             return
         for field in line.layout.fields:
@@ -281,11 +282,11 @@ class Guesser(Reader):
                 yield Point(series.number, steps, reading.value)
 
 
-# What each series is called, and the pattern that would take one that is no curve
+# Naming the series, and suggesting a pattern for a series that gave no curve
 
 
 def plain_name(series: Series, word: str = "") -> str:
-    """The split comes first. A number of the test set with no counter is an `eval_` result."""
+    """A series' name, with its split first. A test number with no counter is named `eval_*`."""
     split, words = series.field.split, [word, *series.field.name.split("_")]
     if "best" in words:
         return "_".join(filter(None, ["best", split, *(w for w in words if w != "best")]))
@@ -295,19 +296,19 @@ def plain_name(series: Series, word: str = "") -> str:
 
 
 def name_all(sound: Iterable[Series]) -> dict[int, str]:
-    """Each one's name, by its number. One that no word tells from another has none."""
+    """Each series' name, by its number. Series that cannot be told apart get no name."""
     rivals = defaultdict(list)
     for series in sound:
         rivals[plain_name(series)].append(series)
     claims = defaultdict(list)
     for group in (group for group in rivals.values() if len(group) <= _MOST_SHAPES):
-        for series, word in _told_apart(group):
+        for series, word in _with_own_words(group):
             claims[plain_name(series, word)].append(series.number)
     return {numbers[0]: name for name, numbers in claims.items() if len(numbers) == 1}
 
 
-def _told_apart(group: Sequence[Series]) -> Iterator[tuple[Series, str]]:
-    """Each with a word that only it has. A result at the end does not rename a curve."""
+def _with_own_words(group: Sequence[Series]) -> Iterator[tuple[Series, str]]:
+    """Pair each series with a word that only it has. A final result never renames a curve."""
     curves = [series for series in group if not series.is_lone]
     words = {series.number: _words(series, is_after_curves=bool(curves)) for series in group}
     for series in group:
@@ -317,9 +318,9 @@ def _told_apart(group: Sequence[Series]) -> Iterator[tuple[Series, str]]:
 
 
 def _words(series: Series, is_after_curves: bool) -> list[str]:
-    """What its steps count, and then the other words of its line."""
+    """The words that could name a series: its counter, then the other words of its line."""
     counter = series.layout.counter or ("final" * is_after_curves if series.is_lone else "epoch")
-    free = (word for word in series.field.own_words if word not in _SAY_NOTHING)
+    free = (word for word in series.field.own_words if word not in _STOP_WORDS)
     return [counter, *(word for word in free if word != series.field.split)]
 
 

@@ -1,7 +1,7 @@
-"""Reads one line: its counters, and the numbers that have a name.
+"""Parses one line of output into its counters and its named numbers.
 
-A line is cut into numbers and the labels between them. What they mean depends on the labels alone,
-so it is worked out once for all the lines of one `print`.
+A line is split into numbers and the labels between them. The meaning of the numbers depends only on
+the labels, so it is worked out once for each `print` statement, and cached as a `Layout`.
 """
 
 import re
@@ -20,9 +20,9 @@ METRIC = re.compile(
       | cost""",
     re.VERBOSE,
 )
-#: Alone, these are messages or settings as often as metrics.
+#: On their own, these words appear in messages and settings as often as in metrics.
 DOUBTFUL = frozenset(["entropy", "precision", "kl", "error", "return", "cost", "hr", "em"])
-#: These count only beside a metric, and belong to no split.
+#: These names are recorded only on a line with a metric, and never get a split as a prefix.
 COMPANION = re.compile(r"(base_)?lr|learning_rate|(g|grad_)?norm")
 #: A name with one of these is a setting.
 SETTING = re.compile(
@@ -41,7 +41,7 @@ NO_METRIC = re.compile(
       | cuda|warning|assert|self""",
     re.VERBOSE,
 )
-#: What follows on the line is a checkpoint's, a record's, one class's or a list of settings.
+#: The rest of the line is about a checkpoint, a best value, a single class or the settings.
 ENDS_THE_METRICS = re.compile(
     r"\b(load|resum|restor|sav|improv)(e|ed|ing)\b|\bnew best\b|\b(class|label)\W*$|@\["
     r"|\b(namespace|config(uration)?|cfg|arg(ument)?s|opt(ion)?s|settings|h(yper.?)?param\w*)"
@@ -49,7 +49,7 @@ ENDS_THE_METRICS = re.compile(
 )
 #: These are left out of a name. They may still tell two lines apart.
 FILLERS = frozenset(["the", "on", "of", "is", "set", "data", "avg", "average", "current"])
-#: These change from one line of a `print` to the next, or say nothing: a log's date and level.
+#: Words to ignore: parts of a log's date, and of a tensor's `repr`.
 NOISE = re.compile(
     r"""jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun|[ap]m|days?
       | db|tensor|array|np|float|device|dtype|grad_fn""",
@@ -70,7 +70,7 @@ COUNTERS = {
     **dict.fromkeys(["batch", "minibatch"], "batch"),
     "episode": "episode",
 }
-#: After one of these, such a word names a setting or a rate, as in `max steps` or `ms/batch`.
+#: After one of these words, a counter's word is a setting or a rate: `max steps`, `ms/batch`.
 NO_COUNTER = re.compile(
     r"per|ms|sec|max|min|start|every|last|warmup|accumulation|log|decay|episode|skipped"
 )
@@ -88,9 +88,9 @@ UNIT = re.compile(
 )
 TQDM_TIMES = re.compile(r" \[\d[\d:]+[<,][^],]*(?:, *[?\d][^],]*)?(?P<postfix>.*?)\](?![,\]])")
 
-#: What a logger puts before the message: all up to its level, or else a date.
+#: A logger's prefix: everything up to the log level, or else a date.
 _LOG_PREFIX = re.compile(r"^.{0,120}?\b(INFO|DEBUG)\b|^\W*\d\d/\d\d(?=[ ,]+\d\d:)")
-#: A line with no counter and so many settings is a list of them.
+#: A line with no counter and this many settings is a list of settings, and gives no numbers.
 _SETTINGS_IN_A_LIST = 4
 _GLUED = re.compile(r"loss(?=\d+\.\d)")
 _PERCENT_BAR = re.compile(r" *\d+%\|[^|]*\|")
@@ -112,20 +112,20 @@ class Field(NamedTuple):
     place: int
     split: str
     name: str
-    #: The line's text with the numbers blanked, as its words. See `_shape`.
+    #: The words of the line without its numbers. Lines of the same `print` have the same shape.
     shape: str
-    #: The words on the line that are in no name, by which it may be told from another.
+    #: The words on the line that are not part of a name. They tell two series of one name apart.
     own_words: tuple[str, ...]
     #: The texts between the numbers of its line, up to its own, in lower case.
     labels: tuple[str, ...]
     is_metric: bool
-    #: Whether it is printed as no setting or count is: with decimals, in percent or as a ratio.
+    #: Whether it has decimals, or is a percentage or a ratio. Counts and most settings do not.
     is_measured: bool
     is_ratio: bool
 
 
 class Layout(NamedTuple):
-    """What the lines of one `print` have in common. Counters are given by their numbers' places."""
+    """What the lines of one `print` share. `epoch` and `step` are indexes into their numbers."""
 
     fields: tuple[Field, ...] = ()
     epoch: int | None = None
@@ -133,10 +133,10 @@ class Layout(NamedTuple):
     has_total: bool = False
     #: What its finest counter counts, such as `epoch` or `step`.
     counter: str = ""
-    #: Whether it counts the batches of an evaluation, whose numbers are not the result yet.
+    #: Whether it counts the batches of an evaluation, so that its numbers are not final yet.
     is_evaluating: bool = False
     #: Whether it has a metric or an epoch.
-    has_bearing: bool = False
+    is_relevant: bool = False
 
 
 class Line(NamedTuple):
@@ -158,7 +158,7 @@ class Line(NamedTuple):
 
 
 def read_line(text: str, split: str) -> list[Line]:
-    """One line, or two if a `print` went on where a bar stopped. `split` is that of its heading."""
+    """Parse a line. Text after a tqdm bar is a second `Line`. `split` is from a heading above."""
     if "INFO" in text or "DEBUG" in text or "/" in text:
         text = _LOG_PREFIX.sub("", text)
     text = _GLUED.sub("loss ", text.lower())
@@ -166,7 +166,7 @@ def read_line(text: str, split: str) -> list[Line]:
     if not (" [" in text and (times := TQDM_TIMES.search(text))):
         return [_read(text, split, is_tqdm=False)]
     rest, title = _read(text[times.end() :], split, is_tqdm=False), text[: times.start()]
-    if not (count := _TQDM_COUNT.search(title)):  # it is rounded, as in 1.2k
+    if not (count := _TQDM_COUNT.search(title)):  # the count is rounded, as in 1.2k
         return [rest]
     bar = f"{title[: count.start()]} | batch {count[1]}{count[2] or ''} | {times['postfix']}"
     return [_read(bar, "", is_tqdm=True), rest]
@@ -212,23 +212,23 @@ def _layout(gaps: tuple[str, ...], is_whole: tuple[bool, ...], split: str) -> La
             words = [*last[:-1], *words]  # as in `accuracy train 0.9, test 0.8`
         if words:
             own = split_of(words)
-            # `val loss 0.3, acc 0.9` has the val acc, but `train loss 0.3, acc 0.9` may have too.
+            # In `val loss 0.3, acc 0.9` the acc is val's. After `train loss` its split is unknown.
             if own and found and re.match(r"[a-z]+\.? ", found["name"]) and words[0] in SPLITS:
                 split = "" if own == "train" and split != "train" else own
             names[at], last = (own or split, words), words
     free_words += [word for word in _words(" ".join(labels[len(is_whole) :])) if word in SPLITS]
     counter = "" if not counters else "epoch" if count is None else counters[count]
     fields = _fields(labels, is_whole, names, free_words, counter)
-    has_bearing = epoch is not None or any(field.is_metric for field in fields)
-    return Layout(fields, epoch, count, has_total, counter, is_evaluating, has_bearing)
+    is_relevant = epoch is not None or any(field.is_metric for field in fields)
+    return Layout(fields, epoch, count, has_total, counter, is_evaluating, is_relevant)
 
 
 def _counters(labels: list[str], wholes: list[int]) -> dict[int, str]:
-    """What each counter on the line counts, by its place."""
+    """What each counter on the line counts, by its index among the line's numbers."""
     counters: dict[int, str] = {}
     unnamed = []
     for at in wholes:
-        if re.search(r"\bbest|\bhighest", labels[at]):  # then it tells of an earlier step
+        if re.search(r"\bbest|\bhighest", labels[at]):  # that counter refers to an earlier step
             break
         found = _BEFORE_COUNT.search(labels[at][-40:])
         words = _WORD.findall(found["name"]) if found else []
@@ -253,7 +253,7 @@ def _has_total(labels: list[str], at: int) -> bool:
 
 
 def _stands_alone(labels: list[str], is_whole: tuple[bool, ...], at: int) -> bool:
-    """Whether a number is more than a part of a time, a change, a pair or a row of numbers."""
+    """Whether a number is a value, and not part of a time, a change, a pair or a row."""
     after, has_next = labels[at + 1], at + 1 < len(is_whole)
     if labels[at].endswith("["):  # an array of one
         return after.lstrip(".").startswith("]")
@@ -280,7 +280,7 @@ def _fields(
     free_words = [SPLITS.get(word, word) for word in free_words if word.isalpha()]
     for at, (split, words) in names.items():
         name = "_".join(w for w in words if w not in FILLERS and w not in SPLITS)
-        if "avg" in words and (split, words[1:]) in names.values():  # beside the batch's own
+        if "avg" in words and (split, words[1:]) in names.values():  # and the batch's value
             name = f"avg_{name}"
         is_ratio = _has_total(labels, at)
         is_measured = not is_whole[at] or is_ratio or labels[at + 1].lstrip().startswith("%")
@@ -288,7 +288,7 @@ def _fields(
         # A split may stand alone as a name, as in `epoch 1, loss 1.9, val 0.28`.
         if not name and words[-1] in SPLITS and counter and is_measured:
             is_metric = any(field.is_metric for field in fields)
-        # What a line adds now and then of another split, such as `val_loss`, is no new shape.
+        # A name of another split that is printed only sometimes, as `val_loss`, keeps the shape.
         beside = [
             "_".join(other_words)
             for other, other_words in names.values()
@@ -333,7 +333,7 @@ def is_setting(name: str) -> bool:
 
 
 def split_of(words: Iterable[str]) -> str:
-    """The one split that these words name, if they do. In `evaluating test` that is the second."""
+    """The split that these words name, or "" unless there is just one. `test` beats `eval`."""
     found = {SPLITS[word] for word in words if word in SPLITS}
     found = found - {"eval"} or found
     return found.pop() if len(found) == 1 else ""

@@ -1,4 +1,4 @@
-"""Cuts output into lines for a reader of points, and reads them by the user's own patterns."""
+"""The base class that splits output into lines, and the reader for the user's own patterns."""
 
 import contextlib
 import re
@@ -10,7 +10,7 @@ from tfruns_py.errors import TfrunsError
 from tfruns_py.printed.line import TQDM_TIMES
 
 LONGEST_LINE = 2000
-#: In place of a step: the one after the curve's last.
+#: A step that means: the step after the curve's last point.
 NEXT_STEP = -1
 _RETURNS = re.compile(r"\r+$", re.MULTILINE)
 
@@ -20,13 +20,13 @@ Patterns = Iterable[str | re.Pattern[str]] | str | re.Pattern[str]
 class Point(NamedTuple):
     #: The number of its series.
     series: int
-    #: Its step on each of three axes. Only later lines can tell which of them holds.
+    #: Its step on each of the three axes. Only later lines show which axis is right.
     steps: tuple[int, int, int]
     value: float
 
 
 class Taken(NamedTuple):
-    """How a series is recorded: its curve's name, and which of each point's steps counts."""
+    """How a series is recorded: the name of its curve, and the axis that gives its steps."""
 
     name: str
     axis: int
@@ -37,7 +37,7 @@ class Reader(ABC):
         self._unfinished = ""
 
     def read(self, text: str) -> Iterator[Point]:
-        """The points in some more output, in which a line that will be redrawn ends in `\\r`."""
+        """Yield the points in the next piece of output. A line to be redrawn ends in `\\r`."""
         lines, end, rest = (self._unfinished + text).rpartition("\n")
         if end:
             yield from self._read_lines(_RETURNS.sub("", lines) if "\r" in lines else lines)
@@ -49,22 +49,22 @@ class Reader(ABC):
         yield from self._read_states(states, is_final=False)
 
     def finish(self) -> Iterator[Point]:
-        """The points that were held back in case their lines were redrawn."""
+        """Yield the points that were held back in case their lines were redrawn."""
         yield from self.read("\n")
 
     @abstractmethod
     def taken(self) -> dict[int, Taken]:
-        """The series that are curves, by all the output so far. A later line may change that."""
+        """The series that are curves so far, by number. Later lines may change this."""
 
     def _read_lines(self, lines: str) -> Iterator[Point]:
         for line in lines.split("\n"):
             yield from self._read_states(line.split("\r"))
 
     def _read_states(self, states: list[str], is_final: bool = True) -> Iterator[Point]:
-        """Those of one line. Each is drawn over, but for the last if that is final."""
+        """Read the successive states of one line. All are redrawn, except a final last one."""
         for left, state in enumerate(states, 1 - len(states)):
             if len(state) <= LONGEST_LINE:
-                # A bar that is not to stay is wiped with spaces.
+                # A temporary progress bar is erased with spaces.
                 is_redrawn = (left < 0 or not is_final) and not state.isspace()
                 yield from self._read_line(state, is_redrawn)
 
@@ -73,14 +73,14 @@ class Reader(ABC):
 
 
 def checked_patterns(metrics: Patterns) -> list[str]:
-    """`train`'s `metrics` as texts, each of which compiles and names a curve."""
+    """`train`'s `metrics` as strings. Raises unless each compiles and has a named group."""
     patterns = []
     for given in [metrics] if isinstance(metrics, str | re.Pattern) else metrics or ():
         try:
             pattern = re.compile(given)
-            pattern.search("")  # which one of bytes cannot
+            pattern.search("")  # raises for a bytes pattern
         except (re.error, TypeError, OverflowError) as error:
-            raise TfrunsError(f"The metric {given!r} is no regular expression: {error}.") from None
+            raise TfrunsError(f"The metric {given!r} is an invalid pattern: {error}.") from None
         if not pattern.groupindex.keys() - {"step"}:
             raise TfrunsError(
                 f"The metric {given!r} names no curve. Give it a group, as in"
