@@ -1,9 +1,9 @@
-"""What runs inside the training process. Standard library only, Python 3.9 and later.
+"""The code that runs inside the training process. Standard library only, Python 3.9 and later.
 
-It offers the log calls (`log` and `media`), the `Recorder` that writes to the current run, and
-what the launcher reads of a run's `processes`. `flags/` sets a script's flags, `capture/` records a
-script that never mentions us, `ownership` tells the user's code from libraries', and `adapters/`
-has a file of hooks for each library. `boot/` loads all this into the script's process.
+`log` and `media` have the log calls, `recorder` writes to the current run, and `processes` knows a
+run's ranks, workers and programs. `flags/` sets a script's flags, and `capture/` records a script
+that does not import us. `ownership` tells the user's code from libraries, `adapters/` has the hooks
+for each library, and `boot/` loads all this into the script's process.
 """
 
 from tfruns_py.tracking.event_writer import (

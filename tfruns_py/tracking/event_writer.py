@@ -1,8 +1,8 @@
-"""Scalars, images and tables as TensorBoard's events, each in the file as its call returns.
+"""Writes scalars, images and tables to TensorBoard event files, without buffering.
 
-The protocol buffers are spelled out by hand, so that no protobuf version is forced on the
-training process. Their fields may come in any order: what is constant for a tag comes first, so
-that its bytes and their checksum are worked out once.
+The protocol buffers are encoded by hand, so that no protobuf version is forced on the training
+process. Their fields may come in any order. The fields that are constant for a tag come first, so
+that their bytes and checksum are computed only once.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ from pathlib import Path
 
 from tfruns_py.common import EVENTS
 
-#: What the names of our event files end in.
+#: The suffix of our own event files.
 OWN_ENDING = ".tfruns"
 #: The ending of a file whose points replace the earlier ones from their step on.
 REPLACING = f".replacing{OWN_ENDING}"
-#: Begins the message in which a writer says that a tag goes on from the event's step.
+#: Starts the log message which says that a tag's steps continue from the event's step.
 COUNTS_ON = "Counts on: "
-#: The plugins of an image and of a table's exact content, and what each adds to a name for its tag.
+#: The plugin names for images and exact tables, and the suffix that each plugin adds to a tag.
 IMAGES, TABLES = "images", "tfruns_tables"
 TAG_ENDINGS = {IMAGES: "", TABLES: "/table.json", "text": "/table"}
 _FLOAT32_MAX = 3.4028234663852886e38
@@ -43,7 +43,7 @@ class EventWriter:
         name = f"events.out.{EVENTS}.{seconds}.{nanoseconds:09}.{os.getpid()}{ending}"
         self.path = folder / name
         self._file = open(self.path, "ab", buffering=0)  # noqa: SIM115
-        # What a full disk refuses of a record goes before the next, or all after it would be lost.
+        # Bytes that a full disk refused. They go first, since a torn record hides all later ones.
         self._unwritten = _record(_field(3, b"brain.Event:2"))
 
     def write(self, tag: str, value: float, step: int, when: float = 0) -> None:
@@ -59,16 +59,16 @@ class EventWriter:
         self._write_values(_field(1, _field(4, _field(4, content)) + _name(tag, IMAGES)), step)
 
     def write_table(self, tag: str, content: bytes, markdown: bytes, step: int) -> None:
-        """The Markdown is for TensorBoard's Text tab."""
+        """Write a table twice: exactly as `content`, and as `markdown` for the Text tab."""
         shown = _text(markdown) + _name(tag, "text")
         self._write_values(_field(1, shown) + _field(1, _text(content) + _name(tag, TABLES)), step)
 
     def count_on(self, tag: str, since: float) -> int:
-        """Where `tag` goes on from, if another process of the run has logged it in this folder.
+        """The next step for `tag`, after the points that other processes logged in this folder.
 
-        That process may have a point on its way to the same step. So the file says that it counts
-        on, or a reader would take it for a restart that replaces the point. Files that were begun
-        before `since` do not count.
+        Another process may be about to log the same step. So this file notes that it continues the
+        curve, or a reader would take it for a restart that replaces that point. Files that were
+        started before `since` are ignored.
         """
         others = self._others(since)
         step = _step_after(others, _start_of_event(tag), gap=_NUMBERS.size + 1)
@@ -89,7 +89,7 @@ class EventWriter:
         return [path for path in files if not since or begun_at(path) >= since]
 
     def _write_values(self, values: bytes, step: int) -> None:
-        """They end in a `_name`, so that a search for it finds the step."""
+        """`values` must end in a `_name`, since `count_media_on` reads the step right after it."""
         self._append(_record(_field(5, values) + b"\x10" + varint(step % 2**64)))
 
     def _append(self, record: bytes) -> None:
@@ -99,13 +99,13 @@ class EventWriter:
 
 
 def begun_at(file: Path) -> float:
-    """When the first point of one of our event files was logged. It is 0 for any other file."""
+    """The time of the first point in one of our event files, or 0 for any other file."""
     is_ours = file.name.startswith("events.") and file.name.endswith(OWN_ENDING)
     return float(".".join(file.name.split(".")[3:5])) if is_ours else 0
 
 
 def _step_after(files: list[Path], mark: bytes, gap: int) -> int:
-    """One more than the greatest of the steps that lie `gap` bytes after each file's last mark."""
+    """One more than the highest step in `files`. A step is `gap` bytes after the last `mark`."""
     steps = [-1]
     for path in files:
         with contextlib.suppress(OSError, ValueError, IndexError), path.open("rb") as file:
@@ -133,7 +133,7 @@ def masked_crc(crc: int) -> int:
 
 @lru_cache(maxsize=65536)
 def _start_of_record(tag: str, left: int) -> tuple[bytes, int, list[list[int]]]:
-    """A record up to its `left` last bytes, its CRC were they zeros, and their `_effects`."""
+    """A record without its last `left` bytes, its CRC if those were zero, and their tables."""
     start = _start_of_event(tag)
     effects = [_effects(after) for after in reversed(range(left))]
     return _header(len(start) + left) + start, _crc(start + bytes(left)), effects
@@ -141,12 +141,12 @@ def _start_of_record(tag: str, left: int) -> tuple[bytes, int, list[list[int]]]:
 
 @cache
 def _effects(after: int) -> list[int]:
-    """The bits of a CRC that each value of a byte flips, where so many bytes come after it."""
+    """For each value of a byte, the CRC bits that it flips if `after` more bytes follow it."""
     return [CRC_TABLE[c & 0xFF] ^ (c >> 8) for c in _effects(after - 1)] if after else CRC_TABLE
 
 
 def _start_of_event(tag: str) -> bytes:
-    """An event up to its first number.
+    """The bytes of a scalar event up to its first number.
 
     TensorBoard's fast loader drops float64 scalars, so the tensor is a float32 that also carries
     the exact value in `double_val`.
@@ -159,7 +159,7 @@ def _start_of_event(tag: str) -> bytes:
 
 
 def _record(fields: bytes) -> bytes:
-    """The record of an event that happens now."""
+    """The record for an event with these fields and the current time."""
     event = struct.pack("<sd", b"\x09", time.time()) + fields
     return _header(len(event)) + event + _checksum(_crc(event))
 
@@ -200,10 +200,10 @@ def _crc(data: bytes) -> int:
 
 
 def _folded(bits: int, size: int) -> bytes:
-    """A short message with the CRC of a long one. Byte by byte, an image would stall the training.
+    """Shorten a long message without changing its CRC. A loop over an image's bytes is too slow.
 
     The CRC's polynomial divides x^209 + x^144 + x^54 + x^39 + x^14 + 1, and so each of its repeated
-    squares. To add a multiple of one of those changes no CRC, and can clear the message's start.
+    squares. Adding a multiple of one of those keeps the CRC, and can zero the message's start.
     """
     while size > _SHORTEST_TO_FOLD:
         unit = 4 << (size // (209 + 65)).bit_length()

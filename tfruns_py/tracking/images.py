@@ -1,4 +1,4 @@
-"""From what a script calls an image to a file's bytes, with no library but the one that made it."""
+"""Encodes an array, tensor, PIL image or figure as PNG, using only the library that made it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tfruns_py.tracking.ownership import OwnRead
 _MOST_VALUES = 50_000_000
 #: How a PNG, JPEG, GIF, BMP or WebP file begins.
 _FILE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|BM....\0\0\0\0|RIFF....WEBP", re.DOTALL)
-#: PNG's number for the pixels that have so many channels.
+#: PNG's colour type for each number of channels.
 _COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 
@@ -37,19 +37,19 @@ def encoded(image: Any) -> bytes:
 
 
 def _file(path: Any) -> bytes:
-    """Its `OSError` would pass for a fault of the store's disk."""
+    """Read an image file. Raises no `OSError`, which would be reported as a fault of the disk."""
     try:
         with open(OwnRead(os.path.expanduser(path)), "rb") as file:
             content = file.read(_MOST_VALUES)
     except OSError as error:
         raise TfrunsError(f"Cannot read {os.fspath(path)!r:.200}: {error.strerror}.") from None
     if not _FILE.match(content):
-        raise TfrunsError(f"{os.fspath(path)!r} is no PNG, JPEG, GIF, BMP or WebP file.")
+        raise TfrunsError(f"{os.fspath(path)!r} is not a PNG, JPEG, GIF, BMP or WebP file.")
     return content
 
 
 def _pixels(image: Any) -> tuple[Sequence[int], bytes]:
-    """Its shape, and a byte for each value."""
+    """Return the image's shape, and one byte for each of its values."""
     if hasattr(image, "getbands"):  # PIL, with more than a byte for each pixel
         _check_shape(shape := (image.height, image.width))
         numbers = memoryview(image.convert("F").tobytes()).cast("f").tolist()
@@ -63,8 +63,8 @@ def _pixels(image: Any) -> tuple[Sequence[int], bytes]:
         )
     _check_shape(shape := tuple(image.shape))
     if not re.search("bool|int|float", str(image.dtype)):
-        raise TfrunsError(f"Its values are no real numbers, but {image.dtype}.")
-    if hasattr(image, "detach"):  # PyTorch, which may be there without NumPy
+        raise TfrunsError(f"Its values are {image.dtype}, not real numbers.")
+    if hasattr(image, "detach"):  # which may be installed without NumPy
         values = image.detach().cpu()
         if not str(values.dtype).endswith("uint8"):
             values = _levels(values if values.element_size() > 4 else values.float()).byte()
@@ -78,7 +78,7 @@ def _pixels(image: Any) -> tuple[Sequence[int], bytes]:
 
 
 def _levels(values: Any) -> Any:
-    """From 0 to 255, by what NumPy and PyTorch both have, and in one copy. NaN is black."""
+    """Scale a NumPy array or PyTorch tensor to 0..255, with only one copy. NaN becomes black."""
     known, ends = values, [float(values.min()), float(values.max())]
     if has_gaps := not all(map(math.isfinite, ends)):
         known = values[abs(values) < math.inf]
@@ -96,7 +96,7 @@ def _levels(values: Any) -> Any:
 def _black_and_white(
     ends: Sequence[float], shape: Sequence[int], is_whole: Callable[[], bool]
 ) -> tuple[float, float]:
-    """Whole numbers with no colour, as in a mask or a matrix of counts, are stretched too."""
+    """The values that map to black and white. Grey integers, as in a mask, are stretched."""
     least, greatest = ends
     if least >= 0 and greatest <= 1:
         return 0, 1
@@ -140,7 +140,7 @@ def _check_shape(shape: Sequence[int]) -> None:
 
 
 def _png(shape: Sequence[int], data: bytes) -> bytes:
-    """Where both ends of the shape could be the channels, the last is."""
+    """Encode pixels as PNG, and a batch as a grid. If in doubt, the channels are the last axis."""
     count, *rest = (1, *shape, 1) if len(shape) == 2 else (1, *shape)[-4:]
     size = len(data) // count
     images = [data[at : at + size] for at in range(0, len(data), size)]

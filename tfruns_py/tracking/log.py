@@ -1,8 +1,8 @@
-"""The log calls that a script makes, and the numbers that it reports to other libraries.
+"""The log calls that a script makes, and the recording of what it reports to other libraries.
 
-Outside a run the log calls do nothing. A report to a trainer or a tracker also holds text, images
-and tables, which are passed over. A number that came through several libraries is written once for
-each, and becomes one curve when the run is read.
+Outside a run the log calls do nothing. A report to a trainer or a tracker may also hold text,
+images and tables, which are ignored. A number that passes through several libraries is written once
+for each, and the copies are merged into one curve when the run is read.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def _each(
     values: dict[str, Any],
     write: Callable[[Recorder, str, Any], None],
 ) -> None:
-    """Write the values one by one, so that a bad one costs neither the others nor the run."""
+    """Write the values one by one, so that a bad value loses no others and never stops training."""
     run = current()
     if run is None:
         return
@@ -106,7 +106,7 @@ def result_name(name: str) -> str:
 def whole_step(step: Any) -> int:
     found = step if type(step) is int else number(step)
     if found % 1 or not -(2**63) <= found < 2**63:
-        raise TfrunsError(f"The step {found!r} is not a whole number of 64 bits.")
+        raise TfrunsError(f"The step {found!r} is not a 64-bit integer.")
     return int(found)
 
 
@@ -129,7 +129,7 @@ def note_points(run: Recorder, library: str, report: Mapping[Any, Any], step: An
 
 
 def note_results(run: Recorder, report: Mapping[Any, Any]) -> None:
-    """Record final numbers, less those that a trainer has given as points and only hands on."""
+    """Record final results, except numbers that a trainer logged as points and only forwards."""
     numbers, known = numbers_in(report), run.memory.get("handed on", {})
     if results := {result_name(n): v for n, v in numbers.items() if known.get(n) != v}:
         run.first_point()
@@ -137,7 +137,7 @@ def note_results(run: Recorder, report: Mapping[Any, Any]) -> None:
 
 
 def note_labels(run: Recorder, name: Any, tags: Iterable[Any], facts: Mapping[str, Any]) -> None:
-    """Record what a tracker's run is called, and what else is said of it, as an import would."""
+    """Record the name, tags and properties of another tracker's run, as an import would."""
     labels = {"name": name and str(name), "tags": list(map(str, tags))}
     if given := {label: mask(value) for label, value in labels.items() if value}:
         run.note("labels", given)

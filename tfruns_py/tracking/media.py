@@ -54,7 +54,7 @@ def _subject(kind: str, name: Any) -> str:
 
 def _checked(name: Any, step: Any) -> tuple[str, int | None]:
     if not (isinstance(name, str) and name):
-        raise TfrunsError(f"Its name comes first, and is a text, not {type(name).__name__}.")
+        raise TfrunsError(f"The name must come first, as a string, not {type(name).__name__}.")
     return mask_message(name, is_data=True), None if step is None else whole_step(step)
 
 

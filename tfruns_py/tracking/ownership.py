@@ -1,6 +1,6 @@
 """Tells the user's own files, script and calls from those of libraries and other programs.
 
-An installed trainer, such as `trl sft`, has flags as a script has. A launcher has none.
+An installed trainer, such as `trl sft`, has flags like a script. A launcher (`torchrun`) has none.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _ENTRY_POINT = re.compile(r"^\s*from (\w+)[\w.]* import \w+$", re.MULTILINE)
 
 
 def in_project(run: Recorder, path: Any, root: str | None = None) -> str | None:
-    """The path from the project's folder, or None for one that is outside it or in the run."""
+    """The path relative to the project, or None if it is outside the project or inside the run."""
     is_in_run = os.path.abspath(os.fsdecode(path)).startswith(run.whole.prefix)
     return None if is_in_run else name_in_project(path, root or run.request.project)
 
@@ -38,7 +38,7 @@ def is_own(run: Recorder, path: Any) -> bool:
 
 
 def has_flags(run: Recorder, path: str) -> bool:
-    """Whether a parser in this file is the run's."""
+    """Whether the options of a parser in this file are the run's flags."""
     return (is_own(run, path) or is_the_command(run, path)) and takes_flags(run)
 
 
@@ -52,7 +52,7 @@ def is_script(run: Recorder, path: str) -> bool:
 
 
 def takes_flags(run: Recorder) -> bool:
-    """Whether this process's flags are recorded: it is the script, or another of the project's."""
+    """Whether this process's flags are recorded: it runs the script or another project script."""
     return run.is_guest or run.request.script is None or is_script(run, "".join(sys.argv[:1]))
 
 
@@ -61,7 +61,10 @@ def is_worker() -> bool:
 
 
 def caller_is_own(run: Recorder, *libraries: str, making: object = None) -> bool:
-    """Whether the user's code called us through these modules alone, or is `making` an object."""
+    """Whether the user's code made the current call, directly or only through `libraries`.
+
+    The `__init__` methods of the object `making` may also lie in between.
+    """
     between = tuple(f"{name}." for name in (*libraries, "tfruns_py"))
     frame: FrameType | None = sys._getframe()
     while frame:
@@ -69,7 +72,7 @@ def caller_is_own(run: Recorder, *libraries: str, making: object = None) -> bool
         is_subclass = frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is making
         if is_own(run, frame.f_code.co_filename) or is_the_command(run, frame.f_code.co_filename):
             return takes_flags(run)
-        is_text = frame.f_code.co_filename == "<string>"  # it belongs to whoever ran `exec`
+        is_text = frame.f_code.co_filename == "<string>"  # code from `exec` counts as its caller
         if not (is_between or is_subclass or is_text):
             return False
         frame = frame.f_back
@@ -89,7 +92,7 @@ def loaded_code(run: Recorder) -> str:
 def text_of(file: Path, most: int | None = None) -> str:
     """Up to `most` characters of a file, or nothing if it cannot be read."""
     with contextlib.suppress(OSError):
-        if file.is_file():  # and no pipe, which can be read only once
+        if file.is_file():  # not a pipe, which can be read only once
             with file.open(encoding="utf-8", errors="replace") as text:
                 return text.read(most)
     return ""
@@ -104,12 +107,12 @@ def is_launching(words: list[str]) -> bool:
 
 
 def is_the_command(run: Recorder, path: str) -> bool:
-    """Whether this file is a part of the program that the run's command names or hands on to."""
+    """Whether this file belongs to the installed program that the run's command starts."""
     main = getattr(sys.modules["__main__"], "__file__", None)
     if run.request.script or run.request.is_block or not main:
         return False
     if "command" not in run.whole.memory:
-        run.whole.memory["command"] = None  # meanwhile, since to read a file raises audit events
+        run.whole.memory["command"] = None  # set first, since reading a file calls this again
         run.whole.memory["command"] = _package_if_the_command(run, Path(main))
     if (package := run.whole.memory["command"]) is None:
         return False
@@ -119,7 +122,7 @@ def is_the_command(run: Recorder, path: str) -> bool:
 
 
 def _package_if_the_command(run: Recorder, main: Path) -> str | None:
-    """The top package of this process's program, unless that is a launcher or a helper."""
+    """The top-level package of this process's program, or None for a launcher or a helper."""
     record, words = json.loads(run.whole.paths.record.read_bytes()), sys.argv[1:]
     named, typed = record["script"], record["command"][1:]
     if named.endswith(".sh") or is_launching(words):
@@ -139,4 +142,4 @@ def _options(words: list[str]) -> set[str]:
 
 
 class OwnRead(str):
-    """A path that we open for ourselves, and that so is none of the script's inputs."""
+    """Marks a path that we open ourselves, so that it is not recorded as an input of the script."""

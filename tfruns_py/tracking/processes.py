@@ -1,10 +1,10 @@
 """The processes of a run: a distributed job's ranks, a pool's workers, and Python programs.
 
-A run's command may start Python programs, as a shell script does. Whether they are the stages of a
-pipeline or the turns of a loop shows only later, to the launcher. So each writes to the run itself,
-logs to a folder of its own there, and keeps a copy of its notes. A job's ranks are one program.
+A run's command, such as a shell script, may start several Python programs. Only later can the
+launcher tell whether they are stages of a pipeline or turns of a loop. So each program writes to
+the run, logs to its own folder there, and keeps a copy of its journal. All ranks are one program.
 
-A pool's workers outlive a `start_run` block. So the process that opens blocks lists them in a file,
+A pool's workers outlive a `start_run` block. So the parent process lists its open blocks in a file,
 whose name only its own workers can work out.
 """
 
@@ -27,7 +27,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from tfruns_py.common import RunPaths
 
-#: Has the rank of a process whose launcher named none, or another. Its workers inherit it.
+#: Holds the rank from `torch.distributed`, which overrides the launcher's. Workers inherit it.
 RANK_VARIABLE = "TFRUNS_RANK"
 RANK_VARIABLES = (RANK_VARIABLE, "RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 _WORLD_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -37,7 +37,7 @@ _POOLS = ("multiprocessing.pool", "futures.process", "loky.process_executor", "_
 #: A program's key, which also names its folder of logs.
 PROGRAM_KEY = re.compile(r"program_[0-9a-f]{4}_\d+")
 RESULT_FILE = re.compile(r"metrics\.json|[^.].*_results\.json")
-#: How many bytes of output are copied. More is data, on its way to a file or a pipe.
+#: The most bytes of output that are copied. Anything larger is data sent to a file or a pipe.
 MOST_OUTPUT = 2**30
 
 
@@ -45,7 +45,7 @@ MOST_OUTPUT = 2**30
 
 
 def rank() -> int:
-    """It is 0 outside a distributed job."""
+    """This process's rank, or 0 outside a distributed job."""
     values = (os.environ.get(variable, "") for variable in RANK_VARIABLES)
     return next((int(value) for value in values if value.isdecimal()), 0)
 
@@ -59,13 +59,13 @@ def is_distributed() -> bool:
 
 
 def announce_blocks(threads: Mapping[Path, int]) -> None:
-    """Say which runs are open in this process, oldest first, and in which thread each is."""
+    """Tell this process's workers which runs are open, oldest first, and the thread of each."""
     with _own_file(os.getpid()).open("a") as file:
         file.write(json.dumps({str(run_dir): n for run_dir, n in threads.items()}) + "\n")
 
 
 class BlockFollower:
-    """In a worker, tells which of its parent's blocks it is working for."""
+    """Tells a worker process which of its parent's `start_run` blocks it is working for."""
 
     def __init__(self, parent: int, birth_run: Path | None) -> None:
         self._file, self._size, self._birth_run = str(_file_of(parent)), 0, str(birth_run)
@@ -74,7 +74,7 @@ class BlockFollower:
             modules.append(frame.f_globals.get("__name__", ""))
             frame = frame.f_back
         self._is_in_pool = any(name.endswith(_POOLS) for name in modules)
-        # A fork server hands on the environment that it was itself started with.
+        # A fork server's children inherit the server's environment, which may name an old run.
         self._is_looking = self._is_in_pool or "multiprocessing.forkserver" in modules
         #: The block's run directory, or None if the parent has no block open for this worker.
         self.run_dir: Path | None = None
@@ -118,17 +118,17 @@ def _file_of(pid: int) -> Path:
 
 
 def programs_folder(whole: RunPaths) -> Path:
-    """It has a folder for each program while the run lasts. The dot keeps it from uploads."""
+    """Holds a folder for each program while the run lasts. The dot keeps it from being uploaded."""
     return whole.meta / ".programs"
 
 
 def output_folder(whole: RunPaths) -> Path:
-    """It has a private file of what each program and inner run printed, not yet masked."""
+    """Holds a private file with the unmasked output of each program and inner run."""
     return whole.meta / ".output"
 
 
 def lent_list(whole: RunPaths) -> Path:
-    """While the run lasts, it names the event files there that belong to the runs inside it."""
+    """Lists the run's event files that belong to its inner runs, while the run lasts."""
     return whole.parts / "lent"
 
 
@@ -140,14 +140,14 @@ class RankExit(NamedTuple):
 
 
 def exits_of(program: RunPaths) -> list[RankExit]:
-    """For each rank, from the lowest on."""
+    """When and how each rank of a program exited, sorted by rank."""
     files = sorted(program.meta.glob("exit.*"), key=lambda file: int(file.suffix[1:]))
     codes = {file: next(iter(file.read_bytes()), None) for file in files}
     return [RankExit(f.stat().st_mtime, int(f.suffix[1:]), code) for f, code in codes.items()]
 
 
 def newest_input_of(program: RunPaths) -> float:
-    """When the newest file that it has read was written, which tells whose work it takes up."""
+    """When the newest file that a program read was written. It shows whose output it used."""
     with contextlib.suppress(OSError):
         return (program.meta / "input").stat().st_mtime
     return 0
@@ -159,18 +159,18 @@ class Program:
     def __init__(self, whole: RunPaths, key: str, script: str, is_guest: bool) -> None:
         self.key, self.script, self._whole = key, script, whole
         self.paths = whole.at(programs_folder(whole) / key)
-        #: Whether the run's script is another, which has started this one and takes the flags.
+        #: Whether the run's script started this one. A guest's flags are recorded but never set.
         self.is_guest = is_guest
         self._pid: int | None = None
         self._began, self._newest_input = time.time(), 0.0
 
     @property
     def is_begun_here(self) -> bool:
-        """As against in a process whose worker this is."""
+        """Whether this is the program's main process, and not one of its workers."""
         return self._pid == os.getpid()
 
     def logs(self) -> Path | None:
-        """None for the first program to log, which has the run's folder, in later attempts too."""
+        """The program's own log folder. None for the first program to log, which uses the run's."""
         script = f"{zlib.crc32(os.fsencode(self.script)):08x}"
         is_first_script = _is_first(self._whole.meta / "first_to_log", script)
         if is_first_script and _is_first(programs_folder(self._whole) / "first_to_log", self.key):
@@ -178,9 +178,9 @@ class Program:
         return self._whole.logs() / self.key
 
     def begin(self, setting: str) -> bool:
-        """Take the next free key like ours. True if it is that of a start which this one continues.
+        """Take the next free number for the key. Return whether this continues an earlier start.
 
-        That is one with the same `setting` which failed, or which only added points to curves.
+        It continues a start with the same `setting` that failed, or that only extended curves.
         """
         stem = self.key
         for number in itertools.count():
@@ -202,6 +202,7 @@ class Program:
         return is_continued
 
     def go_on_here(self) -> None:
+        """Make this the program's main process, and save its exit code when it ends."""
         self._pid = os.getpid()
         _save_exit_code(self.paths.meta / f"exit.{rank()}")
 
@@ -212,7 +213,7 @@ class Program:
             is_ours = name.startswith((f"{self._whole.store_root}{os.sep}", "/proc/", "/sys/"))
             if self._newest_input < written < self._began and not is_ours:
                 self._newest_input = written
-                with contextlib.suppress(OSError):  # it may have outlived the run
+                with contextlib.suppress(OSError):  # the program may have outlived the run
                     (mark := self.paths.meta / "input").touch()
                     os.utime(mark, (written, written))
 
@@ -229,7 +230,7 @@ class Program:
 
 
 def _is_first(folder: Path, name: str) -> bool:
-    """Whether this is the first name that any process has offered for the folder."""
+    """Whether `name` is the first name that any process has put in `folder`. This is atomic."""
     if not folder.exists():
         draft = folder.with_name(f".{os.urandom(4).hex()}.{folder.name}")
         draft.mkdir()
@@ -243,7 +244,7 @@ def _is_first(folder: Path, name: str) -> bool:
 
 
 def _save_exit_code(file: Path) -> None:
-    """Python tells nobody its exit code, so glibc writes it. Elsewhere we watch `sys.exit`."""
+    """Save the exit code at exit. Python hides it, so glibc writes it, or we watch `sys.exit`."""
     pid, asked, original, original_at_once = os.getpid(), [None], sys.exit, os._exit
 
     def save() -> None:
@@ -268,7 +269,7 @@ def _save_exit_code(file: Path) -> None:
                 file.write_bytes(bytes([status % 256]))
         original_at_once(status)
 
-    _exit.__module__, _exit.__qualname__ = "os", "_exit"  # by which it is pickled
+    _exit.__module__, _exit.__qualname__ = "os", "_exit"  # so that it can be pickled
     os._exit = _exit
     atexit.register(lambda: save() if os.getpid() == pid else None)
     if sys.platform != "linux":

@@ -1,4 +1,4 @@
-"""The run that this process belongs to, and how the process writes to it."""
+"""Finds the run that this process belongs to, and writes to its journal and event files."""
 
 from __future__ import annotations
 
@@ -45,21 +45,21 @@ if TYPE_CHECKING:
     from tfruns_py.workspace import Workspace
 
 _BEGAN = time.time()
-#: The kinds of note that stay with the whole run if a program becomes a run of its own.
-_OF_THE_WHOLE = ("error", "memory", "overwritten", "taken", "written")
-#: Those that only the program's own journal has, and those that only a guest's own has. A `part`
+#: The kinds of note that stay with the parent run if a program becomes a run of its own.
+_PARENT_NOTES = ("error", "memory", "overwritten", "taken", "written")
+#: The kinds that go only to a program's own journal: for every program, and for a guest. A `part`
 #: note says how a program or an inner run began and ended.
-_OF_A_PROGRAM = ("claims", "counted", "part")
-_OF_A_GUEST = ("config", "constants", "flags", "overrides", "standing", "used")
+_PROGRAM_NOTES = ("claims", "counted", "part")
+_GUEST_NOTES = ("config", "constants", "flags", "overrides", "standing", "used")
 #: The kinds of note that hold users' values, in which secrets are masked.
-_SHOWN = ("config", "constants", "flags", "hyperparameters", "overrides", "properties", "used")
+_USER_NOTES = ("config", "constants", "flags", "hyperparameters", "overrides", "properties", "used")
 T = TypeVar("T")
 
 
 class _Lazy(Generic[T]):
-    """A `cached_property` with no lock, which that has up to Python 3.11.
+    """A `cached_property` without the lock that it has up to Python 3.11.
 
-    Reading one of ours opens a file, whose audit hook reads the other, so locks would deadlock.
+    Computing one property opens a file, whose audit hook reads the other, so locks would deadlock.
     """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
@@ -79,23 +79,23 @@ class Recorder:
 
     def __init__(self, paths: RunPaths, has_secrets: bool = True) -> None:
         self.paths, self._has_secrets, self.pid = paths, has_secrets, os.getpid()
-        #: The run's directory, as the start of the paths in it.
+        #: The run directory with a trailing slash, to test whether a path is inside it.
         self.prefix = f"{paths.root}{os.sep}"
         self._project: Folder | None = None
-        #: The run of the whole script, which is another one only for an inner run.
+        #: The run of the whole script. It is `self`, except in an inner run.
         self.whole = self
-        #: The run that is current in its place, once it has been left.
+        #: Once this run has been left: the run that is current instead.
         self.left_for: Recorder | None = None
-        #: Which of the programs that the run has started this is, unless it is the run's script.
+        #: The program that this process belongs to, or None in the run's own script.
         self.program: Program | None = None
         self.claimed: set[Path] = set()
         self._output: BinaryIO | None = None
         #: The requested flags that the script has taken in this process.
         self.taken: set[str] = set()
-        #: Where hooks and handlers keep what they have seen, each under a name of its own.
+        #: State that hooks and audit handlers keep for this run, each under its own key.
         self.memory: dict[str, Any] = {}
         self._last_tasks: dict[int, list[Callable[[Recorder], None]]] = {}
-        #: What is to be done as the first point is logged.
+        #: Tasks to do when the first point is logged.
         self.waiting: list[Callable[[Recorder], None]] = []
         self._events: dict[str, EventWriter] = {}
         self._opening = threading.Lock()
@@ -121,7 +121,7 @@ class Recorder:
         return Workspace(*self.request.workspace)
 
     def follow_rename(self) -> None:
-        """Bring the paths that the run holds up to date, should the project have been renamed."""
+        """Update the run's paths if the project's folder has been renamed."""
         self._project = folder = self._project or Folder(self.request.project)
         if (project := str(folder.path)) != self.request.project:
             script = self.request.script and str(folder.moved(Path(self.request.script)))
@@ -131,7 +131,7 @@ class Recorder:
 
     @property
     def is_guest(self) -> bool:
-        """Whether the run's script has started this one, whose flags are read and never set."""
+        """Whether the run's script started this script. Its flags are recorded but never set."""
         program = self.whole.program
         return bool(program and program.is_guest)
 
@@ -141,17 +141,17 @@ class Recorder:
     def note(self, kind: str, values: Mapping[str, Any], of: str | None = None) -> None:
         """Append a line to the journal. `rundir/journal.py` reads each `kind` back.
 
-        `of` names the tentative inner run that it goes with, should that become a run.
+        `of` names a tentative inner run, which gets the note if it becomes a run of its own.
         """
         if kind in ("constants", "overrides", "flags"):
             self.whole.memory.setdefault("flags", {}).update(flatten(plain(values)))
-        flat = flatten(mask(plain(values)) if kind in _SHOWN else plain(values))
+        flat = flatten(mask(plain(values)) if kind in _USER_NOTES else plain(values))
         owners, journals = [of] if of else [], [self.paths]
         if self.program:
-            owners += [] if kind in _OF_THE_WHOLE else [self.program.key]
-            is_private = kind in _OF_A_PROGRAM or (self.is_guest and kind in _OF_A_GUEST)
+            owners += [] if kind in _PARENT_NOTES else [self.program.key]
+            is_private = kind in _PROGRAM_NOTES or (self.is_guest and kind in _GUEST_NOTES)
             journals = [self.program.paths, *([] if is_private else journals)]
-            if not self.program.paths.meta.exists():  # it has outlived the run
+            if not self.program.paths.meta.exists():  # the program has outlived the run
                 del journals[0]
         line = json.dumps({kind: flat, **({"of": dict.fromkeys(owners, True)} if owners else {})})
         if self.workspace:
@@ -162,7 +162,7 @@ class Recorder:
                 journal.write(f"\n{line}".encode())
 
     def printed(self, text: str) -> None:
-        """Keep what a program prints, for the run that it may become."""
+        """Save a program's output, in case the program becomes a run of its own."""
         if self.program and not rank():
             self._keep_output(self.program.key, text)
 
@@ -178,7 +178,7 @@ class Recorder:
         self.note("flags", flags)
 
     def as_first_run(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """In a rerun, the first run's value of each flag that has changed by itself since."""
+        """In a rerun, the first run's value of each flag that now differs, like a random seed."""
         saved = {} if self.is_guest else self.request.saved_flags or {}
         return {
             name: saved[name]
@@ -203,7 +203,7 @@ class Recorder:
         return Path(self.memory["own logs"], folder.relative_to(self.paths.logs()))
 
     def claim(self, path: Path, is_sure: bool = False) -> None:
-        """Say that these logs are this run's. Only an inner run or a program has to."""
+        """Note that these logs belong to this inner run or program. Other runs note nothing."""
         root, is_inner = self.whole.paths.root, self.program or self is not self.whole
         if is_inner and path.is_relative_to(root) and (is_sure or path not in self.claimed):
             self.claimed.add(path)
@@ -213,9 +213,9 @@ class Recorder:
         return ("", name) in self._next_steps
 
     def scalar(self, name: str, value: float, step: int | None, library: str = "") -> None:
-        """Add a point to a curve. With no step, it goes after the curve's last.
+        """Add a point to a curve. Without a step, it goes after the curve's last point.
 
-        Each of the `REPORTING_LIBRARIES` has curves of its own, in a folder of its name.
+        Each of the `REPORTING_LIBRARIES` has its own curves, in a folder named after it.
         """
         if self.waiting:
             self.first_point()
@@ -226,7 +226,7 @@ class Recorder:
         events.write(name, value, step)
 
     def media_step(self, name: str, plugin: str, step: int | None) -> tuple[EventWriter, int]:
-        """Where an image or a table goes, and its step. With none, it goes after the last."""
+        """Return the writer and the step for an image or table. By default, use the next step."""
         events, key = self._open_events(""), (plugin, name)
         if step is None:
             step = self._next_steps.get(key) or events.count_media_on(name, plugin)
@@ -234,14 +234,14 @@ class Recorder:
         return events, step
 
     def replace_from(self, name: str, value: float, step: int, library: str = "") -> None:
-        """Add a point in place of all that the curve has from this step on."""
+        """Add a point that replaces all of the curve's points from this step on."""
         with contextlib.closing(EventWriter(self.log_folder() / library, REPLACING)) as events:
             self.claim(events.path)
             events.write(name, value, step)
         self._next_steps[library, name] = step + 1
 
     def next_step(self, name: str, library: str) -> int:
-        """The step after a curve's last, whichever of the run's processes logged that."""
+        """The step after a curve's last point, whichever of the run's processes logged it."""
         known = self._next_steps.get((library, name))
         if self.program and not (known or library):
             self.note("counted", {})
@@ -251,7 +251,7 @@ class Recorder:
         return self._open_events(library).count_on(name, since)
 
     def fault(self, what: str, error: Exception) -> None:
-        """Say, once, that `what` was not recorded. Training goes on."""
+        """Warn, only once, that `what` was not recorded. Training goes on."""
         subject = "disk" if isinstance(error, OSError) else what
         if subject in self._reported:
             return
@@ -269,7 +269,7 @@ class Recorder:
             self.fault(what, error)
 
     def at_first_point(self, task: Callable[[Recorder], None]) -> None:
-        """Do `task` as the script next logs a point or a result, or else at exit."""
+        """Do `task` when the script next logs a point or a result, or else at exit."""
         self.waiting.append(task)
         self.at_exit(Recorder.first_point)
 
@@ -318,7 +318,7 @@ _entered: ContextVar[Recorder | None] = ContextVar("run", default=None)
 _run_dir = os.environ.get(RUN_DIR_VARIABLE)
 _inherited = Recorder(LiveRunPaths.of(Path(_run_dir))) if _run_dir else None
 _open = [_inherited] if _inherited else []
-#: In a worker of `multiprocessing`, by its process id: its follower, and the run that it works for.
+#: For a `multiprocessing` worker, by process id: its `BlockFollower` and the run it works for.
 _following: dict[int, tuple[BlockFollower | None, Recorder | None]] = {}
 
 
@@ -329,14 +329,14 @@ def current() -> Recorder | None:
     find_parent = getattr(sys.modules.get("multiprocessing"), "parent_process", None)
     parent = find_parent and find_parent()
     is_in_own_block = parent and run and run is not _inherited and run.pid == os.getpid()
-    return _followed(parent.pid, run) if parent and not is_in_own_block else run
+    return _run_of_worker(parent.pid, run) if parent and not is_in_own_block else run
 
 
-def _followed(parent: int, run: Recorder | None) -> Recorder | None:
+def _run_of_worker(parent: int, run: Recorder | None) -> Recorder | None:
     pid = os.getpid()
     if pid not in _following:
         run = _following.get(parent, (None, run))[1]
-        _following[pid] = None, run  # meanwhile, since what follows raises audit events
+        _following[pid] = None, run  # set first, since the next lines call `current` again
         with contextlib.suppress(OSError):
             _following[pid] = BlockFollower(parent, run.whole.paths.root if run else None), run
     follower, run = _following[pid]
@@ -354,7 +354,7 @@ def _followed(parent: int, run: Recorder | None) -> Recorder | None:
 
 @contextmanager
 def recording(paths: RunPaths) -> Iterator[Recorder]:
-    """Make `paths` the current run for a while."""
+    """Make `paths` the current run inside a `with` block."""
     recorder = Recorder(paths)
     token = _entered.set(recorder)
     _open.append(recorder)
@@ -367,7 +367,7 @@ def recording(paths: RunPaths) -> Iterator[Recorder]:
 
 
 def enter(inner: Recorder) -> None:
-    """Make an inner run the current run in this thread, and from the main thread for all."""
+    """Make an inner run current in this thread. From the main thread, do so for all threads."""
     inner.left_for = None
     _entered.set(inner)
     if threading.current_thread() is threading.main_thread():
@@ -381,14 +381,14 @@ def leave(inner: Recorder, outer: Recorder) -> None:
 
 
 def status_of(error: BaseException) -> str:
-    """The status of a run that this exception ends."""
+    """The status of a run that ends with this exception."""
     if isinstance(error, SystemExit) and error.code in (0, None):
         return "completed"
     return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
 
 
 def describe_error(error: BaseException) -> dict[str, Any]:
-    """An error as the journal holds it, with its traceback from the user's first frame on."""
+    """The journal's entry for an error. The traceback starts at the user's first frame."""
     import traceback
 
     frames = error.__traceback__
@@ -413,8 +413,8 @@ def record_uncaught() -> None:
         with run.guard("the error"):
             run.whole.note("error", describe_error(error))
     if isinstance(error, KeyboardInterrupt):
-        # Python dies of SIGINT only if the last code that it ran from text was interrupted.
-        # Our imports above have run some since, which would turn the exit code into 1.
+        # Python exits by SIGINT only if the last `exec` of a string was interrupted. Our imports
+        # above have called `exec` since, which would turn the exit code into 1.
         with contextlib.suppress(KeyboardInterrupt):
             exec("raise KeyboardInterrupt")
 

@@ -1,4 +1,4 @@
-"""From what a script calls a table to plain columns and rows, and to Markdown for the board."""
+"""Converts a DataFrame, rows, columns or a matrix to plain JSON, and to Markdown for the board."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MARKUP = re.compile(r"[\\`*\[\]|<>&#\n\r]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def content_of(table: Any) -> dict[str, Any]:
-    """Its `columns` and `rows`. The first `index` columns label the rows."""
+    """The table as `columns`, `rows` and `index`, the number of columns that label the rows."""
     _check_size(table)
     if hasattr(table, "to_frame") and not hasattr(table, "columns"):  # a Series
         table = table.to_frame()
@@ -42,13 +42,13 @@ def content_of(table: Any) -> dict[str, Any]:
 
 
 def _pandas_values(column: Any) -> list[Any]:
-    """A float's NaN stays, since it may be a loss that diverged. Other gaps are None."""
+    """A column's values, with None where missing. A float NaN stays: it may be a diverged loss."""
     is_float, pairs = column.dtype.kind == "f", zip(column.tolist(), column.isna().tolist())
     return [None if is_gap and not (is_float and type(v) is float) else v for v, is_gap in pairs]
 
 
 def _names_and_columns(table: Any) -> tuple[list[Any], list[Any]]:
-    """An iterator is refused, since to use it up would change what the script does."""
+    """Split a table into names and columns. An iterator is refused, since we would use it up."""
     if fields := getattr(getattr(table, "dtype", None), "names", None):  # a structured array
         return list(fields), [table[name] for name in fields]
     if isinstance(table, Mapping) and all(map(_is_listed, table.values())):
@@ -75,7 +75,7 @@ def _names_and_columns(table: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _values(column: Any) -> list[Any]:
-    """NumPy would give a time as a count of nanoseconds."""
+    """A column as a plain list. Times become text, since NumPy would give nanoseconds."""
     is_time = getattr(getattr(column, "dtype", None), "kind", "") in ("M", "m")
     return list(plain(column.astype(str) if is_time else column))
 
@@ -85,7 +85,7 @@ def _is_listed(value: Any) -> bool:
 
 
 def _check_size(table: Any) -> None:
-    """It counts no further than the limit, and opens no array."""
+    """Raise if the table has too many cells. Counting stops at the limit, and reads no array."""
 
     def count(value: Any, depth: int) -> int:
         if isinstance(value, range):
@@ -103,7 +103,7 @@ def _check_size(table: Any) -> None:
 
 
 def _masked_column(name: Any, values: list[Any]) -> list[Any]:
-    """A column that is called just `token` holds pieces of text."""
+    """Mask a column's secrets. A column named just `token` holds text tokens, not secrets."""
     if str(name).lower() != "token" and is_secret(str(name)):
         return [MASK if v is not None and is_secret(str(name), v) else v for v in values]
     return list(map(_masked, values))

@@ -1,6 +1,6 @@
-"""absl's flags. Its registry also holds every library's, so the script's are told by module.
+"""absl's flags. Its registry also holds libraries' flags, so the script's are picked by module.
 
-A config of ml_collections is one flag to absl. To us it is its file, and a flag for each field.
+An ml_collections config is one flag to absl. We record its file, and each field as a flag.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from tfruns_py.tracking.recorder import Recorder
 
 @hook("flags", "absl.flags:FlagValues.validate_all_flags")
 def _set(run: Recorder, call: Arguments) -> None:
-    """Set the requested flags, after the command line is read and before any is found missing."""
+    """Set the requested flags after the command line is parsed, but before they are validated."""
     flags, _ = _own_flags(run, call["self"])
     spellings = {n: flag for flag in flags for n in (flag.short_name, flag.name) if n}
     for spelling, given in take(run, spellings, lambda spelling: spellings[spelling].name).items():
@@ -66,7 +66,7 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
 
 
 def _with_file(words: list[str], option: str, file: str) -> list[str]:
-    """In place of the one that was typed, since the options for its fields must come after it."""
+    """Set the config option where it was typed, since the options for its fields must follow."""
     at = next((i for i, word in enumerate(words) if word.partition("=")[0] == option), None)
     end = 1 if at is None else at + 1 + (words[at] == option)
     return [*words[: at or 1], f"{option}={file}", *words[end:]]
@@ -82,10 +82,10 @@ def _set_config(run: Recorder, flag: Any) -> None:
     before = fields()
     saved = {} if name in run.taken else run.as_first_run(before)
     for field, given in {**saved, **take(run, before)}.items():
-        if plain(given) != before[field]:  # which leaves a field that follows another as it is
+        if plain(given) != before[field]:  # so a field that refers to another stays linked
             path = field.removeprefix(f"{name}.")
             try:
-                paths.SetValue(path, config, _like(field, paths.GetValue(path, config), given))
+                paths.SetValue(path, config, _converted(field, paths.GetValue(path, config), given))
             except TypeError as error:
                 raise FlagError(f"Flag {field!r} cannot be {given!r}: {error}") from None
     if config is not None and isinstance(flag.config_filename, str):
@@ -94,7 +94,7 @@ def _set_config(run: Recorder, flag: Any) -> None:
     watch(run, fields, fields(), config)
 
 
-def _like(name: str, now: Any, given: Any) -> Any:
+def _converted(name: str, now: Any, given: Any) -> Any:
     if isinstance(now, Enum):
         members = type(now).__members__
         return members[convert(name, Flag("", choices=tuple(members)), as_choice(given, members))]
@@ -109,7 +109,7 @@ def _as_typed(flag: Any, given: Any) -> Any:
 
 
 def _own_flags(run: Recorder, registry: Any) -> tuple[list[Any], list[Any]]:
-    """The script's plain flags, and its configs."""
+    """The script's plain flags, and its ml_collections config flags."""
 
     def file_of(module: str) -> str:
         """absl names the main module by its path."""

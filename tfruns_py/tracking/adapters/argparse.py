@@ -1,4 +1,4 @@
-"""argparse. Requested values are put in after the command line is read, and so win over it."""
+"""argparse. Requested values are set after the command line is parsed, so they override it."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
     if not is_the_scripts(run, parser):
         return
     if parser not in _made_by_the_script and is_launching(list(call["args"] or ())):
-        return  # it is a launcher's, which the script calls to start another
+        return  # it is a launcher's parser, which the script uses to start another script
     actions = _actions(parser)
     parsed = run.memory.setdefault("parsed", set())
     if call["args"] != []:
@@ -115,7 +115,7 @@ def set_options(run: Recorder, parser: Any, namespace: Any, given: dict[str, Any
     spellings = _spellings(parser)
     for spelling, value in given.items():
         _set(parser, namespace, spellings[spelling], spelling, value)
-    vars(namespace).update(run.as_first_run(vars(namespace)))  # in a rerun, a seed from the clock
+    vars(namespace).update(run.as_first_run(vars(namespace)))  # such as a rerun's random seed
 
 
 def _actions(parser: Any) -> list[Any]:
@@ -123,7 +123,7 @@ def _actions(parser: Any) -> list[Any]:
 
 
 def _spellings(parser: Any) -> dict[str, Any]:
-    """Each action by its flag's name, and by any other name that its options have."""
+    """Each argparse action, by its `dest` and by each of its option names."""
     actions = _actions(parser)
     by_option = {o: action for action in actions for o in without_dashes(action.option_strings)}
     by_name = {action.dest: action for action in reversed(actions)}
@@ -138,7 +138,7 @@ def with_subcommand(action: Any, args: Any, name: str) -> list[str]:
 
 def _set(parser: Any, namespace: Any, action: Any, spelling: str, given: Any) -> None:
     name, kind = action.dest, _kinds().get(type(action))
-    # argparse stores these as they are, whatever the option's type. It does convert text.
+    # argparse stores these without applying the option's type. It converts only text.
     ready = [o for o in (action.default, action.const) if not isinstance(o, (str, type(None)))]
     ready = [getattr(namespace, name, _SUPPRESS), *(ready[:1] if kind else ready)]
     if action.nargs not in (None, "?", 0) and isinstance(action.default, str) and not action.type:
@@ -160,7 +160,7 @@ def _set(parser: Any, namespace: Any, action: Any, spelling: str, given: Any) ->
         item = _value if kind == "append" else _item
         setattr(namespace, name, [item(action, each) for each in as_list(name, given)])
     elif _is_custom(action) and isinstance(given, list) and action.nargs in (None, "?"):
-        setattr(namespace, name, plain(given))  # no word is a list, so the action has made it
+        setattr(namespace, name, plain(given))  # a list must be the custom action's own result
     else:
         action(parser, namespace, _value(action, given), *action.option_strings[:1])
 
@@ -215,9 +215,9 @@ def _item(action: Any, given: Any) -> Any:
     objects += type(default) if isinstance(default, Enum) else ()
     objects += [] if isinstance(given, Untyped) or isinstance(action.const, str) else [action.const]
     if fits := [o for o in objects if o is not None and is_recorded_as(o, given)]:
-        return fits[0]  # given as it was recorded, which the converter may not understand
+        return fits[0]  # a recorded value, which the converter may not accept
     if kind is str and isinstance(given, list):
-        value: Any = as_word(given)  # the script has split it, as with `--gpus 0,1`
+        value: Any = as_word(given)  # the script splits it itself, as with `--gpus 0,1`
     elif kind in _PLAIN_TYPES:
         value = convert(name, Flag(default, type=kind), given)
     elif kind is None:

@@ -34,7 +34,7 @@ def _lightgbm_rounds(run: Recorder, call: Arguments) -> None:
             scores = {f"{data}/{metric}": value for data, metric, value, *_ in found}
             note_points(run, "lightgbm", scores, None)
 
-    # First, which leaves the others' order as it was, and precedes an early stop.
+    # Ours goes first, so that the others keep their order and early stopping cannot skip it.
     call["callbacks"] = [after_round, *(call["callbacks"] or ())]
 
 

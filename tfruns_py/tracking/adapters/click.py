@@ -1,4 +1,4 @@
-"""click, and Typer, which has its own copy of it. Requested values go in as if they were typed."""
+"""click, and Typer, which has its own copy of click. Requested values are passed in as if typed."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
             call["opts"] = {**call["opts"], name: not typed if spelling in negations else typed}
             yield
             return
-        call["opts"] = {**call["opts"], name: as_word(given)}  # so that it asks for none
+        call["opts"] = {**call["opts"], name: as_word(given)}  # so that click does not prompt
         parameter.process_value = lambda *_, made=value: made
         try:
             yield
@@ -91,7 +91,7 @@ def _is_the_scripts(run: Recorder, context: Any) -> bool:
 
 
 def _has_converter(parameter: Any) -> bool:
-    """Whether code that is not click's makes the value."""
+    """Whether the value goes through the user's own callback or type."""
     kind = getattr(parameter, "type", parameter)  # a newer Typer has no types
     is_builtin = type(kind).__module__.startswith(("click.", "typer."))
     return bool(parameter.callback) or hasattr(kind, "func") or not is_builtin

@@ -1,4 +1,4 @@
-"""The readers of YAML, JSON and TOML, where the script's own code gives them a config file."""
+"""The YAML, JSON and TOML parsers, when the script's own code loads a config file with them."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Fire. The flags are the parameters of each function that it calls, and of each class it makes.
 
-No public name stands between Fire's reading of the arguments and its call.
+Private functions are hooked, since no public one runs between Fire's parsing and its call.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
     by_position = len(call["remaining_args"]) * call["metadata"]["ACCEPTS_POSITIONAL_ARGS"]
     untyped = [name for name in spec.args if name not in call["kwargs"]][by_position:]
     for name in given.keys() & untyped & {*spec.args[: call["num_required_args"]]}:
-        call["kwargs"][name] = "None"  # so that Fire does not miss it
+        call["kwargs"][name] = "None"  # so that Fire does not report it as missing
 
     positional, keywords, remaining, _ = yield
     typed = {**spec.kwonlydefaults, **dict(zip(spec.args, positional)), **keywords}
@@ -52,7 +52,7 @@ def _parse(run: Recorder, call: Arguments) -> Steps:
 
 
 def _value(given: Any, now: Any) -> Any:
-    """What Fire makes of the same text, except that it would take `false` for a word."""
+    """Convert a value as Fire would, except that `false` becomes a bool and not a string."""
     if isinstance(given, Keys):
         return given.set_in(now)
     if isinstance(plain(given), bool) and not isinstance(now, str):
@@ -60,5 +60,5 @@ def _value(given: Any, now: Any) -> Any:
     if isinstance(given, Untyped) and not is_none(given, now):
         return sys.modules["fire"].parser.DefaultParseValue(given.text)
     if plain(given) == plain(now) and type(now) not in (bool, int, float):
-        return now  # given as it was recorded
+        return now  # the request is the recorded form of the current value
     return tuple(plain(given)) if (type(now), type(given)) == (tuple, list) else plain(given)

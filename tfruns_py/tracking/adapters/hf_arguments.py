@@ -1,4 +1,4 @@
-"""Hugging Face's `HfArgumentParser`. It reads a command line with argparse, whose hooks set it."""
+"""Hugging Face's `HfArgumentParser`. The argparse hooks set the flags on its command line."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _from_mapping(run: Recorder, call: Arguments) -> Steps:
 
 
 def _watch(run: Recorder, outputs: Iterable[Any], parsed: dict[str, Any]) -> None:
-    """A library's own class completes its values as it is made, which overwrites no request."""
+    """Watch the dataclasses. What a library's `__post_init__` sets does not count as a change."""
     for settings in outputs:
         flags = {n: parsed[n] for n in getattr(settings, "__dataclass_fields__", ()) if n in parsed}
         completing = getattr(type(settings), "__post_init__", None)

@@ -42,7 +42,7 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
     app, overrides = call["self"], list(call["overrides"])
 
     def compose(*more: str) -> Any:
-        with contextlib.suppress(sys.modules["hydra.errors"].HydraException):  # it says so itself
+        with contextlib.suppress(sys.modules["hydra.errors"].HydraException):  # Hydra reports it
             mode = sys.modules["hydra.types"].RunMode.MULTIRUN  # which allows sweeps
             return app.compose_config(call["config_name"], [*overrides, *more], mode)
         return None
@@ -55,20 +55,20 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
     signed = [name for name in flatten(requested(run)) if name.startswith(("+", "hydra."))]
     for name, given in take(run, [*groups, *signed], groups=()).items():
         is_choice = name in groups and not isinstance(given, (list, type(None)))
-        add(name, as_word(given) if is_choice else _spelled(plain(given)))
+        add(name, as_word(given) if is_choice else _as_override(plain(given)))
         if name in groups and compose() is None:  # perhaps it is not in the defaults list
             word = overrides.pop()
             overrides.append(word if compose(f"+{word}") is None else f"+{word}")
     if (config := compose()) is not None:
         values = {n: v for n, v in values_of(config).items() if not n.startswith("hydra.")}
         for name, given in take(run, values.keys() - {*groups}, groups=()).items():
-            add(name, _spelled(plain(convert_like(name, values[name], given))), "++")
+            add(name, _as_override(plain(convert_like(name, values[name], given))), "++")
         for name, given in take_additions(run, values).items():
-            add(name, _spelled(plain(given)), "++")
+            add(name, _as_override(plain(given)), "++")
         refuse_the_rest(run, has_config=True)
     else:  # its defaults list may need a resolver, so only Hydra can check the names
         for name, given in take(run, flatten(requested(run)).keys() - run.taken).items():
-            add(name, _spelled(plain(given)))
+            add(name, _as_override(plain(given)))
     call["overrides"] = overrides
 
 
@@ -95,7 +95,7 @@ def _job(run: Recorder, call: Arguments) -> None:
             result = task(config)
         except BaseException as error:
             with run.guard("the error"):
-                if isinstance(error, Exception):  # Hydra prints it and exits, so none is uncaught
+                if isinstance(error, Exception):  # Hydra catches it, so we would not see it
                     run.whole.note("error", describe_error(error))
                 if inner:
                     inner.end(status_of(error), error)
@@ -125,12 +125,12 @@ def _results(result: Any) -> dict[str, float]:
     return numbers_in(result if isinstance(result, Mapping) else {"result": result})
 
 
-def _spelled(value: Any) -> str:
-    """A value in the grammar of Hydra's overrides."""
+def _as_override(value: Any) -> str:
+    """A value in the syntax of Hydra's overrides."""
     if isinstance(value, list):
-        return f"[{','.join(map(_spelled, value))}]"
+        return f"[{','.join(map(_as_override, value))}]"
     if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{_spelled(item)}' for key, item in value.items())}}}"
+        return f"{{{','.join(f'{key}:{_as_override(item)}' for key, item in value.items())}}}"
     if isinstance(value, str):  # a backslash escapes only where a quote follows
         escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value)
         return f"'{escaped}'"

@@ -1,8 +1,7 @@
-"""jsonargparse, and so LightningCLI. Requested values are added to its command line.
+"""jsonargparse, which LightningCLI uses too. Requested values are added to its command line.
 
-Which options there are depends on the config files and classes that are chosen, so the command
-line is tried out first. A flag's name is its shortest option: `model.lr`, with no subcommand
-before it and no `init_args` in it.
+The options depend on the chosen config files and classes, so the command line is first parsed as a
+trial. A flag's name is its shortest option, as in `model.lr`, with no subcommand or `init_args`.
 """
 
 from __future__ import annotations
@@ -31,7 +30,7 @@ _PARSER = "jsonargparse:ArgumentParser"
 
 
 class _Option(NamedTuple):
-    #: The subcommands that lead to it, its parser, and what that has parsed.
+    #: The subcommands that lead to the option, its parser, and that parser's result.
     commands: list[str]
     parser: Any
     config: Any
@@ -42,7 +41,7 @@ class _Option(NamedTuple):
 @hook("flags", f"{_PARSER}.parse_args")
 def _from_command_line(run: Recorder, call: Arguments) -> Steps:
     parser, named = call["self"], {**call, **call["kwargs"]}
-    skip = "_skip_check" if "_skip_check" in call else "_skip_validation"  # by its version
+    skip = "_skip_check" if "_skip_check" in call else "_skip_validation"  # it differs by version
     if named.get(skip) or not caller_is_own(run, *_CALLERS):
         return
     if requested(run):
@@ -94,7 +93,7 @@ def _record(run: Recorder, parser: Any, config: Any) -> None:
 
 @hook("flags", "jsonargparse:_cli._run_component")
 def _run(run: Recorder, call: Arguments) -> None:
-    """Watch the parameters of what `auto_cli` is about to call. No public name has that."""
+    """Watch the parameters of the function that `auto_cli` calls. No public name exposes it."""
     function, values = call["component"], dict(vars(call["cfg"]))
     if inspect.isclass(function) and (method := values.get("subcommand")):
         function, values = getattr(function, method), vars(call["cfg"].get(method, call["cfg"]))
@@ -104,7 +103,7 @@ def _run(run: Recorder, call: Arguments) -> None:
 
 
 def _options(parser: Any, config: Any, commands: tuple[str, ...] = ()) -> dict[str, _Option]:
-    """Each value by its flag's name, less those that are linked to others and cannot be set."""
+    """Each option by its flag's name, except linked options, which cannot be set."""
     choice = next((a for a in parser._actions if a.nargs == SUBCOMMANDS), None)
     links = getattr(getattr(parser, "_links_group", None), "_group_actions", ())
     hidden = tuple(f"{n}." for n in (*(a.dest for a in links), *(choice.choices if choice else ())))
@@ -128,7 +127,7 @@ def _flags(parser: Any, config: Any) -> dict[str, Any]:
 
 
 def _shown(name: str, value: Any) -> Any:
-    """A value as the parser would take it back."""
+    """A value in a form that the parser accepts as input."""
     if isinstance(value, list):
         items = [_shown(name, item) for item in value]
         return items[0] if name == "config" and len(items) == 1 else items
@@ -164,7 +163,7 @@ def _with_requests(
 
 
 def _mapping_of(at: _Option, name: str) -> tuple[str, dict[str, Any]] | None:
-    """The option that leads to `at` and is a mapping with the key `name`, and its value."""
+    """The name and value of the dict option above `at` in which `name` would be a key."""
     for key in accumulate(at.key.split("."), "{}.{}".format):
         whole = _short(key)
         if isinstance(mapping := at.config.get(key), dict) and _short(name).startswith(f"{whole}."):
@@ -173,7 +172,7 @@ def _mapping_of(at: _Option, name: str) -> tuple[str, dict[str, Any]] | None:
 
 
 def _is_change(name: str, given: Any, options: dict[str, _Option]) -> bool:
-    """By their text, since a seed of 1 is not `seed_everything=True`."""
+    """Whether `given` differs from the option's value. By `repr`, so that 1 is not True."""
     return name not in options or repr(plain(given)) != repr(_shown(name, options[name].value))
 
 
@@ -182,13 +181,13 @@ def _action(parser: Any, name: str) -> Any:
 
 
 def _nearest(name: str, options: dict[str, _Option]) -> list[_Option]:
-    """The options that are `name`, a part of it, or what it is a part of."""
+    """The option `name`, and the options below or above it in the dotted hierarchy."""
     name = f"{_short(name)}."
     return [o for n, o in options.items() if name.startswith(f"{n}.") or f"{n}.".startswith(name)]
 
 
 def _reshapes(name: str, options: dict[str, _Option], asked: Any) -> bool:
-    """Whether setting this may change the others, as a config file or a class does."""
+    """Whether setting this option may change other options, as a config file or a class does."""
     is_whole = name == "config" or name.endswith(".class_path")
     is_whole = is_whole or any(other.startswith(f"{name}.") for other in asked)
     is_known = _short(name) in options
@@ -196,10 +195,10 @@ def _reshapes(name: str, options: dict[str, _Option], asked: Any) -> bool:
 
 
 def _added(words: list[str], at: _Option, name: str, given: Any) -> list[str]:
-    """`words`, with an option at the end of those that its parser reads."""
+    """`words` with the option added, after the last word that the option's parser reads."""
     start = 0
     for command in at.commands:
-        words = words if command in words[start:] else [*words, command]  # a file chose it
+        words = words if command in words[start:] else [*words, command]  # set by a file
         start = words.index(command, start) + 1
     later = {c for a in at.parser._actions if a.nargs == SUBCOMMANDS for c in a.choices}
     end = next((i for i in range(start, len(words)) if words[i] in later), len(words))
@@ -225,7 +224,7 @@ def _words(at: _Option, name: str, given: Any) -> Iterator[str]:
     if action and not action.option_strings:  # a positional, which now has an option as well
         at.parser._option_string_actions.setdefault(option, action)
     if action and action.nargs == 0:
-        return  # a switch may have no word that turns it off, so `_record` sets it
+        return  # a switch may have no option that turns it off, so `_record` sets it
     if action and action.nargs not in (None, "?"):
         yield from (option, *map(as_word, as_list(name, given)))
     elif name == "config":

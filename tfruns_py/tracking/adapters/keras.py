@@ -39,11 +39,11 @@ def _fit(run: Recorder, call: Arguments) -> Steps:
     run.note("properties", {**_settings(model, call), **planned})
 
     def on_epoch_begin(epoch: int, logs: object = None) -> None:
-        """Only now is the first epoch known, since `BackupAndRestore` overrides `initial_epoch`."""
+        """Work out the step offset. `BackupAndRestore` may change the first epoch until now."""
         nonlocal offset
         if offset is not None:
             return
-        if not (progress.is_unfinished and epoch):  # or else it is that same fit, taken up again
+        if not (progress.is_unfinished and epoch):  # otherwise a failed fit is resuming
             progress.offset = max(0, progress.next_step - epoch)
         offset, progress.is_unfinished = progress.offset, True
         replaced.update(progress.curves if offset + epoch < progress.next_step else ())
@@ -89,7 +89,7 @@ class _Progress:
 
     def __init__(self) -> None:
         self.next_step = 0
-        #: The step of the last fit's epoch 0, and whether that fit has yet to return.
+        #: The step of the last fit's epoch 0, and whether that fit has not returned.
         self.offset = 0
         self.is_unfinished = False
         self.fits_under_way = 0

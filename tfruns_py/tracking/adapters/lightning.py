@@ -1,4 +1,4 @@
-"""Lightning's hyperparameters, and what it hands to its loggers, even if it has none."""
+"""Lightning's hyperparameters, and the metrics for its loggers, even if it has no logger."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _logged(run: Recorder, call: Arguments) -> None:
 
 
 def _metrics(run: Recorder, call: Arguments) -> None:
-    """Name and number the points as the loggers get them, so that each logger gives the same."""
+    """Record points with the names and steps that Lightning's loggers get, so that they agree."""
     trainer, step, metrics = call["self"].trainer, call["step"], call["metrics"]
     if metrics and trainer.is_global_zero:
         numbers = numbers_in(metrics)
@@ -45,7 +45,7 @@ def _metrics(run: Recorder, call: Arguments) -> None:
         note_points(run, "lightning", numbers, step)
 
 
-# No public name sees the metrics of a trainer that has no logger, short of adding to its callbacks.
+# Without a logger, only this private method sees the metrics, unless we add a callback.
 for _package in _PACKAGES:
     hook("metrics", f"{_package}.{_CONNECTOR}.log_metrics", after=_package)(_metrics)
 

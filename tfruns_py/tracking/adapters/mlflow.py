@@ -16,7 +16,7 @@ from tfruns_py.tracking.recorder import Recorder
 _CLIENT = "mlflow:MlflowClient"
 _NAME = "mlflow.runName"
 _STATUSES = {"FAILED": "failed", "KILLED": "interrupted"}
-#: The fluent call under way. It gives the client 0 for no step, and text for every parameter.
+#: The current fluent call's arguments. The client gets 0 for no step, and parameters as text.
 _fluent: ContextVar[Mapping[str, Any]] = ContextVar("mlflow")
 
 

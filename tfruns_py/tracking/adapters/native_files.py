@@ -1,8 +1,8 @@
-"""Files that native code reads and writes, which Python's audit events do not see.
+"""Files that native code reads and writes, which Python's audit events do not report.
 
-Only a hook can say whose a file is. A search of the project for changed files would also find
-what an editor or another job saved, and would come too late for a workspace to make room. The
-launcher sees the files that any library holds open, but misses those that are read in a moment.
+Only a hook can tell which run wrote a file. A scan of the project would also find files saved by an
+editor or another job, and would come too late for a workspace to copy a shared file first. The
+launcher sees the files that a process holds open, but misses those that are open only briefly.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tfruns_py.tracking.capture.files import note_all_read, note_changed, note_r
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.recorder import Recorder
 
-#: Each call that writes a whole file or folder, and its parameter that names that.
+#: Each function that writes a whole file or folder, and its parameter for the path.
 _WRITERS = {
     "cv2:imwrite": "filename",
     "lightgbm:Booster.save_model": "filename",
@@ -79,7 +79,7 @@ _READERS = {
 
 _WORD = re.compile(r"\"([^\"]+)\"|'([^']+)'|([^\s\"'<>|;&=()]+)")
 _PYTHON = re.compile(r"python[\d.]*(\.exe)?|torchrun|tfruns")
-#: The size and time of the file that each word may name, or None where there is no file.
+#: The size and modification time of each path in a command, or None if there is no such file.
 _Versions = dict[str, Any]
 
 
@@ -105,12 +105,12 @@ def _hdf5(run: Recorder, call: Arguments) -> None:
 
 @hook("files", "datasets.builder:DatasetBuilder.download_and_prepare")
 def _data_set(run: Recorder, call: Arguments) -> None:
-    """Once Hugging Face has a cache of these files, it no longer opens them."""
+    """Note a data set's files as inputs. Hugging Face does not open them once they are cached."""
     for files in (call["self"].config.data_files or {}).values():
         note_all_read(run, list(files))
 
 
-# Of the files that its command names, another program wrote those that have changed when it ends
+# Other programs: a file counts as written if the command names it and it changes meanwhile
 
 
 @hook("files", "os:system")
@@ -140,7 +140,7 @@ def _end(run: Recorder, call: Arguments) -> Steps:
 
 
 def _named_by(command: Any, folder: Any) -> _Versions:
-    """Nothing for a command that starts Python, which has our hooks."""
+    """The versions of the files that a command names. Empty for Python, which has our hooks."""
     given = command if isinstance(command, (list, tuple)) else [command]
     texts = [os.fsdecode(text) for text in given if isinstance(text, (str, bytes, os.PathLike))]
     words = {*texts, *("".join(found) for text in texts for found in _WORD.findall(text))}

@@ -1,7 +1,7 @@
-"""OmegaConf, where the script's own code loads, builds or merges a config with it.
+"""OmegaConf, when the script's own code loads, builds or merges a config with it.
 
-To read a value is to call its resolvers, and one of the script's own may draw a random number or
-do anything else. So while we read, OmegaConf finds none but its own and Hydra's.
+Reading a value calls its resolvers, and the script's own resolvers may have side effects, such as
+drawing a random number. So while we read, only OmegaConf's and Hydra's resolvers are enabled.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tfruns_py.tracking.flags.configs import adopt_config
 from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder
 
-_is_us: ContextVar[bool] = ContextVar("is_us", default=False)
+_is_reading: ContextVar[bool] = ContextVar("is_us", default=False)
 
 
 @hook("flags", "omegaconf:OmegaConf.load", "omegaconf:OmegaConf.structured")
@@ -46,9 +46,9 @@ def _from_words(run: Recorder, call: Arguments) -> Steps:
         run.whole.memory["dotlist"] = config
 
 
-@hook("flags", "omegaconf:Container._evaluate_custom_resolver", when=lambda _: _is_us.get())
+@hook("flags", "omegaconf:Container._evaluate_custom_resolver", when=lambda _: _is_reading.get())
 def _resolve(run: Recorder, call: Arguments) -> None:
-    """Every call of a resolver passes here, however it was reached. No public name has that."""
+    """Disable the script's resolvers. Only this private method sees every call of a resolver."""
     name, call["inter_type"] = call["inter_type"], "none that is registered"
     wrapper = sys.modules["omegaconf"].OmegaConf._get_resolver(name)
     resolver = wrapper and inspect.getclosurevars(wrapper).nonlocals.get("resolver")
@@ -59,15 +59,15 @@ def _resolve(run: Recorder, call: Arguments) -> None:
 
 @contextlib.contextmanager
 def without_own_resolvers() -> Iterator[None]:
-    token = _is_us.set(True)
+    token = _is_reading.set(True)
     try:
         yield
     finally:
-        _is_us.reset(token)
+        _is_reading.reset(token)
 
 
 def adopt(run: Recorder, config: Any, is_open: bool = False) -> None:
-    """`is_open` says that the command line can add keys to it."""
+    """Set and record a config's values. `is_open` says that the command line can add keys."""
     library = sys.modules["omegaconf"]
 
     def change(name: str, value: Any) -> None:
@@ -84,7 +84,7 @@ def values_of(config: Any) -> dict[str, Any]:
 
 
 def _opened(config: Any) -> Any:
-    """What a config holds. A value that cannot be resolved with no effect stays as its text."""
+    """A config's content. A value that needs one of the script's resolvers stays as its text."""
     library: Any = sys.modules.get("omegaconf")
     if not (library and library.OmegaConf.is_config(config)):
         return config  # another library's class of the same name

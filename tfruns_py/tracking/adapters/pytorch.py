@@ -1,8 +1,8 @@
-"""PyTorch: saved files, the profiler, optimizers and `torch.distributed`.
+"""PyTorch: the profiler, optimizers and `torch.distributed`.
 
-Optimizers give the properties `optimizer` and `learning_rate`. Those that have taken a step count
-or, until one has, all that were made. Where their kinds or the rates of their parameter groups
-differ, the property is a list. PyTorch's `SummaryWriter` is in `tensorboard.py`.
+Optimizers give the properties `optimizer` and `learning_rate`. Once any optimizer has taken a step,
+only those that have stepped count. If classes or rates differ, the property is a list.
+`SummaryWriter` is hooked in `tensorboard.py`, and `torch.save` in `native_files.py`.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tfruns_py.tracking.recorder import Recorder, current, describe_error
 
 _MOST_LISTED = 10
 _Rates = list[Optional[float]]
-#: By its `id`, the rates that each optimizer was made with, until its first step.
+#: The initial learning rates of each optimizer that has not stepped yet, by its `id`.
 _unused: dict[int, _Rates] = {}
 
 _INIT = "torch.distributed.distributed_c10d:init_process_group"
@@ -48,7 +48,7 @@ def _made(run: Recorder, call: Arguments) -> Steps:
 
 @functools.cache
 def _watch_steps() -> None:
-    """By PyTorch's hook for all optimizers, which leaves nothing on one that may be pickled."""
+    """Use PyTorch's global step hook, since a hook on an optimizer would be pickled with it."""
     is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", None)
 
     def before_step(optimizer: Any, *_: Any) -> None:
@@ -62,7 +62,7 @@ def _watch_steps() -> None:
 def _first_step(optimizer: Any, made: _Rates) -> None:
     if (run := current()) and run.captures("flags"):
         with run.guard("the optimizer"):
-            # A rate that was set by hand since is an override or a warm-up, and nothing says which.
+            # A rate changed by hand may be an override or a warm-up. We cannot tell, so omit it.
             rates = _rates(optimizer)
             _note(run, "stepped", optimizer, rates if rates[: len(made)] == made else [None])
 
@@ -86,7 +86,7 @@ def _note(run: Recorder, stage: str, optimizer: Any, rates: _Rates) -> None:
         run.note("optimizers", {n: v if len(v) > 1 else v[0] for n, v in known.items()})
 
 
-# Distributed jobs, whose processes may have their ranks in no environment variable
+# Distributed jobs, whose ranks may not be in any environment variable
 
 
 @hook("logs", _INIT)
@@ -95,15 +95,15 @@ def _joined(run: Recorder, call: Arguments) -> Steps:
     yield
     group = sys.modules["torch.distributed"]
     if group.get_world_size() > 1:
-        _become(run, group.get_rank())
+        _switch_rank(run, group.get_rank())
 
 
 @hook("metrics", "torch.multiprocessing.spawn:_wrap", after="torch")
 def _spawned(run: Recorder, call: Arguments) -> None:
-    """A process that is going to join a group may begin to log before it does."""
+    """Set a spawned process's rank early, since it may log before it joins the process group."""
     function = call["fn"]
     if "init_process_group" in loaded_code(run):
-        _become(run, rank() or call["i"])
+        _switch_rank(run, rank() or call["i"])
 
     def tracked(*args: Any) -> Any:
         try:
@@ -116,7 +116,7 @@ def _spawned(run: Recorder, call: Arguments) -> None:
     call["fn"] = tracked
 
 
-def _become(run: Recorder, number: int) -> None:
+def _switch_rank(run: Recorder, number: int) -> None:
     """Log as this rank from now on, also through the writers that are open already."""
     is_new, before = number != rank(), run.log_folder() if run.whole.memory.get("writers") else None
     if number and not rank() and run.whole.program and run.whole.program.is_begun_here:
@@ -129,5 +129,5 @@ def _become(run: Recorder, number: int) -> None:
     for call, folder in run.whole.memory.pop("writers", ()) if before else ():
         with contextlib.suppress(ValueError):  # the script logs to `run_dir()` by itself
             moved = run.log_folder() / Path(call[folder]).relative_to(before or "")
-            # Not closed, since after a fork its thread is gone. It has nothing more to write.
+            # The old writer is not closed: its thread is gone after a fork, and it is idle.
             type(call["self"]).__init__(**{**call, folder: str(moved)})

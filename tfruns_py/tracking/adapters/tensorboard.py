@@ -1,4 +1,4 @@
-"""TensorBoard's writers in PyTorch and tensorboardX, which Lightning uses, and its own helpers."""
+"""The TensorBoard writers of PyTorch and tensorboardX, and TensorBoard's own helper functions."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _WRITERS = ("torch.utils.tensorboard:SummaryWriter", "tensorboardX:SummaryWriter
 logs_a_point(*(f"{writer}.add_scalar{plural}" for writer in _WRITERS for plural in ("", "s")))
 
 
-# Not `SummaryWriter`, whose `log_dir` must stay what scripts build their checkpoints' paths from.
+# `SummaryWriter.log_dir` must not change, since scripts build checkpoint paths from it.
 @hook("logs", "torch.utils.tensorboard:FileWriter.__init__", "tensorboardX:FileWriter.__init__")
 def _writer(run: Recorder, call: Arguments) -> Steps:
     move_writer(run, call, "log_dir" if "log_dir" in call else "logdir", "flush_secs")
@@ -47,7 +47,7 @@ def _scalar_of_a_trial(run: Recorder, call: Arguments) -> None:
 
 
 def _folder_of(writer: Any) -> Path | None:
-    """Where its events really go. A writer that has been closed does not say."""
+    """The folder that a writer's events really go to, or None if the writer is closed."""
     folder = getattr(writer.file_writer, "get_logdir", lambda: None)()
     return Path(folder).resolve() if folder else None
 
@@ -57,7 +57,7 @@ def _folder_of(writer: Any) -> Path | None:
 
 @hook("flags", "tensorboard.plugins.hparams.summary_v2:hparams")
 def _written(run: Recorder, call: Arguments) -> None:
-    """These go to TensorFlow's default writer, which scripts make just before."""
+    """Begin a trial. Its logs go to TensorFlow's default writer, usually the last one created."""
     begin_hparams(run, call["hparams"], run.whole.memory.pop("last logs", None))
 
 

@@ -1,4 +1,4 @@
-"""TensorFlow's logs, checkpoints, models and records, which native code reads and writes."""
+"""TensorFlow's logs, checkpoints and models, which native code reads and writes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ logs_a_point("tensorflow:summary.scalar")
 @hook("logs", "tensorflow:summary.create_file_writer")
 def _writer(run: Recorder, call: Arguments) -> Steps:
     move_writer(run, call, "logdir", "flush_millis", second=1000)
-    writer = weakref.proxy((yield))  # one that is dropped flushes itself
+    writer = weakref.proxy((yield))  # a writer flushes itself when it is freed
     flush_at_exit(run, lambda: writer.flush())
 
 
@@ -56,7 +56,7 @@ def _checkpoint(run: Recorder, call: Arguments) -> Steps:
 @hook("files", "tensorflow:compat.v1.train.Saver.save")
 @hook("files", "tensorflow.python.checkpoint.checkpoint:TrackableSaver.save", after="tensorflow")
 def _before_checkpoint(run: Recorder, call: Arguments) -> None:
-    """Make room in a workspace. Only these calls know a checkpoint's name in advance."""
+    """Let a workspace unshare the checkpoint's files. Only these calls know the name in advance."""
     prefix = call.get("file_prefix", call.get("save_path"))
     if run.workspace and isinstance(prefix, (str, os.PathLike)):
         run.workspace.before_changing(prefix)

@@ -12,7 +12,7 @@ from tfruns_py.tracking.flags.requested import note_hyperparameters
 from tfruns_py.tracking.log import note_points
 from tfruns_py.tracking.recorder import Recorder, current
 
-# It sees every event of every trainer, with no callback of ours in their lists and checkpoints.
+# Hooking this sees every trainer's events, and adds no callback to its lists or checkpoints.
 _EVENTS = "transformers.trainer_callback:CallbackHandler"
 
 
@@ -27,7 +27,7 @@ def _arguments(run: Recorder, call: Arguments) -> Steps:
 
 @hook("metrics", f"{_EVENTS}.on_log")
 def _log(run: Recorder, call: Arguments) -> Steps:
-    """Callbacks both add to the logs and take from them, and may raise."""
+    """Record the logs from before and after the callbacks, which may add, remove or raise."""
     logs = dict(call["logs"])
     run.memory.setdefault("handed on", {}).update(
         {name: value for name, value in logs.items() if _tag(name).startswith("train/")}

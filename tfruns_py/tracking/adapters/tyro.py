@@ -44,7 +44,7 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
 
 @hook("flags", "tyro:_calling.callable_with_args|call_from_args")
 def _values(run: Recorder, call: Arguments) -> Steps:
-    """Record what tyro is about to call the script's function with. No public name has that."""
+    """Record the arguments that tyro will pass to the script. No public name exposes them."""
     if not caller_is_own(run, "tyro"):
         return
     if hasattr(sys.modules["tyro._calling"], "call_from_args"):
@@ -62,7 +62,7 @@ def _values(run: Recorder, call: Arguments) -> Steps:
 
 
 def _values_as_called(run: Recorder, call: Arguments) -> Steps:
-    """An older tyro makes the call itself, so we look at the function's start, or at the result."""
+    """For an older tyro, which makes the call itself: read the arguments, or else the result."""
     if call["field_name_prefix"]:
         return  # a group of settings, which is seen with the rest
     if inspect.isfunction(function := getattr(call["f"], "__origin__", call["f"])):
@@ -75,7 +75,7 @@ def _values_as_called(run: Recorder, call: Arguments) -> Steps:
 
 
 def _with_requests(run: Recorder, parser: Any, words: list[str]) -> list[str]:
-    """Each parser's options go in before the word that chooses its subcommand."""
+    """Add each parser's requested options before the word that chooses its subcommand."""
     commands: Any = next((a.choices for a in parser._actions if a.nargs == SUBCOMMANDS), {})
     end = next((index for index, word in enumerate(words) if word in commands), len(words))
     actions = [a for a in parser._actions if a.nargs != SUBCOMMANDS and a.dest != "help"]
@@ -111,7 +111,7 @@ def _words(action: Any, name: str, given: Any) -> list[str]:
 
 
 def _leaves(value: Any) -> list[Any]:
-    """Nested lists and mappings are typed as one row of words."""
+    """Flatten nested lists and mappings to the one row of words that tyro expects."""
     if isinstance(value, dict):
         value = [part for pair in value.items() for part in pair]
     if isinstance(value, list):

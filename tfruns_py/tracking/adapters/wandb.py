@@ -21,24 +21,24 @@ _LABELS = ("name", "tags", "notes", "group", "project")
 
 
 class _Tracked:
-    """One of W&B's runs: where we record it, and the row of its history that is being filled."""
+    """A W&B run, our recorder for it, and the current row of its history."""
 
     def __init__(self, theirs: Any, ours: Recorder) -> None:
         self.theirs, self.ours = theirs, ours
-        #: A disabled run is a stand-in, whose summary is a dict that `log` writes to as well.
+        #: A disabled run is a stub. Its summary is a dict, to which `log` also writes.
         self.is_disabled = isinstance(theirs.summary, dict)
         self.in_summary: dict[str, float] = {}
-        #: W&B's step, and what we add to it, to go on after an earlier attempt of the run.
+        #: W&B's step, and the offset that makes it continue after an earlier attempt of the run.
         self.step = 0
         self.offset: int | None = None
-        #: By each pattern of `define_metric`, the metric that is the step of those that fit it.
+        #: The `step_metric` for each name or glob given to `define_metric`.
         self.axes: dict[str, str] = {}
-        #: The last value of each metric, and the row's values whose step is still to come.
+        #: The last value of each metric, and the row's values whose step is not known yet.
         self.latest: dict[str, float] = {}
         self.waiting: dict[str, float] = {}
         self.in_row: set[str] = set()
         self.written: set[str] = set()
-        #: Of the metrics that come several times in one row, W&B keeps the last value.
+        #: Metrics that were logged several times in one row. W&B keeps the last value.
         self.repeated: set[str] = set()
         #: The names that its config and its summary have given so far.
         self.settings: set[str] = set()
@@ -73,7 +73,7 @@ class _Tracked:
         self.step += bool(is_whole)
 
     def write(self, is_whole: bool) -> None:
-        """Write each point as soon as its step is known, so that a kill loses none of those."""
+        """Write each point as soon as its step is known, so that a kill does not lose it."""
         for name in list(self.waiting):
             fits = [pattern for pattern in self.axes if fnmatchcase(name, pattern)]
             axis = self.axes.get(name) or (self.axes[fits[0]] if fits else None)
@@ -97,7 +97,7 @@ class _Tracked:
         note_hyperparameters(self.ours, values)
 
     def note_summary(self, key: str, value: Any) -> None:
-        """A value takes the place of all that was under its key."""
+        """Record a summary value, which replaces all results that were under its key."""
         numbers = numbers_in({key: value})
         replaced = {name for name in self.results if f"{name}.".startswith(f"{key}.")}
         self.results = self.results - replaced | numbers.keys()
@@ -105,7 +105,7 @@ class _Tracked:
         note_results(self.ours, numbers)
 
     def note_labels(self, given: Mapping[str, Any] | None = None) -> None:
-        """A live run knows its own, which scripts also set later. A disabled one makes them up."""
+        """Record the name, tags and notes. A disabled run invents them, so then use `given`."""
         found = given if self.is_disabled else {n: getattr(self.theirs, n) for n in _LABELS}
         labels = {name: found[name] for name in _LABELS if found and found[name]}
         if labels and labels != self.labels:
@@ -125,7 +125,7 @@ class _Tracked:
             self.ours.note("withdrawn", dict.fromkeys(names, kind))
 
 
-#: By the `id` of each of W&B's run objects, and of its config and its summary.
+#: By the `id` of each W&B run object, and also of its config and of its summary.
 _tracked: dict[int, _Tracked] = {}
 
 
@@ -136,8 +136,8 @@ def _track(theirs: Any, ours: Recorder) -> _Tracked:
     return tracked
 
 
-def _of(run: Recorder, theirs: Any) -> _Tracked:
-    """A run that was begun in another process, or before this run of ours, counts as this one."""
+def _state_of(run: Recorder, theirs: Any) -> _Tracked:
+    """Find a W&B run's state. One that began in another process or earlier joins `run`."""
     tracked = _tracked.get(id(theirs))
     return tracked if tracked and tracked.ours.whole is run.whole else _track(theirs, run)
 
@@ -145,16 +145,16 @@ def _of(run: Recorder, theirs: Any) -> _Tracked:
 @hook("metrics", "wandb:init")
 def _init(run: Recorder, call: Arguments) -> Steps:
     theirs = yield
-    if id(theirs) not in _tracked:  # or else it is the open run again
+    if id(theirs) not in _tracked:  # `init` may also return the run that is already open
         ours = begin_inner_run(run.left_for or run, "wandb", name=call["name"], identity=theirs.id)
         if _track(theirs, ours).is_disabled:
-            _hook_stand_in(theirs)
-    _of(run, theirs).note_config()
-    _of(run, theirs).note_labels(call)
+            _hook_disabled_run(theirs)
+    _state_of(run, theirs).note_config()
+    _state_of(run, theirs).note_labels(call)
 
 
-def _hook_stand_in(theirs: Any) -> None:
-    """Its class differs by version of W&B, so the object is hooked, and the module's copies."""
+def _hook_disabled_run(theirs: Any) -> None:
+    """Hook a disabled run's own methods and `wandb.log`, since its class differs by version."""
     wandb = sys.modules["wandb"]
 
     def replace(name: str, function: Hook, *parameters: str) -> None:
@@ -174,14 +174,14 @@ def _hook_stand_in(theirs: Any) -> None:
 @hook("metrics", f"{_RUN}.log", after="wandb")
 def _log(run: Recorder, call: Arguments) -> Steps:
     yield
-    _of(run, call["self"]).log(numbers_in(call["data"]), call.get("step"), call.get("commit"))
+    _state_of(run, call["self"]).log(numbers_in(call["data"]), call.get("step"), call.get("commit"))
 
 
 @hook("metrics", f"{_RUN}.define_metric", after="wandb")
 def _define_metric(run: Recorder, call: Arguments) -> Steps:
     yield
     if axis := call.get("step_metric"):
-        _of(run, call["self"]).axes[call["name"]] = str(getattr(axis, "name", axis))
+        _state_of(run, call["self"]).axes[call["name"]] = str(getattr(axis, "name", axis))
 
 
 @hook("metrics", *(f"wandb.sdk.wandb_config:Config.{name}" for name in _CONFIG_WRITERS))

@@ -36,7 +36,7 @@ def _join_run(package):  # type: (str) -> None
 
 
 def _run_hidden_sitecustomize():  # type: () -> None
-    """Give way to the `sitecustomize` that this one hides. Debian has one, for example."""
+    """Import the `sitecustomize` that this file shadows. Debian has one, for example."""
     ours = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")

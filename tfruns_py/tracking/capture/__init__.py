@@ -1,8 +1,8 @@
-"""Records a script that never mentions us: its files, source, logs, environment and inner runs.
+"""Records a script that does not import us: its files, source, logs, environment and inner runs.
 
-`start` switches it all on. `files` sees what the script reads and writes, `touched` notes that for
-its lineage, `logs` moves its TensorBoard folders into the run, `inner_runs` tells several runs in
-one command apart, and `hooks` is how the adapters get between the script and a library.
+`start` switches capture on. `files` sees what the script reads and writes, and `touched` notes that
+for its lineage. `logs` moves its TensorBoard folders into the run, `inner_runs` tells several runs
+in one command apart, and `hooks` lets the adapters wrap a library's functions.
 """
 
 from tfruns_py.tracking.capture.files import save_loaded_modules, save_source

@@ -1,8 +1,8 @@
-"""The files that a script touches, as Python's audit events show them.
+"""Handles the audit events by which Python reports the files that a script opens.
 
-What it writes is noted, so that its run keeps it. The project's code and config files that it reads
-are saved as source, and the rest that it reads is noted as its inputs. Secrets in the files that
-the run keeps are kept from other users.
+Written files are noted, so that the run keeps them. The project's code and config files are saved
+as source, and other files that are read are noted as inputs. Files in the run that may hold a
+secret are made unreadable to other users.
 """
 
 from __future__ import annotations
@@ -54,9 +54,9 @@ _holds_samples = functools.lru_cache(maxsize=1024)(holds_samples)
 
 WRITING = os.O_WRONLY | os.O_RDWR
 _MOST_READ = 2**18
-#: The private files and folders that `tempfile` has made, and what has become of them.
+#: The private files and folders that `tempfile` has made, and the paths they were moved to.
 _drafts: set[str] = set()
-#: The files in the run that are closed to other users until they have been searched for secrets.
+#: The files in the run that other users cannot read until they are searched for secrets.
 _held: set[str] = set()
 
 
@@ -78,7 +78,7 @@ def note_read(run: Recorder, path: Any) -> None:
     """Note that the script is about to read this file, which may be one of the run's inputs."""
     if isinstance(path, (str, bytes, os.PathLike)):
         name = os.fsdecode(path)
-        _note_going_on(run, name)
+        _note_resuming(run, name)
         if run.program:
             run.program.note_read(name)
         if run.captures("files") and not name.endswith(CODE_ENDINGS):
@@ -86,7 +86,7 @@ def note_read(run: Recorder, path: Any) -> None:
 
 
 def note_all_read(run: Recorder, paths: Any) -> None:
-    """As `note_read`, for a library that also takes a folder, a wildcard or a list of those."""
+    """Like `note_read`, for a library that also takes a folder, a glob or a list of those."""
     import glob
 
     for path in paths if isinstance(paths, (list, tuple)) else [paths]:
@@ -99,8 +99,8 @@ def note_all_read(run: Recorder, paths: Any) -> None:
                     note_read(run, file)
 
 
-def _note_going_on(run: Recorder, path: Any) -> None:
-    """Note that a resumed script has read a file from the time of the run's earlier attempts."""
+def _note_resuming(run: Recorder, path: Any) -> None:
+    """Note that a resumed script has read a file that an earlier attempt wrote."""
     if "earlier time" not in run.memory:
         run.memory["earlier time"] = earlier_attempts_time(run.paths)
     start, end = run.memory["earlier time"]
@@ -139,8 +139,9 @@ def note_changed(run: Recorder, path: Any, how: How = "write") -> None:
 
 
 def _keep(run: Recorder, file: str) -> bool:
+    """Note a project file for the run to keep. Return whether it will be kept."""
     name = in_project(run, file)
-    # We write in the store too, from this process.
+    # Our own writes to the store raise audit events too.
     if name is None or EVENTS in name or belongs_to_store(file, run.paths.store_root):
         return False
     siblings = _written(run).setdefault(os.path.dirname(name), set())
@@ -151,7 +152,7 @@ def _keep(run: Recorder, file: str) -> bool:
 
 
 def _claim(run: Recorder, file: str) -> None:
-    """Leave word of when this run last wrote a file that other runs may write too."""
+    """Record in the store when this run last wrote a file, since other runs may write it too."""
     claim = run.paths.claims(file) / run.paths.id
     try:
         os.utime(claim)
@@ -166,14 +167,14 @@ def _note_folder(run: Recorder, path: Any, mode: int, dir_fd: int) -> None:
 
 
 def _note_renamed(run: Recorder, old: Any, new: Any, *_: Any) -> None:
-    """Note a rename as a write, since that is how drafts are saved. A moved folder is none."""
+    """Note a rename as a write, since that is how atomic saves work. Skip a folder of old files."""
     name = in_project(run, old)
     if name is None or name in _written(run) or not os.path.isdir(old):
         note_changed(run, new)
 
 
 def _note_symlink(run: Recorder, old: Any, new: Any, *_: Any) -> None:
-    """As in `best.pt`. The links that trackers make in their own folders would double each file."""
+    """Keep a symlink such as `best.pt`, but not a tracker's, which would duplicate its target."""
     target = os.path.join(os.path.dirname(os.fsdecode(new)), os.fsdecode(old))
     between = ("pathlib", "lightning", "pytorch_lightning")
     if _has_written(run, target) and caller_is_own(run, *between):
@@ -181,11 +182,11 @@ def _note_symlink(run: Recorder, old: Any, new: Any, *_: Any) -> None:
 
 
 def _note_database(run: Recorder, database: Any) -> None:
-    """A library's database, such as MLflow's or Optuna's, holds all runs and belongs to none."""
+    """Note a SQLite file that the script opens. A library's, such as MLflow's, is not kept."""
     name, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
     is_file = name not in ("", ":memory:") and "mode=ro" not in options
-    if "optuna" in sys.modules:  # a study is a checkpoint, and a tracker's database is none
-        _note_going_on(run, name)
+    if "optuna" in sys.modules:  # reading an earlier attempt's study counts as resuming
+        _note_resuming(run, name)
     if caller_is_own(run, "sqlite3"):
         note_read(run, name)
         if is_file:
@@ -209,7 +210,7 @@ def _written(run: Recorder) -> dict[str, set[str]]:
 def _before_reading(run: Recorder, path: Any) -> None:
     name = os.fsdecode(path)
     if holds_keys(name) and not name.startswith(INSTALLED):
-        secrets_in(text_of(Path(name), _MOST_READ), os.path.basename(name))  # which learns them
+        secrets_in(text_of(Path(name), _MOST_READ), os.path.basename(name))  # to learn them
     if name.lower().endswith(CONFIG_ENDINGS):
         _save_config(run, path)
         if not _has_written(run, path):
@@ -271,7 +272,7 @@ def _save_config(run: Recorder, path: Any) -> None:
     if kept.is_file() and kept.stat().st_mtime < run.paths.request.stat().st_mtime:
         return  # it is a part of an earlier attempt's checkpoint
     if run.workspace and run.workspace.is_from_a_run(file):
-        return  # or of the checkpoint of a run that this one builds on
+        return  # it is a part of the checkpoint of a run that this one builds on
     read = run.memory.setdefault("configs", defaultdict(dict))
     siblings, namesakes = read[file.parent], read[name.parts[0], name.name]
     if len(siblings) >= MOST_CONFIGS_READ or len(namesakes) > MOST_CONFIGS_READ:
@@ -282,7 +283,7 @@ def _save_config(run: Recorder, path: Any) -> None:
     if is_config(str(name), file.stat().st_size):
         namesakes[file] = save_source(run, path)
         _withhold_if_private(run, file)
-    if len(namesakes) > MOST_CONFIGS_READ:  # one in each sample's folder, so they are data
+    if len(namesakes) > MOST_CONFIGS_READ:  # each sample's folder has one: data
         for copy in namesakes.values():
             copy.unlink(missing_ok=True)
             with contextlib.suppress(OSError):
@@ -293,7 +294,7 @@ def _save_config(run: Recorder, path: Any) -> None:
 
 
 def _withhold_if_private(run: Recorder, config: Path) -> None:
-    """Keep the longer texts of a config that only its owner can read out of the run's flags."""
+    """If only its owner can read a config file, mask its long values in the run's flags."""
     project = Path(run.request.project)
     space = run.workspace
     tops = [project, space.original(project)] if space and space.isolates else [project]
@@ -302,7 +303,7 @@ def _withhold_if_private(run: Recorder, config: Path) -> None:
 
 
 def _close_until_searched(run: Recorder, path: Any, mode: Any, flags: int) -> None:
-    """Close a config or log that the script begins in its run, since it may get a secret."""
+    """Create a config or log file in the run with the mode `HELD`, since it may get a secret."""
     if not (mode and flags & os.O_CREAT) or flags & os.O_EXCL or isinstance(path, int):
         return
     file = Path(os.path.abspath(os.fsdecode(path)))
@@ -318,12 +319,12 @@ def _note_draft(run: Recorder, path: Any) -> None:
 
 
 def _follow_draft(run: Recorder, old: Any, new: Any, *_: Any) -> None:
-    """Note a file that has a draft's mode, since the script did not mean it to be private."""
+    """Note a file that gets its private mode from a temporary file, and so only by accident."""
     if not (_drafts or _held) or isinstance(old, int) or isinstance(new, int):
         return
     old, new = (os.path.abspath(os.fsdecode(path)) for path in (old, new))
     in_run = new.removeprefix(os.path.join(run.paths.root, ""))
-    if old in _held and in_run == new:  # outside the run it is to be as under plain Python
+    if old in _held and in_run == new:  # a file that leaves the run gets its normal mode
         open_if_held(run.paths, Path(old))
     if old in _drafts and new not in _drafts:
         _drafts.add(new)

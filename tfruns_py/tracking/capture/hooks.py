@@ -1,8 +1,8 @@
-"""The one way in which we get between a script and a library.
+"""Hooks: the one mechanism by which we wrap a library's functions.
 
-A hook is a function of the run and the call's arguments, which it may change. If it yields, that
-is where the library's own function runs, and the result is sent in. A hook that fails costs one
-warning, and the call goes ahead as the script made it. Only a `FlagError` stops the script.
+A hook receives the run and the call's arguments, which it may change. If it yields, the library's
+function runs at the `yield`, which returns the result. If a hook fails, the user gets one warning
+and the call goes ahead unchanged. Only a `FlagError` stops the script.
 """
 
 from __future__ import annotations
@@ -83,12 +83,12 @@ def hook(
     after: str | None = None,
     when: Callable[[Recorder], object] | None = None,
 ) -> Callable[[Hook], Hook]:
-    """Hook each `module:name.in.it` once its module loads, for the runs that capture `kind`.
+    """Hook each target, given as `module:Class.method`, in the runs that capture `kind`.
 
-    Where a library has renamed something, `New|Old.method` takes the first that is there.
-    A private module may move, and then would never load. So name its package as `after`: the
-    target is looked for once that has loaded, and the user is warned if it is gone. On the path of
-    a training step, give `when`: a call for which that is false costs next to nothing.
+    A target is patched when its module loads. `New|Old.method` takes the first name that exists. A
+    private module may be renamed, and would then never load. So pass its package as `after`: the
+    target is looked up when that loads, and the user is warned if it is gone. For a function that
+    runs at every training step, pass `when`: if it returns false, the hook is skipped cheaply.
     """
     assert kind in CAPTURE_KINDS
 
@@ -113,7 +113,7 @@ def hook_method(kind: str, owner: object, name: str, function: Hook) -> None:
 
 
 def logs_a_point(*targets: str) -> None:
-    """Name the calls by which a library logs a point, the first of which settles the flags."""
+    """Hook a library's calls that log a point, so that the first one reads the flags again."""
     hook("flags", *targets, when=lambda run: run.waiting)(lambda run, _: run.first_point())
 
 
@@ -167,7 +167,7 @@ def _patch(module: str) -> None:
         except Exception as error:  # noqa: BLE001 - an import must not fail because of us
             if (run := current()) and run.captures(target.kind):
                 run.fault(what, error)
-    # A function is known by several names, in its own package and in a notebook that imported it.
+    # Also replace the function's other names, in its package and in a notebook that imported it.
     kinds, prefixes = set(map(type, replaced)), (f"{package}.", "__main__.")
     for name, holder in list(sys.modules.items()) if replaced else ():
         if f"{name}.".startswith(prefixes):
@@ -221,7 +221,7 @@ def _wrapped(original: Callable[..., Any], target: _Target, what: str) -> Callab
 
 
 def _bind(signature: Any, args: Any, kwargs: Any) -> Any:
-    """Name a call's arguments. None for a wrong call, which is for the library to report."""
+    """Bind a call's arguments to their names. None for a wrong call, which the library reports."""
     try:
         call = signature.bind(*args, **kwargs)
     except TypeError:

@@ -1,11 +1,11 @@
-"""Tells apart the several runs that one command may hold. The launcher makes runs of them.
+"""Tells apart the several runs inside one command. The launcher turns them into runs.
 
 A *program* is one start of a Python script by the run's command, such as a turn of a shell loop.
 
 An *inner run* begins inside a script: a Hydra job, an Optuna trial, a call of `wandb.init`. It has
-a journal and logs of its own inside the script's run. The first `wandb.init` may also be the only
-one, and is then just the run. So it is tentative: it writes to the run itself, and notes what is
-its own.
+its own journal and logs inside the script's run. The first `wandb.init` may be the only one, and
+then it is not a separate run. So it is *tentative*: it writes to the script's run, and marks the
+notes that are its own.
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ from tfruns_py.tracking.ownership import is_own, is_script
 from tfruns_py.tracking.processes import RESULT_FILE, Program, is_distributed, programs_folder, rank
 from tfruns_py.tracking.recorder import Recorder, current, describe_error, enter, leave, status_of
 
-#: By a run's id, the program that a process works for, and that program's own process.
+#: Tells child processes their program: its key, script, `is_guest` and process id, by run id.
 _VARIABLE = "TFRUNS_PROGRAM"
-#: The environment variables that change when the same thing is tried again.
+#: Environment variables that differ when the same command is retried.
 _INCIDENTAL = re.compile(
     r"(_|SHLVL|OLDPWD|MASTER_PORT)$|TFRUNS_|TORCHELASTIC_|SLURM|SRUN_|O?P?MP?I"
 )
@@ -77,7 +77,7 @@ def join_program(run: Recorder) -> None:
 
 
 def _words() -> list[str]:
-    """The whole command line. Python 3.9 does not tell which module `-m` has named."""
+    """The whole command line. Python 3.9 has no `sys.orig_argv`, so there it is read from /proc."""
     if words := getattr(sys, "orig_argv", None):
         return list(words)
     with contextlib.suppress(OSError):
@@ -86,7 +86,7 @@ def _words() -> list[str]:
 
 
 def _keep_result_files(run: Recorder) -> None:
-    """Copy them before the next turn of a loop overwrites them."""
+    """Copy a program's result files before the next turn of a loop overwrites them."""
     import shutil
 
     for name in (name for names in run.memory.get("written", {}).values() for name in [*names]):
@@ -97,7 +97,7 @@ def _keep_result_files(run: Recorder) -> None:
 
 
 def _script(run: Recorder, word: str) -> tuple[str, str]:
-    """What Python was asked to run, and the file or folder that has it, if that is at hand."""
+    """The name of the script or module that Python runs, and its path if that can be found."""
     if sys.argv[0] == "-m":
         places = (word.replace(".", os.sep) + ending for ending in (".py", ""))
         return word, next(filter(os.path.exists, places), "")
@@ -109,7 +109,7 @@ def _script(run: Recorder, word: str) -> tuple[str, str]:
 
 
 def _is_launched(run: Recorder) -> bool:
-    """Whether it is the run's command itself. A shell's last command may take the shell's place."""
+    """Whether this is the run's command itself. A shell's last command may replace the shell."""
     launcher = json.loads(run.paths.record.read_bytes())["processes"][0][0]
     return launcher == os.getppid() and not programs_folder(run.paths).exists()
 
@@ -129,7 +129,7 @@ def _begin(run: Recorder, script: str, is_guest: bool, words: list[str]) -> str:
         run.note("restarts", {str(time.time()): True})
     else:
         said |= {"start": time.time(), "script": script, "is_guest": is_guest}
-    if not rank():  # privately, since only the launcher knows all the options that take a secret
+    if not rank():  # the file is private, since only the launcher knows all secret options
         opened = os.open(program.paths.meta / "command", os.O_WRONLY | os.O_CREAT, 0o600)
         with open(opened, "w") as file:
             json.dump(mask_command(words), file)
@@ -149,14 +149,14 @@ class InnerRun(Recorder):
 
     def __init__(self, outer: Recorder, kind: str, is_certain: bool) -> None:
         whole = outer.whole
-        #: Whether all ranks begin this same one. Optuna gives each that asks a trial of its own.
+        #: Whether all ranks share this inner run. Optuna gives each rank a trial of its own.
         self.is_shared = is_distributed() and kind != "optuna"
         super().__init__(_make_folder(whole, kind, is_certain, self.is_shared))
         self.whole, self.kind, self.taken = whole, kind, whole.taken
         self.request, self.workspace = whole.request, whole.workspace
         self.outer = whole if getattr(outer, "kind", None) == kind else outer
         self.is_tentative = self.paths.id.endswith("-0")
-        #: The libraries that have begun a run of theirs in it, and how many of those are open.
+        #: The libraries that have started a run inside this one, and how many of those are open.
         self.kinds, self.holders = {kind}, 0
         self.thread = threading.get_ident()
 
@@ -182,7 +182,7 @@ class InnerRun(Recorder):
             self.outer.printed(text)
 
     def at_exit(self, task: Callable[[Recorder], None]) -> None:
-        self.whole.at_exit(lambda _: task(self))  # no sooner, since a writer may outlive this run
+        self.whole.at_exit(lambda _: task(self))  # not at `end`: a writer may outlive this run
 
     def end(self, status: str = "completed", error: BaseException | None = None) -> None:
         if self.holders:
@@ -204,16 +204,17 @@ def begin_inner_run(
     identity: object = None,
     is_certain: bool = False,
 ) -> InnerRun:
-    """Begin a run of the library `kind`, and make it the current one in this thread.
+    """Begin an inner run for the library `kind`, and make it current in this thread.
 
-    A known `identity` takes that run up again. `is_certain` says that it is one of several.
+    If `identity` was seen before, that inner run continues. `is_certain` says that the script
+    surely has several, so that this one is not tentative.
     """
     around = run if isinstance(run, InnerRun) and run.kind != kind else None
     known = (around or run.whole).memory.setdefault(f"{kind} runs by identity", {})
     inner: InnerRun | None = known.get(identity) if identity is not None else None
     if inner and inner.holders:
         return inner
-    if around and not is_certain and kind not in around.kinds:  # the same run, to another library
+    if around and not is_certain and kind not in around.kinds:  # one run in two libraries
         around.kinds.add(kind)
         inner = around
     elif not inner:
@@ -239,7 +240,7 @@ def begin_inner_run(
 def end_inner_run(
     inner: Recorder, status: str = "completed", error: BaseException | None = None
 ) -> None:
-    """Say that a library has ended its run. The inner run ends once each library in it has."""
+    """Note that a library has ended its run. The inner run ends when all its libraries have."""
     if isinstance(inner, InnerRun) and inner.holders:
         if inner.holders == 1:
             inner.end(status, error)
@@ -247,9 +248,9 @@ def end_inner_run(
 
 
 def begin_hparams(run: Recorder, values: Mapping[Any, Any], logs: Path | None) -> InnerRun:
-    """TensorBoard's hyperparameters begin an inner run if one has another value than before.
+    """Begin an inner run for TensorBoard's hyperparameters, unless they match an earlier one's.
 
-    `logs` is the folder of the writer that was given them, which may have the trial's curves.
+    `logs` is the folder of the writer that received them, which may hold the trial's curves.
     """
     named = {getattr(key, "name", key): repr(value) for key, value in values.items()}
     is_inside = isinstance(run, InnerRun) and run.kind != "hparams"
@@ -270,7 +271,7 @@ def begin_hparams(run: Recorder, values: Mapping[Any, Any], logs: Path | None) -
 
 
 def _make_folder(whole: Recorder, kind: str, is_certain: bool, is_shared: bool) -> RunPaths:
-    """The next folder that is free, or that this process has not had yet if it `is_shared`."""
+    """Create the next numbered folder for an inner run. If `is_shared`, all ranks use the same."""
     program = f"{whole.program.key}." if whole.program else ""
     prefix = f"{program}{kind}{'+' if is_certain else '-'}"
     numbers = whole.memory.setdefault(prefix, itertools.count())
@@ -284,33 +285,33 @@ def _make_folder(whole: Recorder, kind: str, is_certain: bool, is_shared: bool) 
 
 
 def end_tracked(inner: Recorder, status: str) -> None:
-    """End a tracker's run. One that is closed only as Python exits ends as the script does."""
+    """End a tracker's run, unless Python is exiting. Then it gets the script's status instead."""
     error = sys.exc_info()[1] if status == "failed" else None
     main = threading.main_thread()
     if main.is_alive() or threading.current_thread() is not main:
         end_inner_run(inner, status_of(error) if error else status, error)
 
 
-# What each of them prints, since the launcher sees only the output of them all
+# Copying the output of each program and inner run, since the launcher sees it only mixed together
 
 
 def copy_output() -> None:
-    """The streams stay the same objects, so those who hold them already are heard too."""
+    """Patch `write` on stdout and stderr in place, so that existing references are covered too."""
     streams: list[Any] = [sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr]
     for stream in streams:
         with contextlib.suppress(AttributeError, TypeError, ValueError):
             is_text = isinstance(stream, io.TextIOWrapper)
-            # Another object is the script's own, which may pickle it, or drop it to close it.
+            # Leave the script's own stream objects alone: it may pickle them or free them.
             is_a_blocks = type(stream).__module__.startswith("tfruns_py.")
             if is_a_blocks or (is_text and stream.fileno() in (1, 2)):
-                _listen(stream)
+                _patch_write(stream)
                 if is_text:
-                    if not stream.write_through:  # then its text would be heard again, below
+                    if not stream.write_through:  # or the buffer would copy the text a second time
                         stream.reconfigure(write_through=True)
-                    _listen(stream.buffer)  # around which a script may put a new `sys.stdout`
+                    _patch_write(stream.buffer)  # a script may wrap it in a new `sys.stdout`
 
 
-def _listen(stream: Any) -> None:
+def _patch_write(stream: Any) -> None:
     if not hasattr(stream.write, "copies_output"):
         stream.write = _copying(stream.write)
 
@@ -318,7 +319,7 @@ def _listen(stream: Any) -> None:
 def _copying(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def write(*args: Any, **kwargs: Any) -> Any:
-        if getattr(_writing, "now", False):  # another stream is handing it on
+        if getattr(_writing, "now", False):  # an outer stream has copied this text already
             return original(*args, **kwargs)
         _writing.now = True
         try:
@@ -328,7 +329,7 @@ def _copying(original: Callable[..., Any]) -> Callable[..., Any]:
                     if isinstance(args[0], str):
                         run.printed(args[0])
                     elif isinstance(args[0], bytes) and b"\0" not in args[0]:
-                        # No inner run gets it: it may have been held back during an earlier one.
+                        # Buffered bytes may be an earlier inner run's, so give them to none.
                         run.whole.printed(args[0].decode(errors="replace"))
             return written
         finally:

@@ -19,19 +19,20 @@ _HOST = re.compile(r"tfevents\.\d+\.(.*?)(\.\d+\.\d+(\.\w+)?)?$")
 
 
 def place_in_run(run: Recorder, folder: Any) -> Path:
-    """`logs/a` goes to the run's `logs/a`, and `runs/a` to its `logs/runs/a`."""
+    """A log folder's path in the run: `logs/a` for `logs/a`, and `logs/runs/a` for `runs/a`."""
     full = Path(os.path.abspath(os.fsdecode(folder)))
     if full.resolve().is_relative_to(run.whole.paths.root):
         return full  # writers nest, and a script may log to `run_dir()` by itself
     project = run.request.project
     parts = full.relative_to(project if full.is_relative_to(project) else full.anchor).parts
-    return _as_before(run, run.log_folder().joinpath(*parts[parts[:1] == ("logs",) :]))
+    return _earlier_folder(run, run.log_folder().joinpath(*parts[parts[:1] == ("logs",) :]))
 
 
-def _as_before(run: Recorder, folder: Path) -> Path:
-    """In a later attempt `version_1` goes on in `version_0`, as does a name with a time or host.
+def _earlier_folder(run: Recorder, folder: Path) -> Path:
+    """In a later attempt, the earlier log folder that differs only by version, time or host.
 
-    Only within one folder do new points replace those since the checkpoint, so no step is doubled.
+    New points replace those logged since the checkpoint only within one folder. With both
+    `version_0` and `version_1`, those steps would appear twice.
     """
     import socket
 
@@ -73,9 +74,9 @@ def move_logs(run: Recorder, folder: Any) -> Any:
 def move_writer(
     run: Recorder, call: dict[str, Any], folder: str, interval: str, second: int = 1
 ) -> None:
-    """Move the argument `folder` of a new writer, and make `interval` a `second` at most.
+    """Move a new writer's `folder` argument into the run, and cap `interval` at one `second`.
 
-    Writers otherwise hold points back for two minutes, which is too long to prune by them.
+    By default writers flush every two minutes, which is too slow for pruning a sweep's runs.
     """
     if (moved := move_logs(run, call[folder])) is not call[folder]:
         is_brief = isinstance(call[interval], (int, float)) and call[interval] < second
@@ -93,7 +94,7 @@ def flush_at_exit(run: Recorder, flush: Callable[[], object]) -> None:
 
 
 def bring_embeddings(run: Recorder, folder: Any, config_is_moved: bool) -> None:
-    """At exit, copy what the projector's config names from `folder` to where its events went."""
+    """At exit, copy the files that the projector's config names from `folder` into the run."""
     import glob
     import shutil
 

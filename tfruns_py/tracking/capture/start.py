@@ -1,4 +1,4 @@
-"""Switches capture on in a process, passes on Python's audit events, and saves the environment."""
+"""Switches capture on in a process, dispatches Python's audit events, and saves the environment."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _busy = _Busy()
 _installing = threading.Lock()
 _workspace_handlers: dict[str, Callable[..., object]] = {}
 _watched: set[str] = set()
-#: How the names of installed code begin, and of code that has no file. None of it is recorded.
+#: Path prefixes of installed code, and `<` for code without a file. Such code is not recorded.
 _libraries: tuple[str, ...] = ()
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = "<frozen ", os.path.join(os.path.dirname(os.__file__), "")
@@ -59,7 +59,7 @@ def start_capture(run: Recorder) -> None:
 
 
 def _package_folders(run: Recorder) -> list[str]:
-    """Those on Python's path, less any that holds the project or the script."""
+    """The site-packages folders on `sys.path`, except any that holds the project or the script."""
     own = os.path.join(run.request.project, ""), run.request.script or ""
     sites = (os.path.join(e, "") for e in sys.path if os.path.basename(e) in _PACKAGE_FOLDERS)
     return [site for site in sites if not any(path.startswith(site) for path in own)]
@@ -67,7 +67,7 @@ def _package_folders(run: Recorder) -> list[str]:
 
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
-    """For the launcher's own work on files, should it share its process with a run's script."""
+    """Ignore this thread's file access, for a launcher that shares its process with a script."""
     was, _busy.now = _busy.now, True
     try:
         yield
@@ -83,7 +83,7 @@ def _install() -> None:
 
 
 def _audit(event: str, details: tuple[Any, ...]) -> None:
-    """Python calls this some 200,000 times while it imports PyTorch, so it gives up early."""
+    """The audit hook. Importing PyTorch calls it some 200,000 times, so it returns early."""
     if event not in _watched or _busy.now:
         return
     if event == "open":
@@ -100,10 +100,10 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
     elif event == "compile":
         caller = sys._getframe().f_back
         file = caller.f_code.co_filename if caller else ""
-        if file.startswith(_STANDARD_LIBRARY) and "-packages" not in file:  # conda has those in it
+        if file.startswith(_STANDARD_LIBRARY) and "-packages" not in file:  # conda nests packages
             return
     if run := current():
-        _handle(run.whole, event, details)  # which keeps the files and the source
+        _handle(run.whole, event, details)  # files and source go to the whole run
 
 
 def _handle(run: Recorder, event: str, details: tuple[Any, ...]) -> None:
@@ -152,7 +152,7 @@ _HANDLERS: dict[str, list[Callable[..., None]]] = {
 }
 
 
-# The Python that the script runs in: its version, its packages and its peak memory
+# The script's environment: the Python version, the packages and the peak memory
 
 
 def _save_environment(run: Recorder) -> None:
@@ -181,7 +181,7 @@ def packages_in(search_path: list[str]) -> dict[str, str]:
 
 
 def _installed(search_path: list[str]) -> dict[str, tuple[str, str]]:
-    """Each package's version and metadata folder, from the names of those, which is quick."""
+    """Each package's version and metadata folder. For speed, only the folder names are read."""
     found: dict[str, tuple[str, str]] = {}
     for folder in filter(os.path.isabs, search_path):
         with contextlib.suppress(OSError):
@@ -192,7 +192,7 @@ def _installed(search_path: list[str]) -> dict[str, tuple[str, str]]:
 
 
 def _origin(metadata: str) -> str | None:
-    """The URL that a package was installed from, if that was no index. Conda's are of its build."""
+    """The URL that a package was installed from, or None if it came from an index or from conda."""
     if not os.access(f"{metadata}/direct_url.json", os.R_OK):
         return None
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):

@@ -1,7 +1,7 @@
 """Notes each file that the script reads or writes, for the run's lineage.
 
-A data set may have millions of files. Once a script has opened many of a folder's, the folder is
-noted in their place, and the rest cost one look in a dictionary.
+A data set may have millions of files. Once a script has opened many files in a folder, the folder
+is noted instead, and each further file costs only a dictionary lookup.
 """
 
 from __future__ import annotations
@@ -25,33 +25,33 @@ from tfruns_py.common import (
 )
 from tfruns_py.tracking.recorder import Recorder, current
 
-#: For each level between a folder and its files, it takes this many times more to be one input.
+#: For each level that its files lie deeper, a folder needs this many times more to be one input.
 _MORE_FOR_EACH_LEVEL = 4
-#: How often a file is looked at again. A parser may want a config's second reading, and a
-#: checkpoint's second version shows that it was written during training.
+#: How many opens of one path are handled. A parser may load a config on its second read, and a
+#: second write of a checkpoint shows that it was saved during training.
 _MOST_TIMES = 3
 _MOST_SPELLINGS = 10_000
 _NEVER_MANY = {".py", *CONFIG_ENDINGS} - {".json"}
 
 
 class Touched:
-    """What a process has noted for one run, or for one of the runs inside its script."""
+    """The files that this process has noted for one run or inner run."""
 
     def __init__(self, run: Recorder) -> None:
         self._run = run
         self._times: Counter[tuple[str, str]] = Counter()
         #: The files that have not been read since they were last written.
         self._unread: set[str] = set()
-        #: By whether they were read, a folder and a pattern: how many such files have been noted.
+        #: The number of files noted for each (is_read, folder, pattern), and the keys with many.
         self._counts: Counter[tuple[bool, str, str]] = Counter()
         self._many: set[tuple[bool, str, str]] = set()
-        #: As the script spells them: how often it has read each path, and the folders of many
-        #: files, by those files' ending and number of slashes.
+        #: For `knows`, with paths as the script gives them: how often each was read, and the data
+        #: folders, by their files' suffix and number of slashes.
         self._spellings: dict[str, int] = {}
         self._prefixes: dict[tuple[str, int], tuple[str, ...]] = {}
 
     def knows(self, path: str) -> bool:
-        """Whether another reading of this path can tell us nothing. Each `open` asks this."""
+        """Whether another read of this path can be ignored. Every `open` calls this."""
         ending = _ending(path)
         prefixes = self._prefixes.get((ending, path.count(os.sep)))
         if prefixes and path.startswith(prefixes):
@@ -59,7 +59,7 @@ class Touched:
         return self._spellings.get(path, 0) >= _MOST_TIMES
 
     def forget_spellings(self) -> None:
-        """For when a relative path has come to mean another file."""
+        """Forget the cached paths, since relative ones mean other files after a `chdir`."""
         self._spellings, self._prefixes = {}, {}
 
     def read(self, path: str) -> None:
@@ -68,7 +68,7 @@ class Touched:
         self._spellings[path] = self._spellings.get(path, 0) + 1
         file = os.path.abspath(path)
         rival, is_noted = self._rival_for(file), ("read", file) in self._times
-        if not rival and (is_noted or self._is_among_many(True, path, file)):
+        if not rival and (is_noted or self._is_in_data_folder(True, path, file)):
             return
         try:
             found = os.stat(path) if self._is_the_users(file) else None
@@ -81,10 +81,10 @@ class Touched:
             self._count("read", path, file)
 
     def written(self, how: How, path: str) -> bool:
-        """Returns whether the run's lineage will have this file."""
+        """Note a write. Return whether the file will be in the run's lineage."""
         file = os.path.abspath(path)
         if not (times := self._times[how, file]):
-            if self._is_among_many(False, path, file) or not self._is_the_users(file):
+            if self._is_in_data_folder(False, path, file) or not self._is_the_users(file):
                 return False
             self._count(how, path, file)
         if ("read", file) in self._times:  # so that we see it being read back
@@ -99,7 +99,7 @@ class Touched:
         return True
 
     def _rival_for(self, file: str) -> str:
-        """Another run that has written a file since we did. It is asked once after each write."""
+        """The id of another run that wrote the file after we did. Checked once for each write."""
         if file not in self._unread:
             return ""
         self._unread.discard(file)
@@ -110,11 +110,11 @@ class Touched:
 
     def _is_the_users(self, file: str) -> bool:
         whole = self._run.whole
-        if file.startswith(INSTALLED):  # as most are, and that is quick to tell
+        if file.startswith(INSTALLED):  # a quick check that covers most files
             return False
         return may_be_an_input(file, whole.request.project, whole.paths.store_root)
 
-    def _is_among_many(self, is_read: bool, path: str, file: str) -> bool:
+    def _is_in_data_folder(self, is_read: bool, path: str, file: str) -> bool:
         for depth, folder, pattern in _folders_above(file) if self._many else ():
             if (is_read, folder, pattern) in self._many:
                 if is_read:
@@ -126,7 +126,7 @@ class Touched:
         return False
 
     def _count(self, how: How, path: str, file: str) -> None:
-        """Note the nearest folder that has become one of many files. None above the project can."""
+        """Count a file. Note the nearest folder with many files, unless it is above the project."""
         is_read, project = how == "read", self._run.whole.request.project
         most = MOST_CONFIGS_READ if is_read else MOST_FILES_IN_A_FOLDER
         for depth, folder, pattern in _folders_above(file):
@@ -156,7 +156,7 @@ def touched_by(run: Recorder) -> Touched:
 
 
 def touched_now(run: Recorder) -> Touched:
-    """Of the inner run that is current, if there is one."""
+    """The `Touched` of the current inner run, or else of `run`."""
     return touched_by(current() or run)
 
 
@@ -166,13 +166,13 @@ def after_changing_folder(run: Recorder, *_: Any) -> None:
 
 
 def _ending(path: str) -> str:
-    """Such as `.jpg`. It is empty if there is none, or if it is a number."""
+    """The path's suffix, such as `.jpg`. It is empty if there is none, or if it is a number."""
     _, dot, ending = path.rpartition(".")
     return dot + ending if dot and ending.isalnum() and not ending.isdigit() else ""
 
 
 def _folders_above(file: str) -> list[tuple[int, str, str]]:
-    """Each, from the nearest on, with the file's depth in it and the pattern of files like it."""
+    """For each parent folder, nearest first: the file's depth, the folder and a glob pattern."""
     ending, parts = _ending(file), file.split(os.sep)
     depths = range(1, len(parts) - 1) if ending not in _NEVER_MANY else ()
     return [(n, os.sep.join(parts[:-n]), "*/" * (n - 1) + f"*{ending}") for n in depths]

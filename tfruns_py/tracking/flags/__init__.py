@@ -1,8 +1,8 @@
-"""Gives a script's flags their values, and records them. It offers the readers of flag files.
+"""Sets a script's flags and records them. It also offers the readers of flag files.
 
-`requested` has what the launcher asked for, and `conversion` gives each value its type. They are
-set by our own `flags()` in `declared`, by a parser's file in `adapters/`, by `configs` in a config
-file, and by `no_parser` in a script's constants. `used` reads them again as training begins.
+`requested` has the values that the launcher asked for, and `conversion` gives each its type. They
+are set by `declared` for our own `flags()`, by `adapters/` for a parser, by `configs` for a config
+file, and by `no_parser` for constants. `used` reads the flags again when training begins.
 """
 
 from tfruns_py.tracking.flags.requested import (

@@ -1,8 +1,8 @@
-"""A config file that the script loads is its flags, if its command line or a flag names it.
+"""Records a config file's values as flags, if the command line or a flag names that file.
 
-A config may have a section for each environment, data set or model, of which a run uses one. Which
-keys a script reads of a plain dict cannot be seen. But to read one of several like sections, it has
-to get that section's name from somewhere.
+A config may have similar sections, one for each environment, data set or model, of which a run uses
+one. We cannot see which keys of a dict the script reads. But it must get the section's name from
+somewhere, so we look for that name in its arguments, flags, environment variables and code.
 """
 
 from __future__ import annotations
@@ -24,12 +24,12 @@ from tfruns_py.tracking.recorder import Recorder
 #: A file with more values is data, such as a vocabulary.
 MOST_VALUES = 2000
 
-#: Fewer like sections, none of which is chosen, are taken to be used together.
+#: If there are fewer similar sections than this and none is chosen, all are taken to be used.
 _MANY = 5
 
 
 def note_opened(run: Recorder, path: str) -> None:
-    """If this file is named, the parser's hook that comes next is to look out for it."""
+    """If an argument or a flag names this config file, tell the next YAML, JSON or TOML hook."""
     full, stem = os.path.abspath(path), os.path.splitext(os.path.basename(path))[0]
     # `--config small` names configs/small.yaml too.
     is_named = any(w == stem or f"{os.sep}{full}".endswith(_ending(w)) for w in named_in_flags(run))
@@ -66,7 +66,7 @@ def adopt_config(
             run.note("standing", {name: "unknown" for name in values if name.startswith(unused)})
 
         leave_out_unused(run)
-        run.at_first_point(leave_out_unused)  # by when a later parser may have chosen a section
+        run.at_first_point(leave_out_unused)  # a later parser may choose a section
 
 
 def _ending(word: str) -> str:
@@ -77,7 +77,7 @@ def _ending(word: str) -> str:
 
 
 def unused_sections(run: Recorder, config: Mapping[str, Any]) -> Iterator[str]:
-    """The dotted name, with a last dot, of each section that there is no sign of the run using."""
+    """Yield the dotted name, ending in a dot, of each section that the run seems not to use."""
     code = ""
     for at, sections in _alternatives(config):
         inside = tuple(f"{at}{name}." for name in sections)
@@ -88,7 +88,7 @@ def unused_sections(run: Recorder, config: Mapping[str, Any]) -> Iterator[str]:
         chosen = {name for name in sections if _loose(name) in words}
         code = code or loaded_code(run)
         is_many = len(sections) >= _MANY
-        is_used = _is_looked_up if is_many else _is_spelled
+        is_used = _is_looked_up if is_many else _is_mentioned
         used = chosen | {name for name in sections if is_used(name, code)}
         if (chosen and is_many) or ((chosen or is_many) and not _is_looped_over(at, code)):
             unused = [f"{at}{name}." for name in sections if name not in used]
@@ -99,7 +99,7 @@ def unused_sections(run: Recorder, config: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _alternatives(tree: Mapping[str, Any], at: str = "") -> Iterator[tuple[str, list[str]]]:
-    """Each set of sections that have most of their keys in common, and where it is."""
+    """Yield the dotted prefix and the names of each set of sections that share most keys."""
     sections = {name: value for name, value in tree.items() if isinstance(value, dict)}
     keys = {name: flatten(section).keys() for name, section in sections.items()}
     counts = Counter(key for own in keys.values() for key in own)
@@ -120,21 +120,21 @@ def _loose(word: str) -> str:
 
 
 def _is_looked_up(name: str, code: str) -> bool:
-    """As in `config["name"]`, `config.get("name")` or `config.name`, but not in `choices=`."""
+    """Whether the code has `config["name"]`, `config.get("name")` or `config.name`."""
     word = re.escape(name)
     pattern = rf"""[\w)\]](\[["']{word}["']\]|\.(get|pop)\(\s*["']{word}["']|\.{word}\b(?!\())"""
     return name in code and bool(re.search(pattern, code))
 
 
-def _is_spelled(name: str, code: str) -> bool:
-    """Also as in `for split in ("train", "val")`, but not where an option is declared or tested."""
+def _is_mentioned(name: str, code: str) -> bool:
+    """Whether the code looks the name up, or quotes it outside of choices, defaults and tests."""
     lines = (line for line in code.splitlines() if not re.search(r"choices|default|[=!]=", line))
     quoted = re.compile(rf"""["']{re.escape(name)}["']""")
     return _is_looked_up(name, code) or any(map(quoted.search, lines))
 
 
 def _is_looped_over(at: str, code: str) -> bool:
-    """As in `for layer in config["layers"]`, `config.layers.items()` or `**config["layers"]`."""
+    """Whether the code uses all sections, as in `for x in cfg["layers"]` or `**cfg.layers`."""
     word = re.escape(at[:-1].rpartition(".")[2])
     whole = rf"""(\[["']{word}["']\]|\.{word}\b)"""
     pattern = rf"(\bfor\b.+\bin\b.*|\*\*[\w.]+){whole}(?![\[.])|{whole}\.(items|values)\("

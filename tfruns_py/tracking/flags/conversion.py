@@ -55,13 +55,13 @@ def convert(name: str, flag: Flag, given: Any) -> Any:
 
 
 def convert_like(name: str, example: Any, given: Any) -> Any:
-    """`given` for a value that declares no type: as `example`'s type, where that loses nothing.
+    """Convert `given` to the type of `example`, for a config value that declares no type.
 
-    So `dropout: 0` need not stay whole, and `batch: auto` can be a number.
+    The type may change if it must: `dropout: 0` can become 0.5, and `batch: auto` a number.
     """
     value = from_text(given.text) if isinstance(given, Untyped) else plain(given)
     flag = Flag(example if isinstance(example, tuple) else plain(example))
-    if not isinstance(given, Untyped):  # it has a type, and the script may well take that
+    if not isinstance(given, Untyped):  # keep its own type, unless converting it loses nothing
         with contextlib.suppress(FlagError):
             alike = convert(name, flag, given)
             is_same = plain(alike) == value and isinstance(alike, bool) == isinstance(value, bool)
@@ -76,7 +76,7 @@ def convert_like(name: str, example: Any, given: Any) -> Any:
 
 
 def from_text(text: str) -> Any:
-    """The list or mapping that `text` spells in JSON or Python, or else its value."""
+    """Parse `text` as a JSON or Python list or mapping, or else guess its single value."""
     if text.startswith(("[", "(", "{")):
         for parse in (json.loads, ast.literal_eval):
             with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError):
@@ -118,7 +118,7 @@ def _integer(given: Any) -> int:
 
 
 def _items(default: Any, given: Any) -> list[Any]:
-    """A list's items, each of the type that the default's items share."""
+    """Convert a list's items to the type of the default's items, if those all have one type."""
     if isinstance(given, str):
         parsed = from_text(given)
         words = (word.strip() for word in given.strip("[]()").split(","))
@@ -136,7 +136,7 @@ def _items(default: Any, given: Any) -> list[Any]:
 
 
 class Keys(dict[str, Any]):
-    """Some keys of a flag that is a mapping, asked for one by one as `extra.a`."""
+    """Requested values for single keys of a flag that is a mapping, as in `extra.a=1`."""
 
     def set_in(self, mapping: Any) -> dict[str, Any]:
         merged = plain(mapping) if isinstance(mapping, Mapping) else {}
@@ -148,7 +148,7 @@ class Keys(dict[str, Any]):
 
 
 def as_choice(value: Any, names: Collection[str]) -> str:
-    """A value as a word. An enum's member is recorded by value, but may be typed by name."""
+    """A value as a command-line word. An enum's value becomes its name, if `names` has that."""
     word, kinds = as_word(value), [Enum] if names else []
     for kind in kinds if word not in names else ():
         kinds += type.__subclasses__(kind)
@@ -160,15 +160,15 @@ def as_choice(value: Any, names: Collection[str]) -> str:
 
 
 def is_recorded_as(value: Any, given: Any) -> bool:
-    """Whether `given` is how a run's flags show `value`. 1 is neither 1.0 nor True."""
+    """Whether `value` would be recorded as `given`. 1 differs from 1.0 and from True."""
     return repr(plain(value)) == repr(plain(given))
 
 
 def apply_converter(converter: Callable[[str], Any], given: Any, default: Any) -> Any:
-    """What the script's converter makes of `given`, unless that is something which it has made.
+    """Apply the script's converter, such as argparse's `type=`, unless `given` is converted.
 
-    A run's flags are converted already. They must not be converted twice when they are passed
-    back, and the converter may not even understand them.
+    A run's recorded flags are converted already. When they are passed to a new run, they must not
+    be converted twice, and the converter may not even accept them.
     """
     if isinstance(given, Untyped):
         return converter(given.text)
@@ -218,7 +218,7 @@ def as_bool(name: str, value: Any) -> bool:
 
 
 def is_none(value: Any, default: Any) -> bool:
-    """Whether a value means None. The word `none` does only where the default is None."""
+    """Whether a value means None. The word `none` counts only if the default is None."""
     return value is None or (default is None and plain(value) is None)
 
 

@@ -107,7 +107,7 @@ def flags(**defaults: Any) -> Flags:
     values = {name: with_run_dir(value) for name, value in values.items()}
     if run := current():
         with run.guard("the flags"):
-            if program := run.whole.program:  # it has taken the run's flags, so its own are those
+            if program := run.whole.program:  # it takes the run's flags, so it is not a guest
                 program.is_guest = False
             values.update(run.as_first_run(values))
             run.note_flags(values)
@@ -136,7 +136,7 @@ def _checked(origin: str, given: Mapping[str, Any], declared: Mapping[str, Flag]
             raise unknown_flag(spelling, origin, declared)
         if name in values:
             raise FlagError(f"Flag {name!r} is set twice {origin}. Keep one of its spellings.")
-        if not is_masked(name, value):  # as when a run's flags are passed back
+        if not is_masked(name, value):  # a masked secret counts as not given
             values[name] = convert(name, declared[name], value)
     return values
 
@@ -151,7 +151,7 @@ def _nested(shape: Mapping[str, Any], values: Mapping[str, Any], at: str = "") -
 
 
 def parse_arguments(arguments: Sequence[str], declared: Mapping[str, Flag]) -> dict[str, Any]:
-    """Read `--name value` and `--name=value`. Words before the first option are the script's."""
+    """Parse `--name value` and `--name=value`. Words before the first option are ignored."""
     options: list[list[str]] = []
     for word in arguments:
         if word == "--":

@@ -1,8 +1,8 @@
-"""The flags of a script that has no parser: its top-level constants, and `key=value` words.
+"""The flags of a script that has no parser: its top-level constants, and `key=value` arguments.
 
-To override a constant, we give its name a placeholder before the script starts. The script's own
-assignment drops the placeholder, whose finalizer then assigns again. So the script's own code runs,
-under its own name, in every process that loads it, and a debugger or profiler can do as it likes.
+To override a constant, we bind its name to a placeholder before the script starts. The script's own
+assignment frees the placeholder, whose `__del__` then assigns the requested value. No code is
+rewritten, so this works in every process that loads the script, and under a debugger or profiler.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ def track_constants(run: Recorder, code: CodeType) -> None:
         if not (script.constants or is_for_us):
             return
         if len(list(imported_files(path))) == 1:
-            refuse_the_rest(run)  # or else a parser in another file may yet take them
+            refuse_the_rest(run)  # with more files, a parser in one may still take them
     except FlagError as error:
         _raise_in(code, error)
         return
@@ -110,7 +110,7 @@ def _changes(run: Recorder, defaults: dict[str, Any], arguments: list[str]) -> d
     declared = {name: Flag(default) for name, default in defaults.items()}
     typed = parse_arguments(arguments, declared)
     for name in () if is_worker() else typed.keys() - declared.keys():
-        # No error, since a library that we do not know of may read it.
+        # Only a warning, since a library that we do not know may read the option.
         notice(f"--{name} names none of the script's constants. {suggestion(name, declared)}")
     requested = take(run, declared, groups=())
     given = {**{n: value for n, value in typed.items() if n in declared}, **requested}
@@ -118,7 +118,7 @@ def _changes(run: Recorder, defaults: dict[str, Any], arguments: list[str]) -> d
 
 
 def _converted(name: str, default: Any, given: Any) -> Any:
-    """Text gets the constant's type, as it would from a parser."""
+    """Convert a constant's new value. Text gets the constant's type, as it would from a parser."""
     is_text = isinstance(given, str) or (isinstance(given, Untyped) and isinstance(default, str))
     return convert(name, Flag(default), given) if is_text else convert_like(name, default, given)
 
@@ -136,7 +136,7 @@ def _override(
             names[name] = _Placeholder(when_replaced)
             return
         with run.guard("the flags"):
-            names[name] = names.pop(name)  # last in the order, as it would have been
+            names[name] = names.pop(name)  # keeps the order that the globals would have had
             for dotted, value in changes.items():
                 set_dotted(names, dotted, value)
             run.note("overrides", changes)
@@ -145,7 +145,7 @@ def _override(
 
 
 def _raise_in(code: CodeType, error: FlagError) -> None:
-    """Raise `error` as the script's first act, so that it ends as after any other bad flag."""
+    """Raise `error` when the script starts, so that it fails as it would on any other bad flag."""
 
     def fail(frame: FrameType) -> None:
         print_without_traceback(error)
@@ -158,9 +158,9 @@ def _raise_in(code: CodeType, error: FlagError) -> None:
 
 
 def track_assignments(run: Recorder, path: str, constants: Collection[str] = ()) -> dict[str, Any]:
-    """Put the requested values in the command line of the main program, and record its words.
+    """Put the requested values into the `key=value` arguments, and record those as flags.
 
-    Where a word is for one of the script's `constants`, it goes by that name.
+    A key that matches one of the script's `constants` is recorded under the constant's name.
     """
     typed = {m[2]: m for m in map(_ASSIGNMENT.fullmatch, sys.argv[1:]) if m}
     if is_worker() or not ((typed or requested(run)) and takes_flags(run)):
@@ -175,12 +175,12 @@ def track_assignments(run: Recorder, path: str, constants: Collection[str] = ())
     texts = _with_requests(run, typed, code)
     flags = {find_name(n, constants) or n: from_text(t) if t else t for n, t in texts.items()}
     if flags:
-        run.note("constants", flags)  # which count only where no parser turns up
+        run.note("constants", flags)  # these count only if no parser turns up
     return flags
 
 
 def _with_requests(run: Recorder, typed: dict[str, re.Match[str]], code: str) -> dict[str, str]:
-    """The text for each key. A word is added only for a key that the `code` spells."""
+    """Update `sys.argv`, and return each key's text. A key is added only if `code` mentions it."""
     texts = {name: match[3] for name, match in typed.items()}
     asked = untaken(requested(run), run.taken) if typed or _SPLITS_ARGV.search(code) else []
     new = [n for n in asked if re.search(rf"\b{re.escape(n)}\b", code) and not find_name(n, typed)]
@@ -200,7 +200,7 @@ def _with_requests(run: Recorder, typed: dict[str, re.Match[str]], code: str) ->
 
 
 def _code_that_splits_words(script: str) -> str:
-    """The project's code, if it has no parser, reads the command line and splits at `=`."""
+    """The project's code if it splits its arguments at `=` by hand, or else an empty string."""
     code, reads_arguments = "", False
     for file in imported_files(script):
         with contextlib.suppress(OSError, SyntaxError, ValueError):
@@ -212,12 +212,12 @@ def _code_that_splits_words(script: str) -> str:
     return code if reads_arguments and re.search(_SPLITS, code) else ""
 
 
-# What a script's text shows before it runs
+# Reading a script's source before it runs
 
 
 class _Constant(NamedTuple):
     value: Any
-    #: Those of the statement that defines it.
+    #: The lines of the statement that defines it.
     lines: range
 
 
@@ -273,7 +273,7 @@ def _anything_reads_arguments(script: str) -> bool:
 
 
 def _constants_in(tree: ast.Module, nodes: list[ast.AST]) -> dict[str, _Constant]:
-    """The literals that are set once, and then at most adjusted. `best = 0` is not one."""
+    """The top-level literals that are set once, and at most adjusted. `best = 0` is not one."""
     stores = Counter(name.id for name in _names([tree]) if not isinstance(name.ctx, ast.Load))
     stores.subtract(_adjusted(tree.body, is_conditional=False))
     stores.update(name for node in nodes if isinstance(node, ast.Global) for name in node.names)
@@ -289,7 +289,7 @@ def _constants_in(tree: ast.Module, nodes: list[ast.AST]) -> dict[str, _Constant
 
 
 def _names(nodes: Any) -> Iterator[ast.Name]:
-    """The names that these nodes mention, less those in a scope of their own."""
+    """The names that these nodes mention, except inside functions, classes and comprehensions."""
     for node in nodes:
         if isinstance(node, ast.Name):
             yield node
@@ -312,7 +312,7 @@ def _adjusted(body: list[ast.stmt], is_conditional: bool) -> Iterator[str]:
 
 
 def _changed_by(node: Any) -> str | None:
-    """The list or dict that `A[1] = 2` or `A["b"].append(3)` changes."""
+    """The name of the list or dict that `A[1] = 2` or `A["b"].append(3)` changes."""
     is_store = isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
     if not (is_store or (isinstance(node, ast.Attribute) and node.attr in _CHANGING)):
         return None

@@ -1,4 +1,4 @@
-"""The flags that were asked for, by `train(flags=)` or in a file, and how a parser takes them.
+"""The flags that were requested, by `train(flags=)` or in a file, and how a parser takes them.
 
 A parser's adapter calls `take` with the names that it knows, sets the values that come back, and
 then calls `refuse_the_rest`.
@@ -36,7 +36,7 @@ _LOADS_A_CONFIG = re.compile(r"(?i:yaml|toml|tomllib|omegaconf)(\(.*\))?\.\w*loa
 _BUILDS_FLAGS = re.compile(r"hyperparam|hparams\(|log_param|wandb\.init|OmegaConf\.structured")
 
 MAX_BYTES = 256 * 1024
-MAX_VALUES = 100_000
+_MOST_VALUES = 100_000
 
 
 def take(
@@ -45,10 +45,10 @@ def take(
     name_of: Callable[[str], str] = str,
     groups: Collection[str] | None = None,
 ) -> dict[str, Any]:
-    """The values that were asked for under any of `spellings`, by spelling.
+    """Return the requested values for these flag `spellings`, and note them as taken.
 
-    `name_of` gives the name under which the flag with that spelling is recorded. `groups` are
-    the flags whose `Keys` may be asked for, if not all are.
+    `name_of` maps a spelling to the name under which its flag is recorded. `groups` are the flags
+    whose single keys may be requested, as `Keys`. By default that is all of them.
     """
     run.whole.memory.setdefault("offered", set()).update(spellings)
     found: dict[str, Any] = {}
@@ -57,7 +57,7 @@ def take(
         spelling = find_name(name, spellings)
         group = key and find_name(whole, spellings if groups is None else groups)
         if is_masked(name, value):
-            pass  # a run's flags were passed back, and the script has to find the secret itself
+            pass  # a masked secret counts as not given
         elif spelling:
             found[spelling] = with_run_dir(value)
         elif group and isinstance(found.setdefault(group, Keys()), Keys):
@@ -69,9 +69,9 @@ def take(
 
 
 def take_additions(run: Recorder, names: Iterable[str]) -> dict[str, Any]:
-    """The requests that nothing has taken, if each of a config's `names` is asked for as well.
+    """Take the remaining requests as new config keys, if all the config's `names` are requested.
 
-    They are then a run's flags, passed back with keys that its command line had added.
+    The requests are then an earlier run's flags, including keys that its command line added.
     """
     asked = flatten(requested(run))
     groups = {name[:dot] for name in asked for dot, char in enumerate(name) if char == "."}
@@ -93,7 +93,7 @@ def refuse_the_rest(run: Recorder, has_config: bool = False) -> None:
 
 
 def note_hyperparameters(run: Recorder, values: Mapping[Any, Any]) -> None:
-    """Record logged hyperparameters as flags, less huge ones such as whole networks."""
+    """Record logged hyperparameters as flags, except huge ones such as whole networks."""
     if not (values and run.captures("flags")):
         return
     named = flatten(plain({getattr(key, "name", key): value for key, value in values.items()}))
@@ -104,13 +104,13 @@ def note_hyperparameters(run: Recorder, values: Mapping[Any, Any]) -> None:
 
 
 def take_unchanged(run: Recorder, values: Mapping[str, Any]) -> None:
-    """Take the requests for flags that cannot be set, if they ask for what the flag is anyway."""
+    """Note a request as taken if its flag cannot be set, but already has the requested value."""
     asked = flatten(plain(requested(run)))
     run.note_taken(n for n, v in flatten(plain(values)).items() if n in asked and asked[n] == v)
 
 
 def requested(run: Recorder) -> dict[str, Any]:
-    """All that was asked for. flags.yml counts only if one of its profiles was named."""
+    """All requested values. flags.yml counts only if one of its profiles was named."""
     if run.is_guest:
         return {}
     request = run.request
@@ -127,7 +127,7 @@ def named_in_flags(run: Recorder) -> set[str]:
 
 
 def _may_turn_up(run: Recorder, name: str) -> bool:
-    """Whether the script may yet load this in a config, or log it as a hyperparameter."""
+    """Whether the script may still load this flag from a config, or log it as a hyperparameter."""
     key = "[_-]".join(map(re.escape, re.split("[_-]", name.rpartition(".")[2])))
     word = re.compile(rf"\b{key}\b", re.IGNORECASE)
     code, texts = loaded_code(run), map(text_of, loaded_files(run).values())
@@ -160,7 +160,7 @@ def unknown_flag(name: str, origin: str, known: Iterable[str]) -> FlagError:
 
 
 def read_project_file() -> dict[str, Any]:
-    """The working directory's flags.yml, if there is one."""
+    """Read the working directory's flags.yml. The result is empty if there is none."""
     found = [path for path in (Path("flags.yml"), Path("flags.yaml")) if path.is_file()]
     if len(found) > 1:
         raise FlagError("There is both a flags.yml and a flags.yaml. Keep one of them.")
@@ -198,8 +198,8 @@ def profiles_of(
 ) -> list[Mapping[str, Any]]:
     """The parts of flags.yml that apply, in rising priority.
 
-    As in R, a file of nothing but mappings holds profiles: `default` always applies, and a profile
-    can build on others with `inherits`. A mapping that a flag is named for is no profile.
+    As in R, a file that has only mappings holds profiles. `default` always applies, and a profile
+    can build on others with `inherits`. A mapping named like a declared flag is not a profile.
     """
     profiles = {
         name: value if isinstance(value, dict) else {}
@@ -232,14 +232,14 @@ def profiles_of(
 
 
 def _parse_yaml(content: bytes) -> Any:
-    """Unquoted values stay `Untyped`: YAML's own rules make text of 1e-3, and False of Norway."""
+    """Parse YAML, leaving unquoted values `Untyped`. YAML would make `1e-3` text and `no` False."""
     import yaml
 
     counter = itertools.count()
 
     def build(node: Any, depth: int) -> Any:
-        if depth > MAX_NESTING or next(counter) > MAX_VALUES:  # aliases can multiply a small file
-            raise ValueError(f"it is over {MAX_NESTING} deep or has over {MAX_VALUES:,} values")
+        if depth > MAX_NESTING or next(counter) > _MOST_VALUES:  # aliases can multiply a small file
+            raise ValueError(f"it is over {MAX_NESTING} deep or has over {_MOST_VALUES:,} values")
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else Untyped(node.value)
         if isinstance(node, yaml.SequenceNode):

@@ -1,6 +1,6 @@
-"""A flag is the value that training used, and scripts change their flags after parsing them.
+"""Records the flag values that training really used, since scripts change flags after parsing.
 
-So we keep hold of what was parsed, and read it again when the first point is logged, or at exit.
+We keep a reference to the parsed flags, and read them again at the first point, or at exit.
 """
 
 from __future__ import annotations
@@ -27,22 +27,22 @@ from tfruns_py.tracking.recorder import Recorder
 _DATA = (bool, int, float, str, os.PathLike, Enum, type(None))
 _LONGEST = 1000
 
-#: Code that can set any flag without spelling its name, by how the script holds its flags.
-_WHOLESALE = {
+#: Code that can set any flag without naming it, for flags held as attributes and as variables.
+_SETS_ANY_FLAG = {
     "attribute": re.compile(r"\bsetattr\((?!self)|(__dict__|vars\(\w+\))(\.update\(|\[\w+\] *=)"),
     "variable": re.compile(r"(?<![\w.])(exec|globals)\(|import \*"),
 }
-#: What has attributes or keys with the names of flags, and is a model or an optimizer.
-_NO_SETTINGS = re.compile(r"^self$|group|^p?g$")
+#: Names of models and optimizer groups, whose attributes or keys are often named like flags.
+_NOT_FLAGS = re.compile(r"^self$|group|^p?g$")
 
 
 class _Watched(NamedTuple):
     read: Callable[[], Mapping[str, Any]]
     #: The values as they were parsed, by dotted name.
     parsed: dict[str, Any]
-    #: The object that the script has them in. None if they are variables.
+    #: The object that holds the flags, or None if they are variables.
     holder: object
-    #: Whether it is a config file, which gives way to a parser's flag of the same name.
+    #: Whether they come from a config file. A parser's flag of the same name wins over those.
     is_config: bool
 
     @property
@@ -63,7 +63,7 @@ def watch(
     holder: object = None,
     is_config: bool = False,
 ) -> None:
-    """`read` gives the values that flags have by now, and `parsed` those that they began with."""
+    """Read these flags again at the first point. `read` gives their current values."""
     watched = run.memory.setdefault("watched", [])
     if not watched:
         run.at_first_point(_settle)
@@ -72,7 +72,6 @@ def watch(
 
 
 def watch_attributes(run: Recorder, settings: Any, parsed: Mapping[str, Any]) -> None:
-    """Watch the flags in a namespace or a dataclass."""
     names = list(parsed)
 
     def read() -> dict[str, Any]:
@@ -102,13 +101,13 @@ def watch_parameters(run: Recorder, function: Any, parsed: Mapping[str, Any]) ->
 
 
 def watch_call(run: Recorder, function: Any) -> None:
-    """Record and watch the parameters of `function`, whatever it is next called with."""
+    """Record and watch the arguments of the next call of `function`."""
     import inspect
 
     def begin(frame: FrameType) -> None:
         parsed = {name: frame.f_locals[name] for name in inspect.signature(function).parameters}
         run.note_flags(parsed)
-        frames = [frame]  # let go of once it is read, since it keeps its variables alive
+        frames = [frame]  # released after reading, since it keeps its variables alive
         watch(run, lambda: variables_of(frames.pop()) if frames else {}, parsed)
 
     on_entry(inspect.unwrap(function).__code__, run.guard("the flags")(begin))
@@ -122,14 +121,14 @@ def watch_again(inner: Recorder) -> None:
 
 
 def _settle(run: Recorder) -> None:
-    """Record the flags that have changed, and say so of those that were asked for."""
+    """Record the flags that have changed since parsing, and warn about the requested ones."""
     watched: list[_Watched] = sorted(run.memory.pop("watched"), key=lambda w: not w.is_config)
     parsed = {name: value for each in watched for name, value in each.parsed.items()}
     own = {n: v for each in watched for n, v in _differences(each.read(), each.parsed).items()}
     copied, abandoned = _in_copies(run, watched, parsed)
     sources = Sources(loaded_files(run))
     standing, used, overwritten = dict.fromkeys(parsed, "settled"), {}, {}
-    for name, value in _disputed(watched, parsed, {*own, *copied}).items():
+    for name, value in _config_conflicts(watched, parsed, {*own, *copied}).items():
         if parsed[name] is None or sources.prefers_config(name):
             own[name] = value
         elif not (was_requested(run, name) or _was_typed(name, parsed[name])):
@@ -147,7 +146,7 @@ def _settle(run: Recorder) -> None:
             standing[name] = "unknown"
         if not isinstance(value, _Opaque):
             used[name] = value
-        message = _contrast(name, parsed[name], value)
+        message = _change_message(name, parsed[name], value)
         is_requested = was_requested(run, name)
         if is_requested and not is_derived:
             overwritten[name] = message
@@ -163,10 +162,10 @@ def _settle(run: Recorder) -> None:
     )
 
 
-def _disputed(
+def _config_conflicts(
     watched: list[_Watched], parsed: Mapping[str, Any], changed: set[str]
 ) -> dict[str, Any]:
-    """A config's value for each flag to which a parser gave another, where both still stand."""
+    """The config's value for each unchanged flag to which a parser gave a different value."""
     options = {name for each in watched if not each.is_config for name in each.parsed} - changed
     configs = {n: v for each in watched if each.is_config for n, v in each.parsed.items()}
     return {n: v for n, v in configs.items() if n in options and not _is_same(v, parsed[n])}
@@ -189,27 +188,27 @@ def _leaves(now: Any, names: Mapping[str, Any], at: str = "") -> Iterator[tuple[
 def _in_copies(
     run: Recorder, watched: list[_Watched], parsed: Mapping[str, Any]
 ) -> tuple[dict[str, Any], set[str]]:
-    """The changes in a copy that has all the flags, as after `{**vars(args), **config}`.
+    """Find changed flags in copies of all flags, such as `{**vars(args), **config}`.
 
-    Also the names of the flags whose original the script has let go of.
+    Returns the changes, and the names of the flags whose original object the script has dropped.
     """
     held = [each for each in watched if each.holder is not None]
-    in_sight = {id(value): value for value in values_in_sight(run)} if held else {}
+    visible = {id(value): value for value in _visible_values(run)} if held else {}
     originals = [{id(each.holder), id(getattr(each.holder, "__dict__", each))} for each in held]
-    others = [_fields(v) for key, v in in_sight.items() if not any(key in o for o in originals)]
+    others = [_fields(v) for key, v in visible.items() if not any(key in o for o in originals)]
     changes, abandoned = {}, set[str]()
     for each, original in zip(held, originals):
         keys = {name.partition(".")[0] for name in each.parsed}
         copies = [fields for fields in others if len(keys) > 1 and all(k in fields for k in keys)]
         baseline = {name: parsed[name] for name in each.parsed}
         changes.update({n: v for copy in copies for n, v in _differences(copy, baseline).items()})
-        is_abandoned = original.isdisjoint(in_sight) and len(copies) == 1
+        is_abandoned = original.isdisjoint(visible) and len(copies) == 1
         abandoned = abandoned | {*baseline} if is_abandoned else abandoned - {*baseline}
     return changes, abandoned
 
 
 def _fields(value: Any) -> Mapping[Any, Any]:
-    """What a dict, a namespace or a dataclass holds. It runs none of the object's own code."""
+    """The fields of a dict, a namespace or a dataclass, read without running any of its code."""
     kind = type(value)
     if issubclass(kind, dict):
         return value if kind is dict else dict(dict.items(value))
@@ -230,7 +229,7 @@ def _is_same(now: Any, parsed: Any) -> bool:
         return not is_loaded_data and _is_same(plain(now.value), parsed)
     if isinstance(now, str) and isinstance(parsed, float):  # YAML's `1e-3`
         return bool(Untyped(now).guess() == parsed)
-    return bool(now == parsed or repr(now) == repr(parsed))  # which holds for NaN too
+    return bool(now == parsed or repr(now) == repr(parsed))  # `repr` makes NaN equal to NaN
 
 
 def _was_typed(name: str, value: Any) -> bool:
@@ -248,18 +247,18 @@ def _was_typed(name: str, value: Any) -> bool:
     )
 
 
-def _contrast(name: str, asked: Any, used: Any) -> str:
+def _change_message(name: str, asked: Any, used: Any) -> str:
     is_opaque = isinstance(used, _Opaque)
     now = f"a {type(used.value).__name__}" if is_opaque else repr(mask(used, at=name))
     before = repr(mask(asked, at=name))
     return mask_message(f"Flag {name!r} was set to {before}, but training uses {now}.")
 
 
-# The script's running code and its variables, which we look at and never change
+# Inspecting the script's frames and variables, without changing them
 
 
 def on_entry(code: CodeType, task: Callable[[FrameType], None]) -> None:
-    """Do `task` as `code` next begins to run. A debugger that is tracing misses nothing."""
+    """Do `task` when `code` next starts to run. A debugger's trace function keeps working."""
     before: Any = sys.gettrace()
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
@@ -274,7 +273,7 @@ def on_entry(code: CodeType, task: Callable[[FrameType], None]) -> None:
 def variables_of(frame: FrameType) -> dict[str, Any]:
     if frame.f_code.co_name == "<module>" or sys.version_info >= (3, 13):
         return dict(frame.f_locals)
-    # An older Python fills a dict that stays with the frame, and that `locals()` has handed out.
+    # Before 3.13, `f_locals` refreshes the dict that the script may hold from `locals()`.
     if "locals" in frame.f_code.co_names:
         return {}
     snapshot = frame.f_locals
@@ -283,7 +282,7 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
     return variables
 
 
-def values_in_sight(run: Recorder) -> list[Any]:
+def _visible_values(run: Recorder) -> list[Any]:
     """The values of the script's globals, and of the variables in its running functions."""
     values = list(vars(sys.modules["__main__"]).values())
     frame: FrameType | None = sys._getframe()
@@ -294,29 +293,29 @@ def values_in_sight(run: Recorder) -> list[Any]:
     return values
 
 
-# What only the source can say: whether a new value replaces a flag or is worked out from it
+# Reading the source, to tell whether a new value replaces a flag or is derived from it
 
 
 class _Assignment(NamedTuple):
     #: As in `args.lr`, or `lr` for a plain variable.
     target: str
-    #: What its value is worked out from. `args.*` stands for `args` as a whole.
+    #: The names that its value is computed from. `args.*` stands for `args` as a whole.
     inputs: set[str]
-    #: Whether it is the first to set a global.
+    #: Whether it is the first assignment to a global variable.
     is_definition: bool
 
 
 class Sources:
-    """The script, and then each file that it loaded. They are read when they are first needed.
+    """The text of the script and of each file that it loaded, read on first use.
 
-    `held_as` says whether the script has a flag as an `attribute` or as a `variable`.
+    `held_as` says whether the script holds a flag as an `attribute` or as a `variable`.
     """
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._files = files
 
     def file_with(self, flag: str, held_as: str, value: Any) -> str:
-        """The last file that spells out this value for the flag, other than as its default."""
+        """The last file that sets the flag to this literal value, other than as its default."""
         name = re.escape(flag.rpartition(".")[2]).replace("_", "[_-]")
         setting = rf"""(?m)(?:^[ \t]*(?:\w+\.)*|["']){name}["']?\]? *[:=] *["']?([^\s"',}}#]+)"""
         for number, (file, text) in reversed(list(enumerate(self._texts.items()))):
@@ -327,7 +326,7 @@ class Sources:
         return ""
 
     def derives(self, flag: str, held_as: str) -> bool:
-        """Whether the code works the flag out from its old value, as `lr *= 4` does."""
+        """Whether the code computes the flag from its old value, as `lr *= 4` does."""
         for change in self._changes(flag, held_as):
             # `base = args.lr` carries the old value on, and so does `scale(args)`.
             carriers = {a.target for a in self._assignments if change.target in a.inputs}
@@ -343,14 +342,14 @@ class Sources:
 
     def may_change(self, flag: str, held_as: str) -> bool:
         is_assigned = any(self._changes(flag, held_as))
-        return is_assigned or any(map(_WHOLESALE[held_as].search, self._texts.values()))
+        return is_assigned or any(map(_SETS_ANY_FLAG[held_as].search, self._texts.values()))
 
     def _changes(self, flag: str, held_as: str) -> Iterator[_Assignment]:
         has_owner = held_as == "attribute" or "." in flag
         for each in self._assignments:
             owner, _, name = each.target.rpartition(".")
             is_the_flag = name == flag.rpartition(".")[2] and bool(owner) == has_owner
-            if is_the_flag and not (each.is_definition or _NO_SETTINGS.search(owner)):
+            if is_the_flag and not (each.is_definition or _NOT_FLAGS.search(owner)):
                 yield each
 
     @cached_property
@@ -381,7 +380,7 @@ def _assignments_in(text: str) -> Iterator[_Assignment]:
 
 
 def _dotted(node: Any) -> str:
-    """`args.lr`, for that and for `args["lr"]`."""
+    """An expression's dotted name: `args.lr` for both `args.lr` and `args["lr"]`."""
     if isinstance(node, ast.Subscript):
         return f"{_dotted(node.value)}.{getattr(node.slice, 'value', '?')}"
     if isinstance(node, ast.Attribute):
@@ -401,5 +400,5 @@ def parse_quietly(text: str | bytes) -> ast.Module:
     import warnings
 
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Python says itself what it thinks of the syntax
+        warnings.simplefilter("ignore")  # Python shows the syntax warnings when it runs the file
         return ast.parse(text)
