@@ -34,7 +34,7 @@ def _lightgbm_rounds(run: Recorder, call: Arguments) -> None:
             scores = {f"{data}/{metric}": value for data, metric, value, *_ in found}
             note_points(run, "lightgbm", scores, None)
 
-    # First, which leaves the others' order as it was, and precedes an early stop.
+    # Ours goes first, so that the others keep their order and early stopping cannot skip it.
     call["callbacks"] = [after_round, *(call["callbacks"] or ())]
 
 
@@ -42,11 +42,6 @@ def _lightgbm_rounds(run: Recorder, call: Arguments) -> None:
 def _xgboost_model(run: Recorder, call: Arguments) -> None:
     if isinstance(call["fname"], (str, os.PathLike)):
         note_written(run, os.path.expanduser(call["fname"]))
-
-
-@hook("files", "lightgbm:Booster.save_model")
-def _lightgbm_model(run: Recorder, call: Arguments) -> None:
-    note_written(run, call["filename"])
 
 
 @hook("files", "xgboost:Booster.load_model", "xgboost:DMatrix.__init__")

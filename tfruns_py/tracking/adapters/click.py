@@ -1,4 +1,4 @@
-"""click, and Typer, which has its own copy of it. Requested values go in as if they were typed."""
+"""click, and Typer, which has its own copy of click. Requested values are passed in as if typed."""
 
 from __future__ import annotations
 
@@ -35,9 +35,8 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
     if not (parameter.expose_value and _is_the_scripts(run, context)):
         return
     name, negations = parameter.name, without_dashes(parameter.secondary_opts)
-    options = [
-        o for o in (*without_dashes(parameter.opts), *negations) if o.replace("-", "_") != name
-    ]
+    spellings = [*without_dashes(parameter.opts), *negations]
+    options = [option for option in spellings if option.replace("-", "_") != name]
     chosen = getattr(parameter, "flag_value", None)
     groups = [name] if _has_converter(parameter) else []
     for spelling, given in take(run, [name, *options], lambda _: name, groups).items():
@@ -53,7 +52,7 @@ def _parameter(run: Recorder, call: Arguments) -> Steps:
             call["opts"] = {**call["opts"], name: not typed if spelling in negations else typed}
             yield
             return
-        call["opts"] = {**call["opts"], name: as_word(given)}  # so that it asks for none
+        call["opts"] = {**call["opts"], name: as_word(given)}  # so that click does not prompt
         parameter.process_value = lambda *_, made=value: made
         try:
             yield
@@ -92,7 +91,7 @@ def _is_the_scripts(run: Recorder, context: Any) -> bool:
 
 
 def _has_converter(parameter: Any) -> bool:
-    """Whether code that is not click's makes the value."""
+    """Whether the value goes through the user's own callback or type."""
     kind = getattr(parameter, "type", parameter)  # a newer Typer has no types
     is_builtin = type(kind).__module__.startswith(("click.", "typer."))
     return bool(parameter.callback) or hasattr(kind, "func") or not is_builtin

@@ -15,7 +15,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import FlagError
 from tfruns_py.tracking.adapters.omegaconf import adopt, values_of, without_own_resolvers
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
-from tfruns_py.tracking.capture.inner_runs import InnerRun, begin_inner_run
+from tfruns_py.tracking.capture.inner_runs import begin_inner_run
 from tfruns_py.tracking.flags.conversion import as_word, convert_like
 from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take, take_additions
 from tfruns_py.tracking.flags.used import watch
@@ -42,7 +42,7 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
     app, overrides = call["self"], list(call["overrides"])
 
     def compose(*more: str) -> Any:
-        with contextlib.suppress(sys.modules["hydra.errors"].HydraException):  # it says so itself
+        with contextlib.suppress(sys.modules["hydra.errors"].HydraException):  # Hydra reports it
             mode = sys.modules["hydra.types"].RunMode.MULTIRUN  # which allows sweeps
             return app.compose_config(call["config_name"], [*overrides, *more], mode)
         return None
@@ -55,20 +55,20 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
     signed = [name for name in flatten(requested(run)) if name.startswith(("+", "hydra."))]
     for name, given in take(run, [*groups, *signed], groups=()).items():
         is_choice = name in groups and not isinstance(given, (list, type(None)))
-        add(name, as_word(given) if is_choice else _spelled(plain(given)))
+        add(name, as_word(given) if is_choice else _as_override(plain(given)))
         if name in groups and compose() is None:  # perhaps it is not in the defaults list
             word = overrides.pop()
             overrides.append(word if compose(f"+{word}") is None else f"+{word}")
     if (config := compose()) is not None:
         values = {n: v for n, v in values_of(config).items() if not n.startswith("hydra.")}
         for name, given in take(run, values.keys() - {*groups}, groups=()).items():
-            add(name, _spelled(plain(convert_like(name, values[name], given))), "++")
+            add(name, _as_override(plain(convert_like(name, values[name], given))), "++")
         for name, given in take_additions(run, values).items():
-            add(name, _spelled(plain(given)), "++")
+            add(name, _as_override(plain(given)), "++")
         refuse_the_rest(run, has_config=True)
     else:  # its defaults list may need a resolver, so only Hydra can check the names
         for name, given in take(run, flatten(requested(run)).keys() - run.taken).items():
-            add(name, _spelled(plain(given)))
+            add(name, _as_override(plain(given)))
     call["overrides"] = overrides
 
 
@@ -83,10 +83,11 @@ def _job(run: Recorder, call: Arguments) -> None:
 
     @functools.wraps(task)
     def tracked(config: Any) -> Any:
-        job = run
+        job, inner = run, None
         with run.guard("Hydra's config"):
             if is_one_of_many:
-                job = begin_inner_run(run, "hydra", name=f"job {settings.job.num}", is_certain=True)
+                name = f"job {settings.job.num}"
+                job = inner = begin_inner_run(run, "hydra", name=name, is_certain=True)
             values = values_of(config)
             job.note_flags({**choices, **values})
             watch(job, lambda: values_of(config), values, config)
@@ -94,16 +95,16 @@ def _job(run: Recorder, call: Arguments) -> None:
             result = task(config)
         except BaseException as error:
             with run.guard("the error"):
-                if isinstance(error, Exception):  # Hydra prints it and exits, so none is uncaught
+                if isinstance(error, Exception):  # Hydra catches it, so we would not see it
                     run.whole.note("error", describe_error(error))
-                if isinstance(job, InnerRun) and job is not run:
-                    job.end(status_of(error), error)
+                if inner:
+                    inner.end(status_of(error), error)
             raise
         with run.guard("what the task returned"):
             job.first_point()
             job.note("evaluation", _results(result))
-            if isinstance(job, InnerRun) and job is not run:
-                job.end()
+            if inner:
+                inner.end()
         return result
 
     call["task_function"] = tracked
@@ -124,12 +125,12 @@ def _results(result: Any) -> dict[str, float]:
     return numbers_in(result if isinstance(result, Mapping) else {"result": result})
 
 
-def _spelled(value: Any) -> str:
-    """A value in the grammar of Hydra's overrides."""
+def _as_override(value: Any) -> str:
+    """A value in the syntax of Hydra's overrides."""
     if isinstance(value, list):
-        return f"[{','.join(map(_spelled, value))}]"
+        return f"[{','.join(map(_as_override, value))}]"
     if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{_spelled(item)}' for key, item in value.items())}}}"
+        return f"{{{','.join(f'{key}:{_as_override(item)}' for key, item in value.items())}}}"
     if isinstance(value, str):  # a backslash escapes only where a quote follows
         escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value)
         return f"'{escaped}'"

@@ -39,11 +39,11 @@ def _fit(run: Recorder, call: Arguments) -> Steps:
     run.note("properties", {**_settings(model, call), **planned})
 
     def on_epoch_begin(epoch: int, logs: object = None) -> None:
-        """Only now is the first epoch known, since `BackupAndRestore` overrides `initial_epoch`."""
+        """Work out the step offset. `BackupAndRestore` may change the first epoch until now."""
         nonlocal offset
         if offset is not None:
             return
-        if not (progress.is_unfinished and epoch):  # or else it is that same fit, taken up again
+        if not (progress.is_unfinished and epoch):  # otherwise a failed fit is resuming
             progress.offset = max(0, progress.next_step - epoch)
         offset, progress.is_unfinished = progress.offset, True
         replaced.update(progress.curves if offset + epoch < progress.next_step else ())
@@ -89,7 +89,7 @@ class _Progress:
 
     def __init__(self) -> None:
         self.next_step = 0
-        #: The step of the last fit's epoch 0, and whether that fit has yet to return.
+        #: The step of the last fit's epoch 0, and whether that fit has not returned.
         self.offset = 0
         self.is_unfinished = False
         self.fits_under_way = 0
@@ -122,9 +122,10 @@ def _settings(model: Any, call: Arguments) -> dict[str, Any]:
     is_array = hasattr(data, "shape") or isinstance(data, (dict, list, tuple))
     default_size = _DEFAULT_BATCH_SIZE if is_array and not call["steps_per_epoch"] else None
     rate = getattr(optimizer, "learning_rate", None)
+    rate = getattr(rate, "value", rate)
     found = {
         "optimizer": optimizer and type(getattr(optimizer, "inner_optimizer", optimizer)).__name__,
-        "learning_rate": None if rate is None else float(f"{_number(rate):.7g}"),
+        "learning_rate": None if rate is None else float(f"{number(rate):.7g}"),
         "loss_function": _loss_name(getattr(model, "loss", None)),
         "batch_size": getattr(data, "batch_size", None) or call["batch_size"] or default_size,
     }
@@ -133,14 +134,10 @@ def _settings(model: Any, call: Arguments) -> dict[str, Any]:
 
 def _loss_name(loss: Any) -> Any:
     if isinstance(loss, Mapping):
-        return [_loss_name(each) for each in loss.values()]
+        loss = list(loss.values())
     if isinstance(loss, (list, tuple)):
         return [_loss_name(each) for each in loss]
     return getattr(loss, "name", loss)
-
-
-def _number(value: Any) -> float:
-    return number(getattr(value, "value", value))
 
 
 def _summary(model: Any) -> str:

@@ -1,8 +1,8 @@
-"""Files that native code reads and writes, which Python's audit events do not see.
+"""Files that native code reads and writes, which Python's audit events do not report.
 
-Only a hook can say whose a file is. A search of the project for changed files would also find
-what an editor or another job saved, and would come too late for a workspace to make room. The
-launcher sees the files that any library holds open, but misses those that are read in a moment.
+Only a hook can tell which run wrote a file. A scan of the project would also find files saved by an
+editor or another job, and would come too late for a workspace to copy a shared file first. The
+launcher sees the files that a process holds open, but misses those that are open only briefly.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import functools
 import os
 import re
 import stat
+from collections.abc import Callable
 from typing import Any
 
 from tfruns_py.common import CODE_ENDINGS
@@ -18,9 +19,10 @@ from tfruns_py.tracking.capture.files import note_all_read, note_changed, note_r
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.recorder import Recorder
 
-#: Each call that writes a whole file or folder, and its parameter that names that.
+#: Each function that writes a whole file or folder, and its parameter for the path.
 _WRITERS = {
     "cv2:imwrite": "filename",
+    "lightgbm:Booster.save_model": "filename",
     "pandas:DataFrame.to_parquet": "path",
     "polars:DataFrame.write_csv": "file",
     "polars:DataFrame.write_ipc": "file",
@@ -39,6 +41,9 @@ _WRITERS = {
     "pyarrow.parquet:ParquetWriter.__init__": "where",
     "safetensors.numpy:save_file": "filename",
     "safetensors.torch:save_file": "filename",
+    "torch:jit.RecursiveScriptModule.save": "f",
+    "torch:jit.save": "f",
+    "torch:save": "f",
 }
 #: The same for each call that reads files.
 _READERS = {
@@ -67,32 +72,27 @@ _READERS = {
     "pyarrow.parquet:ParquetDataset.__init__": "path_or_paths",
     "pyarrow.parquet:ParquetFile.__init__": "source",
     "safetensors:safe_open.__init__": "filename",
+    "tensorflow:data.TFRecordDataset.__init__": "filenames",
+    "tensorflow:data.TextLineDataset.__init__": "filenames",
+    "torch:jit.load": "f",
 }
 
 _WORD = re.compile(r"\"([^\"]+)\"|'([^']+)'|([^\s\"'<>|;&=()]+)")
 _PYTHON = re.compile(r"python[\d.]*(\.exe)?|torchrun|tfruns")
-#: The size and time of the file that each word may name, or None where there is no file.
+#: The size and modification time of each path in a command, or None if there is no such file.
 _Versions = dict[str, Any]
 
 
-def _given(parameter: str, call: Arguments) -> Any:
-    """A native function may not name its parameters. It takes the file first."""
+def _note_file(note: Callable[..., None], parameter: str, run: Recorder, call: Arguments) -> None:
     if parameter in call:
-        return call[parameter]
-    return call["kwargs"].get(parameter, next(iter(call["args"]), None))
+        note(run, call[parameter])
+    else:  # a native function may have no signature, and then the file is its first argument
+        note(run, call["kwargs"].get(parameter, next(iter(call["args"]), None)))
 
 
-def _write(parameter: str, run: Recorder, call: Arguments) -> None:
-    note_written(run, _given(parameter, call))
-
-
-def _read(parameter: str, run: Recorder, call: Arguments) -> None:
-    note_all_read(run, _given(parameter, call))
-
-
-for _table, _note in ((_WRITERS, _write), (_READERS, _read)):
+for _table, _note in ((_WRITERS, note_written), (_READERS, note_all_read)):
     for _target, _parameter in _table.items():
-        hook("files", _target)(functools.partial(_note, _parameter))
+        hook("files", _target)(functools.partial(_note_file, _note, _parameter))
 
 
 @hook("files", "h5py:File.__init__")
@@ -105,12 +105,12 @@ def _hdf5(run: Recorder, call: Arguments) -> None:
 
 @hook("files", "datasets.builder:DatasetBuilder.download_and_prepare")
 def _data_set(run: Recorder, call: Arguments) -> None:
-    """Once Hugging Face has a cache of these files, it no longer opens them."""
+    """Note a data set's files as inputs. Hugging Face does not open them once they are cached."""
     for files in (call["self"].config.data_files or {}).values():
         note_all_read(run, list(files))
 
 
-# Of the files that its command names, another program wrote those that have changed when it ends
+# Other programs: a file counts as written if the command names it and it changes meanwhile
 
 
 @hook("files", "os:system")
@@ -140,7 +140,7 @@ def _end(run: Recorder, call: Arguments) -> Steps:
 
 
 def _named_by(command: Any, folder: Any) -> _Versions:
-    """Nothing for a command that starts Python, which has our hooks."""
+    """The versions of the files that a command names. Empty for Python, which has our hooks."""
     given = command if isinstance(command, (list, tuple)) else [command]
     texts = [os.fsdecode(text) for text in given if isinstance(text, (str, bytes, os.PathLike))]
     words = {*texts, *("".join(found) for text in texts for found in _WORD.findall(text))}

@@ -10,14 +10,13 @@ import warnings
 from typing import Any
 
 from tfruns_py.common import find_name, plain
+from tfruns_py.tracking.adapters.argparse import SUBCOMMANDS
 from tfruns_py.tracking.capture.hooks import Arguments, Steps, hook
 from tfruns_py.tracking.flags.conversion import as_bool, as_choice, as_list, without_dashes
 from tfruns_py.tracking.flags.requested import refuse_the_rest, requested, take
 from tfruns_py.tracking.flags.used import watch_attributes, watch_call, watch_parameters
 from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder
-
-_SUBCOMMANDS = "A..."
 
 
 @hook("flags", "tyro:cli")
@@ -45,7 +44,7 @@ def _add_requests(run: Recorder, call: Arguments) -> None:
 
 @hook("flags", "tyro:_calling.callable_with_args|call_from_args")
 def _values(run: Recorder, call: Arguments) -> Steps:
-    """Record what tyro is about to call the script's function with. No public name has that."""
+    """Record the arguments that tyro will pass to the script. No public name exposes them."""
     if not caller_is_own(run, "tyro"):
         return
     if hasattr(sys.modules["tyro._calling"], "call_from_args"):
@@ -63,7 +62,7 @@ def _values(run: Recorder, call: Arguments) -> Steps:
 
 
 def _values_as_called(run: Recorder, call: Arguments) -> Steps:
-    """An older tyro makes the call itself, so we look at the function's start, or at the result."""
+    """For an older tyro, which makes the call itself: read the arguments, or else the result."""
     if call["field_name_prefix"]:
         return  # a group of settings, which is seen with the rest
     if inspect.isfunction(function := getattr(call["f"], "__origin__", call["f"])):
@@ -76,10 +75,10 @@ def _values_as_called(run: Recorder, call: Arguments) -> Steps:
 
 
 def _with_requests(run: Recorder, parser: Any, words: list[str]) -> list[str]:
-    """Each parser's options go in before the word that chooses its subcommand."""
-    commands: Any = next((a.choices for a in parser._actions if a.nargs == _SUBCOMMANDS), {})
+    """Add each parser's requested options before the word that chooses its subcommand."""
+    commands: Any = next((a.choices for a in parser._actions if a.nargs == SUBCOMMANDS), {})
     end = next((index for index, word in enumerate(words) if word in commands), len(words))
-    actions = [a for a in parser._actions if a.nargs != _SUBCOMMANDS and a.dest != "help"]
+    actions = [a for a in parser._actions if a.nargs != SUBCOMMANDS and a.dest != "help"]
     spellings = {a.dest.replace("-", "_"): a for a in actions if not a.dest.startswith("__tyro")}
     for action in actions:
         for option in without_dashes(action.option_strings[:1]):
@@ -101,8 +100,8 @@ def _words(action: Any, name: str, given: Any) -> list[str]:
     options = [option for option in action.option_strings if option.startswith("--")]
     if action.nargs == 0:  # --option and --no-option, or just the one that is not the default
         is_on = as_bool(name, given)
-        is_isolated = len(options) == 1
-        return options[: is_on != action.default] if is_isolated else [options[0 if is_on else 1]]
+        is_lone = len(options) == 1
+        return options[: is_on != action.default] if is_lone else [options[0 if is_on else 1]]
     names = re.findall(r"\w+", " ".join(re.findall(r"{(.*?)}", str(action.metavar))))
     if action.nargs in (None, 1, "?") or given is None:
         word = as_choice(given, names)
@@ -112,9 +111,9 @@ def _words(action: Any, name: str, given: Any) -> list[str]:
 
 
 def _leaves(value: Any) -> list[Any]:
-    """Nested lists and mappings are typed as one row of words."""
+    """Flatten nested lists and mappings to the one row of words that tyro expects."""
     if isinstance(value, dict):
         value = [part for pair in value.items() for part in pair]
-    return (
-        [leaf for item in value for leaf in _leaves(item)] if isinstance(value, list) else [value]
-    )
+    if isinstance(value, list):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return [value]
