@@ -113,17 +113,22 @@ def test_workers_and_other_programs_are_seen(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells how a file is open")
-def test_a_file_that_native_code_holds_open_is_seen():
-    script("1", "data.lmdb")
+def test_each_file_that_native_code_holds_open_is_noted_once():
+    """Only so many such notes are made, so one file must not use them up."""
+    script("1", "data/a.lmdb"), script("2", "data/b.lmdb")
     source = """
-        import ctypes, glob, time
+        import ctypes, os, time
         from tfruns_py import run_dir
-        ctypes.CDLL(None).open(b"data.lmdb", 0)
         notes = run_dir() / "tfruns.d/.touches"
-        while not (notes.exists() and "data.lmdb" in notes.read_text()):
-            time.sleep(0.02)
+        os.makedirs("data", exist_ok=True)
+        for name in ("data/a.lmdb", "data/b.lmdb"):
+            ctypes.CDLL(None).open(name.encode(), 0)
+            while not (notes.exists() and name in notes.read_text()):
+                time.sleep(0.02)
+        print(notes.read_text().count("a.lmdb"))
     """
-    assert paths(train(script(source))) == ["data.lmdb"]
+    run = train(script(source))
+    assert (paths(run), run.output) == (["data/a.lmdb", "data/b.lmdb"], "1\n")
 
 
 def test_a_block_has_inputs_too():

@@ -44,9 +44,11 @@ class FileWatch:
         self.hasher = Hasher(hash_budget())
         self.touches: list[Touch] = []
         self._versions: dict[tuple[object, ...], Version | None] = {}
-        self._measured = 0
-        #: Who wrote each path last, and the real path of each file or folder that is noted.
+        #: How many of the `touches` have been hashed, and how many have been added to `_noted`.
+        self._measured = self._resolved = 0
+        #: For each path, the `owners` of its last write.
         self._last_writers: dict[str, list[str]] = {}
+        #: The real path of each file or folder that has been read or written.
         self._noted: set[str] = set()
         self._held = 0
         self._ended, self._working = threading.Event(), threading.Lock()
@@ -123,8 +125,10 @@ class FileWatch:
         self._read_notes()
         if "files" not in request.capture:
             return
-        for touch in self.touches[self._measured :]:
-            self._noted.add(os.path.realpath(os.path.join(request.project, touch.path)))
+        new, self._resolved = self.touches[self._resolved :], len(self.touches)
+        for touch in new:
+            if touch.how != "folder":  # `makedirs` says nothing about the files in the folder
+                self._noted.add(os.path.realpath(os.path.join(request.project, touch.path)))
         for file in sorted(held - self._noted) if self._held < _MOST_HELD else ():
             is_new = self._noted.isdisjoint(map(str, Path(file).parents))
             is_users = may_be_an_input(file, request.project, self._paths.store_root)
