@@ -34,16 +34,18 @@ from tfruns_py.collect.closing import (
     take_job,
 )
 from tfruns_py.collect.command_secrets import secret_arguments, secret_options
-from tfruns_py.collect.earlier_files import (
+from tfruns_py.collect.evaluations import as_asked, evaluations_in, join_evaluation
+from tfruns_py.collect.files.earlier_files import (
     changed_files,
     earlier_files_of,
     edited_source,
     runs_named,
     written_in_project,
 )
-from tfruns_py.collect.evaluations import as_asked, evaluations_in, join_evaluation
-from tfruns_py.collect.file_watch import FileWatch
-from tfruns_py.collect.inner_runs import InnerRuns
+from tfruns_py.collect.files.file_watch import FileWatch
+from tfruns_py.collect.files.siblings import Siblings, files_named
+from tfruns_py.collect.files.written_files import size_limit
+from tfruns_py.collect.inner_runs.runs import InnerRuns
 from tfruns_py.collect.machine import (
     SystemCurves,
     changed_packages,
@@ -54,5 +56,3 @@ from tfruns_py.collect.machine import (
     visible_devices,
 )
 from tfruns_py.collect.output import PrintedCurves, Transcript, WholeLines
-from tfruns_py.collect.siblings import Siblings, files_named
-from tfruns_py.collect.written_files import size_limit

@@ -19,8 +19,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tfruns_py.collect.earlier_files import written_in_project
-from tfruns_py.collect.result_files import note_file_results
+from tfruns_py.collect.files.earlier_files import written_in_project
+from tfruns_py.collect.files.result_files import note_file_results
 from tfruns_py.common import (
     EVALUATION,
     EVENTS,

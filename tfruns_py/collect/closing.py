@@ -17,12 +17,12 @@ from tfruns_py.collect.attempts import (
     save_end,
     say_where,
 )
-from tfruns_py.collect.earlier_files import drop_outdated, last_sign_of_life
-from tfruns_py.collect.file_watch import FileWatch
-from tfruns_py.collect.inner_runs import InnerRuns
-from tfruns_py.collect.lineage import record_lineage
-from tfruns_py.collect.result_files import note_file_results
-from tfruns_py.collect.written_files import gather_files, release_claims, size_limit
+from tfruns_py.collect.files.earlier_files import drop_outdated, last_sign_of_life
+from tfruns_py.collect.files.file_watch import FileWatch
+from tfruns_py.collect.files.lineage import record_lineage
+from tfruns_py.collect.files.result_files import note_file_results
+from tfruns_py.collect.files.written_files import gather_files, release_claims, size_limit
+from tfruns_py.collect.inner_runs.runs import InnerRuns
 from tfruns_py.common import (
     MASK,
     META,

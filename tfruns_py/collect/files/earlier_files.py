@@ -11,7 +11,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from tfruns_py.collect.siblings import Siblings
+from tfruns_py.collect.files.siblings import Siblings
 from tfruns_py.common import CODE_ENDINGS, RunPaths
 from tfruns_py.display import warn
 from tfruns_py.errors import StoreError, listed

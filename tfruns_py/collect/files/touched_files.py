@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from tfruns_py.collect.file_watch import FileWatch
-from tfruns_py.collect.written_files import is_own_version
+from tfruns_py.collect.files.file_watch import FileWatch
+from tfruns_py.collect.files.written_files import is_own_version
 from tfruns_py.common import How, RunPaths, Touch, saved_request
 from tfruns_py.lineage import LastReads, Place, Places, as_written, began_at, changed_files
 from tfruns_py.rundir import Version, Written, first_point_time

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from tfruns_py.collect.earlier_files import runs_named
-from tfruns_py.collect.touched_files import TouchedFiles
+from tfruns_py.collect.files.earlier_files import runs_named
+from tfruns_py.collect.files.touched_files import TouchedFiles
 from tfruns_py.common import (
     CONFIG_ENDINGS,
     WRITES,

@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.collect.file_watch import FileWatch
-from tfruns_py.collect.inputs import Inputs
-from tfruns_py.collect.touched_files import TouchedFiles
+from tfruns_py.collect.files.file_watch import FileWatch
+from tfruns_py.collect.files.inputs import Inputs
+from tfruns_py.collect.files.touched_files import TouchedFiles
 from tfruns_py.common import RunPaths
 from tfruns_py.lineage import full_path, saved_code
 from tfruns_py.rundir import Lineage, Record, load_lineage, read_journal, save_lineage
