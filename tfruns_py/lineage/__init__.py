@@ -6,6 +6,7 @@ wrote a file. From what is `recorded` of stored runs, `stale` tells what has cha
 `pooling` which of them may be averaged.
 """
 
+from tfruns_py.lineage import guesses
 from tfruns_py.lineage.code import saved_code, source_names
 from tfruns_py.lineage.names import Place, Places, full_path, project_of, scripts_of
 from tfruns_py.lineage.outputs import (

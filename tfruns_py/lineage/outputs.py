@@ -23,10 +23,10 @@ from tfruns_py.common import (
     RunPaths,
     Touch,
     looks_like_a_model,
-    looks_like_data,
     saved_request,
     touches_in,
 )
+from tfruns_py.lineage.guesses import guess_checkpoint
 from tfruns_py.lineage.names import Place, Places, full_path
 from tfruns_py.lineage.versions import stamp_of
 from tfruns_py.rundir import Record, Version, Written, first_point_time, last_heard, read_journal
@@ -37,16 +37,6 @@ CLOCK_SLACK_SECONDS = 0.05
 #: For how long after its last heartbeat a killed run's script may have written.
 UNHEARD_SECONDS = 90
 _MOST_CHECKPOINTS = 20_000
-#: Names that tell what a file is, whenever it was written. Some endings are those of downloads.
-_CACHE = re.compile(r"(?<![a-z])cache", re.IGNORECASE)
-_SAVED_ON_THE_WAY = re.compile(r"(best|epoch|last|latest)(?![a-z])", re.IGNORECASE)
-_SAVED_MODEL = re.compile(
-    r"""(best | checkpoint | ckpt | epoch | final | last | latest | state | weights?
-         | model(?!\.(bin|onnx|safetensors)))(?![a-z])""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_OUTPUTS = re.compile(r"(^|/)(checkpoints?|ckpts?|out|outputs?)$")
-_AMONG_DATA = re.compile(r"(\.\./)*data(sets?)?/")
 _DRAFT = re.compile(r"\.[0-9a-f]{8}\.")
 
 
@@ -105,23 +95,11 @@ def as_written(
     """`notes` are those of the run's writes to the file."""
     time = max([modified(place.file) if version else 0, *(touch.time for touch in notes)])
     is_read_back = any(touch.time < reads.of(place.file) for touch in notes)
-    is_checkpoint = _is_checkpoint(place.name, time, first_point, is_read_back)
+    is_checkpoint = guess_checkpoint(place.name, time, first_point, is_read_back)
     is_log = any(touch.how == "append" for touch in notes)
     return Written(
         place.name, version, time, is_checkpoint, not place.is_private, is_read_back, is_log
     )
-
-
-def _is_checkpoint(path: str, time: float, first_point: float | None, is_read_back: bool) -> bool:
-    """A download is read back, and may be named like a model, so then fewer names count."""
-    folder, _, name = path.rpartition("/")
-    if _CACHE.search(name):
-        return False
-    may_be_fetched = is_read_back and (first_point or os.path.isabs(path))
-    is_named = (_SAVED_ON_THE_WAY if may_be_fetched else _SAVED_MODEL).match(name)
-    if (is_named or (_OUTPUTS.search(folder) and not is_read_back)) and not looks_like_data(path):
-        return True
-    return time >= first_point if first_point else not (is_read_back or _AMONG_DATA.match(path))
 
 
 class LastReads:

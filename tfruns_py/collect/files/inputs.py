@@ -21,12 +21,11 @@ from tfruns_py.common import (
     looks_like_data,
 )
 from tfruns_py.errors import StoreError
-from tfruns_py.lineage import Place, Writers, find_run, fits, kept_files
+from tfruns_py.lineage import Place, Writers, find_run, fits, guesses, kept_files
 from tfruns_py.rundir import Lineage, Read, Record, Written, load_lineage
 from tfruns_py.store import store_of
 from tfruns_py.workspace import was_isolated
 
-_RESULTS = re.compile(r"result|metric|score|summar|histor|leaderboard|(?<![a-z])logs?\b", re.I)
 _MOST_SAMPLES, _LONGEST_PASSWORD = 25, 256
 
 
@@ -135,13 +134,13 @@ class Inputs:
     def _holds_results(self, run: RunPaths, place: Place, touch: Touch) -> bool:
         """Whether a file that a run read and then wrote is a table that it adds its row to."""
         is_late = touch.time > (self._files.first_point(run) or touch.time)
-        is_named_so = _RESULTS.search(os.path.basename(place.name))
-        return bool(is_late or is_named_so) and not looks_like_a_model(place.name)
+        may_be_results = is_late or guesses.looks_like_results(place.name)
+        return may_be_results and not looks_like_a_model(place.name)
 
     def _swapped(self, run: RunPaths, place: Place, touch: Touch) -> dict[str, Read]:
         """What a run got in place of a checkpoint that it had saved. A cache is no matter."""
         own = self._files.writes[run].get(place.name)
-        if not own or looks_like_data(place.name) or _RESULTS.search(Path(place.name).name):
+        if not own or looks_like_data(place.name) or guesses.looks_like_results(place.name):
             return {}
         if not (own.is_checkpoint or self._files.first_point(run) is None):
             return {}
@@ -218,7 +217,7 @@ class Inputs:
 def _went_on_from(read: Read, rewritten: Written | None) -> bool:
     """A file that a run loads and saves with other content is its state, and is no data."""
     now = rewritten.version if rewritten else None
-    is_data = looks_like_data(read.path) or "cache" in os.path.basename(read.path).lower()
+    is_data = guesses.looks_like_data_or_cache(read.path)
     return bool(now and read.version and not read.version.is_same(now)) and not is_data
 
 

@@ -14,19 +14,9 @@ from tfruns_py.collect.files.file_watch import FileWatch
 from tfruns_py.collect.files.inputs import Inputs
 from tfruns_py.collect.files.touched_files import TouchedFiles
 from tfruns_py.common import RunPaths
-from tfruns_py.lineage import full_path, saved_code
+from tfruns_py.lineage import full_path, guesses, saved_code
 from tfruns_py.rundir import Lineage, Record, load_lineage, read_journal, save_lineage
 from tfruns_py.store import store_of
-
-#: The names of flags that may give a path to write to, or a part of one, and those that never do.
-_GIVES_A_PATH = re.compile(
-    r"""(dir|directory|folder|path|file|filename|prefix)$
-      | (^|[._-])(o|out|outputs?|save|logs?|dest|ckpt|checkpoints?|results?|root|to)$""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_SAYS_OUTPUT = re.compile(r"(^|[._-])(o$|out|save|log|result|ckpt|checkpoint|work|exp|run)", re.I)
-_GIVES_A_PART = re.compile(r"(^|[._-])(run|exp|experiment|job)[._-]?(name|id)$", re.IGNORECASE)
-_CHOOSES = re.compile(r"(arch|backbone|data|dataset|env|model|task)([._-]?(id|name).*)?$", re.I)
 
 
 def record_lineage(
@@ -69,7 +59,7 @@ def _output_flags(flags: Mapping[str, Any], lineage: Lineage, logs: list[str]) -
     inputs = [read.path for read in lineage.lasting_reads]
     for name, value in flags.items():
         if isinstance(value, str) and (path := _path_given(name, value, lineage.was_in)):
-            is_for_data = any(map(path.search, own_data)) and not _SAYS_OUTPUT.search(name)
+            is_for_data = any(map(path.search, own_data)) and not guesses.OUTPUT_FLAG.search(name)
             written = outputs if is_for_data else [*outputs, *lineage.folders, *own_data]
             if any(map(path.search, written)) and not any(map(path.search, inputs)):
                 yield name
@@ -77,11 +67,11 @@ def _output_flags(flags: Mapping[str, Any], lineage: Lineage, logs: list[str]) -
 
 def _path_given(name: str, value: str, project: str) -> re.Pattern[str] | None:
     """What fits the paths that a flag may lead to. A model's name may be in one by chance."""
-    if not value.strip("./") or "\0" in value or _CHOOSES.search(name):
+    if not value.strip("./") or "\0" in value or guesses.CHOICE_FLAG.search(name):
         return None
-    if _GIVES_A_PART.search(name):
+    if guesses.RUN_NAME_FLAG.search(name):
         return re.compile(rf"(^|/){re.escape(value)}($|[/._-])")
-    if not (_GIVES_A_PATH.search(name) or "/" in value):
+    if not (guesses.PATH_FLAG.search(name) or "/" in value):
         return None
     full = full_path(project, os.path.expanduser(value))
     spellings = "|".join(map(re.escape, (str(full), os.path.relpath(full, project))))

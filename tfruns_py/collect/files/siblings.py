@@ -7,7 +7,6 @@ hides those files. An absolute path leads past that, so what the run has read is
 
 import contextlib
 import os
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -27,6 +26,7 @@ from tfruns_py.lineage import (
     Writers,
     find_run,
     full_path,
+    guesses,
     kept_files,
     note_writer,
     stages_of,
@@ -43,11 +43,6 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import Store, store_of
-
-#: The name of a flag whose folder is a checkpoint to load, and not a place to write.
-_LOADS = re.compile(
-    r"(?<![a-z])(resum|restor|load|init|pretrain|teacher|from|model.name|base.model)", re.I
-)
 
 
 class Siblings:
@@ -147,7 +142,8 @@ class Siblings:
     def _objection(self, paths: RunPaths, record: Record) -> str | None:
         is_evaluation, reads = record.kind == "evaluation", load_lineage(paths).reads or ()
         error = record.error_message or ""
-        loads = {n: value for n, value in read_journal(paths).flags.items() if _LOADS.search(n)}
+        flags = read_journal(paths).flags
+        loads = {name: value for name, value in flags.items() if guesses.LOAD_FLAG.search(name)}
         wanted = {full_path(self._project, name) for name in files_named(loads, [], self._project)}
 
         def is_meant(read: Read) -> bool:
@@ -274,7 +270,7 @@ def files_named(flags: Mapping[str, Any], command: Sequence[str], project: Path)
         for value in given if isinstance(given, list) else [given]:
             path = os.path.expanduser(str(getattr(value, "text", value)))
             file = os.path.join(project, path)
-            is_there = os.path.exists if _LOADS.search(name) else os.path.isfile
+            is_there = os.path.exists if guesses.LOAD_FLAG.search(name) else os.path.isfile
             if path.strip("./") and is_there(file):
                 yield os.path.relpath(file, project)
 

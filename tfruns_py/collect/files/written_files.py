@@ -18,7 +18,7 @@ from tfruns_py.common import (
     listen,
     stop_listening,
 )
-from tfruns_py.lineage import CLOCK_SLACK_SECONDS, began_at, bytes_allowed
+from tfruns_py.lineage import CLOCK_SLACK_SECONDS, began_at, bytes_allowed, guesses
 from tfruns_py.rundir import LIVE, look_at, protect_run, read_journal
 from tfruns_py.workspace import Workspace, close_workspace
 
@@ -28,7 +28,6 @@ _DEFAULT_MEGABYTES = 1000
 OVERWRITTEN = "it was changed after the run was killed"
 _VAGUE_SECONDS = 2
 _SLOWEST_BYTES_PER_SECOND = 10**7
-_LOG_ENDINGS = (".csv", ".jsonl", ".log")
 
 
 def size_limit() -> int:
@@ -105,7 +104,7 @@ def _is_anothers(paths: RunPaths, path: Path, stat: os.stat_result, alive_until:
     opened = claims.pop(paths.id, 0)
     finished = opened + CLOCK_SLACK_SECONDS + stat.st_size / _SLOWEST_BYTES_PER_SECOND
     # A log is opened once, and written until the end. Another disk may have another clock.
-    is_vague = path.suffix in _LOG_ENDINGS or stat.st_dev != paths.meta.stat().st_dev
+    is_vague = guesses.looks_like_a_log(path.name) or stat.st_dev != paths.meta.stat().st_dev
     latest = max(finished, alive_until + _VAGUE_SECONDS * is_vague)
     return stat.st_mtime > latest or any(time > opened for time in claims.values())
 

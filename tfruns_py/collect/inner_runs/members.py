@@ -224,5 +224,3 @@ def group_members(
         started.append(Started(key, facts["script"], *process, *given, results))
     turns = [[free[stage.key] for stage in turn] for turn in turns_of(started, is_over)]
     return [*groups.values(), *turns]
-
-

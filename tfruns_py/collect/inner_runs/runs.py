@@ -143,7 +143,7 @@ class InnerRuns:
         script = ended or load_record(self._whole)
         # One who ends a run in its launcher's place does not know the secrets to mask.
         is_launcher = any(process[0] == os.getpid() for process in script.processes[:1])
-        begun = {key: member for key, member in self._members.items() if "start" in member.journal.part}
+        begun = {key: m for key, m in self._members.items() if "start" in m.journal.part}
         parts = certain_parts([member for member in begun.values() if not member.is_program])
         holders = {part.journal.part.get("in") for part in parts}
         programs = [i for i in begun.values() if i.is_program and i.key not in holders]
