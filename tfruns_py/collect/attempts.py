@@ -14,7 +14,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +32,7 @@ from tfruns_py.common import (
     replacing,
 )
 from tfruns_py.display import notice
-from tfruns_py.lineage import note_writer
+from tfruns_py.lineage import began_at, note_writer
 from tfruns_py.rundir import (
     LIVE,
     Record,
@@ -54,8 +54,8 @@ from tfruns_py.rundir import (
 from tfruns_py.store import Store, locked, new_id, store_of
 from tfruns_py.workspace import copy_content
 
-_OF_THE_RUN = ("name", "tags", "note", "sweep", "parent", "built_on")
-_OF_ITS_FIRST_ATTEMPT = ("start", "git_commit", "git_dirty", "files_left_out")
+_FIELDS_OF_THE_RUN = ("name", "tags", "note", "sweep", "parent", "built_on")
+_FIELDS_OF_FIRST_ATTEMPT = ("start", "git_commit", "git_dirty", "files_left_out")
 _KEPT_SECONDS = 24 * 3600
 
 
@@ -69,7 +69,7 @@ def continued(last: Record, new: Record) -> Record:
     if last.status == "queued":  # if it has begun, Slurm has stopped it to start it again
         last = replace(last, status="interrupted")
     attempts = attempts_of(last, last.end)
-    kept = (*_OF_THE_RUN, *(_OF_ITS_FIRST_ATTEMPT if attempts else ()))
+    kept = (*_FIELDS_OF_THE_RUN, *(_FIELDS_OF_FIRST_ATTEMPT if attempts else ()))
     return replace(new, earlier_attempts=attempts, **{name: getattr(last, name) for name in kept})
 
 
@@ -183,7 +183,7 @@ def clear_hidden_runs(store: Store) -> None:
 class _Work(NamedTuple):
     """What a run's script has produced."""
 
-    steps: dict[str, Sequence[int]]
+    steps: Mapping[str, Sequence[int]]
     has_results: bool
     files: list[Path]
 
@@ -193,7 +193,7 @@ class _Work(NamedTuple):
         curves, _ = read_curves(run.root, sources.files, live=True)
         files = [file for file in files_under(run.root) if EVENTS not in file.name]
         steps = {name: curve.steps for name, curve in curves.items() if curve.steps}
-        return cls(dict(steps), bool(read_journal(run).evaluation), [*filter(Path.is_file, files)])
+        return cls(steps, bool(read_journal(run).evaluation), [*filter(Path.is_file, files)])
 
     def is_training(self, logs_curves: bool) -> bool:
         """Where a script logs curves, a text file such as its log is no sign of training."""
@@ -212,12 +212,12 @@ def _judge(paths: RunPaths, backup: RunPaths, record: Record, holds_runs: bool) 
         has_trained = holds_runs or new.is_training(logs_curves)
         may_go_on = not had_trained or not paths.from_scratch.exists()
         had_completed = load_record(backup).status == "completed"
-        if _took_anothers(attempt, backup, record):
+        if _loaded_other_runs_checkpoint(attempt, backup, record):
             stays = False
         elif not has_trained:
             stays = may_go_on and record.status == "completed"  # it had nothing left to do
         elif old.steps.keys() & new.steps.keys():
-            stays = _goes_on(old, new, _Work.of(paths), had_completed)
+            stays = _curves_continue(old, new, _Work.of(paths), had_completed)
         else:
             stays = may_go_on
         if stays:
@@ -232,7 +232,7 @@ def _judge(paths: RunPaths, backup: RunPaths, record: Record, holds_runs: bool) 
         shutil.rmtree(attempt.root, ignore_errors=True)
 
 
-def _took_anothers(attempt: RunPaths, backup: RunPaths, record: Record) -> bool:
+def _loaded_other_runs_checkpoint(attempt: RunPaths, backup: RunPaths, record: Record) -> bool:
     """Whether it has loaded another run's checkpoint from where the run keeps its own."""
     before = load_lineage(backup)
     folders = {Path(each.path).parent for each in before.writes if each.is_checkpoint}
@@ -246,7 +246,7 @@ def _took_anothers(attempt: RunPaths, backup: RunPaths, record: Record) -> bool:
     )
 
 
-def _goes_on(old: _Work, new: _Work, joined: _Work, had_completed: bool) -> bool:
+def _curves_continue(old: _Work, new: _Work, joined: _Work, had_completed: bool) -> bool:
     """Whether the new curves continue the old ones, given how they are `joined` in the run.
 
     From the last of checkpoints at even intervals, an attempt replaces at most half of the points.
@@ -261,7 +261,7 @@ def _goes_on(old: _Work, new: _Work, joined: _Work, had_completed: bool) -> bool
 
 def _drop_earlier_results(paths: RunPaths) -> None:
     """They are of the model that the run had completed with, and that has been trained on since."""
-    began = paths.request.stat().st_mtime
+    began = began_at(paths)
     note_in_journals(paths, "retrained")
     note_file_results(paths, lambda file: (paths.root / file).stat().st_mtime >= began)
 

@@ -35,6 +35,7 @@ from tfruns_py.common import (
 )
 from tfruns_py.display import notice
 from tfruns_py.errors import StoreError
+from tfruns_py.lineage import began_at
 from tfruns_py.rundir import (
     LIVE,
     Launcher,
@@ -50,7 +51,7 @@ from tfruns_py.rundir import (
 from tfruns_py.store import Store, store_of
 from tfruns_py.tracking import Recorder
 from tfruns_py.tracking.capture import unrecorded
-from tfruns_py.workspace import was_isolated
+from tfruns_py.workspace import was_isolated, workspace_of
 
 _MOST_NOTICES = 5
 
@@ -191,14 +192,13 @@ def gather_for_launcher(paths: RunPaths, record: Record) -> Record:
     """Do what a launcher that has died would have done with its script's files."""
     store, alive_until = store_of(paths.root), last_sign_of_life(paths, record)
     with contextlib.suppress(FileNotFoundError):  # it died before it started the script
-        workspace = saved_request(paths).workspace
+        space = workspace_of(saved_request(paths))
         # In a copy of a store, the workspace is the original's.
-        if not workspace or Path(workspace[0]).parent == store.work:
+        if not space or Path(space.root).parent == store.work:
             store.reopen(paths.root)
             end = max(record.end or 0, alive_until) if paths.open_note.exists() else record.end
-            return gather(
-                paths, replace(record, end=end), InnerRuns(paths), FileWatch(paths), alive_until
-            )
+            record = replace(record, end=end)
+            return gather(paths, record, InnerRuns(paths), FileWatch(paths), alive_until)
     return record
 
 
@@ -206,7 +206,7 @@ def _hold_back_unsearched(paths: RunPaths, record: Record) -> None:
     """Keep a killed run's new files private, if its launcher knew a secret that we do not."""
     with contextlib.suppress(FileNotFoundError):
         if MASK in str([record.command, saved_request(paths).flags]):
-            began = paths.request.stat().st_mtime
+            began = began_at(paths)
             for name in filter(is_the_users, local_files(paths.root)):
                 if META not in name and (found := (paths.root / name).stat()).st_mtime >= began:
                     note_privacy(paths, "unsearched", name)

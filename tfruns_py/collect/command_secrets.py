@@ -15,8 +15,8 @@ from tfruns_py.common import is_secret
 from tfruns_py.tracking.capture import imported_files
 
 _OPTION = re.compile(r"--?[a-zA-Z][\w-]*")
-_MAY_HAVE_ONE = re.compile(rb"""["'][\w-]*(key|pass|pwd|token|secret|credential)s?\w*["']|"-\w\"""")
-_MAY_TAKE_ONE = re.compile(rb"argument\(|argv\[|(import|from) +(fire|typer|tyro)\b")
+_MAY_HAVE_KEY = re.compile(rb"""["'][\w-]*(key|pass|pwd|token|secret|credential)s?\w*["']|"-\w\"""")
+_MAY_TAKE_ARGUMENTS = re.compile(rb"argument\(|argv\[|(import|from) +(fire|typer|tyro)\b")
 #: These make a command line of a function's parameters: `fire.Fire`, `typer.run` and `tyro.cli`.
 _CLI_FUNCTIONS = ("Fire", "run", "cli")
 _ASSIGNS = re.compile(r"(\w+) = (?:(?:sys\.)?argv\[(\d)\]$|\w+\.add_parser\('([\w-]+)')")
@@ -55,7 +55,7 @@ def secret_arguments(command: Sequence[str], script: str, typed_as: str) -> dict
     parsers = _Parsers()
     for file in imported_files(script):
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            if _MAY_TAKE_ONE.search(text := file.read_bytes()):
+            if _MAY_TAKE_ARGUMENTS.search(text := file.read_bytes()):
                 parsers.read(ast.parse(text))
     chosen = set(parsers.subcommands.values()) & set(command)
     bare = [
@@ -124,7 +124,7 @@ def _declarations(file: Path) -> Iterator[list[str]]:
     """The spellings of each option, as in `add_argument("-k", "--api-key")` and its kin."""
     with contextlib.suppress(OSError, SyntaxError, ValueError):
         text = file.read_bytes()
-        for node in ast.walk(ast.parse(text)) if _MAY_HAVE_ONE.search(text) else ():
+        for node in ast.walk(ast.parse(text)) if _MAY_HAVE_KEY.search(text) else ():
             if isinstance(node, ast.Call):
                 named = [k.value for k in node.keywords if k.arg in ("dest", "short_name")]
                 words = _words([*node.args, *named])

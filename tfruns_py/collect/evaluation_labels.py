@@ -50,7 +50,7 @@ def label_for(new: Evaluation, taken: Taken) -> str:
             label = _differences(new, rival, is_same_run=rival in taken.earlier) or "again"
         else:
             is_hiding = any(name in taken.results for name in new.results)
-            label = _what_it_was_given(new, taken.flags) if is_hiding else ""
+            label = _label_of_arguments(new, taken.flags) if is_hiding else ""
         yield label
         yield from (f"{label}_{number}" for number in itertools.count(2))
 
@@ -73,7 +73,7 @@ def replaced_by(new: Evaluation, earlier: Sequence[Evaluation]) -> list[str]:
     return [
         old.id
         for old in earlier
-        if old.label == new.label and _is_one_script(new, old) and is_repeat(new, old)
+        if old.label == new.label and _is_same_script(new, old) and is_repeat(new, old)
         if {*old.names} & {*new.names} or (new.names and not _differences(new, old, True))
     ]
 
@@ -94,7 +94,7 @@ def general_forms(
     return forms | {n: "*" for n, value in new.flags.items() if n in flags and flags[n] == value}
 
 
-def _is_one_script(new: Evaluation, old: Evaluation) -> bool:
+def _is_same_script(new: Evaluation, old: Evaluation) -> bool:
     return PurePath(new.script or "") == PurePath(old.script or "")
 
 
@@ -103,7 +103,7 @@ def _differences(new: Evaluation, old: Evaluation, is_same_run: bool) -> str:
 
     Flags that nobody asked for count last, and only within a run, whose files they may come from.
     """
-    if not _is_one_script(new, old):
+    if not _is_same_script(new, old):
         return _slug(PurePath(new.script or "notebook").stem) or "script"
     (asked, words), (asked_before, words_before) = _asked(new), _asked(old)
     now, before = new.given | new.flags, old.given | old.flags
@@ -117,7 +117,7 @@ def _differences(new: Evaluation, old: Evaluation, is_same_run: bool) -> str:
     names = [n for n in differing if n in asked or n in asked_before]
     if not names and is_same_run:
         both = (n for n in differing if n in now and n in before)
-        names = [n for n in both if _less_the_time(now[n]) != _less_the_time(before[n])]
+        names = [n for n in both if _without_timestamps(now[n]) != _without_timestamps(before[n])]
     if names:
         return _label({name: now[name] for name in names if name in now}, before) or "default"
     if words != words_before:
@@ -125,7 +125,7 @@ def _differences(new: Evaluation, old: Evaluation, is_same_run: bool) -> str:
     return ""
 
 
-def _what_it_was_given(new: Evaluation, of_the_run: Mapping[str, Any]) -> str:
+def _label_of_arguments(new: Evaluation, of_the_run: Mapping[str, Any]) -> str:
     (asked, words), now = _asked(new), new.given | new.flags
     own = {n: now[n] for n in now if n in asked and now[n] not in (None, MASK, of_the_run.get(n))}
     return _label(own, of_the_run) if asked else _slug(*words)
@@ -152,7 +152,7 @@ def _asked(evaluation: Evaluation) -> tuple[set[str], list[str]]:
     return asked, others
 
 
-def _less_the_time(value: Any) -> Any:
+def _without_timestamps(value: Any) -> Any:
     """For a default that a script makes from the clock."""
     return without_stamps(value) if isinstance(value, str) else value
 

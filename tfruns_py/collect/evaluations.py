@@ -47,7 +47,7 @@ from tfruns_py.store import Store, locked, store_of
 from tfruns_py.workspace import real_paths
 
 #: The properties that describe an evaluation itself.
-_ITS_OWN = ("parent", "slurm_job", "sagemaker_job", "log_urls")
+_NOT_COPIED = ("parent", "slurm_job", "sagemaker_job", "log_urls")
 
 
 def as_asked(own_id: str, record: Record, request: Request) -> Evaluation:
@@ -106,7 +106,7 @@ def _completed(
     """`of_the_run` are the flags of the run that it evaluates."""
     row, lineage = summary.row, load_lineage(own)
     of_lineage = lineage.properties()
-    properties = {n[5:]: v for n, v in row.items() if n[:5] == "prop_" and n[5:] not in _ITS_OWN}
+    properties = {n[5:]: v for n, v in row.items() if n[:5] == "prop_" and n[5:] not in _NOT_COPIED}
     flags = {n[5:]: v for n, v in row.items() if n[:5] == "flag_"}
     flags = json.loads(json.dumps(flags).replace(own.id, ""))  # as `{run_dir}` gives
     new = replace(

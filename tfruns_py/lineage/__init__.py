@@ -6,9 +6,15 @@ wrote a file. From what is `recorded` of stored runs, `stale` tells what has cha
 `pooling` which of them may be averaged.
 """
 
-from tfruns_py.lineage import guesses
 from tfruns_py.lineage.code import saved_code, source_names
-from tfruns_py.lineage.names import Place, Places, full_path, project_of, scripts_of
+from tfruns_py.lineage.guesses import (
+    LOAD_FLAG,
+    guess_output_flags,
+    looks_like_a_log,
+    looks_like_data_or_cache,
+    looks_like_results,
+)
+from tfruns_py.lineage.names import Place, Places, project_of, scripts_of
 from tfruns_py.lineage.outputs import (
     CLOCK_SLACK_SECONDS,
     UNHEARD_SECONDS,

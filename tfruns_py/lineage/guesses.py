@@ -5,8 +5,12 @@ The endings of data and model files are in `common/touches.py`.
 
 import os
 import re
+from collections.abc import Iterator
+from typing import Any
 
 from tfruns_py.common import looks_like_data
+from tfruns_py.rundir import Lineage
+from tfruns_py.workspace import full_path
 
 # Names of files
 
@@ -59,14 +63,41 @@ LOAD_FLAG = re.compile(
     r"(?<![a-z])(resum|restor|load|init|pretrain|teacher|from|model.name|base.model)", re.I
 )
 #: As in `--save_dir`: the value may be a path to write to.
-PATH_FLAG = re.compile(
+_PATH_FLAG = re.compile(
     r"""(dir|directory|folder|path|file|filename|prefix)$
       | (^|[._-])(o|out|outputs?|save|logs?|dest|ckpt|checkpoints?|results?|root|to)$""",
     re.VERBOSE | re.IGNORECASE,
 )
 #: As in `--work_dir`: the path is for the run's output, and not for its data.
-OUTPUT_FLAG = re.compile(r"(^|[._-])(o$|out|save|log|result|ckpt|checkpoint|work|exp|run)", re.I)
+_OUTPUT_FLAG = re.compile(r"(^|[._-])(o$|out|save|log|result|ckpt|checkpoint|work|exp|run)", re.I)
 #: As in `--run_name`: the value may be one part of a path to write to.
-RUN_NAME_FLAG = re.compile(r"(^|[._-])(run|exp|experiment|job)[._-]?(name|id)$", re.IGNORECASE)
+_RUN_NAME_FLAG = re.compile(r"(^|[._-])(run|exp|experiment|job)[._-]?(name|id)$", re.IGNORECASE)
 #: As in `--model`: a hyperparameter, even if its value appears in an output's path.
-CHOICE_FLAG = re.compile(r"(arch|backbone|data|dataset|env|model|task)([._-]?(id|name).*)?$", re.I)
+_KIND_FLAG = re.compile(r"(arch|backbone|data|dataset|env|model|task)([._-]?(id|name).*)?$", re.I)
+
+
+def guess_output_flags(flags: dict[str, Any], lineage: Lineage, logs: list[str]) -> Iterator[str]:
+    """Those whose value leads to something that the run wrote, and to none of its inputs."""
+    outputs = [*logs, *(each.path for each in lineage.writes if each.is_checkpoint or each.is_log)]
+    own_data = [each.path for each in lineage.writes if each.is_own_data]
+    inputs = [read.path for read in lineage.lasting_reads]
+    for name, value in flags.items():
+        if isinstance(value, str) and (path := _path_given(name, value, lineage.was_in)):
+            is_for_data = any(map(path.search, own_data)) and not _OUTPUT_FLAG.search(name)
+            written = outputs if is_for_data else [*outputs, *lineage.folders, *own_data]
+            if any(map(path.search, written)) and not any(map(path.search, inputs)):
+                yield name
+
+
+def _path_given(name: str, value: str, project: str) -> re.Pattern[str] | None:
+    """What fits the paths that a flag may lead to. A model's name may be in one by chance."""
+    if not value.strip("./") or "\0" in value or _KIND_FLAG.search(name):
+        return None
+    if _RUN_NAME_FLAG.search(name):
+        return re.compile(rf"(^|/){re.escape(value)}($|[/._-])")
+    if not (_PATH_FLAG.search(name) or "/" in value):
+        return None
+    full = full_path(project, os.path.expanduser(value))
+    spellings = "|".join(map(re.escape, (str(full), os.path.relpath(full, project))))
+    start = "^" if "/" in value else "(^|/)"  # a bare name may be put in some folder
+    return re.compile(rf"{start}({spellings})($|[/._-])")

@@ -12,7 +12,7 @@ from tfruns_py.common import CODE_ENDINGS, Request, RunPaths, mask_text, saved_r
 from tfruns_py.lineage.code import script_run_of
 from tfruns_py.rundir import Lineage, Record
 from tfruns_py.store import fetch
-from tfruns_py.workspace import Workspace, real_paths
+from tfruns_py.workspace import full_path, real_paths, was_isolated, workspace_of
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,7 @@ class Places:
 
     def __init__(self, paths: RunPaths, request: Request) -> None:
         self._root, self._start = paths.root, request.project
-        space = Workspace(*request.workspace) if request.workspace else None
-        self._space = space if space and space.isolates else None
+        self._space = workspace_of(request) if was_isolated(request) else None
         self.project = real_paths(request)[0]
         self._real_folder = functools.cache(os.path.realpath)
         self.of = functools.cache(self._of)
@@ -59,10 +58,6 @@ def _below(file: Path, folder: Path | str) -> str | None:
     """Its path from the folder, if it is in there. `pathlib` is too slow to ask of every file."""
     full, start = os.path.join(file, ""), os.path.join(folder, "")
     return (full[len(start) : -1].replace(os.sep, "/") or ".") if full.startswith(start) else None
-
-
-def full_path(project: Path | str, name: str) -> Path:
-    return Path(os.path.normpath(os.path.join(project, name)))
 
 
 def scripts_of(record: Record, project: Path) -> list[str]:

@@ -27,10 +27,10 @@ from tfruns_py.common import (
     touches_in,
 )
 from tfruns_py.lineage.guesses import guess_checkpoint
-from tfruns_py.lineage.names import Place, Places, full_path
+from tfruns_py.lineage.names import Place, Places
 from tfruns_py.lineage.versions import stamp_of
 from tfruns_py.rundir import Record, Version, Written, first_point_time, last_heard, read_journal
-from tfruns_py.workspace import files_below, real_paths, was_isolated
+from tfruns_py.workspace import files_below, full_path, real_paths, was_isolated
 
 #: A file's time may be this far behind the clock.
 CLOCK_SLACK_SECONDS = 0.05

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tfruns_py.lineage.code import Code
-from tfruns_py.lineage.names import full_path
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of
 from tfruns_py.rundir import SHORT, Version, digest, read_journal
 from tfruns_py.store import store_of
+from tfruns_py.workspace import full_path
 
 CODE, DATA = "code_version", "data_version"
 #: Nothing for training or else an evaluation's script, and a path.
@@ -29,19 +29,19 @@ class Pool:
 
     places: list[int] = field(default_factory=list)
     _read: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
-    _also: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
+    _extra: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
     _codes: dict[tuple[str, str | None], Code] = field(default_factory=dict)
 
     def add(self, place: int, run: Sequence[Stage]) -> None:
         self.places.append(place)
-        for own, versions in ((self._read, _read(run)), (self._also, _also(run))):
+        for own, versions in ((self._read, _read(run)), (self._extra, _extra(run))):
             for key, each in versions.items():
                 own[key].add(each)
         self._codes |= {(_role(stage), _code_version(stage)): stage.code for stage in run}
 
     def differences(self, run: Sequence[Stage]) -> Iterator[Difference]:
         read = _read(run)
-        for own, known in ((read, self._read), (read, self._also), (_also(run), self._read)):
+        for own, known in ((read, self._read), (read, self._extra), (_extra(run), self._read)):
             for (role, name), versions in own.items():
                 if not all(_agree(versions, each) for each in known.get((role, name), ())):
                     yield Difference(DATA, role, name.partition("/*")[0])
@@ -133,7 +133,7 @@ def _read(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
     return found
 
 
-def _also(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
+def _extra(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
     """What a run has used besides its inputs. It need agree only with other runs' inputs.
 
     That is the data that it made, single files of its folders, and its inputs by absolute paths.

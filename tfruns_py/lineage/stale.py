@@ -11,13 +11,14 @@ from typing import TypeVar
 
 from tfruns_py.common import RunPaths
 from tfruns_py.lineage.code import Code, SourceFile, source_file
-from tfruns_py.lineage.names import full_path, project_of
+from tfruns_py.lineage.names import project_of
 from tfruns_py.lineage.outputs import CLOCK_SLACK_SECONDS
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of
 from tfruns_py.lineage.versions import Hasher, is_source, stamp_of
 from tfruns_py.lineage.writers import Writers
 from tfruns_py.rundir import Read, Version, Written, all_files, load_lineage
 from tfruns_py.store import Store, store_of
+from tfruns_py.workspace import full_path
 
 T = TypeVar("T")
 
@@ -97,7 +98,7 @@ class Checker:
         for read in stage.reads:
             is_parents = any(Path(name).name == read.written_by for name in stage.record.built_on)
             if is_parents and read.is_checkpoint and not (read.kept_as or read.pattern):
-                is_same = self._is_its_latest(read, store)
+                is_same = self._is_parents_latest(read, store)
             else:
                 is_same = self._is_same(read, store, project)
             found.unknown |= {read.path} if is_same is None else set()
@@ -163,11 +164,11 @@ class Checker:
             return None
         file = full_path(folder, read.kept_as or read.path)
         if not read.pattern:
-            return self._holds(file, read.version)
+            return self._still_has(file, read.version)
         look = self._folder if read.version.content else self._listed
         return _is_still(read.version, look(file, read.pattern, tuple(read.besides)))
 
-    def _is_its_latest(self, read: Read, store: Store) -> bool | None:
+    def _is_parents_latest(self, read: Read, store: Store) -> bool | None:
         """For a parent's checkpoint that the parent did not keep. Others may write over that."""
         parent = self._find(store, str(read.written_by))
         written = self._written(parent).get(read.path) if parent else None
@@ -182,7 +183,7 @@ class Checker:
             return written.version.is_same(version)
         return None
 
-    def _holds(self, file: Path, version: Version) -> bool | None:
+    def _still_has(self, file: Path, version: Version) -> bool | None:
         if not (now := self._stamp(file)):
             return None
         if version.content and (now.size == version.size or is_source(file.name, now.size)):
@@ -193,7 +194,7 @@ class Checker:
         """Whether it is data that the run made and used, and that has been changed by no run."""
         if not (written.is_own_data and written.is_in_place and written.version):
             return False
-        if self._holds(file := full_path(project, written.path), written.version) is not False:
+        if self._still_has(file := full_path(project, written.path), written.version) is not False:
             return False
         return bool((now := self._hashed(file)) and not self._writers(store, project).at(file, now))
 

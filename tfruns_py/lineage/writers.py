@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfruns_py.common import OPEN, RunPaths, saved_request
-from tfruns_py.lineage.names import full_path, scripts_of
+from tfruns_py.lineage.names import scripts_of
 from tfruns_py.lineage.outputs import modified, written_before_lineage, written_so_far
 from tfruns_py.lineage.versions import Hasher, is_source, stamp_of
 from tfruns_py.rundir import Version, Written, decode_writes, is_run, load_lineage, load_record
 from tfruns_py.store import Store, subfolders
-from tfruns_py.workspace import real_paths, was_isolated
+from tfruns_py.workspace import full_path, real_paths, was_isolated
 
 _LIST = ".writers"
 #: Files that are smaller may be alike by chance.
-_LEAST_TELLING_BYTES = 32
+_LEAST_DISTINCT_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Writers:
     def of(self, file: Path, version: Version, saved_at: float) -> Output | None:
         """Who wrote this version of a file: here or, if it is a copy, anywhere."""
         alike = [each for each in self.with_content(version) if _time(each) <= saved_at + 1]
-        if version.size < _LEAST_TELLING_BYTES:
+        if version.size < _LEAST_DISTINCT_BYTES:
             alike = [each for each in alike if Path(each.written.path).name == file.name]
         return self.at(file, version) or max(alike, key=_time, default=None)
 
@@ -103,14 +103,14 @@ class Writers:
         return self._by_content.get(version.content, [])
 
     def still_there(
-        self, is_one: Callable[[Output], bool]
+        self, is_wanted: Callable[[Output], bool]
     ) -> Iterator[tuple[Path, Version, Output]]:
         """Those of the outputs in question that are still as their runs left them."""
         for file, outputs in self._by_file.items():
             with contextlib.suppress(OSError):
-                if any(map(is_one, outputs)):
+                if any(map(is_wanted, outputs)):
                     version = self._version_now(file)
-                    if (found := self.at(file, version)) and is_one(found):
+                    if (found := self.at(file, version)) and is_wanted(found):
                         yield file, version, found
 
     def _version_now(self, file: Path) -> Version:

@@ -14,7 +14,7 @@ A script that works in the project itself has its reads of source led to the sav
 
 from tfruns_py.workspace.closing import close_workspace
 from tfruns_py.workspace.copies import copy_content
-from tfruns_py.workspace.layout import SCRATCH
+from tfruns_py.workspace.layout import SCRATCH, full_path
 from tfruns_py.workspace.links import files_below
 from tfruns_py.workspace.opening import (
     EarlierFiles,
@@ -25,6 +25,7 @@ from tfruns_py.workspace.opening import (
     request_after_rename,
     request_in,
     was_isolated,
+    workspace_of,
 )
 from tfruns_py.workspace.project_paths import ProjectPaths
 from tfruns_py.workspace.snapshot import (

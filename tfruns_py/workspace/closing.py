@@ -16,7 +16,7 @@ from tfruns_py.common import RunPaths, has_source_ending, is_tooling, mode_in_ru
 from tfruns_py.display import notice
 from tfruns_py.errors import listed
 from tfruns_py.workspace.copies import fill, is_in_place, linked_to, make_copy
-from tfruns_py.workspace.layout import fingerprint
+from tfruns_py.workspace.layout import fingerprint, full_path
 from tfruns_py.workspace.links import entries_below, files_below, marked, target_of
 from tfruns_py.workspace.saved_source import SavedSource
 from tfruns_py.workspace.workspace import SMALL_FOLDER, Workspace
@@ -35,11 +35,11 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
     if ledger.disposable.exists() or not ledger.folder.exists():
         return {}
     tops = [Path(space.root), *map(Path, ledger.read("own folders"))]
-    found = _in_question(space, tops, began)
+    found = _maybe_written(space, tops, began)
     links = filter(space.is_placeholder, found if space.isolates else ())
     if renamed := [link for link in links if not is_in_place(space, link)]:
         fill(space, renamed, SMALL_FOLDER)
-        found = _in_question(space, tops, began)
+        found = _maybe_written(space, tops, began)
     replaceable, given = _drop_unchanged_and_deleted(space, paths), ledger.read("given")
     files = {file: linked_to(space, file) for file in found}
     changed = _changed_in_project(space, files, began) if space.isolates else []
@@ -62,25 +62,25 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
                     continue
                 room -= file.stat().st_size
                 make_copy(space, file)
-            elif space.isolates and (end := _end_in(space, file)):
+            elif space.isolates and (end := _target_in_workspace(space, file)):
                 if end not in places:
                     left_out[name] = f"it is a link to {space.original(end)}, outside the run"
                     continue
                 file.unlink()
                 file.symlink_to(os.path.relpath(_place_in_run(space, paths, end), kept.parent))
             if not space.isolates:  # written beside a shell script, and meant for the project
-                shutil.copy2(file, _made_room_for(space.original(file)))
+                shutil.copy2(file, _with_parents_made(space.original(file)))
             if space.isolates and os.path.lexists(kept) and kept not in replaceable:
                 raise FileExistsError(None, "the run has another file of that name")
             if space.own_folder(file):
                 on_scratch.add(file)
                 with space.draft(kept) as draft:
                     draft.symlink_to(target_of(file) or file)
-                    draft.replace(_made_room_for(kept))
+                    draft.replace(_with_parents_made(kept))
                 continue
             if not target_of(file):
                 file.chmod(mode_in_run(paths, file, kept, Path(space.project), space.real_project))
-            file.replace(_made_room_for(kept))
+            file.replace(_with_parents_made(kept))
         except OSError as error:
             left_out[name], is_stuck = f"{error.strerror}, so it stays as {file}", True
     for message in (*ledger.read("notices"), *_source_read_too_late(space)):
@@ -90,7 +90,7 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
     return left_out | dict.fromkeys(changed, _ESCAPED)
 
 
-def _in_question(space: Workspace, tops: list[Path], began: float) -> list[Path]:
+def _maybe_written(space: Workspace, tops: list[Path], began: float) -> list[Path]:
     """The files and links below `tops`, less our links that are in place and show no change."""
     hard_links = space.ledger.read("hard links")
     real_folder = functools.cache(lambda folder: os.path.join(space.original(Path(folder)), ""))
@@ -183,11 +183,9 @@ def _changed_in_project(
     linked = (real for file, real in links.items() if real and file.parent not in above)
     changed = {path for path, before in watched.items() if fingerprint(path) != before}
     for path in {*nearest_paths(space), *map(str, linked)} - watched.keys():
+        is_shared = Path(path).is_relative_to(project) and not space.is_private(space.twin(path))
         with contextlib.suppress(OSError):
-            is_private = not Path(path).is_relative_to(project) or space.is_private(
-                space.twin(path)
-            )
-            if is_private and os.path.isfile(path) and os.stat(path).st_mtime > began:
+            if not is_shared and os.path.isfile(path) and os.stat(path).st_mtime > began:
                 changed.add(path)
     own_output = {os.fstat(descriptor).st_ino for descriptor in (1, 2)}
     return sorted(
@@ -206,9 +204,9 @@ def _as_the_script_named(space: Workspace, path: Path) -> Path:
     return path
 
 
-def _end_in(space: Workspace, link: Path) -> Path | None:
+def _target_in_workspace(space: Workspace, link: Path) -> Path | None:
     """Where a symlink points, if that is in the workspace."""
-    end = Path(os.path.normpath(link.parent / target_of(link)))
+    end = full_path(link.parent, target_of(link))
     is_inside = end.is_relative_to(space.root) or space.own_folder(end)
     return _as_the_script_named(space, end) if target_of(link) and is_inside else None
 
@@ -218,6 +216,6 @@ def _place_in_run(space: Workspace, paths: RunPaths, file: Path) -> Path:
     return paths.root / paths.source_of(name).relative_to(paths.source)
 
 
-def _made_room_for(file: Path) -> Path:
+def _with_parents_made(file: Path) -> Path:
     file.parent.mkdir(parents=True, exist_ok=True)
     return file

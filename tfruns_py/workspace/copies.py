@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import BYTECODE
-from tfruns_py.workspace.layout import SCRATCH, Layout, fingerprint
+from tfruns_py.workspace.layout import SCRATCH, Layout, fingerprint, full_path
 from tfruns_py.workspace.links import entries_below, make_link, paths_at, stands_for, target_of
 
 #: How much one call of `fill` copies. The smallest files go first, and the rest are hard-linked.
@@ -154,10 +154,10 @@ def copy_content(file: Path, copy: Path) -> None:
 def is_in_place(space: Layout, link: Path) -> bool:
     """Whether our hard link or symlink still has the name under which it was made."""
     original, real = space.original(link), stands_for(link)
+    if real and (real == original or space.own_folder(real)):
+        return True
     with contextlib.suppress(OSError):
-        return bool(real and (real == original or space.own_folder(real))) or link.samefile(
-            original
-        )
+        return link.samefile(original)
     return False
 
 
@@ -208,7 +208,7 @@ def _link(space: Layout, link: Path, real: Path) -> list[int] | None:
 
 def _private_target(space: Layout, link: Path, target: str) -> Path | str:
     """What the twin of the user's `link` points to, so that it does not leave the workspace."""
-    end, project = Path(os.path.normpath(link.parent / target)), space.real_project
+    end, project = full_path(link.parent, target), space.real_project
     if not space.is_private(twin := space.twin(link)):
         return link.parent / target
     if not (os.path.isabs(target) or os.pardir in target):

@@ -183,6 +183,11 @@ def has_lock() -> bool:
     return _thread.has_lock
 
 
+def full_path(*parts: Path | str) -> Path:
+    """Join the parts and remove each `..`, without looking at the disk."""
+    return Path(os.path.normpath(os.path.join(*parts)))
+
+
 def fingerprint(path: Path | str) -> list[int] | None:
     """What any change to a file changes. A folder's changes with its list of names."""
     try:

@@ -26,7 +26,7 @@ from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, listed
 from tfruns_py.workspace.closing import nearest_paths, remove_workspace
 from tfruns_py.workspace.copies import copy_content, expand, fill
-from tfruns_py.workspace.layout import SCRATCH, fingerprint
+from tfruns_py.workspace.layout import SCRATCH, fingerprint, full_path
 from tfruns_py.workspace.links import entries_below, make_link, stands_for, target_of
 from tfruns_py.workspace.project_paths import ProjectPaths
 from tfruns_py.workspace.saved_source import SavedSource, list_source
@@ -68,9 +68,10 @@ def open_workspace(
     are kept from the project, other than those below the paths in `share`. So they are if
     `command` gives a program other than Python a source file that has changed since the snapshot.
     """
-    files = {_full(project, name): saved for name, saved in read_snapshot(paths.snapshot).items()}
+    files = {full_path(project, n): saved for n, saved in read_snapshot(paths.snapshot).items()}
     needed = [_highest_to_mirror(project), *filter(None, [script]), *files, *share]
-    origin = Path(os.path.commonpath([*needed, *(_full(project, n) for n in earlier.in_project)]))
+    needed += [full_path(project, name) for name in earlier.in_project]
+    origin = Path(os.path.commonpath(needed))
     space = Workspace(str(root), str(origin), "", isolate, [])
     share = [Path(os.path.realpath(path.parent), path.name) for path in share]
     shared = [str(space.twin(path)) for path in (paths.store_root, *share)]
@@ -78,13 +79,13 @@ def open_workspace(
 
     _make_root(space)
     store = space.twin(paths.store_root)
-    if paths.store_root.is_relative_to(origin) and stands_for(_make_way(space, store)):
+    if paths.store_root.is_relative_to(origin) and stands_for(_make_parents(space, store)):
         store.unlink()
         store.symlink_to(paths.store_root)  # not hidden, or a walk would come back here for ever
     files = {real: saved for real, saved in files.items() if space.is_private(space.twin(real))}
     paths_inside = ProjectPaths(space)
     for real, (content, mode, mtime) in files.items():
-        (file := _make_way(space, space.twin(real))).unlink(missing_ok=True)
+        (file := _make_parents(space, space.twin(real))).unlink(missing_ok=True)
         file.write_bytes(paths_inside.in_source(file, content) if isolate else content)
         file.chmod(mode)
         os.utime(file, ns=(_in_nanoseconds(mtime, real),) * 2)
@@ -100,7 +101,7 @@ def open_workspace(
             space = space._replace(isolates=True)
     if space.isolates:
         _copy_what_is_small(space)
-        _show(space, earlier, paths)
+        _apply_earlier_files(space, earlier, paths)
         space.ledger.watch(*nearest_paths(space))
     space.ledger.disposable.unlink()
     return space
@@ -119,7 +120,7 @@ def _make_root(space: Workspace) -> None:
         make_link(root, space.origin)
         expand(space, root)
         make_link(root / SCRATCH, os.sep)
-    _make_way(space, Path(space.project, "any"))
+    _make_parents(space, Path(space.project, "any"))
     root.chmod(0o700)  # it has copies of files that only the folders above them kept private
 
 
@@ -132,12 +133,12 @@ def _changed_for_other_programs(
     source = SavedSource(space.found_again)
     named = paths_named(command, space.project, {**os.environ, "PWD": space.project})
     read, written = (
-        {space.original(p) if p.is_relative_to(space.root) else p for p in map(_full, paths)}
+        {space.original(p) if p.is_relative_to(space.root) else p for p in map(full_path, paths)}
         for paths in (named.source_read, named.source_changed)
     )
     read -= {script} if script and script.suffix == ".sh" else set()  # which runs from its copy
     read -= {file for file in read if file.suffix == ".py" and os.access(file, os.X_OK)}
-    outputs = {space.original(_full(p)) for p in named.outputs if p.startswith(space.root)}
+    outputs = {space.original(full_path(p)) for p in named.outputs if p.startswith(space.root)}
     changed = sorted(filter(source.has_changed, read - outputs))
     source.note_programs([] if changed else list(map(str, read)), list(map(str, written)))
     return [os.path.relpath(file, space.real_project) for file in changed]
@@ -168,10 +169,10 @@ def _in_nanoseconds(mtime: float, real: Path) -> int:
     return int(mtime * 1e9)
 
 
-def _show(space: Workspace, earlier: EarlierFiles, paths: RunPaths) -> None:
+def _apply_earlier_files(space: Workspace, earlier: EarlierFiles, paths: RunPaths) -> None:
     """Put copies of earlier runs' files in the workspace. A link could change a stored run."""
     for name in earlier.hidden:
-        if space.is_private(file := space.resolve(_full(space.project, name))):
+        if space.is_private(file := space.resolve(full_path(space.project, name))):
             with contextlib.suppress(OSError):
                 file.unlink()
                 # An empty `checkpoint-500` would pass for the latest.
@@ -180,7 +181,7 @@ def _show(space: Workspace, earlier: EarlierFiles, paths: RunPaths) -> None:
                         break
                     folder.rmdir()
     Path(space.project).mkdir(parents=True, exist_ok=True)
-    places = {space.resolve(_full(space.project, n)): f for n, f in earlier.in_project.items()}
+    places = {space.resolve(full_path(space.project, n)): f for n, f in earlier.in_project.items()}
     places = {place: real for place, real in places.items() if space.is_private(place)}
     in_run = {paths.root / name: real for name, real in earlier.in_run.items()}
     places |= {place: real for place, real in in_run.items() if not os.path.lexists(place)}
@@ -206,7 +207,7 @@ def _show(space: Workspace, earlier: EarlierFiles, paths: RunPaths) -> None:
     space.ledger.add("from runs", copied)
 
 
-def _make_way(space: Workspace, path: Path) -> Path:
+def _make_parents(space: Workspace, path: Path) -> Path:
     """Make the folders that lead to `path` real. Returns the path with no link in it."""
     path = space.resolve(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -270,15 +271,18 @@ def request_after_rename(request: Request, old: Path, new: Path) -> Request:
     return request._replace(project=project, script=script, workspace=space)
 
 
+def workspace_of(request: Request) -> Workspace | None:
+    return Workspace(*request.workspace) if request.workspace else None
+
+
 def was_isolated(request: Request) -> bool:
-    return bool(request.workspace and Workspace(*request.workspace).isolates)
+    return bool((space := workspace_of(request)) and space.isolates)
 
 
 def real_paths(request: Request) -> tuple[Path, list[str]]:
-    """The project that a run's request stands for, and the paths that the run shared with it."""
-    if not request.workspace:
+    """The real project of a run's request, and the real paths that the run shared with it."""
+    if not (space := workspace_of(request)):
         return Path(request.project), []
-    space = Workspace(*request.workspace)
     return space.real_project, [str(space.original(Path(p))) for p in space.shared]
 
 
@@ -291,7 +295,3 @@ def _highest_to_mirror(project: Path) -> Path:
                 break
             highest = folder
     return highest
-
-
-def _full(*parts: Path | str) -> Path:
-    return Path(os.path.normpath(os.path.join(*parts)))

@@ -66,10 +66,10 @@ class SavedSource:
 
     def copy_of(self, path: Any) -> str | None:
         """What to read in place of a saved file, or of a folder of them that has gone."""
-        real = self._known(path)
+        real = self._locate(path)
         if real in self._files:
             copy = os.path.join(self._ledger.folder, self._files[real])
-            return None if self._is_written(real) or self._is_another_runs(real, copy) else copy
+            return None if self._is_written(real) or self._is_output_of_a_run(real, copy) else copy
         is_gone = real in self._folders and not fingerprint(real) and self.missing_in(real)
         return str(self.space.twin(real)) if is_gone else None
 
@@ -81,7 +81,7 @@ class SavedSource:
 
     def has_changed(self, path: Any) -> bool:
         """Whether this is a source file, and the project no longer has it as it was saved."""
-        if (real := self._known(path)) not in self._files or not (copy := self.copy_of(real)):
+        if (real := self._locate(path)) not in self._files or not (copy := self.copy_of(real)):
             return False
         try:
             with open(true_open(real, os.O_RDONLY), "rb") as file:
@@ -91,7 +91,7 @@ class SavedSource:
 
     def note_written(self, *paths: Any) -> None:
         """Have all the run's processes read these files, and those below, as they now are."""
-        for real in map(self._known, paths):
+        for real in map(self._locate, paths):
             is_saved = real in self._files or real in self._folders
             if is_saved and not self.space.real_project.is_relative_to(real):
                 self._ledger.add("written", {} if self._is_written(real) else {real: None})
@@ -99,22 +99,20 @@ class SavedSource:
     def note_programs(self, read: list[str], changed: list[str]) -> None:
         """Note what programs without our hooks are given, since they get the real files."""
         self.note_written(*changed)
-        saved = filter(self._files.__contains__, map(self._known, read))
+        saved = filter(self._files.__contains__, map(self._locate, read))
         self._ledger.add("read by programs", dict.fromkeys(saved))
 
     def restore_folder(self, folder: Any) -> None:
         """Make a folder that has gone and that the script still sees, so that it can be used."""
-        if (real := self._known(folder)) in self._folders and self.copy_of(real):
+        if (real := self._locate(folder)) in self._folders and self.copy_of(real):
             Path(real).mkdir(parents=True, exist_ok=True)
 
-    def _known(self, path: Any) -> str:
+    def _locate(self, path: Any) -> str:
         """The real path, or nothing if its last name shows that it has nothing to do with us."""
         with contextlib.suppress(TypeError, ValueError, OSError):  # the call itself will say so
             text = path if type(path) is str else os.fsdecode(path)
             if text and text.rpartition(os.sep)[2] in self._names:
-                if not fingerprint(
-                    self._ledger.folder
-                ):  # the project was renamed, or the run is over
+                if not fingerprint(self._ledger.folder):  # the project moved, or the run is over
                     self._load()
                 return _real_path(text) if fingerprint(self._ledger.folder) else ""
         return ""
@@ -123,7 +121,7 @@ class SavedSource:
         written = self._ledger.read("written")
         return any(real == path or real.startswith(path + os.sep) for path in written)
 
-    def _is_another_runs(self, real: str, copy: str) -> bool:
+    def _is_output_of_a_run(self, real: str, copy: str) -> bool:
         """Whether a config file that has changed is the output of some run, such as its state."""
         if real.endswith(CODE_ENDINGS):
             return False

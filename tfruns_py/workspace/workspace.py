@@ -41,6 +41,8 @@ _TURNS_BACK = re.compile(r".*[^./]/\.\.(?=/|$)")
 _done: set[tuple[object, ...]] = set()
 #: The saved source that this process reads in place of the project's, by the workspace's name.
 _redirected: dict[str, SavedSource] = {}
+#: By its old root, each workspace that this process has found again after a rename.
+_renamed: dict[str, Workspace] = {}
 
 
 class Workspace(Layout):
@@ -80,7 +82,7 @@ class Workspace(Layout):
             if self.is_placeholder(here) or self._leads_to_far_file(here, target):
                 if not (names and here.is_dir()):
                     continue
-                if most_entries is None or _is_within(here, most_entries):
+                if most_entries is None or _has_at_most(here, most_entries):
                     expand(self, here)
                     if not (target := target_of(here)):  # or else it leads to a scratch disk now
                         continue
@@ -135,7 +137,7 @@ class Workspace(Layout):
     def before_writing(self, path: Any, keep_content: bool = True) -> None:
         """Prepare to change a file's content, or the mode or times of a file or folder."""
         space = self.found_again()
-        if not (file := space._private(path, follow=True)):
+        if not (file := space._before_change_at(path, follow=True)):
             return
         if target_of(file) and file.is_dir():
             expand(space, file)
@@ -146,7 +148,7 @@ class Workspace(Layout):
 
     def before_changing(self, path: Any) -> None:
         """Prepare to make or remove a name, which acts on a link and not on its target."""
-        if (entry := self._private(path)) and stands_for(entry) and entry.is_dir():
+        if (entry := self._before_change_at(path)) and stands_for(entry) and entry.is_dir():
             expand(self, entry)
 
     def before_running(self, arguments: Any, folder: Any = None, variables: Any = None) -> None:
@@ -180,7 +182,7 @@ class Workspace(Layout):
             "os.remove": lambda space, path, dir_fd: dir_fd == -1 and space.before_changing(path),
             "os.rename": Workspace._before_renaming,
             "os.rmdir": lambda space, path, dir_fd: dir_fd == -1 and space.before_changing(path),
-            "os.symlink": lambda space, old, new, *_: space._private(new),
+            "os.symlink": lambda space, old, new, *_: space._before_change_at(new),
             "os.system": Workspace.before_running,
             "os.truncate": lambda space, path, *_: space.before_writing(path),
             "shutil.rmtree": Workspace._before_removing_tree,
@@ -225,11 +227,11 @@ class Workspace(Layout):
         elif os.path.isdir(path):
             self.resolve(os.path.join(os.fsdecode(path), "any"), most_entries=SMALL_FOLDER)
         else:
-            self._private(path)
+            self._before_change_at(path)
 
     def _before_linking(self, old: Any, new: Any, *_: Any) -> None:
         """A hard link that the script makes to a real file must be copied before a write too."""
-        if self._private(new) and os.path.isfile(old):
+        if self._before_change_at(new) and os.path.isfile(old):
             real = self.resolve(old, follow=True, most_entries=0)
             real = stands_for(real) or real
             if not self.is_private(real) and self.is_private(Path(os.fsdecode(old)).absolute()):
@@ -239,7 +241,7 @@ class Workspace(Layout):
         """What leaves the workspace is copied, since nothing would guard the project out there."""
         for path in (old, new) if os.path.lexists(new) else ():  # or a link would count as a file
             self.before_changing(path)
-        is_leaving, top = not self._private(new), self._private(old)
+        is_leaving, top = not self._before_change_at(new), self._before_change_at(old)
         if os.path.isdir(old) or (top and stands_for(top)):
             _done.clear()  # links may be where there were none
         if top and is_leaving:
@@ -252,7 +254,7 @@ class Workspace(Layout):
         """`rmtree` would go through a link at its top, though not through those below."""
         if source := self._saved_source:
             source.restore_folder(path)
-        top = self._private(path) if dir_fd is None else None
+        top = self._before_change_at(path) if dir_fd is None else None
         if top and stands_for(top) and top.is_dir():
             top.unlink()
             top.mkdir()
@@ -260,7 +262,7 @@ class Workspace(Layout):
     def _before_connecting(self, database: Any) -> None:
         """Copy a database. A huge one is used where it lies, so that its journal is beside it."""
         name, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
-        if not (file := self._private(name, follow=True)) or not file.is_file():
+        if not (file := self._before_change_at(name, follow=True)) or not file.is_file():
             return
         if file.stat().st_size <= _MOST_DATABASE_BYTES and "mode=ro" not in options:
             self.before_writing(file)
@@ -292,7 +294,7 @@ class Workspace(Layout):
             advice = "`find` and `tar` do not follow links. `isolate=False` makes none."
             self.ledger.add("notices", {f"{fact} {advice}": None})
 
-    def _private(self, path: Any, follow: bool = False) -> Path | None:
+    def _before_change_at(self, path: Any, follow: bool = False) -> Path | None:
         """Note that `path` is about to change. Returns where, if that is in a private copy."""
         if isinstance(path, int) or has_lock():
             return None
@@ -325,14 +327,11 @@ class Workspace(Layout):
         draft = link.with_name(f".{os.urandom(8).hex()}")
         make_link(draft, end) if stands_for(link) else draft.symlink_to(end)
         draft.replace(link)
-        self.ledger.give(*([link] if was_given else []))
+        if was_given:
+            self.ledger.give(link)
 
 
-#: By its old root, each workspace that this process has found again after a rename.
-_renamed: dict[str, Workspace] = {}
-
-
-def _is_within(folder: Path, most_entries: int) -> bool:
+def _has_at_most(folder: Path, most_entries: int) -> bool:
     if (folder, "is over", most_entries) not in _done:
         with contextlib.suppress(OSError), scandir(folder) as entries:
             if next(itertools.islice(entries, most_entries, None), None) is None:
@@ -341,7 +340,7 @@ def _is_within(folder: Path, most_entries: int) -> bool:
     return False
 
 
-def _is_first_time(*deed: object) -> bool:
-    is_new = deed not in _done
-    _done.add(deed)
+def _is_first_time(*task: object) -> bool:
+    is_new = task not in _done
+    _done.add(task)
     return is_new

@@ -15,7 +15,7 @@ from tfruns_py.collect.files.siblings import Siblings
 from tfruns_py.common import CODE_ENDINGS, RunPaths
 from tfruns_py.display import warn
 from tfruns_py.errors import StoreError, listed
-from tfruns_py.lineage import UNHEARD_SECONDS, find_run, kept_files, source_names
+from tfruns_py.lineage import UNHEARD_SECONDS, began_at, find_run, kept_files, source_names
 from tfruns_py.rundir import (
     Record,
     event_files,
@@ -91,7 +91,7 @@ def drop_outdated(paths: RunPaths, project: Path, alive_until: float) -> None:
     A changed one is still there only if its new version could not be kept, and would pass for that.
     What has changed since `alive_until`, or is missing by then, may be anybody's doing.
     """
-    began = paths.request.stat().st_mtime
+    began = began_at(paths)
     for name, copy in written_in_project(paths).items():
         with contextlib.suppress(OSError):
             file = project / name

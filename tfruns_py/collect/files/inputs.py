@@ -21,7 +21,15 @@ from tfruns_py.common import (
     looks_like_data,
 )
 from tfruns_py.errors import StoreError
-from tfruns_py.lineage import Place, Writers, find_run, fits, guesses, kept_files
+from tfruns_py.lineage import (
+    Place,
+    Writers,
+    find_run,
+    fits,
+    kept_files,
+    looks_like_data_or_cache,
+    looks_like_results,
+)
 from tfruns_py.rundir import Lineage, Read, Record, Written, load_lineage
 from tfruns_py.store import store_of
 from tfruns_py.workspace import was_isolated
@@ -56,7 +64,7 @@ class Inputs:
             elif touch.rival:
                 reads |= self._swapped(run, place, touch)
             elif place.name not in reads and not _is_read_back(place, touch, first_writes):
-                match self._one(run, place, touch):
+                match self._classify(run, place, touch):
                     case Read() as read:
                         reads[place.name] = read
                     case Written() as data:
@@ -71,7 +79,7 @@ class Inputs:
             samples=samples[:_MOST_SAMPLES],
         )
 
-    def _one(self, run: RunPaths, place: Place, touch: Touch) -> Read | Written | None:
+    def _classify(self, run: RunPaths, place: Place, touch: Touch) -> Read | Written | None:
         """None for what is no input: source, a table of results, and the run's own files."""
         files, rewritten = self._files, self._files.writes[run].get(place.name)
         if rewritten and self._holds_results(run, place, touch):
@@ -92,12 +100,12 @@ class Inputs:
         if place.file.is_relative_to(self._whole.root):
             return None
         found = self._with_writer(read, place, touch)
-        if isinstance(found, Read) and found.written_by and _went_on_from(found, rewritten):
+        if isinstance(found, Read) and found.written_by and _is_training_state(found, rewritten):
             return replace(found, is_checkpoint=True)
         return found
 
     def _with_writer(self, read: Read, place: Place, touch: Touch) -> Read | Written | None:
-        """As `_one`, for a file that is from no run's directory."""
+        """As `_classify`, for a file that is from no run's directory."""
         version, modified = read.version, touch.modified / 1e9
         assert version
         if output := self._writers.of(place.real, version, modified):
@@ -112,7 +120,7 @@ class Inputs:
         if version.size < _LONGEST_PASSWORD and self._is_private(place):
             read = replace(read, version=replace(version, content=None))
         if self._files.began < modified <= touch.time + 1:  # while this attempt ran
-            if place.is_private and not _is_as_read(place.real, touch):
+            if place.is_private and not _is_version_read(place.real, touch):
                 return None
             if was_isolated(self._files.request) or looks_like_data(place.name):
                 return read
@@ -134,13 +142,13 @@ class Inputs:
     def _holds_results(self, run: RunPaths, place: Place, touch: Touch) -> bool:
         """Whether a file that a run read and then wrote is a table that it adds its row to."""
         is_late = touch.time > (self._files.first_point(run) or touch.time)
-        may_be_results = is_late or guesses.looks_like_results(place.name)
+        may_be_results = is_late or looks_like_results(place.name)
         return may_be_results and not looks_like_a_model(place.name)
 
     def _swapped(self, run: RunPaths, place: Place, touch: Touch) -> dict[str, Read]:
         """What a run got in place of a checkpoint that it had saved. A cache is no matter."""
         own = self._files.writes[run].get(place.name)
-        if not own or looks_like_data(place.name) or guesses.looks_like_results(place.name):
+        if not own or looks_like_data(place.name) or looks_like_results(place.name):
             return {}
         if not (own.is_checkpoint or self._files.first_point(run) is None):
             return {}
@@ -152,7 +160,7 @@ class Inputs:
         """The run whose directory a file has come from, and its path there."""
         if found := self._earlier_files.get(place.name):
             run, file = found
-            if _is_as_read(file, touch):
+            if _is_version_read(file, touch):
                 return run, file.relative_to(run.root).as_posix()
         places = [self._store.folder(archived) for archived in (False, True)]
         for folder in () if place.is_private else place.real.parents:
@@ -214,10 +222,10 @@ class Inputs:
         return {name: (run, file) for run in runs for name, file in kept_files(run).items()}
 
 
-def _went_on_from(read: Read, rewritten: Written | None) -> bool:
+def _is_training_state(read: Read, rewritten: Written | None) -> bool:
     """A file that a run loads and saves with other content is its state, and is no data."""
     now = rewritten.version if rewritten else None
-    is_data = guesses.looks_like_data_or_cache(read.path)
+    is_data = looks_like_data_or_cache(read.path)
     return bool(now and read.version and not read.version.is_same(now)) and not is_data
 
 
@@ -227,7 +235,7 @@ def _is_read_back(place: Place, read: Touch, first_writes: Mapping[Path, float])
     return min(times) < read.time
 
 
-def _is_as_read(file: Path, read: Touch) -> bool:
+def _is_version_read(file: Path, read: Touch) -> bool:
     """By its time, which a copy keeps, since its secrets may have been put back."""
     with contextlib.suppress(OSError):
         return file.stat().st_mtime_ns == read.modified

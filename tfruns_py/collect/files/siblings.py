@@ -19,14 +19,13 @@ from tfruns_py.display import notice
 from tfruns_py.errors import listed
 from tfruns_py.lineage import (
     CLOCK_SLACK_SECONDS,
+    LOAD_FLAG,
     Checker,
     Hasher,
     Output,
     Writer,
     Writers,
     find_run,
-    full_path,
-    guesses,
     kept_files,
     note_writer,
     stages_of,
@@ -43,6 +42,7 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import Store, store_of
+from tfruns_py.workspace import full_path
 
 
 class Siblings:
@@ -71,7 +71,7 @@ class Siblings:
         self._scripts = set(scripts).union(*(writer.scripts for writer in self._ancestors))
         self._ids = {run_id, *(run.id for run in family)}
         #: For each script of which the family has just one inner run: when that one ended.
-        self._parted = {
+        self._inner_run_ends = {
             writer.inside: load_record(run).end or 0
             for run in family
             if (writer := writers.by_id.get(run.id)) and writer.inside
@@ -91,7 +91,7 @@ class Siblings:
         for file, own in self._own.items():
             with contextlib.suppress(OSError):
                 is_seen = own.written.is_in_place or own.written.path not in self._kept
-                if is_seen and not _holds(own, version := stamp_of(file)):
+                if is_seen and not _has_version(own, version := stamp_of(file)):
                     version = Hasher().of_file(file)
                     other = self._writers.at(file, version)
                     if self._is_foreign(file, version, other):
@@ -104,7 +104,7 @@ class Siblings:
         return {
             written.path: writer.id
             for writer in self._writers.by_id.values()
-            if writer.inside in self._parted or writer.id in self._parted
+            if writer.inside in self._inner_run_ends or writer.id in self._inner_run_ends
             for written in writer.writes
             if written.version
             and self._is_foreign(self._file(written), written.version, Output(writer, written))
@@ -133,17 +133,17 @@ class Siblings:
         """The record of a run that has ended, which has failed if its numbers are another's."""
         if record.status not in ("completed", "failed"):
             return record
-        why = self._objection(paths, record)
+        why = self._why_failed(paths, record)
         if why and not record.sweep:  # whose own line has it
             notice(why)
         message = " ".join(filter(None, [record.error_message, why]))
         return replace(record, status="failed", error_message=message) if why else record
 
-    def _objection(self, paths: RunPaths, record: Record) -> str | None:
+    def _why_failed(self, paths: RunPaths, record: Record) -> str | None:
         is_evaluation, reads = record.kind == "evaluation", load_lineage(paths).reads or ()
         error = record.error_message or ""
         flags = read_journal(paths).flags
-        loads = {name: value for name, value in flags.items() if guesses.LOAD_FLAG.search(name)}
+        loads = {name: value for name, value in flags.items() if LOAD_FLAG.search(name)}
         wanted = {full_path(self._project, name) for name in files_named(loads, [], self._project)}
 
         def is_meant(read: Read) -> bool:
@@ -185,7 +185,7 @@ class Siblings:
     @cached_property
     def _own(self) -> dict[Path, Output]:
         """What the family wrote last at each path. A log belongs to all who append to it."""
-        scripts = self._ids - self._parted.keys()
+        scripts = self._ids - self._inner_run_ends.keys()
         inner = (writer for writer in self._writers.by_id.values() if writer.inside in scripts)
         outputs = [Output(w, each) for w in (*self._ancestors, *inner) for each in w.writes]
         return {
@@ -205,9 +205,9 @@ class Siblings:
 
     def _is_ours(self, output: Output) -> bool:
         writer = output.writer
-        if writer.id in self._parted:
-            return output.written.time <= self._parted[writer.id]
-        return writer.id in self._ids or writer.inside in self._ids - self._parted.keys()
+        if writer.id in self._inner_run_ends:
+            return output.written.time <= self._inner_run_ends[writer.id]
+        return writer.id in self._ids or writer.inside in self._ids - self._inner_run_ends.keys()
 
     def _is_siblings(self, output: Output | None) -> bool:
         has_our_script = output and self._scripts & {*output.writer.scripts}
@@ -215,22 +215,23 @@ class Siblings:
 
     def _is_siblings_checkpoint(self, output: Output | None) -> bool:
         """A path at which one sibling has saved a checkpoint has no other's data."""
-        is_one = output and (output.written.is_checkpoint or output.written.path in self._states)
-        return bool(is_one and self._is_siblings(output))
+        if not (output and self._is_siblings(output)):
+            return False
+        return output.written.is_checkpoint or output.written.path in self._checkpoint_paths
 
     @cached_property
     def _siblings(self) -> list[Writer]:
         return [each for each in self._writers.by_id.values() if self._scripts & {*each.scripts}]
 
     @cached_property
-    def _states(self) -> set[str]:
+    def _checkpoint_paths(self) -> set[str]:
         return {w.path for writer in self._siblings for w in writer.writes if w.is_checkpoint}
 
     def _outdated_caches(self) -> Iterator[tuple[Path, Version, Output]]:
         """A download comes before any input is read, and a cache after."""
         checker = Checker(self._project)
 
-        def is_one(output: Output) -> bool:
+        def is_wanted(output: Output) -> bool:
             paths = self._is_siblings(output) and find_run(self._store, output.writer.id)
             if not paths or output.written.is_checkpoint or output.written.is_log:
                 return False
@@ -238,13 +239,13 @@ class Siblings:
             is_derived = any(read.time < until for read in stages_of(paths.root)[0].reads)
             return is_derived and bool(checker.changes(paths.root).trained)
 
-        return self._writers.still_there(is_one)
+        return self._writers.still_there(is_wanted)
 
     def _is_foreign(self, file: Path, version: Version, output: Output | None) -> bool:
         """Whether this version of a file, which is `output` if a run wrote it, would mislead."""
         if own := self._own.get(file):
             matters = own.written.is_checkpoint or self._is_siblings(output)
-            return matters and not _holds(own, version)
+            return matters and not _has_version(own, version)
         is_asked_for = not self._named.isdisjoint((file, *file.parents))
         if is_asked_for or (file in self._inputs and self._inputs[file].is_same(version)):
             return False
@@ -270,12 +271,12 @@ def files_named(flags: Mapping[str, Any], command: Sequence[str], project: Path)
         for value in given if isinstance(given, list) else [given]:
             path = os.path.expanduser(str(getattr(value, "text", value)))
             file = os.path.join(project, path)
-            is_there = os.path.exists if guesses.LOAD_FLAG.search(name) else os.path.isfile
+            is_there = os.path.exists if LOAD_FLAG.search(name) else os.path.isfile
             if path.strip("./") and is_there(file):
                 yield os.path.relpath(file, project)
 
 
-def _holds(own: Output, version: Version) -> bool:
+def _has_version(own: Output, version: Version) -> bool:
     return bool(own.written.version and own.written.version.is_same(version))
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import filecmp
 import itertools
-import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,15 +17,13 @@ from tfruns_py.common import (
     listen,
     stop_listening,
 )
-from tfruns_py.lineage import CLOCK_SLACK_SECONDS, began_at, bytes_allowed, guesses
+from tfruns_py.lineage import CLOCK_SLACK_SECONDS, began_at, bytes_allowed, looks_like_a_log
 from tfruns_py.rundir import LIVE, look_at, protect_run, read_journal
-from tfruns_py.workspace import Workspace, close_workspace
+from tfruns_py.workspace import close_workspace, was_isolated, workspace_of
 
 LIMIT_VARIABLE = "TFRUNS_KEEP_MB"
 _DEFAULT_MEGABYTES = 1000
-#: Why a killed run has not kept a file that it wrote.
-OVERWRITTEN = "it was changed after the run was killed"
-_VAGUE_SECONDS = 2
+_UNCERTAIN_SECONDS = 2
 _SLOWEST_BYTES_PER_SECOND = 10**7
 
 
@@ -35,20 +32,20 @@ def size_limit() -> int:
 
 
 def gather_files(
-    paths: RunPaths, request: Request, limit: int, alive_until: float = math.inf
+    paths: RunPaths, request: Request, limit: int, alive_until: float
 ) -> dict[str, str]:
     """Keep the files that the script wrote. Returns those that were left out, with reasons.
 
     `alive_until` is the last sign of life of a run that was killed with its launcher.
     """
-    space = Workspace(*request.workspace) if request.workspace else None
-    is_isolated = space and space.isolates
     listen(paths)  # if the launcher has died, its secrets are still there
     try:
-        left_out = (
-            {} if is_isolated else _copy_newest(paths, Path(request.project), limit, alive_until)
-        )
-        return left_out | close_workspace(space, paths, limit) if space else left_out
+        left_out = {}
+        if not was_isolated(request):
+            left_out = _copy_newest(paths, Path(request.project), limit, alive_until)
+        if space := workspace_of(request):
+            left_out |= close_workspace(space, paths, limit)
+        return left_out
     finally:
         stop_listening(paths)
         protect_run(paths)
@@ -70,9 +67,9 @@ def _copy_newest(paths: RunPaths, project: Path, limit: int, alive_until: float)
     room = limit
     for file, (stat, path) in sorted(found.items(), key=lambda item: -item[1][0].st_mtime):
         name = file.relative_to(project).as_posix()
-        if _is_anothers(paths, path, stat, alive_until):
+        if _is_too_late(paths, path, stat, alive_until):
             if not (paths.root / name).exists():
-                left_out[name] = OVERWRITTEN
+                left_out[name] = "it was changed after the run was killed"
         elif stat.st_size > room:
             size, most = f"{stat.st_size / 1e6:,.1f} MB", f"{limit // 10**6:,} MB"
             left_out[name] = f"its {size} would pass the limit of {most} ({LIMIT_VARIABLE})"
@@ -96,7 +93,7 @@ def _changed_files(paths: RunPaths, path: Path) -> Iterator[tuple[Path, os.stat_
                 yield file, stat
 
 
-def _is_anothers(paths: RunPaths, path: Path, stat: os.stat_result, alive_until: float) -> bool:
+def _is_too_late(paths: RunPaths, path: Path, stat: os.stat_result, alive_until: float) -> bool:
     """Whether a file was written after a killed run's script can have finished writing it."""
     if stat.st_mtime <= alive_until:
         return False
@@ -104,8 +101,8 @@ def _is_anothers(paths: RunPaths, path: Path, stat: os.stat_result, alive_until:
     opened = claims.pop(paths.id, 0)
     finished = opened + CLOCK_SLACK_SECONDS + stat.st_size / _SLOWEST_BYTES_PER_SECOND
     # A log is opened once, and written until the end. Another disk may have another clock.
-    is_vague = guesses.looks_like_a_log(path.name) or stat.st_dev != paths.meta.stat().st_dev
-    latest = max(finished, alive_until + _VAGUE_SECONDS * is_vague)
+    is_uncertain = looks_like_a_log(path.name) or stat.st_dev != paths.meta.stat().st_dev
+    latest = max(finished, alive_until + _UNCERTAIN_SECONDS * is_uncertain)
     return stat.st_mtime > latest or any(time > opened for time in claims.values())
 
 
@@ -142,7 +139,7 @@ def _rival(paths: RunPaths, path: Path, finished: float) -> str | None:
 def is_own_version(paths: RunPaths, claimed: Path, file: Path, alive_until: float) -> bool:
     """Whether a file that a run has written, by itself or in the `claimed` folder, is still its."""
     stat = file.stat()
-    is_late = _is_anothers(paths, claimed, stat, alive_until)
+    is_late = _is_too_late(paths, claimed, stat, alive_until)
     return not (is_late or _rival(paths, claimed, stat.st_mtime))
 
 

@@ -57,14 +57,14 @@ def turns_of(programs: Sequence[Started], is_over: bool) -> list[Turn]:
     ):
         return [turn for turns in by_script.values() for turn in turns]
     in_loops = [turn for turns in by_script.values() if _is_loop(turns) for turn in turns]
-    return in_loops + _rivals([p for p in once if p.pid not in parents])
+    return in_loops + _rival_chains([p for p in once if p.pid not in parents])
 
 
-def _rivals(programs: Sequence[Started]) -> list[Turn]:
+def _rival_chains(programs: Sequence[Started]) -> list[Turn]:
     """The chains of programs that give a name which another gives too, as two models do."""
     chains: list[Turn] = []
     for program in sorted(programs, key=lambda p: p.start):
-        if chain := next((chain for chain in chains if _takes_up(program, chain)), None):
+        if chain := next((chain for chain in chains if _builds_on(program, chain)), None):
             chain.append(program)
         elif program.results and (program.has_flags or _trains_alone(program, programs)):
             chains.append([program])
@@ -79,7 +79,7 @@ def _trains_alone(program: Started, programs: Sequence[Started]) -> bool:
     return has_curve and all(_follows(program, o) or _follows(o, program) for o in others)
 
 
-def _takes_up(program: Started, chain: Turn) -> bool:
+def _builds_on(program: Started, chain: Turn) -> bool:
     """Whether it has read a file of a stage, and none since that one gives what it gives."""
     for stage in reversed(chain):
         if stage.start <= program.newest_input <= (stage.end or program.start):

@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -56,6 +57,11 @@ class Member:
         self._has_read_files = False
         self._outputs: dict[RunPaths, _Output] = {}
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What its process has noted about it, such as `start`, `pid` and `script`."""
+        return self.journal.part
+
     def refresh(self, is_stopped: bool = False) -> bool:
         """Look at it again. Returns whether it is live or has changed.
 
@@ -67,7 +73,7 @@ class Member:
             return False
         self._sizes, self.journal = sizes, read_journal(self.paths, live=True)
         self._has_all_curves = False
-        facts = self.journal.part
+        facts = self.facts
         if self.is_program:
             self._read_exit(is_gone or bool(self.end and self._is_gone()))
         elif end := facts.get("end"):
@@ -78,7 +84,7 @@ class Member:
         return True
 
     def _is_gone(self) -> bool:
-        facts = self.journal.part or read_journal(self.paths, live=True).part
+        facts = self.facts or read_journal(self.paths, live=True).part
         try:
             is_here = facts.get("host") == socket.gethostname()
             return is_here and not is_running(psutil.Process(facts["pid"]))
@@ -106,7 +112,7 @@ class Member:
     def command(self) -> list[str]:
         with contextlib.suppress(OSError, ValueError):
             words = json.loads((self.paths.meta / "command").read_bytes())
-            project, script = saved_request(self._whole).project, self.journal.part["script"]
+            project, script = saved_request(self._whole).project, self.facts["script"]
             file = Path(project, f"{script.replace('.', os.sep)}.py" if "-m" in words else script)
             arguments = secret_arguments(words, str(file), script)
             return mask_command(words, [*secret_options(words, str(file)), *arguments])
@@ -114,12 +120,10 @@ class Member:
 
     def read_result_files(self, programs: Collection["Member"]) -> None:
         """Once it has ended, take those that no other program can have written meanwhile."""
-        end, start = self.end, self.journal.part["start"]
+        end, start = self.end, self.facts["start"]
         if end and not self._has_read_files:
             self._has_read_files = True
-            beside = [
-                p for p in programs if p.journal.part["start"] < end and (p.end or end) > start
-            ]
+            beside = [p for p in programs if p.facts["start"] < end and (p.end or end) > start]
             theirs = {Path(name) for p in beside if p is not self for name in p.journal.written}
             note_file_results(self.paths, lambda file: file not in theirs)
             self.refresh()
@@ -138,8 +142,7 @@ class Member:
                 with contextlib.suppress(FileNotFoundError):
                     if (output_folder(self._whole) / self.key).stat().st_size < most_output:
                         self.pass_output(self.paths)
-                printed = printed_files(self.paths, [])
-                names = {*read_curves(self.paths.root, printed, live=True)[0]}
+                names = printed_names(self.paths)
             self._curves, self._has_all_curves = names, bool(self.end)
         return self._curves | {f"eval_{name}" for name in self.journal.evaluation}
 
@@ -180,6 +183,10 @@ class _Output:
             discard_printed(self._run)
 
 
+def printed_names(run: RunPaths) -> set[str]:
+    return {*read_curves(run.root, printed_files(run, []), live=True)[0]}
+
+
 def certain_parts(parts: list[Member]) -> list[Member]:
     """The parts that are runs. A tentative one is, once it has turned out to be one of many."""
     keys = {part.key for part in parts}
@@ -188,7 +195,7 @@ def certain_parts(parts: list[Member]) -> list[Member]:
         for part in sorted(parts, key=lambda part: part.key)
         if not part.key.endswith("-0")
         or f"{part.key[:-1]}1" in keys
-        or (len(keys) > 1 and part.journal.part.get("is_certain"))
+        or (len(keys) > 1 and part.facts.get("is_certain"))
     ]
 
 
@@ -198,23 +205,23 @@ def group_members(
     """The members of each run. A program that a trial has started is a stage of that trial."""
     groups, free = {part.key: [part] for part in parts}, {}
     for program in programs:
-        facts = program.journal.part
+        facts = program.facts
         around = [
             part
             for part in parts
-            if part.journal.part.get("pid") == facts.get("ppid")
-            and part.journal.part["start"] <= facts["start"] <= (part.end or facts["start"])
+            if part.facts.get("pid") == facts.get("ppid")
+            and part.facts["start"] <= facts["start"] <= (part.end or facts["start"])
         ]
         if len(around) == 1:
             groups[around[0].key].append(program)
         elif not (facts.get("rank") or whole.is_hidden) and program.paths.journal().exists():
             free[program.key] = program  # it is no rank above 0, and in no evaluation
-    starts = Counter(program.journal.part["script"] for program in free.values())
+    starts = Counter(program.facts["script"] for program in free.values())
     if len(free) < 2:
         return list(groups.values())
     started = []
     for key, program in free.items():
-        facts, ending = program.journal.part, program.ending
+        facts, ending = program.facts, program.ending
         has_failed = bool(ending and ending.status != "completed")
         program.read_result_files(free.values())
         most_output = math.inf if starts[facts["script"]] > 1 else _MOST_OF_A_STAGE

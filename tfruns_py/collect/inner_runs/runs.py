@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.collect.inner_runs.members import Member, certain_parts, group_members
+from tfruns_py.collect.inner_runs.members import Member, certain_parts, group_members, printed_names
 from tfruns_py.collect.output import PrintedCurves
 from tfruns_py.common import EVENTS, JOURNAL, RunPaths, saved_request, write_failed
 from tfruns_py.errors import StoreError
@@ -27,8 +27,6 @@ from tfruns_py.rundir import (
     files_under,
     load_record,
     logged_sizes,
-    printed_files,
-    read_curves,
     read_journal,
     save_heartbeat,
     save_record,
@@ -69,7 +67,7 @@ class InnerRuns:
             last_beat = time.monotonic() if is_beat else last_beat
             with self._lock, contextlib.suppress(OSError, ValueError):
                 changed = [] if self._stopped.is_set() else self._update(None)
-                live = [run.paths for run in self._all() if run.record and not run.record.end]
+                live = [run.paths for run in self._each_run() if run.record and not run.record.end]
                 for paths in live if is_beat else ():
                     save_heartbeat(paths)
                 self._publish({*changed, *(live if is_beat else ())})
@@ -92,7 +90,7 @@ class InnerRuns:
 
     def publish(self) -> None:
         """Store the runs, once they are finished and have their lineage."""
-        for run in self._all():
+        for run in self._each_run():
             if run.record and run.record.end:
                 save_record(run.paths, replace(run.record, sizes=logged_sizes(run.paths)))
         self._publish(self.runs)
@@ -100,15 +98,15 @@ class InnerRuns:
     @property
     def keys(self) -> dict[RunPaths, list[str]]:
         """Those of the parts and programs that each run is made of."""
-        return {run.paths: [m.key for m in run.members] for run in self._all() if run.record}
+        return {run.paths: [m.key for m in run.members] for run in self._each_run() if run.record}
 
     @property
     def runs(self) -> list[RunPaths]:
-        return [run.paths for run in self._all() if run.record]
+        return list(self.keys)
 
     def is_own(self, file: Path) -> bool:
         """Whether none of the runs inside the script can have written this file."""
-        if not (members := [member for run in self._all() for member in run.members]):
+        if not (members := [member for run in self._each_run() for member in run.members]):
             return True
         return (
             all(m.is_program and file not in map(Path, m.journal.written) for m in members)
@@ -119,37 +117,37 @@ class InnerRuns:
     def _keep_own_numbers(self) -> None:
         """Of the printed numbers, leave the script only those in lines that it printed itself."""
         discard_printed(self._whole)
-        runs = self._all()
-        if not all(run.members[0].journal.part.get("is_guest") for run in runs):
+        runs = self._each_run()
+        if not all(run.members[0].facts.get("is_guest") for run in runs):
             return
         theirs = {hash(line) for run in runs for line in _lines(run.paths)}
         printed = PrintedCurves(self._whole, saved_request(self._whole))
         for line in (line for line in _lines(self._whole) if hash(line) not in theirs):
             printed.write(line)
         printed.close()
-        own = _printed_names(self._whole)
-        if own and any(own & _printed_names(run.paths) for run in runs):  # as if it echoes theirs
+        own = printed_names(self._whole)
+        if own and any(own & printed_names(run.paths) for run in runs):  # as if it echoes theirs
             discard_printed(self._whole)
 
-    def _all(self) -> list[_Run]:
+    def _each_run(self) -> list[_Run]:
         return [run for key, run in self._runs.items() if key == run.members[0].key]
 
     def _update(self, ended: Record | None) -> list[RunPaths]:
         """Copy what the runs have gained. Returns those whose records have changed."""
         is_stopped = bool(ended and ended.status not in ("completed", "failed"))
-        changed = {member.key for member in self._look() if member.refresh(is_stopped)}
+        changed = {member.key for member in self._find_members() if member.refresh(is_stopped)}
         if not (changed or (ended and self._members)):
             return []
         script = ended or load_record(self._whole)
         # One who ends a run in its launcher's place does not know the secrets to mask.
         is_launcher = any(process[0] == os.getpid() for process in script.processes[:1])
-        begun = {key: m for key, m in self._members.items() if "start" in m.journal.part}
+        begun = {key: m for key, m in self._members.items() if "start" in m.facts}
         parts = certain_parts([member for member in begun.values() if not member.is_program])
-        holders = {part.journal.part.get("in") for part in parts}
+        holders = {part.facts.get("in") for part in parts}
         programs = [i for i in begun.values() if i.is_program and i.key not in holders]
         for members in group_members(parts, programs, self._whole, bool(ended), is_launcher):
             changed |= self._split(members)
-        runs = [r for r in self._all() if ended or any(m.key in changed for m in r.members)]
+        runs = [r for r in self._each_run() if ended or any(m.key in changed for m in r.members)]
         claims: Claims = defaultdict(dict)
         for member in (*parts, *programs) if runs else ():
             for name, is_sure in member.journal.claims.items():
@@ -158,11 +156,11 @@ class InnerRuns:
         flags = read_journal(self._whole, True, without=keys).flags if runs else {}
         saved = []
         for run in runs:
-            around = begun.get(run.members[0].journal.part.get("in") or "")
+            around = begun.get(run.members[0].facts.get("in") or "")
             for member in run.members:
                 self._copy_logs(member, run, claims, is_last=bool(ended))
             # After the logs, so that each point that has been copied has its flags.
-            self._copy_notes(run, flags | (around.journal.flags if around else {}))
+            self._copy_journals(run, flags | (around.journal.flags if around else {}))
             for member in run.members:
                 if is_launcher:
                     member.pass_output(run.paths)
@@ -178,7 +176,7 @@ class InnerRuns:
             member.close()
         return saved
 
-    def _look(self) -> list[Member]:
+    def _find_members(self) -> list[Member]:
         """The parts and programs. A program that is alone and holds none needs no watching."""
         found = [path for path in self._whole.parts.glob("*") if path.is_dir()]
         programs = list(programs_folder(self._whole).glob("program_*"))
@@ -191,7 +189,7 @@ class InnerRuns:
         """Take these out of the whole run, for good, and return the keys of those that were in."""
         first, new = members[0], [member for member in members if member.key not in self._runs]
         if first in new:
-            start = first.journal.part["start"]
+            start = first.facts["start"]
             name = new_id(start, f"{self._whole.id} {first.key} {start}")
             run = _Run(self._whole.at(self._whole.store_root / name), [], first.command())
             for file in run.paths.in_meta(JOURNAL):  # from a launcher that died
@@ -200,7 +198,7 @@ class InnerRuns:
             run = self._runs[first.key]
         for member in new:
             if member.is_program or member.key.endswith("-0"):
-                around = self._members.get(member.journal.part.get("in") or "")
+                around = self._members.get(member.facts.get("in") or "")
                 for paths in (self._whole, *([around.paths] if around else [])):
                     Recorder(paths).note("split", {member.key: True})
                 if around:
@@ -212,7 +210,7 @@ class InnerRuns:
             self._runs[member.key] = run
         return {member.key for member in new}
 
-    def _copy_notes(self, run: _Run, inherited: dict[str, Any]) -> None:
+    def _copy_journals(self, run: _Run, inherited: dict[str, Any]) -> None:
         run.paths.meta.mkdir(parents=True, exist_ok=True)
         if inherited != run.inherited:
             Recorder(run.paths).note("inherited", inherited)
@@ -264,13 +262,9 @@ def _lines(run: RunPaths) -> Iterator[str]:
         yield from (line.decode(errors="replace") for line in output)
 
 
-def _printed_names(run: RunPaths) -> set[str]:
-    return {*read_curves(run.root, printed_files(run, []), live=True)[0]}
-
-
 def _record(run: _Run, around: Member | None, script: Record, parent: str) -> Record:
     first = run.members[0]
-    facts = first.journal.part
+    facts = first.facts
     record = replace(
         script,
         kind="trial",
