@@ -1,10 +1,9 @@
-"""What is added to a run from outside its script. It starts no script itself.
+"""Records what is added to a run from outside its script. It starts no script itself.
 
-While the script runs, that is its `output`, the load of its `machine`, its `inner_runs` and the
-hashes of what it reads (`file_watch`). As it ends, `closing` gathers its `lineage`, its
-`written_files` and the results in its `result_files`. For a run that goes on from another there are
-`attempts`, `evaluations` with their labels, the `earlier_files` that it finds, and those of its
-`siblings`.
+While the script runs, it records the `output`, the load of the `machine` and the `inner_runs`.
+`files` has what the script reads and writes, and `closing` gathers all this when the script ends.
+`attempts` handles resumed runs, `evaluations` adds later results to a run, and `command_secrets`
+finds the secrets in a command.
 """
 
 from tfruns_py.collect.attempts import (

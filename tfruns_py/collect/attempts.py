@@ -60,13 +60,13 @@ _KEPT_SECONDS = 24 * 3600
 
 
 def run_lock(paths: RunPaths) -> contextlib.AbstractContextManager[object]:
-    """A lock on a run that has ended, for those who change it. It ends with its process."""
+    """The lock for changing a run that has ended. It is released if its process dies."""
     return locked(store_of(paths.root).work / "locks" / f"{paths.id}.changing")
 
 
 def continued(last: Record, new: Record) -> Record:
-    """`new` as the next record of a run, with all that it keeps of the `last` one."""
-    if last.status == "queued":  # if it has begun, Slurm has stopped it to start it again
+    """The `new` attempt's record, with the fields that it keeps from the `last` record."""
+    if last.status == "queued":  # if it had started, Slurm has requeued it
         last = replace(last, status="interrupted")
     attempts = attempts_of(last, last.end)
     kept = (*_FIELDS_OF_THE_RUN, *(_FIELDS_OF_FIRST_ATTEMPT if attempts else ()))
@@ -82,7 +82,7 @@ def back_up(paths: RunPaths) -> None:
     draft.root.mkdir(0o700, parents=True)
     try:
         for name, file in _files(paths).items():
-            # A hard link will do for a file that an attempt replaces, and never changes in place.
+            # A hard link is enough for a file that is only ever replaced, never changed in place.
             is_ours = name.parts[0] == META and len(name.parts) > 2
             _duplicate(file, draft.root / name, is_ours or file in replaced or EVENTS in file.name)
         draft.last_attempt.write_text(new_id(time.time()))
@@ -94,12 +94,12 @@ def back_up(paths: RunPaths) -> None:
 
 
 def has_backup(paths: RunPaths) -> bool:
-    """Whether the run has been resumed, and that attempt has yet to be judged."""
+    """Whether the run has been resumed, and that attempt has not been closed yet."""
     return _backup_of(paths).root.exists()
 
 
 def end_attempt(paths: RunPaths, record: Record, inner_runs: Sequence[RunPaths] = ()) -> RunPaths:
-    """Save an attempt's last record. Returns its directory, which may no longer be the run's."""
+    """Save an attempt's last record. Returns its directory: the run's, or a new one."""
     with run_lock(paths) if has_backup(paths) else contextlib.nullcontext():
         return save_end(paths, record, inner_runs)
 
@@ -125,7 +125,7 @@ def save_end(paths: RunPaths, record: Record, inner_runs: Sequence[RunPaths] = (
 
 
 def restore_backup(paths: RunPaths) -> None:
-    """Make a run as it was before it was resumed. After a kill, this can be done again."""
+    """Restore a run to how it was before the resume. Safe to repeat after a kill."""
     backup = _backup_of(paths)
     before, now = _files(backup), _files(paths)
     for name in now.keys() - before.keys():
@@ -142,12 +142,12 @@ def restore_backup(paths: RunPaths) -> None:
 
 
 def drop_backup(paths: RunPaths) -> None:
-    with contextlib.suppress(FileNotFoundError):  # by a rename first, so that it is never partial
+    with contextlib.suppress(FileNotFoundError):  # rename first, so no partial backup is left
         shutil.rmtree(_backup_of(paths).root.rename(f"{_backup_of(paths).root}.draft"))
 
 
 def last_attempt(paths: RunPaths, forget: bool = False) -> RunPaths:
-    """Where the run's last attempt is, for whoever has waited for it."""
+    """The directory of the run's last attempt. `forget` deletes the note that points there."""
     attempt = _moved_attempt(paths, paths) or paths
     with contextlib.suppress(OSError):
         if forget:
@@ -156,23 +156,23 @@ def last_attempt(paths: RunPaths, forget: bool = False) -> RunPaths:
 
 
 def say_where(paths: RunPaths, attempt: RunPaths) -> None:
-    """Say so if an attempt has been taken out of its run."""
+    """Tell the user if an attempt has been moved out of its run."""
     if attempt.is_hidden and attempt != paths:
         notice(f"Run {paths.id} is as it was, since this attempt ended before it trained.")
     elif attempt != paths:
         notice(
-            f"This attempt did not go on from where run {paths.id} was, so it is the new run"
-            f" {attempt.id}. The first is as it was."
+            f"This attempt did not continue from where run {paths.id} stopped, so it is the new run"
+            f" {attempt.id}. Run {paths.id} is unchanged."
         )
 
 
 def hidden_runs(store: Store) -> list[RunPaths]:
-    """Its evaluations and failed attempts, oldest first."""
+    """A store's evaluations and failed attempts, oldest first."""
     return list(map(RunPaths, sorted(store.root.glob(".[0-9]*Z-????"))))
 
 
 def clear_hidden_runs(store: Store) -> None:
-    """Remove those that have been over for a day."""
+    """Remove the hidden runs that ended more than a day ago."""
     for folder in (paths.root for paths in hidden_runs(store)):
         record = state.record if (state := look_at(folder)) else None
         if record and record.status not in LIVE and (record.end or 0) < time.time() - _KEPT_SECONDS:
@@ -196,13 +196,13 @@ class _Work(NamedTuple):
         return cls(steps, bool(read_journal(run).evaluation), [*filter(Path.is_file, files)])
 
     def is_training(self, logs_curves: bool) -> bool:
-        """Where a script logs curves, a text file such as its log is no sign of training."""
+        """Whether this shows training. If the script logs curves, text files alone do not."""
         has_files = any(map(is_binary, self.files)) if logs_curves else self.files
         return bool(self.steps or self.has_results or has_files)
 
 
 def _judge(paths: RunPaths, backup: RunPaths, record: Record, holds_runs: bool) -> RunPaths:
-    """Return `paths` if the attempt went on. Else it gets a directory of its own in the store."""
+    """Return `paths` if the attempt continued the run. Else make it a new run, and return that."""
     attempt = RunPaths(backup.root.with_name(f"{paths.id}.attempt"))
     try:
         _extract(paths, backup, record, attempt)
@@ -226,14 +226,14 @@ def _judge(paths: RunPaths, backup: RunPaths, record: Record, holds_runs: bool) 
             return paths
         name = ("" if has_trained else ".") + backup.last_attempt.read_text()
         moved = RunPaths(attempt.root.rename(paths.store_root / name))
-        save_record(moved, load_record(moved))  # which announces it
+        save_record(moved, load_record(moved))  # which adds it to the store's change log
         return moved
     finally:
         shutil.rmtree(attempt.root, ignore_errors=True)
 
 
 def _loaded_other_runs_checkpoint(attempt: RunPaths, backup: RunPaths, record: Record) -> bool:
-    """Whether it has loaded another run's checkpoint from where the run keeps its own."""
+    """Whether the attempt loaded another run's checkpoint from this run's checkpoint folder."""
     before = load_lineage(backup)
     folders = {Path(each.path).parent for each in before.writes if each.is_checkpoint}
     known = {None, *record.built_on, *(read.written_by for read in before.lasting_reads)}
@@ -247,10 +247,10 @@ def _loaded_other_runs_checkpoint(attempt: RunPaths, backup: RunPaths, record: R
 
 
 def _curves_continue(old: _Work, new: _Work, joined: _Work, had_completed: bool) -> bool:
-    """Whether the new curves continue the old ones, given how they are `joined` in the run.
+    """Whether the `new` curves continue the `old` ones. `joined` is the run with both.
 
-    From the last of checkpoints at even intervals, an attempt replaces at most half of the points.
-    A completed run has its final model, which an attempt that ends sooner must not replace.
+    An attempt that starts from the last of evenly spaced checkpoints replaces at most half of the
+    points. An attempt that ends sooner than a completed run must not replace its final model.
     """
     names = old.steps.keys() & new.steps.keys()
     if all(new.steps[name][0] <= old.steps[name][0] for name in names):
@@ -260,14 +260,14 @@ def _curves_continue(old: _Work, new: _Work, joined: _Work, had_completed: bool)
 
 
 def _drop_earlier_results(paths: RunPaths) -> None:
-    """They are of the model that the run had completed with, and that has been trained on since."""
+    """Drop a completed run's results, since its model has now been trained further."""
     began = began_at(paths)
     note_in_journals(paths, "retrained")
     note_file_results(paths, lambda file: (paths.root / file).stat().st_mtime >= began)
 
 
 def _extract(paths: RunPaths, backup: RunPaths, record: Record, to: RunPaths) -> None:
-    """Make a run of just what has been added since `backup`."""
+    """Write a run directory `to` that has only what was added since `backup`."""
     shutil.rmtree(to.root, ignore_errors=True)
     to.meta.mkdir(parents=True)
     for name, file in _files(paths).items():
@@ -289,7 +289,10 @@ def _extract(paths: RunPaths, backup: RunPaths, record: Record, to: RunPaths) ->
 
 
 def _added_lines(file: Path, old: Path) -> Iterator[bytes]:
-    """Less the attempt's mark, and the numbers from result files, which may be older than it."""
+    """The lines that `file` has gained over `old`.
+
+    The attempt's marker is left out. So are the numbers from result files, which may be older.
+    """
     with file.open("rb") as lines:
         lines.seek(old.stat().st_size if old.exists() else 0)
         is_first = True
@@ -306,7 +309,7 @@ def _moved_attempt(paths: RunPaths, noted_in: RunPaths) -> RunPaths | None:
 
 
 def places_of_attempt(paths: RunPaths, noted_in: RunPaths | None = None) -> list[Path]:
-    """Where a resumed run's attempt will be, if it is taken out of the run."""
+    """The two directories, visible and hidden, to which a resumed run's attempt may be moved."""
     with contextlib.suppress(OSError):
         name = Path((noted_in or _backup_of(paths)).last_attempt.read_text()).name
         return [paths.store_root / f"{dot}{name}" for dot in ("", ".")]
@@ -318,9 +321,10 @@ def _backup_of(paths: RunPaths) -> RunPaths:
 
 
 def _files(paths: RunPaths) -> dict[Path, Path]:
-    """A run's files and links by their paths in it, less those that belong to no attempt.
+    """A run's files and symlinks, by their paths in it.
 
-    Those are its notes, its store's, and its labels and evaluations, which may come at any time.
+    Files that belong to no attempt are left out: temporary notes, the store's manifest, labels and
+    evaluations.
     """
     written = read_journal(paths).written
     added = (name for each in read_evaluations(paths) for name in each.files if name not in written)

@@ -1,6 +1,6 @@
 """Closes a run: gathers what its script left, and saves how it ended.
 
-Its launcher does that. If the launcher has died, or the run never began, another process does.
+The launcher normally does this. If it has died, or the run never started, another process does.
 """
 
 import contextlib
@@ -57,7 +57,7 @@ _MOST_NOTICES = 5
 
 
 def note_open(paths: RunPaths) -> None:
-    """Note that the run has yet to be closed, with how much of its files to keep then."""
+    """Mark the run as not yet closed, and save the size limit for its files."""
     paths.open_note.parent.mkdir(exist_ok=True)
     paths.open_note.write_text(str(size_limit()))
 
@@ -69,9 +69,9 @@ def gather(
     files: FileWatch,
     alive_until: float = math.inf,
 ) -> Record:
-    """Keep what the script left: its inner runs, its lineage, its files, and the results in those.
+    """Save what the script left: its inner runs, lineage, files, and the results in those files.
 
-    `record` says how it ended. The one that is returned says what was found too.
+    `record` says how the script ended. Returns it with what was found added.
     """
     request, limit = saved_request(paths), size_limit()
     with contextlib.suppress(OSError, ValueError):
@@ -89,10 +89,11 @@ def gather(
         protect_run(run)
     messages = [f"{name} is not kept in run {paths.id}: {why}." for name, why in left_out.items()]
     if (more := len(messages) - _MOST_NOTICES) > 0:
-        messages[_MOST_NOTICES:] = [f"Nor are {more} more. See `tfruns show`."]
+        messages[_MOST_NOTICES:] = [f"Other files not kept: {more}. See `tfruns show`."]
     if "metrics" in request.capture:
         messages += (f"Run {paths.id}: {fault}" for fault in note_file_results(paths, inner.is_own))
-    for message in () if paths.write_failed.exists() else messages:  # that has had its one warning
+    # After a failed write, the user gets just one warning.
+    for message in () if paths.write_failed.exists() else messages:
         notice(message)
     journal, earlier = read_journal(paths), record.files_left_out.items()
     return replace(
@@ -104,13 +105,13 @@ def gather(
 
 
 def clear_notes(paths: RunPaths) -> None:
-    """Remove what a run needs only until it is closed."""
+    """Remove the temporary files that a run needs only until it is closed."""
     for file in (paths.from_scratch, paths.touches, paths.stop_request, paths.open_note):
         file.unlink(missing_ok=True)
 
 
 def take_job(paths: RunPaths) -> bool:
-    """Get the right to start a queued run or to call it off. Of all who try, one gets it."""
+    """Claim a queued run, to start it or call it off. Only one caller gets True."""
     try:
         paths.job.rename(paths.taken_job)
     except FileNotFoundError:
@@ -119,7 +120,7 @@ def take_job(paths: RunPaths) -> bool:
 
 
 def give_job_back(paths: RunPaths) -> None:
-    """Let another process take the job, so that the run is queued as before."""
+    """Undo `take_job`, so that the run is queued again."""
     paths.taken_job.rename(paths.job)
 
 
@@ -151,17 +152,17 @@ def gather_abandoned(store: Store) -> None:
 
 
 def close_and_publish(paths: RunPaths) -> None:
-    """Close one such run now, once its watchdog has done, for a caller who needs its files."""
+    """Close and publish an abandoned run now, for a caller who needs its files."""
     with run_lock(paths):
         if close_abandoned(paths):
             store_of(paths.root).publish(paths.root)
 
 
 def close_abandoned(paths: RunPaths, record: Record | None = None) -> bool:
-    """Close a run that is over, if its launcher has not. Hold `run_lock`.
+    """Close a run that has ended, if its launcher did not. Hold `run_lock`.
 
-    `record` says how it ended, if the caller knows that better than the run's status does.
-    Returns whether the run has changed, and so has yet to be published.
+    `record` says how it ended, if the caller knows better than the run's status. Returns whether
+    the run has changed, and so must be published.
     """
     store, saved = store_of(paths.root), load_record(paths)
     record = record or current_record(paths)
@@ -189,11 +190,11 @@ def close_abandoned(paths: RunPaths, record: Record | None = None) -> bool:
 
 
 def gather_for_launcher(paths: RunPaths, record: Record) -> Record:
-    """Do what a launcher that has died would have done with its script's files."""
+    """Call `gather` for a run whose launcher has died."""
     store, alive_until = store_of(paths.root), last_sign_of_life(paths, record)
     with contextlib.suppress(FileNotFoundError):  # it died before it started the script
         space = workspace_of(saved_request(paths))
-        # In a copy of a store, the workspace is the original's.
+        # In a copied store, the workspace belongs to the original store.
         if not space or Path(space.root).parent == store.work:
             store.reopen(paths.root)
             end = max(record.end or 0, alive_until) if paths.open_note.exists() else record.end
@@ -203,7 +204,7 @@ def gather_for_launcher(paths: RunPaths, record: Record) -> Record:
 
 
 def _hold_back_unsearched(paths: RunPaths, record: Record) -> None:
-    """Keep a killed run's new files private, if its launcher knew a secret that we do not."""
+    """Make a killed run's new files private, if only its dead launcher knew one of its secrets."""
     with contextlib.suppress(FileNotFoundError):
         if MASK in str([record.command, saved_request(paths).flags]):
             began = began_at(paths)
@@ -214,11 +215,11 @@ def _hold_back_unsearched(paths: RunPaths, record: Record) -> None:
 
 
 def clear_unsearched(paths: RunPaths) -> None:
-    """Let such files leave again, since a later attempt's launcher searches every file."""
+    """Undo `_hold_back_unsearched`, since a new attempt's launcher searches every file."""
     for name in Privacy(paths).unsearched_files():
         note_privacy(paths, "unsearched", name, False)
 
 
 def _is_watched(record: Record) -> bool:
-    """Whether its watchdog is still stopping the script's workers, or saving its files."""
+    """Whether the run's watchdog is still stopping the script's workers or saving its files."""
     return bool(record.watchdog and Launcher(*record.watchdog).lives)

@@ -1,6 +1,6 @@
-"""Finds the secrets in a command that do not show as such: after `-k`, or with no option at all.
+"""Finds a command's secrets that have no telling name: after `-k`, or as positional arguments.
 
-The command is saved before the script starts, so they are found in the text of its parser.
+The command is saved before the script starts, so this reads the source of the script's parser.
 """
 
 import ast
@@ -24,7 +24,7 @@ _SWITCH = re.compile(r"'(store_true|store_false|store_const|count)'|BooleanOptio
 
 
 def secret_options(command: Sequence[str], script: str) -> list[str]:
-    """Those options, and the index of each positional argument that is a secret."""
+    """The options that take a secret, and the indexes of the secret positional arguments."""
     typed = {match[0] for word in command[1:] if (match := _OPTION.match(word))}
     arguments = list(secret_arguments(command, script, Path(script).name))
     if not typed:
@@ -38,7 +38,7 @@ def secret_options(command: Sequence[str], script: str) -> list[str]:
             options = {name if name[0] == "-" else f"-{name}" for name in names}
             value = next((values[option] for option in options if option in values), None)
             (secret if any(is_secret(n, value) for n in names) else ordinary).update(options)
-    typed |= {option[:2] for option in typed if option[1] != "-"}  # which may touch its value
+    typed |= {option[:2] for option in typed if option[1] != "-"}  # as in `-kVALUE`
     return arguments + sorted(
         option
         for option in typed - (ordinary - secret)
@@ -77,10 +77,10 @@ def secret_arguments(command: Sequence[str], script: str, typed_as: str) -> dict
 
 
 class _Parsers:
-    """What the text of argparse, Click, Typer, Fire and `sys.argv` says of a command's words."""
+    """The arguments that source code declares for argparse, Click, Typer, Fire or `sys.argv`."""
 
     def __init__(self) -> None:
-        #: By each parser or function: its positional arguments, and the word that picks it.
+        #: For each parser or function: its positional arguments, and its subcommand's name.
         self.arguments: dict[str, list[str]] = defaultdict(list)
         self.subcommands: dict[str, str] = {}
         #: The options that take no value.
@@ -121,7 +121,7 @@ def _method(call: ast.Call) -> str:
 
 
 def _declarations(file: Path) -> Iterator[list[str]]:
-    """The spellings of each option, as in `add_argument("-k", "--api-key")` and its kin."""
+    """The names of each option that a file declares, as in `add_argument("-k", "--api-key")`."""
     with contextlib.suppress(OSError, SyntaxError, ValueError):
         text = file.read_bytes()
         for node in ast.walk(ast.parse(text)) if _MAY_HAVE_KEY.search(text) else ():

@@ -1,10 +1,11 @@
-"""The label that keeps an evaluation's results apart from others of the same names.
+"""Chooses the label that keeps an evaluation's results apart from others with the same names.
 
 Only a repeat, with the same script and flags, replaces an earlier evaluation's results. Any other
-is labelled by what differs, as in `eval_split_ood_acc`. The run's own results give way only to an
-evaluation that was given no flags of its own. So that a column means the same in every row, an
-evaluation takes the label that it has in the run's *peers*, which are other runs of its script, and
-leaves alone the names that other evaluations have there.
+is labelled by what differs, as in `eval_split_ood_acc`. The run's own results are replaced only by
+an evaluation that was given no flags.
+
+A column should mean the same in every row. So an evaluation reuses the label that it has in the
+run's *peers* (other runs of the same script), and avoids the names of other evaluations there.
 """
 
 import itertools
@@ -20,18 +21,18 @@ _LONGEST_LABEL = 60
 
 
 class Taken(NamedTuple):
-    """All that an evaluation's names could be confused with."""
+    """The existing results that a new evaluation's names could clash with."""
 
-    #: Its run's evaluations, oldest first, and those of the peers.
+    #: The run's evaluations, oldest first, and its peers' evaluations.
     earlier: Sequence[Evaluation]
     of_peers: Sequence[Evaluation] = ()
-    #: The `eval_` columns that its run had before, and that run's flags.
+    #: The run's own `eval_` columns, and its flags.
     results: Collection[str] = ()
     flags: Mapping[str, Any] = {}
 
 
 def label_for(new: Evaluation, taken: Taken) -> str:
-    """`new` has no label yet."""
+    """The label for a `new` evaluation. It is empty if none is needed."""
     if new.prefix is not None:
         return new.prefix
     holders = {name: each for each in taken.earlier for name in each.names}
@@ -62,14 +63,14 @@ def label_for(new: Evaluation, taken: Taken) -> str:
 
 
 def is_repeat(new: Evaluation, old: Evaluation) -> bool:
-    """Whether it may take the place of an earlier evaluation of its run."""
+    """Whether `new` may replace `old`, an earlier evaluation of the same run."""
     if new.prefix is not None:
         return new.prefix == old.label
     return not (old.prefix or _differences(new, old, is_same_run=True))
 
 
 def replaced_by(new: Evaluation, earlier: Sequence[Evaluation]) -> list[str]:
-    """The ids of those of which nothing is to count any more, now that `new` has its label."""
+    """The ids of the earlier evaluations that `new` replaces. `new` must have its label."""
     return [
         old.id
         for old in earlier
@@ -81,7 +82,10 @@ def replaced_by(new: Evaluation, earlier: Sequence[Evaluation]) -> list[str]:
 def general_forms(
     new: Evaluation, run_id: str, flags: Mapping[str, Any], loaded: Collection[str]
 ) -> dict[str, str]:
-    """Its `general`. `flags` are its run's, and `loaded` are the files of that run that it read."""
+    """Work out `Evaluation.general`, with `*` for the parts of values that are specific to the run.
+
+    `flags` are the run's flags, and `loaded` are the run's files that the evaluation read.
+    """
     parts = {part for path in loaded for part in _parts(path)}
     own = [run_id, *(value for value in flags.values() if isinstance(value, str) and value)]
     particular = re.compile("|".join([*map(re.escape, sorted(own, key=len, reverse=True)), r"\d+"]))
@@ -99,9 +103,10 @@ def _is_same_script(new: Evaluation, old: Evaluation) -> bool:
 
 
 def _differences(new: Evaluation, old: Evaluation, is_same_run: bool) -> str:
-    """What tells `new` from `old`, as a label.
+    """A label made of what differs between `new` and `old`. It is empty if nothing does.
 
-    Flags that nobody asked for count last, and only within a run, whose files they may come from.
+    Flags that the user did not set are the last resort. They count only within one run, since their
+    values may come from that run's files.
     """
     if not _is_same_script(new, old):
         return _slug(PurePath(new.script or "notebook").stem) or "script"
@@ -132,7 +137,7 @@ def _label_of_arguments(new: Evaluation, of_the_run: Mapping[str, Any]) -> str:
 
 
 def _asked(evaluation: Evaluation) -> tuple[set[str], list[str]]:
-    """The flags that the user has set, and the words of the command that are no flag's."""
+    """The flags that the user set, and the command's words that belong to no flag."""
     flags, asked, others, values_left = evaluation.flags, set(evaluation.given), [], 0
     by_name = {_slug(name).lower(): name for name in flags}
     for word in evaluation.arguments:
@@ -153,12 +158,12 @@ def _asked(evaluation: Evaluation) -> tuple[set[str], list[str]]:
 
 
 def _without_timestamps(value: Any) -> Any:
-    """For a default that a script makes from the clock."""
+    """A script may build a flag's default from the current time."""
     return without_stamps(value) if isinstance(value, str) else value
 
 
 def _label(flags: Mapping[str, Any], others: Mapping[str, Any]) -> str:
-    """Of a path, it has the parts that the other value of that flag lacks, or else the last."""
+    """A label made of flags and values. A path gives only the parts that differ from `others`."""
 
     def words(name: str, value: Any) -> list[Any]:
         if isinstance(value, bool):
@@ -176,6 +181,6 @@ def _parts(path: str) -> list[str]:
 
 
 def _slug(*parts: Any) -> str:
-    """Words that a filter takes with no backticks."""
+    """Join the parts into a name that needs no backticks in a filter."""
     text = re.sub(r"(?<![\w-])-(?=\d)", "minus ", " ".join(map(str, parts)))
     return "_".join(re.findall(r"[^\W_]+", text))[:_LONGEST_LABEL].rstrip("_")

@@ -1,7 +1,7 @@
-"""An evaluation whose results go into an earlier run.
+"""Adds an evaluation's results and files to the earlier run that it evaluates.
 
-It is a run like any other, but in a hidden directory of the store, so no query lists it. Only once
-it has completed is anything added to the run that it is of.
+An evaluation is a run in a hidden directory of the store, so no query lists it. Nothing is added to
+the evaluated run until the evaluation has completed.
 """
 
 import contextlib
@@ -46,7 +46,7 @@ from tfruns_py.rundir import (
 from tfruns_py.store import Store, locked, store_of
 from tfruns_py.workspace import real_paths
 
-#: The properties that describe an evaluation itself.
+#: Properties that describe the evaluation itself, and are not copied to its run.
 _NOT_COPIED = ("parent", "slurm_job", "sagemaker_job", "log_urls")
 
 
@@ -59,7 +59,7 @@ def as_asked(own_id: str, record: Record, request: Request) -> Evaluation:
 
 
 def evaluations_in(store: Store) -> Iterator[tuple[RunPaths, Record]]:
-    """Those that are under way, and those that ended in the last day with nobody waiting."""
+    """A store's running evaluations, and those that ended in the last day with nobody waiting."""
     for paths in hidden_runs(store):
         with contextlib.suppress(OSError, ValueError):
             if (record := current_record(paths)).kind == "evaluation":
@@ -74,9 +74,9 @@ def join_evaluation(
     peers: Sequence[str],
     results: Sequence[str],
 ) -> tuple[Path, Summary]:
-    """Add a completed evaluation to its run. `peers` and `results` are as its job has them.
+    """Add a completed evaluation to `run`. `peers` and `results` come from its job.
 
-    Returns the directory that it has in the run, and its summary with its results' new names.
+    Returns its directory inside the run, and its summary with the labelled names of its results.
     """
     store, flags, label = store_of(run.root), read_journal(run).flags, ""
     new = _completed(own, record, summary, flags)
@@ -103,12 +103,12 @@ def join_evaluation(
 def _completed(
     own: RunPaths, record: Record, summary: Summary, of_the_run: Mapping[str, Any]
 ) -> Evaluation:
-    """`of_the_run` are the flags of the run that it evaluates."""
+    """Describe a completed evaluation. `of_the_run` are the flags of the run that it evaluates."""
     row, lineage = summary.row, load_lineage(own)
     of_lineage = lineage.properties()
     properties = {n[5:]: v for n, v in row.items() if n[:5] == "prop_" and n[5:] not in _NOT_COPIED}
     flags = {n[5:]: v for n, v in row.items() if n[:5] == "flag_"}
-    flags = json.loads(json.dumps(flags).replace(own.id, ""))  # as `{run_dir}` gives
+    flags = json.loads(json.dumps(flags).replace(own.id, ""))  # from `{run_dir}`
     new = replace(
         as_asked(own.id, record, saved_request(own)),
         results={n: [row[n], ends["min"], ends["max"]] for n, ends in summary.extremes.items()},
@@ -128,7 +128,7 @@ def _with_label(new: Evaluation, label: str) -> Evaluation:
 
 
 def _add(own: RunPaths, record: Record, new: Evaluation, run: RunPaths) -> None:
-    """The results join by one rename, and no file is ever without a home."""
+    """Move the evaluation into the run. A kill loses no file, and adds all results or none."""
     files = [
         n for n in local_files(own.root) if not n.startswith(own.meta.name) and EVENTS not in n
     ]
@@ -138,7 +138,7 @@ def _add(own: RunPaths, record: Record, new: Evaluation, run: RunPaths) -> None:
     free = [name for name in files if name not in taken]
 
     def carry(file: str, place: str) -> None:
-        """Its record and logs stay here too, for whoever waits for it."""
+        """Move an output file, but copy the record and logs, which a waiting process reads."""
         (shutil.move if Path(file) in movable else shutil.copy2)(file, place)
 
     movable = {own.root / name for name in files}
@@ -153,4 +153,4 @@ def _add(own: RunPaths, record: Record, new: Evaluation, run: RunPaths) -> None:
             (run.root / name).parent.mkdir(parents=True, exist_ok=True)
             (kept / name).replace(run.root / name)
     if taken and not record.sweep:
-        notice(f"Run {run.id} keeps its {listed(taken, 3)}. This evaluation's is in {kept}.")
+        notice(f"Run {run.id} already has {listed(taken, 3)}. The new version is in {kept}.")

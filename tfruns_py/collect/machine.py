@@ -1,4 +1,4 @@
-"""What is known of a run's machine: git's state, packages, GPUs, and its load as curves."""
+"""Facts about a run's machine: git's state, packages, GPUs, and its load as curves."""
 
 import contextlib
 import json
@@ -24,7 +24,7 @@ _PATIENCE_SECONDS = 10
 # The lines of `nvidia-smi -L`. Each card is followed by the MIG instances that it is split into.
 _CARD = re.compile(r"^GPU \d+: (.+) \(UUID: (\S+)\)((?:\n +MIG .*)*)", re.MULTILINE)
 _INSTANCE = re.compile(r"(MIG \S+) +Device +\d+: \(UUID: (\S+)\)")
-# One item of CUDA_VISIBLE_DEVICES. As C's `strtoul` does, CUDA passes over what follows a number.
+# One item of CUDA_VISIBLE_DEVICES. Like C's `strtoul`, CUDA ignores text after a number.
 _DEVICE = re.compile(r"((?:GPU|MIG)-\S+)|\+?0*([0-9]+)")
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 600
 _GIGABYTE = 1e9
@@ -64,20 +64,20 @@ def gpu_names(environment: Mapping[str, str] = os.environ) -> list[str]:
     instances = {
         uuid: f"{name} {size}" for name, _, rest in found for size, uuid in _INSTANCE.findall(rest)
     }
-    # With MIG, what CUDA numbers depends on the driver, unless there is just one thing to number.
+    # With MIG, CUDA's numbering depends on the driver, unless there is only one instance.
     numbered = list((instances or cards).values())
     if instances and len(cards) + len(instances) > 2:
         numbered = []
     if (visible := visible_devices(environment)) is None:
         return numbered
-    # nvidia-smi counts by PCI bus, and CUDA from the fastest.
+    # nvidia-smi orders GPUs by PCI bus, and CUDA by speed.
     is_in_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(set(numbered)) == 1
     names = []
     for device in visible:
         fits = [name for uuid, name in (cards | instances).items() if uuid.startswith(device)]
         if device.isdecimal() and is_in_order:
             fits = numbered[int(device) :][:1]
-        if len(fits) != 1:  # CUDA too ignores all that follows a wrong one
+        if len(fits) != 1:  # CUDA too stops at the first invalid item
             break
         names += fits
         if device.startswith("MIG-"):  # most drivers give a process only one instance
@@ -92,7 +92,7 @@ def sagemaker_job() -> str | None:
 
 
 def changed_packages(before: Mapping[str, str], program: str) -> list[str]:
-    """How the packages differ from `before`, in this interpreter or the one beside this program."""
+    """How the packages differ from `before`, in the Python that is `program` or is beside it."""
     folder = os.path.dirname(shutil.which(program) or "")
     is_python = os.path.basename(program).startswith("python")
     python = program if is_python else shutil.which("python", path=folder)
@@ -115,12 +115,12 @@ def _output(*command: str) -> str | None:
 
 
 def pause_after(seconds: float) -> float:
-    """Samples thin out as a run goes on, so that one of weeks has only thousands."""
+    """The pause before the next sample. It grows, so that a run of weeks has only thousands."""
     return min(max(seconds / 50, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 class SystemCurves:
-    """A point's step is the number of seconds since `start`."""
+    """Logs a script's CPU, memory and GPU use. A point's step is the seconds since `start`."""
 
     def __init__(self, paths: RunPaths, start: float) -> None:
         self._paths, self._start = paths, start
@@ -131,7 +131,7 @@ class SystemCurves:
         threading.Thread(target=self._sample, args=[pid], daemon=True).start()
 
     def stop(self) -> None:
-        """It does not wait for a sample, since a GPU's driver can take seconds to answer."""
+        """Stop without waiting for the current sample, since a GPU driver can take seconds."""
         with self._writing:
             self._stopped.set()
             if self._events:
@@ -148,7 +148,7 @@ class SystemCurves:
                 if not memory:  # it has just ended
                     return
                 values = {"memory": memory / _GIGABYTE}
-                if seconds >= before:  # or a worker has left the family, and taken its time along
+                if seconds >= before:  # the total drops if a worker is orphaned
                     values["cpu"] = round(100 * (seconds - before) / (now - then), 1)
                 before, then = seconds, now
                 self._write(values | dict(gpus.used_by({process.pid for process in family})))
@@ -161,7 +161,7 @@ class SystemCurves:
 
 
 def _usage(family: list[psutil.Process]) -> tuple[float, int]:
-    """Their CPU seconds, with those of their children that have ended, and their resident bytes."""
+    """The processes' CPU seconds, including their ended children's, and their resident bytes."""
     seconds, memory = 0.0, 0
     for process in family:
         with contextlib.suppress(psutil.Error):
@@ -171,7 +171,7 @@ def _usage(family: list[psutil.Process]) -> tuple[float, int]:
 
 
 class Gpus:
-    """NVIDIA's cards, numbered in the order in which the run is first seen on them."""
+    """Reads the load of NVIDIA GPUs, numbered in the order that the run first uses them."""
 
     def __init__(self) -> None:
         self._nvml: Any = None
@@ -179,7 +179,7 @@ class Gpus:
         self._numbers: dict[int, int] = {}
 
     def used_by(self, pids: Collection[int]) -> Iterator[tuple[str, float]]:
-        """The load of each card that these processes are on, and their memory there."""
+        """The load of each GPU that these processes use, and their memory on it."""
         import pynvml  # only now, so that a short run never loads it
 
         if self._count is None:
@@ -188,7 +188,7 @@ class Gpus:
                 pynvml.nvmlInit()
                 self._nvml, self._count = pynvml, pynvml.nvmlDeviceGetCount()
         for index in range(self._count):
-            with contextlib.suppress(pynvml.NVMLError):  # MIG, for one, tells no load
+            with contextlib.suppress(pynvml.NVMLError):  # as with MIG, which reports no load
                 card = pynvml.nvmlDeviceGetHandleByIndex(index)
                 users = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
                 if used := [user.usedGpuMemory for user in users if user.pid in pids]:

@@ -1,6 +1,6 @@
-"""A script's output, saved as a terminal would have left it, and the curves that are read from it.
+"""Saves a script's output as a terminal would show it, and the curves printed in it.
 
-Whether those curves count is decided when the run is read.
+Whether the printed curves are used is decided later, when the run is read.
 """
 
 import contextlib
@@ -54,8 +54,8 @@ _LONGEST_ROW_HELD, _LONGEST_SECRET = 100_000, 10_000
 class Transcript:
     """Saves each line once it can no longer be redrawn, so a progress bar leaves one line.
 
-    Secrets are masked as a line is saved, in however many pieces it was written.
-    `printed` gets each state of such a line as it was written, without what shows through it.
+    Secrets are masked when a line is saved, even if it was written in pieces. `printed` gets every
+    redraw of a line as it was written, without the leftovers of earlier redraws.
     """
 
     def __init__(self, paths: RunPaths, printed: "PrintedCurves | None" = None) -> None:
@@ -76,7 +76,7 @@ class Transcript:
             pieces, plain_lines, masked = _split_at_controls(text), "", ""
             if self._printed:
                 plain = pieces.copy()
-                # A hand-made bar backs up to print its counter, which belongs to the same line.
+                # A hand-made progress bar prints backspaces before its counter, on the same line.
                 plain[1::2] = [
                     "\r" if _REDRAW.fullmatch(c) else " " * (c[0] == "\b") for c in pieces[1::2]
                 ]
@@ -97,7 +97,7 @@ class Transcript:
                 del self._rows[:done]
                 self._row -= done
             if len(self._rows) == 1 and len(self._rows[0]) > _LONGEST_ROW_HELD:
-                row = mask_message(self._rows[0])  # whose end may be the start of a secret
+                row = mask_message(self._rows[0])  # its end may be the start of a secret
                 self._save(row[:-_LONGEST_SECRET])
                 self._rows = [row[-_LONGEST_SECRET:]]
                 self._column = len(self._rows[0])
@@ -162,22 +162,22 @@ class Transcript:
 
 
 def _split_at_controls(text: str) -> list[str]:
-    """Text and controls by turns. Most output has none, which its bytes show far sooner."""
+    """Split into alternating text and control codes. A byte test is quicker for plain text."""
     has_any = text.encode(errors="replace").translate(None, _NO_CONTROLS)
     return _CONTROL.split(text) if has_any else [text]
 
 
 class WholeLines:
-    """Writes stdout to a transcript that stderr reaches by another way, perhaps late.
+    """Passes stdout to a transcript in whole lines, so that stderr cannot land inside a line.
 
-    `print` writes a line's end by itself, so the start of a plain line waits here for that.
+    `print` writes the newline separately, so the start of a plain line is held until then.
     """
 
     def __init__(self, transcript: Transcript) -> None:
         self.paths, self._transcript, self._held = transcript.paths, transcript, ""
 
     def write(self, text: str) -> None:
-        """Empty text passes on whatever is held."""
+        """Writing "" flushes the text that is held."""
         lines, end, start = (self._held + text).rpartition("\n")
         is_held = text and len(start) < _LONGEST_SECRET and not _CONTROL.search(start)
         self._held = start if is_held else ""
@@ -185,7 +185,7 @@ class WholeLines:
 
 
 class PrintedCurves:
-    """Reads a run's output in a thread of its own, so that the script's `print` does not wait."""
+    """Reads curves from a run's output, in a thread so that the script's `print` does not wait."""
 
     def __init__(self, paths: RunPaths, request: Request) -> None:
         self._paths, self._pid = paths, os.getpid()
@@ -255,7 +255,7 @@ class PrintedCurves:
 
 
 class _Backlog:
-    """Output that is yet to be read, with its times. A flood goes to disk, so no print waits."""
+    """Unread output, with its times. A large backlog goes to disk, so that no `print` waits."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
@@ -287,10 +287,10 @@ def _is_a_flag(paths: RunPaths, name: str) -> bool:
 
 
 class _PrintedFile:
-    """Keeps an event file in step with what the output has turned out to mean.
+    """Writes the printed points to an event file, and rewrites it when their meaning changes.
 
-    A later line can rename a curve, change its steps or show that it is none. So every point also
-    goes to a temporary file, from which the next edition of the event file is then written.
+    A later line can rename a curve, change its steps or show that it is not a curve. So every point
+    also goes to a temporary file, from which the event file can be written again.
     """
 
     def __init__(self, paths: RunPaths) -> None:
@@ -298,7 +298,7 @@ class _PrintedFile:
         self._points = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         self._events: EventWriter | None = None
         self._began, self._edition, self._done = time.time_ns(), 0, 0
-        #: How the points of each series were written, and None where they were left out.
+        #: The curve that each series was written as, or None if it was left out.
         self._written: dict[int, Taken | None] = {}
         self._next_steps: dict[str, int] = {}
 
@@ -311,7 +311,7 @@ class _PrintedFile:
             self._points.write(_POINT.pack(series, *steps, value, when))
 
     def write(self, taken: Mapping[int, Taken]) -> None:
-        """Bring the event file up to date, given the series that are curves by now."""
+        """Bring the event file up to date. `taken` has the series that now count as curves."""
         if all(taken.get(series) == before for series, before in self._written.items()):
             self._append(taken)
         else:

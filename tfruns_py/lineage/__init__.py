@@ -1,9 +1,9 @@
 """What runs have read and written, and what follows from that. `collect/` records it.
 
-`versions` hashes files and folders, `meaning` source files, and `code` all of a run's source.
-`names` says what a file is called, `outputs` which files are checkpoints, and `writers` which run
-wrote a file. From what is `recorded` of stored runs, `stale` tells what has changed since, and
-`pooling` which of them may be averaged.
+`versions` hashes files and folders, `meaning` hashes a source file, and `code` all of a run's
+source. `names` names files, `outputs` lists what a run wrote, `guesses` tells checkpoints from
+data, and `writers` finds the run that wrote a file. `recorded` loads a stored run's lineage,
+`stale` finds what has changed since, and `pooling` decides which runs may be averaged.
 """
 
 from tfruns_py.lineage.code import saved_code, source_names

@@ -1,4 +1,4 @@
-"""Remembers what took long to work out, in the user's cache folder.
+"""Caches hashes in the user's cache folder.
 
 Each entry is a small file, so processes on several machines can share the cache with no lock.
 """

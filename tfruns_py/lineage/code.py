@@ -1,4 +1,4 @@
-"""A run's code: what the source that it saved means, less the values of its flags."""
+"""The version of a run's code: a hash of its saved source, without the values of its flags."""
 
 import contextlib
 import os
@@ -43,7 +43,7 @@ class Code:
         return digest(found)[:SHORT] if found else None
 
     def differs_from(self, other: "Code") -> list[str]:
-        """The files that both have, and that differ."""
+        """The names of the files that are in both, and differ."""
         both = self.files.keys() & other.files.keys()
         return sorted(name for name in both if not self.files[name].is_same(other.files[name]))
 
@@ -53,7 +53,7 @@ def source_file(file: Path, content: bytes = b"") -> SourceFile:
 
 
 def saved_code(paths: RunPaths, lineage: Lineage, is_here: bool = False) -> Code:
-    """`is_here` says that its store need not fetch it. A run inside a script has the script's."""
+    """The code that a run saved. An inner run has the whole run's. `is_here` skips fetching it."""
     whole = script_run_of(paths)
     if not is_here:
         fetch([whole.root], lambda name: "/source/" in name or name.endswith("/request.json"))
@@ -76,7 +76,7 @@ def saved_code(paths: RunPaths, lineage: Lineage, is_here: bool = False) -> Code
 def source_names(
     paths: RunPaths, lineage: Lineage, written: Collection[str]
 ) -> Iterator[tuple[str, Path]]:
-    """Its saved files, less those that only look like a config file, as `last.json` does."""
+    """Each saved source file's name and copy, except inputs and outputs such as `last.json`."""
     others = {*written, *(r.path for r in lineage.reads or ()), *(w.path for w in lineage.writes)}
     for copy in files_below(paths.source):
         if (name := paths.original_of(copy)).endswith(CODE_ENDINGS) or name not in others:
@@ -84,7 +84,7 @@ def source_names(
 
 
 def script_run_of(paths: RunPaths) -> RunPaths:
-    """The run of the whole script, which is another one only for a run inside a script."""
+    """For an inner run, the run of the whole script. For any other run, the run itself."""
     with contextlib.suppress(OSError, ValueError):
         if (record := load_record(paths)).kind == "trial" and record.parent:
             places = (paths.store_root, paths.store_root / ARCHIVE)
@@ -94,7 +94,7 @@ def script_run_of(paths: RunPaths) -> RunPaths:
 
 
 class _Flags:
-    """A run's flags as it parsed and as it used them, and the words by which it asked for some."""
+    """A run's flags, both as parsed and as used. `asked` has the words that set flags."""
 
     def __init__(self, values: list[dict[str, Any]], asked: str) -> None:
         self._asked = set(re.findall(r"\w+", _loose(asked).replace("__", " ")))
@@ -103,7 +103,7 @@ class _Flags:
             self._by_last_part[_loose(name).rpartition(".")[2]].append((_loose(name), value))
 
     def has(self, setting: Setting) -> bool:
-        """Whether it gave a flag its value, or would have but for the command."""
+        """Whether a setting gave a flag its value, or would have if the command had not set it."""
         own = _loose(setting.name)
         for name, value in self._by_last_part.get(last := own.rpartition(".")[2], ()):
             is_named = f".{name}".endswith(f".{own}") or f".{own}".endswith(f".{name}")

@@ -77,7 +77,7 @@ _KIND_FLAG = re.compile(r"(arch|backbone|data|dataset|env|model|task)([._-]?(id|
 
 
 def guess_output_flags(flags: dict[str, Any], lineage: Lineage, logs: list[str]) -> Iterator[str]:
-    """Those whose value leads to something that the run wrote, and to none of its inputs."""
+    """The flags whose value is a path to one of the run's outputs, and to none of its inputs."""
     outputs = [*logs, *(each.path for each in lineage.writes if each.is_checkpoint or each.is_log)]
     own_data = [each.path for each in lineage.writes if each.is_own_data]
     inputs = [read.path for read in lineage.lasting_reads]
@@ -90,7 +90,7 @@ def guess_output_flags(flags: dict[str, Any], lineage: Lineage, logs: list[str])
 
 
 def _path_given(name: str, value: str, project: str) -> re.Pattern[str] | None:
-    """What fits the paths that a flag may lead to. A model's name may be in one by chance."""
+    """A pattern for the paths that a flag's value may name. None if the flag names no path."""
     if not value.strip("./") or "\0" in value or _KIND_FLAG.search(name):
         return None
     if _RUN_NAME_FLAG.search(name):

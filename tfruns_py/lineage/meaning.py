@@ -1,7 +1,7 @@
-"""What a source file means, apart from its comments, docstrings, layout and secrets.
+"""Hashes what a source file means, ignoring its comments, docstrings, layout and secrets.
 
-Its *settings* are kept apart from the rest. They are the values that may be a flag's: a constant,
-an option's default, or a value in a config file. Each run decides which of them were its flags.
+Its *settings* are hashed separately. They are the values that may be flags: constants, defaults of
+options, and values in config files. Each run decides which of them were its flags.
 """
 
 import ast
@@ -18,9 +18,9 @@ from tfruns_py.common import flatten, merged, secrets_by_form
 from tfruns_py.lineage.cache import recall, remember
 from tfruns_py.rundir import digest
 
-#: A smaller file is parsed sooner than it is found in the cache.
+#: A smaller file is quicker to parse than to look up in the cache.
 _LEAST_CACHED_BYTES = 2000
-#: Raise it with any change to what is worked out here.
+#: Part of the cache key. Raise it whenever this module's results change.
 _EDITION = 1
 #: Libraries that make flags of a function's parameters.
 _SIGNATURE_PARSERS = {"fire", "jsonargparse", "typer", "tyro"}
@@ -36,18 +36,18 @@ class Setting(NamedTuple):
     #: A hash of its value as it is written, and its `value_key`.
     exact: str
     value: str
-    #: Whether it is the default in a flag's declaration, and so no other thing of that name.
+    #: Whether it is the default in a flag's declaration, and so certainly belongs to that flag.
     is_default: bool
 
 
 class Meaning(NamedTuple):
-    #: A hash of all but the settings.
+    #: A hash of the file without its settings.
     shape: str
-    #: By name, and by how many of that name come before.
+    #: The key is the setting's name and its count among those of that name, as in `lr 0`.
     settings: Mapping[str, Setting]
 
     def without(self, keys: frozenset[str] = frozenset()) -> str:
-        """A hash of all but these settings."""
+        """A hash of the file, without the settings that have these keys."""
         rest = [setting.exact for key, setting in self.settings.items() if key not in keys]
         return digest([self.shape, rest])
 
@@ -60,7 +60,7 @@ class _Found(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def meaning_of(ending: str, content: bytes) -> Meaning:
-    """`ending` is that of the file's name, such as `.py`."""
+    """Parse and hash a file's content. `ending` is its suffix, such as `.py`."""
     key = _EDITION, sys.version_info[:2], ending, digest(content)
     is_large = len(content) >= _LEAST_CACHED_BYTES
     if not (saved := is_large and recall(key)):
@@ -77,7 +77,7 @@ def meaning_of(ending: str, content: bytes) -> Meaning:
 
 
 def value_key(value: Any) -> str:
-    """The same for `1e-3`, `"0.001"` and `0.001`, since a parser may convert what is written."""
+    """A hash that is equal for `1e-3`, `"0.001"` and `0.001`, since a parser may convert values."""
 
     def loose(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -91,7 +91,7 @@ def value_key(value: Any) -> str:
 
 
 def _without_secrets(ending: str, content: bytes) -> bytes:
-    """Or a hash would let others test their guesses at a password."""
+    """Mask the secrets, or the hash would let others test guesses at a password."""
     masked = bytearray(content)
     for start, end, _ in reversed(merged(secrets_by_form(content.decode("latin-1"), ending))):
         masked[start:end] = b"0"
@@ -99,7 +99,7 @@ def _without_secrets(ending: str, content: bytes) -> bytes:
 
 
 def _parsed(ending: str, content: bytes) -> tuple[Any, list[_Found]]:
-    """What cannot be parsed goes by its lines, less those that are blank or comments."""
+    """A file's shape and settings. If it cannot be parsed, its shape is its non-comment lines."""
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         if ending == ".py":
             return _python(content)
@@ -113,7 +113,7 @@ def _parsed(ending: str, content: bytes) -> tuple[Any, list[_Found]]:
 
 
 def _config(values: Mapping[str, Any]) -> tuple[Any, list[_Found]]:
-    """The order of its top level is layout. Below that, it may be the order of layers or steps."""
+    """Sort only the top-level keys. Deeper order may matter, as for a model's layers."""
     names = sorted(values, key=lambda name: str(name).partition(".")[0])
     return names, [_Found(name, values[name]) for name in names]
 
@@ -125,7 +125,7 @@ def _toml(content: bytes) -> dict[str, Any]:
 
 
 def _yaml(content: bytes) -> dict[str, Any]:
-    """Its values as they are written, by dotted name. No tag is run, and no alias is expanded."""
+    """A YAML file's values as written, by dotted name. No tag is run, and no alias is expanded."""
     import yaml
 
     seen: dict[int, int] = {}
@@ -160,10 +160,10 @@ def _python(content: bytes) -> tuple[str, list[_Found]]:
                 body[:] = [statement for statement in body if not _does_nothing(statement)]
     found = []
     for name, node, is_default in list(_settings(tree, nodes)):
-        with contextlib.suppress(ValueError, TypeError):  # it is worked out, and so it is code
+        with contextlib.suppress(ValueError, TypeError):  # a computed value counts as code
             if not isinstance(value := ast.literal_eval(node), set | dict):
                 found.append(_Found(name, value, is_default))
-                node.__class__ = ast.Pass  # which has no fields, so nothing of it is dumped
+                node.__class__ = ast.Pass  # `Pass` has no fields, so the value is not dumped
     return ast.dump(tree), found
 
 
@@ -199,7 +199,7 @@ def _settings(tree: ast.Module, nodes: list[ast.AST]) -> _Places:
 
 
 def _constants(block: ast.AST) -> _Places:
-    """Those that are set outside any function."""
+    """The values that are assigned outside any function."""
     for statement in ast.iter_child_nodes(block):
         match statement:
             case ast.Assign(targets=[ast.Name(id=name)], value=value):
@@ -211,6 +211,7 @@ def _constants(block: ast.AST) -> _Places:
 
 
 def _declared(call: ast.Call) -> _Places:
+    """The defaults that a call such as `add_argument` or `flags` declares."""
     function = _name_of(call)
     keywords = {each.arg: each.value for each in call.keywords if each.arg}
     if function in _DECLARING_MANY:
@@ -229,7 +230,7 @@ def _declared(call: ast.Call) -> _Places:
 
 
 def _within(name: str, node: ast.expr, is_default: bool = False) -> _Places:
-    """The value itself, or those that it holds."""
+    """The value itself or, for a dict or a call such as `field(...)`, the values inside it."""
     match node:
         case ast.Dict():
             for key, value in zip(node.keys, node.values, strict=True):

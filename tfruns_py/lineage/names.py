@@ -1,4 +1,4 @@
-"""What a run's lineage calls a file, and where the run's project is now."""
+"""Names files and scripts for a run's lineage, and finds where the run's project is now."""
 
 import contextlib
 import functools
@@ -17,19 +17,19 @@ from tfruns_py.workspace import full_path, real_paths, was_isolated, workspace_o
 
 @dataclass(frozen=True)
 class Place:
-    """Where a path that a script has used leads."""
+    """A path that a script used, resolved."""
 
-    #: From the project's folder or the run's, or else absolute.
+    #: Relative to the project or to the run's directory, or else absolute.
     name: str
     #: The file as the script finds it, and the real one that it stands for.
     file: Path
     real: Path
-    #: Whether no other run finds it: it is in a private copy of the project, or in the run.
+    #: Whether it is in a private copy of the project or in the run, where no other run sees it.
     is_private: bool
 
 
 class Places:
-    """Tells where the paths in a run's notes lead."""
+    """Resolves the paths that a run's processes have noted."""
 
     def __init__(self, paths: RunPaths, request: Request) -> None:
         self._root, self._start = paths.root, request.project
@@ -55,15 +55,15 @@ class Places:
 
 
 def _below(file: Path, folder: Path | str) -> str | None:
-    """Its path from the folder, if it is in there. `pathlib` is too slow to ask of every file."""
+    """The file's path relative to `folder`, or None if outside. `pathlib` is too slow for this."""
     full, start = os.path.join(file, ""), os.path.join(folder, "")
     return (full[len(start) : -1].replace(os.sep, "/") or ".") if full.startswith(start) else None
 
 
 def scripts_of(record: Record, project: Path) -> list[str]:
-    """A run's script, however its path was spelled, and those that `-m` or a shell script names.
+    """A run's script, and those that `-m` or its shell script names, relative to the project.
 
-    A notebook's is empty.
+    A notebook's script is "".
     """
     names = [script := os.path.expanduser(record.script or "")]
     modules = (word.replace(".", "/") for key, word in pairwise(record.command) if key == "-m")
@@ -76,17 +76,17 @@ def scripts_of(record: Record, project: Path) -> list[str]:
 
 
 def project_of(paths: RunPaths, record: Record, lineage: Lineage) -> Path | None:
-    """The folder that has a run's script: beside its store as before, where it was, or here."""
+    """Where a run's project is now: beside its store, at its old path, or the working directory."""
     folders = [full_path(paths.store_root, lineage.project), Path(lineage.was_in)]
     if not lineage.was_in:
         try:
             whole = script_run_of(paths)
             fetch([whole.root], lambda name: name.endswith("/request.json"))
             folders = [real_paths(saved_request(whole))[0]]
-        except (OSError, ValueError, TypeError):  # it is R's, or imported
+        except (OSError, ValueError, TypeError):  # an R run, or an imported one
             return None
     script = scripts_of(record, folders[-1])[0]
     with_script = (folder for folder in (*folders, Path.cwd()) if (folder / script).is_file())
-    # A notebook or an installed command has no file to know its project by.
+    # A notebook or an installed command has no script file by which to recognise its project.
     places = folders[-1:] if script.endswith(CODE_ENDINGS) else reversed(folders)
     return next(with_script, None) or next(filter(Path.is_dir, places), None)

@@ -1,9 +1,4 @@
-"""What a run has written, and which of that is a checkpoint.
-
-A checkpoint is what it wrote after its first point or, if it has no curve, what it wrote and did
-not read back. The rest, such as a download or a cache, is data. A few names say
-which it is, whenever the file was written.
-"""
+"""Lists the files that a run has written."""
 
 import contextlib
 import fnmatch
@@ -46,7 +41,7 @@ def began_at(paths: RunPaths) -> float:
 
 
 def kept_files(paths: RunPaths) -> dict[str, Path]:
-    """A run's own files, less its events, by their paths from the project's folder."""
+    """The files in a run's directory, except event files, by their paths from the project."""
     return {
         paths.original_of(paths.source / file.relative_to(paths.root)): file
         for file in files_below(paths.root)
@@ -57,10 +52,10 @@ def kept_files(paths: RunPaths) -> dict[str, Path]:
 def changed_files(
     touches: Sequence[Touch], places: Places, began: float, first_point: float | None
 ) -> dict[Place, list[Touch]]:
-    """Each file that these notes have written, with its notes. It may be gone by now.
+    """Each file that these touches wrote, with its touches. The file may no longer exist.
 
-    A folder that got many files holds a data set, and its files are left out. But all of them
-    count if they are models that were saved during training.
+    A folder that got many files is a data set, and its files are left out, unless they are models
+    saved during training.
     """
     found, crowded = defaultdict(list), []
     for touch in (touch for touch in touches if touch.how in WRITES):
@@ -74,7 +69,7 @@ def changed_files(
         names = [file.relative_to(top.file) for file in itertools.islice(inside, most + 1)]
         below = (places.of(os.path.join(touch.path, name)) for name in names if len(names) <= most)
         for place in below if top.file.is_dir() else [top]:
-            is_sure = touch.how == "write" and place is top  # an archive keeps its files' times
+            is_sure = touch.how == "write" and place is top  # unpacked files keep old times
             is_new = is_sure or modified(place.file) >= began - CLOCK_SLACK_SECONDS
             if is_new and not place.file.is_dir():
                 found[place].append(touch)
@@ -92,7 +87,7 @@ def as_written(
     first_point: float | None,
     reads: "LastReads",
 ) -> Written:
-    """`notes` are those of the run's writes to the file."""
+    """Describe a written file. `notes` are the run's writes to it."""
     time = max([modified(place.file) if version else 0, *(touch.time for touch in notes)])
     is_read_back = any(touch.time < reads.of(place.file) for touch in notes)
     is_checkpoint = guess_checkpoint(place.name, time, first_point, is_read_back)
@@ -103,7 +98,7 @@ def as_written(
 
 
 class LastReads:
-    """When each file was last read, by itself or as one of a folder's many."""
+    """When each file was last read, singly or as part of a large folder."""
 
     def __init__(self, touches: Iterable[Touch], places: Places) -> None:
         reads = [(places.of(touch.path).file, touch) for touch in touches if touch.how == "read"]
@@ -116,14 +111,14 @@ class LastReads:
 
 
 def fits(folder: Path, pattern: str, file: Path) -> bool:
-    """Whether a file, or the pattern of a folder within, is among a folder's."""
+    """Whether `file` matches the glob `pattern` in `folder`. `file` may itself be a pattern."""
     depth = len(file.parts) - len(folder.parts)
     is_inside = depth == pattern.count("/") + 1 and file.is_relative_to(folder)
     return is_inside and fnmatch.fnmatchcase(file.name, pattern.rpartition("/")[2])
 
 
 def written_so_far(paths: RunPaths, request: Request) -> list[Written]:
-    """What other runs may find of a run that has not been closed. Nothing is hashed."""
+    """What an unclosed run has written where other runs can see it. Nothing is hashed."""
     with paths.touches.open("rb") as notes:
         touches, places = touches_in(notes), Places(paths, request)
     shared = [touch for touch in touches if not places.of(touch.path).is_private]
@@ -137,7 +132,7 @@ def written_so_far(paths: RunPaths, request: Request) -> list[Written]:
 
 
 def written_before_lineage(paths: RunPaths, record: Record) -> list[Written]:
-    """What a run with no lineage wrote, as far as its journal and its kept files tell."""
+    """What an old run with no lineage wrote, as far as its journal and kept files show."""
     request, kept, found = saved_request(paths), kept_files(paths), []
     project, names = real_paths(request)[0], read_journal(paths).written
     end = record.end or last_heard(paths, record) + UNHEARD_SECONDS
@@ -155,7 +150,7 @@ def written_before_lineage(paths: RunPaths, record: Record) -> list[Written]:
 
 
 def _files_among(names: Iterable[str], project: Path, kept: dict[str, Path]) -> Iterator[str]:
-    """A journal may name a whole folder."""
+    """Replace each folder among `names` by its kept files."""
     for name in names:
         is_folder = (project / name).is_dir()
         yield from (each for each in kept if each.startswith(f"{name}/")) if is_folder else [name]

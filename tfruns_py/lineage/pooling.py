@@ -1,4 +1,4 @@
-"""Which runs may be averaged: those for which no path that both read or loaded differed."""
+"""Decides which runs may be averaged: those that agree on the inputs and source they share."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -12,7 +12,7 @@ from tfruns_py.store import store_of
 from tfruns_py.workspace import full_path
 
 CODE, DATA = "code_version", "data_version"
-#: Nothing for training or else an evaluation's script, and a path.
+#: A role ("" for training, or an evaluation's script) and a path.
 _Key = tuple[str, str]
 
 
@@ -25,7 +25,7 @@ class Difference(NamedTuple):
 
 @dataclass
 class Pool:
-    """Runs that agree, with all that any of them has read or loaded."""
+    """Runs that agree, with all the inputs and code that any of them used."""
 
     places: list[int] = field(default_factory=list)
     _read: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
@@ -55,9 +55,10 @@ class Pool:
 def pools_of(
     runs: Sequence[Sequence[Stage]], ignored: Collection[str] = ()
 ) -> tuple[list[list[int]], set[Difference]]:
-    """The places of the runs in each pool, and the differences that part them.
+    """Returns each pool as indexes into `runs`, and the differences that separate the pools.
 
-    Each run in turn joins the newest pool that it agrees with, apart from the `ignored` kinds.
+    Each run, oldest first, joins the newest pool that it agrees with. Differences of the `ignored`
+    kinds do not count.
     """
     pools: list[Pool] = []
     found = set()
@@ -75,9 +76,10 @@ def pools_of(
 def with_own_parents(
     runs: Sequence[Sequence[Stage]], seeds: Collection[str]
 ) -> list[Sequence[Stage]]:
-    """For runs that each read the checkpoint of a run with the same `seeds`, which are flags.
+    """Compare runs by their parents, if each loaded a checkpoint of a parent with the same seed.
 
-    Those files are meant to differ. So the runs that wrote them are compared in their place.
+    Those checkpoints are meant to differ. `seeds` are the names of the seed flags. If any run has
+    no such parent, all runs are returned unchanged.
     """
     found: list[Sequence[Stage]] = []
     for training, *evaluations in runs:
@@ -103,9 +105,9 @@ def with_own_parents(
 def version_of(
     pool: Sequence[Sequence[Stage]], kind: str, differences: Collection[Difference]
 ) -> str | None:
-    """What tells a pool from others: its runs' version of this kind, if they have just one.
+    """The code or data version that labels a pool: its runs' version, if they all have the same.
 
-    Else, as where each seed has read a file of its own, it is a hash of the paths that differ.
+    Otherwise, as when each seed reads its own file, it is a hash of the files that differ.
     """
     labels, found = set[str | None](), set[tuple[str, str]]()
     for stage in (stage for run in pool for stage in run):
@@ -124,7 +126,7 @@ def version_of(
 
 
 def _read(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
-    """A run has several versions of a file that changed between its attempts."""
+    """The versions of a run's inputs. A file that changed between attempts has several."""
     found: dict[_Key, frozenset[Version]] = defaultdict(frozenset)
     for stage in run:
         for read in stage.reads:
@@ -134,9 +136,10 @@ def _read(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
 
 
 def _extra(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
-    """What a run has used besides its inputs. It need agree only with other runs' inputs.
+    """The other files that a run used, which are compared only with other runs' inputs.
 
-    That is the data that it made, single files of its folders, and its inputs by absolute paths.
+    They are the data that it made, sample files of its folders, and its `../` inputs as absolute
+    paths.
     """
     lineage = run[0].lineage
     found = {each.path: each.version for each in lineage.writes if each.is_own_data}

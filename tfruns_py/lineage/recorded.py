@@ -1,4 +1,4 @@
-"""All that a stored run's numbers rest on: its training, and the evaluations that still count."""
+"""Loads the lineage of a stored run: of its training, and of its current evaluations."""
 
 import contextlib
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from tfruns_py.rundir import (
 from tfruns_py.store import Store, fetch, store_of
 
 _MOST_CODES = 1000
-#: By their versions, so that of many runs with the same code only one has its source read.
+#: A cache by code version, so that the source of only one of many such runs is read.
 _codes: dict[str, Code] = {}
 
 
@@ -29,7 +29,7 @@ _codes: dict[str, Code] = {}
 class Stage:
     """A run's training, or one of its evaluations."""
 
-    #: The run's directory, or the evaluation's within that.
+    #: The run's directory, or the evaluation's directory inside it.
     paths: RunPaths
     run: RunPaths
     record: Record
@@ -41,7 +41,7 @@ class Stage:
 
     @cached_property
     def reads(self) -> list[Read]:
-        """An evaluation is meant to read its run's own files, so those are left out."""
+        """Its inputs. For an evaluation, the files of the run that it evaluates are left out."""
         own = {self.run.id, *map(_id_in, self.record.built_on)} if self.is_evaluation else ()
         return [read for read in self.lineage.lasting_reads if read.written_by not in own]
 
@@ -58,7 +58,7 @@ class Stage:
 
 
 def stages_of(run_dir: Path) -> Sequence[Stage]:
-    """The run's training comes first."""
+    """A run's training, and then its evaluations that have not been replaced."""
     paths = RunPaths(run_dir)
     if not paths.record.exists():
         fetch([run_dir])
@@ -66,7 +66,7 @@ def stages_of(run_dir: Path) -> Sequence[Stage]:
 
 
 def record_of(run_dir: Path) -> Record:
-    """Also for a run that has none, as one from R."""
+    """A run's record, or a placeholder if it has none, as an R run does."""
     return stages_of(run_dir)[0].record
 
 
@@ -92,7 +92,7 @@ def _stages(paths: RunPaths, *versions: str) -> Sequence[Stage]:
 
 
 def _record(paths: RunPaths) -> Record:
-    with contextlib.suppress(OSError, ValueError):  # it is R's, or damaged
+    with contextlib.suppress(OSError, ValueError):  # an R run, or a damaged one
         return load_record(paths)
     return Record("unknown", kind="imported")
 

@@ -1,4 +1,4 @@
-"""Whether a run's code and inputs are still as they were. What is out of reach is unknown."""
+"""Finds which of a run's source files and inputs have changed. Unreadable ones are unknown."""
 
 import contextlib
 import math
@@ -25,36 +25,36 @@ T = TypeVar("T")
 
 @dataclass
 class Changes:
-    """How a run's code and inputs differ now, by their paths."""
+    """The paths of a run's code and inputs that have changed."""
 
     code: set[str] = field(default_factory=set)
-    #: Each input, and when the run read it.
+    #: Each changed input, and when the run read it.
     data: dict[str, float] = field(default_factory=dict)
     #: The stale runs that it builds on, and what has changed for each.
     through: dict[str, set[str]] = field(default_factory=dict)
     #: What has changed for its evaluations.
     evaluated: set[str] = field(default_factory=set)
-    #: What cannot be reached, and so may have changed.
+    #: The paths that cannot be read, and so may have changed.
     unknown: set[str] = field(default_factory=set)
 
     @property
     def trained(self) -> set[str]:
-        """All that has changed for its training."""
+        """The changed paths that affect the run's training."""
         return self.code.union(self.data, *self.through.values())
 
     @property
     def paths(self) -> list[str]:
-        """It is stale if there are any."""
+        """All changed paths. The run is stale if there are any."""
         return sorted(self.trained | self.evaluated)
 
 
 class Checker:
-    """It looks at each file once, however many runs it is asked about. So it does not last."""
+    """Checks runs for changes. It reads each file only once, so make a new one for each check."""
 
     def __init__(self, project: Path | None = None, patience: float = math.inf) -> None:
-        """`project` is where to look, in place of each run's own.
+        """`project` overrides each run's own project folder.
 
-        What is large and has not been looked at within `patience` seconds is unknown.
+        Large files that are not hashed within `patience` seconds count as unknown.
         """
         self._project, self._hasher, lister = project, Hasher(), Hasher(budget=0)
         self._hasher.deadline = lister.deadline = time.monotonic() + patience
@@ -75,7 +75,7 @@ class Checker:
         return found
 
     def would_repeat(self, stage: Stage) -> bool:
-        """Whether its command would do the same again: nothing has changed, not even a default."""
+        """Whether a stage's command would do the same again: not even a default has changed."""
         project = self._project_of(stage)
         return not self._of_stage(stage).trained and all(
             (now := project and self._source(full_path(project, name)))
@@ -85,7 +85,7 @@ class Checker:
 
     def _of_training(self, paths: RunPaths) -> Changes:
         if paths not in self._trained:
-            self._trained[paths] = Changes()  # meanwhile, since resumed runs can read each other's
+            self._trained[paths] = Changes()  # ends a cycle of runs that read each other's files
             self._trained[paths] = self._of_stage(stages_of(paths.root)[0])
         return self._trained[paths]
 
@@ -114,10 +114,10 @@ class Checker:
         return found
 
     def _inherit(self, found: Changes, store: Store, name: str, data: Read | None = None) -> None:
-        """Add what has changed for a run that this one builds on.
+        """Add the changes of the run `name`, which this run builds on.
 
-        If all that it took is `data`, such as a download or a cache, then only what that run had
-        read by the time that it wrote this counts.
+        If this run only read `data` from it, such as a cache, then only the inputs that `name` read
+        before it wrote that file count.
         """
         if not (paths := self._find(store, name)):
             found.unknown |= set() if data else {f"run {Path(name).name}"}
@@ -133,7 +133,7 @@ class Checker:
         found.through |= {paths.id: changed} if changed else {}
 
     def _is_made_afresh(self, read: Read, store: Store, project: Path | None) -> bool:
-        """Whether its writer is stale, and another run that is not has written the very same."""
+        """Whether an input's writer is stale, but a later, current run wrote the same file."""
         first = self._find(store, str(read.written_by))
         if not (first and project and read.version and self._of_training(first).trained):
             return False
@@ -169,14 +169,14 @@ class Checker:
         return _is_still(read.version, look(file, read.pattern, tuple(read.besides)))
 
     def _is_parents_latest(self, read: Read, store: Store) -> bool | None:
-        """For a parent's checkpoint that the parent did not keep. Others may write over that."""
+        """Whether a checkpoint that the parent did not keep is still the parent's latest."""
         parent = self._find(store, str(read.written_by))
         written = self._written(parent).get(read.path) if parent else None
         latest = written.version if written else None
         return latest.is_same(read.version) if latest and read.version else None
 
     def _is_stored(self, version: Version, paths: RunPaths, name: str) -> bool | None:
-        """Whether a run still has this version of a file that is not here, as its lineage tells."""
+        """Whether a run still has this version of a file that has not been fetched."""
         written = self._written(paths).get(paths.original_of(paths.source / name))
         is_stored = name in all_files(paths.root)
         if written and written.version and (is_stored or not written.version.is_same(version)):
@@ -191,7 +191,7 @@ class Checker:
         return _is_still(version, now)
 
     def _is_edited(self, written: Written, store: Store, project: Path) -> bool:
-        """Whether it is data that the run made and used, and that has been changed by no run."""
+        """Whether this is data that the run made and used, and that was changed outside a run."""
         if not (written.is_own_data and written.is_in_place and written.version):
             return False
         if self._still_has(file := full_path(project, written.path), written.version) is not False:
@@ -207,7 +207,7 @@ class Checker:
 
 
 def _is_still(version: Version, now: Version | None) -> bool | None:
-    """Where there was no time for a hash, another time alone shows no change."""
+    """Whether `now` is `version`. None if only the time differs and there was no time to hash."""
     if not now:
         return None
     may_be_touched = version.content and not now.content and now.size == version.size
@@ -219,7 +219,7 @@ def _written(paths: RunPaths) -> dict[str, Written]:
 
 
 def _or_none(look: Callable[..., T]) -> Callable[..., T | None]:
-    """The same function with a memory, which gives None for what is out of reach."""
+    """Cache a function, and make it return None in place of raising `OSError`."""
 
     def guarded(*args: object) -> T | None:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Works out the version of a file, or of a folder of many. A large one is hashed only once."""
+"""Hashes a file, or a folder of many files. The hashes of large ones are cached."""
 
 import contextlib
 import fnmatch
@@ -20,14 +20,13 @@ from tfruns_py.rundir import Version, digest
 
 BUDGET_VARIABLE = "TFRUNS_HASH_MB"
 _DEFAULT_MEGABYTES = 20_000
-#: What is smaller is hashed each time, which also finds an edit that has kept its size and time.
+#: Smaller files are hashed each time, which also finds edits that keep the size and time.
 _LEAST_CACHED_BYTES = 8 * 10**6
-#: To open a file takes as long as to hash this much.
+#: Opening a file takes as long as hashing this many bytes.
 _BYTES_PER_FILE = 10**5
-#: A hash is made of those of parts of a file, or of batches of a folder's files.
+#: A large file is hashed in parts, and a folder in batches of files.
 _BLOCK, _PART_BYTES, _BATCH = 2**20, 2**28, 1000
-#: For how long after a write a second one may leave a file's time as it is, on a disk with
-#: fractions of seconds and on one without.
+#: The resolution of file times, on a disk that has fractions of seconds and on one that does not.
 _TICK_SECONDS, _COARSE_TICK_SECONDS = 0.02, 2
 
 
@@ -36,7 +35,7 @@ def hash_budget() -> int:
 
 
 def bytes_allowed(variable: str, default: int) -> int:
-    """By an environment variable, which is in megabytes like the `default`."""
+    """A limit in bytes, from an environment variable or a `default` in megabytes."""
     text = os.environ.get(variable) or str(default)
     if not text.strip().isdecimal():
         raise TfrunsError(f"{variable} must be a whole number of megabytes, not {text!r}.")
@@ -54,7 +53,7 @@ def stamp_of(file: Path) -> Version:
 
 
 class Hasher:
-    """Past its budget of bytes or its deadline, a version goes by size and time alone."""
+    """Works out versions. Past its byte budget or its deadline, it uses only size and time."""
 
     def __init__(self, budget: float = math.inf) -> None:
         self._room = budget
@@ -62,7 +61,7 @@ class Hasher:
         self.deadline = math.inf
 
     def of_file(self, file: Path, real: Path | None = None) -> Version:
-        """Raises `OSError` if it cannot be reached. `real` is the file that it is a copy of."""
+        """A file's version. `real` is the file that it is a copy of. May raise `OSError`."""
         plain, real = stamp_of(file), real or file
         with contextlib.suppress(TimeoutError):
             if self._spend(plain.size):
@@ -81,9 +80,10 @@ class Hasher:
         real: Path | None = None,
         as_of: float = math.inf,
     ) -> Version | None:
-        """Of its files that fit `pattern` and none of `besides`. None if any is newer than `as_of`.
+        """The version of the files in a folder that match `pattern` and none of `besides`.
 
-        Raises `OSError` if it cannot be reached, or listed by the deadline.
+        Returns None if a file is newer than `as_of`. Raises `OSError` if the folder cannot be
+        listed by the deadline.
         """
         plain, count, newest = self._survey(folder, pattern, besides)
         if as_of < newest / 1e9 <= time.time():
@@ -109,7 +109,7 @@ class Hasher:
     def _survey(
         self, folder: Path, pattern: str, besides: Sequence[str]
     ) -> tuple[Version, int, int]:
-        """Its version by sizes and times, its number of files, and the time of the newest."""
+        """A folder's version by sizes and times, its file count, and its newest file's time."""
         stamps = size = count = newest = 0
         for name, entry in self._members(folder, pattern, besides):
             own, modified = (found := entry.stat()).st_size, found.st_mtime_ns
@@ -120,7 +120,7 @@ class Hasher:
         return Version(size, digest(stamps)), count, newest
 
     def _spend(self, cost: int) -> bool:
-        """What is in the cache counts too, so that each run makes the same choice."""
+        """Take `cost` from the budget, if it fits. Cached hashes count too, so all runs agree."""
         if fits := cost <= self._room:
             self._room -= cost
         return fits
@@ -133,7 +133,7 @@ class Hasher:
         return _in_parts(lambda number: self._hash(file, number), parts, key, stamp)[0]
 
     def _hash(self, file: str, part: int) -> str:
-        """A file of one block is hashed whatever the deadline."""
+        """Hash one part of a file. A file under one block is hashed even after the deadline."""
         found, left = hashlib.sha256(), _PART_BYTES
         with open(file, "rb", buffering=0) as content:
             if part:
@@ -148,7 +148,7 @@ class Hasher:
     def _members(
         self, folder: Path | str, pattern: str, besides: Sequence[str], above: str = ""
     ) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """Each file, with its path in the folder. Hidden ones are none."""
+        """Each matching file, with its path in the folder. Hidden files and runs are skipped."""
         first, _, rest = pattern.partition("/")
         is_named = _name_test(first, *besides)
         with os.scandir(folder) as entries:
@@ -175,9 +175,9 @@ def _name_test(pattern: str, *besides: str) -> Callable[[str], object]:
 def _in_parts(
     hash_of: Callable[[int], str], count: int, key: object, stamp: str
 ) -> tuple[str, bool]:
-    """A hash of so many parts, and whether any had to be read.
+    """Combine the hashes of `count` parts. Also returns whether any part had to be read.
 
-    With a `key`, each is remembered, so that a short run leaves the rest to the next.
+    With a `key`, each part's hash is cached, so the next run continues where a short one stopped.
     """
     known = recall(key) if key else None
     parts = known[1] if known and known[0] == stamp else []
@@ -189,12 +189,12 @@ def _in_parts(
 
 
 def is_source(name: str, size: int) -> bool:
-    """Whether a file goes by its meaning, so that its size may change while its version stays."""
+    """Whether a file is hashed by its meaning, so that its size can change but its version stay."""
     return name.endswith(".py") or (name.lower().endswith(CONFIG_ENDINGS) and is_config(name, size))
 
 
 def _is_settled(modified: int) -> bool:
-    """Whether any later write will show in the time. If that is about to be so, it waits."""
+    """Whether any later write would change this modification time. Waits up to one short tick."""
     tick = _TICK_SECONDS if modified % 10**9 else _COARSE_TICK_SECONDS
     if 0 <= time.time() - modified / 1e9 < _TICK_SECONDS:
         time.sleep(_TICK_SECONDS)

@@ -1,7 +1,7 @@
-"""Which run wrote a file.
+"""Finds which run wrote a file.
 
-Each run's lineage lists what it wrote. So that nobody need open every run to ask, the store has a
-file with a line for each. That is a cache: a run that it lacks is read and added when it is needed.
+Each run's lineage lists what it wrote. To avoid opening every run, the store has a cache file with
+one line per run. A run that is missing from it is read and added when needed.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from tfruns_py.store import Store, subfolders
 from tfruns_py.workspace import full_path, real_paths, was_isolated
 
 _LIST = ".writers"
-#: Files that are smaller may be alike by chance.
+#: Smaller files may have the same content by chance.
 _LEAST_DISTINCT_BYTES = 32
 
 
@@ -43,14 +43,14 @@ class Output(NamedTuple):
 
 
 def note_writer(store: Store, paths: RunPaths) -> Writer | None:
-    """Add a run that has ended to the store's list, in place of what that had of it."""
+    """Add an ended run to the store's cache of writers, replacing its earlier entry."""
     try:
         record, lineage = load_record(paths), load_lineage(paths)
         project = Path(lineage.was_in or real_paths(saved_request(paths))[0])
         writes = written_before_lineage(paths, record) if lineage.reads is None else lineage.writes
         inside = record.parent if record.kind == "trial" else None
         writer = Writer(paths.id, scripts_of(record, project), inside, writes, lineage.folders)
-    except (OSError, ValueError, TypeError):  # it is R's, imported or damaged
+    except (OSError, ValueError, TypeError):  # an R run, or an imported or damaged one
         writer = Writer(paths.id, [], None, [])
     if paths.is_hidden or not is_run(paths.root):
         return None
@@ -60,7 +60,7 @@ def note_writer(store: Store, paths: RunPaths) -> Writer | None:
 
 
 class Writers:
-    """What a store's runs have written, live ones too, as it is when this is made."""
+    """What a store's runs, running ones included, had written when this object was made."""
 
     def __init__(self, store: Store, project: Path, besides: str = "") -> None:
         self._store, self._project = store, project
@@ -86,7 +86,7 @@ class Writers:
                     self._by_content[written.version.content].append(output)
 
     def of(self, file: Path, version: Version, saved_at: float) -> Output | None:
-        """Who wrote this version of a file: here or, if it is a copy, anywhere."""
+        """The run that wrote this version of a file, at this path or, for a copy, at any path."""
         alike = [each for each in self.with_content(version) if _time(each) <= saved_at + 1]
         if version.size < _LEAST_DISTINCT_BYTES:
             alike = [each for each in alike if Path(each.written.path).name == file.name]
@@ -105,7 +105,7 @@ class Writers:
     def still_there(
         self, is_wanted: Callable[[Output], bool]
     ) -> Iterator[tuple[Path, Version, Output]]:
-        """Those of the outputs in question that are still as their runs left them."""
+        """The wanted outputs that are still as their runs left them."""
         for file, outputs in self._by_file.items():
             with contextlib.suppress(OSError):
                 if any(map(is_wanted, outputs)):
@@ -114,14 +114,14 @@ class Writers:
                         yield file, version, found
 
     def _version_now(self, file: Path) -> Version:
-        """It is hashed only if it may be a run's file that has been touched since."""
+        """A file's version. It is hashed only if it may be a run's output with a new time."""
         now = stamp_of(file)
         sizes = {own.size for each in self._by_file[file] if (own := each.written.version)}
         may_be_touched = now.size in sizes or is_source(file.name, now.size)
         return Hasher().of_file(file) if may_be_touched and not self.at(file, now) else now
 
     def live_at(self, moment: float) -> list[RunPaths]:
-        """The project's runs that were running then, other than in a private copy."""
+        """The runs that were running at `moment` in the project itself, not in a private copy."""
         latest = time.strftime("%Y-%m-%dT%H-%M-%SZ~", time.gmtime(max(moment, 0)))
         begun = (run for run in self._runs if run.id < latest)
         lasting = (run for run in begun if run.id in self.open or self._ended(run) >= moment)
@@ -154,18 +154,18 @@ def _time(output: Output) -> float:
     return output.written.time
 
 
-#: For each list that this process has read: its last line, where that ended, and its writers.
+#: For each cache file that this process has read: its last line, that line's end, and its writers.
 _known: dict[Path, tuple[bytes, int, dict[str, Writer]]] = {}
 
 
 def _listed(file: Path) -> dict[str, Writer]:
-    """A sweep asks for each of its runs, so only the new lines are parsed."""
+    """The writers in a cache file. Only new lines are parsed, since a sweep asks for each run."""
     with contextlib.suppress(OSError), file.open("rb") as lines:
         last, end, writers = _known.get(file, (b"", 0, {}))
         lines.seek(end - len(last))
-        if lines.read(len(last)) != last:  # it is another list
+        if lines.read(len(last)) != last:  # the file has been replaced
             last, end, writers = b"", lines.seek(0), {}
-        writers = dict(writers)  # which another thread may be reading
+        writers = dict(writers)  # a copy, since another thread may be reading it
         for line in (line for line in lines if line.endswith(b"\n")):
             last, end = line, end + len(line)
             with contextlib.suppress(ValueError, TypeError, LookupError):  # empty, or torn

@@ -1,15 +1,14 @@
 """Runs a script from saved source, in its project or in a private copy. Standard library only.
 
-The launcher saves the source (`snapshot`), and opens and closes a run's workspace (`opening`,
-`closing`). The script's process tells its `Workspace` of each change that it is about to make.
+The launcher saves the source (`snapshot`), and makes and removes the run's workspace (`opening`,
+`closing`). The script's process tells its `Workspace` about each change before it makes it.
 
-A private copy has real copies of what is small. A large file is a hard link, and a large folder is
-a symlink that Python takes for the folder itself (`links`). Such a link is replaced by a copy
-(`copies`) just before the script changes it, or starts a program that names it (`programs`).
-Absolute paths into the project are made to lead into the copy (`project_paths`).
+In a private copy, small files are real copies and large files are hard links. A large folder is a
+symlink that Python is made to see as a folder (`links`). A link is replaced by a copy (`copies`)
+just before the script changes it, or starts a program that names it (`programs`). Absolute paths
+into the project are rewritten to point into the copy (`project_paths`).
 
-A script that works in the project itself has its reads of source led to the saved files
-(`saved_source`).
+A script that works in the project itself reads the saved copies of its source (`saved_source`).
 """
 
 from tfruns_py.workspace.closing import close_workspace

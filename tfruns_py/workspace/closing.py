@@ -1,4 +1,4 @@
-"""Moves what a script wrote from its workspace into its run, and checks on the real project."""
+"""Moves what a script wrote from its workspace into its run, and looks for writes that escaped."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ _ESCAPED = "it changed in the project itself, perhaps by a writer that isolation
 
 
 def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, str]:
-    """Move what the script wrote into the run. Returns what was left out, with reasons.
+    """Move what the script wrote into the run. Returns the files left out, with reasons.
 
-    What it wrote on a scratch disk stays there, and the run gets a symlink to each such file. What
-    it only renamed is still the project's, so that is copied, while it fits in `room` bytes.
+    Files on a scratch disk stay there, and the run gets symlinks to them. Project files that the
+    script only renamed are copied, up to a total of `room` bytes.
     """
     ledger, began = space.ledger, paths.request.stat().st_mtime
     if ledger.disposable.exists() or not ledger.folder.exists():
@@ -91,7 +91,7 @@ def close_workspace(space: Workspace, paths: RunPaths, room: int) -> dict[str, s
 
 
 def _maybe_written(space: Workspace, tops: list[Path], began: float) -> list[Path]:
-    """The files and links below `tops`, less our links that are in place and show no change."""
+    """The files and symlinks below `tops`, except our links that are unmoved and unchanged."""
     hard_links = space.ledger.read("hard links")
     real_folder = functools.cache(lambda folder: os.path.join(space.original(Path(folder)), ""))
 
@@ -108,7 +108,7 @@ def _maybe_written(space: Workspace, tops: list[Path], began: float) -> list[Pat
 
 
 def remove_workspace(space: Workspace, keep: Collection[Path] | None = None) -> None:
-    """Remove a workspace. Given what to `keep` on scratch disks, the rest there is removed too."""
+    """Remove a workspace. If `keep` is given, also remove its other files on scratch disks."""
     ledger = space.ledger
     if os.path.lexists(space.root) or ledger.folder.exists():
         ledger.disposable.touch()
@@ -122,7 +122,7 @@ def remove_workspace(space: Workspace, keep: Collection[Path] | None = None) -> 
 
 
 def _remove_all_but(keep: Collection[Path], own: Path) -> None:
-    """The folder above it goes too, unless another run has its own there."""
+    """Remove the run's scratch folder, except for `keep`. Its parent is removed too, if empty."""
     for path in reversed([own.parent, own, *map(Path, entries_below(own))]):
         with contextlib.suppress(OSError):
             if path not in keep:
@@ -130,9 +130,9 @@ def _remove_all_but(keep: Collection[Path], own: Path) -> None:
 
 
 def _drop_unchanged_and_deleted(space: Workspace, paths: RunPaths) -> set[Path]:
-    """Remove from the run the other runs' files that it did not change, and its own deleted ones.
+    """Remove from the run the unchanged copies of other runs' files, and what the script deleted.
 
-    Returns the run's other files from an earlier attempt, which newer versions may replace.
+    Returns the run's files from earlier attempts, which new versions may replace.
     """
     given, earlier = space.ledger.read("given"), set()
     for place, (real, as_copied) in space.ledger.read("from runs").items():
@@ -150,6 +150,7 @@ def _drop_unchanged_and_deleted(space: Workspace, paths: RunPaths) -> set[Path]:
 
 
 def _source_read_too_late(space: Workspace) -> Iterator[str]:
+    """A warning, if a program other than Python may have read source that has changed."""
     read = space.ledger.read("read by programs")
     if changed := read and sorted(filter(SavedSource(space.found_again).has_changed, read)):
         names = listed([os.path.relpath(file, space.real_project) for file in changed], 3)
@@ -157,7 +158,7 @@ def _source_read_too_late(space: Workspace) -> Iterator[str]:
 
 
 def nearest_paths(space: Workspace) -> Iterator[str]:
-    """The real project's nearest files, and the folders that hold the rest. Source is left out."""
+    """The project's paths to check for changes, nearest its top first. Source is left out."""
     folders, budget = deque([str(space.real_project)]), MOST_FILES_CHECKED
     shared = {str(space.original(Path(path))) for path in space.shared}
     while folders and budget > 0:
@@ -177,9 +178,9 @@ def nearest_paths(space: Workspace) -> Iterator[str]:
 def _changed_in_project(
     space: Workspace, links: Mapping[Path, Path | None], began: float
 ) -> list[str]:
-    """The real paths that were changed, made or removed during the run, as far as we can tell."""
+    """The real paths that were changed, created or removed during the run, as far as is known."""
     project, watched = space.real_project, space.ledger.read("watched")
-    above = set(Path(space.project).parents)  # what lies in those is mostly none of the script's
+    above = set(Path(space.project).parents)  # files there are rarely the script's
     linked = (real for file, real in links.items() if real and file.parent not in above)
     changed = {path for path, before in watched.items() if fingerprint(path) != before}
     for path in {*nearest_paths(space), *map(str, linked)} - watched.keys():
@@ -196,7 +197,7 @@ def _changed_in_project(
 
 
 def _as_the_script_named(space: Workspace, path: Path) -> Path:
-    """The path by way of the project's symlink, for what lies in a folder that one leads out to."""
+    """A path on a scratch disk, spelled through the project's symlink to that disk."""
     if scratch := space.ledger.read("scratch"):
         real = space.original(path)
         for folder in (folder for folder in real.parents if str(folder) in scratch):
@@ -205,7 +206,7 @@ def _as_the_script_named(space: Workspace, path: Path) -> Path:
 
 
 def _target_in_workspace(space: Workspace, link: Path) -> Path | None:
-    """Where a symlink points, if that is in the workspace."""
+    """The target of a symlink, if it is in the workspace."""
     end = full_path(link.parent, target_of(link))
     is_inside = end.is_relative_to(space.root) or space.own_folder(end)
     return _as_the_script_named(space, end) if target_of(link) and is_inside else None

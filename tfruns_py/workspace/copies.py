@@ -1,6 +1,6 @@
-"""Puts real files and folders in the place of a workspace's links, as far as that is cheap.
+"""Replaces a workspace's links by real files and folders, as far as that is cheap.
 
-A real file may vanish at any time. One that does is passed over.
+A real file may be deleted at any time. It is then skipped.
 """
 
 from __future__ import annotations
@@ -20,18 +20,19 @@ from tfruns_py.common import BYTECODE
 from tfruns_py.workspace.layout import SCRATCH, Layout, fingerprint, full_path
 from tfruns_py.workspace.links import entries_below, make_link, paths_at, stands_for, target_of
 
-#: How much one call of `fill` copies. The smallest files go first, and the rest are hard-linked.
+#: The most that one call of `fill` copies, smallest files first. Other files are hard-linked.
 MOST_BYTES_COPIED = 64 * 10**6
 _LEAST_BYTES_OF_A_FILE = 8000
-#: A larger folder's files get hard links, which need no room and are far quicker to remove.
+#: In a folder with more entries, files get hard links, which take no space and are quick to remove.
 _MOST_SYMLINKS, _ENTRIES_WORTH_A_NOTICE = 10_000, 20_000
 _FICLONE = 0x40049409
 
 
 def expand(space: Layout, link: Path) -> None:
-    """Make our link to a folder a real folder of links, so that names can come and go in it.
+    """Replace our symlink to a folder by a real folder of links, in which files can be added.
 
-    For a folder on a scratch disk, the new folder is made on that disk, and the link leads there.
+    For a folder on a scratch disk, the new folder is made on that disk, and the symlink points
+    there.
     """
     with space.draft(link) as draft:
         if not (space.is_placeholder(link) and (real := stands_for(link))):
@@ -60,7 +61,7 @@ def expand(space: Layout, link: Path) -> None:
 
 
 def _names_in(real: Path, scratch: Iterable[str]) -> dict[str, bool]:
-    """Each name that a folder's twin is to have, and whether it is that of a plain file."""
+    """Each name in a real folder, and whether it is a regular file."""
     try:
         with scandir(real) as entries:
             found = {entry.name: entry.is_file(follow_symlinks=False) for entry in entries}
@@ -71,7 +72,7 @@ def _names_in(real: Path, scratch: Iterable[str]) -> dict[str, bool]:
 
 
 def _hard_link(real: str, link: str) -> int | None:
-    """Returns its inode. None if the file is on another disk, or another user's."""
+    """Make a hard link and return its inode. None for another disk's or another user's file."""
     try:
         os.link(real, link)
     except OSError:
@@ -80,7 +81,7 @@ def _hard_link(real: str, link: str) -> int | None:
 
 
 def fill(space: Layout, links: Iterable[Path], most_entries: int) -> list[Path]:
-    """Replace the smallest of our `links` by all that they stand for. Returns the others."""
+    """Replace the smallest of our `links` by full copies. Returns the links that remain."""
     scratch = {f for s in space.ledger.read("scratch") for f in (Path(s), *Path(s).parents)}
     links = list(links)
     plans = _smallest([link for link in links if stands_for(link) not in scratch], most_entries)
@@ -94,7 +95,7 @@ def fill(space: Layout, links: Iterable[Path], most_entries: int) -> list[Path]:
             for path in (str(real), *(entry.path for entry in plan)):
                 part = path[len(str(real)) :]
                 copy = Path(f"{draft}{part}")
-                if part and copy.parent not in folders:  # that has gone since it was listed
+                if part and copy.parent not in folders:  # its folder has been deleted
                     continue
                 if inode := _stand_in(space, copy, Path(path), path in copied):
                     hard_links[str(inode)] = path
@@ -113,14 +114,14 @@ def fill(space: Layout, links: Iterable[Path], most_entries: int) -> list[Path]:
 
 
 def copy_hard_links(space: Layout, top: Path) -> None:
-    """Put copies in the place of the smallest of our hard links at and below a path."""
+    """Replace the smallest of our hard links at and below `top` by copies."""
     links = [str(path) for path in paths_at(top) if not target_of(path) and linked_to(space, path)]
     for link in _worth_a_copy(links):
         make_copy(space, Path(link))
 
 
 def linked_to(space: Layout, file: Path) -> Path | None:
-    """The real path whose content this one shares, by our hard link or symlink."""
+    """The real path that `file` is our hard link or symlink to. None for any other file."""
     with contextlib.suppress(OSError, KeyError):
         if (found := lstat(file)).st_nlink > 1 and stat.S_ISREG(found.st_mode):
             return Path(space.ledger.read("hard links")[str(found.st_ino)])
@@ -128,7 +129,7 @@ def linked_to(space: Layout, file: Path) -> Path | None:
 
 
 def make_copy(space: Layout, file: Path, keep_content: bool = True) -> None:
-    """Put a copy in the place of a hard link or symlink to a file, so that it can change."""
+    """Replace a hard link or symlink to a file by a copy, which is safe to change."""
     with space.draft(file) as draft:
         if (linked_to(space, file) or target_of(file)) and file.is_file():
             copy_content(file, draft) if keep_content else draft.touch()
@@ -141,7 +142,7 @@ def make_copy(space: Layout, file: Path, keep_content: bool = True) -> None:
 
 
 def copy_content(file: Path, copy: Path) -> None:
-    """Copy a file, by a reflink where the disk can make one, which takes no time or room."""
+    """Copy a file. Where the disk has reflinks, this takes no time or space."""
     with file.open("rb") as old, copy.open("wb") as new, contextlib.suppress(OSError):
         if sys.platform == "linux":
             import fcntl
@@ -162,13 +163,13 @@ def is_in_place(space: Layout, link: Path) -> bool:
 
 
 def _note_given(space: Layout, link: Path, files: dict[str, Any]) -> None:
-    """Note what takes a link's place. If the script has renamed that, it is the script's."""
+    """Note that we made these files. If the script renamed their link, they count as its output."""
     if is_in_place(space, link):
         space.ledger.add("given", files)
 
 
 def _make_own_folder(space: Layout, scratch: Path) -> Path | None:
-    """Make the run's folder on a scratch disk. Each attempt has its own. None if it is refused."""
+    """Make a new folder for this attempt on a scratch disk. None if that is not allowed."""
     name = os.path.basename(space.root)
     with contextlib.suppress(OSError):
         for own in (scratch / SCRATCH / f"{name}{f'.{n}' * (n > 1)}" for n in itertools.count(1)):
@@ -182,7 +183,7 @@ def _make_own_folder(space: Layout, scratch: Path) -> Path | None:
 
 
 def _stand_in(space: Layout, copy: Path, real: Path, is_copied: bool) -> int | None:
-    """Make the best stand-in for `real` that works. Returns the inode if that is a hard link."""
+    """Mirror `real` as a folder, copy, hard link or symlink. Returns a hard link's inode."""
     with contextlib.suppress(OSError):  # it is unreadable, or gone, or on another disk
         found = lstat(real)
         if stat.S_ISDIR(found.st_mode) and os.access(real, os.R_OK):
@@ -198,7 +199,7 @@ def _stand_in(space: Layout, copy: Path, real: Path, is_copied: bool) -> int | N
 
 
 def _link(space: Layout, link: Path, real: Path) -> list[int] | None:
-    """Make one of our links. A symlink of the user's own is repeated, and has a fingerprint."""
+    """Make our symlink to `real`. A user's symlink is copied, and its fingerprint returned."""
     if not (target := target_of(real)):
         make_link(link, real)
         return None
@@ -207,7 +208,7 @@ def _link(space: Layout, link: Path, real: Path) -> list[int] | None:
 
 
 def _private_target(space: Layout, link: Path, target: str) -> Path | str:
-    """What the twin of the user's `link` points to, so that it does not leave the workspace."""
+    """The target for the copy of a user's symlink, chosen so that writes stay in the workspace."""
     end, project = full_path(link.parent, target), space.real_project
     if not space.is_private(twin := space.twin(link)):
         return link.parent / target
@@ -226,7 +227,7 @@ def _private_target(space: Layout, link: Path, target: str) -> Path | str:
 
 
 def _smallest(links: list[Path], most_entries: int) -> dict[Path, list[os.DirEntry[str]]]:
-    """What is below each of the smallest links. A large folder is never listed to its end."""
+    """The entries below each of the smallest links. A large folder is never listed in full."""
     plans: dict[Path, list[os.DirEntry[str]]] = {}
     room, patience, size = most_entries, 4 * most_entries, 1
     while size < 10 * most_entries:
@@ -255,7 +256,7 @@ def _size(path: str) -> int:
 
 
 def _copy_mode_and_times(like: Path, folder: Path) -> None:
-    """Give a folder the times and the mode of another, except that we can always empty it."""
+    """Give `folder` the mode and times of `like`, but keep full access for its owner."""
     with contextlib.suppress(OSError):
         if not target_of(folder):
             found = like.stat()
@@ -264,6 +265,7 @@ def _copy_mode_and_times(like: Path, folder: Path) -> None:
 
 
 def _take_place(draft: Path, link: Path, like: Path) -> None:
+    """Move `draft` to where `link` is, and keep the parent folder's times."""
     parent, found = link.parent.stat(), fingerprint(draft)
     if not found:
         link.unlink(missing_ok=True)
@@ -278,7 +280,7 @@ def _take_place(draft: Path, link: Path, like: Path) -> None:
 
 
 def _swap(one: Path, other: Path) -> bool:
-    """Exchange two names if the disk can, so that no reader finds one of them missing."""
+    """Exchange two paths atomically. Returns False if the system cannot."""
     with contextlib.suppress(ImportError, AttributeError, OSError, TypeError):
         import ctypes
 

@@ -1,4 +1,4 @@
-"""Where a workspace's files lie, and the ledger in which its processes note what they did."""
+"""Maps real paths to a workspace's paths, and keeps the ledger of what its processes did."""
 
 from __future__ import annotations
 
@@ -17,18 +17,19 @@ from typing import Any, Literal, NamedTuple, get_args
 from tfruns_py.common import BYTECODE, moved
 from tfruns_py.workspace.links import entries_below, stands_for, target_of
 
-#: On a scratch disk, the folder that has a folder for each run that wrote there. In a workspace,
-#: our link to `/`, through which the project's own symlinks lead to what is not below `origin`.
+#: On a scratch disk, the folder that has a subfolder for each run that wrote there. In a workspace,
+#: the name of our link to `/`, through which paths outside `origin` are reached.
 SCRATCH = ".tfruns-scratch"
-#: given: the `fingerprint` of each file as we made it, so that the rest is what the script wrote.
+#: The files of a ledger, each of which holds a dictionary:
+#: given: the `fingerprint` of each file that we made. All other files were written by the script.
 #: hard links: the real path of each inode that the workspace has a hard link to.
-#: from runs: for each copy of a file in a run directory, that file and its `fingerprint`.
-#: scratch: for each folder that a symlink of the project leads out to, that link in the workspace.
-#: own folders: those that the run has made on scratch disks, as keys.
-#: watched: the `fingerprint` of real paths that the script may change in spite of us.
-#: source: the name in the ledger's folder of each real file's saved copy.
-#: written, read by programs: the source files that the run changed, and gave to other programs.
-#: notices: what to tell the user, as keys.
+#: from runs: for each file copied from a run directory, the original and its `fingerprint`.
+#: scratch: for each outside folder that a project's symlink points to, that symlink's twin.
+#: own folders (keys only): the folders that the run has made on scratch disks.
+#: watched: the first `fingerprint` of real paths that the script may change despite isolation.
+#: source: for each real source file, the name of the ledger's symlink to its saved copy.
+#: written, read by programs (keys only): source files that the run changed, or gave to programs.
+#: notices (keys only): messages for the user.
 Kind = Literal[
     "given",
     "hard links",
@@ -51,16 +52,16 @@ _thread = _Thread()
 
 
 class Layout(NamedTuple):
-    """A path in the workspace is the *twin* of the real path that it stands for."""
+    """Where a workspace is. A path in it is the *twin* of the real path that it stands for."""
 
-    #: The private folder, and the real one that it stands for. The project lies below both.
+    #: The workspace's top folder, and the real folder that it mirrors. Both contain the project.
     root: str
     origin: str
     #: The project's folder in `root`.
     project: str
-    #: Whether the script works in there. If not, just its source is read from there.
+    #: Whether the script works in the workspace. If not, it only reads its source from there.
     isolates: bool
-    #: Paths in `root` that stay links, so that writes go through.
+    #: Paths in `root` that stay symlinks, so that writes reach the real files.
     shared: list[str]
     #: The old and the new path of each real folder that has been renamed during the run.
     renamed: Sequence[Sequence[str]] = ()
@@ -103,41 +104,41 @@ class Layout(NamedTuple):
         return is_inside and not any(map(path.is_relative_to, self.shared))
 
     def is_placeholder(self, path: Path) -> bool:
-        """Whether this is one of our links, which must be replaced before a change."""
+        """Whether `path` is one of our symlinks, which must be replaced before it is changed."""
         real = stands_for(path)
         return bool(real and self.is_private(path) and not self.own_folder(real))
 
     def placeholders_at(self, top: Path) -> Iterator[Path]:
-        """Those at or below a path."""
+        """The placeholders at or below `top`."""
         below = () if target_of(top) else entries_below(top)
         links = (Path(entry) for entry in below if entry.is_symlink())
         return filter(self.is_placeholder, itertools.chain([top], links))
 
     @contextlib.contextmanager
     def draft(self, place: Path) -> Iterator[Path]:
-        """Yield a path on the disk of `place` to build something at, while holding the lock."""
+        """Hold the lock, and yield a temporary path on the same disk as `place`."""
         own = self.own_folder(place)
         draft = (own.parent if own else self.ledger.folder) / os.urandom(8).hex()
         with self.ledger.locked():
             try:
                 yield draft
             finally:
-                if target_of(draft):  # the link that it was swapped for
+                if target_of(draft):  # `_swap` has left the old link here
                     draft.unlink()
 
 
 class Ledger(NamedTuple):
-    """It lies beside the workspace. The launcher and every process of the script add to it."""
+    """A folder of notes beside the workspace. The launcher and the script's processes add to it."""
 
     folder: Path
 
     @property
     def disposable(self) -> Path:
-        """A file that is there while the workspace is being made or removed, and holds nothing."""
+        """A marker file: the workspace is being made or removed, and has nothing worth keeping."""
         return self.folder.with_suffix(".disposable")
 
     def original_of(self, file: Path) -> Path:
-        """Where a source file is kept as it was, if paths in it have been replaced."""
+        """Where the original of a source file is kept, if paths in its text were rewritten."""
         return self.folder / f"original {zlib.crc32(os.fsencode(file)):08x}"
 
     def add(self, kind: Kind, values: Mapping[str, Any]) -> None:
@@ -157,7 +158,7 @@ class Ledger(NamedTuple):
         self.add("watched", {str(path): fingerprint(path) for path in paths})
 
     def rename(self, old: Path, new: Path) -> None:
-        """Give each path at or below the folder `old` its new name."""
+        """Update the noted paths after the folder `old` has been renamed to `new`."""
         before, after = (json.dumps(str(folder))[:-1] for folder in (old, new))
         for file in (self.folder / kind for kind in get_args(Kind)):
             if file.exists() and before in (text := file.read_text()):
@@ -167,7 +168,7 @@ class Ledger(NamedTuple):
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep the run's other processes waiting, and our own hooks out of this thread's work."""
+        """Lock out the run's other processes, and turn off our hooks in this thread."""
         with open(self.folder / "lock", "ab") as lock:
             _lock(lock, "LOCK_EX")
             _thread.has_lock = True
@@ -179,7 +180,7 @@ class Ledger(NamedTuple):
 
 
 def has_lock() -> bool:
-    """Whether what this thread does to files is our own work, which our hooks must let pass."""
+    """Whether this thread holds a ledger's lock, so that our hooks must ignore its file access."""
     return _thread.has_lock
 
 
@@ -189,7 +190,7 @@ def full_path(*parts: Path | str) -> Path:
 
 
 def fingerprint(path: Path | str) -> list[int] | None:
-    """What any change to a file changes. A folder's changes with its list of names."""
+    """A path's inode, mode, size and modification time. None if it does not exist."""
     try:
         found = lstat(path)
     except OSError:
@@ -199,11 +200,11 @@ def fingerprint(path: Path | str) -> list[int] | None:
 
 @functools.lru_cache(maxsize=8)
 def _read(file: str, *version: int) -> dict[str, Any]:
-    """Merge the lines. Of a watched path the first counts, and of all else the last."""
+    """Merge a ledger file's lines. The last value of a key wins, but in "watched" the first."""
     lines = []
     for line in Path(file).read_bytes().splitlines():
-        with contextlib.suppress(ValueError):  # torn by a kill
-            lines.append(json.JSONDecoder().decode(line.decode()))  # capture hooks `loads`
+        with contextlib.suppress(ValueError):  # a kill cut this line short
+            lines.append(json.JSONDecoder().decode(line.decode()))  # `loads` is hooked
     lines = lines[::-1] if file.endswith("watched") else lines
     return {key: value for line in lines for key, value in line.items()}
 

@@ -1,7 +1,7 @@
-"""Our symlinks, each of which stands for a real file or folder, and how they are hidden.
+"""Makes the symlinks that stand for real files and folders, and hides them from the script.
 
-Python learns that something is a link from just four calls. Once those report what our links
-stand for, so do `os.walk`, `glob`, `resolve`, `tarfile` and all else that is built on them.
+Python tells a symlink only through `lstat`, `stat`, `readlink` and `scandir`. When those four
+report the link's target, so do `os.walk`, `glob`, `resolve`, `tarfile` and the rest.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ import stat
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from os import lstat, readlink, scandir, stat as true_stat  # as they are before `hide_links`
+from os import lstat, readlink, scandir, stat as true_stat  # the originals
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import BYTECODE, META
 
-# A way to spell a target that no script would choose, and that stays with a link that is moved.
+# The targets of our symlinks start with this. No script writes it, and it moves with the link.
 _MARK = f"{os.sep}.{os.sep}.{os.sep}"
 _hiding, _undoers = threading.Lock(), list[Callable[[], None]]()
 
@@ -30,12 +30,12 @@ def make_link(link: Path | str, real: Path | str) -> None:
 
 
 def marked(real: Path | str) -> str:
-    """What our link to a real path points to."""
+    """The target of our symlink to `real`."""
     return os.fspath(real).replace(os.sep, _MARK, 1)
 
 
 def target_of(path: Any) -> str:
-    """Where any link points, or nothing if this is no link."""
+    """The target of a symlink, or "" if `path` is not a symlink."""
     try:
         return os.fsdecode(readlink(path))
     except OSError:
@@ -49,7 +49,7 @@ def stands_for(path: Any) -> Path | None:
 
 
 def entries_below(folder: Path | str) -> Iterator[os.DirEntry[str]]:
-    """All that is below `folder` but bytecode, each folder before its content. Links are leaves."""
+    """Walk a folder, parents first. Skips `__pycache__`, and does not follow symlinks."""
     waiting = [folder]
     while waiting:
         with contextlib.suppress(OSError), scandir(waiting.pop()) as entries:
@@ -60,7 +60,7 @@ def entries_below(folder: Path | str) -> Iterator[os.DirEntry[str]]:
 
 
 def paths_at(top: Path) -> Iterator[Path]:
-    """A path and, unless it is a link, all that is below it."""
+    """`top` and, unless it is a symlink, every path below it."""
     yield top
     yield from map(Path, () if target_of(top) else entries_below(top))
 
@@ -68,16 +68,16 @@ def paths_at(top: Path) -> Iterator[Path]:
 def files_below(
     root: Path, unless: Callable[[os.DirEntry[str]], bool] = lambda _: False
 ) -> Iterator[Path]:
-    """Every file and link below `root`, but for our records. Links are not followed."""
+    """Every file and symlink below `root`, except those in a run's `tfruns.d`."""
     entries = (e for e in entries_below(root) if not (e.is_dir(follow_symlinks=False) or unless(e)))
     return (file for file in map(Path, entries) if META not in file.parts[len(root.parts) :])
 
 
 def hide_links() -> Callable[[], None]:
-    """Make this process see through our links. Returns the function that undoes this.
+    """Make our symlinks look like their targets. Returns the function that undoes this.
 
-    Calls that take a folder's descriptor still see them. `rmtree` works that way, and the audit
-    events of such calls have no path by which we could keep it out of the project.
+    Calls with a `dir_fd` still see the symlinks. `rmtree` uses such calls, and their audit events
+    have no path, so we could not stop it from following a link into the project.
     """
     with _hiding:  # blocks may begin and end in several threads
         if not _undoers:
@@ -96,9 +96,9 @@ def hide_links() -> Callable[[], None]:
 def replace_calls(
     calls: Mapping[Callable[..., Any], Callable[..., Any]], holders: str
 ) -> Callable[[], None]:
-    """Put other functions in the place of built-in ones. Returns the function that undoes this.
+    """Replace built-in functions. Returns the function that undoes this.
 
-    `holders` names the modules, and the classes in some versions of Python, that refer to them.
+    `holders` names the modules and classes that refer to them, separated by spaces.
     """
     builtins = {id(original): _Builtin(original, function) for original, function in calls.items()}
     replaced = []
@@ -121,7 +121,7 @@ def replace_calls(
 
 
 class _Builtin:
-    """Like the function that it replaces, this is pickled by name and never becomes a method."""
+    """A replacement for a built-in function. It too pickles by name and never binds as a method."""
 
     def __init__(self, original: Callable[..., Any], function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, original, updated=())
@@ -160,7 +160,7 @@ def _scandir(path: Any = None) -> Any:
 
 
 class Listing:
-    """What `os.scandir` returns."""
+    """Stands in for the iterator that `os.scandir` returns."""
 
     def __init__(self, entries: Iterator[Any], close: Callable[[], None]) -> None:
         self._entries, self.close = entries, close
@@ -178,7 +178,7 @@ class Listing:
 
 
 class ListedAs:
-    """An `os.DirEntry` at `path`, which answers for what another entry is or leads to."""
+    """An `os.DirEntry` with the given `path`, and the type and `stat` of another entry's target."""
 
     def __init__(self, entry: os.DirEntry[Any], path: Any) -> None:
         self._entry, self.name, self.path = entry, os.path.basename(path), path

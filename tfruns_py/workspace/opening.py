@@ -1,4 +1,4 @@
-"""Makes a run's workspace from its snapshot and the project."""
+"""Makes a run's workspace from its snapshot and the project, and points its request there."""
 
 from __future__ import annotations
 
@@ -34,21 +34,21 @@ from tfruns_py.workspace.snapshot import read_snapshot
 from tfruns_py.workspace.workspace import Workspace
 
 LEVELS_ABOVE = 3
-#: How many files and folders are made for each run: of the project, and of what lies beside it.
+#: The most files and folders that are made for a run: in the project, and in its parent folder.
 MOST_ENTRIES, MOST_ENTRIES_BESIDE = 5000, 1000
 _MOST_SIBLINGS = 200
 
 
 class EarlierFiles(NamedTuple):
-    """What a private copy shows of earlier runs or attempts, by paths from the project."""
+    """Which files of earlier runs or attempts a private copy has. Names are from the project."""
 
-    #: Files in run directories, by the names under which the script finds them.
+    #: For each name in the project, the file in a run directory that is copied there.
     in_project: Mapping[str, Path] = {}
-    #: Those of other runs that it also finds in its own run's directory.
+    #: Other runs' files that are also copied into this run's directory.
     in_run: Mapping[str, Path] = {}
-    #: Those of the project that it must not find.
+    #: The project's files that the script must not find.
     hidden: Collection[str] = ()
-    #: The folders that the script makes by itself. It may count on finding any other.
+    #: The folders that the script creates itself, which may be removed if they become empty.
     own_folders: Collection[str] = ()
 
 
@@ -62,11 +62,11 @@ def open_workspace(
     earlier: EarlierFiles,
     command: Sequence[str] = (),
 ) -> Workspace:
-    """Make a workspace in `root`, which is outside the run, or TensorBoard would follow links.
+    """Make a workspace in `root`, with the source in the run's snapshot if it has one.
 
-    It has the source in the run's snapshot, if there is one. With `isolate`, the script's writes
-    are kept from the project, other than those below the paths in `share`. So they are if
-    `command` gives a program other than Python a source file that has changed since the snapshot.
+    With `isolate`, the script's writes do not reach the project, except below the paths in `share`.
+    The run is also isolated if `command` gives a program other than Python a source file that has
+    changed since the snapshot. `root` is outside the run, or TensorBoard would follow its links.
     """
     files = {full_path(project, n): saved for n, saved in read_snapshot(paths.snapshot).items()}
     needed = [_highest_to_mirror(project), *filter(None, [script]), *files, *share]
@@ -81,7 +81,7 @@ def open_workspace(
     store = space.twin(paths.store_root)
     if paths.store_root.is_relative_to(origin) and stands_for(_make_parents(space, store)):
         store.unlink()
-        store.symlink_to(paths.store_root)  # not hidden, or a walk would come back here for ever
+        store.symlink_to(paths.store_root)  # a visible symlink, or a walk would never end
     files = {real: saved for real, saved in files.items() if space.is_private(space.twin(real))}
     paths_inside = ProjectPaths(space)
     for real, (content, mode, mtime) in files.items():
@@ -108,26 +108,26 @@ def open_workspace(
 
 
 def _make_root(space: Workspace) -> None:
-    """Make an empty workspace, in which every path leads to the real one."""
+    """Make a new workspace in which every path links to the real one."""
     root, ledger = Path(space.root), space.ledger
-    if os.path.lexists(root) and not ledger.disposable.exists():  # it has files that were stuck
+    if os.path.lexists(root) and not ledger.disposable.exists():  # some files are unsaved
         aside = root.rename(f"{root}.{os.urandom(2).hex()}")
         notice(f"What was left of the last attempt's private copy of the project is in {aside}.")
     remove_workspace(space)
     ledger.folder.mkdir(0o700, parents=True)
     ledger.disposable.touch()
-    with contextlib.suppress(OSError):  # the sweep has seen to it that links work if needed
+    with contextlib.suppress(OSError):  # a sweep that needs symlinks has checked that they work
         make_link(root, space.origin)
         expand(space, root)
         make_link(root / SCRATCH, os.sep)
     _make_parents(space, Path(space.project, "any"))
-    root.chmod(0o700)  # it has copies of files that only the folders above them kept private
+    root.chmod(0o700)  # it may hold copies of files from private folders
 
 
 def _changed_for_other_programs(
     space: Workspace, command: Sequence[str], script: Path | None
 ) -> list[str]:
-    """The source files that have changed, of those that programs without our hooks will read."""
+    """The changed source files that `command` gives to programs other than Python."""
     from tfruns_py.workspace.programs import paths_named
 
     source = SavedSource(space.found_again)
@@ -136,7 +136,7 @@ def _changed_for_other_programs(
         {space.original(p) if p.is_relative_to(space.root) else p for p in map(full_path, paths)}
         for paths in (named.source_read, named.source_changed)
     )
-    read -= {script} if script and script.suffix == ".sh" else set()  # which runs from its copy
+    read -= {script} if script and script.suffix == ".sh" else set()  # it runs from its copy
     read -= {file for file in read if file.suffix == ".py" and os.access(file, os.X_OK)}
     outputs = {space.original(full_path(p)) for p in named.outputs if p.startswith(space.root)}
     changed = sorted(filter(source.has_changed, read - outputs))
@@ -145,7 +145,7 @@ def _changed_for_other_programs(
 
 
 def files_with_secrets(run: RunPaths, project: Path) -> dict[Path, bytes]:
-    """The true content of each file that a script wrote and that came here masked, as in a copy."""
+    """The unmasked content of each output file that was masked when the run was copied."""
     privacy, found = Privacy(run), {}
     for name in privacy.noted_files():
         if name.startswith(META) or not os.access(file := run.root / name, os.R_OK):
@@ -162,7 +162,7 @@ def files_with_secrets(run: RunPaths, project: Path) -> dict[Path, bytes]:
 
 
 def _in_nanoseconds(mtime: float, real: Path) -> int:
-    """A snapshot rounds a file's time, by which we tell that it is the same as the project's."""
+    """Undo a snapshot's rounding of `mtime`, so that an unchanged file has the real file's time."""
     with contextlib.suppress(OSError):
         if abs((found := real.stat()).st_mtime - mtime) < 1e-6:
             return found.st_mtime_ns
@@ -170,12 +170,12 @@ def _in_nanoseconds(mtime: float, real: Path) -> int:
 
 
 def _apply_earlier_files(space: Workspace, earlier: EarlierFiles, paths: RunPaths) -> None:
-    """Put copies of earlier runs' files in the workspace. A link could change a stored run."""
+    """Remove hidden files, and copy in earlier runs' files. Links could change a stored run."""
     for name in earlier.hidden:
         if space.is_private(file := space.resolve(full_path(space.project, name))):
             with contextlib.suppress(OSError):
                 file.unlink()
-                # An empty `checkpoint-500` would pass for the latest.
+                # The script would take an empty `checkpoint-500` for the latest checkpoint.
                 for above, folder in zip(list(Path(name).parents)[:-1], file.parents):
                     if str(above) not in earlier.own_folders and not re.search(r"\d", above.name):
                         break
@@ -194,7 +194,7 @@ def _apply_earlier_files(space: Workspace, earlier: EarlierFiles, paths: RunPath
         name, target = real.relative_to(root).as_posix(), target_of(real)
         try:
             if target and not (os.path.isabs(target) and (real.is_file() or SCRATCH in target)):
-                place.symlink_to(target)  # the script's own, such as `latest.pt`
+                place.symlink_to(target)  # a symlink that the script made, such as `latest.pt`
             else:
                 copy_content(real, place)
                 shutil.copystat(real, place)
@@ -208,14 +208,14 @@ def _apply_earlier_files(space: Workspace, earlier: EarlierFiles, paths: RunPath
 
 
 def _make_parents(space: Workspace, path: Path) -> Path:
-    """Make the folders that lead to `path` real. Returns the path with no link in it."""
+    """Make the parents of `path` real folders. Returns the resolved path."""
     path = space.resolve(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
 def _copy_what_is_small(space: Workspace) -> None:
-    """Fill in the project, and the folder around it unless that is, or holds, the user's home."""
+    """Copy the small files of the project, and of its parent unless that holds the user's home."""
     project = space.resolve(space.project, follow=True)
     if not space.is_private(project):
         return
@@ -227,7 +227,7 @@ def _copy_what_is_small(space: Workspace) -> None:
 
 
 def _worth_copying(space: Workspace, folder: Path) -> Iterator[Path]:
-    """Our links below `folder`, but for hidden folders, Python environments and stores of runs."""
+    """Our links below `folder`, except those to hidden folders, Python environments and stores."""
     for entry in entries_below(folder):
         if entry.is_symlink() and not (entry.is_dir() and is_tooling(entry)):
             yield from space.placeholders_at(Path(entry))
@@ -238,18 +238,18 @@ def request_in(space: Workspace, request: Request) -> Request:
     if not space.isolates:
         return request._replace(workspace=space)
     script = request.script and str(space.twin(request.script))
-    # The hooks that see files being written are the ones that have links replaced by copies.
+    # Isolation needs the hooks of "files" capture, which replace links by copies before a write.
     capture = sorted({*request.capture, "files"})
     return request._replace(workspace=space, script=script, project=space.project, capture=capture)
 
 
 def command_in(space: Workspace, command: Sequence[str], script: str | None) -> list[str]:
-    """The command that starts the saved source. Call this just before it is started.
+    """The command that starts the saved source. Call this just before starting it.
 
-    `script` is the word that names the script's file, if one does.
+    `script` is the word of the command that names the script's file, if there is one.
     """
     project, name = space.real_project, os.path.expanduser(script or "")
-    # Python reads the saved script under its real name. A shell cannot, and reads as it goes.
+    # Our hooks give Python the saved script under its real name. A shell needs the copy's path.
     is_moved = name and (space.isolates or name.endswith(".sh"))
     program, *rest = (
         str(space.twin(project / w)) if is_moved and w == name else w for w in command
@@ -264,7 +264,7 @@ def command_in(space: Workspace, command: Sequence[str], script: str | None) -> 
 
 
 def request_after_rename(request: Request, old: Path, new: Path) -> Request:
-    """The request of a run whose project has moved from `old` to `new`. Its links are mended."""
+    """The request after the project has moved from `old` to `new`. Also updates the workspace."""
     space = request.workspace and Workspace(*request.workspace).after_rename(old, new)
     script = request.script and str(moved(Path(request.script), old, new))
     project = space.project if space and space.isolates else str(new)
@@ -287,7 +287,7 @@ def real_paths(request: Request) -> tuple[Path, list[str]]:
 
 
 def _highest_to_mirror(project: Path) -> Path:
-    """The highest folder to link to, so that `../data` is there. Large ones cost too much."""
+    """The highest parent folder to mirror, so that `../data` works. Stops below large folders."""
     highest = project
     with contextlib.suppress(OSError):
         for folder in project.parents[:LEVELS_ABOVE]:

@@ -1,4 +1,4 @@
-"""Reads a command for the paths that it names, since no hook runs inside another program."""
+"""Finds the paths that a command names, since our hooks do not run inside other programs."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from tfruns_py.common import CODE_ENDINGS, has_source_ending
 
 #: Programs that list a folder, and the current one if they are given none.
 _LISTERS = {"du", "find", "ls", "tree"}
-#: Programs that change each file that they are given where it lies, and do not replace it.
+#: Programs that change their files in place.
 _EDITORS = {"chmod", "tee", "touch", "truncate"}
-#: All the programs that tell a link from what it stands for, or that change whole folders.
+#: Programs that treat a symlink differently from its target, or that change whole folders.
 _FILE_TOOLS = {"7z", "cp", "grep", "mv", "realpath", "rm", "rsync", "stat", "tar", "zip"}
 _FILE_TOOLS |= _LISTERS | _EDITORS
-#: Programs that change no file that they are given, and those that do not read one either.
+#: Programs that only read their files, and then programs that do not open their arguments at all.
 _READERS = {"[", "[[", "awk", "cat", "cmp", "diff", "grep", "head", "jq", "tail", "test", "wc"}
 _READERS |= {"cp", "md5sum", "rsync", "sha256sum", "zip"}
 _NO_READERS = {"", "basename", "case", "dirname", "echo", "export", "for", "local", "printf"}
@@ -38,10 +38,10 @@ _MOST_SCRIPT_CHARACTERS = 100_000
 class NamedPaths(NamedTuple):
     """The absolute paths that a command's words may mean. They need not exist."""
 
-    #: By the kind of program that gets them. What Python gets is in neither.
+    #: The arguments of `_FILE_TOOLS`, and of other programs. Python's arguments are in neither.
     for_file_tools: list[str]
     for_others: list[str]
-    #: The existing files that it will write over.
+    #: The existing files that the command overwrites.
     outputs: list[str]
     #: The code and config files that a program without our hooks may read, and may change.
     source_read: list[str]
@@ -49,7 +49,7 @@ class NamedPaths(NamedTuple):
 
 
 def paths_named(arguments: Any, folder: str, variables: Mapping[Any, Any]) -> NamedPaths:
-    """Read a line for the shell or a list of words, and any shell scripts that they name."""
+    """The paths in a command (a shell line or a list of words) and in its shell scripts."""
     given = [arguments] if isinstance(arguments, (str, bytes, os.PathLike)) else arguments
     texts = [os.fsdecode(argument) for argument in given]
     known = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
@@ -83,12 +83,12 @@ def paths_named(arguments: Any, folder: str, variables: Mapping[Any, Any]) -> Na
 def _source_used(
     program: str, words: list[str], named: list[str], folder: str
 ) -> tuple[list[str], list[str]]:
-    """What one program may read without our hooks, and what it may change."""
+    """The source files that one program may read without our hooks, and those it may change."""
     name, source = os.path.basename(program), list(filter(has_source_ending, named))
     if name in ("mv", "rm"):
         return [], named
     if name.endswith(CODE_ENDINGS):
-        return [os.path.join(folder, program)], []  # a shell script's own lines tell the rest
+        return [os.path.join(folder, program)], []  # a shell script's lines are read later
     if not source or name in _NO_READERS or _names_python(words):
         return [], []
     if name in _READERS or (name == "sed" and not any(word[:2] == "-i" for word in words)):
@@ -98,7 +98,7 @@ def _source_used(
 
 
 def _names_python(words: list[str]) -> bool:
-    """Whether these start a Python that has our hooks, so that its arguments need no care."""
+    """Whether these words start a Python that loads our hooks, as `python -I` does not."""
     return any(
         re.fullmatch(r"python[\d.]*|torchrun", os.path.basename(word))
         and not re.fullmatch(r"-[a-zA-Z]*[EIS][a-zA-Z]*", option)
@@ -136,7 +136,7 @@ def _commands(
             name, is_setting, value = word.partition("=")
             if is_setting and not os.path.exists(os.path.join(folder, word)):
                 variables[name] = word = value
-            words += filter(None, word.split("\0"))  # which parts the words of a list
+            words += filter(None, word.split("\0"))  # NUL separates the words of a list
         if program == "for" and words[3:]:
             variables[words[1]] = "\0".join(words[3:])
         yield program.partition("\0")[0], words

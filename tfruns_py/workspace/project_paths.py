@@ -1,7 +1,8 @@
-"""Makes an absolute path into the project lead into a run's private copy of it.
+"""Rewrites absolute paths into the project, so that they point into a run's private copy.
 
-Otherwise the runs of a sweep with `--out $PWD/out` would all write the same files. The path is
-replaced as text, in all that the script can get it from, so native code gets the private one too.
+Otherwise the runs of a sweep with `--out $PWD/out` would all write the same files. Paths are
+replaced as text, in arguments, flags, environment variables and source, so native code gets the
+private path too.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from tfruns_py.common import Request, Untyped
 from tfruns_py.workspace.layout import Layout
 from tfruns_py.workspace.snapshot import Snapshot
 
-#: Where a path may begin: not after a name, a `..`, or a URL's scheme. And what it may go on with.
+#: A path does not start after a name, a `..` or a URL's scheme. It ends at a space or punctuation.
 _START, _REST = r"(?<![\w./~})\]*-])", r"""[^\s"'`,;:=()\[\]{}<>|&]*"""
 _HOME = r"~|\$HOME|\$\{HOME\}"
 _NO_SETTINGS = ("HOME", "OLDPWD", "PATH", "PWD", "TMPDIR")
@@ -25,12 +26,12 @@ _NO_SETTINGS = ("HOME", "OLDPWD", "PATH", "PWD", "TMPDIR")
 class ProjectPaths:
     def __init__(self, space: Layout) -> None:
         self._space, self._project = space, space.real_project
-        # These two may have spaces or brackets, at which any other path ends.
+        # These two paths may contain spaces or brackets, which end any other path.
         known = "|".join(map(re.escape, (space.root, str(self._project))))
         self._path = re.compile(rf"{_START}({known}|({_HOME})?/){_REST}")
 
     def made_private(self, text: str) -> str:
-        """The text, with each path into the project replaced. It may lead there by a symlink."""
+        """Rewrite each path in `text` that leads into the project, directly or by a symlink."""
         return self._path.sub(lambda found: self._private(found[0]), text)
 
     def in_request(self, request: Request) -> Request:
@@ -47,7 +48,7 @@ class ProjectPaths:
         return self.made_private(tree) if isinstance(tree, str) else tree
 
     def in_source(self, file: Path, content: bytes) -> bytes:
-        """The content of a saved file for the private copy. The run is to keep it as it was."""
+        """Rewrite the paths in a source file. Its original is kept in the ledger, for the run."""
         needs_quoting = set("\"'\\" + " ()&;" * (file.suffix == ".sh")) - set(str(self._project))
         if needs_quoting & set(self._space.project):
             return content
@@ -58,14 +59,17 @@ class ProjectPaths:
         return changed
 
     def in_variables(self, variables: Mapping[str, str], source: Snapshot) -> dict[str, str]:
-        """Only those that the source names. Others say where libraries keep their caches."""
+        """The rewritten environment variables, of those that the source mentions.
+
+        Other variables are left alone, since they tell libraries where to keep their caches.
+        """
         changed = {n: new for n, v in variables.items() if (new := self.made_private(v)) != v}
         texts = b" ".join(file.content for file in source.values()) if changed else b""
         words = set(re.findall(r"\w+", os.fsdecode(texts))) - {*_NO_SETTINGS}
         return {n: new for n, new in changed.items() if n in words and not n.startswith("TFRUNS_")}
 
     def _private(self, path: str) -> str:
-        """It is as it was, unless one of its folders is the project."""
+        """Rewrite one path, if one of its folders is the project."""
         full = re.sub(f"^({_HOME})", lambda _: os.path.expanduser("~"), path)
         if full.startswith(self._space.root) or "\0" in full:
             return path
@@ -77,7 +81,7 @@ class ProjectPaths:
         return path
 
     def _is_private(self, rest: str) -> bool:
-        """The store, shared folders and Python environments are used where they are."""
+        """False for the store, shared folders and Python environments, which are used in place."""
         real = f"{self._project}{rest}"
         is_tooling = "site-packages" in rest or any(
             os.path.exists(os.path.join(folder, "pyvenv.cfg"))

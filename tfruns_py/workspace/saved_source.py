@@ -1,8 +1,8 @@
-"""Leads a script that works in the project itself to the saved copies of its source.
+"""Makes a script that works in the project itself read the saved copies of its source.
 
-Python's calls that read a file, look at it or list its folder get the saved copy, whatever has
-become of the real file. Imports go through the same calls. Every path that the script sees is the
-real one, so all that it writes goes to the project. A file that a run has written is no source.
+Python's calls that open, stat or list a source file get the saved copy, even if the real file has
+been edited or deleted. So do imports. The script sees only real paths, so its writes go to the
+project. A file that a run has written no longer counts as source.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import re
 import sys
 from collections.abc import Callable, Collection
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from os import listdir, open as true_open, scandir, stat  # as they are before `redirect_reads`
+from os import listdir, open as true_open, scandir, stat  # the originals
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -26,16 +26,16 @@ from tfruns_py.workspace.layout import Layout, fingerprint
 from tfruns_py.workspace.links import ListedAs, Listing, replace_calls, target_of
 
 _HOLDERS = "os posix io _io builtins tokenize pathlib._NormalAccessor glob._StringGlobber"
-#: `runpy` takes a saved script for a module. So it gets this line, which sets that right.
+#: `runpy` would run the saved script as a module. It gets this code, which runs it as a script.
 _START = compile("__loader__.run(globals())", "<saved script>", "exec")
-#: A journal's note of a file that the script wrote.
+#: Matches a journal's entry for a file that the script wrote.
 _WRITTEN = re.compile(rb'\{"written": \{("(?:[^"\\\n]|\\.)*")')
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _CLOCK_SLACK_SECONDS, _SAME_TIME_SECONDS = 0.05, 1e-5
 
 
 def list_source(space: Layout, files: Collection[Path]) -> None:
-    """Give each saved file a second name with no ending, which capture takes for no config."""
+    """Symlink each saved file from the ledger, by a number so that capture sees no config file."""
     for number, file in enumerate(files):
         link = space.ledger.folder / str(number)
         link.symlink_to(os.path.relpath(space.twin(file), link.parent))
@@ -43,12 +43,12 @@ def list_source(space: Layout, files: Collection[Path]) -> None:
 
 
 class SavedSource:
-    """Which real files have a saved copy that is to be read in their place."""
+    """Knows which real files have a saved copy to read in their place."""
 
     def __init__(self, find_workspace: Callable[[], Layout]) -> None:
         self._find_workspace = find_workspace
         self._files: dict[str, str] = {}
-        #: For each folder, the names in it that are saved files or lead to some.
+        #: For each real folder, the names in it that are saved files or folders that contain some.
         self._folders: dict[str, set[str]] = {}
         self._names = {"", os.curdir, os.pardir}
         self._load()
@@ -65,7 +65,7 @@ class SavedSource:
                 self._names.add(name)
 
     def copy_of(self, path: Any) -> str | None:
-        """What to read in place of a saved file, or of a folder of them that has gone."""
+        """The saved copy to read in place of a source file or a deleted source folder."""
         real = self._locate(path)
         if real in self._files:
             copy = os.path.join(self._ledger.folder, self._files[real])
@@ -74,13 +74,13 @@ class SavedSource:
         return str(self.space.twin(real)) if is_gone else None
 
     def missing_in(self, folder: Any) -> list[str]:
-        """The saved names that a folder no longer has."""
+        """The saved files and subfolders that have been deleted from a real folder."""
         real = "" if isinstance(folder, int) else _real_path(os.path.join(os.fsdecode(folder), ""))
         paths = (os.path.join(real, name) for name in self._folders.get(real, ()))
         return sorted(path for path in paths if not fingerprint(path) and self.copy_of(path))
 
     def has_changed(self, path: Any) -> bool:
-        """Whether this is a source file, and the project no longer has it as it was saved."""
+        """Whether `path` is a source file that has been edited or deleted since it was saved."""
         if (real := self._locate(path)) not in self._files or not (copy := self.copy_of(real)):
             return False
         try:
@@ -90,26 +90,26 @@ class SavedSource:
             return True
 
     def note_written(self, *paths: Any) -> None:
-        """Have all the run's processes read these files, and those below, as they now are."""
+        """From now on, have all the run's processes read the real files at and below `paths`."""
         for real in map(self._locate, paths):
             is_saved = real in self._files or real in self._folders
             if is_saved and not self.space.real_project.is_relative_to(real):
                 self._ledger.add("written", {} if self._is_written(real) else {real: None})
 
     def note_programs(self, read: list[str], changed: list[str]) -> None:
-        """Note what programs without our hooks are given, since they get the real files."""
+        """Note the source that other programs read and change, since they get the real files."""
         self.note_written(*changed)
         saved = filter(self._files.__contains__, map(self._locate, read))
         self._ledger.add("read by programs", dict.fromkeys(saved))
 
     def restore_folder(self, folder: Any) -> None:
-        """Make a folder that has gone and that the script still sees, so that it can be used."""
+        """Recreate a deleted source folder that the script still sees and is about to use."""
         if (real := self._locate(folder)) in self._folders and self.copy_of(real):
             Path(real).mkdir(parents=True, exist_ok=True)
 
     def _locate(self, path: Any) -> str:
-        """The real path, or nothing if its last name shows that it has nothing to do with us."""
-        with contextlib.suppress(TypeError, ValueError, OSError):  # the call itself will say so
+        """The real path, or "" if its last part is not the name of any saved file or folder."""
+        with contextlib.suppress(TypeError, ValueError, OSError):  # the real call will raise it
             text = path if type(path) is str else os.fsdecode(path)
             if text and text.rpartition(os.sep)[2] in self._names:
                 if not fingerprint(self._ledger.folder):  # the project moved, or the run is over
@@ -122,7 +122,7 @@ class SavedSource:
         return any(real == path or real.startswith(path + os.sep) for path in written)
 
     def _is_output_of_a_run(self, real: str, copy: str) -> bool:
-        """Whether a config file that has changed is the output of some run, such as its state."""
+        """Whether a config file has changed because a run wrote it, as with `state.json`."""
         if real.endswith(CODE_ENDINGS):
             return False
         saved, now = _modified(copy), _modified(real)
@@ -151,7 +151,7 @@ def redirect_reads(source: SavedSource) -> None:
     def open_descriptor(path: Any, flags: int, *args: Any, **options: Any) -> int:
         is_read = not flags & _WRITING and options.get("dir_fd") is None
         if is_read and (copy := source.copy_of(path)):
-            sys.audit("open", path, None, flags)  # by which capture saves it
+            sys.audit("open", path, None, flags)  # so that capture saves the file
             return true_open(copy, flags & ~os.O_NOFOLLOW)
         return true_open(path, flags, *args, **options)
 
@@ -191,13 +191,13 @@ def _redirect_imports(source: SavedSource) -> None:
     old_stats = SourceFileLoader.path_stats
 
     def path_stats(loader: SourceFileLoader, path: str) -> Any:
-        """Bytecode goes by a file's size and whole seconds, which two versions may share."""
+        """Skip a changed file's bytecode, which is checked only by size and whole seconds."""
         if source.has_changed(path):
             raise OSError("The saved version of a module has no bytecode.")
         return old_stats(loader, path)
 
     def find_script(path: str) -> _SavedScript:
-        """Python asks whether its script is a zip file or the like, and else opens it in C."""
+        """Take over a changed main script. Python asks the path hooks first, then opens it in C."""
         is_script = sys._getframe().f_back is None and source.has_changed(path)
         if not is_script:
             raise ImportError
@@ -232,7 +232,7 @@ def _spelled_like(folder: Any, name: str) -> Any:
 
 
 def _real_path(path: Any) -> str:
-    """The absolute path with no symlink among its folders. They need not exist."""
+    """The absolute path with symlinks resolved in its folders, which need not exist."""
     folder, name = os.path.split(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
     return os.path.normpath(os.path.join(_real_folder(folder), name))
 
@@ -252,7 +252,7 @@ def _modified(file: Any) -> float:
 
 @functools.lru_cache(maxsize=1)
 def _runs_in(store: Path, version: float) -> list[tuple[RunPaths, float]]:
-    """Each run, and when its record last changed, which is when it ended."""
+    """Each run of a store, and when its record last changed. `version` is only a cache key."""
     folders = filter(fingerprint, (store, store / ARCHIVE))
     runs = [RunPaths(folder / name) for folder in folders for name in listdir(folder)]
     return [(run, _modified(run.record)) for run in runs]

@@ -1,6 +1,6 @@
-"""The source that a run is to start from, saved as one tar file when the run is prepared.
+"""A snapshot: the source that a run starts from, saved as a tar file when the run is prepared.
 
-One file, because the runs of a sweep can then share it by a hard link each.
+It is a single file so that the runs of a sweep can share it by hard links.
 """
 
 from __future__ import annotations
@@ -53,12 +53,12 @@ def snapshot_of_project(project: Path, script: Path | None) -> Snapshot:
 
 
 def snapshot_of_run(run: RunPaths, project: Path) -> Snapshot:
-    """The source that a run saved. Secrets that came here masked, as in a copy, are put back."""
+    """The source that a run saved. In a copied run, masked secrets are put back."""
     privacy, found = Privacy(run), {}
     for copy in files_below(run.source):
         name, original = copy.relative_to(run.root).as_posix(), run.original_of(copy)
         if not os.access(copy, os.R_OK):
-            if not privacy.may_leave(name):  # for a private file, the project's own will serve
+            if not privacy.may_leave(name):  # use the project's version of a private file
                 continue
             raise TfrunsError(
                 f"Only the owner of run {run.id} can read its {original}. Ask for a copy of the"
@@ -81,10 +81,10 @@ def snapshot_of_run(run: RunPaths, project: Path) -> Snapshot:
 
 
 def save_snapshot(snapshot: Snapshot, file: Path) -> None:
-    import tarfile  # which the script's process need not load
+    import tarfile  # imported late, since the script's process does not need it
 
     with replacing(file) as draft:
-        draft.touch(0o600)  # it has secrets, and files that only their folders kept private
+        draft.touch(0o600)  # it may hold secrets, and files from private folders
         with tarfile.open(draft, "w") as archive:
             for name, (content, mode, mtime) in snapshot.items():
                 member = tarfile.TarInfo(name)
@@ -93,7 +93,7 @@ def save_snapshot(snapshot: Snapshot, file: Path) -> None:
 
 
 def read_snapshot(file: Path) -> Snapshot:
-    """It is empty if there is no such file."""
+    """Returns an empty snapshot if the file does not exist."""
     import tarfile
 
     with contextlib.suppress(FileNotFoundError), tarfile.open(file) as archive:

@@ -1,7 +1,8 @@
-"""A run's workspace as the script's process uses it: what to do before each change to a file.
+"""Prepares the workspace for each change that the script's process is about to make to a file.
 
-In a private copy, a link is replaced by a copy just before the script changes it, so the project
-stays as it is. In the project itself, a source file that the script changes stops being source.
+In a private copy, a link is replaced by a copy just before the script changes it, so the real
+project is not changed. In the project itself, a source file that the script changes is from then on
+read from the project, and no longer from its saved copy.
 """
 
 from __future__ import annotations
@@ -31,15 +32,15 @@ from tfruns_py.workspace.links import (
 )
 from tfruns_py.workspace.saved_source import SavedSource, redirect_reads
 
-#: The most entries that are made for a folder that may be written to, and for one that a program
-#: is about to walk.
+#: The largest folder that is expanded because it may be written to, and the largest that is
+#: expanded because a program will walk it.
 SMALL_FOLDER, MOST_ENTRIES_ON_DEMAND = 1000, 100_000
 _MOST_DATABASE_BYTES = 10**9
 _MOST_HOPS = 40
 _TURNS_BACK = re.compile(r".*[^./]/\.\.(?=/|$)")
 #: What this process has done already, and need not do again.
 _done: set[tuple[object, ...]] = set()
-#: The saved source that this process reads in place of the project's, by the workspace's name.
+#: By workspace name: the saved source that this process reads in place of the project's.
 _redirected: dict[str, SavedSource] = {}
 #: By its old root, each workspace that this process has found again after a rename.
 _renamed: dict[str, Workspace] = {}
@@ -47,7 +48,7 @@ _renamed: dict[str, Workspace] = {}
 
 class Workspace(Layout):
     def enter(self) -> None:
-        """Make a process that is just starting see the workspace as it should, for good."""
+        """Set up a starting process to see the workspace's files, for the rest of its life."""
         space = self.found_again()
         if self.isolates or any(space.root in path for path in (os.getcwd(), *sys.argv[:1])):
             hide_links()
@@ -60,14 +61,14 @@ class Workspace(Layout):
             redirect_reads(source)
 
     def enter_block(self) -> Callable[[], None]:
-        """Hide our links while a `start_run` block lasts. Returns what to call as it ends."""
+        """Hide our symlinks during a `start_run` block. Returns the function that undoes this."""
         return hide_links()
 
     def resolve(self, path: Any, follow: bool = False, most_entries: int | None = None) -> Path:
-        """Where a path leads, once each of our links on the way has been expanded to a folder.
+        """Resolve a path, and expand each of our folder links on the way into a real folder.
 
-        A last symlink of the user's is followed if `follow` is true. A folder with more than
-        `most_entries` is not expanded, and then the path leads out of the workspace.
+        If the last part is a user's symlink, it is followed only with `follow`. A folder with more
+        than `most_entries` entries is not expanded, and the result is then outside the workspace.
         """
         anchor, *names = Path(os.fsdecode(path)).absolute().parts
         here, hops = Path(anchor), 0
@@ -84,7 +85,7 @@ class Workspace(Layout):
                     continue
                 if most_entries is None or _has_at_most(here, most_entries):
                     expand(self, here)
-                    if not (target := target_of(here)):  # or else it leads to a scratch disk now
+                    if not (target := target_of(here)):  # a link to a scratch disk remains one
                         continue
             if (hops := hops + 1) > _MOST_HOPS:
                 break
@@ -93,7 +94,7 @@ class Workspace(Layout):
         return here
 
     def with_real_paths(self, json_text: str) -> str:
-        """Name the project in place of the workspace, which differs by run and is soon gone."""
+        """Replace the workspace's temporary paths in JSON text by the real project's paths."""
         private, real = (json.dumps(p.rstrip(os.sep))[1:-1] for p in (self.root, self.origin))
         if SCRATCH in json_text:
             own = re.escape(f"/{SCRATCH}/{os.path.basename(self.root)}")
@@ -105,9 +106,10 @@ class Workspace(Layout):
         return str(file) in self.ledger.read("from runs")
 
     def after_rename(self, old: Path, new: Path) -> Workspace:
-        """The workspace once a folder above it has been renamed, with its links and ledger mended.
+        """Update the links and the ledger after a folder above the workspace has been renamed.
 
-        `old` and `new` are the paths of that folder, or of anything in it, such as the run's own.
+        `old` and `new` are the paths of that folder, or of anything in it. Returns the new
+        workspace.
         """
         old, new = renamed_folder(old, new)
         root, project, *shared = (
@@ -124,7 +126,7 @@ class Workspace(Layout):
         return space
 
     def found_again(self) -> Workspace:
-        """The workspace where it is now. After a rename, the working directory tells."""
+        """The workspace at its current path, which the working directory shows after a rename."""
         space = _renamed.get(self.root, self)
         if not access(space.root, os.F_OK):
             with contextlib.suppress(OSError, ValueError):  # it is closed, or outside the project
@@ -147,12 +149,12 @@ class Workspace(Layout):
             space.ledger.add("given", {str(file): None})
 
     def before_changing(self, path: Any) -> None:
-        """Prepare to make or remove a name, which acts on a link and not on its target."""
+        """Prepare to create, rename or remove `path`, which would otherwise act on our symlink."""
         if (entry := self._before_change_at(path)) and stands_for(entry) and entry.is_dir():
             expand(self, entry)
 
     def before_running(self, arguments: Any, folder: Any = None, variables: Any = None) -> None:
-        """Make real what a program's command names, and give notice of what stays a link."""
+        """Replace our links among a command's paths. Warn about those too large to copy."""
         from tfruns_py.workspace.programs import paths_named
 
         self._before_entering(folder or os.curdir)
@@ -168,7 +170,7 @@ class Workspace(Layout):
 
     @staticmethod
     def is_at_work() -> bool:
-        """Whether this thread's audit events are ours, and not the script's."""
+        """Whether this thread's audit events come from our own code, and not from the script."""
         return has_lock()
 
     def audit_handlers(self) -> dict[str, Callable[..., object]]:
@@ -206,7 +208,7 @@ class Workspace(Layout):
         return _redirected.get(os.path.basename(self.root))
 
     def _before_reading(self, path: Any, *_: Any) -> None:
-        """From a linked folder, `..` would lead to the real project."""
+        """Expand the folders before a `..`, which would otherwise lead to the real project."""
         text = "" if path is None or isinstance(path, int) else os.fsdecode(path)
         if ".." in text and (found := _TURNS_BACK.match(text)):
             self.resolve(found[0])
@@ -221,7 +223,7 @@ class Workspace(Layout):
             self.resolve(os.path.join(os.fsdecode(folder), "any"))
 
     def _before_making(self, path: Any) -> None:
-        """Expand a folder that the script makes sure of, since native code may write to it next."""
+        """Before `mkdir`, expand an existing folder, since native code may write to it next."""
         if source := self._saved_source:
             source.restore_folder(os.path.dirname(path))
         elif os.path.isdir(path):
@@ -230,7 +232,7 @@ class Workspace(Layout):
             self._before_change_at(path)
 
     def _before_linking(self, old: Any, new: Any, *_: Any) -> None:
-        """A hard link that the script makes to a real file must be copied before a write too."""
+        """Note the script's hard link to a real file, so that it is copied before a write."""
         if self._before_change_at(new) and os.path.isfile(old):
             real = self.resolve(old, follow=True, most_entries=0)
             real = stands_for(real) or real
@@ -238,12 +240,12 @@ class Workspace(Layout):
                 self.ledger.add("hard links", {str(real.stat().st_ino): str(real)})
 
     def _before_renaming(self, old: Any, new: Any, *_: Any) -> None:
-        """What leaves the workspace is copied, since nothing would guard the project out there."""
-        for path in (old, new) if os.path.lexists(new) else ():  # or a link would count as a file
+        """Copy the links that are moved out of the workspace, where nothing would guard them."""
+        for path in (old, new) if os.path.lexists(new) else ():  # a folder link is no folder
             self.before_changing(path)
         is_leaving, top = not self._before_change_at(new), self._before_change_at(old)
         if os.path.isdir(old) or (top and stands_for(top)):
-            _done.clear()  # links may be where there were none
+            _done.clear()  # the rename may bring links into folders that had none
         if top and is_leaving:
             fill(self, self.placeholders_at(top), sys.maxsize)
             for file in list(paths_at(top)):
@@ -251,7 +253,7 @@ class Workspace(Layout):
                     make_copy(self, file)
 
     def _before_removing_tree(self, path: Any, dir_fd: int | None = None) -> None:
-        """`rmtree` would go through a link at its top, though not through those below."""
+        """Replace a link by an empty folder, or `rmtree` would delete the real folder's files."""
         if source := self._saved_source:
             source.restore_folder(path)
         top = self._before_change_at(path) if dir_fd is None else None
@@ -260,7 +262,7 @@ class Workspace(Layout):
             top.mkdir()
 
     def _before_connecting(self, database: Any) -> None:
-        """Copy a database. A huge one is used where it lies, so that its journal is beside it."""
+        """Copy an SQLite database. A huge or read-only one is used in place, beside its journal."""
         name, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
         if not (file := self._before_change_at(name, follow=True)) or not file.is_file():
             return
@@ -272,12 +274,12 @@ class Workspace(Layout):
                 draft.replace(file)
 
     def _make_real(self, paths: list[str], most_entries: int) -> None:
-        """Replace the links at and below `paths`, for a reader that would not see through them."""
+        """Replace our links at and below `paths`, for a program that would see them as links."""
         paths = [path for path in paths if os.path.exists(os.path.dirname(path))]
-        for path in paths:  # a last slash makes a tool follow a link, as if a name came after it
+        for path in paths:  # a trailing slash makes a program follow the link
             self.resolve(f"{path}any" if path.endswith(os.sep) else path, True, most_entries)
         links: set[Path] = set()
-        is_for_file_tools = most_entries > SMALL_FOLDER  # only those mind a link to a file
+        is_for_file_tools = most_entries > SMALL_FOLDER  # other programs follow links to files
         for top in {self.resolve(path, True, most_entries) for path in paths}:
             if str(stands_for(top)) in self.ledger.read("scratch"):
                 top = self.resolve(top / "any", most_entries=most_entries).parent
@@ -295,7 +297,7 @@ class Workspace(Layout):
             self.ledger.add("notices", {f"{fact} {advice}": None})
 
     def _before_change_at(self, path: Any, follow: bool = False) -> Path | None:
-        """Note that `path` is about to change. Returns where, if that is in a private copy."""
+        """Note that `path` is about to change. Returns it resolved, if it is in a private copy."""
         if isinstance(path, int) or has_lock():
             return None
         if source := self._saved_source:
@@ -309,7 +311,7 @@ class Workspace(Layout):
         return None
 
     def _watch(self, *paths: Path) -> None:
-        """Have these checked at the end, if they are the real project's. One for each folder."""
+        """Have these project paths checked for changes at the end. If many, one per folder."""
         for path in paths:
             is_ours = name_in_project(path, self.real_project) and self.is_private(self.twin(path))
             if is_ours and _is_first_time(path if len(_done) < SMALL_FOLDER else path.parent):
@@ -323,6 +325,7 @@ class Workspace(Layout):
         return bool(target_of(self.original(link)))
 
     def _relink(self, link: Path, end: Path) -> None:
+        """Point a symlink at `end`, without making it count as written by the script."""
         was_given = fingerprint(link) == self.ledger.read("given").get(str(link))
         draft = link.with_name(f".{os.urandom(8).hex()}")
         make_link(draft, end) if stands_for(link) else draft.symlink_to(end)

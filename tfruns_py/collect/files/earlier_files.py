@@ -1,7 +1,7 @@
-"""Which files a script finds in its project when it goes on from a run: those that the run left.
+"""Chooses the files that a script finds when it continues from a run: those that the run left.
 
-The project itself may have moved on since. Other runs write their checkpoints to the same paths,
-and a script that loaded one of those would report another model's results as this one's.
+The project may have changed since. Other runs write their checkpoints to the same paths, and a
+script that loaded one of those would report another model's results.
 """
 
 import contextlib
@@ -39,17 +39,17 @@ def runs_named(store: Store, built_on: Sequence[str]) -> Iterator[RunPaths]:
 def earlier_files_of(
     runs: Sequence[RunPaths], own: RunPaths, siblings: Siblings | None
 ) -> EarlierFiles:
-    """The project as these runs left it, one after the other, for the script of the run `own`."""
+    """The files that `runs` left, for the script of the run `own`. A later run's file wins."""
     in_project, in_run = dict[str, Path](), dict[str, Path]()
     for paths in runs:
         written = read_journal(paths).written
-        for each in load_lineage(paths).writes:  # kept or not, it has replaced an earlier run's
+        for each in load_lineage(paths).writes:  # these replace an earlier run's, even if not kept
             in_project.pop(each.path, None)
             in_run.pop(each.path, None)
         for name, file in kept_files(paths).items():
             if siblings and name in siblings.withheld and paths != own:
                 continue
-            # The rest are mostly from `run_dir()`, where scripts also put copies of their source.
+            # Other files mostly come from `run_dir()`, where scripts also copy their source.
             is_projects = _is_among(name, written)
             if is_projects or not (name.endswith(CODE_ENDINGS) or paths.source_of(name).exists()):
                 in_project[name] = file
@@ -73,7 +73,7 @@ def written_in_project(paths: RunPaths) -> dict[str, Path]:
 
 
 def changed_files(paths: RunPaths, project: Path) -> list[str]:
-    """The files that a run wrote in the project, and that are no longer there as it left them."""
+    """The files that a run wrote in the project, and that have since been changed or deleted."""
     own = written_in_project(paths)
     return sorted(name for name, file in own.items() if not _is_same(project / name, file))
 
@@ -86,10 +86,10 @@ def edited_source(paths: RunPaths, project: Path) -> list[str]:
 
 
 def drop_outdated(paths: RunPaths, project: Path, alive_until: float) -> None:
-    """Remove the run's older copies of the files that a later attempt has deleted or changed.
+    """Remove the run's old copies of files that a later attempt has deleted or changed.
 
-    A changed one is still there only if its new version could not be kept, and would pass for that.
-    What has changed since `alive_until`, or is missing by then, may be anybody's doing.
+    An old copy remains only if the new version could not be kept, and would be mistaken for it. For
+    a killed run, deletions and changes after `alive_until` are ignored: anyone may have made them.
     """
     began = began_at(paths)
     for name, copy in written_in_project(paths).items():
@@ -103,13 +103,14 @@ def drop_outdated(paths: RunPaths, project: Path, alive_until: float) -> None:
 
 
 def last_sign_of_life(paths: RunPaths, record: Record) -> float:
-    """When the script of a run that has not been closed may last have written a file."""
+    """The latest time at which an unclosed run's script may have written a file."""
     files = (paths.open_note, paths.output, *event_files(paths.root))
     signs = [last_heard(paths, record), *(file.stat().st_mtime for file in files if file.exists())]
     return max(signs) + (0 if paths.open_note.exists() else UNHEARD_SECONDS)
 
 
 def _is_among(name: str, written: Collection[str]) -> bool:
+    """Whether `name`, or a folder above it, is in `written`."""
     return any(str(path) in written for path in (Path(name), *Path(name).parents))
 
 

@@ -1,7 +1,7 @@
-"""Follows which files a script reads, and hashes each while the script trains.
+"""Follows which files a script reads, and hashes them while the script trains.
 
-Most come from the notes of its processes. Native code leaves no notes, so the files that those
-processes hold open or have mapped into memory are looked at too, on Linux.
+The script's processes note most of them. Native code does not, so on Linux this also looks at the
+files that the processes have open or memory-mapped.
 """
 
 import contextlib
@@ -30,11 +30,11 @@ from tfruns_py.rundir import Version
 from tfruns_py.tracking.capture import unrecorded
 
 _POLL_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10
-#: How long the end of a run waits for hashes, if it has completed and if not, and before it says
-#: so. What is left then goes by its size and time.
+#: How long a completed run waits for hashes, how long any other run waits, and when the user is
+#: told. A file that is not hashed by then is identified by its size and time.
 _PATIENCE_SECONDS, _HURRIED_SECONDS, _SILENT_SECONDS = 30, 3, 4
 _MOST_HELD = 1000
-#: A line of /proc/PID/maps: whether it may be executed, and its file.
+#: A line of /proc/PID/maps. The groups are the executable flag and the file.
 _MAPPED = re.compile(rb" [r-][w-](?:(x)|-)[ps] \S+ \S+ \S+ +(/.*)")
 
 
@@ -57,7 +57,7 @@ class FileWatch:
         self._pid = pid
 
     def follow(self) -> None:
-        """Go on until the run ends. This takes a thread."""
+        """Keep hashing until the run ends. Call this in a thread of its own."""
         began = looked = time.monotonic()
         while not self._ended.wait(_POLL_SECONDS):
             with self._working, unrecorded(), contextlib.suppress(OSError, ValueError):
@@ -71,7 +71,7 @@ class FileWatch:
 
     @contextlib.contextmanager
     def finishing(self, has_completed: bool) -> Iterator[None]:
-        """Catch up with the notes. The `hasher` may be used until the block ends."""
+        """Hash the remaining files, within a deadline. The block may use the `hasher`."""
         patience = _PATIENCE_SECONDS if has_completed else _HURRIED_SECONDS
         self.hasher.deadline = time.monotonic() + patience
         self._ended.set()
@@ -85,12 +85,12 @@ class FileWatch:
             timer.cancel()
 
     def version_of(self, read: Touch) -> Version | None:
-        """Of what the script read, whatever has become of the file since."""
+        """The version that the script read, even if the file has changed since."""
         plain = None if read.pattern else unhashed(read.size, read.modified)
         return self._versions.get(_identity(read)) or plain
 
     def _catch_up(self) -> None:
-        """Single files come first, since a folder can take long."""
+        """Hash the newly read files, and then the folders, which can take long."""
         self._read_notes()
         new, self._measured = self.touches[self._measured :], len(self.touches)
         reads, places = [], Places(self._paths, saved_request(self._paths)) if new else None
@@ -98,7 +98,7 @@ class FileWatch:
             if touch.how != "read":
                 self._last_writers[touch.path] = touch.owners
             elif touch.rival or self._last_writers.get(touch.path) != touch.owners:
-                reads.append(touch)  # as against one that is only read back
+                reads.append(touch)  # it is not just reading back its own file
         for read in sorted(reads, key=lambda read: (bool(read.pattern), -read.pattern.count("/"))):
             if places and _identity(read) not in self._versions:
                 self._versions[_identity(read)] = self._measure(read, places)
@@ -120,7 +120,8 @@ class FileWatch:
             self._offset = notes.tell()
 
     def _note_held_files(self) -> None:
-        """A process notes a file before it opens it, so the notes are read last."""
+        """Note the open files that no process has noted."""
+        # A process notes a file before it opens it, so the notes are read after the open files.
         held, request = set(_files_held_by(self._pid)), saved_request(self._paths)
         self._read_notes()
         if "files" not in request.capture:

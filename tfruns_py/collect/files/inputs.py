@@ -1,4 +1,4 @@
-"""Decides which of the files that a script has read are inputs, and which run wrote each."""
+"""Decides which of the files that a script read are inputs, and which run wrote each."""
 
 import contextlib
 import fnmatch
@@ -43,9 +43,9 @@ class Inputs:
         self._whole, self._store = files.whole, store_of(files.whole.root)
 
     def of(self, run: RunPaths) -> Lineage:
-        """A run's reads. Its writes are the data that it read after it had made them with no note.
+        """A run's inputs. `writes` has the data that it wrote unseen by our hooks, then read.
 
-        A run inside a script has what the script read outside all such runs, too.
+        An inner run also gets the files that the script read outside any inner run.
         """
         files = self._files
         touches = [touch for owner in {self._whole, run} for touch in files.touches[owner]]
@@ -80,14 +80,14 @@ class Inputs:
         )
 
     def _classify(self, run: RunPaths, place: Place, touch: Touch) -> Read | Written | None:
-        """None for what is no input: source, a table of results, and the run's own files."""
+        """Classify a file that was read. None for source, a results table or the run's own."""
         files, rewritten = self._files, self._files.writes[run].get(place.name)
         if rewritten and self._holds_results(run, place, touch):
             return None
         is_replaced = bool(rewritten and rewritten.is_in_place)
         read = Read(place.name, files.watch.version_of(touch), touch.time, is_replaced=is_replaced)
 
-        if inner := files.last_writer(place, before=touch.time):  # as an earlier turn of a loop
+        if inner := files.last_writer(place, before=touch.time):  # such as a loop's earlier turn
             left = files.writes[inner].get(place.name) if run != self._whole else None
             return left and replace(read, written_by=inner.id, is_checkpoint=left.is_checkpoint)
         if stored := self._stored(place, touch):
@@ -105,7 +105,7 @@ class Inputs:
         return found
 
     def _with_writer(self, read: Read, place: Place, touch: Touch) -> Read | Written | None:
-        """As `_classify`, for a file that is from no run's directory."""
+        """Like `_classify`, for a file that does not come from a run's directory."""
         version, modified = read.version, touch.modified / 1e9
         assert version
         if output := self._writers.of(place.real, version, modified):
@@ -132,7 +132,10 @@ class Inputs:
         return replace(read, written_by=guess, is_checkpoint=looks_like_a_model(place.name))
 
     def _is_private(self, place: Place) -> bool:
-        """Whether its hash would let other users test their guesses. A config's is masked."""
+        """Whether a file is private, so that its hash would let other users guess its content.
+
+        A config file is hashed with its secrets masked, so it does not count.
+        """
         with contextlib.suppress(OSError):
             project = self._files.places.project
             is_config = place.name.lower().endswith(CONFIG_ENDINGS)
@@ -140,13 +143,13 @@ class Inputs:
         return False
 
     def _holds_results(self, run: RunPaths, place: Place, touch: Touch) -> bool:
-        """Whether a file that a run read and then wrote is a table that it adds its row to."""
+        """Whether a file that the run read and then wrote is a table of results that it adds to."""
         is_late = touch.time > (self._files.first_point(run) or touch.time)
         may_be_results = is_late or looks_like_results(place.name)
         return may_be_results and not looks_like_a_model(place.name)
 
     def _swapped(self, run: RunPaths, place: Place, touch: Touch) -> dict[str, Read]:
-        """What a run got in place of a checkpoint that it had saved. A cache is no matter."""
+        """The read, if the run loaded its checkpoint after another run had overwritten it."""
         own = self._files.writes[run].get(place.name)
         if not own or looks_like_data(place.name) or looks_like_results(place.name):
             return {}
@@ -157,7 +160,7 @@ class Inputs:
         return {place.name: read}
 
     def _stored(self, place: Place, touch: Touch) -> tuple[RunPaths, str] | None:
-        """The run whose directory a file has come from, and its path there."""
+        """The run whose directory a file comes from, and the file's path there."""
         if found := self._earlier_files.get(place.name):
             run, file = found
             if _is_version_read(file, touch):
@@ -169,7 +172,7 @@ class Inputs:
         return None
 
     def _only_run_live(self, place: Place, modified: float) -> str | None:
-        """The one run that was live when a file changed, unless it had that file as an input."""
+        """The only run that was running when a file changed, unless the file was its input."""
         if len(live := self._writers.live_at(modified)) != 1:
             return None
         [run] = live
@@ -183,9 +186,10 @@ class Inputs:
     def _gather_in_folder(
         self, reads: dict[str, Read], place: Place, touch: Touch, own: Sequence[Path]
     ) -> None:
-        """A folder takes the place of its files, but for those that other runs have trained.
+        """Replace a folder's files in `reads` by the folder. Checkpoints of mixed origin stay too.
 
-        Those that are named as the run's `own` are, apart from any numbers, are no part of it.
+        Files named like the run's `own` outputs, apart from numbers, are left out of the folder's
+        hash.
         """
         folder = Path(place.name)
         members = [r for r in reads.values() if fits(folder, touch.pattern, Path(r.key))]
@@ -215,7 +219,7 @@ class Inputs:
 
     @cached_property
     def _earlier_files(self) -> dict[str, tuple[RunPaths, Path]]:
-        """Those of the runs that it builds on, and of its earlier attempts."""
+        """The kept files of the runs that this one builds on, and of its own earlier attempts."""
         runs = [self._whole] if self._record.earlier_attempts else []
         with contextlib.suppress(StoreError):
             runs = [*runs_named(self._store, self._record.built_on), *runs]
@@ -223,7 +227,7 @@ class Inputs:
 
 
 def _is_training_state(read: Read, rewritten: Written | None) -> bool:
-    """A file that a run loads and saves with other content is its state, and is no data."""
+    """Whether the run loaded a file and saved it with new content, as it does a checkpoint."""
     now = rewritten.version if rewritten else None
     is_data = looks_like_data_or_cache(read.path)
     return bool(now and read.version and not read.version.is_same(now)) and not is_data
@@ -236,13 +240,13 @@ def _is_read_back(place: Place, read: Touch, first_writes: Mapping[Path, float])
 
 
 def _is_version_read(file: Path, read: Touch) -> bool:
-    """By its time, which a copy keeps, since its secrets may have been put back."""
+    """Whether `file` is the version that was read. Compares times, as unmasking changes content."""
     with contextlib.suppress(OSError):
         return file.stat().st_mtime_ns == read.modified
     return False
 
 
 def _patterns_of(names: Iterable[str], others: Sequence[str]) -> list[str]:
-    """Such as `preds_*.csv` for `preds_1.csv`, or the name itself if that would fit another."""
+    """A glob for each name, as `preds_*.csv` for `preds_1.csv`, unless that matches `others`."""
     patterns = {name: re.sub(r"\d+", "*", name) for name in names}
     return sorted({name if fnmatch.filter(others, own) else own for name, own in patterns.items()})

@@ -1,6 +1,6 @@
-"""Saves a run's lineage as it ends, and that of each run inside its script.
+"""Saves the lineage of a run, and of its inner runs, when the run ends.
 
-This comes before its files are gathered, while each is still where the script had it.
+This happens before the files are gathered, while each is still where the script left it.
 """
 
 from collections.abc import Collection, Mapping
@@ -23,7 +23,7 @@ def record_lineage(
     inner_runs: Mapping[RunPaths, Collection[str]],
     alive_until: float,
 ) -> set[Path]:
-    """Returns the files that the script has written where other runs may too."""
+    """Save the lineage. Returns the files that the script wrote where other runs may write too."""
     with watch.finishing(record.status == "completed"):
         files = TouchedFiles(paths, watch, inner_runs, alive_until)
     inputs, project = Inputs(files, record), str(files.places.project)

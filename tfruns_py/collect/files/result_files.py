@@ -1,4 +1,4 @@
-"""Takes the numbers in a run's `metrics.json` and `*_results.json` files as its results."""
+"""Records the numbers in a run's `metrics.json` and `*_results.json` files as its results."""
 
 import filecmp
 import json
@@ -13,19 +13,20 @@ from tfruns_py.rundir import read_evaluations
 from tfruns_py.tracking import RESULT_FILE, Recorder, result_name
 
 MOST_BYTES, MOST_FILES, MOST_NUMBERS = 10**6, 20, 500
-#: A file with one of these subjects has the run's results. Another's say what they are of.
+#: Results from other files get the file's name as a prefix, as `train_` for `train_results.json`.
 _FINAL = ("metrics", "all", "eval", "final", "test")
 
 
 def note_file_results(paths: RunPaths, is_own: Callable[[Path], bool] = bool) -> list[str]:
-    """Read the result files that the run has kept. Returns a sentence on each that was refused."""
+    """Record the numbers in the run's result files. Returns a message for each file refused."""
     of_evaluations = {Path(name) for each in read_evaluations(paths) for name in each.files}
     files = [f for f in _result_files(paths.root) if f not in of_evaluations and is_own(f)]
     found: dict[Path, dict[str, float]] = {}
     problems = []
 
     def is_copy(file: Path, other: Path) -> bool:
-        """As a tracker makes among its artifacts. Two folds side by side may score the same."""
+        """Whether `file` is a copy in a deeper folder, as other trackers make of artifacts."""
+        # Files at the same depth may be two folds with equal scores.
         is_below = len(file.parts) > len(other.parts) and file.name == other.name
         return is_below and filecmp.cmp(paths.root / file, paths.root / other, shallow=False)
 
@@ -46,12 +47,12 @@ def note_file_results(paths: RunPaths, is_own: Callable[[Path], bool] = bool) ->
 
 
 def _result_files(root: Path) -> list[Path]:
-    """Their paths in the run, the outermost first."""
+    """The result files' paths in the run, the least deep first."""
     files = []
     for folder, subfolders, names in os.walk(root):
         subfolders[:] = [name for name in subfolders if name != META]
         chosen = [name for name in names if RESULT_FILE.fullmatch(name)]
-        # Hugging Face adds each of its files to this one, which so holds earlier runs' numbers too.
+        # Hugging Face merges each file into `all_results.json`, even those of earlier runs.
         if sum(name.endswith("_results.json") for name in chosen) > 1:
             chosen = [name for name in chosen if name != "all_results.json"]
         files += [Path(folder, name) for name in chosen]
@@ -80,7 +81,7 @@ def _subject(file: Path) -> str:
 
 
 def _told_apart(found: dict[Path, dict[str, float]]) -> dict[str, float]:
-    """A name that several files have starts with what tells them apart, as in `fold1/acc`."""
+    """Merge the files' results. A name in several files gets a prefix, as in `fold1/acc`."""
     rivals: dict[str, list[Path]] = defaultdict(list)
     for file, numbers in found.items():
         for name in numbers:

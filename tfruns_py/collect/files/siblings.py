@@ -1,8 +1,9 @@
-"""Keeps other runs' checkpoints from a run that would take them for its own.
+"""Keeps a run from loading another run's checkpoint as if it were its own.
 
-A *sibling* is another run of the same script, and no ancestor. A script that goes on from whatever
-checkpoint it finds would report a sibling's model as this run's. So a private copy of the project
-hides those files. An absolute path leads past that, so what the run has read is checked as well.
+A *sibling* is another run of the same script that this run does not build on. A script that resumes
+from any checkpoint it finds would report a sibling's model as its own. So a private copy of the
+project hides those files. An absolute path avoids the copy, so the run's reads are also checked
+when it ends.
 """
 
 import contextlib
@@ -46,11 +47,11 @@ from tfruns_py.workspace import full_path
 
 
 class Siblings:
-    """Other runs' files, as they bear on one run.
+    """Decides which files to hide from one run, and whether it read a sibling's checkpoint.
 
-    Its `family` are the runs that it builds on, the nearest last, and then itself if it is resumed.
-    The `named` files and folders are those that the user has asked for, whoever wrote them.
-    One that `rebuilds` does not find the caches that stale siblings have made from their data.
+    `family` has the runs that it builds on, nearest last, and then the run itself if it is resumed.
+    `named` has the paths that the user asked for, which are never hidden. With `rebuilds`, caches
+    that stale siblings made from their data are hidden too.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class Siblings:
         self._ancestors = [writer for writer in own if writer]
         self._scripts = set(scripts).union(*(writer.scripts for writer in self._ancestors))
         self._ids = {run_id, *(run.id for run in family)}
-        #: For each script of which the family has just one inner run: when that one ended.
+        #: For each inner run in the family: the id of its whole run, and when the inner run ended.
         self._inner_run_ends = {
             writer.inside: load_record(run).end or 0
             for run in family
@@ -79,7 +80,7 @@ class Siblings:
 
     @cached_property
     def hidden(self) -> dict[str, str | None]:
-        """The files that the script must not find, and whose each is if that is known."""
+        """The files that the script must not find, each with the id of its writer if known."""
         checkpoints = self._writers.still_there(self._is_siblings_checkpoint)
         found: dict[Path, str | None] = {
             file: output.writer.id
@@ -100,7 +101,7 @@ class Siblings:
 
     @cached_property
     def withheld(self) -> dict[str, str]:
-        """Of the files that a script's run has kept, those that are not its one inner run's."""
+        """If the run builds on an inner run: the whole run's other checkpoints, with writers."""
         return {
             written.path: writer.id
             for writer in self._writers.by_id.values()
@@ -112,7 +113,7 @@ class Siblings:
 
     @cached_property
     def lost(self) -> dict[str, str | None]:
-        """The family's files that have been written over, and of which no run has a copy."""
+        """The family's files that have been overwritten, and of which no run has a copy."""
         kept = self._kept - self.withheld.keys()
         gone = {os.path.relpath(file, self._project) for file in self._own} - kept
         return {n: whose for n, whose in (self.hidden | self.withheld).items() if n in gone}
@@ -126,20 +127,21 @@ class Siblings:
 
     @property
     def folders(self) -> set[str]:
-        """Those that the script makes by itself, which go too if all in them is hidden."""
+        """The folders that the script creates. One is removed if all its files are hidden."""
         return {name for writer in self._siblings for name in writer.folders}
 
     def judge(self, paths: RunPaths, record: Record) -> Record:
-        """The record of a run that has ended, which has failed if its numbers are another's."""
+        """An ended run's record, marked as failed if the run used another run's checkpoint."""
         if record.status not in ("completed", "failed"):
             return record
         why = self._why_failed(paths, record)
-        if why and not record.sweep:  # whose own line has it
+        if why and not record.sweep:  # a sweep prints the reason itself
             notice(why)
         message = " ".join(filter(None, [record.error_message, why]))
         return replace(record, status="failed", error_message=message) if why else record
 
     def _why_failed(self, paths: RunPaths, record: Record) -> str | None:
+        """The error message, if the run read another run's file or needed a hidden one."""
         is_evaluation, reads = record.kind == "evaluation", load_lineage(paths).reads or ()
         error = record.error_message or ""
         flags = read_journal(paths).flags
@@ -147,7 +149,7 @@ class Siblings:
         wanted = {full_path(self._project, name) for name in files_named(loads, [], self._project)}
 
         def is_meant(read: Read) -> bool:
-            """Such as a teacher that a flag's default names, or a table of results."""
+            """Whether the read was intended, as of data, or a teacher model that a flag names."""
             is_named = not wanted.isdisjoint((file := self._file(read), *file.parents))
             return not is_evaluation and (is_named or looks_like_data(read.path))
 
@@ -171,11 +173,11 @@ class Siblings:
             return lost if error else f"It read no checkpoint. {lost}"
         unseen = self.hidden | self.withheld
         missed = {name: whose for name, whose in unseen.items() if Path(name).name in error}
-        return f"It was not shown {_whose(missed)}." if missed else None
+        return f"Isolation hid {_whose(missed)} from it." if missed else None
 
     @cached_property
     def _kept(self) -> set[str]:
-        """The files of which the family has a copy of its last version."""
+        """The files whose latest version the family has kept a copy of."""
         kept: set[str] = set()
         for run in self._family:
             kept -= {written.path for written in load_lineage(run).writes}
@@ -184,7 +186,7 @@ class Siblings:
 
     @cached_property
     def _own(self) -> dict[Path, Output]:
-        """What the family wrote last at each path. A log belongs to all who append to it."""
+        """The family's last write to each path, except logs, to which many runs append."""
         scripts = self._ids - self._inner_run_ends.keys()
         inner = (writer for writer in self._writers.by_id.values() if writer.inside in scripts)
         outputs = [Output(w, each) for w in (*self._ancestors, *inner) for each in w.writes]
@@ -196,7 +198,7 @@ class Siblings:
 
     @cached_property
     def _inputs(self) -> dict[Path, Version]:
-        """What the family has read before, which it may read again."""
+        """The files that the family has read before, which the run may read again."""
         reads = (read for run in self._family for read in load_lineage(run).lasting_reads)
         return {self._file(read): read.version for read in reads if read.version}
 
@@ -214,7 +216,7 @@ class Siblings:
         return bool(output and has_our_script and not self._is_ours(output))
 
     def _is_siblings_checkpoint(self, output: Output | None) -> bool:
-        """A path at which one sibling has saved a checkpoint has no other's data."""
+        """Whether a sibling wrote this at a path where any sibling has saved a checkpoint."""
         if not (output and self._is_siblings(output)):
             return False
         return output.written.is_checkpoint or output.written.path in self._checkpoint_paths
@@ -228,7 +230,7 @@ class Siblings:
         return {w.path for writer in self._siblings for w in writer.writes if w.is_checkpoint}
 
     def _outdated_caches(self) -> Iterator[tuple[Path, Version, Output]]:
-        """A download comes before any input is read, and a cache after."""
+        """The data that stale siblings wrote after reading an input, so not their downloads."""
         checker = Checker(self._project)
 
         def is_wanted(output: Output) -> bool:
@@ -242,7 +244,7 @@ class Siblings:
         return self._writers.still_there(is_wanted)
 
     def _is_foreign(self, file: Path, version: Version, output: Output | None) -> bool:
-        """Whether this version of a file, which is `output` if a run wrote it, would mislead."""
+        """Whether the run must not use this version of a file. `output` says which run wrote it."""
         if own := self._own.get(file):
             matters = own.written.is_checkpoint or self._is_siblings(output)
             return matters and not _has_version(own, version)

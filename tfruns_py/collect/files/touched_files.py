@@ -1,7 +1,4 @@
-"""All that one attempt's processes have touched, by the run that each note belongs to.
-
-That is the attempt's own run, or one of the runs inside its script.
-"""
+"""Assigns each file that an attempt read or wrote to the whole run or to an inner run."""
 
 import contextlib
 import functools
@@ -24,7 +21,7 @@ class TouchedFiles:
         inner_runs: Mapping[RunPaths, Collection[str]],
         alive_until: float,
     ) -> None:
-        """`inner_runs` has the keys of the notes that are each one's own."""
+        """`inner_runs` has the keys of each inner run's parts and programs."""
         self.whole, self.watch, self._alive_until = whole, watch, alive_until
         self.request, self.began = saved_request(whole), began_at(whole)
         self.places = Places(whole, self.request)
@@ -41,7 +38,7 @@ class TouchedFiles:
         return next((self._run_of[key] for key in touch.owners if key in self._run_of), self.whole)
 
     def last_writer(self, place: Place, before: float) -> RunPaths | None:
-        """Which of the script's runs had last written a file by some time, if any had."""
+        """The run, whole or inner, that last wrote a file before the given time."""
         earlier = [touch for touch in self._changed.get(place, ()) if touch.time < before]
         return self.owner(earlier[-1]) if earlier else None
 
@@ -51,7 +48,7 @@ class TouchedFiles:
         return sorted({p.name for p in places if not p.file.is_relative_to(self.whole.root)})
 
     def shared(self) -> set[Path]:
-        """The files that the script has written where other runs may too."""
+        """The files that the script wrote where other runs may write too."""
         places = (self.places.of(t.path) for t in self.watch.touches if t.how != "read")
         return {place.file for place in places if not place.is_private}
 
@@ -70,7 +67,7 @@ class TouchedFiles:
         return found
 
     def _last_version(self, place: Place, notes: Sequence[Touch]) -> Version | None:
-        """None if another run has written the file since."""
+        """The file's version now. None if another run has written it since."""
         with contextlib.suppress(OSError):
             version = self.watch.hasher.of_file(place.file, place.real)
             claim = self.places.of(notes[-1].path).file

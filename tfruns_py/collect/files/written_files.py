@@ -1,4 +1,4 @@
-"""Copying the files that a run wrote in its project into its directory, as it ends."""
+"""Copies the files that a run wrote in its project into its directory, when it ends."""
 
 import contextlib
 import filecmp
@@ -52,7 +52,7 @@ def gather_files(
 
 
 def _copy_newest(paths: RunPaths, project: Path, limit: int, alive_until: float) -> dict[str, str]:
-    """Keep the newest first, while they fit in `limit`."""
+    """Copy the written files into the run, newest first, up to a total of `limit` bytes."""
     written = [project / name for name in read_journal(paths).written]
     counts = Counter(path.parent for path in written)
     crowded = [folder for folder, count in counts.items() if count > MOST_FILES_IN_A_FOLDER]
@@ -94,13 +94,13 @@ def _changed_files(paths: RunPaths, path: Path) -> Iterator[tuple[Path, os.stat_
 
 
 def _is_too_late(paths: RunPaths, path: Path, stat: os.stat_result, alive_until: float) -> bool:
-    """Whether a file was written after a killed run's script can have finished writing it."""
+    """Whether a file changed too late for a killed run's script to have written it."""
     if stat.st_mtime <= alive_until:
         return False
     claims = paths.claimants(path)
     opened = claims.pop(paths.id, 0)
     finished = opened + CLOCK_SLACK_SECONDS + stat.st_size / _SLOWEST_BYTES_PER_SECOND
-    # A log is opened once, and written until the end. Another disk may have another clock.
+    # A log is written long after it is opened. Another disk may have another clock.
     is_uncertain = looks_like_a_log(path.name) or stat.st_dev != paths.meta.stat().st_dev
     latest = max(finished, alive_until + _UNCERTAIN_SECONDS * is_uncertain)
     return stat.st_mtime > latest or any(time > opened for time in claims.values())
@@ -114,12 +114,12 @@ def _copy(paths: RunPaths, project: Path, file: Path, claimed_as: Path) -> str |
     """Copy a file into the run. Returns the reason if it was not copied."""
     copy = paths.root / file.relative_to(project)
     try:
-        # An older copy is from an earlier attempt, and gives way.
+        # An older copy is from an earlier attempt, and is replaced.
         if copy.exists() and copy.stat().st_mtime >= _began(paths):
             is_same = filecmp.cmp(file, copy, shallow=False)
             return None if is_same else "the run directory has another file of that name"
         copy_into_run(paths, file, copy, project, project)
-        if rival := _rival(paths, claimed_as, file.stat().st_mtime):  # asked last, to miss none
+        if rival := _rival(paths, claimed_as, file.stat().st_mtime):  # checked after the copy
             copy.unlink()
             return f"run {rival} wrote it too"
     except OSError as error:
@@ -128,7 +128,7 @@ def _copy(paths: RunPaths, project: Path, file: Path, claimed_as: Path) -> str |
 
 
 def _rival(paths: RunPaths, path: Path, finished: float) -> str | None:
-    """Another run that began to write after we did, or so shortly before as to be still at it."""
+    """Another run that opened the file to write after this run did, or shortly before."""
     claims = paths.claimants(path)
     started = began_at(paths)
     ours = claims.pop(paths.id, started)
@@ -137,14 +137,14 @@ def _rival(paths: RunPaths, path: Path, finished: float) -> str | None:
 
 
 def is_own_version(paths: RunPaths, claimed: Path, file: Path, alive_until: float) -> bool:
-    """Whether a file that a run has written, by itself or in the `claimed` folder, is still its."""
+    """Whether no other run has written `file` since this run. `claimed` is it, or its folder."""
     stat = file.stat()
     is_late = _is_too_late(paths, claimed, stat, alive_until)
     return not (is_late or _rival(paths, claimed, stat.st_mtime))
 
 
 def release_claims(paths: RunPaths, files: Iterable[Path]) -> None:
-    """Remove the runs' claims on each file, if none of the other runs is still live."""
+    """Remove all runs' claims on each file, unless another of those runs is still running."""
     for path in files:
         claims = paths.claimants(path)
         others = (look_at(paths.root.with_name(run_id)) for run_id in claims.keys() - {paths.id})

@@ -1,8 +1,9 @@
 """Finds the turns of a loop among the programs that a run has started.
 
-A script that is started again and gives a result of the same name is in a loop. Two scripts that
-give the same name are like two turns, unless the later one reads a file that the earlier has made.
-Any other program is a stage: of a turn if each turn has it, and else of the whole run.
+A script that is started again, and gives a result of the same name, is in a loop. Two different
+scripts that give a result of the same name are two turns too, unless the later one reads a file
+that the earlier one wrote. Any other program is a *stage*: of a turn if every turn has it, and
+otherwise of the whole run.
 """
 
 from collections import Counter, defaultdict
@@ -12,6 +13,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Started:
+    """One start of a program."""
+
     key: str
     script: str
     pid: int
@@ -20,7 +23,7 @@ class Started:
     end: float | None
     has_failed: bool
     has_flags: bool
-    #: Whether the run's script has started it, so that its flags are not the run's.
+    #: Whether the run's main script started it, in which case its flags are not the run's.
     is_guest: bool
     #: When the newest file that it has read was written.
     newest_input: float
@@ -42,7 +45,7 @@ class _Lane:
 def turns_of(programs: Sequence[Started], is_over: bool) -> list[Turn]:
     """The turns that are runs, each with its stages in order."""
     parents = {program.ppid for program in programs}
-    # Such as torchrun, which is only on the way to the program.
+    # Leave out programs such as torchrun, which only start other programs.
     programs = [p for p in programs if p.results or p.pid not in parents]
     starts = Counter(program.script for program in programs)
     repeated = sorted((p for p in programs if starts[p.script] > 1), key=lambda p: p.start)
@@ -61,7 +64,7 @@ def turns_of(programs: Sequence[Started], is_over: bool) -> list[Turn]:
 
 
 def _rival_chains(programs: Sequence[Started]) -> list[Turn]:
-    """The chains of programs that give a name which another gives too, as two models do."""
+    """The chains of programs that share a result's name with another chain, as two models do."""
     chains: list[Turn] = []
     for program in sorted(programs, key=lambda p: p.start):
         if chain := next((chain for chain in chains if _builds_on(program, chain)), None):
@@ -73,14 +76,14 @@ def _rival_chains(programs: Sequence[Started]) -> list[Turn]:
 
 
 def _trains_alone(program: Started, programs: Sequence[Started]) -> bool:
-    """As against a test, or a filter in a pipe that prints another's numbers again."""
+    """Whether it logs a curve and overlaps no other program, unlike a test or a pipe's filter."""
     others = (other for other in programs if other is not program)
     has_curve = any(not name.startswith("eval_") for name in program.results)
     return has_curve and all(_follows(program, o) or _follows(o, program) for o in others)
 
 
 def _builds_on(program: Started, chain: Turn) -> bool:
-    """Whether it has read a file of a stage, and none since that one gives what it gives."""
+    """Whether the program read a stage's output, and no later stage has the same results as it."""
     for stage in reversed(chain):
         if stage.start <= program.newest_input <= (stage.end or program.start):
             return True
@@ -100,7 +103,7 @@ def _is_loop(turns: Collection[Turn]) -> bool:
 
 
 def _grouped(programs: Sequence[Started]) -> list[Turn]:
-    """The third start of one script goes with the third of another, if it follows that one."""
+    """Group programs into turns: the nth start of a script joins the nth of the one before."""
     results: dict[str, set[str]] = defaultdict(set)
     for program in programs:
         results[program.script] |= program.results
@@ -110,7 +113,7 @@ def _grouped(programs: Sequence[Started]) -> list[Turn]:
     for program in programs:
         if all_in_one and all_in_one.turn and not _follows(program, all_in_one.turn[-1]):
             all_in_one = None
-        # A subshell's last command takes its place.
+        # A subshell's last command takes over the subshell's process id.
         lane = lanes.get(program.pid) or lanes.get(program.ppid) or all_in_one or _Lane()
         turn = lane.turn
         if (

@@ -1,8 +1,4 @@
-"""Makes a run of each Optuna trial in a script, each turn of a shell loop and the like.
-
-The script's processes write them inside the script's own run. They are copied out as they grow,
-and removed from there when it ends.
-"""
+"""Follows the parts and programs inside a run, and groups them into inner runs."""
 
 import codecs
 import contextlib
@@ -37,12 +33,12 @@ from tfruns_py.rundir import (
 from tfruns_py.tracking import MOST_OUTPUT, PROGRAM_KEY, exits_of, newest_input_of, output_folder
 
 _PIECE_BYTES = 2**20
-#: Of a script that is started once, more output is not searched for results.
+#: For a script that is started only once, longer output is not searched for results.
 _MOST_OF_A_STAGE = 2**24
 
 
 class Member:
-    """A trial or a program inside a run, as the launcher sees it while the run lasts."""
+    """A part or a program inside a running run, as the launcher sees it."""
 
     def __init__(self, whole: RunPaths, folder: Path) -> None:
         self._whole, self.paths, self.key = whole, whole.at(folder), folder.name
@@ -63,9 +59,9 @@ class Member:
         return self.journal.part
 
     def refresh(self, is_stopped: bool = False) -> bool:
-        """Look at it again. Returns whether it is live or has changed.
+        """Read its files again. Returns whether it is still running or has changed.
 
-        `is_stopped` says that the whole run is, which explains a program that is gone.
+        `is_stopped` says that the whole run was stopped, so a program that is gone was not killed.
         """
         is_gone = self.is_program and not self.end and not is_stopped and self._is_gone()
         sizes = sorted((file.name, file.stat().st_size) for file in os.scandir(self.paths.meta))
@@ -107,7 +103,7 @@ class Member:
         elif error.get("is_interrupt"):
             self.ending = Ending("interrupted", "Stopped by Ctrl-C.", exit_code=-signal.SIGINT)
         else:
-            self.ending = Ending("killed", "Its process is gone, and left no word.")
+            self.ending = Ending("killed", "Its process is gone, and left no exit code.")
 
     def command(self) -> list[str]:
         with contextlib.suppress(OSError, ValueError):
@@ -119,7 +115,7 @@ class Member:
         return []
 
     def read_result_files(self, programs: Collection["Member"]) -> None:
-        """Once it has ended, take those that no other program can have written meanwhile."""
+        """Once it has ended, read its result files, except those a parallel program wrote too."""
         end, start = self.end, self.facts["start"]
         if end and not self._has_read_files:
             self._has_read_files = True
@@ -131,7 +127,7 @@ class Member:
     def results(self, most_output: float) -> set[str]:
         """The names of the curves and results that a program has logged, or else printed.
 
-        While it runs, its first curves stand for all. It reads no more output than `most_output`.
+        While it runs, only its first curves are used. Output over `most_output` bytes is not read.
         """
         if not (self._has_all_curves if self.end else self._curves):
             claimed = [self._whole.root / name for name in self.journal.claims]
@@ -147,7 +143,7 @@ class Member:
         return self._curves | {f"eval_{name}" for name in self.journal.evaluation}
 
     def pass_output(self, run: RunPaths) -> None:
-        """Give a run what has been printed since the last time."""
+        """Copy the member's new output to `run`."""
         if run not in self._outputs:
             self._outputs[run] = _Output(self._whole, self.key, run)
         self._outputs[run].pass_on()
@@ -160,6 +156,8 @@ class Member:
 
 
 class _Output:
+    """Copies a member's raw output to a run's transcript."""
+
     def __init__(self, whole: RunPaths, key: str, run: RunPaths) -> None:
         self._whole, self._file, self._run = whole, output_folder(whole) / key, run
         self._offset, self._decoder = 0, codecs.getincrementaldecoder("utf-8")("replace")
@@ -188,7 +186,7 @@ def printed_names(run: RunPaths) -> set[str]:
 
 
 def certain_parts(parts: list[Member]) -> list[Member]:
-    """The parts that are runs. A tentative one is, once it has turned out to be one of many."""
+    """The parts that become runs. A tentative first part does only if it is one of several."""
     keys = {part.key for part in parts}
     return [
         part
@@ -202,7 +200,7 @@ def certain_parts(parts: list[Member]) -> list[Member]:
 def group_members(
     parts: list[Member], programs: list[Member], whole: RunPaths, is_over: bool, reads_output: bool
 ) -> list[list[Member]]:
-    """The members of each run. A program that a trial has started is a stage of that trial."""
+    """The members of each inner run. A program that a trial started is a stage of that trial."""
     groups, free = {part.key: [part] for part in parts}, {}
     for program in programs:
         facts = program.facts
@@ -215,7 +213,7 @@ def group_members(
         if len(around) == 1:
             groups[around[0].key].append(program)
         elif not (facts.get("rank") or whole.is_hidden) and program.paths.journal().exists():
-            free[program.key] = program  # it is no rank above 0, and in no evaluation
+            free[program.key] = program  # it is rank 0, and not inside an evaluation
     starts = Counter(program.facts["script"] for program in free.values())
     if len(free) < 2:
         return list(groups.values())

@@ -1,7 +1,7 @@
-"""Makes a run of each Optuna trial in a script, each turn of a shell loop and the like.
+"""Writes the run directory of each inner run.
 
-The script's processes write them inside the script's own run. They are copied out as they grow,
-and removed from there when it ends.
+The script's processes write inside the whole run. Their files are copied out as they grow, and
+removed from the whole run when it ends.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ from tfruns_py.store import new_id, store_of
 from tfruns_py.tracking import OWN_ENDING, Recorder, lent_list, output_folder, programs_folder
 
 _POLL_SECONDS = 0.5
-#: For each path, the parts and programs that claim it, and whether they are sure.
+#: For each path of logs: the keys of the members that claim it, and whether each claim is certain.
 Claims = dict[Path, dict[str, bool]]
 
 
@@ -47,7 +47,7 @@ class _Run:
     command: list[str]
     record: Record | None = None
     inherited: dict[str, Any] = field(default_factory=dict)
-    #: The members' files of which it has a copy, and for a journal how many bytes.
+    #: The members' files that have been copied. For a journal, how many bytes of it.
     copied: dict[Path, int] = field(default_factory=dict)
 
 
@@ -55,12 +55,12 @@ class InnerRuns:
     def __init__(self, whole: RunPaths) -> None:
         self._whole, self._store = whole, store_of(whole.root)
         self._members: dict[str, Member] = {}
-        #: By the key of each member.
+        #: The inner run of each member, by the member's key.
         self._runs: dict[str, _Run] = {}
         self._lock, self._stopped = threading.Lock(), threading.Event()
 
     def follow(self) -> None:
-        """Keep the runs up to date until `finish` is called. This takes a thread."""
+        """Keep the runs up to date until `finish` is called. Call this in a thread of its own."""
         last_beat = time.monotonic()
         while not self._stopped.wait(_POLL_SECONDS):
             is_beat = time.monotonic() - last_beat >= HEARTBEAT_SECONDS
@@ -73,7 +73,7 @@ class InnerRuns:
                 self._publish({*changed, *(live if is_beat else ())})
 
     def finish(self, ended: Record) -> list[RunPaths]:
-        """Complete the runs, given the script's last record. Those still open end as it did."""
+        """Complete the runs, given the whole run's last record. Unfinished ones get its status."""
         self._stopped.set()
         with self._lock:
             try:
@@ -97,7 +97,7 @@ class InnerRuns:
 
     @property
     def keys(self) -> dict[RunPaths, list[str]]:
-        """Those of the parts and programs that each run is made of."""
+        """For each inner run, the keys of its members."""
         return {run.paths: [m.key for m in run.members] for run in self._each_run() if run.record}
 
     @property
@@ -105,7 +105,7 @@ class InnerRuns:
         return list(self.keys)
 
     def is_own(self, file: Path) -> bool:
-        """Whether none of the runs inside the script can have written this file."""
+        """Whether a file is the whole run's, because no inner run can have written it."""
         if not (members := [member for run in self._each_run() for member in run.members]):
             return True
         return (
@@ -115,7 +115,7 @@ class InnerRuns:
         )
 
     def _keep_own_numbers(self) -> None:
-        """Of the printed numbers, leave the script only those in lines that it printed itself."""
+        """Keep in the whole run only the printed numbers that its script printed itself."""
         discard_printed(self._whole)
         runs = self._each_run()
         if not all(run.members[0].facts.get("is_guest") for run in runs):
@@ -126,7 +126,7 @@ class InnerRuns:
             printed.write(line)
         printed.close()
         own = printed_names(self._whole)
-        if own and any(own & printed_names(run.paths) for run in runs):  # as if it echoes theirs
+        if own and any(own & printed_names(run.paths) for run in runs):  # it may echo their output
             discard_printed(self._whole)
 
     def _each_run(self) -> list[_Run]:
@@ -139,7 +139,7 @@ class InnerRuns:
         if not (changed or (ended and self._members)):
             return []
         script = ended or load_record(self._whole)
-        # One who ends a run in its launcher's place does not know the secrets to mask.
+        # Only the launcher knows the secrets to mask, so no other process copies output.
         is_launcher = any(process[0] == os.getpid() for process in script.processes[:1])
         begun = {key: m for key, m in self._members.items() if "start" in m.facts}
         parts = certain_parts([member for member in begun.values() if not member.is_program])
@@ -177,7 +177,7 @@ class InnerRuns:
         return saved
 
     def _find_members(self) -> list[Member]:
-        """The parts and programs. A program that is alone and holds none needs no watching."""
+        """All parts and programs. A single program with no parts is just the run itself."""
         found = [path for path in self._whole.parts.glob("*") if path.is_dir()]
         programs = list(programs_folder(self._whole).glob("program_*"))
         for folder in [*found, *programs] if found or len(programs) > 1 else ():
@@ -186,7 +186,7 @@ class InnerRuns:
         return list(self._members.values())
 
     def _split(self, members: list[Member]) -> set[str]:
-        """Take these out of the whole run, for good, and return the keys of those that were in."""
+        """Make these members one inner run, permanently. Returns the keys of those that are new."""
         first, new = members[0], [member for member in members if member.key not in self._runs]
         if first in new:
             start = first.facts["start"]
@@ -243,7 +243,7 @@ class InnerRuns:
                     file.unlink()
 
     def _owner(self, file: Path, claims: Claims) -> str | None:
-        """The one with the best claim. A folder that several share stays with the script."""
+        """The key of the member with the best claim on a file. None if several share its folder."""
         is_ours = file.name.endswith(OWN_ENDING) and not file.is_relative_to(self._whole.parts)
         for path in [file] if is_ours else [file, *file.parents]:
             found = claims.get(path, {})
