@@ -1,10 +1,9 @@
-"""What is added to a run from outside its script. It starts no script itself.
+"""Records what is added to a run from outside its script. It starts no script itself.
 
-While the script runs, that is its `output`, the load of its `machine`, its `inner_runs` and the
-hashes of what it reads (`file_watch`). As it ends, `closing` gathers its `lineage`, its
-`written_files` and the results in its `result_files`. For a run that goes on from another there are
-`attempts`, `evaluations` with their labels, the `earlier_files` that it finds, and those of its
-`siblings`.
+While the script runs, it records the `output`, the load of the `machine` and the `inner_runs`.
+`files` has what the script reads and writes, and `closing` gathers all this when the script ends.
+`attempts` handles resumed runs, `evaluations` adds later results to a run, and `command_secrets`
+finds the secrets in a command.
 """
 
 from tfruns_py.collect.attempts import (
@@ -34,16 +33,18 @@ from tfruns_py.collect.closing import (
     take_job,
 )
 from tfruns_py.collect.command_secrets import secret_arguments, secret_options
-from tfruns_py.collect.earlier_files import (
+from tfruns_py.collect.evaluations import as_asked, evaluations_in, join_evaluation
+from tfruns_py.collect.files.earlier_files import (
     changed_files,
     earlier_files_of,
     edited_source,
     runs_named,
     written_in_project,
 )
-from tfruns_py.collect.evaluations import as_asked, evaluations_in, join_evaluation
-from tfruns_py.collect.file_watch import FileWatch
-from tfruns_py.collect.inner_runs import InnerRuns
+from tfruns_py.collect.files.file_watch import FileWatch
+from tfruns_py.collect.files.siblings import Siblings, files_named
+from tfruns_py.collect.files.written_files import size_limit
+from tfruns_py.collect.inner_runs.runs import InnerRuns
 from tfruns_py.collect.machine import (
     SystemCurves,
     changed_packages,
@@ -54,5 +55,3 @@ from tfruns_py.collect.machine import (
     visible_devices,
 )
 from tfruns_py.collect.output import PrintedCurves, Transcript, WholeLines
-from tfruns_py.collect.siblings import Siblings, files_named
-from tfruns_py.collect.written_files import size_limit

@@ -1,6 +1,6 @@
-"""Finds the secrets in a command that do not show as such: after `-k`, or with no option at all.
+"""Finds a command's secrets that have no telling name: after `-k`, or as positional arguments.
 
-The command is saved before the script starts, so they are found in the text of its parser.
+The command is saved before the script starts, so this reads the source of the script's parser.
 """
 
 import ast
@@ -15,8 +15,8 @@ from tfruns_py.common import is_secret
 from tfruns_py.tracking.capture import imported_files
 
 _OPTION = re.compile(r"--?[a-zA-Z][\w-]*")
-_MAY_HAVE_ONE = re.compile(rb"""["'][\w-]*(key|pass|pwd|token|secret|credential)s?\w*["']|"-\w\"""")
-_MAY_TAKE_ONE = re.compile(rb"argument\(|argv\[|(import|from) +(fire|typer|tyro)\b")
+_MAY_HAVE_KEY = re.compile(rb"""["'][\w-]*(key|pass|pwd|token|secret|credential)s?\w*["']|"-\w\"""")
+_MAY_TAKE_ARGUMENTS = re.compile(rb"argument\(|argv\[|(import|from) +(fire|typer|tyro)\b")
 #: These make a command line of a function's parameters: `fire.Fire`, `typer.run` and `tyro.cli`.
 _CLI_FUNCTIONS = ("Fire", "run", "cli")
 _ASSIGNS = re.compile(r"(\w+) = (?:(?:sys\.)?argv\[(\d)\]$|\w+\.add_parser\('([\w-]+)')")
@@ -24,7 +24,7 @@ _SWITCH = re.compile(r"'(store_true|store_false|store_const|count)'|BooleanOptio
 
 
 def secret_options(command: Sequence[str], script: str) -> list[str]:
-    """Those options, and the index of each positional argument that is a secret."""
+    """The options that take a secret, and the indexes of the secret positional arguments."""
     typed = {match[0] for word in command[1:] if (match := _OPTION.match(word))}
     arguments = list(secret_arguments(command, script, Path(script).name))
     if not typed:
@@ -38,7 +38,7 @@ def secret_options(command: Sequence[str], script: str) -> list[str]:
             options = {name if name[0] == "-" else f"-{name}" for name in names}
             value = next((values[option] for option in options if option in values), None)
             (secret if any(is_secret(n, value) for n in names) else ordinary).update(options)
-    typed |= {option[:2] for option in typed if option[1] != "-"}  # which may touch its value
+    typed |= {option[:2] for option in typed if option[1] != "-"}  # as in `-kVALUE`
     return arguments + sorted(
         option
         for option in typed - (ordinary - secret)
@@ -55,7 +55,7 @@ def secret_arguments(command: Sequence[str], script: str, typed_as: str) -> dict
     parsers = _Parsers()
     for file in imported_files(script):
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            if _MAY_TAKE_ONE.search(text := file.read_bytes()):
+            if _MAY_TAKE_ARGUMENTS.search(text := file.read_bytes()):
                 parsers.read(ast.parse(text))
     chosen = set(parsers.subcommands.values()) & set(command)
     bare = [
@@ -77,10 +77,10 @@ def secret_arguments(command: Sequence[str], script: str, typed_as: str) -> dict
 
 
 class _Parsers:
-    """What the text of argparse, Click, Typer, Fire and `sys.argv` says of a command's words."""
+    """The arguments that source code declares for argparse, Click, Typer, Fire or `sys.argv`."""
 
     def __init__(self) -> None:
-        #: By each parser or function: its positional arguments, and the word that picks it.
+        #: For each parser or function: its positional arguments, and its subcommand's name.
         self.arguments: dict[str, list[str]] = defaultdict(list)
         self.subcommands: dict[str, str] = {}
         #: The options that take no value.
@@ -121,10 +121,10 @@ def _method(call: ast.Call) -> str:
 
 
 def _declarations(file: Path) -> Iterator[list[str]]:
-    """The spellings of each option, as in `add_argument("-k", "--api-key")` and its kin."""
+    """The names of each option that a file declares, as in `add_argument("-k", "--api-key")`."""
     with contextlib.suppress(OSError, SyntaxError, ValueError):
         text = file.read_bytes()
-        for node in ast.walk(ast.parse(text)) if _MAY_HAVE_ONE.search(text) else ():
+        for node in ast.walk(ast.parse(text)) if _MAY_HAVE_KEY.search(text) else ():
             if isinstance(node, ast.Call):
                 named = [k.value for k in node.keywords if k.arg in ("dest", "short_name")]
                 words = _words([*node.args, *named])

@@ -1,9 +1,4 @@
-"""What a run has written, and which of that is a checkpoint.
-
-A checkpoint is what it wrote after its first point or, if it has no curve, what it wrote and did
-not read back. The rest, such as a download or a cache, is data. A few names say
-which it is, whenever the file was written.
-"""
+"""Lists the files that a run has written."""
 
 import contextlib
 import fnmatch
@@ -23,30 +18,20 @@ from tfruns_py.common import (
     RunPaths,
     Touch,
     looks_like_a_model,
-    looks_like_data,
     saved_request,
     touches_in,
 )
-from tfruns_py.lineage.names import Place, Places, full_path
+from tfruns_py.lineage.guesses import guess_checkpoint
+from tfruns_py.lineage.names import Place, Places
 from tfruns_py.lineage.versions import stamp_of
 from tfruns_py.rundir import Record, Version, Written, first_point_time, last_heard, read_journal
-from tfruns_py.workspace import files_below, real_paths, was_isolated
+from tfruns_py.workspace import files_below, full_path, real_paths, was_isolated
 
 #: A file's time may be this far behind the clock.
 CLOCK_SLACK_SECONDS = 0.05
 #: For how long after its last heartbeat a killed run's script may have written.
 UNHEARD_SECONDS = 90
 _MOST_CHECKPOINTS = 20_000
-#: Names that tell what a file is, whenever it was written. Some endings are those of downloads.
-_CACHE = re.compile(r"(?<![a-z])cache", re.IGNORECASE)
-_SAVED_ON_THE_WAY = re.compile(r"(best|epoch|last|latest)(?![a-z])", re.IGNORECASE)
-_SAVED_MODEL = re.compile(
-    r"""(best | checkpoint | ckpt | epoch | final | last | latest | state | weights?
-         | model(?!\.(bin|onnx|safetensors)))(?![a-z])""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_OUTPUTS = re.compile(r"(^|/)(checkpoints?|ckpts?|out|outputs?)$")
-_AMONG_DATA = re.compile(r"(\.\./)*data(sets?)?/")
 _DRAFT = re.compile(r"\.[0-9a-f]{8}\.")
 
 
@@ -56,7 +41,7 @@ def began_at(paths: RunPaths) -> float:
 
 
 def kept_files(paths: RunPaths) -> dict[str, Path]:
-    """A run's own files, less its events, by their paths from the project's folder."""
+    """The files in a run's directory, except event files, by their paths from the project."""
     return {
         paths.original_of(paths.source / file.relative_to(paths.root)): file
         for file in files_below(paths.root)
@@ -67,10 +52,10 @@ def kept_files(paths: RunPaths) -> dict[str, Path]:
 def changed_files(
     touches: Sequence[Touch], places: Places, began: float, first_point: float | None
 ) -> dict[Place, list[Touch]]:
-    """Each file that these notes have written, with its notes. It may be gone by now.
+    """Each file that these touches wrote, with its touches. The file may no longer exist.
 
-    A folder that got many files holds a data set, and its files are left out. But all of them
-    count if they are models that were saved during training.
+    A folder that got many files is a data set, and its files are left out, unless they are models
+    saved during training.
     """
     found, crowded = defaultdict(list), []
     for touch in (touch for touch in touches if touch.how in WRITES):
@@ -84,7 +69,7 @@ def changed_files(
         names = [file.relative_to(top.file) for file in itertools.islice(inside, most + 1)]
         below = (places.of(os.path.join(touch.path, name)) for name in names if len(names) <= most)
         for place in below if top.file.is_dir() else [top]:
-            is_sure = touch.how == "write" and place is top  # an archive keeps its files' times
+            is_sure = touch.how == "write" and place is top  # unpacked files keep old times
             is_new = is_sure or modified(place.file) >= began - CLOCK_SLACK_SECONDS
             if is_new and not place.file.is_dir():
                 found[place].append(touch)
@@ -102,30 +87,18 @@ def as_written(
     first_point: float | None,
     reads: "LastReads",
 ) -> Written:
-    """`notes` are those of the run's writes to the file."""
+    """Describe a written file. `notes` are the run's writes to it."""
     time = max([modified(place.file) if version else 0, *(touch.time for touch in notes)])
     is_read_back = any(touch.time < reads.of(place.file) for touch in notes)
-    is_checkpoint = _is_checkpoint(place.name, time, first_point, is_read_back)
+    is_checkpoint = guess_checkpoint(place.name, time, first_point, is_read_back)
     is_log = any(touch.how == "append" for touch in notes)
     return Written(
         place.name, version, time, is_checkpoint, not place.is_private, is_read_back, is_log
     )
 
 
-def _is_checkpoint(path: str, time: float, first_point: float | None, is_read_back: bool) -> bool:
-    """A download is read back, and may be named like a model, so then fewer names count."""
-    folder, _, name = path.rpartition("/")
-    if _CACHE.search(name):
-        return False
-    may_be_fetched = is_read_back and (first_point or os.path.isabs(path))
-    is_named = (_SAVED_ON_THE_WAY if may_be_fetched else _SAVED_MODEL).match(name)
-    if (is_named or (_OUTPUTS.search(folder) and not is_read_back)) and not looks_like_data(path):
-        return True
-    return time >= first_point if first_point else not (is_read_back or _AMONG_DATA.match(path))
-
-
 class LastReads:
-    """When each file was last read, by itself or as one of a folder's many."""
+    """When each file was last read, singly or as part of a large folder."""
 
     def __init__(self, touches: Iterable[Touch], places: Places) -> None:
         reads = [(places.of(touch.path).file, touch) for touch in touches if touch.how == "read"]
@@ -138,14 +111,14 @@ class LastReads:
 
 
 def fits(folder: Path, pattern: str, file: Path) -> bool:
-    """Whether a file, or the pattern of a folder within, is among a folder's."""
+    """Whether `file` matches the glob `pattern` in `folder`. `file` may itself be a pattern."""
     depth = len(file.parts) - len(folder.parts)
     is_inside = depth == pattern.count("/") + 1 and file.is_relative_to(folder)
     return is_inside and fnmatch.fnmatchcase(file.name, pattern.rpartition("/")[2])
 
 
 def written_so_far(paths: RunPaths, request: Request) -> list[Written]:
-    """What other runs may find of a run that has not been closed. Nothing is hashed."""
+    """What an unclosed run has written where other runs can see it. Nothing is hashed."""
     with paths.touches.open("rb") as notes:
         touches, places = touches_in(notes), Places(paths, request)
     shared = [touch for touch in touches if not places.of(touch.path).is_private]
@@ -159,7 +132,7 @@ def written_so_far(paths: RunPaths, request: Request) -> list[Written]:
 
 
 def written_before_lineage(paths: RunPaths, record: Record) -> list[Written]:
-    """What a run with no lineage wrote, as far as its journal and its kept files tell."""
+    """What an old run with no lineage wrote, as far as its journal and kept files show."""
     request, kept, found = saved_request(paths), kept_files(paths), []
     project, names = real_paths(request)[0], read_journal(paths).written
     end = record.end or last_heard(paths, record) + UNHEARD_SECONDS
@@ -177,7 +150,7 @@ def written_before_lineage(paths: RunPaths, record: Record) -> list[Written]:
 
 
 def _files_among(names: Iterable[str], project: Path, kept: dict[str, Path]) -> Iterator[str]:
-    """A journal may name a whole folder."""
+    """Replace each folder among `names` by its kept files."""
     for name in names:
         is_folder = (project / name).is_dir()
         yield from (each for each in kept if each.startswith(f"{name}/")) if is_folder else [name]

@@ -1,13 +1,13 @@
-"""Keeps other runs' checkpoints from a run that would take them for its own.
+"""Keeps a run from loading another run's checkpoint as if it were its own.
 
-A *sibling* is another run of the same script, and no ancestor. A script that goes on from whatever
-checkpoint it finds would report a sibling's model as this run's. So a private copy of the project
-hides those files. An absolute path leads past that, so what the run has read is checked as well.
+A *sibling* is another run of the same script that this run does not build on. A script that resumes
+from any checkpoint it finds would report a sibling's model as its own. So a private copy of the
+project hides those files. An absolute path avoids the copy, so the run's reads are also checked
+when it ends.
 """
 
 import contextlib
 import os
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,13 +20,13 @@ from tfruns_py.display import notice
 from tfruns_py.errors import listed
 from tfruns_py.lineage import (
     CLOCK_SLACK_SECONDS,
+    LOAD_FLAG,
     Checker,
     Hasher,
     Output,
     Writer,
     Writers,
     find_run,
-    full_path,
     kept_files,
     note_writer,
     stages_of,
@@ -43,19 +43,15 @@ from tfruns_py.rundir import (
     read_journal,
 )
 from tfruns_py.store import Store, store_of
-
-#: The name of a flag whose folder is a checkpoint to load, and not a place to write.
-_LOADS = re.compile(
-    r"(?<![a-z])(resum|restor|load|init|pretrain|teacher|from|model.name|base.model)", re.I
-)
+from tfruns_py.workspace import full_path
 
 
 class Siblings:
-    """Other runs' files, as they bear on one run.
+    """Decides which files to hide from one run, and whether it read a sibling's checkpoint.
 
-    Its `family` are the runs that it builds on, the nearest last, and then itself if it is resumed.
-    The `named` files and folders are those that the user has asked for, whoever wrote them.
-    One that `rebuilds` does not find the caches that stale siblings have made from their data.
+    `family` has the runs that it builds on, nearest last, and then the run itself if it is resumed.
+    `named` has the paths that the user asked for, which are never hidden. With `rebuilds`, caches
+    that stale siblings made from their data are hidden too.
     """
 
     def __init__(
@@ -75,8 +71,8 @@ class Siblings:
         self._ancestors = [writer for writer in own if writer]
         self._scripts = set(scripts).union(*(writer.scripts for writer in self._ancestors))
         self._ids = {run_id, *(run.id for run in family)}
-        #: For each script of which the family has just one inner run: when that one ended.
-        self._parted = {
+        #: For each inner run in the family: the id of its whole run, and when the inner run ended.
+        self._inner_run_ends = {
             writer.inside: load_record(run).end or 0
             for run in family
             if (writer := writers.by_id.get(run.id)) and writer.inside
@@ -84,7 +80,7 @@ class Siblings:
 
     @cached_property
     def hidden(self) -> dict[str, str | None]:
-        """The files that the script must not find, and whose each is if that is known."""
+        """The files that the script must not find, each with the id of its writer if known."""
         checkpoints = self._writers.still_there(self._is_siblings_checkpoint)
         found: dict[Path, str | None] = {
             file: output.writer.id
@@ -96,7 +92,7 @@ class Siblings:
         for file, own in self._own.items():
             with contextlib.suppress(OSError):
                 is_seen = own.written.is_in_place or own.written.path not in self._kept
-                if is_seen and not _holds(own, version := stamp_of(file)):
+                if is_seen and not _has_version(own, version := stamp_of(file)):
                     version = Hasher().of_file(file)
                     other = self._writers.at(file, version)
                     if self._is_foreign(file, version, other):
@@ -105,11 +101,11 @@ class Siblings:
 
     @cached_property
     def withheld(self) -> dict[str, str]:
-        """Of the files that a script's run has kept, those that are not its one inner run's."""
+        """If the run builds on an inner run: the whole run's other checkpoints, with writers."""
         return {
             written.path: writer.id
             for writer in self._writers.by_id.values()
-            if writer.inside in self._parted or writer.id in self._parted
+            if writer.inside in self._inner_run_ends or writer.id in self._inner_run_ends
             for written in writer.writes
             if written.version
             and self._is_foreign(self._file(written), written.version, Output(writer, written))
@@ -117,7 +113,7 @@ class Siblings:
 
     @cached_property
     def lost(self) -> dict[str, str | None]:
-        """The family's files that have been written over, and of which no run has a copy."""
+        """The family's files that have been overwritten, and of which no run has a copy."""
         kept = self._kept - self.withheld.keys()
         gone = {os.path.relpath(file, self._project) for file in self._own} - kept
         return {n: whose for n, whose in (self.hidden | self.withheld).items() if n in gone}
@@ -131,27 +127,29 @@ class Siblings:
 
     @property
     def folders(self) -> set[str]:
-        """Those that the script makes by itself, which go too if all in them is hidden."""
+        """The folders that the script creates. One is removed if all its files are hidden."""
         return {name for writer in self._siblings for name in writer.folders}
 
     def judge(self, paths: RunPaths, record: Record) -> Record:
-        """The record of a run that has ended, which has failed if its numbers are another's."""
+        """An ended run's record, marked as failed if the run used another run's checkpoint."""
         if record.status not in ("completed", "failed"):
             return record
-        why = self._objection(paths, record)
-        if why and not record.sweep:  # whose own line has it
+        why = self._why_failed(paths, record)
+        if why and not record.sweep:  # a sweep prints the reason itself
             notice(why)
         message = " ".join(filter(None, [record.error_message, why]))
         return replace(record, status="failed", error_message=message) if why else record
 
-    def _objection(self, paths: RunPaths, record: Record) -> str | None:
+    def _why_failed(self, paths: RunPaths, record: Record) -> str | None:
+        """The error message, if the run read another run's file or needed a hidden one."""
         is_evaluation, reads = record.kind == "evaluation", load_lineage(paths).reads or ()
         error = record.error_message or ""
-        loads = {n: value for n, value in read_journal(paths).flags.items() if _LOADS.search(n)}
+        flags = read_journal(paths).flags
+        loads = {name: value for name, value in flags.items() if LOAD_FLAG.search(name)}
         wanted = {full_path(self._project, name) for name in files_named(loads, [], self._project)}
 
         def is_meant(read: Read) -> bool:
-            """Such as a teacher that a flag's default names, or a table of results."""
+            """Whether the read was intended, as of data, or a teacher model that a flag names."""
             is_named = not wanted.isdisjoint((file := self._file(read), *file.parents))
             return not is_evaluation and (is_named or looks_like_data(read.path))
 
@@ -175,11 +173,11 @@ class Siblings:
             return lost if error else f"It read no checkpoint. {lost}"
         unseen = self.hidden | self.withheld
         missed = {name: whose for name, whose in unseen.items() if Path(name).name in error}
-        return f"It was not shown {_whose(missed)}." if missed else None
+        return f"Isolation hid {_whose(missed)} from it." if missed else None
 
     @cached_property
     def _kept(self) -> set[str]:
-        """The files of which the family has a copy of its last version."""
+        """The files whose latest version the family has kept a copy of."""
         kept: set[str] = set()
         for run in self._family:
             kept -= {written.path for written in load_lineage(run).writes}
@@ -188,8 +186,8 @@ class Siblings:
 
     @cached_property
     def _own(self) -> dict[Path, Output]:
-        """What the family wrote last at each path. A log belongs to all who append to it."""
-        scripts = self._ids - self._parted.keys()
+        """The family's last write to each path, except logs, to which many runs append."""
+        scripts = self._ids - self._inner_run_ends.keys()
         inner = (writer for writer in self._writers.by_id.values() if writer.inside in scripts)
         outputs = [Output(w, each) for w in (*self._ancestors, *inner) for each in w.writes]
         return {
@@ -200,7 +198,7 @@ class Siblings:
 
     @cached_property
     def _inputs(self) -> dict[Path, Version]:
-        """What the family has read before, which it may read again."""
+        """The files that the family has read before, which the run may read again."""
         reads = (read for run in self._family for read in load_lineage(run).lasting_reads)
         return {self._file(read): read.version for read in reads if read.version}
 
@@ -209,32 +207,33 @@ class Siblings:
 
     def _is_ours(self, output: Output) -> bool:
         writer = output.writer
-        if writer.id in self._parted:
-            return output.written.time <= self._parted[writer.id]
-        return writer.id in self._ids or writer.inside in self._ids - self._parted.keys()
+        if writer.id in self._inner_run_ends:
+            return output.written.time <= self._inner_run_ends[writer.id]
+        return writer.id in self._ids or writer.inside in self._ids - self._inner_run_ends.keys()
 
     def _is_siblings(self, output: Output | None) -> bool:
         has_our_script = output and self._scripts & {*output.writer.scripts}
         return bool(output and has_our_script and not self._is_ours(output))
 
     def _is_siblings_checkpoint(self, output: Output | None) -> bool:
-        """A path at which one sibling has saved a checkpoint has no other's data."""
-        is_one = output and (output.written.is_checkpoint or output.written.path in self._states)
-        return bool(is_one and self._is_siblings(output))
+        """Whether a sibling wrote this at a path where any sibling has saved a checkpoint."""
+        if not (output and self._is_siblings(output)):
+            return False
+        return output.written.is_checkpoint or output.written.path in self._checkpoint_paths
 
     @cached_property
     def _siblings(self) -> list[Writer]:
         return [each for each in self._writers.by_id.values() if self._scripts & {*each.scripts}]
 
     @cached_property
-    def _states(self) -> set[str]:
+    def _checkpoint_paths(self) -> set[str]:
         return {w.path for writer in self._siblings for w in writer.writes if w.is_checkpoint}
 
     def _outdated_caches(self) -> Iterator[tuple[Path, Version, Output]]:
-        """A download comes before any input is read, and a cache after."""
+        """The data that stale siblings wrote after reading an input, so not their downloads."""
         checker = Checker(self._project)
 
-        def is_one(output: Output) -> bool:
+        def is_wanted(output: Output) -> bool:
             paths = self._is_siblings(output) and find_run(self._store, output.writer.id)
             if not paths or output.written.is_checkpoint or output.written.is_log:
                 return False
@@ -242,13 +241,13 @@ class Siblings:
             is_derived = any(read.time < until for read in stages_of(paths.root)[0].reads)
             return is_derived and bool(checker.changes(paths.root).trained)
 
-        return self._writers.still_there(is_one)
+        return self._writers.still_there(is_wanted)
 
     def _is_foreign(self, file: Path, version: Version, output: Output | None) -> bool:
-        """Whether this version of a file, which is `output` if a run wrote it, would mislead."""
+        """Whether the run must not use this version of a file. `output` says which run wrote it."""
         if own := self._own.get(file):
             matters = own.written.is_checkpoint or self._is_siblings(output)
-            return matters and not _holds(own, version)
+            return matters and not _has_version(own, version)
         is_asked_for = not self._named.isdisjoint((file, *file.parents))
         if is_asked_for or (file in self._inputs and self._inputs[file].is_same(version)):
             return False
@@ -274,12 +273,12 @@ def files_named(flags: Mapping[str, Any], command: Sequence[str], project: Path)
         for value in given if isinstance(given, list) else [given]:
             path = os.path.expanduser(str(getattr(value, "text", value)))
             file = os.path.join(project, path)
-            is_there = os.path.exists if _LOADS.search(name) else os.path.isfile
+            is_there = os.path.exists if LOAD_FLAG.search(name) else os.path.isfile
             if path.strip("./") and is_there(file):
                 yield os.path.relpath(file, project)
 
 
-def _holds(own: Output, version: Version) -> bool:
+def _has_version(own: Output, version: Version) -> bool:
     return bool(own.written.version and own.written.version.is_same(version))
 
 
