@@ -61,7 +61,7 @@ from tfruns_py.rundir.indexed import (
     summary_from,
 )
 from tfruns_py.rundir.journal import Journal, is_resume_flag, note_in_journals, read_journal
-from tfruns_py.rundir.labels import Labels, read_labels, save_labels, withdraw_lapsed
+from tfruns_py.rundir.labels import Labels, save_labels, withdraw_lapsed
 from tfruns_py.rundir.lineage import (
     SHORT,
     Input,
@@ -106,6 +106,8 @@ from tfruns_py.rundir.record import (
     Tags,
     announce_change,
     as_tags,
+    attempt_starts,
+    attempts_of,
     changing,
     decode_record,
     encode_record,
@@ -138,7 +140,6 @@ from tfruns_py.rundir.summary import (
     TIME_COLUMNS,
     State,
     Summary,
-    attempts_of,
     load_outlines,
     logged_sizes,
     look_at,

@@ -5,14 +5,13 @@ Each evaluation's are in one small file, so they join the row all at once or not
 
 import contextlib
 import json
-import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import EVALUATION, Request, RunPaths, flatten, mask, plain, saved_request
 from tfruns_py.rundir.journal import read_journal
-from tfruns_py.rundir.record import load_record, write_announced
+from tfruns_py.rundir.record import load_record, next_timestamp, write_announced
 from tfruns_py.tracking import result_name
 
 
@@ -82,8 +81,7 @@ def labelled_column(label: str, column: str) -> str:
 
 
 def save_evaluation(paths: RunPaths, evaluation: Evaluation) -> None:
-    latest = max((int(file.name.split(".")[1]) for file in paths.in_meta(EVALUATION)), default=0)
-    file = paths.evaluation(max(time.time_ns(), latest + 1), evaluation.id[-4:])  # clocks differ
+    file = paths.evaluation(next_timestamp(paths, EVALUATION), evaluation.id[-4:])
     write_announced(paths, file, f"{json.dumps(asdict(evaluation), indent=2)}\n".encode())
 
 
@@ -108,18 +106,18 @@ def _decoded(saved: dict[str, Any], paths: RunPaths) -> Evaluation:
             saved["given"] = flags_given(saved_request(own))
     command = list(map(str, saved["command"]))
     return Evaluation(
-        Path(saved["id"]).name,
-        float(saved["start"]),
-        command,
-        {name: [*map(float, (a, b, c))] for name, (a, b, c) in saved["results"].items()},
-        {**saved["properties"]},
-        [*saved["files"]],
-        saved.get("script", "".join(command[1:2]) or None),
-        {**saved.get("given", {})},
-        {**saved.get("flags", {})},
-        saved.get("prefix"),
-        str(saved.get("label", "")),
-        [*map(str, saved.get("media", ()))],
-        [*map(str, saved.get("replaces", ()))],
-        {**saved.get("general", {})},
+        id=Path(saved["id"]).name,
+        start=float(saved["start"]),
+        command=command,
+        results={name: [*map(float, (a, b, c))] for name, (a, b, c) in saved["results"].items()},
+        properties={**saved["properties"]},
+        files=[*saved["files"]],
+        script=saved.get("script", "".join(command[1:2]) or None),
+        given={**saved.get("given", {})},
+        flags={**saved.get("flags", {})},
+        prefix=saved.get("prefix"),
+        label=str(saved.get("label", "")),
+        media=[*map(str, saved.get("media", ()))],
+        replaces=[*map(str, saved.get("replaces", ()))],
+        general={**saved.get("general", {})},
     )

@@ -186,19 +186,19 @@ def read_provenance(paths: RunPaths) -> Provenance:
     source = [file for name in sizes if (file := paths.root / name).is_relative_to(paths.source)]
     own = {n: s for n, s in sizes.items() if META not in n.split("/") and EVENTS not in n}
     return Provenance(
-        environment.get("python"),
-        environment.get("packages", {}),
-        record.git_dirty,
-        record.gpus,
-        record.peak_memory,
-        {paths.original_of(file): file for file in source},
-        {name: file for name in own if (file := paths.root / name).exists()},
-        own,
-        record.files_left_out,
-        record.unused_flags,
-        _was_printed(paths),
-        deleted_files(paths),
-        environment.get("origins", {}),
+        python=environment.get("python"),
+        packages=environment.get("packages", {}),
+        git_dirty=record.git_dirty,
+        gpus=record.gpus,
+        peak_memory=record.peak_memory,
+        source={paths.original_of(file): file for file in source},
+        files={name: file for name in own if (file := paths.root / name).exists()},
+        file_sizes=own,
+        files_left_out=record.files_left_out,
+        unused_flags=record.unused_flags,
+        was_printed=_was_printed(paths),
+        files_deleted=deleted_files(paths),
+        origins=environment.get("origins", {}),
     )
 
 

@@ -15,7 +15,6 @@ from tfruns_py.common import JOURNAL, RunPaths, find_name, mask
 from tfruns_py.tracking import PROGRAM_KEY
 
 Lines = list[dict[str, Any]]
-Notes = dict[str, Lines]
 _RESUME_FLAG = re.compile(
     r"""(^|[._-])(resum|restor|continu|load([_-]|$))
       | (^|[._-])(ckpt|checkpoint)([_-]?(path|file))?$
@@ -63,7 +62,7 @@ def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] =
 
     It leaves out the parts and programs that have become runs, and those named in `without`.
     """
-    notes: Notes = defaultdict(list)
+    notes: dict[str, Lines] = defaultdict(list)
     problems: list[str] = []
     ranks = [int(file.name.split(".")[1]) for file in paths.in_meta(JOURNAL)]
     files = map(paths.journal, sorted(ranks, reverse=True))
@@ -103,26 +102,26 @@ def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] =
             values.update({name: first[name]}) if name in first else values.pop(name, None)
     restarts = list(map(float, merged("restarts")))
     return Journal(
-        mask(flags),  # again, since a run may be from before we knew a secret's name
-        merged("file_results", "evaluation"),
-        mask(disputed | [{}, *notes["optimizers"]][-1] | merged("properties")),
-        merged("taken"),
-        merged("written"),
-        max((note.get("peak", 0) for note in notes["memory"]), default=0),
-        _cause_last(notes["error"], max(restarts, default=0)),
-        problems,
-        parsed,
-        list(merged("overwritten").values()),
-        bool(notes["standing"] or notes["declared"])
+        flags=mask(flags),  # again, since a run may be from before we knew a secret's name
+        evaluation=merged("file_results", "evaluation"),
+        properties=mask(disputed | [{}, *notes["optimizers"]][-1] | merged("properties")),
+        taken=merged("taken"),
+        written=merged("written"),
+        peak_memory=max((note.get("peak", 0) for note in notes["memory"]), default=0),
+        errors=_cause_last(notes["error"], max(restarts, default=0)),
+        problems=problems,
+        parsed_flags=parsed,
+        overwritten=list(merged("overwritten").values()),
+        is_settled=bool(notes["standing"] or notes["declared"])
         and {*merged("standing").values()} <= {"settled", "unknown"},
-        merged("lent"),
-        merged("part"),
-        merged("claims"),
-        inherited,
-        merged("labels"),
-        _repeated(journals),
-        restarts,
-        resume_flags,
+        lent=merged("lent"),
+        part=merged("part"),
+        claims=merged("claims"),
+        inherited=inherited,
+        labels=merged("labels"),
+        repeated=_repeated(journals),
+        restarts=restarts,
+        resume_flags=resume_flags,
     )
 
 
@@ -200,7 +199,7 @@ def _repeated(journals: list[Lines]) -> dict[str, list[float]]:
     return {name: values for name, values in found.items() if len({*map(repr, values)}) > 1}
 
 
-def _notes_in(file: Path, live: bool, problems: list[str]) -> list[dict[str, dict[str, Any]]]:
+def _notes_in(file: Path, live: bool, problems: list[str]) -> Lines:
     try:
         lines = file.read_bytes().split(b"\n")
     except OSError as error:

@@ -7,14 +7,13 @@ run at once, and the changes of two copies of a run can be put together.
 import contextlib
 import json
 import os
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import LABELS, RunPaths, plain
-from tfruns_py.rundir.record import as_tags, write_announced
+from tfruns_py.rundir.record import as_tags, next_timestamp, write_announced
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,7 @@ class Labels:
 
 
 def save_labels(paths: RunPaths, change: Labels) -> Path:
-    latest = max((int(file.name.split(".")[1]) for file in paths.in_meta(LABELS)), default=0)
-    file = paths.labels(max(time.time_ns(), latest + 1), os.urandom(2).hex())  # clocks differ
+    file = paths.labels(next_timestamp(paths, LABELS), os.urandom(2).hex())
     write_announced(paths, file, f"{json.dumps(plain(asdict(change)))}\n".encode())
     return file
 

@@ -29,11 +29,9 @@ from tfruns_py.common import (
     open_if_held,
     secrets_in,
 )
-from tfruns_py.rundir.curves.events import parse
+from tfruns_py.rundir.curves.events import CHECKSUM_BYTES, HEADER, checksum_of, parse
 from tfruns_py.rundir.files import local_files
-from tfruns_py.tracking import masked_crc
 
-_HEADER = struct.Struct("<Q4x")
 _LONGEST_TEXT_EVENT = _LARGEST_WATCHED = 10**6
 _KEY = re.compile(r"(?=.*\d)(?=.*[a-zA-Z]{2})\w[\w-]{11,}")
 #: A value with no quotes, and what is around it. Its mask needs them, or the file would not parse.
@@ -119,11 +117,12 @@ def mask_file(file: Path, spans: Sequence[Span]) -> None:
 def _events(content: BinaryIO) -> Iterator[tuple[int, int]]:
     """Where each whole event begins and ends."""
     at, size = 0, content.seek(0, 2)
-    while content.seek(at) + _HEADER.size < size:
-        start = at + _HEADER.size
-        if (at := start + _HEADER.unpack(content.read(_HEADER.size))[0] + 4) <= size:
-            yield start, at - 4
-        at = min(at, size)
+    while content.seek(at) + HEADER.size < size:
+        start = at + HEADER.size
+        end = start + HEADER.unpack(content.read(HEADER.size))[0]
+        if (at := end + CHECKSUM_BYTES) > size:
+            return
+        yield start, end
 
 
 def _secrets_in_texts(file: Path) -> Iterator[Span]:
@@ -143,13 +142,11 @@ def _secrets_in_texts(file: Path) -> Iterator[Span]:
 
 
 def _correct_events(content: BinaryIO, spans: Sequence[Span]) -> None:
-    from google_crc32c import value as crc32c
-
     for start, end in _events(content):
         if any(start <= span[0] < end for span in spans):
-            checksum = masked_crc(crc32c(content.read(end - start)))
+            checksum = checksum_of(content.read(end - start))
             content.seek(end)
-            content.write(struct.pack("<I", checksum))
+            content.write(checksum)
 
 
 def _correct_zip(content: BinaryIO, spans: Sequence[Span]) -> None:

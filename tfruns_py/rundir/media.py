@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 from tfruns_py.common import RunPaths
 from tfruns_py.rundir.curves.event_folder import other_events
-from tfruns_py.rundir.curves.events import Place, parse, sound_payloads
+from tfruns_py.rundir.curves.events import Place, read_events
 from tfruns_py.rundir.curves.names import Origin, name_curves, rank_of, stable_folder
 from tfruns_py.rundir.curves.scans import FEWEST_BYTES_FOR_NUMPY
 from tfruns_py.rundir.evaluations import labelled
 from tfruns_py.rundir.files import event_files
-from tfruns_py.rundir.record import load_record
-from tfruns_py.rundir.summary import attempts_of
+from tfruns_py.rundir.record import attempt_starts
 from tfruns_py.rundir.which_curves import curve_sources, evaluations_with_media
 from tfruns_py.tracking import IMAGES, TABLES, TAG_ENDINGS
 
@@ -61,7 +60,7 @@ def run_media(paths: RunPaths, step: int | None = None) -> Media:
 def own_media(paths: RunPaths, step: int | None = None) -> dict[tuple[bool, str], Logged]:
     """By whether each is a table, and by its name."""
     files = curve_sources(paths, event_files(paths.root), live=True).files
-    starts = _resumes(paths)
+    resumes = attempt_starts(paths)[1:]
     by_origin: list[dict[Origin, tuple[int, Logged]]] = [{}, {}]
     origins: list[set[Origin]] = [set(), set()]
     for file in files:
@@ -72,7 +71,7 @@ def own_media(paths: RunPaths, step: int | None = None) -> dict[tuple[bool, str]
             known_rank, known = (last := by_origin[each.is_table]).get(origin, (rank, each))
             if step in (None, each.step) and (-rank, each.time) >= (-known_rank, known.time):
                 last[origin] = rank, each  # of several ranks, the lowest counts
-            elif each.step < known.step and any(known.time < t <= each.time for t in starts):
+            elif each.step < known.step and any(known.time < t <= each.time for t in resumes):
                 del last[origin]  # a resume has gone back to before it
     names = list(map(name_curves, origins))
     return {
@@ -80,12 +79,6 @@ def own_media(paths: RunPaths, step: int | None = None) -> dict[tuple[bool, str]
         for found in by_origin
         for origin, (_, each) in found.items()
     }
-
-
-def _resumes(paths: RunPaths) -> list[float]:
-    with contextlib.suppress(OSError, ValueError):  # it is R's, or damaged
-        return [attempt.start for attempt in attempts_of(load_record(paths), None)[1:]]
-    return []
 
 
 def _logged_in(path: Path) -> Iterator[Logged]:
@@ -106,8 +99,8 @@ def _logged_in(path: Path) -> Iterator[Logged]:
 
 
 def _events(path: Path) -> Iterator[Any]:
-    with contextlib.suppress(OSError), path.open("rb") as file:
+    with contextlib.suppress(OSError):
         if (size := path.stat().st_size) < FEWEST_BYTES_FOR_NUMPY:
-            yield from filter(None, map(parse, sound_payloads(file, Place(), size, size)))
+            yield from read_events(path)
         else:
             yield from other_events(path, Place(), size, set())

@@ -12,11 +12,8 @@ from tfruns_py.rundir.journal import Journal
 from tfruns_py.rundir.record import Record
 
 # R keeps every property as text, and reads these back as numbers.
-_NUMERIC = {
-    **dict.fromkeys(("start", "end", "learning_rate"), float),
-    **dict.fromkeys(("samples", "validation_samples", "batch_size", "epochs", "steps"), int),
-    "steps_completed": int,
-}
+_FLOATS = ("start", "end", "learning_rate")
+_INTEGERS = ("samples", "validation_samples", "batch_size", "epochs", "steps", "steps_completed")
 _IN_RECORD = ("start", "end", "completed", "script")
 
 
@@ -68,8 +65,11 @@ def _property(paths: RunPaths, name: str) -> Any:
         text = (paths.r_properties / name).read_text("utf-8", "replace").rstrip("\n")
     except OSError:
         return None
-    with contextlib.suppress(KeyError, ValueError, OverflowError):
-        return _NUMERIC[name](float(text))  # R writes 100000 as 1e+05
+    with contextlib.suppress(ValueError, OverflowError):
+        if name in _INTEGERS:
+            return int(float(text))  # R writes 100000 as 1e+05
+        if name in _FLOATS:
+            return float(text)
     return text
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -174,8 +175,28 @@ def _classes(kind: Any) -> Any:
     return int | float if kind is float else get_origin(kind) or kind
 
 
+def attempts_of(record: Record, end: float | None) -> list[Attempt]:
+    """All of a run's attempts, given the `end` in its summary."""
+    words = len(record.command)
+    last = Attempt(record.status, record.began or 0, end, record.host, record.error_message, words)
+    return [*record.earlier_attempts, *([last] if record.began else [])]
+
+
+def attempt_starts(paths: RunPaths) -> list[float]:
+    """Return the start time of each attempt. Empty for a run from R, or a damaged record."""
+    with contextlib.suppress(OSError, ValueError):
+        return [attempt.start for attempt in attempts_of(load_record(paths), None)]
+    return []
+
+
 def as_tags(tags: Tags) -> list[str]:
     return list(dict.fromkeys([tags] if isinstance(tags, str) else map(str, tags or ())))
+
+
+def next_timestamp(paths: RunPaths, pattern: re.Pattern[str]) -> int:
+    """Return nanoseconds for a new file's name. It sorts last, even if machines' clocks differ."""
+    latest = max((int(file.name.split(".")[1]) for file in paths.in_meta(pattern)), default=0)
+    return max(time.time_ns(), latest + 1)
 
 
 def write_announced(paths: RunPaths, file: Path, content: bytes) -> None:

@@ -35,7 +35,7 @@ from tfruns_py.rundir.labels import Labels, read_labels
 from tfruns_py.rundir.lineage import load_lineage
 from tfruns_py.rundir.liveness import current_record, note_of_waiting, notes_version
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
-from tfruns_py.rundir.record import LIVE, UNDER_WAY, Attempt, Record, as_tags
+from tfruns_py.rundir.record import LIVE, UNDER_WAY, Record, as_tags, attempts_of
 from tfruns_py.rundir.which_curves import curve_sources, run_outlines
 
 # A run that left no list of its files (a killed one, or R's) may be a copy in the making.
@@ -247,13 +247,6 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     recorded = {name: [row[name]] if name in row else [] for name in corrections}
     facts = mask_command(record.command), record.exit_code, record.traceback
     return Summary(row | corrections, extremes, *facts, problems, recorded)
-
-
-def attempts_of(record: Record, end: float | None) -> list[Attempt]:
-    """All of a run's attempts, given the `end` in its summary."""
-    words = len(record.command)
-    last = Attempt(record.status, record.began or 0, end, record.host, record.error_message, words)
-    return [*record.earlier_attempts, *([last] if record.began else [])]
 
 
 def _duration(record: Record, start: float, end: float) -> float:

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from tfruns_py.common import ARCHIVE, CHANGE_LOG, RunPaths, replacing
+from tfruns_py.common import ARCHIVE, CHANGE_LOG, WORK, RunPaths, replacing
 from tfruns_py.errors import StoreError
 from tfruns_py.rundir import (
     Record,
@@ -80,7 +80,7 @@ class Store:
     @property
     def work(self) -> Path:
         """The folder for what is needed only while some runs last, such as workspaces."""
-        return self.root / ".work"
+        return self.root / WORK
 
     def folder(self, archived: bool = False) -> Path:
         return self.root / ARCHIVE if archived else self.root

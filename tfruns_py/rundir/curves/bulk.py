@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from tfruns_py.rundir.curves.events import (
     CHECKSUM_BYTES,
     HEADER,
-    is_sound,
+    checksum_of,
     length_in,
     parse,
     purge_in,
@@ -114,10 +114,9 @@ def _first_edges(data: bytes) -> Array:
 
 def _event_in(frame: bytes) -> Any:
     payload = frame[_PAYLOAD]
-    is_whole = length_in(frame[: HEADER.size]) is not None and is_sound(
-        payload, frame[-CHECKSUM_BYTES:]
-    )
-    return parse(payload) if is_whole else None
+    if length_in(frame[: HEADER.size]) is None or checksum_of(payload) != frame[-CHECKSUM_BYTES:]:
+        return None
+    return parse(payload)
 
 
 def _varying_bits(rows: Array) -> Array:

@@ -49,27 +49,34 @@ def sound_payloads(
         header = file.read(HEADER.size)
         length = length_in(header) if len(header) == HEADER.size else 0
         end = place.offset + HEADER.size + (length or 0) + CHECKSUM_BYTES
-        if length is not None and end > size:
-            place.is_cut_short = True
-            return
-        if length is not None and length > longest:
-            place.offset = file.seek(end)
-        elif length is not None and is_sound(
-            payload := file.read(length), file.read(CHECKSUM_BYTES)
-        ):
-            place.offset = end
-            yield payload
-        else:
-            place.is_damaged = True
-            place.offset = file.seek(_next_header(file, place.offset + 1, size))
+        if length is not None:
+            if end > size:
+                place.is_cut_short = True
+                return
+            if length > longest:
+                place.offset = file.seek(end)
+                continue
+            if checksum_of(payload := file.read(length)) == file.read(CHECKSUM_BYTES):
+                place.offset = end
+                yield payload
+                continue
+        place.is_damaged = True
+        place.offset = file.seek(_next_header(file, place.offset + 1, size))
+
+
+def read_events(path: Path) -> Iterator[Any]:
+    """Yield a file's valid events one by one. A file that cannot be read has none."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        size = path.stat().st_size
+        yield from filter(None, map(parse, sound_payloads(file, Place(), size, size)))
 
 
 def length_in(header: bytes) -> int | None:
-    return HEADER.unpack(header)[0] if is_sound(header[:8], header[8:]) else None
+    return HEADER.unpack(header)[0] if checksum_of(header[:8]) == header[8:] else None
 
 
-def is_sound(content: bytes, checksum: bytes) -> bool:
-    return masked_crc(crc32c(content)) == int.from_bytes(checksum, "little")
+def checksum_of(content: bytes) -> bytes:
+    return masked_crc(crc32c(content)).to_bytes(CHECKSUM_BYTES, "little")
 
 
 def _next_header(file: BinaryIO, position: int, size: int, stride: int = 4096) -> int:
@@ -168,5 +175,5 @@ def write_curves(path: Path, curves: Mapping[str, Curve]) -> None:
 
 
 def _frame(payload: bytes) -> bytes:
-    parts = struct.pack("<Q", len(payload)), payload
-    return b"".join(part + struct.pack("<I", masked_crc(crc32c(part))) for part in parts)
+    length = struct.pack("<Q", len(payload))
+    return length + checksum_of(length) + payload + checksum_of(payload)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tfruns_py.common import EVENTS, PRINTED, RunPaths, replacing
-from tfruns_py.rundir.curves.events import Place, parse, scalars_in, sound_payloads
+from tfruns_py.rundir.curves.events import read_events, scalars_in
 from tfruns_py.tracking import OWN_ENDING
 
 _EDITION = re.compile(rf"\.(\d+)-(\d+){re.escape(OWN_ENDING)}$")
@@ -87,9 +87,7 @@ def first_point_in(path: Path, unless: str = "hp_metric") -> float | None:
 
     Points whose names fit `unless` do not count. Lightning logs `hp_metric` unasked.
     """
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        size = path.stat().st_size
-        for event in filter(None, map(parse, sound_payloads(file, Place(), size, size))):
-            if any(not re.fullmatch(unless, tag) for tag, _, _ in scalars_in(event, {})):
-                return float(event.wall_time)
+    for event in read_events(path):
+        if any(not re.fullmatch(unless, tag) for tag, _, _ in scalars_in(event, {})):
+            return float(event.wall_time)
     return None

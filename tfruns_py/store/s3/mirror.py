@@ -22,7 +22,7 @@ from tfruns_py.rundir import (
     RULES,
     Record,
     Scans,
-    attempts_of,
+    attempt_starts,
     decode_record,
     load_outlines,
     load_record,
@@ -129,9 +129,9 @@ def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | No
     for name in stale - chosen.keys():
         if name not in files or not only_grows(name):
             (paths.root / name).unlink(missing_ok=True)
-    known = _starts(paths)
+    starts = set(attempt_starts(paths))
     _download(bucket, paths.root, chosen, stale)
-    if known - _starts(paths):  # an attempt was taken out, so these files have not only grown
+    if starts - set(attempt_starts(paths)):  # an attempt was removed, so logs were rewritten
         for name in filter(only_grows, stale):
             (paths.root / name).unlink(missing_ok=True)
         _download(bucket, paths.root, chosen, stale)
@@ -143,21 +143,13 @@ def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | No
     save_manifest(paths, Manifest(version or last.version, dict(now), rules=RULES))
 
 
-def _starts(paths: RunPaths) -> set[float]:
-    """When each of the attempts that the mirror knows of began."""
-    with contextlib.suppress(OSError, ValueError):
-        return {attempt.start for attempt in attempts_of(load_record(paths), None)}
-    return set()
-
-
 def _is_record(name: str) -> bool:
     """Whether a query needs this file."""
     folder, _, base = name.partition("/")
     if folder != META or base in ("environment.json", "request.json", "properties/output"):
         return False
-    is_small = base in ("heartbeat", "privacy.jsonl") or (
-        "/" not in base and base.endswith(".json")
-    )
+    is_json = "/" not in base and base.endswith(".json")
+    is_small = is_json or base in ("heartbeat", "privacy.jsonl")
     return is_small or base.startswith("properties/") or bool(JOURNAL.fullmatch(base))
 
 
@@ -233,12 +225,12 @@ class Upload:
             needless.extend(piece_name(name, at) for at in {*before.pieces} - {*now.pieces})
 
         notes = self._paths.privacy.relative_to(self._paths.root).as_posix()
-        last = [name for name, file in files.items() if file == self._paths.record]
-        in_parallel(send_one, files.keys() - {*last, notes})
+        in_parallel(send_one, files.keys() - {self._record_name, notes})
         if notes in files or self._privacy.has_grown:  # to say what has just been masked
             files = {**files, notes: self._paths.privacy}
             send_one(notes)
-        in_parallel(send_one, last)
+        if self._record_name in files:
+            send_one(self._record_name)
         if not self._is_announced:
             self.announce()
         with contextlib.suppress(StoreError):  # some keys may not delete, and no harm comes of it
@@ -323,7 +315,7 @@ def mark_unsent(run_dir: Path) -> None:
     if stored:
         with replacing(paths.meta / _STORED_BEFORE) as draft:
             draft.write_text(json.dumps(stored))
-    RunPaths(run_dir).manifest.unlink(missing_ok=True)
+    paths.manifest.unlink(missing_ok=True)
 
 
 def new_version(bucket: Bucket, run_id: str) -> None:
