@@ -22,7 +22,6 @@ from tfruns_py.rundir import IndexedRun, cell
 #: How many meanings one query may have remembered. A folder keeps as many again of earlier ones.
 MOST_REMEMBERED = 100
 _BATCH, _TRIES = 1000, 3
-_NO_NAME = '""'
 T = TypeVar("T")
 #: A run's id and fingerprint, and its number or None for each meaning.
 Computed = tuple[tuple[str, str], Mapping[str, float | None]]
@@ -204,9 +203,8 @@ def read_remembering(
 
 def _remember(connection: Connection, folder: int, batch: list[Computed]) -> None:
     """Store the numbers of those runs that are still as they were."""
-    is_chosen = runs.c.folder == folder, runs.c.id.in_([run_id for (run_id, _), _ in batch])
-    now = connection.execute(select(runs.c.id, runs.c.fingerprint, runs.c.pk).where(*is_chosen))
-    run_keys = {(run.id, run.fingerprint): run.pk for run in now}
+    stored = stored_runs(connection, folder, [run_id for (run_id, _), _ in batch])
+    run_keys = {(run.id, run.fingerprint): run.pk for run in stored.values()}
     keys = _remembered_fields(connection, folder, batch[0][1])
     rows = [
         {"field": keys[meaning], "run": run_keys[version], **cell(value)._asdict()}
@@ -226,14 +224,11 @@ def _remembered_fields(
     connection: Connection, folder: int, meanings: Iterable[str]
 ) -> dict[str, int]:
     """The field for each meaning, made if need be. The oldest of the others make room."""
-    parts = {meaning: remembered_field(meaning)[1] for meaning in meanings}
-    own = {"folder": folder, "name": _NO_NAME}
-    newest_first = select(fields.c.part, fields.c.pk).filter_by(**own).order_by(fields.c.pk.desc())
-    keys = dict(connection.execute(newest_first).all())
-    if old := [key for part, key in keys.items() if part not in parts.values()][MOST_REMEMBERED:]:
+    wanted = {meaning: remembered_field(meaning) for meaning in meanings}
+    keys = _ensure_fields(connection, folder, set(wanted.values()))
+    unnamed = select(fields.c.pk).filter_by(folder=folder, name=_stored(""))
+    others = unnamed.where(fields.c.pk.not_in(keys.values())).order_by(fields.c.pk.desc())
+    if old := connection.scalars(others).all()[MOST_REMEMBERED:]:
         connection.execute(delete(cells).where(cells.c.field.in_(old)))
         connection.execute(delete(fields).where(fields.c.pk.in_(old)))
-    if new := [{**own, "part": part} for part in parts.values() if part not in keys]:
-        connection.execute(insert(fields), new)
-        keys = dict(connection.execute(newest_first).all())
-    return {meaning: keys[part] for meaning, part in parts.items()}
+    return {meaning: keys[field] for meaning, field in wanted.items()}

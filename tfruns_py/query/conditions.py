@@ -106,7 +106,9 @@ class Checker:
             raise ColumnError(f"{error} {quote_it}") from None
         if (_name(column), _name(found)) == ("status", "completed"):
             raise QueryError(f"Cannot compare the columns status and completed. {quote_it}")
-        self._warn(_column_warnings(self._index, column, found))
+        left, right = self._index.kinds(column), self._index.kinds(found)
+        if left and right and not left & right:
+            self._warn([f"{column.name} is {_either(left)}, but {found.name} is {_either(right)}."])
         return found
 
     def _meant(self, column: ex.Column, values: Sequence[Any], sign: str) -> list[Any]:
@@ -131,9 +133,8 @@ class Checker:
         if not (isinstance(short, str) and _SHORT_ID.fullmatch(short)):
             return short
         if _name(column) != "git_commit":
-            return (
-                id_ending_in(short, self._index.texts_like(column, f"%{short}", of_items)) or short
-            )
+            ids = self._index.texts_like(column, f"%{short}", of_items)
+            return id_ending_in(short, ids) or short
         if len(fits := self._index.texts_like(column, f"{short}%", of_items)) > 1:
             raise QueryError(f"Several commits begin with {short!r}: {listed(fits)}.")
         return fits[0] if fits else short
@@ -189,13 +190,6 @@ def _operand_warnings(index: Compiler, column: Any) -> Iterator[str]:
             yield f"{operand.name} is {_either(kinds)}, so {column.name} has no value."
         elif TEXT in kinds and (count := sum(_lookalikes(index.texts(operand), {NUMBER}).values())):
             yield f"{operand.name} is text in {counted(count, 'run')}, which {column.name} skips."
-
-
-def _column_warnings(index: Compiler, first: ex.Column, second: ex.Column) -> Iterator[str]:
-    """For a comparison of two columns."""
-    left, right = index.kinds(first), index.kinds(second)
-    if left and right and not left & right:
-        yield f"{first.name} is {_either(left)}, but {second.name} is {_either(right)}."
 
 
 def _kinds_asked_for(where: ex.Filter) -> dict[str, set[int]]:

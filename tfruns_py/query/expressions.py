@@ -60,9 +60,7 @@ class Filter:
 
 def _operator(sign: str) -> tuple[Callable[["Column", "Column | float"], "Column"], ...]:
     """The methods for `column + other` and `other + column`."""
-    return lambda own, other: formula(sign, own, other), lambda own, other: formula(
-        sign, other, own
-    )
+    return lambda a, b: formula(sign, a, b), lambda a, b: formula(sign, b, a)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,7 +1,7 @@
 """Puts a query to a store's index, and decodes the rows that come back."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -50,7 +50,7 @@ class IndexReader(Compiler):
         self, query: Query, columns: Sequence[Column], skip: int, most: int | None
     ) -> Answer:
         wanted = self._wanted(columns)
-        computed = [column for column in wanted if not _is_in_table(column)]
+        computed = [column for column in wanted if not _name_in_table(column)]
         more = (runs.c.pk, runs.c.id, NAMES, runs.c.details) if computed else ()
         statement = self._statement(query, runs.c.shape, runs.c.row, *more, shown=columns)
         if skip or most is not None:
@@ -58,9 +58,7 @@ class IndexReader(Compiler):
             limit = min((n for n in (left, most) if n is not None), default=None)
             statement = statement.offset(skip).limit(limit)
         rows: Sequence[Any] = self.connection.execute(statement).all()
-        table = _table(
-            self._path, rows, names_of(self.connection, {r[0] for r in rows}), self.columns
-        )
+        table = self._table(rows)
         matches = {
             key: Run(self._path / run_id, summary_from(names, row, details))
             for _, row, key, run_id, names, details in (rows if computed else ())
@@ -69,15 +67,13 @@ class IndexReader(Compiler):
             self._require(
                 slow, slow, lambda: select(runs.c.pk).where(is_one_of(runs.c.pk, matches))
             )
-        values = {
-            column.name: as_shown(
-                column.spellings[0], table.get(column.spellings[0], [None] * len(rows))
-            )
-            if isinstance(column, Known) and _is_in_table(column)
-            else self._computed(column, matches)
-            for column in wanted
-        }
-        return Answer(table, {"id": table["id"], **values}, self.columns, self.checker.warnings)
+        values = {"id": table["id"]}
+        for column in wanted:
+            if name := _name_in_table(column):
+                values[column.name] = as_shown(name, table.get(name, [None] * len(rows)))
+            else:
+                values[column.name] = self._computed(column, matches)
+        return Answer(table, values, self.columns, self.checker.warnings)
 
     def runs(self, query: Query, shown: Sequence[Column] = ()) -> list[Run]:
         statement = self._statement(query, *_STORED, shown=shown)
@@ -90,6 +86,14 @@ class IndexReader(Compiler):
     def count(self, query: Query, shown: Sequence[Column] = ()) -> int:
         matches = self._statement(query, runs.c.pk, shown=shown).order_by(None).subquery()
         return self.connection.execute(select(func.count()).select_from(matches)).scalar_one()
+
+    def _table(self, rows: Sequence[Sequence[Any]]) -> Table:
+        """Decode rows that begin with `shape` and `row`. With no rows, give all the columns."""
+        found = columns_from(rows, names_of(self.connection, {row[0] for row in rows}))
+        prefix = f"{self._path}{os.sep}"
+        found["run_dir"] = [prefix + run_id for run_id in found.get("id", ())]
+        names = in_table_order({*FIXED_COLUMNS, *(found if rows else self.columns)})
+        return {name: found.get(name) or [None] * len(rows) for name in names}
 
     def _decoded(self, rows: Sequence[Sequence[str]]) -> list[Run]:
         """Each row begins with the `_STORED` columns."""
@@ -183,18 +187,8 @@ def with_reader(store: Store, archived: bool, read: Callable[[IndexReader], T]) 
     return found
 
 
-def _is_in_table(column: Column) -> bool:
-    return isinstance(column, Known) and column.statistic == "value" and len(column.spellings) == 1
-
-
-def _table(
-    folder: Path,
-    rows: Sequence[Sequence[Any]],
-    shapes: Mapping[int, str],
-    when_empty: Collection[str],
-) -> Table:
-    found = columns_from(rows, shapes)
-    prefix = f"{folder}{os.sep}"
-    found["run_dir"] = [prefix + run_id for run_id in found.get("id", ())]
-    names = in_table_order({*FIXED_COLUMNS, *(found if rows else when_empty)})
-    return {name: found.get(name) or [None] * len(rows) for name in names}
+def _name_in_table(column: Column) -> str | None:
+    """Return the column of the runs table that has these values. None if they must be computed."""
+    if isinstance(column, Known) and column.statistic == "value" and len(column.spellings) == 1:
+        return column.spellings[0]
+    return None

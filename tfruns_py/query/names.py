@@ -67,9 +67,8 @@ def resolve(column: Column, names: Collection[str], defined: Sequence[Column] = 
         if column.statistic != "value" or (given := _definition(column.name, defined)) is None:
             raise
         return resolve(given, names)
-    known = Known(
-        repr(Column(spellings[0], column.statistic)), column.statistic, spellings=spellings
-    )
+    heading = repr(Column(spellings[0], column.statistic))
+    known = Known(heading, column.statistic, spellings=spellings)
     if column.statistic != "value":
         _check_metric(known, column.statistic)
     return known
@@ -81,9 +80,8 @@ def resolve_all(columns: Sequence[Column], names: Collection[str]) -> list[Colum
     for column in columns:
         is_pattern = "*" in column.name and not isinstance(column, Formula | Named)
         matches = [name for name in names if fnmatchcase(name, column.name)] if is_pattern else []
-        for each in [Column(name, column.statistic) for name in in_table_order(matches)] or [
-            column
-        ]:
+        expanded = [Column(name, column.statistic) for name in in_table_order(matches)]
+        for each in expanded or [column]:
             found = resolve(each, names, columns)
             if meaning(wanted.setdefault(found.name, found)) != meaning(found):
                 raise QueryError(f"Two of the columns are called {found.name!r}.")
@@ -94,9 +92,9 @@ def meaning(resolved: Any) -> str:
     """A text that is the same for resolved columns that have the same values."""
     if isinstance(resolved, Formula):
         return f"{resolved.function}({', '.join(map(meaning, resolved.operands))})"
-    return ascii(
-        (resolved.statistic, resolved.spellings) if isinstance(resolved, Known) else resolved
-    )
+    if isinstance(resolved, Known):
+        return ascii((resolved.statistic, resolved.spellings))
+    return ascii(resolved)
 
 
 def is_exact(name: str, names: Collection[str]) -> bool:

@@ -214,9 +214,7 @@ def value_of(column: Any, run: Run, curves: Callable[[], Mapping[str, Curve]]) -
         if column.statistic == "value":
             values = run.to_dict() if column.spellings[0] in FIXED_COLUMNS else run._summary.row
         else:
-            values = {
-                name: extremes[column.statistic] for name, extremes in run._summary.extremes.items()
-            }
+            values = {name: ends[column.statistic] for name, ends in run._summary.extremes.items()}
         return next((values[name] for name in column.spellings if name in values), None)
     if not isinstance(column, Formula):
         return column

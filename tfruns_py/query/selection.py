@@ -324,9 +324,8 @@ def _parts(runs: Runs, among: Selection) -> Iterator[Any]:
 def _rows(runs: Any) -> list[Mapping[str, Any]] | None:
     """The rows of a table, or a lone row. Recognised by shape, so as not to import pandas."""
     if hasattr(runs, "itertuples"):
-        frame = (
-            runs.reset_index() if runs.index.name in {"id", "run_dir"} - {*runs.columns} else runs
-        )
+        is_in_index = runs.index.name in {"id", "run_dir"} - {*runs.columns}
+        frame = runs.reset_index() if is_in_index else runs
         keys = [key for key in ("id", "run_dir") if key in frame.columns]
         if not keys and len(frame):
             raise QueryError("This table has neither an id nor a run_dir column. Keep one of them.")

@@ -117,12 +117,11 @@ def from_frame(frame: "pd.DataFrame") -> Table:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if named:
         frame = frame.reset_index(named)
-    return {
-        " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name): [
-            native(value) for value in column.tolist()
-        ]
-        for name, column in frame.items()
-    }
+    table = {}
+    for name, column in frame.items():
+        heading = " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
+        table[heading] = [native(value) for value in column.tolist()]
+    return table
 
 
 def _times(name: str, seconds: Sequence[float | None]) -> Any:
