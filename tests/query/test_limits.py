@@ -5,13 +5,13 @@ import pytest
 from tests.support import make_run
 from tfruns_py import col, ls_runs
 from tfruns_py.index import MOST_REMEMBERED
+from tfruns_py.query.arguments import MAX_ORDERS
 from tfruns_py.query.expressions import (
     MAX_CONDITIONS,
     MAX_FILTER_NESTING,
     MAX_OPERATIONS,
     MAX_VALUES,
 )
-from tfruns_py.query.parser import MAX_ORDERS
 from tfruns_py.query.sql import OPERATIONS_AT_ONCE
 
 HUGE = 2**80 + 1

@@ -8,6 +8,7 @@ It offers `select`, which makes a `Selection` of whatever names runs, and what a
 3. `sql` compiles it, and the `index_reader` runs it. What needs a run's points is in `curves`.
 """
 
+from tfruns_py.query.arguments import OrderBy, Query, Where, as_columns, as_orders, make_query
 from tfruns_py.query.curves import (
     chosen_curves,
     curves_named,
@@ -26,18 +27,7 @@ from tfruns_py.query.expressions import (
 )
 from tfruns_py.query.media import media_of
 from tfruns_py.query.names import SHORTEST_ENDING, resolve, resolve_all, resolve_name
-from tfruns_py.query.parser import (
-    OrderBy,
-    Query,
-    Where,
-    as_columns,
-    as_orders,
-    completions,
-    make_query,
-    parse_column,
-    spell,
-    spell_order,
-)
+from tfruns_py.query.parser import completions, parse_column, spell, spell_order
 from tfruns_py.query.run import Run, as_recorded, corrections_of, read_run
 from tfruns_py.query.selection import (
     Runs,

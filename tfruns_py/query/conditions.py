@@ -17,8 +17,9 @@ from typing import Any
 from tfruns_py.display import counted
 from tfruns_py.errors import ColumnError, QueryError, listed, suggestion
 from tfruns_py.query import expressions as ex
+from tfruns_py.query.arguments import Query
 from tfruns_py.query.names import SHORTEST_ENDING, Known, id_ending_in, resolve
-from tfruns_py.query.parser import Query, spell
+from tfruns_py.query.parser import spell
 from tfruns_py.query.sql import COMPARISONS, Compiler
 from tfruns_py.rundir import (
     BOOLEAN,

@@ -13,9 +13,9 @@ from typing import Any
 from tfruns_py.common import EVENTS, RunPaths
 from tfruns_py.display import warn, with_progress
 from tfruns_py.errors import QueryError
+from tfruns_py.query.arguments import OrderBy, as_columns
 from tfruns_py.query.expressions import Formula
 from tfruns_py.query.names import Known, resolve_name
-from tfruns_py.query.parser import OrderBy, as_columns
 from tfruns_py.rundir import (
     LIVE,
     Curve,

@@ -14,11 +14,11 @@ from tfruns_py.display import warn, with_progress
 from tfruns_py.errors import QueryError
 from tfruns_py.index import MOST_REMEMBERED, NAMES, NotRemembered, cells, names_of, read_index, runs
 from tfruns_py.query import expressions as ex
+from tfruns_py.query.arguments import Query, make_query
 from tfruns_py.query.conditions import Checker
 from tfruns_py.query.curves import fetched_curves, with_events
 from tfruns_py.query.expressions import Column, Formula
 from tfruns_py.query.names import Known, meaning, resolve_all
-from tfruns_py.query.parser import Query, make_query
 from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.sql import OPERATIONS_AT_ONCE, Compiler, is_one_of
 from tfruns_py.query.table import Answer, Table, as_shown, in_table_order

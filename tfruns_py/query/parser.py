@@ -1,4 +1,4 @@
-"""From a user's arguments to a `Query`, and from filters back to text.
+"""Parses query strings into expressions, and writes expressions back as strings.
 
 Strings are parsed by this grammar, and never evaluated:
 
@@ -15,9 +15,8 @@ column     = name | `any name`
 """
 
 import math
-import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -25,36 +24,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from tfruns_py.errors import QueryError, suggestion
-from tfruns_py.query.expressions import (
-    CONSTANTS,
-    KEYWORDS,
-    MAX_FILTER_NESTING,
-    OF_CURVES,
-    AllOf,
-    AnyOf,
-    Column,
-    Compare,
-    Contains,
-    Filter,
-    IsIn,
-    IsNa,
-    Not,
-    Order,
-    all_of,
-    any_of,
-    calculate,
-    check_size,
-    columns_in,
-    compare,
-    conditions,
-    formula,
-    marks_as_letters,
-)
+from tfruns_py.query import expressions as ex
+from tfruns_py.query.expressions import Column, Filter, Order
 
-MAX_ORDERS = 20
-
-Where = Filter | str
-OrderBy = Column | Order | str | Iterable[Column | Order | str] | None
 MAX_LENGTH = 100_000
 T = TypeVar("T")
 
@@ -79,97 +51,8 @@ _HINTS = {
     **dict.fromkeys(":@%", "Put a name like that in backticks, and a text or date in quotes."),
     **dict.fromkeys("*^", "The arithmetic in queries is + - * / and abs."),
 }
-_FUNCTIONS = ("abs", "min", "max", *OF_CURVES)
+_FUNCTIONS = ("abs", "min", "max", *ex.OF_CURVES)
 _AFTER_AN_OPERAND = (*"+-*/", *_MIRRORED, "in", "not", "is")
-
-
-@dataclass(frozen=True, eq=False)
-class Query:
-    """A whole question to the store."""
-
-    where: Filter
-    order: list[Order]
-    #: Whether runs come newest first, where no order is given.
-    decreasing: bool
-    latest_n: int | None
-    limit: int | None
-    archived: bool
-    #: The limit holds for each combination of these columns' values.
-    per: Sequence[Column] = ()
-
-    @property
-    def narrows(self) -> bool:
-        """Whether it has a condition, an order or a limit."""
-        is_limited = self.latest_n is not None or self.limit is not None
-        return is_limited or bool(self.order) or any(True for _ in conditions(self.where))
-
-    @property
-    def columns(self) -> list[Column]:
-        """The columns that the query names."""
-        return [*self.per, *(order.column for order in self.order), *columns_in(self.where)]
-
-
-def make_query(
-    *where: Where,
-    order: OrderBy = None,
-    decreasing: bool = True,
-    latest_n: int | None = None,
-    limit: int | None = None,
-    archived: bool = False,
-    per: OrderBy = None,
-) -> Query:
-    condition = all_of(map(_filter, where))
-    check_size(condition)
-    orders = [
-        Order(each.column, decreasing if each.decreasing is None else each.decreasing)
-        for each in as_orders(order)
-    ]
-    groups = as_columns(per)
-    if max(len(orders), len(groups)) > MAX_ORDERS:
-        raise QueryError(f"Cannot order or group by more than {MAX_ORDERS} columns.")
-    if groups and limit is None:
-        raise QueryError("per needs a limit, which holds for each value: limit=1, or --limit 1.")
-    counts = _count("latest_n", latest_n), _count("limit", limit)
-    return Query(condition, orders, decreasing, *counts, archived, groups)
-
-
-def as_orders(order: OrderBy) -> list[Order]:
-    match order:
-        case None:
-            return []
-        case Order():
-            return [order]
-        case Column():
-            return [Order(order)]
-        case str():
-            return parse_order(order)
-        case Iterable():
-            return [each for item in order for each in as_orders(item)]
-    raise QueryError(f"Expected a column, its name or a list of these, but got {order!r}.")
-
-
-def as_columns(columns: OrderBy) -> list[Column]:
-    """Parse a list of columns, which is written as an order is."""
-    return [each.column for each in as_orders(columns)]
-
-
-def _filter(where: Any) -> Filter:
-    if isinstance(where, str):
-        return parse_filter(where)
-    if isinstance(where, Filter):
-        return where
-    raise QueryError(
-        f"{where!r:.60} is not a filter. Write a string such as 'eval_acc > 0.98', or import the"
-        " column from tfruns_py.columns."
-    )
-
-
-def _count(option: str, value: Any) -> int | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 0:
-        raise QueryError(f"{option} must be a whole number, 0 or more, not {value!r}.")
-    return min(operator.index(value), 2**31 - 1)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -229,7 +112,7 @@ def written(text: str) -> Column:
     name, statistic = text, "value"
     if extreme := re.fullmatch(r"(min|max)\((.*)\)", text, re.IGNORECASE):
         name, statistic = extreme[2].strip(), extreme[1].lower()
-    if re.fullmatch(r"\w[\w.]*|`(?:[^`]|``)++`", marks_as_letters(name)):
+    if re.fullmatch(r"\w[\w.]*|`(?:[^`]|``)++`", ex.marks_as_letters(name)):
         return Column(_unquoted(name), statistic)
     return Written(name, statistic, source=text)
 
@@ -247,7 +130,7 @@ class _Parser:
     def __init__(self, source: str) -> None:
         _check_length(source)
         self.source = source
-        letters = marks_as_letters(source)
+        letters = ex.marks_as_letters(source)
         found = [
             _Token(str(m.lastgroup), source[slice(*m.span())], m.start())
             for m in _TOKEN.finditer(letters)
@@ -286,19 +169,19 @@ class _Parser:
         parts = [self.either()]
         while self.take(","):
             parts.append(self.either())
-        return all_of(parts)
+        return ex.all_of(parts)
 
     def either(self) -> Filter:
         parts = [self.both()]
         while self.take("or", "|", "||"):
             parts.append(self.both())
-        return any_of(parts)
+        return ex.any_of(parts)
 
     def both(self) -> Filter:
         parts = [self.negation()]
         while self.take("and", "&", "&&"):
             parts.append(self.negation())
-        return all_of(parts)
+        return ex.all_of(parts)
 
     def negation(self) -> Filter:
         if self.take("not", "!", "~"):
@@ -315,7 +198,7 @@ class _Parser:
         left = self.sum()
         if self.take("is"):
             operator = "!=" if self.take("not") else "=="
-            return self.compared(left, operator, CONSTANTS[self.expect("none", "true", "false")])
+            return self.compared(left, operator, ex.CONSTANTS[self.expect("none", "true", "false")])
         if word := self.take("in", "not"):
             if word == "not":
                 self.expect("in")
@@ -329,13 +212,13 @@ class _Parser:
             left = right
         if not links and not isinstance(left, Column):
             raise self.error("a comparison")
-        return all_of(links or [left])
+        return ex.all_of(links or [left])
 
     def compared(self, left: Any, operator: str, right: Any) -> Filter:
         if isinstance(left, Column):
-            return compare(left, operator, right)
+            return ex.compare(left, operator, right)
         if isinstance(right, Column):
-            return compare(right, _MIRRORED[operator], left)
+            return ex.compare(right, _MIRRORED[operator], left)
         raise QueryError(f"{left!r} {operator} {right!r} names no column. Names take no quotes.")
 
     def membership(self, left: Any, right: Any) -> Filter:
@@ -366,14 +249,14 @@ class _Parser:
         if kind == "text":
             self.tokens.pop()
             return re.sub(r"""\\(['"\\])""", r"\1", text[1:-1])
-        if constant := self.take(*CONSTANTS):
-            return CONSTANTS[constant]
+        if constant := self.take(*ex.CONSTANTS):
+            return ex.CONSTANTS[constant]
         if sign := self.take("-", "+"):
             with self.nested():
                 inner = self.operand()
             if type(inner) in (int, float):  # which stays exact, however large
                 return -inner if sign == "-" else inner
-            return formula("negative", inner) if sign == "-" else formula("*", 1, inner)
+            return ex.formula("negative", inner) if sign == "-" else ex.formula("*", 1, inner)
         if self.take("["):
             return self.items("]")
         if self.take("("):
@@ -430,7 +313,7 @@ class _Parser:
 
     def name(self) -> str:
         kind, text, _ = self.tokens[-1]
-        if kind not in ("word", "quoted") or text.lower() in KEYWORDS:
+        if kind not in ("word", "quoted") or text.lower() in ex.KEYWORDS:
             raise self.error("a column or a value")
         return _unquoted(self.tokens.pop().text)
 
@@ -448,15 +331,15 @@ class _Parser:
     @contextmanager
     def nested(self) -> Iterator[None]:
         self.depth += 1
-        if self.depth > MAX_FILTER_NESTING:
-            raise QueryError(f"The query is nested more than {MAX_FILTER_NESTING} deep.")
+        if self.depth > ex.MAX_FILTER_NESTING:
+            raise QueryError(f"The query is nested more than {ex.MAX_FILTER_NESTING} deep.")
         yield
         self.depth -= 1
 
     def error(self, wanted: str) -> QueryError:
         kind, text, position = self.tokens[-1]
         hint = _HINTS.get(text[:1] if kind == "open" else kind if kind == "date" else text, "")
-        if kind == "word" and text.lower() not in KEYWORDS:
+        if kind == "word" and text.lower() not in ex.KEYWORDS:
             hint = "Put a name with spaces in backticks, and 'and' or 'or' between conditions."
         found = "it ends" if kind == "end" else f"found {text[:40]!r}"
         excerpt = self.source[max(0, position - 60) : position + 60]
@@ -468,8 +351,8 @@ class _Parser:
 def _applied(function: str, *operands: Any) -> Any:
     """A formula or, where no column takes part, its value."""
     if all(type(operand) in (int, float) for operand in operands):
-        return math.nan if (value := calculate(function, *operands)) is None else value
-    return formula(function, *operands)
+        return math.nan if (value := ex.calculate(function, *operands)) is None else value
+    return ex.formula(function, *operands)
 
 
 def spell(node: Filter) -> str:
@@ -477,21 +360,21 @@ def spell(node: Filter) -> str:
     match node:
         case Column():
             return node.text
-        case AllOf(parts) | AnyOf(parts):
-            return (" and " if isinstance(node, AllOf) else " or ").join(map(_enclosed, parts))
-        case Not(IsNa(column)):
+        case ex.AllOf(parts) | ex.AnyOf(parts):
+            return (" and " if isinstance(node, ex.AllOf) else " or ").join(map(_enclosed, parts))
+        case ex.Not(ex.IsNa(column)):
             return f"{spell(column)} is not None"
-        case Not(Compare(column, "==", other)):
+        case ex.Not(ex.Compare(column, "==", other)):
             return f"{spell(column)} != {_spelled(other)}"
-        case Not(inner):
+        case ex.Not(inner):
             return f"not {_enclosed(inner)}"
-        case IsNa(column):
+        case ex.IsNa(column):
             return f"{spell(column)} is None"
-        case Compare(column, sign, other):
+        case ex.Compare(column, sign, other):
             return f"{spell(column)} {sign} {_spelled(other)}"
-        case IsIn(column, values):
+        case ex.IsIn(column, values):
             return f"{spell(column)} in {_spelled(list(values))}"
-        case Contains(column, item):
+        case ex.Contains(column, item):
             return f"{_spelled(item)} in {spell(column)}"
     raise TypeError(node)
 
@@ -506,7 +389,7 @@ def spell_order(orders: Iterable[Order]) -> str:
 
 
 def _enclosed(node: Filter) -> str:
-    return f"({spell(node)})" if isinstance(node, AllOf | AnyOf) else spell(node)
+    return f"({spell(node)})" if isinstance(node, ex.AllOf | ex.AnyOf) else spell(node)
 
 
 def _spelled(value: Any) -> str:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tfruns_py.common import StrPath
 from tfruns_py.display import counted
 from tfruns_py.errors import ColumnError, QueryError
+from tfruns_py.query.arguments import OrderBy, Query, as_columns, make_query
 from tfruns_py.query.curves import curves_of, history_table
 from tfruns_py.query.expressions import (
     MAX_VALUES,
@@ -31,7 +32,7 @@ from tfruns_py.query.expressions import (
     of_curves_in,
 )
 from tfruns_py.query.names import id_ending_in, resolve_all, resolve_name
-from tfruns_py.query.parser import OrderBy, Query, as_columns, make_query, parse_filter, spell
+from tfruns_py.query.parser import parse_filter, spell
 from tfruns_py.query.run import Run, read_run, value_of
 from tfruns_py.query.table import Answer, Table, table_of, to_frame
 from tfruns_py.rundir import abandoned_runs, is_run

@@ -38,8 +38,8 @@ from sqlalchemy import (
 from tfruns_py.errors import QueryError
 from tfruns_py.index import cells, field_keys, remembered_field, runs
 from tfruns_py.query import expressions as ex
+from tfruns_py.query.arguments import Query
 from tfruns_py.query.names import SHORTEST_ENDING, Known, meaning
-from tfruns_py.query.parser import Query
 from tfruns_py.rundir import FIXED_COLUMNS, LIST, MISSING, NUMBER, TEXT, Cell, cell
 
 Condition = ColumnElement[bool]
