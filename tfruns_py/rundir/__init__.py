@@ -1,9 +1,10 @@
-"""One run on disk. It alone knows the file formats.
+"""Reads and writes one run directory. No other package knows the formats of its files.
 
-It offers a run's `record`, `journal` and `labels`, its status (`liveness`, with `slurm`), its
-`files`, its `curves` (chosen by `which_curves`), its images and tables (`media`), later
-`evaluations`, its `lineage`, runs from R, and the `summary` of all that as a row of the runs table,
-and as an index holds it (`indexed`).
+- What a run saves: `record`, `journal`, `labels`, `evaluations`, `lineage`, and R's `r_format`.
+- Whether it is still running: `liveness`, `slurm` and `stop_request`.
+- What it logged: `curves/`, `which_curves`, and images and tables in `media`.
+- Its other `files`, and the `masking` of secrets in them.
+- The run as a row: `summary` for the runs table, and `indexed` for the index.
 """
 
 from tfruns_py.rundir.curves.event_folder import EventFolder

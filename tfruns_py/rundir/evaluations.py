@@ -1,6 +1,6 @@
-"""The results that later evaluations have added to a run.
+"""Saves and reads the results that later evaluations have added to a run.
 
-Each evaluation's are in one small file, so they join the row all at once or not at all.
+Each evaluation is one small file, so its results join the run's row all at once or not at all.
 """
 
 import contextlib
@@ -17,44 +17,44 @@ from tfruns_py.tracking import result_name
 
 @dataclass(frozen=True)
 class Evaluation:
-    #: The name of its own run directory, among the run's `evaluations`.
+    #: The name of the evaluation's directory, in the run's `evaluations` folder.
     id: str
     start: float
     command: list[str]
-    #: The last, least and greatest value of each result column. Their names have the `label`.
+    #: The last, least and greatest value of each result column. The names include `label`.
     results: dict[str, list[float]] = field(default_factory=dict)
     properties: dict[str, object] = field(default_factory=dict)
-    #: The files that it has added to the run.
+    #: The files that the evaluation added to the run.
     files: list[str] = field(default_factory=list)
     script: str | None = None
-    #: The flags that it was given, and those that it used, with None for where to write.
+    #: The flags that were passed, and the flags that were used. Output paths are None.
     given: dict[str, Any] = field(default_factory=dict)
     flags: dict[str, Any] = field(default_factory=dict)
-    #: The prefix that the user gave, and the one that its names have, given or not.
+    #: The prefix that the user asked for, and the prefix in use, which may be automatic.
     prefix: str | None = None
     label: str = ""
-    #: The names of its images and tables, with the `label`.
+    #: The names of its images and tables, including `label`.
     media: list[str] = field(default_factory=list)
-    #: The ids of the evaluations that it repeats, of which nothing counts any more.
+    #: The ids of the earlier evaluations that this one repeats. They are ignored from now on.
     replaces: list[str] = field(default_factory=list)
-    #: For each flag or word that only repeats a fact of its run, such as its checkpoint's path:
-    #: the form that is the same for other runs.
+    #: For each flag or argument that is specific to the run, such as its checkpoint's path: a
+    #: general form that is the same for other runs.
     general: dict[str, str] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
-        """Those of all that another evaluation could hide, spelled as columns."""
+        """The names of its results and media, which can clash with another evaluation's."""
         return [*self.results, *(f"media_{name}" for name in self.media)]
 
     @property
     def arguments(self) -> list[str]:
-        """The words that follow its script."""
+        """The command-line arguments after the script's name."""
         name = Path(self.script or "").name
         at = next((n for n, word in enumerate(self.command) if Path(word).name == name), 0)
         return self.command[at + 1 :]
 
     def is_asked_like(self, other: "Evaluation") -> bool:
-        """Whether the two were started in the same way."""
+        """Whether both evaluations have the same script, arguments, flags and prefix."""
         one, two = ([*map(Path, [e.script or "", *e.arguments])] for e in (self, other))
         return (one, self.given, self.prefix) == (two, other.given, other.prefix)
 
@@ -70,7 +70,7 @@ def flags_given(request: Request) -> dict[str, Any]:
 
 
 def labelled(label: str, name: str) -> str:
-    """A curve's name with a label: `ood_loss` for `loss`, and `eval_ood_acc` for `eval_acc`."""
+    """Put a label in a curve's name: `loss` gives `ood_loss`, and `eval_acc` `eval_ood_acc`."""
     rest = result_name(name)
     return f"{name.removesuffix(rest)}{label}_{rest}" if label else name
 
@@ -86,7 +86,7 @@ def save_evaluation(paths: RunPaths, evaluation: Evaluation) -> None:
 
 
 def read_evaluations(paths: RunPaths, problems: list[str] | None = None) -> list[Evaluation]:
-    """Oldest first. A sentence on each that is damaged is added to `problems`."""
+    """Return a run's evaluations, oldest first. Damaged files are reported in `problems`."""
     found = []
     for file in paths.in_meta(EVALUATION):
         try:
@@ -98,7 +98,7 @@ def read_evaluations(paths: RunPaths, problems: list[str] | None = None) -> list
 
 
 def _decoded(saved: dict[str, Any], paths: RunPaths) -> Evaluation:
-    """Not every release saved the fields from `script` on. Its own directory has the flags."""
+    """Older files lack the fields from `script` on. The evaluation's directory fills them in."""
     if "flags" not in saved:
         own = RunPaths(paths.evaluations / Path(saved["id"]).name)
         with contextlib.suppress(OSError, ValueError):

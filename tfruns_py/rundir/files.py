@@ -1,4 +1,4 @@
-"""A run's files: which there are, what each is for, and what they say of its provenance."""
+"""Lists and classifies a run's files, and reads its provenance (source, packages, hardware)."""
 
 import contextlib
 import json
@@ -27,18 +27,18 @@ from tfruns_py.rundir.record import Record, load_record
 _FOR_DASHBOARDS = re.compile(
     r"tfevents|tfdbg_events|hparams\.yaml$|projector_config|\.tsv$|sprite\.png$|plugins/profile/"
 )
-_ANY = RunPaths(Path())
-#: Notes and logs that come or change after a run has ended.
+_RUN = RunPaths(Path())
+#: Files that `disk_bytes` leaves out, since they still change after a run has ended.
 _NOT_COUNTED = (
     *(f"{META}/{start}" for start in (".", "labels.")),
-    *(f.as_posix() for f in (_ANY.job_log, _ANY.launcher_log, _ANY.manifest, _ANY.outlines)),
+    *(f.as_posix() for f in (_RUN.job_log, _RUN.launcher_log, _RUN.manifest, _RUN.outlines)),
 )
 _LONGEST_SOURCE = 1_000_000
 _MOST_SOURCE_FILES = 2000
 
 
 def entries_of(run_dir: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """A run's files and symlinks, with their paths in it. No link is followed out of the run."""
+    """Yield each file and symlink of a run, with its relative path. Symlinks are not followed."""
     folders = [(os.fspath(run_dir), "")]
     for folder, above in folders:
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
@@ -57,18 +57,18 @@ def _stats(run_dir: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def local_files(run_dir: Path) -> dict[str, int]:
-    """The size of each file that is here, by its path in the run."""
+    """Return the size of each of the run's files on this disk, by relative path."""
     return dict(sorted((name, stat.st_size) for name, stat in _stats(run_dir)))
 
 
 def all_files(run_dir: Path) -> dict[str, int]:
-    """With the files that its store has, and that have not been fetched."""
-    sizes = local_files(run_dir) | _stored(paths := RunPaths(run_dir))
+    """Like `local_files`, plus the files that the store has and that are not fetched yet."""
+    sizes = local_files(run_dir) | _manifest_sizes(paths := RunPaths(run_dir))
     sizes.pop(f"{META}/{paths.manifest.name}", None)
     return dict(sorted(sizes.items()))
 
 
-def _stored(paths: RunPaths) -> dict[str, int]:
+def _manifest_sizes(paths: RunPaths) -> dict[str, int]:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         return {
             n: size for n, (size, _) in json.loads(paths.manifest.read_bytes())["files"].items()
@@ -77,8 +77,8 @@ def _stored(paths: RunPaths) -> dict[str, int]:
 
 
 def disk_bytes(paths: RunPaths) -> int:
-    """The size of all that a run holds. A file with several hard links in it counts once."""
-    stored = _stored(paths)
+    """Return the total size of a run's files. Hard links to the same file count once."""
+    stored = _manifest_sizes(paths)
     here = {
         (stat.st_nlink > 1 and stat.st_ino) or name: stat.st_size
         for name, stat in _stats(paths.root)
@@ -88,7 +88,7 @@ def disk_bytes(paths: RunPaths) -> int:
 
 
 def is_output(name: str) -> bool:
-    """Whether the run's script, or an evaluation's, wrote this file, and no curve depends on it."""
+    """Whether this is a file that the run or an evaluation wrote, other than an event file."""
     inner = re.sub(rf"^{re.escape(META)}/evaluations/[^/]+/", "", name)
     return META not in inner.split("/") and EVENTS not in inner.rpartition("/")[2]
 
@@ -98,7 +98,7 @@ def event_files(root: Path) -> list[Path]:
 
 
 def files_under(root: Path, part_of_name: str = "") -> list[Path]:
-    """The files below `root`, less our own and hidden ones, which are unfinished copies."""
+    """List the files below `root`, except metadata and hidden files (unfinished copies)."""
     found = []
     for folder, subfolders, names in os.walk(root):
         subfolders[:] = [name for name in subfolders if name != META]
@@ -111,7 +111,7 @@ def is_run(folder: Path) -> bool:
 
 
 def folder_version(run_dir: StrPath) -> str:
-    """A text that changes when another folder takes this one's name."""
+    """Return a text that changes when the folder is replaced by another of the same name."""
     try:
         return str(os.stat(run_dir).st_ctime_ns)
     except OSError:
@@ -119,16 +119,17 @@ def folder_version(run_dir: StrPath) -> str:
 
 
 def is_for_dashboards(name: str) -> bool:
-    """Whether TensorBoard reads this file. Checkpoints, which may be large, do not count."""
+    """Whether TensorBoard needs this file. Checkpoints are left out, since they may be large."""
     return bool(_FOR_DASHBOARDS.search(name))
 
 
 def only_grows(name: str) -> bool:
+    """Whether this file is only ever appended to: an event file, a journal or the output."""
     return EVENTS in name or name.startswith((f"{META}/journal.", f"{META}/output."))
 
 
 def catch_up(copy: Path, original: Path) -> None:
-    """Append what `copy` lacks. TensorBoard's fast loader does not follow a replaced file."""
+    """Append the bytes that `copy` lacks. TensorBoard's fast loader misses a replaced file."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     with original.open("rb") as source, copy.open("ab") as target:
         source.seek(target.tell())
@@ -203,7 +204,11 @@ def read_provenance(paths: RunPaths) -> Provenance:
 
 
 def deleted_files(paths: RunPaths) -> dict[str, int]:
-    """They are noted first, so a kill may have left some. A resume may write one anew."""
+    """Return the size of each file that was deleted to free space, and is really gone.
+
+    Files are noted before they are deleted, so a kill may have left some. A resume may also have
+    written one again.
+    """
     noted = read_labels(paths).deleted
     there = all_files(paths.root) if noted else {}
     return {n: s for n, s in noted.items() if n not in there and not (paths.root / n).is_symlink()}
@@ -217,13 +222,13 @@ def _was_printed(paths: RunPaths) -> bool:
 
 
 def source_texts(paths: RunPaths, saved: Provenance) -> dict[str, str]:
-    """The saved source by its path in the project, less secrets and private files."""
+    """Return the saved source by project path, without private files and with secrets masked."""
     learn_environment()
-    found = _in_archive(paths.r_source) if is_r_run(paths) else _in_folder(paths, saved.source)
+    found = _r_source(paths.r_source) if is_r_run(paths) else _saved_source(paths, saved.source)
     return {name: text.encode("latin-1").decode(errors="replace") for name, text in found}
 
 
-def _in_folder(paths: RunPaths, files: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
+def _saved_source(paths: RunPaths, files: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
     privacy = Privacy(paths)
     for name, path in list(files.items())[:_MOST_SOURCE_FILES]:
         with contextlib.suppress(OSError), path.open(encoding="latin-1", newline="") as file:
@@ -231,8 +236,8 @@ def _in_folder(paths: RunPaths, files: Mapping[str, Path]) -> Iterator[tuple[str
                 yield name, with_masks(file.read(_LONGEST_SOURCE), privacy.secrets_of(in_run))
 
 
-def _in_archive(path: Path) -> Iterator[tuple[str, str]]:
-    """The files in R's archive of source. Nothing is unpacked, and links are passed over."""
+def _r_source(path: Path) -> Iterator[tuple[str, str]]:
+    """Yield the name and text of each regular file in R's source archive, without unpacking it."""
     import tarfile
 
     with contextlib.suppress(OSError, EOFError, tarfile.TarError), tarfile.open(path) as archive:

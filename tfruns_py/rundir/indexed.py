@@ -1,8 +1,8 @@
-"""A run as an index holds it: its row as JSON, and each value as a cell that SQL can compare.
+"""Encodes a run for the index: its row as JSON, and each value as a cell that SQL can compare.
 
 A cell is (kind, number, text). Two values of one kind compare as their (number, text) pairs do,
-which is as Python would. No part is ever NULL or NaN, on which databases disagree, and no integer
-is too large.
+which gives the same result as in Python. No part is ever NULL or NaN, on which databases disagree,
+and integers of any size fit.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from tfruns_py.rundir.summary import TIME_COLUMNS, State, Summary
 
 # The kinds, in the order in which they sort. MISSING is None or NaN.
 NUMBER, TIME, BOOLEAN, TEXT, LIST, MISSING = range(6)
-# PostgreSQL takes no NUL in text. This keeps texts apart, and in order.
+# PostgreSQL rejects NUL in text. This escape keeps different texts different, and in order.
 _WITHOUT_NUL = {0: "\x01\x01", 1: "\x01\x02"}
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 _encode_row = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
@@ -50,7 +50,7 @@ def cell(value: Any) -> Cell:
 
 
 def _integer(value: int) -> Cell:
-    """The greatest float that is not above `value`, and what is left as text that sorts."""
+    """Split a large integer into the float just below it, and the remainder as sortable text."""
     if abs(value) <= 2**53:
         return Cell(NUMBER, float(value))
     limit = int(sys.float_info.max)
@@ -70,11 +70,11 @@ def _canonical(value: Any) -> Any:
 
 
 class IndexedRun(NamedTuple):
-    #: For the table of runs.
+    #: The values for the index's `runs` table.
     row: dict[str, Any]
-    #: For the table of shapes.
+    #: The run's column names as JSON, for the `shapes` table.
     names: str
-    #: Each cell's kind, number and text, after the name and part of its field.
+    #: For each cell: its field's name and part, then its kind, number and text.
     cells: list[tuple[str, str, int, float, str]]
     problems: list[str]
 
@@ -96,7 +96,7 @@ def indexed_run(state: State, summary: Summary, scans: Scans | None = None) -> I
 
 
 def _details_of(summary: Summary) -> dict[str, Any]:
-    """Short, since a query of many rows reads past them. A result with one value has no range."""
+    """Return a summary's other fields, kept short because queries must read past them."""
     details = {key: value for key, value in vars(summary).items() if key != "row"}
     details["extremes"] = ranges = {}
     for name, ends in summary.extremes.items():
@@ -115,7 +115,7 @@ def summary_from(names: str, row: str, details: str) -> Summary:
 
 
 def columns_from(rows: Sequence[Sequence[Any]], names: Mapping[int, str]) -> dict[str, list[Any]]:
-    """Many runs, each as its shape and its row, as columns. None is where a run has no value."""
+    """Decode many (shape, row) pairs into columns. A run that lacks a column gets None."""
     import jiter  # three times as quick as `json`, and as exact
 
     places = defaultdict(list)
@@ -125,7 +125,7 @@ def columns_from(rows: Sequence[Sequence[Any]], names: Mapping[int, str]) -> dic
     for shape, own in places.items():
         own_names, values = json.loads(names.get(shape, "")), []
         with contextlib.suppress(ValueError):
-            # As one flat list, they are parsed in one piece, and a column is a slice.
+            # Parse all rows of a shape as one flat list. Each column is then a slice.
             values = jiter.from_json(f"[{','.join([rows[at][1][1:-1] for at in own])}]".encode())
         if len(values) != len(own) * len(own_names):
             raise json.JSONDecodeError("A row does not fit its names", names[shape], 0)
@@ -141,7 +141,7 @@ def columns_from(rows: Sequence[Sequence[Any]], names: Mapping[int, str]) -> dic
 
 def _cells_of(summary: Summary) -> Iterator[tuple[str, str, int, float, str]]:
     for name, value in summary.row.items():
-        name = sys.intern(name)  # one for all the runs of a batch
+        name = sys.intern(name)  # all the runs of a batch share one string
         yield name, "value", *(Cell(TIME, value) if name in TIME_COLUMNS else cell(value))
         if isinstance(value, list):
             for item in {cell(item) for item in value}:

@@ -1,4 +1,4 @@
-"""Reading what a run's processes noted: flags, results, properties and errors."""
+"""Reads the journals, in which a run's processes note flags, results, properties and errors."""
 
 import glob
 import json
@@ -28,7 +28,7 @@ class Journal:
     flags: dict[str, Any] = field(default_factory=dict)
     evaluation: dict[str, Any] = field(default_factory=dict)
     properties: dict[str, Any] = field(default_factory=dict)
-    #: The requested flags that the script took, and the files that it wrote in the project.
+    #: The requested flags that the script accepted, and the files that it wrote in the project.
     taken: Collection[str] = ()
     written: Collection[str] = ()
     peak_memory: int = 0
@@ -37,40 +37,41 @@ class Journal:
     problems: list[str] = field(default_factory=list)
     #: The flags as they were parsed, before the script changed any.
     parsed_flags: dict[str, Any] = field(default_factory=dict)
-    #: A sentence on each requested flag that did not hold.
+    #: A message for each requested flag that the script overwrote.
     overwritten: list[str] = field(default_factory=list)
-    #: Whether the script can change its flags no more, or they have been read again.
+    #: Whether the flags are final: they cannot change, or were read again as training began.
     is_settled: bool = False
-    #: The curves that belong to the runs inside the script, though they are in its logs.
+    #: The curves that are in this run's logs, but belong to its inner runs.
     lent: Collection[str] = ()
-    #: Of a run inside a script: how it began and ended, its logs, and the script's own flags.
+    #: For an inner run: how it began and ended, its log paths, and the outer script's flags.
     part: dict[str, Any] = field(default_factory=dict)
     claims: dict[str, bool] = field(default_factory=dict)
     inherited: dict[str, Any] = field(default_factory=dict)
     #: The `name` and `tags` that the script gave to another tracker.
     labels: dict[str, Any] = field(default_factory=dict)
-    #: Each result that was logged again with another value, as for folds, with all its values.
+    #: All values of each result that was logged with different values, such as once per fold.
     repeated: dict[str, list[float]] = field(default_factory=dict)
-    #: When a program that had failed was started again, within one attempt.
+    #: The times at which a failed program was restarted within one attempt.
     restarts: list[float] = field(default_factory=list)
-    #: The flags by which a later attempt was told where to go on from.
+    #: The flags that told a later attempt where to resume, such as a checkpoint's path.
     resume_flags: Collection[str] = ()
 
 
 def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] = ()) -> Journal:
-    """All ranks' journals as one. A later line wins, and a lower rank wins over that.
+    """Merge the journals of all ranks. The lowest rank wins, and within a rank the latest line.
 
-    It leaves out the parts and programs that have become runs, and those named in `without`.
+    Lines of inner runs and programs that became runs of their own are left out, and so are lines of
+    those named in `without`.
     """
     notes: dict[str, Lines] = defaultdict(list)
     problems: list[str] = []
     ranks = [int(file.name.split(".")[1]) for file in paths.in_meta(JOURNAL)]
     files = map(paths.journal, sorted(ranks, reverse=True))
-    own_lines = _not_split([_notes_in(file, live, problems) for file in files], without)
-    journals = [_not_outdated(lines, live) for lines in own_lines]
+    own_lines = _without_inner_runs([_notes_in(file, live, problems) for file in files], without)
+    journals = [_without_outdated(lines, live) for lines in own_lines]
     for lines in journals:
         if any("standing" in line for line in lines):
-            notes["used"].clear()  # how another rank changed its flags says nothing of this one's
+            notes["used"].clear()  # flag changes by a higher rank do not apply to this rank
         for line in lines:
             for kind, values in line.items():
                 notes[kind].append(values)
@@ -81,34 +82,34 @@ def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] =
     def merged(*kinds: str) -> dict[str, Any]:
         return {name: v for kind in kinds for note in notes[kind] for name, v in note.items()}
 
-    # Constants are the flags only where no parser turned up.
+    # Constants count as flags only if the script has no argument parser.
     parsed = merged("overrides", "flags") if notes["flags"] else merged("constants", "overrides")
     parsed = merged("config") | parsed
     used, inherited = merged("used"), [{}, *notes["inherited"]][-1]
-    flags = _as_used(paths, {**inherited, **parsed}, used, merged("standing"), live)
+    flags = _flags_as_used(paths, {**inherited, **parsed}, used, merged("standing"), live)
     own = [name for name in flags if name in parsed or name in used]
     flags |= {n: v for n, v in merged("hyperparameters").items() if not find_name(n, own)}
-    disputed, trained_with = _disputed(journals)
-    flags = {n: v for n, v in flags.items() if n not in disputed} | trained_with
-    parsed = {name: value for name, value in parsed.items() if name not in disputed}
+    conflicts, trained_with = _conflicting_flags(journals)
+    flags = {n: v for n, v in flags.items() if n not in conflicts} | trained_with
+    parsed = {name: value for name, value in parsed.items() if name not in conflicts}
     first = _first_attempts_flags(own_lines)
     resume_flags = [
         name
         for name, value in (flags if first else {}).items()
         if value != first.get(name) and is_resume_flag(name, value, merged("written"))
     ]
-    for name in resume_flags:  # they say nothing of the model, and would part it from its seeds
+    for name in resume_flags:  # not hyperparameters: they would keep seeds from being grouped
         for values in (flags, parsed):
             values.update({name: first[name]}) if name in first else values.pop(name, None)
     restarts = list(map(float, merged("restarts")))
     return Journal(
-        flags=mask(flags),  # again, since a run may be from before we knew a secret's name
+        flags=mask(flags),  # again: an older release may have missed a secret's name
         evaluation=merged("file_results", "evaluation"),
-        properties=mask(disputed | [{}, *notes["optimizers"]][-1] | merged("properties")),
+        properties=mask(conflicts | [{}, *notes["optimizers"]][-1] | merged("properties")),
         taken=merged("taken"),
         written=merged("written"),
         peak_memory=max((note.get("peak", 0) for note in notes["memory"]), default=0),
-        errors=_cause_last(notes["error"], max(restarts, default=0)),
+        errors=_errors_with_cause_last(notes["error"], max(restarts, default=0)),
         problems=problems,
         parsed_flags=parsed,
         overwritten=list(merged("overwritten").values()),
@@ -119,16 +120,16 @@ def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] =
         claims=merged("claims"),
         inherited=inherited,
         labels=merged("labels"),
-        repeated=_repeated(journals),
+        repeated=_repeated_results(journals),
         restarts=restarts,
         resume_flags=resume_flags,
     )
 
 
 def is_resume_flag(name: str, value: Any, written: Collection[str]) -> bool:
-    """Whether a flag that a later attempt has changed says where to go on from.
+    """Whether a flag that changed in a later attempt tells the script where to resume.
 
-    It does if it is named so, or if it names a file that the run has written.
+    It does if its name says so, or if its value is a file that the run has written.
     """
     path = Path(value) if isinstance(value, str) and value else None
     names_a_file = path and any(path.match(glob.escape(file)) for file in written)
@@ -136,7 +137,7 @@ def is_resume_flag(name: str, value: Any, written: Collection[str]) -> bool:
 
 
 def _first_attempts_flags(journals: list[Lines]) -> dict[str, Any]:
-    """Empty unless there is a later attempt."""
+    """Return the flags of the first attempt. Empty if the run has only one attempt."""
     flags: dict[str, Any] = {}
     for lines in (lines for lines in journals if any("attempt" in line for line in lines)):
         for line in takewhile(lambda line: "attempt" not in line, lines):
@@ -145,8 +146,11 @@ def _first_attempts_flags(journals: list[Lines]) -> dict[str, Any]:
     return flags
 
 
-def _not_split(journals: list[Lines], without: Collection[str]) -> list[Lines]:
-    """Each attempt gives out the same keys again, so a split holds for its own attempt only."""
+def _without_inner_runs(journals: list[Lines], without: Collection[str]) -> list[Lines]:
+    """Drop the lines of the inner runs that were split off, and of those in `without`.
+
+    Each attempt reuses the same keys for its inner runs, so a split applies to just one attempt.
+    """
     split: dict[int, set[str]] = defaultdict(lambda: set(without))
     with_ages = []
     for lines in journals:
@@ -160,8 +164,12 @@ def _not_split(journals: list[Lines], without: Collection[str]) -> list[Lines]:
     ]
 
 
-def _disputed(journals: list[Lines]) -> tuple[dict[str, list[Any]], dict[str, Any]]:
-    """The values of each flag on which stages differ, and that of the only one to log curves."""
+def _conflicting_flags(journals: list[Lines]) -> tuple[dict[str, list[Any]], dict[str, Any]]:
+    """Find the flags that have different values in different stages of a pipeline.
+
+    Returns all values of each such flag, and the value that training used, which is known if just
+    one of those stages logged curves.
+    """
     values: dict[str, dict[str, Any]] = defaultdict(dict)
     loggers = set()
     last_attempt = (takewhile(lambda line: "attempt" not in line, ls[::-1]) for ls in journals)
@@ -173,14 +181,17 @@ def _disputed(journals: list[Lines]) -> tuple[dict[str, list[Any]], dict[str, An
             for kind in ("config", "flags", "used"):
                 for name, value in line.get(kind, {}).items():
                     values[name][stage] = value
-    disputed = {n: by for n, by in values.items() if len({*map(repr, by.values())}) > 1}
-    own = {name: [by[stage] for stage in loggers & by.keys()] for name, by in disputed.items()}
+    conflicts = {n: by for n, by in values.items() if len({*map(repr, by.values())}) > 1}
+    own = {name: [by[stage] for stage in loggers & by.keys()] for name, by in conflicts.items()}
     trained_with = {name: found[0] for name, found in own.items() if len(found) == 1}
-    return {name: list(by.values()) for name, by in disputed.items()}, trained_with
+    return {name: list(by.values()) for name, by in conflicts.items()}, trained_with
 
 
-def _cause_last(errors: Lines, restart: float) -> Lines:
-    """A rank's failure makes the others fail, and then whatever started them."""
+def _errors_with_cause_last(errors: Lines, restart: float) -> Lines:
+    """Sort the errors since the last restart by time, with the root cause at the end.
+
+    The cause is the first rank to fail: the other ranks, and then their parent, fail because of it.
+    """
     errors = [error for error in errors if error.get("time", restart) >= restart]
     errors.sort(key=lambda error: error.get("time", 0))
     if not errors or errors[-1].get("is_interrupt"):
@@ -189,7 +200,7 @@ def _cause_last(errors: Lines, restart: float) -> Lines:
     return errors + [e for e in errors if e.get("is_rank") and e["time"] >= since][:1]
 
 
-def _repeated(journals: list[Lines]) -> dict[str, list[float]]:
+def _repeated_results(journals: list[Lines]) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {}
     for lines in journals:
         own = defaultdict(list)
@@ -210,7 +221,7 @@ def _notes_in(file: Path, live: bool, problems: list[str]) -> Lines:
         try:
             note = {kind: dict(values) for kind, values in json.loads(line or b"{}").items()}
             for value in (note.get("evaluation") or note.get("file_results", {})).values():
-                math.isnan(value)  # which takes only a number that a float can hold
+                math.isnan(value)  # raises unless it is a number that fits a float
             notes.append(note)
         except (ValueError, TypeError, AttributeError, OverflowError):
             if not (live and number == len(lines)):
@@ -219,17 +230,18 @@ def _notes_in(file: Path, live: bool, problems: list[str]) -> Lines:
 
 
 def note_in_journals(paths: RunPaths, mark: Literal["attempt", "retrained"]) -> None:
-    """Mark where a later attempt begins, or that it has trained a completed run's model on."""
+    """Mark in each journal that a new attempt begins, or that the model was trained further."""
     for file in paths.in_meta(JOURNAL):
         with file.open("ab") as journal:
             journal.write(f"\n{json.dumps({mark: {}})}".encode())
 
 
-def _not_outdated(lines: Lines, live: bool) -> Lines:
-    """Drop an earlier attempt's errors, and the flags that it used once a later has its own.
+def _without_outdated(lines: Lines, live: bool) -> Lines:
+    """Drop the lines of earlier attempts that no longer apply.
 
-    Its results are dropped once its model is retrained, and while a later attempt is `live`, which
-    may turn out to have begun again.
+    Their errors always go, and their used flags go once a later attempt has its own. Their results
+    go once the model is retrained, and while a later attempt is `live`, since it may have started
+    from scratch.
     """
     kept, outdated, has_flags, is_retrained = [], set[str](), False, False
     for line in reversed(lines):
@@ -244,19 +256,19 @@ def _not_outdated(lines: Lines, live: bool) -> Lines:
     return kept[::-1]
 
 
-def _as_used(
+def _flags_as_used(
     paths: RunPaths,
     parsed: dict[str, Any],
     used: dict[str, Any],
     standing: dict[str, str],
     live: bool,
 ) -> dict[str, Any]:
-    """The flags with the values that training used, less those of which that is not known."""
+    """Return the flag values that training used. Flags whose value is unknown are left out."""
     unknown = {name for name, state in standing.items() if state == "unknown"}
     unread = {
         name: held_as for name, held_as in standing.items() if held_as in ("attribute", "variable")
     }
-    if unread and not live:  # it was killed before we could read them again
+    if unread and not live:  # the run was killed before its flags were read again
         from tfruns_py.tracking.capture import Sources
 
         sources = Sources({str(file): file for file in paths.source.rglob("*")})

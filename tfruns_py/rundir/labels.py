@@ -1,7 +1,7 @@
-"""What is said of a run afterwards: its tags, its note, corrections, and which files were deleted.
+"""Saves and reads later edits to a run: its tags, its note, corrections, and deleted files.
 
-Each change is a small file beside the record, which stays as it was. So two people can change one
-run at once, and the changes of two copies of a run can be put together.
+Each edit is a small file of its own, and the record never changes. So two people can edit one run
+at once, and the edits to two copies of a run can be merged.
 """
 
 import contextlib
@@ -18,12 +18,12 @@ from tfruns_py.rundir.record import as_tags, next_timestamp, write_announced
 
 @dataclass(frozen=True)
 class Labels:
-    """One change, or all of a run's changes as one."""
+    """One edit, or all of a run's edits combined."""
 
     add: Sequence[str] = ()
     remove: Sequence[str] = ()
     note: str | None = None
-    #: By column: the right value, and then the one that was recorded, if there was any.
+    #: By column: the corrected value, followed by the recorded value if there was one.
     corrected: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     #: The size of each file that has been deleted to free its space.
     deleted: Mapping[str, int] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Labels:
         )
 
     def corrections_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that hold. One lapses if a later attempt or evaluation records another value."""
+        """Return the corrections that apply. One lapses once another value is recorded."""
         return {
             column: right
             for column, (right, *was) in self.corrected.items()
@@ -53,18 +53,18 @@ def save_labels(paths: RunPaths, change: Labels) -> Path:
 
 
 def withdraw_lapsed(paths: RunPaths, holding: Collection[str]) -> None:
-    """Or a correction that has lapsed would hold again, should its old value come back."""
+    """Cancel the corrections not in `holding`, so that they never apply again."""
     saved = read_labels(paths).corrected
     if lapsed := [name for name in saved if name not in holding and saved[name] != [None]]:
         save_labels(paths, Labels(corrected={name: [None] for name in lapsed}))
 
 
 def read_labels(paths: RunPaths, first: Labels | None = None) -> Labels:
-    """`first` has the tags and the note that the run began with."""
+    """Combine a run's edits, starting from `first`: the tags and the note that it began with."""
     labels = first or Labels()
     for file in paths.in_meta(LABELS):
         with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
             change = Labels(**json.loads(file.read_bytes()))
-            change.corrections_of({})  # which raises if they are damaged
+            change.corrections_of({})  # raises if the corrections are damaged
             labels = labels.then(change)
     return labels

@@ -1,4 +1,4 @@
-"""A run's lineage on disk: the versions of the files that each of its attempts read and wrote."""
+"""Saves and reads a run's lineage: the versions of the files that each attempt read and wrote."""
 
 import hashlib
 import json
@@ -29,12 +29,12 @@ class Input:
 
 @dataclass(frozen=True)
 class Version:
-    """What a file or a folder held at some time."""
+    """Identifies the content of a file or folder at one moment."""
 
     size: int
-    #: Stands for its size and time, or for those of all of a folder's files.
+    #: Derived from the size and modification time of the file, or of all files in the folder.
     stamp: str
-    #: A hash. None if it was too large to hash, or changed before we could.
+    #: A hash of the content. None if it was too large, or changed before it was hashed.
     content: str | None = None
 
     @property
@@ -53,18 +53,18 @@ class Read:
     #: None for a folder that could not be measured.
     version: Version | None
     time: float
-    #: For a folder: which of its files, as in `*/*.jpg`.
+    #: For a folder: a glob of the files that were read, such as `*/*.jpg`.
     pattern: str = ""
-    #: And the patterns of those that are left out, since runs write them there.
+    #: For a folder: globs of the files to leave out, because runs write them there.
     besides: Sequence[str] = ()
     written_by: str | None = None
-    #: Whether its writer made it by training, as against by downloading or preparing data.
+    #: Whether the run that wrote it did so by training, not by downloading or preparing data.
     is_checkpoint: bool = False
-    #: Its path in its writer's run directory, if it came from there.
+    #: Its path in the directory of the run that wrote it, if it was read from there.
     kept_as: str = ""
-    #: Whether the run went on to write over it, as over `last.pt`. It is then not expected to last.
+    #: Whether this run later overwrote it, as with `last.pt`. It is then not expected to last.
     is_replaced: bool = False
-    #: Whether the run had saved a file of its own there, which another run had written over.
+    #: Whether this run had saved its own file at that path, and another run overwrote it.
     is_swapped: bool = False
 
     @property
@@ -79,11 +79,11 @@ class Read:
 @dataclass(frozen=True)
 class Written:
     path: str
-    #: None if something else had written over it by the time that the run ended.
+    #: None if something else had overwritten the file when the run ended.
     version: Version | None
     time: float
     is_checkpoint: bool
-    #: Whether it was written where others find it, as against in a private copy or the run.
+    #: Whether it was written at its real path, not in a private workspace or the run directory.
     is_in_place: bool = True
     is_read_back: bool = False
     #: Whether the run appended to it, so that it may hold other runs' lines too.
@@ -91,30 +91,30 @@ class Written:
 
     @property
     def is_own_data(self) -> bool:
-        """Whether the run made it to train on, as it makes a download, a split or a cache."""
+        """Whether the run made this file to train on, such as a download, a split or a cache."""
         return self.is_read_back and not (self.is_checkpoint or self.is_log)
 
 
 @dataclass(frozen=True)
 class Lineage:
-    #: None if they were not recorded.
+    #: None if reads were not recorded.
     reads: Sequence[Read] | None = None
     writes: Sequence[Written] = ()
-    #: A few of the files of its folders, for a comparison with a run that read only a few.
+    #: A few files from each folder that was read, to compare with runs that read only a few.
     samples: Sequence[Read] = ()
     code_version: str | None = None
-    #: The flags that say only where to write.
+    #: The flags that only say where to write output.
     output_flags: Sequence[str] = ()
-    #: The folders that the script made, or made sure of.
+    #: The folders that the script created, or would have created if they were missing.
     folders: Sequence[str] = ()
-    #: The way from the store to the project, by which both are found after a move, and the
-    #: project's absolute path at the time.
+    #: The project's path relative to the store, which survives a move of both, and its absolute
+    #: path at the time.
     project: str = ""
     was_in: str = ""
 
     @property
     def lasting_reads(self) -> list[Read]:
-        """Those by which runs are compared, with each other and with the files as they are now."""
+        """The reads to compare with other runs and with today's files: those not overwritten."""
         return [read for read in self.reads or () if not read.is_replaced]
 
     @property
@@ -131,7 +131,7 @@ class Lineage:
         return digest(data)[:SHORT] if data else None
 
     def properties(self) -> dict[str, Any]:
-        """What the runs table has of it."""
+        """Return the lineage's `prop_` columns for the runs table."""
         found = {
             "code_version": self.code_version,
             "data_version": self.data_version,
@@ -141,7 +141,7 @@ class Lineage:
         return {name: value for name, value in found.items() if value}
 
 
-#: The length of a hash as it is shown.
+#: How many characters of a hash are shown.
 SHORT = 8
 
 
@@ -157,9 +157,9 @@ def save_lineage(paths: RunPaths, attempt: int, lineage: Lineage) -> None:
 def load_lineage(
     paths: RunPaths, problems: list[str] | None = None, latest: Lineage | None = None
 ) -> Lineage:
-    """All of a run's attempts as one, with the `latest` if that has yet to be saved.
+    """Combine the lineage of all attempts. `latest` is that of an attempt not yet saved.
 
-    A sentence on a damaged file is added to `problems`.
+    A damaged file is reported in `problems`.
     """
     whole = Lineage()
     for file in paths.in_meta(LINEAGE):
@@ -168,7 +168,7 @@ def load_lineage(
         except (OSError, ValueError, LookupError, TypeError) as error:
             if problems is not None:
                 problems.append(f"{file.name} cannot be read: {error}.")
-            return Lineage()  # a part of it would pass for the whole
+            return Lineage()  # a partial lineage would be mistaken for a complete one
     return _joined(whole, latest) if latest else whole
 
 
@@ -188,7 +188,7 @@ def _with_version(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _joined(earlier: Lineage, later: Lineage) -> Lineage:
-    """A file that changed between two attempts is there twice."""
+    """Combine two attempts. A file that changed between them is listed twice."""
     known = {read.identity for read in earlier.reads or ()}
     new = [read for read in later.reads or () if read.identity not in known]
     models = {each.path for each in earlier.writes if each.is_checkpoint}
@@ -204,7 +204,7 @@ def _joined(earlier: Lineage, later: Lineage) -> Lineage:
 
 
 def _input(path: str, versions: list[Version | None], writer: str | None) -> Input:
-    """A folder has a version for each kind of file that was read in it."""
+    """Combine the versions of one path. A folder has one for each kind of file read in it."""
     if len(known := [version for version in versions if version]) < len(versions):
         return Input(path, None, None, writer)
     fingerprint, *more = (version.fingerprint for version in known)

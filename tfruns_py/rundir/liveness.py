@@ -1,6 +1,6 @@
-"""The status of a run that has not recorded its end: whether it waits, runs, or is gone.
+"""Works out whether a run that has not recorded its end is queued, running or killed.
 
-A run whose launcher died cannot record that, so its status is worked out here at every read.
+A launcher that dies cannot record its own death, so the status is worked out at every read.
 """
 
 import contextlib
@@ -25,13 +25,13 @@ from tfruns_py.rundir.slurm import job_state, last_words
 HEARTBEAT_SECONDS = 30
 SILENCE_SECONDS = 300
 _RECORD = RunPaths(Path()).record.as_posix()
-_NO_WORD = "Its process is gone, and left no word of why."
-_NO_WAITER = "The process that waited for its turn is gone."
+_PROCESS_GONE = "Its process is gone, and left no word of why."
+_WAITER_GONE = "The process that waited for its turn is gone."
 _RESTART = "Its machine has restarted."
 
 
 class Launcher(NamedTuple):
-    """A process, named so that no other is taken for it: not elsewhere, nor a later one."""
+    """Identifies a process uniquely, even across machines and when its process id is reused."""
 
     host: str
     scope: str
@@ -40,47 +40,48 @@ class Launcher(NamedTuple):
 
     @classmethod
     def of(cls, pid: int) -> "Launcher":
-        return cls(platform.node(), pid_scope(), pid, _birth(psutil.Process(pid)))
+        return cls(platform.node(), pid_scope(), pid, _process_start(psutil.Process(pid)))
 
     @property
     def is_in_sight(self) -> bool:
-        return _is_in_sight(self.host, self.scope)
+        """Whether the process is on this machine and in this container, so it can be checked."""
+        return _shares_pids(self.host, self.scope)
 
     @property
     def lives(self) -> bool:
-        """False also if it cannot be seen from here."""
+        """Whether the process is alive. False if it cannot be checked from here."""
         return self.is_in_sight and _lives(self.pid, self.birth)
 
 
 def current_record(paths: RunPaths) -> Record:
-    """A run's record, with the status that it has now and not the one that it last saved."""
+    """Load a run's record, with its true status now in place of the status that it last saved."""
     record = load_record(paths)
     if record.status not in UNDER_WAY:
         return record
     status, message = status_now(paths, record)
     if status in LIVE:
         return replace(record, status=status)
-    if load_record(paths) != record:  # it ended properly while we looked
+    if load_record(paths) != record:  # the run ended normally in the meantime
         return current_record(paths)
     return replace(record, status=status, end=last_heard(paths, record), error_message=message)
 
 
-def notes_version(run_dir: StrPath) -> str:
-    """A text that changes as a run's record does, or as any of its own files is replaced."""
+def meta_version(run_dir: StrPath) -> str:
+    """Return a text that changes when the record or any other metadata file is replaced."""
     return f"{folder_version(f'{run_dir}/{META}')}+{folder_version(f'{run_dir}/{_RECORD}')}"
 
 
-def note_of_waiting(version: str, record: Record) -> str | None:
-    """For a run that is yet to begin: its `notes_version`, and who is to start it."""
+def waiting_note(version: str, record: Record) -> str | None:
+    """Return what `still_waiting` needs of a queued run: its `meta_version` and who starts it."""
     is_waiting = record.status == "queued" and not record.began
     starter = [record.waiter, record.job, record.job_owner]
     return f"{version} {json.dumps(starter)}" if is_waiting else None
 
 
 def still_waiting(folder: Path, notes: Mapping[str, str]) -> Iterator[str]:
-    """Of the runs with such notes, by id, those that are sure to be as they were.
+    """Yield the ids of the queued runs that are surely unchanged, given each `waiting_note`.
 
-    Thousands may be queued, so no file is opened, and each waiter is asked after once.
+    Thousands may be queued, so no file is opened, and each waiting process or job is checked once.
     """
 
     @cache
@@ -94,62 +95,62 @@ def still_waiting(folder: Path, notes: Mapping[str, str]) -> Iterator[str]:
 
     for run_id, note in notes.items():
         version, _, starter = note.partition(" ")
-        if version == notes_version(f"{folder}/{run_id}") and will_start(starter):
+        if version == meta_version(f"{folder}/{run_id}") and will_start(starter):
             yield run_id
 
 
 def abandoned_runs(store_root: Path) -> list[RunPaths]:
-    """This user's runs that are over, and that no launcher has closed."""
+    """Return this user's runs that have ended, but that no launcher has closed."""
     found = []
     for note in (store_root / WORK).glob(f"*{OPEN}"):
         paths = RunPaths(store_root / note.name.removesuffix(OPEN))
         with contextlib.suppress(OSError, ValueError):
             if not paths.root.exists():
                 note.unlink()
-            elif _is_ours(note) and current_record(paths).status not in LIVE:
+            elif _is_owned_by_user(note) and current_record(paths).status not in LIVE:
                 found.append(paths)
     return found
 
 
-def _is_ours(file: Path) -> bool:
+def _is_owned_by_user(file: Path) -> bool:
     return sys.platform == "win32" or file.stat().st_uid == os.geteuid()
 
 
 def status_now(paths: RunPaths, record: Record) -> tuple[str, str]:
-    """The status, and the error message to give if the run is over."""
+    """Return the run's status, and the error message to use if it has ended."""
     heard = last_heard(paths, record)
     if record.status == "queued" and record.waiter:
         waiter = Launcher(*record.waiter)
         if _has_restarted(waiter.host, heard) and not waiter.lives:
-            return "killed", _advised(_RESTART, paths, record)
+            return "killed", _with_resume_hint(_RESTART, paths, record)
         if waiter.is_in_sight and not waiter.lives:
-            return "killed", _advised(_NO_WAITER, paths, record)
+            return "killed", _with_resume_hint(_WAITER_GONE, paths, record)
         return "queued", ""
 
-    is_in_sight = _is_in_sight(record.host, record.pid_scope)
+    is_in_sight = _shares_pids(record.host, record.pid_scope)
     if record.status == "running" and is_in_sight:
         if any(_lives(int(pid), birth) for pid, birth in record.processes):
             return "running", ""
         if not record.job:
-            return "killed", _advised(_NO_WORD, paths, record)
+            return "killed", _with_resume_hint(_PROCESS_GONE, paths, record)
 
     state = job_state(record.job, record.job_owner, since=record.began or heard)
     if state is not None and state.is_over:
         why = last_words(paths) or state or (not record.host and "it never started.")
-        was_stopped = record.status == "queued" and record.host  # to be requeued, it seemed
+        was_stopped = record.status == "queued" and record.host  # it had expected a requeue
         message = f"Slurm job {record.job} is gone{f': {why}' if why else '.'}"
         return "interrupted" if was_stopped else "killed", message
     if record.status == "queued" or (state and state.is_waiting):
         return "queued", ""
     if _has_restarted(record.host, heard):
-        return "killed", _advised(_RESTART, paths, record)
+        return "killed", _with_resume_hint(_RESTART, paths, record)
     if is_in_sight:
-        return "killed", _NO_WORD
-    return "running" if time.time() - heard < SILENCE_SECONDS else "unknown", _NO_WORD
+        return "killed", _PROCESS_GONE
+    return "running" if time.time() - heard < SILENCE_SECONDS else "unknown", _PROCESS_GONE
 
 
-def _is_in_sight(host: str | None, scope: str) -> bool:
-    """Whether a process id from there names the same process here."""
+def _shares_pids(host: str | None, scope: str) -> bool:
+    """Whether process ids from that host and `pid_scope` are valid in this process."""
     return scope == pid_scope() and bool(scope or host == platform.node())
 
 
@@ -157,8 +158,8 @@ def _has_restarted(host: str | None, since: float) -> bool:
     return host == platform.node() and since < psutil.boot_time()
 
 
-def _advised(message: str, paths: RunPaths, record: Record) -> str:
-    """The message, with how to go on if the run has a script of its own to start again."""
+def _with_resume_hint(message: str, paths: RunPaths, record: Record) -> str:
+    """Add the command that resumes the run, if it has a script that can be started again."""
     can_go_on = record.kind == "script" and record.command
     return f"{message} To go on: tfruns resume {paths.id}" if can_go_on else message
 
@@ -170,6 +171,7 @@ def save_heartbeat(paths: RunPaths) -> None:
 
 
 def last_heard(paths: RunPaths, record: Record) -> float:
+    """Return the time of the run's last heartbeat, or else its start."""
     try:
         return float(paths.heartbeat.read_text())
     except (OSError, ValueError):
@@ -177,7 +179,7 @@ def last_heard(paths: RunPaths, record: Record) -> float:
 
 
 def pid_scope() -> str:
-    """On Linux, the boot and the container within which a process id means something."""
+    """Return the boot and container in which this process's id is valid. Empty except on Linux."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {os.readlink('/proc/self/ns/pid')}"
@@ -186,8 +188,8 @@ def pid_scope() -> str:
 
 
 def process_identity(pid: int) -> list[float]:
-    """A process's id and its time of birth, which tells it from a later one with that id."""
-    return [pid, _birth(psutil.Process(pid))]
+    """Return a process's id and start time, which tells it from a later one with the same id."""
+    return [pid, _process_start(psutil.Process(pid))]
 
 
 def is_running(process: psutil.Process) -> bool:
@@ -196,9 +198,9 @@ def is_running(process: psutil.Process) -> bool:
     return False
 
 
-def _birth(process: psutil.Process) -> float:
-    """A time that stays the same when the clock is set, which moves the date of the boot."""
-    if sys.platform == "darwin":  # the kernel's own, to which `create_time` adds that move
+def _process_start(process: psutil.Process) -> float:
+    """Return a start time for the process that does not change when the clock is set."""
+    if sys.platform == "darwin":  # the kernel's value: `create_time` follows clock changes
         return float(process._ident[1])  # type: ignore[attr-defined,unused-ignore]
     return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
 
@@ -206,6 +208,6 @@ def _birth(process: psutil.Process) -> float:
 def _lives(pid: int, birth: float) -> bool:
     try:
         process = psutil.Process(pid)
-        return process.status() != psutil.STATUS_ZOMBIE and abs(_birth(process) - birth) < 2
+        return process.status() != psutil.STATUS_ZOMBIE and abs(_process_start(process) - birth) < 2
     except psutil.Error:
         return psutil.pid_exists(pid)  # some hosts hide other users' processes

@@ -33,22 +33,22 @@ from tfruns_py.rundir.curves.events import CHECKSUM_BYTES, HEADER, checksum_of, 
 from tfruns_py.rundir.files import local_files
 
 _LONGEST_TEXT_EVENT = _LARGEST_WATCHED = 10**6
-_KEY = re.compile(r"(?=.*\d)(?=.*[a-zA-Z]{2})\w[\w-]{11,}")
-#: A value with no quotes, and what is around it. Its mask needs them, or the file would not parse.
-_BARE = dict.fromkeys((".yaml", ".yml"), re.compile(rb".[:-] .{3,}\s", re.DOTALL))
-_BARE[".json"] = re.compile(rb'": \d{3,}\D')
+_API_KEY = re.compile(r"(?=.*\d)(?=.*[a-zA-Z]{2})\w[\w-]{11,}")
+#: Matches an unquoted value in context. Its mask needs quotes, or the file would not parse.
+_UNQUOTED = dict.fromkeys((".yaml", ".yml"), re.compile(rb".[:-] .{3,}\s", re.DOTALL))
+_UNQUOTED[".json"] = re.compile(rb'": \d{3,}\D')
 
 
 def protect_run(paths: RunPaths) -> Privacy:
-    """See to it that no other user can read a secret in a run.
+    """Make sure that no other user can read a secret in a run.
 
-    Everyone is to read its output and events, so those are masked where they lie.
+    The output and the event files must stay readable by all, so they are masked in place.
     """
     learn_environment()
     privacy = Privacy(paths)
     with contextlib.suppress(OSError):
         privacy.note_umask()
-    # The source comes first, since it teaches us secrets.
+    # Read the source first, since secrets found there are then known for the other files.
     for name in sorted(local_files(paths.root), key=lambda name: "/source/" not in name):
         with contextlib.suppress(OSError):
             if EVENTS in name or name.endswith(f"{META}/{paths.output.name}"):
@@ -59,7 +59,7 @@ def protect_run(paths: RunPaths) -> Privacy:
 
 
 def protect_new_files(paths: RunPaths, since: float) -> None:
-    """Do the same for the files that a script has just written in its run's directory."""
+    """Protect the files that the script has written in its run directory after `since`."""
     privacy = Privacy(paths)
     for name, size in local_files(paths.root).items():
         with contextlib.suppress(OSError):
@@ -71,21 +71,21 @@ def protect_new_files(paths: RunPaths, since: float) -> None:
 def without_secret_argument(
     paths: RunPaths, command: list[str], flags: Mapping[str, Any]
 ) -> list[str]:
-    """Mask a positional secret that an earlier release saved: a key that is no flag's value."""
+    """Mask a positional argument that looks like an API key, in a run from an older release."""
     if MASK not in flags.values() or paths.privacy.exists():
         return command
     values = ascii(list(flags.values()))
     keys = [
         str(index)
         for index, word in enumerate(command[2:], 2)
-        if _KEY.fullmatch(word) and word not in values and command[index - 1][:1] != "-"
+        if _API_KEY.fullmatch(word) and word not in values and command[index - 1][:1] != "-"
     ]
     return mask_command(command, keys) if len(keys) == 1 else command
 
 
 @contextlib.contextmanager
 def masked_version(privacy: Privacy, name: str, file: Path) -> Iterator[Path]:
-    """Yield the file itself if it holds no secret, or else a masked copy that lasts for a while."""
+    """Yield the file itself if it holds no secret, or else a temporary masked copy."""
     if not (is_the_users(name) and (spans := privacy.protect(name, file))):
         yield file
         return
@@ -95,7 +95,7 @@ def masked_version(privacy: Privacy, name: str, file: Path) -> Iterator[Path]:
 
 
 def mask_file(file: Path, spans: Sequence[Span]) -> None:
-    """Overwrite the secrets in a file, and correct the checksums of events and of a zip."""
+    """Overwrite the secrets in a file, and update its checksums if it is an event file or a zip."""
     if EVENTS in file.name:
         spans = [*spans, *_secrets_in_texts(file)]
     if not spans:
@@ -106,16 +106,17 @@ def mask_file(file: Path, spans: Sequence[Span]) -> None:
         for start, end, _ in spans:
             content.seek(max(0, start - 3))
             around, stars = content.read(end - content.tell() + 1), b"*" * (end - start)
-            is_bare = file.suffix in _BARE and _BARE[file.suffix].fullmatch(around)
+            is_unquoted = file.suffix in _UNQUOTED and _UNQUOTED[file.suffix].fullmatch(around)
             content.seek(start)
-            content.write(b'"%s"' % stars[2:] if is_bare else stars)
+            content.write(b'"%s"' % stars[2:] if is_unquoted else stars)
         (_correct_events if EVENTS in file.name else _correct_zip)(content, spans)
-    if EVENTS not in file.name and META not in file.parts[-2:]:  # whose readers go by the time
+    # Event and metadata files keep their new time, by which their readers notice the change.
+    if EVENTS not in file.name and META not in file.parts[-2:]:
         os.utime(file, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
-def _events(content: BinaryIO) -> Iterator[tuple[int, int]]:
-    """Where each whole event begins and ends."""
+def _event_spans(content: BinaryIO) -> Iterator[tuple[int, int]]:
+    """Yield the start and end offset of each complete event, and seek to its start."""
     at, size = 0, content.seek(0, 2)
     while content.seek(at) + HEADER.size < size:
         start = at + HEADER.size
@@ -126,13 +127,13 @@ def _events(content: BinaryIO) -> Iterator[tuple[int, int]]:
 
 
 def _secrets_in_texts(file: Path) -> Iterator[Span]:
-    """Those that show by their names in what was logged for TensorBoard's Text tab."""
+    """Find secrets, by their names, in the texts logged for TensorBoard's Text tab."""
     mark = b"\n\x04text"
     with file.open("rb") as content:
         chunks = iter(lambda: content.read(2**24), b"")
         if not any(mark in chunk and secrets_in(chunk.decode("latin-1")) for chunk in chunks):
-            return  # as is usual, and much quicker to see
-        for start, end in _events(content):
+            return  # the usual case, and much quicker than parsing each event
+        for start, end in _event_spans(content):
             if end - start <= _LONGEST_TEXT_EVENT and mark in (event := content.read(end - start)):
                 values = getattr(getattr(parse(event), "summary", None), "value", ())
                 for text in (text for value in values for text in value.tensor.string_val):
@@ -142,7 +143,7 @@ def _secrets_in_texts(file: Path) -> Iterator[Span]:
 
 
 def _correct_events(content: BinaryIO, spans: Sequence[Span]) -> None:
-    for start, end in _events(content):
+    for start, end in _event_spans(content):
         if any(start <= span[0] < end for span in spans):
             checksum = checksum_of(content.read(end - start))
             content.seek(end)
@@ -150,7 +151,7 @@ def _correct_events(content: BinaryIO, spans: Sequence[Span]) -> None:
 
 
 def _correct_zip(content: BinaryIO, spans: Sequence[Span]) -> None:
-    """As PyTorch and NumPy write. A member's checksum is beside it, and in the list at the end."""
+    """Update the checksums in a zip, such as a PyTorch checkpoint. Each is stored twice."""
     import zipfile
 
     with contextlib.suppress(zipfile.BadZipFile, struct.error), zipfile.ZipFile(content) as archive:

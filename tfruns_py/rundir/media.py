@@ -1,4 +1,4 @@
-"""The images and tables in a run's event files, whichever library logged them."""
+"""Reads the images and tables in a run's event files, whichever library logged them."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tfruns_py.common import RunPaths
 from tfruns_py.rundir.curves.event_folder import other_events
-from tfruns_py.rundir.curves.events import Place, read_events
+from tfruns_py.rundir.curves.events import ReadPosition, read_events
 from tfruns_py.rundir.curves.names import Origin, name_curves, rank_of, stable_folder
 from tfruns_py.rundir.curves.scans import FEWEST_BYTES_FOR_NUMPY
 from tfruns_py.rundir.evaluations import labelled
@@ -17,7 +17,7 @@ from tfruns_py.rundir.record import attempt_starts
 from tfruns_py.rundir.which_curves import curve_sources, evaluations_with_media
 from tfruns_py.tracking import IMAGES, TABLES, TAG_ENDINGS
 
-#: What sets the images and tables of an evaluation with no label apart from the run's own.
+#: The prefix for an unlabelled evaluation's image or table whose name the run has too.
 UNLABELLED = "evaluation"
 
 
@@ -30,7 +30,7 @@ class Logged(NamedTuple):
     content: bytes
 
     def table(self) -> tuple[list[Any], list[list[Any]], int]:
-        """Its columns, its rows, and how many of the first columns label the rows."""
+        """Return the table's column names, its rows, and how many leading columns are its index."""
         content = json.loads(self.content)
         return content["columns"], content["rows"], content["index"]
 
@@ -41,10 +41,10 @@ class Media(NamedTuple):
 
 
 def run_media(paths: RunPaths, step: int | None = None) -> Media:
-    """The last that was logged under each name, at any step or at this one.
+    """Return the last image and table of each name, at any step or at the given `step`.
 
-    They are named as curves are. An evaluation's have its label or, if the run has one of the same
-    name, `evaluation/` in front.
+    They are named like curves. An evaluation's names get its label, and also `evaluation/` in front
+    if the run has the same name.
     """
     own, evaluations = own_media(paths, step), evaluations_with_media(paths)
     taken = own_media(paths) if evaluations and step is not None else own
@@ -58,7 +58,7 @@ def run_media(paths: RunPaths, step: int | None = None) -> Media:
 
 
 def own_media(paths: RunPaths, step: int | None = None) -> dict[tuple[bool, str], Logged]:
-    """By whether each is a table, and by its name."""
+    """Return the run's own images and tables, without evaluations', by (is_table, name)."""
     files = curve_sources(paths, event_files(paths.root), live=True).files
     resumes = attempt_starts(paths)[1:]
     by_origin: list[dict[Origin, tuple[int, Logged]]] = [{}, {}]
@@ -72,7 +72,7 @@ def own_media(paths: RunPaths, step: int | None = None) -> dict[tuple[bool, str]
             if step in (None, each.step) and (-rank, each.time) >= (-known_rank, known.time):
                 last[origin] = rank, each  # of several ranks, the lowest counts
             elif each.step < known.step and any(known.time < t <= each.time for t in resumes):
-                del last[origin]  # a resume has gone back to before it
+                del last[origin]  # a resume restarted from an earlier step
     names = list(map(name_curves, origins))
     return {
         (each.is_table, names[each.is_table][origin]): each
@@ -82,7 +82,7 @@ def own_media(paths: RunPaths, step: int | None = None) -> dict[tuple[bool, str]
 
 
 def _logged_in(path: Path) -> Iterator[Logged]:
-    plugins: dict[str, str] = {}  # only a tag's first event need say what it is
+    plugins: dict[str, str] = {}  # a writer may name the plugin only in a tag's first event
     for event in _events(path):
         for value in event.summary.value:
             own = value.metadata.plugin_data.plugin_name
@@ -92,7 +92,7 @@ def _logged_in(path: Path) -> Iterator[Logged]:
                 yield Logged(False, value.tag, *when, value.image.encoded_image_string)
             elif plugin == TABLES and texts:
                 yield Logged(True, value.tag.removesuffix(TAG_ENDINGS[TABLES]), *when, texts[0])
-            elif plugin == IMAGES:  # TensorFlow's: a width, a height, and then a batch
+            elif plugin == IMAGES:  # TensorFlow's format: width, height, then the images
                 for place, content in enumerate(texts[2:]):
                     tag = f"{value.tag}/{place}" if len(texts) > 3 else value.tag
                     yield Logged(False, tag, *when, content)
@@ -103,4 +103,4 @@ def _events(path: Path) -> Iterator[Any]:
         if (size := path.stat().st_size) < FEWEST_BYTES_FOR_NUMPY:
             yield from read_events(path)
         else:
-            yield from other_events(path, Place(), size, set())
+            yield from other_events(path, ReadPosition(), size, set())

@@ -1,4 +1,4 @@
-"""Runs written by R's tfruns, read as they lie."""
+"""Reads runs that R's tfruns wrote, without converting or changing them."""
 
 import contextlib
 import json
@@ -25,7 +25,7 @@ def read_r_record(paths: RunPaths) -> Record:
     start, end, completed, script = (_property(paths, name) for name in _IN_RECORD)
     error = _json(paths, "error.json", [])
     if end is None:
-        status = "unknown"  # R leaves no trace of its process
+        status = "unknown"  # R does not record its process, so it cannot be checked
     else:
         status = "completed" if completed == "TRUE" else "failed" if error else "interrupted"
     frames = error.get("traceback", [])
@@ -40,7 +40,7 @@ def read_r_record(paths: RunPaths) -> Record:
 
 
 def read_r_run(paths: RunPaths) -> tuple[Journal, dict[str, Curve]]:
-    """An R run's flags, results and properties, and its history with a step per epoch."""
+    """Return an R run's flags, results and properties, and its curves with one step per epoch."""
     problems: list[str] = []
     curves = {}
     for name, values in _json(paths, "metrics.json", problems).items():
@@ -84,7 +84,7 @@ def _json(paths: RunPaths, name: str, problems: list[str]) -> dict[str, Any]:
 
 
 def _number(value: Any) -> float:
-    """A number from R, which writes NaN, NA and the infinities as text."""
+    """Convert a value from R, which writes NaN, NA and the infinities as text."""
     try:
         return float(value)
     except (ValueError, TypeError):

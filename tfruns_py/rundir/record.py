@@ -1,4 +1,4 @@
-"""A run's record: run.json, which says how it began and ended."""
+"""Saves and reads a run's record, run.json, and announces changes to the store's indexes."""
 
 import contextlib
 import json
@@ -15,12 +15,11 @@ from typing import Any, get_args, get_origin
 from tfruns_py.common import CHANGE_LOG, RunPaths, plain, replacing, saved_request
 
 FORMAT = 1
-#: A run of unknown status may be live too, or may never be heard of again.
+#: `LIVE` adds `unknown`, since such a run may still be running.
 UNDER_WAY = ("queued", "running")
 LIVE = (*UNDER_WAY, "unknown")
-#: Over, and not completed.
 UNSUCCESSFUL = ("failed", "interrupted", "killed")
-#: The last is that of another tool's logs which do not say how their run ended.
+#: `imported` is for another tool's logs that do not say how their run ended.
 STATUSES = (*LIVE, "completed", *UNSUCCESSFUL, "pruned", "imported")
 
 Tags = Iterable[str] | str
@@ -38,20 +37,20 @@ class Ending:
 
 @dataclass(frozen=True)
 class Attempt:
-    """One of the times that a run's script was started."""
+    """One start of a run's script. A resumed or requeued run has several."""
 
     status: str
     start: float
     end: float | None = None
     host: str | None = None
     error_message: str | None = None
-    #: How many words its command had, since a later attempt may add some. Not every release says.
+    #: The length of its command, to which a later attempt may add. None in older records.
     command_length: int | None = None
 
 
 @dataclass(frozen=True)
 class Record:
-    """`start` is that of the run's first attempt. The status and all about the end are its last."""
+    """The content of run.json. `start` is the first attempt's; status and end are the last's."""
 
     status: str
     start: float | None = None
@@ -63,14 +62,14 @@ class Record:
     #: A `script` in a process of its own, a `start_run` `block`, a `trial` (one of several runs in
     #: a script), an `evaluation` of another run, or another tool's run that was `imported`.
     kind: str = "script"
-    #: When this attempt began. None while it is yet to.
+    #: When the current attempt began. None until it does.
     began: float | None = None
     earlier_attempts: list[Attempt] = field(default_factory=list)
     #: The run that this one builds on, repeats, evaluates or lies inside.
     parent: str | None = None
-    #: The runs whose files it reads, the nearest last: by id, or by path if in another store.
+    #: The runs whose files it reads, the direct parent last. Ids, or paths for other stores.
     built_on: list[str] = field(default_factory=list)
-    #: Of an evaluation: what the user wants in front of its results' names.
+    #: For an evaluation: the prefix that the user wants on the names of its results.
     prefix: str | None = None
     script: str | None = None
     command: list[str] = field(default_factory=list)
@@ -80,11 +79,11 @@ class Record:
     gpus: list[str] = field(default_factory=list)
     #: Which boot and container of the host the process ids belong to.
     pid_scope: str = ""
-    #: The id and time of birth of the launcher and the script.
+    #: The process id and start time of the launcher and of the script.
     processes: list[list[float]] = field(default_factory=list)
-    #: The `Launcher` that saves the script's files if the real one dies.
+    #: The process, as a `Launcher`, that saves the script's files if the launcher dies.
     watchdog: list[Any] | None = None
-    #: While it is queued on a machine and not in Slurm, the `Launcher` that is to start it.
+    #: The process, as a `Launcher`, that will start the run. Only while queued outside Slurm.
     waiter: list[Any] | None = None
     #: The Slurm job, and its `user@cluster`.
     job: str | None = None
@@ -95,17 +94,17 @@ class Record:
     peak_memory: int | None = None
     unused_flags: list[str] = field(default_factory=list)
     files_left_out: dict[str, str] = field(default_factory=dict)
-    #: The size of each journal and event file at the end, by which a half-made copy shows.
+    #: The final size of each journal and event file, which reveals an incomplete copy.
     sizes: dict[str, int] | None = None
 
     @property
     def needs(self) -> list[str]:
-        """The runs whose files it uses. One inside a script has its own in the script's run."""
+        """The runs whose files this run uses. An inner run's files are in its parent."""
         return [*self.built_on, *([str(self.parent)] if self.kind == "trial" else [])]
 
     @property
     def is_rerun(self) -> bool:
-        """As against a run that builds on its parent, or lies inside it."""
+        """Whether the run repeats its parent, rather than building on it or lying inside it."""
         builds_on_it = "".join(self.built_on).endswith(str(self.parent))
         return bool(self.parent) and self.kind == "script" and not builds_on_it
 
@@ -121,11 +120,11 @@ def encode_record(record: Record) -> bytes:
 def load_record(paths: RunPaths) -> Record:
     """Raises `OSError` or `ValueError` for a record that is missing, damaged or too new."""
     record = decode_record(paths.record.read_bytes())
-    return record if record.kind else replace(record, kind=_unstated_kind(paths, record))
+    return record if record.kind else replace(record, kind=_inferred_kind(paths, record))
 
 
-def _unstated_kind(paths: RunPaths, record: Record) -> str:
-    """The kind of a run that a release stored before records had one."""
+def _inferred_kind(paths: RunPaths, record: Record) -> str:
+    """Work out the `kind` of a run from an older release, whose record has none."""
     if paths.is_hidden or (paths.root.parent.name == paths.evaluations.name and record.built_on):
         return "evaluation"
     if record.sweep and record.sweep == record.parent:
@@ -169,14 +168,14 @@ def _classes_of_fields(kind: Any) -> dict[str, Any]:
 
 
 def _classes(kind: Any) -> Any:
-    """An annotation as `isinstance` takes it."""
+    """Convert a type annotation to classes that `isinstance` accepts."""
     if isinstance(kind, UnionType):
         return tuple(map(_classes, get_args(kind)))
     return int | float if kind is float else get_origin(kind) or kind
 
 
 def attempts_of(record: Record, end: float | None) -> list[Attempt]:
-    """All of a run's attempts, given the `end` in its summary."""
+    """Return all of a run's attempts, oldest first. `end` is the end of the last one."""
     words = len(record.command)
     last = Attempt(record.status, record.began or 0, end, record.host, record.error_message, words)
     return [*record.earlier_attempts, *([last] if record.began else [])]
@@ -200,10 +199,10 @@ def next_timestamp(paths: RunPaths, pattern: re.Pattern[str]) -> int:
 
 
 def write_announced(paths: RunPaths, file: Path, content: bytes) -> None:
-    """Write a file in the run's own folder so that no index misses it, even if we are killed.
+    """Write a metadata file so that no index misses the change, even if this process is killed.
 
-    An index that hears the first announcement finds either the file, or its draft, for which it
-    goes on watching the run.
+    After the first announcement, an index finds either the new file or its temporary draft. A draft
+    makes the index keep checking the run.
     """
     with replacing(file) as draft:
         draft.write_bytes(content)
@@ -213,7 +212,7 @@ def write_announced(paths: RunPaths, file: Path, content: bytes) -> None:
 
 @contextlib.contextmanager
 def changing(paths: RunPaths) -> Iterator[None]:
-    """Around a change to the files of a run that has ended. A draft keeps every index watching."""
+    """Wrap a change to a finished run's files. A draft file makes indexes keep checking the run."""
     (draft := paths.meta / f".{os.urandom(4).hex()}.{paths.record.name}").touch()
     try:
         announce_change(paths)
@@ -224,6 +223,6 @@ def changing(paths: RunPaths) -> Iterator[None]:
 
 
 def announce_change(paths: RunPaths, *notes: str) -> None:
-    """Tell every index of the store to look at this run again, by a line `id/nanoseconds`."""
+    """Append `id/nanoseconds` to the store's change log, so that indexes read the run again."""
     with (paths.store_root / CHANGE_LOG).open("ab", buffering=0) as log:
         log.write(os.fsencode("/".join([paths.id, str(time.time_ns()), *notes]) + "\n"))

@@ -1,7 +1,7 @@
-"""What Slurm says of a run's job, and how a requeued job finds its run again.
+"""Asks Slurm about a run's job, and lets a requeued job find its run again.
 
-A job's number means something only on its cluster, so each job is kept with its owner, which is
-`user@cluster`. `sacct` is never asked, since many clusters have none.
+A job's number is unique only on its cluster, so each job is kept with its owner, `user@cluster`.
+`sacct` is never used, since many clusters do not have it.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ _WAITING = (
     "RESV_DEL_HOLD",
     "SPECIAL_EXIT",
 )
-# Slurm gains states from time to time, so any that is not here is taken for alive.
+# New Slurm versions add states, so a job in any other state counts as alive.
 _OVER = (
     "",  # forgotten
     "BOOT_FAIL",
@@ -41,15 +41,15 @@ _OVER = (
     "PREEMPTED",
     "TIMEOUT",
 )
-# A user's defaults, which would hide jobs from us or send a command to another cluster.
-_DEFAULTS = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
+# Environment variables to unset: they could hide jobs, or send a command to another cluster.
+_UNSET = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
 _FRESH_SECONDS = 2
-#: For each owner: when Slurm was asked, until when its answer will do, and the jobs' states.
+#: By owner: when Slurm was asked, when that answer expires, and the state of each job.
 _listings: dict[str, tuple[float, float, dict[str, str] | None]] = {}
 
 
 class JobState(str):
-    """Slurm's word for a job's state, which is empty once Slurm has forgotten the job."""
+    """Slurm's name for a job's state. It is empty once Slurm has forgotten the job."""
 
     @property
     def is_waiting(self) -> bool:
@@ -64,9 +64,9 @@ def call_slurm(
     program: str, *words: str, cluster: str | None = None, timeout: float = 10, **options: Any
 ) -> str:
     """Run one of Slurm's programs, for this machine's cluster unless another is named."""
-    if cluster and cluster != _own_cluster():  # the option needs a database that many lack
+    if cluster and cluster != _own_cluster():  # the option needs slurmdbd, which many lack
         words = (f"--clusters={cluster}", *words)
-    options.setdefault("env", {n: v for n, v in os.environ.items() if not n.startswith(_DEFAULTS)})
+    options.setdefault("env", {n: v for n, v in os.environ.items() if not n.startswith(_UNSET)})
     try:
         done = subprocess.run(
             [program, *words], capture_output=True, errors="replace", timeout=timeout, **options
@@ -79,8 +79,8 @@ def call_slurm(
 
 
 def slurm_configuration(cluster: str | None = None) -> dict[str, str]:
-    said = call_slurm("scontrol", "show", "config", cluster=cluster)
-    return dict(re.findall(r"^(\w+) *= *(.*)$", said, re.MULTILINE))
+    output = call_slurm("scontrol", "show", "config", cluster=cluster)
+    return dict(re.findall(r"^(\w+) *= *(.*)$", output, re.MULTILINE))
 
 
 @cache
@@ -91,21 +91,21 @@ def _own_cluster() -> str | None:
 
 
 def job_owner(cluster: str | None = None) -> str | None:
-    """This user on that cluster, or on this machine's. None where there is no Slurm."""
+    """Return `user@cluster`, by default for this machine's cluster. None without Slurm."""
     return _own_cluster() and f"{getpass.getuser()}@{cluster or _own_cluster()}"
 
 
 def current_job() -> dict[str, Any]:
-    """The fields of a `Record` that name the Slurm job which this process is in."""
+    """Return the `job` and `job_owner` of this process's Slurm job. Empty outside a job."""
     array = [os.environ.get(f"SLURM_ARRAY_{part}_ID", "") for part in ("JOB", "TASK")]
     job = "_".join(array) if all(array) else os.environ.get("SLURM_JOB_ID")
     return {"job": job, "job_owner": job_owner()} if job else {}
 
 
 def job_state(job: str | None, owner: str | None, since: float) -> JobState | None:
-    """A job's state as of a moment ago, but not before `since`. None if Slurm does not say.
+    """Return a job's state, from a listing no older than `since`. None if Slurm cannot tell.
 
-    `squeue` is sure to list only this user's jobs, so it is not asked about another's.
+    `squeue` may hide other users' jobs, so it is asked only about this user's.
     """
     if not job or not owner or owner != job_owner(cluster := owner.rpartition("@")[2]):
         return None
@@ -117,18 +117,18 @@ def job_state(job: str | None, owner: str | None, since: float) -> JobState | No
             # A part of a heterogeneous job is listed as 5+1, and knows itself as 6.
             states = {name: row[-1] for row in rows for name in row[:-1]}
             _listings[owner] = now, time.time() + _FRESH_SECONDS, states
-        except SlurmError:  # a controller that is down takes long to say so
+        except SlurmError:  # a controller that is down is slow to fail, so ask less often
             states, _listings[owner] = None, (now, time.time() + 60, None)
     return None if states is None else JobState(states.get(job, ""))
 
 
 def _squeue(*words: str, cluster: str | None = None) -> list[list[str]]:
-    said = call_slurm("squeue", "--noheader", "--all", "--states=all", *words, cluster=cluster)
-    return [line.split() for line in said.splitlines()]
+    output = call_slurm("squeue", "--noheader", "--all", "--states=all", *words, cluster=cluster)
+    return [line.split() for line in output.splitlines()]
 
 
 def restart_count() -> int:
-    """How many times Slurm had restarted the job that this process is in, when it began."""
+    """Return how often Slurm had restarted the current job when this process began."""
     return int(os.environ.get("SLURM_RESTART_COUNT") or 0)
 
 
@@ -146,7 +146,7 @@ def is_being_requeued() -> bool:
 
 
 def last_words(paths: RunPaths) -> str:
-    """Why Slurm stopped the job, or why our launcher could not start in it."""
+    """Return the job log's last line: why Slurm stopped the job, or why the launcher failed."""
     with contextlib.suppress(OSError):
         line = paths.job_log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
         return re.sub(r".*\*\*\* (.*) \*\*\*", r"\1", line)[:300]
@@ -154,7 +154,7 @@ def last_words(paths: RunPaths) -> str:
 
 
 class RequeueNote:
-    """A note in `folder` of which run does this work in the current Slurm job, if there is one."""
+    """A file that says which run does this `work` in the current Slurm job. Unused outside one."""
 
     def __init__(self, folder: Path, *work: object) -> None:
         job, task = current_job().get("job"), os.environ.get("SLURM_PROCID")
@@ -162,7 +162,7 @@ class RequeueNote:
         self._note = folder / "attempts" / f"{job}-{digest}" if job else None
 
     def earlier_run(self, store_root: Path) -> RunPaths | None:
-        """The run that did the same before the job was requeued, if that was cut short."""
+        """Return the run that was doing the same work before the job was requeued, if any."""
         with contextlib.suppress(OSError, ValueError):
             if self._note:
                 restarts, _, run_id = self._note.read_text().partition(" ")

@@ -1,7 +1,7 @@
-"""How anyone who can write to a run's directory asks its launcher to stop it.
+"""Asks a run's launcher to stop it, by a file in the run directory.
 
-The launcher takes the request away, which tells the asker that it was heard. Only the launcher
-signals the script, so no process is ever mistaken for another with its id.
+The launcher deletes the file, which confirms the request. Only the launcher signals the script, so
+a signal never reaches another process that has reused the id.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ class StopRequest(NamedTuple):
     message: str = STOPPED
     #: How many seconds the script has to end after Ctrl-C.
     grace: float = GRACE_SECONDS
-    #: A signal that a sweep has got. It is only passed on, and the script decides how it ends.
+    #: A signal that a sweep received. It is only forwarded, and the script decides how to end.
     signal: int | None = None
 
 
@@ -32,7 +32,7 @@ def ask_to_stop(run_dir: Path, request: StopRequest) -> None:
 
 
 def is_asked_to_stop(paths: RunPaths) -> bool:
-    """By a listing, since NFS remembers for up to a minute that a name was not there."""
+    """List the folder to find the request, since NFS caches a missing name for up to a minute."""
     with contextlib.suppress(OSError):
         return paths.stop_request.name in os.listdir(paths.meta)
     return False

@@ -1,4 +1,4 @@
-"""Reads a run: first a quick look at its state, then in full, as a row of the runs table."""
+"""Reads a run: quickly with `look_at`, or in full as a row of the runs table with `summarize`."""
 
 import contextlib
 import hashlib
@@ -33,20 +33,21 @@ from tfruns_py.rundir.curves.scans import Scans
 from tfruns_py.rundir.files import disk_bytes, event_files, folder_version, is_run
 from tfruns_py.rundir.labels import Labels, read_labels
 from tfruns_py.rundir.lineage import load_lineage
-from tfruns_py.rundir.liveness import current_record, note_of_waiting, notes_version
+from tfruns_py.rundir.liveness import current_record, meta_version, waiting_note
 from tfruns_py.rundir.r_format import is_r_run, read_r_record
 from tfruns_py.rundir.record import LIVE, UNDER_WAY, Record, as_tags, attempts_of
 from tfruns_py.rundir.which_curves import curve_sources, run_outlines
 
-# A run that left no list of its files (a killed one, or R's) may be a copy in the making.
+# A run without `Record.sizes` (killed, or from R) may be an unfinished copy. It counts as complete
+# once its files have not changed for this long.
 QUIET_SECONDS = 600
-#: The edition of the rules that turn a run's files into its row. Raise it with any change that
-#: gives an existing run other values: whatever was derived by another edition is derived again.
+#: The version of the rules that turn a run's files into its row. Raise it with any change that
+#: gives an existing run other values. Rows and outlines of other versions are then rebuilt.
 RULES = 4
-_FOR_THE_ROW = re.compile("|".join(each.pattern for each in (JOURNAL, LABELS, EVALUATION, LINEAGE)))
-_SAVED_OF_AN_OUTLINE = ("least", "greatest", "last_time", "is_float32")
+_ROW_FILES = re.compile("|".join(each.pattern for each in (JOURNAL, LABELS, EVALUATION, LINEAGE)))
+_SAVED_OUTLINE_FIELDS = ("least", "greatest", "last_time", "is_float32")
 
-#: What every row has, besides its `eval_`, `metric_`, `flag_` and `prop_` columns.
+#: The columns of every row, besides its `eval_`, `metric_`, `flag_` and `prop_` columns.
 FIXED_COLUMNS = (
     "id",
     "name",
@@ -71,21 +72,21 @@ RESULT_PREFIXES = ("eval_", "metric_")
 
 @dataclass(frozen=True)
 class State:
-    """What a quick look at a run shows, which is enough to tell whether to read it again."""
+    """The result of a quick look at a run. It is enough to tell whether the run has changed."""
 
     paths: RunPaths
     record: Record
     event_files: list[Path]
     problems: list[str]
-    #: Whether the run is over and whole, so that nobody need look again.
+    #: Whether the run has ended and its files are complete, so that it need not be checked again.
     is_settled: bool
-    #: The version that its store gives it, and then a digest of what is in it.
+    #: The run's version in its store, then a hash of its record and its files' sizes and times.
     fingerprint: str
-    #: Whether its saved outlines stand in for its event files, which may not all be here.
+    #: Whether to read its saved outlines instead of its event files, which may not be fetched.
     uses_outlines: bool = False
-    #: None while it is under way, when its files are still in the project or are changing.
+    #: None while the run is queued or running, since its files are still changing.
     disk_bytes: int | None = None
-    #: What `still_waiting` needs to know of a queued run.
+    #: For a queued run, its `waiting_note`.
     waiting: str | None = None
 
 
@@ -93,8 +94,8 @@ class State:
 class Summary:
     """One run, read in full."""
 
-    #: Column names and values, less those that are missing. Times are seconds since 1970.
-    #: `run_dir` is left out, so that a summary stays true when the store is moved.
+    #: Column names and values, without missing ones. Times are seconds since 1970. `run_dir` is
+    #: left out, so that a summary stays true when the store is moved.
     row: dict[str, Any]
     #: The `min` and `max` of each result column.
     extremes: dict[str, dict[str, float]]
@@ -107,13 +108,13 @@ class Summary:
 
 
 def look_at(run_dir: Path, version: str | None = None) -> State | None:
-    """Read a run's record and its files' sizes. None if the folder is not a run, or not yet."""
+    """Read a run's record and its files' sizes. Return None if the folder is not (yet) a run."""
     paths = RunPaths(run_dir)
-    if not is_run(run_dir) and _time_in(paths.id) is None:  # or it may be one that we may not read
+    if not is_run(run_dir) and _time_in_id(paths.id) is None:  # an id may name an unreadable run
         return None
     version = folder_version(run_dir) if version is None else version
-    version_of_notes = notes_version(run_dir)
-    drafts = _stats(paths, paths.in_meta(DRAFT)).values()  # first, or one could slip into place
+    version_of_meta = meta_version(run_dir)
+    drafts = _stats(paths, paths.in_meta(DRAFT)).values()  # first, or a rename could be missed
     from_r, problems = is_r_run(paths), []
     try:
         record = read_r_record(paths) if from_r else current_record(paths)
@@ -123,14 +124,14 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
         problems.append(f"Its record, {paths.record.name}, cannot be read: {error}.")
         record = Record("unknown", error_message=problems[0])
     if record.start is None:
-        record = replace(record, start=_time_in(paths.id))
+        record = replace(record, start=_time_in_id(paths.id))
 
     if os.path.exists(paths.write_failed):
         problems.append("A write failed, as on a full disk, so some of it may be missing.")
 
     events, uses_outlines = event_files(run_dir), os.path.exists(paths.use_outlines)
     others = [*paths.meta.glob("*.json"), *paths.r_properties.glob("*")] if from_r else []
-    others += paths.in_meta(_FOR_THE_ROW)
+    others += paths.in_meta(_ROW_FILES)
     curves = [paths.outlines] if uses_outlines else [*events, *events_in(printed_folder(paths))]
     stats = _stats(paths, [*curves, *others])
     if record.sizes is None:
@@ -144,7 +145,7 @@ def look_at(run_dir: Path, version: str | None = None) -> State | None:
     is_changing = any(time.time() - draft.st_ctime < QUIET_SECONDS for draft in drafts)
     is_settled = is_whole and not is_changing and record.status not in LIVE
     size = None if record.status in UNDER_WAY else disk_bytes(paths)
-    waiting = None if is_changing else note_of_waiting(version_of_notes, record)
+    waiting = None if is_changing else waiting_note(version_of_meta, record)
     files = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
     seen = ascii((record, is_settled, size, waiting, files))
     fingerprint = f"{version} {hashlib.blake2b(seen.encode(), digest_size=12).hexdigest()}"
@@ -161,7 +162,7 @@ def logged_sizes(paths: RunPaths) -> dict[str, int]:
 
 
 def result_columns(curve_name: str) -> list[str]:
-    """The columns that a curve fills."""
+    """Return the columns that a curve fills: `metric_...`, and for some names `eval_...` too."""
     final = re.fullmatch(r"eval[/_](.+)", curve_name)
     return [f"metric_{curve_name}", *([f"eval_{final[1]}"] if final else [])]
 
@@ -170,7 +171,7 @@ def save_outlines(state: State, scans: Scans) -> None:
     """Save the curves' outlines, but only if they have changed, to spare an upload."""
     sources = curve_sources(state.paths, state.event_files, live=True)
     outlines = {
-        name: {"tail": o.tail[-1:], **{part: getattr(o, part) for part in _SAVED_OF_AN_OUTLINE}}
+        name: {"tail": o.tail[-1:], **{part: getattr(o, part) for part in _SAVED_OUTLINE_FIELDS}}
         for name, o in run_outlines(sources, scans).in_files.items()
     }
     text = json.dumps({"rules": RULES, "is_printed": sources.is_printed, "outlines": outlines})
@@ -180,7 +181,7 @@ def save_outlines(state: State, scans: Scans) -> None:
 
 
 def load_outlines(paths: RunPaths) -> dict[str, Outline] | None:
-    """The saved outlines. None if they are missing or damaged, or follow other `RULES`."""
+    """Return the saved outlines. None if they are missing, damaged or from other `RULES`."""
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
         if (saved := json.loads(paths.outlines.read_bytes()))["rules"] == RULES:
             return {name: Outline(**parts) for name, parts in saved["outlines"].items()}
@@ -188,7 +189,7 @@ def load_outlines(paths: RunPaths) -> dict[str, Outline] | None:
 
 
 def summarize(state: State, scans: Scans | None = None) -> Summary:
-    """Read a run in full. `scans` says how far its events were read, and is brought up to date."""
+    """Read a run in full. Event files are read on from `scans`, which is updated."""
     record, scans = state.record, {} if scans is None else scans
     sources = curve_sources(state.paths, state.event_files, record.status in LIVE)
     saved, problems = None, list(state.problems)
@@ -214,7 +215,7 @@ def summarize(state: State, scans: Scans | None = None) -> Summary:
     start, end = record.start, record.end
     if end and record.exit_code is None and record.status == "killed":
         end = max(end, curves.last_time)
-    flags = journal.flags or (_asked_for(state.paths) if record.status == "queued" else {})
+    flags = journal.flags or (_requested_flags(state.paths) if record.status == "queued" else {})
     given = as_tags([*record.tags, *journal.labels.get("tags", ())])
     labels = read_labels(state.paths, Labels(given, note=record.note))
     fixed = {
@@ -255,8 +256,8 @@ def _duration(record: Record, start: float, end: float) -> float:
     return sum(max(0, (each.end or 0) - each.start) for each in attempts_of(record, end))
 
 
-def _asked_for(paths: RunPaths) -> dict[str, Any]:
-    """The flags that tell a queued run from the others, until it has its own."""
+def _requested_flags(paths: RunPaths) -> dict[str, Any]:
+    """Return the flags that were requested for a queued run, which has no journal yet."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         return flatten(plain(saved_request(paths).flags))
     return {}
@@ -270,7 +271,7 @@ def _stats(paths: RunPaths, files: list[Path]) -> dict[str, os.stat_result]:
     return stats
 
 
-def _time_in(run_id: str) -> float | None:
+def _time_in_id(run_id: str) -> float | None:
     try:
         return datetime.strptime(run_id[:20], "%Y-%m-%dT%H-%M-%SZ").replace(tzinfo=UTC).timestamp()
     except ValueError:

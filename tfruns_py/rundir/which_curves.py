@@ -1,12 +1,11 @@
-"""Which curves a run has. Its row, `history`, pages, plots and the board all ask here.
+"""Decides which curves a run has, for its row, `history`, pages, plots and the board alike.
 
-1. They are those in the event files that its script logged or, if it logged none, those that it
-   printed. The curves that belong to the runs inside its script are left out, and so is a printed
-   result that was also logged.
-2. A run from R has those of its history too, in place of any with the same name.
-3. Each later evaluation adds those whose names, with its label, the run does not have. The latest
-   one wins. An evaluation counts only until the run is resumed and trains on, since its model is
-   then another.
+1. A run has the curves that its script logged in event files or, if it logged none, the curves that
+   it printed. Curves of inner runs are left out, and so is a printed result that was also logged.
+2. A run from R also has the curves in R's history, which replace any of the same name.
+3. An evaluation adds the curves whose labelled names the run does not have, and the latest
+   evaluation wins. It stops counting once the run is resumed and trains further, since the model
+   has then changed.
 """
 
 import contextlib
@@ -30,16 +29,16 @@ from tfruns_py.rundir.r_format import is_r_run, read_r_run
 from tfruns_py.rundir.record import LIVE, Record
 from tfruns_py.tracking import lent_list
 
-#: A printed point has the time at which it reached the launcher, which may be this much later.
+#: A printed point is timed when it reaches the launcher, up to this long after it was printed.
 _PRINTING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class CurveSources:
-    """Where the curves of a run, or of a plain log folder, are to be found."""
+    """The files that hold the curves of a run, or of a plain log folder."""
 
     paths: RunPaths
-    #: Whether its files may still grow, so that one which ends abruptly is not damaged.
+    #: Whether the files may still grow. If so, a file that ends in mid-event is not damaged.
     live: bool
     files: list[Path]
     #: Whether `files` hold printed numbers.
@@ -47,10 +46,10 @@ class CurveSources:
 
     @cached_property
     def notes(self) -> tuple[Journal, dict[str, Curve]]:
-        """The journal, and R's history.
+        """The run's journal, and its curves from R if it has any.
 
-        Ask only once `files` are read. A script notes its flags, and whose a curve is, before it
-        logs a point, so the journal then covers every point that was read.
+        Use this only after reading `files`. A script notes its flags, and which run a curve belongs
+        to, before it logs a point. So the journal then covers every point that was read.
         """
         paths = self.paths
         return read_r_run(paths) if is_r_run(paths) else (read_journal(paths, self.live), {})
@@ -71,9 +70,9 @@ class RunCurves(Generic[C]):
     """A run's curves, with every point or as outlines."""
 
     in_files: dict[str, C]
-    #: Those from R's history and from evaluations.
+    #: The curves from R's history and from evaluations.
     added: dict[str, C]
-    #: Those that count, oldest first.
+    #: The evaluations that still count, oldest first.
     evaluations: list[Evaluation]
     #: When the run itself logged its last point, or 0.
     last_time: float
@@ -85,7 +84,7 @@ class RunCurves(Generic[C]):
 
 
 def curve_sources(paths: RunPaths, logged: list[Path], live: bool) -> CurveSources:
-    """`logged` are the run's `event_files`."""
+    """Choose the files that hold a run's curves. `logged` are the run's `event_files`."""
     printed = printed_files(paths, logged)
     with contextlib.suppress(OSError):
         of_inner_runs = set(os.fsdecode(lent_list(paths).read_bytes()).split("\0"))
@@ -94,7 +93,7 @@ def curve_sources(paths: RunPaths, logged: list[Path], live: bool) -> CurveSourc
 
 
 def run_curves(sources: CurveSources) -> RunCurves[Curve]:
-    """Every point of a run's curves."""
+    """Read every point of a run's curves."""
 
     def of_evaluation(evaluation: Evaluation) -> dict[str, Curve]:
         own = RunPaths(sources.paths.evaluations / evaluation.id)
@@ -103,28 +102,28 @@ def run_curves(sources: CurveSources) -> RunCurves[Curve]:
 
     found, problems = read_curves(sources.paths.root, sources.files, sources.live)
     _, history = sources.notes
-    return _joined(sources, _own(sources, found), history, of_evaluation, problems)
+    return _joined(sources, _without_left_out(sources, found), history, of_evaluation, problems)
 
 
 def run_outlines(
     sources: CurveSources, scans: Scans, saved: dict[str, Outline] | None = None
 ) -> RunCurves[Outline]:
-    """The outlines of `run_curves`. Only what is new since `scans` is read, and added to them.
+    """Like `run_curves`, but return outlines. Files are read on from `scans`, which is updated.
 
-    `saved` are the `in_files` of an earlier call. With those, no event file is needed.
+    `saved` is the `in_files` of an earlier call. If it is given, no event file is read.
     """
     problems: list[str] = []
     if saved is None:
         found, problems = read_outlines(sources.paths.root, sources.files, sources.live, scans)
-        saved = _own(sources, found)
+        saved = _without_left_out(sources, found)
     history = {name: curve.outline() for name, curve in sources.notes[1].items()}
     return _joined(sources, saved, history, _outlines_of, problems)
 
 
 def added_curves(sources: CurveSources) -> dict[str, Curve]:
-    """The `added` of `run_curves`, for a board, which follows the event files by itself.
+    """Return the curves from R and from evaluations, for a board, which reads the others itself.
 
-    To tell which evaluations count takes a reading of those files, so it waits for the run to end.
+    Evaluations are left out until the run ends, since telling which count means reading every file.
     """
     has_curves = any(map(_outlines_of, read_evaluations(sources.paths)))
     if has_curves and _record(sources.paths).status not in LIVE:
@@ -133,7 +132,7 @@ def added_curves(sources: CurveSources) -> dict[str, Curve]:
 
 
 def evaluations_with_media(paths: RunPaths) -> list[Evaluation]:
-    """Those that count, and have images or tables. Like `added_curves`, it waits for the end."""
+    """Return the evaluations that still count and have media. Empty while a resume is live."""
     found = [each for each in not_replaced(read_evaluations(paths)) if each.media]
     if not (found and (record := _record(paths)).earlier_attempts):
         return found
@@ -143,9 +142,9 @@ def evaluations_with_media(paths: RunPaths) -> list[Evaluation]:
 
 
 def first_point_time(paths: RunPaths, since: float = 0) -> float | None:
-    """When a run began to train, as its curves tell. A result that is printed once is no curve.
+    """Return when the run logged its first point. A result that was printed once is no point.
 
-    `since` is the time of the file by which an attempt began. Files from before it do not count.
+    Event files that last changed before `since`, the start of an attempt, are ignored.
     """
     sources = curve_sources(paths, event_files(paths.root), live=True)
     no_curve = "eval_.*" if sources.is_printed else "hp_metric"
@@ -159,11 +158,11 @@ def system_folder(paths: RunPaths) -> Path:
 
 
 def system_files(paths: RunPaths) -> list[Path]:
-    """The event files of the use of CPU, memory and GPUs. Those curves are in no row."""
+    """Return the event files of CPU, memory and GPU use. These curves are not in the run's row."""
     return events_in(system_folder(paths))
 
 
-def _own(sources: CurveSources, found: Mapping[str, C]) -> dict[str, C]:
+def _without_left_out(sources: CurveSources, found: Mapping[str, C]) -> dict[str, C]:
     return {name: curve for name, curve in found.items() if name not in sources.left_out}
 
 
@@ -192,6 +191,6 @@ def _outlines_of(evaluation: Evaluation) -> dict[str, Outline]:
 
 
 def _record(paths: RunPaths) -> Record:
-    with contextlib.suppress(OSError, ValueError, TypeError):  # it is R's, or damaged
+    with contextlib.suppress(OSError, ValueError, TypeError):  # a run from R, or a damaged record
         return current_record(paths)
     return Record("unknown")

@@ -1,6 +1,6 @@
-"""From the bytes of a run's event files to its named curves.
+"""Turns the bytes of a run's event files into named curves.
 
-`events` and `bulk` decode the bytes, `scans` reads one file as it grows, `rewinding` drops the
-points that a restart replaced, and `names` joins the rest into `points` under a name. `printed`
-finds the files of printed numbers, and `event_folder` keeps one folder up to date for a board.
+`events` and `bulk` decode the bytes, and `scans` reads one file as it grows. `rewinding` drops the
+points that a restart replaced, and `names` joins the rest into named curves, whose classes are in
+`points`. `printed` finds the files of printed numbers. `event_folder` follows a folder for a board.
 """

@@ -1,8 +1,8 @@
-"""Many scalar frames at once, with NumPy.
+"""Decodes many scalar events at once, with NumPy.
 
-A writer's frames of one length mostly differ only in their time, step, tag and value. So they are
-stacked as the rows of a matrix, one is parsed to learn which columns those are, and the rest are
-read off. Any row that does not fit is parsed by itself.
+Frames of the same length mostly differ only in time, step, tag and value. So they are stacked as
+the rows of a matrix. One row is parsed to learn which columns hold those fields, and the other rows
+are read from the same columns. A row that does not fit this layout is parsed by itself.
 """
 
 import struct
@@ -35,19 +35,19 @@ _FRAMING = HEADER.size + CHECKSUM_BYTES
 _PAYLOAD = slice(HEADER.size, -CHECKSUM_BYTES)
 _LONGEST_ROW = 512
 _FEWEST_ROWS, _ROWS_AT_ONCE = 16, 64
-_MOST_LAYOUTS = 12  # to try for one length
+_MOST_LAYOUTS = 12  # to try for each frame length
 _POINT = np.dtype([("at", "i8"), ("step", "i8"), ("time", "f8"), ("value", "f8"), ("is_f32", "?")])
 
 
 class Block(NamedTuple):
     size: int
     curves: dict[str, Curve]
-    #: In order. The block's first event is always among them.
+    #: The events that were parsed one by one, in order. The block's first event is always one.
     other_events: list[Any]
 
 
 class _Layout(NamedTuple):
-    #: The bits that must be as in the example.
+    #: A mask of the bits that must equal those of the row that was parsed.
     fixed: Array
     time: slice
     step: slice
@@ -57,9 +57,9 @@ class _Layout(NamedTuple):
 
 
 def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
-    """Read the whole frames in `data`. None if they are few, or have damage or a restart."""
-    edges = _edges(data)
-    starts, lengths = edges[:-1], np.diff(edges) - _FRAMING
+    """Decode the complete frames in `data`. None if they are few, damaged, or include a purge."""
+    offsets = _frame_offsets(data)
+    starts, lengths = offsets[:-1], np.diff(offsets) - _FRAMING
     if len(starts) < _FEWEST_ROWS:
         return None
     points: dict[str, list[Array]] = defaultdict(list)
@@ -68,7 +68,7 @@ def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
     for length in sizes[(counts >= _FEWEST_ROWS) & (sizes <= _LONGEST_ROW)].tolist():
         at = np.flatnonzero(lengths[1:] == length) + 1
         rows = sliding_window_view(np.frombuffer(data, np.uint8), length + _FRAMING)[starts[at]]
-        if not _are_sound(rows, varying := _varying_bits(rows)):
+        if not _checksums_match(rows, varying := _varying_bits(rows)):
             return None
         for tag, found, is_tensor in _read_rows(rows[:, _PAYLOAD], varying[_PAYLOAD], at):
             points[tag].append(found)
@@ -77,7 +77,7 @@ def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
 
     events, singles = [], defaultdict(list)
     for left in np.flatnonzero(is_left).tolist():
-        event = _event_in(data[edges[left] : edges[left + 1]])
+        event = _event_in(data[offsets[left] : offsets[left + 1]])
         if event is None or purge_in(event):
             return None
         events.append(event)
@@ -87,23 +87,27 @@ def read_block(data: bytes, scalar_tags: dict[str, None]) -> Block | None:
         points[tag].append(np.array(single, _POINT))
     scalar_tags |= tags
     first_seen = sorted(points, key=lambda tag: min(part["at"][0] for part in points[tag]))
-    return Block(int(edges[-1]), {tag: _curve(points[tag]) for tag in first_seen}, events)
+    return Block(int(offsets[-1]), {tag: _curve(points[tag]) for tag in first_seen}, events)
 
 
-def _edges(data: bytes) -> Array:
-    """Where each whole frame begins and the last ends, if their lengths are to be believed."""
-    known = _first_edges(data)
-    edges, position, length_at = [], int(known[-1]), struct.Struct("<Q").unpack_from
+def _frame_offsets(data: bytes) -> Array:
+    """Return the start of each complete frame, and the end of the last. Lengths are not checked."""
+    known = _first_frame_offsets(data)
+    offsets, position, length_at = [], int(known[-1]), struct.Struct("<Q").unpack_from
     while position <= len(data):
-        edges.append(position)
+        offsets.append(position)
         if position > len(data) - 8:
             break
         position += length_at(data, position)[0] + _FRAMING
-    return np.concatenate([known[:-1], edges])
+    return np.concatenate([known[:-1], offsets])
 
 
-def _first_edges(data: bytes) -> Array:
-    """Of all that looks like a short frame's length, those that lead each to the next from 0."""
+def _first_frame_offsets(data: bytes) -> Array:
+    """Find the offsets of the short frames at the start of `data`, without a Python loop.
+
+    Any 8 bytes that look like a short length are a candidate. Candidates are accepted for as long
+    as each one lies where the frame before it ends.
+    """
     lengths: Array = np.ndarray(max(0, len(data) - 7), "<u8", data, strides=1)
     starts = np.flatnonzero(lengths < 256)
     starts = starts[lengths[starts] > 0]
@@ -120,8 +124,8 @@ def _event_in(frame: bytes) -> Any:
 
 
 def _varying_bits(rows: Array) -> Array:
-    """For each column, the bits in which not all rows agree."""
-    # NumPy is slow on short rows, so many are laid end to end. The last may overlap the others.
+    """Return, for each column, the bits that differ between rows."""
+    # NumPy is slow on short rows, so many are joined into one. The last rows are added apart.
     count = min(len(rows), _ROWS_AT_ONCE)
     wide = rows[: len(rows) // count * count].reshape(-1, count * rows.shape[1])
     each = [bits.reduce(wide).reshape(count, -1) for bits in (np.bitwise_or, np.bitwise_and)]
@@ -129,21 +133,21 @@ def _varying_bits(rows: Array) -> Array:
     return varying
 
 
-def _are_sound(rows: Array, varying: Array) -> bool:
-    """Check every row's CRC. It is linear, so only the bytes that differ need any work."""
+def _checksums_match(rows: Array, varying: Array) -> bool:
+    """Check every row's CRC. A CRC is linear, so only the bytes that differ need any work."""
     first, end = rows[0].tobytes(), rows.shape[1] - CHECKSUM_BYTES
     if length_in(first[: HEADER.size]) is None or varying[: HEADER.size].any():
         return False
     crcs = np.full(len(rows), crc32c(first[_PAYLOAD]), np.uint32)
     for column in np.flatnonzero(varying[:end]).tolist():
-        effects = _effects(end - 1 - column)
+        effects = _crc_effects(end - 1 - column)
         crcs ^= (effects ^ effects[first[column]]).take(rows[:, column])
     return np.array_equal(masked_crc(crcs), _numbers(rows[:, end:], "<u4"))  # type: ignore[arg-type]
 
 
 @cache
-def _effects(bytes_after: int) -> Array:
-    """What each value of a byte does to the CRC, with so many bytes after it."""
+def _crc_effects(bytes_after: int) -> Array:
+    """Return how each value of a byte changes the CRC, if `bytes_after` bytes follow it."""
     table = effects = np.array(CRC_TABLE, np.uint32)
     for _ in range(bytes_after):
         effects = table[effects & 0xFF] ^ (effects >> 8)
@@ -183,7 +187,7 @@ def _by_tag(tags: Array, varying: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _layout(payload: bytes) -> _Layout | None:
-    """Where a frame with one scalar has each of its parts. None if there is any doubt."""
+    """Find the time, step, tag and value in an event with one scalar. None if in any doubt."""
     event = parse(payload)
     found = list(scalars_in(event, {})) if event and len(event.summary.value) == 1 else []
     if not found or not found[0][0] or not event.wall_time:
@@ -196,9 +200,9 @@ def _layout(payload: bytes) -> _Layout | None:
         "tag": (b"\x0a" + varint(len(tag.encode())), tag.encode()),
         "value": ((key or bytes([0x22, len(packed)])) if is_tensor else b"\x15", packed),
     }
-    if event.step:  # which a writer may leave out if it is 0
+    if event.step:  # a writer may leave out step 0
         parts["step"] = b"\x10", varint(event.step % 2**64)
-    if value.tensor.double_val and value.tensor.float_val:  # as we write them
+    if value.tensor.double_val and value.tensor.float_val:  # our own writer stores both
         parts["unused"] = b"\x2a\x04", struct.pack("<f", value.tensor.float_val[0])
     if value.tensor.dtype > 2 or any(
         payload.count(key + part) != 1 for key, part in parts.values()

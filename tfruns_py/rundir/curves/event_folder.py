@@ -1,7 +1,7 @@
 """Follows one folder of event files as they grow, for a board.
 
-Scalars are read as for a run's history, so both show the same points. All else is handed on as it
-was logged.
+Scalars are read by the same code as for `history`, so both show the same points. All other events
+are passed on unchanged.
 """
 
 import contextlib
@@ -11,27 +11,27 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfruns_py.rundir.curves.events import Place, parse, sound_payloads
+from tfruns_py.rundir.curves.events import ReadPosition, parse, valid_payloads
 from tfruns_py.rundir.curves.points import Curve, sampled
 from tfruns_py.rundir.curves.rewinding import rewound_files
 from tfruns_py.rundir.curves.scans import BLOCK_BYTES, FullScan
 
-#: After so long with no change, a folder's points are let go, and read again if it does change.
+#: After this long with no change, a folder's scans are freed. A later change reads it again.
 _QUIET_SECONDS = 600
 
 
 class EventFolder:
     def __init__(self, run_dir: Path, most_points: int) -> None:
-        """It is somewhere in `run_dir`, and keeps `most_points` of each curve, or all for 0."""
+        """Follow a folder in `run_dir`. Keep `most_points` of each curve, or all if that is 0."""
         self.curves: dict[str, Curve] = {}
         self._run_dir, self._most_points = run_dir, most_points
         self._scans: dict[str, FullScan] = {}
-        self._places: dict[Path, Place] = defaultdict(Place)
+        self._places: dict[Path, ReadPosition] = defaultdict(ReadPosition)
         self._stats: dict[Path, tuple[int, float]] = {}
         self._seen_tags: set[str] = set()
 
     def catch_up(self, files: Sequence[Path]) -> Iterator[Any]:
-        """Bring `curves` up to date, and yield the new events that are more than a point of one."""
+        """Update `curves`, and yield the new events that are not just scalar points."""
         stats = {}
         for file in files:
             with contextlib.suppress(OSError):
@@ -53,10 +53,10 @@ class EventFolder:
             self._scans.clear()
 
 
-def other_events(path: Path, place: Place, size: int, seen_tags: set[str]) -> Iterator[Any]:
-    """The events from `place` on that are more than a point of a curve, and perhaps some others.
+def other_events(path: Path, place: ReadPosition, size: int, seen_tags: set[str]) -> Iterator[Any]:
+    """Yield the events from `place` on that are not just scalar points. Some points may come too.
 
-    The first of each tag that is new to `seen_tags` is among them, since it has the description.
+    The first event of each tag that is not in `seen_tags` is yielded, since it has the description.
     """
     from tfruns_py.rundir.curves.bulk import read_block
 
@@ -71,7 +71,7 @@ def other_events(path: Path, place: Place, size: int, seen_tags: set[str]) -> It
                 yield from block.other_events
                 continue
             seen_tags |= unseen
-            payloads = sound_payloads(file, place, place.offset + BLOCK_BYTES, size, size)
+            payloads = valid_payloads(file, place, place.offset + BLOCK_BYTES, size, size)
             for event in filter(None, map(parse, payloads)):
                 unseen -= {value.tag for value in event.summary.value}
                 yield event

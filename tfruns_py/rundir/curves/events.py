@@ -1,4 +1,4 @@
-"""The bytes of a TensorBoard event file, read and written without TensorFlow.
+"""Reads and writes the bytes of a TensorBoard event file, without TensorFlow.
 
 The file is a series of frames. Each is a length and an event, with their checksums.
 """
@@ -19,14 +19,14 @@ from tfruns_py.common import replacing
 from tfruns_py.rundir.curves.points import Curve
 from tfruns_py.tracking import masked_crc
 
-# No writer puts a scalar in a payload this large: it is a graph or a video, and is skipped unread.
+# An event this large is a graph or a video, never a scalar, so it is skipped unread.
 MAX_FRAME_BYTES = 16 * 2**20
 HEADER = struct.Struct("<QI")
 CHECKSUM_BYTES = 4
 _POSSIBLE_HEADER = re.compile(rb"(?=(?!\0\0\0)...\0{5}....)", re.DOTALL)
 _HPARAMS_TAG = "_hparams_/session_start_info"
 EXPERIMENT_TAG = "_hparams_/experiment"
-_START = 1  # of a session, in `SessionLog`
+_START = 1  # SessionLog.START
 _PLAIN = (bool, float, str)
 _FLOAT32 = 1
 # By a tensor's dtype: float32, float64, int32, int64 and float16.
@@ -34,16 +34,16 @@ _CONTENT_FORMATS = {_FLOAT32: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}
 
 
 @dataclass
-class Place:
+class ReadPosition:
     offset: int = 0
     is_damaged: bool = False
     is_cut_short: bool = False
 
 
-def sound_payloads(
-    file: BinaryIO, place: Place, until: int, size: int, longest: int = MAX_FRAME_BYTES
+def valid_payloads(
+    file: BinaryIO, place: ReadPosition, until: int, size: int, longest: int = MAX_FRAME_BYTES
 ) -> Iterator[bytes]:
-    """The events, as bytes, that begin before `until` and end by `size`. Damage is skipped."""
+    """Yield the bytes of each event that begins before `until` and ends by `size`. Skip damage."""
     file.seek(place.offset)
     while place.offset < min(until, size):
         header = file.read(HEADER.size)
@@ -68,10 +68,11 @@ def read_events(path: Path) -> Iterator[Any]:
     """Yield a file's valid events one by one. A file that cannot be read has none."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         size = path.stat().st_size
-        yield from filter(None, map(parse, sound_payloads(file, Place(), size, size)))
+        yield from filter(None, map(parse, valid_payloads(file, ReadPosition(), size, size)))
 
 
 def length_in(header: bytes) -> int | None:
+    """Return the length that a frame's header gives, or None if its checksum is wrong."""
     return HEADER.unpack(header)[0] if checksum_of(header[:8]) == header[8:] else None
 
 
@@ -90,7 +91,7 @@ def _next_header(file: BinaryIO, position: int, size: int, stride: int = 4096) -
 
 
 def parse(payload: bytes) -> Any:
-    """Decode an event, or return None if the bytes are none."""
+    """Decode an event, or return None if the bytes are not one."""
     event, error = event_protocol()
     try:
         return event.FromString(payload)
@@ -99,12 +100,13 @@ def parse(payload: bytes) -> Any:
 
 
 def purge_in(event: Any) -> tuple[int, float] | None:
+    """Return the step and time of a purge, the event that a writer logs when it restarts."""
     is_start = event.HasField("session_log") and event.session_log.status == _START
     return (event.step, event.wall_time) if is_start else None
 
 
 def scalars_in(event: Any, scalar_tags: dict[str, None]) -> Iterator[tuple[str, float, bool]]:
-    """Each scalar's tag and value, and whether that is a float32. It adds to `scalar_tags`."""
+    """Yield (tag, value, is_float32) for each scalar. Scalar tensors' tags go in `scalar_tags`."""
     for value in event.summary.value:
         if value.HasField("simple_value"):
             yield value.tag, value.simple_value, True
@@ -115,7 +117,7 @@ def scalars_in(event: Any, scalar_tags: dict[str, None]) -> Iterator[tuple[str, 
 
 
 def hparams_in(event: Any) -> dict[str, Any]:
-    """The hyperparameters in an event. A whole number is taken for an integer."""
+    """Return the hyperparameters in an event. Whole floats become integers."""
     values: dict[str, Any] = {}
     for data in _hparams_data(event, _HPARAMS_TAG):
         given = sorted(data.session_start_info.hparams.items())
@@ -124,7 +126,7 @@ def hparams_in(event: Any) -> dict[str, Any]:
 
 
 def metrics_declared_in(event: Any) -> list[str] | None:
-    """The tags that an event names as the metrics of the HParams dashboard, if it does so."""
+    """Return the tags that an event declares as HParams metrics. None for any other event."""
     found = list(_hparams_data(event, EXPERIMENT_TAG))
     tags = [metric.name.tag for data in found for metric in data.experiment.metric_infos]
     return tags if found else None
@@ -149,7 +151,7 @@ def _number_in(tensor: Any) -> Any:
 
 @cache
 def event_protocol() -> tuple[Any, type[Exception]]:
-    """The event class and its error. They load late, since most queries read no event."""
+    """Import the `Event` class and its decoding error. Most queries never need them."""
     from google.protobuf.message import DecodeError
     from tensorboard.compat.proto.event_pb2 import Event
 
@@ -157,7 +159,7 @@ def event_protocol() -> tuple[Any, type[Exception]]:
 
 
 def write_curves(path: Path, curves: Mapping[str, Curve]) -> None:
-    """The file counts as begun now, so its curves replace those of an earlier one beside it."""
+    """Write curves to an event file. It is dated now, so it replaces earlier files' curves."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft, draft.open("wb") as file:
         event = parse(b"")
@@ -169,7 +171,7 @@ def write_curves(path: Path, curves: Mapping[str, Curve]) -> None:
             scalar.metadata.plugin_data.plugin_name = "scalars"
             for point in zip(curve.steps, curve.times, curve.values, strict=True):
                 event.step, event.wall_time, value = point
-                # TensorBoard's fast loader takes only the float32, and we take the exact one.
+                # TensorBoard's fast loader reads only the float32. We read the exact double.
                 scalar.tensor.float_val[:] = scalar.tensor.double_val[:] = [value]
                 file.write(_frame(event.SerializeToString()))
 

@@ -1,10 +1,10 @@
-"""What a curve is called, given its tag and the folder of its event file.
+"""Names each curve from its tag and the folder of its event file, and removes duplicates.
 
-A number that reached a run in several ways is one curve. A trainer hands its numbers on to
-TensorBoard and to trackers, and a script may call several of those itself. Two curves that came in
-different ways are one if their names have the same words and they share a value. The one that came
-most directly stands for both: the script's own events, and then the `REPORTING_LIBRARIES` in their
-order. Steps say nothing, since each library counts its own.
+The same metric can reach a run in several ways: a trainer passes its numbers on to TensorBoard and
+to trackers, and a script may call several of those itself. Two curves from different sources are
+duplicates if their names have the same words and they share a value. Steps are not compared, since
+each library counts its own. The most direct source is kept: the script's own events first, then the
+`REPORTING_LIBRARIES` in their order.
 """
 
 import re
@@ -31,14 +31,14 @@ class Origin:
 
     folder: tuple[str, ...]
     tag: str
-    #: How many of the folder's last parts hold a key of `add_scalars`, and so are in every name.
+    #: How many of the folder's last parts are a key of `add_scalars`. Every name includes them.
     key_parts: int = field(default=0, compare=False)
-    #: The library to which the script reported it, if we wrote it down for that library.
+    #: The library that the script reported the curve to, if our hook wrote the event file.
     library: str = ""
 
 
 def add_scalars_key(below: Sequence[str], tags: Collection[str]) -> Sequence[str]:
-    """The parts of a path below a writer's folder that hold a key, if `add_scalars` made it.
+    """If `add_scalars` made the subfolder `below`, return the parts of it that are the key.
 
     For the tag `a/b` and the key `c/d`, PyTorch writes to `a_b_c/d`, and tensorboardX to `a/b/c/d`.
     """
@@ -50,7 +50,7 @@ def add_scalars_key(below: Sequence[str], tags: Collection[str]) -> Sequence[str
 
 
 def stable_folder(parts: Iterable[str]) -> tuple[str, ...]:
-    """A folder's path without its timestamps, version numbers, rank and program."""
+    """Return a folder's path without timestamps, version numbers, rank and program."""
     own = (
         part for part in parts if not (RANK_FOLDER.fullmatch(part) or PROGRAM_KEY.fullmatch(part))
     )
@@ -59,13 +59,13 @@ def stable_folder(parts: Iterable[str]) -> tuple[str, ...]:
 
 
 def rank_of(parts: Iterable[str]) -> int:
-    """That of the process whose logs are in this folder."""
+    """Return the rank of the process whose logs are in this folder."""
     return max((int(m[1]) for part in parts if (m := RANK_FOLDER.fullmatch(part))), default=0)
 
 
 def name_curves(origins: Iterable[Origin]) -> dict[Origin, str]:
-    """The shortest name for each origin that no other has."""
-    choices = {origin: _choices(origin) for origin in origins}
+    """Give each origin the shortest name that no other origin has."""
+    choices = {origin: _candidate_names(origin) for origin in origins}
     while True:
         claims = defaultdict(list)
         for origin, names in choices.items():
@@ -83,14 +83,14 @@ def name_curves(origins: Iterable[Origin]) -> dict[Origin, str]:
 
 
 def keras_name(origin: Origin) -> str | None:
-    """`val_loss` for `validation/epoch_loss`."""
+    """Return Keras' own name for a curve, such as `val_loss` for `validation/epoch_loss`."""
     split = origin.folder[-1] if origin.folder else ""
     if split in _KERAS_PREFIXES and origin.tag.startswith("epoch_") and not origin.key_parts:
         return _KERAS_PREFIXES[split] + origin.tag.removeprefix("epoch_")
     return None
 
 
-def _choices(origin: Origin) -> list[str]:
+def _candidate_names(origin: Origin) -> list[str]:
     folder, tag = origin.folder, origin.tag
     split = folder[-1] if folder else ""
     names = ["/".join([*folder[start:], tag]) for start in range(len(folder), -1, -1)]
@@ -104,7 +104,7 @@ def _choices(origin: Origin) -> list[str]:
 
 
 def _is_outermost(origin: Origin, rivals: list[Origin]) -> bool:
-    """Whether all its rivals lie in folders below its own."""
+    """Whether all other origins that want the same name are in subfolders of this one's."""
     depth = len(origin.folder)
     return all(
         rival.folder[:depth] == origin.folder and len(rival.folder) > depth
@@ -116,9 +116,9 @@ def _is_outermost(origin: Origin, rivals: list[Origin]) -> bool:
 def curves_by_name(
     root: Path, files: Mapping[Path, tuple[float, Mapping[str, C]]], kind: type[C]
 ) -> dict[str, C]:
-    """Name and join the curves of some files, oldest first, each with its start and curves by tag.
+    """Name and join the curves of `files`, which gives each file's start and curves, oldest first.
 
-    Of several ranks, the lowest counts.
+    If several ranks have a curve, the lowest rank's is used.
     """
     folders = {path: path.parent.parts[len(root.parts) :] for path in files}
     tags: dict[tuple[str, ...], set[str]] = defaultdict(set)
@@ -154,9 +154,9 @@ def curves_by_name(
 
 
 def _with_reported(logged: Mapping[str, C], reported: Mapping[tuple[str, str], C]) -> dict[str, C]:
-    """The curves that were `logged`, and those by library and name that repeat no other.
+    """Add the `reported` curves, keyed by (library, name), that are not duplicates.
 
-    Other numbers under a name that is taken are called `library/name`.
+    A different curve whose name is already taken is called `library/name`.
     """
     curves = dict(logged)
     alike: dict[frozenset[str], list[tuple[str, str]]] = defaultdict(list)
@@ -165,13 +165,13 @@ def _with_reported(logged: Mapping[str, C], reported: Mapping[tuple[str, str], C
     for library, name in sorted(reported, key=lambda pair: REPORTING_LIBRARIES.index(pair[0])):
         curve, earlier = reported[library, name], alike[_words(name)]
         others = [other for way, other in earlier if way != library]
-        same = [other for other in others if _marks(curves[other]) & _marks(curve)]
+        same = [other for other in others if _signature(curves[other]) & _signature(curve)]
         if not same:
             free = f"{library}/{name}" if name in curves else name
             curves[free] = curve
             earlier.append((library, free))
         elif len(same) == len(curves[same[0]].tail) == 1 < len(curve.tail):
-            curves[same[0]] = curve  # a final value, as `add_hparams` logs, is not the whole curve
+            curves[same[0]] = curve  # prefer the full curve to `add_hparams`' final value
     return curves
 
 
@@ -179,7 +179,7 @@ def _words(name: str) -> frozenset[str]:
     return frozenset(re.findall(r"(?:[^\W_]|[^\x00-\x7f])+", name.lower())) - _ADDED_WORDS
 
 
-def _marks(curve: Curve | Outline) -> set[str]:
-    """A curve's last values, and its extremes, which match even while one writer lags behind."""
+def _signature(curve: Curve | Outline) -> set[str]:
+    """Return a curve's last values and its extremes, which match even if one writer lags behind."""
     outline = curve if isinstance(curve, Outline) else curve.outline()
     return set(map(repr, array("f", [*outline.tail, outline.least, outline.greatest])))

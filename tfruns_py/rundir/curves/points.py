@@ -1,4 +1,4 @@
-"""A curve's points, the outline of them that the runs table needs, and their exact decimals."""
+"""The two forms of a curve: `Curve` with every point, and `Outline` for the runs table."""
 
 import heapq
 import math
@@ -47,7 +47,7 @@ class Curve:
         self.values += later.values
 
     def keep(self, chosen: Any) -> Self:
-        """Drop all points but those that a NumPy index picks."""
+        """Keep only the points that the NumPy index `chosen` picks."""
         import numpy as np
 
         self.steps = array("q", np.asarray(self.steps)[chosen].tobytes())
@@ -57,10 +57,10 @@ class Curve:
 
     @staticmethod
     def merged(pieces: Sequence[tuple[float, "Curve"]]) -> "Curve":
-        """Several writers' curves as one, in order of time. Each comes with its file's start.
+        """Merge several writers' curves in order of time. Each piece is (its file's start, curve).
 
-        A writer's own points keep their order, whatever its clock says. They are merged from the
-        end, so that the last few of the whole depend only on the last few of each.
+        A writer's own points keep their order, whatever its clock says. Merging starts from the
+        end, so that the last points of the result depend only on the last points of each piece.
         """
 
         def backwards(start: float, curve: Curve) -> Iterator[tuple[float, int, float, float]]:
@@ -84,6 +84,7 @@ class Curve:
         return Outline(self.tail, *ends, self.is_float32, *places)
 
     def readable(self) -> "array[float]":
+        """Return the values, with each float32 as its shortest decimal."""
         values = self.values[:]
         for place in compress(count(), map(operator.eq, values, array("f", values))):
             values[place] = as_meant(values[place], self.is_float32)
@@ -92,9 +93,9 @@ class Curve:
 
 @dataclass
 class Outline:
-    """All that the runs table needs of a curve."""
+    """The few numbers of a curve that the runs table needs."""
 
-    #: Its last few values.
+    #: The curve's last few values.
     tail: list[float] = field(default_factory=list)
     first_step: int = 0
     last_step: int = 0
@@ -120,7 +121,7 @@ class Outline:
 
     @staticmethod
     def merged(pieces: Sequence[tuple[float, "Outline"]]) -> "Outline":
-        """The outline of what `Curve.merged` makes of the curves."""
+        """Merge outlines, with the same result as the outline of `Curve.merged`."""
         if len(pieces) == 1:
             return pieces[0][1]
         whole, tails = Outline(), []
@@ -142,7 +143,7 @@ C = TypeVar("C", Curve, Outline)
 
 
 def extremes(values: Sequence[Any]) -> tuple[Any, Any]:
-    """The least and greatest value, which are NaN only if all the values are."""
+    """Return the least and greatest value. They are NaN only if all values are NaN."""
     if len(values) >= _FEWEST_FOR_NUMPY:
         import numpy as np
 
@@ -153,25 +154,25 @@ def extremes(values: Sequence[Any]) -> tuple[Any, Any]:
 
 
 def as_meant(value: float, is_float32: bool = False) -> float:
-    """A float32, or a fraction widened from one, as its shortest decimal.
+    """Return a float32, or a fraction that came from one, as its shortest decimal.
 
     So 0.9800000190734863 is 0.98 again. Any other value is returned as it is.
     """
     is_fraction = value % 1 != 0
-    if not (math.isfinite(value) and (is_float32 or is_fraction) and _narrow(value) == value):
+    if not (math.isfinite(value) and (is_float32 or is_fraction) and _as_float32(value) == value):
         return value
-    # Except in a subnormal, six digits are as good as fewer. Nine always suffice.
+    # Six digits also find any shorter decimal, except for a subnormal. Nine always suffice.
     fewest = 6 if abs(value) > 1.2e-38 else 1
     decimals = (float(f"{value:.{digits}g}") for digits in range(fewest, 10))
-    return next(decimal for decimal in decimals if _narrow(decimal) == value)
+    return next(decimal for decimal in decimals if _as_float32(decimal) == value)
 
 
-def _narrow(value: float) -> float:
+def _as_float32(value: float) -> float:
     return array("f", [value])[0]
 
 
 def sampled(curve: Curve, most: int) -> Curve:
-    """At most `most` of a curve's points, well spread, and always with the last. 0 is for all.
+    """Pick at most `most` evenly spread points, always with the last. If `most` is 0, pick all.
 
     As the curve grows, few of the chosen points change, so its chart does not flicker.
     """

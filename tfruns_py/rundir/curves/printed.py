@@ -1,7 +1,7 @@
-"""The files that hold the numbers which a script printed.
+"""Finds the event files that hold the numbers which a script printed.
 
-They lie in the run's own folder, apart from what the script logged, so a reader gets them only by
-asking here.
+They are in the run's metadata folder, apart from what the script logged, so a search for the run's
+event files does not find them.
 """
 
 import contextlib
@@ -22,11 +22,11 @@ _EDITION = re.compile(rf"\.(\d+)-(\d+){re.escape(OWN_ENDING)}$")
 
 @dataclass(frozen=True)
 class PrintedNotes:
-    """What the reader of a run's output found, besides the curves."""
+    """What the parser of a run's output found, besides the curves."""
 
-    #: What it needs in a later attempt, to count the steps on.
+    #: The parser's state, so that a later attempt continues the step count.
     memory: dict[str, Any] = field(default_factory=dict)
-    #: The names that are in no curve, each with a `--metric` pattern that would take it.
+    #: The printed names that did not become curves, each with a `--metric` pattern that fits it.
     not_taken: dict[str, str] = field(default_factory=dict)
 
 
@@ -35,7 +35,7 @@ def printed_folder(paths: RunPaths) -> Path:
 
 
 def printed_ending(writer: int, edition: int) -> str:
-    """How the name of an event file of printed numbers ends. A writer's last edition counts."""
+    """Return the ending of a printed event file's name. Only a writer's last edition is read."""
     return f".{writer}-{edition}{OWN_ENDING}"
 
 
@@ -58,9 +58,9 @@ def events_in(folder: Path) -> list[Path]:
 
 
 def printed_files(paths: RunPaths, logged: list[Path]) -> list[Path]:
-    """The event files of printed numbers if they count, given those that the script wrote.
+    """Return the event files of printed numbers, if the run uses them.
 
-    They do not if it logged any curve, or while it has several runs inside it.
+    It does not if any of its `logged` event files has a curve, or while it has several inner runs.
     """
     files = _last_editions(events_in(printed_folder(paths)))
     parts = [part.name for part in paths.parts.glob("*")] if files else []
@@ -70,12 +70,12 @@ def printed_files(paths: RunPaths, logged: list[Path]) -> list[Path]:
 
 
 def discard_printed(paths: RunPaths) -> None:
-    """For a script that held several runs, whose numbers are mixed. The output still has them."""
+    """Delete the printed curves of a script that mixed several runs. Its output is kept."""
     shutil.rmtree(printed_folder(paths), ignore_errors=True)
 
 
 def _last_editions(files: list[Path]) -> list[Path]:
-    """An earlier one is deleted, but may still be in a copy of the run."""
+    """Keep each writer's last edition. Earlier ones are deleted, but may remain in a copy."""
     editions = {file: (m[1], int(m[2])) for file in files if (m := _EDITION.search(file.name))}
     last = dict(sorted(editions.values()))
     outdated = {file for file, (writer, edition) in editions.items() if edition < last[writer]}
@@ -83,9 +83,9 @@ def _last_editions(files: list[Path]) -> list[Path]:
 
 
 def first_point_in(path: Path, unless: str = "hp_metric") -> float | None:
-    """When an event file's first point was logged. It reads no further than that.
+    """Return the time of an event file's first point, and read no further.
 
-    Points whose names fit `unless` do not count. Lightning logs `hp_metric` unasked.
+    Tags that match the pattern `unless` are skipped. Lightning logs `hp_metric` by itself.
     """
     for event in read_events(path):
         if any(not re.fullmatch(unless, tag) for tag, _, _ in scalars_in(event, {})):

@@ -1,18 +1,21 @@
-"""Reads a run's curves, without placeholders and the points that a restart has replaced.
+"""Reads a run's curves, without placeholders and without the points that a restart has replaced.
 
-This is the one rule for rewinding. A purge, which a writer logs when it restarts, drops the points
-in its folder from its step on that were logged before it. The first file to have a tag after a
-resume does the same to that tag, from its first step, as of the time when the file was begun. So
-writers that overlap in time keep what they log meanwhile. It reaches only the stage of training
-that it resumes. Any other file whose steps go back begins a new stage, and drops nothing. Nor does
-one that says that it counts on from the others, as ours do for points with no step.
+Points are dropped ("rewound") in two cases, and only within one folder of event files:
 
-A run's record and journal say when it was resumed. Of logs that were written without us, any later
-file is taken for a resume, unless its name shows that the same process wrote both.
+- A writer logs a purge when it restarts. That drops the earlier points from the purge's step on.
+- After a resume, the first file that has a tag drops that tag's points from its own first step on.
+  Only points logged before that file began are dropped, so writers that overlap in time lose
+  nothing. Only the stage of training that is resumed is affected.
 
-Lightning declares a metric to the HParams dashboard by logging a value at step 0. That is a
-placeholder if the metric has other points too, or if it is a blank such as 0. A placeholder is no
-point, and rewinds nothing.
+Any other file whose steps go back begins a new stage, and drops nothing. Nor does a file that says
+it continues the step count of the others, as ours do for points that were logged with no step.
+
+A run's record and journal say when it was resumed. In logs written without tfruns_py, every later
+file counts as a resume, unless its name shows that the same process wrote both files.
+
+Lightning declares a metric to the HParams dashboard by logging a value at step 0. That value is a
+placeholder if the metric has other points too, or if it is 0, -1 or not finite. A placeholder is
+dropped, and rewinds nothing.
 
 A first scan of each file finds out what to drop, and a second one drops it.
 """
@@ -43,14 +46,14 @@ S = TypeVar("S", bound=Scan)
 
 
 def read_event_file(path: Path) -> FullScan:
-    """One file's curves by tag."""
+    """Read one event file. The result's `curves` are keyed by tag."""
     whole = FullScan().catch_up(path, {})
     [cuts] = _own_cuts([whole])
-    return whole.to_cut(cuts) if cuts else whole
+    return whole.with_cuts(cuts) if cuts else whole
 
 
 def read_curves(root: Path, files: list[Path], live: bool) -> tuple[dict[str, Curve], list[str]]:
-    """The curves by name, and what is wrong with the files. A live run's may end abruptly."""
+    """Return the curves by name, and the files' problems. A `live` file may end in mid-event."""
     kept, problems = rewound_files(root, files, live, FullScan, {})
     found = {path: (scan.started, scan.curves) for path, scan in kept}
     return curves_by_name(root, found, Curve), problems
@@ -59,7 +62,7 @@ def read_curves(root: Path, files: list[Path], live: bool) -> tuple[dict[str, Cu
 def read_outlines(
     root: Path, files: list[Path], live: bool, scans: Scans
 ) -> tuple[dict[str, Outline], list[str]]:
-    """As `read_curves`, but it reads only what is new since `scans`, which it brings up to date."""
+    """Like `read_curves`, but return outlines. Files are read on from `scans`, which is updated."""
     kept, problems = rewound_files(root, files, live, Scan, scans)
     found = {path: (scan.started, scan.outlines) for path, scan in kept}
     return curves_by_name(root, found, Outline), problems
@@ -68,9 +71,9 @@ def read_outlines(
 def rewound_files(
     root: Path, files: list[Path], live: bool, kind: type[S], scans: dict[str, S]
 ) -> tuple[list[tuple[Path, S]], list[str]]:
-    """What is left of each file, oldest first, and what is wrong with the files.
+    """Return each file's scan after rewinding, oldest first, and the files' problems.
 
-    It goes on from `scans`, and brings them up to date.
+    Files are read on from `scans`, which is updated.
     """
     earlier = scans.copy()
     scans.clear()
@@ -85,7 +88,7 @@ def rewound_files(
                 or last.offset > stat.st_size
                 or last.is_damaged
             ):
-                last = scan(path, {}).to_cut(cuts) if cuts else kind(inode=stat.st_ino)
+                last = scan(path, {}).with_cuts(cuts) if cuts else kind(inode=stat.st_ino)
             scans[key] = last.catch_up(path, cuts)
         return scans[key]
 
@@ -94,26 +97,26 @@ def rewound_files(
     for path, whole in found:
         folders[path.parent][path] = whole
     kept: dict[Path, S] = {}
-    of_the_run = cache(partial(_resumes, root))
-    for wholes in folders.values():
-        # Such a file replaces all of an earlier import's, whatever attempts the run had.
-        is_imported = any(path.name.startswith("imported.") for path in wholes)
-        kept |= _rewind_folder(wholes, scan, (lambda: None) if is_imported else of_the_run)
+    resume_times = cache(partial(_resume_times, root))
+    for uncut_scans in folders.values():
+        # An imported file always replaces an earlier import, whatever attempts the run had.
+        is_imported = any(path.name.startswith("imported.") for path in uncut_scans)
+        kept |= _rewind_folder(uncut_scans, scan, (lambda: None) if is_imported else resume_times)
     return [(path, kept[path]) for path, _ in found], problems
 
 
 def _rewind_folder(
-    wholes: Mapping[Path, S],
+    uncut_scans: Mapping[Path, S],
     scan: Callable[[Path, Cuts], S],
     resumes: Callable[[], list[float] | None],
 ) -> Iterator[tuple[Path, S]]:
-    """What is left of each file in one folder. `wholes` has their uncut scans, oldest first."""
-    purges = [(p, Cut(*purge)) for p, whole in wholes.items() for purge in whole.purges]
-    #: For each tag, the cuts that are under way, and the next file that has it.
+    """Yield each file of one folder with its rewound scan. `uncut_scans` is oldest first."""
+    purges = [(p, Cut(*purge)) for p, whole in uncut_scans.items() for purge in whole.purges]
+    #: For each tag: the cuts from later resumes that still apply, and the next file with the tag.
     restarts: dict[str, list[Cut]] = defaultdict(list)
     next_file: dict[str, tuple[Path, S]] = {}
-    own_cuts = _own_cuts(list(wholes.values()))
-    for path, own in reversed(list(zip(wholes, own_cuts, strict=True))):
+    own_cuts = _own_cuts(list(uncut_scans.values()))
+    for path, own in reversed(list(zip(uncut_scans, own_cuts, strict=True))):
         left, cuts = scan(path, own), dict(own)
         purged = [cut for other, cut in purges if other != path and left.started <= cut.time]
         for tag, outline in left.outlines.items():
@@ -124,7 +127,7 @@ def _rewind_folder(
                     if _is_resume(path, left.started, later_path, later.started, resumes()):
                         restarts[tag].append(cut)
                     elif cut.step <= outline.last_step and outline.last_time <= later.started:
-                        restarts[tag].clear()  # this file has an earlier stage
+                        restarts[tag].clear()  # this file belongs to an earlier stage
             next_file[tag] = path, left
             reaching = [cut for cut in restarts[tag] if cut.step <= outline.last_step]
             if reaching and (place := left.stages[tag][2]) and resumes() is not None:
@@ -134,8 +137,8 @@ def _rewind_folder(
         yield path, scan(path, cuts)
 
 
-def _resumes(folder: Path) -> list[float] | None:
-    """When the run that has this folder was resumed. None if we did not see it run."""
+def _resume_times(folder: Path) -> list[float] | None:
+    """Return when the run that has this folder was resumed. None if tfruns_py did not run it."""
     folder = folder.resolve()
     for paths in map(RunPaths, (folder, *folder.parents)):
         with contextlib.suppress(OSError, ValueError):
@@ -158,7 +161,7 @@ def _is_resume(
 
 
 def _own_cuts(folder: Sequence[Scan]) -> list[Cuts]:
-    """For each file in a folder, what its own purges drop, and its placeholders."""
+    """Return, for each file in a folder, the cuts for its own purges and its placeholders."""
     undeclared: Counter[str] = Counter()
     for whole in folder:
         undeclared.update(whole.counts)
@@ -181,12 +184,12 @@ def _oldest_first(
         try:
             file = read(path)
         except OSError as error:
-            if not (live and isinstance(error, FileNotFoundError)):  # it has just been replaced
+            if not (live and isinstance(error, FileNotFoundError)):  # a live file was just replaced
                 problems.append(f"{path.relative_to(root)} cannot be read: {error.strerror}.")
             continue
         if file.is_damaged or (file.is_cut_short and not live):
             fault = "damaged" if file.is_damaged else "cut short"
             problems.append(f"{path.relative_to(root)} is {fault}; its sound records were kept.")
         found.append((path, file))
-    # Names that tie on time end in a counter, so the shorter one is the older.
+    # Files that began at the same time end in a counter, so the shorter name is the older.
     return sorted(found, key=lambda pair: (pair[1].started, len(pair[0].name))), problems

@@ -1,7 +1,7 @@
-"""Reads the scalars in one event file, going on from where it last stopped.
+"""Reads the scalars in one event file, continuing from where the last read stopped.
 
-A scan also notes what `rewinding` needs to know of the file, and leaves out the points that it is
-told to. The index saves the scans of a live run, so that a query reads only the new bytes.
+A scan also notes what `rewinding` needs to know about the file, and leaves out the points that its
+cuts drop. The index saves the scans of a live run, so that a query reads only the new bytes.
 """
 
 import copy
@@ -15,28 +15,28 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 from tfruns_py.rundir.curves.events import (
     EXPERIMENT_TAG,
-    Place,
+    ReadPosition,
     hparams_in,
     metrics_declared_in,
     parse,
     purge_in,
     scalars_in,
-    sound_payloads,
+    valid_payloads,
 )
 from tfruns_py.rundir.curves.points import Curve, Outline, extremes
 from tfruns_py.tracking import COUNTS_ON
 
 BLOCK_BYTES = 4 * 2**20
-#: Below this, a block is read event by event, which spares loading NumPy.
+#: A smaller block is read event by event, which avoids importing NumPy.
 FEWEST_BYTES_FOR_NUMPY = 2**17
-#: The tag, step and value that Lightning logs unasked at the start of every stage.
+#: The tag, step and value that Lightning logs by itself at the start of every stage.
 _DEFAULT_TAG, _DEFAULT_POINT = "hp_metric", (0, -1)
 
 
 class Cut(NamedTuple):
-    """Drops a tag's points from `step` on that were written by `time`.
+    """Drops a tag's points that are at `step` or later, and were written by `time`.
 
-    It reaches only those from `start` up to `stop`, counted among the tag's points in the file.
+    It applies only to the tag's points in the file with positions from `start` up to `stop`.
     """
 
     step: float
@@ -49,34 +49,35 @@ Cuts = Mapping[str, list[Cut]]
 
 
 @dataclass
-class Scan(Place):
+class Scan(ReadPosition):
     """The outline of each curve in a file, as far as the file has been read."""
 
     started: float = math.inf
     hparams: dict[str, Any] = field(default_factory=dict)
-    #: Only a tag's first event need say that it is a scalar.
+    #: The tags known to be scalars. A writer may say so only in a tag's first event.
     scalar_tags: dict[str, None] = field(default_factory=dict)
-    #: The step from which each tag goes on after other files, where the writer chose that step.
+    #: For each tag that continues the step count of other files, the step at which it does.
     counts_on: dict[str, int] = field(default_factory=dict)
     inode: int = 0
     outlines: dict[str, Outline] = field(default_factory=dict)
-    #: How many points each tag has had, dropped ones too.
+    #: How many points each tag has had, including dropped ones.
     counts: dict[str, int] = field(default_factory=dict)
     #: The step and time of each purge, which a writer logs when it restarts.
     purges: list[Sequence[float]] = field(default_factory=list)
-    #: What the file's purges drop of its own points.
+    #: The cuts that the file's purges make in its own points.
     cuts: dict[str, list[Cut]] = field(default_factory=dict)
-    #: The value of each tag whose latest point is at step 0, and so may be about to be declared.
+    #: The value of each tag whose latest point is at step 0, and so may be a placeholder.
     at_zero: dict[str, float] = field(default_factory=dict)
-    #: The tag, place and value of each point that came with a declaration.
+    #: The tag, position and value of each point that came with an HParams declaration.
     declared: list[tuple[str, int, float]] = field(default_factory=list)
-    #: For each tag: its first step, its latest, and the place at which it last began again.
+    #: For each tag: its first step, its latest step, and the position where its steps last
+    #: restarted.
     stages: dict[str, list[int]] = field(default_factory=dict)
 
     def catch_up(self, path: Path, cuts: Cuts) -> Self:
-        """Take in what the file has gained, less the points that `cuts` drop.
+        """Read the file's new bytes, without the points that `cuts` drop.
 
-        An unfinished frame is left for next time.
+        An incomplete frame is left for the next call.
         """
         size, self.is_cut_short = path.stat().st_size, False
         with path.open("rb") as file:
@@ -86,12 +87,12 @@ class Scan(Place):
                     self._read_one_by_one(file, size, cuts)
         return self
 
-    def to_cut(self, cuts: Cuts) -> Self:
-        """A scan of the same file that is to go on with `cuts`, given this one that had none."""
+    def with_cuts(self, cuts: Cuts) -> Self:
+        """Given this uncut scan, return a scan of the same file to `catch_up` with `cuts`."""
         return type(self)(inode=self.inode)
 
     def _read_in_bulk(self, file: BinaryIO, size: int, cuts: Cuts) -> bool:
-        """Read the next block with NumPy, unless it has anything unusual in it."""
+        """Read the next block with NumPy. Return False if it must be read event by event."""
         from tfruns_py.rundir.curves.bulk import read_block
 
         file.seek(self.offset)
@@ -107,7 +108,7 @@ class Scan(Place):
 
     def _read_one_by_one(self, file: BinaryIO, size: int, cuts: Cuts) -> None:
         curves: dict[str, Curve] = defaultdict(Curve)
-        for payload in sound_payloads(file, self, until=self.offset + BLOCK_BYTES, size=size):
+        for payload in valid_payloads(file, self, until=self.offset + BLOCK_BYTES, size=size):
             if (event := parse(payload)) is None:
                 self.is_damaged = True
                 continue
@@ -151,7 +152,7 @@ class Scan(Place):
         self.at_zero.pop(tag, None)
         if curve.steps[-1] == 0 and (tag, (0, curve.values[-1])) != (_DEFAULT_TAG, _DEFAULT_POINT):
             self.at_zero[tag] = curve.values[-1]
-        if tag == _DEFAULT_TAG:  # a cut would have every file of Lightning's read twice
+        if tag == _DEFAULT_TAG:  # dropped here: a cut would read each Lightning file twice
             curve = _without_default(curve)
         before = self.counts.get(tag, 0)
         self.counts[tag] = before + len(curve.steps)
@@ -177,10 +178,10 @@ class FullScan(Scan):
 
     curves: dict[str, Curve] = field(default_factory=dict)
 
-    def to_cut(self, cuts: Cuts) -> Self:
-        """It has the points at hand, so nothing need be read again."""
-        if self.cuts:  # a writer that restarted may have changed its precision, or its tags' order
-            return super().to_cut(cuts)
+    def with_cuts(self, cuts: Cuts) -> Self:
+        """Cut the points that are in memory, so that the file need not be read again."""
+        if self.cuts:  # after a purge, the precision or the order of tags may differ
+            return super().with_cuts(cuts)
         scan = copy.deepcopy(replace(self, outlines={}, curves={}))
         for tag, curve in self.curves.items():
             if left := _after_cuts(curve, cuts.get(tag, ()), 0):
@@ -192,7 +193,7 @@ class FullScan(Scan):
         self.curves.setdefault(tag, Curve()).extend(points)
 
 
-#: By the file's path in the run, and the cuts that were made.
+#: Scans, keyed by the file's path in the run and the cuts that were made.
 Scans = dict[str, Scan]
 
 
@@ -209,7 +210,7 @@ def load_scans(text: str | None) -> Scans:
 
 
 def _without_default(curve: Curve) -> Curve:
-    """Not by `keep`, which would load NumPy for every run of Lightning's."""
+    """Drop Lightning's default point. `Curve.keep` would import NumPy for each such run."""
     rest = Curve(is_float32=curve.is_float32)
     for step, time, value in zip(curve.steps, curve.times, curve.values, strict=True):
         if (step, value) != _DEFAULT_POINT:
@@ -218,7 +219,7 @@ def _without_default(curve: Curve) -> Curve:
 
 
 def _after_cuts(curve: Curve, cuts: Sequence[Cut], before: int) -> Curve:
-    """`before` is how many points of this tag came earlier in the file."""
+    """Apply cuts to a piece of a curve. `before` counts the tag's earlier points in the file."""
     if not (cuts and curve):
         return curve
     import numpy as np
