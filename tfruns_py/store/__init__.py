@@ -1,8 +1,7 @@
-"""Where a set of runs is kept: in a folder, or in S3. No other package knows which.
+"""Keeps a set of runs in a folder or in S3. No other package knows which of the two it is.
 
-It offers `Store`, whose methods are the protocol for both, the functions that lead from a path or
-URL to its store, the `updates` that an index needs, and `LiveSync`, which keeps a running run in
-step with remote storage.
+`Store` has the methods for both. `locations` finds the store for a path or URL, `updates` reads
+changed runs for the index, and `LiveSync` uploads a run while it trains.
 """
 
 from tfruns_py.store.folder import Store, is_an_id, new_id, subfolders

@@ -1,9 +1,9 @@
-"""A store of runs in a folder. Its methods are the protocol that every kind of store follows.
+"""A store of runs in a local folder. Every other kind of store is a subclass of this one.
 
-A folder can tell what has changed without being listed. Whoever writes a run's record adds the
-run's id to the change log. What is done by hand shows in the folder's times. A new run changes
-those too, so its maker logs the times from before and after. While such lines lead from the times
-that were last seen to the present ones, nothing else has happened.
+The store can tell what has changed without listing its folder. Whoever writes a run's record adds
+the run's id to the change log. Changes made by hand show in the folder's timestamps. Creating a run
+changes those too, so the log also gets the timestamps from before and after. If these log lines
+lead from the last seen timestamps to the current ones, nothing else has changed.
 """
 
 import contextlib
@@ -33,39 +33,39 @@ from tfruns_py.rundir import (
 )
 from tfruns_py.workers import MOST_WORKERS
 
-#: Picks files by their paths in a run.
+#: Says whether a file is wanted, given its path in a run.
 Wanted = Callable[[str], bool]
-#: By a run's id: a text that changes if another run takes that id.
+#: By run id: a text that changes if the run is replaced by another with that id.
 Versions = Mapping[str, str]
-_ID_LETTERS = "abcdefghijkmnpqrstuvwxyz23456789"  # none that is easily misread
-# A run that is renamed by hand during another's `mkdir` passes for a part of that. So after this
-# long, the logged times are checked by one listing.
+_ID_LETTERS = "abcdefghijkmnpqrstuvwxyz23456789"  # without look-alikes such as l and 1
+# A run that is renamed by hand during another run's `mkdir` goes unnoticed. So after this long, the
+# folder is listed once, even if the log explains its timestamps.
 _TRUSTED_SECONDS = 600
 
 
 class Changes(NamedTuple):
-    """What a store can tell cheaply about its changes since it was last asked."""
+    """What has changed in a store since the last call of `changes_since`."""
 
-    #: To ask with next time. An empty one stands for the beginning.
+    #: Pass this to the next call. An empty bookmark means the beginning.
     bookmark: str
-    #: The runs that were announced. None if the log was lost, so that any may have been.
+    #: The ids in the change log. None if the log was lost, so that any run may have changed.
     announced: set[str] | None
-    #: Whether runs may have come or gone unannounced.
+    #: Whether runs may have been added or removed without a line in the log.
     must_list: bool
 
 
 class _Bookmark(NamedTuple):
     folder_times: str = ""
-    #: Since when only the log has vouched for those times.
+    #: Since when those timestamps have been explained by the log alone, with no listing.
     trusted_since: float = 0
-    #: The last line that was read, and its place. No two are alike, so a new log shows.
+    #: The last log line read, and its offset. Lines are unique, so a replaced log is noticed.
     line: str = ""
     offset: int = 0
 
 
 @dataclass(frozen=True)
 class Store:
-    """Every store has its runs as directories in `root`. For a remote one those are copies."""
+    """A set of run directories in `root`. For a store in S3, they are local copies."""
 
     root: Path
     #: Whether a run goes into the index as it ends. If not, the next query puts it there.
@@ -79,25 +79,25 @@ class Store:
 
     @property
     def work(self) -> Path:
-        """The folder for what is needed only while some runs last, such as workspaces."""
+        """The folder for temporary files of live runs, such as workspaces."""
         return self.root / WORK
 
     def folder(self, archived: bool = False) -> Path:
         return self.root / ARCHIVE if archived else self.root
 
     def name(self, archived: bool = False) -> str:
-        """What messages call the store."""
+        """Return the store's name for messages."""
         return str(self.folder(archived))
 
     def short_name(self) -> str:
-        """What a brief message calls the store: `tfruns/`, if it is in the working folder."""
+        """Return a short name for messages, such as `tfruns/` inside the working folder."""
         with contextlib.suppress(ValueError):
             if not (relative := os.path.relpath(self.root)).startswith(".."):
                 return relative + os.sep
         return self.name() + os.sep
 
     def path_to(self, folder: str) -> str:
-        """A name for another folder that stays the same if it is moved along with the store."""
+        """Return a path to another folder that stays valid if it is moved along with the store."""
         is_on_same_drive = Path(folder).drive == self.root.drive
         return os.path.relpath(folder, self.root) if is_on_same_drive else folder
 
@@ -106,15 +106,15 @@ class Store:
         return True
 
     def has_latest(self, run_dir: Path) -> bool:
-        """Whether the directory is sure to show every change that has been made to the run."""
+        """Whether the local directory is sure to have every change to the run."""
         return True
 
     def is_taken(self, run_id: str) -> bool:
-        """Whether a new run cannot have this id. Call `fetch_names` first."""
+        """Whether a run already has this id. Call `fetch_names` first."""
         return os.path.lexists(self.root / run_id)
 
     def address(self) -> tuple[str, ...] | None:
-        """What the store is known by on every machine, if it is more than a path."""
+        """Return what identifies the store on every machine. None for a local folder."""
         return None
 
     def create(self) -> None:
@@ -135,27 +135,27 @@ class Store:
         return _read_changes(self.folder(archived), self.change_log, last)
 
     def versions(self, archived: bool) -> Versions:
-        """List all that may be runs."""
+        """List the folders that may be runs, each with its version."""
         folder = self.folder(archived)
         return {name: folder_version(f"{folder}/{name}") for name in subfolders(folder)}
 
     def listed_versions(self, archived: bool) -> Versions:
-        """The versions that `states` needs. A folder's runs need no listing to be looked at."""
+        """Return the versions that `states` needs. A local folder needs none."""
         return {}
 
     def states(self, run_dirs: list[Path], versions: Versions, reread: bool) -> list[State | None]:
-        """Look at each of these. One that is here at its version is fetched only to `reread`."""
+        """Call `look_at` on each run. `reread` fetches even the runs that are up to date."""
         return list(map(look_at, run_dirs))
 
     def still_waiting(self, archived: bool, notes: Mapping[str, str]) -> Iterable[str]:
-        """Those of some queued runs that need no look, given each one's `State.waiting`."""
+        """Return the ids of the unchanged queued runs, given each one's `State.waiting`."""
         return still_waiting(self.folder(archived), notes)
 
     def move(self, run_dir: Path, to_archive: bool) -> None:
         """Move a run into the archive or out of it, by one rename."""
         target = self.folder(to_archive) / run_dir.name
         target.parent.mkdir(exist_ok=True)
-        if run_dir.is_symlink():  # which may be relative
+        if run_dir.is_symlink():  # a relative symlink would break if it were moved
             target.symlink_to(run_dir.resolve())
             run_dir.unlink()
         else:
@@ -163,17 +163,17 @@ class Store:
         announce_change(RunPaths(target))
 
     def delete(self, run_dirs: list[Path]) -> None:
-        """Delete archived runs, out of sight, so that none is ever seen half deleted."""
+        """Delete archived runs. Each is first moved away, so none is ever seen half deleted."""
         hidden = self.work / "purged"
         ours = [hidden / f"{run_dir.name}.{os.urandom(4).hex()}" for run_dir in run_dirs]
         for run_dir, place in zip(run_dirs, ours, strict=True):
             hidden.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 run_dir.rename(place)
-            for left in self.work.glob(f"{glob.escape(run_dir.name)}.*"):  # as by a killed launcher
+            for left in self.work.glob(f"{glob.escape(run_dir.name)}.*"):  # from a killed launcher
                 shutil.rmtree(left, ignore_errors=True)
             shutil.rmtree(self.work / run_dir.name, ignore_errors=True)
-        shutil.rmtree(hidden, ignore_errors=True)  # another process may be at it too
+        shutil.rmtree(hidden, ignore_errors=True)  # another process may be deleting it too
         if any(map(os.path.lexists, ours)):
             raise StoreError(
                 f"The runs are out of the archive, but some of their files could not be deleted."
@@ -189,7 +189,7 @@ class Store:
                     os.removedirs((run_dir / name).parent)
 
     def bytes_freed(self, files: Mapping[Path, int]) -> int:
-        """By deleting these, given their sizes. A file that keeps another hard link frees none."""
+        """Return the space freed by deleting these files: none for one with another hard link."""
         links = defaultdict(list)
         for file, size in files.items():
             with contextlib.suppress(OSError):
@@ -198,7 +198,7 @@ class Store:
         return sum(sizes[0] for (_, _, count), sizes in links.items() if len(sizes) >= count)
 
     def read_setting(self, name: str) -> bytes | None:
-        """A small file that belongs to the whole store, if there is one."""
+        """Read a small file that belongs to the whole store. Return None if it is missing."""
         try:
             return (self.root / name).read_bytes()
         except FileNotFoundError:
@@ -214,38 +214,38 @@ class Store:
         except OSError as error:
             raise StoreError(f"Cannot write {self.root / name}: {error.strerror}.") from None
 
-    # A folder has nothing to do for the rest, since its directories are the runs themselves.
+    # The methods below do nothing for a local folder, whose run directories are the originals.
 
     def fetch_names(self) -> None:
-        """See to it that each run has a directory here, if only an empty one."""
+        """Make sure that each run has a local directory, even if it is an empty one."""
 
     def fetch(self, run_dir: Path, wanted: Wanted) -> None:
-        """Bring a run's records up to date, and those of its other files that are `wanted`."""
+        """Download the latest metadata of a run, and its other files that are `wanted`."""
 
     def fetch_chosen(self, choose: Callable[[], Iterable[Path]], wanted: Wanted) -> None:
-        """Fetch the runs that `choose` returns. It is not called if all runs are here already."""
+        """Fetch the runs that `choose` returns. A local store never calls `choose`."""
 
     @contextlib.contextmanager
     def adding_to(self, run_dir: Path) -> Iterator[None]:
-        """Store the files that the block adds to a run that has ended, such as an evaluation's."""
+        """Upload the files that the block adds to a finished run, such as an evaluation's."""
         yield
 
     def reopen(self, run_dir: Path) -> None:
-        """Call this before changing a stored run here. It is to be published again."""
+        """Call this before changing a finished run's directory, and `publish` afterwards."""
 
     def take_over(self, run_dir: Path, record: Record) -> bool:
-        """Store a run's next record, unless another machine has changed the one that is here."""
+        """Store a run's new record. Return False if another machine has changed the old one."""
         return True
 
     def publish(self, run_dir: Path) -> None:
-        """Store a run that has been written in its directory here."""
+        """Upload a run that has been written in its local directory."""
 
     def publish_file(self, run_dir: Path, file: Path) -> None:
-        """Store one new file of a run, or else remove the file and raise `StoreError`."""
+        """Upload one new file of a run. On failure, delete the file and raise `StoreError`."""
 
 
 def subfolders(folder: Path) -> set[str]:
-    """The names in `folder` that are runs or may become runs."""
+    """Return the names of the subfolders that are runs, or may become runs."""
     try:
         with os.scandir(folder) as entries:
             return {e.name for e in entries if e.is_dir() and _may_be_a_run(e.name)}
@@ -263,33 +263,33 @@ def new_id(start: float, seed: str | None = None) -> str:
 
 
 def is_an_id(name: str) -> bool:
-    """Whether a run's name is as we or R made it, and so was not chosen for a copy."""
+    """Whether a folder's name is a generated run id, and not a name that a user gave to a copy."""
     return bool(re.match(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ", name))
 
 
 def _make_run_dir(paths: RunPaths) -> None:
-    """Make a run's folder, and note that this is all that happened to the store's."""
+    """Create a run's folder, and log that this explains the store folder's new timestamps."""
     folder = paths.root.parent
-    with os.scandir(folder):  # on which NFS asks its server for the folder's times
+    with os.scandir(folder):  # opening the folder makes NFS refresh its timestamps
         before = folder.stat()
-    times = _times(before)
+    times = _folder_times(before)
     paths.root.mkdir()
     with contextlib.suppress(OSError):  # only the folder's owner may set its time
         after = folder.stat()
         is_alone = after.st_nlink == before.st_nlink + 1 or after.st_nlink == before.st_nlink == 1
         if times and is_alone and (folder / CHANGE_LOG).exists():
-            # Set back by a hair, the time shows even a change in this same tick of the clock.
+            # Set the time back by 1 ns, so that even a change in the same clock tick is seen.
             os.utime(folder, ns=(after.st_atime_ns, after.st_mtime_ns - 1))
             marked = folder.stat()
             if marked.st_mtime_ns < after.st_mtime_ns and marked.st_nlink == after.st_nlink:
-                announce_change(paths, times, _times(marked))
+                announce_change(paths, times, _folder_times(marked))
 
 
 def _read_changes(folder: Path, change_log: Path, last: _Bookmark) -> Changes:
     offset, seen, announced = last.offset, os.fsencode(last.line), set()
     now, reached, is_lost = "", last.folder_times, bool(seen)
     with contextlib.suppress(OSError):
-        now = _times(folder.stat())
+        now = _folder_times(folder.stat())
     with contextlib.suppress(FileNotFoundError), change_log.open("rb") as log:
         log.seek(offset)
         if is_lost := log.read(len(seen)) != seen:
@@ -299,7 +299,7 @@ def _read_changes(folder: Path, change_log: Path, last: _Bookmark) -> Changes:
             name, *notes = os.fsdecode(line[:-1]).split("/")
             announced.add(name)
             if len(notes) == 3 and notes[1]:
-                _, before, after = notes  # `now` moves on too if the run was made since we looked
+                _, before, after = notes  # `now` advances too, if the run was made after our stat
                 reached, now = (after if each == before else each for each in (reached, now))
     if is_lost and not announced:
         offset, seen = 0, b""
@@ -314,8 +314,8 @@ def _may_be_a_run(name: str) -> bool:
     return name[:1] not in ("", ".") and name != ARCHIVE and "\0" not in name
 
 
-def _times(stat: os.stat_result) -> str:
-    """A folder's times as a text. It is empty while a change could leave them as they are."""
+def _folder_times(stat: os.stat_result) -> str:
+    """Return a folder's timestamps as text. Empty if too recent to reveal a further change."""
     tick = 0.05 if stat.st_mtime_ns % 10**9 else 2  # of the file system's clock, with a margin
     if stat.st_mtime_ns >= stat.st_ctime_ns and time.time() - stat.st_mtime < tick:
         return ""

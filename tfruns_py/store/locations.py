@@ -1,4 +1,4 @@
-"""From a path or a URL to the store or the folder of logs that it means."""
+"""Finds the store or the log folder that a path or a URL means."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from tfruns_py.store.s3.store import S3Store
 
 
 def find_store(runs_dir: StrPath | None = None) -> Store:
-    """The store that `runs_dir` means, to which new runs go. It need not exist."""
+    """Return the store that `runs_dir` means, where new runs go. It need not exist yet."""
     given = runs_dir or os.environ.get("TFRUNS_DIR") or _store_in(Path())
     if is_url(given):
         return store_at(mirror_of(given, "store"))
@@ -35,7 +35,10 @@ def find_store(runs_dir: StrPath | None = None) -> Store:
 
 
 def store_above(runs_dir: StrPath | None = None) -> Store | None:
-    """The store for reading where none is named or here: the nearest, up to the git root."""
+    """Find the nearest store in a parent folder, up to the git root. It is only for reading.
+
+    Returns None if a store is named, or if the working folder has one.
+    """
     if runs_dir or os.environ.get("TFRUNS_DIR") or os.path.exists(_store_in(Path())):
         return None
     for folder, parent in pairwise([Path.cwd(), *Path.cwd().parents]):
@@ -48,19 +51,19 @@ def store_above(runs_dir: StrPath | None = None) -> Store | None:
 
 
 def store_to_read(runs_dir: StrPath | None = None) -> Store:
-    """As `find_store`, or else the store above, which the user is told of."""
+    """Like `find_store`, but fall back to `store_above`, and tell the user if so."""
     if above := store_above(runs_dir):
         say_found(above)
     return above or find_store(runs_dir)
 
 
-@cache  # so that a loop says it once
+@cache  # say it only once
 def say_found(above: Store) -> None:
     notice(f"Using the store {above.name()}")
 
 
 def say_left_alone(runs_dir: StrPath | None) -> None:
-    """Explain why a change finds no runs where a listing would."""
+    """Tell the user why a command that changes runs ignores the store in a parent folder."""
     if above := store_above(runs_dir):
         notice(
             f"From this folder {above.name()} is only read. To change it, go to its project's"
@@ -77,11 +80,11 @@ def _store_in(project: Path) -> Path:
 
 
 def is_url(location: StrPath) -> bool:
-    return bool(re.match(r"\w{2,}:/", os.fspath(location)))  # `Path` leaves one slash of two
+    return bool(re.match(r"\w{2,}:/", os.fspath(location)))  # `Path` turns // into /
 
 
 def store_at(root: Path) -> Store:
-    """The store whose run directories are in `root`."""
+    """Return the store whose run directories are in `root`."""
     url = url_of(root)
     return S3Store(root, url) if url else Store(root)
 
@@ -95,26 +98,26 @@ def is_archived(run_dir: Path) -> bool:
 
 
 def local_folder(location: StrPath) -> Path:
-    """The absolute path of a run or a folder of logs. For a URL, that of its local copy."""
+    """Return the absolute path of a run or a log folder. For a URL, return its mirror."""
     if is_url(location):
         return mirror_of(location, "logs")
-    # The last part stays as it is: a link to a run, in a store, is a run of that store.
+    # The last part is not resolved: a symlink to a run belongs to the store that it is in.
     absolute = Path(os.path.abspath(os.path.expanduser(location)))
     return absolute.parent.resolve() / absolute.name
 
 
 def location_of(folder: Path) -> str:
-    """The reverse of `local_folder`: the URL that a folder is a copy of, or else its path."""
+    """The reverse of `local_folder`: return a mirror's URL, or any other folder's path."""
     return url_of(folder) or str(folder)
 
 
 def is_costly_to_poll(folder: Path) -> bool:
-    """Whether each look at this store or folder of logs is a request to a server."""
+    """Whether checking this store or log folder for changes takes a request to a server."""
     return bool(url_of(folder))
 
 
 def fetch(folders: Iterable[Path], wanted: Wanted = lambda _: False) -> None:
-    """Fetch remote runs' records and `wanted` files, and what dashboards read of remote logs."""
+    """Download from S3: runs' metadata and `wanted` files, and log folders' TensorBoard files."""
 
     def fetch_one(folder: Path) -> None:
         if url := url_of(folder):
@@ -126,7 +129,7 @@ def fetch(folders: Iterable[Path], wanted: Wanted = lambda _: False) -> None:
 
 
 def bytes_freed(files: Mapping[Path, Mapping[str, int]]) -> int:
-    """By deleting these files, whose sizes are given by run directory and by path in the run."""
+    """Return the space that deleting these files frees. Sizes are by run directory and path."""
     by_store: dict[Store, dict[Path, int]] = defaultdict(dict)
     for run_dir, sizes in files.items():
         by_store[store_of(run_dir)] |= {run_dir / name: size for name, size in sizes.items()}

@@ -1,4 +1,4 @@
-"""Locks between processes, also on the disks of clusters that are mounted without any."""
+"""File locks between processes, which also work on cluster disks that have no kernel locks."""
 
 import contextlib
 import errno
@@ -9,21 +9,22 @@ from pathlib import Path
 
 from tfruns_py.display import notice
 
-#: NFS with no lock daemon, Lustre without `flock`, FUSE, and Cray's DVS, whose code has no name.
+#: Errors that mean "no locks": from NFS without a lock daemon, Lustre without `flock`, FUSE, and
+#: Cray's DVS (524, which has no name).
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)
 _QUIET_SECONDS = 10
 
 
 @contextlib.contextmanager
 def locked(file: Path) -> Iterator[None]:
-    """Hold the kernel's lock on a file. Where there is none, the lock is that a file exists."""
+    """Hold the kernel's lock on a file. On a disk without locks, use a marker file instead."""
     from filelock import FileLock, SoftFileLock, Timeout
 
     file.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(file) if has_locks(file) else SoftFileLock(f"{file}.held")
     try:
         held = lock.acquire(_QUIET_SECONDS if isinstance(lock, SoftFileLock) else -1)
-    except Timeout:  # only its own machine can tell that a holder was killed
+    except Timeout:  # a holder that was killed on another machine cannot be detected
         notice(f"Waiting for {lock.lock_file}. If the command that made it is gone, delete it.")
         held = lock.acquire()
     with held:
@@ -31,9 +32,9 @@ def locked(file: Path) -> Iterator[None]:
 
 
 def has_locks(near: Path) -> bool:
-    """Whether the disk of this path gives both our kind of lock and SQLite's.
+    """Whether the disk of this path supports both `flock` and SQLite's POSIX locks.
 
-    If the path is a file, it must be none that SQLite locks: to close it would drop those locks.
+    Never pass a file that SQLite locks: closing it here would release SQLite's locks.
     """
     if sys.platform == "win32":
         return True

@@ -1,6 +1,6 @@
 """Reads the runs that may have changed since they were indexed.
 
-It needs no database library, so the processes that share this work start soon and stay small.
+It imports no database library, so its worker processes start quickly and stay small.
 """
 
 import os
@@ -14,24 +14,24 @@ class Candidate(NamedTuple):
     """A run that may have changed."""
 
     id: str
-    #: What the index has of it, if anything.
+    #: The run's fingerprint and scans in the index, if it has any.
     fingerprint: str | None
     scans: str | None
-    #: What a listing of the store gave for it, if any did.
+    #: The run's version, if the store was listed.
     version: str | None
 
 
 class Updates(NamedTuple):
     changed: list[IndexedRun]
-    #: The indexed runs that are runs no more, and the folders that are none yet.
+    #: The indexed runs that no longer exist, and the folders that are not runs yet.
     gone: list[str]
     others: list[str]
-    #: Whether the first run is new to this index, though a store's first is indexed as it ends.
+    #: Whether the first run should have been indexed as it ended and is not: the index was lost.
     is_rebuild: bool
 
 
 def read_updates(store: Store, archived: bool, reread: bool, runs: list[Candidate]) -> Updates:
-    """Look at these runs, and read those that have changed."""
+    """Check each of these runs, and read in full those that have changed."""
     run_dirs = [store.folder(archived) / run.id for run in runs]
     versions = {run.id: run.version for run in runs if run.version is not None}
     states = store.states(run_dirs, versions, reread)

@@ -1,10 +1,10 @@
-"""The files under one prefix in S3, by calls that always end: with an answer or a `StoreError`.
+"""Reads and writes the files under one S3 prefix. Every call returns or raises `StoreError`.
 
-Keys, the server and the rules for retrying are the AWS client's own. What is added here is a limit
-on waiting, since the client waits for ever on a server that takes no more of an upload.
+Credentials, the endpoint and retries are left to the AWS client. This module adds a time limit,
+since the client waits for ever on a server that stops accepting an upload.
 
-S3 cannot add to an object, so the newest bytes of a growing file are *pieces*: hidden objects
-beside it, each named for the offset at which it begins. Here such a file looks whole.
+S3 cannot append to an object. So the newest bytes of a growing file are stored as *pieces*: hidden
+objects beside it, each named for its offset. `Bucket` shows such a file as one whole.
 """
 
 import contextlib
@@ -28,9 +28,9 @@ from tfruns_py.errors import StoreError
 T = TypeVar("T")
 R = TypeVar("R")
 
-#: How long a call may get nowhere, with all its retries.
+#: How long a call may make no progress, including its retries.
 PATIENCE_SECONDS = 30
-#: A large upload goes in parts, and only the end of one shows that it is getting anywhere.
+#: A large upload goes in parts of this size. Progress shows only when a part is complete.
 _PART_BYTES = 16 * 2**20
 _MOST_PARTS = 10_000
 _PIECE = re.compile(r"(.*\.tfruns-piece\.\w+)\.(\d+)", re.DOTALL)
@@ -41,23 +41,23 @@ _AWS_FILES = {
     "AWS_CONFIG_FILE": "~/.aws/config",
 }
 
-_stop_signs = contextvars.ContextVar[tuple[threading.Event, ...]]("stop_signs", default=())
+_stop_events = contextvars.ContextVar[tuple[threading.Event, ...]]("stop_signs", default=())
 #: By process id, since a fork may inherit a lock that is held.
 _client_locks: dict[int, threading.Lock] = {}
 
 
 class NoSuchObject(StoreError):
-    """The object or its bucket is not there."""
+    """The object or its bucket does not exist."""
 
 
 class ObjectChanged(StoreError):
-    """A write on condition was refused, since another came first."""
+    """A conditional write was refused, because another writer came first."""
 
 
 class Stored(NamedTuple):
     size: int
     version: str
-    #: The name of each object that has some of the file, and where those bytes begin and end.
+    #: For each object that holds part of the file: its name, and that part's start and end.
     spans: list[tuple[str, int, int]]
 
 
@@ -68,7 +68,7 @@ class Bucket:
         self._prefix = f"{prefix}/".lstrip("/")
 
     def objects(self, folder: str = "") -> dict[str, Stored]:
-        """The files below `folder`, which ends in a slash, less any with `..` in its name."""
+        """List the files below `folder`, which ends in a slash. Unsafe names are left out."""
         whole, pieces = {}, defaultdict(list)
         for name, entry in self._entries(folder).items():
             if piece := _PIECE.fullmatch(name):
@@ -78,7 +78,7 @@ class Bucket:
         found = {}
         for name, entry in whole.items():
             size, spans = entry["Size"], [(folder + name, 0, entry["Size"])]
-            for start, length, key in sorted(pieces.get(_stem(name), ())) if pieces else ():
+            for start, length, key in sorted(pieces.get(_piece_prefix(name), ())) if pieces else ():
                 if start <= size < start + length:
                     size = start + length
                     spans.append((key, start, size))
@@ -87,17 +87,17 @@ class Bucket:
 
     def folders(self) -> set[str]:
         found = self._list("CommonPrefixes", Prefix=self._prefix, Delimiter="/")
-        return set(filter(_is_plain, (entry["Prefix"][len(self._prefix) : -1] for entry in found)))
+        return set(filter(_is_safe, (entry["Prefix"][len(self._prefix) : -1] for entry in found)))
 
     def download(self, name: str, file: Path, size: int) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(NoSuchObject), replacing(file) as draft:
             self._call("_get_file", self._path(name), str(draft), size=size, chunksize=_PART_BYTES)
-            if not name.startswith(META):  # a script may tell its latest checkpoint by the time
+            if not name.startswith(META):  # scripts may find their last checkpoint by mtime
                 with contextlib.suppress(KeyError, ValueError, OverflowError):
-                    said = self._object("head_object", name)["Metadata"]
-                    os.utime(draft, (float(said["mtime"]),) * 2)
-                    draft.chmod(draft.stat().st_mode & (int(said["mode"], 8) | 0o600))
+                    metadata = self._object("head_object", name)["Metadata"]
+                    os.utime(draft, (float(metadata["mtime"]),) * 2)
+                    draft.chmod(draft.stat().st_mode & (int(metadata["mode"], 8) | 0o600))
 
     def download_rest(self, name: str, file: Path, stored: Stored) -> None:
         """Append the new bytes in place, since TensorBoard does not follow a replaced file."""
@@ -110,7 +110,7 @@ class Bucket:
                         size = min(last - at, _PART_BYTES)
                         span = {"start": at - offset, "end": at - offset + size}
                         copy.write(self._call("_cat_file", self._path(key), size=size, **span))
-        except NoSuchObject:  # its writer has joined some pieces since they were listed
+        except NoSuchObject:  # the writer has merged some pieces since they were listed
             if (now := self.objects().get(name, stored)) != stored:
                 self.download_rest(name, file, now)
 
@@ -138,7 +138,7 @@ class Bucket:
         version = self._object("head_object", name)["ETag"]
         if self.read(name) != old:
             return False
-        for spelling in (version, version.strip('"')):  # Ceph and Spaces take only the second
+        for spelling in (version, version.strip('"')):  # Ceph and Spaces want no quotes
             with contextlib.suppress(ObjectChanged):
                 self._object("put_object", name, Body=new, IfMatch=spelling)
                 return True
@@ -147,7 +147,7 @@ class Bucket:
                 f"Cannot use {self.url}: its server refuses a conditional write (If-Match) to an"
                 " object that has not changed. That write keeps two machines from resuming one run."
             )
-        return now == new  # the answer was lost, and the client's retry was refused
+        return now == new  # our write succeeded, its reply was lost, and the retry failed
 
     def remove(self, names: Iterable[str]) -> None:
         in_parallel(lambda name: self._object("delete_object", name), names)
@@ -161,10 +161,10 @@ class Bucket:
     def _entries(self, folder: str) -> dict[str, dict[str, Any]]:
         listed = self._list("Contents", Prefix=self._prefix + folder)
         found = {entry["Key"][len(self._prefix + folder) :]: entry for entry in listed}
-        return {name: entry for name, entry in found.items() if _is_plain(name)}
+        return {name: entry for name, entry in found.items() if _is_safe(name)}
 
     def _list(self, part: str, **options: Any) -> Iterator[dict[str, Any]]:
-        """List by S3's own call, since fsspec would take a missing bucket for an empty one."""
+        """Call S3's listing directly, since fsspec would report a missing bucket as empty."""
         while True:
             page = self._call("_call_s3", "list_objects_v2", Bucket=self._name, **options)
             yield from page.get(part, ())
@@ -180,7 +180,7 @@ class Bucket:
         return f"{self._name}/{self._prefix}{name}"
 
     def _call(self, method: str, *args: Any, size: int = 0, **options: Any) -> Any:
-        """Await a coroutine method of s3fs. One that moves `size` bytes gets the time for that."""
+        """Run a coroutine method of s3fs, with a time limit that allows for `size` bytes."""
         import asyncio
 
         from botocore.exceptions import NoCredentialsError
@@ -197,7 +197,7 @@ class Bucket:
                     f"No answer in {PATIENCE_SECONDS} seconds while looking for keys"
                 )
             connecting.result()
-            if endpoint() != self._endpoint:  # asked last: a script may set AWS_PROFILE at any time
+            if endpoint() != self._endpoint:  # checked last: a script may change AWS_PROFILE
                 raise ConnectionError("the AWS settings now name another server")
             future = asyncio.run_coroutine_threadsafe(
                 getattr(s3, method)(*args, **options), s3.loop
@@ -207,7 +207,7 @@ class Bucket:
                 while not wait([future], timeout=0.1).done:
                     if progress.value != moved:
                         moved, since = progress.value, time.monotonic()
-                    is_stopped = any(sign.is_set() for sign in _stop_signs.get())
+                    is_stopped = any(event.is_set() for event in _stop_events.get())
                     if time.monotonic() - since > patience or is_stopped:
                         raise TimeoutError(f"No answer in {time.monotonic() - since:.0f} seconds")
                 return future.result()
@@ -215,40 +215,40 @@ class Bucket:
                 future.cancel()
         except FileNotFoundError as error:
             raise NoSuchObject(f"Cannot use {self.url}: {_cause(error)}.") from None
-        except Exception as error:  # noqa: BLE001 - stale keys alone raise five classes
+        except Exception as error:  # noqa: BLE001 - expired credentials raise five classes
             answer = getattr(error.__cause__, "response", None) or {}
             if answer.get("ResponseMetadata", {}).get("HTTPStatusCode") in (409, 412):
                 raise ObjectChanged(f"Cannot use {self.url}: {_cause(error)}.") from None
-            _client.cache_clear()  # the next one looks for keys anew
+            _client.cache_clear()  # the next client loads the credentials again
             is_refused = isinstance(error, PermissionError) and not error.filename
-            is_about_keys = is_refused or isinstance(error, NoCredentialsError)
-            hint = " Check your AWS credentials, and what they may do." if is_about_keys else ""
+            is_denied = is_refused or isinstance(error, NoCredentialsError)
+            hint = " Check your AWS credentials, and what they may do." if is_denied else ""
             raise StoreError(f"Cannot use {self.url}: {_cause(error)}.{hint}") from None
 
 
 def piece_name(name: str, start: int) -> str:
-    return f"{_stem(name)}.{start}"
+    return f"{_piece_prefix(name)}.{start}"
 
 
-def _stem(name: str) -> str:
-    """It hides the file's name, or TensorBoard would take a piece for an event file."""
+def _piece_prefix(name: str) -> str:
+    """Hash the file's name, or TensorBoard would mistake a piece for an event file."""
     folder, slash, base = name.rpartition("/")
     return f"{folder}{slash}.tfruns-piece.{hashlib.sha256(os.fsencode(base)).hexdigest()[:12]}"
 
 
-def _is_plain(name: str) -> bool:
+def _is_safe(name: str) -> bool:
     is_drive = os.name == "nt" and ":" in name
     return not is_drive and not {"", ".", ".."} & set(name.replace("\\", "/").split("/"))
 
 
 @contextlib.contextmanager
-def stopped_by(sign: threading.Event) -> Iterator[None]:
-    """Have the calls in this block, and in the threads of its `in_parallel`, fail at `sign`."""
-    token = _stop_signs.set((*_stop_signs.get(), sign))
+def stopped_by(event: threading.Event) -> Iterator[None]:
+    """Make the S3 calls in this block and its `in_parallel` threads fail once `event` is set."""
+    token = _stop_events.set((*_stop_events.get(), event))
     try:
         yield
     finally:
-        _stop_signs.reset(token)
+        _stop_events.reset(token)
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -268,7 +268,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 def endpoint() -> str:
-    """The server that the environment or the AWS profile names. It is empty for Amazon's."""
+    """Return the S3 server that the environment or the AWS profile names. Empty for Amazon's."""
     return _endpoint(_settings())
 
 
@@ -277,7 +277,7 @@ def _cause(error: Exception) -> str:
 
 
 def _settings() -> tuple[object, ...]:
-    """What changes when the user's AWS settings do. A client reads them only once."""
+    """Return a cache key that changes with the user's AWS settings, which a client reads once."""
     found: list[object] = [(name, os.getenv(name)) for name in os.environ if name[:4] == "AWS_"]
     for variable, default in _AWS_FILES.items():
         with contextlib.suppress(OSError):
@@ -288,12 +288,12 @@ def _settings() -> tuple[object, ...]:
 
 @lru_cache(maxsize=8)
 def _endpoint(settings: tuple[object, ...]) -> str:
-    """In botocore's order. It has no public way to ask, short of making a client."""
+    """Look the endpoint up as botocore does. It has no public way short of making a client."""
     from botocore.exceptions import BotoCoreError
     from botocore.session import Session
 
     named = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
-    with contextlib.suppress(BotoCoreError):  # the first call tells of a missing profile
+    with contextlib.suppress(BotoCoreError):  # the first S3 call reports a missing profile
         session = Session()
         if session.get_config_variable("ignore_configured_endpoint_urls"):
             return ""
@@ -305,19 +305,19 @@ def _endpoint(settings: tuple[object, ...]) -> str:
 
 @lru_cache(maxsize=8)
 def _client(settings: tuple[object, ...], pid: int) -> tuple[Any, Future[Any]]:
-    """A client, which is made anew when the settings change and after a fork, and its connecting.
+    """Return a client and the future of its connection. New settings or a fork get a new client.
 
-    That is slow, so threads wait for the same one. Left alone, each would make its own session.
+    Connecting is slow, so all threads wait for this one future instead of each making a session.
     """
     import asyncio
 
     import fsspec
 
-    log = logging.getLogger("aiobotocore")  # which would print a traceback for each stale key
+    log = logging.getLogger("aiobotocore")  # it would print tracebacks for expired credentials
     log.handlers = log.handlers or [logging.NullHandler()]
     limits = {"connect_timeout": 5, "read_timeout": 10, "max_pool_connections": _REQUESTS_AT_ONCE}
     s3 = fsspec.filesystem(
         "s3", skip_instance_cache=True, use_listings_cache=False, config_kwargs=limits
     )
-    s3.retries = 1  # or it would repeat each of the AWS client's rounds of tries
+    s3.retries = 1  # the AWS client retries already
     return s3, asyncio.run_coroutine_threadsafe(s3.set_session(), s3.loop)

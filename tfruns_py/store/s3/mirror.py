@@ -1,7 +1,7 @@
-"""The mirror of a URL: where that local copy is, fetching into it, and uploading from it.
+"""Manages the mirror, the local copy of an S3 URL: its place, downloads to it and uploads from it.
 
-A run's manifest says what S3 has of it. A run with no manifest is *unsent*: some of it is only
-here, and the next use of the store finishes its upload.
+A run's manifest lists its files in S3. A run with no manifest is *unsent*: part of it exists only
+on this machine, and the next use of the store finishes the upload.
 """
 
 import contextlib
@@ -36,18 +36,18 @@ from tfruns_py.rundir import (
 from tfruns_py.store.folder import Wanted, subfolders
 from tfruns_py.store.s3.bucket import Bucket, Stored, endpoint, in_parallel, piece_name
 
-#: The version of a run that another tool put there, with no object in `.index/`.
+#: The version of a run that another tool uploaded, and that has no object in `.index/`.
 UNVERSIONED = "unversioned"
 _MARKER = ".tfruns-url"
 #: The prefix below which a store has a small object for each run, whose ETag is its version.
 VERSIONS = ".index/"
 _PIECES_TO_JOIN = 60
-#: While a stored run is being changed: the files that S3 has already.
+#: The file that lists what S3 already has, while an uploaded run is being changed.
 _STORED_BEFORE = ".stored"
 
 
 def mirror_of(location: str | os.PathLike[str], kind: str) -> Path:
-    """The folder in the user's cache, for a `kind` of use: `store` or `logs`."""
+    """Return a URL's mirror, created in the user's cache. `kind` is `store` or `logs`."""
     found = re.fullmatch(r"s3:/+([\w.-]+(/.*)?)", os.fspath(location), re.IGNORECASE)
     if not found or {".", ".."} & set(found[1].split("/")):
         shown = re.sub(r"/[^/@]*@", "/***@", os.fspath(location))
@@ -62,7 +62,7 @@ def mirror_of(location: str | os.PathLike[str], kind: str) -> Path:
     mirror = home / re.sub(r"[^\w.=,-]", "_", url.rpartition("/")[2])
     try:
         mirror.mkdir(parents=True, exist_ok=True)
-        if home.stat().st_mode & 0o077:  # other users here may have no key to the bucket
+        if home.stat().st_mode & 0o077:  # other local users may have no access to the bucket
             home.chmod(0o700)
         if not (home / _MARKER).exists():
             with replacing(home / _MARKER) as draft:
@@ -74,27 +74,27 @@ def mirror_of(location: str | os.PathLike[str], kind: str) -> Path:
 
 @lru_cache(maxsize=256)
 def url_of(folder: Path) -> str | None:
-    """What the folder is a mirror of, if it is one."""
+    """Return the URL that this folder is a mirror of. None if it is not a mirror."""
     marker = folder.parent / _MARKER
     return marker.read_text("utf-8") if os.path.exists(marker) else None
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a mirror knows of its run in S3."""
+    """What a mirror knows about one run in S3."""
 
-    #: The run's version when its records were last fetched.
+    #: The run's version when its metadata was last fetched.
     version: str = ""
     #: Each object's size and version.
     files: dict[str, Sequence[Any]] = field(default_factory=dict)
-    #: Whether the run was uploaded from this folder, which therefore has all of it.
+    #: Whether the run was uploaded from this folder, which therefore has all its files.
     is_original: bool = False
-    #: The edition of the rules by which its saved outlines were taken or turned down.
+    #: The value of `RULES` when its saved outlines were last checked.
     rules: int = 0
 
 
 def is_unsent(run_dir: Path) -> bool:
-    """Whether S3 has yet to get some of this run."""
+    """Whether part of this run is not in S3 yet."""
     return not RunPaths(run_dir).manifest.exists()
 
 
@@ -116,7 +116,7 @@ def fetch_logs(url: str, folder: Path, wanted: Wanted) -> None:
 
 
 def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | None) -> None:
-    """Fetch a run's records and `wanted` files, unless the mirror is at `version` already."""
+    """Download a run's metadata and `wanted` files, unless the mirror is at `version` already."""
     last = load_manifest(paths)
     if last is None or (last.is_original and version is None):
         return
@@ -125,7 +125,7 @@ def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | No
     files = bucket.objects()
     now = {name: [stored.size, stored.version] for name, stored in files.items()}
     stale = {name for name, known in last.files.items() if now.get(name) != known}
-    chosen = {name: stored for name, stored in files.items() if wanted(name) or _is_record(name)}
+    chosen = {name: file for name, file in files.items() if wanted(name) or _is_for_queries(name)}
     for name in stale - chosen.keys():
         if name not in files or not only_grows(name):
             (paths.root / name).unlink(missing_ok=True)
@@ -143,8 +143,7 @@ def fetch_run(bucket: Bucket, paths: RunPaths, wanted: Wanted, version: str | No
     save_manifest(paths, Manifest(version or last.version, dict(now), rules=RULES))
 
 
-def _is_record(name: str) -> bool:
-    """Whether a query needs this file."""
+def _is_for_queries(name: str) -> bool:
     folder, _, base = name.partition("/")
     if folder != META or base in ("environment.json", "request.json", "properties/output"):
         return False
@@ -157,7 +156,7 @@ def _download(bucket: Bucket, folder: Path, files: Mapping[str, Stored], stale: 
     def download(name: str) -> None:
         if not only_grows(name):
             return bucket.download(name, folder / name, files[name].size)
-        if sizes[name] > files[name].size:  # another file has taken its name
+        if sizes[name] > files[name].size:  # the file was replaced by a shorter one
             (folder / name).unlink()
         return bucket.download_rest(name, folder / name, files[name])
 
@@ -171,19 +170,19 @@ def _download(bucket: Bucket, folder: Path, files: Mapping[str, Stored], stale: 
 
 @dataclass(frozen=True)
 class _Sent:
-    """What S3 has of a file."""
+    """What has been uploaded of one file."""
 
     size: int
     time: int
-    #: Where each of its pieces begins, and how many of them have been joined from smaller ones.
+    #: The offset of each piece, and how many pieces were merged from smaller ones.
     pieces: tuple[int, ...] = ()
     joined: int = 0
-    #: Its version, if S3 had it before this upload.
+    #: The file's version, if it was in S3 before this upload.
     version: str = ""
 
 
 class Upload:
-    """One run's upload, which remembers what it has sent."""
+    """Uploads one run, and keeps track of what it has sent."""
 
     def __init__(self, store_url: str, run_dir: Path) -> None:
         self._paths = RunPaths(run_dir)
@@ -199,7 +198,7 @@ class Upload:
             self._sent = {n: _Sent(size, at, version=v) for n, (size, at, v) in before.items()}
 
     def files(self) -> dict[str, Path]:
-        """The run's files, less the drafts of our own records."""
+        """Return the run's files, without its manifest and hidden metadata files."""
         root = self._paths.root
         files = {n: root / n for n in local_files(root) if not n.startswith(f"{META}/.")}
         return {name: file for name, file in files.items() if file != self._paths.manifest}
@@ -209,8 +208,8 @@ class Upload:
             save_outlines(state, self._scans)
 
     def send(self, files: Mapping[str, Path], in_pieces: bool = False) -> None:
-        """Send the files that have changed. The record goes last, since it tells of the others."""
-        needless: list[str] = []
+        """Upload the files that have changed. The record goes last, since it lists the others."""
+        old_pieces: list[str] = []
         self._privacy = Privacy(self._paths)
 
         def send_one(name: str) -> None:
@@ -222,19 +221,19 @@ class Upload:
                     raise
                 return  # the script has just deleted it
             self._sent[name] = now
-            needless.extend(piece_name(name, at) for at in {*before.pieces} - {*now.pieces})
+            old_pieces.extend(piece_name(name, at) for at in {*before.pieces} - {*now.pieces})
 
         notes = self._paths.privacy.relative_to(self._paths.root).as_posix()
         in_parallel(send_one, files.keys() - {self._record_name, notes})
-        if notes in files or self._privacy.has_grown:  # to say what has just been masked
+        if notes in files or self._privacy.has_grown:  # it lists what has just been masked
             files = {**files, notes: self._paths.privacy}
             send_one(notes)
         if self._record_name in files:
             send_one(self._record_name)
         if not self._is_announced:
             self.announce()
-        with contextlib.suppress(StoreError):  # some keys may not delete, and no harm comes of it
-            self._bucket.remove(needless)
+        with contextlib.suppress(StoreError):  # harmless if the credentials may not delete
+            self._bucket.remove(old_pieces)
 
     def announce(self) -> None:
         new_version(self._store, self._paths.id)
@@ -252,13 +251,13 @@ class Upload:
         with contextlib.suppress(StoreError):
             self._bucket.remove(self._sent.keys() - files.keys())  # such as older checkpoints
         self.send(files)
-        versions = {}  # by which we will know if another machine resumes the run
-        with contextlib.suppress(StoreError):  # some keys may not list
+        versions = {}  # to notice later if another machine resumes the run
+        with contextlib.suppress(StoreError):  # the credentials may not allow listing
             for name, stored in self._bucket.objects().items():
                 before = self._sent[name].version if name in self._sent else ""
                 versions[name] = stored.size, before or stored.version
         for name in fetched - versions.keys() if versions else ():
-            if self._sent[name].version:  # so it was not sent anew, and another has deleted it
+            if self._sent[name].version:  # not sent again, so another machine deleted it
                 (self._paths.root / name).unlink(missing_ok=True)
         has_all = not is_added_to and versions.keys() <= files.keys()
         save_manifest(self._paths, Manifest("", dict(versions), has_all))
@@ -273,7 +272,7 @@ class Upload:
         return False
 
     def _is_only_added_to(self) -> bool:
-        """Whether its record is the one that was fetched. Then not all of it need be here."""
+        """Whether the record is unchanged since it was fetched. Files may then be missing here."""
         known = self._sent.get(self._record_name, _Sent(0, 0))
         return bool(known.version) and known.time == self._paths.record.stat().st_mtime_ns
 
@@ -284,7 +283,10 @@ class Upload:
                 self._bucket.remove_pieces()
 
     def _send_file(self, name: str, file: Path, before: _Sent, in_pieces: bool) -> _Sent:
-        """A growing file goes whole only when it has doubled, as a bucket may keep each version."""
+        """Upload a file if it has changed. With `in_pieces`, send it whole only once it doubles.
+
+        A bucket may keep every version of an object, so frequent whole uploads would be costly.
+        """
         stat = file.stat()
         size, pieces, joined = stat.st_size, (*before.pieces, before.size), before.joined
         is_same = (size, stat.st_mtime_ns) == (before.size, before.time)
@@ -305,7 +307,7 @@ class Upload:
 
 
 def mark_unsent(run_dir: Path) -> None:
-    """It notes which files are here as they are in S3, so that the next upload leaves them out."""
+    """Mark a run as unsent, and note which files S3 has, so that the next upload skips them."""
     paths, stored = RunPaths(run_dir), {}
     for name, (size, version) in (load_manifest(paths) or Manifest()).files.items():
         with contextlib.suppress(OSError):
@@ -319,11 +321,11 @@ def mark_unsent(run_dir: Path) -> None:
 
 
 def new_version(bucket: Bucket, run_id: str) -> None:
-    """Give a run a new version, so that every reader looks at it again."""
+    """Give a run a new version, so that every reader checks it again."""
     bucket.write(VERSIONS + run_id, os.urandom(8).hex().encode())
 
 
-def where_it_waits(run_dir: Path) -> str:
+def unsent_message(run_dir: Path) -> str:
     return (
         f"Run {run_dir.name} is safe in {run_dir}. The rest of it is uploaded when this machine"
         " next uses the store."
@@ -333,14 +335,14 @@ def where_it_waits(run_dir: Path) -> str:
 def finish_uploads(url: str, root: Path) -> None:
     """Upload the runs that ended in an outage, or whose launcher was killed."""
     unsent = filter(is_unsent, [f / name for f in (root, root / ARCHIVE) for name in subfolders(f)])
-    states = [s for s in map(look_at, unsent) if s and not _is_in_a_launchers_care(s.record)]
+    states = [s for s in map(look_at, unsent) if s and not _launcher_will_upload(s.record)]
     for state in states:
         try:
             if (upload := Upload(url, state.paths.root)).is_superseded(state.record):
                 _set_aside(state.paths)
                 continue
             if state.record.status == "killed" and state.record != load_record(state.paths):
-                save_record(state.paths, state.record)  # which only this machine can know
+                save_record(state.paths, state.record)  # only this machine knows of the kill
             upload.finish()
             upload.remove_pieces()
         except (StoreError, OSError) as error:
@@ -350,7 +352,7 @@ def finish_uploads(url: str, root: Path) -> None:
         notice(f"Finished uploading {counted(len(states), 'run')} to {url}.")
 
 
-def _is_in_a_launchers_care(record: Record) -> bool:
+def _launcher_will_upload(record: Record) -> bool:
     is_about_to_start = record.status == "queued" and record.waiter
     return bool(is_about_to_start or record.status in ("running", "unknown"))
 

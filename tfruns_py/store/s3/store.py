@@ -1,4 +1,4 @@
-"""A store in S3: which runs it has, how they are changed, and how a live one is kept in step."""
+"""`S3Store` lists and changes the runs in S3, and `LiveSync` uploads a run while it trains."""
 
 import contextlib
 import os
@@ -33,12 +33,12 @@ from tfruns_py.store.s3.mirror import (
     mark_unsent,
     new_version,
     save_manifest,
+    unsent_message,
     url_of,
-    where_it_waits,
 )
 
 _ARCHIVED = ".archived"
-#: Stands for the version of a run that is not all in S3 yet. No row has it, so each query looks.
+#: The version of a run that is not fully uploaded. It matches no row, so each query checks the run.
 _UNSENT = "unsent"
 INTERVAL_SECONDS = 10
 _QUIET_SECONDS = 1
@@ -51,8 +51,8 @@ class S3Store(Store):
     """A store in S3. Its `root` is the mirror."""
 
     url: str
-    indexes_ended_runs: ClassVar[bool] = False  # a row needs the version that a listing gives
-    most_workers: ClassVar[int] = 1  # the time goes on requests, which threads share
+    indexes_ended_runs: ClassVar[bool] = False  # a row needs the version from a listing
+    most_workers: ClassVar[int] = 1  # the time is spent on requests, which use threads
 
     def name(self, archived: bool = False) -> str:
         return self.url
@@ -70,7 +70,7 @@ class S3Store(Store):
         return False
 
     def is_taken(self, run_id: str) -> bool:
-        """An archived run keeps its place in the bucket."""
+        """Archived runs count too, since they stay under the same key in the bucket."""
         return super().is_taken(run_id) or (self.folder(archived=True) / run_id).exists()
 
     def address(self) -> tuple[str, ...]:
@@ -80,7 +80,7 @@ class S3Store(Store):
         return Changes(bookmark, set(), must_list=True)
 
     def versions(self, archived: bool) -> Versions:
-        """The versions in S3, so that a shared index spares each machine the fetching."""
+        """Use the versions in S3, so that with a shared index only one machine fetches a run."""
         stored, folder = self._list(), self.folder(archived)
         present = subfolders(folder)
         if unsent := {name for name in present if is_unsent(folder / name)}:
@@ -102,7 +102,7 @@ class S3Store(Store):
         return in_parallel(look, run_dirs)
 
     def still_waiting(self, archived: bool, notes: Mapping[str, str]) -> Iterable[str]:
-        return ()  # only `states` finds out whether the copies here are up to date
+        return ()  # only `states` can tell whether the mirror is up to date
 
     def move(self, run_dir: Path, to_archive: bool) -> None:
         bucket, mark = Bucket(self.url), VERSIONS + run_dir.name + _ARCHIVED
@@ -114,7 +114,7 @@ class S3Store(Store):
         super().move(run_dir, to_archive)
 
     def delete(self, run_dirs: list[Path]) -> None:
-        """An archived run with no version is out of sight, and any later call finishes the job."""
+        """Hide the runs first, by removing their versions. If killed, the next call finishes."""
         bucket = Bucket(self.url)
         bucket.remove(VERSIONS + run_dir.name for run_dir in run_dirs)
         index = bucket.objects(VERSIONS)
@@ -158,7 +158,7 @@ class S3Store(Store):
         was_stored = not is_unsent(run_dir)
         mark_unsent(run_dir)
         yield
-        if was_stored:  # or else it is still being sent
+        if was_stored:  # otherwise its first upload is still to be finished
             self._upload(run_dir)
 
     def reopen(self, run_dir: Path) -> None:
@@ -183,7 +183,7 @@ class S3Store(Store):
         try:
             Upload(self.url, run_dir).finish()
         except StoreError as error:
-            raise StoreError(f"{error} {where_it_waits(run_dir)}") from None
+            raise StoreError(f"{error} {unsent_message(run_dir)}") from None
 
     def publish_file(self, run_dir: Path, file: Path) -> None:
         try:
@@ -194,7 +194,7 @@ class S3Store(Store):
             raise
 
     def _list(self) -> dict[str, str]:
-        """Each run's version. It leaves the mirror with a folder for each, and for no other."""
+        """Return each run's version, and give the mirror a folder for exactly these runs."""
         bucket, began = Bucket(self.url), time.time()
         index, folders = bucket.objects(VERSIONS), bucket.folders()
         in_archive = {name.removesuffix(_ARCHIVED) for name in index if name.endswith(_ARCHIVED)}
@@ -208,16 +208,19 @@ class S3Store(Store):
             wanted = {name for name in versions if (name in in_archive) == is_archive}
             present = subfolders(here)
             for name in wanted - present:
-                _make_room(RunPaths(here / name), RunPaths(there / name))
+                _make_run_folder(RunPaths(here / name), RunPaths(there / name))
             for paths in (RunPaths(here / name) for name in present - versions.keys()):
                 with contextlib.suppress(OSError):
-                    if paths.manifest.stat().st_mtime < began - 1:  # or it was just sent
+                    if paths.manifest.stat().st_mtime < began - 1:  # keep a run just uploaded
                         shutil.rmtree(paths.root)
         return versions
 
 
-def _make_room(paths: RunPaths, elsewhere: RunPaths) -> None:
-    """Make a run's folder in the mirror. It is hidden until its manifest says it is sent."""
+def _make_run_folder(paths: RunPaths, elsewhere: RunPaths) -> None:
+    """Move a run's folder from `elsewhere`, or create it together with its manifest.
+
+    A folder with no manifest would be taken for an unsent run.
+    """
     paths.root.parent.mkdir(exist_ok=True)
     draft = RunPaths(paths.root.with_name(f".{os.urandom(4).hex()}"))
     if not elsewhere.root.exists():
@@ -232,7 +235,7 @@ def _make_room(paths: RunPaths, elsewhere: RunPaths) -> None:
 class LiveSync:
     """Uploads a running run, and fetches the logs that its script writes straight to S3.
 
-    Large files go in a thread of their own, so that they never hold the records up.
+    Large files go in a thread of their own, so that they never delay the metadata.
     """
 
     def __init__(self, paths: RunPaths, project: str, start: float, size_limit: int) -> None:
@@ -268,10 +271,10 @@ class LiveSync:
         if not self._upload:
             return
         try:
-            self._upload.announce()  # which shows an outage sooner than a large file would
+            self._upload.announce()  # reveals an outage sooner than a large upload would
             self._upload.finish()
         except (StoreError, OSError) as error:
-            notice(f"{error} {where_it_waits(self._paths.root)}")
+            notice(f"{error} {unsent_message(self._paths.root)}")
         else:
             finish_uploads(self._url, self._paths.store_root)
 
@@ -299,7 +302,7 @@ class LiveSync:
         self._upload.send({n: f for n, f in files.items() if _is_sent_first(n)}, in_pieces=True)
 
     def _send_files(self) -> None:
-        """Send the run's other files, and those that it has written in the project so far."""
+        """Upload the run's other files, and those that it has written in the project so far."""
         assert self._upload
         written = read_journal(self._paths, live=True).written
         files = [(Path(name).as_posix(), Path(self._project, name)) for name in written]
@@ -314,7 +317,7 @@ class LiveSync:
         self._upload.send(ready)
 
     def _fetch_own_logs(self) -> None:
-        """Fetch the event files begun on this host during this run. Others may share the URL."""
+        """Fetch only the event files that this host began during the run: the URL may be shared."""
 
         def is_own(name: str) -> bool:
             found = re.search(r"tfevents\.(\d+)\.(.+)", os.path.basename(name))
