@@ -154,7 +154,7 @@ def test_behind_a_pooler_that_gives_each_transaction_another_session(database, m
 
 
 def test_a_server_that_stops_answering_does_not_hang_a_run(database, monkeypatch, capsys):
-    monkeypatch.setattr("tfruns_py.index.postgres._HURRY_SECONDS", 2)
+    monkeypatch.setattr("tfruns_py.index.postgres._DEADLINE_SECONDS", 2)
     with Pooler(database) as pooler:
         monkeypatch.setenv("TFRUNS_DATABASE_URL", pooler.url)
         make_run(), ls_runs()

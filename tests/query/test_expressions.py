@@ -171,7 +171,7 @@ def test_a_run_that_another_process_keeps_replacing_gets_its_latest_answer(monke
 
 
 def test_the_oldest_answers_make_room_and_none_is_a_column(monkeypatch, readings):
-    monkeypatch.setattr("tfruns_py.index.rows.MOST_REMEMBERED", 1)
+    monkeypatch.setattr("tfruns_py.index.rows.MOST_CACHED", 1)
     make_run(curves={"loss": [3, 2, 1]})
     columns = list(ls_runs(limit=0))
     assert [len(ls_runs(f"at(loss, {step}) == 3")) for step in (0, 1, 2, 1, 0)] == [1, 0, 0, 0, 1]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import make_run
 from tfruns_py import col, ls_runs
-from tfruns_py.index import MOST_REMEMBERED
+from tfruns_py.index import MOST_CACHED
 from tfruns_py.query.arguments import MAX_ORDERS
 from tfruns_py.query.expressions import (
     MAX_CONDITIONS,
@@ -87,6 +87,6 @@ def test_the_longest_arithmetic_in_every_place(count, nested):
 
 
 def test_the_most_conditions_on_arithmetic_and_curves():
-    make_run({"n": 4}, {"loss": range(MOST_REMEMBERED)})
-    each = (f"at(loss, {n % MOST_REMEMBERED}) + n > 3" for n in range(MAX_CONDITIONS))
+    make_run({"n": 4}, {"loss": range(MOST_CACHED)})
+    each = (f"at(loss, {n % MOST_CACHED}) + n > 3" for n in range(MAX_CONDITIONS))
     assert found(" and ".join(each), order="at(loss, 0)", limit=1, per="n") == [4]

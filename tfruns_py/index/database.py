@@ -1,6 +1,6 @@
 """Finds and opens a store's index: transactions, upgrades, and recovery from damage.
 
-An SQLite index goes on a disk of this machine, whose locks can be trusted.
+An SQLite index is always put on a local disk, since locks on network disks cannot be trusted.
 """
 
 import contextlib
@@ -34,10 +34,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 LOCK_SECONDS = 60
-_OLDEST_SQLITE = 3, 32  # before which a statement could have only 999 parameters
-# What a connection reports when another process has moved the file from under it.
-_SIGNS_OF_A_MOVE = ("SQLITE_READONLY_DBMOVED", "SQLITE_IOERR")
-#: What helps, by the start of SQLite's code. Deleting the index would cure none of these.
+_OLDEST_SQLITE = 3, 32  # older versions allow only 999 parameters in a statement
+# The errors of a connection whose file another process has moved.
+_FILE_MOVED_CODES = ("SQLITE_READONLY_DBMOVED", "SQLITE_IOERR")
+#: Advice, by the start of SQLite's error code. Deleting the index would fix none of these.
 _ADVICE = {
     "SQLITE_BUSY": " Another process is using it: try again.",
     "SQLITE_FULL": " Make room on its disk.",
@@ -47,7 +47,7 @@ _NETWORK_FILE_SYSTEMS = frozenset(
     "9p afs beegfs blobfuse2 ceph ceph-fuse cifs dvs gcsfuse gfs2 glusterfs gpfs juicefs"  # noqa: SIM905
     " lustre mountpoint-s3 nfs nfs4 ocfs2 panfs pvfs2 rclone s3fs smb3 smbfs sshfs wekafs".split()
 )
-# These may stand for anything: a mount that is yet to be made, a program, or a VM's host.
+# File systems that may or may not be on a network: automounts, FUSE, and a VM's shared folders.
 _MAY_BE_REMOTE = frozenset(["autofs", "fuse", "vboxsf", "virtiofs"])
 _LOCAL_FUSE = frozenset(["encfs", "fuse-overlayfs", "gocryptfs", "mergerfs"])
 
@@ -80,9 +80,9 @@ def with_index(store: Store, work: Callable[[Connection], T], patience: float = 
             fault = getattr(error, "orig", error)
         code = getattr(fault, "sqlite_errorname", "")
         if _is_damage(fault, path):
-            if _inode(path) == inode:  # or else another process has seen to it
+            if _inode(path) == inode:  # otherwise another process has replaced it already
                 _set_aside(path, fault)
-        elif not code.startswith(_SIGNS_OF_A_MOVE):
+        elif not code.startswith(_FILE_MOVED_CODES):
             break
     advice = "".join(text for start, text in _ADVICE.items() if code.startswith(start))
     raise StoreError(f"Cannot use the index {path}: {fault}. The runs are not affected.{advice}")
@@ -90,7 +90,7 @@ def with_index(store: Store, work: Callable[[Connection], T], patience: float = 
 
 @contextlib.contextmanager
 def transaction(connection: Connection, *, write: bool = False) -> Iterator[None]:
-    """A transaction. A writer takes its lock at once, since SQLite waits for it only then."""
+    """Open a transaction. A writer locks at once, since SQLite waits for a lock only then."""
     with connection.begin():
         if is_sqlite(connection):
             connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -116,7 +116,7 @@ def alembic_config(connection: Connection) -> "Config":
 
 @lru_cache(maxsize=32)
 def _engine(path: Path, patience: float) -> Engine:
-    """An engine with no pool, so that a fork or a replaced file does no harm."""
+    """Return an engine with no pool, so that a fork or a replaced file does no harm."""
 
     def connect() -> sqlite3.Connection:
         return sqlite3.connect(path, timeout=patience, isolation_level=None)
@@ -134,12 +134,12 @@ def _upgrade(connection: Connection, path: Path | str) -> None:
         )
     if is_sqlite(connection):
         with connection.begin():
-            # Not WAL, which is unreadable in a read-only folder. And not the default, where the
-            # journal's coming and going would make the store's folder look changed.
+            # WAL is unreadable in a read-only folder. The default mode creates and deletes the
+            # journal file, which would make the store's folder look changed.
             connection.exec_driver_sql("PRAGMA journal_mode=TRUNCATE")
     if revision != REVISION:
         with transaction(connection, write=True):
-            revision = _revision(connection)  # another process may have seen to it
+            revision = _revision(connection)  # another process may have upgraded it
             if revision is None:
                 _create(connection)
             elif revision != REVISION:
@@ -149,7 +149,7 @@ def _upgrade(connection: Connection, path: Path | str) -> None:
 
 
 def _create(connection: Connection) -> None:
-    """A new index gets today's tables at once, which is far quicker than by each revision."""
+    """Create the current schema directly, which is much quicker than running every migration."""
     if not is_sqlite(connection):
         create_schema(connection)
     metadata.create_all(connection, checkfirst=False)
@@ -168,7 +168,7 @@ def _is_damage(fault: BaseException | None, path: Path) -> bool:
         return isinstance(fault, sqlite3.OperationalError | json.JSONDecodeError)
     if code != "SQLITE_ERROR":
         return bool(code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")))
-    # That code stands for a missing table and for a bad statement alike, so see if all is there.
+    # That code can mean a missing table or a bad statement, so check that all tables are there.
     try:
         with _engine(path, LOCK_SECONDS).connect() as connection:
             for table in metadata.tables.values():
@@ -199,7 +199,7 @@ def _set_aside(path: Path, fault: object) -> None:
 
 
 def folder_name(store: Store, archived: bool) -> str:
-    """What the index calls a store's folder. In a shared one, that must tell stores apart."""
+    """Return the index's name for a store's folder. In PostgreSQL it identifies the store too."""
     name = ARCHIVE if archived else "."
     if not database_url():
         return name
@@ -208,7 +208,7 @@ def folder_name(store: Store, archived: bool) -> str:
 
 
 def database_path(store: Store) -> Path:
-    """The SQLite file: in the store, or else in the cache, or else in a temporary folder."""
+    """Choose the SQLite file: in the store, or else the user's cache, or a temporary folder."""
     if _can_hold(inside := store.root / INDEX):
         return inside
 
@@ -225,12 +225,12 @@ def database_path(store: Store) -> Path:
             f" {temporary}. The runs are not affected. Set TMPDIR to a folder on a local disk."
         )
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
-    return _private(temporary / f"tfruns_py-{user}-{platform.node()}") / name
+    return _private_folder(temporary / f"tfruns_py-{user}-{platform.node()}") / name
 
 
 @cache
 def _file_server(folder: Path) -> str | None:
-    """What serves a folder on a network file system. It is this host, if that cannot be told."""
+    """Return the server of a folder on a network disk, or this host if unsure. None if local."""
     mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
     if not mounts:
         return folder.drive if folder.drive.startswith("\\\\") else None
@@ -243,6 +243,7 @@ def _file_server(folder: Path) -> str | None:
 
 
 def _can_hold(file: Path) -> bool:
+    """Whether an index can be at this path: it must be writable and local, and have locks."""
     folder = next(filter(os.path.exists, file.parents))
     journal = Path(f"{file}-journal")
     needed = [path for path in (folder, file, journal) if os.path.exists(path)]
@@ -250,8 +251,8 @@ def _can_hold(file: Path) -> bool:
     return is_writable and not _file_server(file.parent) and has_locks(journal)
 
 
-def _private(folder: Path) -> Path:
-    """Make a folder that only this user can use, in a place where anyone may write."""
+def _private_folder(folder: Path) -> Path:
+    """Create a folder that only this user can use, inside a world-writable one."""
     try:
         folder.mkdir(0o700, exist_ok=True)
         is_own = not hasattr(os, "getuid") or folder.lstat().st_uid == os.getuid()

@@ -1,4 +1,4 @@
-"""An index in PostgreSQL, which a team shares. Its tables are in a schema of their own."""
+"""Connects to an index in PostgreSQL, which a team shares. Its tables have their own schema."""
 
 import atexit
 import json
@@ -18,12 +18,12 @@ from tfruns_py.errors import StoreError, require
 URL_VARIABLE = "TFRUNS_DATABASE_URL"
 SCHEMA = "tfruns"
 _LOCK_KEY = int.from_bytes(b"tfruns")
-#: How long a run that has ended waits for the server, in all.
-_HURRY_SECONDS = 10
-# These end the wait for a server that has left the network. The URL may set others.
+#: The longest that a finished run waits for the server.
+_DEADLINE_SECONDS = 10
+# Timeouts for a server that has become unreachable. The URL can override them.
 _TIMEOUTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
 _REBUILD = f" It is damaged: run DROP SCHEMA {SCHEMA} CASCADE, and it will be rebuilt."
-#: What helps, by the error's SQLSTATE.
+#: Advice, by the error's SQLSTATE.
 _ADVICE = {
     "22P05": " It needs a database whose encoding is UTF8.",
     "42703": _REBUILD,
@@ -49,7 +49,7 @@ def with_postgres(url: str, work: Callable[[Connection], T], patience: float, ma
             return work(connection)
 
     try:
-        return connect_and_work() if may_wait else _in_a_hurry(connect_and_work)
+        return connect_and_work() if may_wait else _with_deadline(connect_and_work)
     except json.JSONDecodeError:
         cause, advice = "a row cannot be read", _REBUILD
     except TimeoutError as error:
@@ -65,9 +65,9 @@ def with_postgres(url: str, work: Callable[[Connection], T], patience: float, ma
 
 
 def begin_in_postgres(connection: Connection, write: bool) -> None:
-    """Begin a transaction in which, as in SQLite, writers take turns and readers see one moment.
+    """Begin a transaction in which, as in SQLite, writers take turns and readers see a snapshot.
 
-    Its settings are its own, since behind a pooler each transaction may get another session.
+    Settings are made per transaction, since behind a pooler each may get another session.
     """
     kind = (
         f"SELECT pg_advisory_xact_lock({_LOCK_KEY})"
@@ -76,8 +76,8 @@ def begin_in_postgres(connection: Connection, write: bool) -> None:
     )
     connection.exec_driver_sql(
         f"SET LOCAL search_path = {SCHEMA}; SET LOCAL jit = off;"
-        " SET LOCAL random_page_cost = 1.1;"  # or it would sooner read every run than use an index
-        " SET LOCAL extra_float_digits = 3;"  # or a server may be set to round what it returns
+        " SET LOCAL random_page_cost = 1.1;"  # or the planner prefers a full scan to an index
+        " SET LOCAL extra_float_digits = 3;"  # a server may be configured to round floats
         f" SET LOCAL lock_timeout = {connection.info['patience'] * 1000:.0f}; {kind}"
     )
 
@@ -88,8 +88,8 @@ def create_schema(connection: Connection) -> None:
         connection.exec_driver_sql(f"CREATE SCHEMA {SCHEMA}")
 
 
-def _in_a_hurry(work: Callable[[], T]) -> T:
-    """Work in a thread that can be left behind. No setting of libpq ends a wait for an answer."""
+def _with_deadline(work: Callable[[], T]) -> T:
+    """Run `work` in a thread that is abandoned on timeout. libpq has no timeout for a reply."""
     outcome: Future[T] = Future()
 
     def attempt() -> None:
@@ -99,26 +99,26 @@ def _in_a_hurry(work: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     threading.Thread(target=attempt, daemon=True).start()
-    if not wait([outcome], _HURRY_SECONDS).done:
-        raise TimeoutError(f"no answer in {_HURRY_SECONDS} seconds")
+    if not wait([outcome], _DEADLINE_SECONDS).done:
+        raise TimeoutError(f"no answer in {_DEADLINE_SECONDS} seconds")
     return outcome.result()
 
 
 @lru_cache(maxsize=4)
 def _engine(text: str, pid: int) -> Engine:
-    """This process's engine. No message quotes the URL, since any part may be a password."""
+    """Return this process's engine. No message quotes the URL, since it may hold a password."""
     try:
         url = make_url(text)
-        is_sound = re.match(r"postgres(ql)?\b", url.drivername) and text.count("@") <= 1
+        is_valid = re.match(r"postgres(ql)?\b", url.drivername) and text.count("@") <= 1
     except (ArgumentError, ValueError):
-        is_sound = False
-    if not is_sound:
+        is_valid = False
+    if not is_valid:
         raise StoreError(
             f"{URL_VARIABLE} must look like postgresql://user:password@host:port/database, with"
             " any @ in the password written as %40."
         )
     require("psycopg", "postgres", URL_VARIABLE, StoreError)
-    # Without an encoding of ours, a database in SQL_ASCII would answer with bytes.
+    # Without `client_encoding`, a database in SQL_ASCII would return bytes.
     query = {**_TIMEOUTS, **url.query, "client_encoding": "utf8"}
     url = url.set(drivername="postgresql+psycopg", query=query)
     # Statements are not prepared, since the best plan depends on which column is asked about.

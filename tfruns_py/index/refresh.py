@@ -1,9 +1,8 @@
-"""Keeps the index in step with the run directories, without looking at every run.
+"""Keeps the index up to date with the run directories, without checking every run.
 
 Runs are read with no lock held, so another process may write newer rows meanwhile. A writer that
-finds this has happened looks at its runs again, now under the lock, and leaves the folder's
-bookmark as the other set it. So no row is replaced by an older one, and none is older than the
-bookmark.
+notices this checks its runs again, now under the lock, and keeps the other writer's bookmark. So no
+row is replaced by an older one, and no row is older than the bookmark.
 """
 
 import contextlib
@@ -24,7 +23,7 @@ from tfruns_py.index.rows import (
     ensure_folder,
     find_folder,
     put_runs,
-    read_remembering,
+    read_with_cache,
     stored_runs,
     unsettled,
 )
@@ -42,8 +41,8 @@ from tfruns_py.store import (
 from tfruns_py.workers import on_all_cores
 
 T = TypeVar("T")
-# Runs that a process reads in one go. A transaction takes few enough chunks that nobody waits long
-# for it. But each rewrites pages all over the sorted cells, so a large store gets larger ones.
+# Runs are read in chunks. A transaction writes only a few chunks, so that nobody waits long for it.
+# But each transaction rewrites pages all over `cells`, so a large store gets larger ones.
 _CHUNK, _MOST_CHUNKS, _TRANSACTIONS = 500, 6, 20
 _NOTE_FOLDER = update(folders).where(folders.c.pk == bindparam("key"))
 _NOTE_WRITE = _NOTE_FOLDER.values(writes=folders.c.writes + 1)
@@ -69,8 +68,8 @@ def read_index(
 ) -> T | None:
     """Bring the index up to date, then call `read` with the key of the store's folder.
 
-    `read` is called again if it raises `NotRemembered`. Returns None, and creates nothing, where
-    there is no store.
+    `read` is called again if it raises `NotCached`. If there is no store, this returns None and
+    creates nothing.
     """
     root = store.folder(archived)
     if not has_index(store) and not any(is_run(root / name) for name in subfolders(root)):
@@ -78,13 +77,13 @@ def read_index(
 
     def work(connection: Connection) -> T:
         folder = _refresh(connection, store, archived, reread)
-        return read_remembering(connection, folder, read)
+        return read_with_cache(connection, folder, read)
 
     return with_index(store, work)
 
 
 def has_index(store: Store) -> bool:
-    """Whether to read the store through an index. One that only queries fill is made at once."""
+    """Whether the store has an index. True for a store that only queries index: they create it."""
     if not store.indexes_ended_runs or (database_url() and store.change_log.exists()):
         return True
     return store.root.is_dir() and database_path(store).exists()
@@ -106,7 +105,7 @@ def index_run(state: State, summary: Summary, patience: float) -> None:
 def _refresh(connection: Connection, store: Store, archived: bool, reread: bool) -> int:
     """Find the runs that may have changed, and update their rows. Returns the folder's key."""
     last = _folder(connection, store, archived)
-    # Note how things stand before looking, so that a change made meanwhile shows next time.
+    # Take the bookmark before reading, so that a change made meanwhile is seen next time.
     bookmark, announced, must_list = store.changes_since(last.bookmark, archived)
     due = _candidates(connection, store, archived, last, announced, must_list, reread)
     chunks = [due[start : start + _CHUNK] for start in range(0, len(due), _CHUNK)]
@@ -139,7 +138,7 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
             for run in changed:
                 for problem in run.problems:
                     warn(f"Run {run.row['id']}: {problem}")
-            del found, changed  # before the next batch is read
+            del found, changed  # free their memory before the next batch is read
     return int(last.pk)
 
 
@@ -152,7 +151,7 @@ def _candidates(
     must_list: bool,
     reread: bool,
 ) -> list[Candidate]:
-    """The runs that may have changed: the live, the announced, and what a listing shows."""
+    """Return the runs that may have changed: live, in the change log, or different in a listing."""
     must_list = must_list or reread or len(announced or ()) > _CHUNK
     with transaction(connection):
         live = unsettled(connection, last.pk)
@@ -193,9 +192,9 @@ def _write_checked(
     found: list[IndexedRun],
     names: list[str],
 ) -> None:
-    """Write these runs as they are now. What was `found` of them before the lock may be stale.
+    """Check the runs in `names` again under the write lock, and write their rows.
 
-    Only a run that has changed since is read again.
+    `found` was read before the lock and may be stale. Only a run that has changed is read again.
     """
     stored, versions = stored_runs(connection, folder, names), store.listed_versions(archived)
     known = {name: (run.fingerprint, None) for name, run in stored.items()}

@@ -1,8 +1,8 @@
-"""Reads and writes runs' rows and cells. A writer's caller holds a write transaction.
+"""Reads and writes runs' rows and cells. To write, the caller must hold a write transaction.
 
-Numbers that take long to compute from a run, such as a point of a curve, can be *remembered*. They
-are cells like any other, in fields that have no name. A run that changes keeps only the cells of
-its new row, so nothing remembered can be out of date.
+The index also caches numbers that are slow to compute from a run, such as a point of a curve. They
+are ordinary cells, in fields with an empty name. When a run changes, it keeps only the cells of its
+new row, so a cached number is never out of date.
 """
 
 import hashlib
@@ -19,15 +19,15 @@ from tfruns_py.index.database import is_sqlite, transaction
 from tfruns_py.index.schema import cells, fields, folders, runs, shapes
 from tfruns_py.rundir import IndexedRun, cell
 
-#: How many meanings one query may have remembered. A folder keeps as many again of earlier ones.
-MOST_REMEMBERED = 100
+#: How many cached formulas one query may use. A folder keeps as many from earlier queries too.
+MOST_CACHED = 100
 _BATCH, _TRIES = 1000, 3
 T = TypeVar("T")
-#: A run's id and fingerprint, and its number or None for each meaning.
+#: A run's id and fingerprint, and its value for each formula.
 Computed = tuple[tuple[str, str], Mapping[str, float | None]]
 _WORTH_ANALYZING = 100
 _LONGEST_FIELD_NAME = 2000  # PostgreSQL cannot index a row of over 2,704 bytes
-# These are built once, since that takes longer than to run them.
+# These statements are built once, since building takes longer than running them.
 _FOLDER = select(folders).where(folders.c.name == bindparam("name"))
 _FIELDS = select(fields).where(fields.c.folder == bindparam("folder"))
 _KEYS: Any = bindparam("keys", expanding=True)
@@ -43,7 +43,8 @@ _DROP_UNUSED = delete(fields).where(
 )
 _SHAPES = select(shapes).where(shapes.c.digest.in_(bindparam("keys", literal_execute=True)))
 _DROP_SHAPES = delete(shapes).where(~exists().where(runs.c.shape == shapes.c.digest))
-#: The names for a run's row, as a column. If they are lost, it is a text that shows the damage.
+#: A run's column names as JSON. If they are lost it is "", which fails to parse and shows the
+#: damage.
 NAMES = func.coalesce(
     select(shapes.c.names).where(shapes.c.digest == runs.c.shape).scalar_subquery(), ""
 )
@@ -66,26 +67,26 @@ def field_keys(connection: Connection, folder: int) -> dict[tuple[str, str], int
 
 
 def unsettled(connection: Connection, folder: int) -> Sequence[Any]:
-    """The id, fingerprint, scans and note of waiting of each run that may change unannounced."""
+    """Return the id, fingerprint, scans and `waiting` of each run that may change unannounced."""
     return connection.execute(_UNSETTLED, {"folder": folder}).all()
 
 
 def stored_runs(connection: Connection, folder: int, ids: Collection[str]) -> dict[str, Row[Any]]:
-    """The key and fingerprint of each of these runs that the index has."""
+    """Return the key and fingerprint of each of these runs that is in the index, by id."""
     found = connection.execute(_STORED, {"folder": folder, "keys": list(ids)}).all() if ids else ()
     return {run[0]: run for run in found}
 
 
 def names_of(connection: Connection, wanted: Collection[int]) -> dict[int, str]:
-    """By each of these shapes."""
+    """Return the column names, as JSON, of each of these shapes."""
     return dict(connection.execute(_SHAPES, {"keys": list(wanted)}).all())
 
 
 def put_runs(connection: Connection, folder: int, changed: Sequence[IndexedRun]) -> None:
-    """Of a run that is there already, only the cells that differ are written."""
+    """Insert or update runs. For an existing run, only the cells that differ are written."""
     if not changed:
         return
-    if is_sqlite(connection):  # up to 32 MB, so that most batches lock readers out only to commit
+    if is_sqlite(connection):  # 32 MB, so that most batches block readers only to commit
         connection.exec_driver_sql("PRAGMA cache_size=-32768")
     rows = {run.row["id"]: run.row for run in changed}
     names = {run.row["shape"]: run.names for run in changed}
@@ -97,7 +98,7 @@ def put_runs(connection: Connection, folder: int, changed: Sequence[IndexedRun])
         found = connection.execute(_CELLS, {"keys": [run.pk for run in stored.values()]})
         before = set(map(tuple, found.all()))
     if new := rows.keys() - stored.keys():
-        # With no RETURNING, which SQLite has only from 3.35.
+        # RETURNING is not used, since SQLite has it only from 3.35.
         connection.execute(insert(runs), [{**rows[n], "folder": folder} for n in sorted(new)])
         stored |= stored_runs(connection, folder, new)
     keys = _ensure_fields(connection, folder, {c[:2] for run in changed for c in run.cells})
@@ -112,7 +113,8 @@ def put_runs(connection: Connection, folder: int, changed: Sequence[IndexedRun])
             _DROP_CELL, [dict(zip(cells.c.keys(), c, strict=True)) for c in outdated]
         )
     if added := sorted(filterfalse(before.__contains__, now), key=itemgetter(0)):
-        # Field by field, each page is written once. Tuples go straight to the driver, for speed.
+        # Sorted by field, so each page is written once. Tuples go straight to the driver, for
+        # speed.
         marks = ", ".join(["?" if is_sqlite(connection) else "%s"] * len(cells.c))
         connection.exec_driver_sql(f"INSERT INTO {cells.name} VALUES ({marks})", added)
     if outdated:
@@ -136,7 +138,8 @@ def _ensure_fields(
     def stored_keys() -> dict[tuple[str, str], int]:
         return {(f.name, f.part): f.pk for f in connection.execute(_FIELDS, {"folder": folder})}
 
-    keys, stored = stored_keys(), {(name, part): (_stored(name), part) for name, part in wanted}
+    keys = stored_keys()
+    stored = {(name, part): (_stored_name(name), part) for name, part in wanted}
     if new := {*stored.values()} - keys.keys():
         connection.execute(
             insert(fields), [{"folder": folder, "name": n, "part": p} for n, p in new]
@@ -145,8 +148,8 @@ def _ensure_fields(
     return {field: keys[as_stored] for field, as_stored in stored.items()}
 
 
-def _stored(name: str) -> str:
-    """A column's name as its field has it: in JSON or, if that is too long, as a digest."""
+def _stored_name(name: str) -> str:
+    """Return a column's name as `fields` stores it: as JSON, or as a hash if that is too long."""
     text = json.dumps(name)
     return text if len(text) <= _LONGEST_FIELD_NAME else hashlib.sha256(text.encode()).hexdigest()
 
@@ -161,55 +164,54 @@ def _whole_name(connection: Connection, field: int, stored: str) -> str:
         .where(cells.c.field == field)
     )
     names: list[str] = json.loads(connection.scalar(any_run.limit(1)) or "")
-    return next(name for name in names if _stored(name) == stored)
+    return next(name for name in names if _stored_name(name) == stored)
 
 
-class NotRemembered(Exception):
-    """Raised by a reader that lacks some numbers. They are computed as `values` is iterated."""
+class NotCached(Exception):
+    """Raised by a reader that needs uncached numbers. Iterating `values` computes them."""
 
     def __init__(self, values: Iterable[Computed]) -> None:
         self.values = iter(values)
 
 
-def remembered_field(meaning: str) -> tuple[str, str]:
-    """The name and part of the field for the numbers that mean this."""
-    return "", hashlib.sha256(meaning.encode()).hexdigest()
+def cache_field(formula: str) -> tuple[str, str]:
+    """Return the name and part of the field that caches this formula's values."""
+    return "", hashlib.sha256(formula.encode()).hexdigest()
 
 
-def read_remembering(
-    connection: Connection, folder: int, read: Callable[[Connection, int], T]
-) -> T:
-    """Call `read` until it lacks nothing. No lock is held while the numbers are computed.
+def read_with_cache(connection: Connection, folder: int, read: Callable[[Connection, int], T]) -> T:
+    """Call `read`, and cache the numbers that it lacks, until it succeeds.
 
-    Only if other processes keep replacing the runs meanwhile are they made to wait for those few.
+    They are computed with no lock held. Only if other processes keep changing the runs is the write
+    lock taken for the last few.
     """
     for _ in range(_TRIES):
         try:
             with transaction(connection):
                 return read(connection, folder)
-        except NotRemembered as lack:
-            values = lack.values
+        except NotCached as missing:
+            values = missing.values
         while batch := list(islice(values, _BATCH)):
             with transaction(connection, write=True):
-                _remember(connection, folder, batch)
+                _cache_values(connection, folder, batch)
     with transaction(connection, write=True):
         while True:
             try:
                 return read(connection, folder)
-            except NotRemembered as lack:
-                while batch := list(islice(lack.values, _BATCH)):
-                    _remember(connection, folder, batch)
+            except NotCached as missing:
+                while batch := list(islice(missing.values, _BATCH)):
+                    _cache_values(connection, folder, batch)
 
 
-def _remember(connection: Connection, folder: int, batch: list[Computed]) -> None:
-    """Store the numbers of those runs that are still as they were."""
+def _cache_values(connection: Connection, folder: int, batch: list[Computed]) -> None:
+    """Store the computed numbers of the runs that have not changed meanwhile."""
     stored = stored_runs(connection, folder, [run_id for (run_id, _), _ in batch])
     run_keys = {(run.id, run.fingerprint): run.pk for run in stored.values()}
-    keys = _remembered_fields(connection, folder, batch[0][1])
+    keys = _cache_fields(connection, folder, batch[0][1])
     rows = [
-        {"field": keys[meaning], "run": run_keys[version], **cell(value)._asdict()}
+        {"field": keys[formula], "run": run_keys[version], **cell(value)._asdict()}
         for version, values in batch
-        for meaning, value in values.items()
+        for formula, value in values.items()
         if version in run_keys
     ]
     is_own = cells.c.field.in_(keys.values()), cells.c.run.in_(run_keys.values())
@@ -220,15 +222,13 @@ def _remember(connection: Connection, folder: int, batch: list[Computed]) -> Non
         connection.exec_driver_sql("ANALYZE cells")
 
 
-def _remembered_fields(
-    connection: Connection, folder: int, meanings: Iterable[str]
-) -> dict[str, int]:
-    """The field for each meaning, made if need be. The oldest of the others make room."""
-    wanted = {meaning: remembered_field(meaning) for meaning in meanings}
+def _cache_fields(connection: Connection, folder: int, formulas: Iterable[str]) -> dict[str, int]:
+    """Return the field of each formula, created if needed. The oldest other ones are evicted."""
+    wanted = {formula: cache_field(formula) for formula in formulas}
     keys = _ensure_fields(connection, folder, set(wanted.values()))
-    unnamed = select(fields.c.pk).filter_by(folder=folder, name=_stored(""))
+    unnamed = select(fields.c.pk).filter_by(folder=folder, name=_stored_name(""))
     others = unnamed.where(fields.c.pk.not_in(keys.values())).order_by(fields.c.pk.desc())
-    if old := connection.scalars(others).all()[MOST_REMEMBERED:]:
+    if old := connection.scalars(others).all()[MOST_CACHED:]:
         connection.execute(delete(cells).where(cells.c.field.in_(old)))
         connection.execute(delete(fields).where(fields.c.pk.in_(old)))
-    return {meaning: keys[field] for meaning, field in wanted.items()}
+    return {formula: keys[field] for formula, field in wanted.items()}

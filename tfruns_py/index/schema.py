@@ -1,6 +1,6 @@
-"""The tables. A change here needs a revision in `migrations/`, which upgrades older indexes.
+"""The index's tables. A change needs a revision in `migrations/`, which upgrades older indexes.
 
-So does a new edition of `RULES`. That revision empties the tables, so that each run is read again.
+So does raising `RULES`. That revision empties the tables, so that each run is read again.
 """
 
 from sqlalchemy import (
@@ -42,8 +42,8 @@ folders = Table(
     Column("pk", Integer, primary_key=True),
     Column("name", Text, nullable=False),
     Column("bookmark", Text, nullable=False),
-    Column("other_names", Text, nullable=False),  # a JSON list of the subfolders that are no runs
-    # How often its rows have been written, by which a writer knows that another came between.
+    Column("other_names", Text, nullable=False),  # the subfolders that are not runs, as JSON
+    # A count of writes, by which a writer notices that another wrote in the meantime.
     Column("writes", BigInteger, nullable=False, server_default="0"),
     UniqueConstraint("name", name="folders_by_name"),
 )
@@ -62,14 +62,14 @@ runs = Table(
     Column("row", Text, nullable=False),
     Column("details", Text, nullable=False),
     Column("scans", Text),  # how far an unfinished run's event files have been read
-    Column("waiting", Text),  # by which a queued run is known to be unchanged
+    Column("waiting", Text),  # a queued run's `waiting_note`
     UniqueConstraint("folder", "id", name="runs_by_id"),
     Index("runs_by_start", "folder", "start", "id"),
     Index("runs_by_settled", "folder", "is_settled"),
     Index("runs_by_shape", "shape"),
 )
 
-#: The names that go with a row's values, as a JSON list. Most runs have the same.
+#: The column names for a row's values, as a JSON list. Most runs share the same shape.
 shapes = Table(
     "shapes",
     metadata,
@@ -77,8 +77,8 @@ shapes = Table(
     Column("names", Text, nullable=False),
 )
 
-#: The columns in use, with their names in JSON, or a digest for a very long one. `part` is `value`,
-#: `min`, `max`, or `item` for the members of a list. See `rows.py` for those with no name.
+#: The columns in use. `name` is JSON, or a hash if very long, or empty for a cached formula. `part`
+#: is `value`, `min`, `max`, or `item` for the members of a list.
 fields = Table(
     "fields",
     metadata,

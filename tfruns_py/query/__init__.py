@@ -1,11 +1,11 @@
-"""How runs are chosen, for the library, the command line and the board alike.
+"""Selects runs, for the library, the command line and the board alike.
 
-It offers `select`, which makes a `Selection` of whatever names runs, and what a selection gives: a
-`Run`, a `Table`, `curves` or `media`. A query takes this way:
+`select` turns whatever names runs into a `Selection`, which gives each `Run` or a `Table`. `curves`
+and `media` read what the runs logged. A query goes through these steps:
 
-1. Strings (`parser`) and column objects build one tree of `expressions`.
-2. `names` says which columns it means, and `conditions` checks its values against the store.
-3. `sql` compiles it, and the `index_reader` runs it. What needs a run's points is in `curves`.
+1. `arguments` builds a `Query`. Strings (`parser`) and column objects both become `expressions`.
+2. `names` finds the columns that it means, and `conditions` checks its values against the store.
+3. `sql` compiles it, and `index_reader` runs it. `curves` computes functions of a curve's points.
 """
 
 from tfruns_py.query.arguments import OrderBy, Query, Where, as_columns, as_orders, make_query

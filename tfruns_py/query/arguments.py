@@ -25,7 +25,7 @@ OrderBy = Column | Order | str | Iterable[Column | Order | str] | None
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """A whole question to the store."""
+    """A parsed query: its filter, order and limits."""
 
     where: Filter
     order: list[Order]
@@ -34,12 +34,12 @@ class Query:
     latest_n: int | None
     limit: int | None
     archived: bool
-    #: The limit holds for each combination of these columns' values.
+    #: The limit applies to each combination of these columns' values.
     per: Sequence[Column] = ()
 
     @property
     def narrows(self) -> bool:
-        """Whether it has a condition, an order or a limit."""
+        """Whether the query has a condition, an order or a limit."""
         is_limited = self.latest_n is not None or self.limit is not None
         return is_limited or bool(self.order) or any(True for _ in conditions(self.where))
 

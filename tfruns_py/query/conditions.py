@@ -1,7 +1,8 @@
-"""Checks a filter's conditions against the store, and says what the values in them mean.
+"""Checks a filter's conditions against the store, and interprets the values in them.
 
-A day means the whole day, and a short id or commit means the whole one. A value that no run could
-have is refused, since under `not` it would match all. One of the wrong type gets a warning.
+A date means the whole day, and a short id or commit means the full one. A value that no run could
+have is an error, since under `not` it would match every run. A value of the wrong type gets a
+warning.
 """
 
 import contextlib
@@ -45,11 +46,11 @@ class Checker:
     def __init__(self, index: Compiler) -> None:
         self._index = index
         self._defined: Sequence[ex.Column] = ()
-        #: What the user should know about the queries so far, each once.
+        #: The warnings about the queries so far, without duplicates.
         self.warnings: list[str] = []
 
     def query(self, query: Query, defined: Sequence[ex.Column]) -> Query:
-        """The query may use the names that the columns in `defined` have been given."""
+        """Resolve a query's columns and values. It may use the names given in `defined`."""
         self._defined = defined
         return replace(
             query,
@@ -83,17 +84,17 @@ class Checker:
             case ex.Compare(_, sign, ex.Column() as other):
                 return ex.Compare(column, sign, self._other_column(column, other))
             case ex.Compare(_, sign, value):
-                meant = self._meant(column, [value], sign)
+                meant = self._interpreted(column, [value], sign)
                 found = _compared(column, sign, meant[0])
             case ex.IsIn(_, values):
-                meant = self._meant(column, values, "==")
+                meant = self._interpreted(column, values, "==")
                 days = [_compared(column, "==", day) for day in meant if type(day) is date]
                 others = ex.IsIn(column, tuple(v for v in meant if type(v) is not date))
                 found = ex.any_of([others, *days])
             case ex.Contains(_, item):
                 meant = [str(item) if type(item) is date else item]
                 if _name(column) == "prop_read_from":
-                    meant = [self._whole(column, item, of_items=True)]
+                    meant = [self._full_id(column, item, of_items=True)]
                 found = ex.Contains(column, meant[0])
         kinds = asked_for[leaf.column.text]
         self._warn(_value_warnings(self._index, leaf, column, meant, negated, kinds))
@@ -109,10 +110,11 @@ class Checker:
             raise QueryError(f"Cannot compare the columns status and completed. {quote_it}")
         left, right = self._index.kinds(column), self._index.kinds(found)
         if left and right and not left & right:
-            self._warn([f"{column.name} is {_either(left)}, but {found.name} is {_either(right)}."])
+            clash = f"{column.name} is {_in_words(left)}, but {found.name} is {_in_words(right)}."
+            self._warn([clash])
         return found
 
-    def _meant(self, column: ex.Column, values: Sequence[Any], sign: str) -> list[Any]:
+    def _interpreted(self, column: ex.Column, values: Sequence[Any], sign: str) -> list[Any]:
         name = _name(column)
         for value in values:
             if name == "status" and value not in STATUSES:
@@ -126,11 +128,11 @@ class Checker:
         if name == "id" and sign == "==":
             return self._ids(values)
         if name in ("sweep", "prop_parent", "git_commit") and sign == "==":
-            values = [self._whole(column, value) for value in values]
+            values = [self._full_id(column, value) for value in values]
         return [str(value) if type(value) is date else value for value in values]
 
-    def _whole(self, column: ex.Column, short: Any, of_items: bool = False) -> Any:
-        """The id that ends in this text, or the commit that begins with it, if there is one."""
+    def _full_id(self, column: ex.Column, short: Any, of_items: bool = False) -> Any:
+        """Expand the end of an id, or the start of a commit. Return `short` if nothing matches."""
         if not (isinstance(short, str) and _SHORT_ID.fullmatch(short)):
             return short
         if _name(column) != "git_commit":
@@ -141,7 +143,7 @@ class Checker:
         return fits[0] if fits else short
 
     def _ids(self, values: Sequence[Any]) -> list[Any]:
-        """An id that begins with its date is whole already."""
+        """Expand each short id to the full id. An id that begins with its date is full already."""
         short = {v for v in values if isinstance(v, str) and not re.match(r"\d{4}-\d\d-\d\dT", v)}
         by_ending = defaultdict(list)
         for run_id in self._index.ids(short) if short else ():
@@ -155,12 +157,12 @@ def _name(column: ex.Column) -> str:
 
 
 def _time(value: Any) -> date:
-    """A day, or a moment. One with no zone is local."""
+    """Parse a date or a datetime. A datetime with no time zone is local."""
     try:
         parse = (date if len(str(value)) <= len("2026-01-31") else datetime).fromisoformat
         found: date = value if isinstance(value, date) else parse(value)
         for moment in [found] if isinstance(found, datetime) else _bounds(found):
-            moment.timestamp()  # which fails at the ends of the calendar
+            moment.timestamp()  # raises near year 1 and year 9999
     except (ValueError, TypeError, OverflowError, OSError):
         raise QueryError(
             f"{value!r} is not a date. Write it year first and in quotes, as in"
@@ -174,6 +176,7 @@ def _bounds(day: date) -> list[datetime]:
 
 
 def _compared(column: ex.Column, sign: str, value: Any) -> ex.Filter:
+    """Build a comparison. A date is compared as the whole day."""
     if type(value) is not date:
         return ex.Compare(column, sign, value)
     start, end = _bounds(value)
@@ -182,19 +185,20 @@ def _compared(column: ex.Column, sign: str, value: Any) -> ex.Filter:
 
 
 def _operand_warnings(index: Compiler, column: Any) -> Iterator[str]:
-    """For arithmetic on what is no number."""
+    """Yield a warning for each operand of arithmetic that is not a number."""
     for operand in column.operands if isinstance(column, ex.Formula) else ():
         yield from _operand_warnings(index, operand)
         if not isinstance(operand, Known) or column.function in ex.OF_CURVES:
             continue
         if (kinds := index.kinds(operand)) and NUMBER not in kinds:
-            yield f"{operand.name} is {_either(kinds)}, so {column.name} has no value."
-        elif TEXT in kinds and (count := sum(_lookalikes(index.texts(operand), {NUMBER}).values())):
+            yield f"{operand.name} is {_in_words(kinds)}, so {column.name} has no value."
+        elif TEXT in kinds and (texts := _convertible(index.texts(operand), {NUMBER})):
+            count = sum(texts.values())
             yield f"{operand.name} is text in {counted(count, 'run')}, which {column.name} skips."
 
 
 def _kinds_asked_for(where: ex.Filter) -> dict[str, set[int]]:
-    """The kinds of value that a filter compares each column with, by the column's text."""
+    """Return the kinds of value that a filter compares each column with, by the column's text."""
     kinds: dict[str, set[int]] = defaultdict(set)
     for leaf in ex.conditions(where):
         match leaf:
@@ -213,9 +217,10 @@ def _value_warnings(
     negated: bool,
     asked_for: set[int],
 ) -> Iterator[str]:
-    """For a condition as it was written, on the `column` that it means. It shows one that works.
+    """Yield warnings if a condition's values have the wrong type, with a condition that works.
 
-    `asked_for` has the kinds of value that any condition of the filter gives for this column.
+    `leaf` is the condition as written, and `column` is its resolved column. `asked_for` has the
+    kinds of value that any condition of the filter compares this column with.
     """
     own, kinds, of_items = set(map(_kind, values)), index.kinds(column), False
     name = leaf.column.text
@@ -226,23 +231,23 @@ def _value_warnings(
         if TEXT in kinds & own:
             return
         if kinds and not kinds & {TEXT, LIST}:
-            yield f"{name} is {_either(kinds)}, so nothing is in it. Compare it with == or <."
+            yield f"{name} is {_in_words(kinds)}, so nothing is in it. Compare it with == or <."
         of_items = LIST in kinds
         kinds = index.kinds(column, of_items) if of_items else kinds & {TEXT}
     own -= {MISSING}
     if not own or not kinds or (own & kinds and kinds <= own | asked_for):
         return
     sign = leaf.operator if isinstance(leaf, ex.Compare) else "=="
-    texts = _lookalikes(index.texts(column, of_items), own) if TEXT in kinds - own else {}
+    texts = _convertible(index.texts(column, of_items), own) if TEXT in kinds - own else {}
     is_never = not own & kinds
-    twins = [twin for value in values for kind in kinds - {TEXT} for twin in _as(kind, value)]
-    fixes = _conditions(leaf, sign, twins)
-    # Texts are listed, since "1e-3" is 0.001 too, and they do not sort as numbers do.
-    read = ((text, twin) for text in texts for kind in own for twin in _as(kind, text))
+    converted = [new for old in values for kind in kinds - {TEXT} for new in _converted(kind, old)]
+    fixes = _conditions(leaf, sign, converted)
+    # Matching texts are listed one by one: "1e-3" is 0.001 too, and texts do not sort as numbers.
+    read = ((text, new) for text in texts for kind in own for new in _converted(kind, text))
     passing = [
         text
-        for text, twin in read
-        if any(_kind(value) == _kind(twin) and COMPARISONS[sign](twin, value) for value in values)
+        for text, new in read
+        if any(_kind(value) == _kind(new) and COMPARISONS[sign](new, value) for value in values)
     ]
     if is_never and TEXT in kinds and sign == "==":
         passing = passing or list(map(str, values))
@@ -251,10 +256,10 @@ def _value_warnings(
         fixes = [leaf.column.contains(value) for value in values[:1]]
     if not (is_never or fixes or texts):
         return
-    others = _either(kinds - own or kinds)
+    others = _in_words(kinds - own or kinds)
     subject = f"A member of {name}" if of_items else name
     runs = counted(sum(texts.values()), "run") if texts else "some runs"
-    said = f"{subject} is {others}{'' if is_never else f' in {runs}'}, and not {_either(own)}."
+    said = f"{subject} is {others}{'' if is_never else f' in {runs}'}, and not {_in_words(own)}."
     works = ex.any_of(fixes if is_never else [leaf, *fixes])
     yield f"{said} Write {spell(~works if negated else works)}" if fixes else said
 
@@ -262,7 +267,7 @@ def _value_warnings(
 def _conditions(
     leaf: ex.Compare | ex.IsIn | ex.Contains, sign: str, values: list[Any]
 ) -> list[ex.Filter]:
-    """Conditions like `leaf`, for these values."""
+    """Return conditions of the same form as `leaf`, but with these values."""
     if isinstance(leaf, ex.Contains):
         return list(map(leaf.column.contains, values))
     if len(values) > 1 and sign == "==":
@@ -270,12 +275,12 @@ def _conditions(
     return [ex.compare(leaf.column, sign, value) for value in values]
 
 
-def _lookalikes(texts: dict[str, int], kinds: set[int]) -> dict[str, int]:
-    return {text: n for text, n in texts.items() if any(_as(kind, text) for kind in kinds)}
+def _convertible(texts: dict[str, int], kinds: set[int]) -> dict[str, int]:
+    return {text: n for text, n in texts.items() if any(_converted(kind, text) for kind in kinds)}
 
 
-def _as(kind: int, value: Any) -> list[Any]:
-    """The number or boolean that a value of another kind reads as, if there is one."""
+def _converted(kind: int, value: Any) -> list[Any]:
+    """Convert a value of another kind to a number or a boolean. Return [result], or []."""
     text = str(value).strip().lower()
     if kind == _kind(value) or kind not in (NUMBER, BOOLEAN):
         return []
@@ -295,5 +300,5 @@ def _kind(value: Any) -> int:
     return TIME if isinstance(value, date) else cell(value).kind
 
 
-def _either(kinds: set[int]) -> str:
+def _in_words(kinds: set[int]) -> str:
     return " or ".join(_KINDS[kind] for kind in sorted(kinds))

@@ -1,4 +1,4 @@
-"""Runs' curves as points and as a table, and what needs them: `at`, `argmin`, `argmax`, `mean`."""
+"""Reads runs' curves for queries and `history`, and computes `at`, `argmin`, `argmax`, `mean`."""
 
 import math
 import os
@@ -34,19 +34,19 @@ _FETCHED_AT_ONCE, _MOST_THREADS = 64, 4
 
 
 def curves_of(folder: Path) -> dict[str, Curve]:
-    """The curves of a run or a log folder, by name."""
+    """Return the curves of a run or a log folder, by name."""
     return fetched_curves(next(with_events([folder])))
 
 
 def with_events(folders: Sequence[Path]) -> Iterator[Path]:
-    """Each folder, once its event files are here. They are fetched several at a time."""
+    """Yield each folder once its event files are fetched. Several are fetched at a time."""
     for start in range(0, len(folders), _FETCHED_AT_ONCE):
         fetch(some := folders[start : start + _FETCHED_AT_ONCE], lambda name: EVENTS in name)
         yield from some
 
 
 def fetched_curves(folder: Path) -> dict[str, Curve]:
-    """As `curves_of`, for a folder that `with_events` has given."""
+    """Like `curves_of`, for a folder whose event files are already fetched."""
     if not folder.is_dir():
         raise QueryError(f"There is no run or folder {folder}.")
     state = look_at(folder)
@@ -59,11 +59,12 @@ def fetched_curves(folder: Path) -> dict[str, Curve]:
 
 
 def system_curves(folder: Path) -> dict[str, Curve]:
-    """The use of CPU, memory and GPUs, of a run whose events `curves_of` has fetched."""
+    """Return the curves of CPU, memory and GPU use. The event files must be fetched already."""
     return read_curves(folder, system_files(RunPaths(folder)), live=True)[0]
 
 
 def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[str, Curve]]:
+    """Return each folder's curves that match `names` as a query would, or all for None."""
     by_folder = {folder: fetched_curves(folder) for folder in with_events(list(folders))}
     if names is None:
         return by_folder
@@ -81,9 +82,9 @@ def chosen_curves(folders: Iterable[Path], names: OrderBy) -> dict[Path, dict[st
 
 
 def curves_named(folders: Sequence[Path], names: Collection[str]) -> dict[Path, dict[str, Curve]]:
-    """Just these curves of each run, which may be system curves.
+    """Return each run's curves with exactly these names, which may include system curves.
 
-    Threads read them, since long curves are read by NumPy, which lets other threads go on.
+    Threads help here, since long curves are read by NumPy, which releases the GIL.
     """
 
     def read(folder: Path) -> dict[str, Curve]:
@@ -96,7 +97,7 @@ def curves_named(folders: Sequence[Path], names: Collection[str]) -> dict[Path, 
 
 
 def history_table(folders: Iterable[Path], names: OrderBy = None) -> dict[str, Any]:
-    """Its numbers are in arrays, and its times in seconds. `as_shown` makes a `Table` of it."""
+    """Return all points as columns. Times are in seconds, which `as_shown` converts."""
     table: dict[str, Any] = {"id": [], "name": []}
     table |= {"step": array("q"), "time": array("d"), "value": array("d")}
     chosen = chosen_curves(folders, names)
@@ -113,7 +114,7 @@ def history_table(folders: Iterable[Path], names: OrderBy = None) -> dict[str, A
 
 
 def of_curves(formula: Formula, points: Callable[[Known], Curve | None]) -> float | None:
-    """The formula's value for one run, whose curves `points` gives. A NaN is None."""
+    """Compute a function of curves for one run. `points` gives its curves. NaN becomes None."""
     subject, *more = formula.operands
     if not (curve := points(subject)):
         return None
@@ -135,7 +136,7 @@ def of_curves(formula: Formula, points: Callable[[Known], Curve | None]) -> floa
 
 
 def _place_of(curve: Curve, extreme: str) -> int | None:
-    """The index of the first point that has the curve's `min` or `max`."""
+    """Return the index of the first point that has the curve's `min` or `max`."""
     numbers = [value for value in curve.values if not math.isnan(value)]
     if not numbers:
         return None
@@ -143,16 +144,16 @@ def _place_of(curve: Curve, extreme: str) -> int | None:
 
 
 def _at(curve: Curve, step: float | None) -> float:
-    """The value at the greatest step up to `step`: the one logged last, if there are several."""
+    """Return the value at the greatest step up to `step`. In a tie, the last one logged wins."""
     points = ((s, place) for place, s in enumerate(curve.steps) if step is not None and s <= step)
     found = max(points, default=None)
     return as_meant(curve.values[found[1]], curve.is_float32) if found else math.nan
 
 
 def _logged_with(curve: Curve, other: Curve, place: int) -> float:
-    """The value that goes with the other curve's point, or NaN if nothing shows which that is.
+    """Return the value of `curve` that belongs with point `place` of `other`. NaN if unclear.
 
-    Steps show it if both curves count the same thing. Else the order in which they were logged may.
+    Points are paired by step if both curves count the same steps, or else by the order of logging.
     """
     if curve.steps == other.steps:
         return as_meant(curve.values[place], curve.is_float32)
@@ -167,15 +168,16 @@ def _logged_with(curve: Curve, other: Curve, place: int) -> float:
     if rise and _reaches(curve, other) and _reaches(other, curve):
         if not overlap:
             return _at(curve, other.steps[place])
-        if any(a[1] == b[1] for a, b in pairwise(order)):  # one may only lag behind the other
+        if any(a[1] == b[1] for a, b in pairwise(order)):  # one curve may just be lagging
             return math.nan
-    # Only if one curve begins and the other ends is it plain which of them comes first in a round.
+    # The order within each round is clear only if one curve is logged first and the other last.
     if not overlap or order[0][1] == order[-1][1]:
         return math.nan
     if order[0][1]:
         order.reverse()
     at = order.index((other.times[place], 0, place))
-    # Of several in a row, the one beside it is the latest only if they come before it.
+    # If `curve` has several points in a row, the adjacent one is the latest only if they come
+    # first.
     beside = [which for _, which, _ in order[at + 1 : at + 3]]
     is_first = curve.times[0] < other.times[0]
     if beside in ([1], [1, 0]) or (beside == [1, 1] and is_first):
@@ -184,6 +186,6 @@ def _logged_with(curve: Curve, other: Curve, place: int) -> float:
 
 
 def _reaches(curve: Curve, other: Curve) -> bool:
-    """Whether one more of its strides would take the curve as far as the other."""
+    """Whether `curve` would reach the last step of `other` by one more of its longest strides."""
     stride = max(b - a for a, b in pairwise([0, *curve.steps]))
     return curve.steps[-1] + stride >= other.steps[-1]

@@ -1,4 +1,4 @@
-"""The one expression tree that column objects and query strings both build."""
+"""The expression tree of filters and columns. Column objects and query strings both build it."""
 
 import math
 import operator
@@ -28,7 +28,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
     "abs": abs,
 }
-#: The functions that need a curve's points, where `min` and `max` are in a run's row.
+#: The functions that must read a curve's points. `min` and `max` are in the index already.
 OF_CURVES = ("at", "argmin", "argmax", "mean")
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3}
 
@@ -59,7 +59,7 @@ class Filter:
 
 
 def _operator(sign: str) -> tuple[Callable[["Column", "Column | float"], "Column"], ...]:
-    """The methods for `column + other` and `other + column`."""
+    """Return the methods for `column + other` and `other + column`."""
     return lambda a, b: formula(sign, a, b), lambda a, b: formula(sign, b, a)
 
 
@@ -75,14 +75,14 @@ class Column(Filter):
     #: `value`, or the `min` or `max` of a curve.
     statistic: str = "value"
 
-    __array_ufunc__ = None  # so that NumPy leaves `np.float32(1) < column` to us
+    __array_ufunc__ = None  # makes NumPy leave `np.float32(1) < column` to this class
 
     def __repr__(self) -> str:
         return self.name if self.statistic == "value" else f"{self.statistic}({self.name})"
 
     @property
     def text(self) -> str:
-        """How a query string spells it."""
+        """The column as it is written in a query string."""
         is_reserved = self.name.lower() in (*KEYWORDS, *CONSTANTS, "inf")
         is_word = re.fullmatch(r"[^\W\d][\w.]*", marks_as_letters(self.name)) and not is_reserved
         word = self.name if is_word else f"`{self.name.replace('`', '``')}`"
@@ -118,10 +118,10 @@ class Column(Filter):
         return compare(self, ">=", other)
 
     def __contains__(self, item: object) -> bool:
-        return bool(self)
+        return bool(self)  # raises, with advice on what to write instead of `in`
 
     def between(self, low: object, high: object) -> Filter:
-        """Both ends are included."""
+        """Test for `low <= value <= high`."""
         return (self >= low) & (self <= high)
 
     def isin(self, values: Iterable[object]) -> Filter:
@@ -132,11 +132,11 @@ class Column(Filter):
         return among | self.isna() if len(among.values) < len(literals) else among
 
     def contains(self, item: object) -> Filter:
-        """A member of a list such as `tags`, or a part of a text."""
+        """Test whether a list such as `tags` has this item, or a text has this substring."""
         return Contains(self, _literal(item))
 
     def isna(self) -> Filter:
-        """Missing, None or NaN."""
+        """Test whether the value is missing, None or NaN."""
         return IsNa(self)
 
     def notna(self) -> Filter:
@@ -151,17 +151,17 @@ class Column(Filter):
         return replace(_curve("max", self), statistic="max")
 
     def argmin(self) -> "Column":
-        """The step of the curve's least value: the first, in a tie."""
+        """The step of the curve's least value. In a tie, the first such step."""
         return _of_curve("argmin", self)
 
     def argmax(self) -> "Column":
-        """The step of the curve's greatest value: the first, in a tie."""
+        """The step of the curve's greatest value. In a tie, the first such step."""
         return _of_curve("argmax", self)
 
     def at(self, step: "Column | float") -> "Column":
-        """The curve's last point at or before a step, or the step of another's `min` or `max`.
+        """The curve's last value at or before a step, or at the step of another's `min` or `max`.
 
-        It is missing where the curve has not reached a step that is given as a number.
+        If `step` is a number and the curve has not reached it, the value is missing.
         """
         if isinstance(step, Formula) and step.function in ("argmin", "argmax"):
             step = replace(step.operands[0], statistic=step.function.removeprefix("arg"))
@@ -174,7 +174,7 @@ class Column(Filter):
         return _of_curve("at", self, step)
 
     def mean(self, last: int | None = None) -> "Column":
-        """The mean of the curve's `last` points, or of all."""
+        """The mean of the curve's `last` points, or of all its points."""
         if (last := plain(last)) is None:
             return _of_curve("mean", self)
         if type(last) is not int or last < 1:
@@ -182,7 +182,7 @@ class Column(Filter):
         return _of_curve("mean", self, last, keyword="last=")
 
     def named(self, name: str) -> "Column":
-        """The same values, under this heading. The query's filter and order may use it too."""
+        """Give the column a new name, which the query's filter and order may use too."""
         if not isinstance(name, str) or name in ("", "id", "run_dir"):
             raise QueryError(f"A computed column cannot be called {name!r}.")
         return Named(name, inner=self.inner if isinstance(self, Named) else self)
@@ -196,7 +196,7 @@ class Column(Filter):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Formula(Column):
-    """A function of columns and numbers. Its name is its text."""
+    """A function of columns and numbers. Its `name` is the formula as text."""
 
     function: str  # one of ARITHMETIC or OF_CURVES
     operands: tuple[Any, ...]
@@ -257,7 +257,7 @@ class AnyOf(Filter):
 @dataclass(frozen=True, eq=False)
 class Order:
     column: Column
-    decreasing: bool | None = None  # None follows the query
+    decreasing: bool | None = None  # None uses the query's `decreasing`
 
 
 def col(name: str) -> Column:
@@ -272,7 +272,7 @@ def col(name: str) -> Column:
 
 
 def formula(function: str, *given: Any) -> Column:
-    """Arithmetic on columns and numbers, spelled with no more parentheses than it needs."""
+    """Build arithmetic on columns and numbers. Its text has only the parentheses it needs."""
     operands = tuple(map(_operand, given))
     rank = _PRECEDENCE.get(function, 0)
     # The right operand is enclosed at equal rank too, since floats are not associative.
@@ -288,7 +288,7 @@ def formula(function: str, *given: Any) -> Column:
 
 
 def calculate(function: str, *operands: Any) -> float | None:
-    """Arithmetic on values, in floats. None where one is no number, or the result is none."""
+    """Do arithmetic in floats. Return None if an operand or the result is not a number."""
     cells = [cell(operand) for operand in operands]
     if any(each.kind != NUMBER for each in cells) or (function == "/" and not cells[1].number):
         return None
@@ -301,7 +301,7 @@ def operations(column: Any) -> int:
 
 
 def of_curves_in(column: Any) -> Iterator[Formula]:
-    """The parts of a column that need a curve's points."""
+    """Yield the parts of a column that must read a curve's points."""
     if isinstance(column, Formula) and column.function in OF_CURVES:
         yield column
     elif isinstance(column, Formula):
@@ -326,7 +326,7 @@ def any_of(parts: Iterable[Filter]) -> Filter:
 
 
 def conditions(node: Filter, depth: int = 0) -> Iterator[Filter]:
-    """The leaves of the tree."""
+    """Yield the single conditions of a filter, which are the leaves of its tree."""
     if depth > MAX_FILTER_NESTING:
         raise QueryError(f"The filter is nested more than {MAX_FILTER_NESTING} deep.")
     if isinstance(node, AllOf | AnyOf):
@@ -341,7 +341,7 @@ def conditions(node: Filter, depth: int = 0) -> Iterator[Filter]:
 def rebuilt(
     node: Filter, change: Callable[[Filter, bool], Filter], negated: bool = False
 ) -> Filter:
-    """The tree with each leaf changed. `change` is also told whether that leaf is negated."""
+    """Return the tree with each leaf replaced by `change(leaf, is_negated)`."""
     if isinstance(node, AllOf | AnyOf):
         return type(node)(tuple(rebuilt(part, change, negated) for part in node.parts))
     if isinstance(node, Not):
@@ -378,9 +378,9 @@ def _joined(kind: type[AllOf] | type[AnyOf], parts: Iterable[Filter]) -> Filter:
 def _literal(value: Any) -> Any:
     if isinstance(value, Filter):
         raise QueryError("Put each comparison in parentheses: (a > 1) & (b < 2).")
-    if type(value).__name__ == "datetime64":  # NumPy's gives an integer for nanoseconds
+    if type(value).__name__ == "datetime64":  # `item()` gives an integer for nanoseconds
         value = (value.astype("datetime64[us]") if type(value.item()) is int else value).item()
-    if hasattr(value, "to_pydatetime"):  # pandas would read one with no zone as UTC
+    if hasattr(value, "to_pydatetime"):  # pandas would take a naive time for UTC
         value = value.to_pydatetime(warn=False) if value == value else math.nan
     if isinstance(value, timedelta):
         return value.total_seconds()
@@ -424,9 +424,9 @@ def _needs_parentheses(value: object) -> QueryError:
 
 
 def marks_as_letters(text: str) -> str:
-    """A text of the same length for a regular expression to find words in.
+    """Replace each combining mark and joiner with a letter, keeping the text's length.
 
-    To `re`, a combining mark or a joiner ends a word. Thai, Hindi and Persian spell with them.
+    For `re`, these characters end a word. But Thai, Hindi and Persian use them inside words.
     """
     if text.isascii():
         return text
@@ -434,7 +434,7 @@ def marks_as_letters(text: str) -> str:
 
 
 def words_in(text: str, pattern: str) -> list[str]:
-    """As `re.findall`, where a mark counts as a letter."""
+    """Like `re.findall`, but a combining mark counts as a letter."""
     return [text[slice(*found.span())] for found in re.finditer(pattern, marks_as_letters(text))]
 
 

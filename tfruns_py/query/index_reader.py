@@ -1,4 +1,4 @@
-"""Puts a query to a store's index, and decodes the rows that come back."""
+"""Runs a query on a store's index, and decodes the rows that come back."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +12,13 @@ from sqlalchemy.exc import DataError
 
 from tfruns_py.display import warn, with_progress
 from tfruns_py.errors import QueryError
-from tfruns_py.index import MOST_REMEMBERED, NAMES, NotRemembered, cells, names_of, read_index, runs
+from tfruns_py.index import MOST_CACHED, NAMES, NotCached, cells, names_of, read_index, runs
 from tfruns_py.query import expressions as ex
 from tfruns_py.query.arguments import Query, make_query
 from tfruns_py.query.conditions import Checker
 from tfruns_py.query.curves import fetched_curves, with_events
 from tfruns_py.query.expressions import Column, Formula
-from tfruns_py.query.names import Known, meaning, resolve_all
+from tfruns_py.query.names import Known, canonical_text, resolve_all
 from tfruns_py.query.run import Run, value_of
 from tfruns_py.query.sql import OPERATIONS_AT_ONCE, Compiler, is_one_of
 from tfruns_py.query.table import Answer, Table, as_shown, in_table_order
@@ -39,7 +39,7 @@ class _OutOfRange(Exception):
 
 
 class IndexReader(Compiler):
-    """Answers queries about the runs in one folder, as of one moment."""
+    """Answers queries about the runs in one folder, within one transaction."""
 
     def __init__(self, connection: Connection, key: int, folder: Path, operations: int) -> None:
         super().__init__(connection, key, operations)
@@ -64,7 +64,7 @@ class IndexReader(Compiler):
             for _, row, key, run_id, names, details in (rows if computed else ())
         }
         if slow := [each for column in computed for each in ex.of_curves_in(column)]:
-            self._require(
+            self._check_cache(
                 slow, slow, lambda: select(runs.c.pk).where(is_one_of(runs.c.pk, matches))
             )
         values = {"id": table["id"]}
@@ -96,7 +96,7 @@ class IndexReader(Compiler):
         return {name: found.get(name) or [None] * len(rows) for name in names}
 
     def _decoded(self, rows: Sequence[Sequence[str]]) -> list[Run]:
-        """Each row begins with the `_STORED` columns."""
+        """Make a `Run` of each row. A row must begin with the `_STORED` columns."""
         return [Run(self._path / row[0], summary_from(*row[1 : len(_STORED)])) for row in rows]
 
     def _wanted(self, columns: Sequence[Column]) -> list[Column]:
@@ -105,29 +105,32 @@ class IndexReader(Compiler):
     def _statement(
         self, query: Query, *wanted: ColumnElement[Any], shown: Sequence[Column] = ()
     ) -> Select[Any]:
-        """The SQL for a query, once the index remembers what it needs for the runs in question."""
+        """Compile a query. Raise `NotCached` if values that it needs must be computed first."""
         query = self.checker.query(query, shown)
-        if needed := [each for column in query.columns for each in self.remembered_in(column)]:
+        if needed := [each for column in query.columns for each in self.cached_parts(column)]:
 
             def unless_slow(leaf: ex.Filter, negated: bool) -> ex.Filter:
-                is_slow = any(any(True for _ in self.remembered_in(c)) for c in ex.columns_in(leaf))
+                """Let every run pass a condition that needs cached values."""
+                is_slow = any(any(True for _ in self.cached_parts(c)) for c in ex.columns_in(leaf))
                 return (ex.any_of if negated else ex.all_of)([]) if is_slow else leaf
 
             cheap = replace(
                 make_query(latest_n=query.latest_n), where=ex.rebuilt(query.where, unless_slow)
             )
             later = [each for column in self._wanted(shown) for each in ex.of_curves_in(column)]
-            self._require(needed, later, lambda: self.statement(cheap, runs.c.pk).order_by(None))
+            self._check_cache(
+                needed, later, lambda: self.statement(cheap, runs.c.pk).order_by(None)
+            )
         return self.statement(query, *wanted)
 
-    def _require(
+    def _check_cache(
         self, needed: Sequence[Formula], later: Sequence[Formula], among: Callable[[], Select[Any]]
     ) -> None:
-        """Raise `NotRemembered` if a run lacks one of `needed`. It computes `later` as well."""
-        formulas = {meaning(formula): formula for formula in (*needed, *later)}
-        if len(formulas) > MOST_REMEMBERED:
+        """Raise `NotCached` if a run lacks a `needed` value. `later` is then computed too."""
+        formulas = {canonical_text(formula): formula for formula in (*needed, *later)}
+        if len(formulas) > MOST_CACHED:
             raise QueryError(
-                f"The query has more than {MOST_REMEMBERED} functions of curves or long"
+                f"The query has more than {MOST_CACHED} functions of curves or long"
                 " expressions. Use `history` instead."
             )
         keys = {self.keys(formula)[0] for formula in needed}
@@ -147,16 +150,16 @@ class IndexReader(Compiler):
             versions = [(row.id, row.fingerprint) for row in rows]
             folders = with_events([run.run_dir for run in found])
             values = map(compute, with_progress(found, "Reading curves"), folders)
-            raise NotRemembered(zip(versions, values, strict=True))
+            raise NotCached(zip(versions, values, strict=True))
 
     def _computed(self, column: Any, matches: Mapping[int, Run]) -> list[Any]:
-        """A column's values for these runs. Those of functions of curves come from the index."""
+        """Compute a column's values for these runs. Functions of curves come from the cache."""
         if not isinstance(column, Formula):
             return [value_of(column, run, dict) for run in matches.values()]
         if column.function in ex.ARITHMETIC:
             operands = (self._computed(operand, matches) for operand in column.operands)
             return list(map(partial(ex.calculate, column.function), *operands))
-        table, has_value = self.values(column, "remembered")
+        table, has_value = self.values(column, "cached")
         found = select(table.c.run, table.c.number).where(
             has_value, is_one_of(table.c.run, matches)
         )
@@ -166,7 +169,10 @@ class IndexReader(Compiler):
 
 
 def with_reader(store: Store, archived: bool, read: Callable[[IndexReader], T]) -> T | None:
-    """None where there are no runs. `read` must decode its rows, so that damage is seen in time."""
+    """Call `read` on the store's index, and show its warnings. Return None if there are no runs.
+
+    `read` must decode its rows before it returns, so that a damaged index is noticed and rebuilt.
+    """
 
     def work(operations: int, connection: Connection, key: int) -> tuple[T | None, list[str]]:
         reader = IndexReader(connection, key, store.folder(archived), operations)
@@ -179,7 +185,7 @@ def with_reader(store: Store, archived: bool, read: Callable[[IndexReader], T]) 
 
     try:
         answer = read_index(store, archived, partial(work, OPERATIONS_AT_ONCE))
-    except _OutOfRange:  # so Python does all the arithmetic
+    except _OutOfRange:  # try again, with all arithmetic done in Python
         answer = read_index(store, archived, partial(work, 0))
     found, warnings = answer or (None, [])
     for warning in warnings:

@@ -1,4 +1,4 @@
-"""A run's images and tables, and the tables as DataFrames."""
+"""Fetches a run's images and tables, and turns the tables into DataFrames."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,7 +20,7 @@ def media_of(run_dir: Path, step: int | None = None) -> Media:
 
 
 class Tables(Mapping[Any, "pd.DataFrame"]):
-    """The last table of each name. `tables[name, step]` is the one of that step."""
+    """The last table logged under each name. `tables[name, step]` gives the table of one step."""
 
     def __init__(self, run_dir: Path) -> None:
         self._run_dir, self._last = run_dir, media_of(run_dir).tables

@@ -1,4 +1,4 @@
-"""What a name or an expression means among the columns of some runs, and which run an id means."""
+"""Resolves the names that users write to the columns that runs have, and short ids to runs."""
 
 import contextlib
 import re
@@ -23,7 +23,7 @@ from tfruns_py.query.parser import JOINED, Joined, Written, parse_column
 from tfruns_py.query.table import in_table_order
 from tfruns_py.rundir import RESULT_PREFIXES
 
-#: The fewest characters of an id's end that can stand for it.
+#: A short id must have at least this many of the id's last characters.
 SHORTEST_ENDING = 4
 _ACCURACY = re.compile(r"(?<![a-z])(acc)uracy(?![a-z])", re.IGNORECASE)
 _PREFIX = re.compile(r"^(eval|flag|metric|prop)_")
@@ -31,15 +31,15 @@ _PREFIX = re.compile(r"^(eval|flag|metric|prop)_")
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Known(Column):
-    """A column that runs have. A run's value is that of the first spelling which it has."""
+    """A column that exists in the runs. Each run uses the first of `spellings` that it has."""
 
     spellings: tuple[str, ...]
 
 
 def resolve(column: Column, names: Collection[str], defined: Sequence[Column] = ()) -> Column:
-    """`column` as a `Known` one or a `Formula` of those, with its heading as its name.
+    """Resolve `column` to a `Known` column, or a `Formula` of those. Its `name` is its heading.
 
-    A name that fits none of `names` may be one that a column in `defined` has been given.
+    A name that matches none of `names` may be one that was given to a column in `defined`.
     """
     match column:
         case Known():
@@ -55,7 +55,7 @@ def resolve(column: Column, names: Collection[str], defined: Sequence[Column] = 
             return replace(column, operands=tuple(found))
         case Joined(name, whole=whole):
             advice = f"Put a name like {whole:.200} in backticks, and spaces around a - or a /."
-            if _fits(whole, names):
+            if _is_column_name(whole, names):
                 raise QueryError(f"{whole:.200} could be a column, or arithmetic. {advice}")
             try:
                 return resolve(Column(name), names, defined)
@@ -75,7 +75,7 @@ def resolve(column: Column, names: Collection[str], defined: Sequence[Column] = 
 
 
 def resolve_all(columns: Sequence[Column], names: Collection[str]) -> list[Column]:
-    """A table's columns resolved, each once, with patterns like `flag_*` spelled out."""
+    """Resolve a table's columns, without duplicates. Patterns like `flag_*` are expanded."""
     wanted: dict[str, Column] = {}
     for column in columns:
         is_pattern = "*" in column.name and not isinstance(column, Formula | Named)
@@ -83,15 +83,15 @@ def resolve_all(columns: Sequence[Column], names: Collection[str]) -> list[Colum
         expanded = [Column(name, column.statistic) for name in in_table_order(matches)]
         for each in expanded or [column]:
             found = resolve(each, names, columns)
-            if meaning(wanted.setdefault(found.name, found)) != meaning(found):
+            if canonical_text(wanted.setdefault(found.name, found)) != canonical_text(found):
                 raise QueryError(f"Two of the columns are called {found.name!r}.")
     return list(wanted.values())
 
 
-def meaning(resolved: Any) -> str:
-    """A text that is the same for resolved columns that have the same values."""
+def canonical_text(resolved: Any) -> str:
+    """Return a text that is equal for resolved columns with the same values. It is a cache key."""
     if isinstance(resolved, Formula):
-        return f"{resolved.function}({', '.join(map(meaning, resolved.operands))})"
+        return f"{resolved.function}({', '.join(map(canonical_text, resolved.operands))})"
     if isinstance(resolved, Known):
         return ascii((resolved.statistic, resolved.spellings))
     return ascii(resolved)
@@ -104,16 +104,19 @@ def is_exact(name: str, names: Collection[str]) -> bool:
 def _name_or_expression(
     column: Written, names: Collection[str], defined: Sequence[Column]
 ) -> Column:
-    """A name comes first. But names may differ in punctuation, and `-loss` is not `loss`."""
+    """Resolve a text as a column's name if possible, or else as an expression.
+
+    Loose matching ignores punctuation, so it must not come first: `-loss` is not `loss`.
+    """
     name = Column(column.name, column.statistic)
     is_joined = JOINED.fullmatch(marks_as_letters(column.name))
-    if is_exact(name.name, names) or (is_joined and _fits(name.name, names)):
+    if is_exact(name.name, names) or (is_joined and _is_column_name(name.name, names)):
         return resolve(name, names)
     try:
         expression = parse_column(column.source)
         found = resolve(expression, names, defined)
     except QueryError as error:
-        if not re.search(r"[(=+*]| [-/] ", column.source) or _fits(name.name, names):
+        if not re.search(r"[(=+*]| [-/] ", column.source) or _is_column_name(name.name, names):
             return resolve(name, names, defined)
         if re.fullmatch(r"\*[\w./*-]*|[\w./*-]*[_./]\*[\w./*-]*|[\w./*-]*\*", column.source):
             raise ColumnError(
@@ -134,7 +137,7 @@ def _definition(name: str, defined: Sequence[Column]) -> Column | None:
     return None
 
 
-def _fits(name: str, names: Collection[str]) -> bool:
+def _is_column_name(name: str, names: Collection[str]) -> bool:
     with contextlib.suppress(ColumnError):
         return bool(resolve_name(name, names))
     return False
@@ -147,16 +150,16 @@ def _check_metric(column: Column, function: str) -> None:
 
 
 def resolve_name(name: str, columns: Collection[str]) -> list[str]:
-    """The column that `name` means, as each spelling that runs have for it, the closest first.
+    """Return each spelling of the column that `name` means, the closest first.
 
-    There are two spellings where some runs say `acc` and others `accuracy`.
+    There are two spellings if some runs use `acc` and others `accuracy`.
     """
     ways: list[tuple[tuple[str, ...], Callable[[str], str]]] = [
-        (("",), _one_word),
-        (("flag_", "metric_"), _one_word),
+        (("",), _acc_shortened),
+        (("flag_", "metric_"), _acc_shortened),
         (("",), _loose),
         (("flag_", "metric_"), _loose),
-        (("prop_",), _one_word),
+        (("prop_",), _acc_shortened),
         (("prop_",), _loose),
     ]
     known = tuple(columns)
@@ -168,7 +171,7 @@ def resolve_name(name: str, columns: Collection[str]) -> list[str]:
             for column in by_key.get(key(prefix + name), ())
             if column.startswith(prefix)
         ]
-        if len({_one_word(column) for column in fits}) > 1:
+        if len({_acc_shortened(column) for column in fits}) > 1:
             raise ColumnError(f"{name!r} fits several columns: {listed(sorted(fits))}. Name one.")
         if fits:
             return sorted(fits, key=lambda column: (not column.endswith(name), column))
@@ -176,7 +179,7 @@ def resolve_name(name: str, columns: Collection[str]) -> list[str]:
 
 
 def id_ending_in(text: str, ids: Iterable[str]) -> str | None:
-    """The id that `text` is, or else the one that it ends, if it is long enough to stand for it."""
+    """Return the id that equals `text` or, if `text` is long enough, ends in it. Else None."""
     fits = sorted(run_id for run_id in ids if run_id.endswith(text))
     if text in fits or len(text) < SHORTEST_ENDING:
         return text if text in fits else None
@@ -194,15 +197,15 @@ def _grouped(columns: tuple[str, ...], key: Callable[[str], str]) -> dict[str, l
 
 
 @lru_cache(maxsize=4096)
-def _one_word(column: str) -> str:
+def _acc_shortened(column: str) -> str:
     return _ACCURACY.sub(r"\1", column) if column.lower().startswith(RESULT_PREFIXES) else column
 
 
 @lru_cache(maxsize=4096)
 def _loose(column: str) -> str:
-    """Without case and punctuation, and composed as Python composes the name of a variable."""
+    """Normalize a name: no case or punctuation, and NFKC as for Python's identifiers."""
     words = words_in(unicodedata.normalize("NFKC", column), r"[^\W_]+")
-    return _one_word("_".join(words)).replace("_", "").casefold()
+    return _acc_shortened("_".join(words)).replace("_", "").casefold()
 
 
 def _nearest(name: str, columns: Collection[str]) -> str:

@@ -30,7 +30,7 @@ from tfruns_py.query.expressions import Column, Filter, Order
 MAX_LENGTH = 100_000
 T = TypeVar("T")
 
-# Nothing in it backtracks, and an open quote takes the rest, so that any text is read in one pass.
+# No part backtracks, and an unclosed quote takes the rest, so any text is read in linear time.
 _TOKEN = re.compile(
     r"""(?P<date>   \d{4}-\d\d-\d\d )
       | (?P<number> (?> (?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)? | inf ) (?![\w.]) )
@@ -57,7 +57,7 @@ _AFTER_AN_OPERAND = (*"+-*/", *_MIRRORED, "in", "not", "is")
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Written(Column):
-    """An item of an order or of `columns`. Only the store can tell a name from an expression."""
+    """An item of `order` or `columns` that may be a name or an expression, until it is resolved."""
 
     source: str
 
@@ -68,7 +68,7 @@ class Written(Column):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Joined(Column):
-    """A name such as `Loss` in `Loss/train`, where the `whole` may have been meant."""
+    """A name such as `Loss` in `Loss/train`, where the user may have meant the `whole` text."""
 
     whole: str
 
@@ -84,12 +84,12 @@ def parse_filter(source: str) -> Filter:
 
 
 def parse_column(source: str) -> Column:
-    """`val_loss - loss`, or `gap = val_loss - loss`."""
+    """Parse an expression, such as `val_loss - loss` or `gap = val_loss - loss`."""
     return _Parser(source).whole(_Parser.definition)
 
 
 def parse_order(source: str) -> list[Order]:
-    """`eval_acc, min(Loss/val) asc`. Here a name needs backticks only if it has a comma in it."""
+    """Parse a list such as `eval_acc, min(Loss/val) asc`. A name with a comma needs backticks."""
     _check_length(source)
     items: list[list[str]] = []
     depth = 0
@@ -108,7 +108,7 @@ def parse_order(source: str) -> list[Order]:
 
 
 def written(text: str) -> Column:
-    """A name, the `min` or `max` of one, or an expression."""
+    """Parse one item of a list of columns: a name, its `min` or `max`, or an expression."""
     name, statistic = text, "value"
     if extreme := re.fullmatch(r"(min|max)\((.*)\)", text, re.IGNORECASE):
         name, statistic = extreme[2].strip(), extreme[1].lower()
@@ -137,7 +137,7 @@ class _Parser:
         ]
         self.tokens = [_Token("end", "", len(source)), *reversed(found)]
         self.depth = 0
-        #: By the position of an opening parenthesis, the token after the one that closes it.
+        #: For each opening parenthesis, by position: the token after its closing parenthesis.
         self.after: dict[int, str] = {}
         opened = []
         for token, following in pairwise(found):
@@ -145,7 +145,7 @@ class _Parser:
                 opened.append(token.position)
             elif token.text == ")" and opened:
                 self.after[opened.pop()] = following.text.lower()
-        #: By a position, the longer name that the word there may be a part of.
+        #: By position: the longer name, like `Loss/train`, that the word there may be part of.
         self.joined: dict[int, str] = {}
         for words in (m for m in JOINED.finditer(letters) if "/" in m[0] or "-" in m[0]):
             self.joined |= dict.fromkeys(range(*words.span()), source[slice(*words.span())])
@@ -254,7 +254,7 @@ class _Parser:
         if sign := self.take("-", "+"):
             with self.nested():
                 inner = self.operand()
-            if type(inner) in (int, float):  # which stays exact, however large
+            if type(inner) in (int, float):  # negate directly, so a large integer stays exact
                 return -inner if sign == "-" else inner
             return ex.formula("negative", inner) if sign == "-" else ex.formula("*", 1, inner)
         if self.take("["):
@@ -292,7 +292,7 @@ class _Parser:
         return getattr(first, function)(*more)
 
     def argument(self, is_curve: bool) -> Any:
-        """Where only a curve can stand, `Loss/train` is no division."""
+        """Parse a function's argument. If it must be a curve, `Loss/train` is one name."""
         start = self.tokens[-1].position
         if not (is_curve and (whole := self.joined.get(start))):
             return self.sum()
@@ -318,7 +318,7 @@ class _Parser:
         return _unquoted(self.tokens.pop().text)
 
     def take(self, *choices: str) -> str | None:
-        """Step over the next token, and return it, if it is one of `choices`."""
+        """Consume and return the next token, if it is one of `choices`."""
         if self.tokens[-1].text.lower() in choices:
             return self.tokens.pop().text.lower()
         return None
@@ -349,14 +349,14 @@ class _Parser:
 
 
 def _applied(function: str, *operands: Any) -> Any:
-    """A formula or, where no column takes part, its value."""
+    """Build a formula or, if all operands are numbers, compute its value."""
     if all(type(operand) in (int, float) for operand in operands):
         return math.nan if (value := ex.calculate(function, *operands)) is None else value
     return ex.formula(function, *operands)
 
 
 def spell(node: Filter) -> str:
-    """The query string that parses to this filter. One that every run passes is empty."""
+    """Write a filter as a query string. A filter with no conditions gives an empty string."""
     match node:
         case Column():
             return node.text
@@ -380,7 +380,7 @@ def spell(node: Filter) -> str:
 
 
 def completions(names: Iterable[str]) -> list[str]:
-    """What to offer someone who types a query: these columns as spelled there, then functions."""
+    """Return the completions for typing a query: these columns, then the functions."""
     return [*(Column(name).text for name in names), *(f"{name}(" for name in _FUNCTIONS)]
 
 

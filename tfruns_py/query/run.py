@@ -1,4 +1,4 @@
-"""One run, as users hold it."""
+"""The `Run` object that users get, and the evaluation of a column for one run."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -168,7 +168,7 @@ class Run:
 
 
 class Files(Mapping[str, Path]):
-    """The files that a run's scripts wrote, less event files. Each is fetched on request."""
+    """The files that a run's scripts wrote, except event files. Each is fetched when accessed."""
 
     def __init__(self, run_dir: Path) -> None:
         fetch([run_dir])
@@ -195,12 +195,12 @@ class Files(Mapping[str, Path]):
 
 
 def corrections_of(run: Run) -> dict[str, list[Any]]:
-    """Each column that has been corrected, and the value that was recorded, if there was any."""
+    """Return each corrected column, with its recorded value in a list (empty if it had none)."""
     return run._summary.recorded
 
 
 def as_recorded(run: Run) -> Run:
-    """The run without its corrections."""
+    """Return the run without its corrections."""
     if not (recorded := corrections_of(run)):
         return run
     row = {name: value for name, value in run._summary.row.items() if name not in recorded}
@@ -209,7 +209,7 @@ def as_recorded(run: Run) -> Run:
 
 
 def value_of(column: Any, run: Run, curves: Callable[[], Mapping[str, Curve]]) -> Any:
-    """A resolved column's value. `curves` is called only if it takes the points of one."""
+    """Return a resolved column's value for a run. `curves` is called only if points are needed."""
     if isinstance(column, Known):
         if column.statistic == "value":
             values = run.to_dict() if column.spellings[0] in FIXED_COLUMNS else run._summary.row

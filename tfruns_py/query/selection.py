@@ -1,7 +1,7 @@
-"""A selection of runs: the one way in which the library, command line and board choose them.
+"""Selects runs. The library, the command line and the board all do so through this module.
 
-`select` makes one from whatever a user may give, such as ids, names, folders, tables and filters.
-`latest_run`, `run_info` and `history` are public ways to ask one.
+`select` makes a `Selection` from whatever a user may give: ids, names, folders, tables and filters.
+The public functions `latest_run`, `run_info` and `history` are built on it.
 """
 
 import os
@@ -62,10 +62,10 @@ _LOOKS_LIKE_A_FILTER = re.compile(r"[<>`]|[=!]=| (in|is) ")
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The runs of a store that pass a query or, if some were named, those of them that pass it.
+    """The runs that pass a query, among all runs of a store or among the `named` runs.
 
-    Each method asks the store anew. With nothing to narrow them, named runs keep their order, and
-    may lie in several stores.
+    Each method reads the store again. If the query has no condition, order or limit, named runs
+    keep their order and may be in several stores.
     """
 
     store: Store
@@ -75,11 +75,11 @@ class Selection:
 
     @property
     def follows_store(self) -> bool:
-        """Whether it names no run, so that its runs change as the store does."""
+        """Whether no run is named, so that the selection changes as the store does."""
         return self.named is None
 
     def or_latest(self) -> "Selection":
-        """The latest run, if nothing at all was asked for."""
+        """Return this selection or, if it has no names, filter, order or limit, the latest run."""
         if not self.follows_store or self.query.narrows:
             return self
         if found := replace(self, query=replace(self.query, limit=1)).folders():
@@ -88,13 +88,13 @@ class Selection:
         raise QueryError(f"There are no runs in {self.store.name(self.query.archived)}.{advice}")
 
     def folders(self) -> list[Path]:
-        """Each run directory or log folder, once."""
+        """Return the selected run directories and log folders, without duplicates."""
         if self.named is not None and not self.query.narrows:
             return list(self.named)
         return self._ask(lambda index, query: index.run_dirs(query)) or []
 
     def run_dirs(self) -> list[Path]:
-        """As `folders`, for the uses that refuse a log folder."""
+        """Like `folders`, but raise `QueryError` for a log folder."""
         for folder in filterfalse(is_run, self.named or ()):
             raise QueryError(f"{location_of(folder)} is not a run directory.")
         return self.folders()
@@ -110,28 +110,28 @@ class Selection:
         return load_runs(found)[0]
 
     def count(self, columns: Sequence[Column] = ()) -> int:
-        """`columns` may give names to expressions, for the query to use."""
+        """Count the selected runs. `columns` may name expressions that the query uses."""
         return self._ask(lambda index, query: index.count(query, columns)) or 0
 
     def answer(
         self, columns: Sequence[Column] = (), skip: int = 0, most: int | None = None
     ) -> Answer:
-        """The runs table, or a page of it.
+        """Return the runs table, or one page of it.
 
-        `columns` are for `Answer.wanted`. They may be expressions, or patterns like `flag_*`.
+        `columns` go into `Answer.wanted`. They may be expressions, or patterns like `flag_*`.
         """
         found = self._ask(lambda index, query: index.answer(query, columns, skip, most))
         return found or Answer(table_of([]), {"id": []})
 
     def why_empty(self, columns: Sequence[Column] = ()) -> str:
-        """A sentence that names the condition which removed the last runs, if one did."""
+        """Return a sentence on which condition removed the last runs. Empty if none did."""
         where, passed = self.query.where, list[Filter]()
 
         def count(*parts: Filter) -> int:
             query = replace(self.query, where=all_of(parts), order=[], limit=None, per=())
             return replace(self, query=query).count(columns)
 
-        with warnings.catch_warnings(action="ignore"):  # the query itself has given them
+        with warnings.catch_warnings(action="ignore"):  # the query has warned already
             left = count()
             for part in (where.parts if isinstance(where, AllOf) else [where]) if left else []:
                 if not (now := count(*passed, part)):
@@ -143,19 +143,19 @@ class Selection:
         return ""
 
     def limited(self, limit: int | None) -> "Selection":
-        """With this limit for all its runs together, in place of its own."""
+        """Return the selection with this overall limit, in place of its `limit` and `per`."""
         return replace(self, query=replace(self.query, limit=limit, per=()))
 
     def all_columns(self) -> set[str]:
-        """The columns of all the store's runs, selected or not."""
+        """Return the columns of all runs in the store, selected or not."""
         return self._ask(lambda index, _: index.columns) or set()
 
     def all_ids(self, ending_like: Collection[str] | None = None) -> list[str]:
-        """The ids of all the store's runs, or at least of those that end as one of these does."""
+        """Return the store's ids: all, or at least those that end like one of `ending_like`."""
         return self._ask(lambda index, _: index.ids(ending_like)) or []
 
     def _ask(self, read: Callable[["IndexReader", Query], T]) -> T | None:
-        """Named runs become one more condition. Only here does SQLAlchemy load."""
+        """Call `read` on the index, with named runs as one more condition. Imports SQLAlchemy."""
         from tfruns_py.query.index_reader import with_reader
 
         store, query = self.store, self.query
@@ -176,13 +176,13 @@ class Selection:
 
 
 def load_runs(run_dirs: Sequence[Path]) -> list[Run]:
-    """From the index where there is one. A run that lies by itself is read directly."""
+    """Load runs from their store's index, or directly from disk if they have none."""
     loaded = {run.run_dir: run for selection in indexed(run_dirs) for run in selection.runs()}
     return [loaded.get(run_dir) or read_run(run_dir) for run_dir in run_dirs]
 
 
 def indexed(run_dirs: Sequence[Path]) -> Iterator[Selection]:
-    """Selections that together hold those of these runs whose stores have an index."""
+    """Yield selections that together cover those of these runs whose store has an index."""
     from tfruns_py.index import has_index
 
     by_folder = defaultdict(list)
@@ -196,25 +196,25 @@ def indexed(run_dirs: Sequence[Path]) -> Iterator[Selection]:
 
 
 def column_values(runs: Sequence[Run], columns: OrderBy) -> Table:
-    """Each column's values for `runs`, in their order, under its heading. A gap is None.
+    """Return each column's values for `runs`, in their order. A missing value is None.
 
-    Names and patterns are looked up among these runs' columns, and one that none of them has is a
-    `ColumnError`. Functions of curves are remembered in the store's index, as a query's are.
+    Names and patterns are looked up among these runs' columns. A name that no run has raises
+    `ColumnError`. Functions of curves are cached in the store's index, as they are for a query.
     """
     names = {name for run in runs for name in run.to_dict()}
     wanted = resolve_all(as_columns(columns), names) if runs else []
     slow = [column for column in wanted if any(True for _ in of_curves_in(column))]
-    remembered: dict[tuple[Path, str], Any] = {}
+    cached: dict[tuple[Path, str], Any] = {}
     for selection in indexed([run.run_dir for run in runs]) if slow else ():
         answer = selection.answer(slow)
         for name, values in answer.wanted.items():
             run_dirs = map(Path, answer.table["run_dir"])
-            remembered |= {(run_dir, name): v for run_dir, v in zip(run_dirs, values, strict=True)}
+            cached |= {(run_dir, name): v for run_dir, v in zip(run_dirs, values, strict=True)}
 
     def row(run: Run) -> list[Any]:
         curves = cache(partial(curves_of, run.run_dir))
         keyed = (((run.run_dir, column.name), column) for column in wanted)
-        return [remembered[k] if k in remembered else value_of(c, run, curves) for k, c in keyed]
+        return [cached[k] if k in cached else value_of(c, run, curves) for k, c in keyed]
 
     rows = list(map(row, runs))
     return {column.name: [each[place] for each in rows] for place, column in enumerate(wanted)}
@@ -258,7 +258,7 @@ def run_or_latest(run: Runs, runs_dir: StrPath | None) -> Run:
 
 
 def select_to_change(*given: Runs, runs_dir: StrPath | None, **options: Any) -> Selection:
-    """As `select`, but an id or a filter never reaches a store above the working folder."""
+    """Like `select`, but an id or a filter never selects runs in a parent folder's store."""
     found = None
     try:
         found = select(*given, runs_dir=find_store(runs_dir).root, **options)
@@ -271,10 +271,10 @@ def select_to_change(*given: Runs, runs_dir: StrPath | None, **options: Any) -> 
 def select(
     *given: Runs, runs_dir: StrPath | None = None, follow: bool = False, **options: Any
 ) -> Selection:
-    """The runs that any of `given` names, and that pass each one that is a filter.
+    """Select the runs that `given` names, and that pass all the filters in `given`.
 
-    `options` are those of `make_query`. A list of filters stands for the runs of each in turn or,
-    with `follow`, for one filter that any of them passes.
+    `options` go to `make_query`. A list of filters selects each filter's runs in turn. With
+    `follow`, it becomes one filter that joins them with `or`.
     """
     above, archived = store_above(runs_dir), bool(options.get("archived"))
     everything = Selection(above or find_store(runs_dir), make_query(archived=archived))
@@ -302,10 +302,10 @@ def _paths(part: Path | Filter, among: Selection) -> list[Path]:
 
 
 def _parts(runs: Runs, among: Selection) -> Iterator[Any]:
-    """The paths and filters in `runs`."""
+    """Yield the paths and filters that `runs` stands for."""
     if isinstance(runs, Filter):
         yield runs
-    elif isinstance(runs, Run):  # which may have been cleaned or restored since
+    elif isinstance(runs, Run):  # it may have been archived or restored since
         moved = store_of(runs.run_dir).folder(not is_archived(runs.run_dir)) / runs.id
         yield moved if is_run(moved) and not is_run(runs.run_dir) else runs.run_dir
     elif isinstance(runs, str):
@@ -323,7 +323,7 @@ def _parts(runs: Runs, among: Selection) -> Iterator[Any]:
 
 
 def _rows(runs: Any) -> list[Mapping[str, Any]] | None:
-    """The rows of a table, or a lone row. Recognised by shape, so as not to import pandas."""
+    """Return the rows of a DataFrame, or a single row, or else None. It avoids importing pandas."""
     if hasattr(runs, "itertuples"):
         is_in_index = runs.index.name in {"id", "run_dir"} - {*runs.columns}
         frame = runs.reset_index() if is_in_index else runs
@@ -349,7 +349,7 @@ def _from_row(row: Mapping[str, Any], folder: Path) -> Path:
 
 
 def _from_text(text: str, among: Selection) -> Sequence[Path | Filter]:
-    """In this order, a text is a URL, an id, a name, a path, an ending, a sweep or a filter."""
+    """Try a text as a URL, an id, a name, a path, a short id, a sweep, and last as a filter."""
     folder = among.store.folder(among.query.archived)
     if not text.strip():
         raise QueryError(

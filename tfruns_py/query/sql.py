@@ -1,9 +1,9 @@
 """Compiles a query to SQL, with each of its values as a bound parameter.
 
-Each condition becomes the set of runs that have a cell which meets it. A negation is pushed down to
-the cell, so a run with no such cell matches neither a condition nor its opposite.
-Arithmetic is a subquery that looks like the table of cells. What SQL cannot compute has cells of
-its own, which the index remembers.
+Each condition becomes the set of runs that have a cell which meets it. A negation is applied to the
+cell, so a run without that cell matches neither a condition nor its opposite. Arithmetic becomes a
+subquery with the columns of `cells`. Values that SQL cannot compute are computed in Python, and
+cached in the index as cells of their own.
 """
 
 import math
@@ -36,10 +36,10 @@ from sqlalchemy import (
 )
 
 from tfruns_py.errors import QueryError
-from tfruns_py.index import cells, field_keys, remembered_field, runs
+from tfruns_py.index import cache_field, cells, field_keys, runs
 from tfruns_py.query import expressions as ex
 from tfruns_py.query.arguments import Query
-from tfruns_py.query.names import SHORTEST_ENDING, Known, meaning
+from tfruns_py.query.names import SHORTEST_ENDING, Known, canonical_text
 from tfruns_py.rundir import FIXED_COLUMNS, LIST, MISSING, NUMBER, TEXT, Cell, cell
 
 Condition = ColumnElement[bool]
@@ -52,10 +52,10 @@ COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-# A larger filter is answered piece by piece, and longer arithmetic in Python. In one statement it
-# would be too deep for SQLite's parser, and take PostgreSQL's planner minutes.
-_CONDITIONS_AT_ONCE, _ODD_VALUES_AT_ONCE, OPERATIONS_AT_ONCE = 8, 100, 8
-_TIES_TO_NAME = 50
+# A larger filter is run in several statements, and longer arithmetic is done in Python. One
+# statement would be too deep for SQLite's parser, and take PostgreSQL's planner minutes.
+_CONDITIONS_AT_ONCE, _TESTS_AT_ONCE, OPERATIONS_AT_ONCE = 8, 100, 8
+_MOST_TIES = 50
 _FEW = 500
 _KINDS = select(
     *(
@@ -76,20 +76,20 @@ class Compiler:
         self.columns = {*FIXED_COLUMNS, *(name for name, part in self.fields if part == "value")}
 
     def kinds(self, column: ex.Column, of_items: bool = False) -> set[int]:
-        """The kinds of value that any run has in a column, or among the items of its lists."""
+        """Return the kinds of value that runs have in a column, or among the items of its lists."""
         if not isinstance(column, Known):
             return set() if of_items else {NUMBER}
         found = self.connection.execute(_KINDS, {"keys": self.keys(column, of_items)}).one()
         return {kind for kind, is_there in enumerate(found) if is_there}
 
     def texts(self, column: ex.Column, of_items: bool = False) -> dict[str, int]:
-        """Some of the texts in a column, and how often each occurs."""
+        """Return some of the texts in a column, each with its count."""
         is_text = cells.c.field.in_(self.keys(column, of_items)), cells.c.kind == TEXT
         found = select(cells.c.text, func.count()).where(*is_text).group_by(cells.c.text)
         return dict(self.connection.execute(found.order_by(cells.c.text).limit(_FEW)).all())
 
     def texts_like(self, column: ex.Column, pattern: str, of_items: bool) -> list[str]:
-        """Those of a column's texts that fit a pattern of SQL's LIKE, whatever their case."""
+        """Return the texts in a column that match an SQL LIKE pattern, ignoring case."""
         is_text = cells.c.field.in_(self.keys(column, of_items)), cells.c.kind == TEXT
         found = select(cells.c.text).distinct().where(*is_text, cells.c.text.ilike(pattern))
         return list(self.connection.scalars(found).all())
@@ -110,9 +110,9 @@ class Compiler:
             latest = select(runs.c.pk).where(in_folder).order_by(*newest_first)
             chosen.append(runs.c.pk.in_(latest.limit(query.latest_n).correlate(None)))
         if query.order or query.latest_n is not None:
-            in_folder = runs.c.folder + 0 == self.folder  # or SQLite would start from every run
+            in_folder = runs.c.folder + 0 == self.folder  # keeps SQLite from scanning all runs
         if query.order and query.limit and not query.per:
-            chosen = self.contenders(query.order[0], query.limit, chosen)
+            chosen = self.shortlist(query.order[0], query.limit, chosen)
         joined: FromClause = runs
         ordering: list[ColumnElement[Any]] = []
         for place, order in enumerate(query.order):
@@ -138,16 +138,16 @@ class Compiler:
     def joining(
         self, joined: FromClause, column: ex.Column, alias: str
     ) -> tuple[FromClause, FromClause]:
-        """`joined` with each run's cell for `column`, if it has a value, and the table of those."""
+        """Outer-join each run's cell for `column`. Return the join and the table of those cells."""
         key, has_value = self.values(column, alias)
         return joined.outerjoin(key, (key.c.run == runs.c.pk) & has_value), key
 
-    def contenders(self, order: ex.Order, limit: int, chosen: list[Condition]) -> list[Condition]:
-        """The chosen runs that are no worse than the one in place `limit`, so few need sorting.
+    def shortlist(self, order: ex.Order, limit: int, chosen: list[Condition]) -> list[Condition]:
+        """Narrow `chosen` to the best `limit` runs and their ties, so that few need sorting.
 
-        They are named if they are few, since PostgreSQL cannot tell that and would read every run.
+        If they are few, their keys are listed. Otherwise PostgreSQL would read every run.
         """
-        if self.is_arithmetic(order.column):  # which has no sorted cells to walk along
+        if self.is_arithmetic(order.column):  # arithmetic has no sorted cells to use
             return chosen
         key, has_value = self.values(order.column, "ranked")
         is_chosen = exists().where(runs.c.pk == key.c.run, *chosen).correlate(key)
@@ -156,7 +156,7 @@ class Compiler:
             .where(has_value, key.c.kind == NUMBER, is_chosen)
             .order_by(key.c.number.desc() if order.decreasing else key.c.number)
         )
-        most = limit + min(_TIES_TO_NAME, sys.maxsize - limit)
+        most = limit + min(_MOST_TIES, sys.maxsize - limit)
         best = self.connection.execute(ranking.limit(most)).all()
         if len(best) < limit:
             return chosen
@@ -200,23 +200,23 @@ class Compiler:
         raise QueryError(f"{node!r} is not a filter.")
 
     def one_by_one(self, parts: Sequence[Condition], is_all: bool) -> Condition:
-        """Find the runs that meet each part, and name those that meet all of them, or any."""
+        """Run each part as its own statement, and list the runs that meet all parts, or any."""
         in_folder = select(runs.c.pk).where(runs.c.folder == self.folder)
         found = (set(self.connection.scalars(in_folder.where(part))) for part in parts)
         keys = reduce(operator.iand if is_all else operator.ior, found)
         return is_one_of(runs.c.pk, keys)
 
     def having(self, column: ex.Column, test: Test, negated: bool = False) -> Condition:
-        """The runs that have a value in `column`, and whose value passes `test`."""
+        """Return the condition that a run has a value in `column`, and that it passes `test`."""
         table, has_value = self.values(column, "tested")
         passes = ~test(table) if negated else test(table)
         return runs.c.pk.in_(select(table.c.run).where(has_value, passes))
 
     def values(self, column: ex.Column, alias: str) -> tuple[FromClause, Condition]:
-        """A table of cells, and what picks from it each run's value for `column`, if it has one."""
+        """Return a table of cells, and the condition that picks each run's value for `column`."""
         if self.is_arithmetic(column):
             own = runs.alias()
-            # SQLite makes NULL of a NaN by itself, and PostgreSQL keeps it to the end.
+            # Turn NaN into NULL. SQLite does so by itself, but PostgreSQL does not.
             number = func.nullif(self.number(column, own), literal(math.nan, Double), type_=Double)
             kind, text = literal_column(str(NUMBER), Integer), literal_column("''", Text).cast(Text)
             parts = {"run": own.c.pk, "kind": kind, "number": number, "text": text}
@@ -224,7 +224,7 @@ class Compiler:
             computed = found.where(own.c.folder == self.folder).subquery()
             return computed, computed.c.number.is_not(None)
         table = _cells_as(alias)
-        keys = self.keys(column)  # a run's cell is that of the first spelling which it has
+        keys = self.keys(column)  # each run uses the first spelling that it has
         choices = [table.c.field == keys[0]]
         for index, key in enumerate(keys[1:], start=1):
             closer = _cells_as("closer")
@@ -235,29 +235,29 @@ class Compiler:
         return table, or_(*choices) & (table.c.kind != MISSING)
 
     def keys(self, column: ex.Column, of_items: bool = False) -> list[int]:
-        """The fields that hold a column's cells, the closest spelling first."""
+        """Return the keys of the fields that hold a column's cells, the closest spelling first."""
         if not isinstance(column, Known):
-            return [self.fields.get(remembered_field(meaning(column)), -1)]
+            return [self.fields.get(cache_field(canonical_text(column)), -1)]
         if column.spellings == ("run_dir",):
             raise QueryError("Runs are not indexed by run_dir, since a store may move. Use id.")
         field = "item" if of_items else column.statistic
         return [self.fields.get((name, field), -1) for name in column.spellings]
 
     def is_arithmetic(self, column: Any) -> bool:
-        """Whether it is arithmetic that the database is to do."""
+        """Whether the column is arithmetic that is short enough to compute in SQL."""
         is_sum = isinstance(column, ex.Formula) and column.function in ex.ARITHMETIC
         return is_sum and ex.operations(column) <= self.most_operations
 
-    def remembered_in(self, column: Any) -> Iterator[ex.Formula]:
-        """The parts of a column that are computed in Python, and then remembered."""
+    def cached_parts(self, column: Any) -> Iterator[ex.Formula]:
+        """Yield the parts of a column that are computed in Python and cached in the index."""
         if self.is_arithmetic(column):
             for operand in column.operands:
-                yield from self.remembered_in(operand)
+                yield from self.cached_parts(operand)
         elif isinstance(column, ex.Formula):
             yield column
 
     def number(self, operand: Any, run: FromClause) -> ColumnElement[Any]:
-        """An operand's value for one run, as a float or NULL."""
+        """Return the SQL for an operand's value in one run: a float or NULL."""
         if not isinstance(operand, ex.Column):
             return literal(ex.calculate("*", 1, operand), Double).cast(Double)
         if not self.is_arithmetic(operand):
@@ -292,19 +292,19 @@ class Compiler:
         in_list = table.c.run.in_(holders) if item.kind != MISSING else false()
         if item.kind != TEXT:
             return in_list
-        # Unlike LIKE, this has no wildcards, and minds case in every database.
+        # Unlike LIKE, this has no wildcards, and is case-sensitive in every database.
         in_text = func.replace(table.c.text, item.text, "") != table.c.text if item.text else true()
         return in_list | ((table.c.kind == TEXT) & in_text)
 
 
 def is_one_of(column: ColumnElement[int], keys: Iterable[int]) -> Condition:
-    """These are integers of our own, and may be more than a statement can have parameters."""
+    """Build `column IN (keys)`. The integers are inlined: they may exceed the parameter limit."""
     return column.in_(bindparam(None, sorted(keys), literal_execute=True))
 
 
 @cache
 def _cells_as(name: str) -> FromClause:
-    """An alias of the cells table. It is cached, since making one is slower than most queries."""
+    """Return an alias of `cells`. It is cached, since making one is slower than most queries."""
     return cells.alias(name)
 
 
@@ -316,9 +316,9 @@ def _compared(table: FromClause, sign: str, other: Sequence[Any]) -> Condition:
 
 
 def _among(table: FromClause, values: Sequence[Any]) -> list[Condition]:
-    """Tests that together find any of these. There is one, but for very many huge integers.
+    """Return tests that together match any of `values`. Only many huge integers need several.
 
-    They have no list of tuples, of which PostgreSQL takes only a few.
+    The tests avoid a list of tuples, which PostgreSQL accepts only if it is short.
     """
     numbers, texts = defaultdict(list), defaultdict(list)
     for kind, number, text in map(cell, values):
@@ -331,5 +331,5 @@ def _among(table: FromClause, values: Sequence[Any]) -> list[Condition]:
         *((part.kind == k) & (part.text == "") & part.number.in_(v) for k, v in numbers.items()),
         *((part.kind == k) & (part.number == n) & part.text.in_(v) for (k, n), v in texts.items()),
     ]
-    starts = range(0, len(tests) or 1, _ODD_VALUES_AT_ONCE)
-    return [or_(false(), *tests[start : start + _ODD_VALUES_AT_ONCE]) for start in starts]
+    starts = range(0, len(tests) or 1, _TESTS_AT_ONCE)
+    return [or_(false(), *tests[start : start + _TESTS_AT_ONCE]) for start in starts]

@@ -1,4 +1,4 @@
-"""The runs table as plain Python values, which the command line can use without pandas."""
+"""The runs table as plain lists, which need no pandas, and as a DataFrame."""
 
 from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ Table = dict[str, list[Any]]
 _GROUPS = ("id", "eval_", "metric_", "flag_", *FIXED_COLUMNS[1:-1], "prop_", "run_dir")
 _PLACES = {group: place for place, group in enumerate(_GROUPS)}
 _TIME, _YEAR_1, _YEAR_9999 = "datetime64[us, UTC]", -62135596800, 253402214400
-#: The columns of times, each with its earliest. A point's time from before 1970 is damage.
+#: The time columns, each with its earliest valid time. A point from before 1970 is damaged.
 _IN_SECONDS = {**dict.fromkeys(TIME_COLUMNS, _YEAR_1), "time": 0}
 _MANY = 1000
 _DTYPES_WHEN_EMPTY = {
@@ -34,13 +34,13 @@ _DTYPES_WHEN_EMPTY = {
 
 @dataclass(frozen=True)
 class Answer:
-    #: The runs that match, with their times in seconds. With no rows, it has the store's columns.
+    #: The matching runs, with times in seconds. With no rows, it has all the store's columns.
     stored: Table
     #: `id`, and the columns that were asked for.
     wanted: Table
-    #: Empty where the store has no runs.
+    #: The columns of all runs in the store. Empty if it has no runs.
     all_columns: Collection[str] = ()
-    #: Those that the query gave, for where a `TfrunsWarning` is not seen.
+    #: The query's warnings, for callers such as the board that cannot show a `TfrunsWarning`.
     warnings: Sequence[str] = ()
 
     @cached_property
@@ -49,7 +49,7 @@ class Answer:
 
 
 def as_shown(name: str, values: Iterable[Any]) -> list[Any]:
-    """A column as a `Table` has it, from one that may have its times as seconds since 1970."""
+    """Return a column's values as a list, with times converted from seconds to datetimes."""
     if name not in _IN_SECONDS:
         return values if isinstance(values, list) else list(values)
     earliest = _IN_SECONDS[name]
@@ -60,7 +60,7 @@ def as_shown(name: str, values: Iterable[Any]) -> list[Any]:
 
 
 def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:
-    """Every column that one of `rows` has, with the fixed ones."""
+    """Make a runs table from rows. It has the fixed columns, and every column of any row."""
     names = in_table_order(set(FIXED_COLUMNS).union(*rows))
     return {name: [row.get(name) for row in rows] for name in names}
 
@@ -73,7 +73,7 @@ def in_table_order(names: Iterable[str]) -> list[str]:
 
 
 def without_repeats(table: Table) -> Table:
-    """A curve called `eval_acc` fills two columns. Where they agree, only the final one stays."""
+    """Drop `metric_eval_acc` where it only repeats `eval_acc`, and likewise for other results."""
 
     def is_repeat(name: str) -> bool:
         curve = name.removeprefix("metric_")
@@ -92,10 +92,10 @@ def is_numeric(values: Iterable[Any]) -> bool:
 
 
 def to_frame(table: Mapping[str, Sequence[Any]], has_seconds: bool = False) -> "pd.DataFrame":
-    """`has_seconds` says that it has its times as `as_shown` takes them, which is quicker."""
+    """Convert a table to a DataFrame. `has_seconds` says that its times are still in seconds."""
     import pandas as pd
 
-    text = pd.Index([""]).dtype  # pandas 3 has one, while pandas 2 would turn None into "None"
+    text = pd.Index([""]).dtype  # `str` in pandas 3; `object` in pandas 2, to keep None
     arrays = {
         name: _times(name, values)
         if has_seconds and name in _IN_SECONDS
@@ -106,7 +106,7 @@ def to_frame(table: Mapping[str, Sequence[Any]], has_seconds: bool = False) -> "
 
 
 def from_frame(frame: "pd.DataFrame") -> Table:
-    """A DataFrame as a table. A named index counts as a column."""
+    """Convert a DataFrame to a table. A named index becomes a column."""
     import pandas as pd
 
     def native(value: Any) -> Any:
@@ -154,7 +154,7 @@ def _array(name: str, values: Sequence[Any], text_dtype: Any) -> Any:
 
 
 def _dtype(name: str, values: Sequence[Any]) -> Any:
-    """The narrowest dtype that changes no value."""
+    """Return the narrowest dtype that changes no value."""
     kinds = set(map(type, values))
     is_complete = type(None) not in kinds
     kinds -= {type(None)}
@@ -172,5 +172,5 @@ def _dtype(name: str, values: Sequence[Any]) -> Any:
 
 
 def columns_of(rows: Sequence[Mapping[str, Any]]) -> Table:
-    """Any rows as a table, with its columns in the order in which they first appear."""
+    """Turn any rows into a table, with its columns in the order of their first appearance."""
     return {name: [row.get(name) for row in rows] for name in {n: 0 for row in rows for n in row}}
