@@ -101,7 +101,7 @@ def test_a_program_that_is_slow_to_give_keys_is_named_as_the_cause(monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID"), monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     monkeypatch.setattr(s3, "PATIENCE_SECONDS", 2)
     Path(os.environ["AWS_CONFIG_FILE"]).write_text("[default]\ncredential_process = sleep 10\n")
-    with pytest.raises(StoreError, match="No answer in 2 seconds while looking for keys"):
+    with pytest.raises(StoreError, match="No answer in 2 seconds while looking for credentials"):
         ls_runs()
 
 

@@ -213,7 +213,7 @@ def test_runs_from_r(r_runs):
     [
         ({"order": "val_loss - los"}, "Did you mean 'metric_loss'"),
         ({"order": "at(loss"}, "expected ','"),
-        ({"order": "at(loss, val_loss)"}, "val_loss is no step"),
+        ({"order": "at(loss, val_loss)"}, "val_loss is not a step"),
         ({"order": "min(val_loss - loss)"}, "takes the name of a curve"),
         ({"order": "argmin(lr)"}, "Only a metric"),
         ({"order": "mean(loss, last=0)"}, "1 or more"),

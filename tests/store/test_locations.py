@@ -65,10 +65,10 @@ def test_a_new_run_goes_to_the_working_folder(run):
 @pytest.mark.parametrize("words", ["clean --latest 1", "tag ID --add x", "rerun", "purge --yes"])
 def test_a_change_leaves_the_store_above_alone_and_says_where_it_is(run, words):
     result = tfruns(*words.replace("ID", run.name).split())
-    assert f"{run.parent} is only read" in result.stderr
+    assert f"{run.parent} is read-only from this folder" in result.stderr
     assert ls_runs()[["id", "tags"]].values.tolist() == [[run.name, []]]
 
 
 def test_runs_in_hand_can_be_changed_from_anywhere(run, capsys):
     assert tag_runs(ls_runs(), add="x") == [run.name]
-    assert "only read" not in capsys.readouterr().err
+    assert "read-only" not in capsys.readouterr().err

@@ -68,7 +68,7 @@ def make_query(
     if max(len(orders), len(groups)) > MAX_ORDERS:
         raise QueryError(f"Cannot order or group by more than {MAX_ORDERS} columns.")
     if groups and limit is None:
-        raise QueryError("per needs a limit, which holds for each value: limit=1, or --limit 1.")
+        raise QueryError("per needs a limit on the runs in each group: limit=1, or --limit 1.")
     counts = _count("latest_n", latest_n), _count("limit", limit)
     return Query(condition, orders, decreasing, *counts, archived, groups)
 

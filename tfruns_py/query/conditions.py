@@ -72,7 +72,7 @@ class Checker:
             column = self.column(leaf)
             if (kinds := self._index.kinds(column)) and BOOLEAN not in kinds:
                 raise QueryError(
-                    f"{leaf} is not true or false, so it is no filter. Compare it with something,"
+                    f"{leaf} is not true or false, so it is not a filter. Compare it with a value,"
                     f" or write '{leaf} is not None'."
                 )
             return column

@@ -168,7 +168,7 @@ class Column(Filter):
         step = step if isinstance(step, Column) else plain(step)
         if not (step.statistic != "value" if isinstance(step, Column) else _is_number(step)):
             raise QueryError(
-                f"{step!r:.60} is no step. Write at({self.text}, 1000), or"
+                f"{step!r:.60} is not a step. Write at({self.text}, 1000), or"
                 f" at({self.text}, min(val_loss)) for the step where that curve was least."
             )
         return _of_curve("at", self, step)

@@ -123,7 +123,7 @@ def _name_or_expression(
                 f"No column fits {column.source!r:.60}. {_nearest(column.source, names)}"
             ) from None
         raise ColumnError(
-            f"{column.source!r:.60} is no column, nor an expression. {error}"
+            f"{column.source!r:.60} is neither a column nor an expression. {error}"
         ) from None
     return replace(found, name=column.source) if isinstance(expression, Formula) else found
 

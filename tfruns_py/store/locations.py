@@ -28,7 +28,7 @@ def find_store(runs_dir: StrPath | None = None) -> Store:
         raise StoreError(f"{root} is a file. Name a folder with runs_dir= or TFRUNS_DIR.")
     if root.name == ARCHIVE:
         raise StoreError(
-            f"A store cannot be called {ARCHIVE!r}, which is where one keeps its cleaned runs."
+            f"A store cannot be called {ARCHIVE!r}, the name of its folder for cleaned runs."
             " Choose another name or, to list those runs, pass archived=True."
         )
     return store_at(root)
@@ -66,7 +66,7 @@ def say_left_alone(runs_dir: StrPath | None) -> None:
     """Tell the user why a command that changes runs ignores the store in a parent folder."""
     if above := store_above(runs_dir):
         notice(
-            f"From this folder {above.name()} is only read. To change it, go to its project's"
+            f"{above.name()} is read-only from this folder. To change it, go to its project's"
             " folder, or name it with runs_dir= or --runs-dir."
         )
 

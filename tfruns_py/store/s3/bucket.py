@@ -194,7 +194,7 @@ class Bucket:
                 s3, connecting = _client(_settings(), os.getpid())
             if not wait([connecting], PATIENCE_SECONDS).done:
                 raise TimeoutError(
-                    f"No answer in {PATIENCE_SECONDS} seconds while looking for keys"
+                    f"No answer in {PATIENCE_SECONDS} seconds while looking for credentials"
                 )
             connecting.result()
             if endpoint() != self._endpoint:  # checked last: a script may change AWS_PROFILE
@@ -222,7 +222,7 @@ class Bucket:
             _client.cache_clear()  # the next client loads the credentials again
             is_refused = isinstance(error, PermissionError) and not error.filename
             is_denied = is_refused or isinstance(error, NoCredentialsError)
-            hint = " Check your AWS credentials, and what they may do." if is_denied else ""
+            hint = " Check your AWS credentials and their permissions." if is_denied else ""
             raise StoreError(f"Cannot use {self.url}: {_cause(error)}.{hint}") from None
 
 

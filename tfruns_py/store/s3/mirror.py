@@ -361,4 +361,4 @@ def _set_aside(paths: RunPaths) -> None:
     aside = paths.root.rename(paths.root.with_name(f".superseded-{paths.id}-{os.urandom(2).hex()}"))
     paths.meta.mkdir(parents=True)
     save_manifest(paths, Manifest())
-    notice(f"Run {paths.id} was resumed on another machine. What this one had of it is in {aside}.")
+    notice(f"Run {paths.id} was resumed on another machine. This machine's copy is in {aside}.")

@@ -265,7 +265,7 @@ class LiveSync:
         try:
             self._fetch_own_logs()
         except (StoreError, OSError) as error:
-            notice(f"{error} Run {self._paths.id} may lack the last of what it logged there.")
+            notice(f"{error} Run {self._paths.id} may be missing its latest logs from there.")
 
     def finish(self) -> None:
         if not self._upload:
@@ -290,7 +290,7 @@ class LiveSync:
                 task()
         except (StoreError, OSError) as error:
             if not self._failing and not self._ended.is_set():
-                notice(f"{error} Training goes on, and we keep trying.")
+                notice(f"{error} Training goes on, and the transfer will be retried.")
             self._failing.add(task.__name__)
         else:
             self._failing.discard(task.__name__)
