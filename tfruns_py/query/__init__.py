@@ -1,13 +1,14 @@
-"""How runs are chosen, for the library, the command line and the board alike.
+"""Selects runs, for the library, the command line and the board alike.
 
-It offers `select`, which makes a `Selection` of whatever names runs, and what a selection gives: a
-`Run`, a `Table`, `curves` or `media`. A query takes this way:
+`select` turns whatever names runs into a `Selection`, which gives each `Run` or a `Table`. `curves`
+and `media` read what the runs logged. A query goes through these steps:
 
-1. Strings (`parser`) and column objects build one tree of `expressions`.
-2. `names` says which columns it means, and `conditions` checks its values against the store.
-3. `sql` compiles it, and the `index_reader` runs it. What needs a run's points is in `curves`.
+1. `arguments` builds a `Query`. Strings (`parser`) and column objects both become `expressions`.
+2. `names` finds the columns that it means, and `conditions` checks its values against the store.
+3. `sql` compiles it, and `index_reader` runs it. `curves` computes functions of a curve's points.
 """
 
+from tfruns_py.query.arguments import OrderBy, Query, Where, as_columns, as_orders, make_query
 from tfruns_py.query.curves import (
     chosen_curves,
     curves_named,
@@ -26,18 +27,7 @@ from tfruns_py.query.expressions import (
 )
 from tfruns_py.query.media import media_of
 from tfruns_py.query.names import SHORTEST_ENDING, resolve, resolve_all, resolve_name
-from tfruns_py.query.parser import (
-    OrderBy,
-    Query,
-    Where,
-    as_columns,
-    as_orders,
-    completions,
-    make_query,
-    parse_column,
-    spell,
-    spell_order,
-)
+from tfruns_py.query.parser import completions, parse_column, spell, spell_order
 from tfruns_py.query.run import Run, as_recorded, corrections_of, read_run
 from tfruns_py.query.selection import (
     Runs,

@@ -1,9 +1,10 @@
-"""One run on disk. It alone knows the file formats.
+"""Reads and writes one run directory. No other package knows the formats of its files.
 
-It offers a run's `record`, `journal` and `labels`, its status (`liveness`, with `slurm`), its
-`files`, its `curves` (chosen by `which_curves`), its images and tables (`media`), later
-`evaluations`, its `lineage`, runs from R, and the `summary` of all that as a row of the runs table,
-and as an index holds it (`indexed`).
+- What a run saves: `record`, `journal`, `labels`, `evaluations`, `lineage`, and R's `r_format`.
+- Whether it is still running: `liveness`, `slurm` and `stop_request`.
+- What it logged: `curves/`, `which_curves`, and images and tables in `media`.
+- Its other `files`, and the `masking` of secrets in them.
+- The run as a row: `summary` for the runs table, and `indexed` for the index.
 """
 
 from tfruns_py.rundir.curves.event_folder import EventFolder
@@ -61,7 +62,7 @@ from tfruns_py.rundir.indexed import (
     summary_from,
 )
 from tfruns_py.rundir.journal import Journal, is_resume_flag, note_in_journals, read_journal
-from tfruns_py.rundir.labels import Labels, read_labels, save_labels, withdraw_lapsed
+from tfruns_py.rundir.labels import Labels, save_labels, withdraw_lapsed
 from tfruns_py.rundir.lineage import (
     SHORT,
     Input,
@@ -106,6 +107,8 @@ from tfruns_py.rundir.record import (
     Tags,
     announce_change,
     as_tags,
+    attempt_starts,
+    attempts_of,
     changing,
     decode_record,
     encode_record,
@@ -138,7 +141,6 @@ from tfruns_py.rundir.summary import (
     TIME_COLUMNS,
     State,
     Summary,
-    attempts_of,
     load_outlines,
     logged_sizes,
     look_at,

@@ -1,4 +1,4 @@
-"""Runs written by R's tfruns, read as they lie."""
+"""Reads runs that R's tfruns wrote, without converting or changing them."""
 
 import contextlib
 import json
@@ -12,11 +12,8 @@ from tfruns_py.rundir.journal import Journal
 from tfruns_py.rundir.record import Record
 
 # R keeps every property as text, and reads these back as numbers.
-_NUMERIC = {
-    **dict.fromkeys(("start", "end", "learning_rate"), float),
-    **dict.fromkeys(("samples", "validation_samples", "batch_size", "epochs", "steps"), int),
-    "steps_completed": int,
-}
+_FLOATS = ("start", "end", "learning_rate")
+_INTEGERS = ("samples", "validation_samples", "batch_size", "epochs", "steps", "steps_completed")
 _IN_RECORD = ("start", "end", "completed", "script")
 
 
@@ -28,7 +25,7 @@ def read_r_record(paths: RunPaths) -> Record:
     start, end, completed, script = (_property(paths, name) for name in _IN_RECORD)
     error = _json(paths, "error.json", [])
     if end is None:
-        status = "unknown"  # R leaves no trace of its process
+        status = "unknown"  # R does not record its process, so it cannot be checked
     else:
         status = "completed" if completed == "TRUE" else "failed" if error else "interrupted"
     frames = error.get("traceback", [])
@@ -43,7 +40,7 @@ def read_r_record(paths: RunPaths) -> Record:
 
 
 def read_r_run(paths: RunPaths) -> tuple[Journal, dict[str, Curve]]:
-    """An R run's flags, results and properties, and its history with a step per epoch."""
+    """Return an R run's flags, results and properties, and its curves with one step per epoch."""
     problems: list[str] = []
     curves = {}
     for name, values in _json(paths, "metrics.json", problems).items():
@@ -68,8 +65,11 @@ def _property(paths: RunPaths, name: str) -> Any:
         text = (paths.r_properties / name).read_text("utf-8", "replace").rstrip("\n")
     except OSError:
         return None
-    with contextlib.suppress(KeyError, ValueError, OverflowError):
-        return _NUMERIC[name](float(text))  # R writes 100000 as 1e+05
+    with contextlib.suppress(ValueError, OverflowError):
+        if name in _INTEGERS:
+            return int(float(text))  # R writes 100000 as 1e+05
+        if name in _FLOATS:
+            return float(text)
     return text
 
 
@@ -84,7 +84,7 @@ def _json(paths: RunPaths, name: str, problems: list[str]) -> dict[str, Any]:
 
 
 def _number(value: Any) -> float:
-    """A number from R, which writes NaN, NA and the infinities as text."""
+    """Convert a value from R, which writes NaN, NA and the infinities as text."""
     try:
         return float(value)
     except (ValueError, TypeError):
