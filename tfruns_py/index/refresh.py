@@ -50,10 +50,10 @@ _NOTE_OWN_WRITE = _NOTE_WRITE.where(folders.c.writes == bindparam("expected"))
 
 
 def reindex(*, runs_dir: StrPath | None = None) -> int:
-    """Read every run again, archived ones too, and return how many there are.
+    """Read every run again, and return how many there are. Use it after editing a run by hand.
 
-    Queries notice new, removed and live runs by themselves. This is for after an edit inside a
-    finished run.
+    Args:
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         reindex()
@@ -110,7 +110,8 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
     due = _candidates(connection, store, archived, last, announced, must_list, reread)
     chunks = [due[start : start + _CHUNK] for start in range(0, len(due), _CHUNK)]
     at_once = min(1 + len(chunks) // _TRANSACTIONS, _MOST_CHUNKS)
-    is_first = store.indexes_ended_runs and not (last.bookmark or reread)
+    is_empty = not (last.bookmark or any(run.fingerprint for run in due))
+    is_first = store.indexes_ended_runs and is_empty and not reread
     read, others = partial(read_updates, store, archived, reread), list[str]()
     updates = on_all_cores(read, chunks, store.most_workers)
     starts, writes = range(0, len(chunks) or 1, at_once), last.writes
