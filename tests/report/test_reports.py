@@ -148,3 +148,10 @@ def test_any_curve_keeps_its_extremes_and_stays_in_its_chart(values, most):
     small = sparkline(curve_of(values))
     assert ("<path" in small) == (len(finite) > 1)
     assert all(0 <= float(y) <= 18 for y in re.findall(r',([^M" ]+)', small))
+
+
+def test_a_comparison_in_the_terminal_has_the_names_that_tell_runs_apart():
+    first, second = (make_run({"lr": lr}, name=name) for lr, name in ((1, "slow"), (2, "fast")))
+    assert f"{first.name[-4:]} slow  {second.name[-4:]} fast" in tfruns("compare").stdout
+    make_run({"lr": 3}, name="fast")
+    assert "fast" not in tfruns("compare").stdout

@@ -32,7 +32,7 @@ from tfruns_py.tables import (
     differences_in,
     mean_texts,
 )
-from tfruns_py.text import brief, exact, size, told_apart, visible
+from tfruns_py.text import brief, exact, shortened, size, told_apart, visible
 
 _OUTPUT_LINES = 10
 _MOST_FILES = 20
@@ -138,7 +138,7 @@ def describe_run(run: Run, width: int) -> Sections:
 
 
 def describe_comparison(found: Comparison, width: int) -> Sections:
-    table = partial(_compared, labels=found.labels, width=width)
+    table = partial(_compared, labels=_headings(found), width=width)
     counts = {
         "flag": len(found.flags.same),
         "result": len(found.results.same),
@@ -159,6 +159,14 @@ def describe_comparison(found: Comparison, width: int) -> Sections:
         sections[title] = list(map(visible, diff.lines))
     sections["The same in all"] = [same] if same else []
     return [(title, lines) for title, lines in sections.items() if lines]
+
+
+def _headings(found: Comparison) -> list[str]:
+    """Return each run's short id, followed by its name unless all the runs have the same."""
+    names = shortened([brief(run.name or "") for run in found.runs], WIDEST_CELL)
+    if len(set(names)) == 1:
+        return found.labels
+    return [f"{label} {name}".strip() for label, name in zip(found.labels, names, strict=True)]
 
 
 def _compared(rows: Rows, labels: list[str], width: int) -> list[str]:
