@@ -17,7 +17,7 @@ _PACKAGES = {
 
 
 class TfrunsError(Exception):
-    """The base of all our errors."""
+    """The base class of all errors from tfruns_py."""
 
 
 class FlagError(TfrunsError):
@@ -25,11 +25,11 @@ class FlagError(TfrunsError):
 
 
 class QueryError(TfrunsError):
-    """A filter, an order or a selection of runs makes no sense."""
+    """A filter, an order or a selection of runs is not valid."""
 
 
 class ColumnError(QueryError, LookupError):
-    """A name fits no column, or several."""
+    """A name in a query fits no column, or several. It is a kind of `QueryError`."""
 
 
 class StoreError(TfrunsError):
@@ -41,7 +41,7 @@ class BoardError(TfrunsError):
 
 
 class SlurmError(TfrunsError):
-    """Slurm is not there, or did not take the job."""
+    """Slurm is not installed, or refused the job."""
 
 
 class ExportError(TfrunsError):
@@ -49,7 +49,7 @@ class ExportError(TfrunsError):
 
 
 class RunFailed(TfrunsError):
-    """The script did not complete. `.run` is its record."""
+    """The script did not complete. The attribute `run` has its run."""
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -60,7 +60,7 @@ class RunFailed(TfrunsError):
 
 
 class TfrunsWarning(UserWarning):
-    """Something is wrong, and the work went on without it."""
+    """Something went wrong, but the work could continue."""
 
 
 def listed(names: Iterable[str], most: int = 20) -> str:

@@ -62,13 +62,21 @@ def tensorboard(
     per: "OrderBy" = None,
     actions: bool | None = None,
 ) -> "Board":
-    """Start TensorBoard on exactly these runs or log folders, and return once it answers.
+    """Start TensorBoard on `runs` or on log folders, and return once it answers.
 
-    The default is the latest run. A filter, or an order or limit alone, follows the store as runs
-    come and go, while a table is fixed. `average_over="seed"` shows a mean curve for each
-    configuration. `args` are TensorBoard's own options. A board on loopback answers only you. With
-    another `host`, or with `token=True`, it answers whoever has its token. `actions` says whether
-    viewers may tag, stop and archive runs, as by default they may on loopback.
+    The default is the latest run. With a filter, an order or a limit, new runs that match appear by
+    themselves. A table of runs is fixed.
+
+    Args:
+        order, decreasing, latest_n, limit, per, runs_dir: As in `ls_runs`.
+        average_over: Show a mean curve for each configuration, over this flag.
+        by: Average the runs that agree on these flags.
+        host, port, path_prefix: Where to serve. The default port is 6006, or a free one.
+        token: The token that viewers must give. `True` takes `$TFRUNS_TOKEN` or makes one, and
+            `False` lets anyone in. The default is `True`, except on localhost.
+        actions: Whether viewers may tag, stop and archive runs.
+        open_browser: Whether to open a browser. By default it does, if there is one.
+        args: TensorBoard's own options.
 
     Example:
         tensorboard(eval_acc > 0.98)
@@ -160,13 +168,16 @@ def open_board(
 
 
 class Board:
-    """A running TensorBoard, from `tensorboard()`. As a context manager it stops on the way out."""
+    """A running TensorBoard. It displays inline in a notebook, and a `with` block stops it.
+
+    Attributes:
+        url: The board's address. On macOS and Windows, it ends with the token.
+        token: The token that viewers must give, if any.
+    """
 
     def __init__(self, make_settings: Callable[[], "Settings"]) -> None:
         """Start the server. It loads while `make_settings` runs, since both take a while."""
-        #: Where it is. On a system that cannot tell its users apart, this ends with the token.
         self.url = self._address = ""
-        #: What viewers must give, if anything.
         self.token: str | None = None
         self._owner = os.getpid()
         self._cell = notebook_cell()
@@ -205,10 +216,11 @@ class Board:
         per: "OrderBy" = None,
         columns: "OrderBy" = None,
     ) -> str:
-        """The URL of another selection from this board's store, with `tensorboard`'s arguments.
+        """Return the URL that shows other `runs` from this board's store. It holds no token.
 
-        `columns` are those of the Runs tab. The link holds no token, and works on any board of the
-        same store at the same address, such as a restarted one.
+        Args:
+            columns: The columns of the Runs tab.
+            order, decreasing, latest_n, limit, per, average_over, by: As in `tensorboard`.
 
         Example:
             board.link(order=eval_acc, limit=5)
@@ -231,7 +243,7 @@ class Board:
             self.stop()
 
     def stop(self) -> None:
-        """End the server and remove its temporary folder. The runs are not touched."""
+        """Stop the server."""
         with contextlib.suppress(ValueError):
             _open_boards.remove(self)
         self._process.kill()  # it has nothing to save

@@ -15,7 +15,7 @@ from tfruns_py.errors import QueryError, TfrunsError
 
 SERVED_BY_DEFAULT = 20
 _TOKEN_HELP = "Ask viewers for a token: $TFRUNS_TOKEN, or a new one. On except on localhost."
-_ACTIONS_HELP = "Let viewers tag, stop and archive runs. On only for your own board on localhost."
+_ACTIONS_HELP = "Let viewers tag, stop and archive runs. On only for a private, local board."
 
 
 class BoardCommand(QuickCommand):

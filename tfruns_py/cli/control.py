@@ -46,7 +46,7 @@ def wait(
     *,
     runs: Selections = None,
     timeout: Annotated[
-        float | None, option("SECONDS", "Then exit with 124. The runs go on.")
+        float | None, option("SECONDS", "Give up after this long, and exit with 124.")
     ] = None,
     ranking: Ranking,
     format: Formatted = Format.table,

@@ -51,7 +51,7 @@ Prefix = Annotated[
     str | None, option("WORD", "A prefix for an evaluation's results: ood gives eval_ood_acc.")
 ]
 Tag = Annotated[list[str] | None, option("TAG", "A tag for the run. Repeatable.")]
-Property = Annotated[list[str] | None, option("NAME=VALUE", "A prop_ column. Repeatable.")]
+Property = Annotated[list[str] | None, option("NAME=VALUE", "Add prop_NAME. Repeatable.")]
 Python = Annotated[str | None, option("PATH", "The Python that runs the script.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output, but do not show it.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Run in the background, even after logout.")]
@@ -179,7 +179,7 @@ def rerun(
     ] = False,
     stale: Annotated[
         bool,
-        typer.Option("--stale", help="Do that for each stale run that has not been redone."),
+        typer.Option("--stale", help="Rerun each stale run on today's code, unless redone."),
     ] = False,
     python: Python = None,
     name: Name = None,

@@ -34,10 +34,13 @@ def start_run(
     into: Runs = None,
     prefix: str | None = None,
 ) -> contextlib.AbstractContextManager[Run]:
-    """Track the code in a `with` block as a run. The run is brought up to date as the block ends.
+    """Record the code in a `with` block as a run. The `Run` is updated when the block ends.
 
-    With `into`, the block is an evaluation of that run, with a `prefix` as in `train`. It works in
-    a private copy of the project that has the run's files, and so changes the working directory.
+    Args:
+        flags: The flags to record.
+        into: A run to evaluate. The block then works in a private copy of the project, which has
+            that run's files.
+        name, tags, note, capture, prefix, runs_dir: As in `train`.
 
     Example:
         with start_run({"lr": 0.01}, name="probe") as run:

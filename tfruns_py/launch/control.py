@@ -61,11 +61,11 @@ _REMEMBERED_SECONDS = 24 * 3600
 def stop_runs(
     runs: Runs, *, grace: float = GRACE_SECONDS, runs_dir: StrPath | None = None
 ) -> list[str]:
-    """Stop runs as Ctrl-C would, and harder after `grace` seconds. Returns their ids.
+    """Stop the running and queued ones of `runs`, or a whole sweep, and return their ids.
 
-    They may be running or queued, on this machine or in Slurm. A sweep's id stops all of the sweep.
-    A run's evaluations are stopped too.
-    Runs that cannot be reached raise an error, once the others have been stopped.
+    Args:
+        grace: The seconds that a script has between Ctrl-C and SIGTERM.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         stop_runs("status == 'running' and val_loss > 10")
@@ -179,10 +179,11 @@ def _is_trial(run: Run) -> bool:
 def wait_runs(
     runs: Runs, *, timeout: float | None = None, runs_dir: StrPath | None = None
 ) -> "pd.DataFrame":
-    """Wait until runs have ended, and return their table. A sweep's id stands for all of the sweep.
+    """Wait until `runs` and their evaluations have ended, and return their table.
 
-    It also waits for their evaluations. After `timeout` seconds it raises `TimeoutError`, and the
-    runs go on.
+    Args:
+        timeout: Raise `TimeoutError` after this many seconds. The runs go on.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         wait_runs([train("train.py", {"lr": lr}, queue=True) for lr in (0.01, 0.1)])

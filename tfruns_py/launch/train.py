@@ -48,23 +48,28 @@ def train(
     note: str | None = None,
     notify: str | bool | None = None,
 ) -> Run:
-    """Run a script in a process of its own, and record it in a new run directory.
+    """Run a script in a process of its own, record it as a new run, and return that run.
 
-    `script` is a path, or a list for any command. `flags` is a mapping, or a YAML or JSON file,
-    and `config` picks a profile in flags.yml. `capture={"files": False}` switches one kind of
-    capture off, and `slurm={"time": 60}` submits the run as a job. A run that does not complete is
-    recorded, and then raises `RunFailed` unless `check` is false. `metrics` are regular
-    expressions for the output, in which each named group is a curve, or the `step`.
-
-    With `wait=False` it returns at once, and the run outlives this process. `queue=True` does the
-    same, and the run starts when one of `gpus` is free: by default any GPU, or else the machine.
-
-    The script finds the files of the run `parent` where that run wrote them. So it does with
-    `into`, but then there is no new run: the results join that run's row, which is returned.
-    With `prefix="ood"` they have names such as `eval_ood_acc`.
-
-    `notify` is an Apprise URL, which gets one message when the run has ended. The default is
-    `$TFRUNS_NOTIFY`, and `False` sends none.
+    Args:
+        script: A path, or a list for any command, such as `["torchrun", "train.py"]`.
+        flags: A mapping of flags, or the path of a YAML or JSON file.
+        args: More words for the script's command line.
+        config: A profile in `flags.yml`.
+        name, tags, note, properties: Labels and facts, which you can query.
+        python: The interpreter that runs the script. It does not need tfruns_py.
+        capture: What to record by itself: `False`, `["flags"]` or `{"files": False}`.
+        metrics: Regular expressions for the output. Each named group is a curve, or the `step`.
+        parent: An earlier run, whose files the script can read.
+        into: A run to evaluate. The script reads its files, and the results join its row.
+        prefix: With `into`, a word for the results' names: `"ood"` gives `eval_ood_acc`.
+        wait: If false, return at once and run in the background.
+        queue: Run in the background, as soon as a GPU is free.
+        gpus: A count of GPUs, or a list of their numbers.
+        slurm: Submit a job with these options of `sbatch`, such as `{"time": 60}`.
+        notify: An Apprise URL for a message at the end. `False` ignores `$TFRUNS_NOTIFY`.
+        echo: If false, save the output without showing it.
+        check: If true, raise `RunFailed` when the run does not complete.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         run = train("train.py", {"lr": 0.01}, tags=["baseline"])
@@ -95,12 +100,13 @@ def rerun(
     check: bool = True,
     runs_dir: StrPath | None = None,
 ) -> Run:
-    """Run a run's saved source with its flags, and any that `flags` changes, as a new run.
+    """Repeat `run` from the start, in a private copy of the project, and return the new run.
 
-    It is isolated as a sweep's runs are, so the project is left alone. With `current`, it has the
-    same command and flags, but the project's code as it is now. Data is always as it is now.
-    `python` is another interpreter, such as one that has the run's `provenance.requirements`. The
-    other options are those of `train`.
+    Args:
+        flags: Flags to change. The others keep their values.
+        current: Use the project's code as it is now, and not the run's saved source.
+        name, tags, note, properties, python, wait, queue, gpus, slurm, notify, echo, check,
+            runs_dir: As in `train`.
 
     Example:
         rerun(ls_runs(order=eval_acc, limit=1), {"epochs": 100})
@@ -125,14 +131,16 @@ def resume_run(
     check: bool = True,
     runs_dir: StrPath | None = None,
 ) -> Run:
-    """Start a run that has ended again, as the same run: its script finds the files that it wrote.
+    """Continue `run` with its saved source and its files, and return it.
 
-    It has its saved source, command and flags. `flags` changes some of those, and `args` are added
-    to the command. A live run is refused, and one of unknown status unless `force` is true.
-    The other options are those of `train`.
+    The script must load its own checkpoint. If it starts from the beginning or fails before it
+    trains, the run is left as it was, and the attempt is returned as another run.
 
-    If the attempt fails before it trains, or begins again from the start, the run stays as it was.
-    The attempt is then returned as a run of its own.
+    Args:
+        flags: Flags to change. The others keep their values.
+        args: Words to add to the script's command line.
+        force: Resume the run even if its status is `unknown`.
+        python, wait, queue, gpus, slurm, notify, echo, check, runs_dir: As in `train`.
 
     Example:
         resume_run(latest_run(), {"epochs": 100}, args=["--resume", "last.pt"])

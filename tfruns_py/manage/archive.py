@@ -28,10 +28,12 @@ from tfruns_py.text import size
 def clean_runs(
     runs: Runs, *, force: bool = False, dry_run: bool = False, runs_dir: StrPath | None = None
 ) -> list[str]:
-    """Move runs to the store's archive, and return their ids. Live runs are left, and named.
+    """Move `runs` to the archive, and return their ids. Running runs are left alone.
 
-    `force` also takes those whose status is `unknown`. With `dry_run` it moves nothing, and says
-    how large they are.
+    Args:
+        force: Also move runs whose status is `unknown`.
+        dry_run: Only return the ids, and print the runs' size.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         clean_runs("status == 'failed'")
@@ -45,7 +47,10 @@ def clean_runs(
 
 
 def restore_runs(runs: Runs, *, runs_dir: StrPath | None = None) -> list[str]:
-    """Move runs back from the archive, and return their ids.
+    """Move `runs` back from the archive, and return their ids.
+
+    Args:
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         restore_runs(ls_runs(archived=True, latest_n=1))
@@ -63,9 +68,11 @@ def purge_runs(
 ) -> list[str]:
     """Delete the archived runs for good, and return their ids.
 
-    It says how many and how large they are, and asks. `confirm=True` says yes, and `False` no.
-    A run that one outside the archive builds on is left, unless `force` is true. With `dry_run` it
-    deletes nothing.
+    Args:
+        confirm: `True` deletes without asking, and `False` answers no.
+        force: Also delete runs that other runs build on or are using.
+        dry_run: Only return the ids, and print the runs' size.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         purge_runs(confirm=True)

@@ -48,14 +48,16 @@ Rename = str | Iterable[str] | None
 def copy_run(
     runs: Runs, to: StrPath, *, rename: Rename = None, runs_dir: StrPath | None = None
 ) -> list[Path]:
-    """Copy whole runs into the folder or store `to`, and return the copies' directories.
+    """Copy whole `runs`, with their secrets masked, and return the paths of the copies.
 
-    If `to` ends in `.zip`, they go into that one file, for `import_runs`, and it returns its path.
-    Each is named by its id, or by `rename`. Nothing is overwritten, and live runs are left.
-    Secrets are masked in the copies.
+    Nothing is overwritten, and running runs are left out.
+
+    Args:
+        to: A folder, a store, or a file that ends in `.zip`.
+        rename: A folder name for each copy. The default is the run's id.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
-        copy_run(ls_runs(order=eval_acc, limit=1), "kept", rename="best")
         copy_run(ls_runs(order=eval_acc, limit=5), "runs.zip")
     """
     return copy_selected(select(runs, runs_dir=runs_dir).run_dirs(), to, rename, is_whole=True)[0]
@@ -64,7 +66,10 @@ def copy_run(
 def copy_run_files(
     runs: Runs, to: StrPath, *, rename: Rename = None, runs_dir: StrPath | None = None
 ) -> list[Path]:
-    """As `copy_run`, with just the files that the scripts wrote, and for live runs too.
+    """Copy only the files that the scripts of `runs` wrote, even if they are still running.
+
+    Args:
+        to, rename, runs_dir: As in `copy_run`.
 
     Example:
         copy_run_files(latest_run(), "models", rename="v2")

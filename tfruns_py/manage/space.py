@@ -42,11 +42,14 @@ def delete_run_files(
     force: bool = False,
     runs_dir: StrPath | None = None,
 ) -> list[Path]:
-    """Delete the files of `runs` that fit a pattern, and return their paths.
+    """Delete files of `runs`, and return their paths. Rows, curves and source always stay.
 
-    `pattern` is one or several, written as in `.gitignore`. Rows, curves and source always stay.
-    It says what it would take and asks, unless `confirm` answers. With `dry_run` it deletes
-    nothing. The files that another run builds on or is using are left, unless `force` is true.
+    Args:
+        pattern: One pattern or several, written as in `.gitignore`.
+        confirm: `True` deletes without asking, and `False` answers no.
+        dry_run: Only return the paths.
+        force: Also delete files that other runs need.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         delete_run_files(eval_acc < 0.9, ["*.pt", "!best.pt"], confirm=True)

@@ -38,10 +38,13 @@ def tag_runs(
     properties: Mapping[str, Any] | None = None,
     runs_dir: StrPath | None = None,
 ) -> list[str]:
-    """Add and remove tags, or set the note, and return the runs' ids. An empty note clears it.
+    """Change the labels of `runs`, or correct what they recorded, and return their ids.
 
-    `name`, `flags` and `properties` correct what a run has recorded. The runs table then has the
-    new values. The record stays as it was, and a rerun goes by that.
+    Args:
+        add, remove: Tags.
+        note: The new note. An empty text clears it.
+        name, flags, properties: Corrected values, which the runs table then shows.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         tag_runs(eval_acc > 0.98, add="best", note="For table 2")

@@ -261,7 +261,7 @@ class Order:
 
 
 def col(name: str) -> Column:
-    """The column of this name, for names that are not Python identifiers.
+    """Return the column with this `name`. Use it for names that are not Python identifiers.
 
     Example:
         ls_runs(col("Loss/train") < 0.1)

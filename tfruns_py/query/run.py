@@ -38,9 +38,14 @@ from tfruns_py.store import fetch, provenance_of
 class Run:
     """A read-only snapshot of a run. `run_info(run)` takes a new one.
 
+    `run[...]` gives the value of any column or expression.
+
+    Attributes:
+        run_dir: The run's directory.
+
     Example:
         run = latest_run()
-        run.flags["lr"], run["eval_acc"], run[val_loss.min()]
+        run.flags["lr"], run["eval_acc"], run["min(val_loss)"]
     """
 
     run_dir: Path
@@ -48,22 +53,27 @@ class Run:
 
     @property
     def id(self) -> str:
+        """The name of the run's directory."""
         return self.run_dir.name
 
     @property
     def name(self) -> str | None:
+        """The name that you gave it, if any."""
         return self._summary.row.get("name")
 
     @property
     def tags(self) -> list[str]:
+        """Its tags."""
         return list(self._summary.row["tags"])
 
     @property
     def status(self) -> str:
+        """Such as `running`, `completed` or `failed`."""
         return str(self._summary.row["status"])
 
     @property
     def flags(self) -> dict[str, Any]:
+        """The value of each flag."""
         return self._group("flag_")
 
     @property
@@ -73,67 +83,72 @@ class Run:
 
     @property
     def evaluation(self) -> dict[str, float]:
+        """The final results, without `eval_` in their names."""
         return self._group("eval_")
 
     @property
     def properties(self) -> dict[str, Any]:
+        """The properties, without `prop_` in their names."""
         return self._group("prop_")
 
     @property
     def command(self) -> list[str]:
+        """The command line, with secrets masked."""
         return without_secret_argument(
             RunPaths(self.run_dir), list(self._summary.command), as_recorded(self).flags
         )
 
     @property
     def exit_code(self) -> int | None:
-        """As `subprocess` gives it: -9 is a kill by signal 9."""
+        """The script's exit code. -9 means that signal 9 killed it."""
         return self._summary.exit_code
 
     @property
     def traceback(self) -> str | None:
+        """The traceback of the exception that ended the script, if any."""
         return self._summary.traceback
 
     @property
     def problems(self) -> list[str]:
-        """What is wrong with the run's files."""
+        """A message for each of the run's files that is damaged."""
         return list(self._summary.problems)
 
     @property
     def output(self) -> str:
-        """What the script has printed by now."""
+        """What the script has printed so far."""
         file = self.output_file
         return file.read_text("utf-8", "replace") if file.exists() else ""
 
     @property
     def output_file(self) -> Path:
+        """The file that holds the output."""
         paths = RunPaths(self.run_dir)
         fetch([self.run_dir], lambda name: name.endswith((paths.output.name, "properties/output")))
         return paths.r_properties / "output" if is_r_run(paths) else paths.output
 
     @property
     def provenance(self) -> Provenance:
-        """The saved source, the environment and the run's files, as they are on disk now."""
+        """The saved source and the environment."""
         return provenance_of(self.run_dir)
 
     @property
     def files(self) -> "Files":
-        """The files that it kept. Each one's path in the run gives its path on this machine."""
+        """A path that you can load for each file that the script wrote, by its name."""
         return Files(self.run_dir)
 
     @property
     def inputs(self) -> list[Input]:
-        """The data files and checkpoints that it read, once it has ended."""
+        """The data files and checkpoints that the run read, once it has ended."""
         fetch([self.run_dir])
         return load_lineage(RunPaths(self.run_dir)).inputs
 
     @property
     def tables(self) -> Tables:
-        """Those from `log_table` as DataFrames: `tables[name]`, or `tables[name, step]`."""
+        """The logged tables as DataFrames: `tables[name]` is the last, or `tables[name, step]`."""
         return Tables(self.run_dir)
 
     def to_dict(self) -> dict[str, Any]:
-        """This run's row of the runs table."""
+        """Return this run's row of the runs table."""
         row = self._summary.row
         times = {n: datetime.fromtimestamp(row[n], UTC) for n in TIME_COLUMNS if n in row}
         return {**dict.fromkeys(FIXED_COLUMNS), **row, **times, "run_dir": str(self.run_dir)}

@@ -221,7 +221,10 @@ def column_values(runs: Sequence[Run], columns: OrderBy) -> Table:
 
 
 def latest_run(*, runs_dir: StrPath | None = None) -> Run:
-    """The run that started last.
+    """Return the run that started last.
+
+    Args:
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         latest_run().evaluation
@@ -230,7 +233,10 @@ def latest_run(*, runs_dir: StrPath | None = None) -> Run:
 
 
 def run_info(run: Runs, *, runs_dir: StrPath | None = None) -> Run:
-    """A fresh snapshot of the one run that `run` names.
+    """Return an up-to-date `Run` for `run`, which must select exactly one run.
+
+    Args:
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         run_info(ls_runs(order=eval_acc, limit=1)).flags
@@ -241,10 +247,13 @@ def run_info(run: Runs, *, runs_dir: StrPath | None = None) -> Run:
 def history(
     runs: Runs, names: OrderBy = None, *, runs_dir: StrPath | None = None
 ) -> "pd.DataFrame":
-    """A long table of points: `id`, `name`, `step`, `time` and `value`.
+    """Return the points of the curves of `runs`: `id`, `name`, `step`, `time` and `value`.
 
-    `runs` can also be plain TensorBoard log folders. `names` picks curves as a query would.
-    System curves, such as `system/cpu`, are left out unless they are named.
+    `runs` can also be plain TensorBoard log folders.
+
+    Args:
+        names: The curves. The default is all but the system curves.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         history(ls_runs(latest_n=2), "val_loss").pivot(index="step", columns="id", values="value")

@@ -40,10 +40,14 @@ _MOST_FILES = 500
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """A page from `view_run` or `compare_runs`. It displays inline in a notebook."""
+    """A page from `view_run` or `compare_runs`. It displays inline in a notebook.
+
+    Attributes:
+        html: The page's text.
+        path: Where it was saved, if it was.
+    """
 
     html: str
-    #: Where it was saved, if it was.
     path: Path | None
 
     def __repr__(self) -> str:
@@ -58,7 +62,11 @@ class Report:
 def view_run(
     run: Runs = None, *, to: StrPath | None = None, runs_dir: StrPath | None = None
 ) -> Report:
-    """Show all about one run, the latest by default: in a browser or notebook, or saved as `to`.
+    """Show a page about `run`, by default the latest, in a browser or a notebook.
+
+    Args:
+        to: Save the page as this HTML file instead.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         view_run(ls_runs(order=eval_acc, limit=1), to="best.html")
@@ -96,9 +104,11 @@ def run_page(found: Run) -> str:
 def compare_runs(
     runs: Runs = None, *, to: StrPath | None = None, runs_dir: StrPath | None = None
 ) -> Report:
-    """Show what changed from the first run to the others, and whether it helped.
+    """Show a page that compares `runs` with the first of them. The default is the latest two.
 
-    The default is the run before the latest, and the latest.
+    Args:
+        to: Save the page as this HTML file instead.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         compare_runs(ls_runs(order=eval_acc, limit=3))

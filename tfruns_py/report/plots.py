@@ -70,11 +70,16 @@ def plot_runs(
     to: StrPath | None = None,
     runs_dir: StrPath | None = None,
 ) -> "Figure":
-    """A matplotlib figure with a panel for each curve, or each of `names`, and a line for each run.
+    """Draw the curves of `runs`, with a panel for each curve, and return the Matplotlib figure.
 
-    With `over` or `by`, each configuration has its mean, in a band of one standard deviation. `x`
-    is `"step"`, `"time"` or another curve. `smooth` is a weight from 0 to under 1, as in
-    TensorBoard. `log` and `log_x` give log scales. `to` saves it as a PDF, SVG or PNG file.
+    Args:
+        names: The curves. The default is all that have more than one point.
+        over, by: Draw each configuration's mean and deviation, as in `summarize_runs`.
+        x: The x axis: `"step"`, `"time"` or another curve.
+        smooth: A smoothing weight from 0 to under 1, as in TensorBoard.
+        log, log_x: Use a log scale for the values, or for the x axis.
+        to: Save the figure as this PDF, SVG or PNG file.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         plot_runs(ls_runs(), "loss, val_acc", over="seed", smooth=0.6, to="curves.pdf")

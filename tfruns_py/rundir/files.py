@@ -138,35 +138,40 @@ def catch_up(copy: Path, original: Path) -> None:
 
 @dataclass(frozen=True)
 class Provenance:
+    """The code and the environment that made a run, from `Run.provenance`.
+
+    Attributes:
+        python, packages: The version of Python, and of each package.
+        origins: The URL or folder of each package that did not come from a package index.
+        git_dirty: Whether tracked files differed from the git commit.
+        gpus: The names of the GPUs.
+        peak_memory: The peak memory of the largest process, in bytes.
+        source: The saved code and config files, by their paths in the project.
+        files, file_sizes: The other files that are in the run's directory, and their sizes.
+        files_left_out: Each file that the script wrote and the run did not keep, with the reason.
+        files_deleted: The size of each file that `delete_run_files` has deleted.
+        unused_flags: The flags that were asked for, and that the script never read.
+        was_printed: Whether the curves were read from the output.
+    """
+
     python: str | None = None
     packages: dict[str, str] = field(default_factory=dict)
-    #: Whether tracked files differed from `git_commit`.
     git_dirty: bool | None = None
     gpus: list[str] = field(default_factory=list)
-    #: Of the largest process, in bytes.
     peak_memory: int | None = None
-    #: The saved code and config files, by their paths in the project.
     source: dict[str, Path] = field(default_factory=dict)
-    #: The other files in the run directory, less its logs and any that have not been fetched.
     files: dict[str, Path] = field(default_factory=dict)
     file_sizes: dict[str, int] = field(default_factory=dict)
-    #: Each file that the run wrote and that was not kept, with the reason.
     files_left_out: dict[str, str] = field(default_factory=dict)
-    #: The flags that were asked for, and that the script never took.
     unused_flags: list[str] = field(default_factory=list)
-    #: Whether its curves were read from its output.
     was_printed: bool = False
-    #: The size of each file that has been deleted since, to free its space.
     files_deleted: dict[str, int] = field(default_factory=dict)
-    #: Where a package came from, if that was no package index: a URL, or a folder.
     origins: dict[str, str] = field(default_factory=dict)
 
     @property
     def requirements(self) -> str:
-        """The packages as the text of a `requirements.txt`. Empty if they were not recorded.
-
-        One that came from a folder is a comment, since an index may have another of that name.
-        """
+        """The packages, as the text of a `requirements.txt`."""
+        # A package from a folder is only a comment, because an index may have another of that name.
         lines = [f"# Python {self.python}"] if self.python else []
         for name, version in self.packages.items():
             if not (origin := self.origins.get(name)):

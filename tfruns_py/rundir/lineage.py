@@ -12,18 +12,20 @@ from tfruns_py.common import LINEAGE, RunPaths, replacing
 
 @dataclass(frozen=True)
 class Input:
-    """A file that a run read, or a folder of many. `Run.inputs` has them.
+    """A file that a run read, or a folder of many files, from `Run.inputs`.
+
+    Attributes:
+        path: The path from the project's folder, or an absolute path outside it.
+        size, fingerprint: The size in bytes, and a hash. None for a folder that was not measured.
+        written_by: The id of the run that wrote this content, if any.
 
     Example:
         [each.path for each in latest_run().inputs if each.written_by]
     """
 
-    #: From the project's folder, unless the script gave an absolute path outside that.
     path: str
-    #: In bytes. For a folder, both this and the fingerprint are None if it could not be measured.
     size: int | None
     fingerprint: str | None
-    #: The id of the run that wrote this content, if one did.
     written_by: str | None
 
 

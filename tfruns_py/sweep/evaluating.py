@@ -70,11 +70,14 @@ def evaluate_runs(
     runs_dir: StrPath | None = None,
     notify: str | bool | None = None,
 ) -> "pd.DataFrame":
-    """Run a script on the files of each run, add its results to that run, and return their table.
+    """Run a script on the files of each of `runs`, add its results, and return their table.
 
-    With `prefix="ood"` the results have names such as `eval_ood_acc`. A run is skipped if it has
-    this very evaluation, on today's code and data, unless `again` is true. A failure does not stop
-    the others, and raises `RunFailed` at the end only with `check`. The other options are `tune`'s.
+    Args:
+        prefix: A word for the results' names: `"ood"` gives `eval_ood_acc`.
+        again: Also evaluate the runs that already have this evaluation.
+        workers, executor, check: As in `tune`.
+        script, flags, args, config, properties, python, capture, metrics, wait, queue, gpus, slurm,
+            notify, echo, runs_dir: As in `train`.
 
     Example:
         evaluate_runs(ls_runs(order=eval_acc, limit=20), "test.py", {"split": "ood"}, prefix="ood")

@@ -43,7 +43,7 @@ class Range:
 
 
 def int_range(low: int, high: int, *, log: bool = False) -> Range:
-    """The whole numbers from `low` to `high`, both included, as a flag's values in `tune`.
+    """The whole numbers from `low` to `high`, both included. With `log`, on a log scale.
 
     Example:
         tune("train.py", {"hidden": int_range(16, 512, log=True)}, trials=20)
@@ -52,7 +52,7 @@ def int_range(low: int, high: int, *, log: bool = False) -> Range:
 
 
 def float_range(low: float, high: float) -> Range:
-    """The numbers from `low` to `high`, as a flag's values in `tune`.
+    """The numbers from `low` to `high`, as a flag's range in `tune`.
 
     Example:
         tune("train.py", {"dropout": float_range(0, 0.5)}, trials=20, maximize="eval_acc")
@@ -61,7 +61,7 @@ def float_range(low: float, high: float) -> Range:
 
 
 def log_range(low: float, high: float) -> Range:
-    """As `float_range`, but each power of ten is as likely as the next.
+    """The numbers from `low` to `high` on a log scale, as a flag's range in `tune`.
 
     Example:
         tune("train.py", {"lr": log_range(1e-5, 1e-1)}, trials=20, minimize="val_loss")

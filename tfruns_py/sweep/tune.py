@@ -81,13 +81,22 @@ def tune(
 ) -> "pd.DataFrame":
     """Run a script for each combination of flags, and return the table of those runs.
 
-    `flags` is a grid, a DataFrame or list of chosen combinations, or a file of either. `sample` is
-    a fraction or a count of them. Runs go one at a time, or one for each of `gpus`, unless
-    `workers` says otherwise. The other options are `train`'s. No run finds the checkpoints of
-    the script's other runs, except those of `parent`, or a file that a flag names.
-
-    A search makes `trials` runs, with flags that may be ranges. They are random, unless there is an
-    expression to `maximize` or `minimize`. `prune` names a curve, and stops runs that lag in it.
+    Args:
+        flags: A grid of values or ranges, a list or DataFrame of combinations, or a file.
+        sample: Run only a fraction (`0.2`) or a count (`20`) of the combinations.
+        seed: The random seed of the sample or the search.
+        trials: How many runs a search makes.
+        maximize, minimize: The column or expression that a search optimises.
+        prune: A curve. Runs that fall behind in it are stopped early.
+        workers: How many runs go at once. The default is one, or one for each of `gpus`.
+        executor: A `concurrent.futures.Executor` that executes the runs.
+        resume: Skip the combinations that are already completed.
+        isolate: If false, the runs write in the project and not in private copies of it.
+        share: Folders of the project that all the runs write to.
+        dry_run: Return the combinations, and run nothing.
+        check: If true, raise `RunFailed` at the end when a run has failed.
+        script, args, config, name, tags, note, properties, python, capture, metrics, parent, wait,
+            queue, gpus, slurm, notify, echo, runs_dir: As in `train`.
 
     Example:
         tune("train.py", {"lr": [1e-3, 1e-2], "seed": range(3)}, workers=4)

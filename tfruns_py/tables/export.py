@@ -162,11 +162,13 @@ def export_runs(
     mark_best: bool = False,
     plus_minus: bool = False,
 ) -> Path:
-    """Write runs to a file, in the format that its extension names, and return its path.
+    """Write `runs` to a file, and return its path. A DataFrame is written as it is.
 
-    A DataFrame is written as it is, with whatever columns you have added or dropped. In Markdown,
-    HTML and LaTeX, `mark_best` makes each result's best bold, and `plus_minus` puts a mean and its
-    deviation in one cell.
+    Args:
+        to: The file. Its extension chooses the format.
+        mark_best: Make the best values bold, in Markdown, HTML and LaTeX.
+        plus_minus: Put each mean and its deviation in one cell, in those formats.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         export_runs(ls_runs(eval_acc > 0.98), "best.xlsx")

@@ -41,17 +41,22 @@ def ls_runs(
     runs_dir: StrPath | None = None,
     per: OrderBy = None,
 ) -> "pd.DataFrame":
-    """The runs that pass every filter, a row each, newest first unless `order` is given.
+    """Return a DataFrame with a row for each run that passes the filters, newest first.
 
-    `latest_n` narrows the store to its newest runs before the filter, and `limit` cuts the result
-    after the order, for each value of `per` if that is given. `columns` keeps `id` and the columns
-    named, computed, or matched as by `flag_*`. Without it, the table has every column, and a
-    notebook shows the telling ones.
+    Args:
+        where: Filters, as strings or column objects.
+        order: The columns or expressions to sort by.
+        decreasing: If true, the greatest value comes first.
+        latest_n: Look at only this many of the newest runs, before filtering.
+        limit: Keep only this many runs, after sorting.
+        per: Apply the limit to each value of these columns.
+        columns: Keep only `id` and these columns, expressions or patterns such as `flag_*`.
+        archived: List the archived runs.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         ls_runs(eval_acc > 0.98, flag_lr < 0.1, order=eval_acc, limit=5)
         ls_runs("min(val_loss) < 0.2 and 'baseline' in tags")
-        ls_runs(order="at(test_acc, min(val_loss))", limit=1, per="model")
     """
     query = make_query(
         *where,

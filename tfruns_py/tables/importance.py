@@ -49,13 +49,15 @@ class Importance:
 def flag_importance(
     runs: Runs, result: OrderBy = None, *, runs_dir: StrPath | None = None
 ) -> "pd.DataFrame":
-    """A row for each `flag`: its `importance`, which sums to 1, and its value in the `best` run.
+    """Return a row for each `flag` of `runs`, with its `importance` and the `best` run's value.
 
-    `result` is a column or an expression, by default the first result of which we know which way
-    is better. As in an order, `"energy asc"` says that the least is best.
+    Args:
+        result: A column or an expression. Write `"energy asc"` to say that lower is better. The
+            default is the first result that has a known direction.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
-        flag_importance(ls_runs(), "at(test_acc, min(val_loss))")
+        flag_importance(ls_runs(), "eval_acc")
     """
     return to_frame(find_importance(select(runs, runs_dir=runs_dir).runs(), result).table)
 

@@ -182,18 +182,19 @@ def summarize_runs(
     columns: OrderBy = None,
     baseline: Runs = None,
 ) -> "pd.DataFrame":
-    """A row for each configuration: its flags, `count`, and each result's `_mean` and `_std`.
+    """Return a row for each configuration of `runs`, with each result's `_mean` and `_std`.
 
-    A configuration is the script and every flag but `over`, or else the columns in `by`. Only
-    completed runs count. Runs whose code or data differed get rows of their own, unless `over` has
-    `code_version` or `data_version` too. The results are the columns or expressions in `columns`,
-    or else all, as a runs table has them, with any that you have added to it.
-
-    `baseline` is a filter, or any runs, that picks one configuration. Each result then has a
-    `_diff` from the baseline's mean, with Welch's 95% interval from `_low` to `_high`.
+    Args:
+        over: The flag to average over.
+        by: Average the runs that agree on these flags, and not on all the other flags.
+        columns: The results or expressions to average. The default is all results, and any numeric
+            columns that you have added to the table.
+        baseline: A filter that picks one configuration. Each result then gets its difference from
+            that one in `_diff`, with a 95% interval from `_low` to `_high`.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
-        summarize_runs(ls_runs(), over="seed", columns="test = at(test_acc, min(val_loss))")
+        summarize_runs(ls_runs(), columns="test = at(test_acc, min(val_loss))")
         summarize_runs(ls_runs(), baseline="optimizer == 'sgd'")
     """
     frame = from_frame(runs) if hasattr(runs, "itertuples") else {}

@@ -218,9 +218,13 @@ def set_better(
     forget: Names = (),
     runs_dir: StrPath | None = None,
 ) -> dict[str, str | None]:
-    """Tell the store which way is better for some results, and return that for all its results.
+    """Set whether higher or lower is better for some results, and return that for all results.
 
-    A name also covers those that end in it, so `energy` covers `eval_energy` and `val/energy`.
+    Args:
+        higher, lower: The results for which higher, or lower, is better.
+        neither: The results that are never called better or worse.
+        forget: The results that are to be judged by their names again.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         set_better(higher="coverage", lower="energy, latency_ms")

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
 
 def stale_runs(runs: Runs = None, *, runs_dir: StrPath | None = None) -> "pd.DataFrame":
-    """The runs whose code or inputs differ now, of those that have ended. The default is all.
+    """Return the table of those `runs` whose code or inputs have changed. The default is all.
 
-    It is the runs table with two more columns: the paths that have `changed`, and the stale runs
-    that a run builds on, in `through`. A warning names the files that could not be checked.
+    The column `changed` has the paths, and `through` has the stale runs that each builds on.
+
+    Args:
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
         stale_runs("'paper' in tags")[["id", "changed"]]

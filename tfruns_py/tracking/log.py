@@ -21,7 +21,9 @@ from tfruns_py.tracking.recorder import Recorder, current
 def log_metrics(
     mapping: Mapping[str, Any] | None = None, /, *, step: int | None = None, **values: Any
 ) -> None:
-    """Add a point to each named curve. Without `step`, each curve counts up from 0.
+    """Add a point to each curve that is named in `mapping` or in the keyword `values`.
+
+    Without a `step`, each curve counts up from 0.
 
     Example:
         log_metrics({"Loss/train": loss}, val_acc=0.97, step=epoch)
@@ -34,7 +36,7 @@ def log_metrics(
 
 
 def log_eval(mapping: Mapping[str, Any] | None = None, /, **values: Any) -> None:
-    """Record final results, as `eval_<name>` columns. A name may have that prefix already.
+    """Record the final results in `mapping` or the keyword `values`, as `eval_<name>` columns.
 
     Example:
         log_eval(acc=0.985, loss=0.04)
@@ -48,7 +50,7 @@ def log_eval(mapping: Mapping[str, Any] | None = None, /, **values: Any) -> None
 
 
 def log_properties(mapping: Mapping[str, Any] | None = None, /, **values: Any) -> None:
-    """Record other facts, as `prop_<name>` columns.
+    """Record the facts in `mapping` or the keyword `values`, as `prop_<name>` columns.
 
     Example:
         log_properties(dataset="digits", parameters=4810)
@@ -57,7 +59,7 @@ def log_properties(mapping: Mapping[str, Any] | None = None, /, **values: Any) -
 
 
 def run_dir() -> Path:
-    """This run's directory, or the working directory outside a run.
+    """Return the current run's directory, or the working directory outside a run.
 
     Example:
         torch.save(model.state_dict(), run_dir() / "model.pt")
@@ -67,7 +69,7 @@ def run_dir() -> Path:
 
 
 def is_run_active() -> bool:
-    """Whether this code is being tracked.
+    """Return whether this code is running inside a run.
 
     Example:
         if not is_run_active():

@@ -17,10 +17,10 @@ _MOST_BYTES = 32_000_000
 
 
 def log_image(name: str, image: Any, step: int | None = None) -> None:
-    """Record an array, a tensor, a PIL image, a Matplotlib figure, or the path of an image file.
+    """Record an image under a `name`. Without a `step`, each name counts up from 0.
 
-    An array has its channels first or last. A batch becomes a grid. Without `step`, each name
-    counts up from 0.
+    The `image` is an array, a tensor, a PIL image, a Matplotlib figure, or the path of an image
+    file. A batch becomes a grid.
 
     Example:
         log_image("samples", generator(noise), step=epoch)
@@ -34,7 +34,10 @@ def log_image(name: str, image: Any, step: int | None = None) -> None:
 
 
 def log_table(name: str, table: Any, step: int | None = None) -> None:
-    """Record a DataFrame, a list of rows, a mapping of columns or a matrix, as `run.tables[name]`.
+    """Record a table under a `name`. Without a `step`, each name counts up from 0.
+
+    The `table` is a pandas, Polars or Arrow table, a list of rows, a mapping of columns, or a
+    matrix.
 
     Example:
         log_table("errors", [{"text": text, "label": 3, "predicted": 8}])

@@ -99,15 +99,15 @@ _UNDATED = "undated"
 def import_runs(
     logdir: StrPath, *, dry_run: bool = False, runs_dir: StrPath | None = None
 ) -> "pd.DataFrame":
-    """Copy the runs of a zip, of another store or of other tools' logs into the store.
+    """Copy runs into the store, and return the table of those that are new or updated.
 
-    It reads TensorBoard's logs, MLflow's `mlruns` and `mlflow.db`, W&B's folders, Hydra's jobs,
-    Lightning's `metrics.csv` and Hugging Face's `trainer_state.json`. It returns the table of the
-    runs that it has added or brought up to date, so a second call adds only what is new.
-    `dry_run` returns the names and flags that would be added.
+    Args:
+        logdir: A zip, another store, or a folder with the logs of TensorBoard, MLflow, W&B, Hydra,
+            Lightning or Hugging Face's `Trainer`.
+        dry_run: Only return the names and flags of the runs that would be added.
+        runs_dir: The store, if not `$TFRUNS_DIR` or `./tfruns`.
 
     Example:
-        import_runs("runs.zip")
         import_runs("lightning_logs")
     """
     return to_frame(import_table(logdir, dry_run, runs_dir)[0])

@@ -31,7 +31,10 @@ from tfruns_py.tracking.recorder import current, print_without_traceback
 
 
 class Flags(Mapping[str, Any]):
-    """Flag values: a read-only mapping whose keys are also attributes."""
+    """The values that `flags` returns: a read-only mapping whose keys are also attributes.
+
+    A flag that is named like a method of mappings needs brackets: `FLAGS["items"]`.
+    """
 
     _values: dict[str, Any]
 
@@ -70,7 +73,12 @@ def flag(
     type: Callable[[Any], Any] | None = None,
     choices: Iterable[Any] | None = None,
 ) -> Flag:
-    """Describe a flag that needs more than a default.
+    """Describe a flag that needs more than a `default`.
+
+    Args:
+        help: The flag's text in `--help`.
+        type: A function that converts a value, if the default's type will not do.
+        choices: The allowed values.
 
     Example:
         flags(optimizer=flag("adam", choices=["adam", "sgd"]), clip=flag(None, type=float))
@@ -79,10 +87,10 @@ def flag(
 
 
 def flags(**defaults: Any) -> Flags:
-    """Declare the script's flags, and return their values.
+    """Declare the script's flags by their `defaults`, and return their values.
 
-    These come, in rising priority, from the defaults, flags.yml, the command line and
-    `train(flags=)`. Each is converted to its default's type.
+    The defaults are overridden by `flags.yml`, then by the command line, and then by the flags that
+    `train` was given. Each value is converted to the type of its default.
 
     Example:
         FLAGS = flags(lr=1e-3, epochs=10, layers=[64, 32])
