@@ -2,7 +2,7 @@ PYTHON ?= python3
 # More workers than cores, since tests spend part of their time waiting for processes and servers.
 WORKERS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 3 / 2)))
 
-.PHONY: demo test lint integration oldest newest bench faults
+.PHONY: demo test docs transcripts pictures lint integration oldest newest bench faults
 .PHONY: oldest-tensorboard oldest-libraries oldest-typer
 
 demo: .venv-demo/ready
@@ -10,6 +10,19 @@ demo: .venv-demo/ready
 
 test: .venv-test/ready
 	.venv-test/bin/pytest -n $(WORKERS)
+
+# The site is build/site. The pages keep their places, so that their links also work in the repository.
+docs: .venv-docs/ready
+	.venv-docs/bin/python -m tools.reference
+	rm -rf build/pages && mkdir -p build/pages
+	cp -R README.md CHANGELOG.md docs examples build/pages
+	.venv-docs/bin/mkdocs build
+
+transcripts: .venv-integration/ready
+	TEST_REWRITE_DOCS=1 .venv-integration/bin/pytest -k in_the_manual tests/project tests/integration
+
+pictures: .venv-integration/ready
+	.venv-integration/bin/python -m tools.pictures
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .

@@ -1,16 +1,15 @@
 """The docs' way from a sweep to a paper, as far as the PDF."""
 
 import re
-import shlex
-import shutil
 from pathlib import Path
 
 import pandas as pd
 
-from tests.support import ROOT, command, tfruns
+from tests.manual import blocks, copy_example, follow, make_tutorial_runs
+from tests.support import command
 from tfruns_py import export_runs
 
-PAGE = (ROOT / "docs" / "paper.md").read_text()
+PAGE = "docs/guides/paper.md"
 
 
 def compiled(source):
@@ -20,18 +19,15 @@ def compiled(source):
     return command("pdftotext", "-layout", "paper.pdf", "-").stdout
 
 
-def test_three_commands_give_a_figure_and_a_table_that_compile():
-    shutil.copytree(ROOT / "examples", "examples")
-    commands = re.findall(r"(?m)^\$ tfruns (.*)", PAGE.replace("\\\n", ""))
-    for words in map(shlex.split, commands[:3]):
-        result = tfruns(*words)
-        assert result.returncode == 0, result.stderr
-    text = compiled(re.search(r"(?s)```latex\n(.*?)```", PAGE)[1])
-    assert all(words in text for words in ("hidden=16", "mean ± std of 4 runs", "val_loss"))
-    assert re.search(r"hidden +count +eval acc +[∆Δ] eval acc \[95% CI\]", text)
-    assert re.search(r"128 +4 +0\.9\d+ ± 0\.0\d+ +\+0\.0\d+ \[", text)
+def test_the_figure_and_the_table_in_the_manual_compile():
+    copy_example()
+    make_tutorial_runs()
+    follow(PAGE)
+    text = compiled(*blocks(PAGE, "latex"))
+    assert all(words in text for words in ("lr=0.05", "mean ± std of", "val_loss"))
+    assert re.search(r"lr +count +accuracy +[∆Δ] accuracy \[95% CI\]", text)
+    assert re.search(r"0.6 +4 +0\.9\d+ ± 0\.0\d+ +\+0\.0\d+ \[", text)
     assert "Type 3" not in command("pdffonts", "curves.pdf").stdout
-    assert re.search(r"hidden=128 .* \(95%: .*\), better", tfruns(*shlex.split(commands[3])).stdout)
 
 
 def test_a_table_of_any_text_compiles():

@@ -12,6 +12,7 @@ import pytest
 import s3fs
 
 from tests.boards import curve, shown, status
+from tests.manual import copy_example, follow
 from tests.services.servers import Minio
 from tests.support import (
     CLIMBS,
@@ -378,3 +379,9 @@ def test_a_file_that_is_deleted_while_another_machine_adds_to_its_run_stays_dele
         [],
         {"model.pt": 7},
     )
+
+
+def test_the_example_in_the_manual_prints_what_it_shows(minio, bucket):
+    minio.client().create_bucket(Bucket="lab")
+    copy_example()
+    follow("docs/guides/team.md")

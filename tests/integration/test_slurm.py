@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.manual import copy_example, follow
 from tests.runners.test_every_runner import *  # noqa: F403 - the tests, and their fixtures
 from tests.support import (
     CLIMBS,
@@ -288,3 +289,8 @@ def test_one_message_comes_from_a_sweep_that_nobody_waits_for():
     assert "2 completed" in message["title"]
     assert "eval_square=4" in message["message"]
     assert len(tfruns("wait", "--format", "ids").stdout.split()) == 2
+
+
+def test_the_example_in_the_manual_prints_what_it_shows():
+    copy_example()
+    follow("docs/guides/slurm.md")

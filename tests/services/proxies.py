@@ -39,7 +39,7 @@ class Nginx:
         self.tls, self.forwarded, self.pages = free_port(), free_port(), free_port()
         self.folder = Path("nginx").absolute()
         self.folder.mkdir()
-        docs = (ROOT / "docs" / "opening.md").read_text()
+        docs = (ROOT / "docs" / "guides" / "team.md").read_text()
         location = re.search(r"```nginx\n(.*?)```", docs, re.DOTALL)[1]
         location = location.replace(":6006", f":{board_port}{'/' * strips_prefix}")
         settings = _NGINX.format(location=location, board=board_port, **vars(self))
