@@ -130,7 +130,7 @@ def test_a_listing_loads_none_of_what_works_things_out():
 def test_brief_runs_reach_the_index_with_no_word_of_building_it():
     first, second = (tfruns("train", "--format", "ids", script("pass")) for _ in range(2))
     # Within one second, the id of the later run may sort first.
-    Path("tfruns", second.stdout.strip()).rename("tfruns/2020-01-01T00-00-00Z-aaaa")
+    Path("tfruns", second.stdout.strip()).rename(f"tfruns/{first.stdout.strip()[:-4]}0000")
     listing = tfruns("ls", "--format", "ids")
     assert (first.returncode, second.returncode) == (0, 0)
     assert (len(listing.stdout.split()), listing.stderr) == (2, "")

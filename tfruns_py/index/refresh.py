@@ -110,8 +110,7 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
     due = _candidates(connection, store, archived, last, announced, must_list, reread)
     chunks = [due[start : start + _CHUNK] for start in range(0, len(due), _CHUNK)]
     at_once = min(1 + len(chunks) // _TRANSACTIONS, _MOST_CHUNKS)
-    is_empty = not (last.bookmark or any(run.fingerprint for run in due))
-    is_first = store.indexes_ended_runs and is_empty and not reread
+    is_first = store.indexes_ended_runs and not (last.bookmark or reread or _has_first_run(due))
     read, others = partial(read_updates, store, archived, reread), list[str]()
     updates = on_all_cores(read, chunks, store.most_workers)
     starts, writes = range(0, len(chunks) or 1, at_once), last.writes
@@ -141,6 +140,12 @@ def _refresh(connection: Connection, store: Store, archived: bool, reread: bool)
                     warn(f"Run {run.row['id']}: {problem}")
             del found, changed  # free their memory before the next batch is read
     return int(last.pk)
+
+
+def _has_first_run(due: list[Candidate]) -> bool:
+    """Whether the index has a run from the store's first second, within which ids have no order."""
+    second = due[0].id.rpartition("-")[0] if due else ""
+    return any(run.fingerprint for run in due if run.id.startswith(second))
 
 
 def _candidates(
