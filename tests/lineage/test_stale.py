@@ -73,7 +73,7 @@ def test_a_change_shows_everywhere_and_a_rerun_mends_it(name, capsys):
     assert list(means[f"prop_{kind}"]) == [run_info(old[0])[kind], new[kind]]
     said = capsys.readouterr().err
     assert f"differ in '{name}'" in said
-    assert f"The rows of '{run_info(old[0])[kind]}' are stale" in said
+    assert f"Runs of version '{run_info(old[0])[kind]}' are stale" in said
     assert (counts(over=f"seed, {kind}"), counts(by="lr")) == ([3], [2, 1])
     assert name in tfruns("compare", old[0], new.id).stdout
     assert name in compare_runs([old[0], new], to="c.html").html.partition("Did it help")[0]
@@ -97,7 +97,7 @@ def test_a_resumed_sweep_skips_only_what_is_not_stale(name):
     assert tune("train.py", {"seed": [0, 1]}, resume=True).empty
     assert "0 stale runs to redo" in tfruns("rerun", "--stale").stderr
     script("30", "data/train.csv")
-    assert "To redo 2 on" in tfruns("stale").stderr
+    assert "To redo the 2 that still need it on" in tfruns("stale").stderr
 
 
 def test_a_rerun_names_changed_data_and_takes_todays_code_only_if_asked():
@@ -386,3 +386,31 @@ def test_json_that_is_named_like_data_is_an_input_and_a_configs_order_is_layout(
     run = train(script("open('labels.json'), open('c.yaml')"))
     script("b: 2\na: 1", "c.yaml")
     assert (run["files_read"], stale()) == (["labels.json"], {})
+
+
+def test_a_run_is_redone_even_if_the_new_code_changes_a_flag_that_nobody_gave():
+    script(FIT.replace("    score = ", "    args.seed = model.SCALE\n    score = "))
+    first = train("train.py", {"lr": 3})
+    script("SCALE = 2", "model.py")
+    assert tfruns("rerun", "--flag", "lr=4", "--stale").returncode == 0
+    assert "1 stale run to redo" in tfruns("rerun", "--stale").stderr
+    assert (first.flags["seed"], latest_run().flags["seed"]) == (1, 2)
+    assert "0 stale runs to redo" in tfruns("rerun", "--stale").stderr
+
+
+def test_a_run_that_was_resumed_by_a_flags_value_is_redone_from_the_start():
+    source = """
+        import argparse
+        from tfruns_py import log_metrics
+
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--init_from", default="scratch")
+        start = int(open("ckpt.pt").read()) if parser.parse_args().init_from == "resume" else 0
+        for step in range(start, start + 3):
+            log_metrics(loss=1, step=step)
+            open("ckpt.pt", "w").write(str(step + 1))
+    """
+    run = resume_run(train(script(source)), args=["--init_from=resume"])
+    assert (run.flags, run["argmax(loss)"], run["at(loss, 5)"]) == ({"init_from": "scratch"}, 0, 1)
+    again = rerun(run, current=True)
+    assert (again.status, again.command[1:]) == ("completed", ["train.py"])

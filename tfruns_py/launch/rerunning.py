@@ -140,6 +140,7 @@ def compare_flags(first: Run, job: Job, run: Run) -> None:
     """Warn if a flag that a rerun should have kept has a different value than in the first run."""
     was, now = first.flags, run.flags
     saved = was.keys() & now.keys() & (job.request.saved_flags or {}).keys()
+    saved -= set(load_lineage(RunPaths(first.run_dir)).output_flags)  # named by the clock, perhaps
     if moved := sorted(n for n in saved if repr(now[n]) != repr(was[n]).replace(first.id, run.id)):
         warn(f"The flags {listed(moved)} differ from those of run {first.id}.")
 

@@ -129,11 +129,11 @@ def read_journal(paths: RunPaths, live: bool = False, without: Collection[str] =
 def is_resume_flag(name: str, value: Any, written: Collection[str]) -> bool:
     """Whether a flag that changed in a later attempt tells the script where to resume.
 
-    It does if its name says so, or if its value is a file that the run has written.
+    It does if its name or value says so, or if its value is a file that the run has written.
     """
     path = Path(value) if isinstance(value, str) and value else None
     names_a_file = path and any(path.match(glob.escape(file)) for file in written)
-    return bool(_RESUME_FLAG.search(name) or names_a_file)
+    return bool(_RESUME_FLAG.search(name) or value in ("resume", "continue") or names_a_file)
 
 
 def _first_attempts_flags(journals: list[Lines]) -> dict[str, Any]:

@@ -135,7 +135,7 @@ def configurations_in(
         paths = listed(sorted({each.path for each in differences}), 3)
         notes.append(
             f"These runs differ in {paths}, so only those that agree are averaged. To pool them,"
-            f" add {' and '.join(kinds)} to `over`."
+            f" add {' and '.join(kinds)} to over= or --over."
         )
     return configurations, members, notes
 
@@ -164,7 +164,7 @@ def _remarks(
 ) -> Iterator[str]:
     count, seeds = len(table["id"]), list(zip(*(ranks_of(table[n]) for n in varied), strict=True))
     if seeds and (repeats := count - sum(len({seeds[p] for p in own}) for own in members)):
-        yield f"Counted {counted(repeats, 'run')} whose {listed(varied)} is a repeat."
+        yield f"The means include {counted(repeats, 'run')} with another run's {listed(varied)}."
     per_run = [name for name in keys if len(set(ranks_of(table[name]))) == count]
     if per_run and count > 1 and len(set(seeds)) != 1:  # with just one seed, that is expected
         yield (
@@ -325,7 +325,7 @@ def _stale_versions(groups: Sequence[Group]) -> Iterator[str]:
         if label := " with ".join(map(str, filter(None, versions))):
             (stale if checker.changes(group.runs[0].run_dir).paths else fresh).add(label)
     if stale - fresh:
-        yield f"The rows of {listed(sorted(stale - fresh), 3)} are stale. See `tfruns stale`."
+        yield f"Runs of version {listed(sorted(stale - fresh), 3)} are stale. See `tfruns stale`."
 
 
 def _numbers_in(table: Table, runs: Sequence[Run]) -> Table:

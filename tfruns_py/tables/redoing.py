@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable
 from functools import cache
 from pathlib import Path
 
+from tfruns_py.common import RunPaths, find_name, flatten, saved_request
 from tfruns_py.lineage import Checker, find_run, record_of, stages_of
 from tfruns_py.query import Run, Selection, as_recorded, read_run
 from tfruns_py.store import Store
@@ -60,8 +61,9 @@ class Redoing:
         record, run = record_of(paths.root), as_recorded(read_run(paths.root))
         flags = _settings(run)
         if record.is_rerun and (first := find_run(self._store, str(record.parent))):
-            was = _settings(as_recorded(read_run(first.root)))  # today's code may have more flags
-            if all(flags[n] == was[n].replace(first.id, run.id) for n in was.keys() & flags.keys()):
+            was = _settings(as_recorded(read_run(first.root)))
+            names = _requested(run) & was.keys() & flags.keys()
+            if all(flags[name] == was[name].replace(first.id, run.id) for name in names):
                 return self._work(first.id)
         values = set(map(str, run.flags.values()))
         words = (word for word in record.command[1:] if not (flags and word.startswith("-")))
@@ -73,6 +75,13 @@ class Redoing:
 def _settings(run: Run) -> dict[str, str]:
     outputs = stages_of(run.run_dir)[0].lineage.output_flags
     return {name: repr(value) for name, value in run.flags.items() if name not in outputs}
+
+
+def _requested(run: Run) -> set[str]:
+    """The flags that a rerun was given. Its others can differ only because the code has changed."""
+    given = flatten(saved_request(RunPaths(run.run_dir)).flags)
+    names = {find_name(name, run.flags) or "" for name in given}
+    return set(run.flags) if "" in names else names  # an alias may stand for any flag
 
 
 def _has_repeated(run: Run, others: Iterable[Run]) -> bool:
