@@ -71,6 +71,7 @@ from tfruns_py.rundir import (
     note_in_journals,
     pid_scope,
     process_identity,
+    read_journal,
     save_heartbeat,
     save_record,
     summarize,
@@ -159,8 +160,12 @@ def execute(
         notice(closing_line(job, this.run, this.watch.inner.runs))
     if job.sweep:
         SweepNotes(job.store, job.sweep).check(this.run)
-    elif this.run.status == "completed" and (names := this.run.provenance.unused_flags):
+        return Outcome(this.run, exit)
+    if this.run.status == "completed" and (names := this.run.provenance.unused_flags):
         warn(f"{job.script} never read the flags {listed(names)}, so they had no effect.")
+    if not echo:  # the script's process has said this, but only in the hidden output
+        for message in read_journal(RunPaths(this.run.run_dir)).overwritten:
+            notice(message)
     return Outcome(this.run, exit)
 
 
@@ -319,17 +324,19 @@ def _as_later_attempt(job: Job, paths: RunPaths, record: Record, siblings: Sibli
     if job.kind == "block":
         return job
 
-    changed = changed_files(paths, project := Path(job.project))
+    changed, of_others = changed_files(paths, project := Path(job.project)), []
     if job.is_resumed and siblings:
         changed += edited_source(paths, project)
-        changed += sorted(siblings.hidden.keys() - {*changed})
-    if changed:
+        of_others = sorted(siblings.hidden)
+    if changed or of_others:
+        reason = f"The project has changed since run {paths.id}, in {listed(changed, 3)}."
+        if not changed:
+            reason = f"The project has checkpoints of other runs: {listed(of_others, 2)}."
         notice(
-            f"The project has changed since run {paths.id}, in {listed(changed, 3)}. So the run"
-            " goes on in a private copy, with its own source and files. What it writes will be in"
-            f" {paths.root}."
+            f"{reason} So the run goes on in a private copy, with its own source and files. What it"
+            f" writes will be in {paths.root}."
         )
-    return replace(job, isolate=bool(changed))
+    return replace(job, isolate=bool(changed or of_others))
 
 
 def _open_workspace(

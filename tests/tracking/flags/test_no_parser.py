@@ -114,3 +114,21 @@ def test_a_list_or_dict_that_the_script_changes_is_no_flag():
             C.append(D[0])
     """
     assert train(script(source)).flags == {"D": [1]}
+
+
+def test_arithmetic_on_numbers_is_a_constant():
+    source = """
+        STEPS = 5 * 8
+        SCALE = -1 / 2**2
+        LINE = "-" * 40
+        SHIFTED = 1 << 3
+        print(STEPS, SCALE)
+    """
+    assert train(script(source)).flags == {"STEPS": 40, "SCALE": -0.25}
+    assert train("train.py", {"steps": 4}).output == "4 -0.25\n"
+
+
+def test_a_quiet_run_still_says_that_a_flag_was_overwritten():
+    script("LR = 0.1\nexec('LR = 0.5')")
+    said = tfruns("train", "--quiet", "--flag", "LR=0.2", "train.py").stderr
+    assert "'LR' was set to 0.2, but training uses 0.5. The script overwrites it" in said

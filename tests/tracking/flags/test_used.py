@@ -55,7 +55,8 @@ def test_a_parsed_flag_is_read_again_at_the_first_point_or_at_exit(code, used):
 
 def test_a_notice_names_both_values_if_the_flag_was_asked_for():
     said = "Flag 'lr' was set to 0.1, but training uses 0.3."
-    assert train(parsed_then(SETATTR), {"lr": 0.1}).output == f"tfruns: {said}\n"
+    why = "The script overwrites it from its code, its config file or its arguments."
+    assert train(parsed_then(SETATTR), {"lr": 0.1}).output == f"tfruns: {said} {why}\n"
     assert train("train.py", args=["--lr", "1e-1"]).output == f"tfruns: {said}\n"
 
 

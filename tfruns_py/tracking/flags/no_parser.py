@@ -11,6 +11,7 @@ import ast
 import contextlib
 import itertools
 import json
+import operator
 import re
 import sys
 from collections import Counter
@@ -47,6 +48,14 @@ _PARSER_CLASSES = {"HfArgumentParser", "LightningCLI"}
 _READERS = {"configargparse", "docopt", "draccus", "sacred"}
 _READING = {"argv", "from_cli"}
 _CHANGING = {"append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+}
 _MOST_MODULES = 200
 _IMPORT = re.compile(rb"^[ \t]*(?:from +\.*(\w+)|import +([\w., ]+))", re.MULTILINE)
 _PARSING = re.compile(r"parse_\w*args\w*|DEFINE_\w+")
@@ -325,13 +334,24 @@ def _literals(statement: ast.stmt) -> Iterator[tuple[str, Any]]:
     if not isinstance(statement, (ast.Assign, ast.AnnAssign)) or statement.value is None:
         return
     try:
-        value = ast.literal_eval(statement.value)
-    except (ValueError, TypeError):
+        value = _evaluated(statement.value)
+    except (ArithmeticError, ValueError, TypeError):
         return
     for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
         is_unpacked = isinstance(target, ast.Tuple) and isinstance(value, (tuple, list))
         pairs = zip(getattr(target, "elts", ()), value) if is_unpacked else [(target, value)]
         yield from ((t.id, v) for t, v in pairs if isinstance(t, ast.Name) and _is_setting(v))
+
+
+def _evaluated(node: ast.expr) -> Any:
+    """The value of a literal, or of arithmetic on literal numbers, such as `5 * 8`."""
+    if not isinstance(node, ast.BinOp):
+        return ast.literal_eval(node)
+    operation, operands = _ARITHMETIC.get(type(node.op)), map(_evaluated, (node.left, node.right))
+    numbers = [each for each in operands if type(each) in (int, float)]
+    if not operation or len(numbers) < 2:
+        raise ValueError("not arithmetic on numbers")
+    return operation(*numbers)
 
 
 def _is_setting(value: Any) -> bool:

@@ -25,6 +25,7 @@ from tfruns_py.tracking.processes import rank
 from tfruns_py.tracking.recorder import Recorder
 
 _DATA = (bool, int, float, str, os.PathLike, Enum, type(None))
+_OVERWRITTEN = "The script overwrites it from its code, its config file or its arguments."
 _LONGEST = 1000
 
 #: Code that can set any flag without naming it, for flags held as attributes and as variables.
@@ -149,7 +150,7 @@ def _settle(run: Recorder) -> None:
         message = _change_message(name, parsed[name], value)
         is_requested = was_requested(run, name)
         if is_requested and not is_derived:
-            overwritten[name] = message
+            message = overwritten[name] = f"{message} {_OVERWRITTEN}"
         if not rank() and (is_requested or _was_typed(name, parsed[name])):
             notice(message)
     if changed:
