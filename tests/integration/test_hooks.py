@@ -21,3 +21,17 @@ def test_every_hook_finds_its_target():
             assert found.__code__.co_filename == hooks.__file__, target
     """
     assert "tfruns:" not in train(script(source)).output
+
+
+def test_a_function_that_a_newer_library_has_dropped_gives_no_warning():
+    source = """
+        from tfruns_py.tracking.capture import hooks
+
+        hooks.hook("files", "library:dropped?")(print)
+        import library
+        hooks.hook("files", "other:moved")(print)
+        import other
+    """
+    script("", "library.py"), script("", "other.py")
+    said = train(script(source)).output
+    assert ("version of library" in said, "version of other" in said) == (False, True)

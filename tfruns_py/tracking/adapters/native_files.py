@@ -42,7 +42,7 @@ _WRITERS = {
     "safetensors.numpy:save_file": "filename",
     "safetensors.torch:save_file": "filename",
     "torch:jit.RecursiveScriptModule.save": "f",
-    "torch:jit.save": "f",
+    "torch:jit.save?": "f",
     "torch:save": "f",
 }
 #: The same for each call that reads files.
@@ -74,7 +74,7 @@ _READERS = {
     "safetensors:safe_open.__init__": "filename",
     "tensorflow:data.TFRecordDataset.__init__": "filenames",
     "tensorflow:data.TextLineDataset.__init__": "filenames",
-    "torch:jit.load": "f",
+    "torch:jit.load?": "f",
 }
 
 _WORD = re.compile(r"\"([^\"]+)\"|'([^']+)'|([^\s\"'<>|;&=()]+)")

@@ -85,10 +85,11 @@ def hook(
 ) -> Callable[[Hook], Hook]:
     """Hook each target, given as `module:Class.method`, in the runs that capture `kind`.
 
-    A target is patched when its module loads. `New|Old.method` takes the first name that exists. A
-    private module may be renamed, and would then never load. So pass its package as `after`: the
-    target is looked up when that loads, and the user is warned if it is gone. For a function that
-    runs at every training step, pass `when`: if it returns false, the hook is skipped cheaply.
+    A target is patched when its module loads. `New|Old.method` takes the first name that exists,
+    and a final `?` marks a function that newer versions have dropped. A private module may be
+    renamed, and would then never load. So pass its package as `after`: the target is looked up when
+    that loads, and the user is warned if it is gone. For a function that runs at every training
+    step, pass `when`: if it returns false, the hook is skipped cheaply.
     """
     assert kind in CAPTURE_KINDS
 
@@ -165,7 +166,8 @@ def _patch(module: str) -> None:
             if not isinstance(owner, type):
                 replaced[original] = getattr(owner, name)
         except Exception as error:  # noqa: BLE001 - an import must not fail because of us
-            if (run := current()) and run.captures(target.kind):
+            is_dropped = target.path.endswith("?") and isinstance(error, AttributeError)
+            if not is_dropped and (run := current()) and run.captures(target.kind):
                 run.fault(what, error)
     # Also replace the function's other names, in its package and in a notebook that imported it.
     kinds, prefixes = set(map(type, replaced)), (f"{package}.", "__main__.")
@@ -184,7 +186,7 @@ def _takes_anything(self: object, *args: Any, **kwargs: Any) -> None:
 def _locate(target: _Target) -> tuple[Any, str]:
     """The module or class that has a target, and the target's name there."""
     found: Any = sys.modules.get(target.module) or import_module(target.module)
-    for spellings in (part.split("|") for part in target.path.split(".")):
+    for spellings in (part.split("|") for part in target.path.rstrip("?").split(".")):
         owner, name = found, next((s for s in spellings if hasattr(found, s)), spellings[0])
         found = getattr(owner, name)
     return owner, name
