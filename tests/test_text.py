@@ -53,3 +53,9 @@ def test_listings_and_exports_keep_values_apart():
     make_run({"data": f"{LONG}/v2", "units": 64, "k": 1})
     for text in (tfruns("ls").stdout, export_runs(ls_runs(), "a.html").read_text()):
         assert all(part in text.replace("&quot;", '"') for part in ("/v1", "/v2", "[64]", '"1"'))
+
+
+def test_an_objects_text_is_in_a_label_only_if_the_other_flags_do_not_tell_the_rows_apart():
+    rows = [{"lr": lr, "opt": f"partial(<class 'torch.optim.Adam'>, lr={lr})"} for lr in (1, 2)]
+    assert differences(rows) == ["lr=1", "lr=2"]
+    assert len(set(differences([{**row, "lr": 1} for row in rows]))) == 2

@@ -192,9 +192,20 @@ def differing_columns(table: Table) -> list[str]:
 def differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """Label each row with the values in which the rows differ: `lr=0.1 depth=4`.
 
-    Empty rows are not compared, since a run may have died before it read its flags.
+    Empty rows are not compared, since a run may have died before it read its flags. The text of an
+    object, which a script builds from its other flags, is used only if those leave rows alike.
     """
-    return _labels(differing_columns(columns_of([row for row in rows if row])), rows)
+    table = columns_of([row for row in rows if row])
+    names = differing_columns(table)
+    labels = _labels(names, rows)
+    simple = [name for name in names if not any(map(_is_object_text, table[name]))]
+    shorter = labels if simple == names else _labels(simple, rows)
+    return shorter if len(set(shorter)) == len(set(labels)) else labels
+
+
+def _is_object_text(value: Any) -> bool:
+    is_long = isinstance(value, str) and len(value) > _LONGEST_VALUE
+    return is_long and bool(re.fullmatch(r"[\w.]+\(.*\)|<.*>", value, re.DOTALL))
 
 
 def as_assignments(values: Mapping[str, Any]) -> str:

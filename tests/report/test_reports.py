@@ -155,3 +155,18 @@ def test_a_comparison_in_the_terminal_has_the_names_that_tell_runs_apart():
     assert f"{first.name[-4:]} slow  {second.name[-4:]} fast" in tfruns("compare").stdout
     make_run({"lr": 3}, name="fast")
     assert "fast" not in tfruns("compare").stdout
+
+
+def test_a_comparison_shows_the_arguments_if_no_flag_tells_the_runs_apart():
+    for size in (4, 8):
+        make_run({"lr": 1}, command=["python", "train.py", f"--size={size}"])
+    assert re.search(r"arguments .*--size=4 .*--size=8", tfruns("compare").stdout)
+    make_run({"lr": 2}, command=["python", "train.py", "--lr=2"])
+    assert "arguments" not in tfruns("compare").stdout
+
+
+def test_a_narrow_listing_has_short_flags_and_a_result_before_long_texts():
+    for seed in range(2):
+        folders = {f"dir{n}": f"/project/logs/train/runs/2026-01-01_00-00-0{seed}" for n in "abc"}
+        make_run({**folders, "seed": seed}, {"val/acc": [seed]})
+    assert {"seed", "val/acc"} <= set(tfruns("ls").stdout.splitlines()[0].split())

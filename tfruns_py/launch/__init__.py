@@ -15,6 +15,7 @@ from tfruns_py.launch.control import (
     to_wait_for_in,
     wait_for_selection,
 )
+from tfruns_py.launch.ending import results_of
 from tfruns_py.launch.execute import Outcome
 from tfruns_py.launch.job import (
     Capture,

@@ -15,6 +15,7 @@ from tfruns_py.text import brief, column_texts, differing_columns, size, span
 
 GAP = "  "
 WIDEST_CELL = 24
+_SAMPLED_ROWS = 20
 
 _MAY_DIFFER = ("flag_", "metric_", "script")
 _SELDOM_MISSED = {"completed", "end", "git_commit", "host", "run_dir", "script", "sweep"}
@@ -98,11 +99,18 @@ def _by_interest(table: Table) -> Iterator[str]:
     curves = [name for name in table if name.startswith("metric_")]
     curves.sort(key=lambda name: (name not in differing, not re.search("val|test", name)))
     all_completed = all(table.get("completed", []))
-    first = [*flags[:3], *([] if all_completed else ["status"]), *(finals + curves)[:1], "name"]
+    # Long texts, such as output folders, are cut to a part that says little, so they come later.
+    short = [name for name in flags if not any(map(_is_long, table[name][:_SAMPLED_ROWS]))]
+    flags.sort(key=lambda name: name not in short)
+    first = [*short[:3], *([] if all_completed else ["status"]), *(finals + curves)[:1], "name"]
     turns = (name for pair in zip_longest(flags, finals) for name in pair)
     script = ["script"] if "script" in differing else []
     rest = ["status", "start", *curves, "duration", "tags", *script]
     yield from (name for name in dict.fromkeys([*first, *turns, *rest]) if name and name in table)
+
+
+def _is_long(value: Any) -> bool:
+    return isinstance(value, str) and len(value) > WIDEST_CELL
 
 
 def _print_order(name: str, table_order: list[str]) -> tuple[int, int]:

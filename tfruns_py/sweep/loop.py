@@ -24,6 +24,7 @@ from tfruns_py.launch import (
     going_on_after_ctrl_c,
     message_about,
     relay_to_all,
+    results_of,
     signal_handlers,
     sweep_runner,
     withdraw,
@@ -96,7 +97,9 @@ class ListedFlags:
 
 
 def first_results(run: Run) -> str:
-    return " ".join(f"eval_{name}={brief(v, 4)}" for name, v in list(run.evaluation.items())[:2])
+    """The run's first two results or, if it has none, the last value of its main curve."""
+    results = list(results_of(run).items())[: min(len(run.evaluation), 2) or 1]
+    return " ".join(f"{name}={brief(value, 4)}" for name, value in results)
 
 
 class Loop:

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -73,7 +74,10 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
         | {"Python": found.python, "GPUs": found.gpus or None}
         for run, found in zip(runs, saved, strict=True)
     ]
+    flags = _rows([run.flags for run in runs])
     for run, own in zip(runs, facts, strict=True):
+        if not flags.differing:  # the script may have read an argument that is not a flag
+            own["arguments"] = shlex.join(run.command[1:]) or None
         apart = stages_of(run.run_dir)[0].lineage.properties()  # these are compared elsewhere
         apart["model"] = run.properties.get("model")
         own |= {"prop_" * (n in own) + n: v for n, v in run.properties.items() if apart.get(n) != v}
@@ -88,7 +92,7 @@ def make_comparison(runs: Sequence[Run]) -> Comparison:
     return Comparison(
         runs,
         labels,
-        _rows([run.flags for run in runs]),
+        flags,
         _rows(_results(runs), better, [run.status for run in runs]),
         _rows([{name: v for name, v in row.items() if v is not None} for row in facts]),
         _rows(_data(runs)),
