@@ -49,6 +49,15 @@ def with_files(*names, size=1000, **options):
     return run_dir
 
 
+def test_a_file_is_found_by_the_end_of_its_path_if_only_one_has_it():
+    run_dir = with_files("logs/1/best.pt", "logs/1/last.pt", "logs/2/last.pt")
+    files = run_info(run_dir).files
+    assert (files["best.pt"], "best.pt" in files) == (run_dir / "logs/1/best.pt", True)
+    assert (files["2/last.pt"], "st.pt" in files) == (run_dir / "logs/2/last.pt", False)
+    with pytest.raises(KeyError, match=r"several files: 'logs/1/last.pt', 'logs/2/last.pt'"):
+        files["last.pt"]
+
+
 def test_disk_bytes_counts_each_file_once_and_follows_no_link():
     small, large = with_files("a.pt"), with_files("a.pt", size=90_000)
     expected = sum(file.stat().st_size for file in large.rglob("*") if file.is_file())

@@ -69,7 +69,9 @@ def test_a_name_is_resolved_in_the_documented_order():
 
 
 def test_a_mistyped_column_gets_a_suggestion():
-    make_run(evaluation={"acc": 1})
+    make_run({"model.optimizer.lr": 1}, evaluation={"acc": 1})
+    with pytest.raises(ColumnError, match=r"Did you mean 'flag_model.optimizer.lr'"):
+        ls_runs(order="lr")
     with pytest.raises(ColumnError, match=r"^No column 'eval_accc'. Did you mean 'eval_acc'\?$"):
         ls_runs(order="eval_accc")
 

@@ -210,6 +210,8 @@ def _loose(column: str) -> str:
 
 def _nearest(name: str, columns: Collection[str]) -> str:
     spellings = {_PREFIX.sub("", column): column for column in columns} | {c: c for c in columns}
+    if nested := sorted(c for c in columns if c.endswith((f".{name}", f"/{name}"))):
+        return f"Did you mean {listed(nested, 5)}?"
     if close := get_close_matches(name, spellings, n=1):
         return f"Did you mean {spellings[close[0]]!r}?"
     results_first = sorted(

@@ -133,7 +133,7 @@ class Run:
 
     @property
     def files(self) -> "Files":
-        """A path that you can load for each file that the script wrote, by its name."""
+        """The files that the script wrote. A file's path, or its end, gives a path to load."""
         return Files(self.run_dir)
 
     @property
@@ -191,13 +191,21 @@ class Files(Mapping[str, Path]):
         self._run_dir, self._names = run_dir, dict.fromkeys(sorted(filter(is_output, names)))
 
     def __getitem__(self, name: str) -> Path:
-        if name not in self._names:
+        if not (fits := self._named(name)):
             raise KeyError(f"No file {name!r}. {suggestion(str(name), self._names)}")
-        fetch([self._run_dir], lambda other: other == name)
-        return self._run_dir / name
+        if len(fits) > 1:
+            raise KeyError(f"{name!r} fits several files: {listed(fits)}. Name one.")
+        fetch([self._run_dir], fits.__contains__)
+        return self._run_dir / fits[0]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names
+        return len(self._named(name)) == 1
+
+    def _named(self, name: object) -> list[str]:
+        """The file with this path, or else those whose paths end in it."""
+        if name in self._names:
+            return [str(name)]
+        return [path for path in self._names if path.endswith(f"/{name}")]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
