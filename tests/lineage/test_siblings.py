@@ -158,7 +158,7 @@ def test_a_script_that_misses_a_hidden_file_is_told_whose_it_is():
     first = fit(1, "base.pt")
     script(FIT.replace('init=""', 'init="base.pt"'))
     [message] = tune("train.py", {}).error_message
-    assert f"Isolation hid 'base.pt' of run {first.id} from it." in message
+    assert f"It did not find 'base.pt' of run {first.id}, since another run's" in message
 
 
 def test_a_trial_that_goes_on_from_a_sibling_outside_the_project_fails(tmp_path):

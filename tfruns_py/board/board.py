@@ -64,8 +64,8 @@ def tensorboard(
 ) -> "Board":
     """Start TensorBoard on `runs` or on log folders, and return once it answers.
 
-    The default is the latest run. With a filter, an order or a limit, new runs that match appear by
-    themselves. A table of runs is fixed.
+    The default is the latest run. If you select by a filter, an order or a limit alone, new runs
+    that match appear by themselves. A table of runs is fixed.
 
     Args:
         order, decreasing, latest_n, limit, per, runs_dir: As in `ls_runs`.
@@ -171,7 +171,7 @@ class Board:
     """A running TensorBoard. It displays inline in a notebook, and a `with` block stops it.
 
     Attributes:
-        url: The board's address. On macOS and Windows, it ends with the token.
+        url: The board's address. Where users cannot be told apart, it ends with the token.
         token: The token that viewers must give, if any.
     """
 

@@ -14,8 +14,8 @@ from tfruns_py.display import notice
 from tfruns_py.errors import QueryError, TfrunsError
 
 SERVED_BY_DEFAULT = 20
-_TOKEN_HELP = "Ask viewers for a token: $TFRUNS_TOKEN, or a new one. On except on localhost."
-_ACTIONS_HELP = "Let viewers tag, stop and archive runs. On only for a private, local board."
+_TOKEN_HELP = "Ask viewers for $TFRUNS_TOKEN, or a new token. The default unless on localhost."
+_ACTIONS_HELP = "Let viewers tag, stop and archive runs. The default on a private, local board."
 
 
 class BoardCommand(QuickCommand):
@@ -74,7 +74,7 @@ def tensorboard(
 ) -> None:
     """Open TensorBoard on some runs or log folders. The default is the latest run.
 
-    With a filter, --order or --limit, new runs that match appear by themselves.
+    If you select by a filter, --order or --limit alone, new runs that match appear by themselves.
     TensorBoard's own options go after --.
     """
     _serve(runs, ranking, serving, runs_dir=runs_dir, open_browser=False if no_browser else None)
@@ -83,7 +83,10 @@ def tensorboard(
 def serve(
     *, runs: Selections = None, ranking: Ranking, serving: Serving, runs_dir: RunsDir = None
 ) -> None:
-    """Serve a permanent TensorBoard for a team. By default it shows the 20 latest runs."""
+    """Serve a permanent TensorBoard for a team. By default it shows the 20 latest runs.
+
+    Viewers cannot change runs unless you pass --actions.
+    """
     if not (_selections(runs) or serving.average_over or serving.by or ranking.is_limited):
         ranking = replace(ranking, limit=SERVED_BY_DEFAULT)
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))

@@ -55,9 +55,9 @@ Property = Annotated[list[str] | None, option("NAME=VALUE", "Add prop_NAME. Repe
 Python = Annotated[str | None, option("PATH", "The Python that runs the script.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Save the output, but do not show it.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Run in the background, even after logout.")]
-Queue = Annotated[bool, typer.Option("--queue", help="Detach, and start when a GPU is free.")]
+Queue = Annotated[bool, typer.Option("--queue", help="Detach, and wait in your queue for a GPU.")]
 Gpus = Annotated[
-    str | None, option("N|0,1", "A count of GPUs, or their numbers. Each gets one run at a time.")
+    str | None, option("N|0,1", "GPUs for a sweep or the queue: a count, or their numbers.")
 ]
 
 
@@ -179,7 +179,7 @@ def rerun(
     ] = False,
     stale: Annotated[
         bool,
-        typer.Option("--stale", help="Rerun each stale run on today's code, unless redone."),
+        typer.Option("--stale", help="Rerun the stale runs, on today's code and data."),
     ] = False,
     python: Python = None,
     name: Name = None,
@@ -193,7 +193,8 @@ def rerun(
 ) -> None:
     """Repeat a run as a new run, with its saved source and flags. The default is the latest run.
 
-    With --current or --stale, you can select several runs.
+    With --current or --stale, you can select several runs. With --stale, the default is every stale
+    run that has not been redone yet.
     """
     from tfruns_py.launch import Repeat, given_flags, start_reruns
     from tfruns_py.rundir import UNSUCCESSFUL

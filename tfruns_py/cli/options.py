@@ -140,7 +140,7 @@ By = Annotated[
         takes_columns=True,
     ),
 ]
-_FORMAT_HELP = "csv and json keep every digit. ids prints one id on each line."
+_FORMAT_HELP = "A table to read, csv or json with every digit, or ids with one id on each line."
 Formatted = Annotated[Format, typer.Option("--format", help=_FORMAT_HELP)]
 Archived = Annotated[bool, typer.Option("--archived", help="Use the archived runs.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what would be done.")]

@@ -49,7 +49,12 @@ def show(
     format: Formatted = Format.table,
     runs_dir: RunsDir = None,
 ) -> None:
-    """Describe one run. The default is the latest."""
+    """Describe one run. The default is the latest.
+
+    With --format json, it prints one object. That has the run's row, and the keys flags, metrics,
+    evaluation, properties, command, exit_code, traceback, problems, inputs, files, files_deleted,
+    files_left_out, python, packages, and recorded for the values before any correction.
+    """
     from tfruns_py.report.facts import all_facts
     from tfruns_py.report.terminal import describe_run
     from tfruns_py.tables import to_json_lines
@@ -97,7 +102,7 @@ def compare(
     """Show what changed from the first run to the others. The default is the latest two.
 
     With --over, it compares the means of configurations, by default of all runs, and says whether
-    each difference is more than noise.
+    each difference is more than noise. --columns then chooses the results.
     """
     from tfruns_py.report.terminal import describe_comparison
     from tfruns_py.tables import make_comparison

@@ -121,6 +121,7 @@ def evaluate(
     """Test each run's checkpoint with a script, and add the results to that run.
 
     Put these options before the script. It exits with 1 if a run could not be evaluated.
+    There is no new run, so --name, --tag and --note are refused.
     """
     from tfruns_py import sweep
     from tfruns_py.launch import given_flags

@@ -107,7 +107,7 @@ class RunPaths(_Root):
     outlines = _InMeta("results.json")
     #: While this empty file is there, `outlines` is read in place of the event files.
     use_outlines = _InMeta(".use_outlines")
-    #: In a local mirror of a remote store: the list of the run's files, downloaded or not.
+    #: The list of the run's files, in a store that fetches them only when they are needed.
     manifest = _InMeta("mirror")
     #: A run directory for each later evaluation whose results have joined this run's.
     evaluations = _InMeta("evaluations")

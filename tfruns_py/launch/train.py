@@ -63,8 +63,8 @@ def train(
         into: A run to evaluate. The script reads its files, and the results join its row.
         prefix: With `into`, a word for the results' names: `"ood"` gives `eval_ood_acc`.
         wait: If false, return at once and run in the background.
-        queue: Run in the background, as soon as a GPU is free.
-        gpus: A count of GPUs, or a list of their numbers.
+        queue: Run in the background, after your earlier queued runs have left a GPU free.
+        gpus: The GPUs for a sweep or the queue: a count, or a list of their numbers.
         slurm: Submit a job with these options of `sbatch`, such as `{"time": 60}`.
         notify: An Apprise URL for a message at the end. `False` ignores `$TFRUNS_NOTIFY`.
         echo: If false, save the output without showing it.

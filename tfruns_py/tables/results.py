@@ -188,7 +188,7 @@ def _rank(sign: int, value: float) -> tuple[bool, float]:
 
 
 def better_in(store: Store) -> Better:
-    """Read the store's directions. On S3 that takes a request, so call it once for a table."""
+    """Read the store's directions. That may take a request, so call it once for a table."""
     try:
         return Better(_saved_directions(store))
     except StoreError as error:

@@ -183,7 +183,7 @@ def _make_own_folder(space: Layout, scratch: Path) -> Path | None:
 
 
 def _stand_in(space: Layout, copy: Path, real: Path, is_copied: bool) -> int | None:
-    """Mirror `real` as a folder, copy, hard link or symlink. Returns a hard link's inode."""
+    """Recreate `real` as a folder, copy, hard link or symlink. Returns a hard link's inode."""
     with contextlib.suppress(OSError):  # it is unreadable, or gone, or on another disk
         found = lstat(real)
         if stat.S_ISDIR(found.st_mode) and os.access(real, os.R_OK):

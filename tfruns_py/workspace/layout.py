@@ -54,7 +54,7 @@ _thread = _Thread()
 class Layout(NamedTuple):
     """Where a workspace is. A path in it is the *twin* of the real path that it stands for."""
 
-    #: The workspace's top folder, and the real folder that it mirrors. Both contain the project.
+    #: The workspace's top folder, and the real folder that it copies. Both contain the project.
     root: str
     origin: str
     #: The project's folder in `root`.

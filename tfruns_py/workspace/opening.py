@@ -69,7 +69,7 @@ def open_workspace(
     changed since the snapshot. `root` is outside the run, or TensorBoard would follow its links.
     """
     files = {full_path(project, n): saved for n, saved in read_snapshot(paths.snapshot).items()}
-    needed = [_highest_to_mirror(project), *filter(None, [script]), *files, *share]
+    needed = [_highest_to_copy(project), *filter(None, [script]), *files, *share]
     needed += [full_path(project, name) for name in earlier.in_project]
     origin = Path(os.path.commonpath(needed))
     space = Workspace(str(root), str(origin), "", isolate, [])
@@ -286,8 +286,8 @@ def real_paths(request: Request) -> tuple[Path, list[str]]:
     return space.real_project, [str(space.original(Path(p))) for p in space.shared]
 
 
-def _highest_to_mirror(project: Path) -> Path:
-    """The highest parent folder to mirror, so that `../data` works. Stops below large folders."""
+def _highest_to_copy(project: Path) -> Path:
+    """The highest parent folder to copy, so that `../data` works. Stops below large folders."""
     highest = project
     with contextlib.suppress(OSError):
         for folder in project.parents[:LEVELS_ABOVE]:

@@ -229,7 +229,7 @@ def _headline(shown: Shown, is_averaged: bool) -> str:
 
 
 class Polling:
-    """Decides how often to look for changes where each look is costly, as on S3."""
+    """Decides how often to look for changes in a store where each look is a request."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock

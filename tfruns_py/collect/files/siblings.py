@@ -173,7 +173,8 @@ class Siblings:
             return lost if error else f"It read no checkpoint. {lost}"
         unseen = self.hidden | self.withheld
         missed = {name: whose for name, whose in unseen.items() if Path(name).name in error}
-        return f"Isolation hid {_whose(missed)} from it." if missed else None
+        why = "since another run's checkpoint is hidden unless that run is its parent"
+        return f"It did not find {_whose(missed)}, {why}." if missed else None
 
     @cached_property
     def _kept(self) -> set[str]:
