@@ -41,9 +41,14 @@ Run `tfruns` or `python -m tfruns_py`. Every command takes `--runs-dir PATH` for
 [the store](storage.md). It prints data to stdout, and notices to stderr. It exits with 2 for a
 mistake in its options or its query, and with 1 for any other error.
 
-`RUNS` are [filters, names, ids or folders](queries.md#selecting-runs). With `--format csv`, `json`
-or `ids`, what your script prints goes to stderr. If you pipe ids to GNU `xargs`, give it `-r`, or
-it runs the command even with no ids.
+`RUNS` are [filters, names, ids or folders](queries.md#selecting-runs). The commands that stop,
+change or copy runs have no default selection. A filter that matches no run is not an error, except
+in `evaluate`, `copy`, `rerun` and the commands that take one run. If you answer no to a question,
+the command exits with 1.
+
+The default `--format` is `table`. `csv` and `json` have every column and every digit, and their
+lines end in LF. With these and with `ids`, what your script prints goes to stderr. If you pipe ids
+to GNU `xargs`, give it `-r`, or it runs the command even with no ids.
 
 `tfruns --install-completion` sets up your shell to complete options, column names and run ids."""
 #: An option that several commands share is described under one of them: these first, if they can.
@@ -58,7 +63,7 @@ def api_page() -> str:
             parts += _entry(name, getattr(tfruns_py, name))
     errors = (
         f"- `{name}`: {thing.__doc__}"
-        for name in tfruns_py.__all__
+        for name in dir(tfruns_py)
         if inspect.isclass(thing := getattr(tfruns_py, name)) and issubclass(thing, Exception)
     )
     return "\n\n".join([*parts, "## Errors", "\n".join(errors)]) + "\n"
@@ -70,8 +75,7 @@ def _entry(name: str, thing: Any) -> Iterator[str]:
         yield _code(textwrap.fill(name + _parameters(thing), 96, subsequent_indent="    "))
     text, listed, example = _parts_of(thing)
     yield text
-    members = vars(thing).items() if inspect.isclass(thing) else ()
-    members = [(key, member) for key, member in members if not key.startswith("_")]
+    members = [(key, member) for key, member in vars(thing).items() if not key.startswith("_")]
     listed += [f"- `{k}`: {_parts_of(m)[0]}" for k, m in members if isinstance(m, property)]
     listed += [
         f"- `{key}{_parameters(member)}`: {_parts_of(member)[0]}"
