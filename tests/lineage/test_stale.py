@@ -97,7 +97,7 @@ def test_a_resumed_sweep_skips_only_what_is_not_stale(name):
     assert tune("train.py", {"seed": [0, 1]}, resume=True).empty
     assert "0 stale runs to redo" in tfruns("rerun", "--stale").stderr
     script("30", "data/train.csv")
-    assert "To redo the 2 that still need it on" in tfruns("stale").stderr
+    assert "To redo 2 runs on" in tfruns("stale").stderr
 
 
 def test_a_rerun_names_changed_data_and_takes_todays_code_only_if_asked():
@@ -388,14 +388,26 @@ def test_json_that_is_named_like_data_is_an_input_and_a_configs_order_is_layout(
     assert (run["files_read"], stale()) == (["labels.json"], {})
 
 
-def test_a_run_is_redone_even_if_the_new_code_changes_a_flag_that_nobody_gave():
-    script(FIT.replace("    score = ", "    args.seed = model.SCALE\n    score = "))
-    first = train("train.py", {"lr": 3})
+def test_a_run_is_redone_even_if_the_new_code_makes_another_value_of_a_flag():
+    source = FIT.replace("    score = ", "    args.seed = model.SCALE\n    score = ")
+    script(source.replace('"--lr",', '"--lr", "--learning-rate",'))
+    first = train("train.py", {"learning_rate": 3})
     script("SCALE = 2", "model.py")
     assert tfruns("rerun", "--flag", "lr=4", "--stale").returncode == 0
     assert "1 stale run to redo" in tfruns("rerun", "--stale").stderr
     assert (first.flags["seed"], latest_run().flags["seed"]) == (1, 2)
     assert "0 stale runs to redo" in tfruns("rerun", "--stale").stderr
+
+
+@pytest.mark.parametrize(("old", "new"), [("40", "80"), ("5 * 8", "5 * 16")])
+def test_an_edited_constant_makes_nothing_stale_and_a_redo_keeps_the_old_value(old, new):
+    first = train(script(f"STEPS = {old}\nprint(STEPS)"))
+    script(f"STEPS = {new}\nprint(STEPS)")
+    assert stale() == {}
+    script(f"STEPS = {new}\nprint(STEPS + 1)")
+    again = rerun(first, current=True)
+    assert (again.flags, again.output) == ({"STEPS": 40}, "41\n")
+    assert "None is left to redo" in tfruns("stale").stderr
 
 
 def test_a_run_that_was_resumed_by_a_flags_value_is_redone_from_the_start():

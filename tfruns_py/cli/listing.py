@@ -113,8 +113,8 @@ def stale(
         return
     sentences = [f"Stale: {len(ids):,} of {counted(len(chosen), 'run')}."]
     if found and (left := Redoing(selection.store, checker).left_of(found)):
-        which = "them" if len(left) == len(ids) else f"the {len(left):,} that still need it"
-        sentences += [f"To redo {which} on today's code and data: tfruns rerun --stale"]
+        count = counted(len(left), "run")
+        sentences += [f"To redo {count} on today's code and data: tfruns rerun --stale"]
     elif any(changes.trained for changes in found.values()):
         sentences += ["None is left to redo. To archive them: tfruns clean --stale"]
     if evaluated := [run.id[-4:] for run, changes in found.items() if not changes.trained]:

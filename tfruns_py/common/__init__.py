@@ -5,6 +5,7 @@ users' values into JSON. `secrets` masks secrets, and `privacy` decides who may 
 `source` says which files are source, and `touches` notes the files that a script opens.
 """
 
+from tfruns_py.common.constants import constant_value
 from tfruns_py.common.paths import (
     ARCHIVE,
     CHANGE_LOG,

@@ -14,14 +14,14 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tfruns_py.common import flatten, merged, secrets_by_form
+from tfruns_py.common import constant_value, flatten, merged, secrets_by_form
 from tfruns_py.lineage.cache import recall, remember
 from tfruns_py.rundir import digest
 
 #: A smaller file is quicker to parse than to look up in the cache.
 _LEAST_CACHED_BYTES = 2000
 #: Part of the cache key. Raise it whenever this module's results change.
-_EDITION = 1
+_EDITION = 2
 #: Libraries that make flags of a function's parameters.
 _SIGNATURE_PARSERS = {"fire", "jsonargparse", "typer", "tyro"}
 _DECLARING_ONE = ("add_argument", "add_option", "argument", "option", "DEFINE_")
@@ -161,7 +161,7 @@ def _python(content: bytes) -> tuple[str, list[_Found]]:
     found = []
     for name, node, is_default in list(_settings(tree, nodes)):
         with contextlib.suppress(ValueError, TypeError):  # a computed value counts as code
-            if not isinstance(value := ast.literal_eval(node), set | dict):
+            if not isinstance(value := constant_value(node), set | dict):
                 found.append(_Found(name, value, is_default))
                 node.__class__ = ast.Pass  # `Pass` has no fields, so the value is not dumped
     return ast.dump(tree), found

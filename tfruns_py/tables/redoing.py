@@ -5,13 +5,15 @@ does not matter whether the later run came from a rerun, a resumed sweep or `tra
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from tfruns_py.common import RunPaths, find_name, flatten, saved_request
+from tfruns_py.common import RunPaths
 from tfruns_py.lineage import Checker, find_run, record_of, stages_of
 from tfruns_py.query import Run, Selection, as_recorded, read_run
+from tfruns_py.rundir import read_journal
 from tfruns_py.store import Store
 
 
@@ -59,11 +61,10 @@ class Redoing:
         if not (paths := find_run(self._store, name)):
             return Path(name).name
         record, run = record_of(paths.root), as_recorded(read_run(paths.root))
-        flags = _settings(run)
+        flags = _settings(run.run_dir, run.flags)
         if record.is_rerun and (first := find_run(self._store, str(record.parent))):
-            was = _settings(as_recorded(read_run(first.root)))
-            names = _requested(run) & was.keys() & flags.keys()
-            if all(flags[name] == was[name].replace(first.id, run.id) for name in names):
+            was, now = _parsed(first), _parsed(paths)  # today's code may have more flags
+            if all(now[n] == was[n].replace(first.id, run.id) for n in was.keys() & now.keys()):
                 return self._work(first.id)
         values = set(map(str, run.flags.values()))
         words = (word for word in record.command[1:] if not (flags and word.startswith("-")))
@@ -72,16 +73,14 @@ class Redoing:
         return record.script, frozenset(flags.items()), others, parent
 
 
-def _settings(run: Run) -> dict[str, str]:
-    outputs = stages_of(run.run_dir)[0].lineage.output_flags
-    return {name: repr(value) for name, value in run.flags.items() if name not in outputs}
+def _settings(run_dir: Path, flags: Mapping[str, Any]) -> dict[str, str]:
+    outputs = stages_of(run_dir)[0].lineage.output_flags
+    return {name: repr(value) for name, value in flags.items() if name not in outputs}
 
 
-def _requested(run: Run) -> set[str]:
-    """The flags that a rerun was given. Its others can differ only because the code has changed."""
-    given = flatten(saved_request(RunPaths(run.run_dir)).flags)
-    names = {find_name(name, run.flags) or "" for name in given}
-    return set(run.flags) if "" in names else names  # an alias may stand for any flag
+def _parsed(paths: RunPaths) -> dict[str, str]:
+    """The flags that a run started with. What its code made of them may change with the code."""
+    return _settings(paths.root, read_journal(paths).parsed_flags)
 
 
 def _has_repeated(run: Run, others: Iterable[Run]) -> bool:

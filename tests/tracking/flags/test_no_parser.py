@@ -122,9 +122,13 @@ def test_arithmetic_on_numbers_is_a_constant():
         SCALE = -1 / 2**2
         LINE = "-" * 40
         SHIFTED = 1 << 3
+        LOWEST = -2**31
+        LONG = 10**5000
+        if STEPS < 0:
+            ENDLESS = 10**10**8
         print(STEPS, SCALE)
     """
-    assert train(script(source)).flags == {"STEPS": 40, "SCALE": -0.25}
+    assert train(script(source)).flags == {"STEPS": 40, "SCALE": -0.25, "LOWEST": -(2**31)}
     assert train("train.py", {"steps": 4}).output == "4 -0.25\n"
 
 

@@ -11,7 +11,6 @@ import ast
 import contextlib
 import itertools
 import json
-import operator
 import re
 import sys
 from collections import Counter
@@ -20,7 +19,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from tfruns_py.common import Untyped, find_name, flatten, plain, untaken
+from tfruns_py.common import Untyped, constant_value, find_name, flatten, plain, untaken
 from tfruns_py.display import notice
 from tfruns_py.errors import FlagError, suggestion
 from tfruns_py.tracking.flags.conversion import (
@@ -48,14 +47,6 @@ _PARSER_CLASSES = {"HfArgumentParser", "LightningCLI"}
 _READERS = {"configargparse", "docopt", "draccus", "sacred"}
 _READING = {"argv", "from_cli"}
 _CHANGING = {"append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
-_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Pow: operator.pow,
-}
 _MOST_MODULES = 200
 _IMPORT = re.compile(rb"^[ \t]*(?:from +\.*(\w+)|import +([\w., ]+))", re.MULTILINE)
 _PARSING = re.compile(r"parse_\w*args\w*|DEFINE_\w+")
@@ -123,7 +114,8 @@ def _changes(run: Recorder, defaults: dict[str, Any], arguments: list[str]) -> d
         notice(f"--{name} names none of the script's constants. {suggestion(name, declared)}")
     requested = take(run, declared, groups=())
     given = {**{n: value for n, value in typed.items() if n in declared}, **requested}
-    return {name: _converted(name, defaults[name], value) for name, value in given.items()}
+    converted = {name: _converted(name, defaults[name], value) for name, value in given.items()}
+    return {**run.as_first_run(defaults), **converted}
 
 
 def _converted(name: str, default: Any, given: Any) -> Any:
@@ -334,24 +326,13 @@ def _literals(statement: ast.stmt) -> Iterator[tuple[str, Any]]:
     if not isinstance(statement, (ast.Assign, ast.AnnAssign)) or statement.value is None:
         return
     try:
-        value = _evaluated(statement.value)
-    except (ArithmeticError, ValueError, TypeError):
+        value = constant_value(statement.value)
+    except (ValueError, TypeError):
         return
     for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
         is_unpacked = isinstance(target, ast.Tuple) and isinstance(value, (tuple, list))
         pairs = zip(getattr(target, "elts", ()), value) if is_unpacked else [(target, value)]
         yield from ((t.id, v) for t, v in pairs if isinstance(t, ast.Name) and _is_setting(v))
-
-
-def _evaluated(node: ast.expr) -> Any:
-    """The value of a literal, or of arithmetic on literal numbers, such as `5 * 8`."""
-    if not isinstance(node, ast.BinOp):
-        return ast.literal_eval(node)
-    operation, operands = _ARITHMETIC.get(type(node.op)), map(_evaluated, (node.left, node.right))
-    numbers = [each for each in operands if type(each) in (int, float)]
-    if not operation or len(numbers) < 2:
-        raise ValueError("not arithmetic on numbers")
-    return operation(*numbers)
 
 
 def _is_setting(value: Any) -> bool:
