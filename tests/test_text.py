@@ -55,7 +55,8 @@ def test_listings_and_exports_keep_values_apart():
         assert all(part in text.replace("&quot;", '"') for part in ("/v1", "/v2", "[64]", '"1"'))
 
 
-def test_an_objects_text_is_in_a_label_only_if_the_other_flags_do_not_tell_the_rows_apart():
-    rows = [{"lr": lr, "opt": f"partial(<class 'torch.optim.Adam'>, lr={lr})"} for lr in (1, 2)]
-    assert differences(rows) == ["lr=1", "lr=2"]
-    assert len(set(differences([{**row, "lr": 1} for row in rows]))) == 2
+def test_a_text_is_left_out_of_a_label_only_if_it_just_quotes_other_flags():
+    rows = [{"model.lr": lr, "opt": f"Adam(lr={lr}, decay=0)"} for lr in (0.1, 0.2)]
+    assert differences(rows) == ["model.lr=0.1", "model.lr=0.2"]
+    rows[1]["opt"] = "Adam(lr=0.2, decay=1)"
+    assert all("opt=" in label for label in differences(rows))

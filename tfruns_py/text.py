@@ -192,20 +192,23 @@ def differing_columns(table: Table) -> list[str]:
 def differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """Label each row with the values in which the rows differ: `lr=0.1 depth=4`.
 
-    Empty rows are not compared, since a run may have died before it read its flags. The text of an
-    object, which a script builds from its other flags, is used only if those leave rows alike.
+    Empty rows are not compared, since a run may have died before it read its flags.
     """
     table = columns_of([row for row in rows if row])
     names = differing_columns(table)
-    labels = _labels(names, rows)
-    simple = [name for name in names if not any(map(_is_object_text, table[name]))]
-    shorter = labels if simple == names else _labels(simple, rows)
-    return shorter if len(set(shorter)) == len(set(labels)) else labels
+    return _labels([name for name in names if not _repeats_others(name, names, table)], rows)
 
 
-def _is_object_text(value: Any) -> bool:
-    is_long = isinstance(value, str) and len(value) > _LONGEST_VALUE
-    return is_long and bool(re.fullmatch(r"[\w.]+\(.*\)|<.*>", value, re.DOTALL))
+def _repeats_others(name: str, names: list[str], table: Table) -> bool:
+    """Whether a column's texts differ only by quoting other columns, as in `Adam(lr=0.1)`."""
+    texts = table[name]
+    if not all(isinstance(text, str) and "=" in text for text in texts):
+        return False
+    for other in (other for other in names if other != name):
+        key = other.removeprefix("flag_").rpartition(".")[2]
+        quotes = (re.escape(f"{key}={value!r}") for value in table[other])
+        texts = [re.sub(rf"\b{q}(?=[,)])", "", text) for q, text in zip(quotes, texts, strict=True)]
+    return len(set(texts)) == 1
 
 
 def as_assignments(values: Mapping[str, Any]) -> str:
