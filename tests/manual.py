@@ -2,7 +2,8 @@
 
 A `console` or `pycon` block shows real output. With TEST_REWRITE_DOCS set, `follow` writes today's
 output into the page. A line of `...` cuts the output, and keeps as many lines on each side as the
-page has there.
+page has there. Otherwise it checks the longer words of the output, and not its numbers, since times
+and ids differ in each run.
 """
 
 import os

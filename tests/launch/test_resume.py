@@ -248,3 +248,16 @@ def test_a_record_with_damaged_attempts_is_a_problem_and_no_crash():
     file.write_text(json.dumps(json.loads(file.read_text()) | {"earlier_attempts": [1, {}]}))
     with pytest.warns(UserWarning, match="its attempts cannot be"):
         assert latest_run().status == "unknown"
+
+
+def test_an_empty_resume_flag_is_pointed_out_before_the_attempt_starts():
+    source = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--resume", default="")
+        parser.parse_args()
+        open("last.pt", "w").write("weights")
+    """
+    tfruns("train", "--name", "first", script(source))
+    assert "The flag 'resume' is not set" in tfruns("resume", "first").stderr.partition("\n")[0]
+    assert "is not set" not in tfruns("resume", "first", "--resume", "last.pt").stderr

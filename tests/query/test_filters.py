@@ -68,6 +68,12 @@ def test_a_name_is_resolved_in_the_documented_order():
         ls_runs(loss > 0)
 
 
+def test_a_flag_is_not_suggested_for_a_result():
+    make_run({"evaluate": False}, {"top1": [1]})
+    with pytest.raises(ColumnError, match=r"The columns are 'metric_top1'"):
+        ls_runs(order="eval_acc")
+
+
 def test_a_mistyped_column_gets_a_suggestion():
     make_run({"model.optimizer.lr": 1}, evaluation={"acc": 1})
     with pytest.raises(ColumnError, match=r"Did you mean 'flag_model.optimizer.lr'"):

@@ -170,3 +170,10 @@ def test_a_narrow_listing_has_short_flags_and_a_result_before_long_texts():
         folders = {f"dir{n}": f"/project/logs/train/runs/2026-01-01_00-00-0{seed}" for n in "abc"}
         make_run({**folders, "seed": seed}, {"val/acc": [seed]})
     assert {"seed", "val/acc"} <= set(tfruns("ls").stdout.splitlines()[0].split())
+
+
+def test_show_has_the_flags_that_were_set_beside_the_command_but_no_secret():
+    script("LR = 0.1\nAPI_KEY = 'none'")
+    tfruns("train", "--flag", "LR=0.5", "--flag", "API_KEY=k3y-0123456789", "train.py")
+    shown = tfruns("show").stdout
+    assert re.search(r"train.py\n +with flags +LR=0.5 API_KEY=\*\*\*\n", shown), shown

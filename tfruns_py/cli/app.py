@@ -28,7 +28,7 @@ TASKS: dict[str, dict[Callable[..., None], str]] = {
         sweep.tune: "--grid lr=0.01,0.1 --grid seed=0,1,2 train.py",
         sweep.evaluate: "--order eval_acc --limit 3 --prefix ood test.py",
         launch.rerun: "wide --flag epochs=100",
-        launch.resume: "wide --flag epochs=100",
+        launch.resume: "wide --resume last.pt --epochs 100",
     },
     "Follow runs": {
         control.output: "--follow",

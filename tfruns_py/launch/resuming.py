@@ -27,8 +27,8 @@ from tfruns_py.common import (
     without_stamps,
     write_privately,
 )
-from tfruns_py.display import warn
-from tfruns_py.errors import TfrunsError
+from tfruns_py.display import notice, warn
+from tfruns_py.errors import TfrunsError, listed
 from tfruns_py.launch.job import FlagsGiven, Job, given_flags, words_of
 from tfruns_py.launch.prepare import enqueue, queued_here, writing_to_store
 from tfruns_py.launch.saved_job import flag_set_by, saved_job
@@ -39,6 +39,7 @@ from tfruns_py.rundir import (
     Record,
     current_job,
     current_record,
+    is_resume_flag,
     last_heard,
     load_record,
     read_journal,
@@ -78,9 +79,21 @@ def resume_job(
     replayed = replayed and {name: v for name, v in replayed.items() if name not in changed}
     request = job.request._replace(flags=asked, saved_flags=replayed)
 
+    _hint_at_resume_flag(run, [*typed, *asked, *map(flag_set_by, job.command)])
     command = job.command if job.command[-len(words) :] == words else [*job.command, *words]
     secrets = [*job.secret_options, *secret_options(["", *words], request.script or "")]
     return replace(job, request=request, command=command, secret_options=secrets, is_resumed=True)
+
+
+def _hint_at_resume_flag(run: Run, given: list[str]) -> None:
+    """Point out an empty flag such as `--resume`, before hours go into training from the start."""
+    empty = [name for name, value in run.flags.items() if value in (None, "") or value is False]
+    names = [name for name in empty if is_resume_flag(name, None, ())]
+    if names and run.files and not any(is_resume_flag(name, None, ()) for name in given):
+        notice(
+            f"The flag {listed(names)} is not set. If the script needs it to load its checkpoint,"
+            f" stop now and pass it. To list the run's files: tfruns show {run.id[-4:]}"
+        )
 
 
 def prepare_attempt(run: Run, job: Job, force: bool) -> QueuedRun:

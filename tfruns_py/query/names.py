@@ -209,7 +209,9 @@ def _loose(column: str) -> str:
 
 
 def _nearest(name: str, columns: Collection[str]) -> str:
-    spellings = {_PREFIX.sub("", column): column for column in columns} | {c: c for c in columns}
+    kinds = RESULT_PREFIXES if name.startswith(RESULT_PREFIXES) else ""  # a flag is not a result
+    alike = [column for column in columns if column.startswith(kinds)]
+    spellings = {_PREFIX.sub("", column): column for column in alike} | {c: c for c in alike}
     if nested := sorted(c for c in columns if c.endswith((f".{name}", f"/{name}"))):
         return f"Did you mean {listed(nested, 5)}?"
     if close := get_close_matches(name, spellings, n=1):

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from tfruns_py.common import RunPaths, mask_message
+from tfruns_py.common import RunPaths, flatten, mask_message, saved_request
 from tfruns_py.query import Run, corrections_of
 from tfruns_py.report.lineage import inputs_of, staleness_of
 from tfruns_py.rundir import (
@@ -58,6 +58,15 @@ def sections_of(run: Run) -> dict[str, dict[str, str]]:
         "Inputs": inputs_of(run),
     }
     return {title: lines for title, lines in sections.items() if lines}
+
+
+def given_flags_of(run: Run) -> str:
+    """Return the flags that a sweep or `--flag` has set, which the run's command does not show."""
+    try:
+        given = flatten(saved_request(RunPaths(run.run_dir)).flags)
+    except (OSError, ValueError):  # an imported run has no request
+        return ""
+    return " ".join(f"{name}={brief(getattr(v, 'text', v))}" for name, v in given.items())
 
 
 def properties_of(run: Run) -> dict[str, Any]:

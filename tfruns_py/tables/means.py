@@ -164,7 +164,10 @@ def _remarks(
 ) -> Iterator[str]:
     count, seeds = len(table["id"]), list(zip(*(ranks_of(table[n]) for n in varied), strict=True))
     if seeds and (repeats := count - sum(len({seeds[p] for p in own}) for own in members)):
-        yield f"The means include {counted(repeats, 'run')} with another run's {listed(varied)}."
+        yield (
+            f"Some runs have the same flags and the same {listed(varied)}. The means include"
+            f" {counted(repeats, 'such repeat')}."
+        )
     per_run = [name for name in keys if len(set(ranks_of(table[name]))) == count]
     if per_run and count > 1 and len(set(seeds)) != 1:  # with just one seed, that is expected
         yield (
