@@ -68,6 +68,23 @@ def test_a_data_set_of_hugging_faces_is_known_by_its_files_also_once_it_is_cache
     assert list(stale_runs().changed) == [["a.csv"]] * 2
 
 
+def test_a_new_file_counts_in_a_folder_that_a_library_reads_whole():
+    source = """
+        import datasets, polars, pyarrow.dataset, sklearn.datasets
+        datasets.load_dataset("csv", data_dir="hub")["train"].shuffle()
+        polars.scan_csv("polars/*.csv").collect()
+        pyarrow.dataset.dataset("arrow", format="csv").to_table()
+        sklearn.datasets.load_files("classes")
+    """
+    folders = ["arrow", "classes/cat", "hub", "polars"]
+    for folder in folders:
+        script("a\n1\n2", f"{folder}/a.csv")
+    train(script(source)), train("train.py")
+    assert stale_runs().empty
+    added = [script("a\n3", f"{folder}/b.csv") for folder in folders]
+    assert list(stale_runs().changed) == [added] * 2
+
+
 def test_a_loaders_workers_and_each_rank(monkeypatch):
     source = """
         import os, pathlib, torch.utils.data

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -426,3 +428,124 @@ def test_a_run_that_was_resumed_by_a_flags_value_is_redone_from_the_start():
     assert (run.flags, run["argmax(loss)"], run["at(loss, 5)"]) == ({"init_from": "scratch"}, 0, 1)
     again = rerun(run, current=True)
     assert (again.status, again.command[1:]) == ("completed", ["train.py"])
+
+
+def reads_all(finding, then=""):
+    script(f"""
+        import argparse, glob, os, pathlib
+        from tfruns_py import log_eval
+
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--seed", type=int, default=0)
+        args = parser.parse_args()
+        log_eval(score=sum(int(open(name).read()) for name in {finding}))
+        {then}
+    """)
+
+
+WALK = "[f'{top}/{name}' for top, _, names in os.walk('sets') for name in names]"
+LISTDIR = "[f'sets/{name}' for name in os.listdir('sets') if name.endswith('.csv')]"
+
+
+@pytest.mark.parametrize(
+    ("finding", "there", "added", "unrelated"),
+    [
+        ("glob.glob('sets/*.csv')", ["sets/a.csv", "sets/b.csv"], "sets/c.csv", "sets/c.md"),
+        ("glob.glob('*.csv')", ["a.csv"], "b.csv", "sets/b.csv"),
+        ("glob.glob('../sets/*.csv')", ["../sets/a.csv"], "../sets/b.csv", "sets/b.csv"),
+        (LISTDIR, ["sets/a.csv", "sets/a.md"], "sets/b.csv", "sets/b.md"),
+        (WALK, ["sets/cat/a.png", "sets/dog/a.png"], "sets/fox/a.png", "data/a.png"),
+        ("pathlib.Path('s [1]').iterdir()", ["s [1]/part.01"], "s [1]/part.02", "s 1/part.02"),
+        (
+            "pathlib.Path('sets').absolute().glob('train_*')",
+            ["sets/train_1.h5", "sets/test_1.h5"],
+            "sets/train_2.h5",
+            "sets/test_2.h5",
+        ),
+    ],
+)
+def test_a_new_file_counts_in_a_folder_that_was_listed_and_read(finding, there, added, unrelated):
+    reads_all(finding)
+    for name in there:
+        script("1", name)
+    plain, [swept] = train("train.py"), tune("train.py", {"seed": [1]}).id
+    script("1", unrelated)
+    assert stale() == {}
+    script("1", added)
+    assert stale() == {plain.id: [added], swept: [added]}
+    new = train("train.py", {"seed": 2})
+    assert counts() == [2, 1]
+    os.remove(added)
+    assert stale() == {new.id: [added]}
+    train("train.py", {"seed": 3})
+    assert sorted(counts()) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("finding", "then"),
+    [
+        ("['sets/a_1.csv', 'sets/a_2.csv']", ""),
+        ("sorted(glob.glob('sets/*.csv'))[:1]", ""),
+        ("['sets/a_1.csv', 'sets/a_2.csv']", "glob.glob('**/*.py', recursive=True)"),
+        ("['sets/a_1.csv', 'sets/a_2.csv']", "import sets.loader"),
+        ("['a_1.csv']", "import importlib.metadata as m; list(m.distributions())"),
+        ("glob.glob('cache/*.csv')", ""),
+    ],
+)
+def test_a_new_file_that_the_run_was_not_looking_for_makes_nothing_stale(finding, then):
+    reads_all(finding, then), script("", "sets/loader.py")
+    for name in ("a_1.csv", "sets/a_1.csv", "sets/a_2.csv", "cache/a_1.csv"):
+        script("1", name)
+    assert train("train.py")["eval_score"]
+    for folder in (".", "sets", "cache"):
+        script("1", f"{folder}/a_3.csv")
+    assert stale() == {}
+
+
+def test_what_runs_write_into_a_listed_folder_is_no_new_data():
+    reads_all("glob.glob('sets/a*')", "open(f'sets/scores_{args.seed}.csv', 'w').write('1')")
+    script("1", "sets/a1.csv")
+    tune("train.py", {"seed": [0]}), train("train.py", {"seed": 1}), train("train.py", {"seed": 2})
+    assert (stale(), counts()) == ({}, [3])
+    script("1", "sets/a2.csv")
+    assert list(stale().values()) == [["sets/a2.csv"]] * 3
+
+
+def test_runs_are_parted_when_a_listed_folder_has_grown_large():
+    reads_all("glob.glob('sets/*.csv')")
+    for seed, count in enumerate([3, 40]):
+        for number in range(count):
+            script("1", f"sets/{number}.csv")
+        train("train.py", {"seed": seed})
+    assert (len(stale()), counts()) == (1, [1, 1])
+    assert "1 stale run to redo" in tfruns("rerun", "--stale").stderr
+    assert counts() == [1, 2]
+
+
+def test_a_large_folder_is_checked_though_the_script_makes_sure_that_it_exists():
+    reads_all("os.makedirs('sets', exist_ok=True) or glob.glob('sets/*.csv')")
+    for number in range(40):
+        script("1", f"sets/{number}.csv")
+    run = train("train.py")
+    assert stale() == {}
+    script("2", "sets/0.csv")
+    assert stale() == {run.id: ["sets"]}
+
+
+def test_a_file_that_is_added_while_the_run_trains_counts():
+    script("1", "sets/a.csv"), script("sleep 0.1; echo 1 > sets/b.csv", "colleague.sh")
+    reads_all("glob.glob('sets/*')", "os.system('sh colleague.sh')")
+    run = train("train.py")
+    assert stale() == {run.id: ["sets/b.csv"]}
+
+
+def test_a_block_notices_a_new_file_only_where_it_looked():
+    script("1", "a.csv"), script("1", "sets/a.csv")
+    script("""
+        import glob, tfruns_py
+        with tfruns_py.start_run():
+            [open(name).read() for name in ["a.csv", *glob.glob("sets/*")]]
+    """)
+    subprocess.run([sys.executable, "train.py"], check=True)
+    script("1", "b.csv"), script("1", "sets/b.csv")
+    assert list(stale().values()) == [["sets/b.csv"]]

@@ -18,8 +18,9 @@ from tfruns_py.common.paths import EVENTS, META, RunPaths, belongs_to_store
 from tfruns_py.common.source import INSTALLED, holds_keys
 
 #: `update` opens a file for writing without truncating it, so the file may stay unchanged. `folder`
-#: is a folder that the script creates, and `logs` is one that it gives to a TensorBoard writer.
-How = Literal["read", "write", "update", "append", "folder", "logs"]
+#: is a folder that the script creates, `logs` is one that it gives to a TensorBoard writer, and
+#: `list` is one whose files it lists.
+How = Literal["read", "write", "update", "append", "folder", "logs", "list"]
 WRITES = ("write", "update", "append")
 
 _SYSTEM = re.compile(

@@ -2,8 +2,9 @@
 
 `versions` hashes files and folders, `meaning` hashes a source file, and `code` all of a run's
 source. `names` names files, `outputs` lists what a run wrote, `guesses` tells checkpoints from
-data, and `writers` finds the run that wrote a file. `recorded` loads a stored run's lineage,
-`stale` finds what has changed since, and `pooling` decides which runs may be averaged.
+data, `listings` finds the folders that it read whole, and `writers` finds the run that wrote a
+file. `recorded` loads a stored run's lineage, `stale` finds what has changed since, and `pooling`
+decides which runs may be averaged.
 """
 
 from tfruns_py.lineage.code import saved_code, source_names
@@ -14,6 +15,7 @@ from tfruns_py.lineage.guesses import (
     looks_like_data_or_cache,
     looks_like_results,
 )
+from tfruns_py.lineage.listings import listings_of
 from tfruns_py.lineage.names import Place, Places, project_of, scripts_of
 from tfruns_py.lineage.outputs import (
     CLOCK_SLACK_SECONDS,

@@ -52,6 +52,10 @@ def looks_like_data_or_cache(path: str) -> bool:
     return looks_like_data(path) or "cache" in os.path.basename(path).lower()
 
 
+def is_in_a_cache(path: str) -> bool:
+    return bool(_CACHE.search(path))
+
+
 def looks_like_a_log(path: str) -> bool:
     return path.endswith((".csv", ".jsonl", ".log"))
 

@@ -1,11 +1,12 @@
 """Decides which runs may be averaged: those that agree on the inputs and source they share."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tfruns_py.lineage.code import Code
+from tfruns_py.lineage.listings import matches
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of
 from tfruns_py.rundir import SHORT, Version, digest, read_journal
 from tfruns_py.store import store_of
@@ -14,6 +15,8 @@ from tfruns_py.workspace import full_path
 CODE, DATA = "code_version", "data_version"
 #: A role ("" for training, or an evaluation's script) and a path.
 _Key = tuple[str, str]
+#: A role, a glob, and the files that a run found with it.
+_Listing = tuple[str, str, frozenset[str]]
 
 
 class Difference(NamedTuple):
@@ -30,6 +33,7 @@ class Pool:
     places: list[int] = field(default_factory=list)
     _read: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
     _extra: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
+    _listings: set[_Listing] = field(default_factory=set)
     _codes: dict[tuple[str, str | None], Code] = field(default_factory=dict)
 
     def add(self, place: int, run: Sequence[Stage]) -> None:
@@ -37,14 +41,17 @@ class Pool:
         for own, versions in ((self._read, _read(run)), (self._extra, _extra(run))):
             for key, each in versions.items():
                 own[key].add(each)
+        self._listings |= _listings(run)
         self._codes |= {(_role(stage), _code_version(stage)): stage.code for stage in run}
 
     def differences(self, run: Sequence[Stage]) -> Iterator[Difference]:
-        read = _read(run)
-        for own, known in ((read, self._read), (read, self._extra), (_extra(run), self._read)):
+        read, extra = _read(run), _extra(run)
+        for own, known in ((read, self._read), (read, self._extra), (extra, self._read)):
             for (role, name), versions in own.items():
                 if not all(_agree(versions, each) for each in known.get((role, name), ())):
                     yield Difference(DATA, role, name.partition("/*")[0])
+        yield from _not_listed(self._listings, [*read, *extra])
+        yield from _not_listed(_listings(run) - self._listings, [*self._read, *self._extra])
         for stage in run:
             if (role := _role(stage), _code_version(stage)) not in self._codes:
                 for code in (code for (own, _), code in self._codes.items() if own == role):
@@ -147,6 +154,22 @@ def _extra(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
     outside = (read for read in run[0].reads if read.path.startswith("../"))
     found |= {str(full_path(lineage.was_in, read.key)): read.version for read in outside}
     return {("", name): frozenset([version]) for name, version in found.items() if version}
+
+
+def _listings(run: Sequence[Stage]) -> set[_Listing]:
+    return {
+        (_role(stage), pattern, frozenset(names))
+        for stage in run
+        for pattern, names in stage.lineage.listings.items()
+    }
+
+
+def _not_listed(listings: Iterable[_Listing], used: Sequence[_Key]) -> Iterator[Difference]:
+    """The files that one run used, and another would have read if they had been there."""
+    for role, pattern, names in listings:
+        others = (name for own, name in used if own == role and name not in names)
+        files = (name for name in others if "/*" not in name and matches(pattern, name))
+        yield from (Difference(DATA, role, name) for name in files)
 
 
 def _agree(one: frozenset[Version], other: frozenset[Version]) -> bool:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from tfruns_py.common import RunPaths
 from tfruns_py.lineage.code import Code, SourceFile, source_file
+from tfruns_py.lineage.listings import files_matching
 from tfruns_py.lineage.names import project_of
 from tfruns_py.lineage.outputs import CLOCK_SLACK_SECONDS
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of
@@ -21,6 +22,8 @@ from tfruns_py.store import Store, store_of
 from tfruns_py.workspace import full_path
 
 T = TypeVar("T")
+#: How many added or removed files are named for each glob.
+_MOST_NAMED = 20
 
 
 @dataclass
@@ -63,6 +66,7 @@ class Checker:
         self._stamp, self._hashed = _or_none(stamp_of), _or_none(self._hasher.of_file)
         self._folder, self._source = _or_none(self._hasher.of_folder), _or_none(source_file)
         self._listed = _or_none(lister.of_folder)
+        self._matching = cache(lambda folder, pattern: set(files_matching(folder, pattern)))
         self._changed_code = cache(self._compare_code)
         self._writers, self._find, self._written = cache(Writers), cache(find_run), cache(_written)
 
@@ -103,6 +107,11 @@ class Checker:
                 is_same = self._is_same(read, store, project)
             found.unknown |= {read.path} if is_same is None else set()
             found.data |= {read.path: read.time} if is_same is False else {}
+        for pattern, names in stage.lineage.listings.items():
+            if now := project and self._matching(project, pattern):  # else it is out of reach
+                time = min((read.time for read in stage.reads if read.path in names), default=0)
+                found.data |= dict.fromkeys(sorted(now ^ set(names))[:_MOST_NAMED], time)
+                found.unknown -= set(names) - now
         for written in stage.lineage.writes:
             if project and self._is_edited(written, store, project):
                 found.data[written.path] = written.time

@@ -3,8 +3,8 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tfruns_py.common import LINEAGE, RunPaths, replacing
@@ -104,6 +104,8 @@ class Lineage:
     writes: Sequence[Written] = ()
     #: A few files from each folder that was read, to compare with runs that read only a few.
     samples: Sequence[Read] = ()
+    #: Each glob whose files the run listed and read, such as `data/*.csv`, with those files.
+    listings: Mapping[str, Sequence[str]] = field(default_factory=dict)
     code_version: str | None = None
     #: The flags that only say where to write output.
     output_flags: Sequence[str] = ()
@@ -200,6 +202,7 @@ def _joined(earlier: Lineage, later: Lineage) -> Lineage:
         later,
         reads=later.reads if earlier.reads is None else [*earlier.reads, *new],
         writes=[*earlier.writes, *writes],
+        listings={**later.listings, **earlier.listings},
         folders=sorted({*earlier.folders, *later.folders}),
         output_flags=sorted({*earlier.output_flags, *later.output_flags}),
     )

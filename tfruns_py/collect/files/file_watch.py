@@ -17,6 +17,7 @@ import psutil
 
 from tfruns_py.common import (
     CODE_ENDINGS,
+    WRITES,
     RunPaths,
     Touch,
     may_be_an_input,
@@ -95,10 +96,11 @@ class FileWatch:
         new, self._measured = self.touches[self._measured :], len(self.touches)
         reads, places = [], Places(self._paths, saved_request(self._paths)) if new else None
         for touch in new:
-            if touch.how != "read":
+            is_read_back = self._last_writers.get(touch.path) == touch.owners and not touch.rival
+            if touch.how in WRITES:
                 self._last_writers[touch.path] = touch.owners
-            elif touch.rival or self._last_writers.get(touch.path) != touch.owners:
-                reads.append(touch)  # it is not just reading back its own file
+            elif touch.how == "read" and not is_read_back:
+                reads.append(touch)
         for read in sorted(reads, key=lambda read: (bool(read.pattern), -read.pattern.count("/"))):
             if places and _identity(read) not in self._versions:
                 self._versions[_identity(read)] = self._measure(read, places)
@@ -128,7 +130,7 @@ class FileWatch:
             return
         new, self._resolved = self.touches[self._resolved :], len(self.touches)
         for touch in new:
-            if touch.how != "folder":  # `makedirs` says nothing about the files in the folder
+            if touch.how not in ("folder", "list"):  # these say nothing about the folder's files
                 self._noted.add(os.path.realpath(os.path.join(request.project, touch.path)))
         for file in sorted(held - self._noted) if self._held < _MOST_HELD else ():
             is_new = self._noted.isdisjoint(map(str, Path(file).parents))

@@ -49,7 +49,9 @@ class TouchedFiles:
 
     def shared(self) -> set[Path]:
         """The files that the script wrote where other runs may write too."""
-        places = (self.places.of(t.path) for t in self.watch.touches if t.how != "read")
+        places = (
+            self.places.of(t.path) for t in self.watch.touches if t.how not in ("read", "list")
+        )
         return {place.file for place in places if not place.is_private}
 
     def _changed_by(self, touches: Sequence[Touch], run: RunPaths) -> dict[Place, list[Touch]]:

@@ -54,6 +54,8 @@ _holds_samples = functools.lru_cache(maxsize=1024)(holds_samples)
 
 WRITING = os.O_WRONLY | os.O_RDWR
 _MOST_READ = 2**18
+#: The libraries that list folders to find data for a script. Others look for code or plugins.
+_LISTERS = "os", "glob", "pathlib", "datasets", "fsspec", "keras", "sklearn", "timm", "torchvision"
 #: The private files and folders that `tempfile` has made, and the paths they were moved to.
 _drafts: set[str] = set()
 #: The files in the run that other users cannot read until they are searched for secrets.
@@ -97,6 +99,11 @@ def note_all_read(run: Recorder, paths: Any) -> None:
             for file in [name] if os.path.exists(name) else glob.iglob(name, recursive=True):
                 if not touched_now(run).knows(file):
                     note_read(run, file)
+
+
+def _note_listed(run: Recorder, path: Any) -> None:
+    if not isinstance(path, int) and run.captures("files") and caller_is_own(run, *_LISTERS):
+        touched_now(run).listed(os.fsdecode(path or "."))
 
 
 def _note_resuming(run: Recorder, path: Any) -> None:
@@ -338,8 +345,10 @@ FILE_HANDLERS: dict[str, list[Callable[..., None]]] = {
     "open": [_close_until_searched, _on_open],
     "os.chdir": [after_changing_folder],
     "os.link": [_follow_draft, _note_renamed],
+    "os.listdir": [_note_listed],
     "os.mkdir": [_note_folder],
     "os.rename": [_follow_draft, _note_renamed],
+    "os.scandir": [_note_listed],
     "os.symlink": [_note_symlink],
     "shutil.copymode": [_follow_draft],
     "shutil.copystat": [_follow_draft],

@@ -30,7 +30,7 @@ _MORE_FOR_EACH_LEVEL = 4
 #: How many opens of one path are handled. A parser may load a config on its second read, and a
 #: second write of a checkpoint shows that it was saved during training.
 _MOST_TIMES = 3
-_MOST_SPELLINGS = 10_000
+_MOST_SPELLINGS, _MOST_LISTED = 10_000, 1000
 _NEVER_MANY = {".py", *CONFIG_ENDINGS} - {".json"}
 
 
@@ -42,6 +42,7 @@ class Touched:
         self._times: Counter[tuple[str, str]] = Counter()
         #: The files that have not been read since they were last written.
         self._unread: set[str] = set()
+        self._listed: set[str] = set()
         #: The number of files noted for each (is_read, folder, pattern), and the keys with many.
         self._counts: Counter[tuple[bool, str, str]] = Counter()
         self._many: set[tuple[bool, str, str]] = set()
@@ -79,6 +80,11 @@ class Touched:
             self._times["read", file] = 1
             self._note("read", path, size=found.st_size, modified=found.st_mtime_ns, rival=rival)
             self._count("read", path, file)
+
+    def listed(self, path: str) -> None:
+        if len(self._listed) < _MOST_LISTED and (file := os.path.abspath(path)) not in self._listed:
+            self._listed.add(file)
+            self._note("list", path)
 
     def written(self, how: How, path: str) -> bool:
         """Note a write. Return whether the file will be in the run's lineage."""
