@@ -78,7 +78,7 @@ def test_a_new_file_counts_in_a_folder_that_a_library_reads_whole():
     """
     folders = ["arrow", "classes/cat", "hub", "polars"]
     for folder in folders:
-        script("a\n1\n2", f"{folder}/a.csv")
+        script("a\n1\n2", f"{folder}/0.csv"), script("a\n1\n2", f"{folder}/1.csv")
     train(script(source)), train("train.py")
     assert stale_runs().empty
     added = [script("a\n3", f"{folder}/b.csv") for folder in folders]

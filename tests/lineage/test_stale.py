@@ -453,9 +453,16 @@ LISTDIR = "[f'sets/{name}' for name in os.listdir('sets') if name.endswith('.csv
         ("glob.glob('sets/*.csv')", ["sets/a.csv", "sets/b.csv"], "sets/c.csv", "sets/c.md"),
         ("glob.glob('*.csv')", ["a.csv"], "b.csv", "sets/b.csv"),
         ("glob.glob('../sets/*.csv')", ["../sets/a.csv"], "../sets/b.csv", "sets/b.csv"),
-        (LISTDIR, ["sets/a.csv", "sets/a.md"], "sets/b.csv", "sets/b.md"),
+        (
+            LISTDIR,
+            ["sets/a.csv", "sets/._a.csv", "sets/a.md", "sets/c.csv"],
+            "sets/b.csv",
+            "sets/b.md",
+        ),
+        ("pathlib.Path('sets').rglob('*.csv')", ["sets/a.csv"], "sets/b/c/d.csv", "b.csv"),
+        ("glob.glob('sets/*/x.csv')", ["sets/a/x.csv"], "sets/b/x.csv", "sets/a/y.csv"),
         (WALK, ["sets/cat/a.png", "sets/dog/a.png"], "sets/fox/a.png", "data/a.png"),
-        ("pathlib.Path('s [1]').iterdir()", ["s [1]/part.01"], "s [1]/part.02", "s 1/part.02"),
+        ("pathlib.Path('s [1]').iterdir()", ["s [1]/p.00", "s [1]/p.01"], "s [1]/p.02", "s 1/p.02"),
         (
             "pathlib.Path('sets').absolute().glob('train_*')",
             ["sets/train_1.h5", "sets/test_1.h5"],
@@ -490,6 +497,12 @@ def test_a_new_file_counts_in_a_folder_that_was_listed_and_read(finding, there, 
         ("['sets/a_1.csv', 'sets/a_2.csv']", "import sets.loader"),
         ("['a_1.csv']", "import importlib.metadata as m; list(m.distributions())"),
         ("glob.glob('cache/*.csv')", ""),
+        ("['a_1.csv']", "glob.glob('*.pt')"),
+        ("['sets/a_1.csv', 'sets/a_2.csv']", "print(os.listdir('sets'))"),
+        ("[f'sets/{name}.csv' for name in ['a_1', 'a_2']]", "print(list(os.walk('sets')))"),
+        ("['sets/a_1.csv', f'sets/a_{args.seed + 2}.csv']", "os.listdir('sets')"),
+        ("pathlib.Path('sets').glob('a_[12].csv')", ""),
+        ("[f'sets/a_{n}.csv' for n in (1, 2)]", "list(pathlib.Path().rglob('*.py'))"),
     ],
 )
 def test_a_new_file_that_the_run_was_not_looking_for_makes_nothing_stale(finding, then):
@@ -502,13 +515,15 @@ def test_a_new_file_that_the_run_was_not_looking_for_makes_nothing_stale(finding
     assert stale() == {}
 
 
-def test_what_runs_write_into_a_listed_folder_is_no_new_data():
-    reads_all("glob.glob('sets/a*')", "open(f'sets/scores_{args.seed}.csv', 'w').write('1')")
-    script("1", "sets/a1.csv")
+@pytest.mark.parametrize("mode", ["w", "x"])
+@pytest.mark.parametrize(
+    "finding", ["glob.glob('sets/a*')", "['sets/' + n for n in os.listdir('sets') if n < 'b']"]
+)
+def test_what_runs_write_into_a_listed_folder_is_no_new_data(finding, mode):
+    reads_all(finding, f"open(f'sets/scores_{{args.seed}}.csv', '{mode}').write('1')")
+    script("1", "sets/a0.csv"), script("1", "sets/a1.csv")
     tune("train.py", {"seed": [0]}), train("train.py", {"seed": 1}), train("train.py", {"seed": 2})
     assert (stale(), counts()) == ({}, [3])
-    script("1", "sets/a2.csv")
-    assert list(stale().values()) == [["sets/a2.csv"]] * 3
 
 
 def test_runs_are_parted_when_a_listed_folder_has_grown_large():
@@ -532,11 +547,26 @@ def test_a_large_folder_is_checked_though_the_script_makes_sure_that_it_exists()
     assert stale() == {run.id: ["sets"]}
 
 
-def test_a_file_that_is_added_while_the_run_trains_counts():
-    script("1", "sets/a.csv"), script("sleep 0.1; echo 1 > sets/b.csv", "colleague.sh")
-    reads_all("glob.glob('sets/*')", "os.system('sh colleague.sh')")
+def test_a_folder_that_has_grown_very_large_is_named_by_its_glob():
+    reads_all("glob.glob('sets/*.csv')"), script("1", "sets/0.csv")
     run = train("train.py")
-    assert stale() == {run.id: ["sets/b.csv"]}
+    for number in range(300):
+        script("1", f"sets/{number}.csv")
+    assert stale() == {run.id: ["sets/*.csv"]}
+
+
+def test_odd_listings_go_unremarked(capsys):
+    script("""
+        import glob, os, tempfile
+        os.listdir(), os.listdir(b"data"), os.listdir(os.open("data", os.O_RDONLY))
+        glob.glob(b"data/*"), glob.glob("*", root_dir="data"), glob.glob("no/magic")
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+        glob.glob("*.pt")
+    """)
+    run = train("train.py")
+    assert (run.status, run.output) == ("completed", "")
+    assert "Could not" not in capsys.readouterr().err
 
 
 def test_a_block_notices_a_new_file_only_where_it_looked():

@@ -57,6 +57,7 @@ class Touch(NamedTuple):
     size: int = 0
     modified: int = 0
     #: If `path` is a folder with many files: a glob for those that were opened, as in `*/*.jpg`.
+    #: For a folder that is listed: the script's own glob, if it has one.
     pattern: str = ""
     #: The id of another run that has written the file since this one did.
     rival: str = ""

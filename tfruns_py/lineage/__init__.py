@@ -15,7 +15,7 @@ from tfruns_py.lineage.guesses import (
     looks_like_data_or_cache,
     looks_like_results,
 )
-from tfruns_py.lineage.listings import listings_of
+from tfruns_py.lineage.listings import Listed, listings_of
 from tfruns_py.lineage.names import Place, Places, project_of, scripts_of
 from tfruns_py.lineage.outputs import (
     CLOCK_SLACK_SECONDS,

@@ -1,69 +1,93 @@
 """Finds the sets of files that a run found by listing a folder, so that a new one is noticed.
 
-A listing does not say what the script was looking for. So a glob such as `data/*.csv` counts only
-if the run listed that folder and then read every file that matches.
+A glob such as `data/*.csv` counts only if the run read every file that matches. A script that
+calls `glob` gives us its pattern. For a plain listing it is guessed from the files that were read.
 """
 
-import fnmatch
-import functools
 import glob
 import itertools
 import os
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from tfruns_py.lineage.guesses import is_in_a_cache
-from tfruns_py.lineage.outputs import modified
+from tfruns_py.lineage.outputs import fits
 from tfruns_py.rundir import Read
+
+#: A folder with more files is one input, whose hash covers its new files too.
+MOST_LISTED_FILES = 200
+
+
+class Listed(NamedTuple):
+    folder: str
+    #: The glob below that folder. It is empty for a plain listing.
+    pattern: str
+
+    def __str__(self) -> str:
+        return str(PurePosixPath(glob.escape(self.folder), self.pattern))
+
+    def may_match(self, name: str) -> bool:
+        """Whether a file's name and depth fit. The folders between are not compared."""
+        folder, file = Path(self.folder), Path(name)
+        if "**" not in self.pattern:
+            return fits(folder, self.pattern, file)
+        return file.is_relative_to(folder) and file.match(PurePosixPath(self.pattern).name)
 
 
 def listings_of(
-    project: Path, listed: Mapping[str, float], reads: Iterable[Read], written: Collection[str]
+    project: Path,
+    listed: Collection[Listed],
+    reads: Iterable[Read],
+    written: Collection[str],
+    is_named: Callable[[str], bool],
 ) -> dict[str, list[str]]:
     """Each glob whose files the run has all read, with those files.
 
-    `listed` has the time at which each folder was listed. A glob that matches a file which the run
-    has `written` does not count, since other runs will add such files.
+    A glob that matches a file which the run has `written` does not count, since other runs will add
+    such files. `is_named` says whether the script or its flags spell out a file's name.
     """
-    data = (read for read in reads if not (read.pattern or read.is_checkpoint))
-    names = {read.path for read in data if not is_in_a_cache(read.path)}
+    data = [read for read in reads if not (read.is_checkpoint or is_in_a_cache(read.path))]
+    singles = {read.path for read in data if not read.pattern}
+    large = [(Path(read.path), read.pattern) for read in data if read.pattern]
 
-    @functools.cache
-    def is_all_read(pattern: str, as_of: float) -> bool:
-        if any(matches(pattern, name) for name in written):
-            return False
-        unread = (name for name in files_matching(project, pattern) if name not in names)
-        return all(modified(project / name) > as_of for name in unread)
+    def is_read(name: str) -> bool:
+        return name in singles or any(fits(*folder, Path(name)) for folder in large)
 
-    widest = {
-        next((each for each, time in _globs_for(name, listed) if is_all_read(each, time)), None)
-        for name in names
-    }
-    return {
-        pattern: sorted(names.intersection(files_matching(project, pattern)))
-        for pattern in sorted(filter(None, widest))
-    }
+    def those_read_whole(globs: Iterable[Listed]) -> Iterator[tuple[str, list[str]]]:
+        keys = [read.key for read in data]
+        for each in globs:
+            if any(map(each.may_match, keys)) and not any(map(each.may_match, written)):
+                names = files_matching(project, str(each))
+                if 0 < len(names) <= MOST_LISTED_FILES and all(map(is_read, names)):
+                    yield str(each), names
 
-
-def files_matching(project: Path, pattern: str) -> Iterator[str]:
-    found = glob.iglob(pattern, root_dir=project)
-    return (Path(name).as_posix() for name in found if os.path.isfile(project / name))
+    found = dict(those_read_whole(each for each in listed if each.pattern))
+    folders = {each.folder for each in listed if not each.pattern}
+    explained = set(itertools.chain(*found.values()))
+    rest = [read for read in data if not (read.written_by or read.key in explained)]
+    return found | dict(those_read_whole(_guesses(rest, folders, is_named)))
 
 
-def matches(pattern: str, name: str) -> bool:
-    return name.count("/") == pattern.count("/") and fnmatch.fnmatchcase(name, pattern)
+def files_matching(project: Path, pattern: str) -> list[str]:
+    """The files that match a glob. It stops at one more than `MOST_LISTED_FILES`."""
+    found = glob.iglob(pattern, root_dir=project, recursive=True)
+    files = (Path(name).as_posix() for name in found if os.path.isfile(project / name))
+    return sorted(itertools.islice(files, MOST_LISTED_FILES + 1))
 
 
-def _globs_for(name: str, listed: Mapping[str, float]) -> Iterator[tuple[str, float]]:
-    """The globs that may have found a file, widest first, and when their folder was listed."""
-    file = PurePosixPath(name)
-    folders = list(itertools.takewhile(listed.__contains__, map(str, file.parents)))
-    if "." in folders[1:]:  # a walk of the whole project looks for code, not for data
-        return
-    ending = "" if file.suffix[1:].isdigit() else glob.escape(file.suffix)
-    numbered = re.sub(r"\d+", "*", glob.escape(file.name).removesuffix(ending))
-    for depth, folder in reversed(list(enumerate(folders))):
-        for stem in ("*", numbered) if depth or "*" in numbered else ("*",):
-            pattern = PurePosixPath(glob.escape(folder), *"*" * depth, stem + ending)
-            yield str(pattern), listed[folder]
+def _guesses(
+    reads: Sequence[Read], folders: Collection[str], is_named: Callable[[str], bool]
+) -> list[Listed]:
+    """A glob for each kind of file of which the run read several that only a listing can name."""
+    counts = Counter[Listed]()
+    for read in reads:
+        file = PurePosixPath(read.key)
+        above = list(itertools.takewhile(folders.__contains__, map(str, file.parents)))
+        is_search_for_code = "." in above[1:]  # a walk of the whole project
+        if above and not is_search_for_code and not is_named(file.name):
+            ending = "" if file.suffix[1:].isdigit() else glob.escape(file.suffix)
+            guess = Listed(above[-1], "*/" * (len(above) - 1) + f"*{ending}")
+            counts[guess] += 2 if read.pattern else 1
+    return [guess for guess, count in counts.items() if count > 1]

@@ -1,12 +1,11 @@
 """Decides which runs may be averaged: those that agree on the inputs and source they share."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tfruns_py.lineage.code import Code
-from tfruns_py.lineage.listings import matches
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of
 from tfruns_py.rundir import SHORT, Version, digest, read_journal
 from tfruns_py.store import store_of
@@ -15,8 +14,6 @@ from tfruns_py.workspace import full_path
 CODE, DATA = "code_version", "data_version"
 #: A role ("" for training, or an evaluation's script) and a path.
 _Key = tuple[str, str]
-#: A role, a glob, and the files that a run found with it.
-_Listing = tuple[str, str, frozenset[str]]
 
 
 class Difference(NamedTuple):
@@ -33,7 +30,7 @@ class Pool:
     places: list[int] = field(default_factory=list)
     _read: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
     _extra: dict[_Key, set[frozenset[Version]]] = field(default_factory=lambda: defaultdict(set))
-    _listings: set[_Listing] = field(default_factory=set)
+    _listings: dict[_Key, set[str]] = field(default_factory=dict)
     _codes: dict[tuple[str, str | None], Code] = field(default_factory=dict)
 
     def add(self, place: int, run: Sequence[Stage]) -> None:
@@ -45,13 +42,14 @@ class Pool:
         self._codes |= {(_role(stage), _code_version(stage)): stage.code for stage in run}
 
     def differences(self, run: Sequence[Stage]) -> Iterator[Difference]:
-        read, extra = _read(run), _extra(run)
-        for own, known in ((read, self._read), (read, self._extra), (extra, self._read)):
+        read = _read(run)
+        for own, known in ((read, self._read), (read, self._extra), (_extra(run), self._read)):
             for (role, name), versions in own.items():
                 if not all(_agree(versions, each) for each in known.get((role, name), ())):
                     yield Difference(DATA, role, name.partition("/*")[0])
-        yield from _not_listed(self._listings, [*read, *extra])
-        yield from _not_listed(_listings(run) - self._listings, [*self._read, *self._extra])
+        for (role, pattern), found in _listings(run).items():
+            others = found ^ self._listings.get((role, pattern), found)
+            yield from (Difference(DATA, role, name) for name in others)
         for stage in run:
             if (role := _role(stage), _code_version(stage)) not in self._codes:
                 for code in (code for (own, _), code in self._codes.items() if own == role):
@@ -156,20 +154,13 @@ def _extra(run: Sequence[Stage]) -> dict[_Key, frozenset[Version]]:
     return {("", name): frozenset([version]) for name, version in found.items() if version}
 
 
-def _listings(run: Sequence[Stage]) -> set[_Listing]:
+def _listings(run: Sequence[Stage]) -> dict[_Key, set[str]]:
+    """The files that a run found with each glob."""
     return {
-        (_role(stage), pattern, frozenset(names))
+        (_role(stage), pattern): set(names)
         for stage in run
         for pattern, names in stage.lineage.listings.items()
     }
-
-
-def _not_listed(listings: Iterable[_Listing], used: Sequence[_Key]) -> Iterator[Difference]:
-    """The files that one run used, and another would have read if they had been there."""
-    for role, pattern, names in listings:
-        others = (name for own, name in used if own == role and name not in names)
-        files = (name for name in others if "/*" not in name and matches(pattern, name))
-        yield from (Difference(DATA, role, name) for name in files)
 
 
 def _agree(one: frozenset[Version], other: frozenset[Version]) -> bool:

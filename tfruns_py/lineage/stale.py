@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from tfruns_py.common import RunPaths
 from tfruns_py.lineage.code import Code, SourceFile, source_file
-from tfruns_py.lineage.listings import files_matching
+from tfruns_py.lineage.listings import MOST_LISTED_FILES, files_matching
 from tfruns_py.lineage.names import project_of
 from tfruns_py.lineage.outputs import CLOCK_SLACK_SECONDS
 from tfruns_py.lineage.recorded import Stage, find_run, stages_of
@@ -22,8 +22,6 @@ from tfruns_py.store import Store, store_of
 from tfruns_py.workspace import full_path
 
 T = TypeVar("T")
-#: How many added or removed files are named for each glob.
-_MOST_NAMED = 20
 
 
 @dataclass
@@ -66,8 +64,7 @@ class Checker:
         self._stamp, self._hashed = _or_none(stamp_of), _or_none(self._hasher.of_file)
         self._folder, self._source = _or_none(self._hasher.of_folder), _or_none(source_file)
         self._listed = _or_none(lister.of_folder)
-        self._matching = cache(lambda folder, pattern: set(files_matching(folder, pattern)))
-        self._changed_code = cache(self._compare_code)
+        self._changed_code, self._matching = cache(self._compare_code), cache(files_matching)
         self._writers, self._find, self._written = cache(Writers), cache(find_run), cache(_written)
 
     def changes(self, run_dir: Path) -> Changes:
@@ -110,8 +107,9 @@ class Checker:
         for pattern, names in stage.lineage.listings.items():
             if now := project and self._matching(project, pattern):  # else it is out of reach
                 time = min((read.time for read in stage.reads if read.path in names), default=0)
-                found.data |= dict.fromkeys(sorted(now ^ set(names))[:_MOST_NAMED], time)
-                found.unknown -= set(names) - now
+                changes = {pattern} if len(now) > MOST_LISTED_FILES else {*now} ^ {*names}
+                found.data |= dict.fromkeys(changes, time)
+                found.unknown -= changes
         for written in stage.lineage.writes:
             if project and self._is_edited(written, store, project):
                 found.data[written.path] = written.time

@@ -61,7 +61,7 @@ def _paths_it_may_read(paths: RunPaths) -> list[str]:
         project = str(real_paths(request)[0])
         named += flatten(plain(request.flags)).values()
         with paths.touches.open("rb") as notes:
-            named += {touch.path for touch in touches_in(notes)}
+            named += {touch.path for touch in touches_in(notes) if touch.how != "list"}
     texts = {str(item) for each in named for item in (each if isinstance(each, list) else [each])}
     words = texts | {text.partition("=")[2] for text in texts}
     files = (os.path.join(project, os.path.expanduser(word)) for word in words if "\0" not in word)

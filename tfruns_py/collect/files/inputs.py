@@ -27,7 +27,6 @@ from tfruns_py.lineage import (
     find_run,
     fits,
     kept_files,
-    listings_of,
     looks_like_data_or_cache,
     looks_like_results,
 )
@@ -74,13 +73,10 @@ class Inputs:
         for place, touch in sorted(folders, key=lambda pair: pair[1].pattern.count("/")):
             self._gather_in_folder(reads, place, touch, own)
         samples = [read for key, read in singles.items() if key not in reads]
-        listed = {place.name: t.time for place, t in reversed(noted) if t.how == "list"}
-        outputs = {place.name for place, touch in written if touch.how != "update"} | made.keys()
         return Lineage(
             sorted(reads.values(), key=lambda read: read.key),
             list(made.values()),
             samples=samples[:_MOST_SAMPLES],
-            listings=listings_of(files.places.project, listed, reads.values(), outputs),
         )
 
     def _classify(self, run: RunPaths, place: Place, touch: Touch) -> Read | Written | None:

@@ -3,6 +3,8 @@
 This happens before the files are gathered, while each is still where the script left it.
 """
 
+import functools
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +12,8 @@ from pathlib import Path
 from tfruns_py.collect.files.file_watch import FileWatch
 from tfruns_py.collect.files.inputs import Inputs
 from tfruns_py.collect.files.touched_files import TouchedFiles
-from tfruns_py.common import RunPaths
-from tfruns_py.lineage import guess_output_flags, saved_code
+from tfruns_py.common import WRITES, RunPaths
+from tfruns_py.lineage import Listed, guess_output_flags, listings_of, saved_code, source_names
 from tfruns_py.rundir import Lineage, Record, load_lineage, read_journal, save_lineage
 from tfruns_py.store import store_of
 
@@ -31,7 +33,7 @@ def record_lineage(
         found = inputs.of(run) if "files" in files.request.capture else Lineage()
         lineage = replace(found, project=store_of(paths.root).path_to(project), was_in=project)
         if lineage.reads is not None:
-            lineage = _with_outputs(lineage, run, files)
+            lineage = _with_listings(_with_outputs(lineage, run, files), run, files)
         code = saved_code(run, load_lineage(run, latest=lineage), is_here=True)
         attempt = len(record.earlier_attempts) if run == paths else 0
         save_lineage(run, attempt, replace(lineage, code_version=code.version))
@@ -47,3 +49,26 @@ def _with_outputs(lineage: Lineage, run: RunPaths, files: TouchedFiles) -> Linea
     lineage = replace(lineage, writes=writes, folders=files.folders(run, "folder"))
     flags = guess_output_flags(read_journal(run).flags, lineage, files.folders(run, "logs"))
     return replace(lineage, output_flags=list(flags))
+
+
+def _with_listings(lineage: Lineage, run: RunPaths, files: TouchedFiles) -> Lineage:
+    own = (touch for owner in {files.whole, run} for touch in files.touches[owner])
+    listed = {Listed(files.places.of(t.path).name, t.pattern) for t in own if t.how == "list"}
+    if not listed:
+        return lineage
+    written = {files.places.of(t.path).name for t in files.watch.touches if t.how in WRITES}
+    written |= {each.path for each in lineage.writes}
+
+    @functools.cache
+    def source_and_flags() -> bytes:
+        copies = (copy.read_bytes() for _, copy in source_names(files.whole, lineage, written))
+        flags = repr(read_journal(run).flags).encode()
+        return b"".join([flags, *copies]).replace(b'"', b"'")
+
+    def is_named(name: str) -> bool:
+        stem = name.partition(".")[0]
+        spellings = [f"'{name}'", f"/{name}'", *([] if stem.isdigit() else [f"'{stem}'"])]
+        return any(os.fsencode(each) in source_and_flags() for each in spellings)
+
+    found = listings_of(files.places.project, listed, lineage.reads or (), written, is_named)
+    return replace(lineage, listings=found)

@@ -11,6 +11,7 @@ import codecs
 import contextlib
 import functools
 import os
+import re
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -54,8 +55,8 @@ _holds_samples = functools.lru_cache(maxsize=1024)(holds_samples)
 
 WRITING = os.O_WRONLY | os.O_RDWR
 _MOST_READ = 2**18
-#: The libraries that list folders to find data for a script. Others look for code or plugins.
-_LISTERS = "os", "glob", "pathlib", "datasets", "fsspec", "keras", "sklearn", "timm", "torchvision"
+#: A glob's fixed folder, and the rest of it.
+_GLOB = re.compile(r"([^*?[]*/|)([^/]*[*?[].*)")
 #: The private files and folders that `tempfile` has made, and the paths they were moved to.
 _drafts: set[str] = set()
 #: The files in the run that other users cannot read until they are searched for secrets.
@@ -102,8 +103,15 @@ def note_all_read(run: Recorder, paths: Any) -> None:
 
 
 def _note_listed(run: Recorder, path: Any) -> None:
-    if not isinstance(path, int) and run.captures("files") and caller_is_own(run, *_LISTERS):
-        touched_now(run).listed(os.fsdecode(path or "."))
+    if isinstance(path := path or "", (str, bytes, os.PathLike)) and run.captures("files"):
+        touched_now(run).listed(os.fsdecode(path), "")
+
+
+def _note_glob(run: Recorder, glob: Any, recursive: bool, root: Any = None, *_: Any) -> None:
+    parts = _GLOB.fullmatch(os.fsdecode(glob).replace(os.sep, "/"))
+    if parts and run.captures("files"):
+        folder = os.path.join(os.fsdecode(root or ""), parts[1])
+        touched_now(run).listed(folder, parts[2] if recursive else parts[2].replace("**", "*"))
 
 
 def _note_resuming(run: Recorder, path: Any) -> None:
@@ -342,6 +350,7 @@ def _follow_draft(run: Recorder, old: Any, new: Any, *_: Any) -> None:
 #: What to do before each of these audit events, in order.
 FILE_HANDLERS: dict[str, list[Callable[..., None]]] = {
     "compile": [_before_compiling],
+    "glob.glob/2" if sys.version_info >= (3, 10) else "glob.glob": [_note_glob],
     "open": [_close_until_searched, _on_open],
     "os.chdir": [after_changing_folder],
     "os.link": [_follow_draft, _note_renamed],
@@ -350,6 +359,8 @@ FILE_HANDLERS: dict[str, list[Callable[..., None]]] = {
     "os.rename": [_follow_draft, _note_renamed],
     "os.scandir": [_note_listed],
     "os.symlink": [_note_symlink],
+    "pathlib.Path.glob": [lambda run, root, glob: _note_glob(run, glob, True, root)],
+    "pathlib.Path.rglob": [lambda run, root, glob: _note_glob(run, f"**/{glob}", True, root)],
     "shutil.copymode": [_follow_draft],
     "shutil.copystat": [_follow_draft],
     "sqlite3.connect": [_note_database],

@@ -6,6 +6,7 @@ is noted instead, and each further file costs only a dictionary lookup.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 import time
@@ -23,6 +24,7 @@ from tfruns_py.common import (
     may_be_an_input,
     note_touch,
 )
+from tfruns_py.tracking.ownership import caller_is_own
 from tfruns_py.tracking.recorder import Recorder, current
 
 #: For each level that its files lie deeper, a folder needs this many times more to be one input.
@@ -31,6 +33,8 @@ _MORE_FOR_EACH_LEVEL = 4
 #: second write of a checkpoint shows that it was saved during training.
 _MOST_TIMES = 3
 _MOST_SPELLINGS, _MOST_LISTED = 10_000, 1000
+#: The libraries that list folders to find data for a script. Others look for code or plugins.
+_LISTERS = "os", "glob", "pathlib", "datasets", "fsspec", "keras", "sklearn", "timm", "torchvision"
 _NEVER_MANY = {".py", *CONFIG_ENDINGS} - {".json"}
 
 
@@ -42,7 +46,6 @@ class Touched:
         self._times: Counter[tuple[str, str]] = Counter()
         #: The files that have not been read since they were last written.
         self._unread: set[str] = set()
-        self._listed: set[str] = set()
         #: The number of files noted for each (is_read, folder, pattern), and the keys with many.
         self._counts: Counter[tuple[bool, str, str]] = Counter()
         self._many: set[tuple[bool, str, str]] = set()
@@ -50,6 +53,9 @@ class Touched:
         #: folders, by their files' suffix and number of slashes.
         self._spellings: dict[str, int] = {}
         self._prefixes: dict[tuple[str, int], tuple[str, ...]] = {}
+        #: The folders that were listed, and the globs, as the script gives them.
+        self._folders: set[str] = set()
+        self._globs: set[str] = set()
 
     def knows(self, path: str) -> bool:
         """Whether another read of this path can be ignored. Every `open` calls this."""
@@ -61,7 +67,7 @@ class Touched:
 
     def forget_spellings(self) -> None:
         """Forget the cached paths, since relative ones mean other files after a `chdir`."""
-        self._spellings, self._prefixes = {}, {}
+        self._spellings, self._prefixes, self._folders, self._globs = {}, {}, set(), set()
 
     def read(self, path: str) -> None:
         if len(self._spellings) > _MOST_SPELLINGS:
@@ -81,10 +87,14 @@ class Touched:
             self._note("read", path, size=found.st_size, modified=found.st_mtime_ns, rival=rival)
             self._count("read", path, file)
 
-    def listed(self, path: str) -> None:
-        if len(self._listed) < _MOST_LISTED and (file := os.path.abspath(path)) not in self._listed:
-            self._listed.add(file)
-            self._note("list", path)
+    def listed(self, folder: str, pattern: str) -> None:
+        """Note a listing, if the script is behind it. A data set may list for each sample."""
+        known = self._globs if pattern else self._folders
+        if len(known) < _MOST_LISTED and (key := f"{folder}/{pattern}") not in known:
+            with contextlib.suppress(OSError):  # the working directory may have been deleted
+                if caller_is_own(self._run.whole, *_LISTERS):
+                    known.add(key)
+                    self._note("list", folder or ".", pattern=pattern)
 
     def written(self, how: How, path: str) -> bool:
         """Note a write. Return whether the file will be in the run's lineage."""
