@@ -8,7 +8,7 @@ import glob
 import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -41,12 +41,12 @@ def listings_of(
     listed: Collection[Listed],
     reads: Iterable[Read],
     written: Collection[str],
-    is_named: Callable[[str], bool],
+    source_and_flags: bytes,
 ) -> dict[str, list[str]]:
     """Each glob whose files the run has all read, with those files.
 
     A glob that matches a file which the run has `written` does not count, since other runs will add
-    such files. `is_named` says whether the script or its flags spell out a file's name.
+    such files.
     """
     data = [read for read in reads if not (read.is_checkpoint or is_in_a_cache(read.path))]
     singles = {read.path for read in data if not read.pattern}
@@ -67,7 +67,7 @@ def listings_of(
     folders = {each.folder for each in listed if not each.pattern}
     explained = set(itertools.chain(*found.values()))
     rest = [read for read in data if not (read.written_by or read.key in explained)]
-    return found | dict(those_read_whole(_guesses(rest, folders, is_named)))
+    return found | dict(those_read_whole(_guesses(rest, folders, source_and_flags)))
 
 
 def files_matching(project: Path, pattern: str) -> list[str]:
@@ -77,17 +77,22 @@ def files_matching(project: Path, pattern: str) -> list[str]:
     return sorted(itertools.islice(files, MOST_LISTED_FILES + 1))
 
 
-def _guesses(
-    reads: Sequence[Read], folders: Collection[str], is_named: Callable[[str], bool]
-) -> list[Listed]:
+def _guesses(reads: Sequence[Read], folders: Collection[str], source: bytes) -> list[Listed]:
     """A glob for each kind of file of which the run read several that only a listing can name."""
-    counts = Counter[Listed]()
+    counts, source = Counter[Listed](), source.replace(b'"', b"'")
     for read in reads:
         file = PurePosixPath(read.key)
         above = list(itertools.takewhile(folders.__contains__, map(str, file.parents)))
         is_search_for_code = "." in above[1:]  # a walk of the whole project
-        if above and not is_search_for_code and not is_named(file.name):
+        if above and not is_search_for_code and not _is_named(file.name, source):
             ending = "" if file.suffix[1:].isdigit() else glob.escape(file.suffix)
             guess = Listed(above[-1], "*/" * (len(above) - 1) + f"*{ending}")
             counts[guess] += 2 if read.pattern else 1
     return [guess for guess, count in counts.items() if count > 1]
+
+
+def _is_named(name: str, source: bytes) -> bool:
+    """Whether a file's name, or its stem, is in single quotes in the source."""
+    stem = name.partition(".")[0]
+    spellings = [f"'{name}'", f"/{name}'", *([] if stem.isdigit() else [f"'{stem}'"])]
+    return any(os.fsencode(each) in source for each in spellings)

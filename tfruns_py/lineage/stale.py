@@ -105,7 +105,8 @@ class Checker:
             found.unknown |= {read.path} if is_same is None else set()
             found.data |= {read.path: read.time} if is_same is False else {}
         for pattern, names in stage.lineage.listings.items():
-            if now := project and self._matching(project, pattern):  # else it is out of reach
+            now = project and self._matching(project, pattern)
+            if now and now != names:  # with no file at all, the folder is out of reach
                 time = min((read.time for read in stage.reads if read.path in names), default=0)
                 changes = {pattern} if len(now) > MOST_LISTED_FILES else {*now} ^ {*names}
                 found.data |= dict.fromkeys(changes, time)

@@ -48,9 +48,7 @@ class Inputs:
         An inner run also gets the files that the script read outside any inner run.
         """
         files = self._files
-        touches = [touch for owner in {self._whole, run} for touch in files.touches[owner]]
-        touches.sort(key=lambda touch: touch.time)
-        noted = [(files.places.of(touch.path), touch) for touch in touches]
+        noted = [(files.places.of(touch.path), touch) for touch in files.seen_by(run)]
         written = [(place, touch) for place, touch in noted if touch.how in WRITES]
         first_writes = {place.file: t.time for place, t in reversed(written) if not t.pattern}
         logs = {place.file for place, touch in written if touch.how == "append"}

@@ -3,8 +3,6 @@
 This happens before the files are gathered, while each is still where the script left it.
 """
 
-import functools
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -52,23 +50,14 @@ def _with_outputs(lineage: Lineage, run: RunPaths, files: TouchedFiles) -> Linea
 
 
 def _with_listings(lineage: Lineage, run: RunPaths, files: TouchedFiles) -> Lineage:
-    own = (touch for owner in {files.whole, run} for touch in files.touches[owner])
-    listed = {Listed(files.places.of(t.path).name, t.pattern) for t in own if t.how == "list"}
+    notes = (touch for touch in files.seen_by(run) if touch.how == "list")
+    listed = {Listed(files.places.of(touch.path).name, touch.pattern) for touch in notes}
     if not listed:
         return lineage
     written = {files.places.of(t.path).name for t in files.watch.touches if t.how in WRITES}
     written |= {each.path for each in lineage.writes}
 
-    @functools.cache
-    def source_and_flags() -> bytes:
-        copies = (copy.read_bytes() for _, copy in source_names(files.whole, lineage, written))
-        flags = repr(read_journal(run).flags).encode()
-        return b"".join([flags, *copies]).replace(b'"', b"'")
-
-    def is_named(name: str) -> bool:
-        stem = name.partition(".")[0]
-        spellings = [f"'{name}'", f"/{name}'", *([] if stem.isdigit() else [f"'{stem}'"])]
-        return any(os.fsencode(each) in source_and_flags() for each in spellings)
-
-    found = listings_of(files.places.project, listed, lineage.reads or (), written, is_named)
+    copies = (copy.read_bytes() for _, copy in source_names(files.whole, lineage, written))
+    text = b"".join([repr(read_journal(run).flags).encode(), *copies])
+    found = listings_of(files.places.project, listed, lineage.reads or (), written, text)
     return replace(lineage, listings=found)

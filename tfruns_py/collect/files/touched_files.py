@@ -37,6 +37,11 @@ class TouchedFiles:
     def owner(self, touch: Touch) -> RunPaths:
         return next((self._run_of[key] for key in touch.owners if key in self._run_of), self.whole)
 
+    def seen_by(self, run: RunPaths) -> list[Touch]:
+        """A run's touches, and those outside any inner run, in order of time."""
+        touches = (touch for owner in {self.whole, run} for touch in self.touches[owner])
+        return sorted(touches, key=lambda touch: touch.time)
+
     def last_writer(self, place: Place, before: float) -> RunPaths | None:
         """The run, whole or inner, that last wrote a file before the given time."""
         earlier = [touch for touch in self._changed.get(place, ()) if touch.time < before]
