@@ -461,6 +461,7 @@ LISTDIR = "[f'sets/{name}' for name in os.listdir('sets') if name.endswith('.csv
         ),
         ("pathlib.Path('sets').rglob('*.csv')", ["sets/a.csv"], "sets/b/c/d.csv", "b.csv"),
         ("glob.glob('sets/*/x.csv')", ["sets/a/x.csv"], "sets/b/x.csv", "sets/a/y.csv"),
+        (WALK, ["sets/a.rec-0-of-2", "sets/a.rec-1-of-2"], "sets/b.rec-0-of-1", "data/b.rec-0"),
         (WALK, ["sets/cat/a.png", "sets/dog/a.png"], "sets/fox/a.png", "data/a.png"),
         ("pathlib.Path('s [1]').iterdir()", ["s [1]/p.00", "s [1]/p.01"], "s [1]/p.02", "s 1/p.02"),
         (
@@ -553,6 +554,20 @@ def test_a_folder_that_has_grown_very_large_is_named_by_its_glob():
     for number in range(300):
         script("1", f"sets/{number}.csv")
     assert stale() == {run.id: ["sets/*.csv"]}
+
+
+def test_a_file_that_is_added_while_the_run_trains_counts():
+    script("1", "sets/a.csv"), script("sleep 0.1; echo 1 > sets/b.csv", "colleague.sh")
+    reads_all("glob.glob('sets/*')", "os.system('sh colleague.sh')")
+    run = train("train.py")
+    assert stale() == {run.id: ["sets/b.csv"]}
+
+
+def test_a_skipped_file_with_a_time_in_the_future_is_not_new():
+    script("1", "sets/a.csv"), script("1", "sets/b.csv")
+    os.utime("sets/b.csv", (2**32, 2**32))
+    reads_all("sorted(glob.glob('sets/*'))[:1]")
+    assert (train("train.py")["eval_score"], stale()) == (1, {})
 
 
 def test_odd_listings_go_unremarked(capsys):

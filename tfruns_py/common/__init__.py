@@ -103,6 +103,7 @@ from tfruns_py.common.touches import (
     WRITES,
     How,
     Touch,
+    ending_of,
     looks_like_a_model,
     looks_like_data,
     may_be_an_input,

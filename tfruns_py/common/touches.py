@@ -106,6 +106,12 @@ def may_be_an_input(file: str, project: str, store: Path) -> bool:
     return not _is_in_an_environment(os.path.dirname(file), project)
 
 
+def ending_of(path: str) -> str:
+    """The path's suffix, such as `.jpg`. It is empty if there is none, or if it is a number."""
+    _, dot, ending = path.rpartition(".")
+    return dot + ending if dot and ending.isalnum() and not ending.isdigit() else ""
+
+
 def looks_like_data(name: str) -> bool:
     """Whether a file's name suggests a data set, rather than the output of a training script."""
     return bool(_DATA.search(name))

@@ -6,14 +6,17 @@ calls `glob` gives us its pattern. For a plain listing it is guessed from the fi
 
 import glob
 import itertools
+import math
 import os
+import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from tfruns_py.common import ending_of
 from tfruns_py.lineage.guesses import is_in_a_cache
-from tfruns_py.lineage.outputs import fits
+from tfruns_py.lineage.outputs import fits, modified
 from tfruns_py.rundir import Read
 
 #: A folder with more files is one input, whose hash covers its new files too.
@@ -38,15 +41,15 @@ class Listed(NamedTuple):
 
 def listings_of(
     project: Path,
-    listed: Collection[Listed],
+    listed: Mapping[Listed, float],
     reads: Iterable[Read],
     written: Collection[str],
     source_and_flags: bytes,
 ) -> dict[str, list[str]]:
     """Each glob whose files the run has all read, with those files.
 
-    A glob that matches a file which the run has `written` does not count, since other runs will add
-    such files.
+    `listed` has the time of each listing. A glob that matches a file which the run has `written`
+    does not count, since other runs will add such files.
     """
     data = [read for read in reads if not (read.is_checkpoint or is_in_a_cache(read.path))]
     singles = {read.path for read in data if not read.pattern}
@@ -59,8 +62,11 @@ def listings_of(
         keys = [read.key for read in data]
         for each in globs:
             if any(map(each.may_match, keys)) and not any(map(each.may_match, written)):
-                names = files_matching(project, str(each))
-                if 0 < len(names) <= MOST_LISTED_FILES and all(map(is_read, names)):
+                now, since = files_matching(project, str(each)), listed.get(each, math.inf)
+                names = list(filter(is_read, now))
+                unread = (project / name for name in {*now} - {*names})
+                came_later = all(since < modified(file) <= time.time() for file in unread)
+                if names and len(now) <= MOST_LISTED_FILES and came_later:
                     yield str(each), names
 
     found = dict(those_read_whole(each for each in listed if each.pattern))
@@ -85,8 +91,7 @@ def _guesses(reads: Sequence[Read], folders: Collection[str], source: bytes) -> 
         above = list(itertools.takewhile(folders.__contains__, map(str, file.parents)))
         is_search_for_code = "." in above[1:]  # a walk of the whole project
         if above and not is_search_for_code and not _is_named(file.name, source):
-            ending = "" if file.suffix[1:].isdigit() else glob.escape(file.suffix)
-            guess = Listed(above[-1], "*/" * (len(above) - 1) + f"*{ending}")
+            guess = Listed(above[-1], "*/" * (len(above) - 1) + f"*{ending_of(file.name)}")
             counts[guess] += 2 if read.pattern else 1
     return [guess for guess, count in counts.items() if count > 1]
 

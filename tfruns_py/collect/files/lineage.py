@@ -51,7 +51,7 @@ def _with_outputs(lineage: Lineage, run: RunPaths, files: TouchedFiles) -> Linea
 
 def _with_listings(lineage: Lineage, run: RunPaths, files: TouchedFiles) -> Lineage:
     notes = (touch for touch in files.seen_by(run) if touch.how == "list")
-    listed = {Listed(files.places.of(touch.path).name, touch.pattern) for touch in notes}
+    listed = {Listed(files.places.of(t.path).name, t.pattern): t.time for t in notes}
     if not listed:
         return lineage
     written = {files.places.of(t.path).name for t in files.watch.touches if t.how in WRITES}

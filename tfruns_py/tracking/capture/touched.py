@@ -20,6 +20,7 @@ from tfruns_py.common import (
     MOST_FILES_IN_A_FOLDER,
     How,
     Touch,
+    ending_of,
     holds_keys,
     may_be_an_input,
     note_touch,
@@ -59,7 +60,7 @@ class Touched:
 
     def knows(self, path: str) -> bool:
         """Whether another read of this path can be ignored. Every `open` calls this."""
-        ending = _ending(path)
+        ending = ending_of(path)
         prefixes = self._prefixes.get((ending, path.count(os.sep)))
         if prefixes and path.startswith(prefixes):
             return ending not in (".json", "") or not holds_keys(path)
@@ -136,7 +137,7 @@ class Touched:
                 if is_read:
                     above, *names = f"{os.sep}{path}".rsplit(os.sep, depth)
                     prefix = path[: len(above)] if len(names) == depth else ""
-                    key = _ending(path), path.count(os.sep)
+                    key = ending_of(path), path.count(os.sep)
                     self._prefixes[key] = (*{*self._prefixes.get(key, ()), prefix},)
                 return True
         return False
@@ -181,14 +182,8 @@ def after_changing_folder(run: Recorder, *_: Any) -> None:
         touched.forget_spellings()
 
 
-def _ending(path: str) -> str:
-    """The path's suffix, such as `.jpg`. It is empty if there is none, or if it is a number."""
-    _, dot, ending = path.rpartition(".")
-    return dot + ending if dot and ending.isalnum() and not ending.isdigit() else ""
-
-
 def _folders_above(file: str) -> list[tuple[int, str, str]]:
     """For each parent folder, nearest first: the file's depth, the folder and a glob pattern."""
-    ending, parts = _ending(file), file.split(os.sep)
+    ending, parts = ending_of(file), file.split(os.sep)
     depths = range(1, len(parts) - 1) if ending not in _NEVER_MANY else ()
     return [(n, os.sep.join(parts[:-n]), "*/" * (n - 1) + f"*{ending}") for n in depths]
